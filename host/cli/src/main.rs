@@ -48,6 +48,9 @@ use vivarium_sandbox::{WORKER_COMMAND, WorkerOptions, compile_worker};
 
 use crate::logging::{Format, Log};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs MCP servers as sandboxed WebAssembly components, and makes them live
 #[derive(Parser)]
 #[command(name = "vivarium", version)]
