@@ -20,7 +20,7 @@ plugin-file = target/plugins/$(notdir $(1)).wasm
 PLUGIN_DIRS := $(patsubst %/plugin.toml,%,$(wildcard plugins/*/plugin.toml tests/guests/*/plugin.toml tests/servers/*/plugin.toml))
 CONTRACT := $(call files-in,sdk/rust wit)
 
-.PHONY: help demo test matrix plugins c-plugins js-plugins python-plugins wrapped bench bench-languages bench-tenants bench-programs soak lint binary wasm-target programs rmcp-client
+.PHONY: help demo test matrix plugins c-plugins js-plugins python-plugins wrapped bench bench-programs soak lint binary wasm-target programs rmcp-client
 .DELETE_ON_ERROR:
 
 help:
@@ -28,7 +28,7 @@ help:
 	@echo 'make test     run every test'
 	@echo 'make plugins  build every plugin and test guest into target/plugins'
 	@echo 'make matrix   rewrite conformance/matrix.md from its catalogues'
-	@echo 'make bench    measure latency and throughput against the TypeScript SDK, and what each language costs'
+	@echo 'make bench    measure everything in docs/performance.md against its target; make bench-NAME runs one part'
 	@echo 'make soak     fuzz the parsers for ten minutes, kill a loaded host 200 times, and survey npm servers'
 	@echo 'make lint     run rustfmt, clippy, eslint, ruff and mypy'
 
@@ -72,19 +72,20 @@ python-plugins: binary programs
 $(WITH_PYTHON): export PATH := $(CURDIR)/.tools/bin:$(PATH)
 $(WITH_PYTHON): $(call files-in,sdk/python) | programs
 
-bench-programs: programs wasm-target
-	cargo build --release --bin vivarium
-	cargo build --release -p vivarium-bench
+# The benchmark builds apart, as its dependencies have other features than the host's.
+# `make bench BENCH_BINARY=PATH` measures another build of the host.
+BENCH := PATH="$(CURDIR)/.tools/bin:$$PATH" $(AS_GUEST) target/bench/release/vivarium-bench
+BENCH_PLUGINS := echo glutton
 
-bench-languages: bench-programs
-	PATH="$(CURDIR)/.tools/bin:$$PATH" $(AS_GUEST) \
-		target/release/vivarium-bench languages target/release/vivarium tests/guests target/test-cache/toolchains
+bench-programs: programs wasm-target $(BENCH_PLUGINS:%=target/plugins/%.wasm)
+	$(if $(BENCH_BINARY),,cargo build --release --bin vivarium)
+	cargo build --release -p vivarium-bench --target-dir target/bench
 
-bench-tenants: target/plugins/echo.wasm target/plugins/glutton.wasm bench-programs
-	target/release/vivarium-bench tenants target/release/vivarium target/plugins
+bench: bench-programs
+	$(BENCH)
 
-bench: target/plugins/echo.wasm bench-languages bench-tenants
-	scripts/with node 18 target/release/vivarium-bench target/release/vivarium $< tests/clients/echo-server.js
+bench-%: bench-programs
+	$(BENCH) $*
 
 soak: binary target/plugins/ledger.wasm target/wrapped/probe.wasm
 	scripts/fuzz

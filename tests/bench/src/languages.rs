@@ -1,6 +1,5 @@
 //! What each language costs, measured on its copy of the behaviour suite's plugin.
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -15,6 +14,7 @@ use crate::link::{Pipes, Socket};
 use crate::load::Client;
 use crate::server::Server;
 use crate::subject::{micros, percentile};
+use crate::{Paths, Target};
 
 const LANGUAGES: [(&str, &str); 4] = [("Rust", "rust"), ("C", "c"), ("Python", "python"), ("TypeScript", "ts")];
 const SOURCES: [&str; 4] = ["rs", "c", "py", "ts"];
@@ -23,25 +23,26 @@ const CALLS: usize = 2000;
 const INSTANCES: u64 = 32;
 
 struct Lab<'a> {
-    binary: &'a OsStr,
+    binary: &'a Path,
     dir: tempfile::TempDir,
     plugin: PathBuf,
 }
 
-pub fn measure(binary: &OsStr, guests: &Path, toolchains: &Path) -> Result<()> {
+pub fn measure(paths: &Paths) -> Result<Vec<Target>> {
+    let toolchains = paths.root.join("target/test-cache/toolchains");
     println!("Medians of {ROUNDS} rounds, and of {CALLS} calls.\n");
     println!("| Language | Size | Build | First load | Later loads | Call | Memory per instance |");
     println!("|---|---|---|---|---|---|---|");
     for (name, folder) in LANGUAGES {
-        let project = guests.join(format!("polyglot-{folder}"));
-        println!("| {name} | {} |", Lab::new(binary, toolchains)?.row(&project).context(name)?);
+        let project = paths.root.join(format!("tests/guests/polyglot-{folder}"));
+        println!("| {name} | {} |", Lab::new(&paths.vivarium, &toolchains)?.row(&project).context(name)?);
     }
-    Ok(())
+    Ok(Vec::new())
 }
 
 impl<'a> Lab<'a> {
     /// Its cache is its own, but for the toolchains that have been downloaded.
-    fn new(binary: &'a OsStr, toolchains: &Path) -> Result<Self> {
+    fn new(binary: &'a Path, toolchains: &Path) -> Result<Self> {
         let dir = tempfile::tempdir()?;
         fs::create_dir_all(toolchains)?;
         fs::create_dir(dir.path().join("cache"))?;

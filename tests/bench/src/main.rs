@@ -1,86 +1,70 @@
-//! Measures `echo` on each of Vivarium's transports, and on the TypeScript SDK's stdio.
+//! Measures the `vivarium` binary against baselines, and says which targets it meets.
 //!
-//! A machine's speed drifts, so the [`Subject`]s take turns within each round and the ratios are what counts.
+//! `vivarium-bench [NAME...]` runs the named [`BENCHMARKS`], or all. `BENCH_BINARY` names the host to measure.
+//! A machine's speed drifts, so each benchmark has its subjects take turns, and the ratios are what counts.
 
+mod calls;
 mod http;
 mod languages;
 mod link;
 mod load;
+mod paths;
 mod server;
 mod subject;
+mod target;
 mod tenants;
 
-use std::process::Command;
+use std::time::Instant;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
-use crate::subject::{Figures, Subject};
+use crate::paths::Paths;
+use crate::target::Target;
 
-const ROUNDS: usize = 3;
+/// Prints its own table of figures.
+type Measure = fn(&Paths) -> Result<Vec<Target>>;
+
+#[rustfmt::skip]
+const BENCHMARKS: &[(&str, Measure)] = &[
+    ("calls", calls::measure),
+    ("tenants", tenants::measure),
+    ("languages", languages::measure),
+];
 
 fn main() -> Result<()> {
-    let args: Vec<_> = std::env::args_os().skip(1).collect();
-    if let [verb, binary, guests, toolchains] = &args[..]
-        && verb == "languages"
-    {
-        return languages::measure(binary, guests.as_ref(), toolchains.as_ref());
-    }
-    if let [verb, binary, plugins] = &args[..]
-        && verb == "tenants"
-    {
-        return tenants::measure(binary.as_ref(), plugins.as_ref());
-    }
-    let [binary, plugin, baseline] = &args[..] else {
-        bail!(
-            "usage: vivarium-bench VIVARIUM ECHO.wasm ECHO-SERVER.js\n       vivarium-bench languages VIVARIUM GUESTS TOOLCHAINS\n       \
-             vivarium-bench tenants VIVARIUM PLUGINS"
-        )
-    };
-    let data = tempfile::tempdir()?;
-    let vivarium = |name: &str| {
-        let mut command = Command::new(binary);
-        command.arg("run").arg(plugin).arg("--data").arg(data.path().join(name));
-        command
-    };
-
-    let mut subjects = [
-        Subject::stdio("TypeScript SDK, stdio", Command::new("node").arg(baseline))?,
-        Subject::stdio("Vivarium, stdio", vivarium("stdio").arg("--stdio"))?,
-        Subject::websocket("Vivarium, WebSocket", &mut vivarium("websocket"))?,
-        Subject::http("Vivarium, HTTP", &mut vivarium("http"))?,
-    ];
-    for round in 1..=ROUNDS {
-        eprintln!("Round {round} of {ROUNDS}");
-        for subject in &mut subjects {
-            subject.run_round().context(subject.name)?;
+    let (benchmarks, paths) = (choose(std::env::args().skip(1).collect())?, Paths::find()?);
+    let (mut targets, mut failed) = (Vec::new(), Vec::new());
+    for (name, measure) in benchmarks {
+        println!("\n## {name}\n");
+        let started = Instant::now();
+        match measure(&paths) {
+            Ok(measured) => targets.extend(measured),
+            Err(error) => {
+                eprintln!("error: {error:#}");
+                failed.push(name);
+            }
         }
+        eprintln!("\n{name} took {} s", started.elapsed().as_secs());
     }
 
-    print_table(&subjects);
-    let (theirs, ours) = (subjects[0].medians(), subjects[1].medians());
-    ensure!(
-        ours.calls_per_second > theirs.calls_per_second && ours.p50 < theirs.p50 && ours.cpu < theirs.cpu,
-        "on stdio Vivarium must beat the TypeScript SDK in throughput, median latency and CPU per call"
-    );
+    if !targets.is_empty() {
+        println!("\n## Targets\n\n|        | Work | Measured | Target |\n|---|---|---|---|");
+        targets.iter().for_each(|target| println!("{target}"));
+    }
+    ensure!(failed.is_empty(), "could not measure {}", failed.join(", "));
+    let missed = targets.iter().filter(|target| !target.is_met()).count();
+    ensure!(missed == 0, "missed {missed} of {} targets", targets.len());
     Ok(())
 }
 
-fn print_table(subjects: &[Subject]) {
-    println!("\nMedians of {ROUNDS} rounds. Latency is with one call in flight. Ratios are to the first row.\n");
-    println!(
-        "{:<22} {:>8} {:>6} {:>8} {:>10} {:>9} {:>6} {:>12} {:>6}",
-        "", "p50 µs", "ratio", "p99 µs", "in flight", "calls/s", "ratio", "CPU µs/call", "ratio"
-    );
-    let baseline = subjects[0].medians();
-    for subject in subjects {
-        let Figures { p50, p99, calls_per_second, cpu } = subject.medians();
-        println!(
-            "{:<22} {p50:>8.0} {:>6.2} {p99:>8.0} {:>10} {calls_per_second:>9.0} {:>6.2} {cpu:>12.1} {:>6.2}",
-            subject.name,
-            p50 / baseline.p50,
-            subject.in_flight,
-            calls_per_second / baseline.calls_per_second,
-            cpu / baseline.cpu,
-        );
+fn choose(wanted: Vec<String>) -> Result<Vec<(&'static str, Measure)>> {
+    if wanted.is_empty() {
+        return Ok(BENCHMARKS.to_vec());
     }
+    let names: Vec<_> = BENCHMARKS.iter().map(|(name, _)| *name).collect();
+    let find = |wanted: &String| {
+        let found = BENCHMARKS.iter().find(|(name, _)| name == wanted).copied();
+        found.with_context(|| format!("there is no benchmark {wanted:?}. There are: {}", names.join(", ")))
+    };
+    wanted.iter().map(find).collect()
 }

@@ -17,8 +17,8 @@ use crate::link::{Link, Socket};
 use crate::load::Client;
 use crate::server::Server;
 use crate::subject::{micros, percentile};
+use crate::{Paths, Target};
 
-const TARGET: Duration = Duration::from_millis(20);
 const ALONE: Duration = Duration::from_secs(2);
 const BESIDE: Duration = Duration::from_secs(8);
 /// A flood ends when the host does, and by itself after this.
@@ -36,11 +36,11 @@ fn config(plugins: &Path) -> String {
     ["[tenants.noisy]\nquota.cpu = 100000\n".into()].into_iter().chain(spinners).chain(echoes).collect()
 }
 
-pub fn measure(binary: &Path, plugins: &Path) -> Result<()> {
+pub fn measure(paths: &Paths) -> Result<Vec<Target>> {
     let dir = tempfile::tempdir()?;
     let file = dir.path().join("vivarium.toml");
-    fs::write(&file, config(&std::path::absolute(plugins)?))?;
-    let mut serve = Command::new(binary);
+    fs::write(&file, config(&paths.plugins))?;
+    let mut serve = Command::new(&paths.vivarium);
     serve.args(["serve", "--listen", "127.0.0.1:0", "--json", "--config"]).arg(file);
     let (server, _, stdout) =
         Server::spawn(serve.arg("--data").arg(dir.path().join("data")).env("VIVARIUM_LOG", "error"))?;
@@ -52,7 +52,7 @@ pub fn measure(binary: &Path, plugins: &Path) -> Result<()> {
     })
 }
 
-fn compete(server: &Server, url: &str, token: &str) -> Result<()> {
+fn compete(server: &Server, url: &str, token: &str) -> Result<Vec<Target>> {
     let open = |link: Box<dyn Link>| Client::initialize(link);
     let socket = |place: &str| open(Box::new(Socket::dial(&format!("ws{}/t/{place}", &url["http".len()..]), token)?));
     let http = |place: &str| Connections::new(&format!("{url}/t/{place}"), token);
@@ -89,12 +89,9 @@ fn compete(server: &Server, url: &str, token: &str) -> Result<()> {
             println!("{name:<28} {:>8} {:>8.0} {:>8.0} {most:>8.0}", times.len(), at(times, 50), at(times, 99));
         }
     }
-    ensure!(
-        beside.iter().all(|times| at(times, 99) < micros(TARGET)),
-        "the quiet tenant's p99 must be under {TARGET:?}"
-    );
     ensure!(busy > cores.get() as f64 * 0.7, "the host did not have the cores to itself, so this shows nothing");
-    Ok(())
+    let worst = beside.iter().map(|times| at(times, 99)).fold(0.0, f64::max);
+    Ok(vec![Target::at_most("A quiet tenant beside a noisy one: p99", worst / 1e3, 20.0, " ms")])
 }
 
 /// In microseconds, with one call at a time and the clients taking turns. Any failed call is an error.
