@@ -15,8 +15,12 @@ with_tools() {
 
 # have PROGRAM VERSION: whether it is there, in that version or a later one.
 have() {
-  local found ask=--version
-  case $1 in zig | cosign | weed) ask=version ;; esac
-  found=$(with_tools "$1" $ask 2>/dev/null </dev/null | sed 's/[0-9]*GB//' | grep -Eo '[0-9]+(\.[0-9]+)*' | sed -n 1p)
+  local found ask=--version errors=/dev/null
+  case $1 in
+    zig | cosign | weed) ask=version ;;
+    nginx) ask=-v errors=/dev/stdout ;;
+  esac
+  with_tools command -v "$1" >/dev/null || return
+  found=$(with_tools "$1" $ask 2>$errors </dev/null | sed 's/[0-9]*GB//' | grep -Eo '[0-9]+(\.[0-9]+)*' | sed -n 1p)
   [ -n "$found" ] && printf '%s\n' "$2" "$found" | sort -c -t. -k1,1n -k2,2n -k3,3n 2>/dev/null
 }

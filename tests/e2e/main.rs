@@ -14,6 +14,7 @@ mod bad_messages;
 mod bad_start;
 mod clients;
 mod clock;
+mod cluster;
 mod commands;
 mod components;
 mod containment;

@@ -52,7 +52,7 @@ impl Drop for Server {
 }
 
 /// Ports that were free just now, below the range that the system gives to connections and to port 0.
-pub(crate) fn free_ports<const N: usize>() -> [u16; N] {
+pub fn free_ports<const N: usize>() -> [u16; N] {
     use std::hash::{BuildHasher, RandomState};
     let any = || 10_000 + (RandomState::new().hash_one(()) % 10_000) as u16;
     let bind = |()| std::iter::repeat_with(any).find_map(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok());

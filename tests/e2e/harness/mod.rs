@@ -14,6 +14,7 @@
 //! A process is killed when dropped, and prints its log if the test is failing.
 
 mod agent;
+mod cluster;
 mod console;
 mod frames;
 mod host;
@@ -36,6 +37,7 @@ mod wait;
 mod wire;
 
 pub use agent::{Agent, LATEST_HANDSHAKE};
+pub use cluster::{Cluster, MACHINES};
 pub use console::Visitor;
 pub use frames::{Push, Reply};
 pub use host::{Host, StdioHost};

@@ -1,0 +1,1 @@
+//! Several hosts on PostgreSQL and S3, behind nginx.
