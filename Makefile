@@ -46,6 +46,8 @@ matrix: binary
 WITH_C := target/plugins/sqlite.wasm target/plugins/polyglot-c.wasm
 WITH_NODE := $(foreach dir,$(PLUGIN_DIRS),$(if $(wildcard $(dir)/package.json),$(call plugin-file,$(dir))))
 WITH_PYTHON := $(foreach dir,$(PLUGIN_DIRS),$(if $(wildcard $(dir)/pyproject.toml),$(call plugin-file,$(dir))))
+# No test runs these, so only `make bench` builds them.
+FOR_BENCH := target/plugins/echo-python.wasm target/plugins/echo-ts.wasm
 
 plugins: $(filter-out $(WITH_NODE) $(WITH_PYTHON) $(WITH_C),$(foreach dir,$(PLUGIN_DIRS),$(call plugin-file,$(dir)))) c-plugins js-plugins python-plugins
 
@@ -59,14 +61,14 @@ $(WITH_C): | programs
 target/plugins/polyglot-c.wasm: $(call files-in,sdk/c)
 
 js-plugins: binary programs
-	@if bash -c '. scripts/programs.sh; have node 20'; then $(MAKE) $(WITH_NODE); \
+	@if bash -c '. scripts/programs.sh; have node 20'; then $(MAKE) $(filter-out $(FOR_BENCH),$(WITH_NODE)); \
 	else echo 'warning: with no Node.js 20, left out $(WITH_NODE)' >&2; fi
 
 $(WITH_NODE): export PATH := $(CURDIR)/.tools/bin:$(PATH)
 $(WITH_NODE): $(call files-in,sdk/js) | programs
 
 python-plugins: binary programs
-	@if bash -c '. scripts/programs.sh; have python3 3.10'; then $(MAKE) $(WITH_PYTHON); \
+	@if bash -c '. scripts/programs.sh; have python3 3.10'; then $(MAKE) $(filter-out $(FOR_BENCH),$(WITH_PYTHON)); \
 	else echo 'warning: with no Python 3.10, left out $(WITH_PYTHON)' >&2; fi
 
 $(WITH_PYTHON): export PATH := $(CURDIR)/.tools/bin:$(PATH)
@@ -75,11 +77,12 @@ $(WITH_PYTHON): $(call files-in,sdk/python) | programs
 # The benchmark builds apart, as its dependencies have other features than the host's.
 # `make bench BENCH_BINARY=PATH` measures another build of the host.
 BENCH := PATH="$(CURDIR)/.tools/bin:$$PATH" $(AS_GUEST) target/bench/release/vivarium-bench
-BENCH_PLUGINS := echo glutton
+BENCH_PLUGINS := echo echo-python echo-ts glutton
 
 bench-programs: programs wasm-target $(BENCH_PLUGINS:%=target/plugins/%.wasm)
 	$(if $(BENCH_BINARY),,cargo build --release --bin vivarium)
 	cargo build --release -p vivarium-bench --target-dir target/bench
+	cargo build --release $(RMCP) -p baselines --target-dir target/rmcp
 
 bench: bench-programs
 	$(BENCH)
@@ -106,8 +109,8 @@ lint: wasm-target programs
 	scripts/with node 18 tests/clients/node_modules/.bin/tsc -p tests/clients/tsconfig.node.json
 	scripts/with node 18 tests/clients/node_modules/.bin/tsc -p tests/clients/tsconfig.browser.json
 	scripts/with node 18 tests/clients/node_modules/.bin/tsc -p tests/clients/tsconfig.wrap.json
-	cargo fmt $(RMCP) --check
-	cargo clippy $(RMCP) --target-dir target/rmcp -- -D warnings
+	cargo fmt $(RMCP) -p rmcp-client -p baselines --check
+	cargo clippy $(RMCP) --workspace --target-dir target/rmcp -- -D warnings
 	cargo fmt $(RMCP_SERVER) --check
 	$(AS_GUEST) cargo clippy $(RMCP_SERVER) --target wasm32-wasip2 -- -D warnings
 	scripts/with ruff 0.17 ruff check --no-cache

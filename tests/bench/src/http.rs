@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use tungstenite::http::Uri;
 
 use crate::link::{Link, connect};
-use crate::load::REVISION;
+use crate::load::{REVISION, STATELESS_REVISION};
 
 pub struct Connections {
     uri: Uri,
@@ -40,6 +40,13 @@ impl Connections {
             busy: VecDeque::new(),
             last_sent: Instant::now(),
         })
+    }
+
+    /// For [`Dialect::Stateless`](crate::load::Dialect), whose headers repeat the body.
+    pub fn stateless(self) -> Self {
+        let version = |revision| format!("MCP-Protocol-Version: {revision}\r\n");
+        let head = self.head.replace(&version(REVISION), &version(STATELESS_REVISION));
+        Self { head: head + "Mcp-Method: tools/call\r\nMcp-Name: echo\r\n", ..self }
     }
 
     pub fn taking_refusals(self) -> Self {

@@ -11,6 +11,8 @@ use tungstenite::protocol::WebSocketConfig;
 use tungstenite::{Message, WebSocket};
 
 const READ_BUFFER: usize = 16 * 1024;
+/// Half of the calls in flight, so that the server works on one half while the other's replies are checked.
+const LARGEST_BATCH: usize = 32;
 
 pub trait Link: Send {
     /// The request is on its way by the time that `receive` waits.
@@ -25,27 +27,42 @@ pub trait Link: Send {
 }
 
 /// Holds writes back until the next read. Under a buffered reader, that is one write for each batch of replies.
+/// A flush marks the end of a message.
 struct Batched<R, W> {
     reader: R,
     writer: W,
     pending: Vec<u8>,
+    messages: usize,
+}
+
+impl<R, W: Write> Batched<R, W> {
+    fn new(reader: R, writer: W) -> Self {
+        Self { reader, writer, pending: Vec::new(), messages: 0 }
+    }
+
+    fn send_pending(&mut self) -> io::Result<()> {
+        self.writer.write_all(&self.pending)?;
+        self.pending.clear();
+        self.messages = 0;
+        Ok(())
+    }
 }
 
 impl<R: Read, W: Write> Read for Batched<R, W> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.writer.write_all(&self.pending)?;
-        self.pending.clear();
+        self.send_pending()?;
         self.reader.read(buffer)
     }
 }
 
-impl<R, W> Write for Batched<R, W> {
+impl<R, W: Write> Write for Batched<R, W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.pending.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        self.messages += 1;
+        if self.messages < LARGEST_BATCH { Ok(()) } else { self.send_pending() }
     }
 }
 
@@ -53,13 +70,14 @@ pub struct Pipes(BufReader<Batched<ChildStdout, ChildStdin>>);
 
 impl Pipes {
     pub fn new(stdin: ChildStdin, stdout: ChildStdout) -> Self {
-        Self(BufReader::with_capacity(READ_BUFFER, Batched { reader: stdout, writer: stdin, pending: Vec::new() }))
+        Self(BufReader::with_capacity(READ_BUFFER, Batched::new(stdout, stdin)))
     }
 }
 
 impl Link for Pipes {
     fn send(&mut self, request: &str) -> Result<()> {
-        Ok(writeln!(self.0.get_mut(), "{request}")?)
+        writeln!(self.0.get_mut(), "{request}")?;
+        Ok(self.0.get_mut().flush()?)
     }
 
     fn receive(&mut self, message: &mut Vec<u8>) -> Result<()> {
@@ -75,7 +93,7 @@ impl Socket {
     pub fn dial(url: &str, token: &str) -> Result<Self> {
         let uri: Uri = url.parse()?;
         let stream = connect(&uri)?;
-        let stream = Batched { reader: stream.try_clone()?, writer: stream, pending: Vec::new() };
+        let stream = Batched::new(stream.try_clone()?, stream);
         let request = ClientRequestBuilder::new(uri).with_header("Authorization", format!("Bearer {token}"));
         let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER);
         let (socket, _) = client_with_config(request, stream, Some(config)).map_err(|error| anyhow!("{error}"))?;

@@ -1,16 +1,29 @@
 //! Calls `echo`, and checks every reply.
 
-use std::collections::HashSet;
+use std::collections::VecDeque;
+use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::link::Link;
 
 pub const REVISION: &str = "2025-11-25";
+pub const STATELESS_REVISION: &str = "2026-07-28";
+
+/// How calls of `echo` are made.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dialect {
+    /// [`REVISION`], after `initialize`.
+    Handshake,
+    /// [`STATELESS_REVISION`], where each request says what `initialize` used to.
+    Stateless,
+    /// No protocol: the request itself must come back.
+    Mirror,
+}
 
 #[derive(Deserialize)]
 struct Reply<'a> {
@@ -34,22 +47,45 @@ struct Text<'a> {
 
 pub struct Client {
     link: Box<dyn Link>,
+    dialect: Dialect,
+    /// What follows the text in a call of `echo`.
+    ending: String,
     last_id: u64,
-    unanswered: HashSet<u64>,
+    /// Oldest first, which is the order of nearly all replies.
+    unanswered: VecDeque<u64>,
+    request: String,
     message: Vec<u8>,
 }
 
 impl Client {
-    pub fn initialize(mut link: Box<dyn Link>) -> Result<Self> {
+    pub fn initialize(link: Box<dyn Link>) -> Result<Self> {
+        Self::open(link, Dialect::Handshake)
+    }
+
+    pub fn open(mut link: Box<dyn Link>, dialect: Dialect) -> Result<Self> {
         let client = json!({"name": "vivarium-bench", "version": env!("CARGO_PKG_VERSION")});
-        let params = json!({"protocolVersion": REVISION, "capabilities": {}, "clientInfo": client});
-        link.send(&json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params}).to_string())?;
-        let mut message = Vec::new();
-        link.receive(&mut message)?;
-        let reply: Value = serde_json::from_slice(&message)?;
-        ensure!(reply["result"]["protocolVersion"] == REVISION, "initialize got {reply}");
-        link.notify(r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#)?;
-        Ok(Self { link, last_id: 0, unanswered: HashSet::new(), message })
+        let (mut message, mut meta) = (Vec::new(), String::new());
+        match dialect {
+            Dialect::Handshake => {
+                let params = json!({"protocolVersion": REVISION, "capabilities": {}, "clientInfo": client});
+                link.send(&json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params}).to_string())?;
+                link.receive(&mut message)?;
+                let reply: Value = serde_json::from_slice(&message)?;
+                ensure!(reply["result"]["protocolVersion"] == REVISION, "initialize got {reply}");
+                link.notify(r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#)?;
+            }
+            Dialect::Stateless => {
+                let members = json!({
+                    "io.modelcontextprotocol/protocolVersion": STATELESS_REVISION,
+                    "io.modelcontextprotocol/clientCapabilities": {},
+                    "io.modelcontextprotocol/clientInfo": client,
+                });
+                meta = format!(r#","_meta":{members}"#);
+            }
+            Dialect::Mirror => {}
+        }
+        let ending = ["\"}", &meta, "}}"].concat();
+        Ok(Self { link, dialect, ending, last_id: 0, unanswered: VecDeque::new(), request: String::new(), message })
     }
 
     /// Calls any tool, and gives its result.
@@ -112,20 +148,39 @@ impl Client {
 
     fn call(&mut self) -> Result<()> {
         self.last_id += 1;
-        let id = self.last_id;
-        self.unanswered.insert(id);
-        self.link.send(&format!(
-            r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{{"name":"echo","arguments":{{"text":"call {id}"}}}}}}"#
-        ))
+        self.unanswered.push_back(self.last_id);
+        self.write_request(self.last_id)?;
+        self.link.send(&self.request)
+    }
+
+    fn write_request(&mut self, id: u64) -> Result<()> {
+        self.request.clear();
+        Ok(write!(
+            self.request,
+            r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{{"name":"echo","arguments":{{"text":"call {id}{}"#,
+            self.ending
+        )?)
     }
 
     fn check_reply(&mut self) -> Result<()> {
         self.link.receive(&mut self.message)?;
-        let right = serde_json::from_slice(&self.message).is_ok_and(|Reply { id, result }| {
-            let echoed = result.content[0].text.strip_prefix("call ").and_then(|number| number.parse().ok());
-            !result.is_error && echoed == Some(id) && self.unanswered.remove(&id)
-        });
-        ensure!(right, "wrong reply: {}", String::from_utf8_lossy(&self.message));
+        let id = if self.dialect == Dialect::Mirror { self.mirrored() } else { self.echoed() };
+        let place = self.unanswered.iter().position(|&unanswered| Some(unanswered) == id);
+        let place = place.with_context(|| format!("wrong reply: {}", String::from_utf8_lossy(&self.message)))?;
+        self.unanswered.remove(place);
         Ok(())
+    }
+
+    /// The id of the call that the message rightly answers.
+    fn echoed(&self) -> Option<u64> {
+        let Reply { id, result } = serde_json::from_str(str::from_utf8(&self.message).ok()?).ok()?;
+        (!result.is_error && result.content[0].text.strip_prefix("call ")?.parse() == Ok(id)).then_some(id)
+    }
+
+    /// The id of the oldest request, if the message is that request.
+    fn mirrored(&mut self) -> Option<u64> {
+        let id = *self.unanswered.front()?;
+        self.write_request(id).ok()?;
+        (self.message == self.request.as_bytes()).then_some(id)
     }
 }

@@ -3,6 +3,7 @@
 //! `vivarium-bench [NAME...]` runs the named [`BENCHMARKS`], or all. `BENCH_BINARY` names the host to measure.
 //! A machine's speed drifts, so each benchmark has its subjects take turns, and the ratios are what counts.
 
+mod baselines;
 mod calls;
 mod http;
 mod languages;
@@ -14,6 +15,7 @@ mod subject;
 mod target;
 mod tenants;
 
+use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -31,7 +33,11 @@ const BENCHMARKS: &[(&str, Measure)] = &[
     ("languages", languages::measure),
 ];
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
+    run().inspect_err(|error| eprintln!("error: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn run() -> Result<()> {
     let (benchmarks, paths) = (choose(std::env::args().skip(1).collect())?, Paths::find()?);
     let (mut targets, mut failed) = (Vec::new(), Vec::new());
     for (name, measure) in benchmarks {

@@ -5,24 +5,28 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::time::{ClockId, clock_gettime};
 use serde::Deserialize;
 
 use crate::http::Connections;
 use crate::link::{Link, Pipes, Socket};
-use crate::load::Client;
+use crate::load::{Client, Dialect};
 use crate::server::Server;
 
 const WARM_UP: Duration = Duration::from_secs(1);
-const LATENCY: Duration = Duration::from_secs(1);
-const THROUGHPUT: Duration = Duration::from_secs(2);
 
-/// Times are in microseconds.
-pub struct Figures {
-    pub p50: f64,
-    pub p99: f64,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Transport {
+    Stdio,
+    WebSocket,
+    Http,
+}
+
+/// With every call in flight. Times are user and system together, in microseconds for each call.
+pub struct Round {
     pub calls_per_second: f64,
-    /// The server's user and system time for each call.
-    pub cpu: f64,
+    pub server_cpu: f64,
+    pub client_cpu: f64,
 }
 
 /// The host's `--json` line.
@@ -34,77 +38,78 @@ struct Address {
 }
 
 pub struct Subject {
-    pub name: &'static str,
     pub in_flight: usize,
+    pub rounds: Vec<Round>,
+    /// In microseconds, with one call in flight.
+    pub latencies: Vec<f64>,
     server: Server,
     client: Client,
-    rounds: Vec<Figures>,
 }
 
 impl Subject {
-    pub fn stdio(name: &'static str, command: &mut Command) -> Result<Self> {
+    /// A server that listens must first print its URL, or an [`Address`].
+    pub fn start(command: &mut Command, transport: Transport, dialect: Dialect) -> Result<Self> {
         let (server, stdin, stdout) = Server::spawn(command)?;
-        Self::start(name, 64, server, || Ok(Pipes::new(stdin, stdout)))
-    }
-
-    pub fn websocket(name: &'static str, command: &mut Command) -> Result<Self> {
-        let (server, address) = listen(command)?;
-        Self::start(name, 64, server, || Socket::dial(&address.ws, &address.token))
-    }
-
-    pub fn http(name: &'static str, command: &mut Command) -> Result<Self> {
-        let (server, address) = listen(command)?;
-        Self::start(name, 32, server, || Connections::new(&address.http, &address.token))
-    }
-
-    fn start<L: Link + 'static>(
-        name: &'static str,
-        in_flight: usize,
-        server: Server,
-        connect: impl FnOnce() -> Result<L>,
-    ) -> Result<Self> {
+        let in_flight = if transport == Transport::Http { 32 } else { 64 };
         let client = server.in_time(|| {
-            let mut client = Client::initialize(Box::new(connect()?))?;
+            let link = if transport == Transport::Stdio {
+                Box::new(Pipes::new(stdin, stdout))
+            } else {
+                let line = BufReader::new(stdout).lines().next().context("the server did not start")??;
+                dial(line, transport, dialect)?
+            };
+            let mut client = Client::open(link, dialect)?;
             // The first call may wait for the compiler, which would use up the warm-up.
             client.keep_in_flight(1, Duration::ZERO)?;
             client.keep_in_flight(in_flight, WARM_UP)?;
             Ok(client)
-        });
-        Ok(Self { name, in_flight, client: client.context(name)?, server, rounds: Vec::new() })
+        })?;
+        Ok(Self { in_flight, rounds: Vec::new(), latencies: Vec::new(), server, client })
     }
 
-    pub fn run_round(&mut self) -> Result<()> {
-        let figures = self.server.in_time(|| {
-            let latencies = self.client.one_at_a_time(LATENCY)?;
-            let before = self.server.cpu_time()?;
-            let (calls, elapsed) = self.client.keep_in_flight(self.in_flight, THROUGHPUT)?;
-            let cpu = self.server.cpu_time()? - before;
-            Ok(Figures {
-                p50: percentile(latencies.iter().copied().map(micros), 50),
-                p99: percentile(latencies.iter().copied().map(micros), 99),
-                calls_per_second: calls as f64 / elapsed.as_secs_f64(),
-                cpu: micros(cpu) / calls as f64,
-            })
-        })?;
-        self.rounds.push(figures);
+    pub fn measure_latency(&mut self, period: Duration) -> Result<()> {
+        let latencies = self.server.in_time(|| self.client.one_at_a_time(period))?;
+        self.latencies.extend(latencies.into_iter().map(micros));
         Ok(())
     }
 
-    pub fn medians(&self) -> Figures {
-        let median = |figure: fn(&Figures) -> f64| percentile(self.rounds.iter().map(figure), 50);
-        Figures {
-            p50: median(|round| round.p50),
-            p99: median(|round| round.p99),
-            calls_per_second: median(|round| round.calls_per_second),
-            cpu: median(|round| round.cpu),
-        }
+    pub fn measure_round(&mut self, period: Duration) -> Result<()> {
+        let round = self.server.in_time(|| {
+            let (server_before, client_before) = (self.server.cpu_time()?, own_cpu_time()?);
+            let (calls, elapsed) = self.client.keep_in_flight(self.in_flight, period)?;
+            Ok(Round {
+                calls_per_second: calls as f64 / elapsed.as_secs_f64(),
+                client_cpu: micros(own_cpu_time()? - client_before) / calls as f64,
+                server_cpu: micros(self.server.cpu_time()? - server_before) / calls as f64,
+            })
+        })?;
+        self.rounds.push(round);
+        Ok(())
+    }
+
+    pub fn median(&self, figure: fn(&Round) -> f64) -> f64 {
+        percentile(self.rounds.iter().map(figure), 50)
+    }
+
+    /// The median of the rounds' ratios, each of which compares two turns that were moments apart.
+    pub fn ratio(&self, baseline: &Self, figure: fn(&Round) -> f64) -> f64 {
+        percentile(self.rounds.iter().zip(&baseline.rounds).map(|(ours, theirs)| figure(ours) / figure(theirs)), 50)
     }
 }
 
-fn listen(command: &mut Command) -> Result<(Server, Address)> {
-    let (server, _, stdout) = Server::spawn(command.args(["--listen", "127.0.0.1:0", "--json"]))?;
-    let line = server.in_time(|| Ok(BufReader::new(stdout).lines().next().context("the host did not start")??))?;
-    Ok((server, serde_json::from_str(&line)?))
+fn dial(line: String, transport: Transport, dialect: Dialect) -> Result<Box<dyn Link>> {
+    // A baseline is sent a token too, and ignores it.
+    let Address { ws, http, token } =
+        serde_json::from_str(&line).unwrap_or_else(|_| Address { ws: line.clone(), http: line, token: "none".into() });
+    Ok(match (transport, dialect) {
+        (Transport::WebSocket, _) => Box::new(Socket::dial(&ws, &token)?),
+        (_, Dialect::Stateless) => Box::new(Connections::new(&http, &token)?.stateless()),
+        _ => Box::new(Connections::new(&http, &token)?),
+    })
+}
+
+fn own_cpu_time() -> Result<Duration> {
+    Ok(clock_gettime(ClockId::ThreadCPUTime).try_into()?)
 }
 
 pub fn micros(duration: Duration) -> f64 {
