@@ -20,7 +20,7 @@ plugin-file = target/plugins/$(notdir $(1)).wasm
 PLUGIN_DIRS := $(patsubst %/plugin.toml,%,$(wildcard plugins/*/plugin.toml tests/guests/*/plugin.toml tests/servers/*/plugin.toml))
 CONTRACT := $(call files-in,sdk/rust wit)
 
-.PHONY: help demo test matrix plugins c-plugins js-plugins python-plugins wrapped bench bench-programs soak lint binary wasm-target programs rmcp-client
+.PHONY: help demo test matrix fixture plugins c-plugins js-plugins python-plugins wrapped bench bench-programs soak lint binary wasm-target programs rmcp-client
 .DELETE_ON_ERROR:
 
 help:
@@ -28,8 +28,9 @@ help:
 	@echo 'make test     run every test'
 	@echo 'make plugins  build every plugin and test guest into target/plugins'
 	@echo 'make matrix   rewrite conformance/matrix.md from its catalogues'
+	@echo 'make fixture  record what this version promises and stores, in tests/releases'
 	@echo 'make bench    measure everything in docs/performance.md against its target; make bench-NAME runs one part'
-	@echo 'make soak     fuzz the parsers for ten minutes, kill a loaded host 200 times, and survey npm servers'
+	@echo 'make soak     fuzz the parsers for ten minutes, kill a loaded host 200 times, survey npm servers, and try cargo install'
 	@echo 'make lint     run rustfmt, clippy, eslint, ruff and mypy'
 
 demo: binary target/plugins/files.wasm
@@ -42,6 +43,12 @@ test: binary plugins wrapped programs rmcp-client
 matrix: binary
 	cargo test --color never -- --list >target/test-list.log 2>&1 || { cat target/test-list.log; exit 1; }
 	target/debug/vivarium-matrix conformance target/test-list.log --write
+
+# The plugin is built apart, so that its panic messages name no folder of this machine.
+fixture: binary wasm-target programs
+	CARGO_TARGET_DIR="$(CURDIR)/target/fixture" RUSTFLAGS="--remap-path-prefix=$(HOME)=home --remap-path-prefix=$(CURDIR)=." \
+		$(TEST_CACHE) $(VIVARIUM) build tests/guests/heirloom -o target/fixture/heirloom.wasm
+	cargo test --test e2e release::make -- --ignored
 
 WITH_C := target/plugins/sqlite.wasm target/plugins/polyglot-c.wasm
 WITH_NODE := $(foreach dir,$(PLUGIN_DIRS),$(if $(wildcard $(dir)/package.json),$(call plugin-file,$(dir))))
@@ -77,7 +84,7 @@ $(WITH_PYTHON): $(call files-in,sdk/python) | programs
 # The benchmark builds apart, as its dependencies have other features than the host's.
 # `make bench BENCH_BINARY=PATH` measures another build of the host.
 BENCH := PATH="$(CURDIR)/.tools/bin:$$PATH" $(AS_GUEST) target/bench/release/vivarium-bench
-BENCH_PLUGINS := echo echo-python echo-ts glutton
+BENCH_PLUGINS := lookout counter reminders echo echo-python echo-ts glutton spout
 
 bench-programs: programs wasm-target $(BENCH_PLUGINS:%=target/plugins/%.wasm)
 	$(if $(BENCH_BINARY),,cargo build --release --bin vivarium)
@@ -90,17 +97,19 @@ bench: bench-programs
 bench-%: bench-programs
 	$(BENCH) $*
 
-soak: binary target/plugins/ledger.wasm target/wrapped/probe.wasm
+soak: binary programs target/plugins/ledger.wasm target/wrapped/probe.wasm
 	scripts/fuzz
 	CRASH_KILLS=200 cargo test --test e2e crashes:: -- --nocapture
+	FAULT_ROUNDS=8 cargo test --test e2e cluster::faults -- --nocapture
 	cargo test --test e2e wrap::survey -- --ignored --nocapture
+	scripts/check-install
 
+# The benchmark is checked with the host, and the rmcp server as it is built, so that neither builds its macros again.
 lint: wasm-target programs
 	cargo fmt --all --check
 	rustfmt --edition 2024 --check host/package/wrap/runtime/*.rs
 	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
-	cargo clippy --all-targets -- -D warnings
-	cargo clippy --all-targets -p vivarium-bench -- -D warnings
+	cargo clippy --all-targets --workspace $(patsubst -p,--exclude,$(call crates-in,sdk/rust plugins tests/guests)) -- -D warnings
 	cargo clippy --manifest-path tests/fuzz/Cargo.toml -- -D warnings
 	$(AS_GUEST) $(NO_SQLITE) cargo clippy --target wasm32-wasip2 $(call crates-in,sdk/rust plugins tests/guests) -- -D warnings
 	$(AS_GUEST) $(NO_SQLITE) cargo clippy --all-targets $(call crates-in,sdk/rust plugins) -- -D warnings
@@ -112,7 +121,7 @@ lint: wasm-target programs
 	cargo fmt $(RMCP) -p rmcp-client -p baselines --check
 	cargo clippy $(RMCP) --workspace --target-dir target/rmcp -- -D warnings
 	cargo fmt $(RMCP_SERVER) --check
-	$(AS_GUEST) cargo clippy $(RMCP_SERVER) --target wasm32-wasip2 -- -D warnings
+	$(AS_GUEST) cargo clippy $(RMCP_SERVER) --release --target wasm32-wasip2 -- -D warnings
 	scripts/with ruff 0.17 ruff check --no-cache
 	scripts/with ruff 0.17 ruff format --no-cache --check
 	scripts/check-python-types
