@@ -1,6 +1,6 @@
 //! Streamable HTTP. An answer is plain JSON unless something has to go ahead of it.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, future::pending, sync::Arc};
 
 use axum::{
     body::{Body, Bytes, HttpBody as _},
@@ -12,10 +12,11 @@ use axum::{
     },
 };
 use futures_util::{Stream, StreamExt as _, stream};
+use serde_json::value::RawValue;
 use tokio::sync::mpsc::Receiver;
 use vivarium_policy::{Limit, Limits};
 use vivarium_protocol::{Message, Revision, RpcError, code, envelope::Meta, jsonrpc};
-use vivarium_runtime::{Conversation, Handled, Outgoing, Outlet};
+use vivarium_runtime::{Account, Conversation, Handled, Held, Outgoing, Outlet, Replica};
 
 use crate::{
     auth::Admitted,
@@ -31,7 +32,7 @@ const SESSION_ID: &str = "mcp-session-id";
 pub(crate) async fn post(admitted: Admitted, request: Request) -> Result<Response, Refusal> {
     let (parts, body) = request.into_parts();
     let limits = admitted.endpoint.limits();
-    let body = read(body, limits).await?;
+    let (body, _held) = read(body, limits, admitted.account.as_ref()).await?;
     admitted
         .account
         .as_ref()
@@ -41,9 +42,7 @@ pub(crate) async fn post(admitted: Admitted, request: Request) -> Result<Respons
     let message = match Message::parse(text, limits.size(Limit::JsonDepth)) {
         Ok(message) => message,
         Err(_) if text.trim_start().starts_with('[') && parts.headers.contains_key(SESSION_ID) => {
-            let session = session(&admitted, &parts.headers)?;
-            let status = |error: Option<i64>| error.map_or(StatusCode::OK, |_| StatusCode::BAD_REQUEST);
-            return Ok(exchange(&admitted, |outlet| session.receive(text, outlet), status).await);
+            return Box::pin(batch(&admitted, &session(&admitted, &parts.headers).await?, text)).await;
         }
         Err(malformed) => return Ok(json(StatusCode::BAD_REQUEST, malformed.reply())),
     };
@@ -53,24 +52,24 @@ pub(crate) async fn post(admitted: Admitted, request: Request) -> Result<Respons
         return Ok(if is_announced {
             StatusCode::ACCEPTED.into_response()
         } else {
-            in_session(&admitted, &session(&admitted, &parts.headers)?, message).await
+            in_session(&admitted, &session(&admitted, &parts.headers).await?, message).await?
         });
     };
     let meta = Meta::of(*params);
     if is_announced || meta.is_stateless() || method == "server/discover" {
-        if let Err(error) = stateless::check(&admitted, &parts.headers, method, *params, meta) {
+        if let Err(error) = stateless::check(&admitted, &parts.headers, method, *params, &meta) {
             return Ok(json(StatusCode::BAD_REQUEST, jsonrpc::error(Some(id), &error)));
         }
         let session = admitted.shared_session(&parts.uri, &parts.headers)?;
-        return Ok(exchange(&admitted, |outlet| session.handle(message, outlet), stateless::status).await);
+        let is_endless = method == "subscriptions/listen";
+        let response = exchange(&admitted, |outlet| session.answer(message, meta, outlet), stateless::status).await;
+        return Ok(if is_endless { admitted.shared.until_cut_off(response) } else { response });
     }
     if method != "initialize" {
-        return Ok(in_session(&admitted, &session(&admitted, &parts.headers)?, message).await);
+        return in_session(&admitted, &session(&admitted, &parts.headers).await?, message).await;
     }
-    let session = admitted.open_session(&parts.uri, &parts.headers)?;
-    // Registered first, so that it is not lost if the client leaves while we answer.
-    let id = admitted.keep(session.clone());
-    let mut response = in_session(&admitted, &session, message).await;
+    let (id, session) = Box::pin(admitted.begin_session(&parts.uri, &parts.headers, *params)).await?;
+    let mut response = in_session(&admitted, &session, message).await?;
     match HeaderValue::try_from(&id) {
         Ok(id) if session.is_initialized() => drop(response.headers_mut().insert(SESSION_ID, id)),
         _ => drop(admitted.close_session(&id)),
@@ -79,34 +78,51 @@ pub(crate) async fn post(admitted: Admitted, request: Request) -> Result<Respons
 }
 
 /// The stream for messages that belong to no request.
-pub(crate) fn listen(admitted: &Admitted, headers: &HeaderMap) -> Result<Response, Refusal> {
-    let session = session(admitted, headers)?;
+pub(crate) async fn listen(admitted: &Admitted, headers: &HeaderMap) -> Result<Response, Refusal> {
+    let session = session(admitted, headers).await?;
+    let (replica, closing) = (session.replica().cloned(), admitted.shared.closing.clone());
+    replica.iter().for_each(|replica| replica.hold());
+    // The agent opens it again, on the host that now gets its answers.
+    let displaced = async move { if let Some(replica) = replica { replica.displaced().await } else { pending().await } };
     let (outlet, receiver) = Outlet::new();
     session.attach(outlet);
     // Some clients and proxies hold back the headers until the body has begun.
     let opening = stream::once(async { Event::default().comment("") });
-    Ok(events(
-        admitted,
-        opening.chain(messages(receiver)).take_until(admitted.shared.closing.clone().cancelled_owned()),
-    ))
+    let stream = opening.chain(messages(receiver)).take_until(closing.run_until_cancelled_owned(displaced));
+    Ok(admitted.shared.until_cut_off(events(admitted, stream)))
 }
 
 #[utoipa::path(delete, path = "/t/{tenant}/{name}")]
 pub(crate) async fn delete(admitted: Admitted, headers: HeaderMap) -> Result<StatusCode, Refusal> {
-    admitted.close_session(session_id(&headers)?).then_some(StatusCode::OK).ok_or_else(gone)
+    admitted.end_session(session_id(&headers)?).await.map(|()| StatusCode::OK)
 }
 
-/// A request's whole body, within `message-size` and `handshake-time`.
-pub(crate) async fn read(body: Body, limits: &Limits) -> Result<Bytes, Refusal> {
+/// A request's whole body, within `message-size` and `handshake-time`, with its part of the tenant's `memory`.
+pub(crate) async fn read(
+    body: Body,
+    limits: &Limits,
+    account: Option<&std::sync::Arc<Account>>,
+) -> Result<(Bytes, Option<Held>), Refusal> {
     let too_large = || limits.reached(Limit::MessageSize);
     if body.size_hint().lower() > limits.get(Limit::MessageSize) {
         return Err(too_large().into());
     }
-    let reading = tokio::time::timeout(
-        limits.time(Limit::HandshakeTime),
-        axum::body::to_bytes(body, limits.size(Limit::MessageSize)),
-    );
-    Ok(reading.await.map_err(|_| limits.reached(Limit::HandshakeTime))?.map_err(|_| too_large())?)
+    let reading = async {
+        if body.size_hint().upper().is_some_and(|size| size <= Held::FREE as u64) {
+            let whole = axum::body::to_bytes(body, limits.size(Limit::MessageSize)).await;
+            return Ok((whole.map_err(|_| too_large())?, None));
+        }
+        let (mut chunks, mut whole, mut held) = (body.into_data_stream(), Vec::new(), account.map(Account::hold));
+        while let Some(chunk) = chunks.next().await {
+            let chunk = chunk.ok().filter(|chunk| whole.len() + chunk.len() <= limits.size(Limit::MessageSize));
+            let chunk = chunk.ok_or_else(too_large)?;
+            held.as_mut().map_or(Ok(()), |held| held.cover(whole.len() + chunk.len()))?;
+            whole.extend_from_slice(&chunk);
+        }
+        Ok((whole.into(), held))
+    };
+    let read = tokio::time::timeout(limits.time(Limit::HandshakeTime), reading).await;
+    read.map_err(|_| limits.reached(Limit::HandshakeTime))?
 }
 
 fn session_id(headers: &HeaderMap) -> Result<&str, Refusal> {
@@ -119,22 +135,37 @@ fn session_id(headers: &HeaderMap) -> Result<&str, Refusal> {
     })
 }
 
-fn session(admitted: &Admitted, headers: &HeaderMap) -> Result<Conversation, Refusal> {
+async fn session(admitted: &Admitted, headers: &HeaderMap) -> Result<Conversation, Refusal> {
     if headers.get(PROTOCOL_VERSION).is_some_and(|version| version.to_str().ok().and_then(Revision::parse).is_none()) {
         return Err(Refusal::bad_request(format!(
             "MCP-Protocol-Version must be one of {}",
             Revision::ALL.map(Revision::as_str).join(", ")
         )));
     }
-    admitted.session(session_id(headers)?).ok_or_else(gone)
+    admitted.find_session(session_id(headers)?, headers).await
 }
 
-fn gone() -> Refusal {
-    Refusal::new(StatusCode::NOT_FOUND, "That session has ended; send `initialize` again")
+async fn in_session(admitted: &Admitted, session: &Conversation, message: Message<'_>) -> Result<Response, Refusal> {
+    let changed = session.replica().filter(|replica| replica.note(&message));
+    once_saved(changed, exchange(admitted, |outlet| session.handle(message, outlet), |_| StatusCode::OK).await).await
 }
 
-async fn in_session(admitted: &Admitted, session: &Conversation, message: Message<'_>) -> Response {
-    exchange(admitted, |outlet| session.handle(message, outlet), |_| StatusCode::OK).await
+async fn batch(admitted: &Admitted, session: &Conversation, text: &str) -> Result<Response, Refusal> {
+    let changed = session.replica().filter(|replica| {
+        let (items, depth) = (serde_json::from_str::<Vec<&RawValue>>(text), session.limits().size(Limit::JsonDepth));
+        let messages = items.into_iter().flatten().filter_map(|item| Message::parse(item.get(), depth).ok());
+        messages.filter(|message| replica.note(message)).count() > 0
+    });
+    let status = |error: Option<i64>| error.map_or(StatusCode::OK, |_| StatusCode::BAD_REQUEST);
+    once_saved(changed, exchange(admitted, |outlet| session.receive(text, outlet), status).await).await
+}
+
+/// What an agent has been told is settled must outlast this host.
+async fn once_saved(changed: Option<&Arc<Replica>>, response: Response) -> Result<Response, Refusal> {
+    if let Some(replica) = changed {
+        Box::pin(replica.saved()).await?;
+    }
+    Ok(response)
 }
 
 /// `status` gives the status for a response's error code.

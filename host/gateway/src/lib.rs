@@ -6,17 +6,22 @@
 //!
 //! Internal to Vivarium: this API changes without notice.
 
+mod adoption;
 mod api;
 mod auth;
 mod blobs;
 mod duplex;
 
+mod gate;
 mod health;
 mod http;
+mod intake;
+mod lines;
 mod listener;
 mod lobby;
 mod oauth;
 mod origin;
+mod parting;
 mod refusal;
 mod router;
 mod sessions;

@@ -47,10 +47,10 @@ pub(crate) fn check(
     headers: &HeaderMap,
     method: &str,
     params: Params<'_>,
-    mut meta: Meta,
+    meta: &Meta,
 ) -> Result<(), RpcError> {
     expect(headers, PROTOCOL_VERSION, &meta.version()?.into(), false)?;
-    meta.open()?;
+    meta.check()?;
     expect(headers, "mcp-method", &method.into(), false)?;
     let subject: Subject = params.parse()?;
     let name = match method {

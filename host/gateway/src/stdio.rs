@@ -11,19 +11,17 @@ use std::{
     sync::Arc,
 };
 
-use bytes::{Bytes, BytesMut};
 use futures_util::{StreamExt as _, TryStreamExt as _};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::unix::pipe,
 };
-use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, Decoder, FramedRead, FramedWrite, LinesCodec};
-use vivarium_policy::{Limit, LimitReached};
-use vivarium_protocol::{BLOB_SCHEME, RpcError, code};
+use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec};
+use vivarium_protocol::BLOB_SCHEME;
 use vivarium_runtime::{Conversation, Deployment, SessionOptions, SubscriberId};
 
-use crate::duplex::{Duplex, Frame};
+use crate::{duplex::Duplex, lines::Lines};
 
 const BUFFER_BYTES: usize = 64 * 1024;
 
@@ -47,13 +45,9 @@ pub async fn serve_stdio(
         None => Box::new(tokio::io::stdout()),
     };
 
-    let limits = deployment.limits();
-    let lines = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), limits.size(Limit::MessageSize));
-    let lines =
-        FramedRead::with_capacity(reader, Lines { lines, too_long: limits.reached(Limit::MessageSize) }, BUFFER_BYTES);
-    let mut input = lines
+    let mut input = FramedRead::with_capacity(reader, Lines::new(deployment.limits()), BUFFER_BYTES)
         .inspect_err(|error| tracing::error!("Cannot read standard input: {error}"))
-        .filter_map(|line| ready(line.ok().flatten()));
+        .filter_map(|line| ready(line.ok()));
     let mut output = FramedWrite::new(writer, LinesCodec::new());
     output.set_backpressure_boundary(BUFFER_BYTES);
 
@@ -86,38 +80,5 @@ impl Polled {
 impl Drop for Polled {
     fn drop(&mut self) {
         fcntl_setfl(&self.fd, self.flags).ok();
-    }
-}
-
-/// Splits input into lines. A bad line is an item and not an error, since an error would end the stream.
-struct Lines {
-    lines: AnyDelimiterCodec,
-    too_long: LimitReached,
-}
-
-impl Lines {
-    /// The inner None is a blank line.
-    fn frame(&self, line: Result<Option<Bytes>, AnyDelimiterCodecError>) -> Option<Option<Frame<String>>> {
-        let line = line.transpose()?.map_err(|_| RpcError::invalid_request(self.too_long));
-        let text = line.and_then(|line| match str::from_utf8(&line) {
-            Ok(text) => Ok(text.trim_start_matches('\u{feff}').trim().to_owned()),
-            Err(error) => Err(RpcError::new(code::PARSE_ERROR, error)),
-        });
-        Some(Some(text).filter(|text| !text.as_ref().is_ok_and(String::is_empty)))
-    }
-}
-
-impl Decoder for Lines {
-    type Item = Option<Frame<String>>;
-    type Error = io::Error;
-
-    fn decode(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Self::Item>> {
-        let line = self.lines.decode(buffer);
-        Ok(self.frame(line))
-    }
-
-    fn decode_eof(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Self::Item>> {
-        let line = self.lines.decode_eof(buffer);
-        Ok(self.frame(line))
     }
 }

@@ -5,7 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
-use crate::{Revision, RpcError, code, json::Object, jsonrpc::Params};
+use crate::{
+    Revision, RpcError, code,
+    json::{Object, Text},
+    jsonrpc::Params,
+};
 
 pub const PROTOCOL_VERSION: &str = "io.modelcontextprotocol/protocolVersion";
 pub const CLIENT_CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
@@ -18,7 +22,7 @@ pub const TASKS: &str = "io.modelcontextprotocol/tasks";
 #[derive(Default, Deserialize)]
 pub struct Meta {
     #[serde(rename = "_meta", default)]
-    members: Object,
+    members: BTreeMap<String, Value>,
 }
 
 impl Meta {
@@ -42,6 +46,11 @@ impl Meta {
 
     /// Checks a stateless request, and takes out its client's capabilities.
     pub fn open(&mut self) -> Result<(Revision, Value), RpcError> {
+        Ok((self.check()?, self.members.get_mut(CLIENT_CAPABILITIES).map(Value::take).unwrap_or_default()))
+    }
+
+    /// Checks a stateless request.
+    pub fn check(&self) -> Result<Revision, RpcError> {
         let requested = self.version()?;
         let Some(revision) = Revision::parse(requested).filter(|revision| revision.is_stateless()) else {
             let error = RpcError::new(
@@ -50,8 +59,8 @@ impl Meta {
             );
             return Err(error.with_data(json!({"supported": Revision::newest_first(), "requested": requested})));
         };
-        let capabilities = self.members.remove(CLIENT_CAPABILITIES).filter(Value::is_object);
-        Ok((revision, capabilities.ok_or_else(|| missing(CLIENT_CAPABILITIES))?))
+        let has_capabilities = self.get(CLIENT_CAPABILITIES).is_some_and(Value::is_object);
+        has_capabilities.then_some(revision).ok_or_else(|| missing(CLIENT_CAPABILITIES))
     }
 }
 
@@ -76,29 +85,43 @@ pub fn is_cacheable(method: &str) -> bool {
 pub fn seal<'a>(
     result: &'a RawValue,
     is_cacheable: bool,
-    server: &Value,
+    server: &'a Value,
 ) -> Result<impl Serialize + use<'a>, RpcError> {
     #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
     struct Sealed<'a> {
+        #[serde(rename = "_meta")]
+        meta: Signed<'a>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        result_type: Option<&'static str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        ttl_ms: Option<u8>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cache_scope: Option<&'static str>,
         #[serde(flatten)]
-        added: Object,
+        members: BTreeMap<Text<'a>, &'a RawValue>,
+    }
+    #[derive(Serialize)]
+    struct Signed<'a> {
         #[serde(flatten)]
-        members: BTreeMap<String, &'a RawValue>,
+        own: Object,
+        #[serde(rename = "io.modelcontextprotocol/serverInfo")]
+        server: &'a Value,
     }
-    let mut members: BTreeMap<String, &RawValue> = serde_json::from_str(result.get()).map_err(RpcError::internal)?;
-    let mut meta: Object =
-        members.remove("_meta").and_then(|meta| serde_json::from_str(meta.get()).ok()).unwrap_or_default();
-    meta.insert(SERVER_INFO.into(), server.clone());
-    let mut added = Object::from_iter([("_meta".into(), meta.into())]);
-    if !members.contains_key("resultType") {
-        added.insert("resultType".into(), "complete".into());
-        if is_cacheable {
-            // What a plugin offers depends on the token, and can change with any commit.
-            added.extend([("ttlMs".into(), 0.into()), ("cacheScope".into(), "private".into())]);
-            added.retain(|key, _| !members.contains_key(key));
-        }
-    }
-    Ok(Sealed { added, members })
+    let mut members: BTreeMap<Text, &RawValue> = serde_json::from_str(result.get()).map_err(RpcError::internal)?;
+    let own = members.remove(&Text("_meta".into())).and_then(|meta| serde_json::from_str(meta.get()).ok());
+    let mut own: Object = own.unwrap_or_default();
+    own.shift_remove(SERVER_INFO);
+    let lacks = |key: &'static str| !members.contains_key(&Text(key.into()));
+    let is_complete = lacks("resultType");
+    Ok(Sealed {
+        meta: Signed { own, server },
+        result_type: is_complete.then_some("complete"),
+        // What a plugin offers depends on the token, and can change with any commit.
+        ttl_ms: (is_complete && is_cacheable && lacks("ttlMs")).then_some(0),
+        cache_scope: (is_complete && is_cacheable && lacks("cacheScope")).then_some("private"),
+        members,
+    })
 }
 
 /// An error in codes that a stateless client may be sent.

@@ -1,5 +1,7 @@
 //! Small operations on JSON that we do not own.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, value::RawValue};
 
@@ -12,7 +14,7 @@ pub fn to_string(value: &impl Serialize) -> String {
 
 /// Whether arrays and objects nest more than `limit` deep. It builds nothing.
 pub fn deeper_than(text: &str, limit: usize) -> bool {
-    if text.bytes().filter(|byte| matches!(byte, b'[' | b'{')).count() <= limit {
+    if memchr::memchr2_iter(b'[', b'{', text.as_bytes()).nth(limit).is_none() {
         return false;
     }
     let (mut depth, mut in_string) = (0usize, false);
@@ -30,6 +32,18 @@ pub fn deeper_than(text: &str, limit: usize) -> bool {
         }
     }
     false
+}
+
+/// A string that is copied only if it has escapes.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+/// What a value says, if it is a string.
+pub fn text(value: &RawValue) -> Option<Cow<'_, str>> {
+    match value.get().strip_prefix('"')?.strip_suffix('"')? {
+        escaped if escaped.bytes().any(|byte| byte == b'\\') => serde_json::from_str(value.get()).ok().map(Cow::Owned),
+        plain => Some(plain.into()),
+    }
 }
 
 /// Adds the members of `extra` that `object` does not have.
@@ -58,6 +72,14 @@ macro_rules! object {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn text_undoes_escapes_and_takes_only_strings() {
+        let read = |json| text(serde_json::from_str(json).unwrap()).map(Cow::into_owned);
+        assert_eq!(read(r#""plain é""#).unwrap(), "plain é");
+        assert_eq!(read(r#""a\"\u0062""#).unwrap(), "a\"b");
+        assert_eq!([read("7"), read(r#"["a"]"#), read(r#""\ud800""#)], [None, None, None]);
+    }
 
     #[test]
     fn depth_counts_nesting_and_not_brackets_in_strings() {

@@ -21,7 +21,7 @@ impl Id {
     pub fn parse(raw: &RawValue) -> Option<Self> {
         match raw.get() {
             text if text.len() > MAX_ID_BYTES => None,
-            text if text.starts_with('"') => serde_json::from_str(text).ok().map(Self::Text),
+            text if text.starts_with('"') => json::text(raw).map(|text| Self::Text(text.into())),
             text => text.parse().ok().map(Self::Number),
         }
     }
@@ -100,10 +100,6 @@ struct Envelope<'a> {
     error: Option<&'a RawValue>,
 }
 
-/// A string that is copied only if it has escapes.
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
 impl<'a> Message<'a> {
     /// Reads one message whose arrays and objects nest at most `max_depth` deep.
     pub fn parse(text: &'a str, max_depth: usize) -> Result<Self, Malformed> {
@@ -126,7 +122,7 @@ impl<'a> Message<'a> {
             };
             return Ok(Self::Response { id, outcome });
         };
-        let Text(method) = serde_json::from_str(method.get()).map_err(|_| invalid("The method must be a string"))?;
+        let method = json::text(method).ok_or_else(|| invalid("The method must be a string"))?;
         let params = Params(envelope.params);
         match (envelope.id, &id) {
             (None, _) => Ok(Self::Notification { method, params }),
@@ -173,9 +169,12 @@ enum Outcome<T> {
 }
 
 fn write(id: Option<&Id>, body: impl Serialize) -> String {
-    let text = json::to_string(&Outgoing { jsonrpc: "2.0", id, body });
+    one_line(json::to_string(&Outgoing { jsonrpc: "2.0", id, body }))
+}
+
+fn one_line(text: String) -> String {
     // Raw JSON keeps its layout. A line end there can only be white space, and on stdio it would split the message.
-    if text.contains('\n') || text.contains('\r') { text.replace(['\n', '\r'], " ") } else { text }
+    if memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_some() { text.replace(['\n', '\r'], " ") } else { text }
 }
 
 pub fn request(id: &Id, method: &str, params: impl Serialize) -> String {
@@ -188,6 +187,15 @@ pub fn notification(method: &str, params: impl Serialize) -> String {
 
 pub fn result(id: &Id, result: impl Serialize) -> String {
     write(Some(id), Outcome::Result(result))
+}
+
+/// The same for a result that is JSON already.
+pub fn raw_result(id: &Id, result: &RawValue) -> String {
+    let id = match id {
+        Id::Number(number) => number.to_string(),
+        Id::Text(text) => json::to_string(text),
+    };
+    one_line([r#"{"jsonrpc":"2.0","id":"#, &id, r#","result":"#, result.get(), "}"].concat())
 }
 
 /// An error response. It has no `id` for an unreadable request, since no MCP schema allows `null`.
@@ -226,6 +234,7 @@ mod tests {
     #[test]
     fn a_raw_payload_with_line_ends_is_written_on_one_line() {
         let raw: &RawValue = serde_json::from_str("{\"a\":\r\n\"\\n\"}").unwrap();
+        assert_eq!(raw_result(&1.into(), raw), result(&1.into(), raw));
         assert_eq!(result(&1.into(), raw), r#"{"jsonrpc":"2.0","id":1,"result":{"a":  "\n"}}"#);
     }
 
@@ -238,6 +247,7 @@ mod tests {
             };
             assert_eq!(method, "a/b");
             let raw: &RawValue = params.parse().unwrap();
+            assert_eq!(raw_result(&parsed, raw), result(&parsed, raw));
             assert_eq!(result(&parsed, raw), format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"n":1.50}}}}"#));
         }
     }

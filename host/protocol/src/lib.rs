@@ -18,6 +18,7 @@ mod printable;
 pub mod repair;
 mod revision;
 mod template;
+mod tool_call;
 pub mod wellformed;
 
 pub use content::{BLOB_SCHEME, Block, Disposition, Edge, Reference, timestamp};
@@ -32,3 +33,4 @@ pub use template::UriTemplate;
 /// The header on every request that a plugin makes. No host's admin API or console answers a request that has it,
 /// whatever name, proxy or balancer the request came by.
 pub const FROM_PLUGIN: &str = "vivarium-plugin";
+pub use tool_call::ToolCall;

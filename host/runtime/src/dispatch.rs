@@ -22,6 +22,7 @@ use crate::{
     folder_lock,
     pool::Admission,
     traces::Parent,
+    turns::Need,
     witness::{Audited, Verdict},
 };
 
@@ -138,26 +139,26 @@ impl<E: Into<CallError>> From<E> for Setback {
 impl Deployment {
     /// Runs a call and commits it. Do not drop the future: cancel the order, so that its I/O is waited for.
     pub(crate) async fn call<E: Audited>(&self, order: Order<'_>, entry: E) -> Result<E::Output, CallError> {
-        self.call_checked(order, Arc::new(entry), |_| Ok(())).await
+        self.call_checked(&order, &Arc::new(entry), |_| Ok(())).await
     }
 
     /// The same, but nothing commits unless `check` accepts the guest's answer.
     pub(crate) async fn call_checked<E: Audited>(
         &self,
-        order: Order<'_>,
-        entry: Arc<E>,
+        order: &Order<'_>,
+        entry: &Arc<E>,
         check: impl Fn(&E::Output) -> Result<(), Failure>,
     ) -> Result<E::Output, CallError> {
         let _counted = self.calls.token();
         let agent = order.agent.map(Arc::as_ref);
         let witness = self.witness((E::ACTION, entry.name()), agent, order.parent, Verdict::Cancelled);
-        let outcome = self.persist(&order, &entry, &check).await;
+        let outcome = self.persist(order, entry, &check).await;
         witness.end(outcome.as_ref().map_or_else(Verdict::from, |_| Verdict::Ok));
         outcome
     }
 
     /// Attempts a call until it commits, or cannot be run again.
-    async fn persist<E: Entry>(
+    async fn persist<E: Audited>(
         &self,
         order: &Order<'_>,
         entry: &Arc<E>,
@@ -167,10 +168,11 @@ impl Deployment {
             return Err(Stop::Shutdown.into());
         }
         let admission = self.pool.admit().map_err(CallError::Overloaded)?;
-        let (mut contention, mut regrants) = (None, 0);
+        let (mut contention, mut regrants, mut need) = (None, 0, Need::of(entry.name()));
         loop {
             let grants = order.duty.as_ref().map(|_| self.background.version());
-            let Setback { error, can_run_again } = match self.attempt(order, &admission, entry, check).await {
+            let Setback { error, can_run_again } = match self.attempt(order, &admission, &mut need, entry, check).await
+            {
                 Ok(output) => return Ok(output),
                 Err(setback) => setback,
             };
@@ -187,7 +189,7 @@ impl Deployment {
                     None => contention = Some((self.contended.lock().await, Instant::now())),
                     Some((_, since)) if since.elapsed() > self.limits().time(Limit::WallTime) => return Err(error),
                     // Now the rival is most likely another host.
-                    Some(_) => tokio::time::sleep(jitter(Duration::from_millis(3))).await,
+                    Some(_) => Box::pin(tokio::time::sleep(jitter(Duration::from_millis(3)))).await,
                 },
                 error => return Err(error),
             }
@@ -198,6 +200,7 @@ impl Deployment {
         &self,
         order: &Order<'_>,
         admission: &Admission<'_>,
+        need: &mut Need<'_>,
         entry: &Arc<E>,
         check: &impl Fn(&E::Output) -> Result<(), Failure>,
     ) -> Result<E::Output, Setback> {
@@ -208,7 +211,12 @@ impl Deployment {
             return Err(CallError::Denied(RpcError::new(code::CAPABILITY_DENIED, "No subscriber wants it")).into());
         }
         let release = self.release();
+        let takes_turns = self.takes_turns(&release.offer);
         let waiting = async {
+            // An agent's call has been through the gateway's check.
+            if order.duty.is_some() && !self.scope.freshness().is_fresh() {
+                Box::pin(self.scope.freshness().regained()).await;
+            }
             let slot = admission.slot(order.is_urgent).await;
             let program = release.program().await.map_err(CallError::Unloadable)?;
             let needs_locks = self.pool.width() == 1 && !permit.environment().mounts.is_empty();
@@ -217,19 +225,20 @@ impl Deployment {
             } else {
                 Vec::new()
             };
-            Ok::<_, CallError>((slot, program, locks))
+            let turn = if takes_turns { Box::pin(self.turn_for(need)).await? } else { None };
+            Ok::<_, CallError>((slot, program, locks, turn))
         };
-        let (slot, program, _locks) = tokio::select! {
+        let (slot, program, _locks, turn) = tokio::select! {
             biased;
             ready = waiting => ready?,
             stop = async { self.stop(order, &ticket).await } => return Err(stop.into()),
         };
         self.check_stop(order, &ticket)?;
 
-        let idle = self.pool.take(&slot, program, permit.environment());
+        let idle = self.pool.take(&slot, &program, permit.environment());
         let instance = match idle.filter(|instance| instance.has_current_folders()) {
             Some(instance) => instance,
-            None => Instance::new(program, &self.enclosure, permit.environment()).map_err(CallError::Failed)?,
+            None => Instance::new(&program, &self.enclosure, permit.environment()).map_err(CallError::Failed)?,
         };
         let mut call = Call::new(order.id, permit.clone(), &self.scope);
         (call.caller, call.feature_set, call.observer) =
@@ -238,9 +247,15 @@ impl Deployment {
         call.agent = order.agent.cloned();
         call.respondent.clone_from(&order.respondent);
         order.duty.iter().for_each(|duty| duty.begin(&mut call));
+        if takes_turns {
+            call.transaction.respect_turns(turn.as_ref());
+        }
         let Finished { mut call, outcome, instance } =
             instance.run(call, entry.clone(), self.stop(order, &ticket)).await;
 
+        if takes_turns && self.lacked_turn(need, &call) {
+            return Err(CallError::Failed(StoreError::Conflict.into()).into());
+        }
         let has_writes = call.has_writes();
         let outcome = match outcome.and_then(|output| Ok(check(&output).map(|()| output)?)) {
             Ok(_) | Err(Fault::Failed(_) | Fault::Trap(_)) if !call.wants.questions.is_empty() => {
@@ -260,6 +275,11 @@ impl Deployment {
     }
 
     async fn commit(&self, order: &Order<'_>, ticket: &Ticket, call: &mut Call) -> Result<(), CallError> {
+        // The host may have been frozen while the call ran.
+        if call.has_writes() {
+            let stale = |stale| CallError::Failed(Failure::new(ErrorKind::Unavailable, stale));
+            self.scope.freshness().require().await.map_err(stale)?;
+        }
         // In this order, a fence that already shows a narrowing implies that the ticket shows it too.
         order.duty.iter().for_each(|duty| duty.fence(call));
         self.check_stop(order, ticket)?;

@@ -5,7 +5,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -16,6 +16,7 @@ use vivarium_sandbox::{Account, Instance, Program, Shelved};
 /// An instance goes after one to two of these without a call.
 const IDLE: Duration = Duration::from_secs(15);
 const STALL: Duration = Duration::from_millis(250);
+const SPIN: Duration = Duration::from_micros(20);
 
 pub(crate) struct Pool {
     width: AtomicUsize,
@@ -154,8 +155,30 @@ impl Pool {
 
 impl Admission<'_> {
     pub async fn slot(&self, is_urgent: bool) -> Slot<'_> {
-        let ordinary = if is_urgent { None } else { self.0.ordinary.acquire().await.ok() };
-        Slot { _running: self.0.running.acquire().await.ok(), _ordinary: ordinary }
+        let ordinary = if is_urgent { None } else { self.pass(&self.0.ordinary).await };
+        Slot { _running: self.pass(&self.0.running).await, _ordinary: ordinary }
+    }
+
+    async fn pass<'a>(&self, gate: &'a Semaphore) -> Option<SemaphorePermit<'a>> {
+        match gate.try_acquire().ok().or_else(|| self.spin(gate)) {
+            Some(permit) => Some(permit),
+            None => Box::pin(gate.acquire()).await.ok(),
+        }
+    }
+
+    /// A quick call on another thread ends sooner than this one could be queued and woken. And once one call is
+    /// queued, so is every call behind it. Trying takes nobody's turn, as a freed permit goes straight to the queue.
+    fn spin<'a>(&self, gate: &'a Semaphore) -> Option<SemaphorePermit<'a>> {
+        let threads = tokio::runtime::Handle::try_current().ok()?.metrics().num_workers();
+        (self.0.admitted.load(Relaxed) < self.0.width() + threads).then_some(())?;
+        let began = Instant::now();
+        while began.elapsed() < SPIN {
+            if let Ok(permit) = gate.try_acquire() {
+                return Some(permit);
+            }
+            std::hint::spin_loop();
+        }
+        None
     }
 }
 

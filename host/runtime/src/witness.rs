@@ -1,6 +1,6 @@
 //! What every call leaves behind: an entry in the audit log, a measurement and a span. None holds a payload.
 
-use std::{sync::LazyLock, time::Instant};
+use std::{cell::RefCell, sync::LazyLock, time::Instant};
 
 use prometheus_client::metrics::{family::Family, histogram::Histogram};
 use vivarium_policy::Denial;
@@ -18,11 +18,21 @@ use crate::{
 const MAX_NAME_BYTES: usize = 128;
 const BUCKETS: [f64; 12] = [0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
 
-pub type Durations = Family<[(&'static str, &'static str); 2], Histogram>;
+type Labels = [(&'static str, &'static str); 2];
+pub type Durations = Family<Labels, Histogram>;
 
 /// The seconds that this process's calls took, by kind and outcome.
 pub static CALL_DURATIONS: LazyLock<Durations> =
     LazyLock::new(|| Family::new_with_constructor(|| Histogram::new(BUCKETS)));
+
+/// Most calls are like the one before, which spares them the family's lock and its hashing.
+fn observe(labels: Labels, seconds: f64) {
+    thread_local!(static LAST: RefCell<Option<(Labels, Histogram)>> = const { RefCell::new(None) });
+    LAST.with_borrow_mut(|last| {
+        last.take_if(|(known, _)| *known != labels);
+        last.get_or_insert_with(|| (labels, CALL_DURATIONS.get_or_create(&labels).clone())).1.observe(seconds);
+    });
+}
 
 /// An entry into a guest as the audit log knows it: by a name that the plugin declared, never by an argument.
 pub(crate) trait Audited: Entry {
@@ -180,7 +190,7 @@ impl Drop for Witness<'_> {
         journal.audit(actor, self.action, self.name, outcome, Some(took.as_micros() as u64));
         enclosure.tally.count_call(!matches!(self.verdict, Verdict::Ok | Verdict::Asked | Verdict::Cancelled));
         let kind = &self.action["call.".len()..];
-        CALL_DURATIONS.get_or_create(&[("kind", kind), ("outcome", outcome)]).observe(took.as_secs_f64());
+        observe([("kind", kind), ("outcome", outcome)], took.as_secs_f64());
         if traces::is_tracing() {
             let has_failed = !matches!(self.verdict, Verdict::Ok | Verdict::Asked);
             traces::Span { journal, kind, name: self.name, actor, outcome, has_failed, took }.send(self.parent);

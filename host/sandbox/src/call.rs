@@ -45,8 +45,9 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn new(id: CallId, permit: Arc<Permit>, scope: &Scope) -> Self {
-        Self {
+    /// Boxed, since it is handed on several times.
+    pub fn new(id: CallId, permit: Arc<Permit>, scope: &Scope) -> Box<Self> {
+        Box::new(Self {
             id,
             permit,
             caller: None,
@@ -65,7 +66,7 @@ impl Call {
             has_effect: false,
             failed_commit: None,
             refusals: Vec::new(),
-        }
+        })
     }
 
     pub async fn commit(&mut self) -> vivarium_store::Result<()> {
@@ -79,7 +80,7 @@ impl Call {
     /// Makes checkpoints of the writes so far. Returns the last one of the call's own feature set, or else any.
     pub(crate) async fn checkpoint(&mut self) -> vivarium_store::Result<Option<&Checkpoint>> {
         for (name, _) in self.permit.offer().manifest().features.iter().filter(|(_, feature)| feature.rollback) {
-            if let Some(checkpoint) = self.transaction.checkpoint(name).await?
+            if let Some(checkpoint) = Box::pin(self.transaction.checkpoint(name)).await?
                 && (self.checkpoint.is_none() || self.feature_set.as_ref() == Some(name))
             {
                 self.checkpoint = Some(checkpoint);
@@ -91,6 +92,15 @@ impl Call {
     /// Whether the guest may remember something that the store, without a commit, will not.
     pub fn has_writes(&self) -> bool {
         self.transaction.has_writes() || self.failed_commit.is_some()
+    }
+
+    /// Asked before an effect that another host must not overlap. If not, the call can no longer commit.
+    pub(crate) fn has_right_of_way(&mut self) -> bool {
+        self.wants.turn = self.transaction.lacks_turn();
+        if self.wants.turn {
+            self.failed_commit = Some(vivarium_store::Error::Conflict);
+        }
+        !self.wants.turn
     }
 
     pub fn can_run_again(&self) -> bool {

@@ -7,7 +7,7 @@
 
 use std::{
     cell::Cell,
-    pin::{Pin, pin},
+    pin::Pin,
     sync::{
         Arc, OnceLock,
         atomic::{
@@ -20,7 +20,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::{pending, poll};
+use futures_util::{FutureExt as _, future::BoxFuture, pending, poll};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::AbortOnDropHandle;
@@ -84,9 +84,8 @@ impl Ticker {
         &self,
         enclosure: &Enclosure,
         renewal: Option<&AtomicBool>,
-        guest: impl Future<Output = T>,
+        mut guest: Pin<&mut impl Future<Output = T>>,
     ) -> Result<T, LimitReached> {
-        let mut guest = pin!(guest);
         let mut guest = std::future::poll_fn(|cx| self.poll(guest.as_mut(), cx));
         let (account, mut used) = (&enclosure.account, Duration::ZERO);
         let spend = |time: Duration| {
@@ -150,13 +149,20 @@ impl TickerState {
 /// a call to the host as well, or a long run of those would escape every time limit.
 pub(crate) struct Preemption(pub Arc<Ticker>);
 
-#[wasmtime_wasi::async_trait]
 impl<T: Send> CallHookHandler<T> for Preemption {
-    async fn handle_call_event(&self, _: StoreContextMut<'_, T>, event: CallHook) -> wasmtime::Result<()> {
+    /// Not an `async fn`, which would allocate at every crossing. A future of no size does not.
+    fn handle_call_event<'own: 'future, 'store: 'future, 'future>(
+        &'own self,
+        _: StoreContextMut<'store, T>,
+        event: CallHook,
+    ) -> BoxFuture<'future, wasmtime::Result<()>>
+    where
+        Self: 'future,
+    {
         if matches!(event, CallHook::CallingHost) && self.0.state.ticks.load(SeqCst) > SLICE_BEGAN.get() + 2 {
-            tokio::task::yield_now().await;
+            return Box::pin(tokio::task::yield_now().map(Ok));
         }
-        Ok(())
+        Box::pin(std::future::poll_fn(|_| Poll::Ready(Ok(()))))
     }
 }
 
@@ -197,8 +203,10 @@ impl Start {
 }
 
 /// Polls a call once, here, if it may be, and finishes it on the guest threads if that was not enough.
-pub(crate) async fn start<T: Send + 'static>(how: Start, call: impl Future<Output = T> + Send + 'static) -> T {
-    let mut call = Box::pin(call);
+pub(crate) async fn start<T: Send + 'static>(
+    how: Start,
+    mut call: Pin<Box<impl Future<Output = T> + Send + 'static>>,
+) -> T {
     if how.is_inline {
         IS_INLINE.set(true);
         let first = poll!(&mut call);

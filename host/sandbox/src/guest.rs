@@ -25,7 +25,7 @@ pub struct Guest {
     pub(crate) files: imports::filesystem::Files,
     stdout: Output,
     stderr: Output,
-    call: Option<Call>,
+    call: Option<Box<Call>>,
 }
 
 impl Guest {
@@ -60,13 +60,13 @@ impl Guest {
         self.wasi = wasi(&self.enclosure, &environment).stdin(stdin).stdout(stdout).stderr(self.stderr.clone()).build();
     }
 
-    pub(crate) fn begin(&mut self, call: Call) {
+    pub(crate) fn begin(&mut self, call: Box<Call>) {
         self.memory.refusal = None;
         self.call = Some(call);
     }
 
     /// Kills the handles that live only as long as a call. Returns it, and the guest's last words.
-    pub(crate) fn end(&mut self) -> (Call, String) {
+    pub(crate) fn end(&mut self) -> (Box<Call>, String) {
         self.table.iter_mut().for_each(imports::blobs::expire);
         self.settle_files();
         self.end_requests();

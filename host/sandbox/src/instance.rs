@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use vivarium_policy::{Environment, Limit};
 use wasmtime::{Store, Trap, WasmBacktrace, component::ResourceTableError};
@@ -24,7 +24,7 @@ pub struct Instance {
 
 /// A call whose guest has stopped and whose I/O has ended. Nothing is committed yet.
 pub struct Finished<T> {
-    pub call: Call,
+    pub call: Box<Call>,
     pub outcome: Result<T, Fault>,
     /// None if it is not fit to use again. Drop it too if the call's writes are discarded.
     pub instance: Option<Box<Instance>>,
@@ -70,35 +70,40 @@ impl Instance {
     }
 
     /// Runs a call until it ends, reaches a limit, or `stop` resolves.
-    pub async fn run<E: Entry>(
+    pub fn run<E: Entry>(
         mut self: Box<Self>,
-        call: Call,
+        mut call: Box<Call>,
         entry: Arc<E>,
         stop: impl Future<Output = Stop> + Send + 'static,
-    ) -> Finished<E::Output> {
+    ) -> impl Future<Output = Finished<E::Output>> + Send {
         assert!(
             self.environment == *call.permit.environment(),
             "an instance serves only the permits that it was made for"
         );
-        self.store.data_mut().begin(Call { is_hook: E::IS_HOOK, ..call });
+        call.is_hook = E::IS_HOOK;
+        self.store.data_mut().begin(call);
         self.store.set_epoch_deadline(INLINE_TICKS);
         let start = cpu::Start::of(&self.store.data().enclosure.account);
-        cpu::start(start, async move {
+        let running = Box::pin(async move {
             let (enclosure, ticker) = (self.store.data().enclosure.clone(), self.program.ticker.clone());
             let limits = &enclosure.limits;
-            let ended = tokio::select! {
-                biased;
-                metered = ticker.meter(&enclosure, entry.renewal(), self.enter(&*entry)) => metered.map_err(Fault::from),
-                stop = stop => Err(stop.into()),
-                () = async { tokio::time::sleep(limits.time(Limit::WallTime)).await }, if entry.renewal().is_none() => Err(limits.reached(Limit::WallTime).into()),
+            let ended = {
+                let guest = pin!(self.enter(&*entry));
+                let late = async { Box::pin(tokio::time::sleep(limits.time(Limit::WallTime))).await };
+                tokio::select! {
+                    biased;
+                    metered = ticker.meter(&enclosure, entry.renewal(), guest) => metered.map_err(Fault::from),
+                    stop = async { Box::pin(stop).await } => Err(stop.into()),
+                    () = late, if entry.renewal().is_none() => Err(limits.reached(Limit::WallTime).into()),
+                }
             };
             let (mut call, last_words) = self.store.data_mut().end();
             let returned = ended.and_then(|entered| entered.map_err(|error| self.explain(&error, &last_words)));
             let instance = (returned.is_ok() && !self.store.data().memory.is_bloated()).then_some(self);
             call.io.end().await;
             Finished { call, outcome: returned.and_then(|returned| Ok(returned?)), instance }
-        })
-        .await
+        });
+        cpu::start(start, running)
     }
 
     async fn enter<E: Entry>(&mut self, entry: &E) -> wasmtime::Result<Result<E::Output, Failure>> {

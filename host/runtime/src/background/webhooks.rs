@@ -107,7 +107,7 @@ impl Webhook {
             Some(Duty { background, lease: None, job: None, webhook: Some(&handler.name), pace: Pace::default() });
         let entry = exports::Webhook { name: handler.name.clone(), request };
         let check = |response: &_| check(response).map_err(|cause| Failure::new(ErrorKind::Other, cause));
-        deployment.call_checked(order, Arc::new(entry), check).await
+        deployment.call_checked(&order, &Arc::new(entry), check).await
     }
 
     fn explain(&self, error: CallError) -> WebhookError {

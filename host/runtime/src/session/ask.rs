@@ -50,6 +50,12 @@ impl Inquiry {
         }
     }
 
+    /// For a request that is known to bring nothing.
+    pub fn first(request: &Request, method: &'static str, params: Params<'_>) -> Self {
+        let params = if request.edge.revision.is_stateless() { params.text().into() } else { String::new() };
+        Self { method, params, ..Self::default() }
+    }
+
     /// Names the request and who makes it, the same in every round.
     pub fn subject(&self, request: &Request) -> Digest {
         let params: Value = serde_json::from_str(&self.params).unwrap_or_default();
@@ -68,7 +74,7 @@ impl Request {
         mut inquiry: Inquiry,
         capability: Option<Capability>,
         feature_set: Option<&Name>,
-        entry: E,
+        entry: Arc<E>,
         check: impl Fn(&E::Output) -> Result<(), Failure>,
     ) -> Result<Asked<E::Output>, CallError> {
         let deployment = &self.session.deployment;
@@ -85,13 +91,13 @@ impl Request {
                 state.answers.insert(name, Answered { question, answer: Ok(answer) });
             }
         }
-        let entry = Arc::new(entry);
+
         loop {
             let (edge, capabilities) = (self.edge.clone(), self.client.clone());
             let respondent =
                 Some(Arc::new(Respondent { edge, capabilities, answers: state.answers.clone(), validate }));
             let order = Order { id: state.call, respondent, ..self.order(capability, feature_set) };
-            let questions = match deployment.call_checked(order, entry.clone(), &check).await {
+            let questions = match deployment.call_checked(&order, &entry, &check).await {
                 Err(CallError::Unanswered(questions)) => questions,
                 other => return other.map(Asked::Done),
             };

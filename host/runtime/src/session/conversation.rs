@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 use vivarium_policy::Limits;
-use vivarium_protocol::Message;
+use vivarium_protocol::{Message, envelope::Meta};
 
 use super::{Aggregate, Handled, Outlet, Session};
 
@@ -59,6 +59,16 @@ impl Conversation {
         either!(self, session => session.handle(message, outlet))
     }
 
+    /// The same for a request whose `_meta` has been read.
+    pub fn answer(&self, request: Message<'_>, meta: Meta, outlet: &Outlet) -> Handled {
+        match (self, request) {
+            (Self::One(session), Message::Request { id, method, params }) => {
+                session.answer(id, &method, params, meta, outlet)
+            }
+            (_, request) => self.handle(request, outlet),
+        }
+    }
+
     pub fn is_idle(&self) -> bool {
         either!(self, session => session.is_idle())
     }
@@ -79,7 +89,11 @@ impl Conversation {
         either!(self, session => session.close());
     }
 
-    fn closing(&self) -> &CancellationToken {
+    pub(super) fn peer(&self) -> &super::Peer {
+        either!(self, session => &session.peer)
+    }
+
+    pub(super) fn closing(&self) -> &CancellationToken {
         either!(self, session => &session.closed)
     }
 }

@@ -22,6 +22,7 @@ mod peer;
 mod prompts;
 mod proxy;
 mod registration;
+mod replica;
 mod request;
 mod request_state;
 mod resources;
@@ -41,11 +42,12 @@ pub use aggregate::{Aggregate, Opening, Roster};
 pub use conversation::Conversation;
 use parking_lot::Mutex;
 pub use peer::{Outgoing, Outlet};
+pub use replica::{Found, Replica, Replicas, Unsaved};
 pub use roster::OpenSession;
 
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use vivarium_policy::{Grant, Limit, LimitReached};
-use vivarium_protocol::{Id, Message};
+use vivarium_protocol::{Id, Message, envelope::Meta};
 use vivarium_store::SubscriberId;
 
 use self::{handshake::Handshake, peer::Peer};
@@ -84,12 +86,14 @@ pub struct Session {
     input_ended: CancellationToken,
     receipts: floor::Receipts,
     /// The MCPL manifest as the agent last heard of it.
-    told_manifest: Mutex<serde_json::Value>,
+    told_manifest: Mutex<Option<Arc<serde_json::Value>>>,
     registration: registration::Registrar,
     model: Mutex<Option<Arc<vivarium_protocol::json::Object>>>,
     inferences: Mutex<hooks::Inferences>,
     streams: inference::Streams,
     proxy: proxy::Proxy,
+    /// Where other hosts may adopt it. An aggregate's children have the aggregate's.
+    replica: OnceLock<Arc<Replica>>,
     /// Calls whose order matters take turns here, whatever the plugin's concurrency.
     channel_lane: tokio::sync::Mutex<()>,
     lifecycle_lane: tokio::sync::Mutex<()>,
@@ -140,6 +144,7 @@ impl Deployment {
             inferences: Default::default(),
             streams: Default::default(),
             proxy: Default::default(),
+            replica: OnceLock::new(),
             channel_lane: Default::default(),
             lifecycle_lane: Default::default(),
             seat: Some(self.account().seat()?).into(),
@@ -182,7 +187,7 @@ impl Session {
 
     pub fn handle(self: &Arc<Self>, message: Message<'_>, outlet: &Outlet) -> Handled {
         match message {
-            Message::Request { id, method, params } => return self.answer(id, &method, params, outlet),
+            Message::Request { id, method, params } => return self.answer(id, &method, params, Meta::of(params), outlet),
             Message::Notification { method, params } => self.notice(&method, params, outlet),
             Message::Response { id, outcome } => self.peer.resolve(id, outcome),
         }
@@ -219,7 +224,8 @@ impl Session {
         self.seat.lock().take();
         self.closed.cancel();
         self.peer.detach();
-        if self.is_transient() && self.grant.lock().is_some() && self.deployment.release().is_live() {
+        let goes_on_elsewhere = self.replica.get().is_some_and(|replica| !replica.is_holder());
+        if self.is_transient() && !goes_on_elsewhere && self.grant.lock().is_some() && self.deployment.release().is_live() {
             self.deployment.scope.unsubscribe(&self.subscriber);
         }
     }

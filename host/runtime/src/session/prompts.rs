@@ -76,7 +76,7 @@ impl Request {
                 edge: self.edge.clone(),
             };
             let (Asked::Done(result) | Asked::InputRequired(result)) =
-                self.converse(inquiry, None, prompt.feature_set.as_ref(), entry, |_| Ok(())).await?;
+                self.converse(inquiry, None, prompt.feature_set.as_ref(), entry.into(), |_| Ok(())).await?;
             raw(result)
         })
     }

@@ -61,6 +61,8 @@ pub(super) struct Request {
     /// The client's capabilities.
     pub client: Arc<serde_json::Value>,
     pub task: Option<Arc<super::tasks::Task>>,
+    /// Counts a large request towards its tenant's memory, for as long as it waits or runs.
+    pub _held: Option<vivarium_sandbox::Held>,
 }
 
 impl Request {
@@ -118,7 +120,7 @@ impl Reply {
 
     pub fn write_as(&self, server_info: &serde_json::Value, outcome: Outcome) -> Outgoing {
         let written = match self.is_stateless {
-            false => outcome.map(|result| jsonrpc::result(&self.id, result)),
+            false => outcome.map(|result| jsonrpc::raw_result(&self.id, &result)),
             true => outcome.map_err(envelope::restate).and_then(|result| {
                 let sealed = envelope::seal(&result, self.is_cacheable, server_info)?;
                 Ok(jsonrpc::result(&self.id, sealed))
@@ -129,8 +131,9 @@ impl Reply {
 }
 
 impl Session {
-    pub(super) fn answer(self: &Arc<Self>, id: Id, method: &str, params: Params<'_>, outlet: &Outlet) -> Handled {
-        let (cancel, meta) = (CancellationToken::new(), Meta::of(params));
+    /// Handles a request, whose `_meta` has been read.
+    pub fn answer(self: &Arc<Self>, id: Id, method: &str, params: Params<'_>, meta: Meta, outlet: &Outlet) -> Handled {
+        let cancel = CancellationToken::new();
         let reply = Reply::new(id, method, &meta);
         let routed =
             self.check_room().and_then(|()| self.route(Some(&reply.id), method, params, meta, outlet, &cancel));

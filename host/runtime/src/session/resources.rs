@@ -62,7 +62,7 @@ impl Request {
         let check = |contents: &Vec<_>| {
             if contents.is_empty() { Err(Failure::new(ErrorKind::NotFound, "Resource not found")) } else { Ok(()) }
         };
-        match self.converse(inquiry, None, resource.feature_set.as_ref(), entry, check).await {
+        match self.converse(inquiry, None, resource.feature_set.as_ref(), entry.into(), check).await {
             Ok(Asked::Done(contents)) => raw(object! { "contents": contents }),
             Ok(Asked::InputRequired(result)) => raw(result),
             Err(CallError::Failed(Failure { kind: ErrorKind::NotFound, message })) => Err(not_found(&uri, message)),

@@ -1,11 +1,11 @@
 //! `tools/call`.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
 use vivarium_protocol::{
-    Block, Revision, RpcError,
+    Block, Revision, RpcError, ToolCall,
     json::{self, Object},
     jsonrpc::Params,
     mcpl::Capability,
@@ -44,16 +44,18 @@ fn tool_error(message: String) -> Outcome {
 
 impl Request {
     pub fn call_tool(mut self, params: Params<'_>) -> Result<Answer, RpcError> {
-        let inquiry = Inquiry::new(&self, "tools/call", params)?;
-        let mut params: BTreeMap<String, &RawValue> = params.parse()?;
-        let name = params.remove("name").and_then(|name| serde_json::from_str(name.get()).ok());
+        let ToolCall { name, arguments, has_answers, rest } = params.parse()?;
+        let inquiry = match has_answers {
+            true => Inquiry::new(&self, "tools/call", params)?,
+            false => Inquiry::first(&self, "tools/call", params),
+        };
+        let name = name.and_then(json::text);
         let name = name.ok_or_else(|| RpcError::invalid_params("Invalid params: `name` must be a string"))?;
-        let arguments = params.remove("arguments").map(RawValue::get).filter(|text| *text != "null").unwrap_or("{}");
-        params.retain(|key, _| key != "inputResponses" && key != "requestState");
-        let entry =
-            Tool { name, arguments: arguments.into(), extra: (!params.is_empty()).then(|| json::to_string(&params)) };
+        let arguments = arguments.map(RawValue::get).filter(|text| *text != "null").unwrap_or("{}");
+        let extra = (!rest.is_empty()).then(|| json::to_string(&rest));
+        let entry = Arc::new(Tool { name: name.into(), arguments: arguments.into(), extra });
 
-        if !self.edge.revision.is_stateless() || self.require_tasks().is_err() {
+        if !self.edge.revision.is_stateless() || !self.has_tasks() {
             return Answer::soon(async move { self.run_tool(entry, inquiry).await });
         }
         let task = Arc::new(Task::new(&self.session.deployment));
@@ -62,9 +64,8 @@ impl Request {
         Answer::soon(request.clone().or_task(task, async move { request.run_tool(entry, inquiry).await }))
     }
 
-    async fn run_tool(&self, entry: Tool, inquiry: Inquiry) -> Outcome {
-        self.session.deployment.refresh_offering().await;
-        let (catalog, name) = (self.session.deployment.release().catalog(), &entry.name);
+    async fn run_tool(&self, entry: Arc<Tool>, inquiry: Inquiry) -> Outcome {
+        let (catalog, name) = (self.session.deployment.refresh_offering().await.catalog(), &entry.name);
         let mut witness = self.witness(Tool::ACTION, name, Verdict::Invalid);
         let tool = catalog.tools.get(name).ok_or_else(|| self.session.deployment.unknown_tool(name))?;
         dispatch::admit(&self.session.authority.permit(), Some(Capability::Tools), tool.feature_set.as_ref())
@@ -83,9 +84,9 @@ impl Request {
             Err(error) => return Err(RpcError::internal(format!("In the tool {name}, {error}"))),
         }
         witness.dismiss();
-        let check = |result: &ToolResult| tool.detail.output.iter().try_for_each(|schema| check_output(schema, result));
-        match self.converse(inquiry, Some(Capability::Tools), tool.feature_set.as_ref(), entry, check).await {
-            Ok(Asked::Done(result)) => self.tool_result(result),
+        let (feature_set, output) = (tool.feature_set.as_ref(), tool.detail.output.as_ref());
+        match self.converse(inquiry, Some(Capability::Tools), feature_set, entry, |it| check_output(output, it)).await {
+            Ok(Asked::Done(result)) => self.tool_result(*result),
             Ok(Asked::InputRequired(result)) => raw(result),
             Err(CallError::Failed(failure)) => tool_error(failure.message),
             Err(error) => Err(error.into()),
@@ -109,7 +110,8 @@ impl Request {
     }
 }
 
-fn check_output(schema: &Schema, result: &ToolResult) -> Result<(), Failure> {
+fn check_output(schema: Option<&Schema>, result: &ToolResult) -> Result<(), Failure> {
+    let Some(schema) = schema else { return Ok(()) };
     let structured = result
         .structured
         .as_ref()

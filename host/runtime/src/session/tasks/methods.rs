@@ -25,7 +25,11 @@ impl Request {
         let missing = || {
             envelope::missing_capability(json!({"extensions": {envelope::TASKS: {}}}), "This needs the tasks extension")
         };
-        self.client["extensions"].get(envelope::TASKS).map(drop).ok_or_else(missing)
+        self.has_tasks().then_some(()).ok_or_else(missing)
+    }
+
+    pub fn has_tasks(&self) -> bool {
+        self.client["extensions"].get(envelope::TASKS).is_some()
     }
 
     pub fn get_task(self, params: Params<'_>) -> Result<Answer, RpcError> {
