@@ -26,6 +26,9 @@ pub struct ExposureFlags {
     /// The origin that agents dial, such as https://plugins.example.com behind a proxy
     #[arg(long, value_name = "URL")]
     public_origin: Option<PublicOrigin>,
+    /// On SIGTERM, fail /readyz but serve for this long, so that a balancer can turn away [default: 2 with --database, else 0]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(..=3600))]
+    shutdown_delay: Option<u64>,
 }
 
 impl ExposureFlags {
@@ -42,7 +45,8 @@ impl ExposureFlags {
             Tls::from_pem(&read(&chain, "--tls-cert")?, &read(&key, "--tls-key")?)
                 .with_context(|| format!("cannot use --tls-cert {} with --tls-key {}", chain.display(), key.display()))
         });
-        Ok(Exposure { tls: tls.transpose()?, public_origin: self.public_origin })
+        let shutdown_delay = self.shutdown_delay.map(std::time::Duration::from_secs);
+        Ok(Exposure { tls: tls.transpose()?, public_origin: self.public_origin, shutdown_delay })
     }
 }
 

@@ -20,9 +20,10 @@ use vivarium_sandbox::Traces;
 
 use crate::{setup::Setup, storage::StorageFlags};
 
-pub struct Host {
+/// `Host<()>` is that of `serve`, whose deployments are the control plane's.
+pub struct Host<D = Arc<Deployment>> {
     pub runtime: Arc<Runtime>,
-    pub deployments: Vec<Arc<Deployment>>,
+    pub deployment: D,
     gateway: OnceLock<Gateway>,
 }
 
@@ -53,18 +54,36 @@ impl Host {
         Self::open(setup, Traces::Names).await
     }
 
-    pub async fn open(Setup { spec, data, storage }: Setup, traces: Traces) -> Result<Self> {
+    pub async fn open(Setup { spec, data, storage, machine }: Setup, traces: Traces) -> Result<Self> {
         let slots = spec.offer.limits().get(Limit::Instances).try_into()?;
-        let mut host = Self::empty(data, &storage, slots, traces).await?;
+        let Host { runtime, gateway, .. } = Host::empty(data, &storage, slots, traces).await?;
+        if let Some(machine) = machine {
+            machine.claim(&runtime, &spec).await?;
+        }
         spec.offer
             .shortfalls()
             .iter()
             .for_each(|shortfall| tracing::warn!(tenant = %spec.tenant, deployment = %spec.name, "{shortfall}"));
-        host.deployments.push(host.runtime.deploy(spec).await?);
-        Ok(host)
+        Ok(Self { deployment: runtime.deploy(spec).await?, runtime, gateway })
     }
 
-    /// With room for `slots` instances, and no deployment yet.
+    /// Serves the deployment under a token, or with none to anyone.
+    pub fn listen(&self, listener: TcpListener, token: Option<String>, exposure: Exposure) -> Result<Address> {
+        let deployment = &self.deployment;
+        let control = Control::single(self.runtime.clone(), deployment.clone(), token.as_deref());
+        let origin = self.serve(listener, control, exposure, Routes::new())?;
+        Ok(Address::at(origin, &format!("/t/{}/{}", deployment.tenant, deployment.name), token))
+    }
+
+    /// Serves the deployment to this process alone.
+    pub async fn listen_privately(&self) -> Result<Address> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback")?;
+        self.listen(listener, Some(random_id()), Exposure::default())
+    }
+}
+
+impl Host<()> {
+    /// With room for `slots` instances, and no deployment.
     pub async fn empty(data: Option<PathBuf>, storage: &StorageFlags, slots: u32, traces: Traces) -> Result<Self> {
         // Every connection, loaded plugin and open file takes a descriptor, and the usual soft limit is low.
         let descriptors = getrlimit(Resource::Nofile);
@@ -76,9 +95,11 @@ impl Host {
         let data = crate::setup::data_folder(data)?;
         let cache = vivarium_package::cache_dir().unwrap_or_else(|_| data.join("cache"));
         let runtime = Arc::new(Runtime::open(storage.open(&data).await?, &data, &cache, slots, traces)?);
-        Ok(Self { runtime, deployments: Vec::new(), gateway: OnceLock::new() })
+        Ok(Self { runtime, deployment: (), gateway: OnceLock::new() })
     }
+}
 
+impl<D> Host<D> {
     /// Returns the origin that agents dial.
     pub fn serve(
         &self,
@@ -91,24 +112,15 @@ impl Host {
         Ok(self.gateway.get_or_init(|| gateway).origin())
     }
 
-    /// Serves the only deployment under a token, or with none to anyone.
-    pub fn listen(&self, listener: TcpListener, token: Option<String>, exposure: Exposure) -> Result<Address> {
-        let deployment = self.deployments.first().context("there is no deployment")?;
-        let control = Control::single(self.runtime.clone(), deployment.clone(), token.as_deref());
-        let origin = self.serve(listener, control, exposure, Routes::new())?;
-        Ok(Address::at(origin, &format!("/t/{}/{}", deployment.tenant, deployment.name), token))
-    }
-
-    /// Serves the only deployment to this process alone.
-    pub async fn listen_privately(&self) -> Result<Address> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback")?;
-        self.listen(listener, Some(random_id()), Exposure::default())
-    }
-
     /// Takes no new work, and returns when the running calls have ended.
     pub async fn drain(&self) {
-        self.gateway.get().into_iter().for_each(Gateway::stop_accepting);
-        self.runtime.drain().await;
+        let draining = async {
+            if let Some(gateway) = self.gateway.get() {
+                gateway.part().await;
+            }
+            self.runtime.drain().await;
+        };
+        tokio::join!(draining, self.runtime.hand_over());
     }
 
     pub async fn shutdown(self) {

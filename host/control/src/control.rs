@@ -1,8 +1,4 @@
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, watch};
@@ -13,6 +9,7 @@ use vivarium_store::{RecordKey, Store};
 use crate::{
     Ceiling, Declared, Error, Keyring, OWNER, Principal, Result, Role, Rules, Site,
     deployments::Installed,
+    machines::Pin,
     plugins::Loaded,
     registry::{Kind as _, Registry},
     secrets::Sealed,
@@ -20,13 +17,17 @@ use crate::{
     tokens::{Credentials, Token},
 };
 
-const POLL: Duration = Duration::from_millis(200);
+/// The deployments that start at once, each with its plugin's file in memory.
+const STARTING: usize = 128;
 
 /// One host's tenants, credentials and running deployments.
 pub struct Control {
     pub(crate) runtime: Arc<Runtime>,
+    pub replicas: Arc<vivarium_runtime::Replicas>,
     /// None where the host serves one deployment and keeps no records.
     keyring: Option<Keyring>,
+    /// None unless other machines may share the records.
+    pub(crate) machine: Option<Name>,
     pub(crate) registry: RwLock<Registry>,
     pub(crate) declared: RwLock<Arc<Declared>>,
     pub(crate) credentials: RwLock<Credentials>,
@@ -38,15 +39,16 @@ pub struct Control {
     pub(crate) books: crate::books::Books,
     pub(crate) changing: Mutex<()>,
     catching_up: Mutex<()>,
-    /// A tenant or a deployment may have been deleted.
-    pub(crate) deleted: Arc<tokio::sync::Notify>,
+    pub(crate) deleted: Arc<crate::tidy::Deletions>,
 }
 
 impl Control {
-    fn new(runtime: Arc<Runtime>, keyring: Option<Keyring>) -> Arc<Self> {
+    fn new(runtime: Arc<Runtime>, keyring: Option<Keyring>, machine: Option<Name>) -> Arc<Self> {
         Arc::new(Self {
+            replicas: vivarium_runtime::Replicas::new(runtime.store().clone()),
             runtime,
             keyring,
+            machine,
             registry: Default::default(),
             declared: Default::default(),
             credentials: Default::default(),
@@ -63,29 +65,45 @@ impl Control {
 
     /// Serves one deployment to the holder of `token`, or with none to anyone.
     pub fn single(runtime: Arc<Runtime>, deployment: Arc<Deployment>, token: Option<&str>) -> Arc<Self> {
-        let control = Self::new(runtime, None);
+        let control = Self::new(runtime, None, None);
         let (tenant, name) = (deployment.tenant.clone(), deployment.name.clone());
         let owner = Principal::new(OWNER, Some(tenant.clone()), Some(name.clone()), Role::Caller);
         *control.credentials.write() = Credentials::only(token, owner);
         control.sites.write().entry(tenant.to_string()).or_default().insert(name.to_string(), Site::of(deployment));
+        if control.store().is_shared() {
+            control.start_following();
+        }
         control
     }
 
     /// Starts everything that the store and the file call for, and follows the store from then on.
-    pub async fn open(runtime: Arc<Runtime>, keyring: Keyring, declared: Declared) -> Result<Arc<Self>> {
+    pub async fn open(
+        runtime: Arc<Runtime>,
+        keyring: Keyring,
+        declared: Declared,
+        machine: Option<Name>,
+    ) -> Result<Arc<Self>> {
         runtime.compile_apart();
-        let control = Self::new(runtime, Some(keyring));
+        let control = Self::new(runtime, Some(keyring), machine);
         let records = control.store().records_since(0).await?;
         let keys: Vec<_> = records.into_iter().filter_map(|record| control.registry.write().apply(record)).collect();
         control.unlock().await?;
         control.declare(declared).await?;
-        control.follow(&keys)?;
+        let (mut deployments, others): (Vec<_>, Vec<_>) = keys.into_iter().partition(|key| key.kind == Installed::KIND);
+        control.follow(&others)?;
+        deployments.sort();
+        for keys in deployments.chunks(STARTING) {
+            control.follow(keys)?;
+            for site in control.sites_touched_by(keys) {
+                site.settled().await;
+            }
+        }
         for site in control.sites(None) {
             site.settled().await;
         }
-        control.tidy_up(true).await;
-        tokio::spawn(crate::tidy::keep_tidy(Arc::downgrade(&control), control.deleted.clone()));
-        tokio::spawn(poll(Arc::downgrade(&control)));
+        let has_failed = control.tidy_all().await.is_err();
+        tokio::spawn(crate::tidy::keep_tidy(Arc::downgrade(&control), control.deleted.clone(), has_failed));
+        control.start_following();
         tokio::spawn(crate::books::keep(Arc::downgrade(&control)));
         Ok(control)
     }
@@ -146,9 +164,11 @@ impl Control {
     }
 
     fn follow(self: &Arc<Self>, keys: &[RecordKey]) -> Result<()> {
-        keys.iter().filter(|key| key.kind == Tenant::KIND).for_each(|key| self.follow_quotas(&key.tenant));
-        if keys.iter().any(|key| key.kind == Tenant::KIND) {
-            self.deleted.notify_one();
+        for RecordKey { tenant, .. } in keys.iter().filter(|key| key.kind == Tenant::KIND) {
+            self.follow_quotas(tenant);
+            if self.ceiling(tenant).is_err() {
+                self.deleted.note(tenant);
+            }
         }
         for key in keys.iter().filter(|key| key.kind == Token::KIND) {
             self.follow_token(key);
@@ -167,27 +187,11 @@ impl Control {
         let touched = |key: &RecordKey| match &*key.kind {
             Rules::KIND => self.sites(None),
             Tenant::KIND => self.sites(Some(&key.tenant)),
-            Installed::KIND | Sealed::KIND => {
+            Installed::KIND | Sealed::KIND | Pin::KIND => {
                 self.site(&key.tenant, key.name.split('/').next().unwrap_or_default()).into_iter().collect()
             }
             _ => Vec::new(),
         };
         keys.into_iter().flat_map(touched).collect()
-    }
-}
-
-async fn poll(control: Weak<Control>) {
-    let mut was_failing = false;
-    loop {
-        tokio::time::sleep(POLL).await;
-        let Some(control) = control.upgrade() else { return };
-        match control.catch_up().await {
-            Ok(()) => was_failing = false,
-            Err(Error::Store(vivarium_store::Error::Closed)) => return,
-            Err(error) if !std::mem::replace(&mut was_failing, true) => {
-                tracing::warn!("Cannot read what other hosts have changed: {error}");
-            }
-            Err(_) => {}
-        }
     }
 }

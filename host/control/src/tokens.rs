@@ -132,6 +132,16 @@ impl Control {
         credentials.anyone.as_ref().or_else(held).filter(|principal| principal.is_valid()).cloned()
     }
 
+    /// The same, for a token that another host may have made a moment ago.
+    pub async fn authenticate_anew(&self, token: Option<&str>) -> Option<Arc<Principal>> {
+        let known = self.authenticate(token);
+        if known.is_some() || !token?.starts_with("viv_") {
+            return known;
+        }
+        self.hear_latest().await;
+        self.authenticate(token)
+    }
+
     /// Whether this host serves without a token.
     pub fn is_open_to_anyone(&self) -> bool {
         self.credentials.read().anyone.is_some()

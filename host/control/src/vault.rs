@@ -55,6 +55,11 @@ impl Control {
     /// Adds a new key to the key file, and seals everything under it.
     pub async fn rotate_key(self: &Arc<Self>, who: &Principal) -> Result<()> {
         who.require(Right::Manage, None, None)?;
+        if self.store().is_shared() {
+            let how = "the other hosts would lack the new key. Restart them all with the keys OLD,NEW in the key file \
+                       or VIVARIUM_KEY, and then all with NEW,OLD";
+            return Err(Error::Refused(how.into()));
+        }
         self.keyring()?.rotate()?;
         self.change(who, |change| self.reseal(change)).await
     }

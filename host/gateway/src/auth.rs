@@ -48,7 +48,7 @@ impl Shared {
 
     /// An OAuth user may have several roles and tenants. This picks the one that fits, and checks no right.
     pub async fn identify_at(&self, token: Option<&str>, right: Right, place: Place<'_>) -> Option<Arc<Principal>> {
-        if let Some(who) = self.control.authenticate(token) {
+        if let Some(who) = self.control.authenticate_anew(token).await {
             return Some(who);
         }
         Box::pin(self.control.provider()?.verify(token?, &self.origins.advertised)).await.ok()?.principal(right, place)
@@ -58,7 +58,7 @@ impl Shared {
     pub(crate) async fn identify_agent(&self, parts: &Parts) -> Option<Arc<Principal>> {
         match bearer(&parts.headers) {
             None if parts.headers.contains_key(header::SEC_WEBSOCKET_KEY) => {
-                self.control.authenticate(query(&parts.uri, "token").as_deref())
+                self.control.authenticate_anew(query(&parts.uri, "token").as_deref()).await
             }
             token => self.identify_at(token, Right::Call, place_of(parts.uri.path())).await,
         }
@@ -100,11 +100,17 @@ impl FromRequestParts<Arc<Shared>> for Admitted {
         }
         if is_whole {
             let known = tenant.parse().ok().filter(|_| shared.control.ceiling(tenant).is_ok());
-            let tenant = known.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "There is no such tenant"))?;
+            let tenant: Name = known.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "There is no such tenant"))?;
+            shared.control.require_tenant_here(&who, &tenant)?;
             return Ok(Self { endpoint: Endpoint::Tenant(tenant), who, account, shared: shared.clone() });
         }
         let missing = || Refusal::new(StatusCode::NOT_FOUND, "The tenant has no such deployment");
-        let site = shared.control.site(tenant, name).ok_or_else(missing)?;
+        let mut site = shared.control.site(tenant, name);
+        if site.is_none() {
+            shared.control.hear_latest().await;
+            site = shared.control.site(tenant, name);
+        }
+        let site = site.ok_or_else(missing)?;
         Ok(Self {
             endpoint: Endpoint::Deployment(site.enter(&shared.control, &who).await?),
             who,
@@ -130,7 +136,10 @@ impl Admitted {
     }
 
     pub fn open_session(&self, uri: &Uri, headers: &HeaderMap) -> Result<Conversation, Refusal> {
-        let name = query(uri, "subscriber").unwrap_or_else(|| DEFAULT_SUBSCRIBER.into());
+        self.open_session_as(subscriber_name(uri), headers)
+    }
+
+    pub fn open_session_as(&self, name: String, headers: &HeaderMap) -> Result<Conversation, Refusal> {
         if name.is_empty() || name.len() > MAX_SUBSCRIBER_BYTES || name.contains(char::is_control) {
             return Err(Refusal::bad_request(format!(
                 "A subscriber's name has 1 to {MAX_SUBSCRIBER_BYTES} bytes of printable text"
@@ -174,6 +183,10 @@ impl Shared {
         }
         Ok(session)
     }
+}
+
+pub(crate) fn subscriber_name(uri: &Uri) -> String {
+    query(uri, "subscriber").unwrap_or_else(|| DEFAULT_SUBSCRIBER.into())
 }
 
 pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {

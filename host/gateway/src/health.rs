@@ -23,7 +23,7 @@ async fn alive() -> &'static str {
 /// Whether to send this host work.
 #[utoipa::path(get, path = "/readyz")]
 async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {
-    if shared.refusing.is_cancelled() {
+    if shared.parting.has_begun() || shared.refusing.is_cancelled() {
         (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
     } else if !can_read(&shared.control).await {
         (StatusCode::SERVICE_UNAVAILABLE, "the store cannot be read\n")
@@ -33,6 +33,7 @@ async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) 
 }
 
 async fn can_read(control: &Control) -> bool {
-    let nothing_new = control.store().records_since(i64::MAX);
-    matches!(tokio::time::timeout(STORE_PATIENCE, nothing_new).await, Ok(Ok(_)))
+    let store = control.store();
+    let reading = async { store.records_since(i64::MAX).await.is_ok() && store.freshness().require().await.is_ok() };
+    tokio::time::timeout(STORE_PATIENCE, reading).await == Ok(true)
 }

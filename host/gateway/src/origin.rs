@@ -15,6 +15,8 @@ use crate::{Tls, refusal::Refusal};
 pub struct Exposure {
     pub tls: Option<Tls>,
     pub public_origin: Option<PublicOrigin>,
+    /// How long a balancer needs to stop sending requests. The default is none, unless the database is shared.
+    pub shutdown_delay: Option<std::time::Duration>,
 }
 
 /// The origin that agents dial, where the listener cannot know it. Its scheme is `http` or `https`.

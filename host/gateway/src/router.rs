@@ -58,10 +58,10 @@ pub fn list_routes(pages: Routes) -> Vec<(String, String)> {
 pub(crate) async fn open(admitted: Admitted, request: Request) -> Result<Response, Refusal> {
     let (mut parts, _) = request.into_parts();
     if !parts.headers.contains_key(header::SEC_WEBSOCKET_KEY) {
-        return http::listen(&admitted, &parts.headers);
+        return http::listen(&admitted, &parts.headers).await;
     }
     let upgrade = WebSocketUpgrade::from_request_parts(&mut parts, &())
         .await
         .map_err(|rejection| Refusal::new(rejection.status(), rejection))?;
-    websocket::accept(upgrade, admitted.open_session(&parts.uri, &parts.headers)?, admitted)
+    websocket::accept(upgrade, admitted.open_session(&parts.uri, &parts.headers)?, admitted, parts.extensions.remove())
 }

@@ -9,7 +9,7 @@ use std::{
 
 use parking_lot::Mutex;
 use vivarium_policy::Name;
-use vivarium_runtime::{Account, Conversation, Deployment, random_id};
+use vivarium_runtime::{Account, Conversation, Deployment};
 
 use crate::auth::{Admitted, Endpoint};
 
@@ -100,21 +100,20 @@ impl Admitted {
         }
     }
 
-    /// Returns its id.
-    pub fn keep(&self, session: Conversation) -> String {
-        let id = random_id();
-        self.keep_as(id.clone(), session);
-        id
-    }
-
     /// Returns the session that is there afterwards, which may be one that got there first.
     pub fn keep_as(&self, id: String, session: Conversation) -> Conversation {
         let (identity, scope) = (self.who.identity.clone(), self.scope().cloned());
         let kept =
             Kept { session: session.clone(), identity, account: self.account.clone(), scope, used: Instant::now() };
         let (key, who, shared) = (self.key(), self.who.clone(), self.shared.clone());
-        let first =
-            shared.sessions.0.lock().entry(key.clone()).or_default().entry(id.clone()).or_insert(kept).session.clone();
+        let first = {
+            let mut all = shared.sessions.0.lock();
+            let by_id = all.entry(key.clone()).or_default();
+            if by_id.get(&id).is_some_and(|earlier| earlier.session.is_closed()) {
+                by_id.remove(&id);
+            }
+            by_id.entry(id.clone()).or_insert(kept).session.clone()
+        };
         if !first.is_same(&session) {
             session.close();
             return first;
@@ -139,7 +138,7 @@ impl Admitted {
 
     pub fn session(&self, id: &str) -> Option<Conversation> {
         let mut all = self.shared.sessions.0.lock();
-        let kept = all.get_mut(&self.key())?.get_mut(id)?;
+        let kept = all.get_mut(&self.key())?.get_mut(id).filter(|kept| !kept.session.is_closed())?;
         (kept.identity == self.who.identity && kept.scope.as_ref() == self.scope()).then_some(())?;
         kept.used = Instant::now();
         Some(kept.session.clone())

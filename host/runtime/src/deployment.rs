@@ -30,6 +30,9 @@ pub struct Deployment {
     pub(crate) background: Background,
     /// Held by a call that is running again after a conflict, so that rivals take turns.
     pub(crate) contended: tokio::sync::Mutex<()>,
+    pub(crate) habits: crate::turns::Habits,
+    /// It is pinned to another machine, so here it takes no background work.
+    pub(crate) is_elsewhere: bool,
     /// The open ones, by address.
     pub(crate) sessions: Mutex<HashMap<usize, Weak<Session>>>,
     /// Closed ones whose work may still be running, such as a task.
@@ -46,6 +49,7 @@ pub struct Deployment {
     pub(crate) draining: CancellationToken,
     pub(crate) halted: CancellationToken,
     pub(crate) rehearsal: std::sync::OnceLock<crate::rehearsal::Rehearsal>,
+    watches_callers: std::sync::OnceLock<()>,
     limits: Limits,
     release: RwLock<Arc<Release>>,
 }
@@ -58,14 +62,15 @@ pub(crate) struct Seat {
     pub source: PathBuf,
     pub scope: Scope,
     pub pins: Scope,
+    pub is_elsewhere: bool,
 }
 
 impl Deployment {
     pub(crate) fn start(
-        Seat { tenant, name, caller, source, scope, pins }: Seat,
+        Seat { tenant, name, caller, source, scope, pins, is_elsewhere }: Seat,
         enclosure: Arc<Enclosure>,
         release: &Release,
-        approved: Approved,
+        approved: Arc<Approved>,
     ) -> Arc<Self> {
         let (release, withheld) = release.within(&approved);
         let limits = release.offer.limits().clone();
@@ -81,6 +86,8 @@ impl Deployment {
             pool: Pool::new(release.offer.manifest().concurrency.get().into(), &limits),
             background: Background::new(&release),
             contended: tokio::sync::Mutex::default(),
+            habits: Default::default(),
+            is_elsewhere,
             sessions: Mutex::default(),
             lingering: Mutex::default(),
             task_places: tokio::sync::Semaphore::new(limits.size(Limit::QueuedCalls) + limits.size(Limit::Instances))
@@ -92,6 +99,7 @@ impl Deployment {
             draining: CancellationToken::new(),
             halted: CancellationToken::new(),
             rehearsal: Default::default(),
+            watches_callers: Default::default(),
             limits,
             release: RwLock::new(release),
         });
@@ -126,19 +134,41 @@ impl Deployment {
         &self.enclosure.account
     }
 
+    /// Names its state in the store, which a deployment of the same name, or another caller, does not share.
+    pub fn state_id(&self) -> i64 {
+        self.scope.id()
+    }
+
     pub fn limits(&self) -> &Limits {
         &self.limits
     }
 
     /// Resolves once the plugin is compiled, or cannot be.
     pub async fn loaded(&self) -> Result<(), Arc<CompileError>> {
-        self.release().program().await.map(drop)
+        self.release().loaded().await
     }
 
     /// The token that was made when this deployment first ran.
     pub async fn kept_token(&self) -> vivarium_store::Result<String> {
         let kept = self.scope.keep("token", vivarium_store::random_id().as_bytes()).await?;
         Ok(String::from_utf8_lossy(&kept).into_owned())
+    }
+
+    /// Tells every host that a caller may have got state of its own.
+    pub async fn announce_caller(&self) -> vivarium_store::Result<()> {
+        self.pins.announce().await
+    }
+
+    /// Calls `follow` whenever that may have happened, until it stops. Only handlers run without their caller.
+    pub fn watch_callers(&self, follow: impl Fn() + Send + 'static) {
+        let (mut changes, draining) = (self.pins.changes(), self.draining.clone());
+        if !self.release().surface.handlers.is_empty() && self.watches_callers.set(()).is_ok() {
+            tokio::spawn(draining.run_until_cancelled_owned(async move {
+                while changes.changed().await.is_ok() {
+                    follow();
+                }
+            }));
+        }
     }
 
     pub async fn blob(&self, id: &str) -> vivarium_store::Result<Option<BlobReader>> {

@@ -13,7 +13,7 @@ use vivarium_policy::{Access, Folder, Limit, Limits, Name, Offer, Risk};
 use vivarium_sandbox::{CompileError, Enclosure, Journal, Sandbox, Secrets, Traces};
 use vivarium_store::{Meter, Quotas, Store};
 
-use crate::{Deployment, deployment::Seat, pins::Pins, programs::Programs, release::Release};
+use crate::{Deployment, StoredFile, deployment::Seat, pins::Pins, programs::Programs, release::Release};
 
 /// How long running calls get to finish when the host stops.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -40,8 +40,12 @@ pub struct Spec {
     /// Where the plugin was read from.
     pub source: PathBuf,
     pub plugin: Arc<Plugin>,
+    /// With this, its program may be unloaded while it is idle.
+    pub file: Option<StoredFile>,
     /// Someone has approved this very file, so nothing in it is withheld.
     pub is_vouched: bool,
+    /// It is pinned to another machine.
+    pub is_elsewhere: bool,
     pub offer: Offer,
     pub secrets: Secrets,
 }
@@ -62,9 +66,9 @@ pub enum DeployError {
 }
 
 impl Runtime {
-    /// Opens a sandbox with room for `slots` instances.
+    /// Opens a sandbox with room for `slots` instances, and for as many loaded plugins.
     pub fn open(store: Store, data: &Path, cache: &Path, slots: u32, traces: Traces) -> Result<Self, DeployError> {
-        let programs = Programs::new(Sandbox::new(slots, cache.into(), traces).map_err(Arc::new)?);
+        let programs = Programs::new(Sandbox::new(slots, cache.into(), traces).map_err(Arc::new)?, slots as usize);
         Ok(Self {
             auditor: Auditor::start(store.clone()),
             store,
@@ -92,7 +96,11 @@ impl Runtime {
 
     /// Compiles a plugin, to learn whether it can run.
     pub async fn try_out(&self, journal: &Journal, plugin: &Plugin, limits: &Limits) -> Result<(), Arc<CompileError>> {
-        self.programs.load(journal, plugin, limits).await.map(drop)
+        let stock = self.programs.stock(plugin).await;
+        self.programs
+            .load((&stock, plugin.digest, plugin.code_digest), async { Ok(&plugin.bytes) }, journal, limits)
+            .await
+            .map(drop)
     }
 
     pub fn auditor(&self) -> &Auditor {
@@ -103,13 +111,20 @@ impl Runtime {
         Journal::new(tenant, name, self.auditor.trail.clone())
     }
 
+    /// The machine that first asked this of a deployment's state.
+    pub async fn first_machine(&self, spec: &Spec, own: &str) -> Result<String, DeployError> {
+        let scope = self.store.scope(&spec.tenant, &spec.state_key, quotas(spec.offer.limits())).await?;
+        Ok(String::from_utf8_lossy(&scope.keep("machine", own.as_bytes()).await?).into_owned())
+    }
+
     pub async fn deploy(&self, spec: Spec) -> Result<Arc<Deployment>, DeployError> {
         self.deploy_with(self.new_journal(&spec.tenant, &spec.name), spec).await
     }
 
     /// The same, with a journal that others write to as well, or have before.
     pub async fn deploy_with(&self, journal: Arc<Journal>, spec: Spec) -> Result<Arc<Deployment>, DeployError> {
-        let Spec { tenant, name, state_key, caller, source, plugin, is_vouched, offer, secrets } = spec;
+        let Spec { tenant, name, state_key, caller, source, plugin, file, is_vouched, is_elsewhere, offer, secrets } =
+            spec;
         self.check_folders(&offer.policy().folders)?;
         if !plugin.kind.is_server() && !plugin.manifest.dynamic {
             offer.check_tools(&plugin.surface.offering.tools)?;
@@ -119,26 +134,22 @@ impl Runtime {
             let text = format!("{:.200} is not a tool: {}{more}", first.export, first.reason);
             journal.log(crate::Level::Info, &caller, vivarium_protocol::Printable::line(&text).to_string());
         }
-        let limits = offer.limits();
-        let quotas = Quotas {
-            store_bytes: limits.get(Limit::StoreBytes),
-            outbox_events: limits.get(Limit::OutboxEvents),
-            outbox_bytes: limits.get(Limit::OutboxBytes),
-            blob_bytes: limits.get(Limit::BlobBytes),
-            jobs: limits.get(Limit::Timers),
-        };
+        let (limits, quotas) = (offer.limits(), quotas(offer.limits()));
         let pins = self.store.scope(&tenant, &state_key, quotas).await?;
-        let scope = self.store.caller_scope(&tenant, &state_key, &caller, quotas).await?;
+        let scope = match &*caller {
+            "" => pins.clone(),
+            caller => self.store.caller_scope(&tenant, &state_key, caller, quotas).await?,
+        };
         let enclosure = Enclosure::new(journal, caller.clone(), limits.clone(), secrets);
         let enclosure = Arc::new(enclosure.charged_to(self.programs.account(&tenant), &name));
         let (allowance, events) = (enclosure.account.storage.clone(), enclosure.tally.events.clone());
         let scope = if enclosure.account.is_shared() { scope.metered(Meter { allowance, events }) } else { scope };
-        let release = Release::start(&self.programs, enclosure.journal(), plugin, offer);
+        let release = Release::start(&self.programs, enclosure.journal(), (plugin, file), offer).await;
         if is_vouched {
             Pins::vouch(&pins, &release).await?;
         }
         let approved = release.approved(&pins).await?;
-        let seat = Seat { tenant, name, caller, source, scope, pins };
+        let seat = Seat { tenant, name, caller, source, scope, pins, is_elsewhere };
         let deployment = Deployment::start(seat, enclosure, &release, approved);
         self.deployments.lock().insert(Arc::as_ptr(&deployment).addr(), deployment.clone());
         Ok(deployment)
@@ -146,7 +157,7 @@ impl Runtime {
 
     /// Changes the plugin, the policy or the secrets under live sessions. The limits stay as they were.
     pub async fn revise(&self, deployment: &Arc<Deployment>, spec: Spec) -> Result<(), DeployError> {
-        let (Spec { plugin, is_vouched, offer, secrets, .. }, old) = (spec, deployment.release());
+        let (Spec { plugin, file, is_vouched, offer, secrets, .. }, old) = (spec, deployment.release());
         self.check_folders(&offer.policy().folders)?;
         let is_same = old.digest == plugin.digest && old.offer.policy() == offer.policy();
         // An instance that was handed a secret's value has to go with it.
@@ -154,8 +165,8 @@ impl Runtime {
             deployment.enclosure.set_secrets(secrets);
             return Ok(());
         }
-        let release = Release::start(&self.programs, deployment.journal(), plugin, offer);
-        release.program().await?;
+        let release = Release::start(&self.programs, deployment.journal(), (plugin, file), offer).await;
+        release.loaded().await?;
         if is_vouched {
             Pins::vouch(&deployment.pins, &release).await?;
         }
@@ -177,8 +188,8 @@ impl Runtime {
         }
         let offer = Offer::new(plugin.manifest.clone(), old.offer.policy().clone())?;
         offer.shortfalls().iter().for_each(|shortfall| deployment.warn(shortfall));
-        let release = Release::start(&self.programs, deployment.journal(), plugin.into(), offer);
-        release.program().await?;
+        let release = Release::start(&self.programs, deployment.journal(), (plugin.into(), None), offer).await;
+        release.loaded().await?;
         deployment.upgrade(&release).await?;
         Ok(true)
     }
@@ -201,6 +212,12 @@ impl Runtime {
         Ok(())
     }
 
+    /// Lets the hosts on other machines take the background work, without waiting for this one to stop.
+    pub async fn hand_over(&self) {
+        let deployments = if self.store.is_shared() { self.deployments.lock().clone() } else { return };
+        join_all(deployments.values().map(|deployment| deployment.hand_over(DRAIN))).await;
+    }
+
     /// Refuses new calls, lets the running ones finish, and stops those that take too long.
     pub async fn drain(&self) {
         let deployments = self.deployments.lock().clone();
@@ -211,6 +228,16 @@ impl Runtime {
     pub async fn close(&self) {
         self.auditor.close().await;
         self.store.close().await;
+    }
+}
+
+fn quotas(limits: &Limits) -> Quotas {
+    Quotas {
+        store_bytes: limits.get(Limit::StoreBytes),
+        outbox_events: limits.get(Limit::OutboxEvents),
+        outbox_bytes: limits.get(Limit::OutboxBytes),
+        blob_bytes: limits.get(Limit::BlobBytes),
+        jobs: limits.get(Limit::Timers),
     }
 }
 

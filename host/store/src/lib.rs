@@ -26,19 +26,24 @@ mod copy;
 mod database;
 mod entries;
 mod error;
+mod freshness;
 mod jobs;
 mod leases;
 mod outbox;
 mod postgres;
 mod purge;
 mod records;
+mod room;
 mod scope;
+mod sessions;
+mod settling;
 mod sql;
 mod sqlite;
 mod store;
 #[cfg(test)]
 mod tests;
 mod transaction;
+mod turns;
 mod upkeep;
 mod usage;
 
@@ -50,14 +55,17 @@ pub use checkpoints::Checkpoint;
 pub use clock::Millis;
 pub use copy::Copied;
 pub use error::{Error, Result};
+pub use freshness::{Freshness, Moment, Stale};
 pub use jobs::{Due, Job, JobKind, Jobs, NewJob};
 pub use leases::{Lease, Take};
 pub use outbox::{Event, EventKind, NewEvent, Outcome, Presence, Subscriber, SubscriberId, Subscribers};
 pub use postgres::DatabaseUrl;
 pub use records::{Record, RecordKey};
 pub use scope::{Quotas, Scope};
+pub use sessions::{SessionKey, StoredSession};
 pub use store::{Location, Store};
 pub use transaction::{Fence, Transaction};
+pub use turns::Turn;
 pub use usage::{UsageFilter, UsageKey, Used};
 
 /// Starts the names of the buckets that the host keeps for itself.

@@ -4,9 +4,10 @@ use crate::database::Lane;
 use crate::{Result, Store};
 
 impl Store {
-    /// Each tenant and deployment that has a scope.
-    pub async fn states(&self) -> Result<Vec<(String, String)>> {
-        self.0.database.read(|db| db.states()).await
+    /// Each tenant and deployment that has a scope, of one tenant or of all.
+    pub async fn states(&self, tenant: Option<&str>) -> Result<Vec<(String, String)>> {
+        let tenant = tenant.map(String::from);
+        self.0.database.read(move |db| db.states(tenant.as_deref())).await
     }
 
     /// Removes what purging leaves: blob files that a crash parted from their rows, and old bytes in SQLite's files.
@@ -26,7 +27,7 @@ impl Store {
         let database = &self.0.database;
         if deployment.is_none() {
             let tenant = tenant.to_owned();
-            database.write(move |batch| batch.purge_usage(&tenant)).await?;
+            database.write(move |batch| batch.purge_usage(&tenant).and_then(|()| batch.end_sessions("tenant", &tenant))).await?;
         }
         let (tenant, deployment) = (tenant.to_owned(), deployment.map(String::from));
         for scope in database.read(move |db| db.scopes_of(&tenant, deployment.as_deref())).await? {

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use crate::changes::Local;
-use crate::database::{Batch, Db, Lane};
+use crate::database::{Batch, Db, Lane, Urgency};
 use crate::store::Shared;
 use crate::{Millis, Result, Transaction};
 
@@ -49,8 +49,31 @@ impl Scope {
         }))
     }
 
+    /// No other scope of the store ever has it.
+    pub fn id(&self) -> i64 {
+        self.0.id
+    }
+
+    pub fn freshness(&self) -> &crate::Freshness {
+        &self.0.store.freshness
+    }
+
     pub fn now(&self) -> Millis {
         self.0.store.clock.now()
+    }
+
+    /// Whether hosts on other machines may use it too.
+    pub fn is_shared(&self) -> bool {
+        self.0.store.database.is_shared()
+    }
+
+    /// Fires [`Self::changes`] in every host.
+    pub async fn announce(&self) -> Result<()> {
+        self.write(|batch, scope| {
+            batch.announce(scope);
+            Ok(())
+        })
+        .await
     }
 
     /// A value that guests cannot see: the one stored under `name`, or else `fresh`, which is then stored.
@@ -81,8 +104,9 @@ impl Scope {
         Transaction::new(self.clone())
     }
 
-    /// A hint that events, jobs, subscribers or leases changed, here or in another host.
-    /// Writing keys and settling events do not give it.
+    /// Fires when events, jobs, subscribers or leases change, here or in another host, when a lease's holder falls
+    /// silent, and when the clock jumps. It misses none of those, so nobody need poll for them. Writing keys and
+    /// settling events do not fire it.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.0.local.hint.subscribe()
     }
@@ -113,8 +137,12 @@ impl Scope {
 
     /// Queues an idempotent write that nobody waits for.
     pub(crate) fn note(&self, write: impl Fn(&Batch, ScopeId) -> Result<()> + Send + 'static) {
+        self.note_with(Urgency::Now, write);
+    }
+
+    pub(crate) fn note_with(&self, urgency: Urgency, write: impl Fn(&Batch, ScopeId) -> Result<()> + Send + 'static) {
         let (id, queued) = (self.0.id, self.0.local.queued.clone());
-        self.0.store.database.note(Lane::Scope(id), move |batch| {
+        self.0.store.database.note_with(Lane::Scope(id), urgency, move |batch| {
             let _until_committed = &queued;
             // One for a scope that has been deleted would be tried for ever, and hold up the writes behind it.
             write(batch, id).or_else(|error| if matches!(batch.has_scope(id), Ok(false)) { Ok(()) } else { Err(error) })

@@ -31,6 +31,7 @@ pub(crate) struct Shared {
     pub scopes: Arc<Scopes>,
     pub clock: Clock,
     pub upkeep: Upkeep,
+    pub freshness: crate::Freshness,
 }
 
 impl Store {
@@ -65,7 +66,8 @@ impl Store {
 
     fn of(database: Database, blobs: BlobStore) -> Self {
         let (scopes, clock) = (database.host.scopes.clone(), database.host.clock.clone());
-        Store(Arc::new(Shared { database, blobs, scopes, clock, upkeep: Upkeep::default() }))
+        let freshness = crate::Freshness::new(database.is_shared());
+        Store(Arc::new(Shared { freshness, database, blobs, scopes, clock, upkeep: Upkeep::default() }))
     }
 
     /// Whether a data folder has a database, which opening it would otherwise make.
@@ -83,9 +85,18 @@ impl Store {
         self.0.database.read(|db| db.has_other_hosts()).await
     }
 
+    /// Whether this host is to do a chore that one host should do in each `period`. With SQLite, each does.
+    pub async fn claim_chore(&self, name: &'static str, period: std::time::Duration) -> Result<bool> {
+        Ok(!self.is_shared() || self.0.database.write(move |batch| batch.claim_chore(name, period)).await?)
+    }
+
     /// The folder that the blobs are in, unless they are in a bucket.
     pub fn blob_folder(&self) -> Option<&Path> {
         self.0.blobs.folder()
+    }
+
+    pub fn freshness(&self) -> &crate::Freshness {
+        &self.0.freshness
     }
 
     pub fn now(&self) -> Millis {

@@ -4,6 +4,7 @@
 //! enabled feature set that has handlers gets a [`Shift`], which ends when the set or the lease does.
 
 mod clearance;
+mod handover;
 mod requests;
 mod shift;
 mod sockets;
@@ -28,10 +29,12 @@ pub use webhooks::{Verifier, Webhook, WebhookError};
 use crate::{Deployment, authority::Authority, release::Release};
 
 const LEASE: &str = "background";
-/// Nothing announces that another host has died, so whoever wants its lease keeps asking.
+/// How soon a lease is asked for again, or the store after it has failed.
 pub(crate) const LEASE_POLL: Duration = Duration::from_millis(500);
-/// Change notifications are a hint; this guarantees progress without them.
+/// For a wait that is rare or short, and that may have begun with a failed read.
 pub(crate) const SLOW_POLL: Duration = Duration::from_secs(30);
+/// The deadline of a wait that every idle deployment may be in. The store's changes end it, whoever made them.
+pub(crate) const IDLE_POLL: Duration = Duration::from_secs(24 * 3600);
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Background {
@@ -49,6 +52,7 @@ struct State {
     /// The feature sets that have work and that some subscriber wants.
     wanted: BTreeSet<Option<Name>>,
     lease: Option<Lease>,
+    is_handed_over: bool,
     shifts: HashMap<Option<Name>, Arc<Shift>>,
 }
 
@@ -86,15 +90,15 @@ impl Deployment {
         tokio::spawn(async move {
             let mut changes = deployment.scope.changes();
             loop {
-                let is_settled = deployment.refresh_background().await.unwrap_or_else(|error| {
+                let refreshed = Box::pin(deployment.refresh_background()).await.inspect_err(|error| {
                     deployment.warn(format_args!("Background work is waiting for the store: {error}"));
-                    false
                 });
+                let wait = if refreshed.is_ok() { IDLE_POLL } else { LEASE_POLL };
                 tokio::select! {
                     () = deployment.draining.cancelled() => return,
                     _ = changes.changed() => {}
                     () = deployment.background.stale.notified() => {}
-                    () = tokio::time::sleep(if is_settled { SLOW_POLL } else { LEASE_POLL }) => {}
+                    () = tokio::time::sleep(wait) => {}
                 }
             }
         });
@@ -105,6 +109,7 @@ impl Deployment {
         self.background.state.lock().await.end_shifts(|_| false);
         if let Err(error) = self.refresh_background().await {
             self.warn(format_args!("Background work is waiting for the store: {error}"));
+            self.background.stale.notify_one();
         }
         self.supervise();
     }
@@ -169,7 +174,7 @@ impl Deployment {
             state.lease = None;
             state.end_shifts(|_| false);
         }
-        if state.wanted.is_empty() || self.draining.is_cancelled() {
+        if state.wanted.is_empty() || state.is_handed_over || self.is_elsewhere || self.draining.is_cancelled() {
             return Ok(true);
         }
         if state.lease.is_none() {

@@ -53,6 +53,7 @@ impl Shift {
     }
 
     async fn send_once(&self, request: HttpRequest, timeout: Duration) -> Result<HttpResponse, Failure> {
+        self.deployment.scope.freshness().regained().await;
         let mut clearance = Clearance::new(self, &request.url)?;
         let permit = clearance.permit();
         let fetching = tokio::time::timeout(timeout, self.deployment.enclosure.fetch(&permit, request));

@@ -10,7 +10,7 @@ use vivarium_policy::{Handler, HandlerKind, Name, Permit};
 use vivarium_sandbox::{Call, CallId, Pace, exports::Start};
 use vivarium_store::{Due, Fence, Job, JobKind, Lease};
 
-use super::{Background, LEASE_POLL, SLOW_POLL};
+use super::{Background, IDLE_POLL, LEASE_POLL};
 use crate::{
     Deployment,
     backoff::backoff,
@@ -30,6 +30,9 @@ pub(super) struct Shift {
     /// Stops its calls too.
     pub ended: CancellationToken,
     pub started: CancellationToken,
+    /// No new work begins, and once the rest has ended it has `left`.
+    pub leaving: CancellationToken,
+    pub left: CancellationToken,
 }
 
 /// What makes a background call's commit count only while the work is still this host's to do.
@@ -85,7 +88,8 @@ impl Shift {
         let salt = deployment.scope.keep("call-ids", &RandomState::new().hash_one(()).to_le_bytes()).await?;
         let salt = u64::from_le_bytes(salt.try_into().unwrap_or_default());
         let ended = deployment.halted.child_token();
-        let shift = Arc::new(Self { deployment, feature_set, lease, salt, started: ended.child_token(), ended });
+        let [started, leaving, left] = [(); 3].map(|()| ended.child_token());
+        let shift = Arc::new(Self { deployment, feature_set, lease, salt, started, leaving, left, ended });
         shift.discard_socket_commands().await?;
         let running = shift.clone();
         tokio::spawn(async move {
@@ -94,7 +98,8 @@ impl Shift {
                 running.run_timers(),
                 running.run_requests(),
                 running.run_sockets()
-            )
+            );
+            running.left.cancel();
         });
         Ok(shift)
     }
@@ -119,13 +124,13 @@ impl Shift {
     /// Resolves when no new work should begin.
     pub async fn over(&self) {
         tokio::select! {
-            () = self.ended.cancelled() => {}
+            () = self.leaving.cancelled() => {}
             () = self.deployment.draining.cancelled() => {}
         }
     }
 
     pub fn is_over(&self) -> bool {
-        self.ended.is_cancelled() || self.deployment.draining.is_cancelled()
+        self.leaving.is_cancelled() || self.deployment.draining.is_cancelled()
     }
 
     /// Waits. False means that the shift is over.
@@ -174,14 +179,15 @@ impl Shift {
         let feature_sets = [self.feature_set.as_deref().unwrap_or_default()];
         let (mut changes, mut running, mut ids) = (scope.changes(), FuturesUnordered::new(), Vec::new());
         loop {
-            let mut wait = SLOW_POLL;
+            let mut wait = IDLE_POLL;
             if ids.len() < width {
                 match scope.jobs(kind, &feature_sets, &ids, width - ids.len()).await {
                     Ok(jobs) => {
-                        // Sleeps are monotonic, so look again now and then in case the clock has jumped.
-                        wait = jobs.next.map_or(wait, |next| next.min(Duration::from_secs(5)));
+                        // Sleeps are monotonic, but the store counts a jump of the clock as a change.
+                        wait = jobs.next.map_or(wait, |next| next.min(wait));
                         ids.extend(jobs.due.iter().map(|job| job.id));
-                        running.extend(jobs.due.into_iter().map(|job| self.see_to(job.clone(), run(job))));
+                        // Boxed, since even an empty set holds the room for one.
+                        running.extend(jobs.due.into_iter().map(|job| Box::pin(self.see_to(job.clone(), run(job)))));
                     }
                     Err(error) => {
                         self.deployment.warn(format_args!("Cannot read the waiting jobs: {error}"));

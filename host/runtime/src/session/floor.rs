@@ -41,10 +41,11 @@ impl Session {
             session.receipts.owed.send_modify(|owed| *owed -= 1);
             if has_grant && session.deployment.release().is_live() && session.receipts.is_live.set(()).is_ok() {
                 // Boxed, since most sessions never get here.
-                Box::pin(async {
-                    tokio::join!(session.deliver(), session.keep_channels_registered(), session.serve_inference())
-                })
-                .await;
+                let speak = || async { tokio::join!(session.deliver(), session.keep_channels_registered(), session.serve_inference()) };
+                match session.replica.get() {
+                    Some(replica) => Box::pin(replica.while_holder(speak)).await,
+                    None => drop(Box::pin(speak()).await),
+                }
             }
         });
     }
@@ -53,7 +54,9 @@ impl Session {
         let mut owed = self.receipts.owed.subscribe();
         loop {
             owed.wait_for(|owed| *owed == 0).await.ok();
-            let floor = Floor { room: self.peer.room().await, ticket: self.authority.ticket() };
+            let room = self.peer.room().await;
+            self.deployment.scope.freshness().regained().await;
+            let floor = Floor { room, ticket: self.authority.ticket() };
             if *owed.borrow() == 0 {
                 return floor;
             }

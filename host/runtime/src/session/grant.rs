@@ -38,9 +38,13 @@ impl Request {
         let is_valid = receipt.is_ok();
         session.owe_receipt();
         let applying = session.change_grant(|_| Some(grant));
+        session.replicate_grant();
         let waiting = session.clone();
         let outcome = async move {
             applying.await?;
+            if let Some(replica) = waiting.replica.get() {
+                replica.saved().await.map_err(RpcError::internal)?;
+            }
             tokio::time::timeout(START_PATIENCE, waiting.deployment.background.started()).await.ok();
             raw(receipt?)
         };
@@ -69,6 +73,7 @@ impl Session {
             // A grant can narrow only so often, which bounds the work that these cause.
             if self.grant.lock().as_ref().is_some_and(|grant| narrow(grant) != *grant) {
                 self.tasks.spawn(self.change_grant(move |grant| grant.map(narrow)));
+                self.replicate_grant();
             }
             if is_malformed {
                 return Err(RpcError::invalid_params("`disabled` is not a list of names, so nothing is granted now"));

@@ -67,7 +67,7 @@ impl Session {
         *self.grant.lock() = grant;
         drop(self.authority.replace(permit.clone()));
         if is_mcpl && !release.kind.is_server() {
-            self.told_manifest.lock().clone_from(&release.advertisement);
+            *self.told_manifest.lock() = Some(release.advertisement.clone());
             return Answer::now(result);
         }
         let session = self.clone();
@@ -94,8 +94,11 @@ impl Session {
     }
 
     /// Tools still work when the store cannot take one more subscriber.
-    async fn enrol(&self) {
-        if let Err(error) = self.store_grant().await {
+    pub(super) async fn enrol(&self) {
+        // The subscriber may have sent a later grant since an adopted session began. A transient one went with its host.
+        let is_adopted = self.replica.get().is_some_and(|replica| replica.is_adopted()) && !self.is_transient();
+        let stored = if is_adopted { self.store_grant_over(None).await } else { self.store_grant().await };
+        if let Err(error) = stored {
             self.deployment.warn(format_args!("A session will get no events: {error}"));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use vivarium_protocol::{RpcError, json, mcpl::manifest::changed_domains};
 
 use super::{
@@ -35,7 +35,7 @@ impl Session {
     }
 
     /// Stores the grant, unless another session of the subscriber has sent one since this one sent `own`.
-    async fn store_grant_over(&self, own: Option<String>) -> vivarium_store::Result<()> {
+    pub(super) async fn store_grant_over(&self, own: Option<String>) -> vivarium_store::Result<()> {
         let subscribers = self.deployment.scope.subscribers().await?.list;
         let stored = subscribers.into_iter().find(|subscriber| subscriber.id == *self.subscriber);
         if stored.is_some_and(|stored| Some(stored.grant) != own) { Ok(()) } else { self.store_grant().await }
@@ -45,10 +45,11 @@ impl Session {
     async fn announce_manifest(&self) {
         let room = self.peer.room().await;
         let mut told = self.told_manifest.lock();
-        let current: &Value = &self.deployment.release().advertisement;
-        let domains = changed_domains(&told, current);
         // An agent whose handshake is still waiting for a server will find the change there.
-        if !domains.is_empty() && !told.is_null() {
+        let Some(told) = told.as_mut() else { return };
+        let current = &self.deployment.release().advertisement;
+        let domains = changed_domains(told, current);
+        if !domains.is_empty() {
             room.notify("mcpl/manifestChanged", json!({"revision": current["revision"], "domains": domains}));
             *told = current.clone();
         }

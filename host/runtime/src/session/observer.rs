@@ -36,7 +36,7 @@ pub(super) enum Severity {
     Emergency,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, serde::Serialize)]
 pub(super) struct SetLevel {
     level: Severity,
 }

@@ -8,6 +8,7 @@
 //!
 //! Each statement but `send` costs PostgreSQL a round trip. A `Batch` may change only what its lane covers.
 
+mod appends;
 mod audit;
 mod blobs;
 mod columns;
@@ -19,12 +20,16 @@ mod leases;
 mod purge;
 mod records;
 mod scopes;
+mod sessions;
 mod subscribers;
 mod sweep;
+mod turns;
 mod usage;
 
 use std::fmt::Display;
 
+pub(crate) use appends::Run;
+pub(crate) use events::Backlog;
 pub(crate) use leases::Heartbeat;
 
 use crate::{Error, Result};

@@ -15,7 +15,7 @@ use vivarium_protocol::{
 };
 
 use super::{Aggregate, Asked, PATIENCE, State, members::Child};
-use crate::session::{Handled, grant::needs_mcpl, proxy::Members, request::raw};
+use crate::session::{Handled, grant::needs_mcpl, proxy::Members, replica::Grants, request::raw};
 
 /// Hooks, inference and channels are left to each deployment's own endpoint.
 fn carried() -> Capabilities {
@@ -104,14 +104,18 @@ impl Aggregate {
                 child.is_granted.fetch_or(given.is_ok(), SeqCst);
                 (child.clone(), child.impose(child.accept(&grant, &mut receipt)))
             };
-            state.children.values().map(impose).unzip()
+            let imposed = state.children.values().map(impose).unzip();
+            self.replicate_grant(&state);
+            imposed
         };
         let this = self.clone();
         self.tasks.spawn(async move {
             receipt.notes.extend(join_all(imposing).await.into_iter().flatten());
             receipt.mode = (!receipt.unavailable_features.is_empty()).then(|| "degraded".into());
             let is_valid = given.is_ok();
-            asked.outlet.send(this.write(&asked, given.and_then(|_| raw(receipt)))).await;
+            let saved = if let Some(replica) = this.replica.get() { replica.saved().await } else { Ok(()) };
+            let outcome = given.and(saved.map_err(RpcError::internal)).and_then(|()| raw(receipt));
+            asked.outlet.send(this.write(&asked, outcome)).await;
             children.iter().for_each(|child| child.session.receipt_sent(is_valid));
             this.receipts_owed.send_modify(|owed| *owed -= 1);
             drop(place);
@@ -140,6 +144,21 @@ impl Aggregate {
                 self.tasks.spawn(child.impose(narrowed));
             }
         }
+        self.replicate_grant(&state);
+    }
+
+    /// Has the shares stored for other hosts.
+    fn replicate_grant(&self, state: &State) {
+        let Some(replica) = self.replica.get() else { return };
+        let share = |child: &Arc<Child>| Some((child.session.deployment.state_id(), child.session.grant.lock().clone()?));
+        let shares = state.children.values().filter(|child| child.is_granted.load(SeqCst)).filter_map(share).collect();
+        replica.note_grants(Grants { own: state.newcomers_grant.clone(), shares });
+    }
+
+    /// For one that is being adopted, before it has children. They get serials above `serial`.
+    pub(in crate::session) fn inherit(&self, serial: u64, newcomers_grant: Option<Grant>) {
+        let state = &mut *self.state.lock();
+        (state.last_serial, state.newcomers_grant) = (serial, newcomers_grant);
     }
 
     /// A deployment that restarted keeps its share. A new one has its tools, and the rest at the next grant
@@ -148,6 +167,11 @@ impl Aggregate {
         let offer = child.session.deployment.offer();
         let earlier = earlier.filter(|earlier| earlier.is_granted.load(SeqCst));
         let Some(share) = earlier.and_then(|earlier| earlier.session.grant.lock().clone()) else {
+            let scope = child.session.deployment.state_id();
+            if let Some(share) = self.replica.get().and_then(|replica| replica.share_of(scope)) {
+                child.is_granted.store(true, SeqCst);
+                return child.session.inherit(&share);
+            }
             let grant = state.newcomers_grant.clone();
             grant.into_iter().for_each(|grant| drop(child.session.apply_grant(move |_| Some(grant))));
             return;

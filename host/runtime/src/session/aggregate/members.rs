@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// A child numbers its requests from its serial shifted by this, so an answer's id says whose it is.
-const ID_BITS: u32 = 32;
+pub(in crate::session) const ID_BITS: u32 = 32;
 
 pub(super) struct Child {
     pub session: Arc<Session>,
@@ -81,6 +81,10 @@ impl Child {
 impl Aggregate {
     pub(super) fn children(&self) -> Vec<Arc<Child>> {
         self.state.lock().children.values().cloned().collect()
+    }
+
+    pub(in crate::session) fn sessions(&self) -> Vec<Arc<Session>> {
+        self.state.lock().children.values().map(|child| child.session.clone()).collect()
     }
 
     /// Whether it has a session on this deployment.
@@ -151,6 +155,7 @@ impl Aggregate {
     /// Makes a child, and tells it what the agent has said so far.
     fn adopt(&self, state: &State, prefix: Prefix, session: Arc<Session>) -> Arc<Child> {
         session.peer.number_from(state.last_serial << ID_BITS);
+        self.replica.get().map(|replica| session.replica.set(replica.clone()));
         let (server_info, stirred) = (self.server_info.clone(), self.stirred.clone());
         let child = Arc::new(Child {
             label: Arc::new(Label { prefix, blob_base: session.blob_base.clone(), server_info, stirred }),

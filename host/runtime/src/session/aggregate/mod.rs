@@ -30,6 +30,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use vivarium_policy::{Grant, Limit, Limits, Name};
 use vivarium_protocol::{Id, Message, RpcError, code, envelope::Meta, jsonrpc::Params};
 
+pub(super) use self::members::ID_BITS;
 use self::{members::Child, names::Prefix};
 use super::{
     Handled, Outgoing, Outlet, Session, batch,
@@ -59,7 +60,8 @@ pub struct Aggregate {
     /// Fires when `state` or a child's manifest may have changed.
     stirred: watch::Sender<()>,
     receipts_owed: watch::Sender<usize>,
-    peer: Peer,
+    pub(super) peer: Peer,
+    pub(super) replica: OnceLock<Arc<super::Replica>>,
     unfinished: Mutex<HashMap<Id, CancellationToken>>,
     places: Arc<Semaphore>,
     tasks: TaskTracker,
@@ -108,6 +110,7 @@ impl Aggregate {
             stirred: watch::Sender::new(()),
             receipts_owed: watch::Sender::new(0),
             peer: Peer::default(),
+            replica: OnceLock::new(),
             unfinished: Mutex::default(),
             places: Semaphore::new(MAX_WAITING).into(),
             tasks: TaskTracker::new(),

@@ -129,6 +129,7 @@ CREATE TABLE blobs (
     name TEXT
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX blobs_by_expiry ON blobs (scope, expires, held_by);
+CREATE INDEX blobs_by_time ON blobs (expires, scope, held_by);
 
 -- The blobs that each event refers to.
 CREATE TABLE attachments (
@@ -138,6 +139,9 @@ CREATE TABLE attachments (
     PRIMARY KEY (scope, seq, blob),
     FOREIGN KEY (scope, seq) REFERENCES events (scope, seq) ON DELETE CASCADE
 ) STRICT, WITHOUT ROWID;
+
+-- At most one row: the last scope that the sweep looked at.
+CREATE TABLE sweeps (reached INTEGER NOT NULL) STRICT;
 
 -- Tenants, deployments, tokens and secrets. A deleted record keeps only its id and stamp, so that other hosts hear of it.
 CREATE TABLE records (
@@ -151,6 +155,21 @@ CREATE TABLE records (
     UNIQUE (tenant, kind, name)
 ) STRICT;
 CREATE INDEX records_by_stamp ON records (stamp);
+
+-- HTTP sessions that any host may adopt. One that has ended has no owner.
+CREATE TABLE sessions (
+    id TEXT PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    version INTEGER NOT NULL DEFAULT 0,
+    -- Numbers, in commit order, the changes to those that a second host has held. 0 for the others.
+    stamp INTEGER NOT NULL DEFAULT 0,
+    expires INTEGER NOT NULL,
+    state TEXT NOT NULL
+) STRICT;
+CREATE INDEX sessions_by_stamp ON sessions (stamp) WHERE stamp > 0;
+CREATE INDEX sessions_by_expiry ON sessions (expires);
+CREATE INDEX sessions_by_tenant ON sessions (tenant);
 
 CREATE TABLE audit (
     seq INTEGER PRIMARY KEY AUTOINCREMENT,

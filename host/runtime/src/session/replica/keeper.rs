@@ -1,0 +1,162 @@
+//! Keeps a replica and the store in step, for as long as its conversation is open.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use vivarium_store::{Error, Freshness, SessionKey, Store, StoredSession};
+
+use super::{Change, Replica, Standing, Unsaved};
+use crate::Conversation;
+
+/// How often a session that is in use has its expiry put off.
+const RENEWAL: Duration = Duration::from_secs(3600);
+const RETRY: Duration = Duration::from_millis(250);
+/// After this many tries an ended session is left to expire.
+const MOST_ENDINGS: u32 = 240;
+
+#[derive(Clone)]
+pub(super) struct Keeper {
+    pub store: Store,
+    pub replica: Arc<Replica>,
+    pub conversation: Conversation,
+}
+
+/// Returns whether there was such a session, once no host can serve it any more.
+pub(super) async fn end(store: &Store, key: &SessionKey) -> vivarium_store::Result<bool> {
+    let ended = store.end_session(key).await?;
+    if ended.as_ref().is_some_and(|ended| ended.is_adopted) {
+        outwait_other_hosts().await;
+    }
+    Ok(ended.is_some())
+}
+
+/// With a margin for clocks that run at different rates.
+async fn outwait_other_hosts() {
+    tokio::time::sleep(Freshness::LIFE + Freshness::LIFE / 50).await;
+}
+
+impl Keeper {
+    /// Returns whether the session should end everywhere: the copy that spoke first was closed, or a grant was lost.
+    pub async fn run(&self) -> bool {
+        let Self { replica, conversation, .. } = self;
+        let keeping = async {
+            loop {
+                match self.save().await {
+                    Ok(true) => {}
+                    Ok(false) => return self.withdraw(),
+                    Err(_) => {
+                        tokio::time::sleep(RETRY).await;
+                        continue;
+                    }
+                }
+                if tokio::time::timeout(RENEWAL, replica.noted.notified()).await.is_err()
+                    && (replica.was_used.swap(false, Relaxed) || !conversation.is_idle())
+                {
+                    replica.add(Change::Use);
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = conversation.closed() => {}
+            () = keeping => {}
+        }
+        let should_end = replica.is_holder() || replica.state.lock().pending.iter().any(Change::is_grant);
+        self.withdraw();
+        should_end
+    }
+
+    pub async fn end_everywhere(&self) {
+        for _ in 0..MOST_ENDINGS {
+            if matches!(self.store.end_session(&self.replica.key).await, Ok(_) | Err(Error::Closed)) {
+                return;
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+
+    /// False means that this copy cannot go on.
+    async fn save(&self) -> vivarium_store::Result<bool> {
+        let Self { store, replica, .. } = self;
+        let (changes, noted) = {
+            let state = replica.state.lock();
+            (state.pending.clone(), state.noted)
+        };
+        if changes.is_empty() {
+            return Ok(true);
+        }
+        let (count, has_grant, is_first) = (changes.len(), changes.iter().any(Change::is_grant), noted == changes.len());
+        let stored = if is_first && !replica.is_adopted() {
+            let Some(state) = replica.state.lock().standing.text() else { return Ok(false) };
+            store.create_session(&replica.key, state.clone()).await?;
+            Some(StoredSession { version: 0, is_adopted: false, state })
+        } else {
+            let own = replica.clone();
+            let change = move |stored: &str| {
+                let mut standing = Standing::parse(stored).filter(|stored| own.has_grant_of(stored))?;
+                changes.iter().for_each(|change| standing.apply(change, &own.name));
+                standing.text()
+            };
+            store.change_session(&replica.key, replica.is_adopted(), change).await?
+        };
+        let Some(stored) = stored else { return Ok(false) };
+        self.follow(&stored, count);
+        if has_grant && stored.is_adopted {
+            outwait_other_hosts().await;
+        }
+        replica.saved.send_modify(|saved| saved.count = noted);
+        Ok(true)
+    }
+
+    /// Reads what another host has done to the session. If that ends this copy, its calls are stopped on return.
+    pub async fn hear(&self) -> vivarium_store::Result<()> {
+        let is_stored = self.replica.is_adopted() || self.replica.saved.borrow().count > 0;
+        match self.store.session(&self.replica.key).await? {
+            Some(stored) => self.follow(&stored, 0),
+            None if is_stored => self.withdraw(),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// `saved` of the pending changes are in `stored`.
+    fn follow(&self, stored: &StoredSession, saved: usize) {
+        let replica = &self.replica;
+        let Some(mut standing) = Standing::parse(&stored.state).filter(|stored| replica.has_grant_of(stored)) else {
+            return self.withdraw();
+        };
+        let before = {
+            let state = &mut *replica.state.lock();
+            state.pending.drain(..saved);
+            let before = (stored.version > state.version).then(|| {
+                state.pending.iter().for_each(|change| standing.apply(change, &replica.name));
+                state.version = stored.version;
+                std::mem::replace(&mut state.standing, standing)
+            });
+            replica.follow_holder(state);
+            before
+        };
+        before.inspect(|before| self.conversation.catch_up(replica, before, false));
+    }
+
+    /// Ends this copy alone.
+    pub fn withdraw(&self) {
+        let replica = &self.replica;
+        {
+            let state = replica.state.lock();
+            let why = if state.standing.text().is_some() { Unsaved::Superseded } else { Unsaved::TooLarge };
+            replica.saved.send_modify(|saved| saved.end = saved.end.or(Some(why)));
+            replica.follow_holder(&state);
+        }
+        self.conversation.withdraw();
+    }
+}
+
+impl Replica {
+    /// Whether the stored grant is one that this copy took itself, or the one that it began with.
+    fn has_grant_of(&self, stored: &Standing) -> bool {
+        stored.granter == self.name || stored.grant_count == self.adopted_at.unwrap_or(0)
+    }
+}
