@@ -22,11 +22,9 @@ const MAX_STDIN_BYTES: u64 = 64 << 20;
 const EXAMPLE: &str = r#"Give one object, quoted for the shell:  '{"path": "README.md"}'"#;
 
 #[derive(clap::Args)]
-// The target's `-- ARGS` is declared before TOOL and JSON, but comes after them.
+// The target's `-- ARGS` comes after TOOL and JSON.
 #[command(mut_args(|arg| if arg.is_last_set() { arg.index(4) } else { arg }))]
 pub struct Args {
-    #[command(flatten)]
-    target: Target,
     /// The tool's name, or a method such as channels/list
     #[arg(index = 2)]
     tool: String,
@@ -43,6 +41,9 @@ pub struct Args {
     /// Keep the session open this long after the result, and then until --infer has answered
     #[arg(long, value_name = "SECONDS")]
     stay: Option<u32>,
+    // Last, since its headings in the help hold for whatever follows.
+    #[command(flatten)]
+    target: Target,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {

@@ -28,10 +28,13 @@ pub struct Log {
     pub format: Format,
     /// Whether a line of text names a deployment's tenant as well.
     pub names_tenants: bool,
+    /// Whether a line of text starts with the time, which only a lasting process has use for.
+    pub timed: bool,
 }
 
 impl Log {
-    pub const USUAL: Self = Self { level: "warn,vivarium=info", format: Format::Text, names_tenants: false };
+    pub const USUAL: Self =
+        Self { level: "warn,vivarium=info", format: Format::Text, names_tenants: false, timed: false };
 
     /// Logs from a thread of its own, dropping lines if nobody reads them.
     pub fn start(self) -> WorkerGuard {
@@ -39,7 +42,10 @@ impl Log {
         let filter = EnvFilter::try_from_env("VIVARIUM_LOG").unwrap_or_else(|_| EnvFilter::new(self.level));
         let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(writer);
         match self.format {
-            Format::Text => log.with_ansi(io::stderr().is_terminal()).fmt_fields(self).init(),
+            Format::Text => {
+                let log = log.with_ansi(io::stderr().is_terminal()).fmt_fields(self);
+                if self.timed { log.init() } else { log.without_time().init() }
+            }
             Format::Json => log.json().flatten_event(true).init(),
         }
         guard

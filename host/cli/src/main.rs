@@ -7,17 +7,21 @@ mod backup;
 mod banner;
 mod build;
 mod call;
+mod completions;
 mod config;
 mod dev;
 mod exposure;
+mod flags;
 mod formats;
 mod harness;
+mod help;
 mod host;
 mod imports;
 mod infer;
 mod inspect;
 mod launch;
 mod logging;
+mod machine;
 mod meter;
 mod method;
 mod new;
@@ -42,7 +46,7 @@ mod wrap;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory as _, FromArgMatches as _, Parser, Subcommand};
 use vivarium_protocol::Printable;
 use vivarium_sandbox::{WORKER_COMMAND, WorkerOptions, compile_worker};
 
@@ -83,15 +87,15 @@ enum Command {
     Inspect(inspect::Args),
     /// Print the WIT that plugins implement
     Wit,
-    /// Show what a plugin has changed since it was approved, and approve that
+    /// Show what a plugin has changed, and approve that
     Approve(approve::Args),
-    /// Add a plugin to Claude Code, Cursor, VS Code or Claude Desktop, or upgrade it
+    /// Add a plugin to Claude Code, Claude Desktop, Cursor or VS Code
     Add(added::add::Args),
     /// List the plugins that have been added to clients
     List(added::list::Args),
     /// Take an added plugin out of its clients, and delete its secrets
     Remove(added::remove::Args),
-    /// Make, bound and delete the tenants of a running host
+    /// Make and delete tenants, and set what they may have
     Tenant(admin::tenant::Args),
     /// Make, rotate and revoke tokens
     Token(admin::token::Args),
@@ -101,7 +105,7 @@ enum Command {
     Deployment(admin::deployment::Args),
     /// Set and delete a deployment's secrets, and rotate the key
     Secret(admin::secret::Args),
-    /// Show or change the allowed registries and signers, and block a plugin
+    /// Choose the allowed registries and signers, and block a plugin
     Rules(admin::rules::Args),
     /// Write all of a host's data to one file, while it runs
     Backup(backup::BackupArgs),
@@ -115,13 +119,18 @@ enum Command {
     Logs(admin::logs::Args),
     /// Print who changed or called what, and what was granted or denied
     Audit(admin::audit::Args),
-    /// Show or export what tenants have used, and how much of their quotas
+    /// Show or export what tenants have used
     Usage(admin::usage::Args),
-    /// Copy a stopped installation from its data folder to PostgreSQL and S3
+    /// Copy a stopped host's data folder to PostgreSQL and S3
     Move(relocate::Args),
+    /// Print a script that completes commands and flags
+    Completions(completions::Args),
     /// Print every route that `serve` answers
     #[command(hide = true)]
     Routes,
+    /// Print every command and flag
+    #[command(hide = true)]
+    Flags,
     #[command(name = WORKER_COMMAND, hide = true)]
     CompileWorker {
         memory: u64,
@@ -133,8 +142,15 @@ enum Command {
     },
 }
 
+fn parse() -> Cli {
+    let matches = help::arrange(Cli::command()).try_get_matches();
+    matches.and_then(|mut matches| Cli::from_arg_matches_mut(&mut matches)).unwrap_or_else(|error| {
+        help::suggest(error, &std::env::args_os().nth(1).unwrap_or_default().to_string_lossy()).exit()
+    })
+}
+
 fn main() -> ExitCode {
-    match Cli::parse().command {
+    match parse().command {
         // With one agent there is nothing to gain from more threads, and each would cost a wake-up.
         Command::Run(args) if args.stdio => {
             logging(args.observing.log(), tokio::runtime::Builder::new_current_thread(), otlp::traced(run::run(args)))
@@ -152,7 +168,9 @@ fn main() -> ExitCode {
         Command::Build(args) => on(tokio::runtime::Builder::new_current_thread(), build::run(args)),
         Command::Wrap(args) => on(tokio::runtime::Builder::new_current_thread(), wrap::run(args)),
         Command::New(args) => on(tokio::runtime::Builder::new_current_thread(), new::run(args)),
-        Command::Dev(args) => on(tokio::runtime::Builder::new_multi_thread(), dev::run(args)),
+        Command::Dev(args) => {
+            logging(Log { timed: true, ..Log::USUAL }, tokio::runtime::Builder::new_multi_thread(), dev::run(args))
+        }
         Command::Harness(args) => on(tokio::runtime::Builder::new_multi_thread(), harness::run(args)),
         Command::Call(args) => on(tokio::runtime::Builder::new_multi_thread(), call::run(args)),
         Command::Watch(args) => on(tokio::runtime::Builder::new_multi_thread(), watch::run(args)),
@@ -178,6 +196,11 @@ fn main() -> ExitCode {
         Command::Push(args) => on(tokio::runtime::Builder::new_current_thread(), registry::push(args)),
         Command::Pull(args) => on(tokio::runtime::Builder::new_current_thread(), registry::pull(args)),
         Command::Move(args) => on(tokio::runtime::Builder::new_multi_thread(), relocate::run(args)),
+        Command::Completions(args) => on(tokio::runtime::Builder::new_current_thread(), completions::run(args)),
+        Command::Flags => {
+            banner::print(&flags::list(&<Cli as clap::CommandFactory>::command()).join("\n"));
+            ExitCode::SUCCESS
+        }
         Command::Routes => {
             let routes = vivarium_gateway::list_routes(serve::pages());
             routes.iter().for_each(|(method, path)| banner::print(&format!("{method} {path}")));

@@ -17,7 +17,7 @@ pub struct Observing {
 
 impl Observing {
     pub fn log(self) -> Log {
-        Log { format: self.log_format, ..Log::USUAL }
+        Log { format: self.log_format, timed: true, ..Log::USUAL }
     }
 
     /// A host with one deployment leaves the others' entries alone: their hosts may keep them for longer.

@@ -25,7 +25,7 @@ pub struct PullArgs {
     /// The plugin file to write [default: the repository's last part, and .wasm]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Take it only if this public key, or another that is named, signed it
+    /// Take it only if this public key signed it; repeat it to trust several
     #[arg(long, value_name = "KEY_FILE")]
     trust: Vec<String>,
 }

@@ -45,11 +45,11 @@ pub struct Flags {
     /// Accept a risk: plain-http-secrets, env-secrets, observe-and-send, or changes without approval
     #[arg(long, value_name = "RISK")]
     pub allow: Vec<String>,
-    /// Take only an oci:// artifact that this public key, or another that is named, signed
+    /// Take only an oci:// artifact that this public key signed; repeat it to trust several
     #[arg(long, value_name = "KEY_FILE")]
     pub trust: Vec<String>,
     /// Where state is kept [default: vivarium in the user's data folder]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", help_heading = "Storage")]
     pub data: Option<PathBuf>,
     /// Arguments for the plugin
     #[arg(last = true, value_name = "ARGS")]
@@ -95,6 +95,8 @@ pub struct Setup {
     pub spec: Spec,
     pub data: Option<PathBuf>,
     pub storage: StorageFlags,
+    /// For a host that serves agents.
+    pub machine: Option<crate::machine::MachineFlag>,
 }
 
 impl Setup {
@@ -121,12 +123,15 @@ impl Setup {
                 caller: String::new(),
                 source: file.into(),
                 plugin: plugin.into(),
+                file: None,
                 is_vouched: false,
+                is_elsewhere: false,
                 offer,
                 secrets,
             },
             data: flags.data.clone(),
             storage: StorageFlags::default(),
+            machine: None,
         })
     }
 }

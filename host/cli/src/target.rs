@@ -31,16 +31,16 @@ pub struct Target {
     #[arg(long, value_name = "SECONDS", default_value_t = 600, value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
     /// Grant only these capabilities, or with a leading + these too [default: all but inject.system and inferenceRequest, which need their full names]
-    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',', help_heading = "Grant")]
     grant: Vec<String>,
     /// Withhold these capabilities; `*` stands for one segment
-    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',', help_heading = "Grant")]
     deny: Vec<String>,
     /// Enable only these feature sets [default: all]
-    #[arg(long, value_name = "SET", value_delimiter = ',')]
+    #[arg(long, value_name = "SET", value_delimiter = ',', help_heading = "Grant")]
     enable: Vec<String>,
     /// Disable these feature sets
-    #[arg(long, value_name = "SET", value_delimiter = ',')]
+    #[arg(long, value_name = "SET", value_delimiter = ',', help_heading = "Grant")]
     disable: Vec<String>,
     #[command(flatten)]
     pub flags: Flags,
@@ -83,9 +83,7 @@ impl Target {
         let host = unless_interrupted(&mut signals, Host::start(setup)).await?;
         let dialled = unless_interrupted(&mut signals, async {
             // Compiling must not count against a hook's five seconds. A failure is reported by the call that meets it.
-            for deployment in &host.deployments {
-                deployment.loaded().await.ok();
-            }
+            host.deployment.loaded().await.ok();
             let endpoint = host.listen_privately().await?;
             self.dial(&endpoint.ws, endpoint.token.clone(), model).await
         });
@@ -114,7 +112,7 @@ impl Target {
         let options = Options { token, wishes, model, timeout: Duration::from_secs(self.timeout.into()) };
         let agent = Agent::connect(&address, options).await.map_err(|error| match error {
             Error::Unauthorized { .. } => {
-                anyhow!("{error}\n  Give the one that the server printed, with --token or in VIVARIUM_TOKEN.")
+                anyhow!("{error}\n  Give the one that the server printed, or one of that tenant's, with --token or in VIVARIUM_TOKEN.")
             }
             other => other.into(),
         })?;

@@ -15,8 +15,6 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[command(flatten)]
-    target: Target,
     /// Print one line of JSON for each arrival: a push event as it was sent, anything else with a `method`
     #[arg(long)]
     json: bool,
@@ -27,6 +25,8 @@ pub struct Args {
     saving: Saving,
     #[command(flatten)]
     inferring: Inferring,
+    #[command(flatten)]
+    target: Target,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {

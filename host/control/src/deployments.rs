@@ -12,6 +12,7 @@ use vivarium_store::{Millis, random_id};
 use crate::{
     Control, DeploymentView, Error, Principal, Result, Right, Site, Terms,
     change::Change,
+    machines::Pin,
     plugins::PluginFile,
     registry::Kind,
     rules::{Rules, read_digest, show},
@@ -259,6 +260,9 @@ impl Control {
             for (token, _) in tokens.iter().filter(|(_, token)| token.deployment.as_deref() == Some(name)) {
                 change.delete(Token::key(tenant, token));
             }
+            if change.get::<Pin>(tenant, name)?.is_some() {
+                change.delete(Pin::key(tenant, name));
+            }
             change.delete(Installed::key(tenant, name));
             change.audit(tenant, name, "deployment.delete", name, "");
             Ok(installed.state)
@@ -301,7 +305,8 @@ impl Change<'_> {
         let (policy, excess) = terms.under(&tenants::ceiling(self, self.declared, tenant)?)?;
         if !excess.is_empty() {
             return Err(Error::Refused(format!(
-                "the tenant's ceiling does not allow {}. The operator can raise it with `vivarium tenant set`",
+                "the tenant's ceiling does not allow {}. The operator can raise it with `vivarium tenant set {tenant}`, \
+                 which takes --dir NAME=PATH, --net, --allow and --limit",
                 excess.join("; ")
             )));
         }

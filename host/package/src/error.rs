@@ -18,6 +18,14 @@ pub struct Error {
 pub enum Problem {
     #[error("no such file\n  Check the path. To make a plugin file from its source:  vivarium build DIR")]
     Missing,
+    #[error("no such file\n  Did you mean {}?", .0.display())]
+    Misnamed(PathBuf),
+    #[error("an npm package has to be made a plugin first\n  To do that:  vivarium wrap {0}")]
+    Unwrapped(String),
+    #[error(
+        "this is an address, and a plugin is a file or an oci:// reference\n  Download the file first. To use a server that is running:  vivarium call ADDRESS TOOL"
+    )]
+    Address,
     #[error(
         "this is a folder, not a plugin file\n  If it holds a plugin's source, run `vivarium build` in it and name the .wasm file that it makes."
     )]
@@ -56,7 +64,9 @@ pub enum Problem {
     BadSection { section: &'static str, fault: String },
     #[error("{0}")]
     Manifest(ManifestError),
-    #[error("its embedded manifest is invalid: {0}")]
+    #[error(
+        "its embedded manifest is invalid: {0}\n  If a later version of Vivarium built it, it may need that version."
+    )]
     EmbeddedManifest(ManifestError),
     #[error("the plugin's code and its manifest disagree: {0}")]
     Surface(SurfaceError),
@@ -70,7 +80,9 @@ pub enum Problem {
     Unnameable,
     #[error("no such folder\n  Name the folder that holds the plugin's plugin.toml.")]
     NoFolder,
-    #[error("there is no plugin.toml here\n  Name the folder that holds the plugin's source and its plugin.toml.")]
+    #[error(
+        "there is no plugin.toml here\n  Name the folder that holds the plugin's source and its plugin.toml. To make one:  vivarium new NAME --lang LANG"
+    )]
     NoProject,
     #[error("the file is not UTF-8 text\n  Save it as UTF-8.")]
     NotUtf8,
@@ -91,6 +103,20 @@ pub enum Problem {
 impl Problem {
     pub fn unwritable(path: &Path, error: io::Error) -> Self {
         Self::Unwritable { path: path.to_owned(), error }
+    }
+
+    /// What somebody meant who named a plugin file that does not exist.
+    pub(crate) fn no_plugin(path: &Path) -> Self {
+        let (text, with_ending) = (path.to_string_lossy(), path.with_added_extension("wasm"));
+        if text.get(..4).is_some_and(|scheme| scheme.eq_ignore_ascii_case("npm:")) {
+            Self::Unwrapped(text.into())
+        } else if text.contains("://") {
+            Self::Address
+        } else if with_ending.is_file() {
+            Self::Misnamed(with_ending)
+        } else {
+            Self::Missing
+        }
     }
 
     pub(crate) fn at(self, path: &Path) -> Error {

@@ -20,6 +20,8 @@ pub struct Plugin {
     pub bytes: Vec<u8>,
     /// Of all of `bytes`, so it covers the manifest too.
     pub digest: Digest,
+    /// Of [`code_of`] the bytes.
+    pub code_digest: Digest,
     pub kind: Kind,
     /// A [stand-in](Manifest::stand_in) if the file has none.
     pub manifest: Manifest,
@@ -32,7 +34,10 @@ impl Plugin {
     pub fn read(path: &Path) -> Result<Self, Error> {
         let label = path.file_stem().unwrap_or_default().to_string_lossy();
         let plugin = file::read(path, MAX_PLUGIN_BYTES).and_then(|bytes| Self::parse(bytes, &label));
-        plugin.map_err(|problem| problem.at(path))
+        plugin.map_err(|problem| match problem {
+            Problem::Missing => Problem::no_plugin(path).at(path),
+            other => other.at(path),
+        })
     }
 
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, Error> {
@@ -86,7 +91,9 @@ impl Plugin {
         let is_library = kind == Kind::Library && surface == Surface::default() && has_exports(&bytes);
         let surface = if is_library { crate::library::surface(&bytes)? } else { surface };
         surface.check(&manifest).map_err(Problem::Surface)?;
-        Ok(Self { digest: Digest::of(&bytes), bytes, kind, manifest, surface })
+        let (code, rest) = bytes.split_at(code_of(&bytes).len());
+        let (code_digest, digest) = Digest::of_start_and_whole(code, rest);
+        Ok(Self { digest, code_digest, bytes, kind, manifest, surface })
     }
 }
 

@@ -31,8 +31,10 @@ pub struct Client {
 
 impl Connection {
     pub fn client(&self) -> Result<Client> {
-        let token =
-            self.token.as_deref().context("give a token in VIVARIUM_TOKEN; `vivarium serve` prints the first")?;
+        let token = self.token.as_deref().context(
+            "this command asks a running host, and needs a token in VIVARIUM_TOKEN or --token\n  \
+             Start `vivarium serve` in another terminal, and paste here the `export` line that it prints.",
+        )?;
         let dialler = Dialler::new(&self.url.as_str().parse::<Address>()?, Some(token))?;
         Ok(Client { url: self.url.clone(), dialler })
     }
@@ -120,7 +122,7 @@ impl FromStr for Place {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (tenant, name) = text.split_once('/').context("write it as TENANT/NAME")?;
+        let (tenant, name) = text.split_once('/').context("write it as TENANT/NAME, such as acme/greeter")?;
         Ok(Self { tenant: tenant.parse()?, name: name.parse()? })
     }
 }

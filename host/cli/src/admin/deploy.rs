@@ -23,6 +23,7 @@ const WAITING: u8 = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The tenant, and a name for the deployment
     #[arg(value_name = "TENANT/NAME")]
     place: Place,
     /// A plugin file or an oci:// reference [default: the one that it runs]

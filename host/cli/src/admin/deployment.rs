@@ -26,7 +26,10 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// List a tenant's deployments
-    List { tenant: Name },
+    List {
+        /// Whose deployments
+        tenant: Name,
+    },
     /// Show its health, its policy and whatever waits for approval
     Show(At),
     /// Show what waits for approval, and approve that
@@ -42,6 +45,13 @@ enum Action {
     },
     /// Go back to the plugin before this one, with the policy that it had
     Rollback(At),
+    /// In a cluster, name the machine that runs it while it has folders. Its files are not copied
+    Pin {
+        #[command(flatten)]
+        at: At,
+        /// As its hosts' --machine names it
+        machine: String,
+    },
     /// Delete it with its state, its secrets and its own tokens
     Delete {
         #[command(flatten)]
@@ -54,6 +64,7 @@ enum Action {
 
 #[derive(clap::Args)]
 struct At {
+    /// The deployment
     #[arg(value_name = "TENANT/NAME")]
     place: Place,
 }
@@ -88,6 +99,10 @@ pub async fn run(Args { action, host }: Args) -> Result<ExitCode> {
         Action::Rollback(At { place }) => {
             print(&place, client.read(client.request(Method::POST, &format!("{}/rollback", place.path()))).await?);
         }
+        Action::Pin { at: At { place }, machine } => {
+            let (path, pin) = (format!("{}/machine", place.path()), json!({"machine": machine}));
+            print(&place, client.ask(Method::PUT, &path, &pin).await?);
+        }
         Action::Delete { at: At { place }, yes } => {
             confirm(&format!("Delete {place} with its state and secrets?"), yes)?;
             client.tell(Method::DELETE, &place.path()).await?;
@@ -114,6 +129,7 @@ pub fn text(client: &Client, place: &Place, view: &DeploymentView) -> String {
         ("Digest", one(&view.digest)),
         ("Source", one(&view.source)),
         ("Folders", terms.dir),
+        ("Machine", one(&view.machine)),
         ("Addresses", terms.net),
         ("Settings", pairs(&terms.set)),
         ("Variables", pairs(&terms.env)),

@@ -12,7 +12,8 @@ use crate::show;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The deployment, as TENANT/NAME
+    /// The deployment
+    #[arg(value_name = "TENANT/NAME")]
     place: Place,
     /// Go on printing lines as they come
     #[arg(long, short)]

@@ -41,6 +41,7 @@ enum Action {
     },
     /// List the names of a deployment's secrets
     List {
+        /// The deployment
         #[arg(value_name = "TENANT/NAME")]
         place: Place,
     },
@@ -52,8 +53,10 @@ enum Action {
 
 #[derive(clap::Args)]
 struct Secret {
+    /// The deployment
     #[arg(value_name = "TENANT/NAME")]
     place: Place,
+    /// The secret's name in the plugin's manifest
     secret: Name,
     /// Whose it is under `--isolate caller`: a token's name, or another identity
     #[arg(long, value_name = "IDENTITY")]

@@ -27,12 +27,14 @@ pub struct Args {
 enum Action {
     /// Make a tenant. With no flags, its plugins can reach no folder and no address
     Create {
+        /// The tenant
         name: Name,
         #[command(flatten)]
         ceiling: CeilingFlags,
     },
     /// Change a tenant's ceiling. A list that is given replaces that list, and the rest stays
     Set {
+        /// The tenant
         name: Name,
         #[command(flatten)]
         ceiling: CeilingFlags,
@@ -40,9 +42,13 @@ enum Action {
     /// List the tenants
     List,
     /// Show a tenant's ceiling
-    Show { name: Name },
+    Show {
+        /// The tenant
+        name: Name,
+    },
     /// Delete a tenant and all its data
     Delete {
+        /// The tenant
         name: Name,
         /// Do not ask
         #[arg(long, short)]

@@ -38,7 +38,10 @@ enum Action {
         expires: Option<String>,
     },
     /// List a tenant's tokens, or with no tenant the operator's
-    List { tenant: Option<Name> },
+    List {
+        /// Whose tokens
+        tenant: Option<Name>,
+    },
     /// Give a token new text. Its sessions close, and it keeps its place in the events
     Rotate(Named),
     /// Delete a token, and close its sessions

@@ -19,9 +19,11 @@ impl FromStr for Server {
             let dir = if path.ends_with("package.json") { path.with_file_name(".") } else { path };
             let found = dir.canonicalize().ok().filter(|dir| dir.join("package.json").is_file());
             return found.map(Self::Folder).ok_or_else(|| {
-                Problem::Build(format!(
-                    "this is not a folder with a package.json\n  For a package in the npm registry:  npm:{text}"
-                ))
+                let way_out = match format!("npm:{text}").parse::<Self>() {
+                    Ok(package) => format!("For a package in the npm registry:  {package}"),
+                    Err(_) => "Only Node servers can be wrapped, from such a folder or as npm:PACKAGE.".into(),
+                };
+                Problem::Build(format!("this is not a folder with a package.json\n  {way_out}"))
             });
         };
         // npm would take much else for a file, a URL or a git repository.

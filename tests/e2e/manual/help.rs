@@ -1,0 +1,61 @@
+//! `--help`, and what the likely mistakes are told.
+
+use std::fs;
+
+use crate::harness::{User, plugin};
+
+/// The lines under a heading, up to the next heading.
+fn section(help: &str, heading: &str) -> String {
+    let lines = help.lines().skip_while(|line| *line != heading).skip(1);
+    lines.take_while(|line| line.is_empty() || line.starts_with(' ')).collect::<Vec<_>>().join("\n")
+}
+
+#[tokio::test]
+async fn the_first_page_groups_the_commands_with_or_without_a_flag() {
+    let user = User::fresh();
+    let asked = user.run(&["--help"]).await;
+    assert!(section(asked.success(), "Use a server:").contains("wrap         Turn a Node MCP server"));
+    assert!(section(&asked.stdout, "Host tenants:").contains("deploy "));
+    assert!(!asked.stdout.contains('\x1b') && asked.stdout.lines().all(|line| line.len() <= 80), "{asked:?}");
+    assert_eq!(user.run(&[]).await.stderr, asked.stdout);
+}
+
+#[tokio::test]
+async fn a_commands_own_arguments_are_not_listed_as_policy() {
+    let help = User::fresh().run(&["call", "--help"]).await;
+    let expected = [("Arguments:", "<TOOL>"), ("Options:", "--save"), ("Policy:", "--net"), ("Examples:", "read_file")];
+    for (heading, text) in expected {
+        assert!(section(help.success(), heading).contains(text), "{heading} lacks {text}:\n{}", help.stdout);
+    }
+}
+
+#[tokio::test]
+async fn likely_mistakes_are_told_the_way_out() {
+    let user = User::fresh();
+    user.home.write("echo.wasm", fs::read(plugin("echo")).unwrap());
+    for (line, way_out) in [
+        ("init", "'new'"),
+        ("install x", "'add'"),
+        ("run npm:some-server", "vivarium wrap npm:some-server"),
+        ("add npm:some-server --client cursor", "vivarium wrap npm:some-server"),
+        ("add https://example.com/a.wasm --client cursor", "Download the file first"),
+        ("call echo echo", "Did you mean echo.wasm?"),
+        ("wrap pypi:mcp-server-git", "Only Node servers"),
+        ("new greeter", "rust|python|ts|c"),
+        ("build", "vivarium new"),
+        ("tenant list", "Start `vivarium serve`"),
+        ("deploy echo.wasm", "such as acme/greeter"),
+    ] {
+        user.run(&line.split(' ').collect::<Vec<_>>()).await.assert_fails_with(&[way_out]);
+    }
+    let inner = user.run(&["tenant", "install"]).await;
+    assert!(inner.stderr.contains("'install'") && !inner.stderr.contains("'add'"), "{inner:?}");
+}
+
+#[tokio::test]
+async fn a_command_that_ends_by_itself_logs_without_the_time() {
+    let user = User::fresh();
+    let called = user.run(&["call", plugin("echo").to_str().unwrap(), "echo", r#"{"text": "hi"}"#]).await;
+    assert_eq!(called.success(), "hi");
+    assert!(called.stderr.trim_start().starts_with("INFO echo: Compiling"), "{called:?}");
+}
