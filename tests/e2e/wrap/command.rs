@@ -137,6 +137,8 @@ async fn declared_needs_are_in_the_manifest_and_in_the_command_that_is_printed()
     let command = "vivarium run server.wasm --net https://localhost:1 --secret 'API_KEY=env:API_KEY'";
     assert_has(&wrapped.stderr, &["It starts, and lists 12 tools", command]);
     let plugin = String::from_utf8_lossy(&fs::read(into.join("server.wasm")).unwrap()).into_owned();
+    let notices = plugin.split_once("vivarium:notices").expect("the runtime's licences").1;
+    assert!(["Fabrice Bellard", "Apache License"].iter().all(|text| notices.contains(text)));
     let manifest = plugin.rsplit_once("vivarium:manifest").unwrap().1;
     assert_has(
         manifest,
