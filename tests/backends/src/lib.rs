@@ -5,10 +5,12 @@
 
 mod nginx;
 mod postgres;
+#[cfg(feature = "s3")]
 mod s3;
 mod server;
 
 pub use nginx::Nginx;
 pub use postgres::Postgres;
+#[cfg(feature = "s3")]
 pub use s3::S3;
 pub use server::free_ports;

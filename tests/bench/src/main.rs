@@ -3,17 +3,26 @@
 //! `vivarium-bench [NAME...]` runs the named [`BENCHMARKS`], or all. `BENCH_BINARY` names the host to measure.
 //! A machine's speed drifts, so each benchmark has its subjects take turns, and the ratios are what counts.
 
+mod agent;
 mod baselines;
 mod calls;
+mod density;
+mod events;
+mod growth;
 mod http;
 mod languages;
 mod link;
 mod load;
 mod paths;
+mod reference;
+mod served;
 mod server;
+mod sizing;
+mod start;
 mod subject;
 mod target;
 mod tenants;
+mod wiretap;
 
 use std::process::ExitCode;
 use std::time::Instant;
@@ -29,6 +38,12 @@ type Measure = fn(&Paths) -> Result<Vec<Target>>;
 #[rustfmt::skip]
 const BENCHMARKS: &[(&str, Measure)] = &[
     ("calls", calls::measure),
+    ("start", start::measure),
+    ("events", events::measure),
+    ("reference", reference::measure),
+    ("density", density::measure),
+    ("growth", growth::measure),
+    ("sizing", sizing::measure),
     ("tenants", tenants::measure),
     ("languages", languages::measure),
 ];

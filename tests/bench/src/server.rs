@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 
@@ -25,16 +25,32 @@ impl Server {
     }
 
     pub fn cpu_time(&self) -> Result<Duration> {
+        self.look(ProcessRefreshKind::nothing().with_cpu(), Process::accumulated_cpu_time).map(Duration::from_millis)
+    }
+
+    pub fn resident_bytes(&self) -> Result<u64> {
+        self.look(ProcessRefreshKind::nothing().with_memory(), Process::memory)
+    }
+
+    fn look(&self, at: ProcessRefreshKind, figure: fn(&Process) -> u64) -> Result<u64> {
         let mut system = System::new()?;
-        let only_cpu = ProcessRefreshKind::nothing().with_cpu().without_tasks();
-        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[self.id]), false, only_cpu);
-        Ok(Duration::from_millis(system.process(self.id).context("the server has ended")?.accumulated_cpu_time()))
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[self.id]), false, at.without_tasks());
+        system.process(self.id).map(figure).context("the server has ended")
     }
 
     /// Resident memory that no file backs. Only Linux says.
     pub fn private_bytes(&self) -> Option<u64> {
+        self.memory("RssAnon:")
+    }
+
+    /// The most that has been resident at once, mapped files included. Only Linux says.
+    pub fn peak_bytes(&self) -> Option<u64> {
+        self.memory("VmHWM:")
+    }
+
+    fn memory(&self, label: &str) -> Option<u64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.id)).ok()?;
-        let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"))?;
+        let kibibytes = status.lines().find_map(|line| line.strip_prefix(label)?.strip_suffix("kB"))?;
         Some(kibibytes.trim().parse::<u64>().ok()? << 10)
     }
 
@@ -49,6 +65,16 @@ impl Server {
                 }
             });
             work()
+        })
+    }
+
+    /// For a server whose input has been closed.
+    pub fn wait(self) -> Result<()> {
+        self.in_time(|| {
+            while self.child.lock().unwrap_or_else(PoisonError::into_inner).try_wait()?.is_none() {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            Ok(())
         })
     }
 

@@ -1,0 +1,115 @@
+//! Ten thousand idle deployments on one host: its memory, its CPU, and how soon one of them answers.
+//!
+//! Each is the `reminders` plugin with a timer set, and an MCPL agent that has granted it events. The plugins differ by
+//! a custom section, which is enough for each to be compiled and loaded by itself.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::json;
+
+use crate::agent::Agent;
+use crate::served::{DEPLOYMENTS_OF_A_TENANT, Estate, Served};
+use crate::subject::{micros, percentile};
+use crate::{Paths, Target};
+
+const DEPLOYMENTS: usize = 10_000;
+const PLUGINS: usize = 200;
+const PLUGINS_OF_A_TENANT: usize = PLUGINS * DEPLOYMENTS_OF_A_TENANT / DEPLOYMENTS;
+/// For the last writes to be made.
+const SETTLING: Duration = Duration::from_secs(2);
+/// Holds three pings of each agent and one sweep. The instances of the first calls are dropped within it too.
+const IDLE: Duration = Duration::from_secs(60);
+/// Odd, so that a tenant's plugins take turns.
+const WAKE_EVERY: usize = 7;
+const PAUSE: Duration = Duration::from_millis(1);
+const MIB: f64 = (1 << 20) as f64;
+
+pub fn measure(paths: &Paths) -> Result<Vec<Target>> {
+    let most = getrlimit(Resource::Nofile).maximum;
+    ensure!(most.is_none_or(|most| most > DEPLOYMENTS as u64 + 1000), "this needs `ulimit -Hn` above 11,000");
+    setrlimit(Resource::Nofile, Rlimit { current: Some(DEPLOYMENTS as u64 + 1000), maximum: most })?;
+
+    let (data, cache) = (tempfile::tempdir()?, paths.root.join("target/bench/density-cache"));
+    let host = Served::start(Served::command(paths, data.path()).env("VIVARIUM_CACHE", &cache))?;
+    let plugin = fs::read(paths.plugins.join("reminders.wasm"))?;
+    let plugins = |tenant| (0..PLUGINS_OF_A_TENANT).map(|index| marked(&plugin, tenant, index)).collect();
+    let estate = step("Compiling or loading", || Estate::found(&host, "t", DEPLOYMENTS, plugins))?;
+    ensure!(estate.digests().collect::<HashSet<_>>().len() == PLUGINS, "the plugins are not distinct");
+    keep_compiled(&data.path().join("compiled"), &cache)?;
+    step("Deploying", || estate.deploy(&host, 0..DEPLOYMENTS))?;
+    let mut agents = step("Connecting", || {
+        host.in_parallel(DEPLOYMENTS, |_, number| {
+            let mut agent = estate.agent(&host, number)?;
+            agent.call("remind", json!({"text": format!("note {number}."), "after_seconds": 86_400}))?;
+            Ok(agent)
+        })
+    })?;
+
+    Agent::idle(&mut agents, SETTLING)?;
+    let (before, since) = (host.server.cpu_time()?, Instant::now());
+    Agent::idle(&mut agents, IDLE)?;
+    let cpu = (host.server.cpu_time()? - before).div_duration_f64(since.elapsed()) * 100.0;
+    let resident = host.server.resident_bytes()? as f64 / MIB;
+    let private = host.server.private_bytes().map_or(f64::NAN, |bytes| bytes as f64 / MIB);
+    require_asleep(&host, &estate)?;
+
+    let mut wakes = Vec::new();
+    for (number, agent) in agents.iter_mut().enumerate().step_by(WAKE_EVERY) {
+        let sent = Instant::now();
+        let listed = agent.call("list_reminders", json!({}))?;
+        wakes.push(micros(sent.elapsed()) / 1000.0);
+        ensure!(listed.contains(&format!("note {number}.")), "deployment {number} listed {listed}");
+        thread::sleep(PAUSE);
+    }
+    let [p50, p99] = [50, 99].map(|percent| percentile(wakes.iter().copied(), percent));
+
+    println!("\n| {DEPLOYMENTS} idle deployments of {PLUGINS} plugins, each with an agent | |\n|---|---|");
+    println!("| Resident memory | {resident:.0} MiB, of which no file backs {private:.0} MiB |");
+    println!("| CPU over {IDLE:?} | {cpu:.2}% of one core |");
+    println!("| A call that wakes one, of {} | {p50:.2} ms at p50, {p99:.2} ms at p99 |", wakes.len());
+    Ok(vec![
+        Target::at_most("10,000 idle deployments: memory", resident, 500.0, " MiB"),
+        Target::at_most("10,000 idle deployments: CPU", cpu, 1.0, "%"),
+        Target::at_most("Waking one of them, at p99", p99, 2.0, " ms"),
+    ])
+}
+
+fn step<T>(what: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let started = Instant::now();
+    work().with_context(|| what.to_owned()).inspect(|_| eprintln!("{what} took {:.1?}", started.elapsed()))
+}
+
+/// With a custom section, whose name is all that it holds.
+fn marked(plugin: &[u8], tenant: usize, index: usize) -> Vec<u8> {
+    let name = format!("copy-{tenant}-{index}");
+    [plugin, &[0, name.len() as u8 + 1, name.len() as u8], name.as_bytes()].concat()
+}
+
+/// A host compiles into each tenant's folder, but reads its cache too. So the next run need compile nothing.
+fn keep_compiled(compiled: &Path, cache: &Path) -> Result<()> {
+    let tenants = fs::read_dir(compiled).into_iter().flatten().flatten();
+    let files = Vec::from_iter(tenants.flat_map(|tenant| fs::read_dir(tenant.path())).flatten().flatten());
+    if files.len() == PLUGINS && cache.exists() {
+        fs::remove_dir_all(cache)?;
+    }
+    fs::create_dir_all(cache)?;
+    files.iter().try_for_each(|file| Ok(fs::copy(file.path(), cache.join(file.file_name())).map(drop)?))
+}
+
+/// Every agent must still be there, and no instance.
+fn require_asleep(host: &Served, estate: &Estate) -> Result<()> {
+    let mut admin = host.admin()?;
+    estate.tenants().try_for_each(|tenant| {
+        let quotas = admin.get(&format!("tenants/{tenant}/quotas"))?;
+        let used = |name: &str| quotas.as_array()?.iter().find(|quota| quota["name"] == name)?["used"].as_u64();
+        let is_asleep = used("instances") == Some(0) && used("connections") == Some(DEPLOYMENTS_OF_A_TENANT as u64);
+        ensure!(is_asleep, "{tenant} is not idle with all its agents: {quotas}");
+        Ok(())
+    })
+}
