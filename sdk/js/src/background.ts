@@ -2,7 +2,7 @@ import type { HttpRequest, HttpResponse } from "vivarium:plugin/types@0.1.0";
 import { describe } from "./host.js";
 import { fromHeaders, toHeaders } from "./http.js";
 import { type Awaitable, type Gated, Handlers } from "./registry.js";
-import { settle } from "./runtime/loop.js";
+import { settle } from "./runtime/promise.js";
 
 type Webhook = (request: Request) => Awaitable<Response | void>;
 

@@ -4,7 +4,7 @@ import { type Block, type Content, fromBlock, toBlocks } from "./content.js";
 import { PluginError } from "./error.js";
 import { extra, host, json, oneOf, optionalText, plain, text, u64 } from "./host.js";
 import { type Awaitable, type Gated, Handlers } from "./registry.js";
-import { settle } from "./runtime/loop.js";
+import { settle } from "./runtime/promise.js";
 
 export interface Channel {
   /** Unique within the plugin. */

@@ -37,7 +37,9 @@ export function textOf(content: Content): string {
 }
 
 export function toBlocks(content: Content): HostBlock[] {
-  return Array.isArray(content) ? content.map(toBlock) : [toBlock(content as string | Block)];
+  if (!Array.isArray(content)) return [toBlock(content as string | Block)];
+  // The engine's `map` costs more than a block does.
+  return content.length === 1 ? [toBlock(content[0])] : content.map(toBlock);
 }
 
 export function toBlock(block: string | Block): HostBlock {
@@ -48,7 +50,8 @@ export function toBlock(block: string | Block): HostBlock {
         "For data, use JSON.stringify, or give the tool an `output` schema.",
     );
   }
-  const rest = extra({ annotations: block.annotations, _meta: block._meta });
+  const { annotations, _meta } = block;
+  const rest = annotations === undefined && _meta === undefined ? undefined : extra({ annotations, _meta });
   switch (block.type) {
     case "text":
       return { tag: "text", val: { text: text(block.text), extra: rest } };

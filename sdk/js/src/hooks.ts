@@ -3,7 +3,7 @@ import { type Content, toBlocks } from "./content.js";
 import { extra, json, oneOf, optionalText, plain } from "./host.js";
 import type { Model, Usage } from "./inference.js";
 import { type Awaitable, type Gated, Handlers } from "./registry.js";
-import { settle } from "./runtime/loop.js";
+import { settle } from "./runtime/promise.js";
 
 interface AboutInference {
   inferenceId: string;

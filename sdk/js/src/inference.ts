@@ -3,7 +3,7 @@ import type { Open, Result } from "vivarium:plugin/types@0.1.0";
 import type { PluginError } from "./error.js";
 import { extra, host, json, optionalText, pack, plain, refusal, text, u32, unpack } from "./host.js";
 import { type Awaitable, type Gated, Handlers } from "./registry.js";
-import { settle } from "./runtime/loop.js";
+import { settle } from "./runtime/promise.js";
 
 export interface Model {
   id: string;

@@ -1,7 +1,7 @@
 import { type Block, toBlock } from "./content.js";
 import { extra, oneOf, optionalText, text } from "./host.js";
 import { type Awaitable, type Described, Handlers, listing, Registry, requireHandler } from "./registry.js";
-import { settle } from "./runtime/loop.js";
+import { settle } from "./runtime/promise.js";
 import { type Infer, type JsonSchema, objectSchema, parse, type Schema } from "./schema.js";
 
 export interface PromptMessage {

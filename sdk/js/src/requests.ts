@@ -4,7 +4,7 @@ import type { PluginError } from "./error.js";
 import { bytes, host, optionalText, pack, refusal, text, u32, unpack } from "./host.js";
 import { fromResponse, toHeaders } from "./http.js";
 import { type Awaitable, type Gated, Handlers } from "./registry.js";
-import { settle } from "./runtime/loop.js";
+import { settle } from "./runtime/promise.js";
 
 export interface QueuedRequest {
   url: string | URL;

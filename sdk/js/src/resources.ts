@@ -2,7 +2,7 @@ import { PluginError } from "./error.js";
 import { data, extra, optionalText, text } from "./host.js";
 import { type Completer, completers } from "./prompts.js";
 import { type Awaitable, type Described, Handlers, listing, Registry, requireHandler } from "./registry.js";
-import { settle } from "./runtime/loop.js";
+import { settle } from "./runtime/promise.js";
 
 /** A resource in a list. */
 export interface Entry extends Described {

@@ -1,7 +1,7 @@
 // Standard Schema and Standard JSON Schema (standardschema.dev), or a plain JSON Schema.
 
 import { PluginError } from "./error.js";
-import { settle } from "./runtime/loop.js";
+import { settle } from "./runtime/promise.js";
 
 type Side = "input" | "output";
 type Issue = { message: string; path?: readonly (PropertyKey | { key: PropertyKey })[] | undefined };

@@ -3,7 +3,7 @@ import type { Data } from "vivarium:plugin/types@0.1.0";
 import { data, host, plain, text, unsigned } from "./host.js";
 import { toHeaders } from "./http.js";
 import { type Awaitable, type Gated, Handlers } from "./registry.js";
-import { settle } from "./runtime/loop.js";
+import { settle } from "./runtime/promise.js";
 
 export interface SocketHandler {
   opened?(): Awaitable<unknown>;

@@ -1,7 +1,7 @@
 import * as wit from "vivarium:plugin/timers@0.1.0";
 import { host, optionalText, pack, text, u64, unpack } from "./host.js";
 import { type Awaitable, type Gated, Handlers } from "./registry.js";
-import { settle } from "./runtime/loop.js";
+import { settle } from "./runtime/promise.js";
 
 export interface Fired {
   name: string;

@@ -3,7 +3,8 @@ import { type Content, textOf, toBlock, toBlocks } from "./content.js";
 import { PluginError } from "./error.js";
 import { extra, json } from "./host.js";
 import { type Awaitable, type Described, listing, Registry, requireHandler } from "./registry.js";
-import { running, settle } from "./runtime/loop.js";
+import { running } from "./runtime/loop.js";
+import { settle } from "./runtime/promise.js";
 import { type Infer, type JsonSchema, jsonSchema, objectSchema, parse, type Schema, warm } from "./schema.js";
 
 export interface ToolOptions<Input = Schema, Output = Schema> extends Described {
@@ -115,7 +116,8 @@ function reply(returned: unknown): Result {
   }
   const { content, structuredContent, isError, ...rest } = returned as Reply;
   if (isError) throw new PluginError(textOf(content));
-  return { content: toBlocks(content), structured: json(structuredContent), extra: extra(rest) };
+  const structured = structuredContent === undefined ? null : json(structuredContent);
+  return { content: toBlocks(content), structured, extra: Object.keys(rest).length ? extra(rest) : null };
 }
 
 export const describeTools = () => tools.all().map((tool) => tool.listed);

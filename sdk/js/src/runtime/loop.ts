@@ -64,7 +64,7 @@ export function atEnd(cleanup: Job): Job {
   return () => cleanups.delete(cleanup);
 }
 
-function runJobs(): void {
+export function runJobs(): void {
   while (jobs.length) {
     const ready = jobs;
     jobs = [];
@@ -80,7 +80,7 @@ function runImmediates(): void {
 }
 
 /** Waits for the next timer or I/O, and runs all that is then due. */
-function turn(): void {
+export function turn(): void {
   let next = immediates.size ? 0 : Infinity;
   for (const { due } of timers.values()) next = Math.min(next, due);
   if (next === Infinity && !waits.size) throw new Error("The handler is waiting for a promise that nothing can settle");
@@ -104,19 +104,6 @@ function turn(): void {
     timer.run();
     runJobs();
   }
-}
-
-/** The value, or what it resolves to once the loop has run that far. */
-export function settle<T>(value: T | PromiseLike<T>): T {
-  if (typeof (value as PromiseLike<T> | undefined)?.then !== "function") return value as T;
-  let outcome: { value: T } | { error: unknown } | undefined;
-  (value as PromiseLike<T>).then(
-    (value) => (outcome = { value }),
-    (error: unknown) => (outcome = { error }),
-  );
-  for (runJobs(); !outcome; runJobs()) turn();
-  if ("error" in outcome) throw outcome.error;
-  return outcome.value;
 }
 
 /** Ends a call: runs the jobs that are ready, and drops the timers and requests that are not. */

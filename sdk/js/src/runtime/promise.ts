@@ -1,6 +1,6 @@
 // `Promise`, with its jobs in ./loop.ts. Every `await` comes through here, and core-js's is several times slower.
 
-import { queueMicrotask, setImmediate } from "./loop.js";
+import { queueMicrotask, runJobs, setImmediate, turn } from "./loop.js";
 
 type Settler = (value?: unknown) => void;
 type Executor = (resolve: Settler, reject: Settler) => void;
@@ -11,11 +11,26 @@ const [PENDING, FULFILLED, REJECTED] = [0, 1, 2];
 /** The executor of a promise that `then` settles itself. */
 const DERIVED: Executor = () => {};
 
+/** The value, or what it resolves to once the loop has run that far. */
+export let settle: <T>(value: T | PromiseLike<T>) => T;
+
 export class Promise {
   #state = PENDING;
   #value: unknown;
   #reactions: (() => void)[] | undefined;
   #isHandled = false;
+
+  // Here it can read a promise's state, which costs far less than `then`.
+  static {
+    settle = <T>(value: T | PromiseLike<T>) => {
+      if (typeof (value as PromiseLike<T> | undefined)?.then !== "function") return value as T;
+      const promise = Promise.resolve(value);
+      promise.#isHandled = true;
+      for (runJobs(); promise.#state === PENDING; runJobs()) turn();
+      if (promise.#state === REJECTED) throw promise.#value;
+      return promise.#value as T;
+    };
+  }
 
   constructor(executor: Executor) {
     if (typeof executor !== "function") throw new TypeError("A promise needs a function");

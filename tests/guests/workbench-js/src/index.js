@@ -23,6 +23,11 @@ tool("double", { input: { type: "object", properties: { n: { type: "integer" } }
   structuredContent: { meta: call.meta()?.colour },
 }));
 
+tool("annotated", {}, () => ({
+  then: (resolve) =>
+    resolve({ content: [{ type: "text", text: "a", annotations: { priority: 1 } }], _meta: { colour: "red" } }),
+}));
+
 tool("upload", { input }, async ({ url }) => {
   const endless = new ReadableStream({ pull: (controller) => controller.enqueue(new Uint8Array(65_536)) });
   const response = await fetch(url, { method: "PUT", body: endless });

@@ -48,6 +48,12 @@ test("the SDK", async (t) => {
     await assert.rejects(plugin.call("double", { n: "2" }), /integer/);
   });
 
+  await t.test("waits for any thenable, and keeps a result's other members", async () => {
+    const result = await plugin.request("tools/call", { name: "annotated", arguments: {} });
+    assert.deepEqual(result.content, [{ type: "text", text: "a", annotations: { priority: 1 } }]);
+    assert.equal(result._meta.colour, "red");
+  });
+
   await t.test("gives each instance its own chance, clock and environment", async () => {
     const [first, second] = await Promise.all([plugin.call("chance"), plugin.call("chance")]);
     first.content.forEach(({ text }, index) => assert.notEqual(text, second.content[index].text));
