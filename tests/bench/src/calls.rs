@@ -18,6 +18,8 @@ use Program::{Baseline, Plugin};
 const ROUNDS: usize = 5;
 const LATENCY: Duration = Duration::from_millis(150);
 const THROUGHPUT: Duration = Duration::from_millis(800);
+/// The share of its time that a client spends working when it never waits for the server.
+const SATURATED: f64 = 0.9;
 
 enum Program {
     /// On Vivarium, with its defaults.
@@ -92,9 +94,7 @@ fn chosen() -> Result<Option<Vec<String>>> {
 }
 
 fn vivarium(paths: &Paths, plugin: &str, transport: Transport, data: &Path) -> Command {
-    let mut command = Command::new(&paths.vivarium);
-    command.env("VIVARIUM_CACHE", paths.root.join("target/bench/cache"));
-    command.arg("run").arg(paths.plugins.join(plugin)).arg("--data").arg(data);
+    let mut command = paths.run(&paths.plugins.join(plugin), data);
     command.args(if transport == Stdio { &["--stdio"][..] } else { &["--listen", "127.0.0.1:0", "--json"] });
     command
 }
@@ -131,5 +131,10 @@ fn print_table(running: &[Running]) {
             subject.median(|round| round.server_cpu),
             subject.median(|round| round.client_cpu),
         );
+    }
+    for Running { title, subject, .. } in running {
+        if subject.median(|round| round.client_cpu * round.calls_per_second / 1e6) > SATURATED {
+            println!("\nThe client was the ceiling for \"{title}\", which could go faster.");
+        }
     }
 }

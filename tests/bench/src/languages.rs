@@ -30,7 +30,7 @@ struct Lab<'a> {
 
 pub fn measure(paths: &Paths) -> Result<Vec<Target>> {
     let toolchains = paths.root.join("target/test-cache/toolchains");
-    println!("Medians of {ROUNDS} rounds, and of {CALLS} calls.\n");
+    println!("One build and first load, and the medians of {ROUNDS} later loads and of {CALLS} calls.\n");
     println!("| Language | Size | Build | First load | Later loads | Call | Memory per instance |");
     println!("|---|---|---|---|---|---|---|");
     for (name, folder) in LANGUAGES {
@@ -53,14 +53,14 @@ impl<'a> Lab<'a> {
     fn row(&self, project: &Path) -> Result<String> {
         // The first also builds the dependencies.
         self.build(project)?;
-        let build = median(ROUNDS, || self.build(project))?;
-        let first = median(ROUNDS, || self.forget_compiled().and_then(|()| Ok(self.load()?.2)))?;
-        let later = median(ROUNDS, || Ok(self.load()?.2))?;
+        let build = self.build(project)?.as_secs_f64();
+        self.forget_compiled()?;
+        let first = self.load()?.2.as_secs_f64();
+        let later = median(ROUNDS, || Ok(self.load()?.2))? / 1e3;
         let (server, mut client, _) = self.load()?;
         let call = server.in_time(|| median(CALLS, || timed(|| greet(&mut client))))?;
         let memory = self.memory_per_instance()?.map_or("Linux only".into(), |bytes| format!("{} KiB", bytes >> 10));
         let size = fs::metadata(&self.plugin)?.len() >> 10;
-        let (build, first, later) = (build / 1e6, first / 1e6, later / 1e3);
         Ok(format!("{size} KiB | {build:.1} s | {first:.2} s | {later:.0} ms | {call:.0} µs | {memory}"))
     }
 
