@@ -126,6 +126,7 @@ lint: wasm-target programs
 	scripts/with ruff 0.17 ruff format --no-cache --check
 	scripts/check-python-types
 	scripts/with hadolint 2.15 hadolint deploy/Dockerfile
+	scripts/with kubernetes-validate 1.37 kubernetes-validate --strict --quiet deploy/kubernetes/*.yaml
 	scripts/check-lock-files
 
 # --all-targets resolves features as `cargo test` does, so that a test's dependency cannot make Wasmtime build twice.
