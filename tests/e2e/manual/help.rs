@@ -1,8 +1,8 @@
 //! `--help`, and what the likely mistakes are told.
 
-use std::fs;
+use std::{fs, os::unix::fs::PermissionsExt as _};
 
-use crate::harness::{User, plugin};
+use crate::harness::{Finished, User, plugin};
 
 /// The lines under a heading, up to the next heading.
 fn section(help: &str, heading: &str) -> String {
@@ -50,6 +50,17 @@ async fn likely_mistakes_are_told_the_way_out() {
     }
     let inner = user.run(&["tenant", "install"]).await;
     assert!(inner.stderr.contains("'install'") && !inner.stderr.contains("'add'"), "{inner:?}");
+}
+
+#[tokio::test]
+async fn wrapping_with_no_node_or_an_old_one_says_which_it_needs() {
+    let user = User::fresh();
+    let old = user.home.write("old/node", "#!/bin/sh\necho v18.19.0\n");
+    fs::set_permissions(old, fs::Permissions::from_mode(0o755)).unwrap();
+    for path in ["none", "old"] {
+        let wrapped = Finished::of(user.command(&["wrap", "npm:some-server"]).env("PATH", user.home.join(path))).await;
+        wrapped.assert_fails_with(&["Node.js 20 or later", "To install it"]);
+    }
 }
 
 #[tokio::test]

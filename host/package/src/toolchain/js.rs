@@ -21,7 +21,7 @@ pub(super) const TOOLCHAIN: Toolchain = Toolchain { markers: &[PACKAGE], compile
 const PACKAGE: &str = "package.json";
 const NPM_LOCK: &str = "package-lock.json";
 const OLDEST_NODE: u32 = 20;
-const NODE: Prerequisite = Prerequisite {
+pub(crate) const NODE: Prerequisite = Prerequisite {
     what: "Node.js 20 or later, with npm",
     install: if cfg!(target_os = "macos") {
         "brew install node"
@@ -54,7 +54,7 @@ fn compile(build: &Build) -> Result<PathBuf, Problem> {
     Ok(component)
 }
 
-fn require_node(build: &Build) -> Result<(), Problem> {
+pub(crate) fn require_node(build: &Build) -> Result<(), Problem> {
     let version = build.output(Command::new("node").arg("--version"), NODE)?;
     let major = String::from_utf8_lossy(&version).trim_start_matches('v').split('.').next().map(str::parse::<u32>);
     if matches!(major, Some(Ok(OLDEST_NODE..))) { Ok(()) } else { Err(NODE.missing()) }

@@ -2,7 +2,7 @@
 
 mod c;
 pub(crate) mod custom;
-mod js;
+pub(crate) mod js;
 mod python;
 mod reactor;
 pub(crate) mod rust;

@@ -14,12 +14,14 @@ use vivarium_policy::{Manifest, Name, SecretNeed, Surface};
 
 pub use server::Server;
 
-use crate::{Build, Error, MAX_PLUGIN_BYTES, Prerequisite, Problem, embed, file, installed, plugin};
+use crate::{
+    Build, Error, MAX_PLUGIN_BYTES, Problem, embed, file, installed, plugin,
+    toolchain::js::{NODE, require_node},
+};
 
 static BUNDLER: Dir = include_dir!("$CARGO_MANIFEST_DIR/wrap/bundler");
 static LAUNCHER: Dir = include_dir!("$CARGO_MANIFEST_DIR/wrap/launcher");
 const ESBUILD: &str = "0.28.2";
-const NODE: Prerequisite = Prerequisite { what: "Node.js 20 or later, with npm", install: "see https://nodejs.org" };
 
 /// What to wrap, and what its manifest says that the package does not.
 pub struct Order {
@@ -91,6 +93,7 @@ fn short_name(package: &str) -> &str {
 }
 
 fn bundle(order: &Order, build: &Build) -> Result<Package, Problem> {
+    require_node(build)?;
     let esbuild = installed(&format!("esbuild-{ESBUILD}"), |dir| {
         build.step("Installing esbuild");
         let mut npm = Command::new("npm");
