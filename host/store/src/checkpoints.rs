@@ -1,15 +1,16 @@
 //! Checkpoints of a bucket (MCPL §8), kept as a log of what each commit overwrote.
 //!
 //! A rollback is a commit like any other and joins the log, so undoing the log back to a number
-//! gives that number's state whichever branch it is on.
+//! gives that number's state whichever branch it is on. That holds only while the log has every commit, so one that
+//! writes the bucket and makes no checkpoint ends the log.
 
-use std::collections::{BTreeMap, VecDeque, btree_map};
+use std::collections::{BTreeMap, BTreeSet, VecDeque, btree_map};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::entries::Key;
-use crate::transaction::MAX_BUFFERED;
-use crate::{Error, Result, Transaction};
+use crate::transaction::{MAX_BUFFERED, Writes};
+use crate::{Error, HOST_BUCKETS, Result, Transaction};
 
 const MAX_CHECKPOINTS: usize = 256;
 /// Starts the names of the logs' buckets. They are outside `store-bytes`, so that a full store can still be emptied.
@@ -22,6 +23,7 @@ pub struct Checkpoint {
     pub parent: String,
 }
 
+/// Stored with postcard, so its fields and their order never change.
 #[derive(Serialize, Deserialize)]
 struct Index {
     /// Keeps ids from another bucket, or from a store that was wiped, from meaning anything here.
@@ -44,6 +46,16 @@ impl Index {
     /// The number of the oldest state that can be restored.
     fn oldest(&self) -> u64 {
         self.last - self.sizes.len() as u64
+    }
+}
+
+impl Writes {
+    /// The logs that these writes go around, if they exist. No feature set can own the default bucket or the host's.
+    pub fn bypassed_logs(&self) -> impl Iterator<Item = String> {
+        let buckets = self.entries.keys().map(|(bucket, _)| bucket);
+        let ownable = buckets.filter(|bucket| !bucket.is_empty() && !bucket.starts_with(HOST_BUCKETS));
+        let bypassed: BTreeSet<_> = ownable.filter(|bucket| !self.logged.contains(*bucket)).collect();
+        bypassed.into_iter().map(|bucket| log_bucket(bucket))
     }
 }
 
@@ -82,6 +94,7 @@ impl Transaction {
         if restored.is_none() && self.written(bucket).next().is_none() {
             return Ok(None);
         }
+        self.writes.logged.insert(bucket.into());
         // Every change to the bucket rewrites its index. Read first, its recheck covers the reads of old values.
         let fresh = || Index { lineage: crate::random_id()[..8].into(), head: 0, last: 0, sizes: VecDeque::new() };
         let mut index = self.record(&log, INDEX).await?.unwrap_or_else(fresh);

@@ -5,6 +5,7 @@ use crate::blobs::NewBlob;
 use crate::database::{Batch, Lane};
 use crate::entries::{Key, Reads};
 use crate::jobs::{JobChange, Settlement};
+use crate::turns::Standing;
 use crate::{Error, Lease, NewEvent, Result, Scope};
 
 /// The most that one transaction buffers, and the most that its record of reads may take.
@@ -13,7 +14,7 @@ pub(crate) const MAX_BUFFERED: usize = 16 << 20;
 const WRITE_OVERHEAD: usize = 256;
 
 /// What must still hold for a commit to write.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fence {
     pub lease: Option<Lease>,
     pub subscribers_version: Option<u64>,
@@ -26,12 +27,15 @@ pub struct Transaction {
     pub(crate) reads: Reads,
     pub(crate) writes: Writes,
     fence: Fence,
+    pub(crate) standing: Standing,
 }
 
 #[derive(Default)]
 pub(crate) struct Writes {
     /// None deletes.
     pub entries: BTreeMap<Key, Option<Vec<u8>>>,
+    /// The buckets whose entries have been through a checkpoint.
+    pub logged: BTreeSet<String>,
     pub events: Vec<(String, NewEvent)>,
     pub event_bytes: u64,
     pub settled: Vec<Settlement>,
@@ -43,6 +47,12 @@ pub(crate) struct Writes {
 }
 
 impl Writes {
+    fn are_plain_events(&self) -> bool {
+        let Self { entries, events, settled, jobs, blobs, deleted_blobs, .. } = self;
+        let others = entries.len() + settled.len() + jobs.len() + blobs.len() + deleted_blobs.len();
+        others == 0 && !events.is_empty() && events.iter().all(|(_, event)| event.blobs.is_empty())
+    }
+
     fn most_growth(&self) -> u64 {
         self.buffered as u64 + self.blobs.values().map(|blob| blob.info.size).sum::<u64>()
     }
@@ -60,7 +70,13 @@ impl Writes {
 
 impl Transaction {
     pub(crate) fn new(scope: Scope) -> Self {
-        Self { scope, reads: Reads::default(), writes: Writes::default(), fence: Fence::default() }
+        Self {
+            scope,
+            reads: Reads::default(),
+            writes: Writes::default(),
+            fence: Fence::default(),
+            standing: Standing::Exempt,
+        }
     }
 
     /// Sets what this and every later commit checks, if it writes.
@@ -86,19 +102,29 @@ impl Transaction {
             if reads.count <= 1 {
                 return Ok(());
             }
-            return self.scope.snapshot(move |db, scope| db.recheck(scope, &reads)).await;
+            return Box::pin(self.scope.snapshot(move |db, scope| db.recheck(scope, &reads))).await;
         }
+        // Boxed, so that a call which writes nothing does not carry the room for it.
+        Box::pin(self.write(reads)).await
+    }
+
+    async fn write(&mut self, reads: Reads) -> Result<()> {
         let (writes, fence, scope) = (mem::take(&mut self.writes), self.fence.clone(), self.scope.0.clone());
-        let store = &self.scope.0.store;
+        let (store, standing) = (&self.scope.0.store, self.standing.clone());
         let (lane, blobs) = (Lane::Scope(scope.id), store.blobs.clone());
         let pushed = scope.meter.as_ref().map(|meter| (meter.events.clone(), writes.events.len() as u64));
         let apply = move |batch: &Batch| {
-            writes.blobs.values().try_for_each(|blob| blob.file.check_present(batch.now()))?;
-            let commit = || batch.commit(scope.id, &scope.quotas, &fence, &reads, &writes);
-            let deleted = match &scope.meter {
-                Some(meter) => meter.allowance.within(batch, scope.id, writes.most_growth(), commit)?,
-                None => commit()?,
-            };
+            let (allowance, growth) = (scope.meter.as_ref().map(|meter| &meter.allowance), writes.most_growth());
+            if writes.are_plain_events() && allowance.is_none_or(|allowance| allowance.surely_fits(growth, growth)) {
+                return batch
+                    .commit_events(scope.id, &scope.quotas, &fence, &reads, &writes.events)
+                    .map(|()| Default::default());
+            }
+            let deleted = batch.atomically(|batch| {
+                writes.blobs.values().try_for_each(|blob| blob.file.check_present(batch.now()))?;
+                let commit = || batch.commit(scope.id, &scope.quotas, &fence, &standing, &reads, &writes);
+                allowance.map_or_else(commit, |allowance| allowance.within(batch, scope.id, growth, commit))
+            })?;
             Ok((writes.blobs, deleted))
         };
         let tidy = move |(created, deleted): (BTreeMap<String, NewBlob>, Vec<String>), committed: Result<()>| {
@@ -111,6 +137,6 @@ impl Transaction {
             }
             committed.map(|()| blobs.remove(&deleted))
         };
-        store.database.write_then(lane, apply, tidy).await
+        store.database.write_bare_then(lane, apply, tidy).await
     }
 }

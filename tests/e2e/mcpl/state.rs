@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{agent, journal, live};
-use crate::harness::{Agent, Reply};
+use crate::harness::{Agent, Reply, Run, User};
 
 /// Gives the result's `state`.
 async fn note(agent: &mut Agent, key: &str, text: Option<&str>) -> Value {
@@ -63,6 +63,31 @@ async fn pruned_checkpoint_is_not_found_and_the_newest_256_remain() {
     }
     assert_eq!(agent.call("notes", json!({})).await.text(), "a=257");
     assert_eq!(notes_at(&mut agent, &checkpoints[2]).await, "a=2");
+}
+
+#[tokio::test]
+async fn checkpoints_end_when_a_version_that_keeps_none_writes_their_bucket() {
+    let user = User::fresh();
+    let install = |rollback: bool| {
+        let line = format!("rollback = {rollback}");
+        user.build("live.wasm", "live", |manifest, _| *manifest = manifest.replace("rollback = true", &line))
+    };
+    let run = Run::file(install(true));
+    let mut hosts = Vec::new();
+    for rollback in [true, false] {
+        install(rollback);
+        hosts.push(run.listen().await);
+    }
+    let (mut keeping, mut other) = (agent(&hosts[0], &[]).await, agent(&hosts[1], &[]).await);
+    let first = note(&mut keeping, "a", Some("1")).await;
+    assert_eq!(note(&mut keeping, "a", Some("1")).await, Value::Null);
+    other.call("mark", json!({"text": "in another bucket"})).await.text();
+    assert_eq!(notes_at(&mut keeping, &first["checkpoint"]).await, "a=1");
+
+    assert_eq!(note(&mut other, "b", Some("2")).await, Value::Null);
+    let second = note(&mut keeping, "a", Some("3")).await;
+    roll_back(&mut keeping, &first["checkpoint"]).await.error(-32005);
+    assert_eq!(notes_at(&mut keeping, &second["parent"]).await, "a=1 b=2");
 }
 
 #[tokio::test]

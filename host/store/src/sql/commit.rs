@@ -5,6 +5,7 @@ use crate::database::Batch;
 use crate::entries::Reads;
 use crate::scope::ScopeId;
 use crate::transaction::Writes;
+use crate::turns::Standing;
 use crate::{Error, Fence, Quotas, Result};
 
 /// Charged to `store-bytes` for each entry and job, so that empty ones are not free.
@@ -17,26 +18,29 @@ impl Batch {
         scope: ScopeId,
         quotas: &Quotas,
         fence: &Fence,
+        standing: &Standing,
         reads: &Reads,
         writes: &Writes,
     ) -> Result<Vec<String>> {
-        let sql = "SELECT version, subscribers_version, store_bytes, jobs FROM scopes WHERE id = ?";
-        let (version, subscribers_version, store_bytes, jobs): (i64, i64, i64, i64) = self.row(sql, [scope])?;
+        let sql = "SELECT version, subscribers_version, store_bytes, jobs,
+                   (SELECT count(*) FROM leases WHERE scope = ?1 AND name > 'turn/' AND name < 'turn0')
+                   FROM scopes WHERE id = ?1";
+        let (version, subscribers_version, store_bytes, jobs, queued): (i64, i64, i64, i64, i64) =
+            self.row(sql, [scope])?;
 
         // Fences come first: a fenced call must not be told to run again.
-        if fence.subscribers_version.is_some_and(|fenced| signed(fenced) != subscribers_version) {
-            return Err(Error::Fenced);
-        }
-        if let Some(lease) = &fence.lease
-            && !self.holds(scope, lease)?
-        {
-            return Err(Error::Fenced);
-        }
+        self.check_fence(scope, fence, subscribers_version)?;
         let mut growth = self.settle_jobs(scope, &writes.settled)?;
+        if queued > 0 {
+            self.give_way(scope, standing)?;
+        }
         self.recheck(scope, reads)?;
 
         self.change_jobs(scope, &writes.jobs, &mut growth)?;
         growth.bytes += self.write_entries(scope, version + 1, reads, &writes.entries)?;
+        for log in writes.bypassed_logs() {
+            self.send("DELETE FROM entries WHERE scope = ? AND bucket = ?", (scope, &log))?;
+        }
         if growth.bytes > 0 && store_bytes + growth.bytes > signed(quotas.store_bytes) {
             return Err(Error::quota("store-bytes", quotas.store_bytes, "bytes in the store"));
         }
@@ -57,7 +61,7 @@ impl Batch {
             self.add_blob(scope, &blob.info)?;
         }
         if !writes.events.is_empty() {
-            self.append_events(scope, quotas, &writes.events, writes.event_bytes)?;
+            self.append_events(scope, quotas, &writes.events)?;
         }
         if writes.blobs.is_empty() && writes.deleted_blobs.is_empty() {
             return Ok(Vec::new());
@@ -70,5 +74,11 @@ impl Batch {
             self.check_blob_room(scope, quotas, 0, 0)?;
         }
         Ok(removed)
+    }
+
+    pub(super) fn check_fence(&self, scope: ScopeId, fence: &Fence, subscribers_version: i64) -> Result<()> {
+        let stands = fence.subscribers_version.is_none_or(|fenced| signed(fenced) == subscribers_version)
+            && fence.lease.as_ref().map_or(Ok(true), |lease| self.holds(scope, lease))?;
+        stands.then_some(()).ok_or(Error::Fenced)
     }
 }
