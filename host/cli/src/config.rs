@@ -145,7 +145,7 @@ impl Reader<'_> {
         oauth.check()?;
         if let Some(secret) = &mut oauth.client_secret {
             self.secret_files.extend(setup::secret_file(secret, self.base));
-            *secret = setup::secret(secret, self.base).context("client_secret")?;
+            *secret = setup::secret(secret, self.base).context("client-secret")?;
         }
         Ok(oauth)
     }

@@ -10,7 +10,7 @@ use vivarium_policy::Name;
 use crate::{Error, Result, Role};
 
 #[derive(Clone, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct OAuth {
     /// Compared with `iss` letter for letter.
     pub issuer: String,
@@ -28,7 +28,7 @@ pub struct OAuth {
 }
 
 #[derive(Clone, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct Rule {
     /// Claims that must have these values, or be lists that hold them.
     #[serde(default)]
@@ -48,7 +48,7 @@ impl OAuth {
             return Err(Error::invalid("issuer: it has no query and no fragment"));
         }
         if self.client_secret.is_some() && self.client_id.is_none() {
-            return Err(Error::invalid("client_secret needs a client_id"));
+            return Err(Error::invalid("client-secret needs a client-id"));
         }
         if self.rule.is_empty() {
             return Err(Error::invalid("it would admit nobody. Add an [[oauth.rule]] with a tenant and a role"));
@@ -67,9 +67,9 @@ impl OAuth {
 impl Rule {
     fn check(&self) -> Result<(), &'static str> {
         if [self.tenant.is_some(), self.tenant_claim.is_some(), self.operator].iter().filter(|is| **is).count() != 1 {
-            Err("give one of `tenant`, `tenant_claim` and `operator = true`")
+            Err("give one of `tenant`, `tenant-claim` and `operator = true`")
         } else if self.role.is_some() == self.role_claim.is_some() {
-            Err("give one of `role` and `role_claim`")
+            Err("give one of `role` and `role-claim`")
         } else if self.operator && self.when.is_empty() {
             Err("it would make every user of the provider an operator. Say which with `when`")
         } else if self.when.values().any(|value| value.is_array() || value.is_object()) {

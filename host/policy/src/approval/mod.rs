@@ -2,6 +2,8 @@
 //!
 //! A plugin is taken apart into [`Term`]s. Sifting keeps those that are [`Approved`] and collects the rest, so one
 //! walk decides both what is withheld and what is shown. Sifting against nothing yields every term.
+//!
+//! Approvals are stored by kind and name, so rewording a name, or reshaping a value, withdraws them all.
 
 mod manifest;
 mod pending;
@@ -80,8 +82,10 @@ impl Approved {
         self.0.get(&kind)?.get(name).map(String::as_str)
     }
 
+    /// Values are compared, not their text, which another release may write differently.
     fn has(&self, term: &Term) -> bool {
         self.text(term.kind, &term.name) == Some(&term.value.to_string())
+            || self.value(term.kind, &term.name).as_ref() == Some(&term.value)
     }
 
     fn value(&self, kind: Pinned, name: &str) -> Option<Value> {

@@ -106,3 +106,11 @@ fn diff_shows_the_changed_line_and_what_cannot_be_seen() {
         "Changed instructions: the server's\n@@ -1,2 +1,2 @@\n \"One\\n\n-    Two\"\n+    Two<U+E0041><U+009B>\"\n";
     assert_eq!(Pending::new(&approved, terms).diff(), expected);
 }
+
+#[test]
+fn an_approval_holds_however_its_release_wrote_the_json() {
+    let stored = json!({"tool": {"a": r#"{"maximum": 1.0E21, "description": "\u00e9"}"#}});
+    let approved: Approved = serde_json::from_value(stored).unwrap();
+    let term = |maximum: f64| Term::new(Pinned::Tool, "a", json!({"description": "é", "maximum": maximum}));
+    assert!(approved.has(&term(1e21)) && !approved.has(&term(1e22)));
+}

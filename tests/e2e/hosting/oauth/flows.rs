@@ -54,7 +54,7 @@ async fn refusal_leads_to_metadata_that_is_the_same_whatever_exists() {
 
 #[tokio::test]
 async fn console_signs_in_through_the_provider() {
-    let stage = Stage::new("client_id = 'console'\nclient_secret = 'env:CLIENT_SECRET'").await;
+    let stage = Stage::new("client-id = 'console'\nclient-secret = 'env:CLIENT_SECRET'").await;
     let console = format!("{}/console", stage.host.url);
     let callback = format!("{console}/oauth/callback");
     let client = json!({"client_id": "console", "client_secret": "a secret: 100%+", "redirect_uris": [callback]});

@@ -22,8 +22,8 @@ operator = true
 role = "admin"
 
 [[oauth.rule]]
-tenant_claim = "org"
-role_claim = "roles"
+tenant-claim = "org"
+role-claim = "roles"
 "#;
 
 fn node(script: &str) -> Command {

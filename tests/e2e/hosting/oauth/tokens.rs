@@ -157,7 +157,7 @@ async fn expiry_and_changed_rules_close_a_websocket() {
     stage.host.process.wait_for_log("Read the configuration again").await;
     assert_eq!(lasting.call("increment", json!({})).await.text(), "1");
 
-    let table = format!("[oauth]\nissuer = '{}'\naudiences = ['viv']\nignore_scopes = true\n{RULES}", stage.issuer);
+    let table = format!("[oauth]\nissuer = '{}'\naudiences = ['viv']\nignore-scopes = true\n{RULES}", stage.issuer);
     stage.host.serve.home.write("etc/vivarium.toml", table);
     stage.host.process.signal(Signal::HUP);
     lasting.wait_for_close().await;

@@ -76,7 +76,7 @@ impl World {
         // With a provider named, refusals carry OAuth's challenges too.
         let issuer = serve_site(axum::Router::new()).await;
         let config = format!(
-            "[oauth]\nissuer = '{issuer}'\nclient_id = 'console'\nrule = [{{ tenant_claim = 'org', role = 'caller' }}]"
+            "[oauth]\nissuer = '{issuer}'\nclient-id = 'console'\nrule = [{{ tenant-claim = 'org', role = 'caller' }}]"
         );
         let (served, user) = (Serve::fresh().config(&config).start().await, User::fresh());
         for tenant in ["orchard", "rival"] {
