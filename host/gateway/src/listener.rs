@@ -1,20 +1,16 @@
 use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::Router;
-use hyper::{
-    body::Incoming,
-    server::conn::http1,
-    service::{Service as _, service_fn},
-};
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    service::TowerToHyperService,
-};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
 };
-use tokio_util::{sync::CancellationToken, task::{TaskTracker, task_tracker::TaskTrackerToken}};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
 use vivarium_control::Control;
 use vivarium_policy::{Limit, Limits};
 
@@ -24,7 +20,7 @@ use crate::{
     lobby::{Lobby, Visit},
     origin::Origins,
     parting::Parting,
-    router::router,
+    router::{route, router},
     sessions::Sessions,
 };
 
@@ -151,7 +147,7 @@ where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
     let (router, visit, _latecomer) = routing;
-    let (router, visit) = (&TowerToHyperService::new(router), &visit);
+    let (router, visit) = (&router, &visit);
     let intake = visit.as_ref().map(|_| Arc::<Intake>::default());
     let stream = Counted(stream, intake.clone());
     let intake = &intake;
@@ -161,7 +157,7 @@ where
             intake.clone().map(|intake| request.extensions_mut().insert(intake));
         }
         let held_back = shared.hold_back(request.uri().path()).await;
-        let mut response = if let Some(refusal) = held_back { refusal } else { router.call(request).await? };
+        let mut response = if let Some(refusal) = held_back { refusal } else { route(shared, router, request).await };
         shared.parting.mark(&mut response);
         Ok::<_, Infallible>(response)
     });

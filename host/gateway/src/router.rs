@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use axum::{
     Router,
+    body::Body,
     extract::{FromRequestParts as _, Request, WebSocketUpgrade},
-    http::{StatusCode, header},
-    response::Response,
+    http::{Method, StatusCode, header},
+    response::{IntoResponse as _, Response},
 };
+use hyper::{body::Incoming, service::Service as _};
+use hyper_util::service::TowerToHyperService;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{api, auth::Admitted, blobs, http, listener::Shared, refusal::Refusal, webhook, websocket};
@@ -33,6 +36,24 @@ pub(crate) fn router(shared: Arc<Shared>, pages: Routes) -> Router {
         router.layer(axum::middleware::from_fn(crate::traces::continue_trace))
     } else {
         router
+    }
+}
+
+/// Answers a request as the router would. An agent's POST is most of all traffic, and has no use for the router's
+/// matching and boxing unless one of its layers has work to do.
+pub(crate) async fn route(shared: &Arc<Shared>, router: &Router, request: Request<Incoming>) -> Response {
+    let is_deployment = |rest: &str| {
+        rest.split_once('/').is_some_and(|(tenant, name)| !tenant.is_empty() && !name.is_empty() && !name.contains('/'))
+    };
+    let is_call =
+        request.method() == Method::POST && request.uri().path().strip_prefix("/t/").is_some_and(is_deployment);
+    if !is_call || shared.control.provider().is_some() || vivarium_runtime::is_tracing() {
+        return Box::pin(TowerToHyperService::new(router.clone()).call(request)).await.into_response();
+    }
+    let (mut parts, body) = request.into_parts();
+    match Admitted::from_request_parts(&mut parts, shared).await {
+        Ok(admitted) => http::post(admitted, Request::from_parts(parts, Body::new(body))).await.into_response(),
+        Err(refusal) => refusal.into_response(),
     }
 }
 

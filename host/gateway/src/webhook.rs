@@ -11,7 +11,7 @@ use axum::{
 use futures_util::StreamExt as _;
 use vivarium_control::{Isolate, Right};
 use vivarium_policy::{Limit, Limits};
-use vivarium_runtime::{Deployment, HttpRequest, HttpResponse, Verifier, WebhookError};
+use vivarium_runtime::{Deployment, HttpRequest, HttpResponse, Unverified, Verifier, WebhookError};
 
 use crate::{
     auth::{place, query},
@@ -46,10 +46,13 @@ pub(crate) async fn receive(State(shared): State<Arc<Shared>>, request: Request)
         return Err(if has_token { missing } else { turn_away(body).await });
     };
 
-    let body = match webhook.signature() {
+    let (body, _held) = match webhook.signature() {
         Some(signature) => {
             let verifier = parts.headers.get(&signature.header).and_then(|value| webhook.verifier(value.as_bytes()));
-            read_signed(body, verifier, limits).await?
+            let room = deployment.account().hold_unverified(limits.size(Limit::MessageSize));
+            let body = read_signed(body, verifier.map(|verifier| (verifier, room)), limits).await?;
+            let held = deployment.account().hold_message(body.len())?;
+            (body, held)
         }
         None if has_token => {
             // A credential makes Host and Origin irrelevant, which lets tunnels through. Without one they are all
@@ -57,11 +60,14 @@ pub(crate) async fn receive(State(shared): State<Arc<Shared>>, request: Request)
             if shared.control.is_open_to_anyone() {
                 shared.origins.check(&parts.headers)?;
             }
-            http::read(body, limits).await?.into()
+            let (body, held) = http::read(body, limits, Some(deployment.account())).await?;
+            (body.into(), held)
         }
         None => return Err(turn_away(body).await),
     };
-    // Only now, so that a stranger cannot spend the tenant's quota.
+    // Only now, so that a stranger cannot learn where it runs, or spend the tenant's quota.
+    let site = shared.control.site(&deployment.tenant, &deployment.name);
+    site.map_or(Ok(()), |site| shared.control.require_here(&site))?;
     shared.charge(&parts, deployment.account()).await?;
     deployment.account().count_requests(0, body.len());
     let retry_after = [(header::RETRY_AFTER, HeaderValue::from(RETRY_AFTER_SECONDS))];
@@ -108,30 +114,34 @@ async fn turn_away(body: Body) -> Refusal {
     read_signed(body, None, &Limits::default()).await.err().unwrap_or_else(unauthorized)
 }
 
-/// The body, if it has the signature that its sender claims.
-async fn read_signed(body: Body, mut verifier: Option<Verifier>, limits: &Limits) -> Result<Vec<u8>, Refusal> {
+/// The body, if it has the signature that its sender claims. One that cannot be kept is still hashed, so that only its
+/// true sender learns why.
+async fn read_signed(body: Body, claim: Option<(Verifier, Unverified)>, limits: &Limits) -> Result<Vec<u8>, Refusal> {
     let limit = limits.size(Limit::MessageSize);
     let most = limit.max(MOST_HASHED);
     if body.size_hint().lower() > most as u64 {
         return Err(unauthorized());
     }
-    let (mut chunks, mut kept, mut size) = (body.into_data_stream(), Vec::new(), 0);
+    let (mut verifier, mut kept) = claim.map(|(verifier, room)| (verifier, (Vec::new(), room))).unzip();
+    let (mut chunks, mut size) = (body.into_data_stream(), 0);
     let reading = async {
         while let Some(chunk) = chunks.next().await {
             let chunk = chunk.ok().filter(|chunk| size + chunk.len() <= most)?;
             size += chunk.len();
-            if let Some(verifier) = &mut verifier {
-                verifier.update(&chunk);
-                kept.extend_from_slice(if size <= limit { &chunk } else { &[] });
-            }
+            verifier.iter_mut().for_each(|verifier| verifier.update(&chunk));
+            kept.take_if(|(_, room)| size > limit || !room.cover(size));
+            kept.iter_mut().for_each(|(body, _)| body.extend_from_slice(&chunk));
         }
         verifier.take()
     };
     let verifier = tokio::time::timeout(limits.time(Limit::HandshakeTime), reading).await.ok().flatten();
-    match verifier.is_some_and(Verifier::matches) {
-        true if size <= limit => Ok(kept),
-        true => Err(limits.reached(Limit::MessageSize).into()),
-        false => Err(unauthorized()),
+    match (verifier.is_some_and(Verifier::matches), kept) {
+        (true, Some((body, _))) => Ok(body),
+        (true, None) if size > limit => Err(limits.reached(Limit::MessageSize).into()),
+        (true, None) => {
+            Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, "Too many large deliveries are arriving at once"))
+        }
+        (false, _) => Err(unauthorized()),
     }
 }
 

@@ -8,7 +8,7 @@ table! {
     Deployments "deployments" Count 100, 1_000_000, "deployments";
     Storage "storage" Bytes 10 * GIB, VAST, "stores, waiting events, blobs and plugin files";
     Cpu "cpu" Count 400, 1_000_000, "percent of one core";
-    Memory "memory" Bytes 4 * GIB, VAST, "memories and tables of all instances";
+    Memory "memory" Bytes 4 * GIB, VAST, "instances' memories and tables, and large messages";
     Instances "instances" Count 256, 8192, "instances";
     Connections "connections" Count 4096, 1_000_000, "open sessions and HTTP connections";
     RequestRate "request-rate" Count 5000, MANY, "requests a second from agents and webhooks";

@@ -33,10 +33,10 @@ mod secrets;
 pub mod server;
 mod trace;
 
-pub use account::{Account, Commons, Counts, Load, Seat, Shelved, Tally};
+pub use account::{Account, Commons, Counts, Held, Load, Seat, Shelved, Tally, Unverified};
 pub use bindings::types::{Error as Failure, ErrorKind, HttpRequest, HttpResponse};
 pub use call::{Call, CallId, Level, Observer, Pace};
-pub use compile::{CompileError, WORKER_COMMAND, WorkerOptions, compile_worker};
+pub use compile::{Code, CompileError, WORKER_COMMAND, WorkerOptions, compile_worker};
 pub use enclosure::Enclosure;
 pub use engine::{Program, Sandbox, Traces};
 pub use exports::Entry;

@@ -1,5 +1,7 @@
 //! Quotas, fair shares and usage.
 
+mod messages;
+
 use std::time::Instant;
 
 use reqwest::Method;

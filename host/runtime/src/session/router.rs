@@ -40,6 +40,7 @@ impl Session {
         if is_stateless && method != "server/discover" {
             self.admit_stateless();
         }
+        let overloaded = |reached| RpcError::new(code::OVERLOADED, reached);
         let request = Request {
             session: self.clone(),
             edge,
@@ -49,12 +50,13 @@ impl Session {
             meta,
             client,
             task: None,
+            _held: self.deployment.account().hold_message(params.text().len()).map_err(overloaded)?,
         };
         request.log_level()?;
         if matches!(method, "tools/call" | "prompts/get" | "resources/read" | "completion/complete") {
             self.deployment.enclosure.charge_call().map_err(|reached| {
                 drop(action_of(method).map(|action| request.witness(action, "", Verdict::Limited)));
-                RpcError::new(code::OVERLOADED, reached)
+                overloaded(reached)
             })?;
         }
         if let Some(relayed) = super::proxy::Method::of(&request, method, params) {

@@ -2,7 +2,10 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, atomic::AtomicUsize},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize},
+    },
 };
 
 use parking_lot::{Mutex, RwLock};
@@ -21,6 +24,7 @@ pub struct Commons {
     pub(super) occupancy: Mutex<Occupancy>,
     /// The tenants that have a guest on a CPU, or waiting for one.
     pub(super) contenders: AtomicUsize,
+    pub(super) unverified: AtomicU64,
     compiling: Semaphore,
     uploading: Semaphore,
 }
@@ -32,6 +36,7 @@ impl Commons {
             slots: slots.into(),
             occupancy: Mutex::default(),
             contenders: 0.into(),
+            unverified: 0.into(),
             // At least two, so that no one tenant's compile is in everybody's way.
             compiling: Semaphore::new((cores() / 2).max(2)),
             uploading: Semaphore::new(UPLOAD_MIB as usize),

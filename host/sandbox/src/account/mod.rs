@@ -4,6 +4,7 @@
 
 mod backlog;
 mod commons;
+mod messages;
 mod places;
 mod requests;
 mod tally;
@@ -24,6 +25,7 @@ use vivarium_store::Allowance;
 
 pub use self::{
     commons::Commons,
+    messages::{Held, Unverified},
     places::Shelved,
     requests::Seat,
     tally::{Counts, Tally},
@@ -38,6 +40,7 @@ pub struct Account {
     cpu: turns::Cpu,
     instances: places::Instances,
     memory: AtomicU64,
+    unverified: AtomicU64,
     traffic: requests::Traffic,
     compiling: Semaphore,
     uploading: Semaphore,
@@ -65,6 +68,7 @@ impl Account {
             cpu: turns::Cpu::new(),
             instances: Default::default(),
             memory: 0.into(),
+            unverified: 0.into(),
             traffic: Default::default(),
             compiling: Semaphore::new(1),
             uploading: Semaphore::new(1),
