@@ -47,14 +47,14 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let setup = Setup { storage: args.storage.clone(), ..args.setup().await? };
     let is_server = setup.spec.plugin.kind.is_server();
     let host = Host::start(setup).await?;
-    let outcome = async { args.decide(&host.deployments[0], &pending(&host, is_server).await?).await }.await;
+    let outcome = async { args.decide(&host.deployment, &pending(&host, is_server).await?).await }.await;
     host.shutdown().await;
     outcome
 }
 
 /// A server's file does not say what it offers, so unless a host has already seen a change, it is asked.
 pub async fn pending(host: &Host, is_server: bool) -> Result<Pending> {
-    let deployment = &host.deployments[0];
+    let deployment = &host.deployment;
     let known = deployment.pending().await?;
     if !is_server || known.terms().any(|term| matches!(term.kind, Pinned::Tool | Pinned::Prompt)) {
         return Ok(known);
@@ -88,7 +88,7 @@ impl Args {
         let (tenant, name) = place.split_once('/').unwrap_or((crate::setup::TENANT, &place));
         let spec = config::read(Some(file), &[]).await?.spec(tenant, name)?;
         let spec = spec.with_context(|| format!("{} declares no deployment {place}", file.display()))?;
-        Ok(Setup { spec, data, storage: StorageFlags::default() })
+        Ok(Setup { spec, data, storage: StorageFlags::default(), machine: None })
     }
 
     async fn decide(&self, deployment: &Arc<Deployment>, pending: &Pending) -> Result<ExitCode> {

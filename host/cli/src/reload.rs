@@ -1,4 +1,4 @@
-//! SIGHUP: load each plugin again, and swap in those that changed.
+//! SIGHUP: load the plugin again, and swap it in if it has changed.
 
 use std::io::{self, IsTerminal as _};
 
@@ -24,22 +24,21 @@ impl Hangups {
 
     /// Reloads at each signal, until the terminal has gone.
     pub async fn reload(&mut self, host: &Host) {
+        let deployment = &host.deployment;
         while self.next().await {
-            for deployment in &host.deployments {
-                let replace = async || -> Result<bool> {
-                    let loaded = source::load(&deployment.source, deployment.offer().policy()).await?;
-                    Ok(host.runtime.replace(deployment, loaded.plugin).await?)
-                };
-                match replace().await {
-                    Ok(true) => tracing::info!(deployment = %deployment.name, "Replaced the plugin"),
-                    Ok(false) => tracing::info!(deployment = %deployment.name, "The plugin has not changed"),
-                    Err(error) => {
-                        let error = format!("{error:#}");
-                        tracing::error!(
-                            deployment = %deployment.name, "Keeping the old plugin: {}",
-                            vivarium_protocol::Printable::line(&error)
-                        );
-                    }
+            let replace = async || -> Result<bool> {
+                let loaded = source::load(&deployment.source, deployment.offer().policy()).await?;
+                Ok(host.runtime.replace(deployment, loaded.plugin).await?)
+            };
+            match replace().await {
+                Ok(true) => tracing::info!(deployment = %deployment.name, "Replaced the plugin"),
+                Ok(false) => tracing::info!(deployment = %deployment.name, "The plugin has not changed"),
+                Err(error) => {
+                    let error = format!("{error:#}");
+                    tracing::error!(
+                        deployment = %deployment.name, "Keeping the old plugin: {}",
+                        vivarium_protocol::Printable::line(&error)
+                    );
                 }
             }
         }

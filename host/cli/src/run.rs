@@ -49,11 +49,14 @@ pub struct Args {
     #[command(flatten)]
     storage: StorageFlags,
     #[command(flatten)]
+    machine: crate::machine::MachineFlag,
+    #[command(flatten)]
     flags: Flags,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let setup = Setup { storage: args.storage.clone(), ..Setup::new(&args.plugin, &args.flags).await? };
+    let (storage, machine) = (args.storage.clone(), Some(args.machine));
+    let setup = Setup { storage, machine, ..Setup::new(&args.plugin, &args.flags).await? };
     let (mut signals, mut hangups) = (Signals::listen()?, Hangups::listen()?);
     if args.stdio {
         return on_stdio(setup, args.subscriber, args.observing, signals, hangups).await;
@@ -69,7 +72,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     );
 
     let host = Host::start(setup).await?;
-    let deployment = host.deployments[0].clone();
+    let deployment = host.deployment.clone();
     args.observing.prune_audit(&host.runtime, Some(&deployment));
     let token = match token {
         None if !args.no_auth => Some(deployment.kept_token().await?),
@@ -101,7 +104,7 @@ async fn on_stdio(
     mut hangups: Hangups,
 ) -> Result<ExitCode> {
     let host = Host::start(setup).await?;
-    let deployment = host.deployments[0].clone();
+    let deployment = host.deployment.clone();
     observing.prune_audit(&host.runtime, Some(&deployment));
     let (mut unloadable, drained) = (None, Notify::new());
     // This watches from outside, since a client signals after it has closed our input or stopped reading.
@@ -132,7 +135,7 @@ async fn on_stdio(
 }
 
 /// Shuts down in order, unless a second signal says not to wait.
-pub async fn stop(host: Host, mut signals: Signals) {
+pub async fn stop<D>(host: Host<D>, mut signals: Signals) {
     tokio::select! {
         () = host.shutdown() => {}
         _ = signals.next() => {}

@@ -111,6 +111,7 @@ impl Setup {
     pub fn of(plugin: Plugin, file: &Path, place: &Path, flags: &Flags, given: (Policy, Secrets)) -> Result<Self> {
         let (policy, secrets) = given;
         flags.secret_files(Path::new("")).iter().try_for_each(|file| reach::keep_unread(file, &policy.folders))?;
+        crate::arguments::warn_of_unseen_folders(&policy);
         let name = plugin.manifest.name.clone();
         let label = place.file_stem().unwrap_or_default().to_string_lossy();
         let state_key = format!("{label:.64}-{:.32}", identify(place, &policy, flags)?.to_hex());
@@ -137,8 +138,10 @@ impl Setup {
 }
 
 /// What tells two set-ups apart: the plugin's place, and what it is pointed at. A plugin chooses its
-/// own name, so that has no part: it could take another's state, or shed its pins. Upgrading in the same file or repository, or
-/// changing what it is allowed, keeps the state.
+/// own name, so that has no part: it could take another's state, or shed its pins. Upgrading in the same file or
+/// repository, or changing what it is allowed, keeps the state.
+///
+/// State is stored under this digest, so a new flag may join the list only when it is given.
 fn identify(file: &Path, policy: &Policy, flags: &Flags) -> Result<Digest> {
     let mut folders: Vec<_> =
         policy.folders.iter().map(|folder| (&folder.name, folder.path.to_string_lossy())).collect();

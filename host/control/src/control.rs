@@ -8,13 +8,14 @@ use vivarium_store::{RecordKey, Store};
 
 use crate::{
     Ceiling, Declared, Error, Keyring, OWNER, Principal, Result, Role, Rules, Site,
+    credentials::Credentials,
     deployments::Installed,
     machines::Pin,
     plugins::Loaded,
     registry::{Kind as _, Registry},
     secrets::Sealed,
     tenants::Tenant,
-    tokens::{Credentials, Token},
+    tokens::Token,
 };
 
 /// The deployments that start at once, each with its plugin's file in memory.

@@ -10,6 +10,7 @@ mod books;
 mod ceiling;
 mod change;
 mod control;
+mod credentials;
 mod declared;
 mod deployments;
 mod error;

@@ -1,17 +1,18 @@
-//! Bearer tokens. The store holds only their hashes.
+//! Making, rotating and revoking bearer tokens. The store holds only their hashes.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use jiff::{Span, Timestamp, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use vivarium_policy::Name;
 use vivarium_protocol::Digest;
-use vivarium_store::{Millis, RecordKey, random_id};
+use vivarium_store::{Millis, random_id};
 
 use crate::{
-    Control, DeclaredToken, Error, OWNER, Principal, Result, Right, Role,
+    Control, Error, OWNER, Principal, Result, Right, Role,
     change::Change,
+    credentials::identity,
     registry::{INSTALLATION, Kind},
     tenants,
     views::time,
@@ -22,11 +23,11 @@ const ADMIN: &str = "admin";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Token {
-    hash: Digest,
-    role: Role,
+    pub hash: Digest,
+    pub role: Role,
     pub deployment: Option<Name>,
     created: Millis,
-    expires: Option<Millis>,
+    pub expires: Option<Millis>,
     /// Only the operator's first token has this, so that `serve` can print it.
     sealed: Option<String>,
 }
@@ -60,44 +61,6 @@ pub struct TokenView {
     pub token: Option<String>,
 }
 
-/// Who each token stands for.
-#[derive(Default)]
-pub(crate) struct Credentials {
-    by_hash: HashMap<Digest, Arc<Principal>>,
-    stored: HashMap<RecordKey, Digest>,
-    declared: Vec<DeclaredToken>,
-    anyone: Option<Arc<Principal>>,
-}
-
-impl Credentials {
-    pub fn only(token: Option<&str>, owner: Principal) -> Self {
-        match token {
-            Some(token) => Self { by_hash: [(Digest::of(token.as_bytes()), owner.into())].into(), ..Self::default() },
-            None => Self { anyone: Some(owner.into()), ..Self::default() },
-        }
-    }
-
-    fn revoke(&mut self, hash: &Digest) {
-        self.by_hash.remove(hash).inspect(|principal| principal.revoked.cancel());
-    }
-
-    /// Tokens that are declared as before keep their sessions.
-    pub fn declare(&mut self, tokens: &[DeclaredToken]) {
-        let earlier = std::mem::replace(&mut self.declared, tokens.to_vec());
-        earlier.iter().filter(|token| !tokens.contains(token)).for_each(|token| self.revoke(&token.hash));
-        for DeclaredToken { tenant, name, deployment, role, hash } in tokens {
-            let principal =
-                || Principal::new(identity(tenant.as_deref(), name), tenant.clone(), deployment.clone(), *role);
-            self.by_hash.entry(*hash).or_insert_with(|| principal().into());
-        }
-    }
-}
-
-/// A name has no colon, so a tenant's token cannot pass for the operator's.
-fn identity(tenant: Option<&str>, name: &str) -> String {
-    tenant.map_or_else(|| format!("operator:{name}"), |_| name.into())
-}
-
 /// Whether the host gives this name to a token or an actor of its own.
 pub fn is_reserved(tenant: Option<&str>, name: &str) -> bool {
     [OWNER, vivarium_audit::HOST_ACTOR].contains(&name) || tenant.is_none() && name == ADMIN
@@ -126,45 +89,6 @@ impl Token {
 
 /// Where `tenant` is None, these methods act on the operator's tokens.
 impl Control {
-    pub fn authenticate(&self, token: Option<&str>) -> Option<Arc<Principal>> {
-        let credentials = self.credentials.read();
-        let held = || credentials.by_hash.get(&Digest::of(token?.as_bytes()));
-        credentials.anyone.as_ref().or_else(held).filter(|principal| principal.is_valid()).cloned()
-    }
-
-    /// The same, for a token that another host may have made a moment ago.
-    pub async fn authenticate_anew(&self, token: Option<&str>) -> Option<Arc<Principal>> {
-        let known = self.authenticate(token);
-        if known.is_some() || !token?.starts_with("viv_") {
-            return known;
-        }
-        self.hear_latest().await;
-        self.authenticate(token)
-    }
-
-    /// Whether this host serves without a token.
-    pub fn is_open_to_anyone(&self) -> bool {
-        self.credentials.read().anyone.is_some()
-    }
-
-    pub(crate) fn follow_token(&self, key: &RecordKey) {
-        let token = self.registry.read().get::<Token>(&key.tenant, &key.name);
-        let token = token.inspect_err(|error| tracing::error!("{error}")).unwrap_or_default();
-        let mut credentials = self.credentials.write();
-        if credentials.stored.get(key) == token.as_ref().map(|token| &token.hash) {
-            return;
-        }
-        if let Some(earlier) = credentials.stored.remove(key) {
-            credentials.revoke(&earlier);
-        }
-        let Some(Token { hash, role, deployment, expires, .. }) = token else { return };
-        let tenant: Option<Name> = key.tenant.parse().ok();
-        let expires = expires.map(|at| Timestamp::from_millisecond(at).unwrap_or_default());
-        let principal = Principal::new(identity(tenant.as_deref(), &key.name), tenant, deployment, role);
-        credentials.by_hash.insert(hash, Principal { expires, ..principal }.into());
-        credentials.stored.insert(key.clone(), hash);
-    }
-
     /// The operator's first token, which is made if there is none.
     pub async fn admin_token(self: &Arc<Self>) -> Result<String> {
         let keep = |change: &mut Change| match change.get::<Token>(INSTALLATION, ADMIN)?.and_then(|token| token.sealed)

@@ -209,7 +209,7 @@ impl Args {
         let plugin = &setup.spec.plugin;
         let (reviewed, is_server) = (review::terms(plugin), plugin.kind.is_server());
         let host = Host::start(setup).await?;
-        let deployment = &host.deployments[0];
+        let deployment = &host.deployment;
         let approving = async {
             deployment.loaded().await.map_err(|error| anyhow!(error).context(self.plugin.display().to_string()))?;
             let mut pending = deployment.pending().await?;

@@ -99,7 +99,7 @@ impl Workshop {
     }
 
     async fn serve(&mut self, host: &Host, listener: TcpListener, as_json: bool) -> Result<()> {
-        let deployment = &host.deployments[0];
+        let deployment = &host.deployment;
         let (token, seq) = (deployment.kept_token().await?, deployment.last_event().await?);
         let address = host.listen(listener, Some(token.clone()), Exposure::default())?;
         if as_json {
@@ -118,7 +118,7 @@ impl Workshop {
             self.sources.changed().await?;
             let swap = async {
                 self.build().await?;
-                anyhow::Ok(host.runtime.replace(&host.deployments[0], Plugin::read(&self.file)?).await?)
+                anyhow::Ok(host.runtime.replace(&host.deployment, Plugin::read(&self.file)?).await?)
             };
             match swap.await {
                 Ok(true) => show::note("Swapped in the new plugin"),

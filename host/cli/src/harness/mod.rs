@@ -52,7 +52,7 @@ pub async fn run(mut args: Args) -> Result<ExitCode> {
     args.flags.allow.push("changes".into());
     let host = Host::start(Setup::new(&args.plugin, &args.flags).await?).await?;
     let outcome = tokio::select! {
-        served = serve(&host.deployments[0]) => served.map(|()| ExitCode::SUCCESS),
+        served = serve(&host.deployment) => served.map(|()| ExitCode::SUCCESS),
         status = signals.next() => Ok(status),
     };
     crate::run::stop(host, signals).await;
