@@ -5,6 +5,7 @@
 use std::{
     fs::{self, File},
     os::unix::fs::FileExt as _,
+    path::PathBuf,
     time::{SystemTime, UNIX_EPOCH},
 };
 
@@ -19,7 +20,7 @@ const DAY: i64 = 24 * HOUR;
 pub struct Clock {
     pub run: Run,
     shift: File,
-    _folder: Folder,
+    folder: Folder,
 }
 
 impl Clock {
@@ -32,10 +33,15 @@ impl Clock {
         let (library, path) = (folder.path().join("shift.so"), folder.path().join("shift"));
         let source = checkout().join("tests/e2e/clock_shift.c");
         Finished::of(command("cc").args(["-shared", "-fPIC", "-o"]).args([&library, &source])).await.success();
-        let run = run.env("LD_PRELOAD", library).env("CLOCK_SHIFT", &path);
-        let clock = Self { run, shift: File::create(path).unwrap(), _folder: folder };
+        let mut clock = Self { run, shift: File::create(path).unwrap(), folder };
+        clock.run = clock.variables().into_iter().fold(clock.run.clone(), |run, (name, value)| run.env(name, value));
         clock.set(0);
         clock
+    }
+
+    /// These give any process this clock.
+    pub fn variables(&self) -> [(&'static str, PathBuf); 2] {
+        [("LD_PRELOAD", self.folder.join("shift.so")), ("CLOCK_SHIFT", self.folder.join("shift"))]
     }
 
     /// In seconds from the true time.

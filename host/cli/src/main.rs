@@ -3,6 +3,7 @@
 mod added;
 mod admin;
 mod approve;
+mod arguments;
 mod backup;
 mod banner;
 mod build;

@@ -84,6 +84,18 @@ impl Postgres {
         output(psql.args(["-XAtq", "-c", sql, url]).env("PGOPTIONS", "-c search_path=vivarium"))
     }
 
+    /// A script that makes the database again, on any version of PostgreSQL that Vivarium takes.
+    pub fn dump(&self, url: &str) -> String {
+        let script = output(Command::new(beside_initdb("pg_dump")).args(["--no-owner", "--inserts", url]));
+        let is_portable =
+            |line: &&str| !["--", "\\", "SET transaction_timeout"].iter().any(|start| line.starts_with(start));
+        script.lines().filter(is_portable).filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")
+    }
+
+    pub fn load(&self, url: &str, script: &Path) {
+        output(Command::new(beside_initdb("psql")).args(["-Xq", "--set=ON_ERROR_STOP=1", url, "-f"]).arg(script));
+    }
+
     /// Ends it at once, as a crash does.
     pub fn stop(&self) {
         self.server.lock().unwrap().take().expect("it is running").stop("QUIT");

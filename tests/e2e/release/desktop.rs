@@ -1,0 +1,158 @@
+//! What `run` and `add` stored in a user's home folder.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use sha2::{Digest as _, Sha256};
+use tokio::{
+    io::{AsyncBufReadExt as _, BufReader},
+    process::Command,
+};
+use vivarium_package::{Plugin, embed};
+
+use super::{Release, text};
+use crate::harness::{Agent, Finished, Process, User, binary, checkout, files_under};
+
+const CURSOR: &str = ".cursor/mcp.json";
+const SETS: &[&str] = &["heirloom.news"];
+
+/// A user whose data folder is `data`.
+struct Desktop {
+    user: User,
+    home: String,
+}
+
+impl Desktop {
+    fn fresh() -> Self {
+        let user = User::fresh();
+        fs::create_dir(user.home.join("papers")).unwrap();
+        Self { home: user.home.path().canonicalize().unwrap().to_str().unwrap().into(), user }
+    }
+
+    fn command(&self, args: &[&str]) -> Command {
+        let mut command = self.user.command(args);
+        command.env("HOME", &self.home).env("VIVARIUM_CACHE", checkout().join("target/test-cache"));
+        command
+    }
+
+    async fn json(&self, args: &[&str]) -> Value {
+        let finished = Finished::of(&mut self.command(args)).await;
+        serde_json::from_str(&finished.stdout).unwrap_or_else(|_| panic!("{finished:#?}"))
+    }
+
+    /// The arguments of the entry that `add` gave the client.
+    fn entry(&self) -> Vec<String> {
+        let mut config: Value = serde_json::from_str(&self.user.home.read(CURSOR)).unwrap();
+        serde_json::from_value(config["mcpServers"]["heirloom"]["args"].take()).unwrap()
+    }
+
+    /// What `run` calls the state of each set-up. This must never change, or every user would start afresh.
+    fn state_keys(&self) -> [String; 2] {
+        let (home, copy) = (&self.home, &self.entry()[1]);
+        let added = json!([
+            copy,
+            [["papers", format!("{home}/papers")]],
+            {"motto": "At home"},
+            {"REGION": "south"},
+            ["--quiet"],
+            {"key": format!("file:{home}/data/added/heirloom/secrets/key")},
+        ]);
+        let bare = json!([format!("{home}/sums.wasm"), [], {}, {}, [], {}]);
+        let digest = |set_up: Value| hex::encode(Sha256::digest(set_up.to_string()));
+        [format!("heirloom-{:.32}", digest(added)), format!("sums-{:.32}", digest(bare))]
+    }
+}
+
+async fn join(mut command: Command) -> (Process, Agent) {
+    let mut process = Process::spawn(&mut command);
+    let agent = Agent::on_pipes(process.take_stdin(), process.take_stdout());
+    (process, agent.join(SETS).await)
+}
+
+/// The token that `run` keeps for the library.
+async fn kept_token(desktop: &Desktop) -> Value {
+    let args = ["run", "sums.wasm", "--data=data", "--listen=127.0.0.1:0", "--json"];
+    let mut process = Process::spawn(&mut desktop.command(&args));
+    let line = BufReader::new(process.take_stdout()).lines().next_line().await.unwrap().unwrap();
+    process.signal(Signal::TERM);
+    process.finish().await.success();
+    serde_json::from_str::<Value>(&line).unwrap()["token"].take()
+}
+
+fn strs(args: &[String]) -> Vec<&str> {
+    args.iter().map(String::as_str).collect()
+}
+
+/// Gives the facts.
+pub async fn fill(release: &Release, clock: &[(&str, PathBuf)]) -> Value {
+    let desktop = Desktop::fresh();
+    for file in ["heirloom.wasm", "sums.wasm"] {
+        fs::copy(release.join(file), desktop.user.home.join(file)).unwrap();
+    }
+    let flags = ["--dir=papers=papers:rw", "--set=motto=At home", "--env=REGION=south", "--secret=key=env:KEY"];
+    let mut add = desktop.command(&["add", "heirloom.wasm", "--client=cursor", "--yes", "--data=data"]);
+    Finished::of(add.args(flags).args(["--", "--quiet"]).env("KEY", "a key from home")).await.success();
+    let mut entry = desktop.command(&strs(&desktop.entry()));
+    entry.envs(clock.to_vec());
+    let (host, mut agent) = join(entry).await;
+    agent.call("put", json!({"key": "name", "value": "Ada"})).await.text();
+    let event = agent.call("announce", json!({"text": "undelivered"})).await.text();
+    agent.close().await;
+    host.finish().await.success();
+    let facts = json!({"event": event, "token": kept_token(&desktop).await, "states": desktop.state_keys()});
+    let program = binary().canonicalize().unwrap();
+    release.keep(desktop.user.home.path(), "home", &[(&desktop.home, "@HOME@"), (program.to_str().unwrap(), "@BIN@")]);
+    facts
+}
+
+/// State goes by paths, so it is renamed for the folder that the copy is in.
+fn unpack(release: &Release) -> Desktop {
+    let (desktop, program) = (Desktop::fresh(), binary().canonicalize().unwrap());
+    release.lend("home", Path::new(&desktop.home), &[("@HOME@", &desktop.home), ("@BIN@", program.to_str().unwrap())]);
+    let store = rusqlite::Connection::open(desktop.user.home.join("data/store.sqlite")).unwrap();
+    for (index, new) in desktop.state_keys().iter().enumerate() {
+        let old = release.facts("desktop")["states"][index].take();
+        assert_eq!(store.execute("UPDATE scopes SET deployment = ? WHERE deployment = ?", (new, text(&old))), Ok(1));
+    }
+    desktop
+}
+
+#[tokio::test]
+async fn added_plugin_starts_with_its_state_and_its_pins() {
+    for release in Release::all() {
+        let desktop = unpack(&release);
+        let listed = desktop.json(&["list", "--data=data", "--json"]).await;
+        assert_eq!([&listed[0]["clients"][0]["entry"], &listed[0]["secrets"][0]], ["present", "key"]);
+
+        let entry = desktop.entry();
+        let (host, mut agent) = join(desktop.command(&strs(&entry))).await;
+        assert_eq!(agent.call("get", json!({"key": "name"})).await.text(), "Ada");
+        assert_eq!(agent.accept_push().await.event_id(), release.facts("desktop")["event"]);
+        drop((host, agent));
+
+        // Only what is changed now waits: the pins were neither lost nor misread.
+        let Plugin { bytes, mut surface, .. } = Plugin::read(Path::new(&entry[1])).unwrap();
+        surface.offering.tools.iter_mut().find(|tool| &*tool.name == "get").unwrap().description = None;
+        fs::write(&entry[1], embed(&bytes, &release.read("plugin.toml"), &surface).unwrap()).unwrap();
+        let pending = desktop.json(&[&["approve", &entry[1], "--json"], &strs(&entry)[3..]].concat()).await;
+        let names: Vec<_> = pending["changes"].as_array().unwrap().iter().map(|change| &change["name"]).collect();
+        assert_eq!(names, ["get"]);
+
+        Finished::of(&mut desktop.command(&["remove", "heirloom", "--data=data"])).await.success();
+        assert!(!desktop.user.home.read(CURSOR).contains("heirloom"));
+        assert!(!files_under(desktop.user.home.path()).iter().any(|file| file.ends_with("secrets/key")));
+    }
+}
+
+#[tokio::test]
+async fn library_keeps_its_token_and_its_tool_still_matches_its_pin() {
+    for release in Release::all() {
+        let desktop = unpack(&release);
+        assert_eq!(kept_token(&desktop).await, release.facts("desktop")["token"]);
+        assert_eq!(desktop.json(&["approve", "sums.wasm", "--data=data", "--json"]).await["changes"], json!([]));
+    }
+}
