@@ -24,10 +24,10 @@ impl Control {
     /// The host is stale until the first read.
     pub(crate) fn start_following(self: &Arc<Self>) {
         self.store().freshness().confirm(Moment::default());
-        let (control, store) = (Arc::downgrade(self), self.store().clone());
+        let (control, store, stamp) = (Arc::downgrade(self), self.store().clone(), self.registry.read().stamp);
         tokio::spawn(async move {
             tokio::select! {
-                () = poll(&control, &store) => {}
+                () = poll(&control, &store, stamp) => {}
                 () = watch(&store), if store.is_shared() => {}
                 () = sweep(&store), if store.is_shared() => {}
             }
@@ -62,8 +62,8 @@ impl Control {
     }
 }
 
-async fn poll(control: &Weak<Control>, store: &Store) {
-    let (mut confirmed, mut was_failing) = (0, false);
+async fn poll(control: &Weak<Control>, store: &Store, mut confirmed: i64) {
+    let mut was_failing = false;
     loop {
         let Some(control) = control.upgrade() else { return };
         match control.hear(&mut confirmed).await {

@@ -1,1 +1,13 @@
 //! Several hosts on PostgreSQL and S3, behind nginx.
+
+mod anywhere;
+mod authority;
+mod draining;
+mod faults;
+mod folders;
+mod holders;
+mod lookout;
+mod roamer;
+mod sessions;
+mod takeover;
+mod turns;

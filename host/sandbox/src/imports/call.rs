@@ -52,7 +52,15 @@ impl call::Host for Guest {
         if !call.wants.questions.is_empty() {
             return Err(Failure::invalid("A call with an unanswered question cannot commit"));
         }
+        if call.transaction.has_writes() && !call.has_right_of_way() {
+            return Err(vivarium_store::Error::Conflict.into());
+        }
         call.checkpoint().await?;
+        if call.transaction.has_writes() && !call.scope.freshness().is_fresh() {
+            call.scope.freshness().require().await.map_err(|stale| Failure::new(ErrorKind::Unavailable, stale))?;
+            // What the host has just read may stop this call.
+            tokio::task::yield_now().await;
+        }
         let mut transaction = std::mem::replace(&mut call.transaction, call.scope.begin());
         let has_writes = transaction.has_writes();
         let committing = call.io.see_through(async move { (transaction.commit().await, transaction) });

@@ -6,8 +6,8 @@ use crate::database::{Batch, Db, Link, Row, Value};
 use crate::sql::MIGRATIONS;
 use crate::{Error, Result};
 
-/// Says where a store's own blobs are.
-const NOT_COPIED: &str = "blob_store";
+/// One says where a store's own blobs are. The other would bring back grants that have been narrowed since.
+const NOT_COPIED: [&str; 2] = ["blob_store", "sessions"];
 
 pub(super) struct Table {
     pub name: String,
@@ -30,10 +30,10 @@ impl Table {
     pub fn all() -> Result<Vec<Self>> {
         let model = rusqlite::Connection::open_in_memory()?;
         MIGRATIONS.iter().try_for_each(|migration| model.execute_batch(migration.both))?;
-        let sql = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite_%' AND name != ?
+        let sql = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite_%' AND name NOT IN (?, ?)
                    ORDER BY rowid";
         let names: Vec<String> =
-            model.prepare(sql)?.query_map([NOT_COPIED], |row| row.get(0))?.collect::<Result<_, _>>()?;
+            model.prepare(sql)?.query_map(NOT_COPIED, |row| row.get(0))?.collect::<Result<_, _>>()?;
         let mut columns = model.prepare(
             "SELECT name, type, pk = 1 AND type = 'INTEGER' AND (SELECT max(pk) FROM pragma_table_info(?1)) = 1
              FROM pragma_table_info(?1) ORDER BY cid",

@@ -8,7 +8,8 @@ const NEWEST: &str = "(SELECT coalesce(max(stamp), 0) FROM sessions WHERE stamp 
 
 impl Db {
     pub fn session(&self, SessionKey { id, tenant, owner }: &SessionKey) -> Result<Option<StoredSession>> {
-        let sql = "SELECT version, stamp, state FROM sessions WHERE id = ? AND tenant = ? AND owner = ? AND expires > ?";
+        let sql =
+            "SELECT version, stamp, state FROM sessions WHERE id = ? AND tenant = ? AND owner = ? AND expires > ?";
         self.first(sql, (id, tenant, owner, self.now()), |row| {
             Ok(StoredSession { version: row.get(0)?, is_adopted: row.get::<i64>(1)? > 0, state: row.get(2)? })
         })

@@ -12,6 +12,8 @@ use crate::Conversation;
 
 /// How often a session that is in use has its expiry put off.
 const RENEWAL: Duration = Duration::from_secs(3600);
+/// A copy that has lain unused for this many renewals goes, and so none outlasts its session in the store.
+const MOST_IDLE: u64 = StoredSession::LIFE.as_secs() / RENEWAL.as_secs() - 1;
 const RETRY: Duration = Duration::from_millis(250);
 /// After this many tries an ended session is left to expire.
 const MOST_ENDINGS: u32 = 240;
@@ -42,21 +44,24 @@ impl Keeper {
     pub async fn run(&self) -> bool {
         let Self { replica, conversation, .. } = self;
         let keeping = async {
-            loop {
+            let mut idle = 0;
+            while idle < MOST_IDLE {
                 match self.save().await {
                     Ok(true) => {}
-                    Ok(false) => return self.withdraw(),
+                    Ok(false) => break,
                     Err(_) => {
                         tokio::time::sleep(RETRY).await;
                         continue;
                     }
                 }
-                if tokio::time::timeout(RENEWAL, replica.noted.notified()).await.is_err()
-                    && (replica.was_used.swap(false, Relaxed) || !conversation.is_idle())
-                {
+                let is_noted = tokio::time::timeout(RENEWAL, replica.noted.notified()).await.is_ok();
+                let is_used = is_noted || replica.was_used.swap(false, Relaxed) || !conversation.is_idle();
+                idle = if is_used { 0 } else { idle + 1 };
+                if is_used && !is_noted {
                     replica.add(Change::Use);
                 }
             }
+            self.withdraw();
         };
         tokio::select! {
             biased;
@@ -64,7 +69,7 @@ impl Keeper {
             () = keeping => {}
         }
         let should_end = replica.is_holder() || replica.state.lock().pending.iter().any(Change::is_grant);
-        self.withdraw();
+        replica.stop_saving();
         should_end
     }
 
@@ -87,7 +92,8 @@ impl Keeper {
         if changes.is_empty() {
             return Ok(true);
         }
-        let (count, has_grant, is_first) = (changes.len(), changes.iter().any(Change::is_grant), noted == changes.len());
+        let (count, has_grant, is_first) =
+            (changes.len(), changes.iter().any(Change::is_grant), noted == changes.len());
         let stored = if is_first && !replica.is_adopted() {
             let Some(state) = replica.state.lock().standing.text() else { return Ok(false) };
             store.create_session(&replica.key, state.clone()).await?;
@@ -143,18 +149,19 @@ impl Keeper {
 
     /// Ends this copy alone.
     pub fn withdraw(&self) {
-        let replica = &self.replica;
-        {
-            let state = replica.state.lock();
-            let why = if state.standing.text().is_some() { Unsaved::Superseded } else { Unsaved::TooLarge };
-            replica.saved.send_modify(|saved| saved.end = saved.end.or(Some(why)));
-            replica.follow_holder(&state);
-        }
+        self.replica.stop_saving();
         self.conversation.withdraw();
     }
 }
 
 impl Replica {
+    fn stop_saving(&self) {
+        let state = self.state.lock();
+        let why = if state.standing.text().is_some() { Unsaved::Superseded } else { Unsaved::TooLarge };
+        self.saved.send_modify(|saved| saved.end = saved.end.or(Some(why)));
+        self.follow_holder(&state);
+    }
+
     /// Whether the stored grant is one that this copy took itself, or the one that it began with.
     fn has_grant_of(&self, stored: &Standing) -> bool {
         stored.granter == self.name || stored.grant_count == self.adopted_at.unwrap_or(0)

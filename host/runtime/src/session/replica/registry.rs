@@ -74,7 +74,8 @@ impl Replicas {
     /// Stores the conversation's changes and follows other hosts', until it is closed.
     pub fn keep(self: &Arc<Self>, conversation: &Conversation) {
         let Some(replica) = conversation.replica().cloned() else { return };
-        let (keeper, all) = (Keeper { store: self.store.clone(), replica, conversation: conversation.clone() }, self.clone());
+        let (keeper, all) =
+            (Keeper { store: self.store.clone(), replica, conversation: conversation.clone() }, self.clone());
         self.by_id.lock().insert(keeper.replica.key.id.clone(), keeper.clone());
         tokio::spawn(async move {
             let should_end = keeper.run().await;
