@@ -17,8 +17,8 @@ use crate::{Control, Error, Result, plugins};
 
 pub(crate) const HOUR: Millis = 3_600_000;
 const PERIOD: Duration = Duration::from_secs(10);
-/// Storage is measured once in this many periods.
-const MEASURING: usize = 60;
+/// One host measures storage once in this many periods.
+const MEASURING: u32 = 60;
 const ATTEMPTS: usize = 10;
 
 pub(crate) struct Books {
@@ -148,7 +148,9 @@ pub(crate) async fn keep(control: Weak<Control>) {
         let Some(control) = control.upgrade() else { return };
         // Looking is what renews the present rates.
         control.loads();
-        match control.write_books(if period % MEASURING == 0 { Measure::All } else { Measure::Nobody }).await {
+        let is_ours = period % MEASURING == 0
+            && control.store().claim_chore("measure storage", PERIOD * MEASURING).await.unwrap_or(false);
+        match control.write_books(if is_ours { Measure::All } else { Measure::Nobody }).await {
             Ok(()) => {}
             Err(Error::Store(vivarium_store::Error::Closed)) => return,
             Err(error) => tracing::warn!("Usage will be recorded later: {error}"),

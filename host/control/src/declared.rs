@@ -46,7 +46,9 @@ impl Declared {
     pub fn spec(&self, tenant: &str, name: &str) -> Result<Option<vivarium_runtime::Spec>> {
         let Some((tenant, named)) = self.deployments.get_key_value(tenant) else { return Ok(None) };
         let Some((name, declared)) = named.get_key_value(name) else { return Ok(None) };
-        Plan::declared(name, declared, BTreeMap::new()).spec((tenant, name), &declared.plugin, "").map(Some)
+        Plan::declared(name, declared, BTreeMap::new())
+            .spec((tenant, name), &(declared.plugin.clone(), None), "")
+            .map(Some)
     }
 
     pub(crate) fn deployment(&self, tenant: &str, name: &str) -> Option<&DeclaredDeployment> {

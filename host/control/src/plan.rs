@@ -1,14 +1,15 @@
 //! What the records and the file say that one deployment should be.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
-use vivarium_package::Plugin;
 use vivarium_policy::{Name, Offer, Policy};
 use vivarium_protocol::Digest;
 use vivarium_runtime::{Secrets, Spec};
 
 use crate::{
-    Control, DeclaredDeployment, Error, Isolate, Result, Rules, Site, deployments::Installed, plugins::PluginFile,
+    Control, DeclaredDeployment, Error, Isolate, Result, Rules, Site,
+    deployments::Installed,
+    plugins::{Found, PluginFile},
     tenants,
 };
 
@@ -22,6 +23,9 @@ pub(crate) struct Plan {
     pub policy: Policy,
     pub isolate: Isolate,
     pub is_declared: bool,
+    /// Where it is pinned, and whether that is not here.
+    pub machine: Option<Name>,
+    is_elsewhere: bool,
     /// An upgrade is on its way, which another host may already have pinned.
     is_outgoing: bool,
     /// By caller. The deployment's own are under the empty name.
@@ -38,12 +42,24 @@ impl Plan {
         let policy = Policy { secrets: Default::default(), ..declared.policy.clone() };
         let (plugin, isolate) = (declared.plugin.digest, declared.isolate);
         let artifact = declared.artifact.clone();
-        Self { state: name.into(), plugin, artifact, policy, isolate, is_declared: true, is_outgoing: false, secrets }
+        Self {
+            state: name.into(),
+            plugin,
+            artifact,
+            policy,
+            isolate,
+            is_declared: true,
+            machine: None,
+            is_elsewhere: false,
+            is_outgoing: false,
+            secrets,
+        }
     }
 
     /// Whether a deployment that runs as `earlier` says can be changed to this with its sessions open.
     pub fn continues(&self, earlier: &Self) -> bool {
-        (&self.state, self.isolate, &self.policy.limits) == (&earlier.state, earlier.isolate, &earlier.policy.limits)
+        (&self.state, self.isolate, &self.policy.limits, &self.machine)
+            == (&earlier.state, earlier.isolate, &earlier.policy.limits, &earlier.machine)
     }
 
     /// What is left to this plugin while the one that `next` names is being compiled.
@@ -62,7 +78,7 @@ impl Plan {
     }
 
     /// For a caller, or with the empty name for the deployment itself.
-    pub fn spec(&self, (tenant, name): (&Name, &Name), plugin: &Arc<Plugin>, caller: &str) -> Result<Spec> {
+    pub fn spec(&self, (tenant, name): (&Name, &Name), (plugin, file): &Found, caller: &str) -> Result<Spec> {
         let (mut policy, mut secrets) = (self.policy.clone(), Secrets::default());
         let values = ["", caller].into_iter().filter_map(|owner| self.secrets.get(owner)).flatten();
         // One that an earlier version asked for is kept, in case that comes back.
@@ -77,8 +93,10 @@ impl Plan {
             caller: caller.into(),
             source: Default::default(),
             plugin: plugin.clone(),
+            file: file.clone(),
             // A file may change behind the operator's back, but a record changes only by an admin's act.
             is_vouched: !self.is_declared && !self.is_outgoing,
+            is_elsewhere: self.is_elsewhere,
             offer: Offer::new(plugin.manifest.clone(), policy).map_err(Error::invalid)?,
             secrets,
         })
@@ -91,9 +109,13 @@ impl Control {
         let (registry, declared) = (&*self.registry.read(), &*self.declared());
         let rules = Rules::in_force(registry, declared)?;
         let secrets = self.open_secrets(registry, tenant, name)?;
+        let placed = |plan: Plan| {
+            let machine = self.machine_for(registry, (tenant, name), &plan.policy)?;
+            Ok(Some(Plan { is_elsewhere: self.is_elsewhere(machine.as_ref()), machine, ..plan }))
+        };
         if let Some(declared) = declared.deployment(tenant, name) {
             rules.require_unblocked(&declared.plugin.digest, declared.artifact.as_deref())?;
-            return Ok(Some(Plan::declared(name, declared, secrets)));
+            return placed(Plan::declared(name, declared, secrets));
         }
         let Some(Installed { state, current, .. }) = registry.get(tenant, name)? else { return Ok(None) };
         let origin = registry.get::<PluginFile>(tenant, &current.plugin.to_hex())?.and_then(|file| file.origin);
@@ -110,14 +132,25 @@ impl Control {
             )));
         }
         let (plugin, isolate) = (current.plugin, current.terms.isolate);
-        Ok(Some(Plan { state, plugin, artifact, policy, isolate, is_declared: false, is_outgoing: false, secrets }))
+        placed(Plan {
+            state,
+            plugin,
+            artifact,
+            policy,
+            isolate,
+            is_declared: false,
+            machine: None,
+            is_elsewhere: false,
+            is_outgoing: false,
+            secrets,
+        })
     }
 
-    pub(crate) async fn planned_plugin(&self, site: &Site, plan: &Plan) -> Result<Arc<Plugin>> {
+    pub(crate) async fn planned_plugin(&self, site: &Site, plan: &Plan) -> Result<Found> {
         let declared = self.declared().deployment(&site.tenant, &site.name).map(|declared| declared.plugin.clone());
         match declared.filter(|plugin| plugin.digest == plan.plugin) {
-            Some(plugin) => Ok(plugin),
-            None => self.load_plugin(&site.tenant, &plan.plugin).await,
+            Some(plugin) => Ok((plugin, None)),
+            None => self.find_plugin(&site.tenant, &plan.plugin).await,
         }
     }
 }

@@ -1,15 +1,11 @@
 //! A tenant's plugin files. They are blobs, so they are stored, backed up and deleted like its other data.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use vivarium_package::{Fetcher, Origin, Plugin, Reference, Source, TrustedKeys};
 use vivarium_protocol::Digest;
+use vivarium_runtime::{StoredFile, WeakMap};
 use vivarium_store::{BlobOptions, Millis, Quotas, Scope};
 
 use crate::{
@@ -50,9 +46,11 @@ impl Kind for PluginFile {
     const KIND: &str = "plugin";
 }
 
-/// The plugins that are in memory, so that many deployments of one read it once.
-#[derive(Default)]
-pub(crate) struct Loaded(Mutex<HashMap<String, Arc<tokio::sync::Mutex<Weak<Plugin>>>>>);
+/// The plugins that are in memory, by blob, so that many deployments of one read it once.
+pub(crate) type Loaded = WeakMap<String, Plugin>;
+
+/// A plugin, and where it can be read again unless the host's file declares it.
+pub(crate) type Found = (Arc<Plugin>, Option<StoredFile>);
 
 fn signers(rules: &Rules) -> Vec<Digest> {
     rules.signers.iter().map(|key| Digest::of(key.as_bytes())).collect()
@@ -186,31 +184,19 @@ impl Control {
     }
 
     pub(crate) async fn load_plugin(&self, tenant: &str, digest: &Digest) -> Result<Arc<Plugin>> {
+        Ok(self.find_plugin(tenant, digest).await?.0)
+    }
+
+    pub(crate) async fn find_plugin(&self, tenant: &str, digest: &Digest) -> Result<Found> {
         let file = self.registry.read().get::<PluginFile>(tenant, &digest.to_hex())?;
-        let file = file.ok_or_else(|| Error::NotFound(format!("plugin {}", show(digest))))?;
-        let slot = {
-            let mut slots = self.loaded.0.lock();
-            if slots.len() == slots.capacity() {
-                slots.retain(|_, slot| {
-                    Arc::strong_count(slot) > 1 || slot.try_lock().is_ok_and(|held| held.strong_count() > 0)
-                });
-            }
-            slots.entry(file.blob.clone()).or_default().clone()
-        };
-        let mut slot = slot.lock().await;
-        if let Some(plugin) = slot.upgrade() {
-            return Ok(plugin);
-        }
+        let PluginFile { blob, label, .. } = file.ok_or_else(|| Error::NotFound(format!("plugin {}", show(digest))))?;
+        let file = StoredFile { scope: self.plugin_scope(tenant).await?, blob };
         let damaged = || Error::Host(format!("the file of plugin {} is missing or damaged", show(digest)));
-        let mut reader = self.plugin_scope(tenant).await?.blob(&file.blob).await?.ok_or_else(damaged)?;
-        let mut bytes = Vec::new();
-        while let more @ [_, ..] = &*reader.read(usize::MAX).await? {
-            bytes.extend_from_slice(more);
-        }
-        let plugin =
-            parse(bytes, file.label).await.ok().filter(|plugin| plugin.digest == *digest).ok_or_else(damaged)?;
-        *slot = Arc::downgrade(&plugin);
-        Ok(plugin)
+        let reading = async {
+            let bytes = file.read().await?.ok_or_else(damaged)?;
+            parse(bytes, label).await.ok().filter(|plugin| plugin.digest == *digest).ok_or_else(damaged)
+        };
+        Ok((self.loaded.get_or_make(file.blob.clone(), reading).await?, Some(file)))
     }
 }
 

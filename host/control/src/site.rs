@@ -12,11 +12,10 @@ use std::{
 use futures_util::future::join_all;
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, Notify, watch};
-use vivarium_package::Plugin;
 use vivarium_policy::Name;
 use vivarium_runtime::{DeployError, Deployment, Journal, Level};
 
-use crate::{Control, Error, Isolate, Principal, Result, plan::Plan};
+use crate::{Control, Error, Isolate, Principal, Result, plan::Plan, plugins::Found};
 
 /// Each has an outbox, meters and instances of its own.
 const MAX_CALLERS: usize = 10_000;
@@ -40,6 +39,7 @@ pub struct Site {
 struct State {
     main: Option<Arc<Deployment>>,
     isolate: Isolate,
+    machine: Option<Name>,
     callers: HashMap<String, Arc<Deployment>>,
     /// Why it does not run, or not as planned.
     trouble: Option<String>,
@@ -98,6 +98,11 @@ impl Site {
         self.state.read().isolate
     }
 
+    /// The only one that runs its calls.
+    pub fn machine(&self) -> Option<Name> {
+        self.state.read().machine.clone()
+    }
+
     pub fn trouble(&self) -> Option<String> {
         self.state.read().trouble.clone()
     }
@@ -115,10 +120,11 @@ impl Site {
 
     /// The deployment that this caller's sessions open on. It checks no rights.
     pub async fn enter(&self, control: &Control, who: &Principal) -> Result<Arc<Deployment>> {
-        match self.ready_for(&who.identity) {
-            Some(deployment) => Ok(deployment),
-            None => Box::pin(self.enter_first(control, &who.identity)).await,
-        }
+        let deployment = match self.ready_for(&who.identity) {
+            Some(deployment) => deployment,
+            None => Box::pin(self.enter_first(control, &who.identity)).await?,
+        };
+        control.require_here(self).map(|()| deployment)
     }
 
     async fn enter_first(&self, control: &Control, identity: &str) -> Result<Arc<Deployment>> {
@@ -133,14 +139,20 @@ impl Site {
         if self.state.read().callers.len() >= MAX_CALLERS {
             return Err(Error::Refused(format!("a deployment keeps at most {MAX_CALLERS} callers apart")));
         }
-        self.start_caller(control, plan, &control.planned_plugin(self, plan).await?, identity).await
+        let deployment = self.start_caller(control, plan, &control.planned_plugin(self, plan).await?, identity).await?;
+        if let Err(error) = deployment.announce_caller().await {
+            self.state.write().callers.remove(identity);
+            control.runtime.retire(&deployment).await;
+            return Err(error.into());
+        }
+        Ok(deployment)
     }
 
     async fn start_caller(
         &self,
         control: &Control,
         plan: &Plan,
-        plugin: &Arc<Plugin>,
+        plugin: &Found,
         caller: &str,
     ) -> Result<Arc<Deployment>> {
         let deployment = control
@@ -160,7 +172,7 @@ impl Site {
     }
 
     /// Returns whether the deployment exists.
-    async fn converge(&self, control: &Control, running: &mut Option<Plan>) -> Result<bool> {
+    async fn converge(&self, control: &Arc<Control>, running: &mut Option<Plan>) -> Result<bool> {
         loop {
             let is_stale = self.asked_again.notified();
             let plan = match control.plan(&self.tenant, &self.name) {
@@ -170,6 +182,14 @@ impl Site {
                     return none.map(|_| false);
                 }
             };
+            match control.claim(self, &plan).await {
+                Ok(false) => {}
+                Ok(true) => continue,
+                Err(error) => {
+                    self.stop(control, running).await;
+                    return Err(error);
+                }
+            }
             if running.as_ref().is_some_and(|old| old.plugin != plan.plugin) {
                 self.hold_back(control, running, &plan).await;
             }
@@ -180,8 +200,25 @@ impl Site {
                     () = is_stale => continue,
                 }
             }
-            return self.follow(control, running, plan).await.map(|()| true);
+            self.follow(control, running, plan.clone()).await?;
+            return self.start_callers(control, &plan).await.map(|()| true);
         }
+    }
+
+    /// Their timers must fire, and their webhooks be answered, though they have yet to come to this host.
+    async fn start_callers(&self, control: &Arc<Control>, plan: &Plan) -> Result<()> {
+        let Some(main) = self.running().filter(|_| plan.isolate == Isolate::Caller) else { return Ok(()) };
+        let (weak, tenant, name) = (Arc::downgrade(control), self.tenant.clone(), self.name.clone());
+        main.watch_callers(move || drop(weak.upgrade().map(|control| control.revisit(tenant.clone(), name.clone()))));
+        let mut missing = control.store().callers(&self.tenant, &plan.state).await?;
+        missing.retain(|caller| self.of_caller(caller).is_none());
+        if !missing.is_empty() {
+            let plugin = control.planned_plugin(self, plan).await?;
+            for caller in missing {
+                self.start_caller(control, plan, &plugin, &caller).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Leaves the old plugin nothing that `next` or a block has taken away.
@@ -199,7 +236,7 @@ impl Site {
 
     /// The compiler goes on if the wait is given up.
     async fn compile(&self, control: &Control, plan: &Plan) -> Result<()> {
-        let plugin = control.planned_plugin(self, plan).await?;
+        let (plugin, _) = control.planned_plugin(self, plan).await?;
         let (runtime, limits) = (control.runtime.clone(), plan.policy.limits.clone());
         let journal = self.journal.clone();
         let compiled = tokio::spawn(async move { runtime.try_out(&journal, &plugin, &limits).await }).await;
@@ -237,13 +274,7 @@ impl Site {
             spec.offer.shortfalls().iter().for_each(|shortfall| self.log(Level::Warning, shortfall));
         }
         let main = Some(control.runtime.deploy_with(self.journal.clone(), spec).await?);
-        *self.state.write() = State { main, isolate: plan.isolate, ..State::default() };
-        if plan.isolate == Isolate::Caller {
-            // Their timers must fire though they have yet to come back.
-            for caller in control.store().callers(&self.tenant, &plan.state).await? {
-                self.start_caller(control, plan, &plugin, &caller).await?;
-            }
-        }
+        *self.state.write() = State { main, isolate: plan.isolate, machine: plan.machine.clone(), ..State::default() };
         Ok(())
     }
 
@@ -285,7 +316,7 @@ impl Control {
         }
         site.state.write().trouble = trouble;
         if matches!(outcome, Ok(false)) {
-            self.deleted.notify_one();
+            self.deleted.note(&site.tenant);
             let mut sites = self.sites.write();
             if let Some(named) = sites.get_mut(&*site.tenant).filter(|_| site.asked.load(SeqCst) == asked) {
                 named.remove(&*site.name);

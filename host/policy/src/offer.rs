@@ -12,9 +12,9 @@ use crate::{
 /// Everything that a deployment could do if an agent granted it all.
 #[derive(Debug)]
 pub struct Offer {
-    pub(crate) manifest: Manifest,
+    pub(crate) manifest: Arc<Manifest>,
     /// The plugin's own manifest, if part of it is withheld until it is approved.
-    pub(crate) declared: Option<Box<Manifest>>,
+    pub(crate) declared: Option<Arc<Manifest>>,
     pub(crate) policy: Policy,
     pub(crate) base: Opening,
     /// The feature sets whose needs the policy meets.
@@ -94,13 +94,21 @@ impl Offer {
     pub fn new(manifest: Manifest, policy: Policy) -> Result<Self, OfferError> {
         let manifest = manifest.fitted_to(&policy);
         check_names(&manifest, &policy)?;
-        Self::meet(manifest, None, policy)
+        Self::meet(manifest.into(), None, policy)
+    }
+
+    /// Trades its manifest for an equal one, which other offers may hold too.
+    pub fn with_shared_manifest(self, share: impl FnOnce(Arc<Manifest>) -> Arc<Manifest>) -> Self {
+        Self { manifest: share(self.manifest), ..self }
     }
 
     /// This offer with only what passes the sieve.
     pub fn sifted(&self, sieve: &mut Sieve<'_>) -> Arc<Self> {
-        let manifest = sieve.manifest(self.declared());
-        let declared = (manifest != *self.declared()).then(|| Box::new(self.declared().clone()));
+        let whole = self.declared.as_ref().unwrap_or(&self.manifest).clone();
+        let (manifest, declared) = match sieve.manifest(&whole) {
+            passed if passed == *whole => (whole, None),
+            passed => (passed.into(), Some(whole)),
+        };
         Arc::new(Self::meet(manifest, declared, self.policy.clone()).expect("each of its rules has been read before"))
     }
 
@@ -113,7 +121,7 @@ impl Offer {
         }
     }
 
-    fn meet(manifest: Manifest, declared: Option<Box<Manifest>>, policy: Policy) -> Result<Self, OfferError> {
+    fn meet(manifest: Arc<Manifest>, declared: Option<Arc<Manifest>>, policy: Policy) -> Result<Self, OfferError> {
         let (base, features) = (Opening::default(), Vec::new());
         let mut offer = Self { manifest, declared, policy, base, features, shortfalls: Vec::new() };
         let mut shortfalls = Vec::new();
@@ -125,6 +133,7 @@ impl Offer {
                 offer.features.push((name.clone(), opening));
             }
         }
+        offer.features.shrink_to_fit();
         offer.shortfalls = shortfalls;
         offer.withhold_observers();
         Ok(offer)

@@ -15,7 +15,6 @@ use vivarium_store::{Result, Scope};
 use crate::{
     Deployment,
     background::SLOW_POLL,
-    catalog::Catalog,
     pins::{Pins, Sightings, Source},
     release::Release,
 };
@@ -43,10 +42,10 @@ struct Withheld {
 }
 
 impl Approval {
-    pub fn new(deployment: &Weak<Deployment>, approved: Approved) -> Self {
+    pub fn new(deployment: &Weak<Deployment>, approved: Arc<Approved>) -> Self {
         Self {
             deployment: deployment.clone(),
-            approved: Arc::new(approved).into(),
+            approved: approved.into(),
             withheld: Mutex::default(),
             turn: tokio::sync::Mutex::default(),
             taken_up: watch::Sender::new(()),
@@ -60,14 +59,15 @@ impl Release {
     }
 
     /// What is approved for this plugin's deployment. A first run approves what it sees.
-    pub(crate) async fn approved(&self, scope: &Scope) -> Result<Approved> {
-        if self.may_change() { Ok(Approved::default()) } else { Ok(Pins::open(scope, self).await?.approved) }
+    pub(crate) async fn approved(&self, scope: &Scope) -> Result<Arc<Approved>> {
+        let approved = if self.may_change() { Approved::default() } else { Pins::open(scope, self).await?.approved };
+        Ok(self.stock().approvals.share(approved))
     }
 
     /// The same plugin with only what is approved, and the rest.
     pub(crate) fn within(&self, approved: &Approved) -> (Arc<Self>, Vec<Term>) {
         let mut sieve = Sieve::new(approved, self.offer.policy());
-        let release = self.under(self.offer.sifted(&mut sieve), Catalog::new(&sieve.offering(&self.surface.offering)));
+        let release = self.under(self.offer.sifted(&mut sieve), &sieve.offering(&self.surface.offering));
         (release, sieve.withheld)
     }
 }
@@ -125,7 +125,7 @@ impl Deployment {
         let _turn = self.approval.turn.lock().await;
         let old = self.release();
         let approved = old.approved(&self.pins).await?;
-        if approved == **self.approval.approved.read() {
+        if approved == *self.approval.approved.read() {
             return Ok(());
         }
         let (new, withheld) = old.within(&approved);
@@ -144,8 +144,8 @@ impl Deployment {
         Ok(())
     }
 
-    fn set_approved(&self, approved: Approved) {
-        *self.approval.approved.write() = Arc::new(approved);
+    fn set_approved(&self, approved: Arc<Approved>) {
+        *self.approval.approved.write() = approved;
         self.approval.withheld.lock().terms.clear();
     }
 
@@ -153,7 +153,7 @@ impl Deployment {
     pub(crate) fn set_catalog(&self, release: &Release, offering: &Offering) {
         let approved = self.approval.approved.read().clone();
         let mut sieve = Sieve::new(&approved, release.offer.policy());
-        release.set_catalog(Catalog::new(&sieve.offering(offering)));
+        release.set_catalog(&sieve.offering(offering));
         self.withhold(&sieve.withheld);
         let sessions: Vec<_> = self.sessions.lock().values().filter_map(Weak::upgrade).collect();
         sessions.iter().for_each(|session| session.look_again());
@@ -182,7 +182,7 @@ impl Deployment {
         let Some(offer) = offer.ok().filter(|offer| !offer.declared().features.is_empty()) else { return };
         offer.shortfalls().iter().for_each(|shortfall| self.warn(shortfall));
         let offer = self.sight(&old, Source::FeatureSets, |sieve| offer.sifted(sieve)).await;
-        self.switch(old.under(offer, Catalog::new(&Offering::default()))).await;
+        self.switch(old.under(offer, &Offering::default())).await;
     }
 
     /// Sifts something that only a running server tells. If the store fails, what was approved before still holds.

@@ -1,59 +1,116 @@
-//! Loading each plugin once, however many deployments run it.
+//! Loading each plugin once, however many deployments run it, and unloading those that have gone unused longest.
 
 use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
+    collections::VecDeque,
+    convert::Infallible,
+    sync::{
+        Arc, OnceLock, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
+use serde_json::Value;
 use vivarium_package::{Plugin, attachment_of, code_of};
-use vivarium_policy::Limits;
+use vivarium_policy::{Approved, Limits, Manifest, Offering, Surface};
 use vivarium_protocol::Digest;
-use vivarium_sandbox::{Account, CompileError, Program, Sandbox};
+use vivarium_sandbox::{Account, Code, CompileError, Journal, Program, Sandbox};
 
-type Slot = Arc<tokio::sync::Mutex<Weak<Program>>>;
+use crate::{
+    catalog::Catalog,
+    sharing::{Copies, WeakMap},
+};
 
 pub(crate) struct Programs {
     pub sandbox: Sandbox,
-    loaded: Mutex<HashMap<Digest, Slot>>,
+    stock: WeakMap<Digest, Stock>,
+    /// Each loaded program holds a descriptor and several mappings. The next to be looked at comes first.
+    loaded: Mutex<VecDeque<Weak<Stock>>>,
+    most_loaded: usize,
+}
+
+/// What all the deployments of one plugin share.
+#[derive(Default)]
+pub(crate) struct Stock {
+    pub surface: Arc<Surface>,
+    pub manifests: Copies<Manifest>,
+    pub descriptions: Copies<Value>,
+    pub approvals: Copies<Approved>,
+    whole_catalog: OnceLock<Arc<Catalog>>,
+    program: RwLock<Option<Arc<Program>>>,
+    /// Since it was last looked at for unloading.
+    was_used: AtomicBool,
+    loading: tokio::sync::Mutex<()>,
+}
+
+impl Stock {
+    pub fn catalog(&self, offering: &Offering) -> Arc<Catalog> {
+        let make = || Arc::new(Catalog::new(offering));
+        if *offering == self.surface.offering { self.whole_catalog.get_or_init(make).clone() } else { make() }
+    }
+
+    /// None unless it is loaded.
+    pub fn program(&self) -> Option<Arc<Program>> {
+        self.was_used.store(true, Relaxed);
+        self.program.read().clone()
+    }
+
+    /// False if it has been used lately, or an instance or a release holds it.
+    fn unload(&self) -> bool {
+        !self.was_used.swap(false, Relaxed) && self.program.write().take_if(|it| Arc::strong_count(it) == 1).is_some()
+    }
 }
 
 impl Programs {
-    pub fn new(sandbox: Sandbox) -> Arc<Self> {
-        Arc::new(Self { sandbox, loaded: Mutex::default() })
+    pub fn new(sandbox: Sandbox, most_loaded: usize) -> Arc<Self> {
+        Arc::new(Self { sandbox, stock: WeakMap::default(), loaded: Mutex::default(), most_loaded })
     }
 
-    /// A failure is not shared, since it may come from one deployment's limits.
+    pub async fn stock(&self, plugin: &Plugin) -> Arc<Stock> {
+        let fresh = async { Ok(Arc::new(Stock { surface: Arc::new(plugin.surface.clone()), ..Stock::default() })) };
+        let Ok(stock) = self.stock.get_or_make::<Infallible>(plugin.digest, fresh).await;
+        stock
+    }
+
+    /// Waits for the plugin's file only if it needs it. A failure is not shared, since it may come from one
+    /// deployment's limits.
     pub async fn load(
         &self,
-        journal: &crate::Journal,
-        plugin: &Plugin,
+        (stock, digest, code_digest): (&Arc<Stock>, Digest, Digest),
+        file: impl Future<Output = Result<impl AsRef<[u8]>, CompileError>>,
+        journal: &Journal,
         limits: &Limits,
     ) -> Result<Arc<Program>, Arc<CompileError>> {
-        let slot = self.slot(plugin.digest);
-        let mut slot = slot.lock().await;
-        if let Some(program) = slot.upgrade() {
+        let _alone = stock.loading.lock().await;
+        if let Some(program) = stock.program() {
             return Ok(program);
         }
-        let account = self.account(&journal.tenant);
-        let surface = Arc::new(plugin.surface.clone());
-        let program =
-            self.sandbox.load(journal, code_of(&plugin.bytes), plugin.digest, surface, (limits, &account)).await?;
-        let program = Arc::new(program.with_attachment(attachment_of(&plugin.bytes)));
-        *slot = Arc::downgrade(&program);
+        let (file, account, surface) = (file.await?, self.account(&journal.tenant), stock.surface.clone());
+        let code = Code { wasm: code_of(file.as_ref()), digest: code_digest };
+        let program = self.sandbox.load(journal, code, digest, surface, (limits, &account)).await?;
+        let program = Arc::new(program.with_attachment(attachment_of(file.as_ref())));
+        *stock.program.write() = Some(program.clone());
+        self.make_room_for(stock);
         Ok(program)
+    }
+
+    /// Each gets a second chance, so twice round finds every one that can go.
+    fn make_room_for(&self, new: &Arc<Stock>) {
+        let mut loaded = self.loaded.lock();
+        if loaded.len() >= self.most_loaded {
+            loaded.retain(|stock| stock.strong_count() > 0);
+        }
+        for _ in 0..2 * loaded.len() {
+            if loaded.len() < self.most_loaded {
+                break;
+            }
+            let kept = loaded.pop_front().filter(|stock| stock.upgrade().is_some_and(|stock| !stock.unload()));
+            loaded.extend(kept);
+        }
+        loaded.push_back(Arc::downgrade(new));
     }
 
     pub fn account(&self, tenant: &str) -> Arc<Account> {
         self.sandbox.commons.account(tenant).unwrap_or_else(Account::alone)
-    }
-
-    fn slot(&self, digest: Digest) -> Slot {
-        let mut loaded = self.loaded.lock();
-        if loaded.len() == loaded.capacity() {
-            let is_used = |slot: &Slot| slot.try_lock().is_ok_and(|program| program.strong_count() > 0);
-            loaded.retain(|_, slot| Arc::strong_count(slot) > 1 || is_used(slot));
-        }
-        loaded.entry(digest).or_default().clone()
     }
 }

@@ -3,13 +3,17 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use tokio::sync::SetOnce;
 use vivarium_package::Plugin;
-use vivarium_policy::{Grant, Offer, Permit, Surface};
+use vivarium_policy::{Grant, Offer, Offering, Permit, Surface};
 use vivarium_protocol::mcpl::Capability;
 use vivarium_sandbox::{CompileError, Program};
 
-use crate::{catalog::Catalog, programs::Programs};
+use crate::{
+    StoredFile,
+    catalog::Catalog,
+    loader::Loader,
+    programs::{Programs, Stock},
+};
 
 pub(crate) struct Release {
     pub digest: vivarium_protocol::Digest,
@@ -20,73 +24,78 @@ pub(crate) struct Release {
     /// Of the stored offering that a dynamic plugin's catalog was made from.
     pub offering_edition: tokio::sync::Mutex<Option<Vec<u8>>>,
     /// MCP's `Implementation`.
-    pub server_info: Value,
+    pub server_info: Arc<Value>,
     /// The MCPL manifest.
-    pub advertisement: Value,
+    pub advertisement: Arc<Value>,
     /// What every plain MCP session holds.
     pub plain: Arc<Permit>,
     pub nothing: Arc<Permit>,
-    program: Arc<SetOnce<Result<Arc<Program>, Arc<CompileError>>>>,
+    loader: Arc<Loader>,
 }
 
 impl Release {
-    /// Loads the plugin in the background: handshakes and lists do not need it.
-    pub fn start(
+    pub async fn start(
         programs: &Arc<Programs>,
         journal: &Arc<crate::Journal>,
-        plugin: Arc<Plugin>,
+        (plugin, file): (Arc<Plugin>, Option<StoredFile>),
         offer: Offer,
     ) -> Arc<Self> {
         let Plugin { digest, kind, .. } = *plugin;
-        let offer = Arc::new(offer);
-        let release = Arc::new(Self {
-            digest,
-            kind,
-            // Nothing is listed before it has been checked against the pins.
-            catalog: Arc::new(Catalog::new(&Default::default())).into(),
-            offering_edition: Default::default(),
-            server_info: serde_json::json!({"name": offer.manifest().name, "version": offer.manifest().version}),
-            surface: Arc::new(plugin.surface.clone()),
-            advertisement: offer.advertisement(),
-            plain: Arc::new(Permit::new(&offer, &Grant::Plain)),
-            nothing: Arc::new(Permit::new(&offer, &Grant::NOTHING)),
-            offer,
-            program: Arc::default(),
-        });
-        let (loading, programs, journal) = (release.clone(), programs.clone(), journal.clone());
-        tokio::spawn(async move {
-            loading.program.set(programs.load(&journal, &plugin, loading.offer.limits()).await).ok()
-        });
-        release
+        let loader = Loader::start(programs, journal, (plugin, file), offer.limits()).await;
+        let offer = offer.with_shared_manifest(|manifest| loader.stock.manifests.share(manifest));
+        // Nothing is listed before it has been checked against the pins.
+        Self::new((digest, kind), loader, offer.into(), &Offering::default())
     }
 
     /// The same plugin and program, with another offer and catalog.
-    pub fn under(&self, offer: Arc<Offer>, catalog: Catalog) -> Arc<Self> {
+    pub fn under(&self, offer: Arc<Offer>, offering: &Offering) -> Arc<Self> {
+        Self::new((self.digest, self.kind), self.loader.clone(), offer, offering)
+    }
+
+    fn new(
+        (digest, kind): (vivarium_protocol::Digest, vivarium_package::Kind),
+        loader: Arc<Loader>,
+        offer: Arc<Offer>,
+        offering: &Offering,
+    ) -> Arc<Self> {
+        let (stock, manifest) = (&loader.stock, offer.declared());
         Arc::new(Self {
-            digest: self.digest,
-            kind: self.kind,
-            catalog: Arc::new(catalog).into(),
+            digest,
+            kind,
+            catalog: stock.catalog(offering).into(),
             offering_edition: Default::default(),
-            server_info: self.server_info.clone(),
-            surface: self.surface.clone(),
-            advertisement: offer.advertisement(),
+            server_info: stock
+                .descriptions
+                .share(serde_json::json!({"name": manifest.name, "version": manifest.version})),
+            surface: stock.surface.clone(),
+            advertisement: stock.descriptions.share(offer.advertisement()),
             plain: Arc::new(Permit::new(&offer, &Grant::Plain)),
             nothing: Arc::new(Permit::new(&offer, &Grant::NOTHING)),
             offer,
-            program: self.program.clone(),
+            loader,
         })
+    }
+
+    pub fn stock(&self) -> &Stock {
+        &self.loader.stock
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {
         self.catalog.read().clone()
     }
 
-    pub fn set_catalog(&self, catalog: Catalog) {
-        *self.catalog.write() = Arc::new(catalog);
+    pub fn set_catalog(&self, offering: &Offering) {
+        let catalog = self.stock().catalog(offering);
+        *self.catalog.write() = catalog;
     }
 
-    pub async fn program(&self) -> Result<&Arc<Program>, Arc<CompileError>> {
-        self.program.wait().await.as_ref().map_err(Arc::clone)
+    /// Resolves once the plugin is compiled, or cannot be.
+    pub async fn loaded(&self) -> Result<(), Arc<CompileError>> {
+        self.loader.loaded().await
+    }
+
+    pub async fn program(&self) -> Result<Arc<Program>, Arc<CompileError>> {
+        self.loader.program().await
     }
 
     /// Whether subscribers matter to it: it has events for them, or work that runs on their behalf.

@@ -7,7 +7,9 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use crate::room::Room;
 use crate::scope::ScopeId;
+use crate::settling::Settling;
 
 /// Rises with each of a scope's changes, in commit order.
 pub(crate) type Stamp = i64;
@@ -22,6 +24,8 @@ pub(crate) struct Local {
     pub uploads: Arc<()>,
     /// Each queued write that nobody waits for holds a clone.
     pub queued: Arc<()>,
+    pub settling: Settling,
+    pub room: Room,
 }
 
 #[derive(Default)]
@@ -37,6 +41,8 @@ impl Scopes {
                 reserved: AtomicU64::new(0),
                 uploads: Arc::new(()),
                 queued: Arc::new(()),
+                settling: Settling::default(),
+                room: Room::default(),
             });
             scopes.insert(id, Arc::downgrade(&local));
             local
@@ -48,6 +54,12 @@ impl Scopes {
         if local.announced.fetch_max(stamp, Ordering::SeqCst) < stamp {
             local.hint.send_replace(());
         }
+    }
+
+    /// For what changes with no commit: a lease that lapses.
+    pub fn wake(&self, id: ScopeId) {
+        let local = self.0.lock().get(&id).and_then(Weak::upgrade);
+        local.inspect(|local| local.hint.send_replace(()));
     }
 
     /// For when changes may have been missed.

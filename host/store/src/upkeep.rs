@@ -26,6 +26,9 @@ const MAX_CLEARED: usize = 10_000;
 /// When the machine wakes or its clock jumps, every heartbeat looks dead. A live host beats again within this time.
 const SECOND_CHANCE: Duration = Duration::from_millis(1500);
 
+/// The clock has jumped once it is this far from the monotonic one, by which timers wait.
+const JUMP: u64 = 1000;
+
 #[derive(Default)]
 pub(crate) struct Upkeep {
     started: AtomicBool,
@@ -53,6 +56,8 @@ fn run(store: &Weak<Shared>) {
     let mut sweeper: Option<JoinHandle<()>> = None;
     let (mut next_beat, mut next_sweep) = (Instant::now(), Instant::now() + FIRST_SWEEP);
     let (mut next_listing, mut checker) = (next_sweep, None::<JoinHandle<()>>);
+    let Some(mut clock_began) = store.upgrade().map(|store| store.clock.now()) else { return };
+    let began = Instant::now();
     loop {
         thread::sleep(POLL);
         let Some(store) = store.upgrade().filter(|store| !store.upkeep.stopped.load(Ordering::SeqCst)) else { return };
@@ -60,6 +65,11 @@ fn run(store: &Weak<Shared>) {
             report("poll", poll(&store, &mut stamp));
         }
         let now = Instant::now();
+        let then = store.clock.now() - after(0, now - began);
+        if clock_began.abs_diff(then) > JUMP {
+            clock_began = then;
+            store.scopes.announce_all();
+        }
         if now >= next_beat {
             next_beat = now + BEAT;
             store.database.beat();
@@ -105,7 +115,13 @@ fn clear_dead_hosts(store: &Shared, suspects: &mut Vec<(Heartbeat, Instant)>) ->
     suspects.retain(|(suspect, _)| silent.contains(suspect));
     for heartbeat in silent {
         match suspects.iter().position(|(suspect, _)| *suspect == heartbeat) {
-            None => suspects.push((heartbeat, Instant::now())),
+            None => {
+                // Its leases can be taken from now on, and whoever wants one waits for a change.
+                let host = heartbeat.host.clone();
+                let scopes = store.database.read_blocking(move |db| db.scopes_held_by(&host))?;
+                scopes.into_iter().for_each(|scope| store.scopes.wake(scope));
+                suspects.push((heartbeat, Instant::now()));
+            }
             Some(index) if suspects[index].1.elapsed() >= SECOND_CHANCE => {
                 suspects.swap_remove(index);
                 clear_dead_host(store, heartbeat)?;
@@ -133,8 +149,6 @@ fn listing_period(store: &Shared) -> Duration {
 /// Of the hosts that share PostgreSQL, one does each chore.
 fn sweep_in_turn(store: &Shared, is_listing_due: bool) {
     let in_turn = |name: &'static str, period: Duration, chore: fn(&Shared) -> Result<()>| {
-        // A little early, so that a lone host's own last turn never stands in its way.
-        let period = after(0, period * 9 / 10);
         let claim = || store.database.write_blocking(Lane::Installation, move |batch| batch.claim_chore(name, period));
         let is_ours = if store.database.is_shared() { claim() } else { Ok(true) };
         report(name, is_ours.and_then(|is_ours| if is_ours { chore(store) } else { Ok(()) }));
@@ -152,21 +166,18 @@ pub(crate) fn remove_orphans(store: &Shared) -> Result<()> {
     store.blobs.remove_orphans(store.clock.now(), without_rows)
 }
 
-/// Removes what has expired or been settled. It blocks, and writes nothing when there is nothing to remove.
+/// Removes what has expired or been settled. It blocks.
 pub(crate) fn sweep(store: &Shared) -> Result<()> {
     store.database.read_blocking(|db| {
         db.remove_cut_lifelines();
         Ok(())
     })?;
-    let (mut after, mut outcome) = (0, Ok(()));
-    loop {
-        let scopes = store.database.read_blocking(move |db| db.scopes_to_sweep(after))?;
-        let Some(&(last, _)) = scopes.last() else { return outcome };
-        after = last;
-        for (scope, _) in scopes.into_iter().filter(|(_, is_due)| *is_due) {
-            outcome = outcome.and(sweep_scope(store, scope));
-        }
+    let round = store.database.read_blocking(|db| db.plan_sweep())?;
+    let outcomes = Vec::from_iter(round.due.into_iter().map(|scope| sweep_scope(store, scope)));
+    if let Some(reached) = round.reached {
+        store.database.write_blocking(Lane::Installation, move |batch| batch.note_sweep(reached))?;
     }
+    outcomes.into_iter().collect()
 }
 
 fn sweep_scope(store: &Shared, scope: ScopeId) -> Result<()> {

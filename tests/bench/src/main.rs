@@ -20,6 +20,7 @@ mod server;
 mod sizing;
 mod start;
 mod subject;
+mod takeover;
 mod target;
 mod tenants;
 mod wiretap;
@@ -44,6 +45,7 @@ const BENCHMARKS: &[(&str, Measure)] = &[
     ("density", density::measure),
     ("growth", growth::measure),
     ("sizing", sizing::measure),
+    ("takeover", takeover::measure),
     ("tenants", tenants::measure),
     ("languages", languages::measure),
 ];

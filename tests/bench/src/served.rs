@@ -73,7 +73,7 @@ impl Served {
         };
         let mut done = Vec::new();
         thread::scope(|scope| {
-            for worker in [(); WORKERS].map(|()| scope.spawn(work)) {
+            for worker in Vec::from_iter((0..WORKERS.min(jobs)).map(|_| scope.spawn(work))) {
                 done.extend(worker.join().map_err(|_| anyhow!("a worker panicked"))??);
             }
             anyhow::Ok(())

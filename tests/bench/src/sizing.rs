@@ -16,8 +16,8 @@ use crate::agent::Agent;
 use crate::served::{Estate, Served};
 use crate::{Paths, Target, wiretap};
 
-const DEPLOYMENTS: usize = 300;
-const CALLS: usize = 500;
+const DEPLOYMENTS: usize = 200;
+const CALLS: usize = 300;
 const TIMERS: usize = 100;
 /// Timers are set this far apart, for a time after the last has been set and measured.
 const TIMER_GAP: Duration = Duration::from_millis(15);
@@ -45,8 +45,8 @@ pub fn measure(paths: &Paths) -> Result<Vec<Target>> {
     let ports = [server.port(), wiretap::start(server.port(), counts.clone())?].map(|port| format!(":{port}/"));
     let tapped = url.replace(&ports[0], &ports[1]) + "?sslmode=disable";
     let start = || start_host(paths, data.path(), &tapped);
-    let host = start()?;
     let mut database = Database { server, url, counts, idle: Figures::default(), stored: 0.0 };
+    let host = start()?;
 
     let found = |prefix, name: &str| {
         let plugin = fs::read(paths.plugins.join(name))?;
@@ -59,25 +59,20 @@ pub fn measure(paths: &Paths) -> Result<Vec<Target>> {
 
     let mut agents = Vec::new();
     for (estate, kind) in [(&plain, "without"), (&timed, "with")] {
-        database.row(
-            &format!("Deploying a plugin {kind} background work, and connecting its agent"),
-            DEPLOYMENTS,
-            || {
-                (0..DEPLOYMENTS).try_for_each(|number| {
-                    estate.deploy(&host, number..number + 1)?;
-                    agents.push(estate.agent(&host, number)?);
-                    Ok(())
-                })
-            },
-        )?;
+        database.row(&format!("Deploying a plugin {kind} background work"), DEPLOYMENTS, || {
+            (0..DEPLOYMENTS).try_for_each(|number| estate.deploy(&host, number..number + 1))
+        })?;
+        database.row("Its agent's first connection", DEPLOYMENTS, || {
+            (0..DEPLOYMENTS).try_for_each(|number| estate.agent(&host, number).map(|agent| agents.push(agent)))
+        })?;
         if kind == "with" {
-            let tomorrow = json!({"text": "tomorrow", "after_seconds": 86_400});
-            let mut remind =
-                || agents[DEPLOYMENTS..].iter_mut().try_for_each(|it| it.call("remind", tomorrow.clone()).map(drop));
-            database.row("A call that writes two keys and sets a timer", DEPLOYMENTS, &mut remind)?;
+            let remind =
+                |agent: &mut Agent| agent.call("remind", json!({"text": "later", "after_seconds": 86_400})).map(drop);
+            database.row("A call that writes two keys and sets a timer", DEPLOYMENTS, || {
+                agents[DEPLOYMENTS..].iter_mut().try_for_each(remind)
+            })?;
         }
-        database
-            .rest(&format!("A second of it with {DEPLOYMENTS} more idle ones, {kind} background work"), &mut agents)?;
+        database.rest(&format!("A second of the host with {} idle ones", agents.len()), &mut agents)?;
     }
 
     let counter = &mut agents[0];

@@ -8,3 +8,4 @@ mod observe;
 mod postgres;
 mod quotas;
 mod routes;
+mod unloading;

@@ -139,8 +139,8 @@ impl Deployment {
     }
 
     /// Brings background work in line with the stored grants. When it returns, whatever lost a
-    /// permission has stopped. False means that there is work whose lease another host holds.
-    pub(crate) async fn refresh_background(self: &Arc<Self>) -> vivarium_store::Result<bool> {
+    /// permission has stopped.
+    pub(crate) async fn refresh_background(self: &Arc<Self>) -> vivarium_store::Result<()> {
         let mut state = self.background.state.lock().await;
         let subscribers = self.scope.subscribers().await?;
         let grants: Vec<Grant> =
@@ -166,7 +166,7 @@ impl Deployment {
     }
 
     /// Holds the lease for as long as there is work, and runs a shift for each feature set under it.
-    async fn staff(self: &Arc<Self>, state: &mut State) -> vivarium_store::Result<bool> {
+    async fn staff(self: &Arc<Self>, state: &mut State) -> vivarium_store::Result<()> {
         if let Some(lease) = &state.lease
             && (state.wanted.is_empty() || !self.scope.holds(lease).await?)
         {
@@ -175,19 +175,20 @@ impl Deployment {
             state.end_shifts(|_| false);
         }
         if state.wanted.is_empty() || state.is_handed_over || self.is_elsewhere || self.draining.is_cancelled() {
-            return Ok(true);
+            return Ok(());
         }
         if state.lease.is_none() {
             state.lease = self.scope.acquire(LEASE, Take::IfFree).await?;
         }
-        let Some(lease) = &state.lease else { return Ok(false) };
+        let Some(lease) = &state.lease else { return Ok(()) };
+        state.shifts.retain(|_, shift| !shift.ended.is_cancelled());
         for feature_set in &state.wanted {
             if !state.shifts.contains_key(feature_set) {
                 let shift = Shift::start(self.clone(), feature_set.clone(), lease.clone()).await?;
                 state.shifts.insert(feature_set.clone(), shift);
             }
         }
-        Ok(true)
+        Ok(())
     }
 }
 

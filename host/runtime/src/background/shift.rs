@@ -97,11 +97,27 @@ impl Shift {
                 running.run_start_handlers(),
                 running.run_timers(),
                 running.run_requests(),
-                running.run_sockets()
+                running.run_sockets(),
+                running.end_if_cut_off()
             );
             running.left.cancel();
         });
         Ok(shift)
+    }
+
+    /// A host that cannot reach the database is about to lose its lease unawares, and its sockets must go first.
+    async fn end_if_cut_off(&self) {
+        let scope = &self.deployment.scope;
+        if !scope.is_shared() || self.handlers(HandlerKind::Socket).is_empty() {
+            return;
+        }
+        tokio::select! {
+            () = self.over() => {}
+            () = scope.freshness().lapsed() => {
+                self.ended.cancel();
+                self.deployment.background.stale.notify_one();
+            }
+        }
     }
 
     pub fn handlers(&self, kind: HandlerKind) -> Vec<Handler> {

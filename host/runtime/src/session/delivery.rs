@@ -1,23 +1,32 @@
 //! The outbox on the wire: in order, at least once, and only what the session's own grant allows.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
 
 use parking_lot::Mutex;
-use serde_json::{Value, value::RawValue};
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
 use tokio::{
     sync::Notify,
     time::{Instant, sleep, sleep_until},
 };
-use vivarium_protocol::{Block, Edge, RpcError, json::Object, mcpl::Capability, object, timestamp};
+use vivarium_protocol::{
+    Block, Edge, RpcError,
+    json::{self, Object},
+    mcpl::Capability,
+    object, timestamp,
+};
 use vivarium_store::{Event, EventKind, Millis, Outcome, Take};
 
 use super::{Session, floor::Floor, lease::Held};
 use crate::{
-    background::{LEASE_POLL, SLOW_POLL},
+    background::{IDLE_POLL, LEASE_POLL},
     backoff::backoff,
 };
 
@@ -38,14 +47,18 @@ impl Session {
     /// A subscriber's newest session takes delivery over; the others wait for it to end.
     pub(super) async fn deliver(self: &Arc<Self>) {
         let name = format!("deliver/{}/{}", self.subscriber.identity, self.subscriber.name);
-        let mut take = Take::Over;
+        let (mut take, mut changes) = (Take::Over, self.deployment.scope.changes());
         loop {
             let delivered = match Held::acquire(&self.deployment, name.clone(), take).await {
                 Ok(Some(lease)) => {
                     take = Take::IfFree;
                     Courier::new(self, lease).run().await
                 }
-                other => other.map(drop),
+                Ok(None) => {
+                    tokio::time::timeout(IDLE_POLL, changes.changed()).await.ok();
+                    Ok(())
+                }
+                Err(error) => Err(error),
             };
             if let Err(error) = delivered
                 && !self.closed.is_cancelled()
@@ -83,6 +96,12 @@ struct FlightState {
     /// The events to send again, once nothing else is in flight.
     failed: BTreeSet<u64>,
     failures: u32,
+}
+
+impl FlightState {
+    fn is_open(&self) -> bool {
+        self.failed.is_empty() && self.sent.len() < self.window
+    }
 }
 
 impl<'a> Courier<'a> {
@@ -123,19 +142,24 @@ impl<'a> Courier<'a> {
                 self.read = self.queue.back().map_or(self.read, |event| event.seq);
                 may_have_more = !self.queue.is_empty();
             }
-            if is_open && let Some(event) = self.queue.pop_front() {
-                if self.send(&event).await {
-                    unsettled.insert(event.seq, event);
+            if is_open && !self.queue.is_empty() {
+                while let Some(event) = self.queue.pop_front() {
+                    if self.send(&event).await {
+                        unsettled.insert(event.seq, event);
+                    }
+                    tokio::task::coop::consume_budget().await;
+                    if changes.has_changed().unwrap_or(false) || !self.flight.state.lock().is_open() {
+                        break;
+                    }
                 }
-                tokio::task::coop::consume_budget().await;
                 continue;
             }
             tokio::select! {
                 () = self.flight.changed.notified() => {}
                 _ = changes.changed() => changes.mark_changed(),
-                () = sleep_until(deadline.unwrap_or_else(|| Instant::now() + SLOW_POLL)) => changes.mark_changed(),
+                () = sleep_until(deadline.unwrap_or(seen + PRESENCE)) => {}
             }
-            if seen.elapsed() > PRESENCE {
+            if seen.elapsed() >= PRESENCE {
                 seen = Instant::now();
                 scope.seen(subscriber);
             }
@@ -188,19 +212,27 @@ impl<'a> Courier<'a> {
     async fn pack(&self, event: &Event) -> Option<Parcel> {
         let session = self.session;
         let edge = &session.handshake.get()?.edge;
-        let mut body: Object = serde_json::from_str(&event.body).ok()?;
+        let parse = || serde_json::from_str::<Object>(&event.body).ok();
         let until = event.blobs_last_until(session.deployment.scope.now());
         match event.kind {
             EventKind::Push => {
                 let floor = session.floor().await;
                 floor.ticket.term.permit.require(Capability::PushEvents, &event.feature_set).ok()?;
-                adapt(body.get_mut("payload")?.get_mut("content")?, edge, until)?;
-                let mut params =
-                    object! { "featureSet": event.feature_set, "eventId": event.id, "timestamp": timestamp(event.at) };
-                params.extend(body);
-                Some(Parcel { floor, method: "push/event", params })
+                let body = if edge.takes_unchanged(&event.body) {
+                    Cow::from(&event.body)
+                } else {
+                    let mut body = parse()?;
+                    adapt(body.get_mut("payload")?.get_mut("content")?, edge, until)?;
+                    json::to_string(&body).into()
+                };
+                // A stored body has a payload, and none of these members.
+                let (members, at) = (body.strip_prefix('{')?, timestamp(event.at));
+                let (feature_set, id) = (json::to_string(&event.feature_set), json::to_string(&event.id));
+                let params = format!(r#"{{"featureSet":{feature_set},"eventId":{id},"timestamp":"{at}",{members}"#);
+                Some(Parcel { floor, method: "push/event", params: RawValue::from_string(params).ok()? })
             }
             EventKind::ChannelMessage => {
+                let mut body = parse()?;
                 session.is_registered(body.get("channelId")?.as_str()?).await.then_some(())?;
                 let floor = session.floor().await;
                 let (permit, feature_set) =
@@ -211,7 +243,11 @@ impl<'a> Courier<'a> {
                         .all(|needed| permit.capabilities().has(needed)))
                 .then_some(())?;
                 adapt(body.get_mut("content")?, edge, until)?;
-                Some(Parcel { floor, method: "channels/incoming", params: object! { "messages": [body] } })
+                Some(Parcel {
+                    floor,
+                    method: "channels/incoming",
+                    params: to_raw_value(&object! { "messages": [body] }).ok()?,
+                })
             }
         }
     }
@@ -220,7 +256,7 @@ impl<'a> Courier<'a> {
 struct Parcel {
     floor: Floor,
     method: &'static str,
-    params: Object,
+    params: Box<RawValue>,
 }
 
 impl Drop for Courier<'_> {
@@ -257,13 +293,14 @@ impl Flight {
             (state.window, state.failures) = (1, state.failures + 1);
             backoff(state.failures - 1).min(SILENCE)
         });
-        (state.failed.is_empty() && state.sent.len() < state.window, retry, state.sent.values().min().copied())
+        (state.is_open(), retry, state.sent.values().min().copied())
     }
 }
 
 /// How an answer settles its event. None means that the agent is busy and it must be sent again.
 fn settlement(answer: Result<&RawValue, RpcError>) -> Option<Outcome> {
     let result: Value = match answer {
+        Ok(result) if !result.get().contains("false") => return Some(Outcome::Delivered),
         Ok(result) => serde_json::from_str(result.get()).unwrap_or_default(),
         Err(error) => return (!error.is_transient()).then_some(Outcome::Skipped),
     };

@@ -148,6 +148,6 @@ impl Session {
         if self.is_transient() && self.closed.is_cancelled() {
             deployment.scope.unsubscribe(&self.subscriber);
         }
-        deployment.refresh_background().await.map(drop)
+        deployment.refresh_background().await
     }
 }

@@ -16,7 +16,7 @@ use vivarium_store::{Job, JobKind, Result, Take};
 
 use super::{Session, lease::Held};
 use crate::{
-    background::{LEASE_POLL, SLOW_POLL},
+    background::{IDLE_POLL, LEASE_POLL, SLOW_POLL},
     backoff::backoff,
     dispatch::{CallError, admit},
 };
@@ -54,7 +54,7 @@ impl Session {
             let is_attached = self.peer.is_attached();
             if is_attached && self.authority.permit().capabilities().has(Capability::InferenceRequest) {
                 let mut claims = Vec::new();
-                wait = Some(self.claim(&ids, &mut claims).await.unwrap_or(LEASE_POLL));
+                wait = Some(Box::pin(self.claim(&ids, &mut claims)).await.unwrap_or(LEASE_POLL));
                 ids.extend(claims.iter().map(|claim| claim.job.id));
                 // In tasks of their own, so that an answer is committed even if the session ends first.
                 running.extend(claims.into_iter().map(|claim| tokio::spawn(claim.run())));
@@ -73,7 +73,7 @@ impl Session {
         let (scope, permit) = (&self.deployment.scope, self.authority.permit());
         let feature_sets: Vec<&str> =
             permit.feature_sets().map(|name| &**name).filter(|name| may_infer(&permit, name)).collect();
-        let (mut seen, mut wait) = (running.to_vec(), SLOW_POLL);
+        let (mut seen, mut wait) = (running.to_vec(), IDLE_POLL);
         while running.len() + claims.len() < WIDTH {
             let jobs = scope.jobs(JobKind::Inference, &feature_sets, &seen, PAGE).await?;
             wait = jobs.next.map_or(wait, |next| next.min(wait));

@@ -15,7 +15,7 @@ use vivarium_protocol::{json::Object, mcpl::Capability};
 use vivarium_sandbox::Declared;
 
 use super::Session;
-use crate::{background::SLOW_POLL, backoff::backoff};
+use crate::{background::IDLE_POLL, backoff::backoff};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Changes closer together than this go out as one, so a plugin cannot flood an agent with them.
@@ -77,7 +77,7 @@ impl Session {
             let is_granted = self.authority.permit().capabilities().has(Capability::ChannelsRegister);
             tokio::select! {
                 _ = grants.changed() => {}
-                _ = tokio::time::timeout(SLOW_POLL, changes.changed()), if is_granted => tokio::time::sleep(PACE).await,
+                _ = tokio::time::timeout(IDLE_POLL, changes.changed()), if is_granted => tokio::time::sleep(PACE).await,
             }
         }
     }
@@ -92,7 +92,7 @@ impl Session {
 
     async fn register(&self, registration: &mut Registration) {
         for failures in 0.. {
-            match self.try_register(registration).await {
+            match Box::pin(self.try_register(registration)).await {
                 Ok(true) => return,
                 Ok(false) => {}
                 Err(error) => self.deployment.warn(format_args!("Cannot read the channels: {error}")),

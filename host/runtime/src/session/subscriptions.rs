@@ -21,7 +21,10 @@ use super::{
     request::{Answer, Request, raw, store_failure},
     resources::{check_uri, uri_of},
 };
-use crate::{background::SLOW_POLL, catalog::Catalog};
+use crate::{
+    background::{IDLE_POLL, SLOW_POLL},
+    catalog::Catalog,
+};
 
 const MAX_RESOURCES: usize = 1024;
 /// Changes closer together than this go out as one.
@@ -144,13 +147,14 @@ impl Stirrings {
         Self { session: session.receipts.owed.subscribe(), store: None }
     }
 
-    async fn next(&mut self, session: &Session, needs_store: bool) {
+    async fn next(&mut self, session: &Session, poll: Option<Duration>) {
+        let needs_store = poll.is_some();
         // Listening to the store starts a thread that polls it, which most sessions can do without.
         if needs_store && self.store.is_none() {
             self.store = Some(session.deployment.scope.changes());
             return;
         }
-        let store = async { tokio::time::timeout(SLOW_POLL, self.store.as_mut()?.changed()).await.ok() };
+        let store = async { tokio::time::timeout(poll?, self.store.as_mut()?.changed()).await.ok() };
         tokio::select! {
             _ = self.session.changed() => {}
             _ = store, if needs_store => tokio::time::sleep(PACE).await,
@@ -164,12 +168,15 @@ impl Session {
         self.receipts.owed.send_modify(|_| {});
     }
 
-    async fn look(&self, following: &mut Following) -> (Vec<(&'static str, Object)>, bool) {
-        let news = following
-            .news(self)
+    /// Also says how long to wait for the store before the next look, if that depends on it.
+    async fn look(&self, following: &mut Following) -> (Vec<(&'static str, Object)>, Option<Duration>) {
+        // Boxed, so that a session which waits does not hold the room for it.
+        let news = Box::pin(following.news(self))
             .await
             .inspect_err(|error| self.deployment.warn(format_args!("Cannot look for changes: {error}")));
-        (news.unwrap_or_default(), !following.resources.is_empty() || following.lists.contains(&List::Resources))
+        let needs_store = !following.resources.is_empty() || following.lists.contains(&List::Resources);
+        let poll = needs_store.then_some(if news.is_ok() { IDLE_POLL } else { SLOW_POLL });
+        (news.unwrap_or_default(), poll)
     }
 
     /// An agent hears of changes to the lists that it has asked for.
@@ -192,14 +199,14 @@ impl Session {
     async fn notify_changes(self: Arc<Self>) {
         let mut stirrings = Stirrings::new(&self);
         loop {
-            let (news, needs_store) = match &mut *self.following.lock().await {
+            let (news, poll) = match &mut *self.following.lock().await {
                 Some(following) => self.look(following).await,
                 None => return,
             };
             for (method, params) in news {
                 self.peer.room().await.notify(method, params);
             }
-            stirrings.next(&self, needs_store).await;
+            stirrings.next(&self, poll).await;
         }
     }
 }
@@ -276,11 +283,11 @@ impl Request {
             send("notifications/subscriptions/acknowledged", object! { "notifications": filter }).await;
             let listening = async {
                 loop {
-                    let (news, needs_store) = session.look(&mut following).await;
+                    let (news, poll) = session.look(&mut following).await;
                     for (method, params) in news {
                         send(method, params).await;
                     }
-                    stirrings.next(session, needs_store).await;
+                    stirrings.next(session, poll).await;
                 }
             };
             tokio::select! {

@@ -7,8 +7,11 @@ use crate::scope::ScopeId;
 const STEP: usize = 1000;
 
 impl Db {
-    pub fn states(&self) -> Result<Vec<(String, String)>> {
-        self.all("SELECT DISTINCT tenant, deployment FROM scopes", (), |row| row.try_into())
+    pub fn states(&self, tenant: Option<&str>) -> Result<Vec<(String, String)>> {
+        let whose = if tenant.is_some() { "tenant = ?1" } else { "tenant = coalesce(?1, tenant)" };
+        self.all(&format!("SELECT DISTINCT tenant, deployment FROM scopes WHERE {whose}"), [tenant], |row| {
+            row.try_into()
+        })
     }
 
     pub fn has_scope(&self, scope: ScopeId) -> Result<bool> {
@@ -24,8 +27,10 @@ impl Db {
     }
 
     pub fn scopes_of(&self, tenant: &str, deployment: Option<&str>) -> Result<Vec<ScopeId>> {
-        let sql = "SELECT id FROM scopes WHERE tenant = ?1 AND deployment = coalesce(?2, deployment)";
-        self.all(sql, (tenant, deployment), |row| row.get(0))
+        let which = if deployment.is_some() { "deployment = ?2" } else { "deployment = coalesce(?2, deployment)" };
+        self.all(&format!("SELECT id FROM scopes WHERE tenant = ?1 AND {which}"), (tenant, deployment), |row| {
+            row.get(0)
+        })
     }
 }
 

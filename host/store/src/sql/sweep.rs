@@ -1,12 +1,24 @@
 //! Removing the rows that have lapsed, expired or been settled.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
 use super::events::{KEPT_SETTLED, TRIM_STEP};
+use crate::clock::after;
 use crate::database::{Batch, Db};
 use crate::scope::ScopeId;
 use crate::{Millis, Result, Subscriber, SubscriberId};
 
 /// How long an event waits, and how long a subscriber may be absent.
 const RETENTION: Millis = 14 * 24 * 60 * 60 * 1000;
+/// The scopes that one sweep looks at for old events and subscribers, so that it costs the same however many there are.
+const VISITED: usize = 1000;
+
+pub(crate) struct Round {
+    pub due: BTreeSet<ScopeId>,
+    /// Where the next sweep is to go on from, if that is not where this one did.
+    pub reached: Option<ScopeId>,
+}
 
 pub(crate) struct Swept {
     /// The blobs whose files may go once the sweep is durable.
@@ -15,24 +27,38 @@ pub(crate) struct Swept {
 }
 
 impl Db {
-    /// Looks at a bounded number of the scopes past `after`, and says of each whether it needs a sweep.
-    pub fn scopes_to_sweep(&self, after: ScopeId) -> Result<Vec<(ScopeId, bool)>> {
-        let sql = "SELECT scope, coalesce(
-                       (SELECT seq <= t.tail - ?3 OR at < ?2 FROM events WHERE scope = t.scope ORDER BY seq LIMIT 1), FALSE)
-                   OR (SELECT count(*) > 0 FROM subscribers WHERE scope = t.scope AND host IS NULL AND seen < ?2)
-                   OR (SELECT count(*) > 0 FROM blobs WHERE scope = t.scope AND expires <= ?1 AND held_by <= t.tail)
-                   FROM tails t WHERE scope > ?4 ORDER BY scope";
+    /// Every scope that has a blob to remove, and those among the next few that have anything else.
+    pub fn plan_sweep(&self) -> Result<Round> {
         let now = self.now();
-        self.take(sql, (now, now - RETENTION, KEPT_SETTLED, after), 1000, |row| row.try_into())
+        let from = self.first("SELECT reached FROM sweeps", (), |row| row.get(0))?.unwrap_or(0);
+        let sql = "SELECT scope, coalesce(
+                       (SELECT seq <= t.tail - ?2 OR at < ?1 FROM events WHERE scope = t.scope ORDER BY seq LIMIT 1), FALSE)
+                   OR (SELECT count(*) > 0 FROM subscribers WHERE scope = t.scope AND host IS NULL AND seen < ?1)
+                   FROM tails t WHERE scope > ?3 ORDER BY scope";
+        let visited: Vec<(ScopeId, bool)> =
+            self.take(sql, (now - RETENTION, KEPT_SETTLED, from), VISITED, |row| row.try_into())?;
+        let reached = visited.get(VISITED - 1).map_or(0, |(last, _)| *last);
+
+        let sql = "SELECT scope FROM blobs
+                   WHERE expires <= ? AND held_by <= (SELECT tail FROM tails WHERE tails.scope = blobs.scope)";
+        let mut due = BTreeSet::from_iter(self.all(sql, [now], |row| row.get::<ScopeId>(0))?);
+        due.extend(visited.into_iter().filter_map(|(scope, is_due)| is_due.then_some(scope)));
+        Ok(Round { due, reached: (reached != from).then_some(reached) })
     }
 }
 
 impl Batch {
     /// For PostgreSQL. True for one host in each `period`.
-    pub fn claim_chore(&self, name: &str, period: Millis) -> Result<bool> {
+    pub fn claim_chore(&self, name: &str, period: Duration) -> Result<bool> {
         let sql = "INSERT INTO chores (name, at) VALUES (?1, ?2)
                    ON CONFLICT (name) DO UPDATE SET at = ?2 WHERE abs(?2 - chores.at) >= ?3";
-        Ok(self.run(sql, (name, self.now(), period))? > 0)
+        // A little early, so that a lone host's own last turn never stands in its way.
+        Ok(self.run(sql, (name, self.now(), after(0, period * 9 / 10)))? > 0)
+    }
+
+    pub fn note_sweep(&self, reached: ScopeId) -> Result<()> {
+        self.send("DELETE FROM sweeps", ())?;
+        self.send("INSERT INTO sweeps (reached) VALUES (?)", [reached])
     }
 
     /// Does a bounded part of the scope's sweep.

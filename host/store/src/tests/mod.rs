@@ -3,6 +3,7 @@
 mod audit;
 mod blobs;
 mod folder;
+mod idleness;
 mod jobs;
 mod leases;
 mod model;

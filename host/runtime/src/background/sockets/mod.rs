@@ -18,7 +18,7 @@ use vivarium_sandbox::{
     exports::{self, SocketEvent},
 };
 
-use super::{Clearance, LEASE_POLL, SLOW_POLL, Shift, shift::INTERRUPTED};
+use super::{Clearance, IDLE_POLL, LEASE_POLL, Shift, shift::INTERRUPTED};
 use crate::dispatch::CallError;
 
 const LOST_PERMISSION: &str = "The socket lost a permission";
@@ -96,7 +96,7 @@ impl<'a> Line<'a> {
             // Looked for after every call too, so that what it ordered happens before the next message is read.
             let poll = match self.commands.refill().await {
                 Ok(true) => continue,
-                Ok(false) => SLOW_POLL,
+                Ok(false) => IDLE_POLL,
                 Err(error) => {
                     self.shift.deployment.background.stale.notify_one();
                     self.warn(format_args!("cannot get its commands: {error}"));

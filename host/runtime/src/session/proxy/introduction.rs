@@ -85,7 +85,7 @@ impl Session {
     /// Starts the server, and puts what it says of itself into the host's answer to `initialize` or `server/discover`.
     pub(in crate::session) async fn introduce_server(self: &Arc<Self>, result: &mut Object) {
         let server = self.server();
-        if timeout(LOAD_PATIENCE, server.release.program()).await.is_ok()
+        if timeout(LOAD_PATIENCE, server.release.loaded()).await.is_ok()
             && let Ok(Ok(Introduction { info, instructions, .. })) = timeout(START_PATIENCE, server.ready()).await
         {
             result.get_mut("serverInfo").zip(info.as_ref()).into_iter().for_each(|(ours, its)| ours.clone_from(its));
@@ -96,8 +96,8 @@ impl Session {
         let mut told = self.told_manifest.lock();
         let advertisement = &self.deployment.release().advertisement;
         if let Some(experimental) = capabilities.get_mut("experimental") {
-            experimental["mcpl"].clone_from(advertisement);
-            told.clone_from(advertisement);
+            experimental["mcpl"] = Value::clone(advertisement);
+            *told = Some(advertisement.clone());
         }
     }
 }

@@ -191,7 +191,7 @@ impl Server {
         let deployment = &session.deployment;
         let preparing = async {
             let program = self.release.program().await.map_err(CallError::Unloadable)?;
-            Ok::<_, RpcError>((program.clone(), session.place().await?))
+            Ok::<_, RpcError>((program, session.place().await?))
         };
         let prepared = closing.run_until_cancelled(self.stop.run_until_cancelled(preparing)).await;
         let Some((program, _place)) = prepared.flatten().transpose()? else { return Ok(()) };

@@ -5,6 +5,8 @@
 mod audit;
 #[path = "../blobs.rs"]
 mod blobs;
+#[path = "../idleness.rs"]
+mod idleness;
 #[path = "../jobs.rs"]
 mod jobs;
 #[path = "../leases.rs"]
