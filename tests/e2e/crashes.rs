@@ -116,19 +116,10 @@ async fn kills_under_load_lose_nothing_acknowledged_and_leave_no_half_call() {
     for (id, number) in acknowledged.iter() {
         assert_eq!(books.credits[id]["number"], *number, "{id} was acknowledged");
     }
-    assert_eq!(events.len(), books.ids.len());
-    for (id, (announced, event)) in books.ids.iter().zip(events.values()) {
-        assert_eq!((announced, &books.credits[id]["event"]), (id, &json!(event)));
-    }
-    let mut fired: Vec<_> = books.ids.iter().filter_map(|id| Some(id.split_once('@')?.0)).collect();
-    let mut set: Vec<_> = books.ids.iter().filter(|id| books.credits[id]["echoes"] == true).collect();
-    fired.retain(|name| *name != "tick");
-    fired.sort();
-    set.sort();
-    assert_eq!(fired, set, "each timer that was set fires once");
+    books.assert_announced(&events);
 
     let of_kind = |prefix| acknowledged.iter().filter(|(id, _)| id.starts_with(prefix)).count();
-    let (calls, hooks, timers) = (of_kind("call"), of_kind("hook"), fired.len() + books.firings("tick"));
+    let (calls, hooks, timers) = (of_kind("call"), of_kind("hook"), books.echoes("tick") + books.firings("tick"));
     let unanswered = books.ids.len() - calls - hooks - timers - 2;
     println!("{kills} kills: {calls} calls, {hooks} webhooks, {timers} timers, {unanswered} committed but unanswered");
     assert!(calls > 0 && hooks > 0 && timers > 1, "the load was not what it should be");

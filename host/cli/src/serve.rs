@@ -52,6 +52,8 @@ pub struct Args {
     exposure: ExposureFlags,
     #[command(flatten)]
     storage: StorageFlags,
+    #[command(flatten)]
+    machine: crate::machine::MachineFlag,
 }
 
 /// What is served beside the deployments and the admin API.
@@ -71,7 +73,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let listener = bind(&args.listen).await?;
 
     let host = Host::empty(Some(data), &args.storage, args.instances, Traces::Names).await?;
-    let control = Control::open(host.runtime.clone(), keyring, declared).await?;
+    let control = Control::open(host.runtime.clone(), keyring, declared, args.machine.name(&host.runtime)?).await?;
     args.observing.prune_audit(&host.runtime, None);
     let token = control.admin_token().await?;
     let url = host.serve(listener, control.clone(), exposure, pages())?;

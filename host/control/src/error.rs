@@ -22,6 +22,11 @@ pub enum Error {
     Declared(String),
     #[error("{0}")]
     Unavailable(String),
+    #[error(
+        "The deployment `{name}` has folders, so it runs only on the machine {machine}. The operator can have the \
+         balancer pass status 421 on to that machine, or move it with `vivarium deployment pin`"
+    )]
+    Elsewhere { name: vivarium_policy::Name, machine: vivarium_policy::Name },
     /// Its text may name the host's paths, so it is for the operator alone.
     #[error(transparent)]
     Store(#[from] vivarium_store::Error),

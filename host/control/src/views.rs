@@ -36,6 +36,8 @@ pub struct DeploymentView {
     pub declared: bool,
     /// Why it is stopped, or is not running what it should.
     pub trouble: Option<String>,
+    /// In a cluster, the one that it is pinned to because it has folders.
+    pub machine: Option<String>,
     pub digest: Option<String>,
     /// The pinned reference, if it came from a registry.
     pub source: Option<String>,
@@ -109,6 +111,7 @@ impl Control {
             description: manifest.map(|manifest| manifest.description.clone()),
             declared: declared.is_some(),
             trouble: None,
+            machine: None,
             digest: None,
             source: None,
             policy: None,
@@ -121,6 +124,7 @@ impl Control {
             return Ok(view);
         }
         view.trouble = site.trouble().or(failure);
+        view.machine = site.machine().map(|machine| machine.to_string());
         view.digest = declared.as_ref().map(show);
         // The flags of a declared deployment have the operator's paths in them.
         if declared.is_none() || who.is_operator() {

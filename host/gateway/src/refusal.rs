@@ -5,6 +5,9 @@ use axum::{
 use vivarium_policy::{Bound, Limit, LimitReached};
 use vivarium_protocol::{RpcError, code, jsonrpc};
 
+/// Tells a balancer where to send a request that got 421, of which nothing has run.
+const MACHINE: header::HeaderName = header::HeaderName::from_static("vivarium-machine");
+
 /// An HTTP error. Its body is a JSON-RPC error, which MCP clients know how to show.
 pub(crate) struct Refusal {
     pub status: StatusCode,
@@ -40,8 +43,12 @@ impl From<LimitReached> for Refusal {
 
 impl From<vivarium_control::Error> for Refusal {
     fn from(error: vivarium_control::Error) -> Self {
+        let data = match &error {
+            vivarium_control::Error::Elsewhere { machine, .. } => Some(serde_json::json!({"machine": machine})),
+            _ => None,
+        };
         let crate::Failure { status, message } = error.into();
-        Self::new(status, message)
+        Self { status, error: data.into_iter().fold(RpcError::invalid_request(message), RpcError::with_data) }
     }
 }
 
@@ -52,6 +59,8 @@ impl IntoResponse for Refusal {
         if self.status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
+        let machine = self.error.data.as_ref().and_then(|data| data["machine"].as_str()?.parse().ok());
+        response.headers_mut().extend(machine.map(|machine: HeaderValue| (MACHINE, machine)));
         response
     }
 }

@@ -1,6 +1,7 @@
 //! Hosts on one PostgreSQL database and one S3 prefix, behind an nginx that runs `deploy/nginx.conf`.
 //!
 //! Hosts are numbered from 0. Each has a data folder, a port and a machine name of its own, which a restart keeps.
+//! They share compiled code, only to save time.
 
 use std::sync::Arc;
 
@@ -49,8 +50,11 @@ impl Cluster {
             site = site.replace(&format!("127.0.0.1:{shipped}"), &format!("127.0.0.1:{port}"));
         }
         let (url, key) = (format!("http://127.0.0.1:{front}"), Folder::empty());
+        std::fs::create_dir(key.join("compiled")).unwrap();
         let set_up = |index: usize| {
             let serve = Serve::fresh().listen(&format!("127.0.0.1:{}", ports[index]));
+            std::fs::create_dir(serve.data()).unwrap();
+            std::os::unix::fs::symlink(key.join("compiled"), serve.data().join("compiled")).unwrap();
             let serve = serve.flags(&["--public-origin", &url, "--key-file", key.join("key").to_str().unwrap()]);
             let serve = serve.env("VIVARIUM_DATABASE", &database).env("VIVARIUM_BLOBS", &blobs);
             adjust(serve.env("VIVARIUM_MACHINE", MACHINES[index]))
@@ -81,6 +85,11 @@ impl Cluster {
     /// Those that have not ended.
     pub fn hosts(&self) -> impl Iterator<Item = &Served> {
         self.hosts.iter().flatten()
+    }
+
+    /// Their numbers.
+    pub fn running(&self) -> impl Iterator<Item = usize> {
+        (0..self.hosts.len()).filter(|index| self.hosts[*index].is_some())
     }
 
     /// Deploys a plugin from `target/plugins`, and waits until every host has it ready.

@@ -1,5 +1,7 @@
 //! The books of the `ledger` guest.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::{Agent, Push};
@@ -24,6 +26,25 @@ impl Books {
         }
         assert_eq!((&books["count"], credits.as_object().unwrap().len()), (&json!(ids.len()), ids.len()));
         Self { ids, credits }
+    }
+
+    /// Checks that each entry was announced, given the entry's id and the event's id by the entry's number.
+    pub fn assert_announced(&self, events: &BTreeMap<usize, (String, String)>) {
+        assert_eq!(events.len(), self.ids.len());
+        for (id, (announced, event)) in self.ids.iter().zip(events.values()) {
+            assert_eq!((announced, &self.credits[id]["event"]), (id, &json!(event)));
+        }
+    }
+
+    /// Checks that each timer which an entry set has fired once, and gives their number.
+    pub fn echoes(&self, repeating: &str) -> usize {
+        let mut fired: Vec<_> = self.ids.iter().filter_map(|id| Some(id.split_once('@')?.0)).collect();
+        let mut set: Vec<_> = self.ids.iter().filter(|id| self.credits[id]["echoes"] == true).collect();
+        fired.retain(|name| *name != repeating);
+        fired.sort();
+        set.sort();
+        assert_eq!(fired, set, "each timer that was set fires once");
+        fired.len()
     }
 
     /// How many entries the timer of this name has made.

@@ -22,6 +22,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(get_deployment, deploy, remove_deployment))
         .routes(routes!(approve))
         .routes(routes!(roll_back))
+        .routes(routes!(pin))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -50,6 +51,13 @@ struct Uploaded {
 struct Approval {
     /// Of the deployment's `pending`.
     digest: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Pin {
+    /// As its hosts' `--machine` names it.
+    machine: String,
 }
 
 /// Takes a plugin file, to be deployed by its digest within an hour.
@@ -133,4 +141,17 @@ async fn approve(
 )]
 async fn roll_back(Asker { who, control }: Asker, Path(at): Path<AtDeployment>) -> Reply<DeploymentView> {
     Ok(Json(control.roll_back(&who, &at.tenant, &at.name).await?))
+}
+
+/// Names the machine that runs it while it has folders. Its files are not copied. For the operator.
+#[utoipa::path(
+    put, path = "/api/tenants/{tenant}/deployments/{name}/machine", tag = "deployments", params(AtDeployment),
+    request_body = Pin, responses((status = OK, body = DeploymentView))
+)]
+async fn pin(
+    Asker { who, control }: Asker,
+    Path(at): Path<AtDeployment>,
+    Sent(pin): Sent<Pin>,
+) -> Reply<DeploymentView> {
+    Ok(Json(control.pin(&who, &at.tenant, &at.name, &pin.machine).await?))
 }

@@ -107,6 +107,7 @@ impl From<Error> for Failure {
             Error::Invalid(_) => StatusCode::BAD_REQUEST,
             Error::Exists(_) | Error::Declared(_) => StatusCode::CONFLICT,
             Error::Unavailable(_) | Error::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Error::Elsewhere { .. } => StatusCode::MISDIRECTED_REQUEST,
             Error::Host(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self { status, message: error.public() }

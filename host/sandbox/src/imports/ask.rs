@@ -49,6 +49,8 @@ pub struct Wants {
     pub capabilities: Object,
     /// Its error is for the client and not for the model.
     pub is_escalated: bool,
+    /// It was about to do what cannot be done twice, and must first have the turn.
+    pub turn: bool,
 }
 
 impl Respondent {

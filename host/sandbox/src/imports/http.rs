@@ -140,7 +140,10 @@ impl Guest {
                 return Ok(self.table.push(HostFutureIncomingResponse::Ready(Err(code)))?);
             }
         };
-        self.call().has_effect |= ![Method::GET, Method::HEAD].contains(outbound.method());
+        if ![Method::GET, Method::HEAD].contains(outbound.method()) {
+            wasmtime::ensure!(self.call().has_right_of_way(), "the call must wait for its turn");
+            self.call().has_effect = true;
+        }
 
         let (head, response) = oneshot::channel();
         let relay = Relay { enclosure, permit, agent, notes, call_ended: call_ended.clone() };

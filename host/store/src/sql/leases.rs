@@ -18,7 +18,7 @@ pub(crate) struct Heartbeat {
 impl Db {
     /// `now` is read after the heartbeat, which can then be in the future only if the clock was set back.
     /// That counts as silence: a live host soon beats again, and a dead one must not hold on until time catches up.
-    fn is_live(&self, heartbeat: &Heartbeat, now: Millis) -> bool {
+    pub(super) fn is_live(&self, heartbeat: &Heartbeat, now: Millis) -> bool {
         let is_recent = (0..LIFE).contains(&now.saturating_sub(heartbeat.at));
         let is_cut = || self.host.dir().is_some_and(|dir| lifeline::is_cut(dir, &heartbeat.host));
         heartbeat.host == self.host.id || is_recent && !is_cut()
@@ -74,10 +74,13 @@ impl Batch {
         }
         self.start_beating()?;
         self.send("DELETE FROM leases WHERE scope = ? AND name = ?", (scope, name))?;
-        let sql = "INSERT INTO leases (scope, name, host) VALUES (?, ?, ?) RETURNING epoch";
-        let (epoch,) = self.row(sql, (scope, name, &self.host.id))?;
         self.announce(scope);
-        Ok(Some(Lease { epoch }))
+        self.add_lease(scope, name).map(Some)
+    }
+
+    pub(super) fn add_lease(&self, scope: ScopeId, name: &str) -> Result<Lease> {
+        let sql = "INSERT INTO leases (scope, name, host) VALUES (?, ?, ?) RETURNING epoch";
+        self.row(sql, (scope, name, &self.host.id)).map(|(epoch,)| Lease { epoch })
     }
 
     pub fn release(&self, scope: ScopeId, lease: &Lease) -> Result<()> {
@@ -157,6 +160,6 @@ impl Batch {
     }
 }
 
-fn heartbeat(row: &Row) -> Result<Heartbeat> {
+pub(super) fn heartbeat(row: &Row) -> Result<Heartbeat> {
     Ok(Heartbeat { host: row.get(0)?, at: row.get(1)? })
 }

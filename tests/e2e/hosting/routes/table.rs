@@ -64,6 +64,7 @@ pub fn rows() -> Vec<Row> {
         deployment("PUT /api/tenants/{tenant}/deployments/{name}").body(json!({"policy": {}})),
         deployment("POST /api/tenants/{tenant}/deployments/{name}/approve").body(json!({"digest": "{pending}"})),
         deployment("POST /api/tenants/{tenant}/deployments/{name}/rollback"),
+        operator("PUT /api/tenants/{tenant}/deployments/{name}/machine").body(json!({"machine": "one"})).admits(&[400]),
         deployment("GET /api/tenants/{tenant}/deployments/{name}/secrets").at_relay(),
         deployment("PUT /api/tenants/{tenant}/deployments/{name}/secrets/{secret}")
             .at_relay()

@@ -65,9 +65,12 @@ fn posted(request: Request) -> Result<Response> {
     Ok(Response::new(200).with_body(post(request.text()?.into(), 0, 0, None)?))
 }
 
-/// The entry's id is `NAME@DUE`, which no other firing shares.
+/// The entry's id is `NAME@DUE`, which no other firing shares. The timer `beacon` shows in the log which host fires it.
 #[on_timer(feature = "ledger")]
 fn fired(_payload: (), timer: Fired) -> Result<()> {
+    if timer.name == "beacon" {
+        eprintln!("beacon");
+    }
     post(format!("{}@{}", timer.name, timer.due.duration_since(UNIX_EPOCH)?.as_millis()), 0, 0, None).map(drop)
 }
 
