@@ -129,18 +129,19 @@ async fn added_plugin_starts_with_its_state_and_its_pins() {
         assert_eq!([&listed[0]["clients"][0]["entry"], &listed[0]["secrets"][0]], ["present", "key"]);
 
         let entry = desktop.entry();
-        let (host, mut agent) = join(desktop.command(&strs(&entry))).await;
-        assert_eq!(agent.call("get", json!({"key": "name"})).await.text(), "Ada");
-        assert_eq!(agent.accept_push().await.event_id(), release.facts("desktop")["event"]);
-        drop((host, agent));
-
-        // Only what is changed now waits: the pins were neither lost nor misread.
+        // Before it has run, which would pin it anew. Just what is changed waits, so no pin was lost or misread.
         let Plugin { bytes, mut surface, .. } = Plugin::read(Path::new(&entry[1])).unwrap();
         surface.offering.tools.iter_mut().find(|tool| &*tool.name == "get").unwrap().description = None;
         fs::write(&entry[1], embed(&bytes, &release.read("plugin.toml"), &surface).unwrap()).unwrap();
         let pending = desktop.json(&[&["approve", &entry[1], "--json"], &strs(&entry)[3..]].concat()).await;
         let names: Vec<_> = pending["changes"].as_array().unwrap().iter().map(|change| &change["name"]).collect();
         assert_eq!(names, ["get"]);
+        fs::write(&entry[1], bytes).unwrap();
+
+        let (host, mut agent) = join(desktop.command(&strs(&entry))).await;
+        assert_eq!(agent.call("get", json!({"key": "name"})).await.text(), "Ada");
+        assert_eq!(agent.accept_push().await.event_id(), release.facts("desktop")["event"]);
+        drop((host, agent));
 
         Finished::of(&mut desktop.command(&["remove", "heirloom", "--data=data"])).await.success();
         assert!(!desktop.user.home.read(CURSOR).contains("heirloom"));
