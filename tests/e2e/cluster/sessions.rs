@@ -3,10 +3,11 @@
 use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use vivarium_backends::{Postgres, S3};
 
 use super::roamer::{NGINX, Roamer, Stream};
 use crate::{
-    harness::{Cluster, LATEST_HANDSHAKE, eventually},
+    harness::{Cluster, Http, LATEST_HANDSHAKE, Run, eventually, http_client},
     mcp::{ask::obliging, client::tool_call},
 };
 
@@ -159,6 +160,20 @@ async fn nginx_keeps_a_session_on_its_host_which_a_server_on_stdio_needs() {
     for (session, _) in moved {
         eventually("nginx to turn to another host", async || session.ping(NGINX).await == 404).await;
     }
+}
+
+#[tokio::test]
+async fn hosts_that_run_one_plugin_adopt_sessions_too() {
+    let (database, blobs) = (Postgres::shared().database(), S3::shared().place());
+    let run = Run::plugin("almanac").flags(&["--database", &database, "--blobs", &blobs, "--shutdown-delay", "0"]);
+    let (first, second) = (run.listen().await, run.listen().await);
+    let (mut here, mut there) = (Http::new(&first.http, &first.token), Http::new(&second.http, &first.token));
+    here.initialize(LATEST_HANDSHAKE).await;
+    there.headers = here.headers.clone();
+    assert_eq!(there.call("sum", json!({"a": 1, "b": 2})).await.text(), "3");
+    let ended = http_client().delete(&first.http).headers(here.headers.clone()).send().await.unwrap();
+    assert_eq!(ended.status(), 200);
+    assert_eq!(there.start("ping", json!({})).await.1.status(), 404);
 }
 
 #[tokio::test]
