@@ -121,6 +121,11 @@ impl Edge {
         listing
     }
 
+    /// Whether [`Self::adapt`] would change no block in this JSON, which we wrote. It may say no when unsure.
+    pub fn takes_unchanged(&self, json: &str) -> bool {
+        self.mcpl && !json.contains("\"uri\"") && !json.contains("\"resource_link\"")
+    }
+
     /// Adapts each block of a JSON list of them.
     pub fn adapt_all(&self, content: Option<&mut Value>) {
         for object in content.and_then(Value::as_array_mut).into_iter().flatten().filter_map(Value::as_object_mut) {

@@ -16,6 +16,12 @@ impl Digest {
         Self(Sha256::digest(bytes).into())
     }
 
+    /// The digests of `start` and of `start` followed by `rest`, in one pass.
+    pub fn of_start_and_whole(start: &[u8], rest: &[u8]) -> (Self, Self) {
+        let hash = Sha256::new_with_prefix(start);
+        (Self(hash.clone().finalize().into()), Self(hash.chain_update(rest).finalize().into()))
+    }
+
     pub fn as_bytes(&self) -> &[u8; 32] {
         &self.0
     }

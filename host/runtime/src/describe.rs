@@ -39,11 +39,13 @@ pub async fn describe(
     let offer = Arc::new(Offer::new(bare, Policy::default())?);
     let permit = Arc::new(Permit::new(&offer, &Grant::NOTHING));
     let journal = crate::Journal::new("", &manifest.name, Arc::default());
+    let wasm = vivarium_package::code_of(component);
+    let (code_digest, digest) = Digest::of_start_and_whole(wasm, &component[wasm.len()..]);
     let program = sandbox
         .load(
             &journal,
-            vivarium_package::code_of(component),
-            Digest::of(component),
+            vivarium_sandbox::Code { wasm, digest: code_digest },
+            digest,
             Arc::default(),
             (offer.limits(), &vivarium_sandbox::Account::alone()),
         )

@@ -49,6 +49,14 @@ impl From<wasmtime::Error> for CompileError {
     }
 }
 
+/// A component to compile.
+#[derive(Clone, Copy)]
+pub struct Code<'a> {
+    pub wasm: &'a [u8],
+    /// Of `wasm`. It names the compiled code.
+    pub digest: Digest,
+}
+
 pub(crate) struct Cache {
     dir: PathBuf,
     /// Once this is set, `dir` is only read, and what is compiled goes into a folder for each tenant here.
@@ -66,13 +74,13 @@ impl Cache {
     pub async fn load(
         &self,
         journal: &Journal,
-        wasm: &[u8],
+        Code { wasm, digest }: Code<'_>,
         limits: &Limits,
         account: &crate::Account,
     ) -> Result<Component, CompileError> {
         let mut engine = DefaultHasher::new();
         self.engine.precompile_compatibility_hash().hash(&mut engine);
-        let name = format!("{}-{:016x}.cwasm", Digest::of(wasm).to_hex(), engine.finish());
+        let name = format!("{}-{:016x}.cwasm", digest.to_hex(), engine.finish());
         let (dir, most) = match self.of_tenants.get() {
             Some(tenants) => (tenants.join(&journal.tenant), MAX_FILES_OF_A_TENANT),
             None => (self.dir.clone(), MAX_CACHED_FILES),

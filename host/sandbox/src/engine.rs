@@ -9,7 +9,7 @@ use wasmtime::{
     component::{HasSelf, InstancePre, Linker},
 };
 
-use crate::{CompileError, bindings, compile::Cache, cpu::Ticker, exports::Indices, guest::Guest};
+use crate::{Code, CompileError, bindings, compile::Cache, cpu::Ticker, exports::Indices, guest::Guest};
 
 // The most that one component may have. Every pool is these times the number of slots, so no
 // component can use up what another was counting on.
@@ -127,12 +127,12 @@ impl Sandbox {
     pub async fn load(
         &self,
         journal: &crate::Journal,
-        wasm: &[u8],
+        code: Code<'_>,
         digest: Digest,
         surface: Arc<Surface>,
         (limits, account): (&Limits, &crate::Account),
     ) -> Result<Program, CompileError> {
-        let component = self.cache.load(journal, wasm, limits, account).await?;
+        let component = self.cache.load(journal, code, limits, account).await?;
         let pre = self.linker.instantiate_pre(&component).map_err(CompileError::Imports)?;
         Ok(Program {
             indices: Indices::new(&pre, &surface)?,

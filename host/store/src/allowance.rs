@@ -46,7 +46,7 @@ impl Allowance {
     }
 
     /// Whether the last reading shows room, in which case `taken` is added to it.
-    fn surely_fits(&self, bytes: u64, taken: u64) -> bool {
+    pub(crate) fn surely_fits(&self, bytes: u64, taken: u64) -> bool {
         let mut reading = self.reading.lock();
         let fits = |reading: &&mut Reading| {
             reading.at.elapsed() < FRESH && reading.bytes.saturating_add(bytes) <= self.most.load(Relaxed)

@@ -1,6 +1,7 @@
 //! The outbox: a scope's numbered events, and how far each subscriber has come through them.
 
 use crate::error::check_length;
+use crate::sql::Backlog;
 use crate::{Error, Millis, Result, Scope, Transaction, random_id};
 
 /// How long an event's blobs outlast its settlement: an agent may answer first and fetch afterwards.
@@ -130,12 +131,6 @@ impl Scope {
         self.snapshot(move |db, scope| db.pending(scope, &id, after, limit)).await
     }
 
-    /// Queues the event's settlement, ahead of any later `subscribe` or `acquire`. Order and repeats do not matter.
-    pub fn settle(&self, id: &SubscriberId, seq: u64, outcome: Outcome) {
-        let id = id.clone();
-        self.note(move |batch, scope| batch.settle(scope, &id, seq, outcome));
-    }
-
     /// A page of the events past `after` that are still kept, settled or not.
     pub async fn events_after(&self, after: u64, limit: usize) -> Result<Vec<Event>> {
         self.read(move |db, scope| db.events_after(scope, after, limit)).await
@@ -155,13 +150,12 @@ impl Transaction {
                 return Err(Error::Invalid(format!("the event refers to blob {blob:?}, which does not exist")));
             }
         }
-        let count = self.writes.events.len() as u64 + 1;
-        let bytes = self.writes.event_bytes + event.body.len() as u64;
-        let quotas = self.scope.0.quotas;
-        self.scope.read(move |db, scope| db.check_room(scope, &quotas, count, bytes)).await?;
+        let earlier = Backlog { events: self.writes.events.len() as u64, bytes: self.writes.event_bytes };
+        let new = Backlog { events: 1, bytes: event.body.len() as u64 };
+        self.scope.check_room(earlier, new).await?;
         self.writes.charge(event.body.len() + event.feature_set.len() + event.blobs.len() * 64, None)?;
         let id = random_id();
-        self.writes.event_bytes = bytes;
+        self.writes.event_bytes += new.bytes;
         self.writes.events.push((id.clone(), event));
         Ok(id)
     }

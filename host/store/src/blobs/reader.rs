@@ -13,7 +13,8 @@ use super::{BlobInfo, BlobStore};
 use crate::{Error, Result, blocking};
 
 const MAX_READ: usize = 1 << 20;
-const CHUNK: usize = 512 << 10;
+/// Small enough to be in the processor's cache still when it is sent.
+const CHUNK: usize = 256 << 10;
 /// What one request asks of a bucket. A slow reader then holds no connection open.
 const RANGE: u64 = 2 << 20;
 
@@ -61,14 +62,17 @@ impl BlobReader {
         }
         let bytes = match &mut self.source {
             Source::File(file) => {
-                let file = file.clone();
-                blocking(move || {
-                    let (file, path) = &*file;
-                    let mut bytes = vec![0; length as usize];
-                    file.read_exact_at(&mut bytes, start).map_err(|cause| Error::io(path, cause))?;
-                    Ok(bytes)
-                })
-                .await?
+                let (file, mut bytes) = (file.clone(), vec![0; length as usize]);
+                if read_cached(&file.0, &mut bytes, start) {
+                    bytes
+                } else {
+                    blocking(move || {
+                        let (file, path) = &*file;
+                        file.read_exact_at(&mut bytes, start).map_err(|cause| Error::io(path, cause))?;
+                        Ok(bytes)
+                    })
+                    .await?
+                }
             }
             Source::Object(bucket, ahead) => {
                 if ahead.is_empty() {
@@ -97,4 +101,16 @@ impl BlobReader {
             Ok((!chunk.is_empty()).then(|| (Bytes::from(chunk), reader)))
         })))
     }
+}
+
+/// Whether it filled `bytes` without waiting for the disk. That saves handing them from one thread to another.
+#[cfg(target_os = "linux")]
+fn read_cached(file: &File, bytes: &mut [u8], offset: u64) -> bool {
+    let flags = rustix::io::ReadWriteFlags::NOWAIT;
+    rustix::io::preadv2(file, &mut [io::IoSliceMut::new(bytes)], offset, flags) == Ok(bytes.len())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn read_cached(_: &File, _: &mut [u8], _: u64) -> bool {
+    false
 }

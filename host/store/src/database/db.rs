@@ -157,11 +157,12 @@ impl Db {
         match &self.link {
             Link::Sqlite(_) if limit == 0 => Ok(Vec::new()),
             Link::Sqlite(connection) => {
-                let (mut page, mut bytes) = (Vec::new(), 0);
+                let (mut page, mut bytes, mut column) = (Vec::new(), 0, None);
                 connection.visit(sql, values.as_ref(), |row| {
                     page.push(parse(&Row::Sqlite(row))?);
                     if let Some(large) = large {
-                        bytes += row.get_ref(large)?.as_bytes().map_or(0, <[u8]>::len);
+                        let column = *column.insert(column.map_or_else(|| row.as_ref().column_index(large), Ok)?);
+                        bytes += row.get_ref(column)?.as_bytes().map_or(0, <[u8]>::len);
                     }
                     Ok(page.len() < limit && bytes < PAGE_BYTES)
                 })?;

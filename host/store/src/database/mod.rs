@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 pub(crate) use db::{Db, Link};
+pub(crate) use queue::Urgency;
 use queue::{Queue, Task};
 use readers::Readers;
 pub(crate) use values::{Param, Params, Row, Value};
@@ -135,6 +136,16 @@ impl Database {
         write: impl FnOnce(&Batch) -> Result<T> + Send + 'static,
         then: impl FnOnce(T, Result<()>) -> Result<U> + Send + 'static,
     ) -> Result<U> {
+        self.write_bare_then(lane, |batch| batch.atomically(write), then).await
+    }
+
+    /// The same, for a `write` that itself calls [`Batch::atomically`] or [`Batch::irrevocably`].
+    pub async fn write_bare_then<T: 'static, U: Send + 'static>(
+        &self,
+        lane: Lane,
+        write: impl FnOnce(&Batch) -> Result<T> + Send + 'static,
+        then: impl FnOnce(T, Result<()>) -> Result<U> + Send + 'static,
+    ) -> Result<U> {
         self.submit(lane, write, then)?.await.map_err(|_| Error::Closed)?
     }
 
@@ -143,7 +154,8 @@ impl Database {
         lane: Lane,
         write: impl FnOnce(&Batch) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let answer = self.submit(lane, write, |value, committed| committed.map(|()| value))?;
+        let answer =
+            self.submit(lane, |batch| batch.atomically(write), |value, committed| committed.map(|()| value))?;
         answer.blocking_recv().map_err(|_| Error::Closed)?
     }
 
@@ -155,26 +167,30 @@ impl Database {
     ) -> Result<oneshot::Receiver<Result<U>>> {
         let (reply, answer) = oneshot::channel();
         let request = move |batch: Result<&Batch>| -> queue::Reply {
-            let applied = batch.and_then(|batch| batch.atomically(write));
+            let applied = batch.and_then(write);
             Box::new(move |committed| {
                 let _ = reply.send(applied.and_then(|value| then(value, committed)));
             })
         };
-        self.push(lane, Task::Request(Instant::now(), Box::new(request)))?;
+        self.push(lane, Task::Request(Instant::now(), Box::new(request)), Urgency::Now)?;
         Ok(answer)
     }
 
-    fn push(&self, lane: Lane, task: Task) -> Result<()> {
+    fn push(&self, lane: Lane, task: Task, urgency: Urgency) -> Result<()> {
         match lane {
-            _ if !self.is_shared() => self.queue.push(Lane::Installation, task),
-            Lane::Heartbeat => self.beats.push(lane, task),
-            _ => self.queue.push(lane, task),
+            _ if !self.is_shared() => self.queue.push(Lane::Installation, task, urgency),
+            Lane::Heartbeat => self.beats.push(lane, task, urgency),
+            _ => self.queue.push(lane, task, urgency),
         }
     }
 
     /// Queues an idempotent write that nobody waits for. It is tried again while it fails.
     pub fn note(&self, lane: Lane, write: impl Fn(&Batch) -> Result<()> + Send + 'static) {
-        match self.push(lane, Task::Note(Box::new(write))) {
+        self.note_with(lane, Urgency::Now, write);
+    }
+
+    pub fn note_with(&self, lane: Lane, urgency: Urgency, write: impl Fn(&Batch) -> Result<()> + Send + 'static) {
+        match self.push(lane, Task::Note(Box::new(write)), urgency) {
             Ok(()) | Err(Error::Closed) => {}
             Err(error) => tracing::warn!("an acknowledgement or release was not recorded: {error}"),
         }
@@ -183,7 +199,7 @@ impl Database {
     /// Renews this host's heartbeat, if it needs one. The next beat makes up for one that fails.
     pub fn beat(&self) {
         if self.host.beating.load(Ordering::SeqCst) {
-            let _ = self.submit(Lane::Heartbeat, |batch| batch.beat(), |(), committed| committed);
+            let _ = self.submit(Lane::Heartbeat, |batch| batch.atomically(Batch::beat), |(), committed| committed);
         }
     }
 

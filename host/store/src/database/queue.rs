@@ -14,6 +14,14 @@ use crate::{Error, Result};
 
 pub(super) const MAX_WAITING: usize = 100_000;
 const RETRY: Duration = Duration::from_millis(200);
+const SHORTLY: Duration = Duration::from_millis(2);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Urgency {
+    Now,
+    /// With the next write, so as to share its sync, or else after [`SHORTLY`].
+    Shortly,
+}
 
 /// Takes the outcome of the batch's commit.
 pub(super) type Reply = Box<dyn FnOnce(Result<()>)>;
@@ -41,7 +49,8 @@ struct State {
     /// A lane is here while it is ready, resting or being written.
     lanes: HashMap<Lane, Waiting>,
     ready: VecDeque<Lane>,
-    retries: VecDeque<(Instant, Lane)>,
+    /// In order of time. One that its lane no longer has counts for nothing.
+    alarms: VecDeque<(Instant, Lane)>,
     tasks: usize,
     threads: usize,
     idle: usize,
@@ -54,6 +63,10 @@ struct Waiting {
     backlog: Vec<Note>,
     /// Neither ready nor being written.
     is_resting: bool,
+    /// When its rest ends.
+    alarm: Option<Instant>,
+    /// Whether one of its tasks is to be written now.
+    is_urgent: bool,
 }
 
 impl State {
@@ -61,6 +74,12 @@ impl State {
         if self.lanes.get_mut(&lane).is_some_and(|waiting| mem::take(&mut waiting.is_resting)) {
             self.ready.push_back(lane);
         }
+    }
+
+    fn rest(&mut self, lane: Lane, duration: Duration) {
+        let (Some(waiting), at) = (self.lanes.get_mut(&lane), Instant::now() + duration) else { return };
+        (waiting.is_resting, waiting.alarm) = (true, Some(at));
+        self.alarms.insert(self.alarms.partition_point(|(other, _)| *other <= at), (at, lane));
     }
 }
 
@@ -70,7 +89,7 @@ impl Queue {
         Arc::new(Self { host, most_threads, most_batched, state: Mutex::default(), filled: Condvar::new(), running })
     }
 
-    pub fn push(self: &Arc<Self>, lane: Lane, task: Task) -> Result<()> {
+    pub fn push(self: &Arc<Self>, lane: Lane, task: Task, urgency: Urgency) -> Result<()> {
         let mut state = self.state.lock();
         if state.closed {
             return Err(Error::Closed);
@@ -87,13 +106,18 @@ impl Queue {
             })?;
             state.threads += 1;
         }
-        let fresh = || Waiting { tasks: VecDeque::new(), backlog: Vec::new(), is_resting: true };
-        state.lanes.entry(lane).or_insert_with(fresh).tasks.push_back(task);
         state.tasks += 1;
-        if needs_thread {
-            state.wake(lane);
-            self.filled.notify_one();
+        let fresh =
+            || Waiting { tasks: VecDeque::new(), backlog: Vec::new(), is_resting: true, alarm: None, is_urgent: false };
+        let waiting = state.lanes.entry(lane).or_insert_with(fresh);
+        waiting.tasks.push_back(task);
+        waiting.is_urgent |= urgency == Urgency::Now;
+        match urgency {
+            Urgency::Now if needs_thread => state.wake(lane),
+            Urgency::Shortly if needs_thread && waiting.tasks.len() == 1 => state.rest(lane, SHORTLY),
+            _ => return Ok(()),
         }
+        self.filled.notify_one();
         Ok(())
     }
 
@@ -101,9 +125,11 @@ impl Queue {
         let mut writer = Writer::new(self.host.clone(), self.most_batched);
         let mut state = self.state.lock();
         loop {
-            while let Some(&(_, lane)) = state.retries.front().filter(|(at, _)| state.closed || *at <= Instant::now()) {
-                state.retries.pop_front();
-                state.wake(lane);
+            while let Some(&(at, lane)) = state.alarms.front().filter(|(at, _)| state.closed || *at <= Instant::now()) {
+                state.alarms.pop_front();
+                if state.lanes.get(&lane).is_some_and(|waiting| waiting.alarm == Some(at)) {
+                    state.wake(lane);
+                }
             }
             if let Some(lane) = state.ready.pop_front() {
                 self.take_turn(&mut state, &mut writer, lane);
@@ -113,7 +139,7 @@ impl Queue {
                 return;
             }
             state.idle += 1;
-            match state.retries.front() {
+            match state.alarms.front() {
                 Some(&(at, _)) => drop(self.filled.wait_until(&mut state, at)),
                 None => self.filled.wait(&mut state),
             }
@@ -125,17 +151,19 @@ impl Queue {
         let Some(waiting) = state.lanes.get_mut(&lane) else { return };
         let count = waiting.tasks.len().min(self.most_batched);
         let (tasks, backlog) = (waiting.tasks.drain(..count).collect(), mem::take(&mut waiting.backlog));
+        waiting.is_urgent = !waiting.tasks.is_empty();
         state.tasks -= count;
         let backlog = MutexGuard::unlocked(state, || writer.write(lane, backlog, tasks));
 
         let state = &mut **state;
         let Some(waiting) = state.lanes.get_mut(&lane) else { return };
         waiting.backlog = backlog;
-        if !waiting.tasks.is_empty() {
+        if waiting.is_urgent {
             state.ready.push_back(lane);
+        } else if !waiting.tasks.is_empty() {
+            state.rest(lane, SHORTLY);
         } else if !waiting.backlog.is_empty() && !state.closed {
-            waiting.is_resting = true;
-            state.retries.push_back((Instant::now() + RETRY, lane));
+            state.rest(lane, RETRY);
         } else {
             state.lanes.remove(&lane);
         }

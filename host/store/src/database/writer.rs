@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::queue::{MAX_WAITING, Note, Task};
 use super::{Backend, Db, Host, Lane, Link};
 use crate::scope::ScopeId;
+use crate::sql::Run;
 use crate::{Error, Result};
 
 /// A write that has waited this long for its turn is refused.
@@ -24,6 +25,7 @@ pub(crate) struct Batch {
     aborted: RefCell<Option<Error>>,
     /// One task needs no savepoint.
     is_alone: bool,
+    pub run: RefCell<Option<Run>>,
 }
 
 impl Deref for Batch {
@@ -40,7 +42,14 @@ impl Batch {
             Link::Sqlite(connection) => connection.begin()?,
             Link::Postgres(session) => session.borrow_mut().begin(lane)?,
         }
-        Ok(Self { db, changed: RefCell::default(), behind: None, aborted: RefCell::default(), is_alone: true })
+        Ok(Self {
+            db,
+            changed: RefCell::default(),
+            behind: None,
+            aborted: RefCell::default(),
+            is_alone: true,
+            run: RefCell::default(),
+        })
     }
 
     /// Has `Scope::changes` fire in every host after the commit.
@@ -53,10 +62,11 @@ impl Batch {
         self.behind.clone().map_or(Ok(()), Err)
     }
 
-    pub(super) fn atomically<T>(&self, write: impl FnOnce(&Batch) -> Result<T>) -> Result<T> {
-        self.require_open()?;
+    /// Applies `write` whole or not at all.
+    pub fn atomically<T>(&self, write: impl FnOnce(&Batch) -> Result<T>) -> Result<T> {
+        self.end_run()?;
         if self.is_alone {
-            return write(self).inspect_err(|error| *self.aborted.borrow_mut() = Some(error.clone()));
+            return self.irrevocably(|| write(self));
         }
         let announced = self.changed.borrow().len();
         let result = self.send("SAVEPOINT task", ()).and_then(|()| write(self));
@@ -72,12 +82,14 @@ impl Batch {
         result
     }
 
-    fn require_open(&self) -> Result<()> {
-        self.aborted.borrow().clone().map_or(Ok(()), Err)
+    /// Applies `write` with no savepoint, so that its failure is that of the whole transaction.
+    pub fn irrevocably<T>(&self, write: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.aborted.borrow().clone().map_or(Ok(()), Err)?;
+        write().inspect_err(|error| *self.aborted.borrow_mut() = Some(error.clone()))
     }
 
     pub fn commit_all(&self) -> Result<()> {
-        self.require_open()?;
+        self.end_run()?;
         let mut changed = self.changed.take();
         changed.sort_unstable();
         changed.dedup();

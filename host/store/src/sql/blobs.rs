@@ -88,11 +88,11 @@ impl Batch {
         )
     }
 
-    /// Gives whoever has just answered an event the time to fetch its blobs.
-    pub(super) fn extend_blobs(&self, scope: ScopeId, seq: i64) -> Result<()> {
+    /// Gives whoever has just answered these events the time to fetch their blobs.
+    pub(super) fn extend_blobs(&self, scope: ScopeId, first: i64, last: i64) -> Result<()> {
         let sql = "UPDATE blobs SET expires = max(expires, ?)
-                   WHERE id IN (SELECT blob FROM attachments WHERE scope = ? AND seq = ?)";
-        self.send(sql, (self.now() + BLOB_GRACE, scope, seq))
+                   WHERE id IN (SELECT blob FROM attachments WHERE scope = ? AND seq BETWEEN ? AND ?)";
+        self.send(sql, (self.now() + BLOB_GRACE, scope, first, last))
     }
 
     pub(super) fn expire_blob(&self, scope: ScopeId, id: &str) -> Result<()> {

@@ -1,6 +1,8 @@
 //! A scope's events. They are numbered without gaps and carry a running size, so measuring a backlog never walks it.
 
-use super::columns::{signed, split, subscriber, unsigned};
+use std::ops::Add;
+
+use super::columns::{signed, subscriber, unsigned};
 use crate::database::{Batch, Db, Params, Row};
 use crate::entries::PAGE_BYTES;
 use crate::scope::ScopeId;
@@ -12,12 +14,46 @@ pub(super) const KEPT_SETTLED: i64 = 100;
 pub(super) const TRIM_STEP: i64 = 4096;
 
 pub(super) struct Outbox {
-    head: i64,
-    pushed_bytes: i64,
+    pub head: i64,
+    pub pushed_bytes: i64,
     /// Events past this one may not be dropped to make room.
     pub held: i64,
+    /// False if `held` moves with the head, as it does when no subscriber is durable.
+    pub holds_new_events: bool,
     /// Somebody waits for the events past this one.
-    tail: i64,
+    pub tail: i64,
+}
+
+/// Events that count towards the outbox's quotas.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Backlog {
+    pub events: u64,
+    pub bytes: u64,
+}
+
+impl Backlog {
+    pub fn of(events: &[(String, NewEvent)]) -> Self {
+        Self { events: events.len() as u64, bytes: events.iter().map(|(_, event)| event.body.len() as u64).sum() }
+    }
+
+    /// Fails with `Limit` unless it fits.
+    pub fn check(self, quotas: &Quotas) -> Result<()> {
+        if self.events > quotas.outbox_events {
+            return Err(Error::quota("outbox-events", quotas.outbox_events, "undelivered events"));
+        }
+        if self.bytes > quotas.outbox_bytes {
+            return Err(Error::quota("outbox-bytes", quotas.outbox_bytes, "bytes of undelivered events"));
+        }
+        Ok(())
+    }
+}
+
+impl Add for Backlog {
+    type Output = Self;
+
+    fn add(self, more: Self) -> Self {
+        Self { events: self.events + more.events, bytes: self.bytes + more.bytes }
+    }
 }
 
 impl Db {
@@ -29,29 +65,24 @@ impl Db {
         let (head, pushed_bytes, claimed, durable, any): (i64, i64, i64, Option<i64>, Option<i64>) =
             self.row(sql, [scope])?;
         // With no subscriber at all, events wait for the first; dropping them would be a loss that nothing counts.
-        let held = durable.unwrap_or(if any.is_some() { head } else { claimed });
-        Ok(Outbox { head, pushed_bytes, held, tail: any.map_or(claimed, |cursor| cursor.min(claimed)) })
+        let holds_new_events = durable.is_some() || any.is_none();
+        let held = durable.unwrap_or(if holds_new_events { claimed } else { head });
+        let tail = any.map_or(claimed, |cursor| cursor.min(claimed));
+        Ok(Outbox { head, pushed_bytes, held, holds_new_events, tail })
     }
 
-    /// Fails with `Limit` unless this many more events and bytes fit.
-    pub fn check_room(&self, scope: ScopeId, quotas: &Quotas, events: u64, bytes: u64) -> Result<()> {
-        self.check_outbox(scope, &self.outbox(scope)?, quotas, events, bytes)
+    pub fn backlog(&self, scope: ScopeId) -> Result<Backlog> {
+        self.backlog_of(scope, &self.outbox(scope)?)
     }
 
-    fn check_outbox(&self, scope: ScopeId, outbox: &Outbox, quotas: &Quotas, events: u64, bytes: u64) -> Result<()> {
-        if outbox.head - outbox.held + signed(events) > signed(quotas.outbox_events) {
-            return Err(Error::quota("outbox-events", quotas.outbox_events, "undelivered events"));
-        }
+    pub(super) fn backlog_of(&self, scope: ScopeId, outbox: &Outbox) -> Result<Backlog> {
         let sql = "SELECT bytes_before FROM events WHERE scope = ? AND seq > ? ORDER BY seq LIMIT 1";
         let oldest = match outbox.held < outbox.head {
             true => self.first(sql, (scope, outbox.held), |row| row.get(0))?,
             false => None,
         };
-        let start = oldest.unwrap_or(outbox.pushed_bytes);
-        if outbox.pushed_bytes - start + signed(bytes) > signed(quotas.outbox_bytes) {
-            return Err(Error::quota("outbox-bytes", quotas.outbox_bytes, "bytes of undelivered events"));
-        }
-        Ok(())
+        let since = |start: Option<i64>, end: i64| start.and_then(|start| (end - start).try_into().ok()).unwrap_or(0);
+        Ok(Backlog { events: since(Some(outbox.held), outbox.head), bytes: since(oldest, outbox.pushed_bytes) })
     }
 
     pub fn pending(&self, scope: ScopeId, id: &SubscriberId, after: u64, limit: usize) -> Result<Vec<Event>> {
@@ -83,51 +114,6 @@ impl Db {
 }
 
 impl Batch {
-    pub(super) fn append_events(
-        &self,
-        scope: ScopeId,
-        quotas: &Quotas,
-        events: &[(String, NewEvent)],
-        bytes: u64,
-    ) -> Result<()> {
-        let outbox = self.outbox(scope)?;
-        self.check_outbox(scope, &outbox, quotas, events.len() as u64, bytes)?;
-        let (mut seq, mut pushed, now) = (outbox.head, outbox.pushed_bytes, self.now());
-        for (id, NewEvent { kind, feature_set, to, body, blobs }) in events {
-            seq += 1;
-            let (identity, name) = split(to);
-            self.send(
-                "INSERT INTO events (scope, seq, bytes_before, id, at, kind, feature_set, to_identity, to_name, has_blobs, body)
-                 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (scope, seq, pushed, id, now, kind, feature_set, identity, name, !blobs.is_empty(), body),
-            )?;
-            pushed += signed(body.len());
-            for blob in blobs {
-                self.hold_blob(scope, blob, seq)?;
-            }
-        }
-        self.send("UPDATE scopes SET head = ?, pushed_bytes = ? WHERE id = ?", (seq, pushed, scope))?;
-        self.announce(scope);
-
-        // What only passive and transient subscribers wait for gives way.
-        let mut tail = outbox.tail;
-        if tail < outbox.held {
-            let sql =
-                "SELECT seq - 1 FROM events WHERE scope = ? AND seq > ? AND bytes_before >= ? ORDER BY seq LIMIT 1";
-            let fits = (scope, tail.max(seq - signed(quotas.outbox_events)), pushed - signed(quotas.outbox_bytes));
-            let (needed,) = self.row(sql, fits)?;
-            if needed > tail {
-                self.expire_through(scope, needed)?;
-                tail = needed;
-            }
-        }
-        // Settled events are outside the quota, so a fast producer must not wait for the sweep to remove them.
-        if seq / 16 != outbox.head / 16 {
-            self.delete_events(scope, tail - KEPT_SETTLED, TRIM_STEP.max(signed(events.len())))?;
-        }
-        Ok(())
-    }
-
     /// Deletes the oldest events, at most `most` and none past `through`, and returns how many.
     pub(super) fn delete_events(&self, scope: ScopeId, through: i64, most: i64) -> Result<i64> {
         let sql = "DELETE FROM events

@@ -1,5 +1,7 @@
 //! Subscribers, each with a cursor and the set of events that it settled ahead of the cursor.
 
+use std::collections::BTreeMap;
+
 use super::columns::{signed, unsigned};
 use crate::database::{Batch, Db};
 use crate::scope::ScopeId;
@@ -113,30 +115,36 @@ impl Batch {
         self.send("UPDATE scopes SET subscribers_version = subscribers_version + 1 WHERE id = ?", [scope])
     }
 
-    pub fn settle(&self, scope: ScopeId, id: &SubscriberId, seq: u64, outcome: Outcome) -> Result<()> {
-        let seq = signed(seq);
-        let Some(place) = self.place(scope, id)?.filter(|place| seq > place.cursor) else { return Ok(()) };
+    /// Events that follow on from the cursor cost the same few statements, however many they are.
+    pub fn settle(&self, scope: ScopeId, id: &SubscriberId, outcomes: &BTreeMap<i64, Outcome>) -> Result<()> {
+        let Some(place) = self.place(scope, id)? else { return Ok(()) };
         let (head, claimed): (i64, i64) = self.row("SELECT head, claimed FROM scopes WHERE id = ?", [scope])?;
-        if seq > head {
-            return Ok(());
+        let mut fresh: Vec<_> = outcomes.iter().map(|(seq, outcome)| (*seq, *outcome)).collect();
+        fresh.retain(|(seq, _)| (place.cursor + 1..=head).contains(seq));
+        let (Some(&(first, _)), Some(&(last, _))) = (fresh.first(), fresh.last()) else { return Ok(()) };
+        let sql = "SELECT seq FROM settled WHERE subscriber = ? AND seq BETWEEN ? AND ? ORDER BY seq";
+        let earlier: Vec<i64> = self.all(sql, (place.row, first, last), |row| row.get(0))?;
+        fresh.retain(|(seq, _)| earlier.binary_search(seq).is_err());
+
+        let in_order = fresh.iter().zip(place.cursor + 1..).take_while(|((seq, _), next)| seq == next).count();
+        for (seq, _) in &fresh[in_order..] {
+            self.send("INSERT INTO settled (subscriber, seq) VALUES (?, ?)", (place.row, *seq))?;
         }
-        if seq == place.cursor + 1 {
-            let cursor = self.move_cursor(place.row, seq)?;
+        if in_order > 0 {
+            let cursor = self.move_cursor(place.row, place.cursor + signed(in_order))?;
             // A transient subscriber may have started past events that still wait for their first reader.
             if (place.cursor..cursor).contains(&claimed) {
                 self.send("UPDATE scopes SET claimed = ? WHERE id = ?", (cursor, scope))?;
             }
-        } else {
-            let sql = "INSERT INTO settled (subscriber, seq) VALUES (?, ?) ON CONFLICT DO NOTHING";
-            if self.run(sql, (place.row, seq))? == 0 {
-                return Ok(());
+        }
+        for alike in fresh.chunk_by(|(seq, outcome), next| (seq + 1, *outcome) == *next) {
+            let ((first, outcome), count) = (alike[0], signed(alike.len()));
+            if outcome != Outcome::NotAddressed {
+                self.extend_blobs(scope, first, first + count - 1)?;
             }
-        }
-        if outcome != Outcome::NotAddressed {
-            self.extend_blobs(scope, seq)?;
-        }
-        if outcome == Outcome::Skipped {
-            self.send("UPDATE subscribers SET skipped = skipped + 1 WHERE id = ?", [place.row])?;
+            if outcome == Outcome::Skipped {
+                self.send("UPDATE subscribers SET skipped = skipped + ? WHERE id = ?", (count, place.row))?;
+            }
         }
         if self.is_fresh(&place) { Ok(()) } else { self.mark_seen(scope, id) }
     }

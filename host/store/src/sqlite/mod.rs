@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ToSql};
 use rusqlite::{ErrorCode, OpenFlags, ffi, params_from_iter};
 
@@ -46,6 +47,8 @@ impl Connection {
             pause(since);
             since.elapsed() < LOCK_DEADLINE
         }))?;
+        // Otherwise a statement whose plan could depend on its parameters is compiled anew each time that it runs.
+        inner.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         inner.set_prepared_statement_cache_capacity(128);
         Ok(Self { inner, dir: dir.to_owned(), turnstile: OnceCell::new() })
     }

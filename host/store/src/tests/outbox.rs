@@ -83,6 +83,69 @@ async fn a_full_outbox_refuses_at_the_push_and_again_at_the_commit() {
     }
 }
 
+/// Makes each commit wait for the same batch, behind a write that lasts until all are queued.
+async fn commit_together(site: &Site, transactions: &mut [Transaction]) -> Vec<Result<()>> {
+    let (release, released) = std::sync::mpsc::channel();
+    let holding = site.scope.write(move |_, _| Ok(released.recv()));
+    let commits = futures_util::future::join_all(transactions.iter_mut().map(Transaction::commit));
+    tokio::join!(biased; holding, commits, async { release.send(()).unwrap() }).1
+}
+
+#[tokio::test]
+async fn commits_that_share_a_batch_are_refused_one_by_one() {
+    let site = Site::new(Quotas { outbox_events: 5, ..ROOMY }).await;
+    join(&site, "a", Presence::Durable).await;
+    let mut transactions = Vec::new();
+    for bodies in [&["1"][..], &["stale"], &["2"], &["fenced"], &["3"], &["too", "many", "now"], &["4", "5"], &["6"]] {
+        let mut transaction = site.scope.begin();
+        for body in bodies {
+            transaction.push(event(body)).await.unwrap();
+        }
+        transactions.push(transaction);
+    }
+    transactions[1].get("", "key").await.unwrap();
+    set(&site.scope, "key", b"changed").await.unwrap();
+    transactions[3].fence(Fence { lease: None, subscribers_version: Some(0) });
+    transactions[4].set("", "key", b"with an event".into()).unwrap();
+
+    let outcomes = commit_together(&site, &mut transactions).await;
+    use Error::{Conflict, Fenced, Limit};
+    let refused = matches!(
+        outcomes[..],
+        [Ok(()), Err(Conflict), Ok(()), Err(Fenced), Ok(()), Err(Limit(_)), Ok(()), Err(Limit(_))]
+    );
+    assert!(refused, "{outcomes:?}");
+    let events = site.scope.pending(&agent("a"), 0, 9).await.unwrap();
+    let stored: Vec<_> = events.iter().map(|event| (event.seq, &*event.body)).collect();
+    assert_eq!(stored, [(1, "1"), (2, "2"), (3, "3"), (4, "4"), (5, "5")]);
+}
+
+#[tokio::test]
+async fn a_batch_larger_than_the_outbox_leaves_a_passive_subscriber_the_newest() {
+    let site = Site::new(Quotas { outbox_events: 3, ..ROOMY }).await;
+    join(&site, "plain", Presence::Passive).await;
+    let mut transactions = [(); 5].map(|()| site.scope.begin());
+    for transaction in &mut transactions {
+        transaction.push(event("news")).await.unwrap();
+    }
+    assert!(commit_together(&site, &mut transactions).await.iter().all(Result::is_ok));
+    assert_eq!((pending(&site, "plain").await, counts(&site, "plain").await), (vec![3, 4, 5], (3, 0, 2)));
+}
+
+#[tokio::test]
+async fn a_settlement_makes_room_at_once_and_is_written_with_no_other_write() {
+    let site = Site::new(Quotas { outbox_events: 2, ..ROOMY }).await;
+    join(&site, "a", Presence::Durable).await;
+    push(&site.scope, 2, "news").await.unwrap();
+    site.scope.settle(&agent("a"), 1, Outcome::Delivered);
+    push(&site.scope, 1, "news").await.unwrap();
+    site.scope.settle(&agent("a"), 3, Outcome::Skipped);
+    until(async || site.scope.pending(&agent("a"), 0, 9).await.unwrap().len() == 1).await;
+    // One settlement of a batch repeats an earlier one, and the next joins the cursor up with it.
+    [3, 2].into_iter().for_each(|seq| site.scope.settle(&agent("a"), seq, Outcome::Skipped));
+    assert_eq!(counts(&site, "a").await, (0, 2, 0));
+}
+
 #[tokio::test]
 async fn passive_and_transient_subscribers_lose_events_rather_than_fill_the_outbox() {
     for quotas in [Quotas { outbox_events: 3, ..ROOMY }, Quotas { outbox_bytes: 13, ..ROOMY }] {
