@@ -33,7 +33,7 @@ struct Reply<'a> {
 }
 
 #[derive(Deserialize)]
-struct Echo<'a> {
+pub struct Echo<'a> {
     #[serde(borrow)]
     content: [Text<'a>; 1],
     #[serde(default, rename = "isError")]
@@ -43,6 +43,13 @@ struct Echo<'a> {
 #[derive(Deserialize)]
 struct Text<'a> {
     text: &'a str,
+}
+
+impl Echo<'_> {
+    /// The number of the call whose text this is.
+    pub fn call(&self) -> Option<u64> {
+        self.content[0].text.strip_prefix("call ").filter(|_| !self.is_error)?.parse().ok()
+    }
 }
 
 pub struct Client {
@@ -174,7 +181,7 @@ impl Client {
     /// The id of the call that the message rightly answers.
     fn echoed(&self) -> Option<u64> {
         let Reply { id, result } = serde_json::from_str(str::from_utf8(&self.message).ok()?).ok()?;
-        (!result.is_error && result.content[0].text.strip_prefix("call ")?.parse() == Ok(id)).then_some(id)
+        (result.call()? == id).then_some(id)
     }
 
     /// The id of the oldest request, if the message is that request.

@@ -1,7 +1,7 @@
 //! One server on one transport, and its figures.
 
 use std::io::{BufRead, BufReader};
-use std::process::Command;
+use std::process::{ChildStdout, Command};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -31,10 +31,18 @@ pub struct Round {
 
 /// The host's `--json` line.
 #[derive(Deserialize)]
-struct Address {
-    ws: String,
+pub struct Address {
+    pub ws: String,
     http: String,
-    token: String,
+    pub token: String,
+}
+
+impl Address {
+    pub fn read(stdout: ChildStdout) -> Result<Self> {
+        let line = BufReader::new(stdout).lines().next().context("the server did not start")??;
+        // A baseline prints only its URL. It is sent a token too, and ignores it.
+        Ok(serde_json::from_str(&line).unwrap_or_else(|_| Self { ws: line.clone(), http: line, token: "none".into() }))
+    }
 }
 
 pub struct Subject {
@@ -55,8 +63,7 @@ impl Subject {
             let link = if transport == Transport::Stdio {
                 Box::new(Pipes::new(stdin, stdout))
             } else {
-                let line = BufReader::new(stdout).lines().next().context("the server did not start")??;
-                dial(line, transport, dialect)?
+                dial(Address::read(stdout)?, transport, dialect)?
             };
             let mut client = Client::open(link, dialect)?;
             // The first call may wait for the compiler, which would use up the warm-up.
@@ -97,10 +104,7 @@ impl Subject {
     }
 }
 
-fn dial(line: String, transport: Transport, dialect: Dialect) -> Result<Box<dyn Link>> {
-    // A baseline is sent a token too, and ignores it.
-    let Address { ws, http, token } =
-        serde_json::from_str(&line).unwrap_or_else(|_| Address { ws: line.clone(), http: line, token: "none".into() });
+fn dial(Address { ws, http, token }: Address, transport: Transport, dialect: Dialect) -> Result<Box<dyn Link>> {
     Ok(match (transport, dialect) {
         (Transport::WebSocket, _) => Box::new(Socket::dial(&ws, &token)?),
         (_, Dialect::Stateless) => Box::new(Connections::new(&http, &token)?.stateless()),
