@@ -9,6 +9,8 @@ import { lineTable } from "./lines.js";
 const SDK = fileURLToPath(new URL("../src/", import.meta.url));
 const ENTRIES = ["src/index.ts", "src/index.js", "index.ts", "index.js"];
 const TABLE = "/* lines */";
+// esbuild's helper for `async` leaves a cycle of closures at each call, and collecting them costs more than the calls.
+const OWN_ASYNC = "__async = globalThis.vivariumAsync; delete globalThis.vivariumAsync;";
 
 function entryPoint() {
   const { main } = JSON.parse(readFileSync("package.json", "utf8").replace(/^\ufeff/, ""));
@@ -83,6 +85,7 @@ export async function bundle(tools) {
       external: ["vivarium:*", "wasi:*"],
       plugins: [polyfillsFrom(tools)],
       banner: { js: TABLE },
+      footer: { js: OWN_ASYNC },
       outfile: "bundle.js",
       sourcemap: "external",
       sourcesContent: false,

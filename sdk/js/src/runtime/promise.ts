@@ -14,13 +14,16 @@ const DERIVED: Executor = () => {};
 /** The value, or what it resolves to once the loop has run that far. */
 export let settle: <T>(value: T | PromiseLike<T>) => T;
 
+/** Runs an `async` function, whose body the bundler has made a generator. */
+export let runAsync: (self: unknown, args: IArguments | null, body: () => Generator) => Promise;
+
 export class Promise {
   #state = PENDING;
   #value: unknown;
   #reactions: (() => void)[] | undefined;
   #isHandled = false;
 
-  // Here it can read a promise's state, which costs far less than `then`.
+  // Here they can use a promise's state, which costs far less than an executor or `then`.
   static {
     settle = <T>(value: T | PromiseLike<T>) => {
       if (typeof (value as PromiseLike<T> | undefined)?.then !== "function") return value as T;
@@ -29,6 +32,16 @@ export class Promise {
       for (runJobs(); promise.#state === PENDING; runJobs()) turn();
       if (promise.#state === REJECTED) throw promise.#value;
       return promise.#value as T;
+    };
+    runAsync = (self, args, body) => {
+      const promise = new Promise(DERIVED);
+      try {
+        promise.#resume(body.apply(self, args as never), FULFILLED, undefined);
+      } catch (error) {
+        // From a parameter's default or pattern.
+        promise.#settle(REJECTED, error);
+      }
+      return promise;
     };
   }
 
@@ -39,7 +52,7 @@ export class Promise {
 
   then(onFulfilled?: Callback, onRejected?: Callback): Promise {
     const next = new Promise(DERIVED);
-    const react = () => {
+    this.#whenSettled(() => {
       const callback = this.#state === FULFILLED ? onFulfilled : onRejected;
       if (typeof callback !== "function") return next.#settle(this.#state, this.#value);
       try {
@@ -47,10 +60,7 @@ export class Promise {
       } catch (error) {
         next.#settle(REJECTED, error);
       }
-    };
-    this.#isHandled = true;
-    if (this.#state === PENDING) (this.#reactions ??= []).push(react);
-    else queueMicrotask(react);
+    });
     return next;
   }
 
@@ -68,6 +78,24 @@ export class Promise {
 
   get [Symbol.toStringTag](): string {
     return "Promise";
+  }
+
+  #whenSettled(react: () => void): void {
+    this.#isHandled = true;
+    if (this.#state === PENDING) (this.#reactions ??= []).push(react);
+    else queueMicrotask(react);
+  }
+
+  /** Runs an `async` function's body as far as its next `await`, given how the last one ended. */
+  #resume(body: Generator, state: number, outcome: unknown): void {
+    try {
+      const { done, value } = state === FULFILLED ? body.next(outcome) : body.throw(outcome);
+      if (done) return this.#resolve(value);
+      const awaited = Promise.resolve(value);
+      awaited.#whenSettled(() => this.#resume(body, awaited.#state, awaited.#value));
+    } catch (error) {
+      this.#settle(REJECTED, error);
+    }
   }
 
   /** Only the first of the executor's calls, or its exception, counts. */

@@ -2,7 +2,7 @@
 
 import { console } from "../web/console.js";
 import { clearTimer, queueMicrotask, setImmediate, setTimer } from "./loop.js";
-import { Promise } from "./promise.js";
+import { Promise, runAsync } from "./promise.js";
 
 Object.assign(globalThis, {
   self: globalThis,
@@ -15,6 +15,8 @@ Object.assign(globalThis, {
   clearImmediate: clearTimer,
   clearTimeout: clearTimer,
   clearInterval: clearTimer,
+  // Until the bundle's last line takes it.
+  vivariumAsync: runAsync,
 });
 
 // These would queue jobs that the engine never runs.

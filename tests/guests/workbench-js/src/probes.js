@@ -40,6 +40,24 @@ export const probes = {
     return [outcomes.map(({ value, reason }) => value ?? reason.name), seen];
   },
 
+  async awaiting() {
+    const seen = [];
+    async function steps(name, awaited) {
+      try {
+        seen.push(`${name} began on ${this.place} with ${arguments.length}`);
+        seen.push(`${name} got ${await awaited}`);
+      } catch (error) {
+        seen.push(`${name} caught ${error.name}`);
+      } finally {
+        seen.push(`${name} ended ${await null}`);
+      }
+    }
+    const values = [1, Promise.resolve(2), { then: (resolve) => resolve(3) }, Promise.reject(new RangeError())];
+    await Promise.all(values.map((value, index) => steps.call({ place: "this" }, index, value)));
+    const failures = [async ({ absent }) => absent, async () => null.early, async () => (await null).late];
+    return [seen, await Promise.all(failures.map((fail) => nameOf(fail())))];
+  },
+
   decoding() {
     let seed = 1;
     const pick = () => BYTES[(seed = (seed * 48_271) % 2_147_483_647) % BYTES.length];
