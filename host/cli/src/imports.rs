@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use vivarium_protocol::Printable;
 
-const MEANINGS: [(&str, &str); 9] = [
+const MEANINGS: [(&str, &str); 10] = [
     ("wasi:http", "HTTP requests, to the addresses that --net allows"),
     ("wasi:filesystem", "files, in the folders that --dir gives"),
     ("wasi:cli", "arguments, the variables that --env gives, and standard streams"),
@@ -14,6 +14,7 @@ const MEANINGS: [(&str, &str); 9] = [
     ("wasi:random", "random numbers"),
     ("wasi:io", "streams, for the others"),
     ("vivarium:plugin", "the host's services, under its manifest and each agent's grant"),
+    ("vivarium:attachment", "the data in its own plugin file"),
 ];
 
 /// A line for each package, and one for its interfaces.

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt as _};
 
-use crate::harness::{Finished, User, plugin};
+use crate::harness::{Finished, User, plugin, vivarium};
 
 /// The lines under a heading, up to the next heading.
 fn section(help: &str, heading: &str) -> String {
@@ -60,6 +60,24 @@ async fn wrapping_with_no_node_or_an_old_one_says_which_it_needs() {
     for path in ["none", "old"] {
         let wrapped = Finished::of(user.command(&["wrap", "npm:some-server"]).env("PATH", user.home.join(path))).await;
         wrapped.assert_fails_with(&["Node.js 20 or later", "To install it"]);
+    }
+}
+
+#[tokio::test]
+async fn a_folder_in_the_arguments_that_the_plugin_cannot_see_is_pointed_out() {
+    let user = User::fresh();
+    user.build("open.wasm", "parrot", |manifest, _| manifest.insert_str(0, "open = true\n"));
+    let file = user.home.write("notes/a.txt", "").canonicalize().unwrap();
+    let notes = file.parent().unwrap().to_str().unwrap();
+    for (flags, said) in [
+        (&["--", notes][..], Some(format!("To give it: --dir {notes} -- {notes}"))),
+        (&["--dir", "notes", "--", "./notes"], Some(format!("only as {notes}"))),
+        (&["--dir", "notes", "--", notes], None),
+        (&["--dir", "tmp=notes", "--", "/tmp", "notes"], None),
+    ] {
+        let mut inspect = vivarium(&["inspect", "open.wasm"]);
+        let stderr = Finished::of(inspect.args(flags).current_dir(user.home.path())).await.stderr;
+        assert!(said.map_or(!stderr.contains("cannot see"), |said| stderr.contains(&said)), "{flags:?}: {stderr}");
     }
 }
 

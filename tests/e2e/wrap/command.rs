@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{made, wrap, wrap_command};
 use crate::{
-    harness::{Finished, Folder, checkout, command},
+    harness::{Finished, Folder, checkout, command, vivarium},
     network::peer::assert_has,
 };
 
@@ -136,6 +136,8 @@ async fn declared_needs_are_in_the_manifest_and_in_the_command_that_is_printed()
     wrapped.success();
     let command = "vivarium run server.wasm --net https://localhost:1 --secret 'API_KEY=env:API_KEY'";
     assert_has(&wrapped.stderr, &["It starts, and lists 12 tools", command]);
+    let inspected = Finished::of(vivarium(&["inspect", "server.wasm"]).current_dir(into.path())).await;
+    assert!(inspected.success().contains("vivarium:attachment") && !inspected.stdout.contains("not supplied"));
     let plugin = String::from_utf8_lossy(&fs::read(into.join("server.wasm")).unwrap()).into_owned();
     let notices = plugin.split_once("vivarium:notices").expect("the runtime's licences").1;
     assert!(["Fabrice Bellard", "Apache License"].iter().all(|text| notices.contains(text)));
