@@ -69,14 +69,14 @@ target/plugins/polyglot-c.wasm: $(call files-in,sdk/c)
 
 js-plugins: binary programs
 	@if bash -c '. scripts/programs.sh; have node 20'; then $(MAKE) $(filter-out $(FOR_BENCH),$(WITH_NODE)); \
-	else echo 'warning: with no Node.js 20, left out $(WITH_NODE)' >&2; fi
+	else echo 'warning: with no Node.js 20, left out $(filter-out $(FOR_BENCH),$(WITH_NODE))' >&2; fi
 
 $(WITH_NODE): export PATH := $(CURDIR)/.tools/bin:$(PATH)
 $(WITH_NODE): $(call files-in,sdk/js) | programs
 
 python-plugins: binary programs
 	@if bash -c '. scripts/programs.sh; have python3 3.10'; then $(MAKE) $(filter-out $(FOR_BENCH),$(WITH_PYTHON)); \
-	else echo 'warning: with no Python 3.10, left out $(WITH_PYTHON)' >&2; fi
+	else echo 'warning: with no Python 3.10, left out $(filter-out $(FOR_BENCH),$(WITH_PYTHON))' >&2; fi
 
 $(WITH_PYTHON): export PATH := $(CURDIR)/.tools/bin:$(PATH)
 $(WITH_PYTHON): $(call files-in,sdk/python) | programs
