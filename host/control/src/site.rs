@@ -33,6 +33,8 @@ pub struct Site {
     asked: AtomicU64,
     asked_again: Notify,
     done: watch::Sender<u64>,
+    /// Those whose losses are in force. What they add may still be compiling.
+    narrowed: watch::Sender<u64>,
 }
 
 #[derive(Default)]
@@ -67,6 +69,7 @@ impl Site {
             asked: 0.into(),
             asked_again: Notify::new(),
             done: watch::Sender::new(0),
+            narrowed: watch::Sender::new(0),
         })
     }
 
@@ -120,6 +123,11 @@ impl Site {
 
     /// The deployment that this caller's sessions open on. It checks no rights.
     pub async fn enter(&self, control: &Control, who: &Principal) -> Result<Arc<Deployment>> {
+        // However slow this host is to apply a change that it has heard of, no request gets ahead of it.
+        let asked = self.asked.load(SeqCst);
+        if *self.narrowed.borrow() < asked {
+            Box::pin(async { self.narrowed.subscribe().wait_for(|narrowed| *narrowed >= asked).await.is_ok() }).await;
+        }
         let deployment = match self.ready_for(&who.identity) {
             Some(deployment) => deployment,
             None => Box::pin(self.enter_first(control, &who.identity)).await?,
@@ -174,7 +182,7 @@ impl Site {
     /// Returns whether the deployment exists.
     async fn converge(&self, control: &Arc<Control>, running: &mut Option<Plan>) -> Result<bool> {
         loop {
-            let is_stale = self.asked_again.notified();
+            let (is_stale, asked) = (self.asked_again.notified(), self.asked.load(SeqCst));
             let plan = match control.plan(&self.tenant, &self.name) {
                 Ok(Some(plan)) => plan,
                 none => {
@@ -194,6 +202,7 @@ impl Site {
                 self.hold_back(control, running, &plan).await;
             }
             if running.as_ref().is_some_and(|old| old.plugin != plan.plugin) {
+                self.note_narrowed(asked);
                 // The old plugin goes on if this fails, and whatever is taken back meanwhile does not wait for it.
                 tokio::select! {
                     compiled = self.compile(control, &plan) => compiled?,
@@ -201,8 +210,13 @@ impl Site {
                 }
             }
             self.follow(control, running, plan.clone()).await?;
+            self.note_narrowed(asked);
             return self.start_callers(control, &plan).await.map(|()| true);
         }
+    }
+
+    fn note_narrowed(&self, asked: u64) {
+        self.narrowed.send_modify(|narrowed| *narrowed = asked.max(*narrowed));
     }
 
     /// Their timers must fire, and their webhooks be answered, though they have yet to come to this host.
@@ -323,6 +337,7 @@ impl Control {
                 named.is_empty().then(|| sites.remove(&*site.tenant));
             }
         }
+        site.note_narrowed(asked);
         site.done.send_replace(asked);
         self.sites_changed.send_replace(());
         drop(running);

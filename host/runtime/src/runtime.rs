@@ -166,7 +166,10 @@ impl Runtime {
             return Ok(());
         }
         let release = Release::start(&self.programs, deployment.journal(), (plugin, file), offer).await;
-        release.loaded().await?;
+        // A narrower policy must not wait for the same plugin to load.
+        if release.digest != old.digest {
+            release.loaded().await?;
+        }
         if is_vouched {
             Pins::vouch(&deployment.pins, &release).await?;
         }

@@ -2,15 +2,19 @@
 
 use std::cell::Cell;
 
-use futures_util::future::join_all;
+use futures_util::{SinkExt as _, StreamExt as _, future::join_all};
 use rustix::process::Signal;
 use serde_json::json;
+use tokio_tungstenite::tungstenite::Message;
 
 use super::{
     holders::{holder, next_holder},
-    roamer::{NGINX, Roamer},
+    roamer::{NGINX, Roamer, Stream},
 };
-use crate::harness::{Books, Cluster, LATEST_HANDSHAKE, LEDGER, eventually, get, http_client};
+use crate::{
+    harness::{Books, Cluster, Http, LATEST_HANDSHAKE, LEDGER, eventually, get, http_client},
+    mcp::client::{post, stateless, tool_call},
+};
 
 const PLACE: &str = "acme/ledger";
 
@@ -20,7 +24,7 @@ async fn a_rolling_restart_under_load_fails_no_request() {
     cluster.deploy(PLACE, "ledger", json!({})).await;
     let (token, hook) = (cluster.token("agent").await, cluster.http(&format!("{PLACE}/hook/post")));
     cluster.host(0).agent(PLACE, &token, LEDGER).await.close().await;
-    let client = Roamer::new(&cluster, PLACE, &token);
+    let (client, alone) = (Roamer::new(&cluster, PLACE, &token), Http::new(&cluster.http(PLACE), &token));
     let (is_over, sent) = (Cell::new(false), Cell::new(0));
     let load = async |kind: usize| {
         let session = client.clone().initialize(NGINX, LATEST_HANDSHAKE, json!({})).await;
@@ -28,7 +32,10 @@ async fn a_rolling_restart_under_load_fails_no_request() {
             let id = sent.replace(sent.get() + 1).to_string();
             match kind % 3 {
                 0 => drop(session.call(NGINX, "post", json!({"id": id})).await.text()),
-                1 => drop(client.call_alone(NGINX, "post", json!({"id": id})).await.text()),
+                1 => {
+                    let call = post(&alone, &stateless("tools/call", tool_call("post", json!({"id": id}))));
+                    Stream::of(call.send().await.unwrap()).reply().await.text();
+                }
                 _ => assert_eq!(
                     http_client().post(&hook).bearer_auth(&token).body(id).send().await.unwrap().status(),
                     200
@@ -68,14 +75,11 @@ async fn readiness_fails_and_background_work_moves_while_the_host_still_serves()
 
 #[tokio::test]
 async fn an_agent_gets_its_answers_and_is_then_told_to_reconnect() {
-    use futures_util::{SinkExt as _, StreamExt as _};
-    use tokio_tungstenite::tungstenite::Message;
-
     let mut cluster = Cluster::start_with(1, None, |serve| serve.flags(&["--shutdown-delay", "1"])).await;
     cluster.deploy(PLACE, "ledger", json!({})).await;
     let url = format!("{}?token={}", cluster.http(PLACE).replacen("http", "ws", 1), cluster.token("agent").await);
     let (mut socket, _) = tokio_tungstenite::connect_async(url).await.unwrap();
-    let nap = crate::mcp::client::stateless("tools/call", json!({"name": "nap", "arguments": {"ms": 2000}}));
+    let nap = stateless("tools/call", json!({"name": "nap", "arguments": {"ms": 2000}}));
     socket.send(Message::text(nap.to_string())).await.unwrap();
     cluster.host(0).process.wait_for_log("napping").await;
     let (stopped, last) = tokio::join!(cluster.stop(0, Signal::TERM), socket.take(2).collect::<Vec<_>>());

@@ -170,7 +170,7 @@ async fn hosts_that_run_one_plugin_adopt_sessions_too() {
     let (mut here, mut there) = (Http::new(&first.http, &first.token), Http::new(&second.http, &first.token));
     here.initialize(LATEST_HANDSHAKE).await;
     there.headers = here.headers.clone();
-    assert_eq!(there.call("sum", json!({"a": 1, "b": 2})).await.text(), "3");
+    assert_eq!(there.call("sum", json!({"a": 1, "b": 2})).await.result()["structuredContent"]["result"], 3);
     let ended = http_client().delete(&first.http).headers(here.headers.clone()).send().await.unwrap();
     assert_eq!(ended.status(), 200);
     assert_eq!(there.start("ping", json!({})).await.1.status(), 404);
