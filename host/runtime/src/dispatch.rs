@@ -247,7 +247,7 @@ impl Deployment {
         call.agent = order.agent.cloned();
         call.respondent.clone_from(&order.respondent);
         order.duty.iter().for_each(|duty| duty.begin(&mut call));
-        if takes_turns {
+        if takes_turns && release.offer.manifest().concurrency.get() == 1 {
             call.transaction.respect_turns(turn.as_ref());
         }
         let Finished { mut call, outcome, instance } =
@@ -255,6 +255,9 @@ impl Deployment {
 
         if takes_turns && self.lacked_turn(need, &call) {
             return Err(CallError::Failed(StoreError::Conflict.into()).into());
+        }
+        if takes_turns && call.can_run_again() {
+            call.transaction.respect_turns(turn.as_ref());
         }
         let has_writes = call.has_writes();
         let outcome = match outcome.and_then(|output| Ok(check(&output).map(|()| output)?)) {

@@ -2,6 +2,8 @@
 //!
 //! Optimistic commits order all others. A call is stopped before its first outside effect or early commit, waits for the
 //! store's turn, and runs again with it. A handler that needed the turn last time takes it at the start.
+//!
+//! At any concurrency, a call that keeps conflicting takes the turn too, or a slow host would always lose to a fast one.
 
 use std::{collections::HashSet, time::Duration};
 
@@ -13,8 +15,8 @@ use crate::{Deployment, backoff::jitter, dispatch::CallError};
 
 const FIRST_POLL: Duration = Duration::from_millis(2);
 const LAST_POLL: Duration = Duration::from_millis(50);
-/// After this many, a call that could run again takes a turn too, so that it cannot starve.
-const MOST_ATTEMPTS: u32 = 16;
+/// Without the turn.
+const MOST_ATTEMPTS: u32 = 8;
 const MOST_REMEMBERED: usize = 256;
 
 /// The handlers whose last call needed the turn.
@@ -37,10 +39,10 @@ impl<'a> Need<'a> {
 impl Deployment {
     /// One with folders runs on one machine, where those are locked instead.
     pub(crate) fn takes_turns(&self, offer: &Offer) -> bool {
-        self.scope.is_shared() && offer.manifest().concurrency.get() == 1 && offer.policy().folders.is_empty()
+        self.scope.is_shared() && offer.policy().folders.is_empty()
     }
 
-    /// Waits for the turn if the call is known to need it. The caller has this host's only slot.
+    /// Waits for the turn if the call is known to need it. The caller has its slot, so that whoever has the turn can run.
     pub(crate) async fn turn_for(&self, need: &Need<'_>) -> Result<Option<Turn>, CallError> {
         if !need.was_stopped && need.attempts < MOST_ATTEMPTS && !self.habits.0.lock().contains(need.handler) {
             return Ok(None);
