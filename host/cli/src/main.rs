@@ -53,9 +53,6 @@ use vivarium_sandbox::{WORKER_COMMAND, WorkerOptions, compile_worker};
 
 use crate::logging::{Format, Log};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// Runs MCP servers as sandboxed WebAssembly components, and makes them live
 #[derive(Parser)]
 #[command(name = "vivarium", version)]
@@ -143,7 +140,16 @@ enum Command {
     },
 }
 
+/// A client waits for `run` each time that it starts, and building every other command takes a tenth of that time.
+#[derive(Parser)]
+enum RunAlone {
+    Run(run::Args),
+}
+
 fn parse() -> Cli {
+    if let Ok(RunAlone::Run(args)) = RunAlone::try_parse() {
+        return Cli { command: Command::Run(args) };
+    }
     let matches = help::arrange(Cli::command()).try_get_matches();
     matches.and_then(|mut matches| Cli::from_arg_matches_mut(&mut matches)).unwrap_or_else(|error| {
         help::suggest(error, &std::env::args_os().nth(1).unwrap_or_default().to_string_lossy()).exit()
