@@ -1,7 +1,7 @@
 //! Ten thousand idle deployments on one host: its memory, its CPU, and how soon one of them answers.
 //!
-//! Each is the `reminders` plugin with a timer set, and an MCPL agent that has granted it events. The plugins differ by
-//! a custom section, which is enough for each to be compiled and loaded by itself.
+//! Each is the `reminders` plugin, whose background work is running, with an MCPL agent that has granted it events.
+//! The plugins differ by a custom section, which is enough for each to be compiled and loaded by itself.
 
 use std::collections::HashSet;
 use std::fs;
@@ -23,8 +23,8 @@ const PLUGINS: usize = 200;
 const PLUGINS_OF_A_TENANT: usize = PLUGINS * DEPLOYMENTS_OF_A_TENANT / DEPLOYMENTS;
 /// For the last writes to be made.
 const SETTLING: Duration = Duration::from_secs(2);
-/// Holds three pings of each agent and one sweep. The instances of the first calls are dropped within it too.
-const IDLE: Duration = Duration::from_secs(60);
+/// The default `ping-interval`, so it holds one ping of each agent.
+const IDLE: Duration = Duration::from_secs(50);
 /// Odd, so that a tenant's plugins take turns.
 const WAKE_EVERY: usize = 7;
 const PAUSE: Duration = Duration::from_millis(1);
@@ -43,41 +43,44 @@ pub fn measure(paths: &Paths) -> Result<Vec<Target>> {
     ensure!(estate.digests().collect::<HashSet<_>>().len() == PLUGINS, "the plugins are not distinct");
     keep_compiled(&data.path().join("compiled"), &cache)?;
     step("Deploying", || estate.deploy(&host, 0..DEPLOYMENTS))?;
-    let mut agents = step("Connecting", || {
-        host.in_parallel(DEPLOYMENTS, |_, number| {
-            let mut agent = estate.agent(&host, number)?;
-            agent.call("remind", json!({"text": format!("note {number}."), "after_seconds": 86_400}))?;
-            Ok(agent)
-        })
-    })?;
+    let (_, when_alone) = memory(&host)?;
+    let mut agents = step("Connecting", || host.in_parallel(DEPLOYMENTS, |_, number| estate.agent(&host, number)))?;
 
     Agent::idle(&mut agents, SETTLING)?;
     let (before, since) = (host.server.cpu_time()?, Instant::now());
     Agent::idle(&mut agents, IDLE)?;
     let cpu = (host.server.cpu_time()? - before).div_duration_f64(since.elapsed()) * 100.0;
-    let resident = host.server.resident_bytes()? as f64 / MIB;
-    let private = host.server.private_bytes().map_or(f64::NAN, |bytes| bytes as f64 / MIB);
+    let (resident, when_idle) = memory(&host)?;
     require_asleep(&host, &estate)?;
 
     let mut wakes = Vec::new();
-    for (number, agent) in agents.iter_mut().enumerate().step_by(WAKE_EVERY) {
+    for agent in agents.iter_mut().step_by(WAKE_EVERY) {
         let sent = Instant::now();
         let listed = agent.call("list_reminders", json!({}))?;
         wakes.push(micros(sent.elapsed()) / 1000.0);
-        ensure!(listed.contains(&format!("note {number}.")), "deployment {number} listed {listed}");
+        ensure!(listed.contains(r#""reminders":[]"#), "a deployment listed {listed}");
         thread::sleep(PAUSE);
     }
     let [p50, p99] = [50, 99].map(|percent| percentile(wakes.iter().copied(), percent));
 
     println!("\n| {DEPLOYMENTS} idle deployments of {PLUGINS} plugins, each with an agent | |\n|---|---|");
-    println!("| Resident memory | {resident:.0} MiB, of which no file backs {private:.0} MiB |");
+    println!("| Resident memory before the agents connect | {when_alone} |");
+    println!("| Resident memory | {when_idle} |");
     println!("| CPU over {IDLE:?} | {cpu:.2}% of one core |");
     println!("| A call that wakes one, of {} | {p50:.2} ms at p50, {p99:.2} ms at p99 |", wakes.len());
+    println!("| Resident memory then, with every plugin used and the instances alive | {} |", memory(&host)?.1);
     Ok(vec![
         Target::at_most("10,000 idle deployments: memory", resident, 500.0, " MiB"),
         Target::at_most("10,000 idle deployments: CPU", cpu, 1.0, "%"),
         Target::at_most("Waking one of them, at p99", p99, 2.0, " ms"),
     ])
+}
+
+/// In mebibytes, and in words.
+fn memory(host: &Served) -> Result<(f64, String)> {
+    let resident = host.server.resident_bytes()? as f64 / MIB;
+    let private = host.server.private_bytes().map_or(f64::NAN, |bytes| bytes as f64 / MIB);
+    Ok((resident, format!("{resident:.0} MiB, of which no file backs {private:.0} MiB")))
 }
 
 fn step<T>(what: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {

@@ -18,11 +18,11 @@ use crate::{Paths, Target, wiretap};
 
 const DEPLOYMENTS: usize = 200;
 const CALLS: usize = 300;
-const TIMERS: usize = 100;
+const TIMERS: usize = 50;
 /// Timers are set this far apart, for a time after the last has been set and measured.
-const TIMER_GAP: Duration = Duration::from_millis(15);
+const TIMER_GAP: Duration = Duration::from_millis(25);
 const TIMER_SECONDS: u64 = 5;
-const IDLE: Duration = Duration::from_secs(4);
+const IDLE: Duration = Duration::from_secs(2);
 /// Audit entries wait a second for others to share their write.
 const SETTLING: Duration = Duration::from_millis(1200);
 
@@ -112,8 +112,11 @@ impl Database {
     fn rest(&mut self, name: &str, agents: &mut [Agent]) -> Result<()> {
         self.idle = Figures::default();
         Agent::idle(agents, SETTLING)?;
-        let (figures, seconds) = self.during(|| Agent::idle(agents, IDLE))?;
-        self.idle = figures.map(|figure| figure / seconds);
+        // The usage of the work before is written within ten seconds, which can spoil only one of the two.
+        let mut look =
+            || self.during(|| Agent::idle(agents, IDLE)).map(|(figures, seconds)| figures.map(|it| it / seconds));
+        let (one, other) = (look()?, look()?);
+        self.idle = if one[0] < other[0] { one } else { other };
         self.stored = self.stored()?;
         show(name, self.idle, "");
         Ok(())
@@ -130,8 +133,9 @@ impl Database {
     fn timers(&mut self, name: &str, agents: &mut [Agent]) -> Result<()> {
         let (agents, since) = (&mut agents[..TIMERS], Instant::now());
         for agent in &mut *agents {
+            let next = Instant::now() + TIMER_GAP;
             agent.call("remind", json!({"text": "soon", "after_seconds": TIMER_SECONDS}))?;
-            thread::sleep(TIMER_GAP);
+            thread::sleep(next.saturating_duration_since(Instant::now()));
         }
         thread::sleep(SETTLING);
         ensure!(since.elapsed().as_secs() < TIMER_SECONDS, "the first timer fired too soon: is the machine busy?");

@@ -93,11 +93,12 @@ impl Shift {
         shift.discard_socket_commands().await?;
         let running = shift.clone();
         tokio::spawn(async move {
+            // Boxed, since most of these end at once, and then give their room back.
             tokio::join!(
-                running.run_start_handlers(),
-                running.run_timers(),
-                running.run_requests(),
-                running.run_sockets(),
+                Box::pin(running.run_start_handlers()),
+                Box::pin(running.run_timers()),
+                Box::pin(running.run_requests()),
+                Box::pin(running.run_sockets()),
                 running.end_if_cut_off()
             );
             running.left.cancel();

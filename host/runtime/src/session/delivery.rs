@@ -51,6 +51,10 @@ impl Session {
         loop {
             let delivered = match Held::acquire(&self.deployment, name.clone(), take).await {
                 Ok(Some(lease)) => {
+                    // Other hosts remove a silent host's transient subscribers along with its leases.
+                    if take == Take::IfFree && self.is_transient() {
+                        Box::pin(self.store_grant_over(None)).await.ok();
+                    }
                     take = Take::IfFree;
                     Courier::new(self, lease).run().await
                 }
@@ -144,7 +148,8 @@ impl<'a> Courier<'a> {
             }
             if is_open && !self.queue.is_empty() {
                 while let Some(event) = self.queue.pop_front() {
-                    if self.send(&event).await {
+                    // Boxed, so that an idle session does not hold the room for it.
+                    if Box::pin(self.send(&event)).await {
                         unsettled.insert(event.seq, event);
                     }
                     tokio::task::coop::consume_budget().await;

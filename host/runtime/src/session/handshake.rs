@@ -40,6 +40,12 @@ impl Initialize {
         let version = self.capabilities.pointer("/experimental/mcpl/version").and_then(Value::as_str);
         (Revision::negotiate(&self.protocol_version), version.is_some_and(mcpl::sends_grants))
     }
+
+    /// Only the handshake reads the experimental ones, and a session keeps the rest for as long as it is open.
+    fn lasting_capabilities(mut self) -> Value {
+        self.capabilities.as_object_mut().and_then(|capabilities| capabilities.remove("experimental"));
+        self.capabilities
+    }
 }
 
 pub(super) fn already_initialized() -> RpcError {
@@ -56,7 +62,7 @@ impl Session {
         let (revision, is_mcpl) = asked.settle();
         let edge = Edge { revision, mcpl: is_mcpl, blob_base: self.blob_base.clone() };
         // A second one could trade a narrow grant for a plain session's.
-        let handshake = Handshake { edge, client: Arc::new(asked.capabilities) };
+        let handshake = Handshake { edge, client: Arc::new(asked.lasting_capabilities()) };
         self.handshake.set(handshake).map_err(|_| already_initialized())?;
 
         let release = self.deployment.release();

@@ -187,7 +187,9 @@ impl Session {
 
     pub fn handle(self: &Arc<Self>, message: Message<'_>, outlet: &Outlet) -> Handled {
         match message {
-            Message::Request { id, method, params } => return self.answer(id, &method, params, Meta::of(params), outlet),
+            Message::Request { id, method, params } => {
+                return self.answer(id, &method, params, Meta::of(params), outlet);
+            }
             Message::Notification { method, params } => self.notice(&method, params, outlet),
             Message::Response { id, outcome } => self.peer.resolve(id, outcome),
         }
@@ -225,13 +227,18 @@ impl Session {
         self.closed.cancel();
         self.peer.detach();
         let goes_on_elsewhere = self.replica.get().is_some_and(|replica| !replica.is_holder());
-        if self.is_transient() && !goes_on_elsewhere && self.grant.lock().is_some() && self.deployment.release().is_live() {
+        if self.is_transient()
+            && !goes_on_elsewhere
+            && self.grant.lock().is_some()
+            && self.deployment.release().is_live()
+        {
             self.deployment.scope.unsubscribe(&self.subscriber);
         }
     }
 
     fn spawn_until_closed(&self, work: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.closed.clone().run_until_cancelled_owned(work));
+        // Boxed, or the task would hold the room for it twice.
+        tokio::spawn(self.closed.clone().run_until_cancelled_owned(Box::pin(work)));
     }
 
     fn is_transient(&self) -> bool {
