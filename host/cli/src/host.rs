@@ -94,7 +94,7 @@ impl Host<()> {
 
         let data = crate::setup::data_folder(data)?;
         let cache = vivarium_package::cache_dir().unwrap_or_else(|_| data.join("cache"));
-        let runtime = Arc::new(Runtime::open(storage.open(&data).await?, &data, &cache, slots, traces)?);
+        let runtime = Arc::new(Runtime::open(storage.open(&data), &data, &cache, slots, traces).await?);
         Ok(Self { runtime, deployment: (), gateway: OnceLock::new() })
     }
 }

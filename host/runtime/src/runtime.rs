@@ -66,9 +66,25 @@ pub enum DeployError {
 }
 
 impl Runtime {
-    /// Opens a sandbox with room for `slots` instances, and for as many loaded plugins.
-    pub fn open(store: Store, data: &Path, cache: &Path, slots: u32, traces: Traces) -> Result<Self, DeployError> {
-        let programs = Programs::new(Sandbox::new(slots, cache.into(), traces).map_err(Arc::new)?, slots as usize);
+    /// Opens the store, and a sandbox with room for `slots` instances and for as many loaded plugins.
+    pub async fn open<E: From<DeployError>>(
+        store: impl Future<Output = Result<Store, E>>,
+        data: &Path,
+        cache: &Path,
+        slots: u32,
+        traces: Traces,
+    ) -> Result<Self, E> {
+        let (made, sandbox) = tokio::sync::oneshot::channel();
+        let folder = cache.into();
+        // Opening the store and deploying take about as long as these two, and a first call needs all four.
+        std::thread::spawn(move || {
+            if made.send(Sandbox::new(slots, folder, traces)).is_ok() {
+                crate::schema::warm_up();
+            }
+        });
+        let store = store.await?;
+        let sandbox = sandbox.await.expect("making a sandbox does not panic");
+        let programs = Programs::new(sandbox.map_err(|error| DeployError::from(Arc::new(error)))?, slots as usize);
         Ok(Self {
             auditor: Auditor::start(store.clone()),
             store,

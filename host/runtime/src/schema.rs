@@ -89,6 +89,14 @@ impl Schema {
     }
 }
 
+/// Compiles the usual dialect's meta-schema, which the first list or call would otherwise wait for.
+pub(crate) fn warm_up() {
+    let schema = Schema::new(serde_json::json!({"type": "object", "properties": {"text": {"type": "string"}}}));
+    if schema.is_well_formed() {
+        schema.compile().ok();
+    }
+}
+
 /// Most checks take microseconds. One that does not starts again where it holds up nobody else.
 fn briefly_then_aside<T>(prices: Prices, time: Duration, validate: impl Fn() -> T) -> Result<T, Spent> {
     match metered(prices, None, &validate) {

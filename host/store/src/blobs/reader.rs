@@ -1,3 +1,4 @@
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -15,6 +16,7 @@ use crate::{Error, Result, blocking};
 const MAX_READ: usize = 1 << 20;
 /// Small enough to be in the processor's cache still when it is sent.
 const CHUNK: usize = 256 << 10;
+const REUSED_CHUNKS: usize = 4;
 /// What one request asks of a bucket. A slow reader then holds no connection open.
 const RANGE: u64 = 2 << 20;
 
@@ -55,6 +57,10 @@ impl BlobReader {
 
     /// The next bytes, up to `max` and at most 1 MiB. Empty at the end.
     pub async fn read(&mut self, max: usize) -> Result<Vec<u8>> {
+        self.read_reusing(Vec::new(), max).await
+    }
+
+    async fn read_reusing(&mut self, mut bytes: Vec<u8>, max: usize) -> Result<Vec<u8>> {
         let Range { start, end } = self.unread;
         let length = (end - start).min(max.min(MAX_READ) as u64);
         if length == 0 {
@@ -62,7 +68,8 @@ impl BlobReader {
         }
         let bytes = match &mut self.source {
             Source::File(file) => {
-                let (file, mut bytes) = (file.clone(), vec![0; length as usize]);
+                let file = file.clone();
+                bytes.resize(length as usize, 0);
                 if read_cached(&file.0, &mut bytes, start) {
                     bytes
                 } else {
@@ -96,9 +103,14 @@ impl BlobReader {
         if let Source::Object(_, ahead) = &mut self.source {
             ahead.clear();
         }
-        Ok(Box::pin(stream::try_unfold(self, |mut reader| async move {
-            let chunk = reader.read(CHUNK).await.map_err(io::Error::other)?;
-            Ok((!chunk.is_empty()).then(|| (Bytes::from(chunk), reader)))
+        Ok(Box::pin(stream::try_unfold((self, VecDeque::<Bytes>::new()), |(mut reader, mut sent)| async move {
+            // The allocator would give a freed chunk back to the system, and each page would cost a fault again.
+            let spare = sent.pop_front_if(|oldest| oldest.is_unique()).map(Vec::from).unwrap_or_default();
+            let chunk = Bytes::from(reader.read_reusing(spare, CHUNK).await.map_err(io::Error::other)?);
+            if sent.len() < REUSED_CHUNKS && matches!(reader.source, Source::File(_)) {
+                sent.push_back(chunk.clone());
+            }
+            Ok((!chunk.is_empty()).then_some((chunk, (reader, sent))))
         })))
     }
 }
