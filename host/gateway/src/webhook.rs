@@ -168,6 +168,9 @@ fn head(response: &HttpResponse) -> Result<Response<()>, String> {
     let mut head = Response::new(());
     let status = StatusCode::from_u16(response.status).ok().filter(|status| (200..600).contains(&status.as_u16()));
     *head.status_mut() = status.ok_or_else(|| format!("A response's status is 200 to 599, not {}", response.status))?;
+    if head.status() == StatusCode::MISDIRECTED_REQUEST {
+        return Err("The status 421 is the host's own: it tells a balancer to send the request again".into());
+    }
     if response.headers.len() > MOST_HEADERS {
         return Err(format!("A response has at most {MOST_HEADERS} headers"));
     }

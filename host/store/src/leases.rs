@@ -17,7 +17,17 @@ pub enum Take {
     Over,
 }
 
+/// A lease on its way to whoever asked for it. One that nobody knew of would stand for as long as this host lives.
+struct Unclaimed(Scope, Option<Lease>);
+
+impl Drop for Unclaimed {
+    fn drop(&mut self) {
+        self.1.iter().for_each(|lease| self.0.release(lease));
+    }
+}
+
 impl Scope {
+    /// If the future is dropped, a lease that it took is released.
     pub async fn acquire(&self, name: &str, take: Take) -> Result<Option<Lease>> {
         let (name, asked) = (name.to_owned(), name.to_owned());
         if take == Take::IfFree && self.is_current() && self.read(move |db, scope| db.is_leased(scope, &asked)).await? {
@@ -26,13 +36,11 @@ impl Scope {
         let (scope, id) = (self.clone(), self.0.id);
         let acquire = move |batch: &Batch| batch.acquire(id, &name, take);
         let settle = move |lease: Option<Lease>, committed: Result<()>| {
-            // A lease that nobody knows of would otherwise stand for as long as this host lives.
-            if let (Some(lease), Err(Error::Uncertain)) = (&lease, &committed) {
-                scope.release(lease);
-            }
-            committed.map(|()| lease)
+            // The epoch of one that was rolled back may be given out again.
+            let unclaimed = Unclaimed(scope, lease.filter(|_| matches!(committed, Ok(()) | Err(Error::Uncertain))));
+            committed.map(|()| unclaimed)
         };
-        self.0.store.database.write_then(Lane::Scope(id), acquire, settle).await
+        Ok(self.0.store.database.write_then(Lane::Scope(id), acquire, settle).await?.1.take())
     }
 
     pub async fn holds(&self, lease: &Lease) -> Result<bool> {

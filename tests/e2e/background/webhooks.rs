@@ -120,7 +120,8 @@ async fn a_stranger_gets_one_answer_whatever_exists() {
 async fn a_failed_delivery_is_an_error_and_commits_nothing() {
     let host = relay().listen().await;
     let mut agent = host.agent(HOOKS).await;
-    for (outcome, expected) in [("invalid", 400), ("fail", 500), ("trap", 500), ("101", 500), ("600", 500)] {
+    let malformed = ["101", "421", "600"].map(|status| (status, 500));
+    for (outcome, expected) in [("invalid", 400), ("fail", 500), ("trap", 500)].into_iter().chain(malformed) {
         let response = deliver(&host).header("x-outcome", outcome).send().await.unwrap();
         assert_eq!(response.status(), expected, "{outcome}");
         assert!(!response.text().await.unwrap().contains("private detail"));

@@ -64,6 +64,8 @@ async fn a_session_outlives_its_host_with_all_that_was_settled_until_it_is_delet
         // Once for what it may have missed, and then for a change.
         let mut news = client.listen(1).await;
         assert_eq!(news.find("notifications/resources/updated").await["params"], *note);
+        // Nothing waited for this host's claim to the stream to be stored. This answer does.
+        client.request(1, "logging/setLevel", json!({"level": "debug"})).await.result();
         let written = cluster.sql("SELECT sum(version) FROM sessions");
         client.call(2, &named("jot"), json!({"id": "a", "text": "second"})).await.result();
         assert_eq!(news.find("notifications/resources/updated").await["params"], *note);

@@ -6,7 +6,7 @@ use vivarium_backends::Postgres;
 
 use super::holders::{holder, next_holder};
 use super::lookout::{Lookout, PLACE};
-use crate::harness::{Cluster, Line, eventually};
+use crate::harness::{Agent, Cluster, LEDGER, Line, entry_of, eventually};
 
 const ON_DUTY: &str = "on duty";
 
@@ -130,4 +130,23 @@ async fn a_callers_timer_passes_to_a_host_that_the_caller_never_came_to() {
     let first = holder(&cluster, "beacon").await;
     cluster.stop(first, Signal::KILL).await;
     next_holder(&cluster, "beacon", first).await;
+}
+
+#[tokio::test]
+async fn a_transient_subscriber_gets_events_again_after_its_host_was_taken_for_dead() {
+    let cluster = Cluster::start(2).await;
+    cluster.deploy("acme/ledger", "ledger", json!({})).await;
+    let token = cluster.token("agent").await;
+    let url = format!("ws://{}/t/acme/ledger?token={token}&subscriber=~watcher", cluster.address(0));
+    let mut agent = Agent::dial(&url, &[]).await.unwrap().join(LEDGER).await;
+    agent.call("post", json!({"id": "before"})).await.text();
+    agent.accept_push().await;
+
+    let subscribers = || cluster.sql("SELECT count(*) FROM subscribers");
+    cluster.signal(0, Signal::STOP);
+    eventually("the subscriber to be removed", async || subscribers() == "0").await;
+    cluster.signal(0, Signal::CONT);
+    eventually("the subscriber to be back", async || subscribers() == "1").await;
+    agent.call("post", json!({"id": "after"})).await.text();
+    assert_eq!(entry_of(&agent.accept_push().await).1, "after");
 }

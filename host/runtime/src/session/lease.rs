@@ -13,14 +13,10 @@ pub(super) struct Held {
 }
 
 impl Held {
-    /// The store takes the lease even if nobody waits for it any more, so a task of its own sees that through.
     pub async fn acquire(deployment: &Arc<Deployment>, name: String, take: Take) -> Result<Option<Self>> {
-        let deployment = deployment.clone();
-        let acquiring = tokio::spawn(async move {
-            let lease = deployment.scope.acquire(&name, take).await?;
-            Ok(lease.map(|lease| Self { deployment, lease }))
-        });
-        acquiring.await.unwrap_or(Ok(None))
+        // Boxed, so that an idle session does not hold the room for it.
+        let lease = Box::pin(deployment.scope.acquire(&name, take)).await?;
+        Ok(lease.map(|lease| Self { deployment: deployment.clone(), lease }))
     }
 }
 

@@ -24,6 +24,15 @@ async fn a_lease_has_one_holder_and_fences_the_last() {
 }
 
 #[tokio::test]
+async fn a_lease_that_nobody_waits_for_any_more_is_released() {
+    let site = Site::new(ROOMY).await;
+    // Until the wait is given up before the writer has answered.
+    while futures_util::FutureExt::now_or_never(site.scope.acquire("work", Take::Over)).is_some() {}
+    site.scope.announce().await.unwrap();
+    assert!(site.scope.acquire("work", Take::IfFree).await.unwrap().is_some());
+}
+
+#[tokio::test]
 async fn a_host_that_has_not_heard_of_a_purge_writes_nothing_and_is_not_stuck() {
     let site = Site::new(ROOMY).await;
     let (store, other) = site.another_host().await;
