@@ -83,7 +83,8 @@ pub(crate) async fn listen(admitted: &Admitted, headers: &HeaderMap) -> Result<R
     let (replica, closing) = (session.replica().cloned(), admitted.shared.closing.clone());
     replica.iter().for_each(|replica| replica.hold());
     // The agent opens it again, on the host that now gets its answers.
-    let displaced = async move { if let Some(replica) = replica { replica.displaced().await } else { pending().await } };
+    let displaced =
+        async move { if let Some(replica) = replica { replica.displaced().await } else { pending().await } };
     let (outlet, receiver) = Outlet::new();
     session.attach(outlet);
     // Some clients and proxies hold back the headers until the body has begun.

@@ -27,7 +27,9 @@ impl Store {
         let database = &self.0.database;
         if deployment.is_none() {
             let tenant = tenant.to_owned();
-            database.write(move |batch| batch.purge_usage(&tenant).and_then(|()| batch.end_sessions("tenant", &tenant))).await?;
+            database
+                .write(move |batch| batch.purge_usage(&tenant).and_then(|()| batch.end_sessions("tenant", &tenant)))
+                .await?;
         }
         let (tenant, deployment) = (tenant.to_owned(), deployment.map(String::from));
         for scope in database.read(move |db| db.scopes_of(&tenant, deployment.as_deref())).await? {

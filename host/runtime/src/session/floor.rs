@@ -41,7 +41,9 @@ impl Session {
             session.receipts.owed.send_modify(|owed| *owed -= 1);
             if has_grant && session.deployment.release().is_live() && session.receipts.is_live.set(()).is_ok() {
                 // Boxed, since most sessions never get here.
-                let speak = || async { tokio::join!(session.deliver(), session.keep_channels_registered(), session.serve_inference()) };
+                let speak = || async {
+                    tokio::join!(session.deliver(), session.keep_channels_registered(), session.serve_inference())
+                };
                 match session.replica.get() {
                     Some(replica) => Box::pin(replica.while_holder(speak)).await,
                     None => drop(Box::pin(speak()).await),

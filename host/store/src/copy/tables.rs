@@ -30,7 +30,8 @@ impl Table {
     pub fn all() -> Result<Vec<Self>> {
         let model = rusqlite::Connection::open_in_memory()?;
         MIGRATIONS.iter().try_for_each(|migration| model.execute_batch(migration.both))?;
-        let sql = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite_%' AND name NOT IN (?, ?)
+        let sql =
+            "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite_%' AND name NOT IN (?, ?)
                    ORDER BY rowid";
         let names: Vec<String> =
             model.prepare(sql)?.query_map(NOT_COPIED, |row| row.get(0))?.collect::<Result<_, _>>()?;

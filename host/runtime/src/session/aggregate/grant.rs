@@ -150,7 +150,8 @@ impl Aggregate {
     /// Has the shares stored for other hosts.
     fn replicate_grant(&self, state: &State) {
         let Some(replica) = self.replica.get() else { return };
-        let share = |child: &Arc<Child>| Some((child.session.deployment.state_id(), child.session.grant.lock().clone()?));
+        let share =
+            |child: &Arc<Child>| Some((child.session.deployment.state_id(), child.session.grant.lock().clone()?));
         let shares = state.children.values().filter(|child| child.is_granted.load(SeqCst)).filter_map(share).collect();
         replica.note_grants(Grants { own: state.newcomers_grant.clone(), shares });
     }
