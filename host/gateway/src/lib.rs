@@ -17,6 +17,7 @@ mod health;
 mod http;
 mod intake;
 mod lines;
+mod linger;
 mod listener;
 mod lobby;
 mod oauth;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use axum::{
     Router,
-    body::Body,
     extract::{FromRequestParts as _, Request, WebSocketUpgrade},
     http::{Method, StatusCode, header},
     response::{IntoResponse as _, Response},
@@ -14,7 +13,9 @@ use hyper::{body::Incoming, service::Service as _};
 use hyper_util::service::TowerToHyperService;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::{api, auth::Admitted, blobs, http, listener::Shared, refusal::Refusal, webhook, websocket};
+use crate::{
+    api, auth::Admitted, blobs, http, linger::Lingering, listener::Shared, refusal::Refusal, webhook, websocket,
+};
 
 pub type Routes = OpenApiRouter<Arc<Shared>>;
 
@@ -42,6 +43,7 @@ pub(crate) fn router(shared: Arc<Shared>, pages: Routes) -> Router {
 /// Answers a request as the router would. An agent's POST is most of all traffic, and has no use for the router's
 /// matching and boxing unless one of its layers has work to do.
 pub(crate) async fn route(shared: &Arc<Shared>, router: &Router, request: Request<Incoming>) -> Response {
+    let request = request.map(Lingering::body);
     let is_deployment = |rest: &str| {
         rest.split_once('/').is_some_and(|(tenant, name)| !tenant.is_empty() && !name.is_empty() && !name.contains('/'))
     };
@@ -52,7 +54,7 @@ pub(crate) async fn route(shared: &Arc<Shared>, router: &Router, request: Reques
     }
     let (mut parts, body) = request.into_parts();
     match Admitted::from_request_parts(&mut parts, shared).await {
-        Ok(admitted) => http::post(admitted, Request::from_parts(parts, Body::new(body))).await.into_response(),
+        Ok(admitted) => http::post(admitted, Request::from_parts(parts, body)).await.into_response(),
         Err(refusal) => refusal.into_response(),
     }
 }

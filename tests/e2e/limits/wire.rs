@@ -48,6 +48,23 @@ async fn large_message_is_refused_on_every_transport() {
 }
 
 #[tokio::test]
+async fn refusal_reaches_a_client_that_sends_its_whole_body_before_it_reads() {
+    let host = echo("message-size=4KiB").listen().await;
+    let [_, _, address, path] = host.http.splitn(4, '/').collect::<Vec<_>>()[..] else { panic!("{}", host.http) };
+    // More than the sockets' buffers hold.
+    let body = vec![b' '; 15 << 20];
+    for (token, rest, status) in [("wrong", "", 401), (&host.token, "", 413), (&host.token, "/hook/none", 404)] {
+        let mut stream = TcpStream::connect(address).await.unwrap();
+        let headers = format!("Host: {address}\r\nAuthorization: Bearer {token}\r\nContent-Length: {}", body.len());
+        stream.write_all(format!("POST /{path}{rest} HTTP/1.1\r\n{headers}\r\n\r\n").as_bytes()).await.unwrap();
+        stream.write_all(&body).await.unwrap();
+        let mut answer = [0; 12];
+        in_time("the refusal", stream.read_exact(&mut answer)).await.unwrap();
+        assert_eq!(String::from_utf8_lossy(&answer), format!("HTTP/1.1 {status}"));
+    }
+}
+
+#[tokio::test]
 async fn deep_message_is_refused() {
     let (run, message) = (echo("json-depth=10"), ping((0..9).fold(json!(0), |inner, _| json!([inner]))));
     let error = error_on_stdio(&run, &message).await;
