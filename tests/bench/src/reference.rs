@@ -88,6 +88,8 @@ fn nginx(folder: &Path, root: &Path) -> Result<(Server, String)> {
     let http = format!("sendfile on; tcp_nopush on; access_log off; {} {site}", temporary.concat());
     // One download has one worker in any case, and so this process is the one to time.
     let main = format!("daemon off; master_process off; pid nginx.pid; events {{}} http {{ {http} }}");
+    // As root it looks for a group to change to, which may not exist.
+    let main = if rustix::process::geteuid().is_root() { format!("user root; {main}") } else { main };
     fs::write(folder.join("nginx.conf"), main)?;
     let (server, ..) =
         Server::spawn(Command::new("nginx").args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder))?;
