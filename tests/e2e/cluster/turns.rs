@@ -53,10 +53,10 @@ async fn only_writers_wait_for_the_turn_and_a_dead_host_loses_it() {
     let mut lookout = Lookout::start(2).await;
     let (mut first, mut second) = (lookout.agent(0).await, lookout.agent(1).await);
     let (plain, posting) = (json!({"name": "n"}), json!({"name": "n", "method": "POST"}));
-    let places = || lookout.cluster.sql("SELECT last_value FROM leases_epoch_seq");
-    let before = places();
+    // A quick call would fail if it asked for a turn.
+    lookout.cluster.sql("ALTER TABLE leases ADD CONSTRAINT no_turn CHECK (name NOT LIKE 'turn/%')");
     assert_eq!(first.call("add", plain.clone()).await.text(), "1");
-    assert_eq!(places(), before, "a quick call took a turn");
+    lookout.cluster.sql("ALTER TABLE leases DROP CONSTRAINT no_turn");
 
     let call = first.start_call("add", posting.clone()).await;
     let visit = lookout.server.visit().await;

@@ -78,10 +78,13 @@ async fn sigterm_is_heard_after_stdin_has_closed() {
 
 #[tokio::test]
 async fn second_signal_on_stdio_does_not_wait_for_the_call() {
-    let (process, _stdin) = piped(&one_at_a_time(), "sleep", json!({"milliseconds": FOR_EVER})).await;
+    let (mut process, _stdin) = piped(&one_at_a_time(), "sleep", json!({"milliseconds": FOR_EVER})).await;
+    let mut answers = BufReader::new(process.take_stdout()).lines();
+    in_time("the handshake", answers.next_line()).await.unwrap().unwrap();
     terminate_mid_call(&process).await;
     process.signal(Signal::INT);
-    assert_eq!(process.finish().await.success().lines().count(), 1, "only `initialize` is answered");
+    process.finish().await.success();
+    assert_eq!(answers.next_line().await.unwrap(), None, "only `initialize` is answered");
 }
 
 #[tokio::test]
