@@ -17,6 +17,7 @@ use vivarium_policy::{Limit, Limits};
 use crate::{
     Exposure, Routes, Tls,
     intake::{Counted, Intake},
+    linger::Lingering,
     lobby::{Lobby, Visit},
     origin::Origins,
     parting::Parting,
@@ -151,7 +152,8 @@ where
     let intake = visit.as_ref().map(|_| Arc::<Intake>::default());
     let stream = Counted(stream, intake.clone());
     let intake = &intake;
-    let service = service_fn(move |mut request: hyper::Request<Incoming>| async move {
+    let service = service_fn(move |request: hyper::Request<Incoming>| async move {
+        let mut request = request.map(Lingering::body);
         visit.clone().map(|visit| request.extensions_mut().insert(visit));
         if request.method() == hyper::Method::GET {
             intake.clone().map(|intake| request.extensions_mut().insert(intake));

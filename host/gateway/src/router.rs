@@ -9,13 +9,11 @@ use axum::{
     http::{Method, StatusCode, header},
     response::{IntoResponse as _, Response},
 };
-use hyper::{body::Incoming, service::Service as _};
+use hyper::service::Service as _;
 use hyper_util::service::TowerToHyperService;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::{
-    api, auth::Admitted, blobs, http, linger::Lingering, listener::Shared, refusal::Refusal, webhook, websocket,
-};
+use crate::{api, auth::Admitted, blobs, http, listener::Shared, refusal::Refusal, webhook, websocket};
 
 pub type Routes = OpenApiRouter<Arc<Shared>>;
 
@@ -42,8 +40,7 @@ pub(crate) fn router(shared: Arc<Shared>, pages: Routes) -> Router {
 
 /// Answers a request as the router would. An agent's POST is most of all traffic, and has no use for the router's
 /// matching and boxing unless one of its layers has work to do.
-pub(crate) async fn route(shared: &Arc<Shared>, router: &Router, request: Request<Incoming>) -> Response {
-    let request = request.map(Lingering::body);
+pub(crate) async fn route(shared: &Arc<Shared>, router: &Router, request: Request) -> Response {
     let is_deployment = |rest: &str| {
         rest.split_once('/').is_some_and(|(tenant, name)| !tenant.is_empty() && !name.is_empty() && !name.contains('/'))
     };
