@@ -44,10 +44,9 @@ pub(super) struct Inquiry {
 
 impl Inquiry {
     pub fn new(request: &Request, method: &'static str, params: Params<'_>) -> Result<Self, RpcError> {
-        match request.edge.revision.is_stateless() {
-            true => Ok(Self { method, params: params.text().into(), ..params.parse()? }),
-            false => Ok(Self::default()),
-        }
+        let Self { input_responses, request_state, .. } =
+            if request.edge.revision.is_stateless() { params.parse()? } else { Self::default() };
+        Ok(Self { input_responses, request_state, ..Self::first(request, method, params) })
     }
 
     /// For a request that is known to bring nothing.
