@@ -87,7 +87,7 @@ BENCH := PATH="$(CURDIR)/.tools/bin:$$PATH" $(AS_GUEST) target/bench/release/viv
 BENCH_PLUGINS := lookout counter reminders echo echo-python echo-ts glutton spout
 
 bench-programs: programs wasm-target $(BENCH_PLUGINS:%=target/plugins/%.wasm)
-	$(if $(BENCH_BINARY),,cargo build --release --bin vivarium)
+	$(if $(BENCH_BINARY),,cargo build --release -p vivarium-cli)
 	cargo build --release -p vivarium-bench --target-dir target/bench
 	cargo build --release $(RMCP) -p baselines --target-dir target/rmcp
 

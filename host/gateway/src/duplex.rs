@@ -1,9 +1,12 @@
 //! What WebSocket and stdio share: one ordered stream of messages each way.
 
-use futures_util::{Sink, SinkExt as _, Stream, StreamExt as _};
+use futures_util::{Sink, SinkExt as _, Stream, StreamExt as _, poll};
 use tokio::sync::mpsc::Receiver;
 use vivarium_protocol::{RpcError, jsonrpc};
 use vivarium_runtime::{Conversation, Handled, Outgoing, Outlet};
+
+/// Output goes out at this many messages even while there is more to do, so that the agent can get on with them.
+const BATCH: usize = 32;
 
 /// A message's text, or why what arrived is not text.
 pub(crate) type Frame<T> = Result<T, RpcError>;
@@ -13,7 +16,7 @@ pub(crate) struct Duplex<W> {
     outlet: Outlet,
     outgoing: Receiver<Outgoing>,
     pub writer: W,
-    is_unflushed: bool,
+    unflushed: usize,
     /// Whose `request-rate` its messages count towards. Past that they are read more slowly, and none is refused.
     pub account: Option<std::sync::Arc<vivarium_runtime::Account>>,
     paused_until: Option<tokio::time::Instant>,
@@ -23,11 +26,11 @@ impl<W: Sink<String> + Unpin> Duplex<W> {
     pub fn new(session: Conversation, writer: W) -> Self {
         let (outlet, outgoing) = Outlet::new();
         session.attach(outlet.clone());
-        Self { session, outlet, outgoing, writer, is_unflushed: false, account: None, paused_until: None }
+        Self { session, outlet, outgoing, writer, unflushed: 0, account: None, paused_until: None }
     }
 
     /// Serves the agent until its input or its session ends, giving None, or until `interrupt` resolves.
-    /// Output is flushed only when there is nothing else to do, so a batch of calls costs one write.
+    /// Output is flushed when there is nothing else to do, or after a [`BATCH`], so many calls share one write.
     pub async fn pump<T: AsRef<str>, I>(
         &mut self,
         input: &mut (impl Stream<Item = Frame<T>> + Unpin),
@@ -58,7 +61,7 @@ impl<W: Sink<String> + Unpin> Duplex<W> {
                 },
                 interruption = &mut interrupt => return Ok(Some(interruption)),
                 () = &mut closed => {}
-                flushed = self.writer.flush(), if self.is_unflushed => self.is_unflushed = flushed.map(|()| false)?,
+                flushed = self.writer.flush(), if self.unflushed > 0 => self.unflushed = flushed.map(|()| 0)?,
             }
         }
         Ok(None)
@@ -100,8 +103,13 @@ impl<W: Sink<String> + Unpin> Duplex<W> {
     }
 
     async fn write(&mut self, text: String) -> Result<(), W::Error> {
-        self.is_unflushed = true;
-        self.writer.feed(text).await
+        self.unflushed += 1;
+        self.writer.feed(text).await?;
+        // An agent that is not reading yet does not hold up its own input.
+        if self.unflushed.is_multiple_of(BATCH) && poll!(self.writer.flush())?.is_ready() {
+            self.unflushed = 0;
+        }
+        Ok(())
     }
 }
 

@@ -191,11 +191,14 @@ pub fn result(id: &Id, result: impl Serialize) -> String {
 
 /// The same for a result that is JSON already.
 pub fn raw_result(id: &Id, result: &RawValue) -> String {
-    let id = match id {
-        Id::Number(number) => number.to_string(),
-        Id::Text(text) => json::to_string(text),
-    };
-    one_line([r#"{"jsonrpc":"2.0","id":"#, &id, r#","result":"#, result.get(), "}"].concat())
+    let mut text = String::with_capacity(result.get().len() + 64);
+    text.push_str(r#"{"jsonrpc":"2.0","id":"#);
+    match id {
+        Id::Number(number) => text.push_str(itoa::Buffer::new().format(*number)),
+        Id::Text(id) => text.push_str(&json::to_string(id)),
+    }
+    text.extend([r#","result":"#, result.get(), "}"]);
+    one_line(text)
 }
 
 /// An error response. It has no `id` for an unreadable request, since no MCP schema allows `null`.

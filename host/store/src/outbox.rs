@@ -1,8 +1,9 @@
 //! The outbox: a scope's numbered events, and how far each subscriber has come through them.
 
+use crate::entries::PAGE_BYTES;
 use crate::error::check_length;
 use crate::sql::Backlog;
-use crate::{Error, Millis, Result, Scope, Transaction, random_id};
+use crate::{Error, Millis, Result, Scope, Transaction};
 
 /// How long an event's blobs outlast its settlement: an agent may answer first and fetch afterwards.
 pub(crate) const BLOB_GRACE: Millis = 60 * 60 * 1000;
@@ -72,6 +73,12 @@ pub struct Event {
 }
 
 impl Event {
+    /// Whether more may follow a page that was read with this limit.
+    pub fn may_follow(page: &[Self], limit: usize) -> bool {
+        let bytes = page.iter().map(|event| size_of::<Self>() + event.body.len()).sum::<usize>();
+        page.len() >= limit || bytes + size_of::<Self>() >= PAGE_BYTES
+    }
+
     /// For an event that is unsettled at `now`, the time until which its blobs last, whatever their own expiry.
     /// Only the plugin can cut that short, by deleting one after the settlement.
     pub fn blobs_last_until(&self, now: Millis) -> Option<Millis> {
@@ -125,7 +132,7 @@ impl Scope {
     }
 
     /// A page of the subscriber's unsettled events past `after`, in order, whoever they are addressed to.
-    /// Only an empty page means that there are no more. Fails with `Fenced` if there is no such subscriber.
+    /// See [`Event::may_follow`]. Fails with `Fenced` if there is no such subscriber.
     pub async fn pending(&self, id: &SubscriberId, after: u64, limit: usize) -> Result<Vec<Event>> {
         let id = id.clone();
         self.snapshot(move |db, scope| db.pending(scope, &id, after, limit)).await
@@ -154,7 +161,8 @@ impl Transaction {
         let new = Backlog { events: 1, bytes: event.body.len() as u64 };
         self.scope.check_room(earlier, new).await?;
         self.writes.charge(event.body.len() + event.feature_set.len() + event.blobs.len() * 64, None)?;
-        let id = random_id();
+        // It is no secret, so it need not cost a system call.
+        let id = format!("{:032x}", rand::random::<u128>());
         self.writes.event_bytes += new.bytes;
         self.writes.events.push((id.clone(), event));
         Ok(id)

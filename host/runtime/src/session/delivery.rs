@@ -142,9 +142,9 @@ impl<'a> Courier<'a> {
                 continue;
             }
             if is_open && self.queue.is_empty() && may_have_more {
-                self.queue = scope.pending(subscriber, self.read, MAX_WINDOW).await?.into();
-                self.read = self.queue.back().map_or(self.read, |event| event.seq);
-                may_have_more = !self.queue.is_empty();
+                let page = scope.pending(subscriber, self.read, MAX_WINDOW).await?;
+                self.read = page.last().map_or(self.read, |event| event.seq);
+                (may_have_more, self.queue) = (Event::may_follow(&page, MAX_WINDOW), page.into());
             }
             if is_open && !self.queue.is_empty() {
                 while let Some(event) = self.queue.pop_front() {

@@ -53,9 +53,11 @@ impl Session {
     }
 
     pub(super) async fn floor(&self) -> Floor {
-        let mut owed = self.receipts.owed.subscribe();
+        let owed = &self.receipts.owed;
         loop {
-            owed.wait_for(|owed| *owed == 0).await.ok();
+            if *owed.borrow() > 0 {
+                owed.subscribe().wait_for(|owed| *owed == 0).await.ok();
+            }
             let room = self.peer.room().await;
             self.deployment.scope.freshness().regained().await;
             let floor = Floor { room, ticket: self.authority.ticket() };

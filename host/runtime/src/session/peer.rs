@@ -86,6 +86,10 @@ impl Outlet {
         }
     }
 
+    fn room_now(self) -> Option<Room> {
+        self.0.try_reserve_owned().ok().map(|permit| Room(permit, self.1))
+    }
+
     pub(crate) async fn room(&self) -> Option<Room> {
         self.0.clone().reserve_owned().await.ok().map(|permit| Room(permit, self.1.clone()))
     }
@@ -142,6 +146,9 @@ impl Peer {
 
     /// Waits until the session has an outlet with room. Check the permit after this, not before.
     pub async fn room(&self) -> Room {
+        if let Some(room) = self.outlet().and_then(Outlet::room_now) {
+            return room;
+        }
         let mut outlets = self.outlet.subscribe();
         loop {
             let outlet = outlets.borrow_and_update().clone();

@@ -1,11 +1,29 @@
+use serde::Serialize;
 use vivarium_protocol::{
-    json,
+    Block,
+    json::{self, Object},
     mcpl::{Capability, tags},
-    object,
 };
 use vivarium_store::{EventKind, NewEvent};
 
 use crate::{Failure, bindings::events, content, guest::Guest};
+
+/// The parameters of `push/event`, but for those that delivery adds.
+#[derive(Serialize)]
+struct Body {
+    payload: Payload,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tags: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    origin: Option<Object>,
+    #[serde(flatten)]
+    extra: Object,
+}
+
+#[derive(Serialize)]
+struct Payload {
+    content: Vec<Block>,
+}
 
 impl events::Host for Guest {
     async fn push(&mut self, event: events::Event) -> Result<String, Failure> {
@@ -15,16 +33,13 @@ impl events::Host for Guest {
         self.call().permit.require(Capability::PushEvents, &feature_set).map_err(|denial| self.refuse(denial))?;
 
         let content = self.blocks(event.content).await?;
-        let mut body = object! { "payload": { "content": content.blocks } };
-        if !event.tags.is_empty() {
-            body.insert("tags".into(), tags::normalize(event.tags).map_err(Failure::invalid)?.into());
-        }
-        if let Some(origin) = event.origin {
-            body.insert("origin".into(), content::object("The event's origin", &origin)?.into());
-        }
+        let tags =
+            (!event.tags.is_empty()).then(|| tags::normalize(event.tags).map_err(Failure::invalid)).transpose()?;
+        let origin = event.origin.map(|origin| content::object("The event's origin", &origin)).transpose()?;
         let mut extra = content::extra(event.extra)?;
-        extra.retain(|key, _| !matches!(key.as_str(), "featureSet" | "eventId" | "timestamp" | "tags" | "origin"));
-        json::fill(&mut body, extra);
+        extra
+            .retain(|key, _| !matches!(&**key, "featureSet" | "eventId" | "timestamp" | "payload" | "tags" | "origin"));
+        let body = Body { payload: Payload { content: content.blocks }, tags, origin, extra };
 
         self.enclosure.charge_event().map_err(|limit| self.refuse(limit))?;
         let call = self.call();
