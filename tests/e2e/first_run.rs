@@ -2,34 +2,8 @@
 
 use futures_util::future::join_all;
 use serde_json::json;
-use wasm_encoder::{
-    CodeSection, ComponentSection, Function, FunctionSection, Module, ModuleSection, TypeSection, ValType,
-};
 
-use crate::harness::{Folder, LATEST_HANDSHAKE, Reply, Run, files_under, plugin};
-
-/// `echo` with a large module nested in it, which is never run but takes seconds to compile.
-fn slow_to_compile() -> Vec<u8> {
-    let mut types = TypeSection::new();
-    types.ty().function([ValType::I32, ValType::I32], [ValType::I32]);
-    let mut body = Function::new([]);
-    body.instructions().local_get(0);
-    for step in 0..200 {
-        body.instructions().local_get(1).i32_div_u().i32_const(step).i32_add();
-    }
-    body.instructions().end();
-    let (mut functions, mut code) = (FunctionSection::new(), CodeSection::new());
-    for _ in 0..1000 {
-        functions.function(0);
-        code.function(&body);
-    }
-    let mut module = Module::new();
-    module.section(&types).section(&functions).section(&code);
-
-    let mut component = std::fs::read(plugin("echo")).unwrap();
-    ModuleSection(&module).append_to_component(&mut component);
-    component
-}
+use crate::harness::{Folder, LATEST_HANDSHAKE, Reply, Run, files_under, slow_to_compile};
 
 #[tokio::test]
 async fn initialize_is_answered_while_the_plugin_is_still_compiling() {

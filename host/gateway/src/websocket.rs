@@ -27,7 +27,7 @@ use vivarium_runtime::Conversation;
 use crate::{duplex::Duplex, intake::Intake, listener::Shared};
 
 /// A busy agent misses pongs, so only this many pings in a row with no traffic at all end a session.
-const MISSES: u32 = 6;
+const MISSES: u32 = 3;
 const GOODBYE: Duration = Duration::from_secs(1);
 /// Every connection holds this much, however idle.
 const READ_BYTES: usize = 2 * 1024;

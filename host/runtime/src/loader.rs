@@ -44,6 +44,8 @@ pub(crate) struct Loader {
     journal: Arc<Journal>,
     limits: Limits,
     first: SetOnce<Result<Hold, Arc<CompileError>>>,
+    /// Held by the one task that loads it again.
+    reloading: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Loader {
@@ -62,6 +64,7 @@ impl Loader {
             journal: journal.clone(),
             limits: limits.clone(),
             first: SetOnce::new(),
+            reloading: Arc::default(),
         });
         let loading = loader.clone();
         tokio::spawn(async move {
@@ -85,8 +88,11 @@ impl Loader {
             return Ok(program);
         }
         // In a task, so that a compile outlasts the call that gives up on it.
-        let (loader, file) = (self.clone(), file.clone());
-        let loading = tokio::spawn(async move { loader.load(loader.read(file)).await });
+        let (loader, file, alone) = (self.clone(), file.clone(), Box::pin(self.reloading.clone().lock_owned()).await);
+        let loading = tokio::spawn(async move {
+            let _alone = alone;
+            loader.load(loader.read(file)).await
+        });
         loading.await.map_err(|cause| CompileError::Invalid(cause.to_string()))?
     }
 

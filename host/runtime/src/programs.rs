@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     convert::Infallible,
+    future::ready,
     sync::{
         Arc, OnceLock, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -40,7 +41,8 @@ pub(crate) struct Stock {
     program: RwLock<Option<Arc<Program>>>,
     /// Since it was last looked at for unloading.
     was_used: AtomicBool,
-    loading: tokio::sync::Mutex<()>,
+    /// By tenant, since one may wait long for its turn to compile while another has the code on disk.
+    loading: WeakMap<String, tokio::sync::Mutex<()>>,
 }
 
 impl Stock {
@@ -81,7 +83,8 @@ impl Programs {
         journal: &Journal,
         limits: &Limits,
     ) -> Result<Arc<Program>, Arc<CompileError>> {
-        let _alone = stock.loading.lock().await;
+        let Ok(turn) = stock.loading.get_or_make::<Infallible>(journal.tenant.clone(), ready(Ok(Arc::default()))).await;
+        let _alone = turn.lock().await;
         if let Some(program) = stock.program() {
             return Ok(program);
         }
@@ -89,9 +92,11 @@ impl Programs {
         let code = Code { wasm: code_of(file.as_ref()), digest: code_digest };
         let program = self.sandbox.load(journal, code, digest, surface, (limits, &account)).await?;
         let program = Arc::new(program.with_attachment(attachment_of(file.as_ref())));
-        *stock.program.write() = Some(program.clone());
-        self.make_room_for(stock);
-        Ok(program)
+        let first = stock.program.write().get_or_insert_with(|| program.clone()).clone();
+        if Arc::ptr_eq(&first, &program) {
+            self.make_room_for(stock);
+        }
+        Ok(first)
     }
 
     /// Each gets a second chance, so twice round finds every one that can go.

@@ -99,7 +99,7 @@ fn backlog(sides: &mut [Side; 2]) -> Result<Row> {
             counter.call_many(
                 ("announce", size, IN_FLIGHT),
                 |number| json!({"text": number.to_string()}),
-                |_, _| true,
+                |_, event_id| event_id.len() == 32,
             )?;
             let mut numbers =
                 (0..size).map(|_| Ok(counter.accept_event()?.parse()?)).collect::<Result<Vec<usize>>>()?;

@@ -22,7 +22,7 @@ const WORKERS: usize = 8;
 
 pub struct Served {
     pub server: Server,
-    address: String,
+    pub address: String,
     pub admin_token: String,
 }
 

@@ -26,7 +26,7 @@ const LANGUAGES: [Language; 2] = [
         name: "Python",
         plugin: "echo-python.wasm",
         baseline: ("Python SDK", baselines::python),
-        rounds: 9,
+        rounds: 21,
         most: 0.05,
     },
 ];

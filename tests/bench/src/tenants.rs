@@ -1,20 +1,18 @@
 //! One tenant's latency while another spins on every core and floods the host with requests.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
 
 use crate::http::Connections;
 use crate::link::{Link, Socket};
 use crate::load::Client;
+use crate::served::Served;
 use crate::server::Server;
 use crate::subject::{micros, percentile};
 use crate::{Paths, Target};
@@ -40,16 +38,10 @@ pub fn measure(paths: &Paths) -> Result<Vec<Target>> {
     let dir = tempfile::tempdir()?;
     let file = dir.path().join("vivarium.toml");
     fs::write(&file, config(&paths.plugins))?;
-    let mut serve = Command::new(&paths.vivarium);
-    serve.args(["serve", "--listen", "127.0.0.1:0", "--json", "--config"]).arg(file);
-    let (server, _, stdout) =
-        Server::spawn(serve.arg("--data").arg(dir.path().join("data")).env("VIVARIUM_LOG", "error"))?;
-    server.in_time(|| {
-        let line = BufReader::new(stdout).lines().next().context("the host did not start")??;
-        let line: Value = serde_json::from_str(&line)?;
-        let (url, token) = line["url"].as_str().zip(line["admin_token"].as_str()).context("no address")?;
-        compete(&server, url, token)
-    })
+    let data = tempfile::tempdir()?;
+    let host =
+        Served::start(Served::command(paths, data.path()).arg("--config").arg(file).env("VIVARIUM_LOG", "error"))?;
+    host.server.in_time(|| compete(&host.server, &format!("http://{}", host.address), &host.admin_token))
 }
 
 fn compete(server: &Server, url: &str, token: &str) -> Result<Vec<Target>> {

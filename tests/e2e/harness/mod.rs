@@ -14,6 +14,7 @@
 //! A process is killed when dropped, and prints its log if the test is failing.
 
 mod agent;
+mod ballast;
 mod cluster;
 mod console;
 mod frames;
@@ -37,6 +38,7 @@ mod wait;
 mod wire;
 
 pub use agent::{Agent, LATEST_HANDSHAKE};
+pub use ballast::slow_to_compile;
 pub use cluster::{Cluster, MACHINES};
 pub use console::Visitor;
 pub use frames::{Push, Reply};

@@ -4,9 +4,10 @@
 
 use std::{collections::BTreeSet, fs};
 
+use reqwest::Method;
 use serde_json::json;
 
-use crate::harness::{Serve, Served, files_under};
+use crate::harness::{Folder, Serve, Served, eventually, files_under, slow_to_compile};
 
 const PLUGINS: [&str; 5] = ["counter", "echo", "ledger", "reminders", "glutton"];
 
@@ -37,4 +38,29 @@ async fn a_plugin_that_made_way_for_others_is_loaded_again_from_its_checked_file
     assert!(format!("{refused:?}").contains("missing or damaged"), "{refused:?}");
     fs::write(file, whole).unwrap();
     assert_eq!(echo.call("echo", json!({"text": "hello"})).await.text(), "hello");
+}
+
+#[tokio::test]
+async fn loading_a_plugin_again_does_not_wait_while_another_tenant_compiles_it() {
+    let (host, work) = (Serve::fresh().flags(&["--instances", "2"]).start().await, Folder::empty());
+    let file = work.write("slow.wasm", slow_to_compile());
+    host.tenant("acme", json!({})).await;
+    host.tenant("rival", json!({})).await;
+    let digest = host.upload("acme", &file).await;
+    host.api(Method::PUT, &Served::path("acme/slow"), json!({"plugin": digest})).await;
+    for name in PLUGINS {
+        host.deploy(&format!("acme/{name}"), name, json!({})).await;
+    }
+
+    let is_compiling = || {
+        let mut files = fs::read_dir(host.serve.data().join("compiled/rival")).into_iter().flatten().flatten();
+        files.any(|file| file.path().extension().is_some_and(|extension| extension == "compiling"))
+    };
+    let mut agent = host.client("acme/slow", &host.admin_token).await;
+    let call = async {
+        eventually("the rival's compiler", async || is_compiling()).await;
+        assert_eq!(agent.call("echo", json!({"text": "hello"})).await.text(), "hello");
+        assert!(is_compiling(), "the call waited for the rival's compiler");
+    };
+    tokio::join!(host.upload("rival", &file), call);
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::queue::{MAX_WAITING, Note, Task};
 use super::{Backend, Db, Host, Lane, Link};
 use crate::scope::ScopeId;
-use crate::sql::Run;
+use crate::sql::Appending;
 use crate::{Error, Result};
 
 /// A write that has waited this long for its turn is refused.
@@ -25,7 +25,7 @@ pub(crate) struct Batch {
     aborted: RefCell<Option<Error>>,
     /// One task needs no savepoint.
     is_alone: bool,
-    pub run: RefCell<Option<Run>>,
+    pub appending: RefCell<Option<Appending>>,
 }
 
 impl Deref for Batch {
@@ -48,7 +48,7 @@ impl Batch {
             behind: None,
             aborted: RefCell::default(),
             is_alone: true,
-            run: RefCell::default(),
+            appending: RefCell::default(),
         })
     }
 
@@ -64,7 +64,7 @@ impl Batch {
 
     /// Applies `write` whole or not at all.
     pub fn atomically<T>(&self, write: impl FnOnce(&Batch) -> Result<T>) -> Result<T> {
-        self.end_run()?;
+        self.end_appending()?;
         if self.is_alone {
             return self.irrevocably(|| write(self));
         }
@@ -89,7 +89,7 @@ impl Batch {
     }
 
     pub fn commit_all(&self) -> Result<()> {
-        self.end_run()?;
+        self.end_appending()?;
         let mut changed = self.changed.take();
         changed.sort_unstable();
         changed.dedup();

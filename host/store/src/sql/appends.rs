@@ -23,8 +23,8 @@ pub(crate) struct OpenOutbox {
     backlog: Backlog,
 }
 
-/// An open outbox, and a fence that held when it was opened. Any other write ends the run first, so it holds still.
-pub(crate) struct Run(OpenOutbox, Fence);
+/// An open outbox, and a fence that held when it was opened. Any other write closes it first, so it holds still.
+pub(crate) struct Appending(OpenOutbox, Fence);
 
 impl Batch {
     /// Commits events that refer to no blob. All that can refuse them comes before the first insert, so this needs no
@@ -37,24 +37,26 @@ impl Batch {
         reads: &Reads,
         events: &[(String, NewEvent)],
     ) -> Result<()> {
-        let continues = |Run(open, held): &mut Run| (open.scope, &open.quotas, &*held) == (scope, quotas, fence);
-        let continued = self.run.borrow_mut().take_if(continues);
+        let continues =
+            |Appending(open, held): &mut Appending| (open.scope, &open.quotas, &*held) == (scope, quotas, fence);
+        let continued = self.appending.borrow_mut().take_if(continues);
         let start = |batch: &Batch| {
             let (subscribers_version,) = batch.row("SELECT subscribers_version FROM scopes WHERE id = ?", [scope])?;
             batch.check_fence(scope, fence, subscribers_version)?;
-            Ok(Run(batch.open_outbox(scope, quotas)?, fence.clone()))
+            Ok(Appending(batch.open_outbox(scope, quotas)?, fence.clone()))
         };
-        let mut run = continued.map_or_else(|| self.atomically(start), Ok)?;
-        let verdict = self.irrevocably(|| match self.recheck(scope, reads).and_then(|()| run.0.check_room(events)) {
-            refused @ Err(Error::Conflict | Error::Limit(_)) => Ok(refused),
-            checked => checked.and_then(|()| self.insert_events(&mut run.0, events)).map(Ok),
-        });
-        self.run.replace(Some(run));
+        let mut appending = continued.map_or_else(|| self.atomically(start), Ok)?;
+        let verdict =
+            self.irrevocably(|| match self.recheck(scope, reads).and_then(|()| appending.0.check_room(events)) {
+                refused @ Err(Error::Conflict | Error::Limit(_)) => Ok(refused),
+                checked => checked.and_then(|()| self.insert_events(&mut appending.0, events)).map(Ok),
+            });
+        self.appending.replace(Some(appending));
         verdict?
     }
 
-    pub fn end_run(&self) -> Result<()> {
-        self.irrevocably(|| self.run.take().map_or(Ok(()), |Run(open, _)| self.close_outbox(open)))
+    pub fn end_appending(&self) -> Result<()> {
+        self.irrevocably(|| self.appending.take().map_or(Ok(()), |Appending(open, _)| self.close_outbox(open)))
     }
 
     pub(super) fn append_events(&self, scope: ScopeId, quotas: &Quotas, events: &[(String, NewEvent)]) -> Result<()> {

@@ -28,7 +28,7 @@ mod usage;
 
 use std::fmt::Display;
 
-pub(crate) use appends::Run;
+pub(crate) use appends::Appending;
 pub(crate) use events::Backlog;
 pub(crate) use leases::Heartbeat;
 

@@ -1,10 +1,10 @@
 //! One socket's commands, on their way from the store.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Duration};
 
 use vivarium_policy::Name;
 use vivarium_sandbox::SocketCommand;
-use vivarium_store::{Fence, JobKind, Lease, Result, Scope};
+use vivarium_store::{Fence, JobKind, Jobs, Lease, Result, Scope};
 
 const PAGE: usize = 256;
 /// Past this, commands stay in the store, whose limits push back on the plugin.
@@ -17,20 +17,24 @@ pub(super) struct Commands<'a> {
     socket: &'a Name,
     /// Each with its stored size.
     held: VecDeque<(SocketCommand, usize)>,
+    /// The wait for one that is not due yet, which a host whose clock is ahead may have stored.
+    pub next: Option<Duration>,
 }
 
 impl<'a> Commands<'a> {
     pub fn new(scope: &'a Scope, lease: &'a Lease, socket: &'a Name) -> Self {
-        Self { scope, lease, socket, held: VecDeque::new() }
+        Self { scope, lease, socket, held: VecDeque::new(), next: None }
     }
 
     /// Takes the next page if there is room for it. Returns whether that brought any.
     pub async fn refill(&mut self) -> Result<bool> {
+        self.next = None;
         if self.held.iter().map(|(_, size)| size).sum::<usize>() >= MOST_HELD_BYTES {
             return Ok(false);
         }
-        let jobs = self.scope.jobs(JobKind::Socket, &[self.socket], &[], PAGE).await?.due;
+        let Jobs { due: jobs, next } = self.scope.jobs(JobKind::Socket, &[self.socket], &[], PAGE).await?;
         if jobs.is_empty() {
+            self.next = next;
             return Ok(false);
         }
         let mut transaction = self.scope.begin();

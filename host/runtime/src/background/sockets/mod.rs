@@ -96,7 +96,7 @@ impl<'a> Line<'a> {
             // Looked for after every call too, so that what it ordered happens before the next message is read.
             let poll = match self.commands.refill().await {
                 Ok(true) => continue,
-                Ok(false) => IDLE_POLL,
+                Ok(false) => self.commands.next.unwrap_or(IDLE_POLL),
                 Err(error) => {
                     self.shift.deployment.background.stale.notify_one();
                     self.warn(format_args!("cannot get its commands: {error}"));
