@@ -51,7 +51,7 @@ impl Address {
     }
 
     /// Whether an HTTP address is on the origin that was dialled (MCPL §19.6.1).
-    pub(crate) fn is_origin_of(&self, other: &Url) -> bool {
+    pub fn is_origin_of(&self, other: &Url) -> bool {
         let scheme = if self.is_secure() { "https" } else { "http" };
         let Origin::Tuple(_, host, port) = self.url.origin() else { return false };
         other.scheme() == scheme && other.origin() == Origin::Tuple(scheme.into(), host, port)

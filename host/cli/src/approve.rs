@@ -92,7 +92,7 @@ impl Args {
     }
 
     async fn decide(&self, deployment: &Arc<Deployment>, pending: &Pending) -> Result<ExitCode> {
-        let digest = pending.digest().to_string();
+        let digest = vivarium_control::show_digest(&pending.digest());
         if self.json {
             let report = json!({"digest": digest, "needsMore": pending.needs_more(), "changes": pending.changes});
             banner::print(&formats::pretty_json(&report));

@@ -115,7 +115,7 @@ pub fn report(plugin: &Plugin, offer: &Offer) -> Value {
         "name": manifest.name,
         "version": manifest.version,
         "description": manifest.description,
-        "digest": digest.to_string(),
+        "digest": vivarium_control::show_digest(digest),
         "size": bytes.len(),
         "kind": kind,
         "hasManifest": !manifest.is_stand_in,

@@ -30,7 +30,7 @@ pub struct Args {
     /// Where to serve WebSocket and HTTP; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
     listen: String,
-    /// The token that agents must present [default: VIVARIUM_TOKEN, else made once and kept]
+    /// The token that agents must present [default: VIVARIUM_RUN_TOKEN, else made once and kept]
     #[arg(long, allow_hyphen_values = true)]
     token: Option<String>,
     /// Serve without a token, on loopback only
@@ -61,7 +61,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     if args.stdio {
         return on_stdio(setup, args.subscriber, args.observing, signals, hangups).await;
     }
-    let token = args.token.or_else(|| std::env::var("VIVARIUM_TOKEN").ok().filter(|_| !args.no_auth));
+    let token = args.token.or_else(|| std::env::var("VIVARIUM_RUN_TOKEN").ok().filter(|_| !args.no_auth));
     token.as_deref().map_or(Ok(()), check_token)?;
     let exposure = args.exposure.load(&setup.spec.offer.policy().folders)?;
     let listener = bind(&args.listen).await?;

@@ -15,7 +15,7 @@ use vivarium_runtime::{Secrets, Spec};
 
 use crate::{reach, source, storage::StorageFlags};
 
-pub const TENANT: &str = "local";
+pub const TENANT: &str = vivarium_control::LOCAL;
 
 /// The policy, as flags.
 #[derive(clap::Args, Default, PartialEq)]

@@ -24,8 +24,8 @@ pub struct Target {
     /// A plugin file, an oci:// reference, or a ws://, wss://, http://, https:// or mcpl:// address
     #[arg(value_name = "TARGET")]
     target: PathBuf,
-    /// The server's token
-    #[arg(long, env = "VIVARIUM_TOKEN", hide_env_values = true, allow_hyphen_values = true)]
+    /// The server's token [default: VIVARIUM_TOKEN, if the address is on the host in VIVARIUM_URL]
+    #[arg(long, allow_hyphen_values = true)]
     token: Option<String>,
     /// Give up on a request after this many seconds
     #[arg(long, value_name = "SECONDS", default_value_t = 600, value_parser = clap::value_parser!(u32).range(1..))]
@@ -76,7 +76,8 @@ impl Target {
                 "flags such as --dir, --net and --set apply to a plugin file, not to an address\n  \
                  Give them to the `vivarium run` that serves it."
             );
-            let agent = unless_interrupted(&mut signals, self.dial(url, self.token.clone(), model)).await?;
+            let token = self.token.clone().or_else(|| crate::admin::client::token_for(&url.parse().ok()?));
+            let agent = unless_interrupted(&mut signals, self.dial(url, token, model)).await?;
             return Ok(Connection { agent, host: None, signals });
         }
         let setup = unless_interrupted(&mut signals, Setup::new(&self.target, &self.flags)).await?;
@@ -112,7 +113,7 @@ impl Target {
         let options = Options { token, wishes, model, timeout: Duration::from_secs(self.timeout.into()) };
         let agent = Agent::connect(&address, options).await.map_err(|error| match error {
             Error::Unauthorized { .. } => {
-                anyhow!("{error}\n  Give the one that the server printed, or one of that tenant's, with --token or in VIVARIUM_TOKEN.")
+                anyhow!("{error}\n  Give the one that the server printed, or one of that tenant's, with --token. VIVARIUM_TOKEN goes only to the host in VIVARIUM_URL.")
             }
             other => other.into(),
         })?;

@@ -102,7 +102,7 @@ impl Consent<'_> {
                         }
                         (lines("Other variables", "NAME=VALUE on each line.", "env", ""))
                     }
-                    (lines("Only these tools", "One on each line. Empty means all.", "tool", &terms.tool.join("\n")))
+                    (lines("Only these tools", "One on each line. Empty means all.", "tool", &terms.tool.as_deref().unwrap_or_default().join("\n")))
                     (lines("Limits", "NAME=VALUE on each line, such as memory=32MiB.", "limit", &pair_lines(&terms.limit)))
                     (lines("Arguments", "One on each line, for a server that takes some.", "args", &terms.args.join("\n")))
                 }

@@ -206,7 +206,7 @@ fn read_terms(fields: &Fields, manifest: &Manifest, earlier: &Terms) -> Answer<T
         env: values("env.", &earlier.env),
         limit: fields.pairs("limit")?,
         allow: fields.lines("allow"),
-        tool: fields.lines("tool"),
+        tool: Some(fields.lines("tool")).filter(|names| !names.is_empty() || earlier.tool.as_ref() == Some(names)),
         args: fields.lines("args"),
         isolate: if fields.given("isolate").is_some() { Isolate::Caller } else { Isolate::Deployment },
     };

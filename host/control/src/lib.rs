@@ -50,7 +50,7 @@ pub use quotas::{QuotaView, Total, show_bytes};
 pub use rules::{Rules, show as show_digest};
 pub use secrets::{SecretView, clean_secret};
 pub use site::Site;
-pub use tenants::TenantView;
+pub use tenants::{LOCAL, TenantView};
 pub use terms::{Isolate, Terms};
 pub use tokens::{NewToken, TokenView, is_reserved};
 pub use usage::{Step, UsageQuery, UsageRow};

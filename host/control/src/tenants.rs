@@ -11,6 +11,9 @@ use crate::{
     registry::{Kind, Registry},
 };
 
+/// The tenant of `vivarium run`, which may keep its state in the same store.
+pub const LOCAL: &str = "local";
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Tenant {
     ceiling: Ceiling,
@@ -39,6 +42,9 @@ pub(crate) fn ceiling(registry: &Registry, declared: &Declared, tenant: &str) ->
 fn require_undeclared(declared: &Declared, tenant: &str) -> Result<()> {
     match declared.tenants.contains_key(tenant) {
         true => Err(Error::Declared(format!("the tenant `{tenant}`"))),
+        false if tenant == LOCAL => {
+            Err(Error::Invalid(format!("the name `{LOCAL}` is kept for `vivarium run`, and for vivarium.toml")))
+        }
         false => Ok(()),
     }
 }

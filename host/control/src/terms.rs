@@ -19,8 +19,9 @@ pub struct Terms {
     pub env: BTreeMap<String, String>,
     pub limit: BTreeMap<String, String>,
     pub allow: Vec<String>,
-    /// The tools that agents get. Empty means all.
-    pub tool: Vec<String>,
+    /// The tools that agents get. Leave it out for all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<Vec<String>>,
     pub args: Vec<String>,
     pub isolate: Isolate,
 }
@@ -58,7 +59,7 @@ impl Terms {
             settings: named("set", &self.set)?,
             env: named("env", &self.env)?,
             args: self.args.clone(),
-            tools: (!self.tool.is_empty()).then(|| self.tool.iter().cloned().collect()),
+            tools: self.tool.as_ref().map(|names| names.iter().cloned().collect()),
             ..Policy::default()
         };
         let mut excess = Vec::new();

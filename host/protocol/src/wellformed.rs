@@ -1,5 +1,7 @@
 //! Checks on what a plugin puts in an MCP message. One bad member makes a strict client drop the whole of it.
 
+use std::collections::BTreeSet;
+
 use base64::{Engine as _, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
@@ -44,6 +46,13 @@ pub fn members(object: &Object) -> Checked {
         "_meta" => meta(value),
         _ => Ok(()),
     })
+}
+
+/// What a result says of how long it may be kept, and by whom.
+pub fn caching(result: &Object) -> Checked {
+    require(result.get("ttlMs").is_none_or(Value::is_u64), "`ttlMs` must be a whole number")?;
+    let is_scope = |scope: &Value| scope == "private" || scope == "public";
+    require(result.get("cacheScope").is_none_or(is_scope), "`cacheScope` is private or public")
 }
 
 fn annotations(value: &Value) -> Checked {
@@ -105,21 +114,31 @@ fn base64(object: &Object, key: &str) -> Checked {
     STANDARD.decode(text(object, key)?).map(drop).map_err(|_| format!("`{key}` must be base64"))
 }
 
-/// The messages of a request to sample, with one block each. The result of a tool's use must come right after it.
-pub fn sampling(messages: &[Value]) -> Checked {
-    let mut awaited = None;
+/// The messages of a request to sample, and whether they use tools. The message after one that does must hold the
+/// result of each use, and nothing else.
+pub fn sampling(messages: &[Value]) -> Result<bool, String> {
+    let (mut awaited, mut uses_tools) = (BTreeSet::new(), false);
     for message in messages {
-        let (block, is_user) = (&message["content"], message["role"] == "user");
-        let fits = match (block["type"].as_str(), awaited.take()) {
-            (Some("text" | "image" | "audio"), None) => true,
-            (Some("tool_use"), None) => {
-                awaited = block["id"].as_str();
-                !is_user && awaited.is_some() && block["name"].is_string() && block["input"].is_object()
-            }
-            (Some("tool_result"), Some(id)) => is_user && block["toolUseId"] == id && block["content"].is_array(),
-            _ => false,
-        };
-        require(fits, "each is text, an image, a sound, or the assistant's `tool_use` and then its `tool_result`")?;
+        let (content, is_user) = (&message["content"], message["role"] == "user");
+        let (mut due, is_answer) = (awaited.clone(), !std::mem::take(&mut awaited).is_empty());
+        for block in content.as_array().map_or(std::slice::from_ref(content), Vec::as_slice) {
+            let fits = match (block["type"].as_str(), is_answer) {
+                (Some("text" | "image" | "audio"), false) => true,
+                (Some("tool_use"), false) => {
+                    let is_new = block["id"].as_str().is_some_and(|id| awaited.insert(id));
+                    !is_user && is_new && block["name"].is_string() && block["input"].is_object()
+                }
+                (Some("tool_result"), true) => {
+                    is_user
+                        && block["toolUseId"].as_str().is_some_and(|id| due.remove(id))
+                        && block["content"].is_array()
+                }
+                _ => false,
+            };
+            require(fits, "each is text, an image, a sound, or the assistant's `tool_use` and then its `tool_result`")?;
+        }
+        require(due.is_empty(), "each `tool_use` needs its `tool_result` in the next message")?;
+        uses_tools |= is_answer;
     }
-    require(awaited.is_none(), "the last `tool_use` needs its `tool_result`")
+    require(awaited.is_empty(), "the last `tool_use` needs its `tool_result`").map(|()| uses_tools)
 }

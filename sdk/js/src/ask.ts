@@ -7,7 +7,7 @@
  */
 
 import * as wit from "vivarium:plugin/ask@0.1.0";
-import { type Block, fromBlock, textOf, toBlock } from "./content.js";
+import { type Block, type Content, fromBlock, textOf, toBlocks } from "./content.js";
 import { extra, host, oneOf, optionalText, plain, text, u32 } from "./host.js";
 import type { PromptMessage } from "./prompts.js";
 import { type Infer, objectSchema, parse, type Schema } from "./schema.js";
@@ -16,7 +16,7 @@ export type Answer<T> = { action: "accept"; content: T } | { action: "decline" |
 
 export interface Sampling {
   /** A string is one message from the user. */
-  messages: string | PromptMessage[];
+  messages: string | { role: PromptMessage["role"]; content: Content }[];
   maxTokens: number;
   systemPrompt?: string;
   temperature?: number;
@@ -76,7 +76,7 @@ export async function sample(name: string, sampling: Sampling): Promise<Sampled>
   const said = typeof messages === "string" ? [{ role: "user", content: messages }] : messages;
   const sampled = host(() =>
     wit.sample(text(name), {
-      messages: said.map(({ role, content }) => ({ role: text(role), content: toBlock(content) })),
+      messages: said.map(({ role, content }) => ({ role: text(role), content: toBlocks(content), extra: undefined })),
       maxTokens: u32(maxTokens),
       systemPrompt: optionalText(systemPrompt),
       extra: extra(rest),

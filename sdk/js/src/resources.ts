@@ -83,7 +83,7 @@ export const resourceExports = {
   read(name: string, uri: string, variables: [string, string][]) {
     const found = settle(resources.get(name).read(Object.fromEntries(variables) as never, uri));
     if (found === undefined || found === null) throw new PluginError(`There is no ${uri}`, { kind: "not-found" });
-    return (Array.isArray(found) ? found : [found]).map(toContents);
+    return { contents: (Array.isArray(found) ? found : [found]).map(toContents), extra: null };
   },
 
   list(name: string, cursor: string | null) {

@@ -84,7 +84,7 @@ def sample(
     """Has the agent's model answer. `extra` holds further parameters, such as `temperature`."""
     wit = _host.ask
     messages = [
-        wit.SamplingMessage(turn.role, content._one_to_host(turn.content)) for turn in prompts._messages(prompt)
+        wit.SamplingMessage(turn.role, content._to_host(turn.content), None) for turn in prompts._messages(prompt)
     ]
     sampled = wit.sample(name, wit.Sampling(messages, system, max_tokens, _json.optional(extra)))
     return Sampled([content._from_host(block) for block in sampled.content], sampled.model, sampled.stop_reason)

@@ -101,7 +101,15 @@ impl Sample {
     }
 
     fn message(mut self, role: &str, content: Content) -> Self {
-        self.0.messages.push(ask::SamplingMessage { role: role.into(), content: content.0 });
+        self.0.messages.push(ask::SamplingMessage { role: role.into(), content: vec![content.0], extra: None });
+        self
+    }
+
+    /// Adds a block to the last message, as a turn of the model's may hold text and several uses of tools.
+    pub fn and(mut self, content: impl Into<Content>) -> Self {
+        if let Some(last) = self.0.messages.last_mut() {
+            last.content.push(content.into().0);
+        }
         self
     }
 

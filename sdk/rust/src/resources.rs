@@ -1,5 +1,7 @@
 //! What [`resource`](crate::resource) and [`resource_list`](crate::resource_list) functions return.
 
+use serde::Serialize;
+
 use crate::{
     Result,
     export::handler::Outcome,
@@ -32,6 +34,22 @@ impl Contents {
 
     pub fn mime_type(self, mime_type: impl Into<String>) -> Self {
         Self(resources::Contents { mime_type: Some(mime_type.into()), ..self.0 })
+    }
+}
+
+/// A resource's whole result.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Reading(pub(crate) resources::Reading);
+
+impl Reading {
+    pub fn new(parts: impl IntoIterator<Item = Contents>) -> Self {
+        Self(resources::Reading { contents: parts.into_iter().map(|part| part.0).collect(), extra: None })
+    }
+
+    /// Sets further members of the result, such as `_meta` or `ttlMs`, from an object.
+    pub fn extra(self, members: &impl Serialize) -> Result<Self> {
+        Ok(Self(resources::Reading { extra: Some(serde_json::to_string(members)?), ..self.0 }))
     }
 }
 
@@ -79,16 +97,17 @@ macro_rules! outcomes {
 }
 
 outcomes! {
-    Vec<Contents> => Vec<Contents>: std::convert::identity,
-    Contents => Vec<Contents>: |contents| vec![contents],
-    String => Vec<Contents>: |text| vec![Contents::text(text)],
-    Vec<u8> => Vec<Contents>: |bytes| vec![Contents::binary(bytes)],
+    Reading => Reading: std::convert::identity,
+    Vec<Contents> => Reading: Reading::new,
+    Contents => Reading: |contents| Reading::new([contents]),
+    String => Reading: |text| Reading::new([Contents::text(text)]),
+    Vec<u8> => Reading: |bytes| Reading::new([Contents::binary(bytes)]),
     Page => Page: std::convert::identity,
     Vec<Entry> => Page: |entries| Page { entries, next_cursor: None },
 }
 
-impl<T: Outcome<Vec<Contents>>> Outcome<Vec<Contents>> for Option<T> {
-    fn into_result(self) -> Result<Vec<Contents>> {
-        self.map_or(Ok(Vec::new()), T::into_result)
+impl<T: Outcome<Reading>> Outcome<Reading> for Option<T> {
+    fn into_result(self) -> Result<Reading> {
+        self.map_or(Ok(Reading::new([])), T::into_result)
     }
 }

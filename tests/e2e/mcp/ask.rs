@@ -197,6 +197,28 @@ async fn sampling_pairs_each_use_of_a_tool_with_its_result() {
 }
 
 #[tokio::test]
+async fn a_message_to_sample_from_may_hold_several_blocks() {
+    let almanac = Almanac::start().await;
+    let used = |id| json!({"type": "tool_use", "id": id, "name": "look", "input": {}});
+    let result = |id| json!({"type": "tool_result", "toolUseId": id, "content": []});
+    let text = json!({"type": "text", "text": "Looking"});
+    let turn = json!([text, used("1"), used("2")]);
+    let mut client = almanac.client_with((STATELESS, Transport::Socket), json!({"sampling": {"tools": {}}})).await;
+    for answer in [json!([result("1")]), json!([result("1"), result("1")]), json!([result("1"), result("2"), text])] {
+        let (reply, asked) = oblige(&mut client, "sample", json!({"blocks": [turn, answer], "extra": {}})).await;
+        assert!(asked.is_empty() && reply.tool_error().contains("messages to sample"), "{answer}");
+    }
+    let answer = json!([result("2"), result("1")]);
+    let (_, asked) = oblige(&mut client, "sample", json!({"blocks": [turn, answer], "extra": {}})).await;
+    assert_eq!((&asked[0]["messages"][1]["content"], &asked[0]["messages"][2]["content"]), (&turn, &answer));
+
+    let mut older = almanac.client_with(("2025-06-18", Transport::Socket), json!({"sampling": {}})).await;
+    let (_, asked) = oblige(&mut older, "sample", json!({"blocks": [[text, text]], "extra": {}})).await;
+    let each = json!({"role": "assistant", "content": text});
+    assert_eq!(asked[0]["messages"].as_array().unwrap()[1..], [each.clone(), each]);
+}
+
+#[tokio::test]
 async fn questions_end_after_sixteen_rounds_and_none_may_follow_an_outside_effect() {
     let almanac = Almanac::start().await;
     for (index, pair) in everywhere().into_iter().enumerate() {

@@ -25,6 +25,8 @@ async fn resources_and_templates_are_read_and_each_failure_has_its_code() {
         }
         client.read("no-scheme").await.error(-32602);
         assert!(client.read("almanac://torn").await.error(-32603).to_string().contains("torn"));
+        assert_eq!(client.read("shelf://books/a?keeps=60000").await.result()["ttlMs"], 60_000);
+        assert!(client.read("shelf://books/a?keeps=-1").await.error(-32603).to_string().contains("ttlMs"));
         assert!(client.read("shelf://books/a?from=nowhere").await.error(-32603).to_string().contains("not a URI"));
     }
 }

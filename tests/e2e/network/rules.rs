@@ -111,9 +111,9 @@ async fn a_request_that_could_be_read_two_ways_is_refused() {
 #[tokio::test]
 async fn requests_past_the_rate_are_refused_by_name() {
     let peer = Peer::start();
-    let mut host = smuggler(&[&peer.url]).flags(&["--limit", "request-rate=1"]).stdio().await;
+    let mut host = smuggler(&[&peer.url]).flags(&["--limit", "outbound-rate=1"]).stdio().await;
     let error = host.call("crowd", json!({"url": peer.url, "count": 2})).await;
-    assert_has(&error.tool_error(), &["--limit request-rate="]);
+    assert_has(&error.tool_error(), &["--limit outbound-rate="]);
 }
 
 #[tokio::test]

@@ -28,7 +28,7 @@ const SUMS: &str = r#"(component
 #[ignore = "`make fixture` runs it"]
 async fn this_version_becomes_a_release() {
     let release = Release(Release::home().join(env!("CARGO_PKG_VERSION")));
-    fs::remove_dir_all(&release.0).ok();
+    assert!(!release.0.exists(), "{} is a release already: raise the version", release.0.display());
     fs::create_dir_all(&release.0).unwrap();
     let write = |name: &str, text: String| fs::write(release.join(name), text + "\n").unwrap();
     fs::copy(checkout().join("target/fixture/heirloom.wasm"), release.join("heirloom.wasm")).unwrap();

@@ -10,11 +10,19 @@ use url::Url;
 use vivarium_agent::{Address, Dialler};
 use vivarium_policy::Name;
 
+const DEFAULT_URL: &str = "http://127.0.0.1:7340";
+
+/// `VIVARIUM_TOKEN` is often the operator's, so no server gets it but the one in `VIVARIUM_URL`.
+pub fn token_for(address: &Address) -> Option<String> {
+    let host = std::env::var("VIVARIUM_URL").unwrap_or_else(|_| DEFAULT_URL.into());
+    std::env::var("VIVARIUM_TOKEN").ok().filter(|_| Url::parse(&host).is_ok_and(|host| address.is_origin_of(&host)))
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Host")]
 pub struct Connection {
     /// Where `vivarium serve` is
-    #[arg(long, env = "VIVARIUM_URL", default_value = "http://127.0.0.1:7340", global = true)]
+    #[arg(long, env = "VIVARIUM_URL", default_value = DEFAULT_URL, global = true)]
     url: Url,
     /// The admin token that it printed, or another
     #[arg(long, env = "VIVARIUM_TOKEN", hide_env_values = true, allow_hyphen_values = true, global = true)]

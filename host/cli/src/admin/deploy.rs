@@ -77,7 +77,9 @@ impl PolicyFlags {
         let Self { dir, net, set, env, secret: _, limit, tool, allow, isolate, args } = self;
         replace(&mut terms.dir, dir);
         replace(&mut terms.net, net);
-        replace(&mut terms.tool, tool);
+        if !tool.is_empty() {
+            terms.tool = Some(tool.clone()).filter(|names| names != &[""]);
+        }
         replace(&mut terms.allow, allow);
         replace(&mut terms.args, args);
         merge(&mut terms.set, "--set", set)?;

@@ -134,7 +134,10 @@ pub fn text(client: &Client, place: &Place, view: &DeploymentView) -> String {
         ("Settings", pairs(&terms.set)),
         ("Variables", pairs(&terms.env)),
         ("Limits", pairs(&terms.limit)),
-        ("Tools", terms.tool),
+        (
+            "Tools",
+            terms.tool.map(|names| if names.is_empty() { vec!["none".into()] } else { names }).unwrap_or_default(),
+        ),
         ("Risks", terms.allow),
         ("Isolate", Vec::from_iter((terms.isolate == Isolate::Caller).then(|| "caller".into()))),
         ("Withdrawn", view.above_ceiling.clone()),

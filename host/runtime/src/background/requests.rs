@@ -43,7 +43,7 @@ impl Shift {
     /// Waits its turn under the limits on requests, where a call would be refused.
     async fn send(&self, request: HttpRequest, timeout: Duration) -> Result<HttpResponse, Failure> {
         let limits = self.deployment.limits();
-        let crowded = [Limit::OpenRequests, Limit::RequestRate].map(|limit| limits.reached(limit).to_string());
+        let crowded = [Limit::OpenRequests, Limit::OutboundRate].map(|limit| limits.reached(limit).to_string());
         loop {
             match self.send_once(request.clone(), timeout).await {
                 Err(failure) if crowded.contains(&failure.message) && self.pause(LEASE_POLL).await => {}

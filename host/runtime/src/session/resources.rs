@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::json;
 use vivarium_policy::Resource;
-use vivarium_protocol::{RpcError, code, jsonrpc::Params, object};
+use vivarium_protocol::{RpcError, code, jsonrpc::Params};
 use vivarium_sandbox::{ErrorKind, Failure, exports::ReadResource};
 
 use super::{
@@ -59,12 +59,8 @@ impl Request {
             self.session.find_resource(&uri).ok_or_else(|| not_found(&uri, "Resource not found"))?;
         witness.dismiss();
         let entry = ReadResource { name: resource.name, uri: uri.clone(), variables, mime_type: resource.mime_type };
-        let check = |contents: &Vec<_>| {
-            if contents.is_empty() { Err(Failure::new(ErrorKind::NotFound, "Resource not found")) } else { Ok(()) }
-        };
-        match self.converse(inquiry, None, resource.feature_set.as_ref(), entry.into(), check).await {
-            Ok(Asked::Done(contents)) => raw(object! { "contents": contents }),
-            Ok(Asked::InputRequired(result)) => raw(result),
+        match self.converse(inquiry, None, resource.feature_set.as_ref(), entry.into(), |_| Ok(())).await {
+            Ok(Asked::Done(result) | Asked::InputRequired(result)) => raw(result),
             Err(CallError::Failed(Failure { kind: ErrorKind::NotFound, message })) => Err(not_found(&uri, message)),
             Err(error) => Err(error.into()),
         }

@@ -5,6 +5,7 @@ use wasmtime::Store;
 
 use super::{Entered, Entry, Exports, value};
 use crate::{
+    ErrorKind, Failure,
     bindings::resources::{Body, Contents},
     content::malformed,
     guest::Guest,
@@ -12,7 +13,7 @@ use crate::{
     members::assemble_checked,
 };
 
-/// Its output is MCP's `contents`.
+/// Its output is the result of `resources/read`.
 pub struct ReadResource {
     pub name: Name,
     pub uri: String,
@@ -21,9 +22,9 @@ pub struct ReadResource {
 }
 
 impl Entry for ReadResource {
-    type Output = Vec<Object>;
+    type Output = Object;
 
-    async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<Vec<Object>> {
+    async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<Object> {
         let read = value!(exports.resources()?.call_read(store, &self.name, &self.uri, &self.variables).await?);
         let contents = |Contents { uri, mime_type, body, extra }: Contents| {
             let (text, blob) = match body {
@@ -35,7 +36,12 @@ impl Entry for ReadResource {
                 (uri.unwrap_or_else(|| self.uri.clone()), mime_type.or_else(|| self.mime_type.clone()));
             assemble_checked(object! { "uri": uri, "mimeType": mime_type, "text": text, "blob": blob }, extra)
         };
-        Ok(read.into_iter().map(contents).collect())
+        if read.contents.is_empty() {
+            return Ok(Err(Failure::new(ErrorKind::NotFound, "Resource not found")));
+        }
+        let contents: Vec<_> = value!(read.contents.into_iter().map(contents).collect::<Result<_, _>>());
+        let result = value!(assemble_checked(object! { "contents": contents, "resultType": null }, read.extra));
+        Ok(wellformed::caching(&result).map(|()| result).map_err(malformed))
     }
 }
 

@@ -9,7 +9,7 @@ use crate::{
     bindings::ask::{self, Elicited, Kind},
     content,
     guest::Guest,
-    members::{Members, assemble},
+    members::{Members, assemble, assemble_checked},
 };
 
 const MAX_QUESTIONS: usize = 16;
@@ -188,20 +188,26 @@ impl ask::Host for Guest {
 
     async fn sample(&mut self, name: String, sampling: ask::Sampling) -> Result<ask::Sampled, Failure> {
         let mut messages = Vec::new();
-        for ask::SamplingMessage { role, content } in sampling.messages {
-            let mut blocks = self.blocks(vec![content]).await?;
-            if !blocks.blobs.is_empty() || !matches!(&*role, "user" | "assistant") {
+        for ask::SamplingMessage { role, content, extra } in sampling.messages {
+            let content::Blocks { mut blocks, blobs } = self.blocks(content).await?;
+            if blocks.is_empty() || !blobs.is_empty() || !matches!(&*role, "user" | "assistant") {
                 return Err(Failure::invalid("A message to sample from is inline content, from `user` or `assistant`"));
             }
             let is_audio = |block: &&mut Block| matches!(block, Block::Other(block) if block["type"] == "audio");
             for edge in self.edge().iter() {
-                blocks.blocks.iter_mut().filter(is_audio).for_each(|block| edge.adapt(block));
+                blocks.iter_mut().filter(is_audio).for_each(|block| edge.adapt(block));
             }
-            messages.push(json!({"role": role, "content": blocks.blocks.first()}));
+            let takes_lists = self.edge().is_some_and(|edge| edge.revision >= Revision::V2025_11_25);
+            let rest = assemble_checked(object! { "role": role, "content": null }, extra)?;
+            let contents = match takes_lists && blocks.len() > 1 {
+                true => vec![json!(blocks)],
+                false => blocks.iter().map(|block| json!(block)).collect(),
+            };
+            let message = |content| Value::from_iter(rest.clone().into_iter().chain([("content".into(), content)]));
+            messages.extend(contents.into_iter().map(message));
         }
-        wellformed::sampling(&messages)
+        let uses_tools = wellformed::sampling(&messages)
             .map_err(|mistake| Failure::invalid(format!("In the messages to sample from, {mistake}")))?;
-        let uses_tools = messages.iter().any(|message| message["content"]["type"] == "tool_use");
         let params =
             object! { "messages": messages, "systemPrompt": sampling.system_prompt, "maxTokens": sampling.max_tokens };
         let mut params = assemble(params, sampling.extra)?;

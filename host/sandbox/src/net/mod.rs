@@ -44,7 +44,7 @@ pub(crate) struct Meters {
 impl Meters {
     pub fn new(limits: &Limits) -> Self {
         Self {
-            rate: meter(limits, Limit::RequestRate, Quota::per_minute),
+            rate: meter(limits, Limit::OutboundRate, Quota::per_minute),
             open: Arc::new(Semaphore::new(limits.size(Limit::OpenRequests))),
             lookups: Arc::new(Semaphore::new(MAX_LOOKUPS)),
         }
@@ -53,7 +53,7 @@ impl Meters {
     /// Counts a request. It is open until the result is dropped.
     fn admit(&self, limits: &Limits) -> Result<OwnedSemaphorePermit, LimitReached> {
         let slot = self.open.clone().try_acquire_owned().map_err(|_| limits.reached(Limit::OpenRequests))?;
-        self.rate.check().map_err(|_| limits.reached(Limit::RequestRate))?;
+        self.rate.check().map_err(|_| limits.reached(Limit::OutboundRate))?;
         Ok(slot)
     }
 }

@@ -30,7 +30,8 @@ declare module "vivarium:plugin/ask@0.1.0" {
     cancelled: undefined;
     other: string;
   }>;
-  type Sampling = { messages: { role: string; content: Block }[]; systemPrompt: Option<string>; maxTokens: number };
+  type Message = Open<{ role: string; content: Block[] }>;
+  type Sampling = { messages: Message[]; systemPrompt: Option<string>; maxTokens: number };
   export function supports(kind: "form" | "url" | "sample" | "roots"): boolean;
   export function elicit(name: string, message: string, schema: string): Elicited;
   export function visit(name: string, message: string, url: string): Elicited;

@@ -17,7 +17,6 @@ from .failure import export, failure
 
 # `Resources` has a method called `list`, which hides the builtin from its annotations.
 Pairs = list[tuple[str, str]]
-Parts = list[_host.resources.Contents]
 
 _parse = json.JSONDecoder().raw_decode
 _check_result = checker(ToolResult, "the result")
@@ -74,12 +73,13 @@ def _structured(value: object) -> ToolResult:
 
 class Resources(exports.Resources):
     @export
-    def read(self, name: str, uri: str, variables: Pairs) -> Parts:
+    def read(self, name: str, uri: str, variables: Pairs) -> _host.resources.Reading:
         resource = _registry.resources[name]
         value = resource.function(**resource.convert(dict(variables)))
         if value is None:
             raise NotFound("there is no such resource")
-        return [_contents(part) for part in (value if isinstance(value, (list, tuple)) else [value])]
+        parts = value if isinstance(value, (list, tuple)) else [value]
+        return _host.resources.Reading([_contents(part) for part in parts], None)
 
     @export
     def list(self, handler: str, cursor: str | None) -> _host.resources.Page:

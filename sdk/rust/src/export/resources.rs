@@ -7,7 +7,7 @@ use crate::{
     Error, Result,
     exports::resources::{self, Guest},
     host::{offering::ResourceEntry, types},
-    resources::Contents,
+    resources::Reading,
 };
 
 pub struct Resource {
@@ -18,7 +18,7 @@ pub struct Resource {
     /// A template if it has variables.
     pub uri: &'static str,
     pub mime_type: Option<&'static str>,
-    pub run: fn(&Arguments) -> Result<Vec<Contents>>,
+    pub run: fn(&Arguments) -> Result<Reading>,
 }
 
 inventory::collect!(Resource);
@@ -37,15 +37,11 @@ impl Resource {
 }
 
 impl Guest for Plugin {
-    fn read(
-        name: String,
-        _uri: String,
-        variables: Vec<(String, String)>,
-    ) -> Result<Vec<resources::Contents>, types::Error> {
+    fn read(name: String, _uri: String, variables: Vec<(String, String)>) -> Result<resources::Reading, types::Error> {
         let resource = inventory::iter::<Resource>().find(|resource| resource.name == name);
         let resource = resource.ok_or_else(|| Error::not_found(format!("no resource is named {name:?}")));
         let read = resource.and_then(|resource| (resource.run)(&Arguments(variables))).map_err(Error::into_host)?;
-        Ok(read.into_iter().map(|contents| contents.0).collect())
+        Ok(read.0)
     }
 
     fn list(handler: String, cursor: Option<String>) -> Result<resources::Page, types::Error> {

@@ -33,6 +33,8 @@ async fn from_an_empty_home_to_a_call_with_a_secret() {
     run("deploy acme/post smuggler.wasm").await.assert_fails_with(&["no tenant `acme`"]);
     has(run("tenant create acme").await, "Tenant acme");
     run("tenant create acme").await.assert_fails_with(&["already exists"]);
+    run("tenant create local").await.assert_fails_with(&["kept for `vivarium run`"]);
+    run("tenant delete local --yes").await.assert_fails_with(&["kept for `vivarium run`"]);
     run("deploy post smuggler.wasm").await.assert_fails_with(&["TENANT/NAME"]);
     let policy = format!("--net {origin} --allow plain-http-secrets");
     let deploy = format!("deploy acme/post smuggler.wasm {policy} --set api={origin}");
@@ -60,6 +62,19 @@ async fn from_an_empty_home_to_a_call_with_a_secret() {
         visit.answer(200, "delivered");
     });
     has(sent, "delivered");
+
+    // The token in the environment goes to its own host, and to no other.
+    has(run(&format!("call {address} placeholder")).await, &placeholder);
+    let elsewhere = format!("inspect {origin}/mcp");
+    let (refused, ()) = tokio::join!(run(&elsewhere), async {
+        let visit = site.visit().await;
+        assert_eq!(visit.head.headers.get("authorization"), None);
+        visit.answer(401, "");
+    });
+    refused.assert_fails_with(&["VIVARIUM_URL"]);
+
+    let digest = run("inspect smuggler.wasm --json").await.json()["digest"].as_str().unwrap().to_owned();
+    has(run("deployment show acme/post").await, &digest);
 
     // A flag that is given changes its own part of the policy, and no other.
     let changed = run("deploy acme/post --limit memory=64MiB --json").await.json();
@@ -128,4 +143,14 @@ async fn the_openapi_document_is_sound_and_true_of_the_answers() {
     for route in routes.success().lines().filter(|route| route.contains(" /api/")) {
         assert!(described.contains(route), "{route} is not described");
     }
+}
+
+#[tokio::test]
+async fn an_empty_list_of_tools_allows_none() {
+    let host = crate::harness::Serve::fresh().start().await;
+    host.tenant("acme", json!({})).await;
+    host.deploy("acme/none", "echo", json!({"tool": []})).await;
+    host.deploy("acme/all", "echo", json!({})).await;
+    assert_eq!(host.client("acme/none", &host.admin_token).await.tool_names().await, [""; 0]);
+    assert_eq!(host.client("acme/all", &host.admin_token).await.tool_names().await, ["echo"]);
 }

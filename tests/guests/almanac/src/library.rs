@@ -4,7 +4,7 @@ use vivarium_sdk::{
     Content, Error, Result, changes, complete, prompt,
     prompts::{Message, Typing},
     resource, resource_list,
-    resources::{Contents, Entry, Page},
+    resources::{Contents, Entry, Page, Reading},
     serde_json::{self, Value},
     store, tool,
 };
@@ -36,10 +36,11 @@ fn notes(cursor: Option<String>) -> Result<Page> {
     Ok(Page { entries, next_cursor: ids.get(1).cloned() })
 }
 
-/// The path itself, said to be from another address if one is given.
-#[resource(uri = "shelf://books/{+path}{?from}")]
-fn shelf(path: String, from: Option<String>) -> Contents {
-    from.into_iter().fold(Contents::text(path), Contents::uri)
+/// The path itself, said to be from another address, and to keep for a time, if those are given.
+#[resource(uri = "shelf://books/{+path}{?from,keeps}")]
+fn shelf(path: String, from: Option<String>, keeps: Option<i64>) -> Result<Reading> {
+    let reading = Reading::new([from.into_iter().fold(Contents::text(path), Contents::uri)]);
+    reading.extra(&serde_json::json!({"ttlMs": keeps}))
 }
 
 /// Bytes that are not text.

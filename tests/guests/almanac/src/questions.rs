@@ -52,13 +52,20 @@ fn visit(url: String) -> Result<String> {
     Ok(format!("{:?}", ask::visit("page", "Have a look", &url)?))
 }
 
-/// Sample from a text and then these blocks, which come from the assistant and the user in turn.
+/// Sample from a text and then these blocks, which come from the assistant and the user in turn. A list of
+/// blocks is one message.
 #[tool]
 fn sample(blocks: Vec<Value>, extra: Value) -> Result<String> {
     let mut sample = Sample::new("Begin", 5).extra(&extra)?;
-    for (index, block) in blocks.iter().enumerate() {
-        let block = Content::other(block)?;
-        sample = if index % 2 == 0 { sample.assistant(block) } else { sample.user(block) };
+    for (index, turn) in blocks.iter().enumerate() {
+        for (place, block) in turn.as_array().map_or(std::slice::from_ref(turn), Vec::as_slice).iter().enumerate() {
+            let block = Content::other(block)?;
+            sample = match (place, index % 2) {
+                (0, 0) => sample.assistant(block),
+                (0, _) => sample.user(block),
+                _ => sample.and(block),
+            };
+        }
     }
     Ok(sample.ask("model")?.text())
 }
