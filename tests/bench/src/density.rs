@@ -53,27 +53,42 @@ pub fn measure(paths: &Paths) -> Result<Vec<Target>> {
     let (resident, when_idle) = memory(&host)?;
     require_asleep(&host, &estate)?;
 
-    let mut wakes = Vec::new();
-    for agent in agents.iter_mut().step_by(WAKE_EVERY) {
-        let sent = Instant::now();
-        let listed = agent.call("list_reminders", json!({}))?;
-        wakes.push(micros(sent.elapsed()) / 1000.0);
-        ensure!(listed.contains(r#""reminders":[]"#), "a deployment listed {listed}");
-        thread::sleep(PAUSE);
+    let (mut used, mut firsts, mut others, mut awake) = (HashSet::new(), Vec::new(), Vec::new(), Vec::new());
+    for (number, agent) in agents.iter_mut().enumerate().step_by(WAKE_EVERY) {
+        if used.insert(estate.digest(number)) { &mut firsts } else { &mut others }.push(time_call(agent)?);
+        awake.push(time_call(agent)?);
     }
-    let [p50, p99] = [50, 99].map(|percent| percentile(wakes.iter().copied(), percent));
+    let wakes = [&firsts[..], &others].concat();
 
     println!("\n| {DEPLOYMENTS} idle deployments of {PLUGINS} plugins, each with an agent | |\n|---|---|");
     println!("| Resident memory before the agents connect | {when_alone} |");
     println!("| Resident memory | {when_idle} |");
     println!("| CPU over {IDLE:?} | {cpu:.2}% of one core |");
-    println!("| A call that wakes one, of {} | {p50:.2} ms at p50, {p99:.2} ms at p99 |", wakes.len());
+    for (what, times) in [
+        ("Calls that wake one", &wakes),
+        ("Of those, the first of each plugin", &firsts),
+        ("The others", &others),
+        ("Calls of one that is awake", &awake),
+    ] {
+        let [p50, p99] = [50, 99].map(|percent| percentile(times.iter().copied(), percent));
+        println!("| {what}: {} | {p50:.2} ms at p50, {p99:.2} ms at p99 |", times.len());
+    }
     println!("| Resident memory then, with every plugin used and the instances alive | {} |", memory(&host)?.1);
     Ok(vec![
         Target::at_most("10,000 idle deployments: memory", resident, 500.0, " MiB"),
         Target::at_most("10,000 idle deployments: CPU", cpu, 1.0, "%"),
-        Target::at_most("Waking one of them, at p99", p99, 2.0, " ms"),
+        Target::at_most("Waking one of them, at p99", percentile(wakes.into_iter(), 99), 2.0, " ms"),
     ])
+}
+
+/// In milliseconds, on a host that has just had nothing to do.
+fn time_call(agent: &mut Agent) -> Result<f64> {
+    thread::sleep(PAUSE);
+    let sent = Instant::now();
+    let listed = agent.call("list_reminders", json!({}))?;
+    let took = sent.elapsed();
+    ensure!(listed.contains(r#""reminders":[]"#), "a deployment listed {listed}");
+    Ok(micros(took) / 1000.0)
 }
 
 /// In mebibytes, and in words.

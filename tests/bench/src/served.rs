@@ -170,6 +170,12 @@ impl Estate {
         (0..self.tenants.len()).map(|index| format!("{}{index}", self.prefix))
     }
 
+    /// Of the plugin that a deployment runs.
+    pub fn digest(&self, number: usize) -> &str {
+        let (_, digests) = &self.tenants[number / DEPLOYMENTS_OF_A_TENANT];
+        &digests[number % digests.len()]
+    }
+
     fn place(&self, number: usize) -> String {
         format!("{}{}/d{number}", self.prefix, number / DEPLOYMENTS_OF_A_TENANT)
     }
@@ -177,8 +183,7 @@ impl Estate {
     pub fn deploy(&self, host: &Served, numbers: std::ops::Range<usize>) -> Result<()> {
         let deployed = host.in_parallel(numbers.len(), |admin, index| {
             let number = numbers.start + index;
-            let (_, digests) = &self.tenants[number / DEPLOYMENTS_OF_A_TENANT];
-            admin.deploy(&self.place(number), &digests[number % digests.len()], &json!({}))
+            admin.deploy(&self.place(number), self.digest(number), &json!({}))
         });
         deployed.map(drop)
     }
