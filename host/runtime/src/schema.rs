@@ -23,6 +23,8 @@ const MAX_BACKTRACKS: usize = 20_000;
 const MAX_AUTOMATON_BYTES: usize = 2 << 20;
 /// Divided by the length of a schema's patterns, since every few bytes of them can be an automaton of their own.
 const AUTOMATON_BUDGET: usize = 1 << 30;
+const SLIGHT_BYTES: usize = 2048;
+const SLIGHT_SPREAD: u64 = 8;
 
 /// A schema that is compiled when it is first used.
 pub(crate) struct Schema {
@@ -58,8 +60,15 @@ impl Schema {
     }
 
     fn compiled(&self) -> Result<&(Validator<MeteredJson>, Prices), Mismatch> {
-        let compiled = self.compiled.get().unwrap_or_else(|| aside(|| self.compiled.get_or_init(|| self.build())));
+        let compile = || self.compiled.get_or_init(|| self.build());
+        let compiled = self.compiled.get().unwrap_or_else(|| if self.is_slight() { compile() } else { aside(compile) });
         compiled.as_ref().map_err(|cause| Mismatch::Schema(cause.clone()))
+    }
+
+    /// Whether it compiles in about the time that handing over a thread takes.
+    fn is_slight(&self) -> bool {
+        serde_json::to_writer(&mut [0; SLIGHT_BYTES][..], &self.source).is_ok()
+            && survey(&self.source).is_ok_and(|prices| prices.pattern_text == 0 && prices.look <= SLIGHT_SPREAD)
     }
 
     fn build(&self) -> Result<(Validator<MeteredJson>, Prices), String> {

@@ -102,3 +102,12 @@ fn check_that_doubles_with_each_level_of_the_schema_is_stopped() {
     let schema = (0..30).fold(json!({}), |inner, _| json!({"anyOf": [inner], "unevaluatedProperties": false}));
     assert!(matches!(Schema::new(schema).check(&json!({})), Err(Mismatch::Costly(Spent::Time))));
 }
+
+#[test]
+fn only_a_short_plain_schema_compiles_on_a_thread_that_serves_connections() {
+    let is_slight = |schema| Schema::new(schema).is_slight();
+    assert!(is_slight(json!({"properties": {"text": {"anyOf": [{"type": "string"}, {"type": "null"}]}}})));
+    assert!(!is_slight(json!({"properties": {"text": {"pattern": "a{1000}"}}})));
+    assert!(!is_slight(json!({"enum": Vec::from_iter(0..1000)})));
+    assert!(!is_slight(chain(8, |next| json!({"allOf": [next, next]}), json!({"unevaluatedProperties": false}))));
+}
