@@ -114,7 +114,16 @@ impl Cache {
     fn read(&self, path: &Path) -> wasmtime::Result<Component> {
         // SAFETY: only our own worker writes here. Files appear whole, by rename, and never change.
         // The folder is the user's alone, and no guest may be given write access to it.
-        unsafe { Component::deserialize_file(&self.engine, path) }
+        let component = unsafe { Component::deserialize_file(&self.engine, path) }?;
+        // Most tenants' plugins are idle, and reading the headers can map in much of the file.
+        #[cfg(target_os = "linux")]
+        if self.of_tenants.get().is_some() {
+            let std::ops::Range { start, end } = component.image_range();
+            let advice = rustix::mm::Advice::LinuxDontNeed;
+            // SAFETY: this maps the file and has never been written to, so each page comes back as it was.
+            unsafe { rustix::mm::madvise(start.cast_mut().cast(), end.addr() - start.addr(), advice) }.ok();
+        }
+        Ok(component)
     }
 
     async fn run_worker(&self, wasm: &[u8], output: &NamedTempFile, limits: &Limits) -> io::Result<Output> {
