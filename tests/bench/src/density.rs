@@ -54,7 +54,10 @@ pub fn measure(paths: &Paths) -> Result<Vec<Target>> {
     require_asleep(&host, &estate)?;
 
     let (mut used, mut firsts, mut others, mut awake) = (HashSet::new(), Vec::new(), Vec::new(), Vec::new());
-    for (number, agent) in agents.iter_mut().enumerate().step_by(WAKE_EVERY) {
+    // The tenants take turns, since the host slows one that keeps it busy.
+    let mut woken = Vec::from_iter(agents.iter_mut().enumerate().step_by(WAKE_EVERY));
+    woken.sort_by_key(|(number, _)| number % DEPLOYMENTS_OF_A_TENANT);
+    for (number, agent) in woken {
         if used.insert(estate.digest(number)) { &mut firsts } else { &mut others }.push(time_call(agent)?);
         awake.push(time_call(agent)?);
     }
