@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use crate::harness::{Folder, Run, digest_of, get};
 
@@ -60,6 +61,36 @@ async fn file_of_200_mib_arrives_whole_while_memory_grows_by_under_32_mib() {
     assert_eq!(fetched, digest);
     assert!(growth < 32 * MIB, "the host grew by {} MiB", growth / MIB);
     assert_eq!(get(uri(&reference), None).await.status(), 401);
+}
+
+#[tokio::test]
+async fn parts_of_a_large_file_keep_their_order_on_one_connection() {
+    let bytes = Vec::from_iter((0..3 * MIB as u32).flat_map(u32::to_le_bytes));
+    let root = Folder::empty();
+    root.write("large.bin", &bytes);
+    let host = Run::plugin("files").dir("root", root.path()).listen().await;
+    let reply = host.agent(&[]).await.call("read_file", json!({"path": "large.bin"})).await;
+    let (address, path) = uri(reply.reference()).strip_prefix("http://").unwrap().split_once('/').unwrap();
+
+    // Each is asked for before the last has been read, and the first is more than the socket holds.
+    let parts = [("GET", 0..bytes.len()), ("HEAD", 0..0), ("GET", 7..2_100_000), ("GET", 5..9), ("GET", 999..70_001)];
+    let mut connection = BufReader::new(tokio::net::TcpStream::connect(address).await.unwrap());
+    for (method, part) in &parts {
+        let (token, first, last) = (&host.token, part.start, part.end.saturating_sub(1));
+        let request = format!(
+            "{method} /{path} HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {token}\r\nRange: bytes={first}-{last}\r\n\r\n"
+        );
+        connection.write_all(request.as_bytes()).await.unwrap();
+    }
+    for (method, part) in parts {
+        let (mut head, mut body) = (String::new(), vec![0; part.len()]);
+        while !head.ends_with("\r\n\r\n") {
+            assert_ne!(connection.read_line(&mut head).await.unwrap(), 0, "{head}");
+        }
+        assert!(head.starts_with(if method == "GET" { "HTTP/1.1 206" } else { "HTTP/1.1 200" }), "{head}");
+        connection.read_exact(&mut body).await.unwrap();
+        assert!(body == bytes[part.clone()], "{part:?} is wrong");
+    }
 }
 
 #[tokio::test]

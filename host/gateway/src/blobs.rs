@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use axum::{
+    Extension,
     body::Body,
     extract::Path,
     http::{HeaderMap, HeaderValue, Method, StatusCode, header},
@@ -13,6 +14,7 @@ use http_range::{HttpRange, HttpRangeParseError};
 use crate::{
     auth::{Admitted, Endpoint},
     refusal::Refusal,
+    sendfile::Stretches,
 };
 
 enum Wanted {
@@ -26,12 +28,14 @@ enum Wanted {
 pub(crate) async fn get(
     admitted: Admitted,
     Path((_, _, id)): Path<(String, String, String)>,
+    stretches: Option<Extension<Stretches>>,
     method: Method,
     request: HeaderMap,
 ) -> Result<Response, Refusal> {
     let Endpoint::Deployment(deployment) = &admitted.endpoint else { return Err(Refusal::unauthorized()) };
     let blob = deployment.blob(&id).await.map_err(unavailable)?;
-    let blob = blob.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "There is no such blob; it may have expired"))?;
+    let mut blob =
+        blob.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "There is no such blob; it may have expired"))?;
     let size = blob.info().size;
     let etag = format!("\"{}\"", blob.info().digest);
     let validators = [(header::ETAG, etag.clone()), (header::ACCEPT_RANGES, "bytes".into())];
@@ -59,6 +63,9 @@ pub(crate) async fn get(
         (header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox; default-src 'none'")),
         (header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")),
     ];
+    if let Some(Extension(stretches)) = stretches {
+        blob.divert(move |stretch| stretches.stand_in(stretch));
+    }
     let body = Body::from_stream(blob.stream(range).await.map_err(unavailable)?);
     Ok((status, validators, extent, headers, body).into_response())
 }

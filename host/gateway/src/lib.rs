@@ -25,6 +25,7 @@ mod origin;
 mod parting;
 mod refusal;
 mod router;
+mod sendfile;
 mod sessions;
 mod stateless;
 mod stdio;

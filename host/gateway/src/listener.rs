@@ -22,6 +22,7 @@ use crate::{
     origin::Origins,
     parting::Parting,
     router::{route, router},
+    sendfile::{Sending, Stretches},
     sessions::Sessions,
 };
 
@@ -68,6 +69,8 @@ impl Gateway {
         });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(MAX_HEAD_BYTES);
+        // Otherwise hyper may copy a body into a buffer of its own, and with it the stand-ins of `sendfile`.
+        http.writev(true);
         tokio::spawn(accept(listener, http, router(shared.clone(), pages), shared.clone()));
         Ok(Self { shared })
     }
@@ -130,11 +133,14 @@ type Routing = (Router, Option<Arc<Visit>>, Option<TaskTrackerToken>);
 async fn greet(stream: TcpStream, http: http1::Builder, router: Routing, shared: Arc<Shared>) {
     stream.set_nodelay(true).ok();
     let closing = shared.closing.child_token();
-    let Some((tls, patience)) = &shared.tls else { return serve(stream, http, router, &shared, closing).await };
+    let Some((tls, patience)) = &shared.tls else {
+        let stretches = Stretches::default();
+        return serve((Sending(stream, stretches.clone()), Some(stretches)), http, router, &shared, closing).await;
+    };
     // Boxed, so that a plaintext connection's task does not carry the room for TLS.
     let secured = Box::pin(async {
         match closing.run_until_cancelled(tokio::time::timeout(*patience, tls.accept(stream))).await {
-            Some(Ok(Ok(stream))) => serve(stream, http, router, &shared, closing).await,
+            Some(Ok(Ok(stream))) => serve((stream, None), http, router, &shared, closing).await,
             Some(Ok(Err(error))) => tracing::debug!("A TLS handshake failed: {error}"),
             Some(Err(_)) => tracing::debug!("A TLS handshake took longer than handshake-time"),
             None => {}
@@ -143,20 +149,26 @@ async fn greet(stream: TcpStream, http: http1::Builder, router: Routing, shared:
     secured.await
 }
 
-async fn serve<S>(stream: S, http: http1::Builder, routing: Routing, shared: &Arc<Shared>, closing: CancellationToken)
-where
+async fn serve<S>(
+    (stream, stretches): (S, Option<Stretches>),
+    http: http1::Builder,
+    routing: Routing,
+    shared: &Arc<Shared>,
+    closing: CancellationToken,
+) where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
     let (router, visit, _latecomer) = routing;
     let (router, visit) = (&router, &visit);
     let intake = visit.as_ref().map(|_| Arc::<Intake>::default());
     let stream = Counted(stream, intake.clone());
-    let intake = &intake;
+    let (intake, stretches) = (&intake, &stretches);
     let service = service_fn(move |request: hyper::Request<Incoming>| async move {
         let mut request = request.map(Lingering::body);
         visit.clone().map(|visit| request.extensions_mut().insert(visit));
         if request.method() == hyper::Method::GET {
             intake.clone().map(|intake| request.extensions_mut().insert(intake));
+            stretches.clone().map(|stretches| request.extensions_mut().insert(stretches));
         }
         let held_back = shared.hold_back(request.uri().path()).await;
         let mut response = if let Some(refusal) = held_back { refusal } else { route(shared, router, request).await };

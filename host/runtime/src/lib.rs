@@ -47,6 +47,6 @@ pub use traces::{continue_trace, is_tracing, trace_with};
 pub use vivarium_sandbox::{Account, Commons, Counts, Held, Load, Seat, Unverified};
 pub use vivarium_sandbox::{Denied, Journal, Level};
 pub use vivarium_sandbox::{HttpRequest, HttpResponse, Secrets};
-pub use vivarium_store::{BlobReader, SubscriberId, random_id};
+pub use vivarium_store::{BlobReader, Stretch, SubscriberId, random_id};
 pub use vivarium_store::{Freshness, Moment, SessionKey};
 pub use witness::CALL_DURATIONS;

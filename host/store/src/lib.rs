@@ -50,7 +50,7 @@ mod usage;
 pub use allowance::{Allowance, Meter};
 pub use audit::{AuditEntry, AuditFilter, AuditRange, AuditRow};
 pub use backup::Unpacked;
-pub use blobs::{BlobInfo, BlobOptions, BlobReader, BlobWriter, BlobsUrl};
+pub use blobs::{BlobInfo, BlobOptions, BlobReader, BlobWriter, BlobsUrl, Stretch};
 pub use checkpoints::Checkpoint;
 pub use clock::Millis;
 pub use copy::Copied;

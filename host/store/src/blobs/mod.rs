@@ -1,6 +1,7 @@
 //! Blobs: a file or an object each, which exists for others once a commit adds its row.
 
 mod bucket;
+mod cached;
 mod folder;
 mod id;
 mod reader;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use vivarium_protocol::Digest;
 
+pub use cached::Stretch;
 pub(crate) use folder::sync_dir;
 pub(crate) use id::{is_id, scope_of};
 pub use reader::BlobReader;

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use futures_util::{Stream, stream};
 
 use super::bucket::Bucket;
+use super::cached::{Stretch, read_cached};
 use super::{BlobInfo, BlobStore};
 use crate::{Error, Result, blocking};
 
@@ -25,6 +26,7 @@ pub struct BlobReader {
     info: BlobInfo,
     source: Source,
     unread: Range<u64>,
+    stand_in: Option<Box<dyn Fn(Stretch) -> Bytes + Send + Sync>>,
 }
 
 enum Source {
@@ -48,7 +50,7 @@ impl BlobReader {
                 }
             }
         };
-        Ok(Some(Self { unread: 0..info.size, info, source }))
+        Ok(Some(Self { unread: 0..info.size, info, source, stand_in: None }))
     }
 
     pub fn info(&self) -> &BlobInfo {
@@ -92,6 +94,18 @@ impl BlobReader {
         Ok(bytes)
     }
 
+    /// Has its stream give what `stand_in` makes of each cached stretch, in place of that stretch's bytes.
+    pub fn divert(&mut self, stand_in: impl Fn(Stretch) -> Bytes + Send + Sync + 'static) {
+        self.stand_in = Some(Box::new(stand_in));
+    }
+
+    fn next_stand_in(&mut self) -> Option<Bytes> {
+        let (Source::File(file), Some(stand_in)) = (&self.source, &self.stand_in) else { return None };
+        let stretch = Stretch::find(file, &self.unread)?;
+        self.unread.start += stretch.length as u64;
+        Some(stand_in(stretch))
+    }
+
     pub async fn stream(
         mut self,
         range: Range<u64>,
@@ -104,6 +118,9 @@ impl BlobReader {
             ahead.clear();
         }
         Ok(Box::pin(stream::try_unfold((self, VecDeque::<Bytes>::new()), |(mut reader, mut sent)| async move {
+            if let Some(stand_in) = reader.next_stand_in() {
+                return Ok(Some((stand_in, (reader, sent))));
+            }
             // The allocator would give a freed chunk back to the system, and each page would cost a fault again.
             let spare = sent.pop_front_if(|oldest| oldest.is_unique()).map(Vec::from).unwrap_or_default();
             let chunk = Bytes::from(reader.read_reusing(spare, CHUNK).await.map_err(io::Error::other)?);
@@ -113,16 +130,4 @@ impl BlobReader {
             Ok((!chunk.is_empty()).then_some((chunk, (reader, sent))))
         })))
     }
-}
-
-/// Whether it filled `bytes` without waiting for the disk. That saves handing them from one thread to another.
-#[cfg(target_os = "linux")]
-fn read_cached(file: &File, bytes: &mut [u8], offset: u64) -> bool {
-    let flags = rustix::io::ReadWriteFlags::NOWAIT;
-    rustix::io::preadv2(file, &mut [io::IoSliceMut::new(bytes)], offset, flags) == Ok(bytes.len())
-}
-
-#[cfg(not(target_os = "linux"))]
-fn read_cached(_: &File, _: &mut [u8], _: u64) -> bool {
-    false
 }
