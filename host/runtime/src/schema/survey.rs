@@ -154,9 +154,14 @@ impl<'a> Survey<'a> {
         }
         let (base, fragment) = reference.split_once('#').unwrap_or((reference, ""));
         let is_local = base.is_empty() || self.root["$id"].as_str().is_some_and(|id| id.trim_end_matches('#') == base);
-        let fragment = percent_decode_str(fragment).decode_utf8_lossy();
-        let found = self.root.pointer(&fragment).map(|target| vec![target]);
-        let found = found.or_else(|| self.anchors.get(&*fragment).cloned()).filter(|_| is_local);
+        // The validator must find the same part, so a form that could be read in two ways finds none.
+        let found = if !is_local || fragment.contains('#') {
+            None
+        } else if fragment.is_empty() || fragment.starts_with('/') {
+            self.root.pointer(&percent_decode_str(fragment).decode_utf8_lossy()).map(|target| vec![target])
+        } else {
+            self.anchors.get(fragment).filter(|_| !fragment.contains('%')).cloned()
+        };
         found.ok_or_else(|| format!("the reference {reference:.200} names no part of this schema"))
     }
 }

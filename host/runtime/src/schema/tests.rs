@@ -61,6 +61,19 @@ fn schemas_that_could_spin_without_reading_the_value_are_refused() {
 }
 
 #[test]
+fn a_reference_cannot_lead_the_survey_to_a_decoy() {
+    let (costly, id) = (json!({"pattern": "a{1000}"}), "https://example.com/tree");
+    for schema in [
+        json!({"$ref": "#/x/01", "x": [{"$anchor": "/x/01"}, costly]}),
+        json!({"$ref": "#%2Fx", "x": true, "$defs": {"y": {"$anchor": "%2Fx", "allOf": [costly]}}}),
+        json!({"$ref": "#%61", "$defs": {"x": {"$anchor": "a"}, "y": {"$anchor": "%61", "allOf": [costly]}}}),
+        json!({"$id": id, "$ref": format!("{id}#/x#/y"), "x#": {"y": true}, "y": costly}),
+    ] {
+        assert!(refusal(schema.clone()).contains("names no part"), "{schema}");
+    }
+}
+
+#[test]
 fn huge_schemas_and_patterns_are_refused() {
     assert!(refusal(json!({"enum": Value::from_iter(0..30_000)})).contains("values"));
     assert!(refusal(json!({"pattern": "(?=a)b".repeat(3000)})).contains("patterns"));
