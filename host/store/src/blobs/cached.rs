@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-/// A part of a blob's file that is in the page cache.
+/// A part of a blob's file that seems to be in the page cache.
 pub struct Stretch {
     file: Arc<(File, PathBuf)>,
     offset: u64,
@@ -19,7 +19,7 @@ impl Stretch {
     /// Fewer bytes cost less to copy.
     const LEAST: usize = 64 << 10;
 
-    /// The start of `unread`, if its ends are cached. Files are read ahead and evicted in order, so the rest is likely to be.
+    /// The start of `unread`, if its ends are cached. Sending it waits for the disk if its middle is not.
     pub(super) fn find(file: &Arc<(File, PathBuf)>, unread: &Range<u64>) -> Option<Self> {
         let (offset, length) = (unread.start, (unread.end - unread.start).min(Self::MOST as u64) as usize);
         let is_cached = |offset| read_cached(&file.0, &mut [0], offset);
