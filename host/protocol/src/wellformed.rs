@@ -120,7 +120,8 @@ pub fn sampling(messages: &[Value]) -> Result<bool, String> {
     let (mut awaited, mut uses_tools) = (BTreeSet::new(), false);
     for message in messages {
         let (content, is_user) = (&message["content"], message["role"] == "user");
-        let (mut due, is_answer) = (awaited.clone(), !std::mem::take(&mut awaited).is_empty());
+        let mut due = std::mem::take(&mut awaited);
+        let is_answer = !due.is_empty();
         for block in content.as_array().map_or(std::slice::from_ref(content), Vec::as_slice) {
             let fits = match (block["type"].as_str(), is_answer) {
                 (Some("text" | "image" | "audio"), false) => true,
