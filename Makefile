@@ -2,7 +2,8 @@
 
 export CARGO_TARGET_DIR := $(CURDIR)/target
 # Guests build apart from the host, so that neither waits for the other's lock.
-AS_GUEST := CARGO_TARGET_DIR="$(CURDIR)/target/guests"
+# They do without the host's LTO, which would optimise every library again for each guest.
+AS_GUEST := CARGO_TARGET_DIR="$(CURDIR)/target/guests" CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16
 # Nothing that clippy checks is linked, so it need not compile SQLite.
 NO_SQLITE := LIBSQLITE3_SYS_USE_PKG_CONFIG=1 SQLITE3_LIB_DIR=.
 # Building compiles a plugin, so the tests find it ready.
