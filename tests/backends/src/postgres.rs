@@ -84,6 +84,13 @@ impl Postgres {
         output(psql.args(["-XAtq", "-c", sql, url]).env("PGOPTIONS", "-c search_path=vivarium"))
     }
 
+    /// `psql`, set to connect to a URL and do nothing.
+    pub fn probe(url: &str) -> Command {
+        let mut psql = Command::new(beside_initdb("psql"));
+        psql.args(["-Xwq", "-c", "", url]);
+        psql
+    }
+
     /// A script that makes the database again, on any version of PostgreSQL that Vivarium takes.
     pub fn dump(&self, url: &str) -> String {
         let script = output(Command::new(beside_initdb("pg_dump")).args(["--no-owner", "--inserts", url]));

@@ -17,7 +17,7 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
-        if upper.starts_with("VIVARIUM_") || upper.ends_with("_PROXY") {
+        if upper.starts_with("VIVARIUM_") || upper.starts_with("PG") || upper.ends_with("_PROXY") {
             command.env_remove(name);
         }
     }

@@ -1,5 +1,7 @@
 //! `--database`, `--blobs` and `vivarium move`, against real PostgreSQL and S3 servers.
 
+mod libpq;
+
 use rustix::process::Signal;
 use serde_json::json;
 use vivarium_backends::{Postgres, S3};

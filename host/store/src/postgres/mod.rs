@@ -2,10 +2,13 @@
 
 mod dialect;
 mod hints;
+mod passfile;
 mod schema;
 mod session;
+mod settings;
 mod tls;
 mod url;
+mod verifier;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -37,7 +40,7 @@ pub(crate) struct Server {
 
 impl Server {
     pub fn new(url: DatabaseUrl) -> Result<Self> {
-        Ok(Self { tls: tls::connector(&url)?, url, refused: Mutex::default(), hints: Hints::default() })
+        Ok(Self { tls: url.tls.connector()?, url, refused: Mutex::default(), hints: Hints::default() })
     }
 
     pub fn pool_size(&self) -> usize {

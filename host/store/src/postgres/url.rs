@@ -1,104 +1,125 @@
+//! Which server to connect to, and as whom.
+
 use std::fmt;
-use std::path::PathBuf;
+use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 
+use super::passfile;
+use super::settings::{Settings, invalid_url};
+use super::tls::Tls;
 use crate::{Error, Result};
 
 const POOL_SIZE: usize = 8;
+/// Demands that the driver cannot enforce, each with the values that demand nothing. To connect regardless would be
+/// less safe than what was asked for.
+const UNENFORCED: &[(&str, &[&str])] =
+    &[("gssencmode", &["disable", "prefer"]), ("require_auth", &[]), ("requirepeer", &[])];
 
-/// A `postgres://` URL as libpq reads it. It is shown without its password, in errors too.
+/// A `postgres://` URL as libpq reads it, with what libpq's variables and files add. It is shown without its
+/// password, in errors too.
 #[derive(Clone)]
 pub struct DatabaseUrl {
     pub(super) config: Config,
-    pub(super) check: Check,
-    /// None means the system's trust store.
-    pub(super) roots: Option<PathBuf>,
+    pub(super) tls: Tls,
     /// The most connections for reading, and as many for writing.
     pub(super) pool_size: usize,
-}
-
-/// What is asked of the server's certificate.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Check {
-    Nothing,
-    Issuer,
-    IssuerAndName,
 }
 
 impl FromStr for DatabaseUrl {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let text = text.trim();
-        let (base, query) = text.split_once('?').unwrap_or((text, ""));
-        let rest = base.strip_prefix("postgres://").or_else(|| base.strip_prefix("postgresql://"));
-        let rest = rest.ok_or_else(|| invalid("it must start with postgres://"))?;
-        // Otherwise part of the password would be taken for a host or an option, and shown as one.
-        let is_in_name = |pair: &str| pair.split('=').next().is_some_and(|name| name.contains('@'));
-        if rest.matches('@').count() > 1 || query.split('&').any(is_in_name) {
-            return Err(invalid("write @ as %40 and ? as %3F in a password"));
-        }
-
-        let (mut mode, mut root, mut pool_size, mut others) = (None, None, POOL_SIZE, Vec::new());
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            match pair.split_once('=') {
-                Some(("sslmode", value)) => mode = Some(value),
-                Some(("sslrootcert", value)) => root = Some(percent_decode_str(value).decode_utf8_lossy()),
-                Some(("pool_size", value)) => {
-                    let size = value.parse().ok().filter(|size| (1..=256).contains(size));
-                    pool_size = size.ok_or_else(|| invalid("pool_size is a number from 1 to 256"))?;
-                }
-                _ => others.push(pair),
+        let mut settings = Settings::gather(text)?;
+        refuse_unenforced(&mut settings)?;
+        let pool_size = match settings.take("pool_size") {
+            Some(given) => {
+                let size = given.value.parse().ok().filter(|size| (1..=256).contains(size));
+                size.ok_or_else(|| given.invalid("pool_size is a number from 1 to 256"))?
             }
-        }
-        let mut config: Config = format!("{base}?{}", others.join("&")).parse().map_err(|error| {
-            invalid(&std::error::Error::source(&error).map_or_else(|| format!("{error}"), ToString::to_string))
-        })?;
-        if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
-            return Err(invalid("it names no host"));
-        }
-        let (mode, check) = match (mode, root.as_deref()) {
-            (Some("disable"), _) => (SslMode::Disable, Check::Nothing),
-            (Some("verify-full"), _) | (None | Some("require"), Some("system")) => {
-                (SslMode::Require, Check::IssuerAndName)
-            }
-            (Some("verify-ca"), _) | (None | Some("require"), Some(_)) => (SslMode::Require, Check::Issuer),
-            (Some("require"), None) => (SslMode::Require, Check::Nothing),
-            (None | Some("allow" | "prefer"), _) => (SslMode::Prefer, Check::Nothing),
-            _ => return Err(invalid("sslmode is disable, prefer, require, verify-ca or verify-full")),
+            None => POOL_SIZE,
         };
-        if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
+        let tls = Tls::take_from(&mut settings)?;
+        let passfile = settings.take_file("passfile", ".pgpass");
+        let mut config = driver_config(settings)?;
+        if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
+            return Err(invalid_url("it names no host"));
+        }
+        if let (None, Some(file)) = (config.get_password(), passfile)
+            && let Some(password) = filed_password(&config, &file)?
+        {
             config.password(password);
         }
         if config.get_connect_timeout().is_none() {
             config.connect_timeout(Duration::from_secs(5));
         }
+        // PostgreSQL has no TLS on a Unix socket, so libpq ignores `sslmode` there.
+        let is_local =
+            config.get_hostaddrs().is_empty() && config.get_hosts().iter().all(|host| matches!(host, Host::Unix(_)));
+        config.ssl_mode(if is_local { SslMode::Disable } else { tls.mode() });
         // Among several hosts, this finds the primary.
-        config.ssl_mode(mode).target_session_attrs(TargetSessionAttrs::ReadWrite);
+        config.target_session_attrs(TargetSessionAttrs::ReadWrite);
         config.keepalives_idle(Duration::from_secs(30)).tcp_user_timeout(Duration::from_secs(10));
-        Ok(Self { config, check, roots: root.filter(|root| root != "system").map(|root| (*root).into()), pool_size })
+        Ok(Self { config, tls, pool_size })
     }
 }
 
-fn invalid(why: &str) -> Error {
-    Error::Invalid(format!(
-        "the database's URL is not valid: {why}\n  It looks like postgres://USER:PASSWORD@HOST/NAME"
-    ))
+fn refuse_unenforced(settings: &mut Settings) -> Result<()> {
+    for (keyword, harmless) in UNENFORCED {
+        if let Some(given) = settings.take(keyword).filter(|given| !harmless.contains(&&*given.value)) {
+            return Err(given.invalid(&format!(
+                "Vivarium cannot enforce {keyword}\n  To be sure of the server, use sslmode=verify-full or \
+                 channel_binding=require in its place"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Hands the driver the settings that are left. It refuses a keyword that it does not know.
+fn driver_config(settings: Settings) -> Result<Config> {
+    let cause = |error: tokio_postgres::Error| {
+        std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string)
+    };
+    let mut pairs = Vec::new();
+    for (keyword, setting) in settings.into_rest() {
+        if keyword.is_empty() || !keyword.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+            return Err(setting.invalid("an option's name is not a word"));
+        }
+        let pair = format!("{keyword}='{}'", setting.value.replace('\\', "\\\\").replace('\'', "\\'"));
+        // Each is tried alone, so that the message says where the wrong one was written.
+        pair.parse::<Config>().map_err(|error| setting.invalid(&cause(error)))?;
+        pairs.push(pair);
+    }
+    pairs.join(" ").parse().map_err(|error| invalid_url(&cause(error)))
+}
+
+/// The driver has one password for all hosts, so the first host's is looked up.
+fn filed_password(config: &Config, file: &Path) -> Result<Option<String>> {
+    let user = match config.get_user() {
+        Some(user) => user.to_owned(),
+        None => whoami::username().map_err(|cause| invalid_url(&format!("it names no user: {cause}")))?,
+    };
+    let (host, port) = first_server(config);
+    let host = if host.starts_with('/') { "localhost" } else { &host };
+    passfile::password(file, [host, &port.to_string(), config.get_dbname().unwrap_or(&user), &user])
+}
+
+fn first_server(config: &Config) -> (String, u16) {
+    let host = match config.get_hosts().first() {
+        Some(Host::Tcp(name)) => name.clone(),
+        Some(Host::Unix(dir)) => dir.display().to_string(),
+        None => config.get_hostaddrs().first().map(ToString::to_string).unwrap_or_default(),
+    };
+    (host, config.get_ports().first().copied().unwrap_or(5432))
 }
 
 impl fmt::Display for DatabaseUrl {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let host = match self.config.get_hosts().first() {
-            Some(Host::Tcp(name)) => name.clone(),
-            Some(Host::Unix(dir)) => dir.display().to_string(),
-            None => self.config.get_hostaddrs().first().map(ToString::to_string).unwrap_or_default(),
-        };
-        let port = self.config.get_ports().first().unwrap_or(&5432);
+        let (host, port) = first_server(&self.config);
         write!(out, "postgres://{host}:{port}/{}", self.config.get_dbname().unwrap_or_default())
     }
 }
