@@ -76,6 +76,26 @@ async fn a_proxy_is_no_way_to_loopback() {
     origin.assert_not_dialled();
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_proxy_is_no_way_to_a_private_address_by_its_name() {
+    use crate::harness::{Finished, Folder, checkout, command};
+
+    let (proxy, folder) = (Peer::start(), Folder::empty());
+    let (library, source) = (folder.join("resolver.so"), checkout().join("tests/e2e/network/resolver.c"));
+    Finished::of(command("cc").args(["-shared", "-fPIC", "-o"]).args([&library, &source])).await.success();
+    let start = async |rules| smuggler(rules).env("ALL_PROXY", &proxy.url).env("LD_PRELOAD", &library).stdio().await;
+    let inside = json!({"url": "http://inside.test/"});
+
+    let mut host = start(&["*"]).await;
+    assert_has(&host.call("send", inside.clone()).await.tool_error(), &["127.0.0.1", "is not a public address"]);
+    proxy.assert_not_dialled();
+    let (seen, _) = proxy.exchange(&mut host, json!({"url": "http://known-to-the-proxy.test/"}), OK).await;
+    assert!(seen.starts_with("GET http://known-to-the-proxy.test/ "), "{seen}");
+    let (seen, _) = proxy.exchange(&mut start(&["*", "127.0.0.0/8"]).await, inside, OK).await;
+    assert!(seen.starts_with("GET http://inside.test/ "), "{seen}");
+}
+
 #[tokio::test]
 async fn a_certificate_from_another_authority_or_for_another_name_is_refused() {
     let (peer, trusted, stranger) = (Peer::start(), Authority::generate(), Authority::generate());

@@ -23,6 +23,8 @@ use super::{
 const CONNECT_TIME: Duration = Duration::from_secs(30);
 /// For an address that has another behind it.
 const ATTEMPT_TIME: Duration = Duration::from_secs(4);
+/// For the lookup of a name that a proxy will resolve again.
+const PROXIED_LOOKUP_TIME: Duration = Duration::from_secs(2);
 
 pub(super) struct Dial<'a> {
     pub meters: &'a Meters,
@@ -49,12 +51,7 @@ impl Dial<'_> {
             let addresses = allowed(permit, destination, self.resolve(destination).await?)?;
             return Ok((open(destination, &addresses).await?, None));
         };
-        // The proxy resolves names, but these mean loopback everywhere (RFC 6761 §6.3).
-        if let Host::Domain(name) = &destination.host
-            && name.trim_end_matches('.').rsplit('.').next() == Some("localhost")
-        {
-            permit.require_address(destination, Ipv4Addr::LOCALHOST.into())?;
-        }
+        self.check_proxied().await?;
         // The operator chose the proxy, so its own address needs no rule.
         let stream = async { open(&proxy.address, &self.resolve(&proxy.address).await?).await }.await;
         let stream = stream.map_err(|error| {
@@ -64,6 +61,19 @@ impl Dial<'_> {
             return Ok((tls::secure(proxy.tunnel(stream, destination).await?, destination).await?, None));
         }
         Ok((stream, Some(proxy)))
+    }
+
+    /// The proxy resolves the name again and may use any of its addresses, so each must pass. A name that this machine
+    /// cannot resolve is left to the proxy, since on many networks only the proxy can.
+    async fn check_proxied(&self) -> Result<(), Denial> {
+        let Self { permit, destination, .. } = *self;
+        let Host::Domain(name) = &destination.host else { return Ok(()) };
+        // These mean loopback everywhere (RFC 6761 §6.3).
+        if name.trim_end_matches('.').rsplit('.').next() == Some("localhost") {
+            return permit.require_address(destination, Ipv4Addr::LOCALHOST.into());
+        }
+        let Ok(Ok(addresses)) = timeout(PROXIED_LOOKUP_TIME, self.resolve(destination)).await else { return Ok(()) };
+        addresses.into_iter().try_for_each(|address| permit.require_address(destination, address))
     }
 
     async fn resolve(&self, destination: &Destination) -> Result<Vec<IpAddr>, NetError> {
