@@ -24,9 +24,10 @@ async fn assert_broken(agent: &mut Agent, cause: &str) {
 
 #[tokio::test]
 async fn messages_go_both_ways_in_order() {
-    let (mut server, _host, mut agent) = relay(ONLINE).await;
+    let (mut server, host, mut agent) = relay(ONLINE).await;
     let texts: Vec<_> = (0..300).map(|number| number.to_string()).collect();
     agent.call("send", json!({"texts": ["before the socket"]})).await.text();
+    host.process.wait_for_log("is not open, so a message for it was dropped").await;
     agent.call("open", json!({"url": server.ws("/"), "texts": texts})).await.text();
     let mut line = server.line().await;
     for text in &texts {

@@ -214,7 +214,9 @@ impl<'a> Line<'a> {
     }
 
     async fn send(&mut self, message: SocketMessage) {
-        let Some(Connection { socket, clearance, .. }) = &mut self.connection else { return };
+        let Some(Connection { socket, clearance, .. }) = &mut self.connection else {
+            return self.warn(format_args!("is not open, so a message for it was dropped"));
+        };
         // The message may hold a secret that was granted after the dial.
         if !clearance.renew() {
             return self.hang_up(None, LOST_PERMISSION.into());
