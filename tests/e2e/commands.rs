@@ -106,6 +106,8 @@ async fn build_makes_a_plugin_with_a_schema_from_the_signature() {
     let out = Folder::empty();
     let mut build = vivarium(&["build", "tests/guests/echo", "-o"]);
     build.arg(out.join("built.wasm")).current_dir(checkout()).env("CARGO_TARGET_DIR", checkout().join("target/guests"));
+    // As the Makefile builds guests, so that nothing is compiled again.
+    build.env("CARGO_PROFILE_RELEASE_LTO", "off").env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "16");
     Finished::of(&mut build).await.success();
 
     let mut host = Run::file(out.join("built.wasm")).stdio().await;

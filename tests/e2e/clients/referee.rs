@@ -1,4 +1,4 @@
-//! The check on every frame can fail. These tests need MCP's schemas, and say so where those are absent.
+//! The check on every frame can fail. These tests need MCP's schemas, so `make test` leaves them out without those.
 
 use serde_json::{Value, json};
 
@@ -6,6 +6,7 @@ use crate::harness::{Referee, schemas_are_present};
 
 /// Judges a frame that follows a request with the id 1.
 fn judge(revision: &str, method: &str, mut frame: Value) -> Result<(), String> {
+    assert!(schemas_are_present(), "this test needs MCP's schemas in $VIVARIUM_VECTORS/mcp-schema");
     let mut referee = Referee::default();
     let mut params = json!({});
     if revision == "2026-07-28" {
@@ -23,9 +24,6 @@ fn judge(revision: &str, method: &str, mut frame: Value) -> Result<(), String> {
 
 #[test]
 fn a_result_is_judged_by_its_request_and_its_revision() {
-    if !schemas_are_present() {
-        return;
-    }
     let allows = |revision, method, result: &Value| judge(revision, method, json!({"id": 1, "result": result})).is_ok();
     let link = json!({"content": [{"type": "resource_link", "uri": "a://b", "name": "b"}]});
     assert!(allows("2025-06-18", "tools/call", &link));
@@ -42,9 +40,6 @@ fn a_result_is_judged_by_its_request_and_its_revision() {
 
 #[test]
 fn requests_notifications_and_errors_are_judged_too() {
-    if !schemas_are_present() {
-        return;
-    }
     let allows = |revision, frame| judge(revision, "tools/call", frame).is_ok();
     let updated = |params| json!({"method": "notifications/resources/updated", "params": params});
     assert!(allows("2024-11-05", updated(json!({"uri": "a://b"}))));

@@ -24,11 +24,10 @@ async fn our_vectors_pass() {
 
 #[tokio::test]
 async fn outside_vectors_pass() {
-    match std::env::var_os("VIVARIUM_VECTORS").filter(|folder| !folder.is_empty()) {
-        // Cargo runs tests in the crate's folder, which is not where anybody types a path.
-        Some(folder) => run(&Path::new(CONFORMANCE).join("..").join(folder)).await,
-        None => say("Outside vectors skipped: VIVARIUM_VECTORS names no folder"),
-    }
+    let folder = std::env::var_os("VIVARIUM_VECTORS").filter(|folder| !folder.is_empty());
+    let folder = folder.expect("this test needs VIVARIUM_VECTORS; without it, `make test` leaves the test out");
+    // Cargo runs tests in the crate's folder, which is not where anybody types a path.
+    run(&Path::new(CONFORMANCE).join("..").join(folder)).await;
 }
 
 async fn run(folder: &Path) {
