@@ -67,6 +67,7 @@ const methods = {
   }),
   "tools/list": () => ({ tools: Object.keys(tools).map((name) => ({ name, inputSchema: { type: "object" } })) }),
   async "tools/call"({ name, arguments: given }) {
+    if (given?.cut) return { content: [{ type: "text", text: given.words.slice(0, given.cut) }] };
     try {
       return { content: [{ type: "text", text: JSON.stringify(await tools[name](given)) }] };
     } catch (error) {
