@@ -1,9 +1,14 @@
 //! What WebSocket and stdio share: one ordered stream of messages each way.
 
+use std::sync::Arc;
+
 use futures_util::{Sink, SinkExt as _, Stream, StreamExt as _, poll};
 use tokio::sync::mpsc::Receiver;
-use vivarium_protocol::{RpcError, jsonrpc};
-use vivarium_runtime::{Conversation, Handled, Outgoing, Outlet};
+use vivarium_policy::Limit;
+use vivarium_protocol::{Message, RpcError, code};
+use vivarium_runtime::{Account, Conversation, Handled, Held, Outgoing, Outlet, Throttle};
+
+use crate::http::require_room_to_parse;
 
 /// Output goes out at this many messages even while there is more to do, so that the agent can get on with them.
 const BATCH: usize = 32;
@@ -18,15 +23,29 @@ pub(crate) struct Duplex<W> {
     pub writer: W,
     unflushed: usize,
     /// Whose `request-rate` its messages count towards. Past that they are read more slowly, and none is refused.
-    pub account: Option<std::sync::Arc<vivarium_runtime::Account>>,
+    account: Option<Arc<Account>>,
+    throttle: Throttle,
+    /// The tenant had no memory for a message that cannot be answered with a refusal, so no more are read.
+    pub is_refused: bool,
     paused_until: Option<tokio::time::Instant>,
 }
 
-impl<W: Sink<String> + Unpin> Duplex<W> {
-    pub fn new(session: Conversation, writer: W) -> Self {
-        let (outlet, outgoing) = Outlet::new();
+impl<W: Sink<Outgoing> + Unpin> Duplex<W> {
+    pub fn new(session: Conversation, writer: W, account: Option<Arc<Account>>) -> Self {
+        let (outlet, outgoing) = Outlet::for_connection(account.clone());
+        let throttle = outlet.throttle();
         session.attach(outlet.clone());
-        Self { session, outlet, outgoing, writer, unflushed: 0, account: None, paused_until: None }
+        Self {
+            session,
+            outlet,
+            outgoing,
+            writer,
+            unflushed: 0,
+            account,
+            throttle,
+            is_refused: false,
+            paused_until: None,
+        }
     }
 
     /// Serves the agent until its input or its session ends, giving None, or until `interrupt` resolves.
@@ -41,6 +60,7 @@ impl<W: Sink<String> + Unpin> Duplex<W> {
         let mut closed = std::pin::pin!(session.closed());
         while !session.is_closed() {
             let (paused_until, has_tenant) = (self.paused_until, self.account.is_some());
+            let throttle = &mut self.throttle;
             let next = async {
                 match paused_until {
                     Some(until) if until > tokio::time::Instant::now() => tokio::time::sleep_until(until).await,
@@ -49,14 +69,20 @@ impl<W: Sink<String> + Unpin> Duplex<W> {
                     _ => {}
                 }
                 session.room().await;
+                throttle.room().await;
                 input.next().await
             };
             tokio::select! {
                 biased;
-                Some(message) = self.outgoing.recv() => self.write(message.text).await?,
+                Some(message) = self.outgoing.recv() => self.write(message).await?,
                 frame = next => match frame {
-                    Some(Ok(text)) => self.count(text.as_ref()).receive(text.as_ref()).await?,
-                    Some(Err(error)) => self.count("").write(jsonrpc::error(None, &error)).await?,
+                    Some(Ok(text)) => {
+                        self.count(text.as_ref()).receive(text.as_ref()).await?;
+                        if self.is_refused {
+                            return Ok(None);
+                        }
+                    }
+                    Some(Err(error)) => self.count("").write(Outgoing::error(None, &error)).await?,
                     None => return Ok(None),
                 },
                 interruption = &mut interrupt => return Ok(Some(interruption)),
@@ -84,27 +110,36 @@ impl<W: Sink<String> + Unpin> Duplex<W> {
     }
 
     async fn receive(&mut self, text: &str) -> Result<(), W::Error> {
+        if let Some(Err(reached)) = self.account.as_ref().map(|account| require_room_to_parse(account, text)) {
+            let Ok(Message::Request { id, .. }) = Message::parse(text, self.session.limits().size(Limit::JsonDepth))
+            else {
+                self.is_refused = true;
+                return Ok(());
+            };
+            return self.write(Outgoing::error(Some(&id), &RpcError::new(code::OVERLOADED, reached))).await;
+        }
         let receive = || self.session.receive(text, &self.outlet);
         let (handled, pause) =
             self.account.as_ref().map_or_else(|| (receive(), None), |account| account.attend(receive));
         self.paused_until = self.paused_until.max(pause);
         if let Handled::Reply(reply) = handled {
+            let reply = if reply.text.len() > Held::FREE { self.outlet.count(reply) } else { reply };
             self.write_waiting().await?;
-            self.write(reply.text).await?;
+            self.write(reply).await?;
         }
         Ok(())
     }
 
     async fn write_waiting(&mut self) -> Result<(), W::Error> {
         while let Ok(message) = self.outgoing.try_recv() {
-            self.write(message.text).await?;
+            self.write(message).await?;
         }
         Ok(())
     }
 
-    async fn write(&mut self, text: String) -> Result<(), W::Error> {
+    async fn write(&mut self, message: Outgoing) -> Result<(), W::Error> {
         self.unflushed += 1;
-        self.writer.feed(text).await?;
+        self.writer.feed(message).await?;
         // An agent that is not reading yet does not hold up its own input.
         if self.unflushed.is_multiple_of(BATCH) && poll!(self.writer.flush())?.is_ready() {
             self.unflushed = 0;

@@ -1,31 +1,27 @@
 //! Streamable HTTP. An answer is plain JSON unless something has to go ahead of it.
 
-use std::{convert::Infallible, future::pending, sync::Arc};
+use std::{future::pending, sync::Arc};
 
 use axum::{
     body::{Body, Bytes, HttpBody as _},
     extract::Request,
     http::{HeaderMap, HeaderValue, StatusCode, header},
-    response::{
-        IntoResponse, Response, Sse,
-        sse::{Event, KeepAlive},
-    },
+    response::{IntoResponse, Response},
 };
 use futures_util::{Stream, StreamExt as _, stream};
 use serde_json::value::RawValue;
 use tokio::sync::mpsc::Receiver;
-use vivarium_policy::{Limit, Limits};
+use vivarium_policy::{Limit, LimitReached, Limits};
 use vivarium_protocol::{Message, Revision, RpcError, code, envelope::Meta, jsonrpc};
-use vivarium_runtime::{Account, Conversation, Handled, Held, Outgoing, Outlet, Replica};
+use vivarium_runtime::{Account, Conversation, Handled, Held, Outgoing, Outlet, Replica, parsing_overhead};
 
 use crate::{
     auth::Admitted,
     refusal::{Refusal, json},
+    sse::{self, event},
     stateless::{self, PROTOCOL_VERSION},
 };
 
-/// After this an answer becomes a stream, whose keep-alives stop proxies from giving up on it.
-const QUIET: std::time::Duration = std::time::Duration::from_secs(15);
 const SESSION_ID: &str = "mcp-session-id";
 
 #[utoipa::path(post, path = "/t/{tenant}/{name}")]
@@ -39,6 +35,9 @@ pub(crate) async fn post(admitted: Admitted, request: Request) -> Result<Respons
         .and_then(|account| account.count_requests(crate::lobby::requests_in(&body) - 1, body.len()));
     let not_text = |error| Refusal { status: StatusCode::BAD_REQUEST, error: RpcError::new(code::PARSE_ERROR, error) };
     let text = str::from_utf8(&body).map_err(not_text)?;
+    if let Some(account) = &admitted.account {
+        require_room_to_parse(account, text)?;
+    }
     let message = match Message::parse(text, limits.size(Limit::JsonDepth)) {
         Ok(message) => message,
         Err(_) if text.trim_start().starts_with('[') && parts.headers.contains_key(SESSION_ID) => {
@@ -85,10 +84,10 @@ pub(crate) async fn listen(admitted: &Admitted, headers: &HeaderMap) -> Result<R
     // The agent opens it again, on the host that now gets its answers.
     let displaced =
         async move { if let Some(replica) = replica { replica.displaced().await } else { pending().await } };
-    let (outlet, receiver) = Outlet::new();
+    let (outlet, receiver) = Outlet::for_response(admitted.account.clone());
     session.attach(outlet);
     // Some clients and proxies hold back the headers until the body has begun.
-    let opening = stream::once(async { Event::default().comment("") });
+    let opening = stream::once(async { sse::COMMENT });
     let stream = opening.chain(messages(receiver)).take_until(closing.run_until_cancelled_owned(displaced));
     Ok(admitted.shared.until_cut_off(events(admitted, stream)))
 }
@@ -124,6 +123,14 @@ pub(crate) async fn read(
     };
     let read = tokio::time::timeout(limits.time(Limit::HandshakeTime), reading).await;
     read.map_err(|_| limits.reached(Limit::HandshakeTime))?
+}
+
+/// A large message is parsed only if the tenant has room for what that makes of it.
+pub(crate) fn require_room_to_parse(account: &Arc<Account>, text: &str) -> Result<(), LimitReached> {
+    if text.len() > Held::FREE {
+        account.hold_message(parsing_overhead(text))?;
+    }
+    Ok(())
 }
 
 fn session_id(headers: &HeaderMap) -> Result<&str, Refusal> {
@@ -175,40 +182,41 @@ async fn exchange(
     handle: impl FnOnce(&Outlet) -> Handled,
     status: fn(Option<i64>) -> StatusCode,
 ) -> Response {
-    let (outlet, mut receiver) = Outlet::new();
+    let (outlet, mut receiver) = Outlet::for_response(admitted.account.clone());
     let handled = match &admitted.account {
         Some(account) => account.attend(|| handle(&outlet)).0,
         None => handle(&outlet),
     };
+    let handled = match handled {
+        Handled::Reply(reply) if reply.text.len() > Held::FREE => Handled::Reply(outlet.count(reply)),
+        other => other,
+    };
     drop(outlet);
+    let whole = |response: Outgoing| json(status(response.error), response.into_bytes());
     match handled {
         Handled::Done => StatusCode::ACCEPTED.into_response(),
-        Handled::Reply(reply) if receiver.is_empty() => json(status(reply.error), reply.text),
-        Handled::Reply(reply) => events(admitted, messages(receiver).chain(stream::once(async { event(reply.text) }))),
-        Handled::Later => match tokio::time::timeout(QUIET, receiver.recv()).await.unwrap_or_default() {
-            Some(Outgoing { text, is_response: true, error }) => json(status(error), text),
-            first => events(admitted, stream::iter(first.map(|first| event(first.text))).chain(messages(receiver))),
+        Handled::Reply(reply) if receiver.is_empty() => whole(reply),
+        Handled::Reply(reply) => events(admitted, messages(receiver).chain(stream::iter([event(reply)]))),
+        // An answer that takes long becomes a stream, which has keep-alives.
+        Handled::Later => match tokio::time::timeout(sse::KEEP_ALIVE, receiver.recv()).await.unwrap_or_default() {
+            Some(response) if response.is_response => whole(response),
+            first => events(admitted, stream::iter(first.map(event)).chain(messages(receiver))),
         },
     }
 }
 
 /// What an outlet carries, up to its response.
-fn messages(receiver: Receiver<Outgoing>) -> impl Stream<Item = Event> {
+fn messages(receiver: Receiver<Outgoing>) -> impl Stream<Item = Bytes> {
     stream::unfold(Some(receiver), async |receiver| {
         let mut receiver = receiver?;
-        let Outgoing { text, is_response, .. } = receiver.recv().await?;
-        Some((event(text), (!is_response).then_some(receiver)))
+        let message = receiver.recv().await?;
+        let rest = (!message.is_response).then_some(receiver);
+        Some((event(message), rest))
     })
 }
 
-fn event(text: String) -> Event {
-    Event::default().event("message").data(text)
-}
-
 /// A stream lasts no longer than the token that opened it.
-fn events(admitted: &Admitted, events: impl Stream<Item = Event> + Send + 'static) -> Response {
+fn events(admitted: &Admitted, events: impl Stream<Item = Bytes> + Send + 'static) -> Response {
     let who = admitted.who.clone();
-    let events = events.take_until(async move { who.ended().await });
-    let headers = [(header::HeaderName::from_static("x-accel-buffering"), "no")];
-    (headers, Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default())).into_response()
+    sse::response(events.take_until(async move { who.ended().await }))
 }

@@ -27,6 +27,7 @@ mod refusal;
 mod router;
 mod sendfile;
 mod sessions;
+mod sse;
 mod stateless;
 mod stdio;
 mod tenant;

@@ -80,8 +80,12 @@ pub(crate) async fn open(admitted: Admitted, request: Request) -> Result<Respons
     if !parts.headers.contains_key(header::SEC_WEBSOCKET_KEY) {
         return http::listen(&admitted, &parts.headers).await;
     }
-    let upgrade = WebSocketUpgrade::from_request_parts(&mut parts, &())
+    // The extractor checks the request, and takes the connection out of it.
+    let connection = parts.extensions.get().cloned();
+    WebSocketUpgrade::from_request_parts(&mut parts, &())
         .await
+        .map(drop)
         .map_err(|rejection| Refusal::new(rejection.status(), rejection))?;
-    websocket::accept(upgrade, admitted.open_session(&parts.uri, &parts.headers)?, admitted, parts.extensions.remove())
+    let connection = connection.ok_or_else(|| Refusal::bad_request("This connection cannot become a WebSocket"))?;
+    websocket::accept(connection, admitted.open_session(&parts.uri, &parts.headers)?, admitted, parts)
 }

@@ -51,7 +51,7 @@ pub async fn serve_stdio(
     let mut output = FramedWrite::new(writer, LinesCodec::new());
     output.set_backpressure_boundary(BUFFER_BYTES);
 
-    let mut duplex = Duplex::new(Conversation::One(session), output);
+    let mut duplex = Duplex::new(Conversation::One(session), output, None);
     duplex.pump(&mut input, stop).await.map_err(io::Error::other)?;
     duplex.finish().await.map_err(io::Error::other)
 }

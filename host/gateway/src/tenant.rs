@@ -12,7 +12,7 @@ use utoipa_axum::routes;
 use vivarium_control::{Principal, Site};
 use vivarium_policy::Name;
 use vivarium_protocol::Mirrored;
-use vivarium_runtime::{Aggregate, Conversation, Roster, SubscriberId};
+use vivarium_runtime::{Account, Aggregate, Conversation, Roster, SubscriberId};
 
 use crate::{
     Routes,
@@ -65,7 +65,8 @@ impl Admitted {
     pub fn open_aggregate(&self, tenant: &Name, origin: &str, subscriber: SubscriberId) -> Conversation {
         // A cursor and a grant of its own, so that it takes no events from the same agent's direct session.
         let subscriber = SubscriberId { name: format!("{}@{tenant}", subscriber.name), ..subscriber };
-        let aggregate = Aggregate::new(tenant, self.roster(tenant.clone(), origin.into(), subscriber));
+        let account = self.account.clone().unwrap_or_else(Account::alone);
+        let aggregate = Aggregate::new(tenant, account, self.roster(tenant.clone(), origin.into(), subscriber));
         let (mut changes, closing) = (self.shared.control.site_changes(), self.shared.closing.clone());
         // Weak, since a WebSocket whose upgrade fails is dropped without being closed.
         let weak = Arc::downgrade(&aggregate);

@@ -10,19 +10,32 @@ use std::{
 };
 
 use axum::{
-    extract::{
-        WebSocketUpgrade,
-        ws::{CloseFrame, Message, Utf8Bytes, WebSocket, close_code},
-    },
-    response::Response,
+    body::Bytes,
+    http::{HeaderMap, HeaderValue, StatusCode, header, request::Parts},
+    response::{IntoResponse as _, Response},
 };
-use futures_util::{SinkExt as _, StreamExt as _};
+use futures_util::{SinkExt as _, StreamExt as _, stream};
+use hyper::upgrade::{OnUpgrade, Upgraded};
+use hyper_util::rt::TokioIo;
 use tokio::time::{Instant, interval_at, sleep_until, timeout};
-use tokio_tungstenite::tungstenite;
+use tokio_tungstenite::{
+    WebSocketStream,
+    tungstenite::{
+        Error, Message, Utf8Bytes,
+        handshake::derive_accept_key,
+        protocol::{
+            CloseFrame, Role, WebSocketConfig,
+            frame::{
+                Frame,
+                coding::{CloseCode, Data, OpCode},
+            },
+        },
+    },
+};
 use vivarium_control::Principal;
 use vivarium_policy::Limit;
 use vivarium_protocol::RpcError;
-use vivarium_runtime::Conversation;
+use vivarium_runtime::{Conversation, Outgoing};
 
 use crate::{duplex::Duplex, intake::Intake, listener::Shared};
 
@@ -32,6 +45,9 @@ const GOODBYE: Duration = Duration::from_secs(1);
 /// Every connection holds this much, however idle.
 const READ_BYTES: usize = 2 * 1024;
 const WRITE_BYTES: usize = 16 * 1024;
+/// The library copies each frame into a buffer that never shrinks, so a longer message goes out in fragments.
+const FRAGMENT_BYTES: usize = 32 * 1024;
+const SUBPROTOCOL: &str = "mcp";
 /// Pings go out at this many moments of each interval, so that many connections share a wake-up.
 const PING_STEPS: u32 = 200;
 
@@ -43,45 +59,71 @@ fn next_ping(interval: Duration) -> Instant {
 }
 
 pub(crate) fn accept(
-    upgrade: WebSocketUpgrade,
+    upgrade: OnUpgrade,
     session: Conversation,
     crate::auth::Admitted { who, shared, account, .. }: crate::auth::Admitted,
-    intake: Option<Arc<Intake>>,
+    mut request: Parts,
 ) -> Result<Response, crate::refusal::Refusal> {
     // An aggregate may hold no session, and its connection must still count.
     let seat = account.as_ref().filter(|_| matches!(session, Conversation::Many(_))).map(|account| account.seat());
     let seat = seat.transpose().inspect_err(|_| session.close())?;
-    let most = session.limits().size(Limit::MessageSize);
-    let upgrade = upgrade.protocols(["mcp"]).max_message_size(most).max_frame_size(most);
+    let most = Some(session.limits().size(Limit::MessageSize));
+    let config = WebSocketConfig::default().max_message_size(most).max_frame_size(most);
+    let config = config.read_buffer_size(READ_BYTES).write_buffer_size(WRITE_BYTES);
     let ping = session.limits().time(Limit::PingInterval);
-    let connection = shared.connections.token();
-    let response =
-        upgrade.read_buffer_size(READ_BYTES).write_buffer_size(WRITE_BYTES).on_upgrade(async move |socket| {
-            let (misses, intake) = (AtomicU32::new(0), intake.unwrap_or_default());
-            account.iter().for_each(|account| intake.charge_to(account));
-            // This watches from outside, so that it also ends a session whose writes are stuck.
-            let silence = async {
-                while misses.fetch_add(1, Relaxed) <= MISSES {
-                    sleep_until(next_ping(ping)).await;
-                }
-            };
-            // From outside too, since an agent that never stops sending would keep the conversation from looking.
-            let dismissal = async {
-                tokio::select! {
-                    () = who.ended() => session.close(),
-                    () = session.closed() => {}
-                }
-                tokio::time::sleep(2 * GOODBYE).await;
-            };
-            tokio::select! {
-                biased;
-                _ = converse(socket, session.clone(), &who, &shared, &misses, &intake, account) => {}
-                () = silence => {}
-                () = dismissal => {}
+    let (connection, intake) = (shared.connections.token(), request.extensions.remove::<Arc<Intake>>());
+    tokio::spawn(async move {
+        let Ok(upgraded) = upgrade.await else { return session.close() };
+        let socket = WebSocketStream::from_raw_socket(TokioIo::new(upgraded), Role::Server, Some(config)).await;
+        let (misses, intake) = (AtomicU32::new(0), intake.unwrap_or_default());
+        account.iter().for_each(|account| intake.charge_to(account));
+        // This watches from outside, so that it also ends a session whose writes are stuck.
+        let silence = async {
+            while misses.fetch_add(1, Relaxed) <= MISSES {
+                sleep_until(next_ping(ping)).await;
             }
-            drop((connection, seat));
-        });
-    Ok(response)
+        };
+        // From outside too, since an agent that never stops sending would keep the conversation from looking.
+        let dismissal = async {
+            tokio::select! {
+                () = who.ended() => session.close(),
+                () = session.closed() => {}
+            }
+            tokio::time::sleep(2 * GOODBYE).await;
+        };
+        tokio::select! {
+            biased;
+            _ = converse(socket, session.clone(), &who, &shared, &misses, &intake, account) => {}
+            () = silence => {}
+            () = dismissal => {}
+        }
+        drop((connection, seat));
+    });
+    Ok(switch_protocols(&request.headers))
+}
+
+/// The answer to an opening handshake that has been checked (RFC 6455 §4.2.2).
+fn switch_protocols(request: &HeaderMap) -> Response {
+    let key = request.get(header::SEC_WEBSOCKET_KEY).map_or(&[][..], HeaderValue::as_bytes);
+    let lists = request.get_all(header::SEC_WEBSOCKET_PROTOCOL).into_iter().filter_map(|list| list.to_str().ok());
+    let is_offered = lists.flat_map(|list| list.split(',')).any(|offer| offer.trim() == SUBPROTOCOL);
+    (
+        StatusCode::SWITCHING_PROTOCOLS,
+        [(header::CONNECTION, "upgrade"), (header::UPGRADE, "websocket")],
+        [(header::SEC_WEBSOCKET_ACCEPT, derive_accept_key(key))],
+        is_offered.then_some([(header::SEC_WEBSOCKET_PROTOCOL, SUBPROTOCOL)]),
+        (),
+    )
+        .into_response()
+}
+
+/// The frames of one text message (RFC 6455 §5.4).
+fn fragments(text: Bytes) -> impl Iterator<Item = Result<Message, Error>> {
+    (0..text.len()).step_by(FRAGMENT_BYTES).map(move |start| {
+        let (end, kind) =
+            (text.len().min(start + FRAGMENT_BYTES), if start == 0 { Data::Text } else { Data::Continue });
+        Ok(Message::Frame(Frame::message(text.slice(start..end), OpCode::Data(kind), end == text.len())))
+    })
 }
 
 struct Text(Utf8Bytes);
@@ -100,14 +142,14 @@ enum Interruption {
 }
 
 async fn converse(
-    socket: WebSocket,
+    socket: WebSocketStream<TokioIo<Upgraded>>,
     session: Conversation,
     who: &Principal,
     shared: &Shared,
     misses: &AtomicU32,
     intake: &Intake,
     account: Option<Arc<vivarium_runtime::Account>>,
-) -> Result<(), axum::Error> {
+) -> Result<(), Error> {
     let limits = session.limits();
     let (sink, stream) = socket.split();
     let was_too_large = OnceLock::new();
@@ -119,9 +161,7 @@ async fn converse(
                 Ok(Message::Ping(data) | Message::Pong(data)) => intake.pass_control(data.len()),
                 _ => intake.finish_message(),
             }
-            let is_too_large =
-                |error: axum::Error| matches!(error.into_inner().downcast_ref(), Some(tungstenite::Error::Capacity(_)));
-            ready(message.map_err(|error| was_too_large.set(is_too_large(error))).ok())
+            ready(message.map_err(|error| was_too_large.set(matches!(error, Error::Capacity(_)))).ok())
         })
         .filter_map(async |message| {
             match message {
@@ -137,9 +177,8 @@ async fn converse(
             }
         });
     let mut input = std::pin::pin!(input);
-    let writer = sink.with(|text: String| ready(Ok::<_, axum::Error>(Message::text(text))));
-    let mut duplex = Duplex::new(session.clone(), writer);
-    duplex.account.clone_from(&account);
+    let writer = sink.with_flat_map(|message: Outgoing| stream::iter(fragments(message.into_bytes())));
+    let mut duplex = Duplex::new(session.clone(), writer, account.clone());
 
     let handshake_ends = Instant::now() + limits.time(Limit::HandshakeTime);
     let ping = limits.time(Limit::PingInterval);
@@ -157,23 +196,27 @@ async fn converse(
         match duplex.pump(&mut input, interrupt).await? {
             Some(Interruption::Ping) => duplex.writer.get_mut().send(Message::Ping(Default::default())).await?,
             Some(Interruption::NoHandshake) if session.is_initialized() => {}
-            Some(Interruption::NoHandshake) => break (close_code::POLICY, over(Limit::HandshakeTime)),
+            Some(Interruption::NoHandshake) => break (CloseCode::Policy, over(Limit::HandshakeTime)),
             Some(Interruption::Shutdown) => {
                 duplex.finish().await?;
-                break (close_code::RESTART, "The host is shutting down".into());
+                break (CloseCode::Restart, "The host is shutting down".into());
             }
             Some(Interruption::CutOff) => {
                 duplex.finish().await?;
-                break (close_code::AGAIN, "The host cannot read its database".into());
+                break (CloseCode::Again, "The host cannot read its database".into());
             }
-            None if was_too_large.get() == Some(&true) => break (close_code::SIZE, over(Limit::MessageSize)),
-            None if intake.is_refused() => break (close_code::AGAIN, "Reached the tenant's quota memory".into()),
-            None if !who.is_valid() => break (close_code::POLICY, "The token was revoked or has expired".into()),
-            None if session.is_closed() => break (close_code::RESTART, "The deployment has stopped".into()),
+            None if was_too_large.get() == Some(&true) => break (CloseCode::Size, over(Limit::MessageSize)),
+            None if intake.is_refused() || duplex.is_refused => {
+                duplex.finish().await?;
+                break (CloseCode::Again, "Reached the tenant's quota memory".into());
+            }
+            None if !who.is_valid() => break (CloseCode::Policy, "The token was revoked or has expired".into()),
+            None if session.is_closed() => break (CloseCode::Restart, "The deployment has stopped".into()),
             None => return Ok(()),
         }
     };
     session.close();
+    duplex.writer.flush().await?;
     duplex.writer.get_mut().send(Message::Close(Some(CloseFrame { code, reason: reason.into() }))).await?;
     // Closing a socket that has unread data resets it, and the agent could lose the reason.
     timeout(GOODBYE, async {

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use vivarium_policy::{Limit, LimitReached, Name, Permit};
 use vivarium_protocol::{RpcError, code, mcpl::Capability};
 use vivarium_sandbox::{
-    Call, CallId, CompileError, Entry, ErrorKind, Failure, Fault, Finished, Instance, Observer, Stop,
+    Call, CallId, CompileError, Entry, ErrorKind, Failure, Fault, Finished, Held, Instance, Observer, Stop, Weigh,
 };
 use vivarium_store::{Error as StoreError, SubscriberId};
 
@@ -21,6 +21,7 @@ use crate::{
     backoff::jitter,
     folder_lock,
     pool::Admission,
+    session::Turn,
     traces::Parent,
     turns::Need,
     witness::{Audited, Verdict},
@@ -46,6 +47,8 @@ pub(crate) struct Order<'a> {
     pub cancel: &'a CancellationToken,
     /// Goes ahead of the calls that are queued.
     pub is_urgent: bool,
+    /// Keeps it from starting while its agent is not reading.
+    pub turn: Option<Turn<'a>>,
     /// For background work: what fences its commit.
     pub duty: Option<Duty<'a>>,
 }
@@ -66,6 +69,7 @@ impl<'a> Order<'a> {
             model: None,
             cancel,
             is_urgent: false,
+            turn: None,
             duty: None,
         }
     }
@@ -217,7 +221,10 @@ impl Deployment {
             if order.duty.is_some() && !self.scope.freshness().is_fresh() {
                 Box::pin(self.scope.freshness().regained()).await;
             }
-            let slot = admission.slot(order.is_urgent).await;
+            let slot = match &order.turn {
+                Some(turn) => turn.take(order.is_urgent, || admission.slot(order.is_urgent)).await,
+                None => admission.slot(order.is_urgent).await,
+            };
             let program = release.program().await.map_err(CallError::Unloadable)?;
             let needs_locks = self.pool.width() == 1 && !permit.environment().mounts.is_empty();
             let locks = if needs_locks {
@@ -260,6 +267,7 @@ impl Deployment {
             call.transaction.respect_turns(turn.as_ref());
         }
         let has_writes = call.has_writes();
+        let (outcome, _held) = self.hold_result(outcome);
         let outcome = match outcome.and_then(|output| Ok(check(&output).map(|()| output)?)) {
             Ok(_) | Err(Fault::Failed(_) | Fault::Trap(_)) if !call.wants.questions.is_empty() => {
                 Err(unanswered(&mut call))
@@ -275,6 +283,20 @@ impl Deployment {
             self.pool.put_back(instance, &self.enclosure.account);
         }
         outcome.map_err(|error| Setback { error, can_run_again: call.can_run_again() })
+    }
+
+    /// Finds room for a call's result before anything commits, since afterwards it must reach its caller.
+    fn hold_result<T: Weigh>(&self, outcome: Result<T, Fault>) -> (Result<T, Fault>, Option<Held>) {
+        let weight = match &outcome {
+            _ if !self.account().is_shared() => 0,
+            Ok(output) => output.weight(),
+            Err(Fault::Failed(failure)) => failure.message.weight(),
+            Err(_) => 0,
+        };
+        match self.account().hold_message(weight) {
+            Ok(held) => (outcome, held),
+            Err(reached) => (Err(reached.into()), None),
+        }
     }
 
     async fn commit(&self, order: &Order<'_>, ticket: &Ticket, call: &mut Call) -> Result<(), CallError> {

@@ -42,6 +42,8 @@ pub struct Call {
     /// An early commit failed, so the rest of the call must not commit without it.
     pub(crate) failed_commit: Option<vivarium_store::Error>,
     pub(crate) refusals: Vec<String>,
+    /// Counts what it has buffered towards its tenant's `memory`, once that is much.
+    pub(crate) held: Option<crate::Held>,
 }
 
 impl Call {
@@ -66,6 +68,7 @@ impl Call {
             has_effect: false,
             failed_commit: None,
             refusals: Vec::new(),
+            held: None,
         })
     }
 

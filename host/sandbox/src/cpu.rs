@@ -27,7 +27,7 @@ use tokio_util::task::AbortOnDropHandle;
 use vivarium_policy::{Limit, LimitReached};
 use wasmtime::{CallHook, CallHookHandler, Engine, StoreContextMut};
 
-use crate::{Account, Enclosure};
+use crate::{Account, Enclosure, guest::Guest};
 
 const TICK: Duration = Duration::from_millis(2);
 /// The ticker outlasts the last guest by this many ticks, so that a stream of calls need not wake it.
@@ -147,13 +147,14 @@ impl TickerState {
 
 /// Wasmtime checks the epoch only in loops and on entering a function. This makes a guest yield at
 /// a call to the host as well, or a long run of those would escape every time limit.
+/// It also stops a guest whose call to the host has buffered more than its tenant has room for.
 pub(crate) struct Preemption(pub Arc<Ticker>);
 
-impl<T: Send> CallHookHandler<T> for Preemption {
+impl CallHookHandler<Guest> for Preemption {
     /// Not an `async fn`, which would allocate at every crossing. A future of no size does not.
     fn handle_call_event<'own: 'future, 'store: 'future, 'future>(
         &'own self,
-        _: StoreContextMut<'store, T>,
+        mut store: StoreContextMut<'store, Guest>,
         event: CallHook,
     ) -> BoxFuture<'future, wasmtime::Result<()>>
     where
@@ -161,6 +162,11 @@ impl<T: Send> CallHookHandler<T> for Preemption {
     {
         if matches!(event, CallHook::CallingHost) && self.0.state.ticks.load(SeqCst) > SLICE_BEGAN.get() + 2 {
             return Box::pin(tokio::task::yield_now().map(Ok));
+        }
+        if matches!(event, CallHook::ReturningFromHost)
+            && let Err(reached) = store.data_mut().count_buffers()
+        {
+            return Box::pin(std::future::ready(Err(wasmtime::format_err!("{reached}"))));
         }
         Box::pin(std::future::poll_fn(|_| Poll::Ready(Ok(()))))
     }

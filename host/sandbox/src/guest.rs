@@ -1,13 +1,13 @@
 use std::{any::Any, fmt::Display, sync::Arc};
 
-use vivarium_policy::{Denial, Environment, Handler, HandlerKind, Limit, Surface, Variable};
+use vivarium_policy::{Denial, Environment, Handler, HandlerKind, Limit, LimitReached, Surface, Variable};
 use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{
     WasiCtx, WasiCtxBuilder, WasiCtxView, WasiView,
     cli::{StdinStream, StdoutStream},
 };
 
-use crate::{Call, Enclosure, Failure, Level, imports, memory::Memory, output::Output};
+use crate::{Call, Enclosure, Failure, Held, Level, imports, memory::Memory, output::Output};
 
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
 
@@ -76,6 +76,17 @@ impl Guest {
 
     pub(crate) fn call(&mut self) -> &mut Call {
         self.call.as_mut().expect("guest code runs only inside a call")
+    }
+
+    /// Counts the call's uncommitted reads and writes, and its questions, towards its tenant's `memory`.
+    pub(crate) fn count_buffers(&mut self) -> Result<(), LimitReached> {
+        let Some(call) = &mut self.call else { return Ok(()) };
+        let bytes = call.transaction.buffered() + call.wants.weight;
+        if bytes <= Held::FREE {
+            return Ok(());
+        }
+        let held = call.held.get_or_insert_with(|| self.enclosure.account.hold());
+        held.cover(bytes).inspect_err(|reached| self.memory.refusal = Some(*reached))
     }
 
     /// Tells the log, and the agent if the call fails, of a denial or a limit. Returns it for the guest.

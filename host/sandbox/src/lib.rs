@@ -32,6 +32,7 @@ mod output;
 mod secrets;
 pub mod server;
 mod trace;
+mod weight;
 
 pub use account::{Account, Commons, Counts, Held, Load, Seat, Shelved, Tally, Unverified};
 pub use bindings::types::{Error as Failure, ErrorKind, HttpRequest, HttpResponse};
@@ -54,3 +55,4 @@ pub use instance::{Finished, Instance};
 pub use journal::{Denied, Journal};
 pub use net::Socket;
 pub use secrets::Secrets;
+pub use weight::{Weigh, parsing_overhead};

@@ -37,7 +37,7 @@ pub(crate) struct Reads {
     /// Two reads of one key disagreed, so no single state explains them.
     pub torn: bool,
     pub count: usize,
-    bytes: usize,
+    pub bytes: usize,
 }
 
 /// The stored entries from `start` up to but excluding `end`. A write among them raises `newest`, and deletions

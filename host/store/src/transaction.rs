@@ -89,6 +89,11 @@ impl Transaction {
         self.writes.announces = true;
     }
 
+    /// The memory that its writes and its record of reads take.
+    pub fn buffered(&self) -> usize {
+        self.writes.buffered + self.reads.bytes
+    }
+
     pub fn has_writes(&self) -> bool {
         self.writes.buffered > 0 || !self.writes.entries.is_empty() || !self.writes.settled.is_empty()
     }

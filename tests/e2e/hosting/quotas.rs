@@ -1,6 +1,8 @@
 //! Quotas, fair shares and usage.
 
+mod kept;
 mod messages;
+mod unread;
 
 use std::time::Instant;
 

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use vivarium_policy::{HandlerKind, Limit};
-use vivarium_sandbox::{ErrorKind, Failure, HttpRequest, HttpResponse, Pace, RequestJob, exports::Response};
+use vivarium_sandbox::{
+    ErrorKind, Failure, HttpRequest, HttpResponse, Pace, RequestJob, Weigh as _, exports::Response,
+};
 use vivarium_store::{Job, JobKind};
 
 use super::{Clearance, LEASE_POLL, SLOW_POLL, Shift};
@@ -24,6 +26,8 @@ impl Shift {
     }
 
     async fn exchange(&self, job: Job) -> Result<(), CallError> {
+        // The job is held twice as it was stored, and its request once more for each attempt.
+        let _request = self.deployment.account().hold_message(3 * job.body.len()).map_err(CallError::Overloaded)?;
         let RequestJob { handler, payload, timeout_ms, failures, method, url, headers, body } =
             serde_json::from_slice(&job.body).map_err(|error| CallError::Failed(Failure::invalid(error)))?;
         let sending = self.send(HttpRequest { method, url, headers, body }, Duration::from_millis(timeout_ms.into()));
@@ -35,6 +39,7 @@ impl Shift {
         if self.is_over() {
             return Ok(());
         }
+        let _response = response.as_ref().map(|response| self.deployment.account().owe(response.weight())).ok();
         let pace = pace_after(&response, failures);
         let entry = Response { handler, name: job.name.clone(), payload, response };
         self.deployment.call(self.paced_order(Some((&job, None)), pace), entry).await

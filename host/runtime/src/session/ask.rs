@@ -5,13 +5,14 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
+use futures_util::{FutureExt as _, future::join_all};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use vivarium_policy::Name;
 use vivarium_protocol::{Digest, RpcError, json::Object, jsonrpc::Params, mcpl::Capability, object};
-use vivarium_sandbox::{Answered, CallId, ErrorKind, Failure, Question, Respondent, Stop};
+use vivarium_sandbox::{Answered, CallId, ErrorKind, Failure, Held, Question, Respondent, Stop, Weigh as _};
 
 use super::{request::Request, request_state::RequestState};
 use crate::{
@@ -91,6 +92,8 @@ impl Request {
             }
         }
 
+        // Counts the answers so far towards the tenant's `memory`.
+        let kept = Mutex::default();
         loop {
             let (edge, capabilities) = (self.edge.clone(), self.client.clone());
             let respondent =
@@ -100,6 +103,7 @@ impl Request {
                 Err(CallError::Unanswered(questions)) => questions,
                 other => return other.map(Asked::Done),
             };
+            let _held = deployment.account().hold_message(2 * questions.weight()).map_err(CallError::Overloaded)?;
             state.rounds += 1;
             if state.rounds > MAX_ROUNDS {
                 return Err(CallError::Failed(Failure::new(
@@ -117,8 +121,16 @@ impl Request {
             }
             let answers = async {
                 match task() {
-                    Some(task) => task.ask(deployment, state.rounds, &questions).await,
-                    None => join_all(questions.iter().map(|question| self.put(question))).await,
+                    Some(task) => {
+                        let answers = task.ask(deployment, state.rounds, &questions).await;
+                        answers.into_iter().map(|answer| self.keep(answer, &kept)).collect()
+                    }
+                    None => {
+                        join_all(
+                            questions.iter().map(|question| self.put(question).map(|answer| self.keep(answer, &kept))),
+                        )
+                        .await
+                    }
                 }
             };
             let answers = Box::pin(self.wait_for(answers)).await?;
@@ -128,6 +140,14 @@ impl Request {
                     .map(|(question, answer)| (question.name, Answered { question: Some(question.digest), answer })),
             );
         }
+    }
+
+    /// An answer for which the tenant has no memory becomes an error that says so. Each round copies those that are kept.
+    fn keep(&self, answer: Result<Object, String>, kept: &Mutex<Vec<Held>>) -> Result<Object, String> {
+        let weight = answer.as_ref().map_or_else(|error| error.weight(), |answer| answer.weight());
+        let held = self.session.deployment.account().reserve(2 * weight).map_err(|reached| reached.to_string())?;
+        kept.lock().push(held);
+        answer
     }
 
     async fn input_required(

@@ -25,11 +25,13 @@ pub(super) fn receive(
         let error = RpcError::invalid_request(format!("A batch has 1 to {MAX_MESSAGES} messages"));
         return Some(Handled::Reply(Outgoing::error(None, &error)));
     }
-    let (inner, mut receiver) = Outlet::new();
+    let (inner, mut receiver) = Outlet::for_response(outlet.flow().account().cloned());
+    // Responses wait here for the last of them. They count, but hold up no call of the batch.
+    let (gathered, _) = Outlet::for_response(outlet.flow().account().cloned());
     let (mut responses, mut owed) = (Vec::new(), 0);
     for message in messages {
         match receive_one(message.get(), &inner) {
-            Handled::Reply(reply) => responses.push(reply.text),
+            Handled::Reply(reply) => responses.push(gathered.count(reply)),
             Handled::Later => owed += 1,
             Handled::Done => {}
         }
@@ -41,11 +43,22 @@ pub(super) fn receive(
     tasks.spawn(async move {
         // A cancelled request is never answered, but drops its outlet like the rest.
         while let Some(message) = receiver.recv().await {
-            if message.is_response { responses.push(message.text) } else { outlet.send(message).await }
+            if message.is_response { responses.push(gathered.count(message)) } else { outlet.send(message).await }
         }
         if !responses.is_empty() {
-            outlet.send(Outgoing::response(format!("[{}]", responses.join(",")))).await;
+            outlet.send(join(responses)).await;
         }
     });
     Some(Handled::Later)
+}
+
+/// Each response is freed as it is copied.
+fn join(responses: Vec<Outgoing>) -> Outgoing {
+    let mut text = String::with_capacity(responses.iter().map(|response| response.text.len() + 1).sum::<usize>() + 1);
+    for response in responses {
+        text.push(if text.is_empty() { '[' } else { ',' });
+        text.push_str(&response.text);
+    }
+    text.push(']');
+    Outgoing::response(text)
 }

@@ -6,16 +6,23 @@ use futures_util::TryStreamExt as _;
 use serde_json::json;
 use vivarium_protocol::{RpcError, object};
 
-use super::request::{Outcome, Request, raw, store_failure};
+use super::{
+    flow::overloaded,
+    request::{Outcome, Request, raw, store_failure},
+};
 
 /// Small enough for every client's line buffer, once in base64.
 const PART_BYTES: u64 = 4 << 20;
 /// In base64 this is just under the 10 MiB line at which the TypeScript SDKs close a connection on stdio.
 const WHOLE_BYTES: u64 = 7 << 20;
+/// The bytes are held as chunks, whole, and in base64 on their way into a response.
+const COPIES: u64 = 4;
 
 impl Request {
     /// The whole blob, or with `?part=N` one piece of it, counted from 1.
     pub async fn read_blob(&self, uri: &str) -> Outcome {
+        let turn = self.turn();
+        let _alone = if let Some(turn) = &turn { Some(turn.alone().await) } else { None };
         let not_found = || super::resources::not_found(uri, "There is no such resource; it may have expired");
         let path = uri.strip_prefix(&*self.edge.blob_base).ok_or_else(not_found)?;
         let (id, part) = path.split_once("?part=").map_or((path, None), |(id, part)| (id, Some(part)));
@@ -35,6 +42,8 @@ impl Request {
             Some(Ok(part)) if (1..=parts).contains(&part) => (part - 1) * PART_BYTES..size.min(part * PART_BYTES),
             Some(_) => return Err(not_found()),
         };
+        let _held =
+            deployment.account().hold_message((COPIES * (range.end - range.start)) as usize).map_err(overloaded)?;
         let chunks: Vec<_> =
             blob.stream(range).await.map_err(store_failure)?.try_collect().await.map_err(RpcError::internal)?;
         let bytes = chunks.concat();

@@ -36,6 +36,8 @@ const SILENCE: Duration = Duration::from_secs(30);
 /// The gap between events that waited for the agent to connect, after the first window of them.
 const CATCH_UP_GAP: Duration = Duration::from_millis(10);
 const PRESENCE: Duration = Duration::from_secs(3600);
+/// How long events stay in the store when the tenant has no memory to read them into.
+const NO_ROOM_PAUSE: Duration = Duration::from_secs(1);
 
 impl Session {
     /// A transient subscriber looks on at everything of its identity.
@@ -83,6 +85,8 @@ struct Courier<'a> {
     queue: VecDeque<Event>,
     read: u64,
     caught_up: usize,
+    /// Counts the events that it has read and that are not settled.
+    memory: vivarium_sandbox::Held,
     flight: Arc<Flight>,
 }
 
@@ -119,6 +123,7 @@ impl<'a> Courier<'a> {
             queue: VecDeque::new(),
             read: 0,
             caught_up: 0,
+            memory: session.deployment.account().hold(),
             flight,
         }
     }
@@ -127,6 +132,7 @@ impl<'a> Courier<'a> {
         let (scope, subscriber) = (&self.session.deployment.scope, &self.session.subscriber);
         let mut changes = scope.changes();
         let (mut unsettled, mut seen, mut may_have_more) = (BTreeMap::new(), Instant::now(), true);
+        let mut page_size = MAX_WINDOW;
         loop {
             if changes.has_changed().unwrap_or(false) {
                 changes.mark_unchanged();
@@ -136,15 +142,24 @@ impl<'a> Courier<'a> {
                 }
             }
             let (is_open, retry, deadline) = self.flight.review(&mut unsettled);
+            self.memory.shrink_to(weight(unsettled.values().chain(&self.queue)));
             if let Some(pause) = retry {
                 sleep(pause).await;
                 self.requeue(&mut unsettled);
                 continue;
             }
             if is_open && self.queue.is_empty() && may_have_more {
-                let page = scope.pending(subscriber, self.read, MAX_WINDOW).await?;
+                let page = scope.pending(subscriber, self.read, page_size).await?;
+                if !self.memory.try_cover(weight(unsettled.values().chain(&page))) && !page.is_empty() {
+                    drop(page);
+                    if std::mem::replace(&mut page_size, 1) == 1 {
+                        tokio::time::timeout(NO_ROOM_PAUSE, self.flight.changed.notified()).await.ok();
+                    }
+                    continue;
+                }
                 self.read = page.last().map_or(self.read, |event| event.seq);
-                (may_have_more, self.queue) = (Event::may_follow(&page, MAX_WINDOW), page.into());
+                (may_have_more, self.queue) = (Event::may_follow(&page, page_size), page.into());
+                page_size = MAX_WINDOW.min(2 * page_size);
             }
             if is_open && !self.queue.is_empty() {
                 while let Some(event) = self.queue.pop_front() {
@@ -256,6 +271,11 @@ impl<'a> Courier<'a> {
             }
         }
     }
+}
+
+/// Each event is held as it was stored, and again as the message that carries it.
+fn weight<'a>(events: impl Iterator<Item = &'a Event>) -> usize {
+    events.map(|event| 2 * event.body.len()).sum()
 }
 
 struct Parcel {

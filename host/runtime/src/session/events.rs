@@ -3,11 +3,13 @@
 use serde_json::{Value, json};
 use vivarium_policy::Permit;
 use vivarium_protocol::{Edge, RpcError, json::Object, mcpl::Capability, object, timestamp};
+use vivarium_sandbox::parsing_overhead;
 use vivarium_store::{Event, EventKind};
 
 use super::{
     Session,
     delivery::adapt,
+    flow::overloaded,
     lists::List,
     request::{Outcome, Request, raw, store_failure},
 };
@@ -62,6 +64,8 @@ impl Request {
     /// `query` is empty, or `?after=` and a number.
     pub async fn read_events(&self, uri: &str, query: &str) -> Outcome {
         let (session, scope) = (&self.session, &self.session.deployment.scope);
+        let turn = self.turn();
+        let _alone = if let Some(turn) = &turn { Some(turn.alone().await) } else { None };
         let after = query.strip_prefix("?after=").and_then(|after| after.parse().ok());
         let events = match after {
             None if query.is_empty() => scope.recent(PAGE).await,
@@ -73,6 +77,8 @@ impl Request {
             Some(_) => events.truncate(how_many_fit(events.iter())),
             None => events = events.split_off(events.len() - how_many_fit(events.iter().rev())),
         }
+        let weight = events.iter().map(|event| 2 * event.body.len() + parsing_overhead(&event.body)).sum();
+        let _held = session.deployment.account().hold_message(weight).map_err(overloaded)?;
         let permit = session.authority.permit();
         let next = format!("{URI}?after={}", events.last().map(|event| event.seq).or(after).unwrap_or(0));
         let readable = events.iter().filter(|event| session.may_read(event, &permit));

@@ -9,9 +9,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use vivarium_policy::Grant;
 use vivarium_protocol::{Edge, Revision, RpcError, envelope, json::Object, jsonrpc::Params, mcpl, object};
+use vivarium_sandbox::Held;
 
 use super::{
     Session,
+    flow::{overloaded, weight_of},
     request::{Answer, Request, raw},
 };
 use crate::release::Release;
@@ -24,6 +26,8 @@ pub(super) struct Handshake {
     pub edge: Edge,
     /// The client's capabilities.
     pub client: Arc<Value>,
+    /// Counts a large `initialize`, of which the session, its server and its replica each keep parts.
+    _held: Option<Held>,
 }
 
 #[derive(Deserialize)]
@@ -58,11 +62,12 @@ pub(super) fn not_initialized() -> RpcError {
 
 impl Session {
     pub(super) fn initialize(self: &Arc<Self>, params: Params<'_>) -> Result<Answer, RpcError> {
+        let held = self.deployment.account().hold_message(2 * weight_of(params)).map_err(overloaded)?;
         let asked: Initialize = params.parse()?;
         let (revision, is_mcpl) = asked.settle();
         let edge = Edge { revision, mcpl: is_mcpl, blob_base: self.blob_base.clone() };
         // A second one could trade a narrow grant for a plain session's.
-        let handshake = Handshake { edge, client: Arc::new(asked.lasting_capabilities()) };
+        let handshake = Handshake { edge, client: Arc::new(asked.lasting_capabilities()), _held: held };
         self.handshake.set(handshake).map_err(|_| already_initialized())?;
 
         let release = self.deployment.release();

@@ -11,6 +11,7 @@ use vivarium_protocol::{RpcError, json::Object, jsonrpc::Params, mcpl::Capabilit
 use vivarium_sandbox::{
     ErrorKind, Failure, InferenceJob,
     exports::{InferencePart, InferenceResult},
+    parsing_overhead,
 };
 use vivarium_store::{Job, JobKind, Result, Take};
 
@@ -31,9 +32,10 @@ const HANDLER_ATTEMPTS: u32 = 3;
 /// Streamed text that the guest has yet to see, by the id of its request.
 pub(super) type Streams = Mutex<HashMap<u64, Arc<Stream>>>;
 
-#[derive(Default)]
 pub(super) struct Stream {
     text: Mutex<String>,
+    /// Counts the most text that has waited at once.
+    memory: Mutex<vivarium_sandbox::Held>,
     grown: Notify,
 }
 
@@ -42,6 +44,8 @@ struct Claim {
     session: Arc<Session>,
     job: Job,
     lease: Held,
+    /// Counts the request as it was stored, parsed and sent.
+    _memory: vivarium_sandbox::Held,
 }
 
 impl Session {
@@ -92,8 +96,13 @@ impl Session {
                 if is_anothers || running.len() + claims.len() == WIDTH {
                     continue;
                 }
+                let mut memory = self.deployment.account().hold();
+                if !memory.try_cover(3 * job.body.len() + 2 * parsing_overhead(&String::from_utf8_lossy(&job.body))) {
+                    wait = wait.min(LEASE_POLL);
+                    continue;
+                }
                 match Held::acquire(&self.deployment, format!("inference/{}", job.id), Take::IfFree).await? {
-                    Some(lease) => claims.push(Claim { session: self.clone(), job, lease }),
+                    Some(lease) => claims.push(Claim { session: self.clone(), job, lease, _memory: memory }),
                     None => wait = wait.min(LEASE_POLL),
                 }
             }
@@ -116,6 +125,7 @@ impl Session {
         if text.len() + delta.len() > self.deployment.limits().size(Limit::MessageSize) {
             return Err(RpcError::invalid_params(self.deployment.limits().reached(Limit::MessageSize)));
         }
+        stream.memory.lock().cover(text.len() + delta.len()).map_err(super::flow::overloaded)?;
         text.push_str(&delta);
         stream.grown.notify_one();
         Ok(())
@@ -194,7 +204,11 @@ impl Claim {
             request.chunk_handler.as_ref().filter(|_| permit.capabilities().has(Capability::InferenceStreaming));
         let mut params = request.params.clone();
         params.insert("stream".into(), chunk_handler.is_some().into());
-        let stream = Arc::new(Stream::default());
+        let stream = Arc::new(Stream {
+            text: Mutex::default(),
+            memory: session.deployment.account().hold().into(),
+            grown: Notify::new(),
+        });
         let (id, answer) = {
             // Held while sending, so that the first chunk finds its stream.
             let mut streams = session.streams.lock();

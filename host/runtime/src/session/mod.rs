@@ -9,6 +9,7 @@ mod conversation;
 mod delivery;
 mod events;
 mod floor;
+mod flow;
 mod grant;
 mod handshake;
 mod hooks;
@@ -40,6 +41,8 @@ use std::{
 
 pub use aggregate::{Aggregate, Opening, Roster};
 pub use conversation::Conversation;
+pub use flow::Throttle;
+pub(crate) use flow::Turn;
 use parking_lot::Mutex;
 pub use peer::{Outgoing, Outlet};
 pub use replica::{Found, Replica, Replicas, Unsaved};
@@ -78,6 +81,7 @@ pub struct Session {
     /// The requests that did not finish at once, for `notifications/cancelled`.
     unfinished: Mutex<HashMap<Id, CancellationToken>>,
     tasks: TaskTracker,
+    line: flow::Line,
     /// When a session with no handshake was last noted as a subscriber.
     enrolled: Mutex<Option<std::time::Instant>>,
     following: tokio::sync::Mutex<Option<subscriptions::Following>>,
@@ -133,6 +137,7 @@ impl Deployment {
             peer: Peer::default(),
             unfinished: Mutex::default(),
             tasks: TaskTracker::new(),
+            line: flow::Line::default(),
             enrolled: Mutex::default(),
             following: Default::default(),
             log_level: Mutex::default(),

@@ -4,8 +4,12 @@ use std::sync::Arc;
 
 use serde_json::json;
 use vivarium_protocol::{json::Object, mcpl::Capability};
+use vivarium_sandbox::Weigh as _;
 
 use super::Session;
+
+/// A session keeps the description for as long as it is open.
+const MAX_WEIGHT: usize = 256 << 10;
 
 impl Session {
     pub(super) async fn ask_for_model(self: &Arc<Self>) {
@@ -33,6 +37,12 @@ impl Session {
     }
 
     fn keep_model(&self, model: Object) {
+        if model.weight() > MAX_WEIGHT {
+            let most = MAX_WEIGHT >> 10;
+            return self
+                .deployment
+                .warn(format_args!("Ignored an agent's model, whose description takes over {most} KiB"));
+        }
         let model = Some(Arc::new(model));
         self.deployment.model.lock().clone_from(&model);
         *self.model.lock() = model;

@@ -2,11 +2,15 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::sync::{mpsc, watch};
 use vivarium_protocol::{Id, RpcError, jsonrpc};
+use vivarium_sandbox::Account;
+
+use super::flow::{Flow, Throttle, Unsent, overloaded};
 
 const OUTLET_CAPACITY: usize = 256;
 /// Past this, the oldest unanswered request is forgotten, and a late answer to it ignored.
@@ -19,25 +23,50 @@ pub struct Outgoing {
     pub is_response: bool,
     /// The code, if it is an error response.
     pub error: Option<i64>,
+    /// The id of its request, if that changed nothing, so that a refusal may take its place.
+    pub(super) repeatable: Option<Id>,
+    /// Counts it until it is dropped, so a transport keeps it for as long as it has the text.
+    pub(super) unsent: Option<Unsent>,
+}
+
+impl AsRef<str> for Outgoing {
+    fn as_ref(&self) -> &str {
+        &self.text
+    }
 }
 
 impl Outgoing {
     pub(crate) fn response(text: String) -> Self {
-        Self { text, is_response: true, error: None }
+        Self { is_response: true, ..Self::other(text) }
     }
 
-    pub(crate) fn error(id: Option<&Id>, error: &RpcError) -> Self {
+    pub fn error(id: Option<&Id>, error: &RpcError) -> Self {
         Self { error: Some(error.code), ..Self::response(jsonrpc::error(id, error)) }
     }
 
     fn other(text: String) -> Self {
-        Self { text, is_response: false, error: None }
+        Self { text, is_response: false, error: None, repeatable: None, unsent: None }
+    }
+
+    /// The text, which stays counted for as long as any part of it is kept.
+    pub fn into_bytes(self) -> Bytes {
+        struct Counted(Outgoing);
+        impl AsRef<[u8]> for Counted {
+            fn as_ref(&self) -> &[u8] {
+                self.0.text.as_bytes()
+            }
+        }
+        if self.unsent.is_some() { Bytes::from_owner(Counted(self)) } else { self.text.into() }
     }
 }
 
 /// A bounded way to an agent.
 #[derive(Clone)]
-pub struct Outlet(mpsc::Sender<Outgoing>, Filter);
+pub struct Outlet {
+    sender: mpsc::Sender<Outgoing>,
+    filter: Filter,
+    flow: Arc<Flow>,
+}
 
 /// Rewrites or withholds each message as it is sent.
 #[derive(Clone)]
@@ -53,45 +82,92 @@ impl Filter {
 }
 
 /// Room for one message in an outlet.
-pub(crate) struct Room(mpsc::OwnedPermit<Outgoing>, Filter);
+pub(crate) struct Room {
+    permit: mpsc::OwnedPermit<Outgoing>,
+    filter: Filter,
+    flow: Arc<Flow>,
+}
 
 impl Outlet {
+    /// For a reader inside the host, which takes each message at once.
     pub fn new() -> (Self, mpsc::Receiver<Outgoing>) {
+        Self::for_response(None)
+    }
+
+    /// For what belongs to one request or stream. Until it is sent, that counts towards the account.
+    pub fn for_response(account: Option<Arc<Account>>) -> (Self, mpsc::Receiver<Outgoing>) {
+        Self::with(Flow::new(account, false))
+    }
+
+    /// The same for all that a connection carries. Its calls start only while it is being read.
+    pub fn for_connection(account: Option<Arc<Account>>) -> (Self, mpsc::Receiver<Outgoing>) {
+        Self::with(Flow::new(account, true))
+    }
+
+    fn with(flow: Arc<Flow>) -> (Self, mpsc::Receiver<Outgoing>) {
         let (sender, receiver) = mpsc::channel(OUTLET_CAPACITY);
-        (Self(sender, Filter(None)), receiver)
+        (Self { sender, filter: Filter(None), flow }, receiver)
+    }
+
+    pub(super) fn flow(&self) -> &Arc<Flow> {
+        &self.flow
+    }
+
+    pub fn throttle(&self) -> Throttle {
+        Throttle::new(self.flow.clone())
     }
 
     /// The same way to the agent, through this filter and no other.
     pub(crate) fn through(&self, filter: impl Fn(Outgoing) -> Option<Outgoing> + Send + Sync + 'static) -> Self {
-        Self(self.0.clone(), Filter(Some(Arc::new(filter))))
+        Self { sender: self.sender.clone(), filter: Filter(Some(Arc::new(filter))), flow: self.flow.clone() }
+    }
+
+    /// Counts a message as one that this outlet has yet to send.
+    pub fn count(&self, mut message: Outgoing) -> Outgoing {
+        message.unsent = None;
+        if let Some(id) = message.repeatable.take() {
+            match self.flow.reserve(message.text.len()) {
+                Ok(unsent) => return Outgoing { unsent: Some(unsent), ..message },
+                Err(reached) => message = Outgoing::error(Some(&id), &overloaded(reached)),
+            }
+        }
+        Outgoing { unsent: Some(self.flow.owe(message.text.len())), ..message }
     }
 
     pub(crate) async fn send(&self, message: Outgoing) {
-        if let Some(message) = self.1.pass(message) {
-            self.0.send(message).await.ok();
+        if let Some(message) = self.filter.pass(message) {
+            self.sender.send(self.count(message)).await.ok();
         }
     }
 
     /// Resolves when nobody is reading any more.
     pub(crate) async fn closed(&self) {
-        self.0.closed().await;
+        self.sender.closed().await;
     }
 
     /// Sends a notification that may be dropped, if the agent is falling behind.
     pub(crate) fn hint(&self, method: &str, params: impl Serialize) {
-        if self.0.capacity() > OUTLET_CAPACITY / 2
-            && let Some(message) = self.1.pass(Outgoing::other(jsonrpc::notification(method, params)))
+        if self.sender.capacity() > OUTLET_CAPACITY / 2
+            && !self.flow.is_congested()
+            && let Some(message) = self.filter.pass(Outgoing::other(jsonrpc::notification(method, params)))
+            && let Ok(unsent) = self.flow.reserve(message.text.len())
         {
-            self.0.try_send(message).ok();
+            self.sender.try_send(Outgoing { unsent: Some(unsent), ..message }).ok();
         }
     }
 
     fn room_now(self) -> Option<Room> {
-        self.0.try_reserve_owned().ok().map(|permit| Room(permit, self.1))
+        let Self { sender, filter, flow } = self;
+        if flow.is_congested() {
+            return None;
+        }
+        Some(Room { permit: sender.try_reserve_owned().ok()?, filter, flow })
     }
 
     pub(crate) async fn room(&self) -> Option<Room> {
-        self.0.clone().reserve_owned().await.ok().map(|permit| Room(permit, self.1.clone()))
+        self.flow.drained().await;
+        let Self { sender, filter, flow } = self.clone();
+        Some(Room { permit: sender.reserve_owned().await.ok()?, filter, flow })
     }
 }
 
@@ -101,8 +177,8 @@ impl Room {
     }
 
     fn send(self, text: String) {
-        if let Some(message) = self.1.pass(Outgoing::other(text)) {
-            self.0.send(message);
+        if let Some(message) = self.filter.pass(Outgoing::other(text)) {
+            self.permit.send(Outgoing { unsent: Some(self.flow.owe(message.text.len())), ..message });
         }
     }
 }
@@ -132,7 +208,7 @@ impl Peer {
     }
 
     pub fn is_attached(&self) -> bool {
-        self.outlet.borrow().as_ref().is_some_and(|outlet| !outlet.0.is_closed())
+        self.outlet.borrow().as_ref().is_some_and(|outlet| !outlet.sender.is_closed())
     }
 
     pub fn outlet(&self) -> Option<Outlet> {

@@ -12,7 +12,7 @@ use std::{
 use serde_json::{Value, json};
 use vivarium_policy::{HandlerKind, Permit};
 use vivarium_protocol::{json::Object, mcpl::Capability};
-use vivarium_sandbox::Declared;
+use vivarium_sandbox::{Declared, Held, Weigh as _};
 
 use super::Session;
 use crate::{background::IDLE_POLL, backoff::backoff};
@@ -41,6 +41,8 @@ impl Registrar {
 struct Registration {
     /// What the agent has been told, by id. None before `channels/register`.
     told: Option<BTreeMap<String, Object>>,
+    /// Counts `told` towards the tenant's `memory`.
+    _held: Option<Held>,
     refused: BTreeSet<String>,
     basis: Option<Basis>,
 }
@@ -101,7 +103,7 @@ impl Session {
         }
     }
 
-    /// False if the agent was busy or silent.
+    /// False if the agent was busy or silent, or the tenant has no memory to spare.
     async fn try_register(&self, registration: &mut Registration) -> vivarium_store::Result<bool> {
         let floor = self.floor().await;
         let permit = floor.ticket.term.permit.clone();
@@ -123,6 +125,12 @@ impl Session {
             return Ok(true);
         }
         let wanted = self.visible_channels(Declared::all(&mut transaction).await?, &permit);
+        let (weight, mut held) =
+            (wanted.values().map(|channel| channel.weight()).sum(), self.deployment.account().hold());
+        // The list is also copied into the request, and compared with a copy of the last one.
+        if !held.try_cover(3 * weight) {
+            return Ok(false);
+        }
         // A new grant may admit what the last one refused.
         let mut told = registration.told.clone().unwrap_or_default();
         told.retain(|id, _| is_same_grant || !registration.refused.contains(id));
@@ -156,7 +164,8 @@ impl Session {
             }
             registration.refused.retain(|id| wanted.contains_key(id) && !submitted.contains(id));
             registration.refused.extend(refused.intersection(&submitted).cloned());
-            registration.told = Some(wanted);
+            held.shrink_to(weight);
+            (registration.told, registration._held) = (Some(wanted), Some(held));
         }
         registration.basis = Some(Basis { edition, permit, grants });
         Ok(true)

@@ -13,8 +13,9 @@ use vivarium_protocol::{
     jsonrpc::{self, Params},
     mcpl::Capability,
 };
+use vivarium_sandbox::Held;
 
-use super::{Handled, Outgoing, Outlet, Session};
+use super::{Handled, Outgoing, Outlet, Session, Turn, flow::Waiting};
 use crate::{
     dispatch::Order,
     traces::Parent,
@@ -61,8 +62,8 @@ pub(super) struct Request {
     /// The client's capabilities.
     pub client: Arc<serde_json::Value>,
     pub task: Option<Arc<super::tasks::Task>>,
-    /// Counts a large request towards its tenant's memory, for as long as it waits or runs.
-    pub _held: Option<vivarium_sandbox::Held>,
+    /// Counts it towards its tenant's `memory`, for as long as it waits or runs.
+    pub _waiting: Option<Waiting>,
 }
 
 impl Request {
@@ -83,6 +84,11 @@ impl Request {
         session.deployment.witness((action, name), Some(&session.subscriber), parent.as_deref(), verdict)
     }
 
+    /// Its place among the session's calls that wait for the agent to read.
+    pub fn turn(&self) -> Option<Turn<'_>> {
+        self.outlet.flow().turn(&self.session.line)
+    }
+
     /// An order under the session's permit, on behalf of its subscriber.
     pub fn order<'a>(&'a self, capability: Option<Capability>, feature_set: Option<&'a Name>) -> Order<'a> {
         let session = &self.session;
@@ -95,6 +101,7 @@ impl Request {
             parent: self.parent.as_deref(),
             model: session.model.lock().clone(),
             observer: self.observer(),
+            turn: self.turn(),
             ..Order::new(&session.authority, feature_set, &self.cancel)
         }
     }
@@ -106,11 +113,15 @@ pub(super) struct Reply {
     pub id: Id,
     pub is_stateless: bool,
     is_cacheable: bool,
+    /// Its request changes nothing, so an agent that is refused the answer can ask again.
+    is_repeatable: bool,
 }
 
 impl Reply {
     pub fn new(id: Id, method: &str, meta: &Meta) -> Self {
-        Self { id, is_stateless: meta.is_stateless(), is_cacheable: envelope::is_cacheable(method) }
+        let is_repeatable =
+            method.ends_with("/list") || matches!(method, "server/discover" | "mcpl/manifest" | "tasks/get");
+        Self { id, is_stateless: meta.is_stateless(), is_cacheable: envelope::is_cacheable(method), is_repeatable }
     }
 
     fn write(&self, session: &Session, outcome: Outcome) -> Outgoing {
@@ -126,7 +137,9 @@ impl Reply {
                 Ok(jsonrpc::result(&self.id, sealed))
             }),
         };
-        written.map_or_else(|error| Outgoing::error(Some(&self.id), &error), Outgoing::response)
+        let mut response = written.map_or_else(|error| Outgoing::error(Some(&self.id), &error), Outgoing::response);
+        response.repeatable = (self.is_repeatable && response.text.len() > Held::FREE).then(|| self.id.clone());
+        response
     }
 }
 

@@ -4,16 +4,19 @@ use std::sync::Arc;
 
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
-use vivarium_protocol::{Edge, Id, RpcError, code, envelope::Meta, jsonrpc::Params};
+use vivarium_protocol::{Edge, Id, RpcError, envelope::Meta, jsonrpc::Params};
 
 use vivarium_sandbox::exports::ChannelMethod;
 
 use super::{
     Outlet, Session,
+    flow::overloaded,
     lists::List,
     request::{Answer, Request},
 };
 use crate::witness::{Verdict, action_of};
+
+const MOST_RECEIPTS_PAST_QUOTA: usize = 8;
 
 impl Session {
     pub(super) fn route(
@@ -40,7 +43,12 @@ impl Session {
         if is_stateless && method != "server/discover" {
             self.admit_stateless();
         }
-        let overloaded = |reached| RpcError::new(code::OVERLOADED, reached);
+        // A full quota must not keep an agent from taking a permission away, or from freeing memory.
+        let must_pass = match method {
+            "featureSets/update" => *self.receipts.owed.borrow() < MOST_RECEIPTS_PAST_QUOTA,
+            "resources/unsubscribe" | "tasks/cancel" => true,
+            _ => false,
+        };
         let request = Request {
             session: self.clone(),
             edge,
@@ -50,7 +58,7 @@ impl Session {
             meta,
             client,
             task: None,
-            _held: self.deployment.account().hold_message(params.text().len()).map_err(overloaded)?,
+            _waiting: outlet.flow().admit(self.deployment.account(), params, must_pass)?,
         };
         request.log_level()?;
         if matches!(method, "tools/call" | "prompts/get" | "resources/read" | "completion/complete") {

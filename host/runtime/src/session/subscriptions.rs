@@ -12,10 +12,11 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use vivarium_policy::Permit;
 use vivarium_protocol::{Id, RpcError, envelope, json::Object, jsonrpc::Params, object};
-use vivarium_sandbox::Topic;
+use vivarium_sandbox::{Held, Topic};
 
 use super::{
     Session, events,
+    flow::overloaded,
     lists::List,
     proxy::{Editions, Subscription},
     request::{Answer, Request, raw, store_failure},
@@ -27,6 +28,8 @@ use crate::{
 };
 
 const MAX_RESOURCES: usize = 1024;
+/// What one copy of an address takes besides its text.
+pub(super) const URI_OVERHEAD: usize = 256;
 /// Changes closer together than this go out as one.
 const PACE: Duration = Duration::from_millis(50);
 
@@ -37,7 +40,7 @@ pub(super) struct Following {
     lists: BTreeSet<List>,
     seen: (Arc<Catalog>, Arc<Permit>),
     resource_list: Edition,
-    resources: BTreeMap<String, Edition>,
+    resources: BTreeMap<String, (Edition, Held)>,
     at_server: BTreeMap<String, Subscription>,
     server_lists: Editions,
 }
@@ -65,9 +68,12 @@ impl Following {
         if self.resources.len() >= MAX_RESOURCES {
             return Err(RpcError::invalid_params(format!("At most {MAX_RESOURCES} resources can be followed at once")));
         }
+        // An address is kept here and in its notification, and for a server also in what that has been told.
+        let copies = if session.deployment.release().kind.is_server() { 6 } else { 2 };
+        let held = session.deployment.account().reserve(copies * (uri.len() + URI_OVERHEAD)).map_err(overloaded)?;
         self.at_server.extend(session.subscribe_at_server(&uri).await?.map(|held| (uri.clone(), held)));
         let edition = edition(session, &uri, &None).await.map_err(store_failure)?;
-        self.resources.insert(uri, edition);
+        self.resources.insert(uri, (edition, held));
         Ok(())
     }
 
@@ -111,7 +117,7 @@ impl Following {
             let differs = differs || told.of(*list) != self.server_lists.of(*list);
             news.extend(differs.then(|| (method, Object::new())));
         }
-        for (uri, known) in &mut self.resources {
+        for (uri, (known, _)) in &mut self.resources {
             let edition = edition(session, uri, known).await?;
             if std::mem::replace(known, edition.clone()) != edition {
                 news.push(("notifications/resources/updated", object! { "uri": uri }));
@@ -231,7 +237,7 @@ impl Request {
     pub fn subscribe(self, params: Params<'_>, is_wanted: bool) -> Result<Answer, RpcError> {
         let uri = uri_of(params)?;
         Answer::soon(async move {
-            let session = &self.session;
+            let (session, _waiting) = (&self.session, self._waiting);
             match is_wanted {
                 true => session.follow(async |following| following.add_resource(session, uri).await).await?,
                 false => session.following.lock().await.iter_mut().for_each(|following| {
@@ -262,7 +268,8 @@ impl Request {
             }
         };
         let listened = async move {
-            let session = &self.session;
+            // The block takes only the fields that it names, and the request must count for as long as it listens.
+            let (session, _waiting) = (&self.session, self._waiting);
             session.deployment.refresh_offering().await;
             let (mut following, mut stirrings) = (Following::new(session), Stirrings::new(session));
             let lists = [

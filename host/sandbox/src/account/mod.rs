@@ -4,6 +4,7 @@
 
 mod backlog;
 mod commons;
+mod held;
 mod messages;
 mod places;
 mod requests;
@@ -25,7 +26,8 @@ use vivarium_store::Allowance;
 
 pub use self::{
     commons::Commons,
-    messages::{Held, Unverified},
+    held::Held,
+    messages::Unverified,
     places::Shelved,
     requests::Seat,
     tally::{Counts, Tally},
@@ -114,14 +116,18 @@ impl Account {
         used.fetch_update(Relaxed, Relaxed, within).is_ok()
     }
 
-    /// Idle instances give way.
     pub(crate) fn take_memory(&self, bytes: u64) -> Result<(), LimitReached> {
+        if self.try_take_memory(bytes) { Ok(()) } else { Err(self.refuse(Quota::Memory)) }
+    }
+
+    /// Idle instances give way.
+    fn try_take_memory(&self, bytes: u64) -> bool {
         while !self.take(Quota::Memory, &self.memory, bytes) {
             if bytes > self.quota(Quota::Memory) || !self.evict() {
-                return Err(self.refuse(Quota::Memory));
+                return false;
             }
         }
-        Ok(())
+        true
     }
 
     pub(crate) fn free_memory(&self, bytes: u64) {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use vivarium_protocol::{Block, Digest, Edge, Revision, json::Object, object, wellformed};
 
 use crate::{
-    ErrorKind, Failure,
+    ErrorKind, Failure, Weigh as _,
     bindings::ask::{self, Elicited, Kind},
     content,
     guest::Guest,
@@ -45,6 +45,8 @@ pub struct Question {
 #[derive(Default)]
 pub struct Wants {
     pub questions: Vec<Question>,
+    /// The memory that the questions take.
+    pub(crate) weight: usize,
     /// Client capabilities that the agent lacks.
     pub capabilities: Object,
     /// Its error is for the client and not for the model.
@@ -113,7 +115,10 @@ impl Guest {
                     "A call has at most {MAX_QUESTIONS} questions, with names of 1 to {MAX_NAME_BYTES} bytes"
                 )));
             }
-            None => open.push(Question { name, method, params, digest }),
+            None => {
+                call.wants.weight += params.weight();
+                open.push(Question { name, method, params, digest });
+            }
         }
         Err(unavailable("The question has no answer yet; the call will run again with one"))
     }

@@ -4,7 +4,7 @@ use vivarium_store::{BlobInfo, BlobOptions, BlobReader, BlobWriter};
 use wasmtime::component::Resource;
 
 use crate::{
-    ErrorKind, Failure,
+    ErrorKind, Failure, Held,
     bindings::blobs,
     exports::{Entered, value},
     guest::Guest,
@@ -12,9 +12,17 @@ use crate::{
 
 const DEFAULT_KEEP: Duration = Duration::from_secs(3600);
 const MAX_READ_BYTES: usize = 1 << 20;
+/// The store keeps about this much of an unfinished blob in memory.
+const BUFFER_BYTES: usize = 512 << 10;
 
 /// Empty once finished, and once its call has ended.
-pub struct Writer(Option<BlobWriter>);
+pub struct Writer(Option<Unfinished>);
+
+struct Unfinished {
+    writer: BlobWriter,
+    written: usize,
+    held: Held,
+}
 
 pub struct Reader {
     info: blobs::Blob,
@@ -55,7 +63,8 @@ impl blobs::Host for Guest {
         let keep = options.keep_seconds.map_or(DEFAULT_KEEP, Duration::from_secs);
         let options = BlobOptions { name: options.name, mime_type: options.mime_type, keep };
         let writer = value!(self.call().transaction.create_blob(options).await);
-        Ok(Ok(self.table.push(Writer(Some(writer)))?))
+        let unfinished = Unfinished { writer, written: 0, held: self.enclosure.account.hold() };
+        Ok(Ok(self.table.push(Writer(Some(unfinished)))?))
     }
 
     async fn open(&mut self, id: String) -> Entered<Resource<Reader>> {
@@ -70,12 +79,14 @@ impl blobs::Host for Guest {
 
 impl blobs::HostWriter for Guest {
     async fn write(&mut self, writer: Resource<Writer>, bytes: Vec<u8>) -> Entered<()> {
-        let writer = value!(self.table.get_mut(&writer)?.0.as_mut().ok_or_else(dead));
+        let Unfinished { writer, written, held } = value!(self.table.get_mut(&writer)?.0.as_mut().ok_or_else(dead));
+        *written = BUFFER_BYTES.min(*written + bytes.len());
+        value!(held.cover(*written));
         Ok(writer.write(&bytes).await.map_err(Failure::from))
     }
 
     async fn finish(&mut self, writer: Resource<Writer>) -> Entered<blobs::Blob> {
-        let writer = value!(self.table.get_mut(&writer)?.0.take().ok_or_else(dead));
+        let Unfinished { writer, held: _held, .. } = value!(self.table.get_mut(&writer)?.0.take().ok_or_else(dead));
         Ok(Ok(describe(&value!(self.call().transaction.finish_blob(writer).await))))
     }
 

@@ -35,11 +35,13 @@ impl Enclosure {
 
     async fn read_whole(&self, response: Response<Download>, is_head: bool) -> Result<HttpResponse, NetError> {
         let ((mut head, mut download), mut body) = (response.into_parts(), Vec::new());
+        let mut held = self.account.hold();
         while let Some(frame) = download.next(self).await? {
             let data = frame.into_data().unwrap_or_default();
             if body.len() + data.len() > self.limits.size(Limit::MessageSize) {
                 return Err(self.limits.reached(Limit::MessageSize).into());
             }
+            held.cover(body.len() + data.len())?;
             body.extend_from_slice(&data);
         }
         if !is_head && ![StatusCode::NO_CONTENT, StatusCode::NOT_MODIFIED].contains(&head.status) {

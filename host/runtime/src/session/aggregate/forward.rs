@@ -23,8 +23,10 @@ use crate::{
     Deployment,
     session::{
         Handled, Outgoing,
+        flow::overloaded,
         proxy::{Members, member, set_member},
         resources::{not_found, uri_of},
+        subscriptions::URI_OVERHEAD,
     },
 };
 
@@ -172,7 +174,8 @@ impl Aggregate {
     }
 
     /// The child answers the agent itself, under the agent's own id.
-    fn hand_over(&self, child: &Arc<Child>, asked: Asked) -> Handled {
+    fn hand_over(&self, child: &Arc<Child>, mut asked: Asked) -> Handled {
+        asked.waiting = None;
         let (session, text) = (&child.session, jsonrpc::request(&asked.reply.id, &asked.method, &asked.params));
         let limits = session.deployment.limits();
         if text.len() > limits.size(Limit::MessageSize) {
@@ -217,7 +220,8 @@ impl Aggregate {
                     let message = format!("At most {MAX_SUBSCRIPTIONS} resources can be followed at once");
                     return Err(RpcError::invalid_params(message));
                 }
-                subscriptions.insert(uri);
+                let held = self.account.reserve(uri.len() + URI_OVERHEAD).map_err(overloaded)?;
+                subscriptions.insert(uri, held);
             }
         }
         self.forward(asked)

@@ -6,10 +6,12 @@ use futures_util::future::join_all;
 use serde_json::json;
 use tokio::time::timeout;
 use vivarium_protocol::{Revision, RpcError, json::Object, jsonrpc::Params, mcpl::manifest::changed_domains, object};
+use vivarium_sandbox::Held;
 
 use super::{Aggregate, Asked, PATIENCE, members::Child};
 use crate::session::{
     Handled,
+    flow::{overloaded, weight_of},
     handshake::{Initialize, already_initialized, capabilities},
     observer::SetLevel,
     proxy::{Members, member},
@@ -22,14 +24,16 @@ pub(super) struct Hello {
     pub is_mcpl: bool,
     /// Every child gets the same, and so settles the same.
     params: Members,
+    _held: Option<Held>,
 }
 
 impl Aggregate {
     pub(super) fn initialize(self: &Arc<Self>, asked: Asked, params: Params<'_>) -> Result<Handled, RpcError> {
+        let held = self.account.hold_message(2 * weight_of(params)).map_err(overloaded)?;
         let (revision, is_mcpl) = params.parse::<Initialize>()?.settle();
         {
             let state = self.state.lock();
-            let hello = Hello { revision, is_mcpl, params: asked.params.clone() };
+            let hello = Hello { revision, is_mcpl, params: asked.params.clone(), _held: held };
             self.hello.set(hello).map_err(|_| already_initialized())?;
             // Stateless requests may have come first.
             state.children.values().for_each(|child| self.greet(child));
@@ -83,10 +87,10 @@ impl Aggregate {
     }
 
     pub(super) fn set_log_level(&self, asked: Asked, params: Params<'_>) -> Result<Handled, RpcError> {
-        params.parse::<SetLevel>()?;
+        let level = params.parse::<SetLevel>()?;
         let mut state = self.state.lock();
-        state.children.values().for_each(|child| drop(child.ask(&asked.method, &asked.params)));
-        state.log_level = Some(asked.params.clone());
+        state.children.values().for_each(|child| drop(child.ask(&asked.method, &level)));
+        state.log_level = Some(level);
         Ok(Handled::Reply(self.write(&asked, raw(json!({})))))
     }
 

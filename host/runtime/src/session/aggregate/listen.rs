@@ -31,7 +31,8 @@ impl Child {
         let own = uris.filter(|(prefix, _)| *prefix == self.label.prefix.as_str()).map(|(_, uri)| uri).collect();
         let mut params = asked.params.clone();
         set_member(&mut params, "notifications", Filter { resource_subscriptions: own, ..filter.clone() });
-        let ((outlet, mut receiver), label) = (Outlet::new(), self.label.clone());
+        let (outlet, mut receiver) = Outlet::for_response(asked.outlet.flow().account().cloned());
+        let label = self.label.clone();
         let outlet = outlet.through(move |message| label.apply(message));
         match self.session.receive(&jsonrpc::request(&asked.reply.id, &asked.method, params), &outlet) {
             Handled::Reply(reply) => stream::iter([reply]).boxed(),

@@ -10,10 +10,12 @@ use futures_util::future::join_all;
 use serde_json::Value;
 use tokio::{sync::oneshot, time::timeout};
 use vivarium_protocol::{RpcError, code, json, json::Object, object};
+use vivarium_sandbox::{Held, Weigh as _};
 
 use super::{Aggregate, Asked, PATIENCE, members::Child, names::is_altered, relabel::rename};
 use crate::session::{
     Handled,
+    flow::overloaded,
     lists::bad_cursor,
     proxy::{Members, member, set_member},
     request::{Outcome, raw},
@@ -31,6 +33,9 @@ struct List {
     identifier: &'static str,
     changed: &'static str,
 }
+
+/// Past this many, the names that a server has ever listed are forgotten, and learnt again when they are called.
+const MAX_ALTERED: usize = 10_000;
 
 const LISTS: [List; 4] = [
     List { method: "tools/list", key: "tools", identifier: "name", changed: TOOLS_CHANGED },
@@ -50,10 +55,12 @@ impl List {
     }
 }
 
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default)]
 pub(super) struct Page {
     entries: Vec<Object>,
     next: Option<String>,
+    /// Counts the entries towards the tenant's `memory`, once for the shelf and once for the answer.
+    _held: Option<Arc<Held>>,
 }
 
 /// The first page of each list, by its method and whether it is stateless, for when the child is slow.
@@ -73,13 +80,18 @@ impl Child {
         cursor.into_iter().for_each(|cursor| set_member(&mut own, "cursor", cursor));
         let result = self.ask(list.method, own).await?;
         let mut entries: Vec<Object> = member(&result, list.key).unwrap_or_default();
+        if cursor.is_none() && self.altered.lock().len() > MAX_ALTERED {
+            self.altered.lock().clear();
+        }
         for identifier in entries.iter_mut().filter_map(|entry| entry.get_mut(list.identifier)) {
             match list.identifier {
                 "name" => rename(identifier, |real| self.name(real)),
                 _ => self.label.resource(identifier),
             }
         }
-        Ok(Page { entries, next: member::<String>(&result, "nextCursor").filter(|next| !next.is_empty()) })
+        let held = self.session.deployment.account().hold_message(2 * entries.weight()).map_err(overloaded)?;
+        let next = member::<String>(&result, "nextCursor").filter(|next| !next.is_empty());
+        Ok(Page { entries, next, _held: held.map(Arc::new) })
     }
 
     fn name(&self, real: &str) -> String {
@@ -151,7 +163,9 @@ impl Aggregate {
             let is_news = {
                 let mut shelf = asking.shelf.lock();
                 let earlier = shelf.insert(key, Kept { page: page.clone(), is_overdue: false }).unwrap_or_default();
-                sender.send(page).is_err_and(|page| page != earlier.page)
+                sender
+                    .send(page)
+                    .is_err_and(|page| page.entries != earlier.page.entries || page.next != earlier.page.next)
             };
             if is_news {
                 this.state.lock().edition += 1;

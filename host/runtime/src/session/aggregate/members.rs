@@ -170,7 +170,7 @@ impl Aggregate {
         self.peer.outlet().inspect(|outlet| child.attach(outlet));
         self.greet(&child);
         state.log_level.iter().for_each(|level| drop(child.ask("logging/setLevel", level)));
-        for (prefix, uri) in state.subscriptions.iter().filter_map(|uri| split_uri(uri)) {
+        for (prefix, uri) in state.subscriptions.keys().filter_map(|uri| split_uri(uri)) {
             if prefix == child.label.prefix.as_str() {
                 drop(child.ask("resources/subscribe", json!({"uri": uri})));
             }

@@ -14,7 +14,7 @@ mod names;
 mod relabel;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap},
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -29,11 +29,13 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use vivarium_policy::{Grant, Limit, Limits, Name};
 use vivarium_protocol::{Id, Message, RpcError, code, envelope::Meta, jsonrpc::Params};
+use vivarium_sandbox::{Account, Held};
 
 pub(super) use self::members::ID_BITS;
 use self::{members::Child, names::Prefix};
 use super::{
     Handled, Outgoing, Outlet, Session, batch,
+    flow::Waiting,
     handshake::not_initialized,
     peer::Peer,
     proxy::{Members, member},
@@ -53,6 +55,7 @@ pub type Roster = Box<dyn Fn() -> Vec<(Name, Opening)> + Send + Sync>;
 /// A transport must close it, and call [`muster`](Aggregate::muster) when its roster may have changed.
 pub struct Aggregate {
     roster: Roster,
+    account: Arc<Account>,
     server_info: Value,
     pub(super) limits: Limits,
     hello: OnceLock<handshake::Hello>,
@@ -86,8 +89,8 @@ struct State {
     followed: BTreeMap<&'static str, u64>,
     told_manifest: Value,
     /// What a child that comes later must be told.
-    log_level: Option<Members>,
-    subscriptions: BTreeSet<String>,
+    log_level: Option<super::observer::SetLevel>,
+    subscriptions: BTreeMap<String, Held>,
     newcomers_grant: Option<Grant>,
 }
 
@@ -97,12 +100,15 @@ struct Asked {
     method: String,
     params: Members,
     outlet: Outlet,
+    /// Counts it towards the tenant's `memory`, unless a child takes it on and counts it.
+    waiting: Option<Waiting>,
 }
 
 impl Aggregate {
-    pub fn new(tenant: &Name, roster: Roster) -> Arc<Self> {
+    pub fn new(tenant: &Name, account: Arc<Account>, roster: Roster) -> Arc<Self> {
         Arc::new(Self {
             roster,
+            account,
             server_info: json!({"name": tenant, "version": env!("CARGO_PKG_VERSION")}),
             limits: Limits::default(),
             hello: OnceLock::new(),
@@ -177,7 +183,10 @@ impl Aggregate {
             _ if method == "initialize" || self.hello.get().is_some() => {}
             _ => return Err(not_initialized()),
         }
-        let asked = Asked { reply, method: method.into(), params: params.parse()?, outlet: outlet.clone() };
+        // `MAX_WAITING` bounds these, and a full quota must not keep an agent from narrowing or from freeing memory.
+        let must_pass = matches!(method, "featureSets/update" | "resources/unsubscribe" | "tasks/cancel");
+        let waiting = outlet.flow().admit(&self.account, params, must_pass)?;
+        let asked = Asked { reply, method: method.into(), params: params.parse()?, outlet: outlet.clone(), waiting };
         match (method, is_stateless) {
             ("tools/call" | "prompts/get" | "resources/read" | "completion/complete", _)
             | ("tasks/get" | "tasks/update" | "tasks/cancel", true)
@@ -214,13 +223,13 @@ impl Aggregate {
     /// Answers in a task that the agent can cancel. `work` gives the response, unless it has seen to that itself.
     fn later<F: Future<Output = Option<Outgoing>> + Send + 'static>(
         self: &Arc<Self>,
-        asked: Asked,
+        mut asked: Asked,
         work: impl FnOnce(Arc<Self>, Asked) -> F,
     ) -> Result<Handled, RpcError> {
         let (place, cancel) = (self.take_place()?, self.closed.child_token());
         let (this, reply, outlet) = (self.clone(), asked.reply.clone(), asked.outlet.clone());
         self.unfinished.lock().insert(reply.id.clone(), cancel.clone());
-        let work = work(self.clone(), asked);
+        let (waiting, work) = (asked.waiting.take(), work(self.clone(), asked));
         self.tasks.spawn(async move {
             tokio::select! {
                 biased;
@@ -229,7 +238,7 @@ impl Aggregate {
                 response = work => if let Some(response) = response { outlet.send(response).await },
             }
             this.unfinished.lock().remove(&reply.id);
-            drop(place);
+            drop((place, waiting));
         });
         Ok(Handled::Later)
     }

@@ -1,0 +1,139 @@
+//! What waiting requests, sessions and running calls keep counts towards `memory`.
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::{OVERLOADED, assert_has, client, in_use, serve, set_quota};
+use crate::harness::{Agent, LATEST_HANDSHAKE, eventually};
+
+const MIB: usize = 1 << 20;
+
+/// JSON that takes about forty times its length once it is parsed.
+fn dense(length: usize) -> Value {
+    vec![0; length / 2].into()
+}
+
+fn missing_resource(base: &str, number: usize) -> String {
+    format!("{base}note://missing/{number}/{}", "x".repeat(8000))
+}
+
+/// Sends a ping behind the requests so far, and gives the first of them that was refused.
+async fn refusal(agent: &mut Agent) -> Value {
+    agent.barrier().await;
+    let refusal = agent.inbox().iter().find(|frame| frame["error"]["code"] == OVERLOADED);
+    refusal.expect("nothing was refused").clone()
+}
+
+#[tokio::test]
+async fn small_requests_count_by_what_they_take_once_parsed() {
+    let served = serve(&[], &[("acme/glutton", "glutton")]).await;
+    set_quota(&served, "memory=32MiB").await;
+    let mut agent = served.agent("acme/glutton", &served.admin_token, &["glutton.events"]).await;
+    let sleep = json!({"name": "sleep", "arguments": {"milliseconds": 60_000}, "_meta": {"padding": dense(15_000)}});
+    for _ in 0..80 {
+        agent.start("tools/call", sleep.clone()).await;
+    }
+    assert_has(refusal(&mut agent).await, "quota memory=32MiB");
+
+    // With no room at all, the agent can still take its grant away.
+    set_quota(&served, "memory=1MiB").await;
+    agent.request("featureSets/update", json!({"effectiveCapabilities": []})).await.result();
+    eventually("the stopped calls to give their memory back", async || in_use(&served, "memory").await == 0).await;
+}
+
+#[tokio::test]
+async fn a_message_that_would_parse_into_more_than_the_quota_is_refused() {
+    let served = serve(&[], &[("acme/echo", "echo")]).await;
+    set_quota(&served, "memory=16MiB").await;
+    let mut agent = client(&served, "acme/echo").await;
+    let reply = agent.request("ping", json!({"_meta": {"padding": dense(MIB)}})).await;
+    assert_has(reply.error(OVERLOADED), "quota memory=16MiB");
+    assert_eq!(agent.call("echo", json!({"text": "still open"})).await.text(), "still open");
+}
+
+#[tokio::test]
+async fn a_client_that_pipelines_more_than_the_quota_is_slowed_and_not_refused() {
+    let served = serve(&[], &[("acme/glutton", "glutton")]).await;
+    set_quota(&served, "memory=32MiB").await;
+    let mut agent = client(&served, "acme/glutton").await;
+    agent.call("mark", json!({})).await.text();
+    let params =
+        json!({"name": "sleep", "arguments": {"milliseconds": 200}, "_meta": {"padding": "x".repeat(MIB / 4)}});
+    let mut ids = Vec::new();
+    for _ in 0..160 {
+        ids.push(agent.start("tools/call", params.clone()).await);
+    }
+    for id in ids {
+        assert_eq!(agent.reply(id).await.text(), "awake");
+    }
+}
+
+#[tokio::test]
+async fn subscriptions_count_until_their_session_ends() {
+    let served = serve(&[], &[("acme/echo", "echo")]).await;
+    set_quota(&served, "memory=1MiB").await;
+    // At the tenant's endpoint an address is kept even if it names no deployment.
+    for (place, base) in [("acme/echo", ""), ("acme", "vivarium://echo/"), ("acme", "vivarium://nobody/")] {
+        let mut agent = client(&served, place).await;
+        for number in 0..150 {
+            let id = agent.start("resources/subscribe", json!({"uri": missing_resource(base, number)})).await;
+            let reply = agent.reply(id).await;
+            if reply.0["error"]["code"] == OVERLOADED {
+                assert_has(reply.0, "quota memory=1MiB");
+                break;
+            }
+            assert!(number < 149, "subscriptions at {place} took more than the quota");
+        }
+        agent.request("resources/unsubscribe", json!({"uri": missing_resource(base, 0)})).await;
+        agent.close().await;
+        eventually("the memory to be given back", async || in_use(&served, "memory").await == 0).await;
+    }
+}
+
+#[tokio::test]
+async fn listens_count_for_as_long_as_they_are_open() {
+    let served = serve(&[], &[("acme/echo", "echo")]).await;
+    set_quota(&served, "memory=2MiB").await;
+    let mut agent = served.dial("acme/echo", &served.admin_token).await.unwrap();
+    let meta = json!({
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {},
+    });
+    let uris: Vec<_> = (0..16).map(|number| missing_resource("", number)).collect();
+    let listen = json!({"notifications": {"resourceSubscriptions": uris}, "_meta": meta});
+    for count in 0.. {
+        agent.start("subscriptions/listen", listen.clone()).await;
+        let answer = agent.take("an acknowledgement or a refusal", |_| true).await;
+        if answer["error"]["code"] == OVERLOADED {
+            assert_has(answer, "quota memory=2MiB");
+            break;
+        }
+        assert!(count < 8, "listens took more than the quota");
+    }
+    agent.close().await;
+    eventually("the memory to be given back", async || in_use(&served, "memory").await == 0).await;
+}
+
+#[tokio::test]
+async fn large_client_capabilities_count_for_as_long_as_their_session() {
+    let served = serve(&[], &[("acme/echo", "echo")]).await;
+    let mut agent = served.dial("acme/echo", &served.admin_token).await.unwrap();
+    agent.initialize_with(LATEST_HANDSHAKE, json!({"roots": {"padding": dense(15_000)}})).await;
+    assert!(in_use(&served, "memory").await > MIB as u64 / 2);
+    agent.close().await;
+    eventually("the memory to be given back", async || in_use(&served, "memory").await == 0).await;
+}
+
+#[tokio::test]
+async fn uncommitted_writes_count_while_their_call_runs() {
+    let served = serve(&[], &[]).await;
+    let limit = json!({"limit": {"event-rate": "100000", "cpu-time": "1m"}});
+    served.api(Method::PUT, "tenants/acme/ceiling", limit.clone()).await;
+    served.deploy("acme/glutton", "glutton", limit).await;
+    let mut agent = client(&served, "acme/glutton").await;
+    agent.call("mark", json!({})).await.text();
+    let quota = in_use(&served, "memory").await + MIB as u64 / 2;
+    set_quota(&served, &format!("memory={quota}")).await;
+    assert_has(agent.call("flood_events", json!({})).await.tool_error(), "quota memory=");
+    assert_eq!(in_use(&served, "memory").await, 0);
+}
