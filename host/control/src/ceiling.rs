@@ -6,21 +6,24 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use vivarium_policy::{Access, Folder, Limits, Name, NetRule, Risk};
 
-use crate::{Control, Error, Result};
+use crate::{Control, Error, Result, pairs::require_distinct};
 
 /// The default allows no folder, no address and no risk, and the default limits and quotas.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Ceiling {
     /// The folders that the tenant may hand out, under the names that it knows them by.
+    #[serde(deserialize_with = "crate::pairs::distinct")]
     pub dir: BTreeMap<String, Share>,
     /// Every address rule of a deployment must lie within one of these.
     pub net: Vec<String>,
     /// The risks that the tenant may accept.
     pub allow: Vec<String>,
     /// The highest value of each limit, where that is not its default.
+    #[serde(deserialize_with = "crate::pairs::distinct")]
     pub limit: BTreeMap<String, String>,
     /// What all its deployments together may use, where that is not the default.
+    #[serde(deserialize_with = "crate::pairs::distinct")]
     pub quota: BTreeMap<String, String>,
 }
 
@@ -72,6 +75,8 @@ pub(crate) fn parse<T: std::str::FromStr<Err: std::fmt::Display>>(key: &str, tex
 impl Control {
     /// Gives it back with the real paths of its folders.
     pub(crate) fn check_ceiling(&self, mut ceiling: Ceiling, private: &[PathBuf]) -> Result<Ceiling> {
+        require_distinct("limit", &ceiling.limit)?;
+        require_distinct("quota", &ceiling.quota)?;
         ceiling.rules()?;
         ceiling.risks()?;
         ceiling.limits()?;

@@ -5,16 +5,19 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use vivarium_package::Plugin;
-use vivarium_policy::{Approved, Name, Offer, Pending, Sieve};
+use vivarium_policy::{Name, Offer};
 use vivarium_protocol::Digest;
 use vivarium_store::{Millis, random_id};
 
 use crate::{
-    Control, DeploymentView, Error, Principal, Result, Right, Site, Terms,
+    Control, DeploymentView, Error, Precondition, Principal, Result, Right, Site, Terms,
     change::Change,
     machines::Pin,
+    pairs::require_distinct,
     plugins::PluginFile,
-    registry::Kind,
+    precondition::etag_of,
+    proposal::{Waiting, secret_names},
+    registry::{Kind, Registry},
     rules::{Rules, read_digest, show},
     secrets::Sealed,
     tenants,
@@ -22,7 +25,6 @@ use crate::{
 };
 
 const HISTORY: usize = 10;
-const MAX_DIFF_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Installed {
@@ -43,16 +45,6 @@ pub(crate) struct Revision {
     pub by: String,
 }
 
-/// An upgrade that needs more than the running plugin does.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Waiting {
-    pub plugin: Digest,
-    pub version: String,
-    /// None keeps whatever policy it has by then.
-    pub terms: Option<Terms>,
-    pub diff: String,
-}
-
 impl Kind for Installed {
     const KIND: &str = "deployment";
 }
@@ -61,6 +53,16 @@ impl Installed {
     pub fn plugins(&self) -> impl Iterator<Item = &Digest> {
         let ran = self.history.iter().chain([&self.current]).map(|revision| &revision.plugin);
         ran.chain(self.waiting.iter().map(|waiting| &waiting.plugin))
+    }
+
+    /// Names all that decides what an upgrade, an approval or a rollback would give, and to which plugin.
+    pub fn etag(&self, registry: &Registry, tenant: &str, name: &str) -> String {
+        etag_of(&(self, secret_names(registry, tenant, name)))
+    }
+
+    /// Names only the running plugin and its policy, which is all that a change of policy replaces.
+    pub fn policy_etag(&self) -> String {
+        etag_of(&(&self.state, &self.current))
     }
 }
 
@@ -86,34 +88,41 @@ enum Step {
     RollBack,
 }
 
-/// What `new` says or asks for that `old` did not.
-pub fn changes(old: &Plugin, new: &Plugin) -> Pending {
-    let terms = |plugin: &Plugin| {
-        Sieve::all_terms(|sieve| {
-            sieve.manifest(&plugin.manifest);
-            sieve.offering(&plugin.surface.offering);
-        })
-    };
-    let mut approved = Approved::default();
-    approved.add(&terms(old));
-    let mut pending = Pending::new(&approved, terms(new));
-    // One that takes whatever it is given may get what the old one never asked for.
-    if new.manifest.open && !old.manifest.open {
-        let (kind, name) = (vivarium_policy::Pinned::Need, "all that the policy gives".into());
-        let term = vivarium_policy::Term { kind, name, value: true.into() };
-        pending.changes.insert(0, vivarium_policy::Change { term, approved: None });
+/// A plugin to put in place, with its policy.
+struct Order<'a> {
+    plugin: &'a Plugin,
+    /// None keeps the policy that the deployment has.
+    terms: Option<Terms>,
+    step: Step,
+    expected: &'a Precondition,
+}
+
+/// The deployment's record, if it is as the sender expects.
+fn expect(
+    registry: &Registry,
+    (tenant, name): (&str, &str),
+    expected: &Precondition,
+    step: Option<Step>,
+) -> Result<Option<Installed>> {
+    let installed = registry.get::<Installed>(tenant, name)?;
+    let mut tags = Vec::new();
+    if let Some(installed) = &installed {
+        tags.push(installed.etag(registry, tenant, name));
+        if step == Some(Step::Amend) {
+            tags.push(installed.policy_etag());
+        }
     }
-    pending
+    expected.require(&format!("the deployment `{name:.64}`"), &tags)?;
+    Ok(installed)
+}
+
+fn nothing_waits() -> Error {
+    Error::invalid("nothing waits for approval under that digest; look at the deployment again")
 }
 
 impl Control {
     pub(crate) fn require_site(&self, tenant: &str, name: &str) -> Result<Arc<Site>> {
         self.site(tenant, name).ok_or_else(|| Error::NotFound(format!("deployment `{name:.64}`")))
-    }
-
-    fn installed(&self, tenant: &str, name: &str) -> Result<Option<Installed>> {
-        require_undeclared(&self.declared(), tenant, name)?;
-        self.registry.read().get(tenant, name)
     }
 
     /// Makes a deployment, or changes its plugin or its policy under its live sessions.
@@ -123,19 +132,25 @@ impl Control {
         tenant: &str,
         name: &str,
         deploy: Deploy,
+        expected: &Precondition,
     ) -> Result<DeploymentView> {
         who.require(Right::Manage, Some(tenant), Some(name))?;
         name.parse::<Name>().map_err(Error::invalid)?;
+        if let Some(terms) = &deploy.policy {
+            require_distinct("limit", &terms.limit)?;
+        }
         self.catch_up().await?;
         self.ceiling(tenant)?;
-        let installed = self.installed(tenant, name)?;
+        require_undeclared(&self.declared(), tenant, name)?;
+        let step = if deploy.plugin.is_some() { Step::Deploy { is_approved: deploy.approve } } else { Step::Amend };
+        let installed = expect(&self.registry.read(), (tenant, name), expected, Some(step))?;
         let plugin = match (&deploy.plugin, &installed) {
             (Some(source), _) => self.plugin(who, tenant, source).await?,
             (None, Some(installed)) => self.load_plugin(tenant, &installed.current.plugin).await?,
             (None, None) => return Err(Error::NotFound(format!("deployment `{name}`; to make it, name a plugin"))),
         };
-        let step = if deploy.plugin.is_some() { Step::Deploy { is_approved: deploy.approve } } else { Step::Amend };
-        self.install(who, (tenant, name), installed, &plugin, deploy.policy, step).await
+        let order = Order { plugin: &plugin, terms: deploy.policy, step, expected };
+        self.install(who, (tenant, name), installed, order).await
     }
 
     /// Approves what [`DeploymentView::pending`] showed under that digest.
@@ -145,22 +160,25 @@ impl Control {
         tenant: &str,
         name: &str,
         digest: &str,
+        expected: &Precondition,
     ) -> Result<DeploymentView> {
         who.require(Right::Manage, Some(tenant), Some(name))?;
+        self.catch_up().await?;
         let (site, digest) = (self.require_site(tenant, name)?, read_digest(digest));
-        let installed = self.installed(tenant, name).ok().flatten();
+        let installed = expect(&self.registry.read(), (tenant, name), expected, None)?;
         let waiting = installed.clone().and_then(|installed| installed.waiting);
-        if let Some(Waiting { plugin, terms, .. }) = waiting.filter(|waiting| Some(waiting.plugin) == digest) {
+        if let Some(Waiting { plugin, terms, .. }) = waiting.filter(|waiting| Some(waiting.digest()) == digest) {
             let plugin = self.load_plugin(tenant, &plugin).await?;
-            return self.install(who, (tenant, name), installed, &plugin, terms, Step::Approve).await;
+            let order = Order { plugin: &plugin, terms, step: Step::Approve, expected };
+            return self.install(who, (tenant, name), installed, order).await;
         }
-        let stale = || Error::invalid("nothing waits for approval under that digest; look at the deployment again");
-        let running = site.running().ok_or_else(stale)?;
+        let running = site.running().ok_or_else(nothing_waits)?;
         let pending = running.pending().await?;
         if pending.is_empty() || Some(pending.digest()) != digest {
-            return Err(stale());
+            return Err(nothing_waits());
         }
         self.change(who, |change| {
+            expect(change, (tenant, name), expected, None)?;
             change.audit(tenant, name, "deployment.approve", &show(&pending.digest()), "");
             Ok(())
         })
@@ -169,15 +187,47 @@ impl Control {
         self.deployment(who, tenant, name).await
     }
 
-    /// Goes back to the plugin before this one, with the policy that it had. State stays as it is.
-    pub async fn roll_back(self: &Arc<Self>, who: &Principal, tenant: &str, name: &str) -> Result<DeploymentView> {
+    /// Discards the upgrade that [`DeploymentView::pending`] showed under that digest.
+    pub async fn reject(
+        self: &Arc<Self>,
+        who: &Principal,
+        tenant: &str,
+        name: &str,
+        digest: &str,
+        expected: &Precondition,
+    ) -> Result<DeploymentView> {
         who.require(Right::Manage, Some(tenant), Some(name))?;
+        self.change(who, |change| {
+            require_undeclared(change.declared, tenant, name)?;
+            let installed = expect(change, (tenant, name), expected, None)?;
+            let mut installed = installed.ok_or_else(|| Error::NotFound(format!("deployment `{name:.64}`")))?;
+            let waiting = installed.waiting.take().filter(|waiting| Some(waiting.digest()) == read_digest(digest));
+            let waiting = waiting.ok_or_else(|| Error::invalid("no upgrade waits under that digest; look again"))?;
+            change.audit(tenant, name, "deployment.reject", &show(&waiting.plugin), "");
+            change.set(tenant, name, &installed)
+        })
+        .await?;
+        self.deployment(who, tenant, name).await
+    }
+
+    /// Goes back to the plugin before this one, with the policy that it had. State stays as it is.
+    pub async fn roll_back(
+        self: &Arc<Self>,
+        who: &Principal,
+        tenant: &str,
+        name: &str,
+        expected: &Precondition,
+    ) -> Result<DeploymentView> {
+        who.require(Right::Manage, Some(tenant), Some(name))?;
+        self.catch_up().await?;
         self.require_site(tenant, name)?;
-        let installed = self.installed(tenant, name)?;
+        require_undeclared(&self.declared(), tenant, name)?;
+        let installed = expect(&self.registry.read(), (tenant, name), expected, None)?;
         let earlier = installed.as_ref().and_then(|installed| installed.history.first().cloned());
         let earlier = earlier.ok_or_else(|| Error::invalid("it has run no earlier plugin"))?;
         let plugin = self.load_plugin(tenant, &earlier.plugin).await?;
-        self.install(who, (tenant, name), installed, &plugin, Some(earlier.terms), Step::RollBack).await
+        let order = Order { plugin: &plugin, terms: Some(earlier.terms), step: Step::RollBack, expected };
+        self.install(who, (tenant, name), installed, order).await
     }
 
     async fn install(
@@ -185,41 +235,40 @@ impl Control {
         who: &Principal,
         (tenant, name): (&str, &str),
         seen: Option<Installed>,
-        plugin: &Plugin,
-        terms: Option<Terms>,
-        step: Step,
+        Order { plugin, terms, step, expected }: Order<'_>,
     ) -> Result<DeploymentView> {
-        let running = seen.map(|installed| installed.current.plugin);
+        let proposal = |installed: &Option<Installed>| Some(installed.as_ref()?.waiting.as_ref()?.digest());
+        let running = seen.as_ref().map(|installed| installed.current.plugin);
         let is_upgrade = running.is_some_and(|running| running != plugin.digest);
-        let needs_more = match running.filter(|_| is_upgrade && step == Step::Deploy { is_approved: false }) {
-            Some(old) => Some(changes(&*self.load_plugin(tenant, &old).await?, plugin)).filter(Pending::needs_more),
+        let waiting = match running.filter(|_| is_upgrade && step == Step::Deploy { is_approved: false }) {
+            Some(old) => {
+                let old = self.load_plugin(tenant, &old).await?;
+                Waiting::of(&old, plugin, terms.clone(), &who.identity, self.store().now())?
+            }
             None => None,
         };
-        let diff = needs_more.map(|pending| pending.diff());
-        if diff.as_ref().is_some_and(|diff| diff.len() > MAX_DIFF_BYTES) {
-            return Err(Error::invalid(
-                "the upgrade needs more, and changes too much to show: inspect it, and deploy it approved",
-            ));
-        }
         self.change(who, |change| {
             require_undeclared(change.declared, tenant, name)?;
-            let installed = change.get::<Installed>(tenant, name)?;
+            let installed = expect(change, (tenant, name), expected, Some(step))?;
             if installed.as_ref().map(|installed| installed.current.plugin) != running {
                 return Err(Error::Unavailable("someone else changed the deployment meanwhile; try again".into()));
             }
-            let kept = installed.as_ref().map(|installed| installed.current.terms.clone());
+            if step == Step::Approve && proposal(&installed) != proposal(&seen) {
+                return Err(nothing_waits());
+            }
+            let kept = installed.as_ref().map(|installed| installed.current.terms.clone()).unwrap_or_default();
             let revision = Revision {
                 plugin: plugin.digest,
                 version: plugin.manifest.version.to_string(),
-                terms: terms.clone().or(kept.clone()).unwrap_or_default(),
+                terms: terms.clone().unwrap_or_else(|| kept.clone()),
                 at: change.now,
                 by: who.identity.clone(),
             };
             if who.deployment.is_some() {
-                revision.terms.require_within(&kept.unwrap_or_default())?;
+                revision.terms.require_within(&kept)?;
             }
-            change.check_revision(tenant, plugin, &revision.terms, running != Some(plugin.digest))?;
-            let (action, installed) = match (installed, diff.clone()) {
+            change.check_revision(tenant, plugin, &revision.terms, &kept, running != Some(plugin.digest))?;
+            let (action, installed) = match (installed, waiting.clone()) {
                 (None, _) => {
                     change.require_room_for_deployment(tenant)?;
                     let state = format!("{name}/{}", random_id());
@@ -228,13 +277,7 @@ impl Control {
                         Installed { state, current: revision.clone(), history: Vec::new(), waiting: None },
                     )
                 }
-                (Some(installed), Some(diff)) => {
-                    let waiting = Waiting {
-                        plugin: plugin.digest,
-                        version: revision.version.clone(),
-                        terms: terms.clone(),
-                        diff,
-                    };
+                (Some(installed), Some(waiting)) => {
                     ("deployment.propose", Installed { waiting: Some(waiting), ..installed })
                 }
                 (Some(installed), None) => installed.advance(revision.clone(), step),
@@ -247,11 +290,17 @@ impl Control {
     }
 
     /// Deletes it with its state, its secrets and its own tokens.
-    pub async fn remove(self: &Arc<Self>, who: &Principal, tenant: &str, name: &str) -> Result<()> {
+    pub async fn remove(
+        self: &Arc<Self>,
+        who: &Principal,
+        tenant: &str,
+        name: &str,
+        expected: &Precondition,
+    ) -> Result<()> {
         who.require(Right::Manage, Some(tenant), Some(name))?;
         let state = self.change(who, |change| {
             require_undeclared(change.declared, tenant, name)?;
-            let installed = change.get::<Installed>(tenant, name)?;
+            let installed = expect(change, (tenant, name), expected, None)?;
             let installed = installed.ok_or_else(|| Error::NotFound(format!("deployment `{name:.64}`")))?;
             for secret in change.names::<Sealed>(tenant, &format!("{name}/")) {
                 change.delete(Sealed::key(tenant, &secret));
@@ -301,8 +350,11 @@ impl Change<'_> {
     }
 
     /// Whether the operator allows this plugin under these terms, and the terms can be meant for it.
-    fn check_revision(&self, tenant: &str, plugin: &Plugin, terms: &Terms, is_new: bool) -> Result<()> {
-        let (policy, excess) = terms.under(&tenants::ceiling(self, self.declared, tenant)?)?;
+    /// What the ceiling has taken from `kept`, the present terms, may stay, and comes back when the ceiling allows it.
+    fn check_revision(&self, tenant: &str, plugin: &Plugin, terms: &Terms, kept: &Terms, is_new: bool) -> Result<()> {
+        let ceiling = tenants::ceiling(self, self.declared, tenant)?;
+        let (mut policy, _) = terms.under(&ceiling)?;
+        let (_, excess) = terms.added_to(kept).under(&ceiling)?;
         if !excess.is_empty() {
             return Err(Error::Refused(format!(
                 "the tenant's ceiling does not allow {}. The operator can raise it with `vivarium tenant set {tenant}`, \
@@ -315,6 +367,7 @@ impl Change<'_> {
         if is_new {
             file.require_allowed(&plugin.digest, &Rules::in_force(self, self.declared)?)?;
         }
+        policy.folders.extend(terms.withdrawn_folders(&ceiling));
         let offer = Offer::new(plugin.manifest.clone(), policy).map_err(Error::invalid)?;
         match plugin.kind.is_server() || plugin.manifest.dynamic {
             true => Ok(()),

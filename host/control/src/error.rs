@@ -18,6 +18,9 @@ pub enum Error {
     Quota(vivarium_policy::LimitReached),
     #[error("{0} already exists")]
     Exists(String),
+    /// A [`Precondition`](crate::Precondition) does not hold.
+    #[error("{0} has changed since it was read, so nothing was done: read it again")]
+    Changed(String),
     #[error("{0} is declared in the host's configuration file, so it can be changed only there")]
     Declared(String),
     #[error("{0}")]

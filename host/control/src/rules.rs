@@ -8,7 +8,8 @@ use vivarium_package::TrustedKeys;
 use vivarium_protocol::Digest;
 
 use crate::{
-    Control, Declared, Error, Principal, Result, Right,
+    Control, Declared, Error, Precondition, Principal, Result, Right,
+    precondition::etag_of,
     registry::{INSTALLATION, Kind, Registry},
 };
 
@@ -40,6 +41,11 @@ pub(crate) fn read_digest(text: &str) -> Option<Digest> {
 }
 
 impl Rules {
+    /// Their entity tag, for `If-Match`.
+    pub fn etag(&self) -> String {
+        etag_of(self)
+    }
+
     /// Checks them, and writes each in one way.
     pub(crate) fn tidy(&mut self) -> Result<()> {
         TrustedKeys::parse(&self.signers).map_err(Error::invalid)?;
@@ -106,10 +112,16 @@ impl Control {
     }
 
     /// A block stops its deployments at once. Registries and signers are checked when a plugin is deployed.
-    pub async fn set_rules(self: &Arc<Self>, who: &Principal, mut rules: Rules) -> Result<Rules> {
+    pub async fn set_rules(
+        self: &Arc<Self>,
+        who: &Principal,
+        mut rules: Rules,
+        expected: &Precondition,
+    ) -> Result<Rules> {
         who.require(Right::Manage, None, None)?;
         rules.tidy()?;
         self.change(who, |change| {
+            expected.require("the set of rules", &[Rules::in_force(change, change.declared)?.etag()])?;
             let (file, mut stored) = (&change.declared.rules, rules.clone());
             let lists = [
                 ("registries", &file.registries, &mut stored.registries),

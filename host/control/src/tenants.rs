@@ -7,7 +7,8 @@ use utoipa::ToSchema;
 use vivarium_policy::Name;
 
 use crate::{
-    Ceiling, Control, Declared, Error, Principal, Result, Right,
+    Ceiling, Control, Declared, Error, Precondition, Principal, Result, Right,
+    precondition::etag_of,
     registry::{Kind, Registry},
 };
 
@@ -31,12 +32,20 @@ pub struct TenantView {
     pub ceiling: Ceiling,
     pub declared: bool,
     pub deployments: usize,
+    /// The ceiling's, for `If-Match`.
+    pub etag: Option<String>,
 }
 
 pub(crate) fn ceiling(registry: &Registry, declared: &Declared, tenant: &str) -> Result<Ceiling> {
     let stored = registry.get::<Tenant>(tenant, "")?.filter(|stored| !stored.is_being_deleted);
     let ceiling = declared.tenants.get(tenant).cloned().or(stored.map(|stored| stored.ceiling));
     ceiling.ok_or_else(|| Error::NotFound(format!("tenant `{tenant}`")))
+}
+
+/// Refuses unless the tenant's ceiling is as the operator expects.
+fn expect(registry: &Registry, declared: &Declared, tenant: &str, expected: &Precondition) -> Result<()> {
+    let tags = Vec::from_iter(ceiling(registry, declared, tenant).ok().as_ref().map(etag_of));
+    expected.require(&format!("the ceiling of `{tenant:.64}`"), &tags)
 }
 
 fn require_undeclared(declared: &Declared, tenant: &str) -> Result<()> {
@@ -63,22 +72,31 @@ impl Control {
     pub fn tenant(&self, who: &Principal, name: &str) -> Result<TenantView> {
         who.require_some(Right::Know, name)?;
         let ceiling = self.ceiling(name)?;
+        // The tag follows from what is shown, so that nobody can test a guess at a path against it.
+        let ceiling = if who.is_operator() { ceiling } else { ceiling.without_paths() };
         let sites = self.sites(Some(name));
         Ok(TenantView {
             name: name.into(),
-            ceiling: if who.is_operator() { ceiling } else { ceiling.without_paths() },
+            etag: Some(etag_of(&ceiling)),
+            ceiling,
             declared: self.declared().tenants.contains_key(name),
             deployments: sites.iter().filter(|site| who.may(Right::Know, Some(name), Some(&site.name))).count(),
         })
     }
 
     pub async fn create_tenant(self: &Arc<Self>, who: &Principal, name: &str, ceiling: Ceiling) -> Result<TenantView> {
-        self.write_tenant(who, name, ceiling, true).await
+        self.write_tenant(who, name, ceiling, true, &Precondition::None).await
     }
 
     /// Running deployments lose at once whatever the new ceiling lacks.
-    pub async fn set_ceiling(self: &Arc<Self>, who: &Principal, name: &str, ceiling: Ceiling) -> Result<TenantView> {
-        self.write_tenant(who, name, ceiling, false).await
+    pub async fn set_ceiling(
+        self: &Arc<Self>,
+        who: &Principal,
+        name: &str,
+        ceiling: Ceiling,
+        expected: &Precondition,
+    ) -> Result<TenantView> {
+        self.write_tenant(who, name, ceiling, false, expected).await
     }
 
     async fn write_tenant(
@@ -87,6 +105,7 @@ impl Control {
         name: &str,
         ceiling: Ceiling,
         is_new: bool,
+        expected: &Precondition,
     ) -> Result<TenantView> {
         who.require(Right::Manage, None, None)?;
         name.parse::<Name>().map_err(Error::invalid)?;
@@ -96,6 +115,7 @@ impl Control {
             require_undeclared(change.declared, name)?;
             if !is_new {
                 self::ceiling(change, change.declared, name)?;
+                expect(change, change.declared, name, expected)?;
             } else if change.get::<Tenant>(name, "")?.is_some() {
                 return Err(Error::Exists(format!("the tenant `{name}`")));
             } else if change.bytes(name) > 0 {
@@ -113,7 +133,7 @@ impl Control {
     }
 
     /// Deletes all that it has, except its entries in the audit log.
-    pub async fn delete_tenant(self: &Arc<Self>, who: &Principal, name: &str) -> Result<()> {
+    pub async fn delete_tenant(self: &Arc<Self>, who: &Principal, name: &str, expected: &Precondition) -> Result<()> {
         who.require(Right::Manage, None, None)?;
         let bill = self.last_bill(name).await?;
         self.change(who, |change| {
@@ -123,6 +143,7 @@ impl Control {
             if keys.is_empty() {
                 return Err(Error::NotFound(format!("tenant `{name}`")));
             }
+            expect(change, change.declared, name, expected)?;
             keys.into_iter().filter(|key| key.kind != Tenant::KIND).for_each(|key| change.delete(key));
             change.audit(name, "", "tenant.delete", name, &bill);
             change.set(name, "", &Tenant { ceiling: Ceiling::default(), is_being_deleted: true })

@@ -1,6 +1,6 @@
 //! A deployment's policy as a tenant writes it, and what is left of that under the tenant's ceiling.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -15,8 +15,11 @@ pub struct Terms {
     /// `[NAME=]FOLDER[:rw]`, where FOLDER is a name from the tenant's ceiling and never a path.
     pub dir: Vec<String>,
     pub net: Vec<String>,
+    #[serde(deserialize_with = "crate::pairs::distinct")]
     pub set: BTreeMap<String, String>,
+    #[serde(deserialize_with = "crate::pairs::distinct")]
     pub env: BTreeMap<String, String>,
+    #[serde(deserialize_with = "crate::pairs::distinct")]
     pub limit: BTreeMap<String, String>,
     pub allow: Vec<String>,
     /// The tools that agents get. Leave it out for all.
@@ -106,6 +109,60 @@ impl Terms {
             }
         }
         Ok((policy, excess))
+    }
+
+    /// The folders, addresses, risks and limits that `earlier` does not have.
+    pub(crate) fn added_to(&self, earlier: &Self) -> Self {
+        let added = |list: &[String], earlier: &[String]| {
+            let earlier: HashSet<_> = earlier.iter().collect();
+            list.iter().filter(|text| !earlier.contains(text)).cloned().collect()
+        };
+        let mut limit = self.limit.clone();
+        limit.retain(|name, value| earlier.limit.get(name) != Some(&*value));
+        Self {
+            dir: added(&self.dir, &earlier.dir),
+            net: added(&self.net, &earlier.net),
+            allow: added(&self.allow, &earlier.allow),
+            limit,
+            ..Self::default()
+        }
+    }
+
+    /// The folders that the ceiling no longer has, with no path. They must still fit the plugin, since they may return.
+    pub(crate) fn withdrawn_folders(&self, ceiling: &Ceiling) -> Vec<Folder> {
+        let parts = self.dir.iter().map(|text| Folder::split(text));
+        let withdrawn = parts.filter(|(_, alias, _)| !ceiling.dir.contains_key(*alias));
+        withdrawn
+            .map(|(name, alias, access)| Folder { name, path: alias.into(), alias: alias.parse().ok(), access })
+            .collect()
+    }
+
+    /// A line in words for each thing that these terms have and `other` lacks.
+    pub fn beyond(&self, other: &Self) -> Vec<String> {
+        let others: HashSet<_> = other.lines().into_iter().collect();
+        self.lines().into_iter().filter(|line| !others.contains(line)).collect()
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (kind, list) in [("folder", &self.dir), ("address", &self.net), ("risk", &self.allow)] {
+            lines.extend(list.iter().map(|text| format!("{kind}: {text}")));
+        }
+        for (kind, pairs) in [("setting", &self.set), ("variable", &self.env), ("limit", &self.limit)] {
+            lines.extend(pairs.iter().map(|(name, value)| format!("{kind}: {name}={value}")));
+        }
+        lines.push(match self.tool.as_deref() {
+            None => "tools: all".into(),
+            Some([]) => "tools: none".into(),
+            Some(names) => format!("tools: only {}", names.join(", ")),
+        });
+        if !self.args.is_empty() {
+            lines.push(format!("arguments: {}", vivarium_protocol::json::to_string(&self.args)));
+        }
+        if self.isolate == Isolate::Caller {
+            lines.push("callers kept apart".into());
+        }
+        lines
     }
 
     /// What lies beyond a deployment is the tenant's to give, so that deployment's own admin can add none of it.

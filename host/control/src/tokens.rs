@@ -55,6 +55,9 @@ pub struct TokenView {
     pub deployment: Option<String>,
     pub created: Option<String>,
     pub expires: Option<String>,
+    /// Its expiry has passed, so it opens nothing.
+    #[serde(default)]
+    pub expired: bool,
     pub declared: bool,
     /// Shown once, when it is made or rotated.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,11 +82,25 @@ fn fresh() -> String {
 }
 
 impl Token {
+    fn has_expired(&self) -> bool {
+        self.expires.is_some_and(|expires| expires <= Timestamp::now().as_millisecond())
+    }
+
     fn view(self, name: &str, token: Option<String>) -> TokenView {
+        let expired = self.has_expired();
         let Self { role, deployment, created, expires, .. } = self;
         let (deployment, created, expires) =
             (deployment.map(|name| name.to_string()), time(created), expires.map(time));
-        TokenView { name: name.into(), role, deployment, created: Some(created), expires, declared: false, token }
+        TokenView {
+            name: name.into(),
+            role,
+            deployment,
+            created: Some(created),
+            expires,
+            expired,
+            declared: false,
+            token,
+        }
     }
 }
 
@@ -131,6 +148,7 @@ impl Control {
                 deployment: token.deployment.as_ref().map(Name::to_string),
                 created: None,
                 expires: None,
+                expired: false,
                 declared: true,
                 token: None,
             });
@@ -174,6 +192,11 @@ impl Control {
     ) -> Result<TokenView> {
         self.change(who, |change| {
             let token = change.claim_token(who, tenant, name, "token.rotate")?;
+            if token.has_expired() {
+                return Err(Error::Invalid(format!(
+                    "the token `{name}` has expired, and new text would not revive it: revoke it, and make another"
+                )));
+            }
             self.issue(change, tenant, name, token.role, token.deployment, token.expires)
         })
         .await

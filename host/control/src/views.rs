@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use vivarium_store::Millis;
 
 use crate::{
-    Control, Principal, Result, Right, Site, Terms,
+    Control, Principal, ProposalView, Result, Right, Site, Terms,
     deployments::{Installed, Revision},
     plugins::PluginFile,
     rules::show,
@@ -50,6 +50,11 @@ pub struct DeploymentView {
     pub pending: Option<PendingView>,
     /// Newest first, starting with the one that runs.
     pub history: Vec<RevisionView>,
+    /// For `If-Match`. It changes with the plugin, the policy, the upgrade that waits and the names of the secrets.
+    pub etag: Option<String>,
+    /// The tag of the running plugin and its policy alone, for a form that changes only the policy.
+    #[serde(skip)]
+    pub policy_etag: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -59,6 +64,8 @@ pub struct PendingView {
     /// The version of an upgrade that waits. None for what the running plugin has changed, which is withheld.
     pub upgrade: Option<String>,
     pub diff: String,
+    /// The rest of an upgrade that waits.
+    pub proposal: Option<ProposalView>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -119,6 +126,8 @@ impl Control {
             shortfalls: Vec::new(),
             pending: None,
             history: Vec::new(),
+            etag: None,
+            policy_etag: None,
         };
         if !who.may(Right::View, Some(tenant), Some(name)) {
             return Ok(view);
@@ -136,21 +145,26 @@ impl Control {
                 digest: show(&pending.digest()),
                 upgrade: None,
                 diff: pending.diff(),
+                proposal: None,
             });
         }
-        let installed = self.registry.read().get::<Installed>(tenant, name)?;
-        let Some(Installed { current, history, waiting, .. }) = installed.filter(|_| declared.is_none()) else {
+        // All that the tag names is read at one moment.
+        let registry = self.registry.read();
+        let Some(installed) = registry.get::<Installed>(tenant, name)?.filter(|_| declared.is_none()) else {
             return Ok(view);
         };
-        let file = self.registry.read().get::<PluginFile>(tenant, &current.plugin.to_hex())?;
+        view.etag = Some(installed.etag(&registry, tenant, name));
+        view.policy_etag = Some(installed.policy_etag());
+        let Installed { current, history, waiting, .. } = installed;
+        let file = registry.get::<PluginFile>(tenant, &current.plugin.to_hex())?;
         view.source = file.and_then(|file| file.origin).map(|origin| origin.reference);
         view.digest = Some(show(&current.plugin));
-        view.above_ceiling = current.terms.under(&self.ceiling(tenant)?)?.1;
         view.policy = Some(current.terms.clone());
         if let Some(waiting) = waiting {
-            view.pending =
-                Some(PendingView { digest: show(&waiting.plugin), upgrade: Some(waiting.version), diff: waiting.diff });
+            view.pending = Some(waiting.view(&registry, (tenant, name), &current)?);
         }
+        drop(registry);
+        view.above_ceiling = current.terms.under(&self.ceiling(tenant)?)?.1;
         let seen = |Revision { plugin, version, at, by, .. }| RevisionView {
             digest: show(&plugin),
             version,

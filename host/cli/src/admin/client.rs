@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use anyhow::{Context as _, Result, anyhow, bail};
-use reqwest::{Method, RequestBuilder, Response};
+use reqwest::{Method, RequestBuilder, Response, header};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use url::Url;
@@ -11,6 +11,31 @@ use vivarium_agent::{Address, Dialler};
 use vivarium_policy::Name;
 
 const DEFAULT_URL: &str = "http://127.0.0.1:7340";
+/// How often a change is worked out again while others keep getting in first.
+const ATTEMPTS: usize = 50;
+
+/// The host's refusal of a change to something that is no longer as it was read.
+#[derive(Debug)]
+struct Changed(String);
+
+impl fmt::Display for Changed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Changed {}
+
+/// Runs a read, a change and a conditional write again until nobody else has written in between.
+pub async fn until_unraced<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+    for _ in 1..ATTEMPTS {
+        match attempt().await {
+            Err(error) if error.is::<Changed>() => {}
+            outcome => return outcome,
+        }
+    }
+    attempt().await
+}
 
 /// `VIVARIUM_TOKEN` is often the operator's, so no server gets it but the one in `VIVARIUM_URL`.
 pub fn token_for(address: &Address) -> Option<String> {
@@ -64,6 +89,15 @@ impl Client {
         self.dialler.request(method, &self.url(path))
     }
 
+    /// A request that the host refuses unless its target still has this entity tag, if it had one.
+    pub fn request_if(&self, method: Method, path: &str, etag: Option<&str>) -> RequestBuilder {
+        let request = self.request(method, path);
+        match etag {
+            Some(etag) => request.header(header::IF_MATCH, format!("\"{etag}\"")),
+            None => request,
+        }
+    }
+
     /// Turns a refusal into an error with the host's words.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
         let response = request.send().await.map_err(|error| {
@@ -76,6 +110,7 @@ impl Client {
         }
         match response.json::<Value>().await.unwrap_or_default()["error"].as_str() {
             Some(_) if status == 401 => bail!("{} does not know that token, or it has expired", self.origin()),
+            Some(message) if status == 412 => Err(Changed(message.into()).into()),
             Some(message) => bail!("{message}"),
             None => bail!("{} answered {status}. Only `vivarium serve` has an admin API", self.origin()),
         }
@@ -87,6 +122,14 @@ impl Client {
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         self.read(self.request(Method::GET, path)).await
+    }
+
+    /// Also gives the entity tag, for a body that does not hold its own.
+    pub async fn get_tagged<T: DeserializeOwned>(&self, path: &str) -> Result<(T, Option<String>)> {
+        let response = self.send(self.request(Method::GET, path)).await?;
+        let etag = response.headers().get(header::ETAG).and_then(|etag| etag.to_str().ok());
+        let etag = etag.map(|etag| etag.trim_start_matches("W/").trim_matches('"').to_owned());
+        Ok((response.json().await.context("cannot read the host's answer")?, etag))
     }
 
     pub async fn find<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> Result<T> {

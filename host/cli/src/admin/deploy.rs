@@ -7,13 +7,13 @@ use std::{
 };
 
 use anyhow::{Context as _, Result};
-use reqwest::Method;
+use reqwest::{Method, header};
 use serde_json::Value;
 use vivarium_control::{Deploy, DeploymentView, Isolate, Terms};
 use vivarium_package::{Plugin, Source};
 
 use super::{
-    client::{Client, Connection, Place},
+    client::{Client, Connection, Place, until_unraced},
     deployment, secret,
 };
 use crate::setup;
@@ -84,7 +84,7 @@ impl PolicyFlags {
         replace(&mut terms.args, args);
         merge(&mut terms.set, "--set", set)?;
         merge(&mut terms.env, "--env", env)?;
-        merge(&mut terms.limit, "--limit", limit)?;
+        merge_any_case(&mut terms.limit, "--limit", limit)?;
         if let Some(isolate) = isolate {
             terms.isolate = if isolate == "caller" { Isolate::Caller } else { Isolate::Deployment };
         }
@@ -111,22 +111,40 @@ pub fn merge(pairs: &mut BTreeMap<String, String>, flag: &str, given: &[String])
     Ok(())
 }
 
+/// Likewise for limits and quotas, whose names are the same in any case.
+pub fn merge_any_case(pairs: &mut BTreeMap<String, String>, flag: &str, given: &[String]) -> Result<()> {
+    let names: Vec<_> = given.iter().filter_map(|text| text.split_once('=')).map(|(name, _)| name).collect();
+    pairs.retain(|earlier, _| !names.iter().any(|name| name.eq_ignore_ascii_case(earlier)));
+    merge(pairs, flag, given)
+}
+
 pub async fn run(Args { place, plugin, approve, policy, host }: Args) -> Result<ExitCode> {
     let client = host.client()?;
     let mut secrets = Vec::new();
     for (name, source) in setup::pairs("--secret", &policy.secret)? {
         secrets.push((setup::secret(&source, Path::new("")).with_context(|| format!("--secret {name}"))?, name));
     }
-    let mut deploy = Deploy { approve, ..Deploy::default() };
-    if policy != PolicyFlags::default() {
+    // A mistake in a flag is told before the upload.
+    policy.over(Terms::default())?;
+    let source = match &plugin {
+        Some(plugin) => Some(hand_over(&client, &place, plugin).await?),
+        None => None,
+    };
+    let attempt = async || {
+        let mut deploy = Deploy { plugin: source.clone(), policy: None, approve };
+        if policy == PolicyFlags::default() {
+            return client.ask(Method::PUT, &place.path(), &deploy).await;
+        }
         let all: Vec<DeploymentView> = client.get(&format!("tenants/{}/deployments", place.tenant)).await?;
-        let earlier = all.into_iter().find(|view| *view.name == *place.name).and_then(|view| view.policy);
-        deploy.policy = Some(policy.over(earlier.unwrap_or_default())?);
-    }
-    if let Some(plugin) = &plugin {
-        deploy.plugin = Some(hand_over(&client, &place, plugin).await?);
-    }
-    let mut view: DeploymentView = client.ask(Method::PUT, &place.path(), &deploy).await?;
+        let earlier = all.into_iter().find(|view| *view.name == *place.name);
+        let request = match &earlier {
+            Some(view) => client.request_if(Method::PUT, &place.path(), view.etag.as_deref()),
+            None => client.request(Method::PUT, &place.path()).header(header::IF_NONE_MATCH, "*"),
+        };
+        deploy.policy = Some(policy.over(earlier.and_then(|view| view.policy).unwrap_or_default())?);
+        client.read(request.json(&deploy)).await
+    };
+    let mut view: DeploymentView = until_unraced(attempt).await?;
     let is_waiting = plugin.is_some() && view.pending.as_ref().is_some_and(|pending| pending.upgrade.is_some());
     for (value, name) in &secrets {
         secret::set(&client, &place, name, None, value).await.context("it is deployed, but a secret was not set")?;

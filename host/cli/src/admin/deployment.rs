@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context as _, Result};
 use reqwest::Method;
 use serde_json::json;
-use vivarium_control::{DeploymentView, Isolate};
+use vivarium_control::{DeploymentView, Isolate, PendingView, Terms};
 use vivarium_policy::Name;
 use vivarium_protocol::Printable;
 
@@ -33,16 +33,9 @@ enum Action {
     /// Show its health, its policy and whatever waits for approval
     Show(At),
     /// Show what waits for approval, and approve that
-    Approve {
-        #[command(flatten)]
-        at: At,
-        /// Approve without asking, if the changes are still the ones with this digest
-        #[arg(long, value_name = "DIGEST")]
-        only: Option<String>,
-        /// Approve without asking, whatever the changes are
-        #[arg(long, short, conflicts_with = "only")]
-        yes: bool,
-    },
+    Approve(Verdict),
+    /// Show the upgrade that waits, and discard that
+    Reject(Verdict),
     /// Go back to the plugin before this one, with the policy that it had
     Rollback(At),
     /// In a cluster, name the machine that runs it while it has folders. Its files are not copied
@@ -69,6 +62,34 @@ struct At {
     place: Place,
 }
 
+#[derive(clap::Args)]
+struct Verdict {
+    #[command(flatten)]
+    at: At,
+    /// Do not ask, if the changes are still the ones with this digest
+    #[arg(long, value_name = "DIGEST")]
+    only: Option<String>,
+    /// Do not ask, whatever the changes are
+    #[arg(long, short, conflicts_with = "only")]
+    yes: bool,
+}
+
+impl Verdict {
+    /// It holds only for what was shown, or for what `--only` names.
+    async fn give(&self, client: &Client, verb: &str, question: &str) -> Result<DeploymentView> {
+        let place = &self.at.place;
+        let DeploymentView { pending, etag, .. } = client.get(&place.path()).await?;
+        let pending = pending.with_context(|| format!("nothing of {place} waits for approval"))?;
+        if self.only.is_none() {
+            show::note(Printable::block(changes(&pending).trim_end()));
+            confirm(question, self.yes)?;
+        }
+        let etag = etag.filter(|_| self.only.is_none());
+        let request = client.request_if(Method::POST, &format!("{}/{verb}", place.path()), etag.as_deref());
+        client.read(request.json(&json!({"digest": self.only.as_ref().unwrap_or(&pending.digest)}))).await
+    }
+}
+
 pub async fn run(Args { action, host }: Args) -> Result<ExitCode> {
     let client = host.client()?;
     let print = |place: &Place, view: DeploymentView| host.print(&view, |view| text(&client, place, view));
@@ -86,15 +107,11 @@ pub async fn run(Args { action, host }: Args) -> Result<ExitCode> {
             host.print(&views, |views| table(["DEPLOYMENT", "PLUGIN", "HEALTH", ""], views.iter().map(row)));
         }
         Action::Show(At { place }) => print(&place, client.get(&place.path()).await?),
-        Action::Approve { at: At { place }, only, yes } => {
-            let pending = client.get::<DeploymentView>(&place.path()).await?.pending;
-            let pending = pending.with_context(|| format!("nothing of {place} waits for approval"))?;
-            if only.is_none() {
-                show::note(Printable::block(pending.diff.trim_end()));
-                confirm("Approve these changes?", yes)?;
-            }
-            let approval = json!({"digest": only.unwrap_or(pending.digest)});
-            print(&place, client.ask(Method::POST, &format!("{}/approve", place.path()), &approval).await?);
+        Action::Approve(verdict) => {
+            print(&verdict.at.place, verdict.give(&client, "approve", "Approve these changes?").await?)
+        }
+        Action::Reject(verdict) => {
+            print(&verdict.at.place, verdict.give(&client, "reject", "Discard this upgrade?").await?)
         }
         Action::Rollback(At { place }) => {
             print(&place, client.read(client.request(Method::POST, &format!("{}/rollback", place.path()))).await?);
@@ -120,19 +137,17 @@ fn health(view: &DeploymentView) -> String {
     json!(view.health).as_str().unwrap_or_default().into()
 }
 
-pub fn text(client: &Client, place: &Place, view: &DeploymentView) -> String {
-    let (terms, one) =
-        (view.policy.clone().unwrap_or_default(), |value: &Option<String>| Vec::from_iter(value.clone()));
-    let lines = [
-        ("Address", vec![format!("{}{}", client.origin(), view.path)]),
-        ("Plugin", Vec::from_iter(view.plugin.is_some().then(|| plugin(view)))),
-        ("Digest", one(&view.digest)),
-        ("Source", one(&view.source)),
+fn one(value: &Option<String>) -> Vec<String> {
+    Vec::from_iter(value.clone())
+}
+
+fn policy(terms: Terms) -> Vec<(&'static str, Vec<String>)> {
+    vec![
         ("Folders", terms.dir),
-        ("Machine", one(&view.machine)),
         ("Addresses", terms.net),
         ("Settings", pairs(&terms.set)),
         ("Variables", pairs(&terms.env)),
+        ("Arguments", terms.args),
         ("Limits", pairs(&terms.limit)),
         (
             "Tools",
@@ -140,9 +155,35 @@ pub fn text(client: &Client, place: &Place, view: &DeploymentView) -> String {
         ),
         ("Risks", terms.allow),
         ("Isolate", Vec::from_iter((terms.isolate == Isolate::Caller).then(|| "caller".into()))),
-        ("Withdrawn", view.above_ceiling.clone()),
-        ("Trouble", one(&view.trouble)),
+    ]
+}
+
+/// All that an approval would grant.
+fn changes(pending: &PendingView) -> String {
+    let Some(proposal) = &pending.proposal else { return pending.diff.clone() };
+    let mut lines = vec![
+        ("Plugin", one(&proposal.plugin)),
+        ("Digest", vec![proposal.digest.clone()]),
+        ("Source", one(&proposal.source)),
+        ("Proposer", one(&proposal.by)),
     ];
+    lines.extend(policy(proposal.policy.clone()));
+    lines.push(("Secrets", proposal.secrets.clone()));
+    lines.extend(proposal.adds.iter().map(|line| ("Adds", vec![line.clone()])));
+    lines.extend(proposal.removes.iter().map(|line| ("Removes", vec![line.clone()])));
+    fields(lines) + &pending.diff
+}
+
+pub fn text(client: &Client, place: &Place, view: &DeploymentView) -> String {
+    let mut lines = vec![
+        ("Address", vec![format!("{}{}", client.origin(), view.path)]),
+        ("Plugin", Vec::from_iter(view.plugin.is_some().then(|| plugin(view)))),
+        ("Digest", one(&view.digest)),
+        ("Source", one(&view.source)),
+        ("Machine", one(&view.machine)),
+    ];
+    lines.extend(policy(view.policy.clone().unwrap_or_default()));
+    lines.extend([("Withdrawn", view.above_ceiling.clone()), ("Trouble", one(&view.trouble))]);
     let lacks = view.shortfalls.iter().map(|shortfall| ("Lacks", vec![shortfall.clone()]));
     let mut text = format!("{place} is {}\n{}", health(view), fields(lines.into_iter().chain(lacks)));
     if let Some(pending) = &view.pending {
@@ -151,7 +192,8 @@ pub fn text(client: &Client, place: &Place, view: &DeploymentView) -> String {
         });
         text += &format!(
             "\n{what}:\n{}\nTo approve:  vivarium deployment approve {place} --only {}",
-            pending.diff, pending.digest
+            changes(pending),
+            pending.digest
         );
     }
     text

@@ -2,15 +2,15 @@
 
 use std::{path::Path, process::ExitCode};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use reqwest::Method;
 use serde_json::json;
 use vivarium_control::{Ceiling, Share, TenantView};
 use vivarium_policy::Name;
 
 use super::{
-    client::Connection,
-    deploy::{merge, replace},
+    client::{Connection, until_unraced},
+    deploy::{merge_any_case, replace},
     output::{confirm, fields, pairs, table},
 };
 use crate::{config, show};
@@ -79,13 +79,17 @@ struct CeilingFlags {
 impl CeilingFlags {
     fn over(&self, mut ceiling: Ceiling) -> Result<Ceiling> {
         if !self.dir.is_empty() {
-            let given = self.dir.iter().filter(|text| !text.is_empty());
-            ceiling.dir = given.map(|text| config::share(text, Path::new(""))).collect::<Result<_>>()?;
+            ceiling.dir.clear();
+            for text in self.dir.iter().filter(|text| !text.is_empty()) {
+                let (name, share) = config::share(text, Path::new(""))?;
+                let earlier = ceiling.dir.insert(name.clone(), share.clone());
+                ensure!(earlier.is_none_or(|earlier| earlier == share), "--dir gives `{name}` two different values");
+            }
         }
         replace(&mut ceiling.net, &self.net);
         replace(&mut ceiling.allow, &self.allow);
-        merge(&mut ceiling.limit, "--limit", &self.limit)?;
-        merge(&mut ceiling.quota, "--quota", &self.quota)?;
+        merge_any_case(&mut ceiling.limit, "--limit", &self.limit)?;
+        merge_any_case(&mut ceiling.quota, "--quota", &self.quota)?;
         Ok(ceiling)
     }
 }
@@ -98,8 +102,13 @@ pub async fn run(Args { action, host }: Args) -> Result<ExitCode> {
             host.print(&client.ask(Method::POST, "tenants", &new).await?, text);
         }
         Action::Set { name, ceiling } => {
-            let ceiling = ceiling.over(client.get::<TenantView>(&format!("tenants/{name}")).await?.ceiling)?;
-            host.print(&client.ask(Method::PUT, &format!("tenants/{name}/ceiling"), &ceiling).await?, text);
+            let attempt = async || {
+                let earlier: TenantView = client.get(&format!("tenants/{name}")).await?;
+                let request =
+                    client.request_if(Method::PUT, &format!("tenants/{name}/ceiling"), earlier.etag.as_deref());
+                client.read::<TenantView>(request.json(&ceiling.over(earlier.ceiling)?)).await
+            };
+            host.print(&until_unraced(attempt).await?, text);
         }
         Action::List => host.print(&client.get::<Vec<TenantView>>("tenants").await?, |tenants| {
             let source = |tenant: &TenantView| if tenant.declared { "file" } else { "API" }.into();

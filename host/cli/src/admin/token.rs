@@ -84,9 +84,10 @@ pub async fn run(Args { action, host }: Args) -> Result<ExitCode> {
             host.print(&client.ask(Method::POST, &path, &new).await?, text);
         }
         Action::List { tenant } => host.print(&client.get::<Vec<TokenView>>(&collection(tenant)).await?, |tokens| {
-            let row = |TokenView { name, role, deployment, expires, .. }: &TokenView| {
+            let row = |TokenView { name, role, deployment, expires, expired, .. }: &TokenView| {
                 let or = |value: &Option<String>, default: &str| value.clone().unwrap_or(default.into());
-                [name.clone(), role.to_string(), or(deployment, "all"), or(expires, "never")]
+                let expires = or(expires, "never") + if *expired { " (expired)" } else { "" };
+                [name.clone(), role.to_string(), or(deployment, "all"), expires]
             };
             table(["TOKEN", "ROLE", "DEPLOYMENT", "EXPIRES"], tokens.iter().map(row))
         }),

@@ -10,6 +10,7 @@ use utoipa_axum::routes;
 use vivarium_control::{Deploy, DeploymentView, MAX_PLUGIN_BYTES, Right, show_digest};
 
 use super::{
+    conditions::{Expected, TaggedReply},
     request::{Asker, Failure, Reply, Sent, read},
     tenants::InTenant,
 };
@@ -21,6 +22,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(list_deployments))
         .routes(routes!(get_deployment, deploy, remove_deployment))
         .routes(routes!(approve))
+        .routes(routes!(reject))
         .routes(routes!(roll_back))
         .routes(routes!(pin))
 }
@@ -49,7 +51,7 @@ struct Uploaded {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Approval {
-    /// Of the deployment's `pending`.
+    /// Of the deployment's `pending`, which for an upgrade names its plugin together with its policy.
     digest: String,
 }
 
@@ -94,53 +96,77 @@ async fn list_deployments(Asker { who, control }: Asker, Path(at): Path<InTenant
     get, path = "/api/tenants/{tenant}/deployments/{name}", tag = "deployments", params(AtDeployment),
     responses((status = OK, body = DeploymentView))
 )]
-async fn get_deployment(Asker { who, control }: Asker, Path(at): Path<AtDeployment>) -> Reply<DeploymentView> {
-    Ok(Json(control.deployment(&who, &at.tenant, &at.name).await?))
+async fn get_deployment(Asker { who, control }: Asker, Path(at): Path<AtDeployment>) -> TaggedReply<DeploymentView> {
+    Ok(control.deployment(&who, &at.tenant, &at.name).await?.into())
 }
 
 /// Makes a deployment, or changes its plugin or its policy. An upgrade that needs more waits for approval.
 #[utoipa::path(
-    put, path = "/api/tenants/{tenant}/deployments/{name}", tag = "deployments", params(AtDeployment),
+    put, path = "/api/tenants/{tenant}/deployments/{name}", tag = "deployments", params(AtDeployment, Expected),
     request_body = Deploy, responses((status = OK, body = DeploymentView))
 )]
 async fn deploy(
     Asker { who, control }: Asker,
     Path(at): Path<AtDeployment>,
+    Expected(expected): Expected,
     Sent(deploy): Sent<Deploy>,
-) -> Reply<DeploymentView> {
-    Ok(Json(control.deploy(&who, &at.tenant, &at.name, deploy).await?))
+) -> TaggedReply<DeploymentView> {
+    Ok(control.deploy(&who, &at.tenant, &at.name, deploy, &expected).await?.into())
 }
 
 /// Deletes a deployment with its state, its secrets and its own tokens.
 #[utoipa::path(
-    delete, path = "/api/tenants/{tenant}/deployments/{name}", tag = "deployments", params(AtDeployment),
+    delete, path = "/api/tenants/{tenant}/deployments/{name}", tag = "deployments", params(AtDeployment, Expected),
     responses((status = NO_CONTENT))
 )]
-async fn remove_deployment(Asker { who, control }: Asker, Path(at): Path<AtDeployment>) -> Result<StatusCode, Failure> {
-    control.remove(&who, &at.tenant, &at.name).await?;
+async fn remove_deployment(
+    Asker { who, control }: Asker,
+    Path(at): Path<AtDeployment>,
+    Expected(expected): Expected,
+) -> Result<StatusCode, Failure> {
+    control.remove(&who, &at.tenant, &at.name, &expected).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Approves what is pending.
 #[utoipa::path(
-    post, path = "/api/tenants/{tenant}/deployments/{name}/approve", tag = "deployments", params(AtDeployment),
+    post, path = "/api/tenants/{tenant}/deployments/{name}/approve", tag = "deployments", params(AtDeployment, Expected),
     request_body = Approval, responses((status = OK, body = DeploymentView))
 )]
 async fn approve(
     Asker { who, control }: Asker,
     Path(at): Path<AtDeployment>,
+    Expected(expected): Expected,
     Sent(approval): Sent<Approval>,
-) -> Reply<DeploymentView> {
-    Ok(Json(control.approve(&who, &at.tenant, &at.name, &approval.digest).await?))
+) -> TaggedReply<DeploymentView> {
+    Ok(control.approve(&who, &at.tenant, &at.name, &approval.digest, &expected).await?.into())
+}
+
+/// Discards the upgrade that waits.
+#[utoipa::path(
+    post, path = "/api/tenants/{tenant}/deployments/{name}/reject", tag = "deployments", params(AtDeployment, Expected),
+    request_body = Approval, responses((status = OK, body = DeploymentView))
+)]
+async fn reject(
+    Asker { who, control }: Asker,
+    Path(at): Path<AtDeployment>,
+    Expected(expected): Expected,
+    Sent(rejected): Sent<Approval>,
+) -> TaggedReply<DeploymentView> {
+    Ok(control.reject(&who, &at.tenant, &at.name, &rejected.digest, &expected).await?.into())
 }
 
 /// Goes back to the plugin before this one, with the policy that it had.
 #[utoipa::path(
-    post, path = "/api/tenants/{tenant}/deployments/{name}/rollback", tag = "deployments", params(AtDeployment),
+    post, path = "/api/tenants/{tenant}/deployments/{name}/rollback", tag = "deployments", params(AtDeployment, Expected),
     responses((status = OK, body = DeploymentView))
 )]
-async fn roll_back(Asker { who, control }: Asker, Path(at): Path<AtDeployment>) -> Reply<DeploymentView> {
-    Ok(Json(control.roll_back(&who, &at.tenant, &at.name).await?))
+async fn roll_back(
+    Asker { who, control }: Asker,
+    Path(at): Path<AtDeployment>,
+    Expected(expected): Expected,
+) -> TaggedReply<DeploymentView> {
+    Ok(control.roll_back(&who, &at.tenant, &at.name, &expected).await?.into())
 }
 
 /// Names the machine that runs it while it has folders. Its files are not copied. For the operator.
@@ -152,6 +178,6 @@ async fn pin(
     Asker { who, control }: Asker,
     Path(at): Path<AtDeployment>,
     Sent(pin): Sent<Pin>,
-) -> Reply<DeploymentView> {
-    Ok(Json(control.pin(&who, &at.tenant, &at.name, &pin.machine).await?))
+) -> TaggedReply<DeploymentView> {
+    Ok(control.pin(&who, &at.tenant, &at.name, &pin.machine).await?.into())
 }

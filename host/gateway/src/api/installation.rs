@@ -4,7 +4,10 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 use vivarium_control::{Role, Rules};
 
-use super::request::{Asker, Failure, Reply, Sent};
+use super::{
+    conditions::{Expected, TaggedReply},
+    request::{Asker, Failure, Sent},
+};
 use crate::Routes;
 
 pub(super) fn routes() -> Routes {
@@ -29,14 +32,21 @@ async fn me(Asker { who, .. }: Asker) -> Json<Me> {
 
 /// The registries, signers and blocked digests that are in force.
 #[utoipa::path(get, path = "/api/rules", tag = "installation", responses((status = OK, body = Rules)))]
-async fn rules(Asker { who, control }: Asker) -> Reply<Rules> {
-    Ok(Json(control.rules(&who)?))
+async fn rules(Asker { who, control }: Asker) -> TaggedReply<Rules> {
+    Ok(control.rules(&who)?.into())
 }
 
 /// Replaces the rules. A block stops its deployments at once.
-#[utoipa::path(put, path = "/api/rules", tag = "installation", request_body = Rules, responses((status = OK, body = Rules)))]
-async fn set_rules(Asker { who, control }: Asker, Sent(rules): Sent<Rules>) -> Reply<Rules> {
-    Ok(Json(control.set_rules(&who, rules).await?))
+#[utoipa::path(
+    put, path = "/api/rules", tag = "installation", params(Expected),
+    request_body = Rules, responses((status = OK, body = Rules))
+)]
+async fn set_rules(
+    Asker { who, control }: Asker,
+    Expected(expected): Expected,
+    Sent(rules): Sent<Rules>,
+) -> TaggedReply<Rules> {
+    Ok(control.set_rules(&who, rules, &expected).await?.into())
 }
 
 /// Adds a new key to the key file, and seals every secret under it.

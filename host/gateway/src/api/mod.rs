@@ -1,6 +1,7 @@
 //! The admin API. Each handler hands its request to [`Control`](vivarium_control::Control), which checks the rights.
 
 mod activity;
+mod conditions;
 mod deployments;
 mod installation;
 mod metrics;

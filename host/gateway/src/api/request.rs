@@ -106,6 +106,7 @@ impl From<Error> for Failure {
             Error::NotFound(_) => StatusCode::NOT_FOUND,
             Error::Invalid(_) => StatusCode::BAD_REQUEST,
             Error::Exists(_) | Error::Declared(_) => StatusCode::CONFLICT,
+            Error::Changed(_) => StatusCode::PRECONDITION_FAILED,
             Error::Unavailable(_) | Error::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
             Error::Elsewhere { .. } => StatusCode::MISDIRECTED_REQUEST,
             Error::Host(_) => StatusCode::INTERNAL_SERVER_ERROR,

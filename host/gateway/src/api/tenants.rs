@@ -4,7 +4,10 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 use vivarium_control::{Ceiling, TenantView};
 
-use super::request::{Asker, Failure, Reply, Sent};
+use super::{
+    conditions::{Expected, TaggedReply},
+    request::{Asker, Failure, Reply, Sent},
+};
 use crate::Routes;
 
 pub(super) fn routes() -> Routes {
@@ -36,32 +39,37 @@ async fn list_tenants(Asker { who, control }: Asker) -> Reply<Vec<TenantView>> {
 
 /// Makes a tenant.
 #[utoipa::path(post, path = "/api/tenants", tag = "tenants", request_body = NewTenant, responses((status = OK, body = TenantView)))]
-async fn create_tenant(Asker { who, control }: Asker, Sent(new): Sent<NewTenant>) -> Reply<TenantView> {
-    Ok(Json(control.create_tenant(&who, &new.name, new.ceiling).await?))
+async fn create_tenant(Asker { who, control }: Asker, Sent(new): Sent<NewTenant>) -> TaggedReply<TenantView> {
+    Ok(control.create_tenant(&who, &new.name, new.ceiling).await?.into())
 }
 
 /// One tenant, with its ceiling.
 #[utoipa::path(get, path = "/api/tenants/{tenant}", tag = "tenants", params(InTenant), responses((status = OK, body = TenantView)))]
-async fn get_tenant(Asker { who, control }: Asker, Path(at): Path<InTenant>) -> Reply<TenantView> {
-    Ok(Json(control.tenant(&who, &at.tenant)?))
+async fn get_tenant(Asker { who, control }: Asker, Path(at): Path<InTenant>) -> TaggedReply<TenantView> {
+    Ok(control.tenant(&who, &at.tenant)?.into())
 }
 
 /// Replaces a tenant's ceiling. Its deployments lose at once whatever the new one lacks.
 #[utoipa::path(
-    put, path = "/api/tenants/{tenant}/ceiling", tag = "tenants", params(InTenant),
+    put, path = "/api/tenants/{tenant}/ceiling", tag = "tenants", params(InTenant, Expected),
     request_body = Ceiling, responses((status = OK, body = TenantView))
 )]
 async fn set_ceiling(
     Asker { who, control }: Asker,
     Path(at): Path<InTenant>,
+    Expected(expected): Expected,
     Sent(ceiling): Sent<Ceiling>,
-) -> Reply<TenantView> {
-    Ok(Json(control.set_ceiling(&who, &at.tenant, ceiling).await?))
+) -> TaggedReply<TenantView> {
+    Ok(control.set_ceiling(&who, &at.tenant, ceiling, &expected).await?.into())
 }
 
 /// Deletes a tenant and all that it has, except its entries in the audit log.
-#[utoipa::path(delete, path = "/api/tenants/{tenant}", tag = "tenants", params(InTenant), responses((status = NO_CONTENT)))]
-async fn delete_tenant(Asker { who, control }: Asker, Path(at): Path<InTenant>) -> Result<StatusCode, Failure> {
-    control.delete_tenant(&who, &at.tenant).await?;
+#[utoipa::path(delete, path = "/api/tenants/{tenant}", tag = "tenants", params(InTenant, Expected), responses((status = NO_CONTENT)))]
+async fn delete_tenant(
+    Asker { who, control }: Asker,
+    Path(at): Path<InTenant>,
+    Expected(expected): Expected,
+) -> Result<StatusCode, Failure> {
+    control.delete_tenant(&who, &at.tenant, &expected).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,5 +1,7 @@
 //! Changing a deployment under its live sessions.
 
+mod conditions;
+
 use std::{fs, path::PathBuf};
 
 use reqwest::Method;
@@ -45,9 +47,10 @@ async fn a_session_lives_through_an_upgrade_an_approval_and_rollbacks() {
     // Naming the running plugin withdraws the upgrade, and changing only the policy does not.
     assert!(put(&served, &admin, TALLY, json!({"policy": {}})).await.1["pending"].is_object());
     assert!(put(&served, &admin, TALLY, json!({"plugin": second})).await.1["pending"].is_null());
-    assert_refused(post("approve", json!({"digest": third})).await, 400, "nothing waits");
+    let approval = json!({"digest": view["pending"]["digest"]});
+    assert_refused(post("approve", approval.clone()).await, 400, "nothing waits");
     put(&served, &admin, TALLY, propose).await;
-    let (_, view) = post("approve", json!({"digest": third})).await;
+    let (_, view) = post("approve", approval).await;
     assert_eq!((&view["version"], &view["policy"]["env"]["MORE"]), (&json!("0.3.0"), &json!("yes")));
     assert_eq!(agent.call("increment", json!({})).await.text(), "3");
 

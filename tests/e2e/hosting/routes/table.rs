@@ -63,6 +63,10 @@ pub fn rows() -> Vec<Row> {
         deployment("GET /api/tenants/{tenant}/deployments/{name}"),
         deployment("PUT /api/tenants/{tenant}/deployments/{name}").body(json!({"policy": {}})),
         deployment("POST /api/tenants/{tenant}/deployments/{name}/approve").body(json!({"digest": "{pending}"})),
+        // The upgrade has been approved already.
+        deployment("POST /api/tenants/{tenant}/deployments/{name}/reject")
+            .body(json!({"digest": "{pending}"}))
+            .admits(&[400]),
         deployment("POST /api/tenants/{tenant}/deployments/{name}/rollback"),
         operator("PUT /api/tenants/{tenant}/deployments/{name}/machine").body(json!({"machine": "one"})).admits(&[400]),
         deployment("GET /api/tenants/{tenant}/deployments/{name}/secrets").at_relay(),
@@ -104,7 +108,7 @@ pub fn rows() -> Vec<Row> {
         members("GET /console/t/{tenant}/deploy"),
         tenant("POST /console/t/{tenant}/deploy").query("name={name}").upload("counter"),
         deployment("GET /console/t/{tenant}/consent").query("name={name}&plugin={pending}"),
-        deployment("POST /console/t/{tenant}/consent").form("name={name}&plugin={pending}&running=x").admits(&[400]),
+        deployment("POST /console/t/{tenant}/consent").form("name={name}&plugin={pending}&etag=x").admits(&[412]),
         deployment("GET /console/t/{tenant}/d/{name}"),
         deployment("GET /console/t/{tenant}/d/{name}/permissions"),
         deployment("GET /console/t/{tenant}/d/{name}/activity"),
@@ -113,6 +117,7 @@ pub fn rows() -> Vec<Row> {
         deployment("POST /console/t/{tenant}/d/{name}/tools").form("tool=count"),
         // The API has approved and rolled back already.
         deployment("POST /console/t/{tenant}/d/{name}/approve").form("digest={pending}").admits(&[400]),
+        deployment("POST /console/t/{tenant}/d/{name}/reject").form("digest={pending}").admits(&[400]),
         deployment("POST /console/t/{tenant}/d/{name}/rollback").admits(&[400]),
         deployment("GET /console/t/{tenant}/d/{name}/secrets").at_relay(),
         deployment("POST /console/t/{tenant}/d/{name}/secrets").at_relay().form("secret={secret}&value=a-third-key"),
