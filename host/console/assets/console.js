@@ -12,9 +12,16 @@ const PACE = { waiting: 400, polling: 3000 };
  */
 const sources = new WeakMap();
 let isPaused = false;
+let hasTyped = false;
 
 /** @param {string} selector @param {ParentNode} within */
 const all = (selector, within = document) => /** @type {HTMLElement[]} */ ([...within.querySelectorAll(selector)]);
+
+/** Says whom this page was made for. The host refuses its requests while the browser is signed in as another. */
+function asVisitor() {
+  const visitor = all("[data-visitor]")[0]?.dataset.visitor;
+  return new Headers(visitor ? { "console-visitor": visitor } : {});
+}
 
 /** @param {string} html */
 const parse = (html) => new DOMParser().parseFromString(html, "text/html");
@@ -69,13 +76,20 @@ function merge(part, newer) {
  * @param {string} address
  */
 async function refresh(address) {
-  const response = await fetch(address || location.href).catch(() => undefined);
+  const response = await fetch(address || location.href, { headers: asVisitor() }).catch(() => undefined);
+  if (response) for (const banner of all("#switched")) banner.hidden = ![401, 412].includes(response.status);
   const text = await response?.text().catch(() => undefined);
   if (!response?.ok || text === undefined || isPaused) return { status: response?.status, address };
   const page = parse(text);
   for (const part of all("[data-live]")) {
     const newer = page.getElementById(part.id);
     if (newer) merge(part, newer);
+  }
+  const working = all("[data-works]", page).map((token) => token.dataset.works);
+  for (const banner of all("[data-edition]")) {
+    const works = working.includes(banner.dataset.edition);
+    banner.classList.toggle("good", works);
+    banner.classList.toggle("warn", !works);
   }
   return { status: response.status, address: all("[data-follow]", page)[0]?.dataset.follow };
 }
@@ -87,7 +101,9 @@ async function follow() {
     await delay(address && isReached ? PACE.waiting : PACE.polling);
     if (document.hidden || isPaused) continue;
     const outcome = await refresh(address);
-    if (outcome.status === 401 || outcome.status === 404) return location.reload();
+    // Loading the page again would lose what was typed, and a token that is shown or on its way.
+    const mayLeave = !hasTyped && !document.querySelector("[data-edition], [aria-busy]");
+    if (mayLeave && (outcome.status === 401 || outcome.status === 404)) return location.reload();
     [address, isReached] = [outcome.address, outcome.status === 200];
     showConnection(isReached);
   }
@@ -98,17 +114,44 @@ function showConnection(isReached = true) {
   document.getElementById("connection")?.classList.toggle("live", isReached && !isPaused);
 }
 
+/**
+ * Keeps a new token in view, in place of an earlier text of it. It takes the focus, so a second Enter sends nothing.
+ * @param {string} html
+ */
+function pin(html) {
+  const banner = /** @type {HTMLElement} */ (parse(html).body.firstElementChild);
+  for (const earlier of all("[data-token]")) if (earlier.dataset.token === banner.dataset.token) earlier.remove();
+  all("#pinned")[0].prepend(banner);
+  banner.focus();
+}
+
+/**
+ * The form stays as it was typed, so what has changed is offered in another tab.
+ * @param {HTMLFormElement} form
+ */
+function offerCurrentPage(form) {
+  const link = Object.assign(document.createElement("a"), { href: location.href, target: "_blank" });
+  link.textContent = "See the page as it is now";
+  all(".failure", form)[0].append(" ", link);
+}
+
 /** @param {HTMLFormElement} form */
 async function send(form) {
   const address = new URL(form.getAttribute("action") ?? "", location.href);
   const fields = new URLSearchParams([...new FormData(form)].map(([name, value]) => [name, String(value)]));
   const files = /** @type {HTMLInputElement | null} */ (form.querySelector("[type=file]"))?.files;
   if (files) address.search = `${fields}&${new URLSearchParams({ file: files[0]?.name ?? "" })}`;
-  const headers = { "console-key": localStorage.getItem(KEY) ?? "" };
+  const headers = asVisitor();
+  headers.set("console-key", localStorage.getItem(KEY) ?? "");
   const response = await fetch(address, { method: "POST", headers, body: files ? files[0] : fields });
-  /** @type {{error?: string, key?: string, go?: string, notice?: string, html?: string}} */
+  /** @type {{error?: string, key?: string, go?: string, notice?: string, html?: string, pin?: string}} */
   const answer = await response.json();
-  if (answer.error !== undefined) return write(".failure", answer.error, form);
+  if (answer.error !== undefined) {
+    write(".failure", answer.error, form);
+    if (response.status === 412) offerCurrentPage(form);
+    return;
+  }
+  if (address.pathname === "/console/sign-out") localStorage.removeItem(KEY);
   if (answer.key) {
     localStorage.setItem(KEY, answer.key);
     return location.reload();
@@ -117,12 +160,15 @@ async function send(form) {
     sessionStorage.setItem(NOTICE, answer.notice ?? "");
     return location.assign(answer.go);
   }
-  // A button in a live part has its answer put at the top, where no refresh takes it away.
-  const output = form.closest("[data-live]") ? document.createElement("output") : all("output", form)[0];
-  output.replaceChildren(...parse(answer.html ?? "").body.childNodes);
-  if (!output.isConnected) all(".heading")[0].after(output);
-  output.scrollIntoView({ block: "nearest" });
-  if (document.querySelector(".card[data-live]")) await refresh("");
+  if (answer.html !== undefined) {
+    const output = all("output", form)[0];
+    output.replaceChildren(...parse(answer.html).body.childNodes);
+    return output.scrollIntoView({ block: "nearest" });
+  }
+  if (answer.pin) pin(answer.pin);
+  if (answer.notice) announce(answer.notice);
+  form.reset();
+  await refresh("");
 }
 
 document.addEventListener("submit", async (event) => {
@@ -142,6 +188,8 @@ document.addEventListener("click", async ({ target }) => {
     isPaused = !isPaused;
     target.ariaPressed = String(isPaused);
     showConnection();
+  } else if (target.dataset.dismiss !== undefined) {
+    target.closest(".banner")?.remove();
   } else if (target.dataset.copy && navigator.clipboard) {
     await navigator.clipboard.writeText(target.dataset.copy);
     await announce("Copied");
@@ -149,6 +197,27 @@ document.addEventListener("click", async ({ target }) => {
     // Browsers keep the clipboard from pages on plain HTTP.
     getSelection()?.selectAllChildren(target.previousElementSibling ?? target);
   }
+});
+
+// A box for one value sends its form on Enter, as an input does, until it holds several lines.
+document.addEventListener("keydown", (event) => {
+  const box = event.target;
+  if (!(box instanceof HTMLTextAreaElement && box.matches(".single"))) return;
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing || box.value.trim().includes("\n")) return;
+  event.preventDefault();
+  box.form?.requestSubmit();
+});
+
+document.addEventListener("input", () => (hasTyped = true));
+
+document.addEventListener("change", ({ target }) => {
+  if (!(target instanceof HTMLInputElement && target.name === "empty")) return;
+  target.closest(".argument")?.querySelector("textarea")?.toggleAttribute("required", !target.checked);
+});
+
+// Another tab has signed in or out.
+addEventListener("storage", ({ key }) => {
+  if (key === KEY && document.getElementById("switched")) refresh("");
 });
 
 const welcome = all("[data-key]")[0]?.dataset.key;

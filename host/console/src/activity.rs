@@ -2,7 +2,9 @@
 
 use maud::{Markup, html};
 use utoipa_axum::routes;
-use vivarium_control::{DenialView, Deploy, DeploymentView, Error, EventView, Isolate, LogLine, Right, Tail, Terms};
+use vivarium_control::{
+    DenialView, Deploy, DeploymentView, Error, EventView, Isolate, LogLine, Precondition, Right, Tail, Terms,
+};
 use vivarium_gateway::Routes;
 use vivarium_policy::Folder;
 
@@ -149,11 +151,12 @@ fn widen(terms: &Terms, flag: &str, value: &str) -> Option<Terms> {
 #[utoipa::path(post, path = "/console/t/{tenant}/d/{name}/allow")]
 async fn allow(visitor: Visitor, fields: Fields) -> Answer<Next> {
     let declared = || Error::Declared(format!("the deployment `{}`", visitor.name));
-    let terms = visitor.view(Right::Manage).await?.policy.ok_or_else(declared)?;
+    let view = visitor.view(Right::Manage).await?;
+    let (terms, expected) = (view.policy.ok_or_else(declared)?, Precondition::unchanged(view.policy_etag));
     let value = fields.get("value");
     let policy =
         widen(&terms, fields.get("flag"), value).ok_or_else(|| Problem::invalid("edit the policy to allow that"))?;
     let deploy = Deploy { policy: Some(policy), ..Deploy::default() };
-    visitor.control.deploy(&visitor.who, &visitor.tenant, &visitor.name, deploy).await?;
+    visitor.control.deploy(&visitor.who, &visitor.tenant, &visitor.name, deploy, &expected).await?;
     Ok(Next::Go(visitor.here("/activity"), format!("Allowed {value}")))
 }

@@ -63,7 +63,13 @@ impl From<Failure> for Problem {
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
-        Failure::from(error).into()
+        match error {
+            Error::Changed(what) => Self::new(
+                StatusCode::PRECONDITION_FAILED,
+                format!("{what} has changed since this page was loaded, so nothing was done."),
+            ),
+            error => Failure::from(error).into(),
+        }
     }
 }
 
@@ -79,6 +85,10 @@ pub enum Next {
     Go(String, String),
     /// Puts this in the form's `<output>`.
     Show(Markup),
+    /// Keeps this in view until it is dismissed, and brings the page's live parts up to date.
+    Pin(Markup),
+    /// Brings the page's live parts up to date, and says what was done.
+    Stay(String),
 }
 
 impl IntoResponse for Next {
@@ -86,6 +96,8 @@ impl IntoResponse for Next {
         match self {
             Self::Go(address, notice) => Json(json!({"go": address, "notice": reveal(&notice)})).into_response(),
             Self::Show(markup) => Json(json!({"html": markup.0})).into_response(),
+            Self::Pin(markup) => Json(json!({"pin": markup.0})).into_response(),
+            Self::Stay(notice) => Json(json!({"notice": reveal(&notice)})).into_response(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A form from a tool's input schema, and the arguments from that form.
 //!
 //! A field's name starts with how to read it: `text.` as it is, `optional.` likewise unless blank, `json.` as JSON.
+//! A blank `text.` is sent only if an `empty` field names it.
 
 use maud::{Markup, html};
 use serde_json::{Map, Value};
@@ -9,7 +10,7 @@ use vivarium_policy::invisible::reveal;
 use crate::{
     answer::{Answer, Problem},
     fields::Fields,
-    widgets::{code, field, lines},
+    widgets::{choice, code, field, lines},
 };
 
 /// A reference may lead to itself.
@@ -50,6 +51,7 @@ fn argument(root: &Value, name: &str, property: &Value, is_required: bool) -> Ma
     let constants = || schema["oneOf"].as_array()?.iter().map(|case| case.get("const").cloned()).collect();
     let booleans = || (kinds == ["boolean"]).then(|| vec![true.into(), false.into()]);
     let json = format!("json.{name}");
+    let mut may_be_empty = false;
     let control = match (schema["enum"].as_array().cloned().or_else(constants).or_else(booleans), &kinds[..]) {
         (Some(choices), _) => html! {
             select name=(json) required[is_required] {
@@ -57,9 +59,13 @@ fn argument(root: &Value, name: &str, property: &Value, is_required: bool) -> Ma
                 @for choice in &choices { option value=(choice) { (words(choice)) } }
             }
         },
-        (None, ["string"]) => html! {
-            textarea name={ (if is_required { "text." } else { "optional." }) (name) } rows="1" placeholder=[default] {}
-        },
+        (None, ["string"]) => {
+            may_be_empty = is_required;
+            html! {
+                textarea name={ (if is_required { "text." } else { "optional." }) (name) } rows="1"
+                    required[is_required] placeholder=[default] {}
+            }
+        }
         (None, ["integer" | "number"]) => html! { input name=(json) required[is_required] placeholder=[default]; },
         (None, _) => html! {
             textarea name=(json) rows="3" spellcheck="false" required[is_required] placeholder=(default.unwrap_or("JSON".into())) {}
@@ -67,7 +73,9 @@ fn argument(root: &Value, name: &str, property: &Value, is_required: bool) -> Ma
     };
     let label =
         html! { (code(name)) " " span.quiet { (reveal(&kinds.join(" or "))) @if !is_required { " · optional" } } };
-    field(label, property["description"].as_str().or(schema["description"].as_str()).unwrap_or_default(), control)
+    let field =
+        field(label, property["description"].as_str().or(schema["description"].as_str()).unwrap_or_default(), control);
+    html! { div.argument { (field) @if may_be_empty { (choice("empty", name, false, html! { "Send it empty" }, "")) } } }
 }
 
 pub fn read(fields: &Fields) -> Answer<Map<String, Value>> {
@@ -76,6 +84,10 @@ pub fn read(fields: &Fields) -> Answer<Map<String, Value>> {
             .map_err(|cause| Problem::invalid(format!("the other arguments are not a JSON object: {cause}")))?,
         None => Map::new(),
     };
+    let is_meant_empty = |name: &str| fields.under("empty").any(|(_, named)| named == name);
+    if let Some((name, _)) = fields.under("text.").find(|(name, text)| text.is_empty() && !is_meant_empty(name)) {
+        return Err(Problem::invalid(format!("the argument `{name}` is required: fill it in, or send it empty")));
+    }
     let texts = fields.under("text.").chain(fields.under("optional.").filter(|(_, text)| !text.is_empty()));
     arguments.extend(texts.map(|(name, text)| (name.into(), text.into())));
     for (name, text) in fields.under("json.").filter(|(_, text)| !text.trim().is_empty()) {
@@ -115,7 +127,7 @@ mod tests {
 
     #[test]
     fn blank_optional_arguments_are_left_out() {
-        let sent = Fields::parse(b"text.a=&optional.b=&optional.c=+x&json.d=&json.e=[1]&others={\"f\":null}");
+        let sent = Fields::parse(b"text.a=&empty=a&optional.b=&optional.c=+x&json.d=&json.e=[1]&others={\"f\":null}");
         assert_eq!(read(&sent).ok().map(Value::from), Some(json!({"a": "", "c": " x", "e": [1], "f": null})));
     }
 }

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use utoipa_axum::routes;
-use vivarium_control::{Ceiling, Right, Share};
+use vivarium_control::{Ceiling, Precondition, Right, Share};
 use vivarium_gateway::Routes;
 use vivarium_policy::{Access, Folder, Risk};
 
@@ -13,7 +13,7 @@ use crate::{
     layout::heading,
     needs::risk_choice,
     visitor::Visitor,
-    widgets::{action, card, codes, facts, form, lines},
+    widgets::{action, card, codes, facts, form, hidden, lines},
 };
 
 pub fn routes() -> Routes {
@@ -30,7 +30,7 @@ async fn show(visitor: Visitor) -> Answer {
     let body = html! {
         (heading("Ceiling", "The most that this tenant's admins can give to any plugin.", html! {}))
         @if visitor.who.may(Right::Manage, None, None) && !tenant.declared {
-            div.card { (form(&visitor.in_tenant("/ceiling"), editor(&tenant.ceiling), "Save ceiling")) }
+            div.card { (form(&visitor.in_tenant("/ceiling"), editor(&tenant.ceiling, tenant.etag.as_deref()), "Save ceiling")) }
             (card("Delete this tenant", "Only its entries in the audit log remain.", html! { div.body { (delete) } }))
         } @else {
             (card("What may be given", about, summary(&tenant.ceiling)))
@@ -53,19 +53,20 @@ fn summary(ceiling: &Ceiling) -> Markup {
     ])
 }
 
-fn editor(ceiling: &Ceiling) -> Markup {
+fn editor(ceiling: &Ceiling, etag: Option<&str>) -> Markup {
     let folder = |(name, share): (&String, &Share)| {
         format!("{name}={}{}\n", share.path.clone().unwrap_or_default().display(), mode(share))
     };
     let folders: String = ceiling.dir.iter().map(folder).collect();
     html! {
+        (hidden("etag", etag))
         div.pair {
             (lines("Addresses", "One on each line, such as https://*.example.com", "net", &ceiling.net.join("\n")))
             (lines("Folders", "NAME=/path, with :rw to allow writing. The tenant sees only the name.", "dir", &folders))
             (lines("Highest limits", "NAME=VALUE, such as memory=256MiB", "limit", &pair_lines(&ceiling.limit)))
             (lines("Quotas", "NAME=VALUE, such as deployments=20", "quota", &pair_lines(&ceiling.quota)))
         }
-        fieldset { legend { "Risks that it may accept" } @for risk in Risk::ALL { (risk_choice(risk, &ceiling.allow)) } }
+        fieldset { legend { "Risks that it may accept" } @for risk in Risk::ALL { (risk_choice(risk, &ceiling.allow, false)) } }
     }
 }
 
@@ -84,12 +85,12 @@ async fn save(visitor: Visitor, fields: Fields) -> Answer<Next> {
         limit: fields.pairs("limit")?,
         quota: fields.pairs("quota")?,
     };
-    visitor.control.set_ceiling(&visitor.who, &visitor.tenant, ceiling).await?;
+    visitor.control.set_ceiling(&visitor.who, &visitor.tenant, ceiling, &fields.expected()).await?;
     Ok(Next::Go(visitor.in_tenant("/ceiling"), "Saved the ceiling".into()))
 }
 
 #[utoipa::path(post, path = "/console/t/{tenant}/delete")]
 async fn delete(visitor: Visitor) -> Answer<Next> {
-    visitor.control.delete_tenant(&visitor.who, &visitor.tenant).await?;
+    visitor.control.delete_tenant(&visitor.who, &visitor.tenant, &Precondition::None).await?;
     Ok(Next::Go(HOME.into(), format!("Deleted {}", visitor.tenant)))
 }

@@ -8,9 +8,13 @@ use vivarium_policy::{Access, Folder, Manifest, NetRule, Risk};
 
 use crate::{
     fields::pair_lines,
-    needs::{ANY_FOLDER, Need, needs, risk_choice, secret_use},
-    widgets::{Tone, badge, banner, choice, code, field, lines, shown},
+    needs::{ANY_FOLDER, Need, above_ceiling, is_among, needs, risk_choice, secret_use},
+    widgets::{Tone, banner, choice, code, field, lines, secret_box, shown, text_box},
 };
+
+/// Where the host puts a secret that a plugin takes without naming it.
+const UNNAMED_SECRET: &str = "Goes in the headers authorization, x-api-key and api-key, to each single host that it may \
+                              reach. Under env-secrets the plugin holds the value itself";
 
 pub struct Consent<'a> {
     pub manifest: &'a Manifest,
@@ -30,12 +34,13 @@ fn group(title: &str, fields: impl IntoIterator<Item = Markup>) -> Markup {
     html! { @if !fields.is_empty() { fieldset { legend { (title) } @for field in fields { (field) } } } }
 }
 
-/// An `<input>` would drop the line ends of a value that has some.
-fn value_input(name: &str, value: Option<&String>, placeholder: Option<&str>, is_required: bool) -> Markup {
-    html! {
-        @if let Some(text) = value.filter(|text| text.contains('\n')) { textarea name=(name) { "\n" (text) } }
-        @else { input name=(name) value=[value] placeholder=[placeholder] required[is_required] spellcheck="false"; }
-    }
+/// The name under which a manifest asks for a folder that a policy gives.
+fn folder_name(text: &str) -> String {
+    Folder::split(text).0.map_or(ANY_FOLDER.into(), |name| name.to_string())
+}
+
+fn value_box(name: &str, value: Option<&String>, placeholder: Option<&str>, is_required: bool) -> Markup {
+    text_box(name, value.map_or("", String::as_str), placeholder, is_required)
 }
 
 impl Consent<'_> {
@@ -50,7 +55,7 @@ impl Consent<'_> {
                 Need::Folder(name, access) => {
                     _ = folders.insert(name, access.max(*folders.get(name).unwrap_or(&access)))
                 }
-                Need::Secret(name, need) => _ = secrets.entry(name).or_default().insert(secret_use(need)),
+                Need::Secret(name, need) => _ = secrets.entry(&**name).or_default().insert(secret_use(need)),
                 Need::Variable(name) => _ = variables.insert(&**name),
                 Need::Webhook(name) => _ = webhooks.insert(name),
             }
@@ -58,22 +63,23 @@ impl Consent<'_> {
         if manifest.open {
             folders.insert(ANY_FOLDER, Access::Write);
             variables.extend(terms.env.keys().map(String::as_str));
+            for stored in self.secrets {
+                secrets.entry(&*stored.name).or_insert_with(|| [UNNAMED_SECRET.into()].into());
+            }
         }
         let settings = manifest.settings.iter().map(|(name, setting)| {
             let (default, value) = (setting.default.as_deref(), terms.set.get(&**name));
-            let input = value_input(&format!("set.{name}"), value, default, setting.required && default.is_none());
+            let input = value_box(&format!("set.{name}"), value, default, setting.required && default.is_none());
             field(code(name), &setting.description, input)
         });
-        let secret_fields = secrets.iter().map(|(name, uses)| {
-            let is_set = self.secrets.iter().any(|secret| secret.name == ***name && secret.caller.is_none());
-            let kept = is_set.then_some("Unchanged");
-            let input = html! { input type="password" name={ "secret." (name) } placeholder=[kept] autocomplete="new-password"; };
-            field(code(name), &Vec::from_iter(uses.iter().map(String::as_str)).join("; "), input)
-        });
+        let secret_fields = secrets.iter().map(|(name, uses)| self.secret(name, uses));
         let variable =
-            |name: &&str| field(code(name), "", value_input(&format!("env.{name}"), terms.env.get(*name), None, false));
-        let is_offered =
-            |risk: &Risk| self.ceiling.allow.iter().any(|text| text.parse::<Risk>().is_ok_and(|own| own == *risk));
+            |name: &&str| field(code(name), "", value_box(&format!("env.{name}"), terms.env.get(*name), None, false));
+        // One that the ceiling has taken back stays in the policy until it is unticked.
+        let risks = Risk::ALL.into_iter().filter_map(|risk| {
+            let fits = is_among(risk, &self.ceiling.allow);
+            (fits || is_among(risk, &terms.allow)).then(|| risk_choice(risk, &terms.allow, !fits))
+        });
         let asked: Vec<_> = addresses.iter().filter_map(|template| self.rule(template)).collect();
         let others = rules(&terms.net).into_iter().filter(|rule| !asked.contains(rule));
         let others: String = others.map(|rule| format!("{rule}\n")).collect();
@@ -89,8 +95,8 @@ impl Consent<'_> {
             (group("Use these secrets", secret_fields))
             (group("Read these variables", variables.iter().map(variable)))
             (group("Receive these webhooks", webhooks.iter().map(|name| html! { p { (code(name)) } })))
-            (group("Accept these risks", Risk::ALL.into_iter().filter(is_offered).map(|risk| risk_choice(risk, &terms.allow))))
-            details open[manifest.open || !others.is_empty()] {
+            (group("Accept these risks", risks))
+            details open[manifest.open || !others.is_empty() || terms.tool.is_some()] {
                 summary { "More options" }
                 div.stack {
                     (choice("isolate", "caller", terms.isolate == Isolate::Caller, html! { "Keep callers apart" },
@@ -102,10 +108,46 @@ impl Consent<'_> {
                         }
                         (lines("Other variables", "NAME=VALUE on each line.", "env", ""))
                     }
-                    (lines("Only these tools", "One on each line. Empty means all.", "tool", &terms.tool.as_deref().unwrap_or_default().join("\n")))
+                    (self.tools())
                     (lines("Limits", "NAME=VALUE on each line, such as memory=32MiB.", "limit", &pair_lines(&terms.limit)))
                     (lines("Arguments", "One on each line, for a server that takes some.", "args", &terms.args.join("\n")))
                 }
+            }
+        }
+    }
+
+    /// What the policy has that this plugin cannot be given, in words. The form has no field for it.
+    pub fn dropped(&self) -> Vec<String> {
+        let (manifest, mut kept) = (self.manifest, self.terms.clone());
+        kept.set.retain(|name, _| manifest.settings.contains_key(name.as_str()));
+        if !manifest.open {
+            kept.dir.retain(|text| manifest.all_needs().any(|needs| needs.dirs.contains_key(&folder_name(text))));
+            kept.env.retain(|name, _| manifest.all_needs().flat_map(|needs| &needs.env).any(|asked| **asked == **name));
+        }
+        self.terms.beyond(&kept)
+    }
+
+    fn secret(&self, name: &str, uses: &BTreeSet<String>) -> Markup {
+        let stored = || self.secrets.iter().filter(|secret| secret.name == name);
+        let is_set = stored().any(|secret| secret.caller.is_none());
+        let mut hint = Vec::from_iter(uses.iter().map(|text| text.trim_end_matches('.'))).join("; ") + ".";
+        if stored().next().is_some() {
+            hint += " It gets what is stored under this name, unless you delete that on the Secrets page first.";
+        }
+        field(code(name), &hint, secret_box(&format!("secret.{name}"), is_set.then_some("Unchanged"), false))
+    }
+
+    fn tools(&self) -> Markup {
+        let names = self.terms.tool.as_deref();
+        let chosen = names.map_or("all", |names| if names.is_empty() { "none" } else { "some" });
+        html! {
+            div.tools.stack {
+                (field("Tools that agents get", "", html! { select name="tools" {
+                    @for (value, words) in [("all", "All"), ("some", "Only some"), ("none", "None")] {
+                        option value=(value) selected[value == chosen] { (words) }
+                    }
+                } }))
+                (lines("Only these tools", "One on each line.", "tool", &names.unwrap_or_default().join("\n")))
             }
         }
     }
@@ -120,44 +162,43 @@ impl Consent<'_> {
         let fits = rule.as_ref().map(|rule| rules(&self.ceiling.net).iter().any(|most| most.covers(rule)));
         let is_given = rule.as_ref().is_some_and(|rule| rules(&self.terms.net).contains(rule));
         let text = rule.map_or(template.into(), |rule| rule.to_string());
-        let label = html! { (code(&text)) @if fits == Some(false) { " " (badge(Tone::Warn, "Above the ceiling")) } };
+        let label = html! { (code(&text)) @if fits == Some(false) { (above_ceiling()) } };
         let hint = if template.contains('{') {
             format!("It is {template}, so it follows the settings above.")
         } else {
             String::new()
         };
-        choice("address", template, fits == Some(true) && (self.is_new || is_given), label, &hint)
+        choice("address", template, is_given || self.is_new && fits == Some(true), label, &hint)
     }
 
     fn folder(&self, name: &str, most: Access) -> Vec<Markup> {
+        let given = self.terms.dir.iter().filter(|text| folder_name(text) == name).map(|text| Folder::split(text));
+        let given: BTreeMap<_, _> = given.map(|(_, alias, access)| (alias, access)).collect();
+        let aliases: BTreeSet<_> = self.ceiling.dir.keys().map(String::as_str).chain(given.keys().copied()).collect();
         let label = if name == ANY_FOLDER { String::new() } else { format!("{name}=") };
-        let options = |alias: &str, may_write: bool| {
-            let modes = [("", "read only"), (":rw", "read and write")];
+        // What it has is always among the choices, also where the ceiling has since taken that back.
+        let options = |alias: &str| {
+            let share = self.ceiling.dir.get(alias);
             html! {
-                @for (mode, words) in &modes[..if may_write && most == Access::Write { 2 } else { 1 }] {
-                    @let value = format!("{label}{alias}{mode}");
-                    @let (name, _, access) = Folder::split(&value);
-                    @let is_given = self.terms.dir.iter().map(|text| Folder::split(text))
-                        .any(|given| given.0 == name && given.1 == alias && given.2.min(most) == access);
-                    option value=(value) selected[is_given] { (alias) ", " (words) }
+                @for (access, mode, words) in [(Access::Read, "", "read only"), (Access::Write, ":rw", "read and write")] {
+                    @let fits = share.is_some_and(|share| share.write || access == Access::Read);
+                    @let is_given = given.get(alias) == Some(&access);
+                    @if is_given || fits && access <= most {
+                        option value={ (label) (alias) (mode) } selected[is_given] {
+                            (alias) ", " (words) @if !fits { " (above the ceiling)" }
+                        }
+                    }
                 }
             }
         };
         let select = |options| html! { select name="dir" { option value="" { "Not given" } (options) } };
         let wish = if most == Access::Write { "It asks to write." } else { "It asks to read." };
-        let shares = self.ceiling.dir.iter();
         match name {
-            _ if self.ceiling.dir.is_empty() => {
+            _ if aliases.is_empty() => {
                 vec![html! { p { (code(name)) " " span.quiet { "The operator has given this tenant no folder." } } }]
             }
-            ANY_FOLDER => {
-                shares.map(|(alias, share)| field(shown(alias), "", select(options(alias, share.write)))).collect()
-            }
-            _ => vec![field(
-                code(name),
-                wish,
-                select(html! { @for (alias, share) in shares { (options(alias, share.write)) } }),
-            )],
+            ANY_FOLDER => aliases.iter().map(|alias| field(shown(alias), "", select(options(alias)))).collect(),
+            _ => vec![field(code(name), wish, select(html! { @for alias in &aliases { (options(alias)) } }))],
         }
     }
 }

@@ -1,12 +1,10 @@
 //! Deploying in two steps: the plugin is fetched and kept, and runs only once its consent form has been sent.
 
-use std::collections::HashSet;
-
 use axum::body::{Body, HttpBody as _};
 use maud::{Markup, html};
 use utoipa_axum::routes;
 use vivarium_control::{
-    Deploy, DeploymentView, Error, Isolate, MAX_PLUGIN_BYTES, Right, Terms, changes, clean_secret, show_digest,
+    Deploy, DeploymentView, Error, MAX_PLUGIN_BYTES, Precondition, Right, changes, clean_secret, losses, show_digest,
 };
 use vivarium_gateway::{Routes, read_body};
 use vivarium_policy::{Manifest, Name, Offering, invisible};
@@ -17,8 +15,9 @@ use crate::{
     fields::Fields,
     layout::heading,
     needs::powers,
+    policy_form::read_terms,
     visitor::{Visitor, with_query},
-    widgets::{Tone, banner, card, code, count, diff, facts, field, form, shown},
+    widgets::{Tone, banner, card, code, count, diff, difference, facts, field, form, hidden, shown},
 };
 
 pub fn routes() -> Routes {
@@ -100,11 +99,11 @@ async fn review(visitor: Visitor) -> Answer {
     name.parse::<Name>().map_err(Problem::invalid)?;
     let plugin = control.plugin(who, tenant, kept_digest(&visitor.query)?).await?;
     let (digest, running) = (show_digest(&plugin.digest), existing.as_ref().and_then(|view| view.digest.as_deref()));
-    let changed = match running.filter(|running| *running != digest) {
-        Some(running) => Some(changes(&*control.plugin(who, tenant, running).await?, &plugin)),
+    let old = match running.filter(|running| *running != digest) {
+        Some(running) => Some(control.plugin(who, tenant, running).await?),
         None => None,
     };
-    let (title, submit) = match (&existing, &changed) {
+    let (title, submit) = match (&existing, &old) {
         (None, _) => (format!("Deploy {name}"), "Allow and deploy"),
         (_, Some(_)) => (format!("Upgrade {name}"), "Allow and upgrade"),
         (_, None) => (format!("Policy of {name}"), "Save policy"),
@@ -117,24 +116,39 @@ async fn review(visitor: Visitor) -> Answer {
         secrets: &stored,
         is_new: existing.is_none(),
     };
+    let etag = existing.as_ref().and_then(|view| if old.is_some() { &view.etag } else { &view.policy_etag }.as_deref());
     let fields = html! {
-        input type="hidden" name="name" value=(name);
-        input type="hidden" name="plugin" value=(digest);
-        input type="hidden" name="running" value=[running];
+        (hidden("name", Some(name)))
+        (hidden("plugin", Some(&digest)))
+        (hidden("running", running))
+        (hidden("etag", etag))
         (consent.fields())
     };
-    let hidden = invisible::find(&serde_json::json!([plugin.manifest, plugin.surface.offering]));
+    let invisible = invisible::find(&serde_json::json!([plugin.manifest, plugin.surface.offering]));
+    let waiting = existing.as_ref().and_then(|view| view.pending.as_ref()?.upgrade.as_deref());
     let body = html! {
         (heading(&title, "It gets what you allow here, and nothing else.", html! {}))
-        @if !hidden.is_empty() {
+        @if !invisible.is_empty() {
             (banner(Tone::Bad, "It has invisible characters, which a model reads and a person does not", html! {
-                ul { @for finding in &hidden { li { (finding.place) ": " (finding.count) " " (shown(&finding.spells)) } } }
+                ul { @for finding in &invisible { li { (finding.place) ": " (finding.count) " " (shown(&finding.spells)) } } }
             }))
         }
-        @if let Some(changed) = &changed {
+        @if let Some(version) = waiting {
+            (banner(Tone::Warn, "An upgrade waits for approval", html! {
+                p {
+                    @if old.is_some() { "Sending this form discards the proposal of version " (shown(version)) "." }
+                    @else { "Version " (shown(version)) " goes on waiting. If a policy came with it, approving it will replace this one." }
+                }
+            }))
+        }
+        @if let Some(old) = &old {
+            @let (changed, lost) = (changes(old, &plugin), [consent.dropped(), losses(old, &plugin)].concat());
             (card("What changes", "", html! {
                 @if changed.is_empty() { p.body { "It says and asks for nothing new." } } @else { (diff(&changed.diff())) }
             }))
+            @if !lost.is_empty() {
+                (card("What it takes away", "The deployment has these now, and the new plugin does not name them.", difference(&[], &lost)))
+            }
         }
         div.split {
             (card("What it asks for", "", form(&visitor.in_tenant("/consent"), fields, submit)))
@@ -172,9 +186,6 @@ fn about(manifest: &Manifest, offering: &Offering, digest: &str) -> Markup {
 async fn consent(visitor: Visitor, fields: Fields) -> Answer<Next> {
     let (Visitor { who, control, tenant, .. }, name) = (&visitor, fields.get("name"));
     let existing = visitor.existing(name).await?;
-    if existing.as_ref().and_then(|view| view.digest.clone()) != fields.given("running") {
-        return Err(Problem::invalid("the deployment has changed since this page was made: load it again"));
-    }
     let digest = kept_digest(&fields)?;
     let plugin = control.plugin(who, tenant, digest).await?;
     let earlier = existing.and_then(|view| view.policy).unwrap_or_default();
@@ -183,46 +194,13 @@ async fn consent(visitor: Visitor, fields: Fields) -> Answer<Next> {
         clean_secret(value).map_err(|error| Problem::invalid(format!("the secret `{secret}`: {error}")))?;
     }
     let policy = Some(read_terms(&fields, &plugin.manifest, &earlier)?);
-    control.deploy(who, tenant, name, Deploy { plugin: Some(digest.into()), policy, approve: true }).await?;
+    // Naming the running plugin again would withdraw an upgrade that waits.
+    let new_plugin = (digest != fields.get("running")).then(|| digest.to_owned());
+    let notice = if new_plugin.is_some() { format!("Deployed {name}") } else { "Saved the policy".into() };
+    let expected = Precondition::unchanged(fields.given("etag"));
+    control.deploy(who, tenant, name, Deploy { plugin: new_plugin, policy, approve: true }, &expected).await?;
     for (secret, value) in secrets {
         control.set_secret(who, (tenant, name), secret, None, Some(value)).await?;
     }
-    Ok(Next::Go(visitor.in_tenant(&format!("/d/{name}")), format!("Deployed {name}")))
-}
-
-/// Reads what [`Consent::fields`] wrote.
-fn read_terms(fields: &Fields, manifest: &Manifest, earlier: &Terms) -> Answer<Terms> {
-    // A blank field means no value, unless it was given blank before.
-    let values = |prefix, earlier: &std::collections::BTreeMap<String, String>| {
-        let given = fields
-            .under(prefix)
-            .filter(|(name, value)| !value.is_empty() || earlier.get(*name).is_some_and(String::is_empty));
-        given.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
-    };
-    let mut terms = Terms {
-        dir: fields.lines("dir"),
-        net: fields.lines("net"),
-        set: values("set.", &earlier.set),
-        env: values("env.", &earlier.env),
-        limit: fields.pairs("limit")?,
-        allow: fields.lines("allow"),
-        tool: Some(fields.lines("tool")).filter(|names| !names.is_empty() || earlier.tool.as_ref() == Some(names)),
-        args: fields.lines("args"),
-        isolate: if fields.given("isolate").is_some() { Isolate::Caller } else { Isolate::Deployment },
-    };
-    // Lines cannot hold every list of arguments, so one that was not touched stays as it was.
-    if earlier.args.iter().flat_map(|text| text.lines()).map(str::trim).filter(|line| !line.is_empty()).eq(&terms.args)
-    {
-        terms.args.clone_from(&earlier.args);
-    }
-    terms.env.extend(fields.pairs("env")?);
-    for template in fields.lines("address") {
-        let rule = manifest.address(&template, |name| terms.set.get(name).map(String::as_str));
-        let unset =
-            || Problem::invalid(format!("the settings make no address of {template}: fill them in, or untick it"));
-        terms.net.push(rule.ok_or_else(unset)?.to_string());
-    }
-    let mut seen = HashSet::new();
-    terms.net.retain(|rule| seen.insert(rule.clone()));
-    Ok(terms)
+    Ok(Next::Go(visitor.in_tenant(&format!("/d/{name}")), notice))
 }

@@ -2,19 +2,20 @@
 
 use maud::{Markup, html};
 use utoipa_axum::routes;
-use vivarium_control::{DeploymentView, Health, PendingView, RevisionView, Right};
+use vivarium_control::{DeploymentView, Health, RevisionView, Right};
 use vivarium_gateway::Routes;
 
 use crate::{
     answer::{Answer, Next},
     fields::Fields,
+    proposal::approval,
     usage,
     visitor::Visitor,
-    widgets::{Tone, action, badge, banner, card, code, copyable, count, diff, facts, shown, table, time},
+    widgets::{Tone, action, badge, banner, card, code, copyable, count, facts, shown, table, time},
 };
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(overview)).routes(routes!(approve)).routes(routes!(roll_back)).routes(routes!(remove))
+    Routes::new().routes(routes!(overview)).routes(routes!(roll_back)).routes(routes!(remove))
 }
 
 impl Visitor {
@@ -51,14 +52,14 @@ async fn overview(visitor: Visitor) -> Answer {
         div #warnings.stack data-live data-follow=[(view.health == Health::Starting).then_some("")] {
             (warnings(&visitor, &view))
         }
-        @if let Some(pending) = &view.pending { (approval(&visitor, pending)) }
+        @if let Some(pending) = &view.pending { (approval(&visitor, &view, pending)) }
         (charts)
         div.pair {
             (card("Connect an agent", "Any MCP client or MCPL agent, with a token of this tenant.", connection))
             (card("Plugin", "", facts(plugin)))
         }
         @if !view.history.is_empty() { (card("History", "Rolling back keeps the data as it is.", history(&visitor, &view))) }
-        @if visitor.may_change(&view) { (action(&visitor.here("/remove"), &[], "Delete deployment", Some(&question))) }
+        @if visitor.may_change(&view) { (action(&visitor.here("/remove"), &as_shown(&view), "Delete deployment", Some(&question))) }
     };
     Ok(visitor.deployment_page(&view, "Overview", body))
 }
@@ -77,27 +78,19 @@ fn warnings(visitor: &Visitor, view: &DeploymentView) -> Markup {
     }
 }
 
-fn approval(visitor: &Visitor, pending: &PendingView) -> Markup {
-    let (title, about) = match pending.upgrade {
-        Some(_) => ("An upgrade waits for approval", "It needs more than the running plugin does."),
-        None => ("Changes wait for approval", "The plugin has changed what it says. Agents do not see this yet."),
-    };
-    let body = html! {
-        @if let Some(version) = &pending.upgrade { p.body { "Version " (shown(version)) } }
-        (diff(&pending.diff))
-        @if visitor.may(Right::Manage) {
-            div.body { (action(&visitor.here("/approve"), &[("digest", &pending.digest)], "Approve", None)) }
-        }
-    };
-    html! { div.attention { (card(title, about, body)) } }
+/// The field that makes a button hold only while the deployment is as the page shows it.
+fn as_shown(view: &DeploymentView) -> [(&'static str, &str); 1] {
+    [("etag", view.etag.as_deref().unwrap_or_default())]
 }
 
 fn history(visitor: &Visitor, view: &DeploymentView) -> Markup {
     let row = |(age, revision): (usize, &RevisionView)| {
-        let question = "Go back to this version, with the policy that it had?";
+        let is_waiting = view.pending.as_ref().is_some_and(|pending| pending.upgrade.is_some());
+        let also = if is_waiting { " This also discards the upgrade that waits." } else { "" };
+        let question = format!("Go back to this version, with the policy that it had?{also}");
         let state = html! {
             @if age == 0 { (badge(Tone::Good, "Current")) }
-            @else if age == 1 && visitor.may_change(view) { (action(&visitor.here("/rollback"), &[], "Roll back", Some(question))) }
+            @else if age == 1 && visitor.may_change(view) { (action(&visitor.here("/rollback"), &as_shown(view), "Roll back", Some(&question))) }
         };
         [
             shown(&revision.version),
@@ -110,20 +103,14 @@ fn history(visitor: &Visitor, view: &DeploymentView) -> Markup {
     table(["Version", "Digest", "Deployed", "By", ""], view.history.iter().enumerate().map(row), html! {})
 }
 
-#[utoipa::path(post, path = "/console/t/{tenant}/d/{name}/approve")]
-async fn approve(visitor: Visitor, fields: Fields) -> Answer<Next> {
-    visitor.control.approve(&visitor.who, &visitor.tenant, &visitor.name, fields.get("digest")).await?;
-    Ok(Next::Go(visitor.here(""), "Approved".into()))
-}
-
 #[utoipa::path(post, path = "/console/t/{tenant}/d/{name}/rollback")]
-async fn roll_back(visitor: Visitor) -> Answer<Next> {
-    visitor.control.roll_back(&visitor.who, &visitor.tenant, &visitor.name).await?;
+async fn roll_back(visitor: Visitor, fields: Fields) -> Answer<Next> {
+    visitor.control.roll_back(&visitor.who, &visitor.tenant, &visitor.name, &fields.expected()).await?;
     Ok(Next::Go(visitor.here(""), "Rolled back".into()))
 }
 
 #[utoipa::path(post, path = "/console/t/{tenant}/d/{name}/remove")]
-async fn remove(visitor: Visitor) -> Answer<Next> {
-    visitor.control.remove(&visitor.who, &visitor.tenant, &visitor.name).await?;
+async fn remove(visitor: Visitor, fields: Fields) -> Answer<Next> {
+    visitor.control.remove(&visitor.who, &visitor.tenant, &visitor.name, &fields.expected()).await?;
     Ok(Next::Go(visitor.in_tenant(""), format!("Deleted {}", visitor.name)))
 }

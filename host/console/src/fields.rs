@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::extract::{FromRequest, Request};
+use vivarium_control::Precondition;
 use vivarium_gateway::read_body;
 
 use crate::answer::{Answer, Problem};
@@ -39,19 +40,33 @@ impl Fields {
         values.map(trim).filter(|line| !line.is_empty()).map(String::from).collect()
     }
 
-    /// Lines of the form `NAME=VALUE`.
+    /// Lines of the form `NAME=VALUE`, with no name on two of them.
     pub fn pairs(&self, name: &str) -> Answer<BTreeMap<String, String>> {
-        let pair = |line: String| match line.split_once('=') {
-            Some((key, value)) => Ok((key.trim().into(), value.trim().into())),
-            None => Err(Problem::invalid(format!("write NAME=VALUE on each line, not `{line:.80}`"))),
-        };
-        self.lines(name).into_iter().map(pair).collect()
+        let mut pairs = BTreeMap::new();
+        for line in self.lines(name) {
+            let Some((key, value)) = line.split_once('=') else {
+                return Err(Problem::invalid(format!("write NAME=VALUE on each line, not `{line:.80}`")));
+            };
+            if pairs.insert(key.trim().to_owned(), value.trim().to_owned()).is_some() {
+                return Err(given_twice(key.trim()));
+            }
+        }
+        Ok(pairs)
+    }
+
+    /// That the form's subject is still as its page showed it.
+    pub fn expected(&self) -> Precondition {
+        self.given("etag").map_or(Precondition::None, |etag| Precondition::OneOf(vec![etag]))
     }
 
     /// The fields whose names start with a prefix, without it, as they were typed.
     pub fn under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
         self.0.iter().filter_map(move |(key, value)| Some((key.strip_prefix(prefix)?, &**value)))
     }
+}
+
+pub fn given_twice(name: &str) -> Problem {
+    Problem::invalid(format!("the name `{name:.64}` is given twice: keep one of them"))
 }
 
 fn trim(text: &str) -> &str {

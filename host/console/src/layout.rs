@@ -5,7 +5,7 @@ use vivarium_control::{DeploymentView, Right};
 
 use crate::{
     HOME,
-    visitor::{Visitor, with_query},
+    visitor::{Visitor, label, with_query},
     widgets::{Tone, action, badge, health, shown},
 };
 
@@ -79,12 +79,20 @@ impl Visitor {
                         p.scope { (self.scope().unwrap_or("Installation")) }
                         (links(self, section, &pages))
                     }
-                    div.account {
+                    div.account data-visitor=(label(&self.who)) {
                         div { strong { (shown(&self.who.identity)) } small { (self.who.role) } }
                         (action("/console/sign-out", &[], "Sign out", None))
                     }
                 }
-                main #main { (body) }
+                main #main {
+                    div #pinned {
+                        div #switched.banner.warn role="alert" hidden {
+                            strong { "You are no longer signed in as " (shown(&self.who.identity)) }
+                            p { "This page can do nothing until you are again. " a href=(HOME) { "Go to the console" } }
+                        }
+                    }
+                    (body)
+                }
             }
         };
         document(title, body)

@@ -18,6 +18,8 @@ mod fields;
 mod layout;
 mod needs;
 mod permissions;
+mod policy_form;
+mod proposal;
 mod secrets;
 mod sign_in;
 mod tenants;
@@ -41,6 +43,7 @@ pub fn routes() -> Routes {
         .merge(ceiling::routes())
         .merge(deploy::routes())
         .merge(deployment::routes())
+        .merge(proposal::routes())
         .merge(permissions::routes())
         .merge(activity::routes())
         .merge(tools::routes())

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use vivarium_policy::{Access, Feature, Manifest, Name, Risk, SecretNeed};
 
-use crate::widgets::choice;
+use crate::widgets::{Tone, badge, choice};
 
 /// In `needs.dirs`, whichever folders are given without a name.
 pub const ANY_FOLDER: &str = "*";
@@ -64,7 +64,15 @@ pub fn powers(feature: &Feature) -> String {
     powers.join(", ")
 }
 
-pub fn risk_choice(risk: Risk, accepted: &[String]) -> Markup {
+pub fn is_among(risk: Risk, texts: &[String]) -> bool {
+    texts.iter().any(|text| text.parse::<Risk>().is_ok_and(|named| named == risk))
+}
+
+pub fn above_ceiling() -> Markup {
+    html! { " " (badge(Tone::Warn, "Above the ceiling")) }
+}
+
+pub fn risk_choice(risk: Risk, accepted: &[String], is_above_ceiling: bool) -> Markup {
     let meaning = match risk {
         Risk::PlainHttpSecrets => "Secrets may travel without TLS.",
         Risk::EnvSecrets => "The plugin may hold a secret's value, as an environment variable.",
@@ -72,11 +80,6 @@ pub fn risk_choice(risk: Risk, accepted: &[String]) -> Markup {
         Risk::Changes => "The plugin may change what it says and needs, without approval.",
     };
     let name = risk.to_string();
-    choice(
-        "allow",
-        &name,
-        accepted.iter().any(|text| text.eq_ignore_ascii_case(&name)),
-        html! { code { (name) } },
-        meaning,
-    )
+    let label = html! { code { (name) } @if is_above_ceiling { (above_ceiling()) } };
+    choice("allow", &name, is_among(risk, accepted), label, meaning)
 }

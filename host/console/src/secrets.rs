@@ -9,7 +9,7 @@ use crate::{
     answer::{Answer, Next},
     fields::Fields,
     visitor::Visitor,
-    widgets::{action, card, code, codes, empty, field, form, table, time},
+    widgets::{action, card, code, codes, empty, field, form, secret_box, table, time},
 };
 
 pub fn routes() -> Routes {
@@ -42,7 +42,7 @@ async fn secrets(visitor: Visitor) -> Answer {
                 @if takes_any { input name="secret" required; }
                 @else { select name="secret" { @for name in &asked { option { (name) } } } }
             }))
-            (field("Value", "", html! { input type="password" name="value" required autocomplete="new-password"; }))
+            (field("Value", "", secret_box("value", None, true)))
         }
         @if !is_admin { input type="hidden" name="caller" value=(who.identity); }
         @else if is_isolated { (field("Caller", "A token's name. Left empty, it serves every caller.", html! { input name="caller"; })) }

@@ -10,7 +10,7 @@ use crate::{
     fields::Fields,
     layout::heading,
     visitor::Visitor,
-    widgets::{Tone, action, badge, banner, card, codes, copyable, empty, field, form, table, time},
+    widgets::{Tone, action, badge, card, codes, copyable, empty, field, form, table, time},
 };
 
 pub fn routes() -> Routes {
@@ -28,17 +28,19 @@ async fn tokens(visitor: Visitor) -> Answer {
         let buttons = html! {
             @if token.declared { (badge(Tone::Plain, "Declared in a file")) } @else {
                 div.actions {
-                    (button("tokens/rotate", "Rotate", "Its text changes and its sessions end. It keeps its place in the events."))
+                    @if !token.expired {
+                        (button("tokens/rotate", "Rotate", "Its text changes and its sessions end. It keeps its place in the events."))
+                    }
                     (button("tokens/revoke", "Revoke", "Its sessions end and its own secrets are deleted."))
                 }
             }
         };
         let expires = token.expires.as_deref().map_or(html! { span.quiet { "Never" } }, time);
         [
-            html! { strong { (token.name) } },
+            html! { strong data-works=[(!token.expired).then(|| edition(&token))] { (token.name) } },
             badge(Tone::Plain, token.role.to_string()),
             codes(&token.deployment, "Everything"),
-            expires,
+            html! { (expires) @if token.expired { " " (badge(Tone::Bad, "Expired")) } },
             buttons,
         ]
     };
@@ -64,7 +66,7 @@ async fn tokens(visitor: Visitor) -> Answer {
         .map_or("The operator's tokens, which hold in every tenant.", |_| "For this tenant's agents and people.");
     let body = html! {
         (heading("Tokens", about, html! {}))
-        div #tokens.card data-live { (table(["Token", "Role", "Opens", "Expires", ""], tokens.into_iter().map(row), none)) }
+        div #tokens.card data-live data-follow="" { (table(["Token", "Role", "Opens", "Expires", ""], tokens.into_iter().map(row), none)) }
         @if visitor.deployment().is_none() {
             (card("New token", "", form(&visitor.in_scope("tokens", &[]), fields, "Create token")))
         }
@@ -72,9 +74,23 @@ async fn tokens(visitor: Visitor) -> Answer {
     Ok(visitor.page("Tokens", "Tokens", body))
 }
 
+/// Tells one text of a token from the next, without the text.
+fn edition(token: &TokenView) -> String {
+    format!("{} {}", token.name, token.created.as_deref().unwrap_or_default())
+}
+
+/// The script hides the text whenever the list no longer has this edition as one that works.
 fn reveal_once(token: TokenView) -> Next {
-    let title = format!("Copy the token {} now: it is not shown again", token.name);
-    Next::Show(banner(Tone::Good, &title, copyable(&token.token.unwrap_or_default())))
+    Next::Pin(html! {
+        div.banner.good.revealed role="status" tabindex="-1" data-token=(token.name) data-edition=(edition(&token)) {
+            div.works {
+                strong { "Copy the token " (token.name) " now: it is not shown again" }
+                (copyable(token.token.as_deref().unwrap_or_default()))
+            }
+            strong.ended { "The token " (token.name) " has since expired, or been rotated or revoked" }
+            div { button.small type="button" data-dismiss { "Dismiss" } }
+        }
+    })
 }
 
 #[utoipa::path(post, path = "/console/tokens")]
@@ -97,5 +113,5 @@ async fn rotate(visitor: Visitor, fields: Fields) -> Answer<Next> {
 #[utoipa::path(post, path = "/console/tokens/revoke")]
 async fn revoke(visitor: Visitor, fields: Fields) -> Answer<Next> {
     visitor.control.revoke_token(&visitor.who, visitor.scope(), fields.get("name")).await?;
-    Ok(Next::Go(visitor.in_scope("tokens", &[]), format!("Revoked {}", fields.get("name"))))
+    Ok(Next::Stay(format!("Revoked {}", fields.get("name"))))
 }

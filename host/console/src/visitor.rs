@@ -87,12 +87,23 @@ impl FromRequestParts<Arc<Shared>> for Visitor {
                 false => (StatusCode::UNAUTHORIZED, sign_in::page(shared)).into_response(),
             });
         };
+        // Every tab shares the sign-in, so a page says whom it was made for.
+        if parts.headers.get("console-visitor").is_some_and(|shown| shown.as_bytes() != label(&who).as_bytes()) {
+            let other = "you have signed in as someone else in another tab, so nothing was done.";
+            return Err(Problem::new(StatusCode::PRECONDITION_FAILED, other).into_response());
+        }
         identified(parts, &who, &shared.control);
         charge_admin(parts, &shared.control, &who).await.map_err(|full| Problem::from(full).into_response())?;
         let otherwise = with(other).await;
         let (tenant, name) = (tenant.unwrap_or_default().into(), name.unwrap_or_default().into());
         Ok(Self { arrival, who, otherwise, control: shared.control.clone(), tenant, name })
     }
+}
+
+/// Tells one visitor from another, in a form that fits a header. Two tenants may each have an identity of one name.
+pub fn label(who: &Principal) -> String {
+    let name = format!("{}/{}", who.tenant.as_deref().unwrap_or_default(), who.identity);
+    url::form_urlencoded::byte_serialize(name.as_bytes()).collect()
 }
 
 impl Deref for Visitor {

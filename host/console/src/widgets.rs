@@ -125,6 +125,26 @@ pub fn lines(label: &str, hint: &str, name: &str, text: &str) -> Markup {
     field(label, hint, html! { textarea name=(name) rows="3" spellcheck="false" { (text) } })
 }
 
+/// Looks and acts like an `<input>`, but keeps the line breaks that one would drop from what is pasted.
+pub fn text_box(name: &str, value: &str, placeholder: Option<&str>, is_required: bool) -> Markup {
+    html! {
+        textarea.single name=(name) rows="1" placeholder=[placeholder] required[is_required] spellcheck="false"
+            autocapitalize="off" autocorrect="off" { "\n" (value) }
+    }
+}
+
+/// A [`text_box`] that hides what it holds.
+pub fn secret_box(name: &str, placeholder: Option<&str>, is_required: bool) -> Markup {
+    html! {
+        textarea.single.masked name=(name) rows="1" placeholder=[placeholder] required[is_required] spellcheck="false"
+            autocapitalize="off" autocorrect="off" autocomplete="off" {}
+    }
+}
+
+pub fn hidden(name: &str, value: Option<&str>) -> Markup {
+    html! { input type="hidden" name=(name) value=[value]; }
+}
+
 pub fn choice(name: &str, value: &str, is_on: bool, label: Markup, hint: &str) -> Markup {
     html! {
         label.choice {
@@ -147,6 +167,16 @@ pub fn diff(text: &str) -> Markup {
     };
     let lines = text.lines().filter(|line| !line.starts_with("@@"));
     html! { pre.diff tabindex="0" { @for line in lines { span class=(kind(line)) { (shown(line)) "\n" } } } }
+}
+
+/// Lines that are added, then lines that are taken away, marked as in a [`diff`].
+pub fn difference(added: &[String], removed: &[String]) -> Markup {
+    html! {
+        pre.diff tabindex="0" {
+            @for line in added { span.added { "+ " (shown(line)) "\n" } }
+            @for line in removed { span.removed { "- " (shown(line)) "\n" } }
+        }
+    }
 }
 
 pub fn count(number: usize, noun: &str) -> String {

@@ -1,11 +1,13 @@
 //! The web console. `routes.rs` walks its routes with strangers' sign-ins.
 
+use std::{env, time::Duration};
+
 use axum::{Router, response::Html, routing::get};
 use reqwest::{Method, RequestBuilder};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Serve, Served, User, Visitor, http_client, plugin, serve_site};
+use crate::harness::{Serve, Served, User, Visitor, checkout, command, http_client, plugin, program, serve_site};
 
 const HTML: &str = "<img class=planted src=x onerror=alert(1)><script>alert(2)</script>";
 const ECHO: &str = "/console/t/acme/d/echo";
@@ -25,11 +27,24 @@ async fn with_echo() -> Served {
     served
 }
 
+/// Runs a script of `tests/clients` that drives Chromium, and passes it `given` with the host's address.
+async fn drive(script: &str, served: &Served, mut given: Value) {
+    let path = env::var_os("PATH").unwrap();
+    let browser = env::split_paths(&path).map(|folder| folder.join("chromium")).find(|file| file.exists());
+    given["browser"] = json!(browser.expect("chromium is not on PATH"));
+    given["url"] = json!(served.url);
+    let mut node = command(program("node"));
+    node.arg(checkout().join("tests/clients").join(script)).arg(given.to_string()).kill_on_drop(true);
+    let ended = tokio::time::timeout(Duration::from_secs(400), node.output()).await.unwrap().unwrap();
+    assert!(ended.status.success(), "{}", String::from_utf8_lossy(&ended.stderr));
+}
+
 mod browser {
-    use std::{env, fs, time::Duration};
+    use std::fs;
 
     use super::*;
-    use crate::harness::{checkout, command, program};
+
+    mod promises;
 
     #[tokio::test]
     async fn a_plugin_is_deployed_tried_and_watched_while_its_markup_stays_text_and_other_origins_stay_out() {
@@ -57,21 +72,14 @@ mod browser {
         bytes[at..][..name.len()].copy_from_slice(b"name = \"<b>x</b>\"");
         let misnamed = served.serve.home.write("misnamed.wasm", bytes);
 
-        let path = env::var_os("PATH").unwrap();
-        let browser = env::split_paths(&path).map(|folder| folder.join("chromium")).find(|file| file.exists());
         let given = json!({
-            "browser": browser.expect("chromium is not on PATH"),
-            "url": served.url,
             "token": token,
             "html": HTML,
             "files": {"first": first, "second": variant("second.wasm", "2.0.0", "env = ['MORE']"), "misnamed": misnamed},
             "site": site,
             "elsewhere": elsewhere,
         });
-        let mut node = command(program("node"));
-        node.arg(checkout().join("tests/clients/console.js")).arg(given.to_string()).kill_on_drop(true);
-        let ended = tokio::time::timeout(Duration::from_secs(400), node.output()).await.unwrap().unwrap();
-        assert!(ended.status.success(), "{}", String::from_utf8_lossy(&ended.stderr));
+        drive("console.js", &served, given).await;
 
         let audience = served.get("tenants/acme/deployments/polyglot/sessions").await;
         assert_eq!(audience, json!({"sessions": [], "subscribers": []}), "trying a tool left something behind");
