@@ -12,6 +12,7 @@ mod library;
 mod notices;
 mod request_state;
 mod schemas;
+mod server_rules;
 mod servers;
 mod tasks;
 

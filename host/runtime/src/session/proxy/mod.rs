@@ -12,6 +12,7 @@ mod introduction;
 mod lifetime;
 mod lists;
 mod live;
+mod question_rules;
 mod questions;
 mod relay;
 mod rounds;

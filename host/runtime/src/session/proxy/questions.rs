@@ -10,7 +10,7 @@ use vivarium_protocol::{RpcError, code};
 use super::{
     Members, Server,
     exchange::{Heard, ROUND},
-    member,
+    member, question_rules,
     rounds::Question,
     set_member,
 };
@@ -68,7 +68,7 @@ impl Server {
         self: Arc<Self>,
         session: Arc<Session>,
         method: String,
-        params: Members,
+        mut params: Members,
         about: Option<u64>,
     ) -> Outcome {
         let needed = capability(&method).ok_or_else(|| RpcError::method_not_found(&method))?;
@@ -85,14 +85,13 @@ impl Server {
         let mut withdrawal = Withdrawal(None, 0);
         match chosen {
             Some((audience, heard)) if audience.is_stateless => {
+                question_rules::check(&method, &params, &audience.client)?;
                 heard.send(Heard::Question(Question { method, params, answer: sender })).ok();
             }
             chosen => {
-                session
-                    .handshake
-                    .get()
-                    .filter(|handshake| handshake.client[needed].is_object())
-                    .ok_or_else(unsupported)?;
+                let handshake = session.handshake.get().filter(|handshake| handshake.client[needed].is_object());
+                question_rules::check(&method, &params, &handshake.ok_or_else(unsupported)?.client)?;
+                question_rules::add_page_id(&method, &mut params);
                 let outlet = chosen.map(|(audience, _)| audience.outlet).or_else(|| session.peer.outlet());
                 let outlet = outlet.ok_or_else(unsupported)?;
                 let id = session.peer.request(outlet.room().await.ok_or_else(gone)?, &method, params, move |answer| {
