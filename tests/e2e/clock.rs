@@ -48,6 +48,11 @@ impl Clock {
     pub fn set(&self, shift: i64) {
         self.shift.write_all_at(&shift.to_ne_bytes(), 0).unwrap();
     }
+
+    /// Puts the clock that timeouts use this many seconds ahead. A process notices when it next wakes.
+    pub fn set_monotonic(&self, shift: i64) {
+        self.shift.write_all_at(&shift.to_ne_bytes(), 8).unwrap();
+    }
 }
 
 fn true_time() -> i64 {

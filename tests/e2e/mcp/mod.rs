@@ -5,6 +5,7 @@ mod cancellation;
 mod changes;
 pub mod client;
 mod content;
+mod credentials;
 mod eras;
 mod headers;
 mod http;
@@ -15,6 +16,7 @@ mod schemas;
 mod server_rules;
 mod servers;
 mod tasks;
+mod unanswered;
 
 use client::{Client, Transport};
 use serde_json::{Value, json};

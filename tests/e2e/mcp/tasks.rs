@@ -155,6 +155,20 @@ async fn long_call_becomes_a_task_by_itself_and_a_short_one_does_not() {
 }
 
 #[tokio::test]
+async fn task_sends_neither_the_log_nor_the_progress_that_its_request_asked_for() {
+    let almanac = Almanac::of(Run::plugin("almanac").flags(&["--limit", "instances=1"])).await;
+    let mut client = almanac.client_with((STATELESS, Transport::Socket), with_tasks()).await;
+    begin_waiting(&mut client, "a").await;
+    // This call waits for the one instance until it has become a task.
+    let mut report = tool_call("report", json!({"steps": [1]}));
+    report["_meta"] = json!({"progressToken": 2, "io.modelcontextprotocol/logLevel": "debug"});
+    let created = client.result("tools/call", report).await;
+    almanac.desk.write("a", "");
+    settled(&mut client, &json!({"taskId": created["taskId"]}), "completed").await;
+    assert!(client.inbox.is_empty(), "{:?}", client.inbox);
+}
+
+#[tokio::test]
 async fn client_that_does_not_declare_the_extension_on_its_request_gets_no_task() {
     let almanac = Almanac::start().await;
     for revision in &REVISIONS[..4] {

@@ -5,6 +5,7 @@ mod containment;
 mod grants;
 mod hooks;
 mod inference;
+mod liveness;
 mod manifest;
 mod pressure;
 mod registration;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Line, Process, Puppet, vivarium};
+use crate::harness::{Finished, Folder, Line, Process, Puppet, Run, vivarium};
 
 /// The server's end of a session with `vivarium watch`.
 struct Server(Line);
@@ -141,4 +141,40 @@ async fn manifest_that_cannot_be_fetched_is_a_warning() {
     server.0.say(json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32601, "message": "no"}})).await;
     process.wait_for_log("cannot follow the server's new manifest").await;
     assert_eq!(server.ask("push/event", event("news", "1", &[])).await["result"]["accepted"], true);
+}
+
+#[tokio::test]
+async fn first_grant_is_a_request_even_when_it_enables_and_disables_nothing() {
+    let (_server, _process, policy) = Server::granted(&[], &json!({"version": "0.5"})).await;
+    for list in ["effectiveCapabilities", "enabled", "disabled"] {
+        assert!(policy[list].as_array().is_none_or(Vec::is_empty), "{policy}");
+    }
+}
+
+#[tokio::test]
+async fn set_that_does_not_say_what_it_uses_is_off() {
+    let mut manifest = manifest();
+    manifest["featureSets"]["vague"] = json!({"description": "It has no `uses`"});
+    let (mut server, _process, _) = Server::granted(&[], &manifest).await;
+    assert_eq!(server.ask("push/event", event("vague", "1", &[])).await["error"]["code"], -32001);
+}
+
+#[tokio::test]
+async fn model_is_named_only_to_a_server_that_is_granted_it() {
+    let mut manifest = manifest();
+    (manifest["modelInfo"], manifest["inferenceRequest"]) = (true.into(), true.into());
+    let (mut server, _process, _) = Server::granted(&["--infer", "cat"], &manifest).await;
+    assert!(server.ask("model/info", json!({})).await["result"]["id"].is_string());
+    let (mut server, _process, _) = Server::granted(&["--infer", "cat", "--deny", "modelInfo"], &manifest).await;
+    assert_eq!(server.ask("model/info", json!({})).await["error"]["code"], -32002);
+}
+
+#[tokio::test]
+async fn reference_in_a_tools_result_is_shown_as_a_stub() {
+    let root = Folder::empty();
+    root.write("data.bin", b"\x00\xff");
+    let host = Run::plugin("files").dir("root", root.path()).listen().await;
+    let finished = Finished::of(&mut host.command("call", &["read_file", r#"{"path": "data.bin"}"#])).await;
+    let shown = finished.success();
+    assert!(shown.contains("[ref_") && !shown.contains("/blobs/"), "{shown}");
 }
