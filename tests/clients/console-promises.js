@@ -134,6 +134,7 @@ const visits = {
     await field(second, "net").fill("https://typed.example");
     await refused(second, "Save ceiling", "has changed since this page was loaded");
     assert.equal(await field(second, "net").inputValue(), "https://typed.example");
+    await refused(second, "Delete tenant", "has changed since this page was loaded");
     assert.deepEqual((await ceiling()).quota, { deployments: "3" });
   },
 

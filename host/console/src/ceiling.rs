@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use utoipa_axum::routes;
-use vivarium_control::{Ceiling, Precondition, Right, Share};
+use vivarium_control::{Ceiling, Right, Share};
 use vivarium_gateway::Routes;
 use vivarium_policy::{Access, Folder, Risk};
 
@@ -25,7 +25,8 @@ async fn show(visitor: Visitor) -> Answer {
     visitor.require(Right::View)?;
     let tenant = visitor.control.tenant(&visitor.who, &visitor.tenant)?;
     let question = format!("Delete {} with all its deployments, data, secrets and tokens?", tenant.name);
-    let delete = action(&visitor.in_tenant("/delete"), &[], "Delete tenant", Some(&question));
+    let as_shown = [("etag", tenant.etag.as_deref().unwrap_or_default())];
+    let delete = action(&visitor.in_tenant("/delete"), &as_shown, "Delete tenant", Some(&question));
     let about = if tenant.declared { "It is declared in the host's file." } else { "Only the operator changes it." };
     let body = html! {
         (heading("Ceiling", "The most that this tenant's admins can give to any plugin.", html! {}))
@@ -90,7 +91,7 @@ async fn save(visitor: Visitor, fields: Fields) -> Answer<Next> {
 }
 
 #[utoipa::path(post, path = "/console/t/{tenant}/delete")]
-async fn delete(visitor: Visitor) -> Answer<Next> {
-    visitor.control.delete_tenant(&visitor.who, &visitor.tenant, &Precondition::None).await?;
+async fn delete(visitor: Visitor, fields: Fields) -> Answer<Next> {
+    visitor.control.delete_tenant(&visitor.who, &visitor.tenant, &fields.expected()).await?;
     Ok(Next::Go(HOME.into(), format!("Deleted {}", visitor.tenant)))
 }
