@@ -16,6 +16,12 @@ pub struct SecretNeed {
     /// The environment variable that holds its placeholder, for code that knows nothing of Vivarium.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub variable: Option<crate::Name>,
+    /// Whether an open manifest named no address, so that `to` holds the policy's.
+    #[serde(skip)]
+    pub(crate) has_policy_hosts: bool,
+    /// Whether an open manifest does not mention the secret, so that `places` holds the usual ones.
+    #[serde(skip)]
+    pub(crate) has_usual_places: bool,
 }
 
 /// Where the host may put a secret's value.

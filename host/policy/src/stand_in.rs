@@ -72,6 +72,7 @@ impl Manifest {
             let need = needs.secrets.entry(name.clone()).or_insert_with(|| usual.clone());
             if need.to.is_empty() {
                 need.to = usual.to;
+                need.has_policy_hosts = true;
             }
         }
         for folder in &policy.folders {
@@ -87,5 +88,12 @@ fn secret(name: &Name, policy: &Policy) -> SecretNeed {
     let mut places: Vec<_> = KEY_HEADERS.map(|header| Place::Header(header.into())).into();
     places.extend(policy.risks.contains(&Risk::EnvSecrets).then(|| Place::Env(name.to_string())));
     let to = policy.net.iter().filter(|rule| rule.is_one_host()).map(ToString::to_string).collect();
-    SecretNeed { description: String::new(), to, places, variable: Some(name.clone()) }
+    SecretNeed {
+        description: String::new(),
+        to,
+        places,
+        variable: Some(name.clone()),
+        has_policy_hosts: true,
+        has_usual_places: true,
+    }
 }

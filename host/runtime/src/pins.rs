@@ -45,6 +45,10 @@ impl Pins {
                     .map_err(|error| Error::Database(format!("the record of approvals is damaged: {error}")))?,
                 None => Self::first(release),
             };
+            if pins.first == release.digest.to_string() {
+                // Release 0.1.0 pinned where the policy sent a secret, as if the plugin had chosen that.
+                pins.approved.leave_secrets_to_policy(release.offer.declared());
+            }
             change(&mut pins);
             if scope.swap_kept(PINS, stored, json::to_string(&pins).into()).await? {
                 return Ok(pins);

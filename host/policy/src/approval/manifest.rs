@@ -2,8 +2,31 @@
 
 use serde_json::{Value, json};
 
-use super::{Pinned, Sieve, Term};
+use super::{Approved, Pinned, Sieve, Term};
 use crate::{Access, Feature, Manifest, Name, Needs, manifest::expand};
+
+/// These end the names of the needs of a plugin that no longer says where a secret goes.
+const POLICY_HOSTS: &str = "every host that the policy names";
+const USUAL_PLACES: &str = "the usual places, since its manifest no longer names any";
+
+impl Approved {
+    /// Approves that this manifest leaves it to the policy where its secrets go, whatever was approved of them before.
+    pub fn leave_secrets_to_policy(&mut self, manifest: &Manifest) {
+        for (name, secret) in &manifest.needs.secrets {
+            let parts = [(secret.has_policy_hosts, "to", POLICY_HOSTS), (secret.has_usual_places, "in", USUAL_PLACES)];
+            for (is_left, word, all) in parts {
+                let start = format!("secret {name} {word} ");
+                if is_left && self.has_need_that_starts(&start) {
+                    self.add([&Term::new(Pinned::Need, start + all, true.into())]);
+                }
+            }
+        }
+    }
+
+    fn has_need_that_starts(&self, start: &str) -> bool {
+        self.0.get(&Pinned::Need).is_some_and(|needs| needs.keys().any(|name| name.starts_with(start)))
+    }
+}
 
 impl Sieve<'_> {
     /// The manifest with its approved text, and without the feature sets and needs that are new.
@@ -63,8 +86,17 @@ impl Sieve<'_> {
         });
         net.retain(|rule| self.need(format!("{label}address {}", address(rule)), true.into()));
         secrets.retain(|name, secret| {
-            secret.to.retain(|rule| self.need(format!("{label}secret {name} to {}", address(rule)), true.into()));
-            secret.places.retain(|place| self.need(format!("{label}secret {name} in {place}"), true.into()));
+            let (to, within) = (format!("{label}secret {name} to "), format!("{label}secret {name} in "));
+            if secret.has_policy_hosts {
+                self.left_to_policy(&to, POLICY_HOSTS, &mut secret.to);
+            } else {
+                secret.to.retain(|rule| self.need(format!("{to}{}", address(rule)), true.into()));
+            }
+            if secret.has_usual_places {
+                self.left_to_policy(&within, USUAL_PLACES, &mut secret.places);
+            } else {
+                secret.places.retain(|place| self.need(format!("{within}{place}"), true.into()));
+            }
             !secret.places.is_empty()
         });
         env.retain(|name| self.need(format!("{label}variable {name}"), true.into()));
@@ -72,6 +104,19 @@ impl Sieve<'_> {
             let signature = declared.signature(name).map_or(true.into(), |signature| json!({"signature": signature}));
             self.need(format!("{label}webhook {name}"), signature)
         });
+    }
+
+    /// Sifts the hosts or the places that the policy gives a secret. Those are the operator's choice and need no
+    /// approval, unless the plugin once chose its own: it must not reach further by ceasing to choose.
+    fn left_to_policy(&mut self, start: &str, all: &str, given: &mut Vec<impl std::fmt::Display>) {
+        let approved = self.approved;
+        if !approved.has_need_that_starts(start) {
+            return;
+        }
+        let is_approved = |item: String| approved.text(Pinned::Need, &format!("{start}{item}")).is_some();
+        if !given.iter().all(|item| is_approved(item.to_string())) && !self.need(format!("{start}{all}"), true.into()) {
+            given.retain(|item| is_approved(item.to_string()));
+        }
     }
 
     fn need(&mut self, name: String, detail: Value) -> bool {

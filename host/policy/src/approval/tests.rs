@@ -114,3 +114,15 @@ fn an_approval_holds_however_its_release_wrote_the_json() {
     let term = |maximum: f64| Term::new(Pinned::Tool, "a", json!({"description": "é", "maximum": maximum}));
     assert!(approved.has(&term(1e21)) && !approved.has(&term(1e22)));
 }
+
+#[test]
+fn hosts_pinned_for_a_given_secret_do_not_hold_back_the_plugin_that_they_were_pinned_for() {
+    let net = ["https://a.example", "https://b.example"].map(|rule| rule.parse().unwrap()).into();
+    let policy = Policy { net, secrets: ["KEY".parse().unwrap()].into(), ..Policy::default() };
+    let manifest = parse("name = 'a'\nversion = '1'\nopen = true").fitted_to(&policy);
+    let mut approved = first_run(|sieve| drop(sieve.manifest(&manifest)));
+    approved.add([&Term::new(Pinned::Need, "secret KEY to https://a.example", true.into())]);
+    assert_eq!(Sieve::new(&approved, &policy).manifest(&manifest).needs.secrets["KEY"].to, ["https://a.example"]);
+    approved.leave_secrets_to_policy(&manifest);
+    assert_eq!(Sieve::new(&approved, &policy).manifest(&manifest), manifest);
+}
