@@ -1,11 +1,15 @@
-//! SIGHUP: load the plugin again, and swap it in if it has changed.
+//! SIGHUP: read the secrets and the plugin again, and swap in whatever has changed.
 
-use std::io::{self, IsTerminal as _};
+use std::{
+    io::{self, IsTerminal as _},
+    path::Path,
+};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use vivarium_runtime::Secrets;
 
-use crate::{host::Host, source};
+use crate::{host::Host, setup::Flags, source};
 
 pub struct Hangups {
     signal: Signal,
@@ -23,9 +27,16 @@ impl Hangups {
     }
 
     /// Reloads at each signal, until the terminal has gone.
-    pub async fn reload(&mut self, host: &Host) {
+    pub async fn reload(&mut self, host: &Host, flags: &Flags) {
         let deployment = &host.deployment;
         while self.next().await {
+            match read_secrets(flags) {
+                Ok(secrets) => deployment.replace_secrets(secrets).await,
+                Err(error) => tracing::warn!(
+                    deployment = %deployment.name, "Keeping the old secrets: {}",
+                    vivarium_protocol::Printable::line(&format!("{error:#}"))
+                ),
+            }
             let replace = async || -> Result<bool> {
                 let loaded = source::load(&deployment.source, deployment.offer().policy()).await?;
                 Ok(host.runtime.replace(deployment, loaded.plugin).await?)
@@ -43,4 +54,13 @@ impl Hangups {
             }
         }
     }
+}
+
+fn read_secrets(flags: &Flags) -> Result<Secrets> {
+    let here = Path::new("");
+    // A pipe gives its content once, and opening it again could wait for ever.
+    if let Some(file) = flags.secret_files(here).into_iter().find(|file| !file.is_file()) {
+        bail!("{} is missing, or is not a regular file", file.display());
+    }
+    Ok(flags.policy(here)?.1)
 }

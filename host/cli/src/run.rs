@@ -59,7 +59,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let setup = Setup { storage, machine, ..Setup::new(&args.plugin, &args.flags).await? };
     let (mut signals, mut hangups) = (Signals::listen()?, Hangups::listen()?);
     if args.stdio {
-        return on_stdio(setup, args.subscriber, args.observing, signals, hangups).await;
+        return on_stdio(setup, &args.flags, args.subscriber, args.observing, signals, hangups).await;
     }
     let token = args.token.or_else(|| std::env::var("VIVARIUM_RUN_TOKEN").ok().filter(|_| !args.no_auth));
     token.as_deref().map_or(Ok(()), check_token)?;
@@ -89,8 +89,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     }
     let outcome = tokio::select! {
         _ = signals.next() => Ok(ExitCode::SUCCESS),
-        () = hangups.reload(&host) => Ok(ExitCode::SUCCESS),
-        Err(error) = deployment.loaded() => Err(anyhow!(error).context(args.plugin.display().to_string())),
+        () = hangups.reload(&host, &args.flags) => Ok(ExitCode::SUCCESS),
+        error = deployment.unloadable() => Err(anyhow!(error).context(args.plugin.display().to_string())),
     };
     stop(host, signals).await;
     outcome
@@ -98,6 +98,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
 async fn on_stdio(
     setup: Setup,
+    flags: &Flags,
     subscriber: Option<String>,
     observing: crate::observing::Observing,
     mut signals: Signals,
@@ -111,8 +112,8 @@ async fn on_stdio(
     let is_ended_at_once = async {
         tokio::select! {
             _ = signals.next() => {}
-            () = hangups.reload(&host) => {}
-            Err(error) = deployment.loaded() => unloadable = Some(error),
+            () = hangups.reload(&host, flags) => {}
+            error = deployment.unloadable() => unloadable = Some(error),
         }
         let in_order = async {
             host.drain().await;

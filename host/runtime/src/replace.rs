@@ -1,15 +1,25 @@
-//! Replacing a deployment's plugin under its live sessions (MCPL §17).
+//! Replacing a deployment's plugin (MCPL §17) or its secrets under its live sessions.
 
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 
-use crate::{Deployment, release::Release};
+use crate::{Deployment, Secrets, release::Release};
 
 /// How long running calls get to finish on the old plugin.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 impl Deployment {
+    /// Gives its secrets other values. On return, nothing that was handed an old one takes a new request.
+    pub async fn replace_secrets(&self, secrets: Secrets) {
+        self.enclosure.set_secrets(secrets);
+        if self.release().kind.is_server() {
+            let sessions: Vec<_> = self.sessions.lock().values().filter_map(std::sync::Weak::upgrade).collect();
+            let restarts: Vec<_> = sessions.iter().map(|session| session.regrant_server()).collect();
+            join_all(restarts).await;
+        }
+    }
+
     /// Switches to a release that has loaded. Queued calls run on it, and state carries over.
     pub(crate) async fn switch(self: &Arc<Self>, release: Arc<Release>) {
         let _alone = self.switching.lock().await;

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use vivarium_audit::Auditor;
 use vivarium_package::Plugin;
-use vivarium_policy::{Access, Folder, Limit, Limits, Name, Offer, Risk};
+use vivarium_policy::{Access, Folder, Limit, Limits, Name, Offer};
 use vivarium_sandbox::{CompileError, Enclosure, Journal, Sandbox, Secrets, Traces};
 use vivarium_store::{Meter, Quotas, Store};
 
@@ -175,10 +175,8 @@ impl Runtime {
     pub async fn revise(&self, deployment: &Arc<Deployment>, spec: Spec) -> Result<(), DeployError> {
         let (Spec { plugin, file, is_vouched, offer, secrets, .. }, old) = (spec, deployment.release());
         self.check_folders(&offer.policy().folders)?;
-        let is_same = old.digest == plugin.digest && old.offer.policy() == offer.policy();
-        // An instance that was handed a secret's value has to go with it.
-        if is_same && !offer.policy().risks.contains(&Risk::EnvSecrets) {
-            deployment.enclosure.set_secrets(secrets);
+        if old.digest == plugin.digest && old.offer.policy() == offer.policy() {
+            deployment.replace_secrets(secrets).await;
             return Ok(());
         }
         let release = Release::start(&self.programs, deployment.journal(), (plugin, file), offer).await;

@@ -6,6 +6,7 @@ use wasmtime_wasi::I32Exit;
 
 use crate::{
     Call, Enclosure, Entry, Failure, Fault, Level, Program, Stop, account::Place, cpu, exports::Exports, guest::Guest,
+    secrets::HandedSecrets,
 };
 
 /// The first tick may come at once, so a call keeps its thread until the second.
@@ -15,6 +16,8 @@ const INLINE_TICKS: u64 = 2;
 pub struct Instance {
     program: Arc<Program>,
     environment: Arc<Environment>,
+    /// The secrets whose values are in its variables.
+    secrets: HandedSecrets,
     store: Store<Guest>,
     /// Start-up code is guest code too, so instantiation waits for the first call and its limits.
     exports: Option<Exports>,
@@ -37,13 +40,21 @@ impl Instance {
         environment: &Arc<Environment>,
     ) -> Result<Box<Self>, Failure> {
         let place = Place::take(&enclosure.account)?;
+        let secrets = HandedSecrets::in_environment(&enclosure.secrets(), environment);
         let mut store = Store::new(program.pre.engine(), Guest::new(enclosure, program, environment)?);
         store.limiter(|guest| &mut guest.memory);
         store.epoch_deadline_async_yield_and_update(1);
         store.call_hook_async(cpu::Preemption(program.ticker.clone()));
         store.set_hostcall_fuel(enclosure.limits.size(Limit::ResultSize));
         store.set_max_component_handles(enclosure.limits.size(Limit::Handles));
-        Ok(Box::new(Self { program: program.clone(), environment: environment.clone(), store, exports: None, place }))
+        Ok(Box::new(Self {
+            program: program.clone(),
+            environment: environment.clone(),
+            secrets,
+            store,
+            exports: None,
+            place,
+        }))
     }
 
     /// Gives up its claim on its slot, for the time that it is idle.
@@ -51,8 +62,11 @@ impl Instance {
         self.place.rest();
     }
 
-    /// None if its tenant may have no more instances busy.
+    /// None if its tenant may have no more instances busy, or it holds a secret's old value.
     pub fn wake(mut self: Box<Self>) -> Option<Box<Self>> {
+        if self.secrets.is_outdated() {
+            return None;
+        }
         self.place.wake().ok().map(|()| self)
     }
 

@@ -54,5 +54,5 @@ pub use imports::{
 pub use instance::{Finished, Instance};
 pub use journal::{Denied, Journal};
 pub use net::Socket;
-pub use secrets::Secrets;
+pub use secrets::{HandedSecrets, Secrets};
 pub use weight::{Weigh, parsing_overhead};

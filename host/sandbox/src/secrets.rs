@@ -1,5 +1,6 @@
 //! Secrets: a guest holds placeholders, the host swaps them on the way out and redacts on the way in.
 
+mod handed;
 mod redact;
 mod swap;
 
@@ -12,9 +13,11 @@ use std::{
 
 use http::{HeaderMap, HeaderValue};
 use secrecy::{ExposeSecret as _, SecretString};
+use tokio_util::sync::CancellationToken;
 use vivarium_policy::Name;
 use vivarium_protocol::Digest;
 
+pub use self::handed::HandedSecrets;
 use self::redact::Redactor;
 pub(crate) use self::{redact::Sieve, swap::Swap};
 
@@ -33,12 +36,14 @@ pub struct Secrets {
 struct Secret {
     value: SecretString,
     placeholder: String,
+    /// Cancelled once the secret has another value, or none.
+    outdated: CancellationToken,
 }
 
 impl Secrets {
     pub fn insert(&mut self, name: Name, value: String) {
         let placeholder = Self::placeholder(&name);
-        self.values.insert(name, Secret { value: value.into(), placeholder });
+        self.values.insert(name, Secret { value: value.into(), placeholder, outdated: CancellationToken::new() });
         self.redactor.take();
     }
 
@@ -51,7 +56,16 @@ impl Secrets {
         self.values.get(name).map(|secret| secret.value.expose_secret())
     }
 
+    /// Takes the place of other secrets, and tells whatever was [handed](HandedSecrets) a value that has changed.
     pub(crate) fn after(mut self, replaced: &Self) -> Self {
+        for (name, old) in &replaced.values {
+            match self.values.get_mut(name) {
+                Some(new) if new.value.expose_secret() == old.value.expose_secret() => {
+                    new.outdated = old.outdated.clone();
+                }
+                _ => old.outdated.cancel(),
+            }
+        }
         let is_kept =
             |old: &Secret| self.values.values().any(|new| new.value.expose_secret() == old.value.expose_secret());
         self.earlier = replaced.all().filter(|old| !is_kept(old)).take(REMEMBERED).cloned().collect();

@@ -19,7 +19,11 @@ use vivarium_policy::{Destination, Limit, Permit};
 use wasmtime_wasi_http::Error as Code;
 
 use super::{NetError, Outbound, dial::Dial, outbound::header_map, wire::Stream};
-use crate::{Enclosure, ErrorKind, Failure, SocketMessage, exports::SocketEvent, secrets::Swap};
+use crate::{
+    Enclosure, ErrorKind, Failure, SocketMessage,
+    exports::SocketEvent,
+    secrets::{HandedSecrets, Swap},
+};
 
 /// Silence for this long earns the peer a ping, and as long again ends the connection.
 const QUIET_TIME: Duration = Duration::from_secs(30);
@@ -31,6 +35,7 @@ const BUFFER_BYTES: usize = 16 * 1024;
 pub(crate) const MAX_REASON_BYTES: usize = 123;
 /// RFC 6455 §7.4.1: stands for a close frame that has no code.
 const NO_STATUS: u16 = 1005;
+const SECRET_CHANGED: &str = "A secret that the socket carried has changed";
 
 /// A WebSocket that the host holds for a plugin. Dropping it breaks the connection at once.
 pub struct Socket {
@@ -41,6 +46,8 @@ pub struct Socket {
     /// When the pulse moves on, unless the peer is heard first.
     deadline: Instant,
     closure: Option<(Option<u16>, String)>,
+    /// The peer goes on trusting these for as long as the connection lasts.
+    secrets: HandedSecrets,
     _slot: OwnedSemaphorePermit,
 }
 
@@ -71,6 +78,7 @@ impl Socket {
         headers: &[(String, Vec<u8>)],
     ) -> Result<Self, NetError> {
         let invalid = |message: String| NetError::invalid(Code::HttpProtocolError, message);
+        let secrets = HandedSecrets::in_request(&enclosure.secrets(), permit.environment(), url, headers);
         let outbound = Outbound::new(enclosure, permit, Method::GET, url, header_map(headers)?)?;
         for (name, value) in &outbound.headers {
             let is_handshake = name.as_str().starts_with("sec-websocket-") && name != "sec-websocket-protocol";
@@ -105,6 +113,7 @@ impl Socket {
             pulse: Pulse::Heard,
             deadline: Instant::now() + QUIET_TIME,
             closure: None,
+            secrets,
             _slot: slot,
         })
     }
@@ -114,7 +123,15 @@ impl Socket {
         permit
             .require_destination(&self.destination)
             .map_err(|denial| NetError::from(denial).report(&self.enclosure))?;
+        if self.secrets.is_outdated() {
+            return Err(Failure::new(ErrorKind::Unavailable, SECRET_CHANGED));
+        }
         let swap = Swap { secrets: &self.enclosure.secrets(), permit, destination: &self.destination };
+        if let SocketMessage::Text(text) = &message
+            && swap.has_json_fields()
+        {
+            self.secrets.add_named_in(swap.secrets, text);
+        }
         let message = match message {
             SocketMessage::Text(text) => Message::text(swap.json(text).map_err(|error| error.report(&self.enclosure))?),
             SocketMessage::Binary(bytes) => Message::binary(bytes),
@@ -141,7 +158,13 @@ impl Socket {
                 }
                 return SocketEvent::Closed { code, reason };
             }
-            if let Some(message) = self.step().await {
+            let secrets = self.secrets.clone();
+            let heard = tokio::select! {
+                biased;
+                () = secrets.outdated() => return SocketEvent::Closed { code: None, reason: SECRET_CHANGED.into() },
+                heard = self.step() => heard,
+            };
+            if let Some(message) = heard {
                 return SocketEvent::Message(message);
             }
         }

@@ -121,7 +121,7 @@ impl Swap<'_> {
     }
 }
 
-fn basic_credentials(value: &str) -> Option<String> {
+pub(super) fn basic_credentials(value: &str) -> Option<String> {
     let (_, encoded) = value.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
     String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok()
 }

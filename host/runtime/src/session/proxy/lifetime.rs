@@ -13,7 +13,7 @@ use vivarium_package::Kind;
 use vivarium_policy::{Limit, Permit};
 use vivarium_protocol::{RpcError, code};
 use vivarium_sandbox::{
-    Fault, Stop,
+    Fault, HandedSecrets, Stop,
     server::{Berth, Line},
 };
 
@@ -41,6 +41,7 @@ impl Session {
         let (input, lines) = mpsc::channel(QUEUED_INPUT);
         let server = Arc::new(Server {
             release,
+            secrets: HandedSecrets::in_environment(&self.deployment.enclosure.secrets(), permit.environment()),
             permit,
             client,
             input,
@@ -79,8 +80,9 @@ impl Session {
         }
     }
 
-    /// Replaces a server that the new permit opens more or less to. The future ends when its I/O has.
-    pub(in crate::session) fn regrant_server(self: &Arc<Self>) -> impl Future<Output = ()> + Send + use<> {
+    /// Replaces a server that the new permit opens more or less to, or that holds a secret's old value. The future ends
+    /// when its I/O has.
+    pub(crate) fn regrant_server(self: &Arc<Self>) -> impl Future<Output = ()> + Send + use<> {
         let (permit, mut stale) = (self.authority.permit(), self.proxy.servers.lock().clone());
         stale.retain(|server| !server.ended.is_cancelled() && !server.fits(self, &permit));
         stale.iter().for_each(|server| server.end(revoked()));
@@ -119,12 +121,17 @@ impl Session {
 }
 
 fn revoked() -> RpcError {
-    RpcError::new(code::CAPABILITY_DENIED, "The server was restarted, because its code or its permissions changed")
+    RpcError::new(
+        code::CAPABILITY_DENIED,
+        "The server was restarted, because its code or its permissions changed, or one of its secrets did",
+    )
 }
 
 impl Server {
     fn fits(&self, session: &Session, permit: &Permit) -> bool {
-        self.release.digest == session.deployment.release().digest && self.permit.reaches_as(permit)
+        self.release.digest == session.deployment.release().digest
+            && self.permit.reaches_as(permit)
+            && !self.secrets.is_outdated()
     }
 
     pub fn end(&self, why: RpcError) {

@@ -31,7 +31,10 @@ use tokio::sync::{Semaphore, SetOnce, mpsc, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use vivarium_policy::Permit;
 use vivarium_protocol::{Id, RpcError};
-use vivarium_sandbox::server::{Line, Notes};
+use vivarium_sandbox::{
+    HandedSecrets,
+    server::{Line, Notes},
+};
 
 use crate::release::Release;
 
@@ -56,6 +59,8 @@ struct Server {
     release: Arc<Release>,
     /// What the sandbox consults. Messages are checked against the session's permit of the moment instead.
     permit: Arc<Permit>,
+    /// The secrets whose values are in its variables.
+    secrets: HandedSecrets,
     /// The client capabilities that it is told of.
     client: Value,
     input: mpsc::Sender<Line>,
