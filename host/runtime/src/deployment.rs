@@ -143,9 +143,19 @@ impl Deployment {
         &self.limits
     }
 
-    /// Resolves once the plugin is compiled, or cannot be.
+    /// Resolves once the plugin is compiled, or the latest attempt has failed.
     pub async fn loaded(&self) -> Result<(), Arc<CompileError>> {
         self.release().loaded().await
+    }
+
+    /// Why the latest attempt to load the plugin failed, if it did.
+    pub fn load_failure(&self) -> Option<Arc<CompileError>> {
+        self.release().load_failure()
+    }
+
+    /// Resolves if the plugin fails to load for a reason that will not pass by itself.
+    pub async fn unloadable(&self) -> Arc<CompileError> {
+        self.release().unloadable().await
     }
 
     /// The token that was made when this deployment first ran.
@@ -154,7 +164,7 @@ impl Deployment {
         Ok(String::from_utf8_lossy(&kept).into_owned())
     }
 
-    /// Tells every host that a caller may have got state of its own.
+    /// Tells every host that a caller has background work, which one of them may have to take over.
     pub async fn announce_caller(&self) -> vivarium_store::Result<()> {
         self.pins.announce().await
     }

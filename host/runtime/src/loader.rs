@@ -1,12 +1,17 @@
-//! One deployment's way to its program: loaded when it is deployed, and again if it has been unloaded since.
+//! One deployment's way to its program: loaded when it is deployed, again if it has been unloaded since, and again
+//! after a fault that may pass.
 
-use std::sync::Arc;
+use std::{
+    convert::Infallible,
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
+};
 
-use tokio::sync::SetOnce;
+use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 use vivarium_package::Plugin;
-use vivarium_policy::Limits;
+use vivarium_policy::{Limit, Limits};
 use vivarium_protocol::Digest;
-use vivarium_sandbox::{CompileError, Journal, Program};
+use vivarium_sandbox::{CompileError, Journal, Level, Program};
 use vivarium_store::Scope;
 
 use crate::programs::{Programs, Stock};
@@ -30,10 +35,16 @@ impl StoredFile {
     }
 }
 
-enum Hold {
-    /// There is nowhere to load it from again.
-    Kept(Arc<Program>),
-    Stored(StoredFile),
+type Loaded = Result<Arc<Program>, Arc<CompileError>>;
+
+/// Everything but the plugin that loading depends on. A deployment's callers and its successive policies agree on it,
+/// so they share one loader, and a failure is met once and not by each.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct LoaderKey {
+    /// The address of the deployment's journal, which the loader keeps alive.
+    journal: usize,
+    compile_limits: [u64; 2],
+    is_stored: bool,
 }
 
 pub(crate) struct Loader {
@@ -43,9 +54,22 @@ pub(crate) struct Loader {
     programs: Arc<Programs>,
     journal: Arc<Journal>,
     limits: Limits,
-    first: SetOnce<Result<Hold, Arc<CompileError>>>,
-    /// Held by the one task that loads it again.
-    reloading: Arc<tokio::sync::Mutex<()>>,
+    file: Option<StoredFile>,
+    /// The program, if there is no file to load it from again.
+    kept: OnceLock<Arc<Program>>,
+    /// How the latest attempt ended. None until the first has.
+    outcome: watch::Sender<Option<Result<(), Arc<CompileError>>>>,
+    /// Held by the one task that is loading it.
+    attempts: Arc<Mutex<Attempts>>,
+    _compiled_code: Arc<()>,
+}
+
+struct Attempts {
+    /// The plugin's bytes, for as long as they are needed and no store has them.
+    plugin: Option<Arc<Plugin>>,
+    /// The number of failures in a row.
+    failures: u32,
+    is_retry_planned: bool,
 }
 
 impl Loader {
@@ -56,59 +80,138 @@ impl Loader {
         (plugin, file): (Arc<Plugin>, Option<StoredFile>),
         limits: &Limits,
     ) -> Arc<Self> {
-        let loader = Arc::new(Self {
-            stock: programs.stock(&plugin).await,
-            digest: plugin.digest,
-            code_digest: plugin.code_digest,
-            programs: programs.clone(),
-            journal: journal.clone(),
-            limits: limits.clone(),
-            first: SetOnce::new(),
-            reloading: Arc::default(),
-        });
-        let loading = loader.clone();
-        tokio::spawn(async move {
-            let loaded = loading.load(async { Ok(&plugin.bytes) }).await;
-            loading.first.set(loaded.map(|program| file.map_or(Hold::Kept(program), Hold::Stored))).ok();
-        });
+        let stock = programs.stock(&plugin).await;
+        let key = LoaderKey {
+            journal: Arc::as_ptr(journal).addr(),
+            compile_limits: [Limit::CompileTime, Limit::CompileMemory].map(|limit| limits.get(limit)),
+            is_stored: file.is_some(),
+        };
+        let fresh = async {
+            let loader = Arc::new(Self {
+                stock: stock.clone(),
+                digest: plugin.digest,
+                code_digest: plugin.code_digest,
+                programs: programs.clone(),
+                journal: journal.clone(),
+                limits: limits.clone(),
+                file,
+                kept: OnceLock::new(),
+                outcome: watch::Sender::new(None),
+                _compiled_code: programs.sandbox.keep_compiled(&journal.tenant, plugin.code_digest),
+                attempts: Arc::new(Mutex::new(Attempts { plugin: Some(plugin), failures: 0, is_retry_planned: false })),
+            });
+            let attempts = loader.attempts.clone().lock_owned().await;
+            tokio::spawn(loader.clone().attempt(attempts));
+            Ok(loader)
+        };
+        let Ok(loader) = stock.loaders.get_or_make::<Infallible>(key, fresh).await;
         loader
     }
 
-    /// Resolves once it has been loaded for the first time, or cannot be.
+    /// Resolves once the first attempt has ended, to how the latest one did.
     pub async fn loaded(&self) -> Result<(), Arc<CompileError>> {
-        self.first.wait().await.as_ref().map(drop).map_err(Arc::clone)
+        let _ = self.outcome.subscribe().wait_for(Option::is_some).await;
+        self.failure().map_or(Ok(()), Err)
     }
 
-    pub async fn program(self: &Arc<Self>) -> Result<Arc<Program>, Arc<CompileError>> {
-        let file = match self.first.wait().await.as_ref().map_err(Arc::clone)? {
-            Hold::Kept(program) => return Ok(program.clone()),
-            Hold::Stored(file) => file,
-        };
-        if let Some(program) = self.stock.program() {
+    /// Why the latest attempt failed, unless another deployment has loaded the plugin since.
+    pub fn failure(&self) -> Option<Arc<CompileError>> {
+        let failure = self.outcome.borrow().clone()?.err()?;
+        self.stock.program().is_none().then_some(failure)
+    }
+
+    /// Resolves when an attempt has failed in a way that only a person can mend.
+    pub async fn lasting_failure(&self) -> Arc<CompileError> {
+        let mut outcomes = self.outcome.subscribe();
+        loop {
+            if let Some(failure) = self.failure().filter(|failure| failure.is_lasting()) {
+                return failure;
+            }
+            let _ = outcomes.changed().await;
+        }
+    }
+
+    pub async fn program(self: &Arc<Self>) -> Loaded {
+        match self.at_hand() {
+            Some(program) => Ok(program),
+            None => Box::pin(self.load_for_call()).await,
+        }
+    }
+
+    fn at_hand(&self) -> Option<Arc<Program>> {
+        self.kept.get().cloned().or_else(|| self.stock.program())
+    }
+
+    async fn load_for_call(self: &Arc<Self>) -> Loaded {
+        let attempts = self.attempts.clone().lock_owned().await;
+        if let Some(program) = self.at_hand() {
             return Ok(program);
         }
+        // A call may read the file again, but calls do not set how often the compiler runs.
+        if let Some(failure) = self.failure().filter(|failure| !matches!(**failure, CompileError::File(_))) {
+            return Err(failure);
+        }
         // In a task, so that a compile outlasts the call that gives up on it.
-        let (loader, file, alone) = (self.clone(), file.clone(), Box::pin(self.reloading.clone().lock_owned()).await);
-        let loading = tokio::spawn(async move {
-            let _alone = alone;
-            loader.load(loader.read(file)).await
-        });
+        let loading = tokio::spawn(self.clone().attempt(attempts));
         loading.await.map_err(|cause| CompileError::Invalid(cause.to_string()))?
     }
 
-    async fn load(
-        &self,
-        file: impl Future<Output = Result<impl AsRef<[u8]>, CompileError>>,
-    ) -> Result<Arc<Program>, Arc<CompileError>> {
+    /// Loads the plugin once, and plans another attempt if this one meets a passing fault.
+    async fn attempt(self: Arc<Self>, mut attempts: OwnedMutexGuard<Attempts>) -> Loaded {
+        let began = Instant::now();
+        let loaded = match &attempts.plugin {
+            Some(plugin) => self.load(async { Ok(&plugin.bytes) }).await,
+            None => self.load(self.read()).await,
+        };
+        let pause = loaded.as_ref().err().and_then(|failure| failure.pause(attempts.failures, began.elapsed()));
+        if self.file.is_some() || pause.is_none() {
+            attempts.plugin = None;
+        }
+        match (&loaded, pause) {
+            (Ok(program), _) => {
+                attempts.failures = 0;
+                if self.file.is_none() {
+                    self.kept.get_or_init(|| program.clone());
+                }
+            }
+            (Err(failure), Some(pause)) if !attempts.is_retry_planned => {
+                attempts.failures += 1;
+                attempts.is_retry_planned = true;
+                self.journal.log(Level::Warning, "", format!("{failure}. Trying again in {} s", pause.as_secs()));
+                self.retry_after(pause);
+            }
+            (Err(_), _) => {}
+        }
+        self.outcome.send_replace(Some(loaded.clone().map(drop)));
+        loaded
+    }
+
+    fn retry_after(self: &Arc<Self>, pause: Duration) {
+        let loader = Arc::downgrade(self);
+        tokio::spawn(async move {
+            tokio::time::sleep(pause).await;
+            let Some(loader) = loader.upgrade() else { return };
+            let mut attempts = loader.attempts.clone().lock_owned().await;
+            attempts.is_retry_planned = false;
+            let is_needed = matches!(&*loader.outcome.borrow(), Some(Err(failure)) if failure.is_passing());
+            if is_needed {
+                let _ = loader.attempt(attempts).await;
+            }
+        });
+    }
+
+    async fn load(&self, file: impl Future<Output = Result<impl AsRef<[u8]>, CompileError>>) -> Loaded {
         self.programs.load((&self.stock, self.digest, self.code_digest), file, &self.journal, &self.limits).await
     }
 
-    async fn read(&self, file: StoredFile) -> Result<Vec<u8>, CompileError> {
+    async fn read(&self) -> Result<Vec<u8>, CompileError> {
+        let damaged = || CompileError::File("its file is missing or damaged");
+        let read = self.file.as_ref().ok_or_else(damaged)?.read().await;
         // Agents see the error, so only the host's log has a cause that may name a path.
-        let read = file.read().await.inspect_err(|cause| tracing::error!("Cannot read a plugin's file: {cause}"));
-        let bytes = read.map_err(|_| CompileError::Invalid("its file cannot be read just now; try again".into()))?;
+        let read = read.inspect_err(|cause| tracing::error!("Cannot read a plugin's file: {cause}"));
+        let bytes = read.map_err(|_| CompileError::File("its file cannot be read just now"))?;
         let digest = self.digest;
         let checked = tokio::task::spawn_blocking(move || bytes.filter(|bytes| Digest::of(bytes) == digest)).await;
-        checked.ok().flatten().ok_or_else(|| CompileError::Invalid("its file is missing or damaged".into()))
+        checked.ok().flatten().ok_or_else(damaged)
     }
 }

@@ -19,6 +19,7 @@ use vivarium_sandbox::{Account, Code, CompileError, Journal, Program, Sandbox};
 
 use crate::{
     catalog::Catalog,
+    loader::{Loader, LoaderKey},
     sharing::{Copies, WeakMap},
 };
 
@@ -37,6 +38,7 @@ pub(crate) struct Stock {
     pub manifests: Copies<Manifest>,
     pub descriptions: Copies<Value>,
     pub approvals: Copies<Approved>,
+    pub loaders: WeakMap<LoaderKey, Loader>,
     whole_catalog: OnceLock<Arc<Catalog>>,
     program: RwLock<Option<Arc<Program>>>,
     /// Since it was last looked at for unloading.

@@ -89,9 +89,17 @@ impl Release {
         *self.catalog.write() = catalog;
     }
 
-    /// Resolves once the plugin is compiled, or cannot be.
+    /// Resolves once the plugin is compiled, or the latest attempt has failed.
     pub async fn loaded(&self) -> Result<(), Arc<CompileError>> {
         self.loader.loaded().await
+    }
+
+    pub fn load_failure(&self) -> Option<Arc<CompileError>> {
+        self.loader.failure()
+    }
+
+    pub async fn unloadable(&self) -> Arc<CompileError> {
+        self.loader.lasting_failure().await
     }
 
     pub async fn program(&self) -> Result<Arc<Program>, Arc<CompileError>> {

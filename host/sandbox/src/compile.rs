@@ -1,31 +1,35 @@
 //! Compiling in a limited child process, and the cache of what it produced.
 
+mod retention;
+
 use std::{
     fs,
     hash::{DefaultHasher, Hash as _, Hasher as _},
     io::{self, Read as _, Write as _},
-    os::unix::fs::DirBuilderExt as _,
+    os::unix::{fs::DirBuilderExt as _, process::ExitStatusExt as _},
     path::{Path, PathBuf},
     process::{Output, Stdio},
-    sync::OnceLock,
-    time::Instant,
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
 };
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tempfile::NamedTempFile;
 use tokio::{io::AsyncWriteExt as _, process::Command};
 use vivarium_policy::{Limit, LimitReached, Limits};
 use vivarium_protocol::Digest;
 use wasmtime::{Engine, component::Component};
 
+use self::retention::{Retention, Room};
 use crate::{Journal, Level};
 use crate::{Traces, cpu, engine::Layout};
 
 /// The hidden subcommand under which the host's binary must call [`compile_worker`].
 pub const WORKER_COMMAND: &str = "compile-worker";
-const MAX_CACHED_FILES: usize = 256;
-const MAX_FILES_OF_A_TENANT: usize = 64;
-const ABANDONED: std::time::Duration = std::time::Duration::from_secs(24 * 3600);
+/// The status of a worker that could not write its output. It then prints only the system's number for the error.
+const CANNOT_WRITE: i32 = 74;
+/// The signals that come from outside the compiler. Any other is a crash, which the same plugin would cause again.
+const FROM_OUTSIDE: [Signal; 5] = [Signal::KILL, Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT];
 
 #[derive(Debug, thiserror::Error)]
 pub enum CompileError {
@@ -41,6 +45,37 @@ pub enum CompileError {
     /// Tenants and agents see this, so only the host's log names the folder.
     #[error("Cannot compile into the host's cache: {0}. VIVARIUM_CACHE names another folder")]
     Cache(io::ErrorKind),
+    #[error("The compiler was stopped ({0}), perhaps because the machine was short of memory")]
+    Killed(std::process::ExitStatus),
+    /// The plugin's own file could not be read again from the store.
+    #[error("The plugin cannot be loaded: {0}")]
+    File(&'static str),
+}
+
+impl CompileError {
+    /// Whether the fault is the machine's, so that the same plugin under the same limits may load later.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Cache(_) | Self::Killed(_) | Self::File(_))
+    }
+
+    /// Whether only a person can mend it: it is not passing, or the cache is in a place that cannot hold one.
+    pub fn is_lasting(&self) -> bool {
+        use io::ErrorKind::{AlreadyExists, NotADirectory, PermissionDenied, ReadOnlyFilesystem};
+        !self.is_passing()
+            || matches!(self, Self::Cache(AlreadyExists | NotADirectory | PermissionDenied | ReadOnlyFilesystem))
+    }
+
+    /// How long to wait after an attempt that took this long, and that followed `earlier` failures. None if no other
+    /// attempt could succeed. The pause doubles from one second, up to a bound that keeps the compiler mostly idle.
+    pub fn pause(&self, earlier: u32, took: Duration) -> Option<Duration> {
+        const HOUR: Duration = Duration::from_secs(3600);
+        let longest = match self {
+            // It may be this very plugin that runs the machine out of memory.
+            Self::Killed(_) => 24 * HOUR,
+            _ => (10 * took).clamp(Duration::from_secs(30), HOUR),
+        };
+        self.is_passing().then(|| longest.min(Duration::from_secs(1 << earlier.min(20))))
+    }
 }
 
 impl From<wasmtime::Error> for CompileError {
@@ -64,11 +99,22 @@ pub(crate) struct Cache {
     engine: Engine,
     layout: Layout,
     traces: Traces,
+    retention: Retention,
 }
 
 impl Cache {
     pub fn new(dir: PathBuf, engine: Engine, layout: Layout, traces: Traces) -> Self {
-        Self { dir, of_tenants: OnceLock::new(), engine, layout, traces }
+        Self { dir, of_tenants: OnceLock::new(), engine, layout, traces, retention: Retention::default() }
+    }
+
+    pub fn keep(&self, tenant: &str, code: Digest) -> Arc<()> {
+        self.retention.keep(tenant, self.file_name(code))
+    }
+
+    fn file_name(&self, code: Digest) -> String {
+        let mut engine = DefaultHasher::new();
+        self.engine.precompile_compatibility_hash().hash(&mut engine);
+        format!("{}-{:016x}.cwasm", code.to_hex(), engine.finish())
     }
 
     pub async fn load(
@@ -78,18 +124,21 @@ impl Cache {
         limits: &Limits,
         account: &crate::Account,
     ) -> Result<Component, CompileError> {
-        let mut engine = DefaultHasher::new();
-        self.engine.precompile_compatibility_hash().hash(&mut engine);
-        let name = format!("{}-{:016x}.cwasm", digest.to_hex(), engine.finish());
-        let (dir, most) = match self.of_tenants.get() {
-            Some(tenants) => (tenants.join(&journal.tenant), MAX_FILES_OF_A_TENANT),
-            None => (self.dir.clone(), MAX_CACHED_FILES),
+        let name = self.file_name(digest);
+        let (dir, room) = match self.of_tenants.get() {
+            Some(tenants) => (tenants.join(&journal.tenant), Room::of_tenant(account)),
+            None => (self.dir.clone(), Room::OF_USER),
         };
         let path = dir.join(&name);
-        if let Ok(component) = self.read(&path).or_else(|_| self.read(&self.dir.join(name))) {
+        let read_own = || self.read(&path).inspect(|_| retention::mark_used(&path));
+        if let Ok(component) = read_own().or_else(|_| self.read(&self.dir.join(&name))) {
             return Ok(component);
         }
         let _turn = account.turn_to_compile().await;
+        // Plugins may share their code, as all wrapped servers do, and another of them may have had the turn before.
+        if let Ok(component) = read_own() {
+            return Ok(component);
+        }
         let note = |text| journal.log(Level::Info, "", text);
         note(format!("Compiling {} KiB, once for this version of the plugin", wasm.len() / 1024));
         let started = Instant::now();
@@ -101,14 +150,17 @@ impl Cache {
         let file = NamedTempFile::with_suffix_in(".compiling", &dir).map_err(unusable)?;
         let worker = tokio::time::timeout(limits.time(Limit::CompileTime), self.run_worker(wasm, &file, limits));
         let output = worker.await.map_err(|_| limits.reached(Limit::CompileTime))?.map_err(unusable)?;
+        if let Some(cause) = write_error(&output) {
+            return Err(unusable(cause));
+        }
         if !output.status.success() {
             return Err(failure(&output, limits));
         }
         file.as_file().sync_all().map_err(unusable)?;
         file.persist(&path).map_err(|error| unusable(error.error))?;
-        Self::prune(&dir, most);
+        self.retention.prune(&journal.tenant, &dir, &name, room);
         note(format!("Compiled in {:.1} s", started.elapsed().as_secs_f32()));
-        Ok(self.read(&path)?)
+        self.read(&path).map_err(|error| system_error(&error).map_or_else(|| error.into(), unusable))
     }
 
     fn read(&self, path: &Path) -> wasmtime::Result<Component> {
@@ -141,22 +193,28 @@ impl Cache {
         }
         child.wait_with_output().await
     }
+}
 
-    /// Removes the oldest files. One that is in use stays mapped, and one that is missed is compiled again.
-    fn prune(dir: &Path, most: usize) {
-        let age = |path: &Path| path.metadata().ok()?.modified().ok()?.elapsed().ok();
-        let entries = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-        let (mut compiled, others): (Vec<_>, Vec<_>) =
-            entries.partition(|path| path.extension().is_some_and(|extension| extension == "cwasm"));
-        compiled.sort_by_cached_key(|path| age(path));
-        // A host that was killed while compiling leaves one.
-        let is_unfinished = |path: &&PathBuf| {
-            path.extension().is_some_and(|extension| extension == "compiling") && age(path) > Some(ABANDONED)
-        };
-        for path in compiled.iter().skip(most).chain(others.iter().filter(is_unfinished)) {
-            fs::remove_file(path).ok();
-        }
+/// The system's refusal behind an error, such as a lack of descriptors or of address space.
+fn system_error(error: &wasmtime::Error) -> Option<io::Error> {
+    let from_rustix = || error.downcast_ref::<rustix::io::Errno>().map(|errno| io::Error::from(*errno));
+    error.downcast_ref::<io::Error>().map(|cause| io::Error::from(cause.kind())).or_else(from_rustix)
+}
+
+fn was_stopped_by(worker: &Output, signal: Signal) -> bool {
+    worker.status.signal() == Some(signal.as_raw())
+}
+
+/// Why a worker could not write what it had compiled, if that is how it failed.
+fn write_error(worker: &Output) -> Option<io::Error> {
+    if was_stopped_by(worker, Signal::XFSZ) {
+        return Some(io::ErrorKind::FileTooLarge.into());
     }
+    if worker.status.code() != Some(CANNOT_WRITE) {
+        return None;
+    }
+    let number = String::from_utf8_lossy(&worker.stderr).trim().parse();
+    Some(number.map_or_else(|_| io::ErrorKind::WriteZero.into(), io::Error::from_raw_os_error))
 }
 
 fn failure(worker: &Output, limits: &Limits) -> CompileError {
@@ -165,6 +223,9 @@ fn failure(worker: &Output, limits: &Limits) -> CompileError {
     let signs = ["memory allocation of", "out of memory", "Cannot allocate memory", "Resource temporarily unavailable"];
     if signs.iter().any(|sign| said.contains(sign)) {
         return limits.reached(Limit::CompileMemory).into();
+    }
+    if FROM_OUTSIDE.into_iter().any(|signal| was_stopped_by(worker, signal)) {
+        return CompileError::Killed(worker.status);
     }
     CompileError::Invalid(match worker.status.code() {
         Some(_) => format!("{:.2000}", said.trim()),
@@ -198,6 +259,11 @@ pub fn compile_worker(options: &WorkerOptions) -> wasmtime::Result<()> {
     let traces = if options.lines { Traces::Lines } else { Traces::Names };
     let compiled = Engine::new(&layout.config(traces))?.precompile_component(&wasm)?;
     let mut stdout = io::stdout().lock();
-    stdout.write_all(&compiled)?;
-    Ok(stdout.flush()?)
+    if let Err(cause) = stdout.write_all(&compiled).and_then(|()| stdout.flush()) {
+        if let Some(number) = cause.raw_os_error() {
+            eprintln!("{number}");
+        }
+        std::process::exit(CANNOT_WRITE);
+    }
+    Ok(())
 }

@@ -123,6 +123,11 @@ impl Sandbox {
         self.cache.of_tenants.get_or_init(|| dir);
     }
 
+    /// Keeps a tenant's compiled code in the cache for as long as the result is held.
+    pub fn keep_compiled(&self, tenant: &str, code: Digest) -> Arc<()> {
+        self.cache.keep(tenant, code)
+    }
+
     /// Loads a component from the cache, compiling it first if it is not there.
     pub async fn load(
         &self,
