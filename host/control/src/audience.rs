@@ -59,7 +59,9 @@ impl From<&Permit> for Granted {
 impl Control {
     pub async fn sessions(&self, who: &Principal, tenant: &str, name: &str) -> Result<Audience> {
         let (mut sessions, mut subscribers) = (Vec::new(), Vec::new());
-        for deployment in self.viewed_site(who, tenant, name)?.all() {
+        let site = self.viewed_site(who, tenant, name)?;
+        site.callers.start_subscribed(self).await?;
+        for deployment in site.all() {
             sessions.extend(deployment.open_sessions());
             subscribers.extend(deployment.subscribers().await?);
         }

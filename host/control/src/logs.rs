@@ -176,15 +176,15 @@ impl Control {
     /// The events that the outbox still keeps. Reading them settles none.
     pub async fn events(&self, who: &Principal, tenant: &str, name: &str, tail: &Tail) -> Result<EventPage> {
         let (site, after) = (self.viewed_site(who, tenant, name)?, tail.after.unwrap_or(0));
-        let find = || tail.caller.as_ref().map_or_else(|| site.running(), |caller| site.of_caller(caller));
+        let first = site.holding_events_of(self, tail.caller.as_deref()).await?;
         let news = async {
-            match find() {
+            match &first {
                 Some(deployment) => drop(deployment.events_after(after).await),
                 None => drop(self.site_changes().changed().await),
             }
         };
         wait(who, &site, tail, news).await?;
-        let events = match find() {
+        let events = match site.holding_events_of(self, tail.caller.as_deref()).await? {
             Some(deployment) => deployment.events(tail.after).await?,
             None => Vec::new(),
         };

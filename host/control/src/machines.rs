@@ -56,7 +56,7 @@ impl Control {
         let _turn = self.changing.lock().await;
         let (seen, pins, exists) = {
             let registry = self.registry.read();
-            let exists = plan.is_declared || registry.get::<Installed>(tenant, name)?.is_some();
+            let exists = plan.is_declared() || registry.get::<Installed>(tenant, name)?.is_some();
             (registry.stamp, registry.list::<Pin>(tenant, "")?, exists)
         };
         if !exists || pins.iter().any(|(pinned, _)| pinned == name) {

@@ -1,15 +1,17 @@
 //! What the records and the file say that one deployment should be.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
+use vivarium_package::Plugin;
 use vivarium_policy::{Name, Offer, Policy};
 use vivarium_protocol::Digest;
 use vivarium_runtime::{Secrets, Spec};
 
 use crate::{
-    Control, DeclaredDeployment, Error, Isolate, Result, Rules, Site,
+    Control, DeclaredDeployment, Error, Isolate, Result, Rules,
     deployments::Installed,
     plugins::{Found, PluginFile},
+    secrets::{Values, sealed_secrets},
     tenants,
 };
 
@@ -22,23 +24,32 @@ pub(crate) struct Plan {
     /// With no secrets.
     pub policy: Policy,
     pub isolate: Isolate,
-    pub is_declared: bool,
+    /// The plugin itself, if the host's file declares it.
+    declared: Option<DeclaredPlugin>,
     /// Where it is pinned, and whether that is not here.
     pub machine: Option<Name>,
     is_elsewhere: bool,
     /// An upgrade is on its way, which another host may already have pinned.
     is_outgoing: bool,
-    /// By caller. The deployment's own are under the empty name.
-    pub secrets: BTreeMap<String, BTreeMap<Name, String>>,
+    /// The deployment's own secrets.
+    secrets: Values,
+    /// The callers' own secrets, by caller. Each stays sealed until its caller runs.
+    caller_secrets: Arc<BTreeMap<String, Values>>,
+}
+
+/// No store has a copy, so a plan holds on to it while the file goes on to declare another.
+#[derive(Clone)]
+struct DeclaredPlugin(Arc<Plugin>);
+
+impl PartialEq for DeclaredPlugin {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.digest == other.0.digest
+    }
 }
 
 impl Plan {
-    pub fn declared(
-        name: &str,
-        declared: &DeclaredDeployment,
-        mut secrets: BTreeMap<String, BTreeMap<Name, String>>,
-    ) -> Self {
-        secrets.entry(String::new()).or_default().extend(declared.secrets.clone());
+    pub fn declared(name: &str, declared: &DeclaredDeployment, mut secrets: Values) -> Self {
+        secrets.extend(declared.secrets.clone());
         let policy = Policy { secrets: Default::default(), ..declared.policy.clone() };
         let (plugin, isolate) = (declared.plugin.digest, declared.isolate);
         let artifact = declared.artifact.clone();
@@ -48,12 +59,28 @@ impl Plan {
             artifact,
             policy,
             isolate,
-            is_declared: true,
+            declared: Some(DeclaredPlugin(declared.plugin.clone())),
             machine: None,
             is_elsewhere: false,
             is_outgoing: false,
             secrets,
+            caller_secrets: Arc::default(),
         }
+    }
+
+    pub fn is_declared(&self) -> bool {
+        self.declared.is_some()
+    }
+
+    /// Whether the two differ in more than their callers' own secrets.
+    pub fn differs_for_all(&self, other: &Self) -> bool {
+        let shared = |plan: &Self| Self { caller_secrets: Arc::default(), ..plan.clone() };
+        shared(self) != shared(other)
+    }
+
+    /// Whether the two give this caller different secrets of its own.
+    pub fn differs_in_secrets_of(&self, other: &Self, caller: &str) -> bool {
+        self.caller_secrets.get(caller) != other.caller_secrets.get(caller)
     }
 
     /// Whether a deployment that runs as `earlier` says can be changed to this with its sessions open.
@@ -74,15 +101,24 @@ impl Plan {
         if let Some(kept) = &most.tools {
             policy.tools = Some(kept.iter().filter(|tool| policy.allows_tool(tool)).cloned().collect());
         }
-        Self { policy, secrets: next.secrets.clone(), is_outgoing: true, ..self.clone() }
+        let (secrets, caller_secrets) = (next.secrets.clone(), next.caller_secrets.clone());
+        Self { policy, secrets, caller_secrets, is_outgoing: true, ..self.clone() }
     }
 
-    /// For a caller, or with the empty name for the deployment itself.
+    /// The spec of one caller's deployment, in which its own secrets take the place of the deployment's.
+    pub fn caller_spec(&self, control: &Control, place: (&Name, &Name), plugin: &Found, caller: &str) -> Result<Spec> {
+        let sealed = self.caller_secrets.get(caller).cloned().unwrap_or_default();
+        let own = control.open_secrets(&control.registry.read(), (place.0, place.1), caller, sealed)?;
+        let mut plan = self.clone();
+        plan.secrets.extend(own);
+        plan.spec(place, plugin, caller)
+    }
+
+    /// With the empty name for `caller`, the spec of the deployment itself.
     pub fn spec(&self, (tenant, name): (&Name, &Name), (plugin, file): &Found, caller: &str) -> Result<Spec> {
         let (mut policy, mut secrets) = (self.policy.clone(), Secrets::default());
-        let values = ["", caller].into_iter().filter_map(|owner| self.secrets.get(owner)).flatten();
         // One that an earlier version asked for is kept, in case that comes back.
-        for (name, value) in values.filter(|(name, _)| plugin.manifest.takes_secret(name)) {
+        for (name, value) in self.secrets.iter().filter(|(name, _)| plugin.manifest.takes_secret(name)) {
             secrets.insert(name.clone(), value.clone());
             policy.secrets.insert(name.clone());
         }
@@ -95,7 +131,7 @@ impl Plan {
             plugin: plugin.clone(),
             file: file.clone(),
             // A file may change behind the operator's back, but a record changes only by an admin's act.
-            is_vouched: !self.is_declared && !self.is_outgoing,
+            is_vouched: !self.is_declared() && !self.is_outgoing,
             is_elsewhere: self.is_elsewhere,
             offer: Offer::new(plugin.manifest.clone(), policy).map_err(Error::invalid)?,
             secrets,
@@ -108,10 +144,12 @@ impl Control {
     pub(crate) fn plan(&self, tenant: &str, name: &str) -> Result<Option<Plan>> {
         let (registry, declared) = (&*self.registry.read(), &*self.declared());
         let rules = Rules::in_force(registry, declared)?;
-        let secrets = self.open_secrets(registry, tenant, name)?;
+        let mut sealed = sealed_secrets(registry, tenant, name)?;
+        let secrets = self.open_secrets(registry, (tenant, name), "", sealed.remove("").unwrap_or_default())?;
         let placed = |plan: Plan| {
             let machine = self.machine_for(registry, (tenant, name), &plan.policy)?;
-            Ok(Some(Plan { is_elsewhere: self.is_elsewhere(machine.as_ref()), machine, ..plan }))
+            let is_elsewhere = self.is_elsewhere(machine.as_ref());
+            Ok(Some(Plan { is_elsewhere, machine, caller_secrets: Arc::new(sealed), ..plan }))
         };
         if let Some(declared) = declared.deployment(tenant, name) {
             rules.require_unblocked(&declared.plugin.digest, declared.artifact.as_deref())?;
@@ -138,19 +176,19 @@ impl Control {
             artifact,
             policy,
             isolate,
-            is_declared: false,
+            declared: None,
             machine: None,
             is_elsewhere: false,
             is_outgoing: false,
             secrets,
+            caller_secrets: Arc::default(),
         })
     }
 
-    pub(crate) async fn planned_plugin(&self, site: &Site, plan: &Plan) -> Result<Found> {
-        let declared = self.declared().deployment(&site.tenant, &site.name).map(|declared| declared.plugin.clone());
-        match declared.filter(|plugin| plugin.digest == plan.plugin) {
-            Some(plugin) => Ok((plugin, None)),
-            None => self.find_plugin(&site.tenant, &plan.plugin).await,
+    pub(crate) async fn planned_plugin(&self, tenant: &str, plan: &Plan) -> Result<Found> {
+        match &plan.declared {
+            Some(DeclaredPlugin(plugin)) => Ok((plugin.clone(), None)),
+            None => self.find_plugin(tenant, &plan.plugin).await,
         }
     }
 }

@@ -8,9 +8,10 @@ use vivarium_policy::Name;
 use vivarium_store::Millis;
 
 use crate::{
-    Control, Error, Isolate, Principal, Result, Right,
+    Control, Error, Isolate, Principal, Result, Right, Site,
     ceiling::parse,
     change::Change,
+    deployments::Installed,
     registry::{Kind, Registry},
     views::time,
 };
@@ -18,6 +19,11 @@ use crate::{
 /// Secrets are found again in replies and logs by their text, which needs some length to be telling.
 const SECRET_BYTES: RangeInclusive<usize> = 4..=16 * 1024;
 const MAX_CALLER_BYTES: usize = 300;
+/// An open manifest takes any name, and one caller must not use up the room that all the tenant's records share.
+const MAX_SECRETS_OF_A_CALLER: usize = 64;
+
+/// Secrets' values by their names, sealed or open.
+pub(crate) type Values = BTreeMap<Name, String>;
 
 /// Its record's name is `DEPLOYMENT/NAME/CALLER`, with no caller for the deployment's own.
 #[derive(Serialize, Deserialize)]
@@ -90,7 +96,7 @@ impl Control {
             return Err(Error::Invalid(format!("a caller's name has 1 to {MAX_CALLER_BYTES} bytes of printable text")));
         }
         let site = self.require_site(tenant, deployment)?;
-        if value.is_some() && site.running().is_some_and(|running| !running.offer().manifest().takes_secret(&name)) {
+        if value.is_some() && !self.takes_secret(&site, &name).await? {
             return Err(Error::Invalid(format!("the plugin asks for no secret named `{name}`")));
         }
         if value.is_some() && caller.is_some() && site.isolate() != Isolate::Caller {
@@ -110,30 +116,67 @@ impl Control {
                 change.delete(Sealed::key(tenant, &record));
                 return Ok(());
             };
+            if let Some(caller) = caller {
+                change.require_room_for_secret(tenant, deployment, caller, &record)?;
+            }
             let sealed = Sealed { sealed: self.seal(change, tenant, &record, value)?, updated: change.now };
             change.set(tenant, &record, &sealed)
         })
         .await
     }
 
-    /// A deployment's stored secrets, by caller. Its own are under the empty name.
+    /// Whether the plugin that runs asks for a secret, or one that it is to be upgraded to.
+    async fn takes_secret(&self, site: &Site, name: &Name) -> Result<bool> {
+        if site.running().is_none_or(|running| running.offer().declared().takes_secret(name)) {
+            return Ok(true);
+        }
+        let installed = self.registry.read().get::<Installed>(&site.tenant, &site.name)?;
+        let Some(Installed { current, waiting, .. }) = installed else { return Ok(false) };
+        for plugin in [Some(current.plugin), waiting.map(|waiting| waiting.plugin)].into_iter().flatten() {
+            if self.load_plugin(&site.tenant, &plugin).await?.manifest.takes_secret(name) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Opens those of one caller, or with the empty name the deployment's own.
     pub(crate) fn open_secrets(
         &self,
         registry: &Registry,
-        tenant: &str,
-        deployment: &str,
-    ) -> Result<BTreeMap<String, BTreeMap<Name, String>>> {
-        let mut secrets = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for (record, Sealed { sealed, .. }) in registry.list(tenant, &format!("{deployment}/"))? {
-            let (name, caller) = split(&record);
-            let value = self.unseal(registry, tenant, &record, &sealed)?;
-            secrets.entry(caller.to_owned()).or_default().insert(parse("secret", name)?, value);
+        (tenant, deployment): (&str, &str),
+        caller: &str,
+        mut values: Values,
+    ) -> Result<Values> {
+        for (name, value) in &mut values {
+            *value = self.unseal(registry, tenant, &format!("{deployment}/{name}/{caller}"), value)?;
         }
-        Ok(secrets)
+        Ok(values)
     }
 }
 
+/// A deployment's stored secrets, still sealed, by caller. Its own are under the empty name.
+pub(crate) fn sealed_secrets(registry: &Registry, tenant: &str, deployment: &str) -> Result<BTreeMap<String, Values>> {
+    let mut secrets = BTreeMap::<_, Values>::new();
+    for (record, Sealed { sealed, .. }) in registry.list(tenant, &format!("{deployment}/"))? {
+        let (name, caller) = split(&record);
+        secrets.entry(caller.to_owned()).or_default().insert(parse("secret", name)?, sealed);
+    }
+    Ok(secrets)
+}
+
 impl Change<'_> {
+    fn require_room_for_secret(&self, tenant: &str, deployment: &str, caller: &str, record: &str) -> Result<()> {
+        let mut own = self.names::<Sealed>(tenant, &format!("{deployment}/"));
+        own.retain(|other| split(other).1 == caller);
+        if own.len() < MAX_SECRETS_OF_A_CALLER || own.iter().any(|other| other == record) {
+            return Ok(());
+        }
+        Err(Error::Refused(format!(
+            "a caller keeps at most {MAX_SECRETS_OF_A_CALLER} secrets in a deployment; delete one first"
+        )))
+    }
+
     pub(crate) fn delete_secrets_of(&mut self, tenant: &str, deployment: Option<&str>, caller: &str) {
         let prefix = deployment.map(|name| format!("{name}/")).unwrap_or_default();
         for record in self.names::<Sealed>(tenant, &prefix).iter().filter(|record| split(record).1 == caller) {

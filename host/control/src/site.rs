@@ -1,32 +1,31 @@
 //! One deployment's address on this host, and keeping what runs there in line with its plan.
 
+mod callers;
+mod retries;
+
 use std::{
-    collections::HashMap,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::SeqCst},
     },
-    time::Duration,
+    time::Instant,
 };
 
-use futures_util::future::join_all;
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, Notify, watch};
 use vivarium_policy::Name;
 use vivarium_runtime::{DeployError, Deployment, Journal, Level};
 
-use crate::{Control, Error, Isolate, Principal, Result, plan::Plan, plugins::Found};
-
-/// Each has an outbox, meters and instances of its own.
-const MAX_CALLERS: usize = 10_000;
-/// After the store has failed.
-const RETRY: Duration = Duration::from_secs(1);
+use self::{callers::Callers, retries::Retries};
+use crate::{Control, Error, Isolate, Principal, Result, plan::Plan};
 
 pub struct Site {
     pub tenant: Name,
     pub name: Name,
     pub journal: Arc<Journal>,
     state: RwLock<State>,
+    pub(crate) callers: Arc<Callers>,
+    retries: parking_lot::Mutex<Retries>,
     /// What is running. Held while that changes.
     plan: Mutex<Option<Plan>>,
     /// Counts the reasons to look at the plan again, and those that have been dealt with.
@@ -42,7 +41,6 @@ struct State {
     main: Option<Arc<Deployment>>,
     isolate: Isolate,
     machine: Option<Name>,
-    callers: HashMap<String, Arc<Deployment>>,
     /// Why it does not run, or not as planned.
     trouble: Option<String>,
 }
@@ -52,6 +50,7 @@ impl From<DeployError> for Error {
         match error {
             DeployError::Store(error) => Self::Store(error),
             DeployError::Overlap { .. } => Self::Host(error.to_string()),
+            DeployError::Sandbox(cause) if cause.is_passing() => Self::Unavailable(cause.to_string()),
             _ => Self::invalid(error),
         }
     }
@@ -61,6 +60,8 @@ impl Site {
     fn new(tenant: Name, name: Name, journal: Arc<Journal>, main: Option<Arc<Deployment>>) -> Arc<Self> {
         let state = State { main, ..State::default() }.into();
         Arc::new(Self {
+            callers: Callers::new(tenant.clone(), name.clone(), journal.clone()),
+            retries: Default::default(),
             tenant,
             name,
             journal,
@@ -82,15 +83,46 @@ impl Site {
         self.state.read().main.clone()
     }
 
-    /// The one that a caller already has under `isolate = "caller"`.
+    /// The one that runs for a caller just now, under `isolate = "caller"`.
     pub fn of_caller(&self, identity: &str) -> Option<Arc<Deployment>> {
-        self.state.read().callers.get(identity).cloned()
+        self.callers.running(identity)
     }
 
-    /// The deployment and those of its callers.
+    /// The one of the caller that a webhook delivery names, which is started if it has stopped. The sender is not known
+    /// yet, so it learns of no failure, and only a caller with a subscriber to serve can take another's place.
+    pub async fn for_delivery(&self, control: &Control, identity: &str) -> Option<Arc<Deployment>> {
+        if let Some(deployment) = self.callers.take_up(identity) {
+            return Some(deployment);
+        }
+        let main = self.running()?;
+        let starting = async {
+            if main.has_subscribed_caller(identity).await? {
+                self.callers.start(control, identity).await
+            } else if main.has_caller(identity).await? {
+                self.callers.start_if_room(control, identity).await
+            } else {
+                Ok(None)
+            }
+        };
+        starting.await.inspect_err(|error| tracing::warn!("A caller cannot start for a webhook: {error}")).ok()?
+    }
+
+    /// The deployment whose outbox has a caller's events, or with no caller the deployment's own.
+    pub(crate) async fn holding_events_of(
+        &self,
+        control: &Control,
+        caller: Option<&str>,
+    ) -> Result<Option<Arc<Deployment>>> {
+        match (self.running(), caller) {
+            (Some(main), Some(caller)) if main.has_caller(caller).await? => self.callers.start(control, caller).await,
+            (main, None) => Ok(main),
+            _ => Ok(None),
+        }
+    }
+
+    /// The deployment, and those of its callers that are running.
     pub fn all(&self) -> Vec<Arc<Deployment>> {
-        let state = self.state.read();
-        state.main.iter().chain(state.callers.values()).cloned().collect()
+        self.running().into_iter().chain(self.callers.all()).collect()
     }
 
     fn log(&self, level: Level, text: impl ToString) {
@@ -106,8 +138,11 @@ impl Site {
         self.state.read().machine.clone()
     }
 
+    /// Why it does not run, or not as planned.
     pub fn trouble(&self) -> Option<String> {
-        self.state.read().trouble.clone()
+        let planning = self.state.read().trouble.clone();
+        let loading = || Some(self.running()?.load_failure()?.to_string());
+        planning.or_else(loading).or_else(|| self.callers.trouble())
     }
 
     /// Resolves once every change so far has been applied, or has failed.
@@ -118,7 +153,7 @@ impl Site {
 
     fn ready_for(&self, identity: &str) -> Option<Arc<Deployment>> {
         let state = self.state.read();
-        if state.isolate == Isolate::Caller { state.callers.get(identity).cloned() } else { state.main.clone() }
+        if state.isolate == Isolate::Caller { self.callers.take_up(identity) } else { state.main.clone() }
     }
 
     /// The deployment that this caller's sessions open on. It checks no rights.
@@ -136,45 +171,24 @@ impl Site {
     }
 
     async fn enter_first(&self, control: &Control, identity: &str) -> Result<Arc<Deployment>> {
+        // While an upgrade compiles, a caller starts on the old plugin.
+        if let Some(deployment) = self.callers.start(control, identity).await? {
+            return Ok(deployment);
+        }
         self.settled().await;
-        let plan = self.plan.lock().await;
+        let _steady = self.plan.lock().await;
         if let Some(deployment) = self.ready_for(identity) {
             return Ok(deployment);
         }
         let stopped =
             || Error::Unavailable(format!("The deployment is stopped: {}", self.trouble().unwrap_or_default()));
-        let plan = plan.as_ref().ok_or_else(stopped)?;
-        if self.state.read().callers.len() >= MAX_CALLERS {
-            return Err(Error::Refused(format!("a deployment keeps at most {MAX_CALLERS} callers apart")));
-        }
-        let deployment = self.start_caller(control, plan, &control.planned_plugin(self, plan).await?, identity).await?;
-        if let Err(error) = deployment.announce_caller().await {
-            self.state.write().callers.remove(identity);
-            control.runtime.retire(&deployment).await;
-            return Err(error.into());
-        }
-        Ok(deployment)
+        self.callers.start(control, identity).await?.ok_or_else(stopped)
     }
 
-    async fn start_caller(
-        &self,
-        control: &Control,
-        plan: &Plan,
-        plugin: &Found,
-        caller: &str,
-    ) -> Result<Arc<Deployment>> {
-        let deployment = control
-            .runtime
-            .deploy_with(self.journal.clone(), plan.spec((&self.tenant, &self.name), plugin, caller)?)
-            .await?;
-        self.state.write().callers.insert(caller.into(), deployment.clone());
-        Ok(deployment)
-    }
-
-    /// Lets the subscribers of a revoked identity lapse.
+    /// Lets the subscribers of a revoked identity lapse. A caller that has none soon stops, and its state stays.
     pub(crate) async fn dismiss(&self, identity: &str) -> Result<()> {
-        match self.ready_for(identity) {
-            Some(deployment) => Ok(deployment.dismiss(identity).await?),
+        match self.running() {
+            Some(main) => Ok(main.dismiss(identity).await?),
             None => Ok(()),
         }
     }
@@ -209,9 +223,8 @@ impl Site {
                     () = is_stale => continue,
                 }
             }
-            self.follow(control, running, plan.clone()).await?;
-            self.note_narrowed(asked);
-            return self.start_callers(control, &plan).await.map(|()| true);
+            self.follow(control, running, plan).await?;
+            return Ok(true);
         }
     }
 
@@ -219,24 +232,8 @@ impl Site {
         self.narrowed.send_modify(|narrowed| *narrowed = asked.max(*narrowed));
     }
 
-    /// Their timers must fire, and their webhooks be answered, though they have yet to come to this host.
-    async fn start_callers(&self, control: &Arc<Control>, plan: &Plan) -> Result<()> {
-        let Some(main) = self.running().filter(|_| plan.isolate == Isolate::Caller) else { return Ok(()) };
-        let (weak, tenant, name) = (Arc::downgrade(control), self.tenant.clone(), self.name.clone());
-        main.watch_callers(move || drop(weak.upgrade().map(|control| control.revisit(tenant.clone(), name.clone()))));
-        let mut missing = control.store().callers(&self.tenant, &plan.state).await?;
-        missing.retain(|caller| self.of_caller(caller).is_none());
-        if !missing.is_empty() {
-            let plugin = control.planned_plugin(self, plan).await?;
-            for caller in missing {
-                self.start_caller(control, plan, &plugin, &caller).await?;
-            }
-        }
-        Ok(())
-    }
-
     /// Leaves the old plugin nothing that `next` or a block has taken away.
-    async fn hold_back(&self, control: &Control, running: &mut Option<Plan>, next: &Plan) {
+    async fn hold_back(&self, control: &Arc<Control>, running: &mut Option<Plan>, next: &Plan) {
         let may_go_on = |old: &&Plan| {
             let unblocked = |rules: crate::Rules| rules.require_unblocked(&old.plugin, old.artifact.as_deref());
             next.continues(old) && control.rules_in_force().and_then(unblocked).is_ok()
@@ -250,15 +247,20 @@ impl Site {
 
     /// The compiler goes on if the wait is given up.
     async fn compile(&self, control: &Control, plan: &Plan) -> Result<()> {
-        let (plugin, _) = control.planned_plugin(self, plan).await?;
+        self.retries.lock().require_hope_for(&plan.plugin)?;
+        let (plugin, _) = control.planned_plugin(&self.tenant, plan).await?;
         let (runtime, limits) = (control.runtime.clone(), plan.policy.limits.clone());
-        let journal = self.journal.clone();
+        let (journal, began) = (self.journal.clone(), Instant::now());
         let compiled = tokio::spawn(async move { runtime.try_out(&journal, &plugin, &limits).await }).await;
-        compiled.map_err(|cause| Error::Host(cause.to_string()))?.map_err(Error::invalid)
+        let Err(failure) = compiled.map_err(|cause| Error::Host(cause.to_string()))? else { return Ok(()) };
+        let mut retries = self.retries.lock();
+        let pause = failure.pause(retries.failures(), began.elapsed());
+        retries.note_failed_compile(plan.plugin, failure.to_string(), pause);
+        Err(DeployError::Sandbox(failure).into())
     }
 
     /// Afterwards it runs as the plan says, or not at all.
-    async fn follow(&self, control: &Control, running: &mut Option<Plan>, plan: Plan) -> Result<()> {
+    async fn follow(&self, control: &Arc<Control>, running: &mut Option<Plan>, plan: Plan) -> Result<()> {
         if running.as_ref() == Some(&plan) {
             return Ok(());
         }
@@ -270,32 +272,48 @@ impl Site {
         applied
     }
 
-    async fn apply(&self, control: &Control, running: &mut Option<Plan>, plan: &Plan) -> Result<()> {
-        let plugin = control.planned_plugin(self, plan).await?;
-        if running.as_ref().is_some_and(|earlier| plan.continues(earlier)) {
-            let all = self.all();
-            let revise = async |deployment: Arc<Deployment>| -> Result<()> {
-                Ok(control
-                    .runtime
-                    .revise(&deployment, plan.spec((&self.tenant, &self.name), &plugin, &deployment.caller)?)
-                    .await?)
-            };
-            return join_all(all.into_iter().map(revise)).await.into_iter().collect();
+    async fn apply(&self, control: &Arc<Control>, running: &mut Option<Plan>, plan: &Plan) -> Result<()> {
+        let place = (&self.tenant, &self.name);
+        if running.as_ref().is_some_and(|earlier| !plan.differs_for_all(earlier)) {
+            self.callers.follow(control, plan).await;
+            return Ok(());
+        }
+        let plugin = control.planned_plugin(&self.tenant, plan).await?;
+        let spec = plan.spec(place, &plugin, "")?;
+        let goes_on = running.as_ref().is_some_and(|earlier| plan.continues(earlier));
+        if let Some(main) = self.running().filter(|_| goes_on) {
+            let (revised, ()) = tokio::join!(control.runtime.revise(&main, spec), self.callers.follow(control, plan));
+            self.callers.watch().await;
+            return Ok(revised?);
         }
         self.stop(control, running).await;
-        let spec = plan.spec((&self.tenant, &self.name), &plugin, "")?;
-        if plan.is_declared {
+        if plan.is_declared() {
             spec.offer.shortfalls().iter().for_each(|shortfall| self.log(Level::Warning, shortfall));
         }
-        let main = Some(control.runtime.deploy_with(self.journal.clone(), spec).await?);
-        *self.state.write() = State { main, isolate: plan.isolate, machine: plan.machine.clone(), ..State::default() };
+        let main = control.runtime.deploy_with(self.journal.clone(), spec).await?;
+        if plan.isolate == Isolate::Caller {
+            self.callers.open(control, main.clone(), plan).await;
+        }
+        *self.state.write() =
+            State { main: Some(main), isolate: plan.isolate, machine: plan.machine.clone(), trouble: None };
         Ok(())
     }
 
+    /// Its trouble stays until it runs again, so that none goes unreported between two attempts.
     async fn stop(&self, control: &Control, running: &mut Option<Plan>) {
-        let all = self.all();
-        (*running, *self.state.write()) = (None, State::default());
-        join_all(all.iter().map(|deployment| control.runtime.retire(deployment))).await;
+        *running = None;
+        self.retries.lock().forget_compiles();
+        let main = {
+            let mut state = self.state.write();
+            let trouble = state.trouble.take();
+            std::mem::replace(&mut *state, State { trouble, ..State::default() }).main
+        };
+        let own = async {
+            if let Some(main) = &main {
+                control.runtime.retire(main).await;
+            }
+        };
+        tokio::join!(own, self.callers.close(control));
     }
 }
 
@@ -325,7 +343,9 @@ impl Control {
         }
         let outcome = site.converge(&self, &mut running).await;
         let trouble = outcome.as_ref().err().map(Error::public);
-        if let Some(trouble) = &trouble {
+        let pause = site.retries.lock().pause_after(outcome.as_ref().err());
+        let is_news = site.state.read().trouble != trouble;
+        if let Some(trouble) = trouble.as_ref().filter(|_| is_news) {
             site.log(Level::Error, trouble);
         }
         site.state.write().trouble = trouble;
@@ -341,9 +361,12 @@ impl Control {
         site.done.send_replace(asked);
         self.sites_changed.send_replace(());
         drop(running);
-        if matches!(&outcome, Err(Error::Store(error)) if !matches!(error, vivarium_store::Error::Closed)) {
-            tokio::time::sleep(RETRY).await;
-            self.revisit(site.tenant.clone(), site.name.clone());
+        if let Some(pause) = pause {
+            tokio::time::sleep(pause).await;
+            // Otherwise a later attempt has been made, and the next is for that one to plan.
+            if site.asked.load(SeqCst) == asked {
+                self.revisit(site.tenant.clone(), site.name.clone());
+            }
         }
     }
 }

@@ -95,7 +95,10 @@ async fn addressee(shared: &Shared, parts: &Parts) -> Result<(Option<Arc<Deploym
         return Ok((Some(site.enter(&shared.control, &who).await?), true));
     }
     Ok(match site.isolate() {
-        Isolate::Caller => (query(&parts.uri, "caller").and_then(|caller| site.of_caller(&caller)), false),
+        Isolate::Caller => match query(&parts.uri, "caller") {
+            Some(caller) => (site.for_delivery(&shared.control, &caller).await, false),
+            None => (None, false),
+        },
         Isolate::Deployment => (site.running(), false),
     })
 }

@@ -102,6 +102,7 @@ table! {
     JsonDepth "json-depth" Count 64, 120, "nesting in a message from an agent";
     HandshakeTime "handshake-time" Millis 10 * SECOND, DAY, "time for a connection to send its request or `initialize`";
     Sessions "sessions" Count 1024, 1_000_000, "open sessions";
+    Callers "callers" Count 10_000, 1_000_000, "isolated callers in use at once, on each host";
     PingInterval "ping-interval" Millis 50 * SECOND, DAY, "time between pings on a WebSocket; four with no traffic close it";
     CompileTime "compile-time" Millis 120 * SECOND, DAY, "time to compile the plugin";
     CompileMemory "compile-memory" Bytes 4 * GIB, VAST, "memory to compile the plugin";

@@ -1,6 +1,10 @@
 //! Ending a deployment, or one identity's part in it, while the host goes on.
 
+mod callers;
+
 use std::{sync::Weak, time::Duration};
+
+use vivarium_store::Scope;
 
 use crate::Deployment;
 
@@ -25,11 +29,29 @@ impl Deployment {
         self.halted.is_cancelled()
     }
 
+    /// Whether it has stopped, or is about to because its host is.
+    pub fn is_stopping(&self) -> bool {
+        self.draining.is_cancelled()
+    }
+
+    /// Resolves once [`Self::is_stopping`] holds.
+    pub async fn stopping(&self) {
+        self.draining.cancelled().await;
+    }
+
     /// Removes an identity's subscribers, and with them their grants and their claim on events.
     pub async fn dismiss(&self, identity: &str) -> vivarium_store::Result<()> {
-        let subscribers = self.scope.subscribers().await?.list;
-        let own = subscribers.iter().filter(|subscriber| subscriber.id.identity == identity);
-        own.for_each(|subscriber| self.scope.unsubscribe(&subscriber.id));
-        Ok(())
+        unsubscribe(&self.scope, identity).await?;
+        match self.scope.of_caller(identity).await? {
+            Some(isolated) => unsubscribe(&isolated, identity).await,
+            None => Ok(()),
+        }
     }
+}
+
+async fn unsubscribe(scope: &Scope, identity: &str) -> vivarium_store::Result<()> {
+    for subscriber in scope.subscribers().await?.list.iter().filter(|subscriber| subscriber.id.identity == identity) {
+        scope.unsubscribe(&subscriber.id);
+    }
+    Ok(())
 }

@@ -1,3 +1,5 @@
+mod callers;
+
 use std::sync::Arc;
 
 use tokio::sync::watch;

@@ -4,20 +4,27 @@ mod backup;
 mod callers;
 mod ceilings;
 mod commands;
+mod compile_cache;
 mod deletion;
+mod giving;
 mod hosts;
 mod load;
+mod retries;
+mod rotation;
 mod rules;
 mod secrets;
 mod tokens;
 mod upgrades;
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::harness::{Agent, Puppet, Serve, Served, files_under};
+use crate::harness::{Agent, Puppet, Serve, Served, checkout, files_under};
 
 /// A host with the tenant `acme`, and a token for its admin.
 async fn acme(serve: &Serve, ceiling: Value) -> (Served, String) {
@@ -44,6 +51,22 @@ async fn secret_sent(agent: &mut Agent, site: &mut Puppet) -> String {
     visit.answer(200, "");
     agent.reply(call).await.text();
     secret
+}
+
+/// The wrapped Node server that `make wrapped` made.
+fn probe() -> PathBuf {
+    checkout().join("target/wrapped/probe.wasm")
+}
+
+/// What the probe finds in its variable `API_KEY`, or null.
+async fn key_held(agent: &mut Agent) -> Value {
+    let facts: Value = serde_json::from_str(&agent.call("facts", json!({})).await.text()).unwrap();
+    facts["env"]["API_KEY"].clone()
+}
+
+/// `secret` is its name, and perhaps a query.
+async fn set_secret(served: &Served, place: &str, secret: &str, value: &str) {
+    served.api(Method::PUT, &format!("{}/secrets/{secret}", Served::path(place)), json!({"value": value})).await;
 }
 
 async fn put(served: &Served, token: &str, place: &str, deploy: Value) -> (u16, Value) {

@@ -179,6 +179,9 @@ impl Deployment {
         }
         if state.lease.is_none() {
             state.lease = self.scope.acquire(LEASE, Take::IfFree).await?;
+            if state.lease.is_some() && !self.caller.is_empty() {
+                self.announce_caller().await?;
+            }
         }
         let Some(lease) = &state.lease else { return Ok(()) };
         state.shifts.retain(|_, shift| !shift.ended.is_cancelled());

@@ -1,0 +1,110 @@
+//! Starting and stopping callers while no request asks for them.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use tokio::{sync::Notify, time::sleep};
+use vivarium_runtime::Deployment;
+
+use super::{Callers, Need, Started};
+use crate::{Control, Result, site::retries::backoff};
+
+/// A caller with no session and no subscriber stops after one to two of these. Its rate limits have refilled by then.
+const IDLE: Duration = Duration::from_secs(300);
+/// How often due work is looked for, while some caller with a subscriber has no place.
+const OVERFLOW_POLL: Duration = Duration::from_secs(1);
+/// Lets a burst of news share one look at the store.
+const GAP: Duration = Duration::from_millis(250);
+
+impl Callers {
+    /// Runs for as long as the site's own deployment does.
+    pub(super) async fn keep_up(self: Arc<Self>, control: Weak<Control>, main: Arc<Deployment>, news: Arc<Notify>) {
+        let (mut failures, mut pause) = (0, None);
+        loop {
+            tokio::select! {
+                biased;
+                () = main.stopping() => return,
+                () = news.notified() => {}
+                () = sleep(pause.unwrap_or(IDLE)) => {
+                    if pause.is_none() && self.running.read().is_empty() {
+                        continue;
+                    }
+                }
+            }
+            let Some(control) = control.upgrade() else { return };
+            let looked = self.look(&control, &main).await;
+            drop(control);
+            if main.is_stopping() {
+                return;
+            }
+            pause = match &looked {
+                Ok(is_overflowing) => is_overflowing.then_some(OVERFLOW_POLL),
+                Err(_) => Some(backoff(failures)),
+            };
+            failures = if looked.is_ok() { 0 } else { failures.saturating_add(1) };
+            self.note_trouble(looked.err().map(|error| format!("A caller cannot start: {}", error.public())));
+            sleep(GAP).await;
+        }
+    }
+
+    /// Returns whether some caller has background work and no place.
+    async fn look(&self, control: &Control, main: &Deployment) -> Result<bool> {
+        let have_places = self.start_subscribed(control).await;
+        // A caller that cannot start must not keep the others from their upkeep.
+        let is_overflowing = !matches!(have_places, Ok(true)) && main.has_background_work();
+        self.stop_idle(control).await;
+        if is_overflowing {
+            self.start_each(control, main.due_callers().await?, Need::Work).await?;
+        }
+        have_places.map(|_| is_overflowing)
+    }
+
+    /// Starts the callers that have a subscriber, as far as there are free places. Returns whether all had one.
+    pub async fn start_subscribed(&self, control: &Control) -> Result<bool> {
+        let subscribed = {
+            let mut isolation = self.isolation.lock().await;
+            let Some(isolation) = isolation.as_mut() else { return Ok(true) };
+            let subscribed = isolation.main.subscribed_callers().await?;
+            isolation.subscribed = subscribed.iter().cloned().collect();
+            subscribed
+        };
+        self.start_each(control, subscribed, Need::FreePlace).await
+    }
+
+    /// Returns whether all had a place. A failure is returned once the others have had their turn.
+    async fn start_each(&self, control: &Control, mut identities: Vec<String>, need: Need) -> Result<bool> {
+        identities.retain(|identity| self.running(identity).is_none());
+        let (mut plugin, mut outcome) = (None, Ok(true));
+        for identity in identities {
+            match self.try_start(control, &identity, need, &mut plugin).await {
+                Ok(Started::Running(_)) => {}
+                Ok(Started::NoPlace(_)) => return outcome.map(|_| false),
+                Ok(Started::NotIsolated) => break,
+                // Without the plugin's file, none can start.
+                Err(error) if plugin.is_none() => return Err(error),
+                Err(error) => outcome = Err(error),
+            }
+        }
+        outcome
+    }
+
+    async fn stop_idle(&self, control: &Control) {
+        let isolation = self.isolation.lock().await;
+        let Some(isolation) = isolation.as_ref() else { return };
+        for (deployment, used) in self.idle_for(IDLE) {
+            if deployment.session_count() == 0 && !isolation.subscribed.contains(&deployment.caller) {
+                self.stop_unless_used(control, &deployment, used).await;
+            }
+        }
+    }
+
+    fn note_trouble(&self, trouble: Option<String>) {
+        let mut known = self.trouble.lock();
+        if let Some(trouble) = trouble.as_ref().filter(|_| *known != trouble) {
+            self.log_error("", trouble);
+        }
+        *known = trouble;
+    }
+}
