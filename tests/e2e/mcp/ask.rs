@@ -175,6 +175,24 @@ async fn question_that_its_revision_lacks_is_not_sent() {
 }
 
 #[tokio::test]
+async fn message_to_sample_from_needs_content_and_the_role_of_user_or_assistant() {
+    let almanac = Almanac::start().await;
+    let text = json!({"type": "text", "text": "Hello"});
+    for revision in ["2025-06-18", STATELESS] {
+        let mut client = almanac.client_with((revision, Transport::Socket), everything()).await;
+        for (role, blocks) in [("system", json!([text])), ("", json!([text])), ("user", json!([]))] {
+            let (reply, asked) = oblige(&mut client, "sample_as", json!({"role": role, "blocks": blocks})).await;
+            assert!(asked.is_empty(), "{asked:?}");
+            assert!(reply.tool_error().contains("inline content, from `user` or `assistant`"), "{reply:?}");
+        }
+        for role in ["user", "assistant"] {
+            let (_, asked) = oblige(&mut client, "sample_as", json!({"role": role, "blocks": [text]})).await;
+            assert_eq!(asked[0]["messages"], json!([{"role": role, "content": text}]));
+        }
+    }
+}
+
+#[tokio::test]
 async fn sampling_pairs_each_use_of_a_tool_with_its_result() {
     let almanac = Almanac::start().await;
     let used = json!({"type": "tool_use", "id": "1", "name": "look", "input": {}});

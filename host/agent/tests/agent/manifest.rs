@@ -1,3 +1,5 @@
+use std::time::{Duration, Instant};
+
 use serde_json::{Value, json};
 use vivarium_agent::{Arrival, Options, Wishes};
 
@@ -53,8 +55,10 @@ async fn a_burst_shares_one_fetch_and_an_unreadable_or_unchanged_manifest_change
         server.say(announcement()).await;
     }
     assert!(server.is_silent().await);
+    let answered = Instant::now();
     server.say(result(&fetch, json!("nonsense"))).await;
     server.answer("mcpl/manifest", original()).await;
+    assert!(answered.elapsed() >= Duration::from_secs(1), "fetches are a second apart");
     assert!(server.is_silent().await);
     assert_eq!(agent.grant(), grant);
 }

@@ -10,6 +10,16 @@ use vivarium_sdk::{
 
 use crate::library;
 
+/// The host's interface with no SDK in between, since the SDK cannot build a malformed message.
+mod bare {
+    wit_bindgen::generate!({
+        path: "../../../wit",
+        inline: "package test:almanac; world bare { import vivarium:plugin/ask@0.1.0; }",
+        world: "test:almanac/bare",
+        generate_all,
+    });
+}
+
 fn name_form(question: &str, message: &str) -> Result<String> {
     let schema = json!({"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]});
     Ok(match ask::form_with::<Value>(question, message, &schema)? {
@@ -68,6 +78,16 @@ fn sample(blocks: Vec<Value>, extra: Value) -> Result<String> {
         }
     }
     Ok(sample.ask("model")?.text())
+}
+
+/// Sample from one message, which has this role and these blocks.
+#[tool]
+fn sample_as(role: String, blocks: Vec<Value>) -> Result<String> {
+    use bare::vivarium::plugin::{ask, types};
+    let content = blocks.iter().map(|block| types::Content::Other(block.to_string())).collect();
+    let messages = vec![ask::SamplingMessage { role, content, extra: None }];
+    let sampled = ask::sample("model", &ask::Sampling { messages, system_prompt: None, max_tokens: 5, extra: None });
+    Ok(sampled.map_err(|error| vivarium_sdk::Error::other(error.message))?.model)
 }
 
 /// Never run out of questions.
