@@ -98,6 +98,24 @@ async fn repeated_delivery_makes_one_event_even_at_once_or_after_a_restart() {
     assert_eq!(agent.accept_push().await.params["origin"]["delivery"], "other");
 }
 
+#[tokio::test]
+async fn a_body_that_is_replayed_under_other_headers_makes_one_event() {
+    let run = listening().await;
+    let (first, second) = (run.listen().await, run.listen().await);
+    drop(first.agent(&["github.events"]).await);
+    let ids: Vec<_> = (0..12).map(|number| format!("replay-{number}")).collect();
+    let replays = ids.iter().zip([&first, &second].into_iter().cycle());
+    assert_eq!(join_all(replays.map(|(id, host)| deliver(host, "issues", id, opened(1)))).await, [200; 12]);
+
+    second.kill().await;
+    let host = first.kill().await.listen().await;
+    let mut agent = host.agent(&["github.events"]).await;
+    assert_eq!(deliver(&host, "issue_comment", "later", opened(1)).await, 200);
+    assert_eq!(deliver(&host, "issues", "real", opened(2)).await, 200);
+    assert_eq!(agent.accept_push().await.params["origin"]["number"], 1);
+    assert_eq!(agent.accept_push().await.params["origin"]["delivery"], "real");
+}
+
 struct Seen {
     /// The method, path and query.
     line: String,

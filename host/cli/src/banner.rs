@@ -5,14 +5,18 @@ use std::io::{self, Write as _};
 use serde_json::{Value, json};
 use vivarium_runtime::Deployment;
 
-use crate::{formats::is_plain, host::Address, show};
+use crate::{formats::is_plain, host::Address, show, webhooks::Webhooks};
 
-pub fn json(address: &Address) {
-    print(&json!(address).to_string());
+pub fn json(address: &Address, webhooks: &Webhooks) {
+    let mut line = json!(address);
+    if !webhooks.is_empty() {
+        line["webhooks"] = json!(webhooks);
+    }
+    print(&line.to_string());
 }
 
 /// `on_stdio` is the entry for a client that can only start a host of its own.
-pub fn text(deployment: &Deployment, address: &Address, on_stdio: Option<&Value>) {
+pub fn text(deployment: &Deployment, address: &Address, webhooks: &Webhooks, on_stdio: Option<&Value>) {
     let (name, offer) = (&deployment.name, deployment.offer());
     let feature_sets: Vec<_> = offer.feature_sets().map(|(name, _)| name).collect();
     let Address { ws, http, mcpl, token } = address;
@@ -21,6 +25,7 @@ pub fn text(deployment: &Deployment, address: &Address, on_stdio: Option<&Value>
         "Serving {name}\n\n{uri}  WebSocket  {ws}\n  HTTP       {http}\n  Token      {}\n",
         token.as_deref().unwrap_or("none")
     );
+    out += &webhooks.lines();
 
     let id = server_id(name);
     let mut claude = ["claude", "mcp", "add", "--transport", "http", &id, http].map(String::from).to_vec();

@@ -12,7 +12,7 @@ const GROUPS: &[(&str, &[&str])] = &[
     ("Use a server", &["wrap", "add", "list", "remove", "run", "approve"]),
     ("Try one out", &["inspect", "call", "watch"]),
     ("Write and share a plugin", &["new", "build", "dev", "harness", "wit", "push", "pull"]),
-    ("Host tenants", &["serve", "tenant", "deploy", "deployment", "token", "secret", "rules"]),
+    ("Host tenants", &["serve", "tenant", "deploy", "deployment", "token", "secret", "webhook", "rules"]),
     ("Look after a host", &["logs", "audit", "usage", "backup", "restore", "move"]),
     ("Set up a shell", &["completions"]),
 ];
@@ -55,6 +55,7 @@ const EXAMPLES: &[(&str, &[&str])] = &[
     ("deploy", &["acme/greeter greeter.wasm", "acme/files files.wasm --dir root=docs:rw"]),
     ("token", &["create acme/laptop --expires 30d", "create prometheus --operator --role viewer"]),
     ("secret", &["set acme/issues token --from env:GITHUB_TOKEN"]),
+    ("webhook", &["list acme/issues", "rotate acme/issues deploys"]),
     (
         "completions",
         &[

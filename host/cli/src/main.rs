@@ -41,6 +41,7 @@ mod source;
 mod storage;
 mod target;
 mod watch;
+mod webhooks;
 mod wit;
 mod wrap;
 
@@ -103,6 +104,8 @@ enum Command {
     Deployment(admin::deployment::Args),
     /// Set and delete a deployment's secrets, and rotate the key
     Secret(admin::secret::Args),
+    /// List a deployment's webhooks, and rotate or revoke their tokens
+    Webhook(admin::webhook::Args),
     /// Choose the allowed registries and signers, and block a plugin
     Rules(admin::rules::Args),
     /// Write all of a host's data to one file, while it runs
@@ -197,6 +200,7 @@ fn main() -> ExitCode {
         Command::Deploy(args) => on(tokio::runtime::Builder::new_current_thread(), admin::deploy::run(args)),
         Command::Deployment(args) => on(tokio::runtime::Builder::new_current_thread(), admin::deployment::run(args)),
         Command::Secret(args) => on(tokio::runtime::Builder::new_current_thread(), admin::secret::run(args)),
+        Command::Webhook(args) => on(tokio::runtime::Builder::new_current_thread(), admin::webhook::run(args)),
         Command::Rules(args) => on(tokio::runtime::Builder::new_current_thread(), admin::rules::run(args)),
         Command::Backup(args) => on(tokio::runtime::Builder::new_multi_thread(), backup::backup(args)),
         Command::Restore(args) => on(tokio::runtime::Builder::new_multi_thread(), backup::restore(args)),

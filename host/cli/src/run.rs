@@ -14,6 +14,7 @@ use crate::{
     setup::{Flags, Setup},
     signals::Signals,
     storage::StorageFlags,
+    webhooks::{WebhookFlags, Webhooks},
 };
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7340";
@@ -42,6 +43,8 @@ pub struct Args {
     /// Print the addresses and the token as one line of JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    webhooks: WebhookFlags,
     #[command(flatten)]
     pub observing: crate::observing::Observing,
     #[command(flatten)]
@@ -81,11 +84,13 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let launch = crate::launch::entry(&args.plugin, &args.flags, deployment.offer().policy());
     // That command would open another store, and adding the URLs to it would print their passwords.
     let launch = launch.filter(|_| args.storage.is_empty());
+    args.webhooks.rotate(&deployment).await?;
     let address = host.listen(listener, token, exposure)?;
+    let webhooks = Webhooks::of(&deployment, &address).await?;
     if args.json {
-        banner::json(&address)
+        banner::json(&address, &webhooks)
     } else {
-        banner::text(&deployment, &address, launch.as_ref())
+        banner::text(&deployment, &address, &webhooks, launch.as_ref())
     }
     let outcome = tokio::select! {
         _ = signals.next() => Ok(ExitCode::SUCCESS),

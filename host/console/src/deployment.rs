@@ -11,6 +11,7 @@ use crate::{
     proposal::approval,
     usage,
     visitor::Visitor,
+    webhooks,
     widgets::{Tone, action, badge, banner, card, code, copyable, count, facts, shown, table, time},
 };
 
@@ -58,6 +59,7 @@ async fn overview(visitor: Visitor) -> Answer {
             (card("Connect an agent", "Any MCP client or MCPL agent, with a token of this tenant.", connection))
             (card("Plugin", "", facts(plugin)))
         }
+        (webhooks::section(&visitor)?)
         @if !view.history.is_empty() { (card("History", "Rolling back keeps the data as it is.", history(&visitor, &view))) }
         @if visitor.may_change(&view) { (action(&visitor.here("/remove"), &as_shown(&view), "Delete deployment", Some(&question))) }
     };

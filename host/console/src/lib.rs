@@ -29,6 +29,7 @@ mod tools;
 mod trial;
 mod usage;
 mod visitor;
+mod webhooks;
 mod widgets;
 
 use vivarium_gateway::Routes;
@@ -48,6 +49,7 @@ pub fn routes() -> Routes {
         .merge(activity::routes())
         .merge(tools::routes())
         .merge(secrets::routes())
+        .merge(webhooks::routes())
         .merge(tokens::routes())
         .merge(usage::routes())
         .merge(audit::routes())

@@ -79,15 +79,19 @@ fn edition(token: &TokenView) -> String {
     format!("{} {}", token.name, token.created.as_deref().unwrap_or_default())
 }
 
-/// The script hides the text whenever the list no longer has this edition as one that works.
 fn reveal_once(token: TokenView) -> Next {
+    reveal(&token.name, &edition(&token), token.token.as_deref().unwrap_or_default())
+}
+
+/// The script hides the text whenever the page no longer has this edition as one that works.
+pub fn reveal(name: &str, edition: &str, text: &str) -> Next {
     Next::Pin(html! {
-        div.banner.good.revealed role="status" tabindex="-1" data-token=(token.name) data-edition=(edition(&token)) {
+        div.banner.good.revealed role="status" tabindex="-1" data-token=(name) data-edition=(edition) {
             div.works {
-                strong { "Copy the token " (token.name) " now: it is not shown again" }
-                (copyable(token.token.as_deref().unwrap_or_default()))
+                strong { "Copy the token " (name) " now: it is not shown again" }
+                (copyable(text))
             }
-            strong.ended { "The token " (token.name) " has since expired, or been rotated or revoked" }
+            strong.ended { "The token " (name) " has since expired, or been rotated or revoked" }
             div { button.small type="button" data-dismiss { "Dismiss" } }
         }
     })

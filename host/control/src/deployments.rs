@@ -312,6 +312,7 @@ impl Control {
             if change.get::<Pin>(tenant, name)?.is_some() {
                 change.delete(Pin::key(tenant, name));
             }
+            change.delete_webhook_tokens(tenant, Some(name), None);
             change.delete(Installed::key(tenant, name));
             change.audit(tenant, name, "deployment.delete", name, "");
             Ok(installed.state)

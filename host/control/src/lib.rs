@@ -37,6 +37,7 @@ mod tokens;
 mod usage;
 mod vault;
 mod views;
+mod webhooks;
 
 pub use audience::{Audience, Granted, SessionView, SubscriberView};
 pub use audit::{AuditPage, AuditQuery, AuditView, MAX_AUDIT_PAGE};
@@ -61,3 +62,4 @@ pub use tokens::{NewToken, TokenView, is_reserved};
 pub use usage::{Step, UsageQuery, UsageRow};
 pub use views::{DeploymentView, Health, PendingView, RevisionView, time};
 pub use vivarium_package::MAX_PLUGIN_BYTES;
+pub use webhooks::{WebhookOwner, WebhookView};

@@ -211,6 +211,7 @@ impl Control {
             let reached = change.owners().filter(|owner| tenant.is_none_or(|tenant| tenant == *owner));
             for owner in reached.map(String::from).collect::<Vec<_>>() {
                 change.delete_secrets_of(&owner, deployment.as_deref(), &identity);
+                change.delete_webhook_tokens(&owner, deployment.as_deref(), Some(&identity));
             }
             Ok(deployment)
         });

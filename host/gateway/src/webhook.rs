@@ -10,17 +10,18 @@ use axum::{
 };
 use futures_util::StreamExt as _;
 use vivarium_control::{Isolate, Right};
-use vivarium_policy::{Limit, Limits};
+use vivarium_policy::{Limit, Limits, Preamble};
 use vivarium_runtime::{Deployment, HttpRequest, HttpResponse, Unverified, Verifier, WebhookError};
 
 use crate::{
-    auth::{place, query},
+    auth::{bearer, place, query},
     http,
     listener::Shared,
     refusal::Refusal,
 };
 
 const TOKEN: &str = "token";
+const REPLAY: &str = "vivarium-replay";
 const RETRY_AFTER_SECONDS: u32 = 30;
 /// How much of a body is hashed, past `message-size`, to learn whether its sender may be told of that limit.
 const MOST_HASHED: usize = 64 << 20;
@@ -39,20 +40,19 @@ pub(crate) async fn receive(State(shared): State<Arc<Shared>>, request: Request)
     let (parts, body) = request.into_parts();
     let (deployment, has_token) = addressee(&shared, &parts).await?;
     let Some(deployment) = deployment else { return Err(turn_away(body).await) };
-    let (limits, webhook) =
-        (deployment.limits(), deployment.webhook(parts.uri.path().rsplit('/').next().unwrap_or_default()));
+    let (limits, webhook) = (deployment.limits(), deployment.webhook(webhook_name(&parts)));
     let Some(webhook) = webhook else {
         let missing = Refusal::new(StatusCode::NOT_FOUND, "The plugin has no webhook of that name");
         return Err(if has_token { missing } else { turn_away(body).await });
     };
 
-    let (body, _held) = match webhook.signature() {
-        Some(signature) => {
-            let verifier = parts.headers.get(&signature.header).and_then(|value| webhook.verifier(value.as_bytes()));
+    let (body, preamble, _held) = match webhook.signature() {
+        Some(_) => {
+            let verifier = webhook.verifier(|name| parts.headers.get(name)?.to_str().ok());
             let room = deployment.account().hold_unverified(limits.size(Limit::MessageSize));
-            let body = read_signed(body, verifier.map(|verifier| (verifier, room)), limits).await?;
+            let (body, preamble) = read_signed(body, verifier.map(|verifier| (verifier, room)), limits).await?;
             let held = deployment.account().hold_message(body.len())?;
-            (body, held)
+            (body, preamble, held)
         }
         None if has_token => {
             // A credential makes Host and Origin irrelevant, which lets tunnels through. Without one they are all
@@ -61,31 +61,51 @@ pub(crate) async fn receive(State(shared): State<Arc<Shared>>, request: Request)
                 shared.origins.check(&parts.headers)?;
             }
             let (body, held) = http::read(body, limits, Some(deployment.account())).await?;
-            (body.into(), held)
+            (body.into(), Preamble::default(), held)
         }
         None => return Err(turn_away(body).await),
     };
     // Only now, so that a stranger cannot learn where it runs, or spend the tenant's quota.
     let site = shared.control.site(&deployment.tenant, &deployment.name);
     site.map_or(Ok(()), |site| shared.control.require_here(&site))?;
-    shared.charge(&parts, deployment.account()).await?;
-    deployment.account().count_requests(0, body.len());
-    let retry_after = [(header::RETRY_AFTER, HeaderValue::from(RETRY_AFTER_SECONDS))];
-    match webhook.deliver(delivery(&parts, body), |response| head(response).map(drop)).await {
-        Ok(response) => {
-            let head = head(&response).map_err(|cause| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, cause))?;
-            Ok(head.map(|()| Body::from(response.body)))
-        }
-        Err(error @ WebhookError::Invalid(_)) => Err(Refusal::bad_request(error)),
-        Err(error @ WebhookError::Unavailable(_)) => {
+    let size = body.len();
+    let delivery = match webhook.receive(delivery(&parts, body), preamble).await {
+        Ok(delivery) => delivery,
+        Err(error) => return failure(error),
+    };
+    // Anyone who has seen a delivery can replay it, so that spends nothing of the tenant's either.
+    if !delivery.is_replay() {
+        shared.charge(&parts, deployment.account()).await?;
+        deployment.account().count_requests(0, size);
+    }
+    let delivered = match delivery.answer(|response| head(response).map(drop)).await {
+        Ok(delivered) => delivered,
+        Err(error) => return failure(error),
+    };
+    let mut head = head(&delivered.response).map_err(|cause| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, cause))?;
+    if delivered.is_replay {
+        head.headers_mut().insert(REPLAY, HeaderValue::from_static("true"));
+    }
+    Ok(head.map(|()| Body::from(delivered.response.body)))
+}
+
+fn failure(error: WebhookError) -> Result<Response, Refusal> {
+    match error {
+        WebhookError::Invalid(_) => Err(Refusal::bad_request(error)),
+        WebhookError::Unavailable(_) => {
+            let retry_after = [(header::RETRY_AFTER, HeaderValue::from(RETRY_AFTER_SECONDS))];
             Ok((retry_after, Refusal::new(StatusCode::SERVICE_UNAVAILABLE, error)).into_response())
         }
-        Err(error @ WebhookError::Failed) => Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error)),
+        WebhookError::Failed => Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error)),
     }
 }
 
-/// Also says whether the request has a token for it. Under `isolate = "caller"` that token picks the caller, and a
-/// signed delivery names one in `?caller=`.
+fn webhook_name(parts: &Parts) -> &str {
+    parts.uri.path().rsplit('/').next().unwrap_or_default()
+}
+
+/// Also says whether the request has a token for it. Under `isolate = "caller"` an agent's token picks the caller, and
+/// any other delivery names one in `?caller=`.
 async fn addressee(shared: &Shared, parts: &Parts) -> Result<(Option<Arc<Deployment>>, bool), Refusal> {
     let (tenant, name) = place(&parts.uri);
     let Some(site) = shared.control.site(tenant, name) else { return Ok((None, false)) };
@@ -94,20 +114,28 @@ async fn addressee(shared: &Shared, parts: &Parts) -> Result<(Option<Arc<Deploym
     if let Some(who) = holders.into_iter().flatten().find(|who| who.may(Right::Call, Some(tenant), Some(name))) {
         return Ok((Some(site.enter(&shared.control, &who).await?), true));
     }
-    Ok(match site.isolate() {
+    let deployment = match site.isolate() {
         Isolate::Caller => match query(&parts.uri, "caller") {
-            Some(caller) => (site.for_delivery(&shared.control, &caller).await, false),
-            None => (None, false),
+            Some(caller) => site.for_delivery(&shared.control, &caller).await,
+            None => None,
         },
-        Isolate::Deployment => (site.running(), false),
-    })
+        Isolate::Deployment => site.running(),
+    };
+    let Some(deployment) = deployment else { return Ok((None, false)) };
+    let in_query = query(&parts.uri, TOKEN);
+    for token in [bearer(&parts.headers), in_query.as_deref()].into_iter().flatten() {
+        if shared.control.opens_webhook(&deployment, webhook_name(parts), token).await? {
+            return Ok((Some(deployment), true));
+        }
+    }
+    Ok((Some(deployment), false))
 }
 
 /// The same whether or not the deployment or the webhook exists.
 fn unauthorized() -> Refusal {
     Refusal::new(
         StatusCode::UNAUTHORIZED,
-        "The signature or token is missing or wrong. A webhook with no signature takes the deployment's token, as \
+        "The signature or token is missing or wrong. A webhook with no signature takes its own token, as \
          `Authorization: Bearer TOKEN` or `?token=TOKEN`",
     )
 }
@@ -119,7 +147,11 @@ async fn turn_away(body: Body) -> Refusal {
 
 /// The body, if it has the signature that its sender claims. One that cannot be kept is still hashed, so that only its
 /// true sender learns why.
-async fn read_signed(body: Body, claim: Option<(Verifier, Unverified)>, limits: &Limits) -> Result<Vec<u8>, Refusal> {
+async fn read_signed(
+    body: Body,
+    claim: Option<(Verifier, Unverified)>,
+    limits: &Limits,
+) -> Result<(Vec<u8>, Preamble), Refusal> {
     let limit = limits.size(Limit::MessageSize);
     let most = limit.max(MOST_HASHED);
     if body.size_hint().lower() > most as u64 {
@@ -138,13 +170,13 @@ async fn read_signed(body: Body, claim: Option<(Verifier, Unverified)>, limits: 
         verifier.take()
     };
     let verifier = tokio::time::timeout(limits.time(Limit::HandshakeTime), reading).await.ok().flatten();
-    match (verifier.is_some_and(Verifier::matches), kept) {
-        (true, Some((body, _))) => Ok(body),
-        (true, None) if size > limit => Err(limits.reached(Limit::MessageSize).into()),
-        (true, None) => {
+    match (verifier.and_then(Verifier::verify), kept) {
+        (Some(preamble), Some((body, _))) => Ok((body, preamble)),
+        (Some(_), None) if size > limit => Err(limits.reached(Limit::MessageSize).into()),
+        (Some(_), None) => {
             Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, "Too many large deliveries are arriving at once"))
         }
-        (false, _) => Err(unauthorized()),
+        (None, _) => Err(unauthorized()),
     }
 }
 

@@ -36,7 +36,9 @@ pub use denial::Denial;
 pub use grant::{Grant, MalformedGrant};
 pub use library::{Function, LeftOut, Library};
 pub use limits::{Bound, Limit, LimitReached, Limits};
-pub use manifest::{Access, Encoding, Feature, Manifest, ManifestError, Needs, Recipe, Setting, Signature, Webhook};
+pub use manifest::{
+    Access, Encoding, Feature, Manifest, ManifestError, Needs, Preamble, Recipe, Setting, Signature, Webhook,
+};
 pub use name::Name;
 pub use net::{Destination, NetRule};
 pub use offer::{Mount, Offer, OfferError, Shortfall};

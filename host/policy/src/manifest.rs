@@ -1,11 +1,16 @@
 //! `plugin.toml`: what a plugin offers and what it needs.
 
 mod parse;
+mod signature;
 
-use std::{collections::BTreeMap, num::NonZeroU16};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroU16,
+};
 
 pub use parse::ManifestError;
 use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
+pub use signature::{Encoding, Preamble, Signature};
 use vivarium_protocol::{json::Object, mcpl::Capabilities};
 
 use crate::{Name, NetRule, SecretNeed};
@@ -116,31 +121,14 @@ pub struct Feature {
     pub tag_ontology: Option<Object>,
 }
 
-/// How the host tells a real delivery. With no signature, the sender needs the deployment's token.
+/// How the host tells a real delivery. With no signature, the sender needs a token.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Webhook {
     pub signature: Option<Signature>,
-}
-
-/// An HMAC-SHA-256 of the body, in a header. It is pinned as JSON, so a new field must be left out at its default.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Signature {
-    pub secret: Name,
-    pub header: String,
-    #[serde(default)]
-    pub prefix: String,
-    #[serde(default)]
-    pub encoding: Encoding,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Encoding {
-    #[default]
-    Hex,
-    Base64,
+    /// No two deliveries have the same body, so one that repeats a body is a replay.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unique_bodies: bool,
 }
 
 impl Manifest {
@@ -163,6 +151,11 @@ impl Manifest {
     /// The plugin's own needs, then each feature set's.
     pub fn all_needs(&self) -> impl Iterator<Item = &Needs> {
         [&self.needs].into_iter().chain(self.features.values().map(|feature| &feature.needs))
+    }
+
+    /// Every webhook that it asks for, signed or not.
+    pub fn webhook_names(&self) -> BTreeSet<&Name> {
+        self.all_needs().flat_map(|needs| &needs.webhooks).collect()
     }
 
     /// The signature that a webhook's deliveries must carry.

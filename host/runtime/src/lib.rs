@@ -33,7 +33,7 @@ mod traces;
 mod turns;
 mod witness;
 
-pub use background::{Verifier, Webhook, WebhookError};
+pub use background::{Delivered, Delivery, Verifier, Webhook, WebhookError, WebhookTokens};
 pub use deployment::Deployment;
 pub use describe::{DescribeError, describe};
 pub use loader::StoredFile;

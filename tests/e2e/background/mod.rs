@@ -1,9 +1,11 @@
 //! The ways into a plugin that no agent waits for.
 
 mod chat;
+pub mod replays;
 mod requests;
 mod sockets;
 mod timers;
+mod webhook_tokens;
 mod webhooks;
 
 use serde_json::{Value, json};

@@ -11,3 +11,4 @@ mod roamer;
 mod sessions;
 mod takeover;
 mod turns;
+mod webhooks;

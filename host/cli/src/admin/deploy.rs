@@ -9,12 +9,12 @@ use std::{
 use anyhow::{Context as _, Result};
 use reqwest::{Method, header};
 use serde_json::Value;
-use vivarium_control::{Deploy, DeploymentView, Isolate, Terms};
+use vivarium_control::{Deploy, DeploymentView, Isolate, Terms, WebhookView};
 use vivarium_package::{Plugin, Source};
 
 use super::{
     client::{Client, Connection, Place, until_unraced},
-    deployment, secret,
+    deployment, secret, webhook,
 };
 use crate::setup;
 
@@ -118,6 +118,28 @@ pub fn merge_any_case(pairs: &mut BTreeMap<String, String>, flag: &str, given: &
     merge(pairs, flag, given)
 }
 
+/// What the command prints.
+#[derive(serde::Serialize)]
+struct Deployed {
+    #[serde(flatten)]
+    view: DeploymentView,
+    /// Those that have just been given a token.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    webhooks: Vec<WebhookView>,
+}
+
+impl Deployed {
+    fn text(&self, client: &Client, place: &Place) -> String {
+        let mut text = deployment::text(client, place, &self.view).trim_end().to_owned();
+        for view in &self.webhooks {
+            let (name, address) = (&view.name, webhook::address(client, view));
+            text +=
+                &format!("\n\nThe webhook {name} has a token that opens only it. It is not shown again:\n  {address}");
+        }
+        text
+    }
+}
+
 pub async fn run(Args { place, plugin, approve, policy, host }: Args) -> Result<ExitCode> {
     let client = host.client()?;
     let mut secrets = Vec::new();
@@ -150,7 +172,13 @@ pub async fn run(Args { place, plugin, approve, policy, host }: Args) -> Result<
         secret::set(&client, &place, name, None, value).await.context("it is deployed, but a secret was not set")?;
         view = client.get(&place.path()).await?;
     }
-    host.print(&view, |view| deployment::text(&client, &place, view));
+    let mut webhooks = Vec::new();
+    // Each isolated caller makes tokens of its own.
+    if view.policy.as_ref().is_none_or(|terms| terms.isolate == Isolate::Deployment) {
+        webhooks =
+            webhook::issue_missing(&client, &place).await.context("it is deployed, but a webhook got no token")?;
+    }
+    host.print(&Deployed { view, webhooks }, |deployed| deployed.text(&client, &place));
     Ok(if is_waiting { ExitCode::from(WAITING) } else { ExitCode::SUCCESS })
 }
 

@@ -11,3 +11,4 @@ pub mod secret;
 pub mod tenant;
 pub mod token;
 pub mod usage;
+pub mod webhook;

@@ -24,6 +24,7 @@ use crate::{
     setup::{Flags, Setup},
     show,
     signals::Signals,
+    webhooks::Webhooks,
 };
 
 #[derive(clap::Args)]
@@ -102,10 +103,11 @@ impl Workshop {
         let deployment = &host.deployment;
         let (token, seq) = (deployment.kept_token().await?, deployment.last_event().await?);
         let address = host.listen(listener, Some(token.clone()), Exposure::default())?;
+        let webhooks = Webhooks::of(deployment, &address).await?;
         if as_json {
-            banner::json(&address);
+            banner::json(&address, &webhooks);
         } else {
-            banner::text(deployment, &address, None);
+            banner::text(deployment, &address, &webhooks, None);
             banner::print(&format!("From another terminal:\n  vivarium call {} --token={token} TOOL JSON", address.ws));
         }
         show::note("Watching for changes; Ctrl-C stops");

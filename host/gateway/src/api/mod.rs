@@ -10,6 +10,7 @@ mod secrets;
 mod tenants;
 mod tokens;
 mod usage;
+mod webhooks;
 
 pub(crate) use activity::audit_refusals;
 pub use activity::identified;
@@ -31,6 +32,7 @@ pub(crate) fn routes() -> Routes {
         .merge(tokens::routes())
         .merge(deployments::routes())
         .merge(secrets::routes())
+        .merge(webhooks::routes())
         .merge(usage::routes())
         .merge(activity::routes())
         .merge(metrics::routes())

@@ -8,7 +8,7 @@ use vivarium_protocol::{
     mcpl::{self, Capability},
 };
 
-use super::{Feature, MAX_FEATURES, Manifest, Needs, UNNAMED, expand};
+use super::{Feature, MAX_FEATURES, Manifest, Needs, UNNAMED, Webhook, expand};
 use crate::{Name, NetRule};
 
 const MAX_BYTES: usize = 256 * 1024;
@@ -70,6 +70,9 @@ impl Manifest {
         }
         self.features.iter().try_for_each(|(name, feature)| feature.check(name))?;
         self.all_needs().try_for_each(|needs| self.check_needs(needs))?;
+        for (name, webhook) in &self.webhooks {
+            webhook.check().map_err(|cause| Mistake(name, format!("in the webhook `{name}`, {cause}")))?;
+        }
         match self.webhooks.keys().find(|name| !self.all_needs().any(|needs| needs.webhooks.contains(name))) {
             Some(name) => Err(Mistake(name, format!("no `needs.webhooks` names the webhook `{name}`"))),
             None => Ok(()),
@@ -102,6 +105,19 @@ impl Manifest {
             }
         }
         Ok(())
+    }
+}
+
+impl Webhook {
+    fn check(&self) -> Result<(), String> {
+        match &self.signature {
+            None if self.unique_bodies => Err("`unique-bodies` needs a `signature`".into()),
+            None => Ok(()),
+            Some(signature) if self.unique_bodies && signature.covers_id() => {
+                Err("the signed id tells deliveries apart, so leave out `unique-bodies`".into())
+            }
+            Some(signature) => signature.check(),
+        }
     }
 }
 

@@ -24,7 +24,7 @@ use tokio::sync::{Mutex, Notify, watch};
 use vivarium_policy::{Grant, HandlerKind, Name, Permit};
 use vivarium_sandbox::{ErrorKind, Failure};
 use vivarium_store::{Lease, Take};
-pub use webhooks::{Verifier, Webhook, WebhookError};
+pub use webhooks::{Delivered, Delivery, Verifier, Webhook, WebhookError, WebhookTokens};
 
 use crate::{Deployment, authority::Authority, release::Release};
 

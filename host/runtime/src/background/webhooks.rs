@@ -1,25 +1,54 @@
 //! Deliveries from outside. Any host answers one, so its commit is fenced by the grants and needs no lease.
 
-use std::sync::Arc;
+mod tokens;
+
+use std::{
+    convert::Infallible,
+    sync::{Arc, LazyLock},
+};
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use hmac::{Hmac, Mac as _};
-use sha2::Sha256;
+use sha2::{Digest as _, Sha256};
+pub use tokens::WebhookTokens;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio_util::sync::CancellationToken;
-use vivarium_policy::{Encoding, Handler, HandlerKind, Signature};
+use vivarium_policy::{Encoding, Handler, HandlerKind, Preamble, Signature};
+use vivarium_protocol::Digest;
 use vivarium_sandbox::{ErrorKind, Failure, HttpRequest, HttpResponse, Pace, exports};
 
 use super::Duty;
 use crate::{
-    Deployment,
+    Deployment, WeakMap,
     dispatch::{CallError, Order},
 };
+
+/// A lock for each delivery that is running here, by its scope and its digest. Its replays wait for it, and so run
+/// nothing. Between hosts, the commit decides.
+static RUNNING: LazyLock<WeakMap<(i64, Digest), Mutex<()>>> = LazyLock::new(WeakMap::default);
 
 /// One of a plugin's webhooks, whether or not anybody wants it now.
 pub struct Webhook {
     deployment: Arc<Deployment>,
     handler: Handler,
     signature: Option<Signature>,
+    has_unique_bodies: bool,
+}
+
+/// An authenticated delivery that has yet to run.
+pub struct Delivery {
+    webhook: Webhook,
+    entry: Arc<exports::Webhook>,
+    /// The answer that it got before, if it is a replay.
+    earlier: Option<HttpResponse>,
+    _turn: Option<OwnedMutexGuard<()>>,
+}
+
+/// What a delivery's sender is told.
+pub struct Delivered {
+    pub response: HttpResponse,
+    /// It had committed before, and this is the answer that it got then.
+    pub is_replay: bool,
 }
 
 /// Why a delivery committed nothing. Each message is fit for its sender.
@@ -39,6 +68,7 @@ pub enum WebhookError {
 pub struct Verifier {
     mac: Hmac<Sha256>,
     claimed: Vec<u8>,
+    preamble: Preamble,
 }
 
 impl Verifier {
@@ -46,9 +76,9 @@ impl Verifier {
         self.mac.update(bytes);
     }
 
-    /// Compares in constant time.
-    pub fn matches(self) -> bool {
-        self.mac.verify_slice(&self.claimed).is_ok()
+    /// What the signature covers besides the body, if it is right. Compares in constant time.
+    pub fn verify(self) -> Option<Preamble> {
+        self.mac.verify_slice(&self.claimed).is_ok().then_some(self.preamble)
     }
 }
 
@@ -56,11 +86,9 @@ impl Deployment {
     pub fn webhook(self: &Arc<Self>, name: &str) -> Option<Webhook> {
         let release = self.release();
         let handler = release.surface.handler(HandlerKind::Webhook, name)?.clone();
-        Some(Webhook {
-            deployment: self.clone(),
-            handler,
-            signature: release.offer.manifest().signature(name).cloned(),
-        })
+        let declared = release.offer.manifest().webhooks.get(name).cloned().unwrap_or_default();
+        let (signature, has_unique_bodies) = (declared.signature, declared.unique_bodies);
+        Some(Webhook { deployment: self.clone(), handler, signature, has_unique_bodies })
     }
 }
 
@@ -70,44 +98,79 @@ impl Webhook {
         self.signature.as_ref()
     }
 
-    /// None if no body can match this value of the signature's header, or the host was not given the secret.
-    pub fn verifier(&self, header: &[u8]) -> Option<Verifier> {
-        let Signature { secret, prefix, encoding, .. } = self.signature.as_ref()?;
+    /// None if no body can match these headers, or the host was not given the secret.
+    pub fn verifier<'h>(&self, header: impl Fn(&str) -> Option<&'h str>) -> Option<Verifier> {
+        let signature = self.signature.as_ref()?;
+        let Signature { secret, prefix, encoding, .. } = signature;
         let secrets = self.deployment.enclosure.secrets();
         let key = secrets.expose(secret).filter(|key| !key.is_empty())?;
-        let encoded = header.strip_prefix(prefix.as_bytes())?;
+        let encoded = header(&signature.header)?.strip_prefix(prefix.as_str())?;
         let claimed = match encoding {
             Encoding::Hex => hex::decode(encoded).ok()?,
             Encoding::Base64 => BASE64_STANDARD.decode(encoded).ok()?,
         };
-        Some(Verifier { mac: Hmac::new_from_slice(key.as_bytes()).ok()?, claimed })
+        let preamble = signature.preamble(header)?;
+        let mac = Hmac::<Sha256>::new_from_slice(key.as_bytes()).ok()?.chain_update(&preamble.bytes);
+        Some(Verifier { mac, claimed, preamble })
     }
 
-    /// Runs the handler for an authenticated delivery. Nothing commits unless `check` accepts the response.
-    /// The call runs to its end even if the sender leaves.
-    pub async fn deliver(
-        self,
-        request: HttpRequest,
-        check: fn(&HttpResponse) -> Result<(), String>,
-    ) -> Result<HttpResponse, WebhookError> {
-        let delivering = async move { self.call(request, check).await.map_err(|error| self.explain(error)) };
-        tokio::spawn(delivering).await.unwrap_or(Err(WebhookError::Failed))
+    /// Takes an authenticated request, with what its signature covers, and finds out whether it is a replay. That
+    /// takes no instance and no place in the queue.
+    pub async fn receive(self, request: HttpRequest, preamble: Preamble) -> Result<Delivery, WebhookError> {
+        let digest = self.digest(&preamble, &request.body);
+        let entry = exports::Webhook::new(self.handler.name.clone(), request);
+        let Some(digest) = digest else {
+            return Ok(Delivery { webhook: self, entry: entry.into(), earlier: None, _turn: None });
+        };
+        let entry = Arc::new(entry.once(digest, preamble.window.as_ref().map(|window| *window.end())));
+        let (mut earlier, mut turn) = (self.earlier_answer(&entry).await?, None);
+        if earlier.is_none() {
+            let making = async { Ok::<_, Infallible>(Arc::default()) };
+            let Ok(lock) = RUNNING.get_or_make((self.deployment.state_id(), digest), making).await;
+            turn = Some(lock.lock_owned().await);
+            earlier = self.earlier_answer(&entry).await?;
+        }
+        // After the search, so that a receipt which had expired cannot have been missed for a time that has not.
+        if earlier.is_none() && preamble.window.is_some_and(|window| !window.contains(&self.deployment.scope.now())) {
+            return Err(WebhookError::Invalid("The time that the delivery signs is too far from the host's".into()));
+        }
+        Ok(Delivery { webhook: self, entry, earlier, _turn: turn })
+    }
+
+    /// What a delivery shares with its replays, made only of what is signed. None if it may rightly come twice.
+    fn digest(&self, preamble: &Preamble, body: &[u8]) -> Option<Digest> {
+        let hash = Sha256::new().chain_update(self.handler.name.as_bytes());
+        let hash = if let Some(id) = &preamble.id {
+            hash.chain_update("\0id\0").chain_update(id)
+        } else if self.has_unique_bodies {
+            hash.chain_update("\0body\0").chain_update(body)
+        } else if preamble.window.is_some() {
+            hash.chain_update("\0signed\0").chain_update(&preamble.bytes).chain_update(body)
+        } else {
+            return None;
+        };
+        Some(Digest::from(<[u8; 32]>::from(hash.finalize())))
+    }
+
+    async fn earlier_answer(&self, entry: &exports::Webhook) -> Result<Option<HttpResponse>, WebhookError> {
+        entry.earlier_answer(&self.deployment.scope).await.map_err(|failure| self.explain(CallError::Failed(failure)))
     }
 
     async fn call(
         &self,
-        request: HttpRequest,
+        entry: &Arc<exports::Webhook>,
         check: fn(&HttpResponse) -> Result<(), String>,
-    ) -> Result<HttpResponse, CallError> {
+    ) -> Result<Option<HttpResponse>, CallError> {
         let Self { deployment, handler, .. } = self;
         deployment.catch_up().await.map_err(CallError::Failed)?;
         let (background, never) = (&deployment.background, CancellationToken::new());
         let mut order = Order::new(&background.authority, handler.feature_set.as_ref(), &never);
         order.duty =
             Some(Duty { background, lease: None, job: None, webhook: Some(&handler.name), pace: Pace::default() });
-        let entry = exports::Webhook { name: handler.name.clone(), request };
-        let check = |response: &_| check(response).map_err(|cause| Failure::new(ErrorKind::Other, cause));
-        deployment.call_checked(&order, &Arc::new(entry), check).await
+        let check = |response: &Option<HttpResponse>| {
+            response.as_ref().map_or(Ok(()), check).map_err(|cause| Failure::new(ErrorKind::Other, cause))
+        };
+        deployment.call_checked(&order, entry, check).await
     }
 
     fn explain(&self, error: CallError) -> WebhookError {
@@ -128,6 +191,35 @@ impl Webhook {
                 ..
             }) => WebhookError::Unavailable(text),
             _ => WebhookError::Failed,
+        }
+    }
+}
+
+impl Delivery {
+    /// Whether it has committed before, and so will not run.
+    pub fn is_replay(&self) -> bool {
+        self.earlier.is_some()
+    }
+
+    /// Runs the handler, unless it is a replay. Nothing commits unless `check` accepts the response.
+    /// The call runs to its end even if the sender leaves.
+    pub async fn answer(mut self, check: fn(&HttpResponse) -> Result<(), String>) -> Result<Delivered, WebhookError> {
+        if let Some(response) = self.earlier.take() {
+            return Ok(Delivered { response, is_replay: true });
+        }
+        tokio::spawn(self.run(check)).await.unwrap_or(Err(WebhookError::Failed))
+    }
+
+    async fn run(self, check: fn(&HttpResponse) -> Result<(), String>) -> Result<Delivered, WebhookError> {
+        let error = match self.webhook.call(&self.entry, check).await {
+            Ok(Some(response)) => return Ok(Delivered { response, is_replay: false }),
+            Ok(None) => CallError::Failed(vivarium_store::Error::Conflict.into()),
+            Err(error) => error,
+        };
+        // Another host may have committed it meanwhile.
+        match self.entry.earlier_answer(&self.webhook.deployment.scope).await {
+            Ok(Some(response)) => Ok(Delivered { response, is_replay: true }),
+            _ => Err(self.webhook.explain(error)),
         }
     }
 }

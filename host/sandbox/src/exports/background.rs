@@ -1,8 +1,12 @@
+mod receipts;
+
+use receipts::Identity;
 use vivarium_policy::Name;
-use vivarium_store::Millis;
+use vivarium_protocol::Digest;
+use vivarium_store::{Millis, Scope};
 use wasmtime::Store;
 
-use super::{Entered, Entry, Exports};
+use super::{Entered, Entry, Exports, value};
 use crate::{Failure, HttpRequest, HttpResponse, SocketMessage, bindings::background, guest::Guest};
 
 pub struct Start {
@@ -36,14 +40,54 @@ impl Entry for Timer {
 
 pub struct Webhook {
     pub name: Name,
-    pub request: HttpRequest,
+    request: HttpRequest,
+    /// None if nothing tells a replay from a new delivery.
+    identity: Option<Identity>,
+}
+
+impl Webhook {
+    pub fn new(name: Name, request: HttpRequest) -> Self {
+        Self { name, request, identity: None }
+    }
+
+    /// Lets only one delivery with this digest commit. It is remembered at least until the given time.
+    pub fn once(self, digest: Digest, replayable_until: Option<Millis>) -> Self {
+        Self { identity: Some(Identity::new(digest, replayable_until)), ..self }
+    }
+
+    /// The answer that this delivery got, if it has committed before.
+    pub async fn earlier_answer(&self, scope: &Scope) -> Result<Option<HttpResponse>, Failure> {
+        let Some(identity) = &self.identity else { return Ok(None) };
+        identity.earlier_answer(&mut scope.begin()).await
+    }
 }
 
 impl Entry for Webhook {
-    type Output = HttpResponse;
+    /// None if the delivery has committed before, and so did not run.
+    type Output = Option<HttpResponse>;
 
-    async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<HttpResponse> {
-        exports.background()?.call_webhook(store, &self.name, &self.request).await
+    async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<Option<HttpResponse>> {
+        let Some(identity) = &self.identity else {
+            return Ok(exports.background()?.call_webhook(store, &self.name, &self.request).await?.map(Some));
+        };
+        let call = store.data_mut().call();
+        if value!(identity.earlier_answer(&mut call.transaction).await).is_some() {
+            return Ok(Ok(None));
+        }
+        let (scope, permit) = (call.scope.clone(), call.permit.clone());
+        let evictions = value!(identity.make_room(&scope, permit.limits()).await);
+        let response = value!(exports.background()?.call_webhook(&mut *store, &self.name, &self.request).await?);
+
+        let transaction = &mut store.data_mut().call().transaction;
+        // A refusal that writes nothing may be the fault of an unsigned header, so the true delivery can still follow.
+        if (200..300).contains(&response.status) || transaction.has_writes() {
+            // Read again, since an early commit forgets what the call has read.
+            if value!(identity.earlier_answer(transaction).await).is_some() {
+                return Ok(Err(vivarium_store::Error::Conflict.into()));
+            }
+            value!(identity.record(transaction, scope.now(), evictions, &response));
+        }
+        Ok(Ok(Some(response)))
     }
 }
 

@@ -73,6 +73,8 @@ pub fn rows() -> Vec<Row> {
         deployment("PUT /api/tenants/{tenant}/deployments/{name}/secrets/{secret}")
             .at_relay()
             .body(json!({"value": "another key"})),
+        deployment("GET /api/tenants/{tenant}/deployments/{name}/webhooks").at_relay(),
+        deployment("POST /api/tenants/{tenant}/deployments/{name}/webhooks/{hook}/token").at_relay(),
         members("GET /api/tenants/{tenant}/tokens"),
         tenant("POST /api/tenants/{tenant}/tokens").body(json!({"name": "{token}-two"})),
         tenant("POST /api/tenants/{tenant}/tokens/{token}/rotate"),
@@ -121,6 +123,7 @@ pub fn rows() -> Vec<Row> {
         deployment("POST /console/t/{tenant}/d/{name}/rollback").admits(&[400]),
         deployment("GET /console/t/{tenant}/d/{name}/secrets").at_relay(),
         deployment("POST /console/t/{tenant}/d/{name}/secrets").at_relay().form("secret={secret}&value=a-third-key"),
+        deployment("POST /console/t/{tenant}/d/{name}/webhooks").at_relay().form("hook={hook}"),
         members("GET /console/usage").query("tenant={tenant}"),
         operator("GET /console/usage"),
         members("GET /console/audit").query("tenant={tenant}"),
@@ -130,6 +133,7 @@ pub fn rows() -> Vec<Row> {
         tenant("POST /console/tokens").query("tenant={tenant}").form("name={token}-three&role=caller"),
         tenant("POST /console/tokens/rotate").query("tenant={tenant}").form("name={token}"),
         // These take away what the others need.
+        deployment("DELETE /api/tenants/{tenant}/deployments/{name}/webhooks/{hook}/token").at_relay(),
         deployment("DELETE /api/tenants/{tenant}/deployments/{name}/secrets/{secret}").at_relay(),
         deployment("DELETE /api/tenants/{tenant}/deployments/{name}"),
         tenant("DELETE /api/tenants/{tenant}/tokens/{token}"),
