@@ -10,6 +10,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use vivarium_protocol::{
     Id, Message, Printable, RpcError, code,
+    json::mend,
     jsonrpc::{self, Params},
     mcpl::Capability,
 };
@@ -126,6 +127,7 @@ impl Inbox {
     }
 
     pub async fn receive(self: &Arc<Self>, text: &str) {
+        let text = &*mend(text);
         let reply = match Message::parse(text, MAX_DEPTH) {
             Ok(Message::Response { id, outcome }) => return self.answer(id, outcome),
             Ok(Message::Notification { method, params }) => return self.notice(&method, params),
@@ -135,6 +137,12 @@ impl Inbox {
             },
             Err(malformed) => {
                 tracing::warn!("the server sent a malformed message: {}", Printable::line(&malformed.error.message));
+                // The request that it was meant for would otherwise wait until it timed out.
+                let id = jsonrpc::id_of_broken_response(text);
+                if let Some((sender, _)) = id.and_then(|id| self.waiting.lock().requests.remove(&id)) {
+                    let _ = sender.send(Err(Error::Protocol(malformed.error.message)));
+                    return;
+                }
                 malformed.reply()
             }
         };
@@ -172,7 +180,10 @@ impl Inbox {
         }
         match method {
             "notifications/progress" => {
-                if let Ok(progress) = params.parse::<Progress>()
+                let report = |error: &RpcError| {
+                    tracing::warn!("ignored the server's progress: {}", Printable::line(&error.message));
+                };
+                if let Ok(progress) = params.parse::<Progress>().inspect_err(report)
                     && let Some((_, extras)) = self.waiting.lock().requests.get(&Id::from(progress.token))
                     && let Some(listener) = &extras.progress
                 {

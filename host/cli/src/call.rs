@@ -83,7 +83,7 @@ fn stdin() -> Result<String> {
 }
 
 fn parse(text: &str) -> Result<Object> {
-    match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
+    match vivarium_protocol::json::read_exactly(text.trim_start_matches('\u{feff}')) {
         Ok(Value::Object(arguments)) => Ok(arguments),
         Ok(_) => bail!("the arguments are not a JSON object\n  {EXAMPLE}"),
         Err(error) => bail!("the arguments are not valid JSON: {error}\n  {EXAMPLE}"),

@@ -87,7 +87,8 @@ pub struct EventView {
 
 impl From<Event> for EventView {
     fn from(Event { seq, id, at, kind, feature_set, to, body, .. }: Event) -> Self {
-        let body: Value = serde_json::from_str(&body).unwrap_or_default();
+        // What cannot be read is shown as its text.
+        let body: Value = vivarium_protocol::json::read(&body).unwrap_or_else(|_| body.as_str().into());
         let blocks = body.get("payload").unwrap_or(&body)["content"].as_array();
         let texts: Vec<_> = blocks.into_iter().flatten().filter_map(|block| block["text"].as_str()).collect();
         let kind = if kind == EventKind::Push { "push" } else { "message" }.into();

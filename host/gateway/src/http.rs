@@ -12,7 +12,7 @@ use futures_util::{Stream, StreamExt as _, stream};
 use serde_json::value::RawValue;
 use tokio::sync::mpsc::Receiver;
 use vivarium_policy::{Limit, LimitReached, Limits};
-use vivarium_protocol::{Message, Revision, RpcError, code, envelope::Meta, jsonrpc};
+use vivarium_protocol::{Message, Revision, RpcError, code, envelope::Meta, json::mend, jsonrpc};
 use vivarium_runtime::{Account, Conversation, Handled, Held, Outgoing, Outlet, Replica, parsing_overhead};
 
 use crate::{
@@ -34,7 +34,7 @@ pub(crate) async fn post(admitted: Admitted, request: Request) -> Result<Respons
         .as_ref()
         .and_then(|account| account.count_requests(crate::lobby::requests_in(&body) - 1, body.len()));
     let not_text = |error| Refusal { status: StatusCode::BAD_REQUEST, error: RpcError::new(code::PARSE_ERROR, error) };
-    let text = str::from_utf8(&body).map_err(not_text)?;
+    let text = &*mend(str::from_utf8(&body).map_err(not_text)?);
     if let Some(account) = &admitted.account {
         require_room_to_parse(account, text)?;
     }

@@ -68,8 +68,8 @@ pub(crate) fn check(
     if mirrored.is_empty() {
         return Ok(());
     }
-    let arguments: Value =
-        subject.arguments.and_then(|arguments| serde_json::from_str(arguments.get()).ok()).unwrap_or_default();
+    let arguments: Value = serde_json::from_str(subject.arguments.map_or("null", RawValue::get))
+        .map_err(|cause| RpcError::invalid_params(format!("Invalid params: in `arguments`, {cause}")))?;
     mirrored.iter().try_for_each(|mirrored| {
         let argument = mirrored.path.iter().fold(&arguments, |value, key| &value[key]);
         expect(headers, &format!("mcp-param-{}", mirrored.header), argument, true)

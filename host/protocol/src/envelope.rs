@@ -19,28 +19,48 @@ pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
 pub const TASKS: &str = "io.modelcontextprotocol/tasks";
 
 /// A request's `_meta`, in any revision.
-#[derive(Default, Deserialize)]
+#[derive(Default)]
 pub struct Meta {
-    #[serde(rename = "_meta", default)]
     members: BTreeMap<String, Value>,
+    /// Why it cannot be read.
+    fault: Option<RpcError>,
 }
 
 impl Meta {
     pub fn of(params: Params<'_>) -> Self {
+        #[derive(Deserialize)]
+        struct Holder {
+            #[serde(rename = "_meta")]
+            members: Option<BTreeMap<String, Value>>,
+        }
         // Most requests before 2026-07-28 have none, and are spared the parse.
-        if params.text().contains("_meta") { params.parse().unwrap_or_default() } else { Self::default() }
+        if !params.text().contains("_meta") {
+            return Self::default();
+        }
+        match params.parse() {
+            Ok(Holder { members }) => Self { members: members.unwrap_or_default(), fault: None },
+            // PHP writes an empty object as an empty list.
+            Err(_) if params.parse::<Value>().is_ok_and(|params| params["_meta"] == json!([])) => Self::default(),
+            Err(RpcError { message, .. }) => {
+                let fault = RpcError::invalid_params(format!("{message}, so `_meta` cannot be read"));
+                Self { members: BTreeMap::new(), fault: Some(fault) }
+            }
+        }
     }
 
     pub fn get(&self, key: &str) -> Option<&Value> {
         self.members.get(key)
     }
 
-    /// Whether the request stands by itself.
+    /// Whether the request stands by itself. One whose `_meta` cannot be read may, so it is checked as such, and fails.
     pub fn is_stateless(&self) -> bool {
-        self.members.contains_key(PROTOCOL_VERSION)
+        self.members.contains_key(PROTOCOL_VERSION) || self.fault.is_some()
     }
 
     pub fn version(&self) -> Result<&str, RpcError> {
+        if let Some(fault) = &self.fault {
+            return Err(fault.clone());
+        }
         self.get(PROTOCOL_VERSION).and_then(Value::as_str).ok_or_else(|| missing(PROTOCOL_VERSION))
     }
 
@@ -109,7 +129,8 @@ pub fn seal<'a>(
         server: &'a Value,
     }
     let mut members: BTreeMap<Text, &RawValue> = serde_json::from_str(result.get()).map_err(RpcError::internal)?;
-    let own = members.remove(&Text("_meta".into())).and_then(|meta| serde_json::from_str(meta.get()).ok());
+    let own = members.remove(&Text("_meta".into())).map(|meta| serde_json::from_str(meta.get())).transpose();
+    let own = own.map_err(|cause| RpcError::internal(format!("The result's `_meta` cannot be read: {cause}")))?;
     let mut own: Object = own.unwrap_or_default();
     own.shift_remove(SERVER_INFO);
     let lacks = |key: &'static str| !members.contains_key(&Text(key.into()));

@@ -1,7 +1,10 @@
 //! Small operations on JSON that we do not own.
 
+mod foreign;
+
 use std::borrow::Cow;
 
+pub use foreign::{mend, read, read_exactly, rounded_integer};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, value::RawValue};
 

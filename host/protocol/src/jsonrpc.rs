@@ -1,7 +1,10 @@
 //! The JSON-RPC 2.0 envelope. Every message that we write is one line.
 
+mod broken;
+
 use std::borrow::Cow;
 
+pub use broken::id_of_broken_response;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -101,7 +104,8 @@ struct Envelope<'a> {
 }
 
 impl<'a> Message<'a> {
-    /// Reads one message whose arrays and objects nest at most `max_depth` deep.
+    /// Reads one message whose arrays and objects nest at most `max_depth` deep. A response that nests deeper is
+    /// read as an error, so that whatever waits for it learns why.
     pub fn parse(text: &'a str, max_depth: usize) -> Result<Self, Malformed> {
         let envelope = Envelope::parse(text).map_err(|error| Malformed { id: None, error })?;
         let id = envelope.id.and_then(Id::parse);
@@ -110,13 +114,18 @@ impl<'a> Message<'a> {
             return Err(invalid(r#"A message needs "jsonrpc": "2.0""#));
         }
         if json::deeper_than(text, max_depth) {
-            return Err(invalid(&format!("The message nests deeper than the limit json-depth={max_depth}")));
+            let fault = format!("nests deeper than the limit json-depth={max_depth}");
+            if envelope.method.is_none() && id.is_some() {
+                return Ok(Self::Response { id, outcome: Err(RpcError::internal(format!("The answer {fault}"))) });
+            }
+            return Err(invalid(&format!("The message {fault}")));
         }
         let Some(method) = envelope.method else {
             let outcome = match (envelope.result, envelope.error) {
-                (_, Some(error)) => {
-                    Err(serde_json::from_str(error.get()).unwrap_or_else(|_| RpcError::internal("Malformed error")))
-                }
+                (_, Some(error)) => Err(json::read_exactly(error.get()).unwrap_or_else(|cause| {
+                    let (cause, text) = (cause.to_string(), error.get());
+                    RpcError::internal(format!("Malformed error ({cause:.200}): {text:.1000}"))
+                })),
                 (Some(result), None) => Ok(result),
                 (None, None) => return Err(invalid("A message needs a method, a result or an error")),
             };

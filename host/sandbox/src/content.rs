@@ -118,16 +118,21 @@ pub(crate) fn result_extra(extra: types::Extra) -> Result<Object, Failure> {
 }
 
 pub(crate) fn object(what: &str, text: &str) -> Result<Object, Failure> {
-    let mut object = parse(what, text)?;
+    let mut object = read(what, text, json::read_exactly)?;
     vivarium_protocol::mcpl::drop_reserved_meta(&mut object);
     Ok(object)
 }
 
+/// Reads a value in which an integer beyond 64 bits becomes a double, as a bound in a schema may.
 pub(crate) fn parse<T: serde::de::DeserializeOwned>(what: &str, text: &str) -> Result<T, Failure> {
+    read(what, text, json::read)
+}
+
+fn read<T>(what: &str, text: &str, reader: fn(&str) -> serde_json::Result<T>) -> Result<T, Failure> {
     if json::deeper_than(text, MAX_DEPTH) {
         return Err(Failure::invalid(format!("{what} nests more than {MAX_DEPTH} deep")));
     }
-    serde_json::from_str(text).map_err(|error| {
+    reader(text).map_err(|error| {
         Failure::invalid(format!("{what} is not the JSON that it should be: {:.200}", error.to_string()))
     })
 }

@@ -13,7 +13,7 @@ use crate::{
     content,
 };
 
-/// An object from an agent, taken apart. A member of the wrong type counts as absent.
+/// An object from an agent, taken apart. A member that does not fit its field stays, and so reaches the guest in `extra`.
 pub(crate) struct Members(Object);
 
 impl Members {
@@ -22,7 +22,24 @@ impl Members {
     }
 
     pub fn take<T: DeserializeOwned>(&mut self, key: &str) -> Option<T> {
-        serde_json::from_value(self.0.shift_remove(key)?).ok()
+        self.take_as(key, |member| T::deserialize(member).ok())
+    }
+
+    fn take_as<T>(&mut self, key: &str, read: impl FnOnce(&Value) -> Option<T>) -> Option<T> {
+        let member = self.0.get(key)?;
+        let taken = read(member);
+        if taken.is_some() || member.is_null() {
+            self.0.shift_remove(key);
+        }
+        taken
+    }
+
+    /// Fails if a member that was asked for is still there, since it has the wrong type.
+    pub fn require_taken(&self, key: &str) -> Result<(), Failure> {
+        if self.0.contains_key(key) {
+            return Err(Failure::invalid(format!("The agent's `{key}` has the wrong type")));
+        }
+        Ok(())
     }
 
     pub fn text(&mut self, key: &str) -> String {
@@ -43,7 +60,7 @@ impl Members {
     }
 
     pub fn model(&mut self, key: &str) -> Option<inference::Model> {
-        Self(self.take(key)?).into_model()
+        self.take_as(key, |model| Self::of(model.as_object()?).into_model())
     }
 
     pub fn into_model(mut self) -> Option<inference::Model> {
@@ -68,17 +85,16 @@ impl Members {
 
     /// A list of blocks, one block, or a string that stands for one of text.
     pub fn content(&mut self) -> Vec<types::Content> {
-        match self.take("content") {
-            Some(Value::String(text)) => vec![types::Content::Text(types::TextContent { text, extra: None })],
-            Some(Value::Array(blocks)) => blocks
-                .iter()
-                .map(|block| inline(block).unwrap_or_else(|| types::Content::Other(block.to_string())))
-                .collect(),
-            Some(block @ Value::Object(_)) => {
-                vec![inline(&block).unwrap_or_else(|| types::Content::Other(block.to_string()))]
+        let block = |block: &Value| inline(block).unwrap_or_else(|| types::Content::Other(block.to_string()));
+        let read = |content: &Value| match content {
+            Value::String(text) => {
+                Some(vec![types::Content::Text(types::TextContent { text: text.clone(), extra: None })])
             }
-            _ => Vec::new(),
-        }
+            Value::Array(blocks) => Some(blocks.iter().map(block).collect()),
+            Value::Object(_) => Some(vec![block(content)]),
+            _ => None,
+        };
+        self.take_as("content", read).unwrap_or_default()
     }
 }
 

@@ -15,8 +15,10 @@ mod request_state;
 mod schemas;
 mod server_rules;
 mod servers;
+mod shared_servers;
 mod tasks;
 mod unanswered;
+mod unreadable;
 
 use client::{Client, Transport};
 use serde_json::{Value, json};

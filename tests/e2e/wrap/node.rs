@@ -88,3 +88,9 @@ async fn both_http_clients_send_a_secret_that_the_server_never_holds() {
     stranger.assert_not_dialled();
     host.process.wait_for_log(&format!("--net https://localhost:{}", stranger.port)).await;
 }
+
+#[tokio::test]
+async fn text_that_is_cut_inside_an_emoji_still_arrives() {
+    let mut host = probe().stdio().await;
+    assert_eq!(host.call("echo", json!({"words": "Ship 🚀 today", "cut": 6})).await.text(), "Ship \u{fffd}");
+}

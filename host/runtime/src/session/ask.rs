@@ -14,7 +14,7 @@ use vivarium_policy::Name;
 use vivarium_protocol::{Digest, RpcError, json::Object, jsonrpc::Params, mcpl::Capability, object};
 use vivarium_sandbox::{Answered, CallId, ErrorKind, Failure, Held, Question, Respondent, Stop, Weigh as _};
 
-use super::{request::Request, request_state::RequestState};
+use super::{proxy::Members, request::Request, request_state::RequestState};
 use crate::{
     dispatch::{CallError, Order},
     schema::Schema,
@@ -58,10 +58,15 @@ impl Inquiry {
 
     /// Names the request and who makes it, the same in every round.
     pub fn subject(&self, request: &Request) -> Digest {
-        let params: Value = serde_json::from_str(&self.params).unwrap_or_default();
-        let arguments = params.get("arguments").filter(|arguments| !arguments.is_null()).cloned().unwrap_or(json!({}));
+        let params: Members = serde_json::from_str(&self.params).unwrap_or_default();
+        // A member that no value can hold counts by its text, or all requests that have one would be the same.
+        let read = |key: &str| {
+            let text = params.get(key).map_or("null", |member| member.get());
+            serde_json::from_str(text).unwrap_or_else(|_| Value::from(text))
+        };
+        let arguments = Some(read("arguments")).filter(|arguments| !arguments.is_null()).unwrap_or(json!({}));
         let mut subject =
-            json!([request.session.subscriber.identity, self.method, params["name"], params["uri"], arguments]);
+            json!([request.session.subscriber.identity, self.method, read("name"), read("uri"), arguments]);
         subject.sort_all_objects();
         Digest::of(subject.to_string().as_bytes())
     }

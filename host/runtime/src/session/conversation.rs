@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 use vivarium_policy::Limits;
-use vivarium_protocol::{Message, envelope::Meta};
+use vivarium_protocol::{Message, envelope::Meta, json};
 
 use super::{Aggregate, Handled, Outlet, Session};
 
@@ -52,7 +52,7 @@ impl Conversation {
     }
 
     pub fn receive(&self, text: &str, outlet: &Outlet) -> Handled {
-        either!(self, session => session.receive(text, outlet))
+        either!(self, session => session.receive(&json::mend(text), outlet))
     }
 
     pub fn handle(&self, message: Message<'_>, outlet: &Outlet) -> Handled {

@@ -232,7 +232,12 @@ impl<'a> Courier<'a> {
     async fn pack(&self, event: &Event) -> Option<Parcel> {
         let session = self.session;
         let edge = &session.handshake.get()?.edge;
-        let parse = || serde_json::from_str::<Object>(&event.body).ok();
+        let parse = || {
+            let report = |cause: &serde_json::Error| {
+                session.deployment.warn(format_args!("The event {} cannot be read: {cause}", event.id));
+            };
+            json::read::<Object>(&event.body).inspect_err(report).ok()
+        };
         let until = event.blobs_last_until(session.deployment.scope.now());
         match event.kind {
             EventKind::Push => {
@@ -324,13 +329,22 @@ impl Flight {
 
 /// How an answer settles its event. None means that the agent is busy and it must be sent again.
 fn settlement(answer: Result<&RawValue, RpcError>) -> Option<Outcome> {
-    let result: Value = match answer {
+    /// Only these members are read, so that no other can hide a refusal.
+    #[derive(serde::Deserialize)]
+    struct Verdict {
+        accepted: Option<bool>,
+        results: Option<Vec<Verdict>>,
+    }
+    let result = match answer {
         Ok(result) if !result.get().contains("false") => return Some(Outcome::Delivered),
-        Ok(result) => serde_json::from_str(result.get()).unwrap_or_default(),
+        Ok(result) => serde_json::from_str::<Verdict>(result.get()),
         Err(error) => return (!error.is_transient()).then_some(Outcome::Skipped),
     };
-    let verdict = result.pointer("/results/0").unwrap_or(&result);
-    Some(if verdict["accepted"] == false { Outcome::Skipped } else { Outcome::Delivered })
+    let is_accepted = result.is_ok_and(|result| {
+        let verdict = result.results.iter().flatten().next().unwrap_or(&result);
+        verdict.accepted != Some(false)
+    });
+    Some(if is_accepted { Outcome::Delivered } else { Outcome::Skipped })
 }
 
 /// Fits stored content to a session. Its blobs are sure to last until the given time.

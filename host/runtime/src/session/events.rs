@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use vivarium_policy::Permit;
-use vivarium_protocol::{Edge, RpcError, json::Object, mcpl::Capability, object, timestamp};
+use vivarium_protocol::{Block, Edge, RpcError, json::Object, mcpl::Capability, object, timestamp};
 use vivarium_sandbox::parsing_overhead;
 use vivarium_store::{Event, EventKind};
 
@@ -82,7 +82,9 @@ impl Request {
         let permit = session.authority.permit();
         let next = format!("{URI}?after={}", events.last().map(|event| event.seq).or(after).unwrap_or(0));
         let readable = events.iter().filter(|event| session.may_read(event, &permit));
-        let shown: Vec<_> = readable.filter_map(|event| show(event, &self.edge, scope.now())).collect();
+        let unreadable = |event: &Event| json!({"seq": event.seq, "eventId": event.id, "content": [Block::text("[This event cannot be read]")]});
+        let shown: Vec<_> =
+            readable.map(|event| show(event, &self.edge, scope.now()).unwrap_or_else(|| unreadable(event))).collect();
         let mut page = object! { "events": shown, "next": next };
         // Events are numbered without gaps, so a gap counts those that are no longer kept.
         let missed = after.zip(events.first()).map(|(after, first)| first.seq - 1 - after);
@@ -102,7 +104,7 @@ fn how_many_fit<'a>(events: impl Iterator<Item = &'a Event>) -> usize {
 }
 
 fn show(event: &Event, edge: &Edge, now: i64) -> Option<Value> {
-    let mut body: Object = serde_json::from_str(&event.body).ok()?;
+    let mut body: Object = vivarium_protocol::json::read(&event.body).ok()?;
     let mut content = body.remove("payload")?.get_mut("content")?.take();
     // This is text to the client, so it can hold links whatever the revision.
     adapt(

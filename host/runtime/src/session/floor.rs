@@ -77,7 +77,13 @@ impl Session {
     ) -> (u64, impl Future<Output = Option<Result<Object, RpcError>>> + use<P>) {
         let (sender, answer) = oneshot::channel();
         let id = self.peer.request(floor.room, method, params, move |answer| {
-            sender.send(answer.map(|result| serde_json::from_str(result.get()).unwrap_or_default())).ok();
+            let answer = answer.and_then(|result| {
+                let unreadable = |cause: serde_json::Error| {
+                    RpcError::internal(format!("The agent's answer cannot be read: {:.300}", cause.to_string()))
+                };
+                serde_json::from_str::<Option<Object>>(result.get()).map_err(unreadable)
+            });
+            sender.send(answer.map(Option::unwrap_or_default)).ok();
         });
         (id, async move { tokio::time::timeout(patience, answer).await.ok()?.ok() })
     }

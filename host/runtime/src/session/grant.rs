@@ -2,14 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serde::Deserialize as _;
-use serde_json::Value;
 use vivarium_policy::{Grant, Permit};
 use vivarium_protocol::{RpcError, jsonrpc::Params};
 use vivarium_store::Presence;
 
 use super::{
     Session,
+    proxy::Members,
     request::{Answer, Request, raw},
 };
 
@@ -62,10 +61,10 @@ impl Request {
 impl Session {
     /// The Notification form, which can only disable.
     pub(super) fn narrow_grant(self: &Arc<Self>, params: Params<'_>) -> Result<(), RpcError> {
-        let update: Value = params.parse()?;
+        let update: Members = params.parse()?;
         let is_mcpl = self.handshake.get().is_some_and(|handshake| handshake.edge.mcpl);
-        if let Some(disabled) = update.get("disabled").filter(|disabled| is_mcpl && !disabled.is_null()) {
-            let disabled = Vec::<String>::deserialize(disabled).ok();
+        if let Some(disabled) = update.get("disabled").filter(|disabled| is_mcpl && disabled.get() != "null") {
+            let disabled = serde_json::from_str::<Vec<String>>(disabled.get()).ok();
             let is_malformed = disabled.is_none();
             // As in the Request form, what cannot be read takes everything.
             let narrow =
@@ -79,7 +78,7 @@ impl Session {
                 return Err(RpcError::invalid_params("`disabled` is not a list of names, so nothing is granted now"));
             }
         }
-        if ["effectiveCapabilities", "enabled"].iter().any(|field| update.get(field).is_some()) {
+        if ["effectiveCapabilities", "enabled"].iter().any(|field| update.contains_key(*field)) {
             return Err(RpcError::invalid_params(
                 "a grant sent as a notification is ignored; only a request can carry one",
             ));

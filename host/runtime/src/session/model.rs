@@ -21,9 +21,10 @@ impl Session {
             let session = Arc::downgrade(self);
             // Kept as the answer is read, so that the agent's next call already sees it.
             self.peer.request(floor.room, "model/info", json!({}), move |answer| {
-                let model = answer.ok().and_then(|model| serde_json::from_str(model.get()).ok());
-                if let Some((session, model)) = session.upgrade().zip(model) {
-                    session.keep_model(model);
+                let Some((session, model)) = session.upgrade().zip(answer.ok()) else { return };
+                match serde_json::from_str(model.get()) {
+                    Ok(model) => session.keep_model(model),
+                    Err(cause) => session.deployment.warn(format_args!("Ignored an agent's model: {cause}")),
                 }
             });
         }

@@ -31,7 +31,7 @@ use crate::{
 struct CallResult {
     content: Vec<Block>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    structured_content: Option<Value>,
+    structured_content: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     is_error: bool,
     #[serde(flatten)]
@@ -70,9 +70,11 @@ impl Request {
         let tool = catalog.tools.get(name).ok_or_else(|| self.session.deployment.unknown_tool(name))?;
         dispatch::admit(&self.session.authority.permit(), Some(Capability::Tools), tool.feature_set.as_ref())
             .inspect_err(|_| witness.verdict = Verdict::Denied)?;
-        let arguments = serde_json::from_str(&entry.arguments).ok().filter(Value::is_object);
-        let arguments =
-            arguments.ok_or_else(|| RpcError::invalid_params("Invalid params: `arguments` must be an object"))?;
+        let arguments: Value = serde_json::from_str(&entry.arguments)
+            .map_err(|cause| RpcError::invalid_params(format!("Invalid params: in `arguments`, {cause}")))?;
+        if !arguments.is_object() {
+            return Err(RpcError::invalid_params("Invalid params: `arguments` must be an object"));
+        }
         match tool.detail.input.check(&arguments) {
             Ok(()) => drop(arguments),
             Err(Mismatch::Value(cause)) => {
@@ -93,9 +95,11 @@ impl Request {
         }
     }
 
-    fn tool_result(&self, ToolResult { mut content, structured, mut extra, checkpoint }: ToolResult) -> Outcome {
+    fn tool_result(&self, result: ToolResult) -> Outcome {
+        let ToolResult { mut content, structured, verbatim, mut extra, checkpoint } = result;
+        let structured = structured.map(|value| verbatim.map_or_else(|| raw(value), Ok)).transpose()?;
         // Clients that do not read structured results need the same as text.
-        content.extend(structured.as_ref().filter(|_| content.is_empty()).map(|value| Block::text(value.to_string())));
+        content.extend(structured.as_ref().filter(|_| content.is_empty()).map(|value| Block::text(value.get())));
         content.iter_mut().for_each(|block| self.edge.adapt(block));
         extra.retain(|key, _| !matches!(key.as_str(), "content" | "structuredContent" | "isError" | "resultType"));
         if let Some(checkpoint) = checkpoint.filter(|_| self.edge.mcpl) {
@@ -103,7 +107,7 @@ impl Request {
         }
         raw(CallResult {
             content,
-            structured_content: structured.filter(|value| self.edge.carries_structured(value.is_object())),
+            structured_content: structured.filter(|value| self.edge.carries_structured(value.get().starts_with('{'))),
             is_error: false,
             extra,
         })

@@ -55,13 +55,10 @@ impl Entry for Channel {
             }
             ChannelMethod::Publish => {
                 let (conversation_id, thread_id) = (params.take("conversationId"), params.take("threadId"));
-                let publication = Publication {
-                    channel_id,
-                    conversation_id,
-                    thread_id,
-                    content: params.content(),
-                    extra: params.extra(),
-                };
+                let content = params.content();
+                value!(params.require_taken("content"));
+                let publication =
+                    Publication { channel_id, conversation_id, thread_id, content, extra: params.extra() };
                 let published = value!(export.call_publish(store, handler, &publication).await?);
                 assemble(object! { "delivered": true, "messageId": published.message_id }, published.extra)
             }
@@ -83,10 +80,11 @@ impl Entry for Channel {
                 let representation = value!(export.call_acknowledge(store, handler, &acknowledgement).await?);
                 assemble(object! { "acknowledged": true, "representation": representation }, None)
             }
-            ChannelMethod::Typing => export
-                .call_typing(store, handler, &channel_id, params.text("op") != "stop")
-                .await?
-                .map(|()| Object::new()),
+            ChannelMethod::Typing => {
+                let is_typing = params.text("op") != "stop";
+                value!(params.require_taken("op"));
+                export.call_typing(store, handler, &channel_id, is_typing).await?.map(|()| Object::new())
+            }
         })
     }
 }

@@ -106,8 +106,11 @@ impl Entry for Lifecycle {
     async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<()> {
         let mut params = Members::of(&self.params);
         // It must carry no content (MCPL §10.5), even if the agent put some in.
-        params.keep_only(&["inferenceId", "conversationId", "turnIndex", "phase", "model", "usage"]);
-        let may_see_model = store.data_mut().call().permit.capabilities().has(Capability::ModelInfo);
+        let mut kept = vec!["inferenceId", "conversationId", "turnIndex", "phase", "usage"];
+        if store.data_mut().call().permit.capabilities().has(Capability::ModelInfo) {
+            kept.push("model");
+        }
+        params.keep_only(&kept);
         let event = hooks::LifecycleEvent {
             inference_id: params.text("inferenceId"),
             conversation_id: params.take("conversationId"),
@@ -119,7 +122,7 @@ impl Entry for Lifecycle {
                 "failed" => Phase::Failed,
                 other => Phase::Other(other.into()),
             },
-            model: params.model("model").filter(|_| may_see_model),
+            model: params.model("model"),
             usage: params.usage(),
             extra: params.extra(),
         };

@@ -36,12 +36,14 @@ impl Entry for InferenceResult {
 
 fn completion(result: &Object) -> Completion {
     use crate::bindings::types::Content;
-    let mut result = Members::of(result);
-    let text = result
-        .content()
-        .into_iter()
-        .filter_map(|block| if let Content::Text(block) = block { Some(block.text) } else { None })
-        .collect();
+    let mut rest = Members::of(result);
+    let content = rest.content();
+    let is_all_text = content.iter().all(|block| matches!(block, Content::Text(_)));
+    let text =
+        content.into_iter().filter_map(|block| if let Content::Text(block) = block { Some(block.text) } else { None });
+    let text = text.collect();
+    // The record has room only for text, so content with other blocks also stays whole in `extra`.
+    let mut result = if is_all_text { rest } else { Members::of(result) };
     Completion {
         text,
         model: result.take("model"),

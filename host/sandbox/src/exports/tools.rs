@@ -1,6 +1,8 @@
-use serde_json::Value;
-
-use vivarium_protocol::{Block, json::Object};
+use serde_json::{Value, value::RawValue};
+use vivarium_protocol::{
+    Block,
+    json::{self, Object},
+};
 use vivarium_store::Checkpoint;
 use wasmtime::Store;
 
@@ -17,6 +19,8 @@ pub struct Tool {
 pub struct ToolResult {
     pub content: Vec<Block>,
     pub structured: Option<Value>,
+    /// The structured result as it was written, if it has an integer that a `Value` rounds.
+    pub verbatim: Option<Box<RawValue>>,
     pub extra: Object,
     pub checkpoint: Option<Checkpoint>,
 }
@@ -31,7 +35,10 @@ impl Entry for Tool {
             return Ok(result.map(Box::new));
         }
         let result = value!(exports.tools()?.call_call(&mut *store, &self.name, &self.arguments, &self.extra).await?);
+        let inexact = result.structured.as_deref().filter(|text| json::rounded_integer(text).is_some());
+        let verbatim = value!(inexact.map(|text| content::parse("The structured result", text)).transpose());
         Ok(Ok(Box::new(ToolResult {
+            verbatim,
             content: value!(store.data_mut().blocks(result.content).await).blocks,
             structured: value!(
                 result.structured.map(|text| content::parse("The structured result", &text)).transpose()

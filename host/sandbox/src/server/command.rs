@@ -84,7 +84,7 @@ impl Berth {
         let mut lines = FramedRead::new(StreamReader::new(chunks), codec);
         while let Some(line) = lines.next().await {
             let line = line.map_err(|_| limits.reached(Limit::ResultSize))?;
-            self.say(Said::Text(String::from_utf8_lossy(&line).into())).await;
+            self.say(Said::Text { text: String::from_utf8_lossy(&line).into(), during: None }).await;
         }
         Ok(())
     }

@@ -146,7 +146,7 @@ impl Site {
         let entry = Handle(Mutex::new(Some((self.request(method, line).map_err(refusal)?, head))));
         let (limits, abort) = (berth.permit.limits(), stop.child_token());
         let reading = async {
-            let read = abort.run_until_cancelled(self.read(response));
+            let read = abort.run_until_cancelled(self.read(response, line.purpose));
             let read = tokio::time::timeout(limits.time(Limit::WallTime), read).await;
             let read = read.map_err(|_| limits.reached(Limit::WallTime).into()).and_then(|read| read.unwrap_or(Ok(())));
             read.inspect_err(|fault| matches!(fault, Fault::Limit(_)).then(|| abort.cancel()).unwrap_or_default())
@@ -170,7 +170,8 @@ impl Site {
         request.body(whole(line.text.clone().into()))
     }
 
-    async fn read(&self, response: oneshot::Receiver<Head>) -> Result<(), Fault> {
+    async fn read(&self, response: oneshot::Receiver<Head>, purpose: Purpose) -> Result<(), Fault> {
+        let during = if let Purpose::Request(id) = purpose { Some(id) } else { None };
         let (parts, body) = response.await.map_err(|_| refusal("no response"))?.map_err(refusal)?.into_parts();
         parts.headers.get(SESSION_ID).map(|id| self.session.set(id.clone()));
         let limits = self.berth.permit.limits();
@@ -186,7 +187,7 @@ impl Site {
             let mut events = std::pin::pin!(SseByteStream::new(chunks));
             while let Some(event) = events.next().await {
                 unsaid.store(0, Relaxed);
-                self.berth.say(Said::Text(event.map_err(refusal)?.data.unwrap_or_default())).await;
+                self.berth.say(Said::Text { text: event.map_err(refusal)?.data.unwrap_or_default(), during }).await;
             }
             return if unsaid.load(Relaxed) > most { Err(too_large.into()) } else { Ok(()) };
         }
@@ -199,7 +200,7 @@ impl Site {
         let text = String::from_utf8_lossy(&body.to_bytes()).into_owned();
         let said = format!("The server answered {}: {:.300}", parts.status, text.trim());
         if parts.status.is_success() || kind.starts_with(b"application/json") && parts.status != StatusCode::NOT_FOUND {
-            self.berth.say(Said::Text(text)).await;
+            self.berth.say(Said::Text { text, during }).await;
         }
         match parts.status {
             StatusCode::NOT_FOUND => Err(Failure::new(ErrorKind::NotFound, said).into()),

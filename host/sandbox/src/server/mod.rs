@@ -30,8 +30,12 @@ pub enum Purpose {
 }
 
 pub enum Said {
-    /// Unchecked, but within `result-size`.
-    Text(String),
+    Text {
+        /// Unchecked, but within `result-size`.
+        text: String,
+        /// The request on whose HTTP response it came. A pipe does not say.
+        during: Option<u64>,
+    },
     /// No answer to this request can follow. If none has come, this is why.
     NoMore(u64, String),
 }

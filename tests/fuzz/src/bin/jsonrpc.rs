@@ -71,7 +71,9 @@ fn assert_answers(reply: &str, id: Option<&Id>, error: &RpcError) {
 
 fn assert_agrees(message: &Message, value: &Value) {
     assert_eq!(value["jsonrpc"], "2.0");
-    assert!(depth(value) <= DEPTH);
+    if depth(value) > DEPTH {
+        return assert!(matches!(message, Message::Response { outcome: Err(_), .. }));
+    }
     match message {
         Message::Request { id, method, .. } => {
             assert_eq!(value["method"], **method);

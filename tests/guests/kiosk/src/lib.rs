@@ -46,6 +46,12 @@ impl wasip2::exports::http::incoming_handler::Guest for Kiosk {
                 let tool = |name| json!({"name": name, "inputSchema": {"type": "object"}});
                 answer(json!({"tools": (["count", "stream", "crash", "refuse", "shout"].map(tool))}))
             }
+            "count" if params["arguments"]["log"].is_string() => {
+                let entry = json!({"level": "error", "data": params["arguments"]["log"]});
+                let log = json!({"jsonrpc": "2.0", "method": "notifications/message", "params": entry});
+                let events = format!("data: {log}\n\ndata: {}\n\n", text("logged".into()));
+                return respond(out, 200, "text/event-stream", &events);
+            }
             "count" => text((COUNT.fetch_add(1, Relaxed) + 1).to_string()),
             "stream" => {
                 let params = json!({"progressToken": params["_meta"]["progressToken"], "progress": 1});

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use vivarium_policy::Limit;
 use vivarium_protocol::{Mirrored, RpcError, code, jsonrpc, jsonrpc::Params};
@@ -104,15 +104,14 @@ impl Target {
     }
 
     fn put(&self, params: &mut Members, real: String) {
-        let value = match self.place {
+        match self.place {
             (outer, Some(inner)) => {
-                let mut reference: Value = member(params, outer).unwrap_or(json!({}));
-                reference[inner] = real.into();
-                reference
+                let mut reference: Members = member(params, outer).unwrap_or_default();
+                set_member(&mut reference, inner, real);
+                set_member(params, outer, reference);
             }
-            _ => real.into(),
-        };
-        set_member(params, self.place.0, value);
+            (key, None) => set_member(params, key, real),
+        }
     }
 
     fn unknown(&self) -> RpcError {

@@ -17,7 +17,7 @@ use crate::session::{
     Handled,
     flow::overloaded,
     lists::bad_cursor,
-    proxy::{Members, member, set_member},
+    proxy::{Members, read_listings, read_member, set_member},
     request::{Outcome, raw},
 };
 
@@ -79,7 +79,7 @@ impl Child {
         let mut own = Members::from_iter(params.get("_meta").map(|meta| ("_meta".into(), meta.clone())));
         cursor.into_iter().for_each(|cursor| set_member(&mut own, "cursor", cursor));
         let result = self.ask(list.method, own).await?;
-        let mut entries: Vec<Object> = member(&result, list.key).unwrap_or_default();
+        let mut entries: Vec<Object> = read_listings(&result, list.key)?;
         if cursor.is_none() && self.altered.lock().len() > MAX_ALTERED {
             self.altered.lock().clear();
         }
@@ -90,7 +90,7 @@ impl Child {
             }
         }
         let held = self.session.deployment.account().hold_message(2 * entries.weight()).map_err(overloaded)?;
-        let next = member::<String>(&result, "nextCursor").filter(|next| !next.is_empty());
+        let next = read_member::<String>(&result, "nextCursor")?.filter(|next| !next.is_empty());
         Ok(Page { entries, next, _held: held.map(Arc::new) })
     }
 
@@ -116,7 +116,7 @@ impl Aggregate {
     pub(super) fn list(self: &Arc<Self>, asked: Asked) -> Result<Handled, RpcError> {
         let list = List::of(&asked.method)?;
         let decode = |cursor: Value| serde_json::from_slice(&URL_SAFE_NO_PAD.decode(cursor.as_str()?).ok()?).ok();
-        let cursor = member::<Value>(&asked.params, "cursor").filter(|cursor| !cursor.is_null());
+        let cursor = read_member::<Value>(&asked.params, "cursor").map_err(|_| bad_cursor())?;
         let cursors = cursor.map(|cursor| decode(cursor).ok_or_else(bad_cursor)).transpose()?;
         self.later(asked, async move |this, asked| Some(this.write(&asked, this.merge(list, cursors, &asked).await)))
     }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use tokio::sync::watch;
-use vivarium_protocol::{Message, RpcError, envelope, jsonrpc};
+use vivarium_protocol::{Message, Printable, RpcError, envelope, jsonrpc, jsonrpc::Params};
 
 use super::names::Prefix;
 use crate::session::{
     Outgoing, events,
-    proxy::{Members, member, set_member},
+    proxy::{Members, member, read_member, set_member},
 };
 
 /// How a link reads in a revision that has none.
@@ -31,14 +31,17 @@ impl Label {
                 return None;
             }
             Ok(Message::Notification { method, params }) => {
-                jsonrpc::notification(&method, self.params(&method, params.parse().ok()?))
+                jsonrpc::notification(&method, self.params(&method, params)?)
             }
             Ok(Message::Request { id, method, params }) => {
-                jsonrpc::request(&id, &method, self.params(&method, params.parse().ok()?))
+                jsonrpc::request(&id, &method, self.params(&method, params)?)
             }
             Ok(Message::Response { id, outcome: Err(error) }) => jsonrpc::error(id.as_ref(), &self.error(error)),
             Ok(Message::Response { id: Some(id), outcome: Ok(result) }) => match serde_json::from_str(result.get()) {
-                Ok(result) => jsonrpc::result(&id, self.result(result)),
+                Ok(result) => match self.result(result) {
+                    Ok(result) => jsonrpc::result(&id, result),
+                    Err(error) => return Some(Outgoing::error(Some(&id), &error)),
+                },
                 Err(_) => return Some(message),
             },
             _ => return Some(message),
@@ -46,36 +49,45 @@ impl Label {
         Some(Outgoing { text, ..message })
     }
 
-    fn params(&self, method: &str, mut params: Members) -> Members {
+    /// None, with a line in the log, for parameters that cannot be relabelled.
+    fn params(&self, method: &str, params: Params<'_>) -> Option<Members> {
+        let report = |error: &RpcError| {
+            let (deployment, cause) = (self.prefix.as_str(), Printable::line(&error.message));
+            tracing::warn!(%deployment, "Left out a {method} on the tenant's endpoint: {cause}");
+        };
+        params.parse().and_then(|params| self.edit_params(method, params)).inspect_err(report).ok()
+    }
+
+    fn edit_params(&self, method: &str, mut params: Members) -> Result<Members, RpcError> {
         match method {
-            "notifications/resources/updated" => edit(&mut params, "uri", |uri| self.resource(uri)),
+            "notifications/resources/updated" => edit(&mut params, "uri", |uri| self.resource(uri))?,
             "notifications/message" => {
                 let (ours, its) = (self.prefix.as_str(), member::<String>(&params, "logger"));
                 set_member(&mut params, "logger", its.map_or(ours.into(), |its| format!("{ours}/{its}")));
             }
             "push/event" => {
-                edit(&mut params, "featureSet", |name| rename(name, |name| self.prefix.feature_set(name)));
+                edit(&mut params, "featureSet", |name| rename(name, |name| self.prefix.feature_set(name)))?;
                 // Agents drop an event whose id they have seen, and a plugin may choose its own.
-                edit(&mut params, "eventId", |id| rename(id, |id| self.prefix.join(id)));
-                edit(&mut params, "payload", |payload| self.content(payload.get_mut("content")));
+                edit(&mut params, "eventId", |id| rename(id, |id| self.prefix.join(id)))?;
+                edit(&mut params, "payload", |payload| self.content(payload.get_mut("content")))?;
             }
             _ => {}
         }
-        params
+        Ok(params)
     }
 
-    fn result(&self, mut result: Members) -> Members {
-        edit(&mut result, "content", |content| self.content(Some(content)));
-        edit(&mut result, "messages", |all| each(all).for_each(|message| self.content(message.get_mut("content"))));
-        edit(&mut result, "contents", |all| each(all).for_each(|contents| self.contents(contents)));
+    fn result(&self, mut result: Members) -> Result<Members, RpcError> {
+        edit(&mut result, "content", |content| self.content(Some(content)))?;
+        edit(&mut result, "messages", |all| each(all).for_each(|message| self.content(message.get_mut("content"))))?;
+        edit(&mut result, "contents", |all| each(all).for_each(|contents| self.contents(contents)))?;
         edit(&mut result, "_meta", |meta| {
             meta.get_mut(envelope::SERVER_INFO).into_iter().for_each(|info| info.clone_from(&self.server_info));
-        });
+        })?;
         if result.contains_key("taskId") && result.contains_key("pollIntervalMs") {
-            edit(&mut result, "taskId", |id| rename(id, |id| self.prefix.join(id)));
-            edit(&mut result, "result", |ended| self.content(ended.get_mut("content")));
+            edit(&mut result, "taskId", |id| rename(id, |id| self.prefix.join(id)))?;
+            edit(&mut result, "result", |ended| self.content(ended.get_mut("content")))?;
         }
-        result
+        Ok(result)
     }
 
     fn error(&self, mut error: RpcError) -> RpcError {
@@ -144,14 +156,13 @@ impl Label {
     }
 }
 
-fn edit(members: &mut Members, key: &str, change: impl FnOnce(&mut Value)) {
-    if let Some(mut value) = member(members, key) {
+/// What cannot be read cannot be relabelled, and could name another deployment's things, so it fails the message.
+fn edit(members: &mut Members, key: &str, change: impl FnOnce(&mut Value)) -> Result<(), RpcError> {
+    if let Some(mut value) = read_member(members, key)? {
         change(&mut value);
         set_member(members, key, value);
-    } else {
-        // What cannot be read cannot be relabelled, and could name another deployment's things.
-        members.remove(key);
     }
+    Ok(())
 }
 
 pub(super) fn rename(name: &mut Value, change: impl FnOnce(&str) -> String) {
@@ -172,9 +183,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_member_that_cannot_be_read_is_dropped() {
-        let mut members: Members = serde_json::from_str(r#"{"contents": [{"uri": "\ud800"}], "a": 1}"#).unwrap();
-        edit(&mut members, "contents", |_| {});
-        assert_eq!(members.keys().collect::<Vec<_>>(), ["a"]);
+    fn a_member_that_cannot_be_read_is_an_error() {
+        let mut members: Members = serde_json::from_str(r#"{"contents": [{"uri": "a:b", "size": 1e999}]}"#).unwrap();
+        assert!(edit(&mut members, "contents", |_| {}).unwrap_err().message.contains("`contents`"));
     }
 }

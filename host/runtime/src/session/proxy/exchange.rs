@@ -11,7 +11,7 @@ use tokio::{
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use vivarium_package::Kind;
 use vivarium_policy::Limit;
-use vivarium_protocol::{Revision, RpcError, envelope, json::Object, jsonrpc};
+use vivarium_protocol::{Revision, RpcError, envelope, jsonrpc};
 use vivarium_sandbox::{
     Observer,
     server::{Line, Purpose},
@@ -22,6 +22,7 @@ use crate::session::{Outlet, observer::Severity, request::Outcome};
 
 /// A request that is sent again needs a new id. The bits above these count its rounds.
 pub(super) const ROUND: u64 = 1 << 40;
+const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
 
 #[derive(Default)]
 pub(super) struct Waiting {
@@ -79,10 +80,19 @@ impl Server {
     ) -> Result<Exchange, RpcError> {
         let (id, (sender, heard)) = (self.fresh_id(), mpsc::unbounded_channel());
         // Clients choose their tokens alike, and stateless ones share a server.
-        if let Some(mut meta) = member::<Object>(&params, "_meta") {
+        if let Some(mut meta) = member::<Members>(&params, "_meta") {
+            if self.is_shared && audience.is_some() {
+                self.attribution.lock().note_client(meta.get(CLIENT_INFO).map_or("", |info| info.get()));
+            }
             meta.retain(|key, _| !key.starts_with("io.modelcontextprotocol/"));
-            meta.get_mut("progressToken").into_iter().for_each(|token| *token = id.into());
+            if meta.contains_key("progressToken") {
+                set_member(&mut meta, "progressToken", id);
+            }
             set_member(&mut params, "_meta", meta);
+        }
+        if self.is_shared && audience.is_some() && self.attribution.lock().begin(id) {
+            // Whatever was refused before now was refused to somebody else.
+            self.refusals.take();
         }
         let kept = self.is_stateless.get().map(|()| params.clone()).unwrap_or_default();
         self.waiting.lock().requests.insert(id, Waiter { heard: sender, audience, id, method, params: kept });
@@ -103,15 +113,19 @@ impl Server {
 
     /// Writes a request. Unless something waits under its id, the answer is dropped.
     pub async fn post(&self, id: u64, method: &str, mut params: Members) -> Result<(), RpcError> {
+        if self.is_shared && matches!(method, "resources/subscribe" | "resources/unsubscribe") {
+            // Nobody waits for these, but they name what some client follows.
+            let mut attribution = self.attribution.lock();
+            attribution.begin(id);
+            attribution.abandon(id);
+        }
         let mut headers = Vec::new();
         if self.is_stateless.get().is_some() {
-            let mut meta: Object = member(&params, "_meta").unwrap_or_default();
-            meta.extend([
-                (envelope::PROTOCOL_VERSION.into(), Revision::NEWEST.as_str().into()),
-                (envelope::CLIENT_CAPABILITIES.into(), self.client.clone()),
-                (envelope::LOG_LEVEL.into(), "debug".into()),
-                ("io.modelcontextprotocol/clientInfo".into(), client_info()),
-            ]);
+            let mut meta: Members = member(&params, "_meta").unwrap_or_default();
+            set_member(&mut meta, envelope::PROTOCOL_VERSION, Revision::NEWEST.as_str());
+            set_member(&mut meta, envelope::CLIENT_CAPABILITIES, &self.client);
+            set_member(&mut meta, envelope::LOG_LEVEL, "debug");
+            set_member(&mut meta, CLIENT_INFO, client_info());
             set_member(&mut params, "_meta", meta);
             headers.push(("mcp-method", method.into()));
             let name = member::<String>(&params, "name").or_else(|| member(&params, "uri"));
@@ -154,6 +168,9 @@ impl Server {
     /// Hands an answer to whatever waits for it. An id that the host did not give, or has had answered, reaches nobody.
     pub fn settle(&self, id: u64, outcome: Outcome) {
         let requests = &mut self.waiting.lock().requests;
+        if self.is_shared && requests.get(&(id % ROUND)).is_none_or(|waiter| waiter.id == id) {
+            self.attribution.lock().answered(id % ROUND);
+        }
         if requests.get(&(id % ROUND)).is_some_and(|waiter| waiter.id == id) {
             requests.remove(&(id % ROUND)).map(|waiter| waiter.heard.send(Heard::Answer(outcome)));
         }
@@ -212,6 +229,9 @@ impl Exchange {
 impl Drop for Exchange {
     fn drop(&mut self) {
         let unanswered = self.server.waiting.lock().requests.remove(&self.id);
-        unanswered.into_iter().for_each(|waiter| self.server.cancel(waiter.id));
+        if let Some(waiter) = unanswered {
+            self.server.attribution.lock().abandon(self.id);
+            self.server.cancel(waiter.id);
+        }
     }
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use vivarium_package::Kind;
 use vivarium_policy::Limit;
-use vivarium_protocol::{Id, Message, RpcError, code, jsonrpc, jsonrpc::Params};
+use vivarium_protocol::{Id, Message, RpcError, code, json::mend, jsonrpc, jsonrpc::Params};
 use vivarium_sandbox::{
     Level,
     server::{Purpose, Said},
@@ -28,46 +29,72 @@ const MAX_DEPTH: usize = 100;
 pub(super) const OPEN_QUESTIONS: usize = 256;
 const LARGEST_QUESTIONS: usize = 4;
 
+/// How one of the server's messages came.
+#[derive(Clone, Copy)]
+struct Arrival {
+    bytes: usize,
+    /// The request on whose HTTP response it came.
+    during: Option<u64>,
+}
+
 impl Server {
     /// Returns at the end of the server's output. It never waits on the agent.
     pub async fn listen(self: &Arc<Self>, session: &Arc<Session>, mut said: mpsc::Receiver<Said>) {
         let turns = Arc::default();
         while let Some(said) = said.recv().await {
-            let text = match said {
-                Said::Text(text) => text,
+            let (text, during) = match said {
+                Said::Text { text, during } => (text, during.map(|id| id % ROUND)),
                 Said::NoMore(id, why) => {
                     self.settle(id, Err(RpcError::internal(why)));
                     continue;
                 }
             };
-            let text = text.trim_start_matches('\u{feff}').trim();
+            let text = mend(text.trim_start_matches('\u{feff}').trim());
+            let (text, arrival) = (&*text, Arrival { bytes: text.len(), during });
             match Message::parse(text, MAX_DEPTH) {
                 Ok(Message::Response { id, outcome }) => {
                     self.answered(session, id, outcome.map(ToOwned::to_owned)).await
                 }
                 Ok(Message::Request { id, method, params }) => {
-                    self.serve(session, Some(id), &method, params, text.len(), &turns).await
+                    self.serve(session, Some(id), &method, params, arrival, &turns).await
                 }
                 Ok(Message::Notification { method, params }) if method.starts_with("notifications/") => {
-                    self.notice(session, &method, params).unwrap_or_else(|error| dropped(session, &method, &error));
+                    if let Err(error) = self.notice(session, &method, params, during) {
+                        dropped(session, &method, &error);
+                    }
                 }
                 Ok(Message::Notification { method, params }) => {
-                    self.serve(session, None, &method, params, text.len(), &turns).await
+                    self.serve(session, None, &method, params, arrival, &turns).await
                 }
                 Err(_) if text.is_empty() => {}
-                // Servers do print to the wrong stream.
-                Err(malformed) if malformed.id.is_none() => drop(session.deployment.enclosure.log(Level::Info, text)),
-                Err(malformed) => {
-                    let error =
-                        RpcError::internal(format!("The server sent a bad message: {}", malformed.error.message));
-                    self.answered(session, malformed.id, Err(error)).await;
-                }
+                Err(malformed) => self.refuse(session, text, malformed).await,
             }
         }
     }
 
+    /// Tells whoever waits on a line that is no message.
+    async fn refuse(self: &Arc<Self>, session: &Arc<Session>, text: &str, malformed: jsonrpc::Malformed) {
+        let enclosure = &session.deployment.enclosure;
+        let fault = format!("The server sent a bad message: {}", malformed.error.message);
+        if let Some(id) = jsonrpc::id_of_broken_response(text) {
+            self.answered(session, Some(id), Err(RpcError::internal(fault))).await;
+        } else if malformed.id.is_some() {
+            // The id is one of the server's own, and names no request of the host's.
+            enclosure.log(Level::Warning, &fault);
+            self.write(malformed.reply(), Purpose::Other, Vec::new()).await.ok();
+        } else {
+            // Servers do print to the wrong stream.
+            enclosure.log(Level::Info, text);
+        }
+    }
+
     async fn answered(self: &Arc<Self>, session: &Arc<Session>, id: Option<Id>, outcome: Outcome) {
-        let Some(id) = number(id) else { return };
+        let Some(id) = number(id) else {
+            if let Err(error) = outcome {
+                session.deployment.warn(format_args!("The server sent an error for no request: {}", error.message));
+            }
+            return;
+        };
         let result = outcome.as_ref().ok().filter(|_| self.is_stateless.get().is_some());
         let bytes = result.map_or(0, |result| result.get().len());
         let result = result.and_then(|result| serde_json::from_str::<Members>(result.get()).ok());
@@ -93,9 +120,10 @@ impl Server {
         id: Option<Id>,
         method: &str,
         params: Params<'_>,
-        bytes: usize,
+        Arrival { bytes, during }: Arrival,
         turns: &live::Turns,
     ) {
+        let about = if self.must_attribute() { self.attribution.lock().asker() } else { during };
         let (room, method) = (self.room(bytes).await, method.to_owned());
         let (server, session) = (self.clone(), session.clone());
         let outcome = match (&*method, params.parse::<Members>()) {
@@ -104,7 +132,7 @@ impl Server {
             // Waited for, so that events keep their order and are durable before the result that follows them.
             ("push/event", Ok(params)) => Ok(live::now(session.push_for_server(params).await)),
             (_, Ok(params)) if id.is_some() && questions::capability(&method).is_some() => {
-                Ok(Box::pin(server.clone().put(session.clone(), method.clone(), params, None)) as _)
+                Ok(Box::pin(server.clone().put(session.clone(), method.clone(), params, about)) as _)
             }
             (_, Ok(params)) => server.speak(&session, id.clone(), &method, params, turns),
         };
@@ -129,15 +157,21 @@ impl Server {
         }
     }
 
-    fn notice(&self, session: &Session, method: &str, params: Params<'_>) -> Result<(), RpcError> {
+    /// Whether its lines could be any client's, and do not say whose they are.
+    fn must_attribute(&self) -> bool {
+        self.is_shared && self.release.kind != Kind::Http
+    }
+
+    fn notice(&self, session: &Session, method: &str, params: Params<'_>, during: Option<u64>) -> Result<(), RpcError> {
         match method {
             "notifications/progress" => self.progress(params.parse()?),
-            "notifications/message" => self.log(session, params)?,
+            "notifications/message" => self.log(session, params, during)?,
             "notifications/tools/list_changed" => self.list_changed(session, List::Tools),
             "notifications/prompts/list_changed" => self.list_changed(session, List::Prompts),
             "notifications/resources/list_changed" => self.list_changed(session, List::Resources),
             "notifications/resources/updated" => {
-                session.resource_changed(&member::<String>(&params.parse()?, "uri").unwrap_or_default());
+                let uri = member::<String>(&params.parse()?, "uri");
+                session.resource_changed(&uri.ok_or_else(|| RpcError::invalid_params("`uri` must be a string"))?);
             }
             "notifications/cancelled" => {
                 let id = params.parse::<Members>()?.get("requestId").and_then(|id| Id::parse(id));
@@ -166,22 +200,30 @@ impl Server {
         }
     }
 
-    /// A line goes with the newest request that wants it, or else to a session that does.
-    fn log(&self, session: &Session, params: Params<'_>) -> Result<(), RpcError> {
+    /// A line goes with the request that it is about. If that is unknown and the server has only one client, it goes
+    /// with the newest request that wants it, or else to the session.
+    fn log(&self, session: &Session, params: Params<'_>, during: Option<u64>) -> Result<(), RpcError> {
         #[derive(Deserialize)]
         struct Entry {
             level: Severity,
         }
+        let about = if self.must_attribute() {
+            let is_host_asking = !self.waiting.lock().requests.is_empty();
+            self.attribution.lock().logger(is_host_asking)
+        } else {
+            during
+        };
         let (enclosure, level) = (&session.deployment.enclosure, params.parse::<Entry>()?.level);
         let text = enclosure.secrets().redact(params.text());
-        if !enclosure.log(Level::Debug, &text) {
+        if !enclosure.log(Level::Debug, &text) || self.is_shared && about.is_none() {
             return Ok(());
         }
         let params: Members = serde_json::from_str(&text).map_err(RpcError::invalid_params)?;
         let is_wanted =
             session.handshake.get().is_some() && session.log_level.lock().is_none_or(|least| level >= least);
         let waiting = self.waiting.lock();
-        let audience = waiting.requests.values().rev().filter_map(|waiter| waiter.audience.as_ref()).find(|audience| {
+        let candidates = waiting.requests.iter().rev().filter(|(id, _)| about.is_none_or(|about| about == **id));
+        let audience = candidates.filter_map(|(_, waiter)| waiter.audience.as_ref()).find(|audience| {
             if audience.is_stateless { audience.log_level.is_some_and(|least| level >= least) } else { is_wanted }
         });
         let outlet = audience.map(|audience| audience.outlet.clone()).or(session.peer.outlet().filter(|_| is_wanted));

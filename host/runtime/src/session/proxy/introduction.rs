@@ -10,8 +10,8 @@ use vivarium_protocol::{
     mcpl::{self, Capabilities, Capability},
 };
 
-use super::{Server, members};
-use crate::Session;
+use super::{Server, members, unreadable};
+use crate::{Deployment, Session};
 
 /// An agent's handshake does not wait for a compiler, nor long for a server. The manifest then speaks for it.
 const LOAD_PATIENCE: Duration = Duration::from_secs(1);
@@ -52,13 +52,18 @@ impl Server {
             }
             result => result?,
         };
-        let mut result: Value = serde_json::from_str(result.get()).ok().filter(Value::is_object).unwrap_or(json!({}));
+        let result: Option<Object> =
+            serde_json::from_str(result.get()).map_err(|cause| unreadable("result", &cause))?;
+        let mut result = Value::Object(result.unwrap_or_default());
         if self.is_stateless.get().is_none() {
             let chosen = result["protocolVersion"].as_str().and_then(Revision::parse);
             self.revision.set(chosen.unwrap_or(Revision::V2025_03_26).to_string()).ok();
             self.notify("notifications/initialized", json!({})).await?;
         }
         let deployment = &session.deployment;
+        if !result["instructions"].is_string() && !result["instructions"].is_null() {
+            deployment.warn("Left out the server's `instructions`, which are not a string");
+        }
         let info = result.get("serverInfo").unwrap_or(&result["_meta"][envelope::SERVER_INFO]);
         let introduction = Introduction {
             // The other members are free text that no approval covers.
@@ -72,8 +77,28 @@ impl Server {
         if introduction.speaks_mcpl() {
             session.proxy.crashes.lock().get_or_insert(0);
             deployment.adopt_feature_sets(&self.release, &introduction.capabilities["experimental"]["mcpl"]).await;
+            report_unread_feature_sets(deployment, &introduction.capabilities["experimental"]["mcpl"]);
         }
         Ok(introduction)
+    }
+}
+
+/// Names the feature sets that a server with no manifest declares, and that the host could not take up.
+fn report_unread_feature_sets(deployment: &Deployment, mcpl: &Value) {
+    let offer = deployment.offer();
+    if !offer.declared().is_stand_in {
+        return;
+    }
+    let names: Vec<&str> = match &mcpl["featureSets"] {
+        Value::Object(sets) => sets.keys().map(String::as_str).collect(),
+        Value::Array(sets) => sets.iter().map(|set| set["name"].as_str().unwrap_or_default()).collect(),
+        _ => Vec::new(),
+    };
+    for name in names.into_iter().filter(|name| !offer.declared().features.contains_key(*name)) {
+        deployment.warn(format_args!(
+            "Left out the server's feature set `{name:.100}`: its name or its `uses` is invalid, it is one too many, \
+             or it was not in the server's first handshake"
+        ));
     }
 }
 

@@ -52,6 +52,9 @@ impl Session {
             is_stateless: Default::default(),
             revision: Default::default(),
             waiting: Default::default(),
+            // A handshake or a connection belongs to one client. Stateless requests on HTTP have neither.
+            is_shared: self.handshake.get().is_none() && self.peer.outlet().is_none(),
+            attribution: Default::default(),
             exchanges: Default::default(),
             lists: Default::default(),
             told: Default::default(),
@@ -233,7 +236,14 @@ impl Server {
         };
         let unmet = self.permit.offer().shortfalls().iter().filter(|lack| lack.feature_set.is_none());
         let notes = self.refusals.take().into_iter().chain(unmet.map(ToString::to_string));
-        Err(RpcError::internal(notes.fold(format!("The server stopped: {cause}"), |all, note| all + "\n" + &note)))
+        let message = notes.fold(format!("The server stopped: {cause}"), |all, note| all + "\n" + &note);
+        // Its last words, and what it was refused, may be about any client's request.
+        if self.attribution.lock().has_served_several() && message.contains('\n') {
+            deployment.warn(&message);
+            let headline = message.lines().next().unwrap_or_default();
+            return Err(RpcError::internal(format!("{headline}. The deployment's log has its last output")));
+        }
+        Err(RpcError::internal(message))
     }
 
     async fn host(self: &Arc<Self>, session: &Arc<Session>) {

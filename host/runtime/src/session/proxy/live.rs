@@ -13,7 +13,7 @@ use vivarium_protocol::{
 };
 use vivarium_store::{EventKind, NewEvent};
 
-use super::{Members, Server, content, member, questions, set_member};
+use super::{Members, Server, content, member, questions, read_member, set_member};
 use crate::{
     Session,
     dispatch::admit,
@@ -70,14 +70,19 @@ pub(super) fn admit_outward(
         return Ok(());
     }
     admit_hook(permit)?;
-    let is_enabled = permit.enables(member::<String>(result, "featureSet").as_deref());
-    let mut injections: Vec<Object> = member(result, "contextInjections").unwrap_or_default();
+    let is_enabled = permit.enables(read_member::<String>(result, "featureSet")?.as_deref());
+    let mut injections: Vec<Object> = read_member(result, "contextInjections")?.unwrap_or_default();
     injections.retain(|injection| {
         let capability = match injection.get("position").and_then(Value::as_str) {
             Some("system") => Capability::InjectSystem,
             Some("beforeUser") => Capability::InjectBeforeUser,
             Some("afterUser") => Capability::InjectAfterUser,
-            _ => return false,
+            _ => {
+                session
+                    .deployment
+                    .warn("Left out an injection whose `position` is not system, beforeUser or afterUser");
+                return false;
+            }
         };
         let dropped = |denial: &Denial| session.deployment.drop_injection(&session.subscriber, denial);
         is_enabled && permit.require_capability(capability).inspect_err(dropped).is_ok()
@@ -108,7 +113,11 @@ impl Session {
         let feature_set = feature_set(&params)?.to_string();
         // A server's own ids would repeat after a restart, and agents drop what they take for a duplicate.
         params.retain(|key, _| !matches!(key.as_str(), "featureSet" | "eventId" | "timestamp"));
-        content::screen_members(&mut params, None);
+        content::screen_members(&mut params, None)?;
+        // The outbox reads the whole of it again, when there is nobody left to tell that it cannot.
+        for key in params.keys().filter(|key| *key != "payload") {
+            read_member::<Value>(&params, key)?;
+        }
         let payload: Value = member(&params, "payload").unwrap_or_default();
         if !payload["content"].as_array().is_some_and(|blocks| blocks.iter().all(Value::is_object)) {
             return Err(RpcError::invalid_params("Invalid params: `payload.content` must be a list of content blocks"));
@@ -184,7 +193,7 @@ impl Server {
         (0..messages.map_or(1, |messages| messages.len().max(1)))
             .try_for_each(|_| session.deployment.enclosure.charge_event())
             .map_err(|reached| RpcError::new(code::OVERLOADED, reached))?;
-        content::screen_members(&mut params, session.handshake.get().map(|handshake| &handshake.edge));
+        content::screen_members(&mut params, session.handshake.get().map(|handshake| &handshake.edge))?;
 
         let (server, session, method, turns) = (self.clone(), session.clone(), method.to_owned(), turns.clone());
         Ok(Box::pin(async move {

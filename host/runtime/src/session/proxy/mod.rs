@@ -4,6 +4,7 @@
 //! the guest it is a client with ids of its own. So nothing that the guest writes reaches the agent as it stands, and
 //! either side may speak any revision.
 
+mod attribution;
 mod changes;
 mod content;
 mod exchange;
@@ -30,7 +31,7 @@ use serde_json::{Value, value::RawValue};
 use tokio::sync::{Semaphore, SetOnce, mpsc, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use vivarium_policy::Permit;
-use vivarium_protocol::{Id, RpcError};
+use vivarium_protocol::{Id, RpcError, json};
 use vivarium_sandbox::{
     HandedSecrets,
     server::{Line, Notes},
@@ -71,6 +72,10 @@ struct Server {
     /// The revision that it chose.
     revision: OnceLock<String>,
     waiting: Mutex<exchange::Waiting>,
+    /// Clients that must not hear each other send it requests.
+    is_shared: bool,
+    /// Kept only for a server that is shared.
+    attribution: Mutex<attribution::Attribution>,
     exchanges: TaskTracker,
     used: Mutex<Instant>,
     lists: Mutex<lists::Lists>,
@@ -89,8 +94,25 @@ struct Server {
     ended: CancellationToken,
 }
 
+/// Looks at a member that is passed on as it stands, or whose absence is an error too. Otherwise use [`read_member`].
 pub(super) fn member<T: serde::de::DeserializeOwned>(members: &Members, key: &str) -> Option<T> {
     serde_json::from_str(members.get(key)?.get()).ok()
+}
+
+/// Reads a member whole, or says why that cannot be done. None if it is absent or null.
+pub(super) fn read_member<T: serde::de::DeserializeOwned>(members: &Members, key: &str) -> Result<Option<T>, RpcError> {
+    let Some(member) = members.get(key) else { return Ok(None) };
+    json::read_exactly(member.get()).map_err(|cause| unreadable(key, &cause))
+}
+
+/// Reads a page of a list, in which an integer beyond 64 bits becomes a double, as a bound in a schema may.
+pub(super) fn read_listings(page: &Members, key: &str) -> Result<Vec<json::Object>, RpcError> {
+    let missing = || RpcError::internal(format!("The server's answer has no list of {key}"));
+    serde_json::from_str(page.get(key).ok_or_else(missing)?.get()).map_err(|cause| unreadable(key, &cause))
+}
+
+pub(super) fn unreadable(key: &str, cause: &serde_json::Error) -> RpcError {
+    RpcError::internal(format!("The server's `{key}` cannot be passed on: {:.300}", cause.to_string()))
 }
 
 pub(super) fn set_member(members: &mut Members, key: &str, value: impl serde::Serialize) {

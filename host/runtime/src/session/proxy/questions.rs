@@ -1,8 +1,9 @@
 //! A server's questions for the agent: sampling, elicitation and roots.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures_util::future::try_join_all;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use vivarium_protocol::{RpcError, code};
@@ -12,7 +13,7 @@ use super::{
     exchange::{Heard, ROUND},
     member, question_rules,
     rounds::Question,
-    set_member,
+    set_member, unreadable,
 };
 use crate::{
     Session,
@@ -62,8 +63,15 @@ pub(super) fn gone() -> RpcError {
     RpcError::internal("The client gave no answer")
 }
 
+/// The members of an object within a result, which stay as they were written.
+fn nested<T: DeserializeOwned + Default>(members: &Members, key: &str) -> Result<T, RpcError> {
+    let Some(member) = members.get(key) else { return Ok(T::default()) };
+    serde_json::from_str(member.get()).map(Option::unwrap_or_default).map_err(|cause| unreadable(key, &cause))
+}
+
 impl Server {
-    /// On a pipe nothing says which request a question is `about`, so it goes with the newest whose client can answer.
+    /// A question goes with the request that it is `about`. If that is unknown and the server has only one client, it
+    /// goes with the newest request that can be asked.
     pub async fn put(
         self: Arc<Self>,
         session: Arc<Session>,
@@ -74,6 +82,14 @@ impl Server {
         let needed = capability(&method).ok_or_else(|| RpcError::method_not_found(&method))?;
         let unsupported =
             || RpcError::new(code::METHOD_NOT_FOUND, format!("No client that supports {needed} is waiting"));
+        if self.is_shared && about.is_none() {
+            return Err(RpcError::new(
+                code::METHOD_NOT_FOUND,
+                "No client was asked: several stateless clients share this server, and it is not certain whose \
+                 request the question is about. Give each client a `?subscriber=` name of its own, and make one such \
+                 call at a time",
+            ));
+        }
         let chosen = self.waiting.lock().requests.iter().rev().find_map(|(id, waiter)| {
             let audience = waiter.audience.as_ref().filter(|audience| audience.client[needed].is_object())?;
             let can_ask =
@@ -131,16 +147,14 @@ impl Server {
                         "The server still had questions after {MAX_ROUNDS} rounds"
                     )));
                 }
-                let questions: std::collections::BTreeMap<String, Members> =
-                    member(&required, "inputRequests").unwrap_or_default();
-                let answers = try_join_all(questions.into_iter().map(|(key, question)| {
-                    let (method, params) = (member(&question, "method"), member(&question, "params"));
-                    let asking = server.clone().put(
-                        session.clone(),
-                        method.unwrap_or_default(),
-                        params.unwrap_or_default(),
-                        Some(id % ROUND),
-                    );
+                let mut questions = Vec::new();
+                for (key, question) in nested::<BTreeMap<String, Members>>(&required, "inputRequests")? {
+                    let method = member::<String>(&question, "method");
+                    let method = method.ok_or_else(|| RpcError::internal("The server's question has no `method`"))?;
+                    questions.push((key, method, nested::<Members>(&question, "params")?));
+                }
+                let answers = try_join_all(questions.into_iter().map(|(key, method, params)| {
+                    let asking = server.clone().put(session.clone(), method, params, Some(id % ROUND));
                     async move { asking.await.map(|answer| (key, answer)) }
                 }));
                 set_member(&mut params, "inputResponses", Members::from_iter(answers.await?));

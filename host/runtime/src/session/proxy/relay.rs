@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 use vivarium_protocol::{Block, Id, RpcError, code, json::Object, jsonrpc::Params, mcpl::Capability};
 use vivarium_sandbox::Stop;
 
 use super::{
-    Members, Server, content,
+    Members, content,
     exchange::{Audience, Exchange, Heard},
-    member, set_member,
+    member, read_member, set_member,
 };
 use crate::{
     Session,
@@ -144,7 +144,6 @@ impl Request {
             Some(exchange) => exchange,
             None => self.begin(method, params).await?,
         };
-        let server = exchange.server.clone();
         // A receipt waits for the ticket, so no result follows the receipt that denied it.
         let (outcome, ticket) = loop {
             let ticket = self.session.authority.ticket();
@@ -157,10 +156,10 @@ impl Request {
         };
         let mut result = match outcome {
             Ok(result) => self.fit(&result)?,
-            Err(error) => return self.fit_error(&server, method, error),
+            Err(error) => return self.fit_error(&exchange, method, error),
         };
         super::live::admit_outward(&self.session, &ticket.term.permit, method.name, &mut result)?;
-        server.explain_result(&mut result);
+        exchange.explain_result(&mut result)?;
         Ok(result)
     }
 
@@ -184,19 +183,25 @@ impl Request {
     }
 
     /// Removes what only the host may say, and what this session could not read.
-    fn fit(&self, result: &serde_json::value::RawValue) -> Result<Members, RpcError> {
+    fn fit(&self, result: &RawValue) -> Result<Members, RpcError> {
         let mut result: Members = serde_json::from_str(result.get())
             .map_err(|_| RpcError::internal("The server's result is not an object"))?;
-        result.retain(|key, member| match key.as_str() {
-            "resultType" | "inputRequests" | "requestState" | "ttlMs" | "cacheScope" => false,
-            "structuredContent" => self.edge.carries_structured(member.get().starts_with('{')),
-            _ => true,
+        result.retain(|key, _| {
+            !matches!(key.as_str(), "resultType" | "inputRequests" | "requestState" | "ttlMs" | "cacheScope")
         });
-        content::screen_members(&mut result, Some(&self.edge));
+        let is_carried = |structured: &RawValue| self.edge.carries_structured(structured.get().starts_with('{'));
+        if result.get("structuredContent").is_some_and(|structured| !is_carried(structured))
+            && let Some(structured) = result.remove("structuredContent").filter(|structured| structured.get() != "null")
+            && read_member::<Vec<Value>>(&result, "content")?.is_none_or(|content| content.is_empty())
+        {
+            // It is all that the server said, so it goes as text.
+            set_member(&mut result, "content", [Block::text(structured.get())]);
+        }
+        content::screen_members(&mut result, Some(&self.edge))?;
         Ok(result)
     }
 
-    fn fit_error(&self, server: &Server, method: Method, mut error: RpcError) -> Result<Members, RpcError> {
+    fn fit_error(&self, exchange: &Exchange, method: Method, mut error: RpcError) -> Result<Members, RpcError> {
         // The host offers these whether or not the server does.
         let nothing = match method.name {
             "resources/list" => Some(json!({"resources": []})),
@@ -212,33 +217,37 @@ impl Request {
         if is_reserved || matches!(error.code, code::HEADER_MISMATCH | code::UNSUPPORTED_VERSION) {
             error.code = code::INTERNAL_ERROR;
         }
-        server.refusals_for(&error.message).iter().for_each(|note| error.message.extend(["\n", note]));
+        exchange.refusals_for(&error.message).iter().for_each(|note| error.message.extend(["\n", note]));
         Err(error)
     }
 }
 
-impl Server {
+impl Exchange {
     /// WASI's error codes carry no text, so the host adds what it refused to the failure that follows.
-    fn explain_result(&self, result: &mut Members) {
+    fn explain_result(&self, result: &mut Members) -> Result<(), RpcError> {
         if member(result, "isError") != Some(true) {
-            if self.waiting.lock().requests.is_empty() {
-                self.refusals.take();
+            if self.server.waiting.lock().requests.is_empty() {
+                self.server.refusals.take();
             }
-            return;
+            return Ok(());
         }
         let notes = self.refusals_for(result.get("content").map_or("", |content| content.get()));
         if !notes.is_empty() {
-            let mut content: Vec<Value> = member(result, "content").unwrap_or_default();
+            let mut content: Vec<Value> = read_member(result, "content")?.unwrap_or_default();
             content.push(json!(Block::text(notes.join("\n"))));
             set_member(result, "content", content);
         }
+        Ok(())
     }
 
     fn refusals_for(&self, failure: &str) -> Vec<String> {
-        let mut notes = self.refusals.take();
+        let server = &self.server;
+        // A refusal names an address or a path, which may have come from another client's arguments.
+        let are_ours = !server.is_shared || server.attribution.lock().was_alone(self.id);
+        let mut notes = if are_ours { server.refusals.take() } else { Vec::new() };
         // A guest meets a folder that it was not given as a path that does not exist, without asking the host.
         let is_missing = ["ENOENT", "No such file"].iter().any(|sign| failure.contains(sign));
-        if is_missing && self.permit.environment().mounts.is_empty() {
+        if is_missing && server.permit.environment().mounts.is_empty() {
             notes.push("The server was given no folder. To give it one: --dir PATH, or --dir PATH:rw".into());
         }
         notes

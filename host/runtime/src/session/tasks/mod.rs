@@ -109,15 +109,16 @@ impl Task {
                 call.await
             }
         };
-        let ended =
-            match outcome.and_then(|result| serde_json::from_str::<Value>(result.get()).map_err(RpcError::internal)) {
-                Ok(mut result) => {
-                    result["resultType"] = "complete".into();
-                    Status::Completed(result)
-                }
-                Err(_) if cancel.is_cancelled() => Status::Cancelled,
-                Err(error) => Status::Failed(envelope::restate(error)),
-            };
+        let ended = match outcome
+            .and_then(|result| vivarium_protocol::json::read_exactly::<Value>(result.get()).map_err(RpcError::internal))
+        {
+            Ok(mut result) => {
+                result["resultType"] = "complete".into();
+                Status::Completed(result)
+            }
+            Err(_) if cancel.is_cancelled() => Status::Cancelled,
+            Err(error) => Status::Failed(envelope::restate(error)),
+        };
         if let Err(error) = Record::change(&deployment.scope, &self.id, |status| status.clone_from(&ended)).await {
             let failed = Status::Failed(RpcError::internal(format!(
                 "The call ended, but its result cannot be kept: {}",

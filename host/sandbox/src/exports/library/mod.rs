@@ -55,6 +55,7 @@ fn outcome(returned: Option<(Val, Type)>) -> Result<ToolResult, Failure> {
     Ok(ToolResult {
         content: vec![Block::text(result.as_ref().map_or("Done".into(), text))],
         structured: result.map(|result| json!({"result": result})),
+        verbatim: None,
         extra: Object::new(),
         checkpoint: None,
     })
