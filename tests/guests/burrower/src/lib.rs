@@ -101,6 +101,7 @@ fn touch(how: String, path: String, to: Option<String>) -> Result<&'static str> 
         "times" => root.set_times_at(PathFlags::SYMLINK_FOLLOW, &path, NewTimestamp::Now, NewTimestamp::Now)?,
         "symlink" => root.symlink_at(&to, &path)?,
         "link" => root.link_at(PathFlags::empty(), &path, &root, &to)?,
+        "unlink" => root.unlink_file_at(&path)?,
         "rename" => root.rename_at(&path, &root, &to)?,
         _ => return Err(Error::invalid("no such way")),
     }

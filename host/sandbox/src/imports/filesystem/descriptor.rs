@@ -174,15 +174,27 @@ impl HostDescriptor for Guest {
     }
 
     async fn create_directory_at(&mut self, fd: Fd, path: String) -> FsResult<()> {
-        self.change_name(&fd, &path, |_, change, name| change.create_folder(name)).await
+        self.change_name(&fd, &path, |guest, change, name| {
+            guest.files.require_unreserved_if_absent(name)?;
+            change.create_folder(name)
+        })
+        .await
     }
 
     async fn remove_directory_at(&mut self, fd: Fd, path: String) -> FsResult<()> {
-        self.change_name(&fd, &path, |_, change, name| change.remove(name, fs::remove_dir)).await
+        self.change_name(&fd, &path, |guest, change, name| {
+            guest.files.require_unreserved(&[name])?;
+            change.remove(name, fs::remove_dir)
+        })
+        .await
     }
 
     async fn unlink_file_at(&mut self, fd: Fd, path: String) -> FsResult<()> {
-        self.change_name(&fd, &path, |_, change, name| change.remove(name, fs::remove_file)).await
+        self.change_name(&fd, &path, |guest, change, name| {
+            guest.files.require_unreserved(&[name])?;
+            change.remove(name, fs::remove_file)
+        })
+        .await
     }
 
     async fn symlink_at(&mut self, fd: Fd, _target: String, path: String) -> FsResult<()> {
@@ -194,13 +206,22 @@ impl HostDescriptor for Guest {
             return Err(ErrorCode::Invalid.into());
         }
         let to = self.writable_folder(&to, &new_path)?;
-        self.change_name(&fd, &path, |_, change, name| change.link(name, Name(&to, &new_path))).await
+        let to = Name(&to, &new_path);
+        self.change_name(&fd, &path, |guest, change, name| {
+            guest.files.require_unreserved(&[name, to])?;
+            change.link(name, to)
+        })
+        .await
     }
 
     async fn rename_at(&mut self, fd: Fd, path: String, to: Fd, new_path: String) -> FsResult<()> {
         let to = self.writable_folder(&to, &new_path)?;
         let to = Name(&to, &new_path);
-        self.change_name(&fd, &path, |guest, change, name| change.rename(name, to, &guest.files.made)).await
+        self.change_name(&fd, &path, |guest, change, name| {
+            guest.files.require_unreserved(&[name, to])?;
+            change.rename(name, to, &guest.files.made)
+        })
+        .await
     }
 
     fn drop(&mut self, fd: Fd) -> wasmtime::Result<()> {

@@ -6,6 +6,7 @@ mod descriptor;
 mod entries;
 mod ledger;
 mod open;
+mod reserved;
 mod stream;
 
 use std::{

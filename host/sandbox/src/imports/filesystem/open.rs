@@ -101,6 +101,9 @@ impl Guest {
         options.read(mode.contains(OpenMode::READ)).write(mode.contains(OpenMode::WRITE));
         options.create_new(how.contains(OpenFlags::CREATE | OpenFlags::EXCLUSIVE));
         let is_new = found.is_none() && how.contains(OpenFlags::CREATE);
+        if is_new {
+            self.files.require_unreserved_new_file(folder, path)?;
+        }
         options.create(is_new)._cap_fs_ext_follow(follow);
         options.custom_flags((OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32);
         let open = || fs::open(&folder.dir, Path::new(path), &options);
@@ -110,6 +113,9 @@ impl Guest {
         };
         let metadata = Metadata::from_file(&file)?;
         require_ordinary(&metadata)?;
+        if mode.contains(OpenMode::WRITE) {
+            self.files.require_unreserved_file(&metadata)?;
+        }
         if how.contains(OpenFlags::DIRECTORY) && !metadata.is_dir() {
             return Err(Errno::NOTDIR.into());
         }
