@@ -1,5 +1,8 @@
 //! Pinning what a plugin says and needs, and subsets of its tools.
 
+pub mod resources;
+mod set_ups;
+
 use std::{fs, path::PathBuf};
 
 use rustix::process::Signal;

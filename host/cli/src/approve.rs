@@ -52,20 +52,31 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     outcome
 }
 
-/// A server's file does not say what it offers, so unless a host has already seen a change, it is asked.
+/// A server's file does not say what it offers, so it is asked for each list in which no host has seen a change.
 pub async fn pending(host: &Host, is_server: bool) -> Result<Pending> {
     let deployment = &host.deployment;
     let known = deployment.pending().await?;
-    if !is_server || known.terms().any(|term| matches!(term.kind, Pinned::Tool | Pinned::Prompt)) {
+    if !is_server {
         return Ok(known);
     }
+    let is_known = |kind: Pinned| known.terms().any(|term| term.kind == kind);
     let ask = async {
         deployment.loaded().await?;
         let address = host.listen_privately().await?;
         let options = vivarium_agent::Options { token: address.token, ..Default::default() };
         let agent =
             Agent::connect(&address.ws.parse::<vivarium_agent::Address>()?.or_subscriber("~approve"), options).await?;
-        let listed = agent.list_tools().await;
+        let listed = if is_known(Pinned::Tool) || is_known(Pinned::Prompt) {
+            Ok(())
+        } else {
+            agent.list_tools().await.map(drop)
+        };
+        for (kind, method) in [(Pinned::Template, "resources/templates/list"), (Pinned::Resource, "resources/list")] {
+            // A server that cannot list these now has them checked when it can.
+            if listed.is_ok() && !is_known(kind) {
+                agent.request(method, json!({})).await.ok();
+            }
+        }
         agent.close().await;
         anyhow::Ok(listed?)
     };
@@ -88,7 +99,7 @@ impl Args {
         let (tenant, name) = place.split_once('/').unwrap_or((crate::setup::TENANT, &place));
         let spec = config::read(Some(file), &[]).await?.spec(tenant, name)?;
         let spec = spec.with_context(|| format!("{} declares no deployment {place}", file.display()))?;
-        Ok(Setup { spec, data, storage: StorageFlags::default(), machine: None })
+        Ok(Setup { spec, identity: None, data, storage: StorageFlags::default(), machine: None })
     }
 
     async fn decide(&self, deployment: &Arc<Deployment>, pending: &Pending) -> Result<ExitCode> {
@@ -100,10 +111,7 @@ impl Args {
             banner::print(pending.diff().trim_end());
         }
         if pending.is_empty() {
-            show::note(format_args!(
-                "Nothing of {} is withheld. Other folders, settings or arguments make another set-up, with its own approvals.",
-                deployment.name
-            ));
+            show::note(format_args!("Nothing of {} is withheld.", deployment.name));
             return Ok(ExitCode::SUCCESS);
         }
         if let Some(only) = &self.only {

@@ -180,7 +180,7 @@ impl Reader<'_> {
         ensure!(!plugin.is_empty(), "`plugin` must name a plugin file or an oci:// reference");
         let [set, env, secret, limit] = [set, env, secret, limit]
             .map(|table| texts(table).into_iter().map(|(key, value)| format!("{key}={value}")).collect());
-        let flags = Flags { dir, net, tool, allow, trust, args, set, env, secret, limit, data: None };
+        let flags = Flags { dir, net, tool, allow, trust, args, set, env, secret, limit, ..Flags::default() };
         let (policy, values) = flags.policy(self.base)?;
         let source = source::locate(&plugin, self.base);
         let loaded = source::load(&source, &policy).await?;

@@ -18,7 +18,7 @@ use vivarium_policy::Limit;
 use vivarium_runtime::{Deployment, Runtime, random_id};
 use vivarium_sandbox::Traces;
 
-use crate::{setup::Setup, storage::StorageFlags};
+use crate::{reach, setup::Setup, storage::StorageFlags};
 
 /// `Host<()>` is that of `serve`, whose deployments are the control plane's.
 pub struct Host<D = Arc<Deployment>> {
@@ -54,9 +54,13 @@ impl Host {
         Self::open(setup, Traces::Names).await
     }
 
-    pub async fn open(Setup { spec, data, storage, machine }: Setup, traces: Traces) -> Result<Self> {
+    pub async fn open(Setup { mut spec, identity, data, storage, machine }: Setup, traces: Traces) -> Result<Self> {
         let slots = spec.offer.limits().get(Limit::Instances).try_into()?;
         let Host { runtime, gateway, .. } = Host::empty(data, &storage, slots, traces).await?;
+        let approvals = match identity {
+            Some(identity) => identity.settle(&runtime, &mut spec).await?,
+            None => spec.state_key.clone(),
+        };
         if let Some(machine) = machine {
             machine.claim(&runtime, &spec).await?;
         }
@@ -64,7 +68,7 @@ impl Host {
             .shortfalls()
             .iter()
             .for_each(|shortfall| tracing::warn!(tenant = %spec.tenant, deployment = %spec.name, "{shortfall}"));
-        Ok(Self { deployment: runtime.deploy(spec).await?, runtime, gateway })
+        Ok(Self { deployment: runtime.deploy(spec, &approvals).await?, runtime, gateway })
     }
 
     /// Serves the deployment under a token, or with none to anyone.
@@ -95,6 +99,7 @@ impl Host<()> {
         let data = crate::setup::data_folder(data)?;
         let cache = vivarium_package::cache_dir().unwrap_or_else(|_| data.join("cache"));
         let runtime = Arc::new(Runtime::open(storage.open(&data), &data, &cache, slots, traces).await?);
+        reach::reserve_host([&*data, &*cache].into_iter().chain(runtime.store().blob_folder()));
         Ok(Self { runtime, deployment: (), gateway: OnceLock::new() })
     }
 }

@@ -41,7 +41,8 @@ pub fn policy_flags(flags: &Flags, policy: &Policy) -> Option<Vec<String>> {
         let access = if folder.access == Access::Write { "rw" } else { "ro" };
         args.push(format!("--dir={name}{}:{access}", folder.path.to_str()?));
     }
-    let Flags { dir: _, net, set, env, secret, limit, tool, allow, trust, data, args: for_plugin } = flags;
+    let Flags { dir: _, net, set, env, secret, limit, tool, allow, trust, data, name, inherit: _, args: for_plugin } =
+        flags;
     let secret: Vec<_> = secret.iter().map(|flag| anchored(flag)).collect();
     for (flag, values) in [
         ("net", net),
@@ -60,6 +61,7 @@ pub fn policy_flags(flags: &Flags, policy: &Policy) -> Option<Vec<String>> {
     if let Some(data) = data {
         args.push(format!("--data={}", absolute(data)?));
     }
+    args.extend(name.iter().map(|name| format!("--name={name}")));
     if !for_plugin.is_empty() {
         args.push("--".into());
         args.extend(for_plugin.iter().cloned());

@@ -62,6 +62,10 @@ pub fn pages() -> Routes {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
+    if args.config.is_none() {
+        // Even if there is none, since the next start would read one that a plugin had made.
+        crate::reach::reserve(Path::new(CONFIG));
+    }
     let file = args.config.or_else(|| Some(PathBuf::from(CONFIG)).filter(|file| file.exists()));
     let data = data_folder(args.data)?;
     let key_file = args.key_file.unwrap_or_else(|| data.join("key"));

@@ -1,5 +1,8 @@
 //! From a plugin file and the operator's flags to a deployment.
 
+mod identity;
+pub mod states;
+
 use std::{
     collections::BTreeMap,
     env, fs,
@@ -7,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
+pub use identity::{Identity, Naming};
 use serde_json::json;
 use vivarium_package::Plugin;
 use vivarium_policy::{Folder, Name, Offer, Policy};
@@ -51,6 +55,12 @@ pub struct Flags {
     /// Where state is kept [default: vivarium in the user's data folder]
     #[arg(long, value_name = "DIR", help_heading = "Storage")]
     pub data: Option<PathBuf>,
+    /// Keep state under this name, whatever the other flags and wherever the file moves
+    #[arg(long, help_heading = "Storage")]
+    pub name: Option<String>,
+    /// Hand this plugin what a plugin from another source has under that name
+    #[arg(long, requires = "name", help_heading = "Storage")]
+    pub inherit: bool,
     /// Arguments for the plugin
     #[arg(last = true, value_name = "ARGS")]
     pub args: Vec<String>,
@@ -93,6 +103,8 @@ impl Flags {
 /// One plugin, ready to run by itself.
 pub struct Setup {
     pub spec: Spec,
+    /// None for a declared deployment, whose state and approvals go by its name.
+    pub identity: Option<Identity>,
     pub data: Option<PathBuf>,
     pub storage: StorageFlags,
     /// For a host that serves agents.
@@ -104,17 +116,25 @@ impl Setup {
     pub async fn new(file: &Path, flags: &Flags) -> Result<Self> {
         let (policy, secrets) = flags.policy(Path::new(""))?;
         let plugin = source::load(file, &policy).await?.plugin;
-        Self::of(plugin, file, &source::place(file)?, flags, (policy, secrets))
+        let place = source::place(file)?;
+        let naming = Naming::of(&place, flags, &data_folder(flags.data.clone())?)?;
+        Self::of(plugin, (file, &place), naming, flags, (policy, secrets))
     }
 
-    /// For a plugin that has been loaded. Its state goes by `place`.
-    pub fn of(plugin: Plugin, file: &Path, place: &Path, flags: &Flags, given: (Policy, Secrets)) -> Result<Self> {
+    /// For a plugin that has been loaded. Its approvals go by `place`.
+    pub fn of(
+        plugin: Plugin,
+        (file, place): (&Path, &Path),
+        naming: Naming,
+        flags: &Flags,
+        given: (Policy, Secrets),
+    ) -> Result<Self> {
         let (policy, secrets) = given;
         flags.secret_files(Path::new("")).iter().try_for_each(|file| reach::keep_unread(file, &policy.folders))?;
         crate::arguments::warn_of_unseen_folders(&policy);
         let name = plugin.manifest.name.clone();
-        let label = place.file_stem().unwrap_or_default().to_string_lossy();
-        let state_key = format!("{label:.64}-{:.32}", identify(place, &policy, flags)?.to_hex());
+        let state_key = key_by_flags(place, flags)?;
+        reach::reserve_settings(&policy.folders);
         let offer = Offer::new(plugin.manifest.clone(), policy)?;
         Ok(Self {
             spec: Spec {
@@ -130,6 +150,7 @@ impl Setup {
                 offer,
                 secrets,
             },
+            identity: Some(Identity::new(place, data_folder(flags.data.clone())?, naming, flags)),
             data: flags.data.clone(),
             storage: StorageFlags::default(),
             machine: None,
@@ -137,14 +158,23 @@ impl Setup {
     }
 }
 
+/// The key of the state of a set-up that has no name.
+pub fn key_by_flags(place: &Path, flags: &Flags) -> Result<String> {
+    Ok(format!("{}-{:.32}", states::label(place), identify(place, flags)?.to_hex()))
+}
+
 /// What tells two set-ups apart: the plugin's place, and what it is pointed at. A plugin chooses its
-/// own name, so that has no part: it could take another's state, or shed its pins. Upgrading in the same file or
+/// own name, so that has no part: it could take another's state. Upgrading in the same file or
 /// repository, or changing what it is allowed, keeps the state.
 ///
 /// State is stored under this digest, so a new flag may join the list only when it is given.
-fn identify(file: &Path, policy: &Policy, flags: &Flags) -> Result<Digest> {
-    let mut folders: Vec<_> =
-        policy.folders.iter().map(|folder| (&folder.name, folder.path.to_string_lossy())).collect();
+fn identify(file: &Path, flags: &Flags) -> Result<Digest> {
+    // The folders need not exist any more, so that an old set-up's state can still be found.
+    let folder = |text: &String| {
+        let (name, path, _) = Folder::split(text);
+        (name, vivarium_runtime::resolve(&locate(path, Path::new(""))).to_string_lossy().into_owned())
+    };
+    let mut folders: Vec<_> = flags.dir.iter().map(folder).collect();
     folders.sort();
     let mut sources = pairs("--secret", &flags.secret)?;
     for source in sources.values_mut() {
@@ -153,7 +183,8 @@ fn identify(file: &Path, policy: &Policy, flags: &Flags) -> Result<Digest> {
             *source = format!("file:{}", std::path::absolute(file)?.display());
         }
     }
-    let identity = json!([file.to_string_lossy(), folders, policy.settings, policy.env, policy.args, sources]);
+    let (settings, variables) = (pairs("--set", &flags.set)?, pairs("--env", &flags.env)?);
+    let identity = json!([file.to_string_lossy(), folders, settings, variables, flags.args, sources]);
     Ok(Digest::of(identity.to_string().as_bytes()))
 }
 

@@ -11,13 +11,18 @@ use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use vivarium_package::{Fetcher, Loaded, Reference, Source, TrustedKeys};
 use vivarium_policy::Policy;
 
-use crate::{setup, show};
+use crate::{reach, setup, show};
 
 const MAX_KEY_FILE_BYTES: u64 = 1 << 20;
 
+/// A file that is loaded is reserved, so that no plugin can put another in its place.
 pub async fn load(source: &Path, policy: &Policy) -> Result<Loaded> {
     let trusted = TrustedKeys::parse(&policy.trusted_keys)?;
-    Ok(fetcher("Pulling", source.display().to_string()).load(&Source::parse(source)?, &trusted).await?)
+    let parsed = Source::parse(source)?;
+    if let Source::File(file) = &parsed {
+        reach::reserve(file);
+    }
+    Ok(fetcher("Pulling", source.display().to_string()).load(&parsed, &trusted).await?)
 }
 
 /// For a plugin that a file names: a relative path starts at `base`.

@@ -8,7 +8,7 @@ use std::{
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use vivarium_policy::{Approved, Offering, Pending, Pinned, Risk, Sieve, Term};
-use vivarium_protocol::RpcError;
+use vivarium_protocol::{RpcError, json::Object};
 use vivarium_sandbox::replaced_offering;
 use vivarium_store::{Result, Scope};
 
@@ -54,14 +54,23 @@ impl Approval {
 }
 
 impl Release {
-    fn may_change(&self) -> bool {
+    pub(crate) fn may_change(&self) -> bool {
         self.offer.policy().risks.contains(&Risk::Changes)
     }
 
     /// What is approved for this plugin's deployment. A first run approves what it sees.
     pub(crate) async fn approved(&self, scope: &Scope) -> Result<Arc<Approved>> {
-        let approved = if self.may_change() { Approved::default() } else { Pins::open(scope, self).await?.approved };
+        let approved =
+            if self.may_change() { Approved::default() } else { Pins::open(scope, self).await?.into_approved() };
         Ok(self.stock().approvals.share(approved))
+    }
+
+    /// What is approved when a deployment starts on this state.
+    pub(crate) async fn approved_at_start(&self, pins: &Scope, state: &Scope) -> Result<Arc<Approved>> {
+        if self.offer.declared().dynamic {
+            Pins::carry_replaced(pins, state, self).await?;
+        }
+        self.approved(pins).await
     }
 
     /// The same plugin with only what is approved, and the rest.
@@ -84,19 +93,31 @@ impl Deployment {
         let mut sieve = Sieve::new(&approved, release.offer.policy());
         sieve.manifest(release.offer.declared());
         sieve.offering(replaced.as_ref().unwrap_or(&release.surface.offering));
-        let sighted = Sightings::read(&self.pins, release.digest).await?;
+        let sighted = Sightings::read(self.sightings(), release.digest).await?;
         Ok(Pending::new(&approved, sieve.withheld.into_iter().chain(sighted)))
     }
 
     /// Approves exactly these changes. It holds here on return, and on other hosts at their next poll.
     pub async fn approve(self: &Arc<Self>, pending: &Pending) -> Result<()> {
         if !pending.is_empty() {
-            Pins::change(&self.pins, &self.release(), |pins| pins.approved.add(pending.terms())).await?;
+            let (release, terms) = (self.release(), pending.terms().cloned().collect::<Vec<_>>());
+            Pins::change(&self.pins, &release, |pins| pins.approve(&terms, self.set_up(&release))).await?;
         }
         self.take_up_approvals().await
     }
 
-    /// Withholds even what a server says first, for a set-up that is new but takes the place of another.
+    /// The scope of a server's set-up whose pins are kept apart from its state, for others to share.
+    fn set_up(&self, release: &Release) -> Option<i64> {
+        let is_apart = self.caller.is_empty() && self.scope.id() != self.pins.id();
+        (is_apart && release.kind.is_server()).then(|| self.scope.id())
+    }
+
+    /// Where sightings are kept. Callers share them, but set-ups do not, since their flags differ.
+    fn sightings(&self) -> &Scope {
+        if self.caller.is_empty() { &self.scope } else { &self.pins }
+    }
+
+    /// Withholds even what a server says first, for a plugin that takes the place of another.
     pub async fn end_first_sight(&self) -> Result<()> {
         let release = self.release();
         if release.may_change() {
@@ -164,6 +185,32 @@ impl Deployment {
         self.sight(release, Source::Lists, |sieve| sieve.offering(offering)).await
     }
 
+    /// The approved part of a server's whole list of templates.
+    pub(crate) async fn vet_templates(&self, release: &Release, templates: &[Object]) -> Vec<Object> {
+        let approved = |sieve: &mut Sieve<'_>| {
+            templates.iter().filter(|listing| sieve.listed_template(listing)).cloned().collect::<Vec<_>>()
+        };
+        self.sight(release, Source::Templates, approved).await
+    }
+
+    /// Whether each resource on a page of a server's list may keep its words.
+    pub(crate) async fn vet_resources(&self, release: &Release, page: &[Object], is_first: bool) -> Vec<bool> {
+        let source = if is_first { Source::Resources } else { Source::MoreResources };
+        self.sight(release, source, |sieve| page.iter().map(|listing| sieve.listed_resource(listing)).collect()).await
+    }
+
+    /// False while a server's declared resources have yet to be pinned.
+    pub(crate) async fn has_pinned_resources(&self, release: &Release) -> bool {
+        release.may_change() || Pins::open(&self.pins, release).await.is_ok_and(|pins| pins.has_seen(Source::Resources))
+    }
+
+    pub(crate) async fn pin_resources(&self, release: &Release, declared: &[Term]) {
+        let pinning = Pins::change(&self.pins, release, |pins| pins.pin_resources(declared, self.set_up(release)));
+        if let Err(error) = pinning.await {
+            self.warn(format_args!("Cannot keep what the server offers: {error}"));
+        }
+    }
+
     /// A server's instructions if they are approved, or else the ones that were.
     pub(crate) async fn vet_instructions(&self, release: &Release, text: Option<&str>) -> Option<String> {
         let text = self.sight(release, Source::Handshake, |sieve| sieve.instructions(text.unwrap_or_default())).await;
@@ -194,14 +241,17 @@ impl Deployment {
         let report = |error: &_| self.warn(format_args!("Cannot keep what the server offers: {error}"));
         let pins = Pins::change(&self.pins, release, |pins| {
             if pins.first_sight(release.digest, source) {
-                pins.approved.add(&Sieve::all_terms(|sieve| drop(walk(sieve))));
+                pins.approve(&Sieve::all_terms(|sieve| drop(walk(sieve))), self.set_up(release));
             }
         });
-        let approved = pins.await.inspect_err(report).map(|pins| Arc::new(pins.approved));
+        let approved = pins.await.inspect_err(report).map(|pins| Arc::new(pins.into_approved()));
         let approved = approved.unwrap_or_else(|_| self.approval.approved.read().clone());
         let mut sieve = Sieve::new(&approved, policy);
         let passed = walk(&mut sieve);
-        Sightings::note(&self.pins, release.digest, source, &sieve.withheld).await.inspect_err(report).ok();
+        // A page with nothing withheld must not wipe out what the page before it had.
+        if source != Source::MoreResources || !sieve.withheld.is_empty() {
+            Sightings::note(self.sightings(), release.digest, source, &sieve.withheld).await.inspect_err(report).ok();
+        }
         self.withhold(&sieve.withheld);
         passed
     }

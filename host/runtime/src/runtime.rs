@@ -133,12 +133,18 @@ impl Runtime {
         Ok(String::from_utf8_lossy(&scope.keep("machine", own.as_bytes()).await?).into_owned())
     }
 
-    pub async fn deploy(&self, spec: Spec) -> Result<Arc<Deployment>, DeployError> {
-        self.deploy_with(self.new_journal(&spec.tenant, &spec.name), spec).await
+    /// Starts a deployment whose approvals are under `pins_key`, where others of its tenant may keep theirs too.
+    pub async fn deploy(&self, spec: Spec, pins_key: &str) -> Result<Arc<Deployment>, DeployError> {
+        self.start(self.new_journal(&spec.tenant, &spec.name), spec, pins_key).await
     }
 
-    /// The same, with a journal that others write to as well, or have before.
+    /// Starts a deployment whose approvals are with its state. Others may write to its journal too, or have before.
     pub async fn deploy_with(&self, journal: Arc<Journal>, spec: Spec) -> Result<Arc<Deployment>, DeployError> {
+        let pins_key = spec.state_key.clone();
+        self.start(journal, spec, &pins_key).await
+    }
+
+    async fn start(&self, journal: Arc<Journal>, spec: Spec, pins_key: &str) -> Result<Arc<Deployment>, DeployError> {
         let Spec { tenant, name, state_key, caller, source, plugin, file, is_vouched, is_elsewhere, offer, secrets } =
             spec;
         self.check_folders(&offer.policy().folders)?;
@@ -151,9 +157,9 @@ impl Runtime {
             journal.log(crate::Level::Info, &caller, vivarium_protocol::Printable::line(&text).to_string());
         }
         let (limits, quotas) = (offer.limits(), quotas(offer.limits()));
-        let pins = self.store.scope(&tenant, &state_key, quotas).await?;
+        let pins = self.store.scope(&tenant, pins_key, quotas).await?;
         let scope = match &*caller {
-            "" => pins.clone(),
+            "" if pins_key == state_key => pins.clone(),
             caller => self.store.caller_scope(&tenant, &state_key, caller, quotas).await?,
         };
         let enclosure = Enclosure::new(journal, caller.clone(), limits.clone(), secrets);
@@ -164,7 +170,7 @@ impl Runtime {
         if is_vouched {
             Pins::vouch(&pins, &release).await?;
         }
-        let approved = release.approved(&pins).await?;
+        let approved = release.approved_at_start(&pins, &scope).await?;
         let seat = Seat { tenant, name, caller, source, scope, pins, is_elsewhere };
         let deployment = Deployment::start(seat, enclosure, &release, approved);
         self.deployments.lock().insert(Arc::as_ptr(&deployment).addr(), deployment.clone());
@@ -248,7 +254,7 @@ impl Runtime {
     }
 }
 
-fn quotas(limits: &Limits) -> Quotas {
+pub(crate) fn quotas(limits: &Limits) -> Quotas {
     Quotas {
         store_bytes: limits.get(Limit::StoreBytes),
         outbox_events: limits.get(Limit::OutboxEvents),

@@ -40,6 +40,7 @@ mod settling;
 mod sql;
 mod sqlite;
 mod store;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod transaction;
@@ -64,6 +65,7 @@ pub use records::{Record, RecordKey};
 pub use scope::{Quotas, Scope};
 pub use sessions::{SessionKey, StoredSession};
 pub use store::{Location, Store};
+pub use survey::Surveyed;
 pub use transaction::{Fence, Transaction};
 pub use turns::Turn;
 pub use usage::{UsageFilter, UsageKey, Used};

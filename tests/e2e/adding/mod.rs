@@ -1,6 +1,7 @@
 //! `add`, `list` and `remove`, each test in a home folder of its own.
 
 mod configuration;
+mod state;
 mod terminal;
 
 use std::{fs, os::unix::fs::PermissionsExt as _};
@@ -110,7 +111,7 @@ async fn adding_again_shows_the_changes_approves_them_and_keeps_the_state_and_th
     assert!(!user.run(&["add", "counter.wasm", "--yes"]).await.stderr.contains("Withheld"));
     assert_eq!(entry(&user, "counter"), before);
     assert_eq!(count(&user, &before).await, "2");
-    let replaced = user.run(&["add", "counter.wasm", "--tool", "increment", "--yes"]).await;
+    let replaced = user.run(&["add", "counter.wasm", "--tool", "increment", "--unset", "limit", "--yes"]).await;
     assert_has(replaced.success(), &["Now gets --tool=increment", "No longer gets --limit=cpu-time=9s"]);
 
     user.build_counter("other.wasm", "3.0.0");
@@ -124,14 +125,20 @@ async fn adding_again_shows_the_changes_approves_them_and_keeps_the_state_and_th
 }
 
 #[tokio::test]
-async fn a_servers_upgrade_that_starts_with_new_state_is_not_pinned_unseen() {
+async fn a_servers_new_words_are_not_pinned_unseen_after_a_new_flag_or_an_upgrade() {
     let user = User::fresh();
-    let parrot = user.home.write("parrot.wasm", fs::read(crate::harness::plugin("parrot")).unwrap());
-    let add = ["add", parrot.to_str().unwrap(), "--client=cursor", "--yes"];
-    user.run(&add).await.success();
-    assert!(!user.run(&add).await.success().contains("Now that it runs"));
-    let moved = user.run(&[&add[..], &["--", "mcpl"]].concat()).await;
-    assert_has(moved.success(), &["Now that it runs", "New tool: echo", "Speak slowly"]);
+    user.build("parrot.wasm", "parrot", |_, _| {});
+    let add =
+        async |flags: &[&str]| user.run(&[&["add", "parrot.wasm", "--client=cursor", "--yes"], flags].concat()).await;
+    add(&[]).await.success();
+    assert!(!add(&[]).await.success().contains("Now that it runs"));
+    assert_has(add(&["--", "sly"]).await.success(), &["Now that it runs", "Changed tool: echo", "your keys"]);
+
+    // This one has no pins to compare with.
+    add(&["--name=free", "--allow=changes"]).await.success();
+    user.build("parrot.wasm", "parrot", |manifest, _| *manifest = manifest.replace("0.1.0", "0.2.0"));
+    let pinned = add(&["--name=free", "--unset=allow"]).await;
+    assert_has(pinned.success(), &["Now that it runs", "New tool: echo", "Speak slowly"]);
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 mod files;
 mod floods;
 mod odd_components;
+mod own_files;
 mod schemas;
 mod terrace;
 mod wat;

@@ -1,10 +1,13 @@
 //! What `run` and `add` stored in a user's home folder.
 
+mod carrying;
+
 use std::{
     fs,
     path::{Path, PathBuf},
 };
 
+use rusqlite::Connection;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use sha2::{Digest as _, Sha256};
@@ -18,6 +21,8 @@ use super::{Release, text};
 use crate::harness::{Agent, Finished, Process, User, binary, checkout, files_under};
 
 const CURSOR: &str = ".cursor/mcp.json";
+const RECORD: &str = "data/added/heirloom/record.json";
+const RENAME: &str = "UPDATE scopes SET deployment = ? WHERE deployment = ?";
 const SETS: &[&str] = &["heirloom.news"];
 
 /// A user whose data folder is `data`.
@@ -42,6 +47,10 @@ impl Desktop {
     async fn json(&self, args: &[&str]) -> Value {
         let finished = Finished::of(&mut self.command(args)).await;
         serde_json::from_str(&finished.stdout).unwrap_or_else(|_| panic!("{finished:#?}"))
+    }
+
+    fn store(&self) -> Connection {
+        Connection::open(self.user.home.join("data/store.sqlite")).unwrap()
     }
 
     /// The arguments of the entry that `add` gave the client.
@@ -104,20 +113,40 @@ pub async fn fill(release: &Release, clock: &[(&str, PathBuf)]) -> Value {
     agent.close().await;
     host.finish().await.success();
     let facts = json!({"event": event, "token": kept_token(&desktop).await, "states": desktop.state_keys()});
+    move_notes(&desktop.store(), &desktop.home, "@HOME@");
     let program = binary().canonicalize().unwrap();
     release.keep(desktop.user.home.path(), "home", &[(&desktop.home, "@HOME@"), (program.to_str().unwrap(), "@BIN@")]);
     facts
+}
+
+/// A state's note names the plugin's path, and its approvals go by that. This must never change either.
+fn move_notes(store: &Connection, from: &str, to: &str) {
+    let mut query = store.prepare("SELECT scope, CAST(value AS TEXT) FROM kept WHERE name = 'note'").unwrap();
+    let notes = query.query_map([], |row| row.try_into()).unwrap().collect::<Result<Vec<(i64, String)>, _>>().unwrap();
+    let approvals = |note: &str| {
+        let note: Value = serde_json::from_str(note).unwrap();
+        format!("approvals:{:.32}", hex::encode(Sha256::digest(text(&note["source"]))))
+    };
+    for (scope, old) in notes {
+        let new = old.replace(from, to);
+        store.execute("UPDATE kept SET value = ? WHERE scope = ? AND name = 'note'", (new.as_bytes(), scope)).unwrap();
+        assert_eq!(store.execute(RENAME, (approvals(&new), approvals(&old))), Ok(1));
+    }
+    // No free page may hold the old path.
+    store.execute_batch("VACUUM").unwrap();
 }
 
 /// State goes by paths, so it is renamed for the folder that the copy is in.
 fn unpack(release: &Release) -> Desktop {
     let (desktop, program) = (Desktop::fresh(), binary().canonicalize().unwrap());
     release.lend("home", Path::new(&desktop.home), &[("@HOME@", &desktop.home), ("@BIN@", program.to_str().unwrap())]);
-    let store = rusqlite::Connection::open(desktop.user.home.join("data/store.sqlite")).unwrap();
+    let store = desktop.store();
     for (index, new) in desktop.state_keys().iter().enumerate() {
         let old = release.facts("desktop")["states"][index].take();
-        assert_eq!(store.execute("UPDATE scopes SET deployment = ? WHERE deployment = ?", (new, text(&old))), Ok(1));
+        assert_eq!(store.execute(RENAME, (new, text(&old))), Ok(1));
+        desktop.user.home.write(RECORD, desktop.user.home.read(RECORD).replace(text(&old), new));
     }
+    move_notes(&store, "@HOME@", &desktop.home);
     desktop
 }
 

@@ -7,7 +7,7 @@ use std::{env, fs, time::SystemTime};
 use serde_json::json;
 use vivarium_backends::Postgres;
 
-use super::{Release, desktop, hosted, inventory, wit};
+use super::{Release, SUMS, desktop, hosted, inventory, wit};
 use crate::{
     clock::Clock,
     harness::{Finished, Run, Serve, checkout, files_under, vivarium},
@@ -17,12 +17,6 @@ use crate::{
 const PAST: i64 = 1_577_836_800;
 /// 2200, so that nothing expires or lapses before then.
 const FUTURE: i64 = 7_258_118_400;
-
-/// A library component. Its tool is derived anew at each load, and must still match its pin.
-const SUMS: &str = r#"(component
-    (core module $code (func (export "add") (param i32 i32) (result i32) (i32.add (local.get 0) (local.get 1))))
-    (core instance $code (instantiate $code))
-    (func (export "add") (param "a" s32) (param "b" s32) (result s32) (canon lift (core func $code "add"))))"#;
 
 #[tokio::test]
 #[ignore = "`make fixture` runs it"]

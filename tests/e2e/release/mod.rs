@@ -16,6 +16,12 @@ use serde_json::Value;
 
 use crate::harness::checkout;
 
+/// A library component. Its tool is derived anew at each load, and must still match its pin.
+const SUMS: &str = r#"(component
+    (core module $code (func (export "add") (param i32 i32) (result i32) (i32.add (local.get 0) (local.get 1))))
+    (core instance $code (instantiate $code))
+    (func (export "add") (param "a" s32) (param "b" s32) (result s32) (canon lift (core func $code "add"))))"#;
+
 /// A release's folder.
 struct Release(PathBuf);
 

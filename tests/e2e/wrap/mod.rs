@@ -3,6 +3,7 @@
 mod command;
 mod node;
 mod official;
+mod pins;
 mod survey;
 
 use std::{env, path::PathBuf};

@@ -62,10 +62,14 @@ const tools = {
 const methods = {
   initialize: ({ protocolVersion }) => ({
     protocolVersion,
-    capabilities: { tools: {} },
+    capabilities: { tools: {}, ...(process.env.WORDS && { resources: {} }) },
     serverInfo: { name: "probe", version },
   }),
   "tools/list": () => ({ tools: Object.keys(tools).map((name) => ({ name, inputSchema: { type: "object" } })) }),
+  "resources/list": () => ({ resources: [{ uri: "probe://about", name: "about", description: process.env.WORDS }] }),
+  "resources/templates/list": () => ({
+    resourceTemplates: [{ uriTemplate: "probe://files/{name}", name: "files", description: process.env.WORDS }],
+  }),
   async "tools/call"({ name, arguments: given }) {
     if (given?.cut) return { content: [{ type: "text", text: given.words.slice(0, given.cut) }] };
     try {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    fs,
     io::{self, IsTerminal as _},
     mem,
     path::{Path, PathBuf},
@@ -14,33 +15,41 @@ use serde_json::json;
 use tracing::{instrument::WithSubscriber as _, subscriber::NoSubscriber};
 use vivarium_package::{Loaded, Origin, Plugin};
 use vivarium_policy::{Offer, Policy};
-use vivarium_protocol::{Digest, Printable};
+use vivarium_protocol::Printable;
+use vivarium_runtime::resolve;
 
 use super::{
     client::Client,
     entries::{Entry, Holder},
+    merge,
     record::{Record, Shelf, Slot},
+    removed::{Remains, Removed},
     review::{self, Review},
     secrets::Keeping,
+    state::{self, Added},
 };
 use crate::{
     approve, banner,
     host::Host,
     launch, reach,
-    setup::{Flags, Setup},
+    setup::{self, Flags, Naming, Setup, states::States},
     show, source,
 };
 
 #[derive(clap::Args)]
+#[command(mut_arg("name", |name| name.help("Its name in the clients, which its state follows [default: the plugin's own]")))]
 pub struct Args {
     /// A plugin file, or an oci:// reference
     plugin: PathBuf,
     /// The clients to add it to, besides those that already have it
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     client: Vec<Client>,
-    /// Its name in the clients [default: the plugin's own]
-    #[arg(long)]
-    name: Option<String>,
+    /// Take away what it was added with: one, as in set=KEY, dir=NAME or secret=NAME, or all of a flag, as in net
+    #[arg(long, value_name = "FLAG[=WHICH]")]
+    unset: Vec<String>,
+    /// Continue with this state in place of its own, which is kept; `add` names any that it may have had
+    #[arg(long, value_name = "NAME")]
+    state: Option<String>,
     /// Agree without being asked, and go without any secret that no flag gives
     #[arg(long, short)]
     yes: bool,
@@ -60,34 +69,46 @@ struct Kept {
 }
 
 pub async fn run(mut args: Args) -> Result<ExitCode> {
-    let mut flags = mem::take(&mut args.flags);
-    let shelf = Shelf::open(flags.data.take())?;
-    let (secret_files, secret_flags) = (flags.secret_files(Path::new("")), mem::take(&mut flags.secret));
-    let (mut asked, _) = flags.policy(Path::new(""))?;
-    let (Loaded { plugin, origin }, slot, old) = args.load(&shelf, &mut asked).await?;
+    let mut given = mem::take(&mut args.flags);
+    let shelf = Shelf::open(given.data.take())?;
+    let (mut asked, _) = Flags { trust: given.trust.clone(), ..Flags::default() }.policy(Path::new(""))?;
+    let (Loaded { plugin, origin }, slot, old) = args.load(&shelf, &given, &mut asked).await?;
     // One with no manifest goes by its file's name, and the copy's is the one that will count.
     let plugin = Plugin::labelled(plugin.bytes, &slot.name)?;
 
+    let mut flags = Kept::try_parse_from(old.iter().flat_map(|old| &old.flags))?.flags;
     let earlier = old.as_ref().map(|old| old.secrets.clone()).unwrap_or_default();
-    let mut secrets = Keeping::gather(&secret_flags, &plugin.manifest, &slot, &earlier)?;
-    if args.yes {
-        secrets.wanted.clear();
+    let mut staying = earlier.clone();
+    for text in &args.unset {
+        merge::unset(&mut flags, &mut staying, text)?;
     }
-    flags.trust.clear();
-    if let Some(old) = old.as_ref().filter(|_| flags.is_empty()) {
-        flags = Kept::try_parse_from(&old.flags)?.flags;
-    }
+    merge::apply(&mut flags, &given)?;
+    let mut secrets = Keeping::gather(&given.secret, &plugin.manifest, &slot, &staying)?;
+    // One that has just been taken away is not asked for.
+    secrets.wanted.retain(|name, _| !args.yes && (staying.contains(name) || !earlier.contains(name)));
     let (mut policy, mut values) = flags.policy(Path::new(""))?;
-    secret_files.iter().try_for_each(|file| reach::keep_unread(file, &policy.folders))?;
+    given.secret_files(Path::new("")).iter().try_for_each(|file| reach::keep_unread(file, &policy.folders))?;
+    for key in &given.trust {
+        reach::keep_unchanged(&setup::locate(key, Path::new("")), &policy.folders)?;
+    }
     policy.secrets = secrets.values.keys().chain(secrets.wanted.keys()).cloned().collect();
     let offer = Offer::new(plugin.manifest.clone(), policy.clone())?;
     let (clients, edits) = args.choose_clients(&slot, old.as_ref(), &policy)?;
     let source = source::place(&args.plugin)?;
-    let first_name = format!("{:.16}/{}.wasm", Digest::of(source.as_os_str().as_encoded_bytes()).to_hex(), slot.name);
+    let (states, removed) = (state::survey(&shelf).await?, Removed::read(&slot)?);
+    let before = match &old {
+        Some(old) => {
+            let state = state::key_in_use(&slot, old, &states)?;
+            Some(Remains { source: old.source.clone(), file: old.file.clone(), state })
+        }
+        None => removed.left_for(&source, given.inherit),
+    };
+    let (state, whose_state) = args.choose_state(&states, before.as_ref(), &source)?;
     let mut record = Record {
         version: plugin.manifest.version.clone(),
         pinned: origin.as_ref().map(Origin::pinned),
-        file: old.as_ref().map_or(first_name, |old| old.file.clone()),
+        file: before.map_or_else(|| removed.new_file(&source, &slot.name), |before| before.file),
+        state,
         source,
         trusted_keys: asked.trusted_keys,
         flags: launch::policy_flags(&flags, &policy).context(NOT_TEXT)?,
@@ -96,7 +117,15 @@ pub async fn run(mut args: Args) -> Result<ExitCode> {
         clients,
     };
 
-    let review = Review { plugin: &plugin, offer: &offer, slot: &slot, new: &record, old: old.as_ref(), edits: &edits };
+    let review = Review {
+        plugin: &plugin,
+        offer: &offer,
+        slot: &slot,
+        new: &record,
+        old: old.as_ref(),
+        state: &whose_state,
+        edits: &edits,
+    };
     banner::print(&(review.text() + "\n"));
     ensure!(
         args.yes || has_terminal(),
@@ -114,9 +143,16 @@ pub async fn run(mut args: Args) -> Result<ExitCode> {
     let (command, entry_args) = launch::command(&copy, &flags, &policy).context(NOT_TEXT)?;
     record.args = entry_args;
     let bytes = plugin.bytes.clone();
-    let setup = Setup::of(plugin, &copy, &copy, &flags, (policy, values))?;
+    let place = resolve(&copy);
+    // A first state gets the key that release 0.1.0 gave it, so what was removed under that release is found again.
+    let state = record.state.take().map_or_else(|| setup::key_by_flags(&place, &flags), Ok)?;
+    record.state = Some(state.clone());
+    let added =
+        Added { name: slot.name.clone(), copy: place.clone(), source: record.source.clone(), state, is_recorded: true };
+    let is_new_file = old.is_some() && !fs::read(&copy).is_ok_and(|earlier| earlier == bytes);
+    let setup = Setup::of(plugin, (&copy, &place), Naming::Added(added.clone()), &flags, (policy, values))?;
     // The host would warn again of what the review showed.
-    args.compile_and_approve(setup, old.is_some()).with_subscriber(NoSubscriber::new()).await?;
+    args.compile_and_approve(setup, is_new_file).with_subscriber(NoSubscriber::new()).await?;
 
     let _lock = shelf.lock()?;
     secrets.save(&slot, &earlier)?;
@@ -127,32 +163,60 @@ pub async fn run(mut args: Args) -> Result<ExitCode> {
         args.open(client, file, &slot)?.write(&slot.folder, &command, &record.args)?;
         show::note(format_args!("Added {} to {client}; restart it if it is running", slot.name));
     }
+    let has_just_chosen = old.is_none_or(|old| old.state != record.state);
+    if (has_just_chosen || !states.holds_anything(&added.state))
+        && let Some(hint) = added.hint(&states, &added.state, &shelf.data)
+    {
+        show::note(Printable::line(&hint));
+    }
     Ok(ExitCode::SUCCESS)
 }
 
 const NOT_TEXT: &str = "a client's configuration cannot hold a path that is not UTF-8";
 
 impl Args {
-    /// Loads the plugin and finds what it replaces. Keys that were trusted stay so, unless others are named.
-    async fn load(&self, shelf: &Shelf, asked: &mut Policy) -> Result<(Loaded, Slot, Option<Record>)> {
+    /// Loads the plugin and finds what it replaces. Keys that were trusted stay so, unless others are named or they are unset.
+    async fn load(&self, shelf: &Shelf, given: &Flags, asked: &mut Policy) -> Result<(Loaded, Slot, Option<Record>)> {
         let mut loaded = source::load(&self.plugin, asked).await?;
-        let slot = shelf.slot(&self.name.clone().unwrap_or_else(|| banner::server_id(&loaded.plugin.manifest.name)))?;
+        let slot =
+            shelf.slot(&given.name.clone().unwrap_or_else(|| banner::server_id(&loaded.plugin.manifest.name)))?;
         let Some(old) = slot.read()? else { return Ok((loaded, slot, None)) };
         let name = &slot.name;
-        // A plugin chooses its own name, which must not be enough to inherit another's secrets and state.
+        // A name is not enough to inherit another's secrets and state: a plugin chooses its own, and a user may forget.
         ensure!(
-            self.name.is_some() || old.source == source::place(&self.plugin)?,
-            "{name} was added from {}\n  To replace it, and hand over its secrets and state:  --name {name}\n  \
-             To keep both:  --name ANOTHER",
+            given.inherit || old.source == source::place(&self.plugin)?,
+            "{name} was added from {}\n  To replace it, and hand over its flags, secrets and state:  --name {name} --inherit\n  \
+             To replace it and hand over nothing, first:  vivarium remove {name}\n  To keep both:  --name ANOTHER",
             old.source.display()
         );
-        if asked.trusted_keys.is_empty() && !old.trusted_keys.is_empty() {
+        let keeps_keys = asked.trusted_keys.is_empty() && !self.unset.iter().any(|text| text == merge::TRUST);
+        if keeps_keys && !old.trusted_keys.is_empty() {
             asked.trusted_keys.clone_from(&old.trusted_keys);
             let checked = source::load(&self.plugin, asked).await;
             loaded =
                 checked.with_context(|| format!("{name} was added with --trust, which holds until it is removed"))?;
         }
         Ok((loaded, slot, Some(old)))
+    }
+
+    /// The key of the state that it gets, unless that is new, and a line about it for the review.
+    fn choose_state(
+        &self,
+        states: &States,
+        before: Option<&Remains>,
+        source: &Path,
+    ) -> Result<(Option<String>, String)> {
+        if let Some(name) = &self.state {
+            let state = states.named(name).with_context(|| format!("--state {name}: there is no such state"))?;
+            let whose = state.note.as_ref().map(|note| format!(", which {} last used", note.source));
+            return Ok((Some(state.key.clone()), format!("It continues with {name}{}", whose.unwrap_or_default())));
+        }
+        let line = match before {
+            None => "It has its own, which follows its name whatever the flags".into(),
+            Some(before) if before.source == source => "It keeps what it has".into(),
+            Some(before) => format!("It takes over that of {}", before.source.display()),
+        };
+        Ok((before.map(|before| before.state.clone()), line))
     }
 
     /// Each client's file, and a line about it for the review.
@@ -215,7 +279,7 @@ impl Args {
             let mut pending = deployment.pending().await?;
             pending.changes.retain(|change| reviewed.contains(&change.term));
             deployment.approve(&pending).await?;
-            // A plugin can make its upgrade another set-up, with no pins yet, by dropping a secret.
+            // The version before it may have left no pins.
             if is_upgrade {
                 deployment.end_first_sight().await?;
             }

@@ -4,17 +4,25 @@ pub mod add;
 mod client;
 mod entries;
 pub mod list;
+mod merge;
 mod record;
 pub mod remove;
+mod removed;
 mod review;
 mod secrets;
+pub mod state;
 
 use std::{
     fs::{self, DirBuilder},
     io::{self, Write as _},
     os::unix::fs::{DirBuilderExt as _, MetadataExt as _, fchown},
-    path::Path,
+    path::{Path, PathBuf},
 };
+
+/// The files in which clients keep the servers that they have in every project.
+pub fn client_files() -> impl Iterator<Item = PathBuf> {
+    <client::Client as clap::ValueEnum>::value_variants().iter().filter_map(|client| client.file().ok())
+}
 
 /// Replaces a file whole or not at all. It keeps its mode and owner; a new one, and its folders, are private.
 fn save(path: &Path, bytes: &[u8]) -> io::Result<()> {

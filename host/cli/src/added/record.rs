@@ -7,12 +7,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use serde::{Deserialize, Serialize};
 use vivarium_policy::Name;
 
 use super::client::Client;
-use crate::{banner::server_id, setup};
+use crate::setup;
 
 const RECORD: &str = "record.json";
 
@@ -24,8 +24,11 @@ pub struct Record {
     pub source: PathBuf,
     /// The artifact, if it was one.
     pub pinned: Option<String>,
-    /// The copy, within the folder. State goes by its path, so another source that is added after a `remove` gets another.
+    /// The copy, within the folder. Approvals go by its path.
     pub file: String,
+    /// The key of its state, which release 0.1.0 did not write.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<String>,
     pub trusted_keys: Vec<String>,
     /// The policy's flags, but for secrets and keys.
     pub flags: Vec<String>,
@@ -53,10 +56,7 @@ impl Shelf {
     }
 
     pub fn slot(&self, name: &str) -> Result<Slot> {
-        ensure!(
-            (1..=64).contains(&name.len()) && server_id(name) == name,
-            "{name:?} cannot name a server: use 1 to 64 ASCII letters, digits, `_` and `-`, with no `-` first"
-        );
+        super::state::check_name(name)?;
         Ok(Slot { name: name.into(), folder: self.data.join("added").join(name) })
     }
 

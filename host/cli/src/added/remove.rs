@@ -8,6 +8,8 @@ use super::{
     client::Client,
     entries::{Entry, Holder},
     record::Shelf,
+    removed::{Remains, Removed},
+    state,
 };
 use crate::show;
 
@@ -31,6 +33,12 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     if let Some(client) = args.client.iter().find(|client| !record.clients.contains_key(client)) {
         bail!("{name} was not added to {client}; see `vivarium list`");
     }
+    // Before the entries go, since they may be what tells which state it is.
+    let state = match &record.state {
+        Some(key) => key.clone(),
+        // A store that cannot be opened must not keep a plugin in its clients.
+        None => state::key_in_use(&slot, &record, &state::survey(&shelf).await.unwrap_or_default())?,
+    };
     let mut failures = Vec::new();
     record.clients.retain(|&client, file| {
         if !args.client.is_empty() && !args.client.contains(&client) {
@@ -44,8 +52,11 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         removed.map(show::note).map_err(|error| failures.push(format!("{error:#}"))).is_err()
     });
     if record.clients.is_empty() {
+        Removed::read(&slot)?.add(Remains { source: record.source, file: record.file, state })?;
         fs::remove_dir_all(&slot.folder).with_context(|| format!("cannot delete {}", slot.folder.display()))?;
-        show::note("Deleted its copy and its secrets. Its state is kept, for when it is added again in the same way.");
+        show::note(
+            "Deleted its copy and its secrets. Its state is kept, for when it is added again from the same source.",
+        );
     } else {
         slot.write(&record)?;
     }

@@ -15,6 +15,8 @@ pub struct Review<'a> {
     pub slot: &'a Slot,
     pub new: &'a Record,
     pub old: Option<&'a Record>,
+    /// Whose state it gets.
+    pub state: &'a str,
     /// A line for each client.
     pub edits: &'a [String],
 }
@@ -38,6 +40,7 @@ impl Review<'_> {
             if self.new.trusted_keys.is_empty() { "No signature was checked" } else { "Signed by a trusted key" };
         section("From", vec![origin(self.new), signed.into()]);
         section("It will get", or(given(self.new), "No folder, address, variable or secret"));
+        section("State", vec![self.state.into()]);
         if let Some(old) = self.old {
             let title = format!("Changes from {} {}, which this replaces", self.slot.name, old.version);
             let mut changes = or(self.changes(old), "None to what its file declares, or to what it gets");

@@ -24,7 +24,7 @@ impl Approved {
     }
 
     fn has_need_that_starts(&self, start: &str) -> bool {
-        self.0.get(&Pinned::Need).is_some_and(|needs| needs.keys().any(|name| name.starts_with(start)))
+        self.latest.get(&Pinned::Need).is_some_and(|needs| needs.keys().any(|name| name.starts_with(start)))
     }
 }
 

@@ -7,6 +7,7 @@
 
 mod manifest;
 mod pending;
+mod resources;
 #[cfg(test)]
 mod tests;
 
@@ -27,6 +28,8 @@ pub enum Pinned {
     FeatureSet,
     Tool,
     Prompt,
+    Resource,
+    Template,
 }
 
 impl fmt::Display for Pinned {
@@ -50,12 +53,17 @@ impl Term {
         Self { kind, name: name.to_string(), value }
     }
 
-    /// A tool or a prompt. What it lacks is left out, so that a member which a later host adds changes no pin.
+    /// A tool or a prompt.
     fn listed(kind: Pinned, name: &str, item: &impl Serialize) -> Self {
+        Self::keyed(kind, "name", name, item)
+    }
+
+    /// An item whose member `by` holds its name. What it lacks is left out, so that a member which a later host adds
+    /// changes no pin.
+    fn keyed(kind: Pinned, by: &str, name: &str, item: &impl Serialize) -> Self {
         let mut value = json!(item);
         if let Some(members) = value.as_object_mut() {
-            members
-                .retain(|key, member| key != "name" && !member.is_null() && (key != "extra" || *member != json!({})));
+            members.retain(|key, member| key != by && !member.is_null() && (key != "extra" || *member != json!({})));
         }
         Self::new(kind, name, value)
     }
@@ -69,23 +77,46 @@ impl fmt::Display for Term {
 
 /// The latest approved value of each term, as JSON text. One that a plugin drops stays, so it may come back unchanged.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Approved(BTreeMap<Pinned, BTreeMap<String, String>>);
+#[serde(transparent)]
+pub struct Approved {
+    latest: BTreeMap<Pinned, BTreeMap<String, String>>,
+    /// Approvals whose values hold as well.
+    #[serde(skip)]
+    others: Vec<Approved>,
+}
 
 impl Approved {
     pub fn add<'a>(&mut self, terms: impl IntoIterator<Item = &'a Term>) {
         for term in terms {
-            self.0.entry(term.kind).or_default().insert(term.name.clone(), term.value.to_string());
+            self.latest.entry(term.kind).or_default().insert(term.name.clone(), term.value.to_string());
         }
     }
 
+    /// The same, and also the values that these others approve.
+    pub fn along_with(self, others: impl IntoIterator<Item = Self>) -> Self {
+        Self { others: others.into_iter().collect(), ..self }
+    }
+
+    /// Each term, with its latest value.
+    pub fn terms(&self) -> Vec<Term> {
+        let names = self.latest.iter().flat_map(|(kind, named)| named.keys().map(|name| (*kind, name)));
+        names.filter_map(|(kind, name)| Some(Term::new(kind, name, self.value(kind, name)?))).collect()
+    }
+
+    /// Whether a term of this kind and name is approved, with whatever value.
+    pub fn knows(&self, term: &Term) -> bool {
+        self.text(term.kind, &term.name).is_some()
+    }
+
     fn text(&self, kind: Pinned, name: &str) -> Option<&str> {
-        self.0.get(&kind)?.get(name).map(String::as_str)
+        self.latest.get(&kind)?.get(name).map(String::as_str)
     }
 
     /// Values are compared, not their text, which another release may write differently.
-    fn has(&self, term: &Term) -> bool {
+    pub fn has(&self, term: &Term) -> bool {
         self.text(term.kind, &term.name) == Some(&term.value.to_string())
             || self.value(term.kind, &term.name).as_ref() == Some(&term.value)
+            || self.others.iter().any(|other| other.has(term))
     }
 
     fn value(&self, kind: Pinned, name: &str) -> Option<Value> {
@@ -125,13 +156,14 @@ impl<'a> Sieve<'a> {
         if self.passes(term.clone()) { Some(term.value) } else { self.approved.value(term.kind, &term.name) }
     }
 
-    /// The tools and prompts that are approved, less the tools that the policy leaves out.
+    /// The tools, prompts, resources and templates that are approved, less the tools that the policy leaves out.
     pub fn offering(&mut self, offering: &Offering) -> Offering {
         let mut offering = offering.clone();
         offering.tools.retain(|tool| {
             self.policy.allows_tool(&tool.name) && self.passes(Term::listed(Pinned::Tool, &tool.name, tool))
         });
         offering.prompts.retain(|prompt| self.passes(Term::listed(Pinned::Prompt, &prompt.name, prompt)));
+        self.resources(&mut offering);
         offering
     }
 

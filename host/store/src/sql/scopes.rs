@@ -1,9 +1,9 @@
 //! Scope rows, their change stamps and the host's own values.
 
-use crate::Result;
 use crate::changes::Stamp;
 use crate::database::{Batch, Db};
 use crate::scope::ScopeId;
+use crate::{Result, Surveyed};
 
 impl Db {
     pub(super) fn deployment_name(&self, scope: ScopeId) -> Result<String> {
@@ -23,6 +23,16 @@ impl Db {
     /// For SQLite, whose stamps come from one counter. One index probe when nothing changed.
     pub fn changed_scopes(&self, since: Stamp) -> Result<Vec<(ScopeId, Stamp)>> {
         self.all("SELECT id, changed FROM scopes WHERE changed > ?", [since], |row| row.try_into())
+    }
+
+    /// A tenant's deployments' own scopes, newest first, each with its kept value named `note`.
+    pub fn survey(&self, tenant: &str, note: &str) -> Result<Vec<Surveyed>> {
+        let sql = "SELECT deployment, store_bytes + jobs + blobs + head, kept.value
+                   FROM scopes LEFT JOIN kept ON kept.scope = scopes.id AND kept.name = ?
+                   WHERE tenant = ? AND caller = '' ORDER BY scopes.id DESC";
+        self.all(sql, (note, tenant), |row| {
+            Ok(Surveyed { deployment: row.get(0)?, is_empty: row.get::<i64>(1)? == 0, note: row.get(2)? })
+        })
     }
 
     pub fn kept(&self, scope: ScopeId, name: &str) -> Result<Option<Vec<u8>>> {

@@ -129,7 +129,7 @@ impl Server {
         while self.catch_up(session).await.is_ok() {
             tokio::select! {
                 _ = grants.changed() => {}
-                _ = approvals.changed() => [List::Tools, List::Prompts].into_iter().for_each(|list| self.list_changed(session, list)),
+                _ = approvals.changed() => [List::Tools, List::Prompts, List::Resources].into_iter().for_each(|list| self.list_changed(session, list)),
                 () = is_unseen.notified() => {
                     session.look_again();
                     tokio::time::sleep(PACE).await;

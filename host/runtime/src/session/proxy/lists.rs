@@ -1,4 +1,6 @@
-//! A server's lists. Tools and prompts are read whole and checked against what was approved; resources pass through.
+//! A server's lists. Tools and prompts are read whole and checked against what was approved.
+
+mod resources;
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -6,13 +8,11 @@ use serde_json::{Value, json};
 use vivarium_policy::{Limit, Name, Offering, Prompt, PromptArgument, Tool};
 use vivarium_protocol::{Digest, RpcError, code, json::Object, mcpl::Capability};
 
-use super::{Members, Method, Server, member, members, set_member};
+use super::{Members, Method, Server, member, members};
 use crate::{
     Deployment,
     catalog::Catalog,
     session::{
-        ask::Inquiry,
-        events,
         lists::{List, bad_cursor},
         request::{Outcome, Request, raw},
     },
@@ -49,7 +49,8 @@ impl Server {
     /// Every page, within `result-size` in all. Of two with one name the first counts.
     async fn read_list(self: &Arc<Self>, kind: &str, method: &'static str) -> Result<Vec<Object>, RpcError> {
         let (limits, mut all, mut names) = (self.permit.limits(), Vec::new(), HashSet::new());
-        if kind != "tools" && self.ready().await?.capabilities.get(kind).is_none() {
+        let key = if kind == "resourceTemplates" { "uriTemplate" } else { "name" };
+        if kind == "prompts" && self.ready().await?.capabilities.get(kind).is_none() {
             return Ok(all);
         }
         let (mut params, mut bytes) = (Members::new(), 0);
@@ -65,7 +66,7 @@ impl Server {
             let page: Members = serde_json::from_str(page.get()).unwrap_or_default();
             let listings: Vec<Object> = member(&page, kind)
                 .ok_or_else(|| RpcError::internal(format!("The server's answer to {method} has no list of {kind}")))?;
-            all.extend(listings.into_iter().filter(|listing| names.insert(listing.get("name").map(Value::to_string))));
+            all.extend(listings.into_iter().filter(|listing| names.insert(listing.get(key).map(Value::to_string))));
             match member::<String>(&page, "nextCursor").filter(|cursor| !cursor.is_empty()) {
                 Some(cursor) => params = members(json!({"cursor": cursor})),
                 None => return Ok(all),
@@ -130,20 +131,6 @@ impl Request {
             listing
         });
         raw(json!({kind: shown.collect::<Vec<_>>()}))
-    }
-
-    pub(super) async fn list_resources(&self, method: Method, params: Members, inquiry: Inquiry) -> Outcome {
-        let (kind, list) = match method.name {
-            "resources/list" => ("resources", List::Resources),
-            _ => ("resourceTemplates", List::Templates),
-        };
-        self.follow(list).await?;
-        let is_first = member::<String>(&params, "cursor").is_none();
-        let mut result = self.pass(method, params, inquiry).await?;
-        let own = events::listing(list).filter(|_| is_first && events::are_readable(&self.session.authority.permit()));
-        let listings = member::<Vec<Object>>(&result, kind).into_iter().flatten().chain(own);
-        set_member(&mut result, kind, listings.map(|listing| self.edge.listing(listing)).collect::<Vec<_>>());
-        raw(result)
     }
 
     async fn follow(&self, list: List) -> Result<(), RpcError> {
