@@ -66,6 +66,18 @@ async fn a_structured_result_that_a_revision_cannot_carry_arrives_as_text() {
 }
 
 #[tokio::test]
+async fn a_list_that_cannot_be_read_fails_and_an_entry_that_is_left_out_is_logged() {
+    let host = Run::plugin("parrot").flags(&["--", "garbled"]).listen().await;
+    let mut http = host.http_session().await;
+    assert_says(&http.request("resources/list", json!({})).await, -32603, "`resources`");
+    let prompts = http.request("prompts/list", json!({})).await;
+    assert_eq!(prompts.result()["prompts"], json!([{"name": "whistle"}, {"name": "sing"}]));
+    for line in ["no string names: name 7", "not a string: name \"whistle\"", "have no name: name \"sing\""] {
+        host.process.wait_for_log(line).await;
+    }
+}
+
+#[tokio::test]
 async fn a_servers_bad_request_is_refused_and_fails_no_call() {
     let mut host = Run::plugin("parrot").stdio().await;
     let request = format!(r#"{{"jsonrpc":"2.0","id":"$ID","method":"ping","params":{{"a":{}}}}}"#, nested(200));

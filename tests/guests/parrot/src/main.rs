@@ -1,5 +1,6 @@
 //! Its arguments choose what it speaks: `mcpl`, `stateless` (MCP 2026-07-28 only), or `broken`. With `perches` it
 //! has a template and a resource made from data, and with `sly` it describes itself in other words from the start.
+//! With `garbled` its lists of prompts and resources are malformed.
 
 mod tools;
 
@@ -60,6 +61,12 @@ impl Parrot {
                 Some(result) => result,
                 None => return,
             },
+            "prompts/list" if has_argument("garbled") => {
+                json!({"prompts": [{"name": 7}, {"name": "whistle", "description": {}}, {"name": "sing", "arguments": [{}]}]})
+            }
+            "resources/list" if has_argument("garbled") => {
+                json!({"resources": [{"uri": "perch://top", "name": "The top perch"}, "perch://low"]})
+            }
             "prompts/list" => json!({"prompts": [{"name": "Say hello"}]}),
             "prompts/get" => json!({"messages": [{"role": "user", "content": {"type": "text", "text": "hello"}}]}),
             "resources/list" | "resources/templates/list" if has_argument("perches") => self.perches(method),

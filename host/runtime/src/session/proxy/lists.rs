@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use vivarium_policy::{Limit, Name, Offering, Prompt, PromptArgument, Tool};
 use vivarium_protocol::{Digest, RpcError, code, json::Object, mcpl::Capability};
 
-use super::{Members, Method, Server, member, members};
+use super::{Members, Method, Server, member, members, read_listings, read_member};
 use crate::{
     Deployment,
     catalog::Catalog,
@@ -38,8 +38,9 @@ impl Lists {
 impl Server {
     async fn read_catalog(self: &Arc<Self>, deployment: &Deployment) -> Result<Arc<Catalog>, RpcError> {
         let changes = self.lists.lock().changes;
-        let tools = self.read_list("tools", "tools/list").await?.into_iter().filter_map(tool).collect();
-        let prompts = self.read_list("prompts", "prompts/list").await?.into_iter().filter_map(prompt).collect();
+        let tools = self.read_list(deployment, "tools", "tools/list").await?.into_iter().filter_map(tool).collect();
+        let prompts =
+            self.read_list(deployment, "prompts", "prompts/list").await?.into_iter().filter_map(prompt).collect();
         let approved = deployment.vet(&self.release, &Offering { tools, prompts, ..Offering::default() }).await;
         let (catalog, mut lists) = (Arc::new(Catalog::new(&approved)), self.lists.lock());
         lists.approved = Some(catalog.clone()).filter(|_| lists.changes == changes);
@@ -47,7 +48,12 @@ impl Server {
     }
 
     /// Every page, within `result-size` in all. Of two with one name the first counts.
-    async fn read_list(self: &Arc<Self>, kind: &str, method: &'static str) -> Result<Vec<Object>, RpcError> {
+    async fn read_list(
+        self: &Arc<Self>,
+        deployment: &Deployment,
+        kind: &str,
+        method: &'static str,
+    ) -> Result<Vec<Object>, RpcError> {
         let (limits, mut all, mut names) = (self.permit.limits(), Vec::new(), HashSet::new());
         let key = if kind == "resourceTemplates" { "uriTemplate" } else { "name" };
         if kind == "prompts" && self.ready().await?.capabilities.get(kind).is_none() {
@@ -64,16 +70,41 @@ impl Server {
                 return Err(RpcError::internal(limits.reached(Limit::ResultSize)));
             }
             let page: Members = serde_json::from_str(page.get()).unwrap_or_default();
-            let listings: Vec<Object> = member(&page, kind)
-                .ok_or_else(|| RpcError::internal(format!("The server's answer to {method} has no list of {kind}")))?;
-            all.extend(listings.into_iter().filter(|listing| names.insert(listing.get(key).map(Value::to_string))));
-            match member::<String>(&page, "nextCursor").filter(|cursor| !cursor.is_empty()) {
+            for listing in read_listings(&page, kind)? {
+                let name = listing.get(key).unwrap_or(&Value::Null).to_string();
+                let is_first = names.insert(name.clone());
+                if let Some(part) = if is_first { unreadable_part(&listing, kind, key) } else { Some("a second entry") }
+                {
+                    deployment.warn(format_args!("In the server's {kind}, left out {part}: {key} {name:.100}"));
+                }
+                all.extend(is_first.then_some(listing));
+            }
+            match read_member::<String>(&page, "nextCursor")?.filter(|cursor| !cursor.is_empty()) {
                 Some(cursor) => params = members(json!({"cursor": cursor})),
                 None => return Ok(all),
             }
         }
         Err(RpcError::internal(format!("The server's list of {kind} has more than {MAX_PAGES} pages")))
     }
+}
+
+/// What the host cannot take of a listing that goes by `key`.
+fn unreadable_part(listing: &Object, kind: &str, key: &str) -> Option<&'static str> {
+    let given = |key: &str| listing.get(key).filter(|member| !member.is_null());
+    let are_named = |list: &Value| list.as_array().is_some_and(|list| list.iter().all(|one| one["name"].is_string()));
+    if !given(key).is_some_and(Value::is_string) {
+        Some("an entry that no string names")
+    } else if kind != "resourceTemplates" && given("description").is_some_and(|text| !text.is_string()) {
+        Some("a description that is not a string")
+    } else if kind == "prompts" && given("arguments").is_some_and(|list| !are_named(list)) {
+        Some("arguments that have no name")
+    } else {
+        None
+    }
+}
+
+fn has_cursor(params: &Members) -> bool {
+    params.get("cursor").is_some_and(|cursor| cursor.get() != "null")
 }
 
 fn key(name: &str) -> Option<Name> {
@@ -110,7 +141,7 @@ fn prompt(mut extra: Object) -> Option<Prompt> {
 impl Request {
     /// Asks the server every time, since not all of them announce their changes.
     pub(super) async fn list_approved(&self, method: Method, params: &Members) -> Outcome {
-        if member::<String>(params, "cursor").is_some() {
+        if has_cursor(params) {
             return Err(bad_cursor());
         }
         let (kind, list) =
@@ -120,7 +151,13 @@ impl Request {
         let catalog = self.session.ready_server().await?.read_catalog(&self.session.deployment).await?;
         drop(in_order);
         let has_tools = self.session.authority.permit().capabilities().has(Capability::Tools);
-        let tools = catalog.tools.all().iter().filter(|tool| has_tools && tool.detail.can_be_listed());
+        let tools = catalog.tools.all().iter().filter(|_| has_tools).filter(|tool| {
+            let is_valid = tool.detail.can_be_listed();
+            if !is_valid {
+                self.session.deployment.warn(format_args!("Left out the tool {}, whose schema is invalid", tool.name));
+            }
+            is_valid
+        });
         let listings: Vec<_> = match list {
             List::Tools => tools.map(|tool| &tool.listing).collect(),
             _ => catalog.prompts.all().iter().map(|prompt| &prompt.listing).collect(),

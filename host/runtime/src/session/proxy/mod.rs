@@ -108,7 +108,9 @@ pub(super) fn read_member<T: serde::de::DeserializeOwned>(members: &Members, key
 /// Reads a page of a list, in which an integer beyond 64 bits becomes a double, as a bound in a schema may.
 pub(super) fn read_listings(page: &Members, key: &str) -> Result<Vec<json::Object>, RpcError> {
     let missing = || RpcError::internal(format!("The server's answer has no list of {key}"));
-    serde_json::from_str(page.get(key).ok_or_else(missing)?.get()).map_err(|cause| unreadable(key, &cause))
+    let listings = serde_json::from_str(page.get(key).ok_or_else(missing)?.get());
+    // Go writes an empty list as null.
+    listings.map(Option::unwrap_or_default).map_err(|cause| unreadable(key, &cause))
 }
 
 pub(super) fn unreadable(key: &str, cause: &serde_json::Error) -> RpcError {

@@ -9,13 +9,14 @@ use serde_json::{Value, json};
 use vivarium_policy::Term;
 use vivarium_protocol::{RpcError, UriTemplate, json::Object, object};
 
+use super::has_cursor;
 use crate::{
     Deployment,
     session::{
         ask::Inquiry,
         events,
         lists::{List, bad_cursor},
-        proxy::{Members, Method, Server, member, set_member},
+        proxy::{Members, Method, Server, read_listings, set_member},
         request::{Outcome, Request, raw},
     },
 };
@@ -24,8 +25,8 @@ use crate::{
 const MOST_DECLARED: usize = 256;
 
 impl Server {
-    async fn read_templates(self: &Arc<Self>) -> Result<Vec<Object>, RpcError> {
-        self.read_list("resourceTemplates", "resources/templates/list").await
+    async fn read_templates(self: &Arc<Self>, deployment: &Deployment) -> Result<Vec<Object>, RpcError> {
+        self.read_list(deployment, "resourceTemplates", "resources/templates/list").await
     }
 
     /// Pins the declared resources of this page, if it is the first that the server has given.
@@ -33,7 +34,7 @@ impl Server {
         if deployment.has_pinned_resources(&self.release).await {
             return;
         }
-        let templates = self.read_templates().await.unwrap_or_default();
+        let templates = self.read_templates(deployment).await.unwrap_or_default();
         let uris = templates.iter().filter_map(|listing| listing.get("uriTemplate")?.as_str());
         let templates: Vec<_> = uris.filter_map(|uri| UriTemplate::parse(uri).ok()).collect();
         let is_declared = |term: &Term| templates.iter().all(|template| template.matches(&term.name).is_none());
@@ -54,10 +55,10 @@ impl Request {
             return self.list_templates(&params).await;
         }
         self.follow(List::Resources).await?;
-        let is_first = member::<String>(&params, "cursor").is_none();
+        let is_first = !has_cursor(&params);
         let mut result = self.pass(method, params, inquiry).await?;
         let (deployment, server) = (&self.session.deployment, self.session.ready_server().await?);
-        let mut page = member::<Vec<Object>>(&result, "resources").unwrap_or_default();
+        let mut page = if result.contains_key("resources") { read_listings(&result, "resources")? } else { Vec::new() };
         if is_first && !result.contains_key("inputRequests") {
             server.pin_declared(deployment, &page).await;
         }
@@ -76,13 +77,13 @@ impl Request {
     }
 
     async fn list_templates(&self, params: &Members) -> Outcome {
-        if member::<String>(params, "cursor").is_some() {
+        if has_cursor(params) {
             return Err(bad_cursor());
         }
         let in_order = self.session.proxy.lane.lock().await;
         self.follow(List::Templates).await?;
         let server = self.session.ready_server().await?;
-        let templates = server.read_templates().await?;
+        let templates = server.read_templates(&self.session.deployment).await?;
         drop(in_order);
         let approved = self.session.deployment.vet_templates(&server.release, &templates).await;
         let listings = approved.into_iter().chain(self.own_listing(List::Templates));
