@@ -69,9 +69,10 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 3
+          # The hosts share their database. If all left the Service when that is full, nobody could delete anything.
           readinessProbe:
             httpGet:
-              path: /readyz
+              path: /readyz?exclude=disk
               port: http
             periodSeconds: 2
             timeoutSeconds: 3

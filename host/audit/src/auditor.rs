@@ -5,10 +5,12 @@ use std::{sync::Arc, time::Duration};
 use tokio_util::sync::CancellationToken;
 use vivarium_store::{AuditFilter, Error, Millis, Store};
 
-use crate::Trail;
+use crate::{Trail, recover};
 
-/// How long an entry waits for company. A host that is killed loses this much.
+/// How long an entry waits for company. A host that is killed loses this much of what no commit holds.
 const PACE: Duration = Duration::from_secs(1);
+/// How often a host looks for what others have left. It also looks when it starts, and when the log is read.
+const RECOVER_EVERY: Duration = Duration::from_secs(60);
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 const DAY: Millis = 24 * 3600 * 1000;
 
@@ -24,6 +26,23 @@ impl Auditor {
         let auditor = Self { store, trail: Arc::default(), closed: CancellationToken::new() };
         tokio::spawn(auditor.clone().keep_writing());
         auditor
+    }
+
+    /// Call it before serving a deployment, or with empty names every tenant. Unless [`Self::close`] then writes all
+    /// the entries, the log will show a gap there.
+    pub async fn cover(&self, tenant: &str, deployment: &str) {
+        if let Err(error) = self.store.enrol_audit_writer(tenant, deployment).await {
+            tracing::warn!("The audit log cannot record that this host has started yet: {error}");
+        }
+        let store = self.store.clone();
+        let recovering = async move {
+            loop {
+                tokio::time::sleep(RECOVER_EVERY).await;
+                try_to_recover(&store).await;
+            }
+        };
+        try_to_recover(&self.store).await;
+        tokio::spawn(self.closed.clone().run_until_cancelled_owned(recovering));
     }
 
     async fn keep_writing(self) {
@@ -48,7 +67,11 @@ impl Auditor {
     pub async fn flush(&self) {
         let Self { store, trail, .. } = self.clone();
         // In a task, since a reader may leave halfway.
-        tokio::spawn(async move { trail.write(&store).await }).await.ok();
+        let flushing = async move {
+            let _ = trail.write(&store).await;
+            try_to_recover(&store).await;
+        };
+        tokio::spawn(flushing).await.ok();
     }
 
     /// From now on deletes the entries that match once they are this old. No days means never.
@@ -71,7 +94,16 @@ impl Auditor {
     pub async fn close(&self) {
         self.closed.cancel();
         if let Err(error) = self.trail.write(&self.store).await {
-            tracing::error!("The last entries of the audit log are lost: {error}");
+            tracing::error!("The last entries of the audit log are lost, and it will show a gap: {error}");
+        } else if let Err(error) = self.store.withdraw_audit_writer().await {
+            tracing::warn!("The audit log will show a gap, though it lacks nothing: {error}");
         }
+    }
+}
+
+/// What fails is tried again, and the writes that meet the same fault report it.
+async fn try_to_recover(store: &Store) {
+    if let Err(error) = recover(store).await {
+        tracing::debug!("Cannot bring what other hosts have left into the audit log: {error}");
     }
 }

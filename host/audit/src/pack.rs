@@ -1,6 +1,6 @@
 //! Many entries in one row. They share a tenant, a deployment, an actor and an action, which is all that filters ask.
 
-use vivarium_store::{AuditEntry, AuditRow, Error, Result};
+use vivarium_store::{AuditEntry, AuditRow, Error, Result, StagedEntry};
 
 use crate::{Micros, Noted};
 
@@ -17,7 +17,7 @@ pub(crate) struct Pack {
     /// Its subject and detail are those of the last entry, and `at` is not set.
     pub shared: AuditEntry,
     first: Micros,
-    last: Micros,
+    pub last: Micros,
     bytes: Vec<u8>,
 }
 
@@ -54,6 +54,27 @@ impl From<Pack> for AuditRow {
         let entry = AuditEntry { at: last / 1000, subject: String::new(), detail: String::new(), ..shared };
         Self { entry, pack: Some((first, bytes)) }
     }
+}
+
+/// Makes as few rows as it can of the entries that commits have staged.
+pub(crate) fn pack_staged(mut staged: Vec<StagedEntry>) -> Vec<AuditRow> {
+    fn shared(entry: &AuditEntry) -> [&str; 4] {
+        [&entry.tenant, &entry.deployment, &entry.actor, &entry.action]
+    }
+    staged.sort_by(|a, b| (shared(&a.entry), a.entry.at).cmp(&(shared(&b.entry), b.entry.at)));
+    let mut packs = Vec::<Pack>::new();
+    for StagedEntry { entry, took } in &staged {
+        let [tenant, deployment, actor, action] = shared(entry);
+        let (subject, detail, took) = (&*entry.subject, &*entry.detail, Some(*took));
+        let noted = Noted { tenant, deployment, actor, action, subject, detail, took };
+        match packs.last_mut() {
+            Some(pack) if shared(&pack.shared) == shared(entry) && pack.takes(entry.at) => pack.push(&noted, entry.at),
+            _ => packs.push_mut(Pack::new(&noted, entry.at)).push(&noted, entry.at),
+        };
+    }
+    // The rows that are written first are the first to make way.
+    packs.sort_by_key(|pack| pack.last);
+    packs.into_iter().map(AuditRow::from).collect()
 }
 
 /// An entry's time, duration, subject and detail.

@@ -1,12 +1,21 @@
 //! Entries that wait in memory, so that whoever makes one never waits on a write.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use vivarium_store::{AuditRow, Result, Store};
 
-use crate::{HOST_ACTOR, now, pack::Pack};
+use crate::{
+    HOST_ACTOR, Micros, now,
+    pack::{Pack, pack_staged},
+};
 
 const ALL_BYTES: usize = 64 << 20;
 /// So that one tenant cannot crowd out the entries of the others.
@@ -33,8 +42,18 @@ pub struct Noted<'a> {
 pub struct Trail {
     waiting: Mutex<Waiting>,
     /// What has left `waiting` and is not yet known to be written. Held while writing.
-    unwritten: tokio::sync::Mutex<Vec<Arc<Vec<AuditRow>>>>,
+    unwritten: tokio::sync::Mutex<Unwritten>,
+    /// Whether a commit has staged an entry since the last write.
+    has_staged: AtomicBool,
     news: Notify,
+}
+
+#[derive(Default)]
+struct Unwritten {
+    /// The rows of each write, the oldest last.
+    writes: Vec<Arc<Vec<AuditRow>>>,
+    /// With these, all the entries from before this time are written.
+    taken: Micros,
 }
 
 #[derive(Default)]
@@ -74,6 +93,13 @@ impl Trail {
     /// Counts an entry that a limit on their rate has turned away.
     pub fn note_dropped(&self, tenant: &str, deployment: &str) {
         self.keep(&Noted { tenant, deployment, ..Noted::default() }, false);
+    }
+
+    /// Has an entry that a commit has staged packed with the next write.
+    pub fn note_staged(&self) {
+        if !self.has_staged.load(SeqCst) && !self.has_staged.swap(true, SeqCst) {
+            self.news.notify_one();
+        }
     }
 
     fn keep(&self, noted: &Noted, is_wanted: bool) {
@@ -126,6 +152,8 @@ impl Trail {
                 }
             }
         }
+        // The rows that are written first are the first to make way.
+        all.sort_by_key(|pack| pack.last);
         all
     }
 
@@ -133,20 +161,32 @@ impl Trail {
     /// Do not drop the future: a write that is under way would be made again.
     pub(crate) async fn write(&self, store: &Store) -> Result<()> {
         let mut unwritten = self.unwritten.lock().await;
-        append(store, &mut unwritten).await?;
+        unwritten.append(store).await?;
+        unwritten.taken = now();
         let mut rows = self.take().into_iter().map(AuditRow::from).peekable();
         while rows.peek().is_some() {
-            unwritten.push(Arc::new(rows.by_ref().take(PACKS_PER_WRITE).collect()));
+            unwritten.writes.push(Arc::new(rows.by_ref().take(PACKS_PER_WRITE).collect()));
         }
-        append(store, &mut unwritten).await
+        unwritten.writes.reverse();
+        unwritten.append(store).await?;
+        if self.has_staged.swap(false, SeqCst) {
+            store.pack_staged_audit(pack_staged).await.inspect_err(|_| self.note_staged())?;
+        }
+        Ok(())
     }
 }
 
-/// A write whose outcome is not known is made again: an entry that stands twice is better than none.
-async fn append(store: &Store, unwritten: &mut Vec<Arc<Vec<AuditRow>>>) -> Result<()> {
-    while let Some(rows) = unwritten.last() {
-        store.append_audit(rows.clone()).await?;
-        unwritten.pop();
+impl Unwritten {
+    /// A write whose outcome is not known is made again: an entry that stands twice is better than none.
+    async fn append(&mut self, store: &Store) -> Result<()> {
+        while let Some(rows) = self.writes.last().cloned() {
+            if self.writes.len() == 1 {
+                store.append_last_audit(rows, self.taken).await?;
+            } else {
+                store.append_audit(rows).await?;
+            }
+            self.writes.pop();
+        }
+        Ok(())
     }
-    Ok(())
 }

@@ -68,7 +68,12 @@ impl Host {
             .shortfalls()
             .iter()
             .for_each(|shortfall| tracing::warn!(tenant = %spec.tenant, deployment = %spec.name, "{shortfall}"));
-        Ok(Self { deployment: runtime.deploy(spec, &approvals).await?, runtime, gateway })
+        runtime.auditor().cover(&spec.tenant, &spec.name).await;
+        let deployed = runtime.deploy(spec, &approvals).await;
+        if deployed.is_err() {
+            runtime.close().await;
+        }
+        Ok(Self { deployment: deployed?, runtime, gateway })
     }
 
     /// Serves the deployment under a token, or with none to anyone.

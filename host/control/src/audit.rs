@@ -3,11 +3,13 @@
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use vivarium_audit::{AuditPlace, Audited, Micros, Noted, search};
+use vivarium_audit::{AuditPlace, Audited, Micros, Noted, recover, search, search_with_marks};
 use vivarium_store::{AuditEntry, AuditFilter, Store};
 
 use crate::{Control, Error, Principal, Result, Right, logs::exact_time};
 
+/// The action that ends a tenant's entries. Later ones under its name are those of a new tenant.
+pub(crate) const TENANT_PURGE: &str = "tenant.purge";
 const DEFAULT_PAGE: usize = 100;
 pub const MAX_AUDIT_PAGE: usize = 1000;
 
@@ -69,9 +71,19 @@ pub(crate) fn moment(text: &str) -> Result<Micros> {
     })
 }
 
+/// When the newest of a tenant's entries with this action was made.
+async fn last_time_of(store: &Store, tenant: Option<String>, action: &str) -> Result<Option<Micros>> {
+    let filter = AuditFilter { tenant, action: Some(action.into()), ..AuditFilter::default() };
+    let last = search(store, &filter, AuditPlace::at(0)..AuditPlace::at(Micros::MAX), 1).await?;
+    Ok(last.first().map(|entry| entry.place.0))
+}
+
 impl AuditQuery {
     /// Reads a store for someone who may see all of it.
     pub async fn read(&self, store: &Store) -> Result<AuditPage> {
+        if let Err(error) = recover(store).await {
+            tracing::warn!("The last entries of a host that was killed may not be shown: {error}");
+        }
         self.read_since(store, 0).await
     }
 
@@ -89,7 +101,8 @@ impl AuditQuery {
         let until = AuditPlace::at(until.as_deref().map_or(Ok(Micros::MAX), moment)?);
         let before = before.map_or(Ok(until), |place| place.parse()).map_err(Error::invalid)?.min(until);
         let filter = AuditFilter { tenant, deployment, actor, action };
-        let mut found = search(store, &filter, AuditPlace::at(since)..before, limit + 1).await?;
+        let created = last_time_of(store, filter.tenant.clone(), "tenant.create").await?.unwrap_or(0);
+        let mut found = search_with_marks(store, &filter, AuditPlace::at(since)..before, limit + 1, created).await?;
         let has_more = found.len() > limit;
         found.truncate(limit);
         let next = found.last().filter(|_| has_more).map(|last| last.place.to_string());
@@ -113,9 +126,7 @@ impl Control {
 
     /// Just after an earlier tenant of this name was deleted, since its entries are not the new one's.
     async fn last_deletion(&self, tenant: Option<String>) -> Result<Micros> {
-        let deletions = AuditFilter { tenant, action: Some("tenant.purge".into()), ..AuditFilter::default() };
-        let last = search(self.store(), &deletions, AuditPlace::at(0)..AuditPlace::at(Micros::MAX), 1).await?;
-        Ok(last.first().map_or(0, |deletion| deletion.place.0 + 1))
+        Ok(last_time_of(self.store(), tenant, TENANT_PURGE).await?.map_or(0, |deleted| deleted + 1))
     }
 
     /// Since this host started.

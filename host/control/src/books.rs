@@ -10,10 +10,11 @@ use std::{
 };
 
 use tokio::sync::Mutex;
+use vivarium_policy::Quota;
 use vivarium_runtime::{Account, Counts};
-use vivarium_store::{Millis, UsageKey, Used, random_id};
+use vivarium_store::{LogBounds, Millis, UsageKey, Used, random_id};
 
-use crate::{Control, Error, Result, plugins};
+use crate::{Control, Error, Result, plugins, usage_bound::bound_usage};
 
 pub(crate) const HOUR: Millis = 3_600_000;
 const PERIOD: Duration = Duration::from_secs(10);
@@ -38,6 +39,8 @@ struct Book {
     entered: HashMap<String, Counts>,
     hours: BTreeMap<(Millis, String), Used>,
     unwritten: BTreeSet<(Millis, String)>,
+    /// The hour in which this host last brought the tenant's rows within their bound.
+    bounded: Millis,
 }
 
 /// Whose storage to measure.
@@ -45,6 +48,8 @@ struct Book {
 pub(crate) enum Measure<'a> {
     Nobody,
     Tenant(&'a str),
+    /// That of a tenant which is to be deleted, so the figures are written even on a full disk.
+    BeforeDeleting(&'a str),
     All,
 }
 
@@ -104,10 +109,11 @@ impl Control {
             if books.get(&tenant).is_some_and(|book| !Arc::ptr_eq(&book.account, &account)) {
                 books.remove(&tenant);
             }
-            let is_measured = matches!(measure, Measure::All) || matches!(measure, Measure::Tenant(it) if it == tenant);
+            let is_measured = matches!(measure, Measure::All)
+                || matches!(measure, Measure::Tenant(it) | Measure::BeforeDeleting(it) if it == tenant);
             let stored = if is_measured { self.store().stored(&tenant).await? } else { Vec::new() };
-            let (entered, hours, unwritten) = Default::default();
-            let book = books.entry(tenant).or_insert(Book { account, entered, hours, unwritten });
+            let (entered, hours, unwritten, bounded) = Default::default();
+            let book = books.entry(tenant).or_insert(Book { account, entered, hours, unwritten, bounded });
             book.enter_counts(hour);
             for (deployment, stored_bytes) in by_deployment(&stored) {
                 book.enter(hour, deployment, Used { stored_bytes, ..Used::default() });
@@ -125,11 +131,22 @@ impl Control {
             if rows.is_empty() {
                 return Ok(());
             }
-            match self.store().write_usage(self.books.writer.clone(), seen, rows).await {
+            let (store, writer) = (self.store(), self.books.writer.clone());
+            let written = match measure {
+                Measure::BeforeDeleting(_) => store.write_usage_with_reserve(writer, seen, rows).await,
+                _ => store.write_usage(writer, seen, rows).await,
+            };
+            match written {
                 Err(vivarium_store::Error::Conflict) => self.catch_up().await?,
                 written => {
                     written?;
-                    for book in books.values_mut() {
+                    for (tenant, book) in books.iter_mut() {
+                        if !book.unwritten.is_empty() && std::mem::replace(&mut book.bounded, hour) != hour {
+                            let most = LogBounds::for_storage(book.account.quota(Quota::Storage)).usage;
+                            if let Err(error) = bound_usage(store, tenant, most).await {
+                                tracing::warn!(tenant, "Old usage will be merged later: {error}");
+                            }
+                        }
                         book.unwritten.clear();
                         // The hour before stays, in case the clock is set back into it.
                         book.hours.retain(|(start, _), _| *start >= hour - HOUR);
@@ -143,11 +160,19 @@ impl Control {
 }
 
 pub(crate) async fn keep(control: Weak<Control>) {
+    let mut was_full = false;
     for period in 0.. {
         tokio::time::sleep(PERIOD).await;
         let Some(control) = control.upgrade() else { return };
         // Looking is what renews the present rates.
         control.loads();
+        let is_full = control.store().is_full().await;
+        if is_full && !was_full {
+            tracing::error!(
+                "The store's disk is full. Tokens can still be revoked, and deployments and tenants deleted"
+            );
+        }
+        was_full = is_full;
         let is_ours = period % MEASURING == 0
             && control.store().claim_chore("measure storage", PERIOD * MEASURING).await.unwrap_or(false);
         match control.write_books(if is_ours { Measure::All } else { Measure::Nobody }).await {

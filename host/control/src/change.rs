@@ -2,11 +2,15 @@
 
 use std::{ops::Deref, sync::Arc};
 
-use vivarium_store::{AuditEntry, Millis, RecordKey};
+use vivarium_policy::Quota;
+use vivarium_store::{AuditEntry, LogBounds, Millis, ROW_BYTES, RecordKey};
 
 use crate::{
-    Control, Declared, Error, Principal, Result,
-    registry::{Kind, Registry},
+    Control, Declared, Error, Principal, Result, Right,
+    audit::TENANT_PURGE,
+    registry::{INSTALLATION, Kind, Registry},
+    show_bytes,
+    tenants::Tenant,
 };
 
 /// Every host keeps all records in memory.
@@ -53,9 +57,69 @@ impl Change<'_> {
         let detail = detail.to_string();
         self.audit.push(AuditEntry { at: self.now, tenant, deployment, actor, action, subject, detail });
     }
+
+    fn cost(&self) -> Cost {
+        // Each deletion follows a change that was paid for, and only the operator changes a tenant's own record.
+        let takes_away = |(key, value): &(RecordKey, Option<String>)| value.is_none() || key.kind == Tenant::KIND;
+        if !self.writes.is_empty() && self.writes.iter().all(takes_away) {
+            return Cost::Reserved;
+        }
+        let Some(AuditEntry { tenant, .. }) = self.audit.first() else { return Cost::Free };
+        // The operator must be able to block a plugin, or to replace a token that has leaked.
+        if tenant == INSTALLATION {
+            return Cost::Reserved;
+        }
+        let growth = |(key, value): &(RecordKey, Option<String>)| {
+            let size = value.as_ref().map_or(0, String::len);
+            self.size_of(key).map_or(size + ROW_BYTES, |earlier| size.saturating_sub(earlier))
+        };
+        Cost::Charged {
+            tenant: tenant.clone(),
+            records: self.writes.iter().map(growth).sum(),
+            audit: self.audit.iter().map(|entry| entry.subject.len() + entry.detail.len()).sum(),
+        }
+    }
+}
+
+/// Whose room on the disk a change takes.
+enum Cost {
+    /// It revokes, deletes or bounds, which must work over any quota and on a full disk.
+    Reserved,
+    /// The host makes it for itself.
+    Free,
+    /// It adds this many bytes to a tenant's records and to its audit log.
+    Charged { tenant: String, records: usize, audit: usize },
 }
 
 impl Control {
+    /// Refuses a change that its tenant has no room for.
+    async fn charge(&self, who: &Principal, cost: &Cost) -> Result<()> {
+        let Cost::Charged { tenant, records, audit } = cost else { return Ok(()) };
+        // A tenant that was once declared has records, but no account.
+        let Ok(account) = self.account(tenant) else { return Ok(()) };
+        // No entry of a change makes way for another. So that no token can lock out those above it, each gets a part.
+        let quarters = if who.is_operator() {
+            4
+        } else if who.may(Right::Manage, Some(tenant), None) {
+            3
+        } else {
+            2
+        };
+        let most = LogBounds::for_storage(account.quota(Quota::Storage)).changes / 4 * quarters;
+        if self.store().audited_change_bytes(tenant, TENANT_PURGE).await? + *audit as u64 > most {
+            return Err(Error::Refused(format!(
+                "the tenant's audit log has no room for this change, since this token may fill its record of changes \
+                 only to {}. Revoking and deleting still work. There is room again as old entries expire, or once the \
+                 operator raises the quota `storage`",
+                show_bytes(most)
+            )));
+        }
+        match self.store().charge_records(tenant, *records).await {
+            Err(vivarium_store::Error::Limit(_)) => Err(Error::Quota(account.refuse(Quota::Storage))),
+            charged => Ok(charged?),
+        }
+    }
+
     /// Commits what `decide` asks for, and returns once the deployments that it touches have followed.
     pub(crate) async fn change<T>(
         self: &Arc<Self>,
@@ -67,16 +131,21 @@ impl Control {
             self.catch_up().await?;
             // It may have been revoked by the change that has just arrived.
             who.is_valid().then_some(()).ok_or(Error::Forbidden)?;
-            let (decided, seen, writes, audit) = {
+            let (decided, seen, cost, writes, audit) = {
                 let (registry, declared, now) = (&*self.registry.read(), &*self.declared(), self.store().now());
                 let mut change = Change { registry, declared, now, who, writes: Vec::new(), audit: Vec::new() };
-                (decide(&mut change)?, registry.stamp, change.writes, change.audit)
+                (decide(&mut change)?, registry.stamp, change.cost(), change.writes, change.audit)
             };
             if writes.is_empty() && audit.is_empty() {
                 return Ok(decided);
             }
             let keys: Vec<_> = writes.iter().map(|(key, _)| key.clone()).collect();
-            match self.store().write_records(seen, writes, audit).await {
+            self.charge(who, &cost).await?;
+            let written = match cost {
+                Cost::Reserved => self.store().write_records_with_reserve(seen, writes, audit).await,
+                Cost::Free | Cost::Charged { .. } => self.store().write_records(seen, writes, audit).await,
+            };
+            match written {
                 Err(vivarium_store::Error::Conflict) => continue,
                 written => written?,
             }

@@ -87,9 +87,14 @@ impl Control {
         runtime.compile_apart();
         let control = Self::new(runtime, Some(keyring), machine);
         let records = control.store().records_since(0).await?;
-        let keys: Vec<_> = records.into_iter().filter_map(|record| control.registry.write().apply(record)).collect();
+        let keys: Vec<_> = records.into_iter().flat_map(|record| control.registry.write().apply(record)).collect();
+        control.store().keep_reserve().await?;
         control.unlock().await?;
-        control.declare(declared).await?;
+        control.runtime.auditor().cover("", "").await;
+        if let Err(error) = control.declare(declared).await {
+            control.runtime.auditor().close().await;
+            return Err(error);
+        }
         let (mut deployments, others): (Vec<_>, Vec<_>) = keys.into_iter().partition(|key| key.kind == Installed::KIND);
         control.follow(&others)?;
         deployments.sort();
@@ -159,7 +164,7 @@ impl Control {
         }
         let keys: Vec<_> = {
             let mut registry = self.registry.write();
-            records.into_iter().filter_map(|record| registry.apply(record)).collect()
+            records.into_iter().flat_map(|record| registry.apply(record)).collect()
         };
         self.follow(&keys)
     }

@@ -46,7 +46,9 @@ impl Error {
     /// What any tenant may be told. The rest goes to the log.
     pub fn public(&self) -> String {
         match self {
-            Self::Store(vivarium_store::Error::Limit(_) | vivarium_store::Error::Uncertain) => self.to_string(),
+            Self::Store(
+                vivarium_store::Error::Limit(_) | vivarium_store::Error::Full | vivarium_store::Error::Uncertain,
+            ) => self.to_string(),
             Self::Store(_) | Self::Host(_) => {
                 tracing::error!("{self}");
                 "the host failed; its log says why".into()

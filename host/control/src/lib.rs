@@ -35,6 +35,7 @@ mod terms;
 mod tidy;
 mod tokens;
 mod usage;
+mod usage_bound;
 mod vault;
 mod views;
 mod webhooks;

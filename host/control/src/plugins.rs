@@ -149,9 +149,13 @@ impl Control {
             change.set(tenant, &name, &kept).map(|()| earlier.is_some())
         });
         let replaced = replaced.await;
-        if !matches!(replaced, Ok(false) | Err(Error::Store(_))) {
-            transaction.delete_blob(&file.blob)?;
-            transaction.commit().await?;
+        // The store may have failed after its commit, unless it had no room for that.
+        let may_be_named = match &replaced {
+            Err(Error::Store(error)) => !matches!(error, vivarium_store::Error::Full),
+            replaced => matches!(replaced, Ok(false)),
+        };
+        if !may_be_named {
+            self.plugin_scope(tenant).await?.purge_blob(&file.blob).await?;
         }
         replaced.map(|_| plugin)
     }
@@ -172,9 +176,7 @@ impl Control {
             Ok(files)
         });
         for (_, file) in unused.await? {
-            let mut transaction = self.plugin_scope(tenant).await?.begin();
-            transaction.delete_blob(&file.blob)?;
-            transaction.commit().await?;
+            self.plugin_scope(tenant).await?.purge_blob(&file.blob).await?;
         }
         Ok(())
     }

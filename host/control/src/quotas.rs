@@ -53,7 +53,12 @@ impl Control {
     /// Opens, changes or closes a tenant's account. This comes before its deployments follow.
     pub(crate) fn follow_quotas(&self, tenant: &str) {
         match self.ceiling(tenant) {
-            Ok(ceiling) => self.runtime.commons().allot(tenant, &ceiling.allotment().unwrap_or_default()),
+            Ok(ceiling) => {
+                self.runtime.commons().allot(tenant, &ceiling.allotment().unwrap_or_default());
+                if let Ok(account) = self.account(tenant) {
+                    self.store().set_allowance(tenant, account.storage.clone());
+                }
+            }
             Err(_) => self.runtime.commons().close(tenant),
         }
     }
@@ -69,7 +74,7 @@ impl Control {
     }
 
     async fn stored_bytes(&self, tenant: &str) -> Result<u64> {
-        Ok(self.store().stored(tenant).await?.iter().map(|(_, bytes)| bytes).sum())
+        Ok(self.store().counted_bytes(tenant).await?)
     }
 
     /// Spares the compiling of a file that the store would then refuse.

@@ -23,27 +23,45 @@ pub(crate) trait Kind: Serialize + DeserializeOwned {
 pub(crate) struct Registry {
     /// Of the newest change that it has.
     pub stamp: i64,
-    values: BTreeMap<RecordKey, String>,
+    /// Each record's id and value.
+    values: BTreeMap<RecordKey, (i64, String)>,
     keys: HashMap<i64, RecordKey>,
     bytes: HashMap<String, usize>,
 }
 
 impl Registry {
-    /// Returns the key of the record that changed, unless it came and went unseen.
-    pub fn apply(&mut self, Record { id, stamp, content }: Record) -> Option<RecordKey> {
+    /// Returns the keys that changed: the record's own, and that of a deleted one whose id it has.
+    pub fn apply(&mut self, Record { id, stamp, content }: Record) -> Vec<RecordKey> {
         self.stamp = self.stamp.max(stamp);
-        let (key, added, earlier) = match content {
-            Some((key, value)) => {
-                self.keys.insert(id, key.clone());
-                (key.clone(), value.len(), self.values.insert(key, value))
-            }
-            None => self.keys.remove(&id).map(|key| (key.clone(), 0, self.values.remove(&key)))?,
+        let mut changed = Vec::new();
+        // The earlier record may have been made again since, under another id.
+        if let Some(earlier) = self.keys.remove(&id)
+            && content.as_ref().is_none_or(|(key, _)| *key != earlier)
+            && let Some((_, value)) = self.values.get(&earlier).filter(|(owner, _)| *owner == id)
+        {
+            self.resize(&earlier.tenant, value.len(), 0);
+            self.values.remove(&earlier);
+            changed.push(earlier);
+        }
+        if let Some((key, value)) = content {
+            self.resize(&key.tenant, self.size_of(&key).unwrap_or(0), value.len());
+            self.keys.insert(id, key.clone());
+            self.values.insert(key.clone(), (id, value));
+            changed.push(key);
+        }
+        changed
+    }
+
+    fn resize(&mut self, tenant: &str, from: usize, to: usize) {
+        match self.bytes(tenant) + to - from {
+            0 => self.bytes.remove(tenant),
+            bytes => self.bytes.insert(tenant.into(), bytes),
         };
-        match self.bytes(&key.tenant) + added - earlier.map_or(0, |value| value.len()) {
-            0 => self.bytes.remove(&key.tenant),
-            bytes => self.bytes.insert(key.tenant.clone(), bytes),
-        };
-        Some(key)
+    }
+
+    /// The size of a record's value, if it exists.
+    pub fn size_of(&self, key: &RecordKey) -> Option<usize> {
+        self.values.get(key).map(|(_, value)| value.len())
     }
 
     /// The size of a tenant's records.
@@ -57,7 +75,7 @@ impl Registry {
     }
 
     pub fn get<T: Kind>(&self, tenant: &str, name: &str) -> Result<Option<T>> {
-        self.values.get_key_value(&T::key(tenant, name)).map(|(key, value)| parse(key, value)).transpose()
+        self.values.get_key_value(&T::key(tenant, name)).map(|(key, (_, value))| parse(key, value)).transpose()
     }
 
     /// A tenant's records of one kind whose names start with `prefix`, in order.
@@ -71,7 +89,7 @@ impl Registry {
     }
 
     fn under<T: Kind>(&self, tenant: &str, prefix: &str) -> impl Iterator<Item = (&RecordKey, &String)> {
-        let onwards = self.values.range(T::key(tenant, prefix)..);
+        let onwards = self.values.range(T::key(tenant, prefix)..).map(|(key, (_, value))| (key, value));
         onwards.take_while(move |(key, _)| key.tenant == tenant && key.kind == T::KIND && key.name.starts_with(prefix))
     }
 
@@ -83,4 +101,22 @@ impl Registry {
 
 fn parse<T: Kind>(key: &RecordKey, value: &str) -> Result<T> {
     serde_json::from_str(value).map_err(|cause| Error::Host(format!("the record {key:?} cannot be read: {cause}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_that_missed_a_deletion_learns_of_it_from_the_record_that_took_the_row() {
+        let key = |name: &str| RecordKey { tenant: "acme".into(), kind: "token".into(), name: name.into() };
+        let record = |id, stamp, name| Record { id, stamp, content: Some((key(name), "value".into())) };
+        let mut registry = Registry::default();
+        registry.apply(record(1, 1, "revoked"));
+        registry.apply(record(2, 2, "remade"));
+        registry.apply(record(3, 5, "remade"));
+        assert_eq!(registry.apply(record(1, 200, "new")), [key("revoked"), key("new")]);
+        assert_eq!(registry.apply(record(2, 201, "newer")), [key("newer")]);
+        assert_eq!((registry.size_of(&key("revoked")), registry.bytes("acme")), (None, 15));
+    }
 }

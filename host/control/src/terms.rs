@@ -8,6 +8,9 @@ use vivarium_policy::{Access, Folder, Limit, Name, NetRule, Policy, Risk};
 
 use crate::{Ceiling, Error, Result, ceiling::parse};
 
+/// An audit entry has a placeholder for this many arguments, and the number of the rest.
+const AUDITED_ARGS: usize = 16;
+
 /// Each member is the flag of `vivarium run` with that name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -180,7 +183,10 @@ impl Terms {
     /// For the audit log. Settings, variables and arguments may be private, so only their names or number appear.
     pub(crate) fn summary(&self) -> String {
         let blank = |pairs: &BTreeMap<String, String>| pairs.keys().map(|name| (name.clone(), "…".into())).collect();
-        let args = vec!["…".into(); self.args.len()];
+        let mut args = vec!["…".into(); self.args.len().min(AUDITED_ARGS)];
+        if self.args.len() > AUDITED_ARGS {
+            args.push(format!("{} more", self.args.len() - AUDITED_ARGS));
+        }
         vivarium_protocol::json::to_string(&Self { set: blank(&self.set), env: blank(&self.env), args, ..self.clone() })
     }
 }

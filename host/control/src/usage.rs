@@ -14,7 +14,7 @@ use crate::{
     time,
 };
 
-const DAY: Millis = 24 * HOUR;
+pub(crate) const DAY: Millis = 24 * HOUR;
 const MAX_ROWS: usize = 100_000;
 
 /// The length of a bucket, in UTC.
@@ -52,7 +52,7 @@ pub struct UsageRow {
     pub stored_bytes: u64,
 }
 
-fn month_of(at: Millis) -> Option<Millis> {
+pub(crate) fn month_of(at: Millis) -> Option<Millis> {
     let day = Timestamp::from_millisecond(at).ok()?.to_zoned_datetime(TimeZone::UTC);
     Some(day.first_of_month().ok()?.timestamp().as_millisecond())
 }
@@ -105,7 +105,7 @@ impl Control {
 
     /// For the audit log, which outlasts the tenant: its sums for each month, as JSON.
     pub(crate) async fn last_bill(self: &Arc<Self>, tenant: &str) -> Result<String> {
-        self.write_books(Measure::Tenant(tenant)).await?;
+        self.write_books(Measure::BeforeDeleting(tenant)).await?;
         let tenant = Some(tenant.into());
         let filter =
             UsageFilter { tenant, deployment: None, since: 0, until: Millis::MAX, step: DAY, limit: usize::MAX };

@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use axum::{extract::State, http::StatusCode};
+use axum::{
+    extract::{RawQuery, State},
+    http::StatusCode,
+};
 use utoipa_axum::routes;
 use vivarium_control::Control;
 
@@ -21,12 +24,17 @@ async fn alive() -> &'static str {
 }
 
 /// Whether to send this host work.
-#[utoipa::path(get, path = "/readyz")]
-async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {
+#[utoipa::path(get, path = "/readyz", params(
+    ("exclude" = Option<String>, Query, description = "With `disk`, a full disk does not count. That suits a balancer which is the operator's only way to the hosts"),
+))]
+async fn ready(State(shared): State<Arc<Shared>>, RawQuery(query): RawQuery) -> (StatusCode, &'static str) {
+    let minds_disk = !query.is_some_and(|query| query.split('&').any(|pair| pair == "exclude=disk"));
     if shared.parting.has_begun() || shared.refusing.is_cancelled() {
         (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
     } else if !can_read(&shared.control).await {
         (StatusCode::SERVICE_UNAVAILABLE, "the store cannot be read\n")
+    } else if minds_disk && is_full(&shared.control).await {
+        (StatusCode::SERVICE_UNAVAILABLE, "the disk is full\n")
     } else {
         (StatusCode::OK, "ready\n")
     }
@@ -36,4 +44,9 @@ async fn can_read(control: &Control) -> bool {
     let store = control.store();
     let reading = async { store.records_since(i64::MAX).await.is_ok() && store.freshness().require().await.is_ok() };
     tokio::time::timeout(STORE_PATIENCE, reading).await == Ok(true)
+}
+
+/// The answer takes long only while PostgreSQL is being tried for room, after it has had none.
+async fn is_full(control: &Control) -> bool {
+    tokio::time::timeout(STORE_PATIENCE, control.store().is_full()).await.unwrap_or(true)
 }

@@ -6,7 +6,7 @@ table! {
     /// Something that a tenant can use up.
     Quota;
     Deployments "deployments" Count 100, 1_000_000, "deployments";
-    Storage "storage" Bytes 10 * GIB, VAST, "stores, waiting events, blobs and plugin files";
+    Storage "storage" Bytes 10 * GIB, VAST, "stores, waiting events, blobs, plugin files and records";
     Cpu "cpu" Count 400, 1_000_000, "percent of one core";
     Memory "memory" Bytes 4 * GIB, VAST, "instances' memories and tables, and large messages";
     Instances "instances" Count 256, 8192, "instances";

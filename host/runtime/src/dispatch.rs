@@ -12,7 +12,7 @@ use vivarium_protocol::{RpcError, code, mcpl::Capability};
 use vivarium_sandbox::{
     Call, CallId, CompileError, Entry, ErrorKind, Failure, Fault, Finished, Held, Instance, Observer, Stop, Weigh,
 };
-use vivarium_store::{Error as StoreError, SubscriberId};
+use vivarium_store::{CallEntry, Error as StoreError, SubscriberId};
 
 use crate::{
     Deployment,
@@ -155,8 +155,8 @@ impl Deployment {
     ) -> Result<E::Output, CallError> {
         let _counted = self.calls.token();
         let agent = order.agent.map(Arc::as_ref);
-        let witness = self.witness((E::ACTION, entry.name()), agent, order.parent, Verdict::Cancelled);
-        let outcome = self.persist(order, entry, &check).await;
+        let mut witness = self.witness((E::ACTION, entry.name()), agent, order.parent, Verdict::Cancelled);
+        let outcome = self.persist(order, &witness.entry(), entry, &check).await;
         witness.end(outcome.as_ref().map_or_else(Verdict::from, |_| Verdict::Ok));
         outcome
     }
@@ -165,6 +165,7 @@ impl Deployment {
     async fn persist<E: Audited>(
         &self,
         order: &Order<'_>,
+        audit: &Arc<CallEntry>,
         entry: &Arc<E>,
         check: &impl Fn(&E::Output) -> Result<(), Failure>,
     ) -> Result<E::Output, CallError> {
@@ -175,11 +176,11 @@ impl Deployment {
         let (mut contention, mut regrants, mut need) = (None, 0, Need::of(entry.name()));
         loop {
             let grants = order.duty.as_ref().map(|_| self.background.version());
-            let Setback { error, can_run_again } = match self.attempt(order, &admission, &mut need, entry, check).await
-            {
-                Ok(output) => return Ok(output),
-                Err(setback) => setback,
-            };
+            let Setback { error, can_run_again } =
+                match self.attempt(order, audit, &admission, &mut need, entry, check).await {
+                    Ok(output) => return Ok(output),
+                    Err(setback) => setback,
+                };
             match error {
                 // The new permit may still allow it.
                 CallError::Stopped(Stop::Revoked) if can_run_again => {}
@@ -203,6 +204,7 @@ impl Deployment {
     async fn attempt<E: Entry>(
         &self,
         order: &Order<'_>,
+        audit: &Arc<CallEntry>,
         admission: &Admission<'_>,
         need: &mut Need<'_>,
         entry: &Arc<E>,
@@ -252,6 +254,7 @@ impl Deployment {
             (order.caller.clone(), order.feature_set.cloned(), order.observer.clone());
         call.model = if order.duty.is_some() { self.model.lock().clone() } else { order.model.clone() };
         call.agent = order.agent.cloned();
+        call.transaction.audit(audit.clone(), None);
         call.respondent.clone_from(&order.respondent);
         order.duty.iter().for_each(|duty| duty.begin(&mut call));
         if takes_turns && release.offer.manifest().concurrency.get() == 1 {
@@ -267,6 +270,8 @@ impl Deployment {
             call.transaction.respect_turns(turn.as_ref());
         }
         let has_writes = call.has_writes();
+        // Only a call that succeeds commits from here on.
+        call.transaction.audit(audit.clone(), Some(Verdict::Ok.name()));
         let (outcome, _held) = self.hold_result(outcome);
         let outcome = match outcome.and_then(|output| Ok(check(&output).map(|()| output)?)) {
             Ok(_) | Err(Fault::Failed(_) | Fault::Trap(_)) if !call.wants.questions.is_empty() => {

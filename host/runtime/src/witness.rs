@@ -1,12 +1,16 @@
 //! What every call leaves behind: an entry in the audit log, a measurement and a span. None holds a payload.
 
-use std::{cell::RefCell, sync::LazyLock, time::Instant};
+use std::{
+    cell::RefCell,
+    sync::{Arc, LazyLock},
+    time::Instant,
+};
 
 use prometheus_client::metrics::{family::Family, histogram::Histogram};
 use vivarium_policy::Denial;
 use vivarium_protocol::{RpcError, code};
 use vivarium_sandbox::{Entry, ErrorKind, Failure, Stop, exports};
-use vivarium_store::SubscriberId;
+use vivarium_store::{AuditEntry, CallEntry, SubscriberId};
 
 use crate::{
     Deployment,
@@ -99,7 +103,7 @@ pub(crate) enum Verdict {
 }
 
 impl Verdict {
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Ok => "ok",
             Self::Asked => "asked",
@@ -149,6 +153,8 @@ pub(crate) struct Witness<'a> {
     actor: Option<&'a SubscriberId>,
     parent: Option<&'a Parent>,
     began: Instant,
+    /// Set for a call that may commit.
+    entry: Option<Arc<CallEntry>>,
     pub verdict: Verdict,
 }
 
@@ -162,7 +168,7 @@ impl Deployment {
         verdict: Verdict,
     ) -> Witness<'a> {
         let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
-        Witness { deployment: self, action, name, actor, parent, began: Instant::now(), verdict }
+        Witness { deployment: self, action, name, actor, parent, began: Instant::now(), entry: None, verdict }
     }
 
     /// Logs and audits what the host takes out of a plugin's answer.
@@ -173,6 +179,16 @@ impl Deployment {
 }
 
 impl Witness<'_> {
+    /// The entry for the call's commits to write. If one does, the witness writes no other.
+    pub fn entry(&mut self) -> Arc<CallEntry> {
+        let enclosure = &self.deployment.enclosure;
+        let (journal, actor) = (enclosure.journal(), enclosure.actor(self.actor));
+        let [tenant, deployment, actor, action, subject] =
+            [&*journal.tenant, &*journal.deployment, actor, self.action, self.name].map(String::from);
+        let about = AuditEntry { tenant, deployment, actor, action, subject, ..AuditEntry::default() };
+        self.entry.insert(CallEntry::new(about, self.began)).clone()
+    }
+
     pub fn end(mut self, verdict: Verdict) {
         self.verdict = verdict;
     }
@@ -187,7 +203,12 @@ impl Drop for Witness<'_> {
     fn drop(&mut self) {
         let (enclosure, took, outcome) = (&self.deployment.enclosure, self.began.elapsed(), self.verdict.name());
         let (journal, actor) = (enclosure.journal(), enclosure.actor(self.actor));
-        journal.audit(actor, self.action, self.name, outcome, Some(took.as_micros() as u64));
+        if let Some(entry) = self.entry.take().filter(|entry| entry.is_stored()) {
+            self.deployment.scope.conclude(entry, outcome);
+            journal.note_staged();
+        } else {
+            journal.audit(actor, self.action, self.name, outcome, Some(took.as_micros() as u64));
+        }
         enclosure.tally.count_call(!matches!(self.verdict, Verdict::Ok | Verdict::Asked | Verdict::Cancelled));
         let kind = &self.action["call.".len()..];
         observe([("kind", kind), ("outcome", outcome)], took.as_secs_f64());

@@ -16,7 +16,7 @@ use std::{
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tempfile::NamedTempFile;
 use tokio::{io::AsyncWriteExt as _, process::Command};
-use vivarium_policy::{Limit, LimitReached, Limits};
+use vivarium_policy::{Limit, LimitReached, Limits, Quota};
 use vivarium_protocol::Digest;
 use wasmtime::{Engine, component::Component};
 
@@ -155,6 +155,9 @@ impl Cache {
         }
         if !output.status.success() {
             return Err(failure(&output, limits));
+        }
+        if !self.retention.fits(&journal.tenant, &dir, file.as_file().metadata().map_err(unusable)?.len(), room) {
+            return Err(account.refuse(Quota::Storage).into());
         }
         file.as_file().sync_all().map_err(unusable)?;
         file.persist(&path).map_err(|error| unusable(error.error))?;

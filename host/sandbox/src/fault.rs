@@ -69,6 +69,7 @@ impl From<vivarium_store::Error> for Failure {
             Error::NewerVersion { .. }
             | Error::Io { .. }
             | Error::Database(_)
+            | Error::Unwritable(_)
             | Error::Unreachable(_)
             | Error::Blobs(_) => {
                 tracing::error!("{error}");

@@ -109,6 +109,11 @@ impl Journal {
         self.trail.note(&Noted { tenant, deployment, actor, action, subject, detail, took });
     }
 
+    /// Has the entry that a call wrote in its own commit moved into the audit log.
+    pub fn note_staged(&self) {
+        self.trail.note_staged();
+    }
+
     pub(crate) fn deny(&self, actor: &str, denial: Denial) {
         self.audit(actor, "denial", &denial.action, &denial.reason, None);
         let mut kept = self.kept.lock();

@@ -5,6 +5,17 @@ use std::sync::Arc;
 use crate::database::Batch;
 use crate::{Millis, Result, Store};
 
+/// The actor of whatever nobody asked for, such as a timer's call.
+pub const HOST_ACTOR: &str = "host";
+/// Marks that a host ended with entries in memory. With no tenant, it concerns every tenant.
+pub const AUDIT_GAP: &str = "audit.gap";
+/// Marks the time up to which a tenant's packed entries have made way for newer ones.
+pub const AUDIT_TRIMMED: &str = "audit.trimmed";
+
+pub(crate) fn now_micros() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AuditEntry {
     pub at: Millis,
@@ -45,10 +56,23 @@ pub struct AuditRange {
 }
 
 impl Store {
+    /// A tenant's oldest packs make way for these, if its log is full.
     pub async fn append_audit(&self, rows: Arc<Vec<AuditRow>>) -> Result<()> {
-        let append =
-            move |batch: &Batch| rows.iter().try_for_each(|row| batch.append_audit_row(&row.entry, row.pack.as_ref()));
-        self.0.database.write(append).await
+        self.0.database.write(move |batch| batch.append_audit_rows(&rows)).await
+    }
+
+    /// The same, for the last of all the entries that this host made before a microsecond.
+    pub async fn append_last_audit(&self, rows: Arc<Vec<AuditRow>>, before: i64) -> Result<()> {
+        let append = move |batch: &Batch| batch.append_audit_rows(&rows).and_then(|()| batch.write_enrolment(before));
+        self.0.database.write(append).await?;
+        self.0.database.host.enrolment.advance(before);
+        Ok(())
+    }
+
+    /// What the entries of a tenant's changes take, after the last one that has the action `after`.
+    pub async fn audited_change_bytes(&self, tenant: &str, after: &'static str) -> Result<u64> {
+        let tenant = tenant.to_owned();
+        self.0.database.read(move |db| db.audited_change_bytes(&tenant, after)).await
     }
 
     /// Newest first, each with its number.

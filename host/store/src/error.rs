@@ -23,8 +23,11 @@ pub enum Error {
          Upgrade Vivarium, or choose another place with --data or --database"
     )]
     NewerVersion { place: String, found: i64, supported: i64 },
-    #[error("the data folder takes no more; free some space on its disk, or raise its quota or `ulimit -f`")]
+    #[error("the store's disk takes no more; free some space on it, or raise its quota or `ulimit -f`")]
     Full,
+    /// SQLite knows only a full disk by name. A quota or a limit on file size is a write that failed.
+    #[error("the database failed: {0} while writing; check the data folder's disk, its quota and `ulimit -f`")]
+    Unwritable(String),
     #[error("the store is busy: another host holds its lock, or too many writes are waiting")]
     Busy,
     #[error("the store is closed")]
@@ -44,6 +47,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether more space on the disk could let the write succeed.
+    pub(crate) fn is_lack_of_room(&self) -> bool {
+        matches!(self, Self::Full | Self::Unwritable(_))
+    }
+
     pub(crate) fn limit(name: &str, most: impl Display, of: &str) -> Self {
         Self::Limit(format!("{name}: at most {most} {of}"))
     }

@@ -17,6 +17,7 @@
 
 mod allowance;
 mod audit;
+mod audit_writers;
 mod backup;
 mod blobs;
 mod changes;
@@ -24,6 +25,7 @@ mod checkpoints;
 mod clock;
 mod copy;
 mod database;
+mod disk;
 mod entries;
 mod error;
 mod freshness;
@@ -39,6 +41,7 @@ mod sessions;
 mod settling;
 mod sql;
 mod sqlite;
+mod staged_audit;
 mod store;
 mod survey;
 #[cfg(test)]
@@ -48,8 +51,8 @@ mod turns;
 mod upkeep;
 mod usage;
 
-pub use allowance::{Allowance, Meter};
-pub use audit::{AuditEntry, AuditFilter, AuditRange, AuditRow};
+pub use allowance::{Allowance, LogBounds, Meter};
+pub use audit::{AUDIT_GAP, AUDIT_TRIMMED, AuditEntry, AuditFilter, AuditRange, AuditRow, HOST_ACTOR};
 pub use backup::Unpacked;
 pub use blobs::{BlobInfo, BlobOptions, BlobReader, BlobWriter, BlobsUrl, Stretch};
 pub use checkpoints::Checkpoint;
@@ -64,11 +67,13 @@ pub use postgres::DatabaseUrl;
 pub use records::{Record, RecordKey};
 pub use scope::{Quotas, Scope};
 pub use sessions::{SessionKey, StoredSession};
+pub use sql::ROW_BYTES;
+pub use staged_audit::{CallEntry, StagedEntry};
 pub use store::{Location, Store};
 pub use survey::Surveyed;
 pub use transaction::{Fence, Transaction};
 pub use turns::Turn;
-pub use usage::{UsageFilter, UsageKey, Used};
+pub use usage::{Grain, UsageFilter, UsageKey, Used};
 
 /// Starts the names of the buckets that the host keeps for itself.
 pub const HOST_BUCKETS: &str = "vivarium/";

@@ -1,7 +1,7 @@
 //! What the operator and the tenants have set up. Values are opaque here, and every host keeps a copy of them all.
 
 use crate::changes::Stamp;
-use crate::database::Batch;
+use crate::database::{Batch, Lane};
 use crate::{AuditEntry, Result, Store};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,6 +15,7 @@ pub struct RecordKey {
 /// A record as some change left it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
+    /// A new record may get the id of one that has been deleted.
     pub id: i64,
     pub stamp: Stamp,
     /// None once it is deleted.
@@ -39,5 +40,19 @@ impl Store {
             batch.append_audit(&audit)
         };
         self.0.database.write(write).await
+    }
+
+    /// The same, for a change that takes something away and so must work on a full disk.
+    pub async fn write_records_with_reserve(
+        &self,
+        seen: Stamp,
+        writes: Vec<(RecordKey, Option<String>)>,
+        audit: Vec<AuditEntry>,
+    ) -> Result<()> {
+        let write = move |batch: &Batch| {
+            batch.write_records(seen, &writes)?;
+            batch.append_audit(&audit)
+        };
+        self.0.database.write_with_reserve(Lane::Installation, write).await
     }
 }

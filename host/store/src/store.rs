@@ -26,6 +26,8 @@ pub struct Location {
 pub struct Store(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
+    /// The data folder.
+    pub dir: PathBuf,
     pub database: Database,
     pub blobs: BlobStore,
     pub scopes: Arc<Scopes>,
@@ -49,7 +51,7 @@ impl Store {
         let dir = std::path::absolute(dir).map_err(|cause| Error::io(dir, cause))?;
         let database = open_database(&dir, None, clock)?;
         let blobs = BlobStore::in_data_folder(&dir, &database)?;
-        Ok(Self::of(database, blobs))
+        Ok(Self::of(dir, database, blobs))
     }
 
     pub(crate) async fn connect_with(Location { dir, database, blobs }: Location, clock: Clock) -> Result<Store> {
@@ -59,15 +61,16 @@ impl Store {
             return database.map_or_else(|| Self::open_with(&dir, clock), |_| Err(Error::Invalid(needs_blobs.into())));
         };
         let dir = std::path::absolute(&dir).map_err(|cause| Error::io(&dir, cause))?;
-        let database = blocking(move || open_database(&dir, database, clock)).await?;
+        let folder = dir.clone();
+        let database = blocking(move || open_database(&folder, database, clock)).await?;
         let blobs = BlobStore::elsewhere(&blobs, &database).await?;
-        Ok(Self::of(database, blobs))
+        Ok(Self::of(dir, database, blobs))
     }
 
-    fn of(database: Database, blobs: BlobStore) -> Self {
+    fn of(dir: PathBuf, database: Database, blobs: BlobStore) -> Self {
         let (scopes, clock) = (database.host.scopes.clone(), database.host.clock.clone());
         let freshness = crate::Freshness::new(database.is_shared());
-        Store(Arc::new(Shared { freshness, database, blobs, scopes, clock, upkeep: Upkeep::default() }))
+        Store(Arc::new(Shared { dir, freshness, database, blobs, scopes, clock, upkeep: Upkeep::default() }))
     }
 
     /// Whether a data folder has a database, which opening it would otherwise make.

@@ -1,12 +1,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
+use std::sync::Arc;
 
 use crate::blobs::NewBlob;
 use crate::database::{Batch, Lane};
 use crate::entries::{Key, Reads};
 use crate::jobs::{JobChange, Settlement};
+use crate::sql::{BLOB_BYTES, JOB_BYTES};
+use crate::staged_audit::Staging;
 use crate::turns::Standing;
-use crate::{Error, Lease, NewEvent, Result, Scope};
+use crate::{CallEntry, Error, Lease, NewEvent, Result, Scope};
 
 /// The most that one transaction buffers, and the most that its record of reads may take.
 pub(crate) const MAX_BUFFERED: usize = 16 << 20;
@@ -28,6 +31,8 @@ pub struct Transaction {
     pub(crate) writes: Writes,
     fence: Fence,
     pub(crate) standing: Standing,
+    /// The entry of the call that it belongs to, with the call's outcome once its next commit is the last.
+    audit: Option<(Arc<CallEntry>, Option<&'static str>)>,
 }
 
 #[derive(Default)]
@@ -54,7 +59,10 @@ impl Writes {
     }
 
     fn most_growth(&self) -> u64 {
-        self.buffered as u64 + self.blobs.values().map(|blob| blob.info.size).sum::<u64>()
+        let logs = self.entries.iter().filter(|((bucket, _), _)| bucket.starts_with(crate::checkpoints::LOGS));
+        let logged: usize = logs.map(|(_, value)| WRITE_OVERHEAD + value.as_ref().map_or(0, Vec::len)).sum();
+        let rows = self.blobs.len() * BLOB_BYTES + self.jobs.len() * JOB_BYTES;
+        (self.buffered + logged + rows) as u64 + self.blobs.values().map(|blob| blob.info.size).sum::<u64>()
     }
 
     /// Accounts for a write of `bytes`, in place of an earlier one if that has a size.
@@ -76,12 +84,19 @@ impl Transaction {
             writes: Writes::default(),
             fence: Fence::default(),
             standing: Standing::Exempt,
+            audit: None,
         }
     }
 
     /// Sets what this and every later commit checks, if it writes.
     pub fn fence(&mut self, fence: Fence) {
         self.fence = fence;
+    }
+
+    /// Has this and every later commit, if it writes, also write a call's audit entry. With no `outcome`, the entry
+    /// says that the call is still running.
+    pub fn audit(&mut self, entry: Arc<CallEntry>, outcome: Option<&'static str>) {
+        self.audit = Some((entry, outcome));
     }
 
     /// Has the commit fire `Scope::changes`, which writes to keys alone do not.
@@ -118,17 +133,21 @@ impl Transaction {
         let (store, standing) = (&self.scope.0.store, self.standing.clone());
         let (lane, blobs) = (Lane::Scope(scope.id), store.blobs.clone());
         let pushed = scope.meter.as_ref().map(|meter| (meter.events.clone(), writes.events.len() as u64));
+        let staging = self.audit.clone().map(|(entry, outcome)| Staging::new(entry, outcome));
+        let staged = staging.clone();
         let apply = move |batch: &Batch| {
+            let stage = || staging.as_ref().map_or(Ok(()), |staging| batch.stage_audit(staging));
             let (allowance, growth) = (scope.meter.as_ref().map(|meter| &meter.allowance), writes.most_growth());
             if writes.are_plain_events() && allowance.is_none_or(|allowance| allowance.surely_fits(growth, growth)) {
-                return batch
-                    .commit_events(scope.id, &scope.quotas, &fence, &reads, &writes.events)
-                    .map(|()| Default::default());
+                batch.commit_events(scope.id, &scope.quotas, &fence, &reads, &writes.events)?;
+                return batch.irrevocably(stage).map(|()| Default::default());
             }
             let deleted = batch.atomically(|batch| {
                 writes.blobs.values().try_for_each(|blob| blob.file.check_present(batch.now()))?;
                 let commit = || batch.commit(scope.id, &scope.quotas, &fence, &standing, &reads, &writes);
-                allowance.map_or_else(commit, |allowance| allowance.within(batch, scope.id, growth, commit))
+                let deleted =
+                    allowance.map_or_else(commit, |allowance| allowance.within(batch, scope.id, growth, commit))?;
+                stage().map(|()| deleted)
             })?;
             Ok((writes.blobs, deleted))
         };
@@ -140,8 +159,13 @@ impl Transaction {
             if let (Ok(()), Some((events, pushed))) = (&committed, pushed) {
                 events.fetch_add(pushed, std::sync::atomic::Ordering::Relaxed);
             }
+            if let (Ok(()), Some(staged)) = (&committed, staged) {
+                staged.committed();
+            }
             committed.map(|()| blobs.remove(&deleted))
         };
-        store.database.write_bare_then(lane, apply, tidy).await
+        store.database.write_bare_then(lane, apply, tidy).await?;
+        self.scope.make_way().await;
+        Ok(())
     }
 }

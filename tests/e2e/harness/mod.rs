@@ -31,6 +31,8 @@ mod run;
 mod schema;
 mod serve;
 mod site;
+#[cfg(target_os = "linux")]
+mod small_disk;
 mod synapse;
 mod tap;
 mod user;
@@ -54,6 +56,8 @@ pub use run::Run;
 pub use schema::{schemas_are_present, validate};
 pub use serve::{Serve, Served};
 pub use site::serve_site;
+#[cfg(target_os = "linux")]
+pub use small_disk::SmallDisk;
 pub use synapse::{MatrixUser, Synapse};
 pub use tap::Tap;
 pub use user::User;

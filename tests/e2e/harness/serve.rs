@@ -57,7 +57,12 @@ impl Serve {
     }
 
     pub async fn start(&self) -> Served {
-        let mut process = Process::spawn(&mut self.command());
+        self.start_as(self.command()).await
+    }
+
+    /// `command` runs [`Self::command`] in some way of its own.
+    pub async fn start_as(&self, mut command: Command) -> Served {
+        let mut process = Process::spawn(&mut command);
         let line = in_time("the host's address", BufReader::new(process.take_stdout()).lines().next_line()).await;
         let Some(line) = line.unwrap() else { panic!("the host did not start: {:#?}", process.finish().await) };
         let line: Value = serde_json::from_str(&line).unwrap();

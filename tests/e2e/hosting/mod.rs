@@ -3,6 +3,7 @@
 mod aggregate;
 mod console;
 mod control;
+mod disk;
 mod oauth;
 mod observe;
 mod postgres;

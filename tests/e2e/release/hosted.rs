@@ -2,6 +2,7 @@
 
 mod check;
 mod fill;
+mod logs;
 
 use std::path::Path;
 

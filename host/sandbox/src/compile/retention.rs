@@ -62,6 +62,13 @@ impl Retention {
         self.0.lock().get(&(tenant.into(), name.into())).is_some_and(|holders| holders.strong_count() > 0)
     }
 
+    /// Whether a new file of this size fits beside those that no pruning removes.
+    pub fn fits(&self, tenant: &str, dir: &Path, size: u64, room: Room) -> bool {
+        let files = fs::read_dir(dir).into_iter().flatten().flatten();
+        let kept = files.filter(|file| file.file_name().to_str().is_some_and(|name| self.is_kept(tenant, name)));
+        kept.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum::<u64>() + size <= room.bytes
+    }
+
     /// Removes the code that has gone unused longest, until the folder fits its room. The file `newest` stays.
     pub fn prune(&self, tenant: &str, dir: &Path, newest: &str, room: Room) {
         let (mut files, mut bytes, mut unused) = (0, 0, Vec::new());
@@ -94,4 +101,20 @@ impl Retention {
 /// Puts a file last in the order of pruning.
 pub(super) fn mark_used(path: &Path) {
     let _ = fs::File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_code_that_deployments_run_keeps_new_code_out() {
+        let (retention, dir) = (Retention::default(), tempfile::tempdir().unwrap());
+        let fits = |size| retention.fits("acme", dir.path(), size, Room { files: 10, bytes: 100 });
+        fs::write(dir.path().join("old.cwasm"), [0; 60]).unwrap();
+        let deployed = retention.keep("acme", "old.cwasm".into());
+        assert!(fits(40) && !fits(41));
+        drop(deployed);
+        assert!(fits(100) && !fits(101));
+    }
 }

@@ -6,7 +6,7 @@ use super::{BlobInfo, BlobOptions, Upload};
 use crate::changes::Local;
 use crate::clock::after;
 use crate::database::{Batch, Lane};
-use crate::{Error, Result, Scope};
+use crate::{Allowance, Error, Result, Scope};
 
 /// Each holds a part in memory, so this bounds what one scope can take of it.
 const MAX_UPLOADS: usize = 16;
@@ -22,9 +22,10 @@ pub struct BlobWriter {
     place: Option<Arc<()>>,
 }
 
-/// An uncommitted blob's share of the quota.
+/// An uncommitted blob's share of its scope's quota, and of its tenant's.
 struct Claim {
     local: Arc<Local>,
+    allowance: Option<Arc<Allowance>>,
     bytes: u64,
 }
 
@@ -38,10 +39,12 @@ pub(crate) struct NewBlob {
 impl BlobWriter {
     /// `finished` is the number of blobs that the transaction already holds.
     pub(super) async fn create(scope: Scope, options: BlobOptions, finished: u64) -> Result<Self> {
+        scope.0.store.database.host.disk.admit_file()?;
         make_room(&scope, finished + 1).await?;
         let id = super::id::fresh(scope.0.id);
         let upload = Upload::start(&scope.0.store.blobs, &id, scope.now()).await?;
-        let claim = Claim { local: scope.0.local.clone(), bytes: 0 };
+        let allowance = scope.0.meter.as_ref().map(|meter| meter.allowance.clone());
+        let claim = Claim { local: scope.0.local.clone(), allowance, bytes: 0 };
         Ok(Self { scope, id, options, open: Some((upload, claim)), place: None })
     }
 
@@ -94,7 +97,7 @@ async fn make_room(scope: &Scope, blobs: u64) -> Result<()> {
         let allowance = handle.meter.as_ref().map(|meter| meter.allowance.clone());
         let checked = scope.read(move |db, id| {
             db.check_blob_room(id, &quotas, blobs, reserved)?;
-            allowance.map_or(Ok(()), |allowance| allowance.check_room(db, id, reserved))
+            allowance.map_or(Ok(()), |allowance| allowance.check_room(db, id))
         });
         let checked = checked.await;
         if !matches!(checked, Err(Error::Limit(_))) || scope.read(|db, id| db.reclaimable_blob(id)).await?.is_none() {
@@ -114,7 +117,11 @@ fn broken() -> Error {
 impl Claim {
     fn resize(&mut self, bytes: u64) {
         // Adding a wrapped difference subtracts when the claim shrinks.
-        self.local.reserved.fetch_add(bytes.wrapping_sub(self.bytes), Ordering::SeqCst);
+        let growth = bytes.wrapping_sub(self.bytes);
+        self.local.reserved.fetch_add(growth, Ordering::SeqCst);
+        if let Some(allowance) = &self.allowance {
+            allowance.uncommitted.fetch_add(growth, Ordering::SeqCst);
+        }
         self.bytes = bytes;
     }
 }

@@ -25,8 +25,11 @@ use readers::Readers;
 pub(crate) use values::{Param, Params, Row, Value};
 pub(crate) use writer::Batch;
 
+use crate::allowance::Allowances;
+use crate::audit_writers::Enrolment;
 use crate::changes::Scopes;
 use crate::clock::Clock;
+use crate::disk::{Disk, ReserveFile};
 use crate::scope::ScopeId;
 use crate::sqlite::lifeline::Lifeline;
 use crate::{Error, Result, postgres, random_id};
@@ -44,6 +47,9 @@ pub(crate) struct Host {
     pub scopes: Arc<Scopes>,
     /// Whether this host may hold a lease or a transient subscriber, and so needs a heartbeat.
     pub beating: AtomicBool,
+    pub disk: Disk,
+    pub allowances: Allowances,
+    pub enrolment: Enrolment,
 }
 
 impl Host {
@@ -79,10 +85,12 @@ pub(crate) struct Database {
 impl Database {
     /// Creates or migrates the schema if need be. It blocks.
     pub fn open(backend: Backend, clock: Clock, scopes: Arc<Scopes>) -> Result<Self> {
-        let host = Arc::new(Host { id: random_id(), backend, clock, scopes, beating: false.into() });
+        let (beating, disk, allowances, enrolment) = Default::default();
+        let host = Arc::new(Host { id: random_id(), backend, clock, scopes, beating, disk, allowances, enrolment });
         let (readers, queue, beats, lifeline);
         match &host.backend {
             Backend::Sqlite(dir) => {
+                ReserveFile::make_room_to_open(dir);
                 let first = Link::Sqlite(Box::new(crate::sqlite::Connection::migrated(dir)?));
                 readers = Readers::inline(Db { link: first, host: host.clone() });
                 queue = Queue::new(&host, 1, crate::sqlite::MAX_BATCH);

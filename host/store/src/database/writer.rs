@@ -159,13 +159,17 @@ impl Writer {
             }
         }
         let committed = begun.and_then(|batch| {
-            let committed = batch.commit_all();
+            let admitted = batch.end_appending().and_then(|()| self.host.disk.admit(&batch));
+            let committed = admitted.and_then(|()| batch.commit_all());
             // Closing a connection rolls back too. SQLite may have done so by itself.
             if committed.is_ok() || batch.run("ROLLBACK", ()).is_ok() || batch.is_reusable() {
                 self.db = Some(batch.db);
             }
             committed
         });
+        if let Err(error) = &committed {
+            self.host.disk.note_failure(&self.host, self.db.as_ref(), error);
+        }
         match &committed {
             Err(error) if !notes.is_empty() => self.retry_later(notes, error.clone()),
             _ => drop(notes),

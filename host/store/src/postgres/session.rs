@@ -280,6 +280,7 @@ impl Session {
             Some(refusal) if [SqlState::LOCK_NOT_AVAILABLE, SqlState::QUERY_CANCELED].contains(refusal.code()) => {
                 Error::Busy
             }
+            Some(refusal) if *refusal.code() == SqlState::DISK_FULL => Error::Full,
             // The detail is left out, since it may quote a tenant's data.
             Some(refusal) if refusal.parsed_severity() == Some(tokio_postgres::error::Severity::Error) => {
                 Error::Database(format!("{}: {}", self.place, refusal.message()))

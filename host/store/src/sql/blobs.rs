@@ -95,7 +95,7 @@ impl Batch {
         self.send(sql, (self.now() + BLOB_GRACE, scope, first, last))
     }
 
-    pub(super) fn expire_blob(&self, scope: ScopeId, id: &str) -> Result<()> {
+    pub fn expire_blob(&self, scope: ScopeId, id: &str) -> Result<()> {
         self.send("UPDATE blobs SET expires = 0 WHERE id = ? AND scope = ?", (id, scope))
     }
 

@@ -15,12 +15,14 @@ mod columns;
 mod commit;
 mod entries;
 mod events;
+mod holdings;
 mod jobs;
 mod leases;
 mod purge;
 mod records;
 mod scopes;
 mod sessions;
+mod staged_audit;
 mod subscribers;
 mod sweep;
 mod turns;
@@ -30,6 +32,8 @@ use std::fmt::Display;
 
 pub(crate) use appends::Appending;
 pub(crate) use events::Backlog;
+pub use holdings::ROW_BYTES;
+pub(crate) use holdings::{BLOB_BYTES, JOB_BYTES};
 pub(crate) use leases::Heartbeat;
 
 use crate::{Error, Result};
@@ -42,11 +46,14 @@ pub(crate) struct Migration {
     pub postgres: &'static str,
 }
 
-pub(crate) const MIGRATIONS: &[Migration] = &[Migration {
-    both: include_str!("migrations/001_initial.sql"),
-    sqlite: include_str!("migrations/001_initial.sqlite.sql"),
-    postgres: include_str!("migrations/001_initial.postgres.sql"),
-}];
+pub(crate) const MIGRATIONS: &[Migration] = &[
+    Migration {
+        both: include_str!("migrations/001_initial.sql"),
+        sqlite: include_str!("migrations/001_initial.sqlite.sql"),
+        postgres: include_str!("migrations/001_initial.postgres.sql"),
+    },
+    Migration { both: include_str!("migrations/002_disk_bounds.sql"), sqlite: "", postgres: "" },
+];
 
 /// Fails if the migrations that have run include one that this version does not know.
 pub(crate) fn known_version(found: i64, place: impl Display) -> Result<usize> {

@@ -1,10 +1,8 @@
+use super::columns::signed;
 use super::sweep::Swept;
 use crate::Result;
 use crate::database::{Batch, Db};
 use crate::scope::ScopeId;
-
-/// The rows that one step takes from each table, so that other tenants' commits get their turns.
-const STEP: usize = 1000;
 
 impl Db {
     pub fn states(&self, tenant: Option<&str>) -> Result<Vec<(String, String)>> {
@@ -35,16 +33,14 @@ impl Db {
 }
 
 impl Batch {
-    /// Does a bounded part of deleting the scope. Its own row goes last.
-    pub fn purge(&self, scope: ScopeId) -> Result<Swept> {
-        let sql =
-            format!("DELETE FROM blobs WHERE id IN (SELECT id FROM blobs WHERE scope = ? LIMIT {STEP}) RETURNING id");
-        let blobs: Vec<String> = self.all(&sql, [scope], |row| row.get(0))?;
-        let mut more = blobs.len() == STEP;
+    /// Deletes at most `step` of the scope's rows from each table. Its own row goes last.
+    pub fn purge(&self, scope: ScopeId, step: usize) -> Result<Swept> {
+        let sql = "DELETE FROM blobs WHERE id IN (SELECT id FROM blobs WHERE scope = ? LIMIT ?) RETURNING id";
+        let blobs: Vec<String> = self.all(sql, (scope, signed(step)), |row| row.get(0))?;
+        let mut more = blobs.len() == step;
         for table in ["leases", "jobs", "subscribers", "events", "entries"] {
-            let sql =
-                format!("DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE scope = ? LIMIT {STEP})");
-            more |= self.run(&sql, [scope])? == STEP;
+            let sql = format!("DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE scope = ? LIMIT ?)");
+            more |= self.run(&sql, (scope, signed(step)))? == step;
         }
         if !more {
             self.send("DELETE FROM kept WHERE scope = ?", [scope])?;

@@ -1,5 +1,6 @@
 //! Scope rows, their change stamps and the host's own values.
 
+use super::holdings::SCOPE_BYTES;
 use crate::changes::Stamp;
 use crate::database::{Batch, Db};
 use crate::scope::ScopeId;
@@ -45,6 +46,10 @@ impl Batch {
         if let Some(found) = self.find_scope(tenant, deployment, caller)? {
             return Ok(found);
         }
+        // A deployment's own scope is bounded by the number of deployments.
+        if !caller.is_empty() {
+            self.charge(tenant, SCOPE_BYTES)?;
+        }
         let sql = "INSERT INTO scopes (tenant, deployment, caller) VALUES (?, ?, ?) RETURNING id, changed";
         self.row(sql, (tenant, deployment, caller))
     }
@@ -61,6 +66,7 @@ impl Batch {
         if self.kept(scope, name)?.as_deref() != old {
             return Ok(false);
         }
+        self.charge_scope(scope, new.len().saturating_sub(old.map_or(0, <[u8]>::len)))?;
         let sql = "INSERT INTO kept (scope, name, value) VALUES (?, ?, ?)
                    ON CONFLICT (scope, name) DO UPDATE SET value = excluded.value";
         self.send(sql, (scope, name, new))?;

@@ -4,6 +4,8 @@ use crate::database::{Batch, Db};
 use crate::{Result, SessionKey, StoredSession};
 
 const SWEEP_STEP: usize = 1000;
+/// A session of this size is stored even for a tenant that is over its quota. `connections` bounds their number.
+const SMALL_BYTES: usize = 4096;
 const NEWEST: &str = "(SELECT coalesce(max(stamp), 0) FROM sessions WHERE stamp > 0)";
 
 impl Db {
@@ -23,6 +25,9 @@ impl Db {
 
 impl Batch {
     pub fn create_session(&self, SessionKey { id, tenant, owner }: &SessionKey, state: &str) -> Result<()> {
+        if state.len() > SMALL_BYTES {
+            self.charge(tenant, state.len())?;
+        }
         let sql = "INSERT INTO sessions (id, tenant, owner, expires, state) VALUES (?, ?, ?, ?, ?)
                    ON CONFLICT (id) DO NOTHING";
         self.send(sql, (id, tenant, owner, after(self.now(), StoredSession::LIFE), state))
@@ -36,6 +41,9 @@ impl Batch {
     ) -> Result<Option<StoredSession>> {
         let Some(old) = self.session(key)? else { return Ok(None) };
         let Some(state) = change(&old.state) else { return Ok(None) };
+        if state.len() > SMALL_BYTES {
+            self.charge(&key.tenant, state.len().saturating_sub(old.state.len()))?;
+        }
         let (version, is_adopted) = (old.version + 1, old.is_adopted || is_adopting);
         let stamp = if is_adopted { format!("{NEWEST} + 1") } else { "0".into() };
         let sql = format!("UPDATE sessions SET stamp = {stamp}, version = ?, expires = ?, state = ? WHERE id = ?");

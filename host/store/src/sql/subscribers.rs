@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::columns::{signed, unsigned};
+use super::holdings::SUBSCRIBER_BYTES;
 use crate::database::{Batch, Db};
 use crate::scope::ScopeId;
 use crate::{Error, Millis, Outcome, Presence, Result, Subscriber, SubscriberId, Subscribers};
@@ -76,6 +77,7 @@ impl Batch {
             if count >= MAX_SUBSCRIBERS {
                 return Err(Error::limit("subscribers", MAX_SUBSCRIBERS, "subscribers to one deployment"));
             }
+            self.charge_scope(scope, SUBSCRIBER_BYTES + id.name.len() + grant.len())?;
             let sql = "INSERT INTO subscribers (scope, identity, name, presence, host, seen, granted, cursor)
                        SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, CASE ?4 WHEN 'transient' THEN head ELSE claimed END
                        FROM scopes WHERE id = ?1";
@@ -88,6 +90,10 @@ impl Batch {
                 return Err(Error::Invalid(format!("the name {:?} belongs to a lasting subscriber", id.name)));
             }
             _ => {}
+        }
+        if grant.len() > SUBSCRIBER_BYTES {
+            let (old,): (i64,) = self.row("SELECT octet_length(granted) FROM subscribers WHERE id = ?", [place.row])?;
+            self.charge_scope(scope, grant.len().saturating_sub(old.try_into().unwrap_or(0)))?;
         }
         if !self.has_grant(&place, grant)? {
             self.subscribers_changed(scope)?;

@@ -32,6 +32,11 @@ pub(crate) fn is_cut(dir: &Path, host: &str) -> bool {
     File::open(dir.join(FOLDER).join(host)).is_ok_and(|file| file.try_lock_shared().is_ok())
 }
 
+/// Whether a host has the folder open.
+pub(crate) fn is_held(dir: &Path, host: &str) -> bool {
+    dir.join(FOLDER).join(host).exists() && !is_cut(dir, host)
+}
+
 /// Removes the files that dead hosts left, unless `is_wanted`.
 pub(crate) fn remove_cut(dir: &Path, is_wanted: impl Fn(&str) -> bool) {
     for file in fs::read_dir(dir.join(FOLDER)).into_iter().flatten().flatten() {

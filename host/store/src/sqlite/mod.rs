@@ -139,14 +139,11 @@ impl ToSql for Value<'_> {
 
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
+        let extended = error.sqlite_error().map(|error| error.extended_code.get());
         match error.sqlite_error_code() {
             Some(ErrorCode::DiskFull) => Self::Full,
-            // SQLite knows only a full disk by name; a quota or a limit on file size is a write that failed.
-            _ if error.sqlite_error().is_some_and(|error| error.extended_code.get() == ffi::SQLITE_IOERR_WRITE) => {
-                Self::Database(format!(
-                    "{error} while writing; check the data folder's disk, its quota and `ulimit -f`"
-                ))
-            }
+            _ if extended == Some(ffi::SQLITE_IOERR_SHMSIZE) => Self::Full,
+            _ if extended == Some(ffi::SQLITE_IOERR_WRITE) => Self::Unwritable(error.to_string()),
             Some(ErrorCode::DatabaseBusy) => Self::Busy,
             _ => Self::Database(error.to_string()),
         }

@@ -51,3 +51,66 @@ async fn usage_written_twice_counts_once_and_goes_with_its_tenant() {
     assert!(matches!(late, Err(Error::Conflict)), "{late:?}");
     assert_eq!(read(None).await, []);
 }
+
+fn meter(bytes: u64) -> Meter {
+    let meter = Meter { allowance: Arc::default(), events: Arc::default() };
+    meter.allowance.set(bytes);
+    meter
+}
+
+#[tokio::test]
+async fn unfinished_blobs_of_all_a_tenants_scopes_count_together() {
+    let (site, meter) = (Site::new(ROOMY).await, meter(10_000));
+    let open = async |name| site.store.scope("acme", name, ROOMY).await.unwrap().metered(meter.clone());
+    let (mut a, mut b) = (open("a").await.begin(), open("b").await.begin());
+    add(&mut a, &[0; 6000]).await.unwrap();
+    assert_limit(add(&mut b, &[0; 6000]).await, "storage");
+    drop(a);
+    add(&mut b, &[0; 6000]).await.unwrap();
+}
+
+#[tokio::test]
+async fn grants_sessions_and_pins_count_past_the_first_mebibyte() {
+    let (site, meter) = (Site::new(ROOMY).await, meter(100_000));
+    site.store.set_allowance("acme", meter.allowance.clone());
+    let scope = site.store.scope("acme", "a", ROOMY).await.unwrap().metered(meter);
+    let large = "g".repeat(600_000);
+    scope.subscribe(&agent("first"), &large, Presence::Durable).await.unwrap();
+    assert_limit(scope.subscribe(&agent("second"), &large, Presence::Durable).await, "storage");
+    assert_limit(scope.swap_kept("pins", None, large.clone().into()).await, "storage");
+    let session = SessionKey { id: "id".into(), tenant: "acme".into(), owner: "ann".into() };
+    assert_limit(site.store.create_session(&session, large).await, "storage");
+    // A grant can always be narrowed.
+    scope.subscribe(&agent("first"), "{}", Presence::Durable).await.unwrap();
+}
+
+#[tokio::test]
+async fn checkpoints_count_and_a_full_bucket_can_still_be_emptied() {
+    let (site, meter) = (Site::new(ROOMY).await, meter(1 << 20));
+    let scope = site.store.scope("acme", "a", ROOMY).await.unwrap().metered(meter);
+    let write = async |value: Option<u8>| {
+        let mut transaction = scope.begin();
+        match value {
+            Some(byte) => transaction.set("notes", "key", vec![byte; 300_000])?,
+            None => transaction.delete("notes", "key")?,
+        }
+        transaction.checkpoint("notes").await?;
+        transaction.commit().await
+    };
+    for byte in 0..6 {
+        write(Some(byte)).await.unwrap();
+    }
+    assert_limit(write(Some(6)).await, "storage");
+    write(None).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_rows_of_deleted_records_are_used_again() {
+    let site = Site::new(ROOMY).await;
+    for round in 0..150 {
+        let key = RecordKey { tenant: "acme".into(), kind: "token".into(), name: round.to_string() };
+        site.store.write_records(2 * round, vec![(key.clone(), Some("text".into()))], Vec::new()).await.unwrap();
+        site.store.write_records(2 * round + 1, vec![(key, None)], Vec::new()).await.unwrap();
+    }
+    assert!(site.store.records_since(0).await.unwrap().len() < 60);
+}

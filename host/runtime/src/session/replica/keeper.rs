@@ -48,7 +48,8 @@ impl Keeper {
             while idle < MOST_IDLE {
                 match self.save().await {
                     Ok(true) => {}
-                    Ok(false) => break,
+                    // A large session has no place in the store of a tenant that is over its quota.
+                    Ok(false) | Err(Error::Limit(_)) => break,
                     Err(_) => {
                         tokio::time::sleep(RETRY).await;
                         continue;
