@@ -95,7 +95,7 @@ table! {
     OutboxBytes "outbox-bytes" Bytes 64 * MIB, VAST, "size of those events";
     BlobBytes "blob-bytes" Bytes 4 * GIB, VAST, "blobs that have not expired";
     Timers "timers" Count 10_000, MANY, "timers, requests and socket messages that wait";
-    FolderBytes "folder-bytes" Bytes GIB, VAST, "growth of the folders since the host started";
+    FolderBytes "folder-bytes" Bytes GIB, VAST, "what plugins have added to the folders";
     OutboundRate "outbound-rate" Count 600, MANY, "outbound requests a minute";
     OpenRequests "open-requests" Count 32, 10_000, "outbound requests and sockets open at once";
     MessageSize "message-size" Bytes 16 * MIB, GIB, "one message from an agent, webhook or socket";

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use vivarium_audit::Auditor;
 use vivarium_package::Plugin;
 use vivarium_policy::{Access, Folder, Limit, Limits, Name, Offer};
-use vivarium_sandbox::{CompileError, Enclosure, Journal, Sandbox, Secrets, Traces};
-use vivarium_store::{Meter, Quotas, Store};
+use vivarium_sandbox::{CompileError, Enclosure, FolderOwners, Journal, Sandbox, Secrets, Traces};
+use vivarium_store::{FolderOwner, Meter, Quotas, Store};
 
 use crate::{Deployment, StoredFile, deployment::Seat, pins::Pins, programs::Programs, release::Release};
 
@@ -23,6 +23,7 @@ pub struct Runtime {
     store: Store,
     auditor: Auditor,
     programs: Arc<Programs>,
+    folder_owners: FolderOwners,
     data: PathBuf,
     cache: PathBuf,
     /// By address.
@@ -87,6 +88,7 @@ impl Runtime {
         let programs = Programs::new(sandbox.map_err(|error| DeployError::from(Arc::new(error)))?, slots as usize);
         Ok(Self {
             auditor: Auditor::start(store.clone()),
+            folder_owners: FolderOwners::new(store.clone()),
             store,
             programs,
             data: resolve(data),
@@ -163,7 +165,11 @@ impl Runtime {
             caller => self.store.caller_scope(&tenant, &state_key, caller, quotas).await?,
         };
         let enclosure = Enclosure::new(journal, caller.clone(), limits.clone(), secrets);
-        let enclosure = Arc::new(enclosure.charged_to(self.programs.account(&tenant), &name));
+        let account = self.programs.account(&tenant);
+        // A tenant chooses its plugins and their names, so all of them count together.
+        let writer = if account.is_shared() { String::new() } else { plugin.manifest.name.to_string() };
+        let owner = FolderOwner { tenant: tenant.to_string(), plugin: writer };
+        let enclosure = Arc::new(enclosure.charged_to(account, &name).writing_as(owner, &self.folder_owners));
         let (allowance, events) = (enclosure.account.storage.clone(), enclosure.tally.events.clone());
         let scope = if enclosure.account.is_shared() { scope.metered(Meter { allowance, events }) } else { scope };
         let release = Release::start(&self.programs, enclosure.journal(), (plugin, file), offer).await;

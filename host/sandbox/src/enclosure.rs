@@ -11,9 +11,9 @@ use tokio::sync::Semaphore;
 use vivarium_audit::HOST_ACTOR;
 use vivarium_policy::{Denial, Limit, LimitReached, Limits};
 use vivarium_protocol::Printable;
-use vivarium_store::SubscriberId;
+use vivarium_store::{FolderOwner, SubscriberId};
 
-use crate::{Journal, Level, Secrets, cpu, imports::filesystem::Ledger};
+use crate::{FolderOwners, Journal, Level, Secrets, cpu, imports::filesystem::Ledger};
 
 const MAX_LOG_CHARS: usize = 4096;
 
@@ -46,7 +46,7 @@ impl Enclosure {
             tally: Arc::default(),
             secrets: Arc::new(secrets).into(),
             cpu_share: Semaphore::new(cpu::cores()),
-            ledger: Ledger::new(&limits),
+            ledger: Ledger::new(&limits, None),
             net: crate::net::Meters::new(&limits),
             events: meter(&limits, Limit::EventRate, Quota::per_minute),
             calls: meter(&limits, Limit::CallRate, Quota::per_second),
@@ -60,6 +60,11 @@ impl Enclosure {
     /// Has it draw on a tenant's account, under a deployment's name.
     pub fn charged_to(self, account: Arc<crate::Account>, deployment: &str) -> Self {
         Self { tally: account.tally(deployment), account, ..self }
+    }
+
+    /// Counts what it adds to folders against an owner. Without this it can change none.
+    pub fn writing_as(self, owner: FolderOwner, owners: &FolderOwners) -> Self {
+        Self { ledger: Ledger::new(&self.limits, Some(owners.get(owner))), ..self }
     }
 
     pub fn secrets(&self) -> Arc<Secrets> {

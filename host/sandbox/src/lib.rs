@@ -46,6 +46,7 @@ pub use imports::{
     ask::{Answered, Question, Respondent, Wants},
     changes::{Topic, replaced_offering},
     channels::Declared,
+    filesystem::FolderOwners,
     inference::InferenceJob,
     requests::RequestJob,
     sockets::{SocketCommand, SocketMessage},

@@ -55,7 +55,9 @@ impl Store {
             database.write_with_reserve(Lane::Installation, end).await?;
             loop {
                 let owner = tenant.to_owned();
-                let purge = move |batch: &Batch| batch.purge_usage(&owner, STEP);
+                let purge = move |batch: &Batch| {
+                    Ok(batch.purge_usage(&owner, STEP)? || batch.purge_folder_counts(&owner, STEP)?)
+                };
                 if !database.write_with_reserve(Lane::Installation, purge).await? {
                     break;
                 }

@@ -2,6 +2,7 @@
 
 mod files;
 mod floods;
+mod folder_bytes;
 mod odd_components;
 mod own_files;
 mod schemas;

@@ -15,6 +15,7 @@ mod columns;
 mod commit;
 mod entries;
 mod events;
+mod folders;
 mod holdings;
 mod jobs;
 mod leases;
@@ -53,6 +54,7 @@ pub(crate) const MIGRATIONS: &[Migration] = &[
         postgres: include_str!("migrations/001_initial.postgres.sql"),
     },
     Migration { both: include_str!("migrations/002_disk_bounds.sql"), sqlite: "", postgres: "" },
+    Migration { both: include_str!("migrations/003_folders.sql"), sqlite: "", postgres: "" },
 ];
 
 /// Fails if the migrations that have run include one that this version does not know.

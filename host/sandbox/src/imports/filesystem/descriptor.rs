@@ -17,7 +17,7 @@ use wasmtime_wasi::{
 };
 
 use super::{
-    Fd, Problem,
+    Fd, Files, Problem,
     entries::{NO_LINKS, Name},
     ledger::{Change, Open},
     open::{follow, look, require_ordinary},
@@ -39,7 +39,7 @@ impl Guest {
 
     fn writer(&mut self, fd: &Fd, position: Option<u64>) -> FsResult<Writer> {
         self.require_writable(fd, "a file")?;
-        Ok(Writer { open: self.file(fd)?, tally: self.files.tally.clone(), position })
+        Ok(Writer::new(self.file(fd)?, self.files.tally.clone(), position))
     }
 
     fn writable_folder(&mut self, fd: &Fd, path: &str) -> FsResult<Dir> {
@@ -51,11 +51,12 @@ impl Guest {
         &mut self,
         fd: &Fd,
         path: &str,
-        act: impl FnOnce(&Self, &Change<'_>, Name<'_>) -> Result<(), Problem>,
+        act: impl Fn(&Files, &Change<'_>, Name<'_>) -> Result<(), Problem> + Send + Sync,
     ) -> FsResult<()> {
         let folder = self.writable_folder(fd, path)?;
         cpu::step_aside().await;
-        let changed = act(self, &self.enclosure.ledger.change(&self.files.tally), Name(&folder, path));
+        let (files, tally) = (&self.files, &self.files.tally);
+        let changed = tally.with_room(|| act(files, &Change::begin(tally)?, Name(&folder, path))).await;
         self.explain_file(fd, path, changed)
     }
 }
@@ -133,14 +134,17 @@ impl HostDescriptor for Guest {
     async fn write(&mut self, fd: Fd, bytes: Vec<u8>, position: u64) -> FsResult<u64> {
         let mut writer = self.writer(&fd, Some(position))?;
         cpu::step_aside().await;
-        self.explain_file(&fd, "a file", writer.put(&bytes))?;
+        let tally = self.files.tally.clone();
+        let written = tally.with_room(|| writer.put(&bytes)).await;
+        self.explain_file(&fd, "a file", written)?;
         Ok(bytes.len() as u64)
     }
 
     async fn set_size(&mut self, fd: Fd, size: u64) -> FsResult<()> {
-        let Writer { open, tally, .. } = self.writer(&fd, None)?;
+        self.require_writable(&fd, "a file")?;
+        let (file, tally) = (self.file(&fd)?.file.clone(), &self.files.tally);
         cpu::step_aside().await;
-        let resized = open.change(&tally).resize(&open.file, |_| size, || open.file.set_len(size));
+        let resized = tally.with_room(|| Change::begin(tally)?.resize(&file, |_| size, || file.set_len(size))).await;
         self.explain_file(&fd, "a file", resized)
     }
 
@@ -163,8 +167,8 @@ impl HostDescriptor for Guest {
         let folder = self.writable_folder(&fd, &path)?;
         cpu::step_aside().await;
         // Wasmtime opens the file to do this, so no other instance may put a FIFO there meanwhile.
-        let (ledger, tally) = (self.enclosure.ledger.clone(), self.files.tally.clone());
-        let _change = ledger.change(&tally);
+        let tally = self.files.tally.clone();
+        let _change = self.explain_file(&fd, &path, Change::begin(&tally))?;
         let found = look(&folder, &path, follow(flags)).map_err(Problem::Io);
         self.explain_file(&fd, &path, found.and_then(|found| found.iter().try_for_each(require_ordinary)))?;
         let set = self.filesystem().set_times_at(fd, flags, path, accessed, modified).now_or_never();
@@ -174,24 +178,24 @@ impl HostDescriptor for Guest {
     }
 
     async fn create_directory_at(&mut self, fd: Fd, path: String) -> FsResult<()> {
-        self.change_name(&fd, &path, |guest, change, name| {
-            guest.files.require_unreserved_if_absent(name)?;
+        self.change_name(&fd, &path, |files, change, name| {
+            files.require_unreserved_if_absent(name)?;
             change.create_folder(name)
         })
         .await
     }
 
     async fn remove_directory_at(&mut self, fd: Fd, path: String) -> FsResult<()> {
-        self.change_name(&fd, &path, |guest, change, name| {
-            guest.files.require_unreserved(&[name])?;
+        self.change_name(&fd, &path, |files, change, name| {
+            files.require_unreserved(&[name])?;
             change.remove(name, fs::remove_dir)
         })
         .await
     }
 
     async fn unlink_file_at(&mut self, fd: Fd, path: String) -> FsResult<()> {
-        self.change_name(&fd, &path, |guest, change, name| {
-            guest.files.require_unreserved(&[name])?;
+        self.change_name(&fd, &path, |files, change, name| {
+            files.require_unreserved(&[name])?;
             change.remove(name, fs::remove_file)
         })
         .await
@@ -207,8 +211,8 @@ impl HostDescriptor for Guest {
         }
         let to = self.writable_folder(&to, &new_path)?;
         let to = Name(&to, &new_path);
-        self.change_name(&fd, &path, |guest, change, name| {
-            guest.files.require_unreserved(&[name, to])?;
+        self.change_name(&fd, &path, |files, change, name| {
+            files.require_unreserved(&[name, to])?;
             change.link(name, to)
         })
         .await
@@ -217,9 +221,9 @@ impl HostDescriptor for Guest {
     async fn rename_at(&mut self, fd: Fd, path: String, to: Fd, new_path: String) -> FsResult<()> {
         let to = self.writable_folder(&to, &new_path)?;
         let to = Name(&to, &new_path);
-        self.change_name(&fd, &path, |guest, change, name| {
-            guest.files.require_unreserved(&[name, to])?;
-            change.rename(name, to, &guest.files.made)
+        self.change_name(&fd, &path, |files, change, name| {
+            files.require_unreserved(&[name, to])?;
+            change.rename(name, to, &files.made)
         })
         .await
     }

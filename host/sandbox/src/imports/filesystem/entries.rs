@@ -15,7 +15,7 @@ use wasmtime_wasi::filesystem::Dir;
 
 use super::{
     Problem,
-    ledger::{Change, ENTRY_BYTES, Inode, inode},
+    ledger::{Change, Inode, inode},
     open::{look, require_ordinary},
 };
 
@@ -59,19 +59,19 @@ impl Change<'_> {
         if name.find()?.is_some() {
             return Err(Errno::EXIST.into());
         }
-        self.spend(ENTRY_BYTES, || fs::create_dir(&name.0.dir, name.path(), &fs::DirOptions::new()))
+        self.add_name(|| fs::create_dir(&name.0.dir, name.path(), &fs::DirOptions::new()), |()| name.entry().ok())
     }
 
     pub fn remove(&self, name: Name<'_>, remove: fn(&File, &Path) -> std::io::Result<()>) -> Result<(), Problem> {
         let entry = name.entry()?;
-        self.spend(0, || remove(&name.0.dir, name.path()))?;
+        self.rearrange(|| remove(&name.0.dir, name.path()))?;
         self.removed(&entry);
         Ok(())
     }
 
     pub fn link(&self, from: Name<'_>, to: Name<'_>) -> Result<(), Problem> {
-        from.movable_entry()?;
-        self.spend(ENTRY_BYTES, || fs::hard_link(&from.0.dir, from.path(), &to.0.dir, to.path()))
+        let linked = from.movable_entry()?;
+        self.add_name(|| fs::hard_link(&from.0.dir, from.path(), &to.0.dir, to.path()), |()| Some(linked))
     }
 
     /// WASI has no `chmod`, so a file that the guest `made` takes the permissions of the one that it replaces.
@@ -88,7 +88,7 @@ impl Change<'_> {
         {
             fs::set_permissions(&from.0.dir, from.path(), Permissions::from_mode(old.mode() & 0o777))?;
         }
-        self.spend(0, || fs::rename(&from.0.dir, from.path(), &to.0.dir, to.path()))?;
+        self.rearrange(|| fs::rename(&from.0.dir, from.path(), &to.0.dir, to.path()))?;
         replaced.iter().for_each(|replaced| self.removed(replaced));
         Ok(())
     }

@@ -1,22 +1,24 @@
-//! What one deployment has taken of the disk and of the process's descriptors.
+//! What one deployment takes of the disk and of the process's descriptors.
 
 use std::{
-    collections::HashMap,
     fs::File,
     io,
-    os::unix::fs::MetadataExt as _,
-    sync::{
-        Arc,
-        atomic::{AtomicI64, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::UNIX_EPOCH,
 };
 
 use cap_primitives::fs::{Metadata, MetadataExt as _};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::MutexGuard;
+use rustix::io::Errno;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use vivarium_policy::{Limit, Limits};
+use vivarium_policy::{Access, Limit, Limits, Mount};
+use vivarium_store::FileId;
 
-use super::{Problem, Tally};
+use super::{
+    Problem, Tally,
+    growth::{Growth, Need},
+    owner::Owner,
+};
 
 /// What a name costs, so that empty files and folders are not free.
 pub(super) const ENTRY_BYTES: u64 = 4096;
@@ -28,82 +30,101 @@ pub(super) fn inode(metadata: &Metadata) -> Inode {
     (metadata.dev(), metadata.ino())
 }
 
-pub(crate) struct Ledger {
-    limits: Limits,
-    /// Negative if the deployment has freed more than it has written.
-    growth: AtomicI64,
-    /// Held from looking at a file to changing it, so that no two instances are refunded for the same bytes.
-    changing: Mutex<()>,
-    descriptors: Arc<Semaphore>,
-    held: Mutex<HashMap<Inode, Held>>,
+/// Leaves out the device, whose number can change at a reboot. The time of birth tells apart two files that had the
+/// same number. On musl only some ways of asking give that time.
+pub(super) fn file_id(metadata: &Metadata) -> FileId {
+    let born = metadata.created().ok().filter(|_| !cfg!(target_env = "musl"));
+    let born = born.and_then(|born| born.into_std().duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
+    (metadata.ino() ^ (born.as_nanos() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)).cast_signed()
 }
 
-#[derive(Default)]
-struct Held {
-    times: usize,
-    /// The deployment removed its last name, so the last close frees its bytes.
-    is_orphan: bool,
+pub(super) fn signed(bytes: u64) -> i64 {
+    bytes.try_into().unwrap_or(i64::MAX)
+}
+
+pub(crate) struct Ledger {
+    limits: Limits,
+    descriptors: Arc<Semaphore>,
+    /// None for a guest that only describes itself, which can change no folder.
+    owner: Option<Arc<Owner>>,
 }
 
 /// A file or folder that a descriptor or a stream keeps open.
 pub(super) struct Open {
     pub file: Arc<File>,
     inode: Inode,
-    ledger: Arc<Ledger>,
+    owner: Option<Arc<Owner>>,
     _descriptor: OwnedSemaphorePermit,
 }
 
-/// The right to change the deployment's folders.
+/// The right to change an instance's folders.
 pub(super) struct Change<'a> {
-    ledger: &'a Ledger,
+    growth: &'a Arc<Growth>,
     tally: &'a Tally,
     _turn: MutexGuard<'a, ()>,
 }
 
 impl Ledger {
-    pub fn new(limits: &Limits) -> Arc<Self> {
-        Arc::new(Self {
-            limits: limits.clone(),
-            growth: AtomicI64::new(0),
-            changing: Mutex::new(()),
-            descriptors: Arc::new(Semaphore::new(limits.size(Limit::OpenFiles))),
-            held: Mutex::default(),
-        })
+    pub fn new(limits: &Limits, owner: Option<Arc<Owner>>) -> Arc<Self> {
+        let descriptors = Arc::new(Semaphore::new(limits.size(Limit::OpenFiles)));
+        Arc::new(Self { limits: limits.clone(), descriptors, owner })
+    }
+
+    /// For an instance that has these folders.
+    pub(super) fn tally(&self, mounts: &[Mount]) -> Tally {
+        let writable = mounts.iter().filter(|mount| mount.access == Access::Write);
+        let folders: Vec<_> = writable.map(|mount| mount.host_path.clone()).collect();
+        let owner = self.owner.as_ref().filter(|_| !folders.is_empty());
+        Tally {
+            growth: owner.map(|owner| owner.growth(folders, signed(self.limits.get(Limit::FolderBytes)))),
+            limit: self.limits.reached(Limit::FolderBytes),
+            has_changed: false.into(),
+            is_full: false.into(),
+        }
     }
 
     pub(super) fn descriptor(&self) -> Result<OwnedSemaphorePermit, Problem> {
         self.descriptors.clone().try_acquire_owned().map_err(|_| Problem::Limit(self.limits.reached(Limit::OpenFiles)))
     }
 
-    pub(super) fn hold(self: &Arc<Self>, file: Arc<File>, inode: Inode, descriptor: OwnedSemaphorePermit) -> Arc<Open> {
-        self.held.lock().entry(inode).or_default().times += 1;
-        Arc::new(Open { file, inode, ledger: self.clone(), _descriptor: descriptor })
-    }
-
-    pub(super) fn change<'a>(&'a self, tally: &'a Tally) -> Change<'a> {
-        Change { ledger: self, tally, _turn: self.changing.lock() }
-    }
-
-    fn add(&self, bytes: i64) {
-        self.growth.fetch_update(Relaxed, Relaxed, |growth| Some(growth.saturating_add(bytes))).ok();
-    }
-}
-
-fn signed(bytes: u64) -> i64 {
-    bytes.try_into().unwrap_or(i64::MAX)
-}
-
-impl Change<'_> {
-    /// Does something that adds this many bytes, if there is room for them.
-    pub fn spend<T>(&self, bytes: u64, act: impl FnOnce() -> io::Result<T>) -> Result<T, Problem> {
-        let Ledger { limits, growth, .. } = self.ledger;
-        if bytes > 0 && growth.load(Relaxed).saturating_add(signed(bytes)) > signed(limits.get(Limit::FolderBytes)) {
-            return Err(Problem::Limit(limits.reached(Limit::FolderBytes)));
+    pub(super) fn hold(&self, file: Arc<File>, inode: Inode, descriptor: OwnedSemaphorePermit) -> Arc<Open> {
+        if let Some(owner) = &self.owner {
+            owner.hold(inode);
         }
-        let done = act()?;
+        Arc::new(Open { file, inode, owner: self.owner.clone(), _descriptor: descriptor })
+    }
+}
+
+impl<'a> Change<'a> {
+    pub fn begin(tally: &'a Tally) -> Result<Self, Problem> {
+        let growth = tally.growth.as_ref().ok_or(Errno::ROFS)?;
+        Ok(Self { growth, tally, _turn: growth.owner().turn() })
+    }
+
+    fn take(&self, bytes: i64, file: Option<FileId>) -> Result<(), Problem> {
+        if self.growth.take(bytes) { Ok(()) } else { Err(Problem::Unreserved(Need { bytes, file })) }
+    }
+
+    /// Does something that makes a name, if there is room for one. `named` finds the file that has it.
+    pub fn add_name<T>(
+        &self,
+        act: impl FnOnce() -> io::Result<T>,
+        named: impl FnOnce(&T) -> Option<Metadata>,
+    ) -> Result<T, Problem> {
+        let cost = signed(ENTRY_BYTES);
+        self.take(cost, None)?;
+        let done = act().inspect_err(|_| self.growth.record(None, 0, cost))?;
         self.tally.has_changed.store(true, Relaxed);
-        self.ledger.add(signed(bytes));
+        self.growth.record(named(&done).as_ref().map(file_id), cost, cost);
         Ok(done)
+    }
+
+    /// Does something that moves or removes a name.
+    pub fn rearrange(&self, act: impl FnOnce() -> io::Result<()>) -> Result<(), Problem> {
+        act()?;
+        self.tally.has_changed.store(true, Relaxed);
+        self.growth.record(None, 0, 0);
+        Ok(())
     }
 
     /// Does something that takes a file from one length to another. A hole costs as much as data, which may fill it.
@@ -113,47 +134,38 @@ impl Change<'_> {
         length: impl FnOnce(u64) -> u64,
         act: impl FnOnce() -> io::Result<()>,
     ) -> Result<(), Problem> {
-        let before = file.metadata()?.len();
-        let after = length(before);
-        let done = self.spend(after.saturating_sub(before), act);
-        match done {
-            Ok(()) => self.ledger.add(-signed(before.saturating_sub(after))),
+        let found = Metadata::from_file(file)?;
+        let (id, before) = (Some(file_id(&found)), signed(found.len()));
+        let mut after = signed(length(found.len()));
+        let taken = (after - before).max(0);
+        self.take(taken, id)?;
+        let done = act();
+        self.tally.has_changed.store(true, Relaxed);
+        if done.is_err() {
             // Part of it may have been written.
-            Err(Problem::Io(_)) => {
-                self.tally.has_changed.store(true, Relaxed);
-                self.ledger.add(signed(file.metadata()?.len()) - signed(before));
-            }
-            Err(_) => {}
+            after = file.metadata().map_or(after.max(before), |now| signed(now.len()));
         }
-        done
+        if after != before || taken > 0 {
+            self.growth.record(id, after - before, taken);
+        }
+        Ok(done?)
     }
 
     /// Refunds a name that has gone, and its file if nothing else keeps that.
     pub fn removed(&self, entry: &Metadata) {
-        self.ledger.add(-signed(ENTRY_BYTES));
-        if entry.is_file() && entry.nlink() == 1 {
-            match self.ledger.held.lock().get_mut(&inode(entry)) {
-                Some(held) => held.is_orphan = true,
-                None => self.ledger.add(-signed(entry.len())),
-            }
+        let (id, mut freed) = (file_id(entry), ENTRY_BYTES);
+        if entry.is_file() && entry.nlink() == 1 && !self.growth.owner().refund_on_close(inode(entry), id, self.growth)
+        {
+            freed = freed.saturating_add(entry.len());
         }
-    }
-}
-
-impl Open {
-    pub fn change<'a>(&'a self, tally: &'a Tally) -> Change<'a> {
-        self.ledger.change(tally)
+        self.growth.record(Some(id), -signed(freed), 0);
     }
 }
 
 impl Drop for Open {
     fn drop(&mut self) {
-        let mut all = self.ledger.held.lock();
-        let Some(held) = all.get_mut(&self.inode) else { return };
-        held.times -= 1;
-        if held.times == 0 && all.remove(&self.inode).is_some_and(|held| held.is_orphan) {
-            let freed = self.file.metadata().ok().filter(|file| file.nlink() == 0).map_or(0, |file| file.len());
-            self.ledger.add(-signed(freed));
+        if let Some(owner) = &self.owner {
+            owner.release(self.inode, &self.file);
         }
     }
 }

@@ -4,10 +4,15 @@
 
 mod descriptor;
 mod entries;
+mod growth;
 mod ledger;
+mod named;
 mod open;
+mod owner;
+mod recount;
 mod reserved;
 mod stream;
+mod tally;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -15,16 +20,16 @@ use std::{
     io,
     os::unix::fs::MetadataExt as _,
     path::{Component, Path},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use cap_primitives::fs::open_dir_nofollow;
 pub(crate) use ledger::Ledger;
 use ledger::{Inode, Open};
-use vivarium_policy::{Access, Limit, LimitReached, Mount};
+pub(crate) use named::NamedFile;
+pub use owner::FolderOwners;
+use tally::Tally;
+use vivarium_policy::{Access, LimitReached, Mount};
 use wasmtime::component::{HasSelf, Linker, Resource};
 use wasmtime_wasi::{
     FsPerms,
@@ -67,18 +72,13 @@ struct Origin {
     open: Option<Arc<Open>>,
 }
 
-/// What has happened in this call. Streams add to it too, since they cannot reach the call.
-#[derive(Default)]
-struct Tally {
-    has_changed: AtomicBool,
-    is_full: AtomicBool,
-}
-
 /// Why an operation did not happen.
 enum Problem {
     Io(io::Error),
     Limit(LimitReached),
     Forbidden(&'static str),
+    /// Nothing has happened yet, and it can be tried again once there is room.
+    Unreserved(growth::Need),
 }
 
 impl<E: Into<io::Error>> From<E> for Problem {
@@ -88,7 +88,7 @@ impl<E: Into<io::Error>> From<E> for Problem {
 }
 
 impl Files {
-    pub fn new(mounts: &[Mount]) -> Result<Self, Failure> {
+    pub fn new(mounts: &[Mount], ledger: &Ledger) -> Result<Self, Failure> {
         let open = |mount: &Mount| {
             let folder = open_real_folder(&mount.host_path).map_err(|error| {
                 let message = format!(
@@ -103,8 +103,9 @@ impl Files {
             };
             Ok((mount.clone(), Dir::new(folder, perms, mode, true)))
         };
+        let tally = Arc::new(ledger.tally(mounts));
         let mounts = mounts.iter().map(open).collect::<Result<_, Failure>>()?;
-        Ok(Self { mounts, origins: HashMap::new(), made: HashSet::new(), tally: Arc::default() })
+        Ok(Self { mounts, origins: HashMap::new(), made: HashSet::new(), tally })
     }
 
     /// False once a folder has been moved or removed, whether or not another has taken its place.
@@ -127,7 +128,17 @@ impl Guest {
     pub(crate) fn settle_files(&mut self) {
         self.call().has_effect |= self.files.tally.has_changed.swap(false, Relaxed);
         if self.files.tally.is_full.swap(false, Relaxed) {
-            self.refuse(self.enclosure.limits.reached(Limit::FolderBytes));
+            self.refuse(self.files.tally.limit);
+        }
+    }
+
+    /// The same at the call's end, which then waits until the store has counted its changes.
+    pub(crate) fn end_files(&mut self) {
+        self.settle_files();
+        if self.call().has_effect
+            && let Some(growth) = self.files.tally.growth.clone()
+        {
+            self.call().io.see_through(growth.report());
         }
     }
 
@@ -169,6 +180,7 @@ impl Guest {
                 ErrorCode::Quota.into()
             }
             Problem::Forbidden(reason) => self.deny_path(fd, path, reason, None),
+            Problem::Unreserved(_) => ErrorCode::WouldBlock.into(),
         })
     }
 

@@ -19,7 +19,7 @@ use wasmtime_wasi::{
 
 use super::{
     Fd, Origin, Problem,
-    ledger::{ENTRY_BYTES, Open, inode},
+    ledger::{Change, Open, inode},
 };
 use crate::{cpu, guest::Guest};
 
@@ -75,7 +75,8 @@ impl Guest {
             self.require_writable(&fd, path)?;
             cpu::step_aside().await;
         }
-        let opened = self.open_in(&folder, follow, path, how, mode);
+        let tally = self.files.tally.clone();
+        let opened = tally.with_room(|| self.open_in(&folder, follow, path, how, mode)).await;
         let (descriptor, open) = self.explain_file(&fd, path, opened)?;
         let origin = Origin { mount: self.origin(&fd)?.mount, open: Some(open) };
         let opened = self.table.push(descriptor)?;
@@ -93,7 +94,7 @@ impl Guest {
     ) -> Result<(Descriptor, Arc<Open>), Problem> {
         let ledger = &self.enclosure.ledger;
         let permit = ledger.descriptor()?;
-        let change = mode.contains(OpenMode::WRITE).then(|| ledger.change(&self.files.tally));
+        let change = mode.contains(OpenMode::WRITE).then(|| Change::begin(&self.files.tally)).transpose()?;
         // Merely opening a device can act on it, so look first. `NONBLOCK` covers one that is swapped in after that.
         let found = look(folder, path, follow)?;
         found.iter().try_for_each(require_ordinary)?;
@@ -108,7 +109,7 @@ impl Guest {
         options.custom_flags((OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32);
         let open = || fs::open(&folder.dir, Path::new(path), &options);
         let file = match &change {
-            Some(change) if is_new => change.spend(ENTRY_BYTES, open)?,
+            Some(change) if is_new => change.add_name(open, |file| Metadata::from_file(file).ok())?,
             _ => open()?,
         };
         let metadata = Metadata::from_file(&file)?;

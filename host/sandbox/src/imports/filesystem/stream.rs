@@ -7,10 +7,15 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::{FutureExt as _, future::BoxFuture};
 use rustix::fs::{OFlags, fcntl_setfl};
 use wasmtime_wasi::p2::{InputStream, OutputStream, Pollable, StreamError, StreamResult};
 
-use super::{Problem, Tally, ledger::Open};
+use super::{
+    Problem, Tally,
+    growth::Room,
+    ledger::{Change, Open},
+};
 use crate::cpu;
 
 const MAX_CHUNK_BYTES: usize = 64 * 1024;
@@ -21,18 +26,26 @@ pub(super) struct Reader {
 }
 
 pub(super) struct Writer {
-    pub open: Arc<Open>,
-    pub tally: Arc<Tally>,
+    open: Arc<Open>,
+    tally: Arc<Tally>,
     /// None to append.
-    pub position: Option<u64>,
+    position: Option<u64>,
+    /// A write whose room is being reserved. The stream takes no other meanwhile.
+    waiting: Option<(Bytes, BoxFuture<'static, Result<Room, Problem>>)>,
+    /// Why the last write failed, until the guest has been told.
+    failure: Option<Problem>,
 }
 
 impl Writer {
+    pub fn new(open: Arc<Open>, tally: Arc<Tally>, position: Option<u64>) -> Self {
+        Self { open, tally, position, waiting: None, failure: None }
+    }
+
     pub fn put(&mut self, bytes: &[u8]) -> Result<(), Problem> {
         if bytes.is_empty() {
             return Ok(());
         }
-        let (file, length, change) = (&*self.open.file, bytes.len() as u64, self.open.change(&self.tally));
+        let (file, length, change) = (&*self.open.file, bytes.len() as u64, Change::begin(&self.tally)?);
         let Some(position) = &mut self.position else {
             return change.resize(file, |before| before.saturating_add(length), || append(file, bytes));
         };
@@ -40,6 +53,41 @@ impl Writer {
         change.resize(file, |before| before.max(end), || file.write_all_at(bytes, *position))?;
         *position = end;
         Ok(())
+    }
+
+    fn put_or_wait(&mut self, bytes: Bytes) {
+        match self.put(&bytes) {
+            Ok(()) => {}
+            Err(Problem::Unreserved(need)) => self.waiting = Some((bytes, self.tally.make_room(need))),
+            Err(problem) => self.failure = Some(problem),
+        }
+    }
+
+    /// Makes the write that waits, if one does. The future may be dropped at any point.
+    async fn finish(&mut self) {
+        while let Some((bytes, making)) = &mut self.waiting {
+            let (made, bytes) = (making.await, bytes.clone());
+            self.waiting = None;
+            match made {
+                Ok(_room) => self.put_or_wait(bytes),
+                Err(problem) => self.failure = Some(problem),
+            }
+        }
+    }
+
+    fn take_failure(&mut self) -> StreamResult<()> {
+        let Some(problem) = self.failure.take() else { return Ok(()) };
+        Err(match problem {
+            Problem::Io(error) => StreamError::LastOperationFailed(error.into()),
+            Problem::Limit(reached) => {
+                self.tally.is_full.store(true, Relaxed);
+                StreamError::LastOperationFailed(reached.into())
+            }
+            Problem::Forbidden(reason) => StreamError::trap(reason),
+            Problem::Unreserved(_) => {
+                StreamError::LastOperationFailed(io::Error::from(io::ErrorKind::WouldBlock).into())
+            }
+        })
     }
 }
 
@@ -54,17 +102,11 @@ fn append(mut file: &std::fs::File, bytes: &[u8]) -> io::Result<()> {
 #[wasmtime_wasi::async_trait]
 impl OutputStream for Writer {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
-        if bytes.len() > MAX_CHUNK_BYTES {
+        if bytes.len() > if self.waiting.is_some() { 0 } else { MAX_CHUNK_BYTES } {
             return Err(StreamError::trap("it wrote more than `check-write` allows"));
         }
-        self.put(&bytes).map_err(|problem| match problem {
-            Problem::Io(error) => StreamError::LastOperationFailed(error.into()),
-            Problem::Limit(reached) => {
-                self.tally.is_full.store(true, Relaxed);
-                StreamError::LastOperationFailed(reached.into())
-            }
-            Problem::Forbidden(reason) => StreamError::trap(reason),
-        })
+        self.put_or_wait(bytes);
+        self.take_failure()
     }
 
     fn flush(&mut self) -> StreamResult<()> {
@@ -72,7 +114,15 @@ impl OutputStream for Writer {
     }
 
     fn check_write(&mut self) -> StreamResult<usize> {
-        Ok(MAX_CHUNK_BYTES)
+        self.finish().now_or_never();
+        self.take_failure()?;
+        Ok(if self.waiting.is_some() { 0 } else { MAX_CHUNK_BYTES })
+    }
+
+    async fn cancel(&mut self) {
+        self.ready().await;
+        // The guest no longer listens, but the call is told of a limit.
+        let _ = self.take_failure();
     }
 }
 
@@ -80,6 +130,7 @@ impl OutputStream for Writer {
 impl Pollable for Writer {
     async fn ready(&mut self) {
         cpu::step_aside().await;
+        self.finish().await;
     }
 }
 

@@ -1,0 +1,54 @@
+//! One instance's changes to its folders, and waiting for room for them.
+
+use std::sync::{Arc, atomic::AtomicBool};
+
+use futures_util::{FutureExt as _, future::BoxFuture};
+use rustix::io::Errno;
+use vivarium_policy::LimitReached;
+use vivarium_store::Error;
+
+use super::{
+    Problem,
+    growth::{Growth, Need, Room},
+};
+
+/// What has happened in this call. Streams add to it too, since they cannot reach the call.
+pub(super) struct Tally {
+    /// None if no folder is writable.
+    pub growth: Option<Arc<Growth>>,
+    /// The refusal for a change that has no room.
+    pub limit: LimitReached,
+    pub has_changed: AtomicBool,
+    pub is_full: AtomicBool,
+}
+
+impl Tally {
+    /// Runs a change again until the room that it needs has been reserved, or refused.
+    pub async fn with_room<T: Send>(
+        &self,
+        mut change: impl FnMut() -> Result<T, Problem> + Send,
+    ) -> Result<T, Problem> {
+        let mut done = change();
+        while let Err(Problem::Unreserved(need)) = done {
+            let _room = self.make_room(need).await?;
+            done = change();
+        }
+        done
+    }
+
+    /// Begins at once, whether or not the future is polled.
+    pub fn make_room(&self, need: Need) -> BoxFuture<'static, Result<Room, Problem>> {
+        let (making, limit) = (self.growth.as_ref().map(|growth| growth.make_room(need)), self.limit);
+        let made = async move {
+            match making.ok_or(Errno::ROFS)?.await.unwrap_or(Err(Error::Closed)) {
+                Ok(room) => room.ok_or(Problem::Limit(limit)),
+                Err(Error::Full) => Err(Errno::NOSPC.into()),
+                Err(error) => {
+                    tracing::error!("Cannot count a write to a folder: {error}");
+                    Err(Errno::IO.into())
+                }
+            }
+        };
+        made.boxed()
+    }
+}
