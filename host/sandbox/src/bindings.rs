@@ -14,6 +14,11 @@ wasmtime::component::bindgen!({
         "vivarium:plugin/ask.sample": async,
         "vivarium:plugin/channels": async,
         "vivarium:plugin/events.push": async,
+        "vivarium:plugin/locks.[method]file.is-free": async | trappable,
+        "vivarium:plugin/locks.[method]file.is-in-place": async | trappable,
+        "vivarium:plugin/locks.[method]file.try-lock": async | trappable,
+        "vivarium:plugin/locks.[method]file.unlock": async | trappable,
+        "vivarium:plugin/locks.open": async | trappable,
         "vivarium:plugin/store.get": async,
         "vivarium:plugin/store.scan": async,
     },
@@ -21,6 +26,7 @@ wasmtime::component::bindgen!({
     with: {
         "vivarium:plugin/blobs.reader": crate::imports::blobs::Reader,
         "vivarium:plugin/blobs.writer": crate::imports::blobs::Writer,
+        "vivarium:plugin/locks.file": crate::imports::locks::Handle,
     },
     additional_derives: [PartialEq],
 });
@@ -29,5 +35,6 @@ pub(crate) use exports::vivarium::plugin::{
     background, channel_handler, completion, describe, hooks, inference_results, prompts, resources, tools,
 };
 pub(crate) use vivarium::plugin::{
-    ask, blobs, call, changes, channels, events, inference, offering, requests, settings, sockets, store, timers, types,
+    ask, blobs, call, changes, channels, events, inference, locks, offering, requests, settings, sockets, store,
+    timers, types,
 };

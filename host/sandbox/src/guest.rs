@@ -47,7 +47,7 @@ impl Guest {
             wasi: wasi(enclosure, environment).stdout(stdout.clone()).stderr(stderr.clone()).build(),
             table,
             memory,
-            files: imports::filesystem::Files::new(&environment.mounts)?,
+            files: imports::filesystem::Files::new(&environment.mounts, &enclosure.ledger)?,
             stdout,
             stderr,
             call: None,
@@ -67,8 +67,11 @@ impl Guest {
 
     /// Kills the handles that live only as long as a call. Returns it, and the guest's last words.
     pub(crate) fn end(&mut self) -> (Box<Call>, String) {
-        self.table.iter_mut().for_each(imports::blobs::expire);
-        self.settle_files();
+        for handle in self.table.iter_mut() {
+            imports::blobs::expire(handle);
+            imports::locks::expire(handle);
+        }
+        self.end_files();
         self.end_requests();
         self.stdout.end_call();
         (self.call.take().expect("a call has begun"), self.stderr.end_call())

@@ -6,7 +6,7 @@
  * in one `Promise.all` go out together. `name` tells a call's questions apart.
  */
 
-import * as wit from "vivarium:plugin/ask@0.1.0";
+import * as wit from "vivarium:plugin/ask@0.1.1";
 import { type Block, type Content, fromBlock, textOf, toBlocks } from "./content.js";
 import { extra, host, oneOf, optionalText, plain, text, u32 } from "./host.js";
 import type { PromptMessage } from "./prompts.js";

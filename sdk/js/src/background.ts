@@ -1,4 +1,4 @@
-import type { HttpRequest, HttpResponse } from "vivarium:plugin/types@0.1.0";
+import type { HttpRequest, HttpResponse } from "vivarium:plugin/types@0.1.1";
 import { describe } from "./host.js";
 import { fromHeaders, toHeaders } from "./http.js";
 import { type Awaitable, type Gated, Handlers } from "./registry.js";

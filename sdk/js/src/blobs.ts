@@ -1,6 +1,6 @@
 /** Large or binary data, which the host keeps. Return a blob from a tool, or put it in an event, to send a reference. */
 
-import * as wit from "vivarium:plugin/blobs@0.1.0";
+import * as wit from "vivarium:plugin/blobs@0.1.1";
 import type { StoredBlob } from "./content.js";
 import { bytes, host, optionalText, plain, text, u64 } from "./host.js";
 import { concat } from "./web/encoding.js";

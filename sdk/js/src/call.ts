@@ -1,6 +1,6 @@
 /** The call that is running. */
 
-import * as wit from "vivarium:plugin/call@0.1.0";
+import * as wit from "vivarium:plugin/call@0.1.1";
 import { host, oneOf, optionalText, text } from "./host.js";
 import { running } from "./runtime/loop.js";
 

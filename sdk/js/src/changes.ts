@@ -1,6 +1,6 @@
 /** Tells agents of changes, when the call commits. */
 
-import * as wit from "vivarium:plugin/changes@0.1.0";
+import * as wit from "vivarium:plugin/changes@0.1.1";
 import { host, text } from "./host.js";
 import { surface } from "./surface.js";
 

@@ -1,5 +1,5 @@
-import * as wit from "vivarium:plugin/channels@0.1.0";
-import type { Block as HostBlock, Open, Option, Variant } from "vivarium:plugin/types@0.1.0";
+import * as wit from "vivarium:plugin/channels@0.1.1";
+import type { Block as HostBlock, Open, Option, Variant } from "vivarium:plugin/types@0.1.1";
 import { type Block, type Content, fromBlock, toBlocks } from "./content.js";
 import { PluginError } from "./error.js";
 import { extra, host, json, oneOf, optionalText, plain, text, u64 } from "./host.js";

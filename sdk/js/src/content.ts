@@ -1,4 +1,4 @@
-import type { Block as HostBlock } from "vivarium:plugin/types@0.1.0";
+import type { Block as HostBlock } from "vivarium:plugin/types@0.1.1";
 import { bytes, describe, extra, oneOf, plain, text } from "./host.js";
 
 interface Annotated {

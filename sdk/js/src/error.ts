@@ -1,4 +1,4 @@
-import type { ErrorKind } from "vivarium:plugin/types@0.1.0";
+import type { ErrorKind } from "vivarium:plugin/types@0.1.1";
 
 export type { ErrorKind };
 

@@ -1,6 +1,6 @@
 /** Events for agents. They leave after the commit, and wait in the outbox for whoever is away. */
 
-import * as wit from "vivarium:plugin/events@0.1.0";
+import * as wit from "vivarium:plugin/events@0.1.1";
 import { type Content, toBlocks } from "./content.js";
 import { extra, host, json, oneOf, optionalText, text } from "./host.js";
 

@@ -1,4 +1,4 @@
-import type { Open } from "vivarium:plugin/types@0.1.0";
+import type { Open } from "vivarium:plugin/types@0.1.1";
 import { type Content, toBlocks } from "./content.js";
 import { extra, json, oneOf, optionalText, plain } from "./host.js";
 import type { Model, Usage } from "./inference.js";

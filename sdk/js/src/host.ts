@@ -1,6 +1,6 @@
 // Values on their way to and from the host. The engine traps on one of the wrong type, so they are checked first.
 
-import type { Data, Failure, Open } from "vivarium:plugin/types@0.1.0";
+import type { Data, Failure, Open } from "vivarium:plugin/types@0.1.1";
 import { PluginError } from "./error.js";
 
 /** The top level of every module runs once, in `vivarium build`, and each instance starts from the memory it left. */

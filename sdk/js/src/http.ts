@@ -1,6 +1,6 @@
 // Between the web's `Headers` and `Response` and the host's records. Each character of a header is one byte.
 
-import type { Header, HttpResponse } from "vivarium:plugin/types@0.1.0";
+import type { Header, HttpResponse } from "vivarium:plugin/types@0.1.1";
 import { fromBinary, toBinary } from "./web/encoding.js";
 
 export function toHeaders(headers: HeadersInit | undefined): Header[] {

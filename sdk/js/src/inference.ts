@@ -1,5 +1,5 @@
-import * as wit from "vivarium:plugin/inference@0.1.0";
-import type { Open, Result } from "vivarium:plugin/types@0.1.0";
+import * as wit from "vivarium:plugin/inference@0.1.1";
+import type { Open, Result } from "vivarium:plugin/types@0.1.1";
 import type { PluginError } from "./error.js";
 import { extra, host, json, optionalText, pack, plain, refusal, text, u32, unpack } from "./host.js";
 import { type Awaitable, type Gated, Handlers } from "./registry.js";

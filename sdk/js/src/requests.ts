@@ -1,5 +1,5 @@
-import * as wit from "vivarium:plugin/requests@0.1.0";
-import type { HttpResponse, Result } from "vivarium:plugin/types@0.1.0";
+import * as wit from "vivarium:plugin/requests@0.1.1";
+import type { HttpResponse, Result } from "vivarium:plugin/types@0.1.1";
 import type { PluginError } from "./error.js";
 import { bytes, host, optionalText, pack, refusal, text, u32, unpack } from "./host.js";
 import { fromResponse, toHeaders } from "./http.js";

@@ -1,6 +1,6 @@
 /** What the operator configured. */
 
-import * as wit from "vivarium:plugin/settings@0.1.0";
+import * as wit from "vivarium:plugin/settings@0.1.1";
 import { getEnvironment } from "wasi:cli/environment@0.2.12";
 import { host, text } from "./host.js";
 

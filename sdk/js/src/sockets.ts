@@ -1,5 +1,5 @@
-import * as wit from "vivarium:plugin/sockets@0.1.0";
-import type { Data } from "vivarium:plugin/types@0.1.0";
+import * as wit from "vivarium:plugin/sockets@0.1.1";
+import type { Data } from "vivarium:plugin/types@0.1.1";
 import { data, host, plain, text, unsigned } from "./host.js";
 import { toHeaders } from "./http.js";
 import { type Awaitable, type Gated, Handlers } from "./registry.js";

@@ -1,4 +1,4 @@
-import * as wit from "vivarium:plugin/store@0.1.0";
+import * as wit from "vivarium:plugin/store@0.1.1";
 import { bytes, describe, host, optionalText, text } from "./host.js";
 
 const PAGE = 256;

@@ -1,4 +1,4 @@
-import * as wit from "vivarium:plugin/timers@0.1.0";
+import * as wit from "vivarium:plugin/timers@0.1.1";
 import { host, optionalText, pack, text, u64, unpack } from "./host.js";
 import { type Awaitable, type Gated, Handlers } from "./registry.js";
 import { settle } from "./runtime/promise.js";

@@ -1,4 +1,4 @@
-import type { Block as HostBlock, Open } from "vivarium:plugin/types@0.1.0";
+import type { Block as HostBlock, Open } from "vivarium:plugin/types@0.1.1";
 import { type Content, textOf, toBlock, toBlocks } from "./content.js";
 import { PluginError } from "./error.js";
 import { extra, json } from "./host.js";

@@ -33,6 +33,7 @@ mod export;
 pub mod hooks;
 pub mod http;
 pub mod inference;
+pub mod locks;
 pub mod prompts;
 pub mod requests;
 pub mod resources;

@@ -12,8 +12,24 @@ use wit_parser::{Resolve, WorldId};
 use crate::{Build, MAX_PLUGIN_BYTES, Problem, file, sdk};
 
 pub(super) fn world() -> Result<(Resolve, WorldId), Problem> {
+    world_of(&sdk::wit())
+}
+
+/// The WIT under the version that a module's exports name, since the patch number is no part of linking.
+fn wit_for(exported: &[String]) -> String {
+    let wit = sdk::wit();
+    let patch = exported.iter().find_map(|name| name.strip_prefix("vivarium:plugin/")?.split_once("@0.1."));
+    match (patch, wit.split_once(';')) {
+        (Some((_, patch)), Some((_, body))) if patch.parse::<u32>().is_ok() => {
+            format!("package vivarium:plugin@0.1.{patch};{body}")
+        }
+        _ => wit,
+    }
+}
+
+fn world_of(wit: &str) -> Result<(Resolve, WorldId), Problem> {
     let mut resolve = Resolve::default();
-    let world = resolve.push_str("plugin.wit", &sdk::wit()).and_then(|package| resolve.select_world(&[package], None));
+    let world = resolve.push_str("plugin.wit", wit).and_then(|package| resolve.select_world(&[package], None));
     Ok((resolve, world.map_err(|error| Problem::Build(format!("cannot read the WIT: {error:#}")))?))
 }
 
@@ -39,7 +55,7 @@ pub(super) fn into_component(build: &Build, path: PathBuf) -> Result<PathBuf, Pr
     }
     // A generator of bindings records its world in the module. Hand-written ones implement some part of ours.
     if !is_typed {
-        let (mut resolve, world) = world()?;
+        let (mut resolve, world) = world_of(&wit_for(&exported))?;
         let mut exports = resolve.worlds[world].exports.clone();
         exports.retain(|key, _| exported.contains(&resolve.name_world_key(key)));
         if exports.is_empty() {

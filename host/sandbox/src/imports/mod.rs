@@ -11,6 +11,7 @@ mod events;
 pub(crate) mod filesystem;
 pub(crate) mod http;
 pub(crate) mod inference;
+pub(crate) mod locks;
 pub(crate) mod offering;
 pub(crate) mod raw_sockets;
 pub(crate) mod requests;

@@ -1,6 +1,6 @@
 // The component's exports. The bundle evaluates this last, after the plugin's own modules.
 
-import type { Failure } from "vivarium:plugin/types@0.1.0";
+import type { Failure } from "vivarium:plugin/types@0.1.1";
 import { backgroundExports } from "../background.js";
 import { channelExports } from "../channels.js";
 import { PluginError } from "../error.js";

@@ -1,6 +1,6 @@
 // `vivarium:plugin` as componentize-qjs presents it. An absent option is null, and a failed result is thrown.
 
-declare module "vivarium:plugin/types@0.1.0" {
+declare module "vivarium:plugin/types@0.1.1" {
   export type Option<T> = T | null | undefined;
   export type Variant<Cases> = { [Tag in keyof Cases]: { tag: Tag; val: Cases[Tag] } }[keyof Cases];
   export type ErrorKind = "denied" | "limit" | "invalid" | "not-found" | "conflict" | "unavailable" | "other";
@@ -22,8 +22,8 @@ declare module "vivarium:plugin/types@0.1.0" {
   export type HttpResponse = { status: number; headers: Header[]; body: Uint8Array };
 }
 
-declare module "vivarium:plugin/ask@0.1.0" {
-  import type { Block, Open, Option, Variant } from "vivarium:plugin/types@0.1.0";
+declare module "vivarium:plugin/ask@0.1.1" {
+  import type { Block, Open, Option, Variant } from "vivarium:plugin/types@0.1.1";
   export type Elicited = Variant<{
     accepted: Option<string>;
     declined: undefined;
@@ -39,8 +39,8 @@ declare module "vivarium:plugin/ask@0.1.0" {
   export function roots(name: string): Open[];
 }
 
-declare module "vivarium:plugin/blobs@0.1.0" {
-  import type { Option } from "vivarium:plugin/types@0.1.0";
+declare module "vivarium:plugin/blobs@0.1.1" {
+  import type { Option } from "vivarium:plugin/types@0.1.1";
   export type Info = { id: string; name: Option<string>; mimeType: string; size: bigint; digest: string };
   type Options = { name: Option<string>; mimeType: string; keepSeconds: Option<bigint> };
   export function create(options: Options): Disposable & { write(bytes: Uint8Array): void; finish(): Info };
@@ -49,8 +49,8 @@ declare module "vivarium:plugin/blobs@0.1.0" {
   export { remove as delete };
 }
 
-declare module "vivarium:plugin/call@0.1.0" {
-  import type { Option } from "vivarium:plugin/types@0.1.0";
+declare module "vivarium:plugin/call@0.1.1" {
+  import type { Option } from "vivarium:plugin/types@0.1.1";
   export function id(): string;
   export function caller(): Option<string>;
   export function featureSets(): string[];
@@ -61,14 +61,14 @@ declare module "vivarium:plugin/call@0.1.0" {
   export function commit(): void;
 }
 
-declare module "vivarium:plugin/changes@0.1.0" {
+declare module "vivarium:plugin/changes@0.1.1" {
   export function resourceUpdated(uri: string): void;
   export function resourceListChanged(): void;
   export function replaceOffering(tools: object[], prompts: object[], resources: object[], templates: object[]): void;
 }
 
-declare module "vivarium:plugin/channels@0.1.0" {
-  import type { Block, Open, Option } from "vivarium:plugin/types@0.1.0";
+declare module "vivarium:plugin/channels@0.1.1" {
+  import type { Block, Open, Option } from "vivarium:plugin/types@0.1.1";
   export type Channel = Open<{
     id: string;
     label: string;
@@ -90,8 +90,8 @@ declare module "vivarium:plugin/channels@0.1.0" {
   export function deliver(message: Incoming): void;
 }
 
-declare module "vivarium:plugin/events@0.1.0" {
-  import type { Block, Open, Option } from "vivarium:plugin/types@0.1.0";
+declare module "vivarium:plugin/events@0.1.1" {
+  import type { Block, Open, Option } from "vivarium:plugin/types@0.1.1";
   type Event = {
     featureSet: Option<string>;
     content: Block[];
@@ -102,8 +102,8 @@ declare module "vivarium:plugin/events@0.1.0" {
   export function push(event: Open<Event>): string;
 }
 
-declare module "vivarium:plugin/inference@0.1.0" {
-  import type { Open, Option } from "vivarium:plugin/types@0.1.0";
+declare module "vivarium:plugin/inference@0.1.1" {
+  import type { Open, Option } from "vivarium:plugin/types@0.1.1";
   type Request = {
     handler: string;
     chunkHandler: Option<string>;
@@ -118,8 +118,8 @@ declare module "vivarium:plugin/inference@0.1.0" {
   export function modelInfo(): Open;
 }
 
-declare module "vivarium:plugin/requests@0.1.0" {
-  import type { HttpRequest, Option } from "vivarium:plugin/types@0.1.0";
+declare module "vivarium:plugin/requests@0.1.1" {
+  import type { HttpRequest, Option } from "vivarium:plugin/types@0.1.1";
   type Request = {
     name: Option<string>;
     handler: string;
@@ -131,20 +131,20 @@ declare module "vivarium:plugin/requests@0.1.0" {
   export function cancel(name: string): void;
 }
 
-declare module "vivarium:plugin/settings@0.1.0" {
+declare module "vivarium:plugin/settings@0.1.1" {
   export function get(name: string): string | null;
   export function secret(name: string): string;
 }
 
-declare module "vivarium:plugin/sockets@0.1.0" {
-  import type { Data, Header } from "vivarium:plugin/types@0.1.0";
+declare module "vivarium:plugin/sockets@0.1.1" {
+  import type { Data, Header } from "vivarium:plugin/types@0.1.1";
   export function open(name: string, url: string, headers: Header[]): void;
   export function send(name: string, message: Data): void;
   export function close(name: string, code: number, reason: string): void;
 }
 
-declare module "vivarium:plugin/store@0.1.0" {
-  import type { Option } from "vivarium:plugin/types@0.1.0";
+declare module "vivarium:plugin/store@0.1.1" {
+  import type { Option } from "vivarium:plugin/types@0.1.1";
   type Entry = { key: string; value: Uint8Array };
   export function get(bucket: string, key: string): Uint8Array<ArrayBuffer> | null;
   export function set(bucket: string, key: string, value: Uint8Array): void;
@@ -153,8 +153,8 @@ declare module "vivarium:plugin/store@0.1.0" {
   export { remove as delete };
 }
 
-declare module "vivarium:plugin/timers@0.1.0" {
-  import type { Option, Variant } from "vivarium:plugin/types@0.1.0";
+declare module "vivarium:plugin/timers@0.1.1" {
+  import type { Option, Variant } from "vivarium:plugin/types@0.1.1";
   export type Schedule = Variant<{
     after: bigint;
     at: bigint;

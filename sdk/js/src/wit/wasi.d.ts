@@ -63,7 +63,7 @@ declare module "wasi:filesystem/preopens@0.2.12" {
 }
 
 declare module "wasi:http/types@0.2.12" {
-  import type { Header, Variant } from "vivarium:plugin/types@0.1.0";
+  import type { Header, Variant } from "vivarium:plugin/types@0.1.1";
   import type { Pollable } from "wasi:io/poll@0.2.12";
   import type { InputStream, OutputStream } from "wasi:io/streams@0.2.12";
   export type ErrorCode = { tag: string; val?: unknown };

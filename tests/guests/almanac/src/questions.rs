@@ -14,7 +14,7 @@ use crate::library;
 mod bare {
     wit_bindgen::generate!({
         path: "../../../wit",
-        inline: "package test:almanac; world bare { import vivarium:plugin/ask@0.1.0; }",
+        inline: "package test:almanac; world bare { import vivarium:plugin/ask@0.1.1; }",
         world: "test:almanac/bare",
         generate_all,
     });

@@ -1,5 +1,7 @@
 //! Abuses its folder, mostly through WASI itself, so that the C library refuses nothing first.
 
+mod locking;
+
 use std::{
     fs::{self, File},
     io::Write as _,
