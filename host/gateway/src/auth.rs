@@ -10,7 +10,7 @@ use vivarium_control::{Principal, Right, oauth::Place};
 use vivarium_policy::{Limit, Limits, Name};
 use vivarium_runtime::{Conversation, Deployment, Session, SessionOptions, SubscriberId};
 
-use crate::{listener::Shared, oauth::place_of, refusal::Refusal};
+use crate::{listener::Shared, lobby::Visit, oauth::place_of, refusal::Refusal};
 
 const DEFAULT_SUBSCRIBER: &str = "default";
 const MAX_SUBSCRIBER_BYTES: usize = 128;
@@ -111,12 +111,9 @@ impl FromRequestParts<Arc<Shared>> for Admitted {
             site = shared.control.site(tenant, name);
         }
         let site = site.ok_or_else(missing)?;
-        Ok(Self {
-            endpoint: Endpoint::Deployment(site.enter(&shared.control, &who).await?),
-            who,
-            account,
-            shared: shared.clone(),
-        })
+        let deployment = site.enter(&shared.control, &who).await?;
+        Visit::follow(parts, deployment.limits());
+        Ok(Self { endpoint: Endpoint::Deployment(deployment), who, account, shared: shared.clone() })
     }
 }
 

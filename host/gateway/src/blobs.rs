@@ -9,6 +9,7 @@ use axum::{
     http::{HeaderMap, HeaderValue, Method, StatusCode, header},
     response::{IntoResponse as _, Response},
 };
+use futures_util::StreamExt as _;
 use http_range::{HttpRange, HttpRangeParseError};
 
 use crate::{
@@ -66,7 +67,10 @@ pub(crate) async fn get(
     if let Some(Extension(stretches)) = stretches {
         blob.divert(move |stretch| stretches.stand_in(stretch));
     }
-    let body = Body::from_stream(blob.stream(range).await.map_err(unavailable)?);
+    let held = deployment.account().hold_message(blob.stream_buffer())?;
+    let body = Body::from_stream(blob.stream(range).await.map_err(unavailable)?.inspect(move |_| {
+        let _counted_while_it_streams = &held;
+    }));
     Ok((status, validators, extent, headers, body).into_response())
 }
 

@@ -1,24 +1,34 @@
-//! Counts a WebSocket's unfinished message towards its tenant's `memory`.
+//! Watches a connection beneath the HTTP and WebSocket libraries, for what those hold without saying.
 //!
-//! The WebSocket library shows nothing of a message until it is whole, so the bytes are counted beneath it. It keeps the
-//! buffer of its largest message, and so that much is held until the connection ends.
+//! The WebSocket library shows nothing of a message until it is whole, so the bytes are counted here. It keeps the buffer
+//! of its largest message, and so that much is held until the connection ends. The HTTP library would wait for ever on a
+//! client that does not read, so its writes get a deadline here.
 
 use std::{
     io::{self, IoSlice},
     pin::Pin,
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    time::Sleep,
+};
+use vivarium_policy::{Limit, Limits};
 use vivarium_runtime::{Account, Held};
 
 /// The header and mask of a client's control frame (RFC 6455 §5.5).
 const CONTROL_HEAD: usize = 6;
+/// The HTTP library doubles its buffer whenever a read fills it, and keeps it. Reads of this size stop that at 64 KiB.
+const MOST_READ: usize = 60 << 10;
+/// An HTTP client that takes nothing for this many `ping-interval`s is cut off, as a silent WebSocket is.
+const STALLED_INTERVALS: u64 = 4;
 
 /// One connection's count. A request that may open a WebSocket carries it as an extension.
 #[derive(Default)]
@@ -27,11 +37,25 @@ pub(crate) struct Intake {
     held: OnceLock<Mutex<Held>>,
     unfinished: AtomicUsize,
     is_refused: AtomicBool,
+    /// The `ping-interval` of the deployment that it last used, in milliseconds. Zero stands for the default.
+    ping_interval: AtomicU64,
 }
 
 impl Intake {
     pub fn charge_to(&self, account: &Arc<Account>) {
         self.held.get_or_init(|| account.hold().into());
+    }
+
+    pub fn follow(&self, limits: &Limits) {
+        self.ping_interval.store(limits.time(Limit::PingInterval).as_millis() as u64, Relaxed);
+    }
+
+    fn patience(&self) -> Duration {
+        let interval = match self.ping_interval.load(Relaxed) {
+            0 => Limits::default().time(Limit::PingInterval).as_millis() as u64,
+            interval => interval,
+        };
+        Duration::from_millis(interval.saturating_mul(STALLED_INTERVALS))
     }
 
     pub fn finish_message(&self) {
@@ -49,13 +73,44 @@ impl Intake {
     }
 }
 
-pub(crate) struct Counted<S>(pub S, pub Option<Arc<Intake>>);
+pub(crate) struct Counted<S> {
+    stream: S,
+    /// None where the host has no tenants.
+    intake: Option<Arc<Intake>>,
+    /// The deadline of a write that is waiting.
+    stall: Option<Pin<Box<Sleep>>>,
+}
+
+impl<S> Counted<S> {
+    pub fn new(stream: S, intake: Option<Arc<Intake>>) -> Self {
+        Self { stream, intake, stall: None }
+    }
+
+    /// Fails a write of HTTP that has got nowhere for too long. A WebSocket has its pings for that.
+    fn within_deadline<T>(&mut self, context: &mut Context, written: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
+        let Some(intake) = self.intake.as_ref().filter(|intake| written.is_pending() && intake.held.get().is_none())
+        else {
+            self.stall = None;
+            return written;
+        };
+        let stall = self.stall.get_or_insert_with(|| Box::pin(tokio::time::sleep(intake.patience())));
+        stall.as_mut().poll(context).map(|()| Err(io::ErrorKind::TimedOut.into()))
+    }
+}
 
 impl<S: AsyncRead + Unpin> AsyncRead for Counted<S> {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        let Self(stream, intake) = &mut *self;
-        let Some((intake, held)) = intake.as_ref().and_then(|intake| Some((intake, intake.held.get()?))) else {
-            return Pin::new(stream).poll_read(context, buffer);
+        let Self { stream, intake, .. } = &mut *self;
+        let Some(intake) = intake else { return Pin::new(stream).poll_read(context, buffer) };
+        let Some(held) = intake.held.get() else {
+            if buffer.remaining() <= MOST_READ {
+                return Pin::new(stream).poll_read(context, buffer);
+            }
+            let mut part = ReadBuf::new(buffer.initialize_unfilled_to(MOST_READ));
+            ready!(Pin::new(stream).poll_read(context, &mut part))?;
+            let length = part.filled().len();
+            buffer.advance(length);
+            return Poll::Ready(Ok(()));
         };
         let (unfinished, before) = (intake.unfinished.load(Relaxed), buffer.filled().len());
         if unfinished > Held::FREE
@@ -72,7 +127,8 @@ impl<S: AsyncRead + Unpin> AsyncRead for Counted<S> {
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for Counted<S> {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, bytes)
+        let written = Pin::new(&mut self.stream).poll_write(context, bytes);
+        self.within_deadline(context, written)
     }
 
     fn poll_write_vectored(
@@ -80,18 +136,21 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Counted<S> {
         context: &mut Context,
         all: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write_vectored(context, all)
+        let written = Pin::new(&mut self.stream).poll_write_vectored(context, all);
+        self.within_deadline(context, written)
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.0.is_write_vectored()
+        self.stream.is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
+        let flushed = Pin::new(&mut self.stream).poll_flush(context);
+        self.within_deadline(context, flushed)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
+        let shut = Pin::new(&mut self.stream).poll_shutdown(context);
+        self.within_deadline(context, shut)
     }
 }

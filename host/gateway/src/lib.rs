@@ -33,6 +33,7 @@ mod stdio;
 mod tenant;
 mod tls;
 mod traces;
+mod unread;
 mod webhook;
 mod websocket;
 

@@ -16,7 +16,7 @@ use vivarium_policy::{Limit, Limits};
 
 use crate::{
     Exposure, Routes, Tls,
-    intake::{Counted, Intake},
+    intake::Counted,
     linger::Lingering,
     lobby::{Lobby, Visit},
     origin::Origins,
@@ -24,6 +24,7 @@ use crate::{
     router::{route, router},
     sendfile::{Sending, Stretches},
     sessions::Sessions,
+    unread::count_admin_answer,
 };
 
 /// How long connections get to write their last answers.
@@ -160,8 +161,8 @@ async fn serve<S>(
 {
     let (router, visit, _latecomer) = routing;
     let (router, visit) = (&router, &visit);
-    let intake = visit.as_ref().map(|_| Arc::<Intake>::default());
-    let stream = Counted(stream, intake.clone());
+    let intake = visit.as_ref().map(|visit| visit.intake.clone());
+    let stream = Counted::new(stream, intake.clone());
     let (intake, stretches) = (&intake, &stretches);
     let service = service_fn(move |request: hyper::Request<Incoming>| async move {
         let mut request = request.map(Lingering::body);
@@ -172,6 +173,9 @@ async fn serve<S>(
         }
         let held_back = shared.hold_back(request.uri().path()).await;
         let mut response = if let Some(refusal) = held_back { refusal } else { route(shared, router, request).await };
+        if let Some(account) = visit.as_ref().and_then(|visit| visit.administered_by(&response)) {
+            response = Box::pin(count_admin_answer(response, &account)).await;
+        }
         shared.parting.mark(&mut response);
         Ok::<_, Infallible>(response)
     });

@@ -10,14 +10,18 @@ use std::{
     time::Duration,
 };
 
-use axum::http::{StatusCode, request::Parts};
+use axum::{
+    body::HttpBody as _,
+    http::{Method, StatusCode, request::Parts},
+    response::Response,
+};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use vivarium_control::{Control, Principal, Right};
-use vivarium_policy::LimitReached;
-use vivarium_runtime::{Account, Seat};
+use vivarium_policy::{LimitReached, Limits};
+use vivarium_runtime::{Account, Held, Seat};
 
-use crate::Failure;
+use crate::{Failure, intake::Intake};
 
 const ROOM: usize = 1024;
 /// A refusal is held back for this long, so that a client which tries again at once cannot keep a thread busy.
@@ -38,6 +42,11 @@ pub(crate) struct Visit {
     lobby: Lobby,
     ticket: (IpAddr, u64),
     seat: Mutex<Option<Seat>>,
+    /// Counts its largest head, since the HTTP library keeps the buffer for that.
+    head: Mutex<Option<Held>>,
+    /// The tenant whose admin API or console its latest request was for.
+    administered: Mutex<Option<Arc<Account>>>,
+    pub intake: Arc<Intake>,
     pub dismissed: CancellationToken,
 }
 
@@ -69,7 +78,15 @@ impl Lobby {
         (waiting.count, waiting.arrivals) = (waiting.count + 1, waiting.arrivals + 1);
         let number = waiting.arrivals;
         waiting.by_address.entry(address).or_default().insert(number, dismissed.clone());
-        Arc::new(Visit { lobby: self.clone(), ticket: (address, number), seat: Mutex::default(), dismissed })
+        Arc::new(Visit {
+            lobby: self.clone(),
+            ticket: (address, number),
+            seat: Mutex::default(),
+            head: Mutex::default(),
+            administered: Mutex::default(),
+            intake: Arc::default(),
+            dismissed,
+        })
     }
 }
 
@@ -87,9 +104,34 @@ impl Visit {
         let mut seat = self.seat.lock();
         if !seat.as_ref().is_some_and(|seat| seat.is_of(account)) {
             *seat = Some(account.seat()?);
+            *self.head.lock() = None;
             self.leave_lobby();
         }
         Ok(())
+    }
+
+    fn count_head(&self, request: &Parts, account: &Arc<Account>) -> Result<(), LimitReached> {
+        let target = request.uri.path_and_query().map_or(0, |target| target.as_str().len());
+        let bytes =
+            target + request.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>();
+        if bytes <= Held::FREE {
+            return Ok(());
+        }
+        // The buffer grows by doubling.
+        self.head.lock().get_or_insert_with(|| account.hold()).cover(2 * bytes)
+    }
+
+    /// The tenant whose room for admin answers this one takes, if it is large and of that kind.
+    pub fn administered_by(&self, response: &Response) -> Option<Arc<Account>> {
+        response.body().size_hint().exact().filter(|size| *size > Held::FREE as u64)?;
+        self.administered.lock().take()
+    }
+
+    /// Has the request's connection wait for its client for as long as these limits say.
+    pub fn follow(request: &Parts, limits: &Limits) {
+        if let Some(visit) = Self::of(request) {
+            visit.intake.follow(limits);
+        }
     }
 }
 
@@ -103,6 +145,7 @@ impl crate::Shared {
     /// Charges a request, whose credential has been checked, to its tenant's `request-rate` and `connections`.
     pub(crate) async fn charge(&self, request: &Parts, account: &Arc<Account>) -> Result<(), LimitReached> {
         let Some(visit) = Visit::of(request) else { return Ok(()) };
+        *visit.administered.lock() = None;
         let charged = account.charge_request().and_then(|()| {
             // A WebSocket is counted as its session.
             if request.headers.contains_key(axum::http::header::SEC_WEBSOCKET_KEY) {
@@ -111,7 +154,8 @@ impl crate::Shared {
             if !account.has_seat() && !visit.seat.lock().as_ref().is_some_and(|seat| seat.is_of(account)) {
                 self.sessions.evict_any(account);
             }
-            visit.sit(account)
+            visit.sit(account)?;
+            visit.count_head(request, account)
         });
         match charged {
             Ok(()) => account.pace_http().await,
@@ -133,10 +177,17 @@ pub async fn charge_admin(request: &Parts, control: &Control, who: &Principal) -
         *visit.seat.lock() = Some(seat);
         visit.leave_lobby();
     }
-    let wait = account.admin_wait(who.may(Right::Manage, Some(tenant), None));
+    let is_admin = who.may(Right::Manage, Some(tenant), None);
+    let wait = account.admin_wait(is_admin);
     if wait != Some(Duration::ZERO) {
         tokio::time::sleep(wait.unwrap_or(REBUKE)).await;
     }
+    // Whoever leaves answers unread must not keep an admin from revoking their token.
+    if request.method != Method::DELETE && !account.has_room_for_admin_answer(is_admin) {
+        let message = "too many of the tenant's answers have not been read; try again";
+        return Err(Failure::new(StatusCode::TOO_MANY_REQUESTS, message));
+    }
+    *visit.administered.lock() = Some(account);
     let full =
         || Failure::new(StatusCode::TOO_MANY_REQUESTS, "too many of the tenant's requests are waiting; try again");
     wait.map(drop).ok_or_else(full)

@@ -86,7 +86,8 @@ pub(crate) async fn receive(State(shared): State<Arc<Shared>>, request: Request)
     if delivered.is_replay {
         head.headers_mut().insert(REPLAY, HeaderValue::from_static("true"));
     }
-    Ok(head.map(|()| Body::from(delivered.response.body)))
+    let held = (!delivered.is_replay).then(|| deployment.account().owe(delivered.response.body.len()));
+    Ok(head.map(|()| crate::unread::counted_body(delivered.response.body, held)))
 }
 
 fn failure(error: WebhookError) -> Result<Response, Refusal> {

@@ -118,11 +118,11 @@ fn switch_protocols(request: &HeaderMap) -> Response {
 }
 
 /// The frames of one text message (RFC 6455 §5.4).
-fn fragments(text: Bytes) -> impl Iterator<Item = Result<Message, Error>> {
-    (0..text.len()).step_by(FRAGMENT_BYTES).map(move |start| {
-        let (end, kind) =
-            (text.len().min(start + FRAGMENT_BYTES), if start == 0 { Data::Text } else { Data::Continue });
-        Ok(Message::Frame(Frame::message(text.slice(start..end), OpCode::Data(kind), end == text.len())))
+fn fragments(mut text: Bytes) -> impl Iterator<Item = Result<Message, Error>> {
+    (0..text.len().div_ceil(FRAGMENT_BYTES)).map(move |index| {
+        let kind = if index == 0 { Data::Text } else { Data::Continue };
+        let fragment = text.split_to(text.len().min(FRAGMENT_BYTES));
+        Ok(Message::Frame(Frame::message(fragment, OpCode::Data(kind), text.is_empty())))
     })
 }
 

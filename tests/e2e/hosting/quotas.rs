@@ -2,6 +2,7 @@
 
 mod kept;
 mod messages;
+mod neighbours;
 mod unread;
 
 use std::time::Instant;

@@ -129,9 +129,14 @@ impl Flow {
         }
     }
 
+    /// Whether it carries many requests, and their answers would pile up behind what it has yet to send.
+    pub fn holds_up_calls(&self) -> bool {
+        self.is_duplex && self.is_congested()
+    }
+
     /// None where each request has a way to the agent of its own, on which nothing is ahead of it.
-    pub fn turn<'a>(&'a self, line: &'a Line) -> Option<Turn<'a>> {
-        self.is_duplex.then(|| Turn { flow: self, line, has_come: AtomicBool::new(false) })
+    pub fn turn<'a>(&'a self, queue: &'a CallQueue) -> Option<Turn<'a>> {
+        self.is_duplex.then(|| Turn { flow: self, queue, has_come: AtomicBool::new(false) })
     }
 }
 
@@ -151,12 +156,12 @@ impl Drop for Waiting {
 
 /// Where a session's calls wait, in their order, for the agent to read.
 #[derive(Default)]
-pub(super) struct Line(Mutex<()>);
+pub(super) struct CallQueue(Mutex<()>);
 
-/// One call's place in its session's [`Line`].
+/// One call's place in its session's [`CallQueue`].
 pub(crate) struct Turn<'a> {
     flow: &'a Flow,
-    line: &'a Line,
+    queue: &'a CallQueue,
     has_come: AtomicBool,
 }
 
@@ -165,7 +170,7 @@ impl Turn<'_> {
     pub async fn take<F: Future>(&self, is_urgent: bool, take: impl Fn() -> F) -> F::Output {
         // A call that is running again after a conflict keeps its rivals waiting, so it does not wait itself.
         let is_first = !self.has_come.load(SeqCst);
-        let _in_order = if is_first && !is_urgent { Some(self.line.0.lock().await) } else { None };
+        let _in_order = if is_first && !is_urgent { Some(self.queue.0.lock().await) } else { None };
         loop {
             let taken = take().await;
             if !is_first || !self.flow.is_congested() {
@@ -179,7 +184,7 @@ impl Turn<'_> {
 
     /// For work that takes no instance. The session's next call waits until the result is dropped.
     pub async fn alone(&self) -> tokio::sync::MutexGuard<'_, ()> {
-        let in_order = self.line.0.lock().await;
+        let in_order = self.queue.0.lock().await;
         self.flow.drained().await;
         in_order
     }

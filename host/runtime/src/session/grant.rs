@@ -21,7 +21,7 @@ pub(super) fn needs_mcpl() -> RpcError {
 
 impl Request {
     pub fn update_grant(self, params: Params<'_>) -> Result<Answer, RpcError> {
-        let session = self.session;
+        let (session, counted) = (self.session, self._waiting);
         if !self.edge.mcpl {
             return Err(needs_mcpl());
         }
@@ -40,6 +40,7 @@ impl Request {
         session.replicate_grant();
         let waiting = session.clone();
         let outcome = async move {
+            let _counted = counted;
             applying.await?;
             if let Some(replica) = waiting.replica.get() {
                 replica.saved().await.map_err(RpcError::internal)?;
@@ -70,7 +71,11 @@ impl Session {
             let narrow =
                 move |grant: &Grant| disabled.clone().map_or(Grant::NOTHING, |disabled| grant.without(disabled));
             // A grant can narrow only so often, which bounds the work that these cause.
-            if self.grant.lock().as_ref().is_some_and(|grant| narrow(grant) != *grant) {
+            let narrowed = self.grant.lock().as_ref().and_then(|grant| Some(narrow(grant)).filter(|new| new != grant));
+            if let Some(narrowed) = narrowed {
+                // So does a list that the tenant has no memory to keep.
+                let has_room = self.kept.count_grant(&narrowed).is_ok();
+                let narrow = move |grant: &Grant| if has_room { narrow(grant) } else { Grant::NOTHING };
                 self.tasks.spawn(self.change_grant(move |grant| grant.map(narrow)));
                 self.replicate_grant();
             }

@@ -14,6 +14,7 @@ mod grant;
 mod handshake;
 mod hooks;
 mod inference;
+mod kept;
 mod lease;
 mod lists;
 mod manifest;
@@ -81,7 +82,8 @@ pub struct Session {
     /// The requests that did not finish at once, for `notifications/cancelled`.
     unfinished: Mutex<HashMap<Id, CancellationToken>>,
     tasks: TaskTracker,
-    line: flow::Line,
+    call_queue: flow::CallQueue,
+    kept: kept::Kept,
     /// When a session with no handshake was last noted as a subscriber.
     enrolled: Mutex<Option<std::time::Instant>>,
     following: tokio::sync::Mutex<Option<subscriptions::Following>>,
@@ -137,7 +139,8 @@ impl Deployment {
             peer: Peer::default(),
             unfinished: Mutex::default(),
             tasks: TaskTracker::new(),
-            line: flow::Line::default(),
+            call_queue: flow::CallQueue::default(),
+            kept: kept::Kept::new(self.account()),
             enrolled: Mutex::default(),
             following: Default::default(),
             log_level: Mutex::default(),

@@ -4,12 +4,8 @@ use std::sync::Arc;
 
 use serde_json::json;
 use vivarium_protocol::{json::Object, mcpl::Capability};
-use vivarium_sandbox::Weigh as _;
 
 use super::Session;
-
-/// A session keeps the description for as long as it is open.
-const MAX_WEIGHT: usize = 256 << 10;
 
 impl Session {
     pub(super) async fn ask_for_model(self: &Arc<Self>) {
@@ -38,11 +34,8 @@ impl Session {
     }
 
     fn keep_model(&self, model: Object) {
-        if model.weight() > MAX_WEIGHT {
-            let most = MAX_WEIGHT >> 10;
-            return self
-                .deployment
-                .warn(format_args!("Ignored an agent's model, whose description takes over {most} KiB"));
+        if let Err(reached) = self.kept.count_model(&model) {
+            return self.deployment.warn(format_args!("Ignored an agent's description of its model. {reached}"));
         }
         let model = Some(Arc::new(model));
         self.deployment.model.lock().clone_from(&model);

@@ -86,7 +86,7 @@ impl Request {
 
     /// Its place among the session's calls that wait for the agent to read.
     pub fn turn(&self) -> Option<Turn<'_>> {
-        self.outlet.flow().turn(&self.session.line)
+        self.outlet.flow().turn(&self.session.call_queue)
     }
 
     /// An order under the session's permit, on behalf of its subscriber.

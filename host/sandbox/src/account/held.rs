@@ -48,6 +48,14 @@ impl Held {
         self.cover(bytes)
     }
 
+    /// Counts these bytes too, even past the quota.
+    pub fn owe(&mut self, bytes: usize) {
+        if self.account.is_shared() {
+            self.account.memory.fetch_add(bytes as u64, Relaxed);
+            self.bytes += bytes as u64;
+        }
+    }
+
     /// Gives back what a buffer that is now of this size does not need.
     pub fn shrink_to(&mut self, bytes: usize) {
         let spare = self.bytes.saturating_sub(bytes as u64);
@@ -100,9 +108,9 @@ impl Account {
 
     /// Counts the bytes even past the quota.
     pub fn owe(self: &Arc<Self>, bytes: usize) -> Held {
-        let bytes = if self.is_shared() { bytes as u64 } else { 0 };
-        self.memory.fetch_add(bytes, Relaxed);
-        Held { account: self.clone(), bytes }
+        let mut held = self.hold();
+        held.owe(bytes);
+        held
     }
 
     pub fn is_overdrawn(&self) -> bool {

@@ -2,6 +2,7 @@
 //!
 //! All of a tenant's deployments draw on one [`Account`], and all accounts on the host's [`Commons`].
 
+mod admin_answers;
 mod backlog;
 mod commons;
 mod held;
@@ -42,6 +43,7 @@ pub struct Account {
     cpu: turns::Cpu,
     instances: places::Instances,
     memory: AtomicU64,
+    admin_answers: AtomicU64,
     unverified: AtomicU64,
     traffic: requests::Traffic,
     compiling: Semaphore,
@@ -70,6 +72,7 @@ impl Account {
             cpu: turns::Cpu::new(),
             instances: Default::default(),
             memory: 0.into(),
+            admin_answers: 0.into(),
             unverified: 0.into(),
             traffic: Default::default(),
             compiling: Semaphore::new(1),

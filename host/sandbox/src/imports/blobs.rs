@@ -12,22 +12,19 @@ use crate::{
 
 const DEFAULT_KEEP: Duration = Duration::from_secs(3600);
 const MAX_READ_BYTES: usize = 1 << 20;
-/// The store keeps about this much of an unfinished blob in memory.
-const BUFFER_BYTES: usize = 512 << 10;
 
 /// Empty once finished, and once its call has ended.
 pub struct Writer(Option<Unfinished>);
 
 struct Unfinished {
     writer: BlobWriter,
-    written: usize,
     held: Held,
 }
 
 pub struct Reader {
     info: blobs::Blob,
     /// Empty once its call has ended.
-    open: Option<BlobReader>,
+    open: Option<(BlobReader, Option<Held>)>,
 }
 
 /// Kills an entry of the resource table, if it is one of ours.
@@ -63,13 +60,14 @@ impl blobs::Host for Guest {
         let keep = options.keep_seconds.map_or(DEFAULT_KEEP, Duration::from_secs);
         let options = BlobOptions { name: options.name, mime_type: options.mime_type, keep };
         let writer = value!(self.call().transaction.create_blob(options).await);
-        let unfinished = Unfinished { writer, written: 0, held: self.enclosure.account.hold() };
+        let unfinished = Unfinished { writer, held: self.enclosure.account.hold() };
         Ok(Ok(self.table.push(Writer(Some(unfinished)))?))
     }
 
     async fn open(&mut self, id: String) -> Entered<Resource<Reader>> {
         let reader = value!(value!(self.call().transaction.open_blob(&id).await).ok_or_else(|| not_found(&id)));
-        Ok(Ok(self.table.push(Reader { info: describe(reader.info()), open: Some(reader) })?))
+        let held = value!(self.enclosure.account.hold_message(reader.read_ahead()));
+        Ok(Ok(self.table.push(Reader { info: describe(reader.info()), open: Some((reader, held)) })?))
     }
 
     fn delete(&mut self, id: String) -> Result<(), Failure> {
@@ -79,14 +77,13 @@ impl blobs::Host for Guest {
 
 impl blobs::HostWriter for Guest {
     async fn write(&mut self, writer: Resource<Writer>, bytes: Vec<u8>) -> Entered<()> {
-        let Unfinished { writer, written, held } = value!(self.table.get_mut(&writer)?.0.as_mut().ok_or_else(dead));
-        *written = BUFFER_BYTES.min(*written + bytes.len());
-        value!(held.cover(*written));
+        let Unfinished { writer, held } = value!(self.table.get_mut(&writer)?.0.as_mut().ok_or_else(dead));
+        value!(held.cover(writer.buffer_after(bytes.len())));
         Ok(writer.write(&bytes).await.map_err(Failure::from))
     }
 
     async fn finish(&mut self, writer: Resource<Writer>) -> Entered<blobs::Blob> {
-        let Unfinished { writer, held: _held, .. } = value!(self.table.get_mut(&writer)?.0.take().ok_or_else(dead));
+        let Unfinished { writer, held: _held } = value!(self.table.get_mut(&writer)?.0.take().ok_or_else(dead));
         Ok(Ok(describe(&value!(self.call().transaction.finish_blob(writer).await))))
     }
 
@@ -101,7 +98,7 @@ impl blobs::HostReader for Guest {
     }
 
     async fn read(&mut self, reader: Resource<Reader>, length: u32) -> Entered<Vec<u8>> {
-        let reader = value!(self.table.get_mut(&reader)?.open.as_mut().ok_or_else(dead));
+        let (reader, _) = value!(self.table.get_mut(&reader)?.open.as_mut().ok_or_else(dead));
         Ok(reader.read(MAX_READ_BYTES.min(length as usize)).await.map_err(Failure::from))
     }
 

@@ -4,6 +4,7 @@
 //! dialler checks its addresses and connects. What comes back is redacted before anyone sees it.
 //! Nothing here spawns a task or pools a connection, so dropping a future closes its socket.
 
+mod buffers;
 mod dial;
 mod error;
 mod exchange;

@@ -1,4 +1,4 @@
-use std::{sync::Arc, time::Duration};
+use std::{future::poll_fn, sync::Arc, task::Poll, time::Duration};
 
 use futures_util::{SinkExt as _, StreamExt as _};
 use http::Method;
@@ -18,7 +18,7 @@ use tokio_tungstenite::{
 use vivarium_policy::{Destination, Limit, Permit};
 use wasmtime_wasi_http::Error as Code;
 
-use super::{NetError, Outbound, dial::Dial, outbound::header_map, wire::Stream};
+use super::{NetError, Outbound, buffers::Buffers, dial::Dial, outbound::header_map, wire::Stream};
 use crate::{
     Enclosure, ErrorKind, Failure, SocketMessage,
     exports::SocketEvent,
@@ -42,6 +42,7 @@ pub struct Socket {
     enclosure: Arc<Enclosure>,
     destination: Destination,
     stream: WebSocketStream<Stream>,
+    buffers: Buffers,
     pulse: Pulse,
     /// When the pulse moves on, unless the peer is heard first.
     deadline: Instant,
@@ -91,6 +92,7 @@ impl Socket {
         let Outbound { destination, target, headers, slot, .. } = outbound;
         let dial = Dial { meters: &enclosure.net, permit, destination: &destination, needs_tunnel: true };
         let (stream, _) = dial.connect(None).await?;
+        let (buffers, stream) = Buffers::beneath(stream, &enclosure.account);
         let failed =
             |cause: &dyn std::fmt::Display| NetError::unavailable(Code::HttpUpgradeFailed, &destination, cause);
         // The stream has its TLS already, and `headers` has the Host.
@@ -110,6 +112,7 @@ impl Socket {
             enclosure: enclosure.clone(),
             destination,
             stream,
+            buffers,
             pulse: Pulse::Heard,
             deadline: Instant::now() + QUIET_TIME,
             closure: None,
@@ -139,6 +142,7 @@ impl Socket {
         if message.len() > self.enclosure.limits.size(Limit::MessageSize) {
             return Err(self.enclosure.limits.reached(Limit::MessageSize).into());
         }
+        self.buffers.count_outgoing(&message)?;
         let reason = match timeout(WRITE_TIME, self.stream.send(message)).await {
             Ok(Ok(())) => return Ok(()),
             Ok(Err(error)) => self.explain(&error),
@@ -177,7 +181,7 @@ impl Socket {
             let _ = timeout_at(self.deadline, self.stream.send(Message::Ping(Default::default()))).await;
             self.pulse = Pulse::Pinged;
         }
-        let Ok(heard) = timeout_at(self.deadline, self.stream.next()).await else {
+        let Ok(heard) = timeout_at(self.deadline, self.next_within_quota()).await else {
             match self.pulse {
                 Pulse::Pinged => self.closure = Some((None, format!("{} stopped answering pings", self.destination))),
                 _ => self.pulse = Pulse::PingDue,
@@ -186,15 +190,28 @@ impl Socket {
         };
         (self.pulse, self.deadline) = (Pulse::Heard, Instant::now() + QUIET_TIME);
         let secrets = &self.enclosure.secrets();
-        self.closure = Some(match heard.unwrap_or(Err(Error::ConnectionClosed)) {
+        let closure = match heard.unwrap_or(Err(Error::ConnectionClosed)) {
             Ok(Message::Text(text)) => return Some(SocketMessage::Text(secrets.redact(&text).into())),
             Ok(Message::Binary(bytes)) => return Some(SocketMessage::Binary(secrets.redact_bytes(&bytes).into())),
             Ok(Message::Ping(_) | Message::Pong(_) | Message::Frame(_)) => return None,
             Ok(Message::Close(Some(frame))) => (Some(frame.code.into()), secrets.redact(&frame.reason).into()),
             Ok(Message::Close(None)) => (Some(NO_STATUS), String::new()),
             Err(error) => (None, self.explain(&error)),
-        });
+        };
+        self.closure.get_or_insert(closure);
         None
+    }
+
+    /// Ends the socket if its tenant has no memory for what is arriving. A message that is whole is still given.
+    async fn next_within_quota(&mut self) -> Option<Result<Message, Error>> {
+        poll_fn(|context| {
+            let heard = self.stream.poll_next_unpin(context);
+            let message = if let Poll::Ready(Some(Ok(message))) = &heard { Some(message) } else { None };
+            let Err(reached) = self.buffers.count_incoming(message) else { return heard };
+            self.closure = Some((None, reached.to_string()));
+            if heard.is_ready() { heard } else { Poll::Ready(None) }
+        })
+        .await
     }
 
     fn explain(&self, error: &Error) -> String {

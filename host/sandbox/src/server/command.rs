@@ -1,24 +1,16 @@
 //! A `wasi:cli` server: one instance, with a message to a line on its standard input and output.
 
-use std::{
-    io,
-    sync::{Arc, atomic::AtomicBool},
-};
+use std::sync::{Arc, atomic::AtomicBool};
 
 use bytes::Bytes;
-use futures_util::{StreamExt as _, stream};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
-use tokio_util::{
-    codec::{AnyDelimiterCodec, FramedRead},
-    io::StreamReader,
-};
-use vivarium_policy::{Limit, LimitReached};
+use vivarium_policy::LimitReached;
 use wasmtime::Store;
 use wasmtime_wasi::{I32Exit, p2::bindings::Command};
 
 use super::{
-    Berth, Line, Said,
+    Berth, Line, into_text,
     pipes::{Stdin, Stdout},
 };
 use crate::{
@@ -78,13 +70,21 @@ impl Berth {
     }
 
     async fn read_lines(&self, mut chunks: mpsc::Receiver<Bytes>) -> Result<(), LimitReached> {
-        let limits = self.permit.limits();
-        let chunks = stream::poll_fn(|cx| chunks.poll_recv(cx)).map(Ok::<_, io::Error>);
-        let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), limits.size(Limit::ResultSize));
-        let mut lines = FramedRead::new(StreamReader::new(chunks), codec);
-        while let Some(line) = lines.next().await {
-            let line = line.map_err(|_| limits.reached(Limit::ResultSize))?;
-            self.say(Said::Text { text: String::from_utf8_lossy(&line).into(), during: None }).await;
+        let (mut line, mut held) = (Vec::new(), self.enclosure.account.hold());
+        while let Some(chunk) = chunks.recv().await {
+            for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
+                let last = piece.strip_suffix(b"\n");
+                let piece = last.unwrap_or(piece);
+                let room = self.stop.run_until_cancelled(self.make_room(&mut held, line.len() + piece.len()));
+                let Some(()) = room.await.transpose()? else { return Ok(()) };
+                line.extend_from_slice(piece);
+                if last.is_some() {
+                    self.say_text(into_text(std::mem::take(&mut line)), &mut held, None).await;
+                }
+            }
+        }
+        if !line.is_empty() {
+            self.say_text(into_text(line), &mut held, None).await;
         }
         Ok(())
     }

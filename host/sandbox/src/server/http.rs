@@ -5,15 +5,19 @@
 
 use std::{
     collections::HashMap,
+    convert::Infallible,
     sync::{
         OnceLock,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
 
-use futures_util::{StreamExt as _, stream::FuturesUnordered};
+use futures_util::{
+    StreamExt as _,
+    stream::{self, FuturesUnordered},
+};
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
-use http_body_util::{BodyExt as _, Limited};
+use http_body_util::BodyExt as _;
 use parking_lot::Mutex;
 use sse_stream::SseByteStream;
 use tokio::sync::{mpsc, oneshot};
@@ -28,7 +32,7 @@ use wasmtime_wasi_http::{
     },
 };
 
-use super::{Berth, Line, Purpose, Said};
+use super::{Berth, Line, Purpose, Said, into_text};
 use crate::{
     Entry, ErrorKind, Failure, Fault, Instance, Stop,
     exports::{Entered, Exports},
@@ -103,7 +107,8 @@ impl Berth {
         stop.cancel();
         while posts.next().await.is_some() {}
         if site.session.get().is_some() && site.berth.closing.is_cancelled() {
-            let farewell = Line { text: String::new(), purpose: Purpose::Other, headers: Vec::new() };
+            let held = site.berth.enclosure.account.hold();
+            let farewell = Line { text: String::new(), purpose: Purpose::Other, headers: Vec::new(), held };
             site.exchange(Method::DELETE, &farewell, &site.berth.stop).await.ok();
         }
         fault
@@ -174,39 +179,48 @@ impl Site {
         let during = if let Purpose::Request(id) = purpose { Some(id) } else { None };
         let (parts, body) = response.await.map_err(|_| refusal("no response"))?.map_err(refusal)?.into_parts();
         parts.headers.get(SESSION_ID).map(|id| self.session.set(id.clone()));
-        let limits = self.berth.permit.limits();
-        let (most, too_large) = (limits.size(Limit::ResultSize), limits.reached(Limit::ResultSize));
         let kind = parts.headers.get(header::CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
         let kind = kind.unwrap_or_default();
         if kind.starts_with(b"text/event-stream") {
-            let unsaid = AtomicUsize::new(0);
-            let fits = |length| unsaid.fetch_add(length, Relaxed) + length <= most;
-            let chunks = body
-                .into_data_stream()
-                .take_while(|chunk| std::future::ready(chunk.as_ref().is_ok_and(|chunk| fits(chunk.len()))));
-            let mut events = std::pin::pin!(SseByteStream::new(chunks));
-            while let Some(event) = events.next().await {
-                unsaid.store(0, Relaxed);
-                self.berth.say(Said::Text { text: event.map_err(refusal)?.data.unwrap_or_default(), during }).await;
-            }
-            return if unsaid.load(Relaxed) > most { Err(too_large.into()) } else { Ok(()) };
+            return self.read_events(body, during).await;
         }
-        let body = Limited::new(body, most).collect().await.map_err(|error| {
-            match error.downcast::<wasmtime_wasi_http::Error>() {
-                Ok(error) => refusal(error),
-                Err(_) => too_large.into(),
-            }
-        })?;
-        let text = String::from_utf8_lossy(&body.to_bytes()).into_owned();
+        let (mut chunks, mut whole, mut held) =
+            (body.into_data_stream(), Vec::new(), self.berth.enclosure.account.hold());
+        while let Some(chunk) = chunks.next().await {
+            let chunk = chunk.map_err(refusal)?;
+            self.berth.make_room(&mut held, whole.len() + chunk.len()).await?;
+            whole.extend_from_slice(&chunk);
+        }
+        let text = into_text(whole);
         let said = format!("The server answered {}: {:.300}", parts.status, text.trim());
         if parts.status.is_success() || kind.starts_with(b"application/json") && parts.status != StatusCode::NOT_FOUND {
-            self.berth.say(Said::Text { text, during }).await;
+            self.berth.say_text(text, &mut held, during).await;
         }
         match parts.status {
             StatusCode::NOT_FOUND => Err(Failure::new(ErrorKind::NotFound, said).into()),
             status if status.is_success() => Ok(()),
             _ => Err(Failure::new(ErrorKind::Other, said).into()),
         }
+    }
+
+    async fn read_events(&self, body: WasiBody, during: Option<u64>) -> Result<(), Fault> {
+        // The bytes that the parser has been given since its last event, with their part of the tenant's `memory`.
+        let unsaid = &tokio::sync::Mutex::new((0, self.berth.enclosure.account.hold()));
+        let reached = &OnceLock::new();
+        let chunks = stream::unfold(body.into_data_stream(), move |mut chunks| async move {
+            let chunk = chunks.next().await?.ok()?;
+            let (bytes, held) = &mut *unsaid.lock().await;
+            *bytes += chunk.len();
+            self.berth.make_room(held, *bytes).await.map_err(|limit| reached.set(limit)).ok()?;
+            Some((Ok::<_, Infallible>(chunk), chunks))
+        });
+        let mut events = std::pin::pin!(SseByteStream::new(chunks));
+        while let Some(event) = events.next().await {
+            let (bytes, held) = &mut *unsaid.lock().await;
+            *bytes = 0;
+            self.berth.say_text(event.map_err(refusal)?.data.unwrap_or_default(), held, during).await;
+        }
+        reached.get().map_or(Ok(()), |reached| Err((*reached).into()))
     }
 }
 

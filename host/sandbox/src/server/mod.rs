@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
-use vivarium_policy::Permit;
+use vivarium_policy::{Limit, LimitReached, Permit};
 use vivarium_store::{Scope, SubscriberId};
 
 pub use crate::io::Notes;
-use crate::{Call, CallId, Enclosure, Entry, Failure, Fault, Finished, Instance, Program, Stop};
+use crate::{Call, CallId, Enclosure, Entry, Failure, Fault, Finished, Held, Instance, Program, Stop};
 
 /// One message for a server.
 pub struct Line {
@@ -20,6 +20,14 @@ pub struct Line {
     pub purpose: Purpose,
     /// What MCP over HTTP repeats of it.
     pub headers: Vec<(&'static str, String)>,
+    /// Counts it towards the tenant's `memory` until the server has read it.
+    pub held: Held,
+}
+
+impl AsRef<[u8]> for Line {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,6 +43,8 @@ pub enum Said {
         text: String,
         /// The request on whose HTTP response it came. A pipe does not say.
         during: Option<u64>,
+        /// Counts it towards the tenant's `memory`.
+        held: Held,
     },
     /// No answer to this request can follow. If none has come, this is why.
     NoMore(u64, String),
@@ -79,7 +89,27 @@ impl Berth {
         instance.run(call, Arc::new(entry), stopped).await
     }
 
+    /// Counts a message that has come this far. While the tenant has no room, the server is kept waiting for a time.
+    async fn make_room(&self, held: &mut Held, bytes: usize) -> Result<(), LimitReached> {
+        let limits = self.permit.limits();
+        if bytes > limits.size(Limit::ResultSize) {
+            return Err(limits.reached(Limit::ResultSize));
+        }
+        held.cover_within(bytes, limits.time(Limit::HandshakeTime)).await
+    }
+
+    /// Passes on a whole message, which from here on counts by itself.
+    async fn say_text(&self, text: String, held: &mut Held, during: Option<u64>) {
+        held.shrink_to(0);
+        let held = self.enclosure.account.owe(text.len());
+        self.say(Said::Text { text, during, held }).await;
+    }
+
     async fn say(&self, said: Said) {
         self.stop.run_until_cancelled(self.output.send(said)).await;
     }
+}
+
+fn into_text(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }

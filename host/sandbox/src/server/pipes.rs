@@ -49,9 +49,11 @@ impl Unread {
     /// False at the end of input.
     fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         if self.rest.is_empty() {
-            let Some(Line { text, purpose, .. }) = ready!(self.lines.poll_recv(cx)) else { return Poll::Ready(false) };
-            self.took_request.fetch_or(matches!(purpose, Purpose::Request(_)), Relaxed);
-            self.rest = (text + "\n").into();
+            let Some(mut line) = ready!(self.lines.poll_recv(cx)) else { return Poll::Ready(false) };
+            self.took_request.fetch_or(matches!(line.purpose, Purpose::Request(_)), Relaxed);
+            line.text.reserve_exact(1);
+            line.text.push('\n');
+            self.rest = Bytes::from_owner(line);
         }
         Poll::Ready(true)
     }

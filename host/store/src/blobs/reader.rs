@@ -57,6 +57,16 @@ impl BlobReader {
         &self.info
     }
 
+    /// The most memory that it keeps between two reads.
+    pub fn read_ahead(&self) -> usize {
+        if matches!(self.source, Source::Object(..)) { self.info.size.min(RANGE) as usize } else { 0 }
+    }
+
+    /// The most memory that its stream keeps while nobody takes the chunks.
+    pub fn stream_buffer(&self) -> usize {
+        self.read_ahead() + self.info.size.min((CHUNK * REUSED_CHUNKS) as u64) as usize
+    }
+
     /// The next bytes, up to `max` and at most 1 MiB. Empty at the end.
     pub async fn read(&mut self, max: usize) -> Result<Vec<u8>> {
         self.read_reusing(Vec::new(), max).await

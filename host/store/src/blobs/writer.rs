@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use super::bucket::PART;
 use super::upload::{FILE_BUFFER, Loose};
 use super::{BlobInfo, BlobOptions, Upload};
 use crate::changes::Local;
@@ -60,6 +61,13 @@ impl BlobWriter {
         }
         self.open = Some((upload.write(bytes).await?, claim));
         Ok(())
+    }
+
+    /// The most memory that it keeps, once it has been given this many bytes more.
+    pub fn buffer_after(&self, more: usize) -> usize {
+        let most = if self.scope.0.store.blobs.folder().is_some() { FILE_BUFFER } else { PART };
+        let written = self.open.as_ref().map_or(0, |(_, claim)| claim.bytes);
+        (written + more as u64).min(most as u64) as usize
     }
 
     fn take_place(&mut self, bytes: u64) -> Result<()> {

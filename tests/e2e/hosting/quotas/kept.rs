@@ -4,16 +4,16 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{OVERLOADED, assert_has, client, in_use, serve, set_quota};
-use crate::harness::{Agent, LATEST_HANDSHAKE, eventually};
+use crate::harness::{Agent, Http, LATEST_HANDSHAKE, Puppet, eventually};
 
 const MIB: usize = 1 << 20;
 
 /// JSON that takes about forty times its length once it is parsed.
-fn dense(length: usize) -> Value {
+pub(super) fn dense(length: usize) -> Value {
     vec![0; length / 2].into()
 }
 
-fn missing_resource(base: &str, number: usize) -> String {
+pub(super) fn missing_resource(base: &str, number: usize) -> String {
     format!("{base}note://missing/{number}/{}", "x".repeat(8000))
 }
 
@@ -136,4 +136,60 @@ async fn uncommitted_writes_count_while_their_call_runs() {
     set_quota(&served, &format!("memory={quota}")).await;
     assert_has(agent.call("flood_events", json!({})).await.tool_error(), "quota memory=");
     assert_eq!(in_use(&served, "memory").await, 0);
+}
+
+#[tokio::test]
+async fn cancelled_requests_count_until_their_server_has_read_them() {
+    let served = serve(&[], &[("acme/parrot", "parrot")]).await;
+    set_quota(&served, "memory=16MiB").await;
+    let mut agent = client(&served, "acme/parrot").await;
+    agent.call("echo", json!({"text": "ready"})).await.text();
+    agent.start_call("hang", json!({})).await;
+    for _ in 0..20 {
+        let id = agent.start_call("echo", json!({"text": "x".repeat(MIB)})).await;
+        agent.notify("notifications/cancelled", json!({"requestId": id})).await;
+        agent.barrier().await;
+    }
+    assert_has(refusal(&mut agent).await, "quota memory=16MiB");
+    agent.close().await;
+    eventually("the memory to be given back", async || in_use(&served, "memory").await == 0).await;
+}
+
+#[tokio::test]
+async fn a_servers_answer_that_would_parse_into_more_than_the_quota_fails_only_its_call() {
+    let served = serve(&[], &[("acme/parrot", "parrot")]).await;
+    set_quota(&served, "memory=16MiB").await;
+    let mut agent = client(&served, "acme/parrot").await;
+    let content = json!([{"type": "text", "text": "dense", "_meta": {"padding": dense(MIB / 2)}}]);
+    let answer = json!({"jsonrpc": "2.0", "id": "$ID", "result": {"content": content}}).to_string();
+    let reply = agent.call("say", json!({"lines": [answer], "answer": false})).await;
+    assert_has(reply.error(OVERLOADED), "quota memory=16MiB");
+    assert_has(agent.call("heard", json!({})).await.text(), "dense");
+}
+
+#[tokio::test]
+async fn a_large_http_head_counts_for_as_long_as_its_connection() {
+    let served = serve(&[], &[("acme/echo", "echo")]).await;
+    let mut http = Http::new(&served.http("acme/echo"), &served.admin_token);
+    http.headers.insert("x-padding", "x".repeat(300_000).parse().unwrap());
+    http.initialize(LATEST_HANDSHAKE).await;
+    assert!(in_use(&served, "memory").await > 300_000);
+    drop(http);
+    eventually("the memory to be given back", async || in_use(&served, "memory").await == 0).await;
+}
+
+#[tokio::test]
+async fn a_plugins_socket_is_closed_by_a_message_that_the_quota_cannot_hold() {
+    let (served, mut peer) = (serve(&[], &[]).await, Puppet::start().await);
+    served.api(Method::PUT, "tenants/acme/ceiling", json!({"net": [peer.origin]})).await;
+    served.deploy("acme/relay", "relay", json!({"net": [peer.origin], "set": {"server": peer.origin}})).await;
+    set_quota(&served, "memory=8MiB").await;
+    let mut agent = served.agent("acme/relay", &served.admin_token, &["relay.calls", "relay.net"]).await;
+    agent.call("open", json!({"url": peer.ws("/")})).await.text();
+    let mut line = peer.line().await;
+    assert_has(agent.accept_push().await.text(), "opened");
+
+    // Its write may fail, since the host hangs up in the middle.
+    tokio::spawn(async move { line.say("x".repeat(15 * MIB)).await });
+    assert_has(agent.accept_push().await.text(), "quota memory=8MiB");
 }

@@ -1,9 +1,10 @@
 //! Answers count towards `memory` until they are sent, and a client that does not read is pushed back on.
 
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{assert_has, client, in_use, serve, set_quota, sum};
-use crate::harness::{Agent, Http, LATEST_HANDSHAKE, eventually};
+use crate::harness::{Agent, Http, LATEST_HANDSHAKE, Served, eventually, get};
 
 const MIB: u64 = 1 << 20;
 /// An answer that the store can hold, and how many are several times what the sockets' buffers and the quota take.
@@ -110,4 +111,70 @@ async fn a_call_fails_if_there_is_no_room_for_its_answer() {
     set_quota(&served, "memory=7MiB").await;
     let mut agent = client(&served, "acme/counter").await;
     assert_has(agent.call("get", json!({"key": "k"})).await.tool_error(), "quota memory=7MiB");
+}
+
+#[tokio::test]
+async fn a_server_is_not_stopped_for_the_time_that_its_client_does_not_read() {
+    let served = serve(&[], &[]).await;
+    served.deploy("acme/parrot", "parrot", json!({"limit": {"wall-time": "2s"}})).await;
+    let mut stalled = client(&served, "acme/parrot").await;
+    stalled.call("echo", json!({"text": "ready"})).await.text();
+    let ids = start_all(&mut stalled, "shout", json!({"bytes": ANSWER_BYTES})).await;
+
+    // Another session's server shows when more than `wall-time` has passed.
+    let mut clock = client(&served, "acme/parrot").await;
+    for _ in 0..2 {
+        assert_has(clock.call("say", json!({"lines": [], "answer": false})).await.0, "wall-time");
+    }
+    read_all(&mut stalled, ids).await;
+}
+
+#[tokio::test]
+async fn an_http_handlers_answers_wait_for_their_reader() {
+    let served = serve(&[], &[]).await;
+    served.deploy("acme/kiosk", "kiosk", json!({"limit": {"instances": "2"}})).await;
+    let mut stalled = client(&served, "acme/kiosk").await;
+    let ids = start_all(&mut stalled, "shout", json!({})).await;
+    eventually("the answers to count", async || in_use(&served, "memory").await > 12 * MIB).await;
+    for id in ids {
+        assert_eq!(stalled.reply(id).await.text().len() as u64, MIB);
+    }
+}
+
+#[tokio::test]
+async fn a_download_counts_and_is_cut_off_if_nobody_reads_it() {
+    let served = serve(&[], &[]).await;
+    served.deploy("acme/spout", "spout", json!({"limit": {"ping-interval": "500ms"}})).await;
+    let mut http = Http::new(&served.http("acme/spout"), &served.admin_token);
+    http.initialize(LATEST_HANDSHAKE).await;
+    let blob = http.call("pour", json!({"mebibytes": 24})).await.reference()["uri"].clone();
+    let instance = in_use(&served, "memory").await;
+
+    let unread = get(blob.as_str().unwrap(), Some(&served.admin_token)).await;
+    assert!(in_use(&served, "memory").await >= instance + MIB);
+    eventually("the download to be cut off", async || in_use(&served, "memory").await <= instance).await;
+    assert!(unread.bytes().await.is_err());
+}
+
+#[tokio::test]
+async fn a_viewer_who_reads_no_answer_is_refused_and_can_still_be_revoked() {
+    let served = serve(&[], &[]).await;
+    let plugin = served.deploy("acme/echo", "echo", json!({})).await["digest"].clone();
+    for number in 0..28 {
+        let deployment = json!({"plugin": plugin, "policy": {"args": vec!["x".repeat(1000); 250]}});
+        served.api(Method::PUT, &Served::path(&format!("acme/echo-{number}")), deployment).await;
+    }
+    let viewer = served.token("acme", json!({"name": "viewer", "role": "viewer"})).await;
+    let admin = served.token("acme", json!({"name": "admin", "role": "admin"})).await;
+    let (list, mut unread) = (format!("{}/api/tenants/acme/deployments", served.url), Vec::new());
+    loop {
+        let response = get(&list, Some(&viewer)).await;
+        if response.status() == 429 {
+            break assert_has(response.text().await.unwrap(), "have not been read");
+        }
+        unread.push(response);
+        assert!(unread.len() < 6, "unread answers took more than their room");
+    }
+    assert_eq!(served.ask(&admin, Method::GET, "tenants/acme/tokens", Value::Null).await.0, 200);
+    assert!(served.ask(&admin, Method::DELETE, "tenants/acme/tokens/viewer", Value::Null).await.0 < 300);
 }

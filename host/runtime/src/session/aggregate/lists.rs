@@ -34,8 +34,8 @@ struct List {
     changed: &'static str,
 }
 
-/// Past this many, the names that a server has ever listed are forgotten, and learnt again when they are called.
-const MAX_ALTERED: usize = 10_000;
+/// Past this size, the names that a server has ever listed are forgotten, and learnt again when they are called.
+const MAX_ALTERED_BYTES: usize = 256 << 10;
 
 const LISTS: [List; 4] = [
     List { method: "tools/list", key: "tools", identifier: "name", changed: TOOLS_CHANGED },
@@ -80,8 +80,11 @@ impl Child {
         cursor.into_iter().for_each(|cursor| set_member(&mut own, "cursor", cursor));
         let result = self.ask(list.method, own).await?;
         let mut entries: Vec<Object> = read_listings(&result, list.key)?;
-        if cursor.is_none() && self.altered.lock().len() > MAX_ALTERED {
-            self.altered.lock().clear();
+        if cursor.is_none() {
+            let mut altered = self.altered.lock();
+            if altered.iter().map(|(name, real)| name.len() + real.len()).sum::<usize>() > MAX_ALTERED_BYTES {
+                altered.clear();
+            }
         }
         for identifier in entries.iter_mut().filter_map(|entry| entry.get_mut(list.identifier)) {
             match list.identifier {

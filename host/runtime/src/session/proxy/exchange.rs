@@ -2,18 +2,16 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::{
-    sync::mpsc,
-    time::{sleep, timeout},
-};
+use tokio::{sync::mpsc, time::sleep};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use vivarium_package::Kind;
 use vivarium_policy::Limit;
 use vivarium_protocol::{Revision, RpcError, envelope, jsonrpc};
 use vivarium_sandbox::{
-    Observer,
+    Held, Observer, Weigh as _,
     server::{Line, Purpose},
 };
 
@@ -39,6 +37,8 @@ pub(super) struct Waiter {
     pub method: &'static str,
     /// Kept only for a server that may need the request again.
     pub params: Members,
+    /// Shared with the exchange.
+    memory: Arc<Mutex<Held>>,
 }
 
 /// The agent's request that one of ours stands for.
@@ -62,6 +62,8 @@ pub(super) struct Exchange {
     pub server: Arc<Server>,
     pub heard: mpsc::UnboundedReceiver<Heard>,
     pub id: u64,
+    /// Counts the kept parameters and the answer towards the tenant's `memory`, since both may outlast the request.
+    _memory: Arc<Mutex<Held>>,
     _counted: TaskTrackerToken,
 }
 
@@ -95,9 +97,12 @@ impl Server {
             self.refusals.take();
         }
         let kept = self.is_stateless.get().map(|()| params.clone()).unwrap_or_default();
-        self.waiting.lock().requests.insert(id, Waiter { heard: sender, audience, id, method, params: kept });
+        let bytes = kept.iter().map(|(key, member)| key.len() + member.get().len()).sum();
+        let memory = Arc::new(Mutex::new(self.account.owe(bytes)));
+        let waiter = Waiter { heard: sender, audience, id, method, params: kept, memory: memory.clone() };
+        self.waiting.lock().requests.insert(id, waiter);
         *self.used.lock() = Instant::now();
-        let exchange = Exchange { server: self.clone(), heard, id, _counted: self.exchanges.token() };
+        let exchange = Exchange { server: self.clone(), heard, id, _memory: memory, _counted: self.exchanges.token() };
         self.post(id, method, params).await.map(|()| exchange)
     }
 
@@ -145,10 +150,11 @@ impl Server {
         headers: Vec<(&'static str, String)>,
     ) -> Result<(), RpcError> {
         let limits = self.permit.limits();
-        match timeout(limits.time(Limit::WallTime), self.input.send(self.line(text, purpose, headers))).await {
-            Ok(Ok(())) => return Ok(()),
-            Ok(Err(_closed)) => {}
-            Err(_) => self.end_for_silence(),
+        let sending = self.input.send(self.line(text, purpose, headers));
+        match self.backpressure.timeout(limits.time(Limit::WallTime), sending).await {
+            Some(Ok(())) => return Ok(()),
+            Some(Err(_closed)) => {}
+            None => self.end_for_silence(),
         }
         Err(self.failure().await)
     }
@@ -156,7 +162,7 @@ impl Server {
     fn line(&self, text: String, purpose: Purpose, mut headers: Vec<(&'static str, String)>) -> Line {
         let revision = self.revision.get().filter(|_| self.release.kind == Kind::Http);
         headers.extend(revision.map(|revision| ("mcp-protocol-version", revision.clone())));
-        Line { text, purpose, headers }
+        Line { held: self.account.owe(text.len()), text, purpose, headers }
     }
 
     /// A server that is too far behind to take this now has no use for it.
@@ -171,8 +177,11 @@ impl Server {
         if self.is_shared && requests.get(&(id % ROUND)).is_none_or(|waiter| waiter.id == id) {
             self.attribution.lock().answered(id % ROUND);
         }
-        if requests.get(&(id % ROUND)).is_some_and(|waiter| waiter.id == id) {
-            requests.remove(&(id % ROUND)).map(|waiter| waiter.heard.send(Heard::Answer(outcome)));
+        if requests.get(&(id % ROUND)).is_some_and(|waiter| waiter.id == id)
+            && let Some(waiter) = requests.remove(&(id % ROUND))
+        {
+            waiter.memory.lock().owe(weight(&outcome));
+            waiter.heard.send(Heard::Answer(outcome)).ok();
         }
     }
 
@@ -186,10 +195,17 @@ impl Server {
         let (server, patience) = (self.clone(), self.permit.limits().time(Limit::HandshakeTime));
         tokio::spawn(async move {
             let pinging = async { server.send("ping", Members::new(), None).await.ok()?.heard.recv().await };
-            if timeout(patience, pinging).await.is_err() {
+            if server.backpressure.timeout(patience, pinging).await.is_none() {
                 server.end_for_silence();
             }
         });
+    }
+}
+
+pub(super) fn weight(outcome: &Outcome) -> usize {
+    match outcome {
+        Ok(result) => result.get().len(),
+        Err(error) => error.message.len() + error.data.as_ref().map_or(0, |data| data.weight()),
     }
 }
 

@@ -9,14 +9,19 @@ use vivarium_package::Kind;
 use vivarium_policy::Limit;
 use vivarium_protocol::{Id, Message, RpcError, code, json::mend, jsonrpc, jsonrpc::Params};
 use vivarium_sandbox::{
-    Level,
+    Held, Level, parsing_overhead,
     server::{Purpose, Said},
 };
 
-use super::{Members, Server, exchange::ROUND, live, member, questions};
+use super::{
+    Members, Server,
+    exchange::{ROUND, weight},
+    live, member, questions,
+};
 use crate::{
     Session,
     session::{
+        flow::overloaded,
         lists::List,
         observer::Severity,
         request::{Outcome, raw},
@@ -30,30 +35,44 @@ pub(super) const OPEN_QUESTIONS: usize = 256;
 const LARGEST_QUESTIONS: usize = 4;
 
 /// How one of the server's messages came.
-#[derive(Clone, Copy)]
 struct Arrival {
     bytes: usize,
     /// The request on whose HTTP response it came.
     during: Option<u64>,
+    /// Counts it, and what parsing makes of it, towards the tenant's `memory`.
+    held: Held,
+}
+
+/// What one of the server's requests takes until it has been answered.
+pub(super) struct OpenRequest {
+    _places: Option<OwnedSemaphorePermit>,
+    _held: Held,
 }
 
 impl Server {
-    /// Returns at the end of the server's output. It never waits on the agent.
+    /// Returns at the end of the server's output. It waits on the agent only to pass on an answer.
     pub async fn listen(self: &Arc<Self>, session: &Arc<Session>, mut said: mpsc::Receiver<Said>) {
         let turns = Arc::default();
         while let Some(said) = said.recv().await {
-            let (text, during) = match said {
-                Said::Text { text, during } => (text, during.map(|id| id % ROUND)),
+            let (text, during, mut held) = match said {
+                Said::Text { text, during, held } => (text, during.map(|id| id % ROUND), held),
                 Said::NoMore(id, why) => {
                     self.settle(id, Err(RpcError::internal(why)));
                     continue;
                 }
             };
             let text = mend(text.trim_start_matches('\u{feff}').trim());
-            let (text, arrival) = (&*text, Arrival { bytes: text.len(), during });
+            let patience = self.permit.limits().time(Limit::HandshakeTime);
+            let parsed = if text.len() > Held::FREE { 2 * text.len() + parsing_overhead(&text) } else { 0 };
+            if let Err(reached) = held.cover_within(parsed, patience).await {
+                self.turn_down(session, &text, overloaded(reached)).await;
+                continue;
+            }
+            let (text, arrival) = (&*text, Arrival { bytes: text.len(), during, held });
             match Message::parse(text, MAX_DEPTH) {
                 Ok(Message::Response { id, outcome }) => {
-                    self.answered(session, id, outcome.map(ToOwned::to_owned)).await
+                    self.wait_for_reader(session).await;
+                    self.answered(session, id, outcome.map(ToOwned::to_owned), arrival).await
                 }
                 Ok(Message::Request { id, method, params }) => {
                     self.serve(session, Some(id), &method, params, arrival, &turns).await
@@ -72,12 +91,29 @@ impl Server {
         }
     }
 
+    /// Tells whoever waits on a message that the tenant has no memory to parse.
+    async fn turn_down(&self, session: &Session, text: &str, error: RpcError) {
+        session.deployment.warn(format_args!("A message of the server's was refused. {}", error.message));
+        if let Some(id) = jsonrpc::id_of_broken_response(text) {
+            self.fail(id, error);
+        } else if let Ok(Message::Request { id, .. }) = Message::parse(text, MAX_DEPTH) {
+            self.write(jsonrpc::error(Some(&id), &error), Purpose::Other, Vec::new()).await.ok();
+        }
+    }
+
+    fn fail(&self, id: Id, error: RpcError) {
+        if let Some(id) = number(Some(id)) {
+            self.settle(id, Err(error));
+        }
+    }
+
     /// Tells whoever waits on a line that is no message.
     async fn refuse(self: &Arc<Self>, session: &Arc<Session>, text: &str, malformed: jsonrpc::Malformed) {
         let enclosure = &session.deployment.enclosure;
         let fault = format!("The server sent a bad message: {}", malformed.error.message);
         if let Some(id) = jsonrpc::id_of_broken_response(text) {
-            self.answered(session, Some(id), Err(RpcError::internal(fault))).await;
+            enclosure.log(Level::Warning, &fault);
+            self.fail(id, RpcError::internal(fault));
         } else if malformed.id.is_some() {
             // The id is one of the server's own, and names no request of the host's.
             enclosure.log(Level::Warning, &fault);
@@ -88,7 +124,7 @@ impl Server {
         }
     }
 
-    async fn answered(self: &Arc<Self>, session: &Arc<Session>, id: Option<Id>, outcome: Outcome) {
+    async fn answered(self: &Arc<Self>, session: &Arc<Session>, id: Option<Id>, outcome: Outcome, arrival: Arrival) {
         let Some(id) = number(id) else {
             if let Err(error) = outcome {
                 session.deployment.warn(format_args!("The server sent an error for no request: {}", error.message));
@@ -96,22 +132,22 @@ impl Server {
             return;
         };
         let result = outcome.as_ref().ok().filter(|_| self.is_stateless.get().is_some());
-        let bytes = result.map_or(0, |result| result.get().len());
         let result = result.and_then(|result| serde_json::from_str::<Members>(result.get()).ok());
         match result
             .filter(|result| member::<String>(result, "resultType").is_some_and(|kind| kind == "input_required"))
         {
-            Some(required) => self.send_again(session, id, required, self.room(bytes).await),
+            Some(required) => self.send_again(session, id, required, self.room(arrival).await),
             None => self.settle(id, outcome),
         }
     }
 
     /// A server that asks faster than it reads the answers is made to wait. The host holds each request until
     /// then, so a large one takes several places.
-    async fn room(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+    async fn room(&self, Arrival { bytes, held, .. }: Arrival) -> OpenRequest {
         let most = OPEN_QUESTIONS / LARGEST_QUESTIONS;
         let places = bytes.saturating_mul(most) / self.permit.limits().size(Limit::ResultSize).max(1);
-        self.room_to_ask.clone().acquire_many_owned(places.clamp(1, most) as u32).await.ok()
+        let places = self.room_to_ask.clone().acquire_many_owned(places.clamp(1, most) as u32).await.ok();
+        OpenRequest { _places: places, _held: held }
     }
 
     async fn serve(
@@ -120,11 +156,11 @@ impl Server {
         id: Option<Id>,
         method: &str,
         params: Params<'_>,
-        Arrival { bytes, during }: Arrival,
+        arrival: Arrival,
         turns: &live::Turns,
     ) {
-        let about = if self.must_attribute() { self.attribution.lock().asker() } else { during };
-        let (room, method) = (self.room(bytes).await, method.to_owned());
+        let about = if self.must_attribute() { self.attribution.lock().asker() } else { arrival.during };
+        let (room, method) = (self.room(arrival).await, method.to_owned());
         let (server, session) = (self.clone(), session.clone());
         let outcome = match (&*method, params.parse::<Members>()) {
             (_, Err(error)) => Err(error),
@@ -145,7 +181,10 @@ impl Server {
             }
             if let Some(id) = id {
                 server.asked.lock().remove(&id);
-                if let Some(outcome) = outcome {
+                if let Some(mut outcome) = outcome {
+                    if let Err(reached) = server.account.hold_message(weight(&outcome)) {
+                        outcome = Err(overloaded(reached));
+                    }
                     server.write(jsonrpc::response(&id, outcome), Purpose::Other, Vec::new()).await.ok();
                 }
             }

@@ -9,9 +9,10 @@ use vivarium_protocol::{
     json::Object,
     mcpl::{self, Capabilities, Capability},
 };
+use vivarium_sandbox::{Held, Weigh as _};
 
 use super::{Server, members, unreadable};
-use crate::{Deployment, Session};
+use crate::{Deployment, Session, session::flow::overloaded};
 
 /// An agent's handshake does not wait for a compiler, nor long for a server. The manifest then speaks for it.
 const LOAD_PATIENCE: Duration = Duration::from_secs(1);
@@ -22,6 +23,8 @@ pub(super) struct Introduction {
     info: Option<Value>,
     /// As approved.
     instructions: Option<String>,
+    /// Counts what is kept of a large one towards the tenant's `memory`.
+    _held: Option<Held>,
 }
 
 impl Introduction {
@@ -65,7 +68,9 @@ impl Server {
             deployment.warn("Left out the server's `instructions`, which are not a string");
         }
         let info = result.get("serverInfo").unwrap_or(&result["_meta"][envelope::SERVER_INFO]);
+        let weight = result["capabilities"].weight() + result["instructions"].weight();
         let introduction = Introduction {
+            _held: self.account.hold_message(weight).map_err(overloaded)?,
             // The other members are free text that no approval covers.
             info: info["name"]
                 .as_str()

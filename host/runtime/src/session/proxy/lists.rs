@@ -7,43 +7,52 @@ use std::{collections::HashSet, sync::Arc};
 use serde_json::{Value, json};
 use vivarium_policy::{Limit, Name, Offering, Prompt, PromptArgument, Tool};
 use vivarium_protocol::{Digest, RpcError, code, json::Object, mcpl::Capability};
+use vivarium_sandbox::{Held, Weigh as _, parsing_overhead};
 
 use super::{Members, Method, Server, member, members, read_listings, read_member};
 use crate::{
     Deployment,
     catalog::Catalog,
     session::{
+        flow::overloaded,
         lists::{List, bad_cursor},
         request::{Outcome, Request, raw},
     },
 };
 
 const MAX_PAGES: usize = 1000;
+/// A catalogue keeps each schema as it is listed, and again to check against.
+const CATALOG_COPIES: usize = 2;
 /// Holds a name that is no [`Name`], while the listing goes by its [`key`].
 const REAL_NAME: &str = "realName";
 
 #[derive(Default)]
 pub(super) struct Lists {
     approved: Option<Arc<Catalog>>,
+    /// Counts `approved` towards the tenant's `memory`.
+    held: Option<Held>,
     /// Counts the changes, so that a list which was read across one is not kept.
     changes: u64,
 }
 
 impl Lists {
     pub fn forget(&mut self) {
-        (self.approved, self.changes) = (None, self.changes + 1);
+        (self.approved, self.held, self.changes) = (None, None, self.changes + 1);
     }
 }
 
 impl Server {
     async fn read_catalog(self: &Arc<Self>, deployment: &Deployment) -> Result<Arc<Catalog>, RpcError> {
         let changes = self.lists.lock().changes;
-        let tools = self.read_list(deployment, "tools", "tools/list").await?.into_iter().filter_map(tool).collect();
-        let prompts =
-            self.read_list(deployment, "prompts", "prompts/list").await?.into_iter().filter_map(prompt).collect();
+        let (tools, mut held) = (self.read_list(deployment, "tools", "tools/list").await?, self.account.hold());
+        held.cover(CATALOG_COPIES * tools.weight()).map_err(overloaded)?;
+        let prompts = self.read_list(deployment, "prompts", "prompts/list").await?;
+        held.cover(CATALOG_COPIES * (tools.weight() + prompts.weight())).map_err(overloaded)?;
+        let tools = tools.into_iter().filter_map(tool).collect();
+        let prompts = prompts.into_iter().filter_map(prompt).collect();
         let approved = deployment.vet(&self.release, &Offering { tools, prompts, ..Offering::default() }).await;
         let (catalog, mut lists) = (Arc::new(Catalog::new(&approved)), self.lists.lock());
-        lists.approved = Some(catalog.clone()).filter(|_| lists.changes == changes);
+        (lists.approved, lists.held) = (lists.changes == changes).then(|| (catalog.clone(), held)).unzip();
         Ok(catalog)
     }
 
@@ -60,6 +69,7 @@ impl Server {
             return Ok(all);
         }
         let (mut params, mut bytes) = (Members::new(), 0);
+        let (mut overhead, mut held) = (0, self.account.hold());
         for _ in 0..MAX_PAGES {
             let page = match self.ask(method, params).await {
                 Err(error) if error.code == code::METHOD_NOT_FOUND => return Ok(all),
@@ -69,6 +79,8 @@ impl Server {
             if bytes > limits.size(Limit::ResultSize) {
                 return Err(RpcError::internal(limits.reached(Limit::ResultSize)));
             }
+            overhead += parsing_overhead(page.get());
+            held.cover(bytes + overhead).map_err(overloaded)?;
             let page: Members = serde_json::from_str(page.get()).unwrap_or_default();
             for listing in read_listings(&page, kind)? {
                 let name = listing.get(key).unwrap_or(&Value::Null).to_string();

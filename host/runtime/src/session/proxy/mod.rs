@@ -5,6 +5,7 @@
 //! either side may speak any revision.
 
 mod attribution;
+mod backpressure;
 mod changes;
 mod content;
 mod exchange;
@@ -33,7 +34,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use vivarium_policy::Permit;
 use vivarium_protocol::{Id, RpcError, json};
 use vivarium_sandbox::{
-    HandedSecrets,
+    Account, HandedSecrets,
     server::{Line, Notes},
 };
 
@@ -64,7 +65,10 @@ struct Server {
     secrets: HandedSecrets,
     /// The client capabilities that it is told of.
     client: Value,
+    /// The account of the tenant that owns the deployment.
+    account: Arc<Account>,
     input: mpsc::Sender<Line>,
+    backpressure: backpressure::Backpressure,
     refusals: Notes,
     introduction: SetOnce<introduction::Introduction>,
     /// It has no `initialize`, only MCP 2026-07-28.

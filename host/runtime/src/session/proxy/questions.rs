@@ -5,12 +5,13 @@ use std::{collections::BTreeMap, sync::Arc};
 use futures_util::future::try_join_all;
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::oneshot;
 use vivarium_protocol::{RpcError, code};
 
 use super::{
     Members, Server,
     exchange::{Heard, ROUND},
+    inbound::OpenRequest,
     member, question_rules,
     rounds::Question,
     set_member, unreadable,
@@ -20,6 +21,7 @@ use crate::{
     session::{
         Outlet,
         ask::{MAX_ROUNDS, PATIENCE},
+        flow::overloaded,
         request::Outcome,
     },
 };
@@ -124,13 +126,7 @@ impl Server {
     }
 
     /// Gets the answers that a stateless server's result requires, and repeats the request with them.
-    pub fn send_again(
-        self: &Arc<Self>,
-        session: &Arc<Session>,
-        id: u64,
-        required: Members,
-        room: Option<OwnedSemaphorePermit>,
-    ) {
+    pub fn send_again(self: &Arc<Self>, session: &Arc<Session>, id: u64, required: Members, room: OpenRequest) {
         let next = id.saturating_add(ROUND);
         let (method, mut params, heard) = match self.waiting.lock().requests.get_mut(&(id % ROUND)) {
             Some(waiter) if waiter.id == id => {
@@ -155,9 +151,15 @@ impl Server {
                 }
                 let answers = try_join_all(questions.into_iter().map(|(key, method, params)| {
                     let asking = server.clone().put(session.clone(), method, params, Some(id % ROUND));
-                    async move { asking.await.map(|answer| (key, answer)) }
+                    let account = &server.account;
+                    async move {
+                        let answer = asking.await?;
+                        let held = account.reserve(answer.get().len()).map_err(overloaded)?;
+                        Ok::<_, RpcError>(((key, answer), held))
+                    }
                 }));
-                set_member(&mut params, "inputResponses", Members::from_iter(answers.await?));
+                let (answers, _held): (Members, Vec<_>) = answers.await?.into_iter().unzip();
+                set_member(&mut params, "inputResponses", answers);
                 params.extend(required.get("requestState").map(|state| ("requestState".into(), state.clone())));
                 server.post(next, method, params).await
             };

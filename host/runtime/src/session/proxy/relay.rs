@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json, value::RawValue};
 use vivarium_protocol::{Block, Id, RpcError, code, json::Object, jsonrpc::Params, mcpl::Capability};
-use vivarium_sandbox::Stop;
+use vivarium_sandbox::{Stop, Weigh as _};
 
 use super::{
     Members, content,
@@ -17,6 +17,7 @@ use crate::{
     session::{
         ask::Inquiry,
         events,
+        flow::overloaded,
         request::{Answer, Outcome, Request, raw},
     },
     witness::{Verdict, action_of},
@@ -166,6 +167,9 @@ impl Request {
     async fn begin(&self, method: Method, mut params: Members) -> Result<Exchange, RpcError> {
         admit(&self.session.authority.permit(), method.capability, None)?;
         let _in_order = self.session.proxy.lane.lock().await;
+        if self.outlet.flow().holds_up_calls() {
+            self.outlet.flow().drained().await;
+        }
         let server = self.session.ready_server().await?;
         self.require_listed(&server, method, &params).await?;
         self.admit_to_server(method, &mut params)?;
@@ -259,8 +263,13 @@ impl Session {
     pub(in crate::session) fn tell_server(self: &Arc<Self>, method: &'static str, params: Value) {
         let server = self.proxy.servers.lock().last().cloned();
         if let Some(server) = server.filter(|server| server.introduction.initialized() && self.check_room().is_ok()) {
+            let held = match server.account.reserve(params.weight()) {
+                Ok(held) => held,
+                Err(reached) => return self.complain(method, &overloaded(reached)),
+            };
             let session = self.clone();
             let mut telling = Box::pin(async move {
+                let _held = held;
                 let _in_order = session.proxy.lane.lock().await;
                 server.notify(method, params).await.ok();
             });
