@@ -71,7 +71,7 @@ async fn fetch(visitor: Visitor, body: Body) -> Answer<Next> {
     let name = fields.given("name").map(Name::try_from).transpose().map_err(Problem::invalid)?;
     let account = control.account(tenant)?;
     let turn = account.turn_to_upload(body.size_hint().upper().unwrap_or(u64::MAX).min(MAX_PLUGIN_BYTES)).await;
-    let file = read_body(body, MAX_PLUGIN_BYTES as usize).await?;
+    let file = turn.receive(read_body(body, MAX_PLUGIN_BYTES as usize)).await.map_err(Error::from)??;
     let plugin = match (fields.given("reference"), file.is_empty()) {
         (None, false) => control.upload(who, tenant, file.into(), fields.get("file").trim_end_matches(".wasm")).await?,
         (Some(reference), true) => {

@@ -38,6 +38,12 @@ pub enum Error {
     Host(String),
 }
 
+impl From<vivarium_runtime::SlowUpload> for Error {
+    fn from(slow: vivarium_runtime::SlowUpload) -> Self {
+        Self::Unavailable(slow.to_string())
+    }
+}
+
 impl Error {
     pub(crate) fn invalid(cause: impl Display) -> Self {
         Self::Invalid(cause.to_string())

@@ -103,8 +103,9 @@ impl Control {
         };
         let trusted = TrustedKeys::parse(&rules.signers).map_err(Error::invalid)?;
         let account = self.account(tenant)?;
-        let _turn = account.turn_to_upload(crate::MAX_PLUGIN_BYTES).await;
-        let loaded = fetcher.load(&Source::Registry(reference), &trusted).await.map_err(Error::invalid)?;
+        let turn = account.turn_to_upload(crate::MAX_PLUGIN_BYTES).await;
+        let loaded =
+            turn.receive(fetcher.load(&Source::Registry(reference), &trusted)).await?.map_err(Error::invalid)?;
         let provenance = |origin: Origin| Provenance {
             registry: origin.reference.registry().into(),
             reference: origin.pinned(),

@@ -34,6 +34,7 @@ mod tenant;
 mod tls;
 mod traces;
 mod unread;
+mod unverified;
 mod webhook;
 mod websocket;
 

@@ -25,6 +25,7 @@ use crate::{
     sendfile::{Sending, Stretches},
     sessions::Sessions,
     unread::count_admin_answer,
+    unverified::UnverifiedBodies,
 };
 
 /// How long connections get to write their last answers.
@@ -43,6 +44,7 @@ pub struct Shared {
     pub control: Arc<Control>,
     pub(crate) sessions: Sessions,
     pub(crate) origins: Origins,
+    pub(crate) unverified: UnverifiedBodies,
     /// With the time that a handshake may take.
     tls: Option<(Tls, Duration)>,
     pub(crate) connections: TaskTracker,
@@ -62,6 +64,7 @@ impl Gateway {
             parting: Parting::after(delay.unwrap_or_default()),
             control,
             sessions: Sessions::default(),
+            unverified: UnverifiedBodies::default(),
             origins: Origins::new(address, &exposure),
             tls: exposure.tls.map(|tls| (tls, patience)),
             connections: TaskTracker::new(),

@@ -11,13 +11,14 @@ use axum::{
 use futures_util::StreamExt as _;
 use vivarium_control::{Isolate, Right};
 use vivarium_policy::{Limit, Limits, Preamble};
-use vivarium_runtime::{Deployment, HttpRequest, HttpResponse, Unverified, Verifier, WebhookError};
+use vivarium_runtime::{Deployment, HttpRequest, HttpResponse, Verifier, WebhookError};
 
 use crate::{
     auth::{bearer, place, query},
     http,
     listener::Shared,
     refusal::Refusal,
+    unverified::UnverifiedBody,
 };
 
 const TOKEN: &str = "token";
@@ -49,8 +50,8 @@ pub(crate) async fn receive(State(shared): State<Arc<Shared>>, request: Request)
     let (body, preamble, _held) = match webhook.signature() {
         Some(_) => {
             let verifier = webhook.verifier(|name| parts.headers.get(name)?.to_str().ok());
-            let room = deployment.account().hold_unverified(limits.size(Limit::MessageSize));
-            let (body, preamble) = read_signed(body, verifier.map(|verifier| (verifier, room)), limits).await?;
+            let claim = verifier.map(|verifier| (verifier, shared.unverified.begin(&deployment.tenant)));
+            let (body, preamble) = read_signed(body, claim, limits).await?;
             let held = deployment.account().hold_message(body.len())?;
             (body, preamble, held)
         }
@@ -150,7 +151,7 @@ async fn turn_away(body: Body) -> Refusal {
 /// true sender learns why.
 async fn read_signed(
     body: Body,
-    claim: Option<(Verifier, Unverified)>,
+    claim: Option<(Verifier, UnverifiedBody<'_>)>,
     limits: &Limits,
 ) -> Result<(Vec<u8>, Preamble), Refusal> {
     let limit = limits.size(Limit::MessageSize);
@@ -158,21 +159,27 @@ async fn read_signed(
     if body.size_hint().lower() > most as u64 {
         return Err(unauthorized());
     }
-    let (mut verifier, mut kept) = claim.map(|(verifier, room)| (verifier, (Vec::new(), room))).unzip();
+    let (mut verifier, mut kept) = claim.unzip();
     let (mut chunks, mut size) = (body.into_data_stream(), 0);
     let reading = async {
         while let Some(chunk) = chunks.next().await {
             let chunk = chunk.ok().filter(|chunk| size + chunk.len() <= most)?;
             size += chunk.len();
-            verifier.iter_mut().for_each(|verifier| verifier.update(&chunk));
-            kept.take_if(|(_, room)| size > limit || !room.cover(size));
-            kept.iter_mut().for_each(|(body, _)| body.extend_from_slice(&chunk));
+            if let Some(verifier) = &mut verifier {
+                verifier.update(&chunk);
+            }
+            if size > limit {
+                kept = None;
+            }
+            if let Some(kept) = &mut kept {
+                kept.append(&chunk);
+            }
         }
         verifier.take()
     };
     let verifier = tokio::time::timeout(limits.time(Limit::HandshakeTime), reading).await.ok().flatten();
-    match (verifier.and_then(Verifier::verify), kept) {
-        (Some(preamble), Some((body, _))) => Ok((body, preamble)),
+    match (verifier.and_then(Verifier::verify), kept.and_then(UnverifiedBody::finish)) {
+        (Some(preamble), Some(body)) => Ok((body, preamble)),
         (Some(_), None) if size > limit => Err(limits.reached(Limit::MessageSize).into()),
         (Some(_), None) => {
             Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, "Too many large deliveries are arriving at once"))

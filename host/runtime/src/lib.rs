@@ -44,7 +44,7 @@ pub use session::{Found, Replica, Replicas, Unsaved};
 pub use session::{OpenSession, Throttle};
 pub use sharing::WeakMap;
 pub use traces::{continue_trace, is_tracing, trace_with};
-pub use vivarium_sandbox::{Account, Commons, Counts, Held, Load, Seat, Unverified};
+pub use vivarium_sandbox::{Account, Commons, Counts, Held, Load, Seat, SlowUpload};
 pub use vivarium_sandbox::{Denied, Journal, Level, Weigh, parsing_overhead};
 pub use vivarium_sandbox::{HttpRequest, HttpResponse, Secrets};
 pub use vivarium_store::{BlobReader, Stretch, SubscriberId, random_id};

@@ -216,6 +216,30 @@ async fn uploads_in_the_console_take_turns_and_give_way_to_no_stranger() {
 }
 
 #[tokio::test]
+async fn uploads_that_stall_give_way_to_another_tenants() {
+    let served = serve(&[], &[]).await;
+    let address = served.url.trim_start_matches("http://");
+    let (room, largest) = (1 << 30, vivarium_package::MAX_PLUGIN_BYTES);
+    let mut stalled = Vec::new();
+    for number in 0..room / largest {
+        served.tenant(&format!("slow{number}"), json!({})).await;
+        let head = format!(
+            "POST /api/tenants/slow{number}/plugins HTTP/1.1\r\nhost: {address}\r\nauthorization: Bearer {}\r\n\
+             content-length: {largest}\r\nexpect: 100-continue\r\n\r\n",
+            served.admin_token
+        );
+        let mut upload = TcpStream::connect(address).await.unwrap();
+        upload.write_all(head.as_bytes()).await.unwrap();
+        in_time("its turn", upload.read_exact(&mut [0; b"HTTP/1.1 100 Continue\r\n\r\n".len()])).await.unwrap();
+        stalled.push(upload);
+    }
+    in_time("the quiet tenant's upload", served.deploy("quiet/a", "counter", json!({}))).await;
+    let mut status = [0; 12];
+    in_time("a refusal", stalled[0].read_exact(&mut status)).await.unwrap();
+    assert_eq!(&status, b"HTTP/1.1 503");
+}
+
+#[tokio::test]
 async fn connections_with_no_token_give_way_to_newer_ones() {
     let served = Serve::fresh().config("[tenants.acme]\nquota.connections = 7\n").start().await;
     let mut silent = crowd(&served).await;

@@ -7,7 +7,7 @@ use axum::{
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
-use vivarium_control::{Deploy, DeploymentView, MAX_PLUGIN_BYTES, Right, show_digest};
+use vivarium_control::{Deploy, DeploymentView, Error, MAX_PLUGIN_BYTES, Right, show_digest};
 
 use super::{
     conditions::{Expected, TaggedReply},
@@ -75,8 +75,8 @@ async fn upload_plugin(
 ) -> Reply<Uploaded> {
     who.require_some(Right::Manage, &at.tenant)?;
     let (account, size) = (control.account(&at.tenant)?, axum::body::HttpBody::size_hint(&body).upper());
-    let _turn = account.turn_to_upload(size.unwrap_or(u64::MAX).min(MAX_PLUGIN_BYTES)).await;
-    let bytes = read(body, MAX_PLUGIN_BYTES as usize).await?;
+    let turn = account.turn_to_upload(size.unwrap_or(u64::MAX).min(MAX_PLUGIN_BYTES)).await;
+    let bytes = turn.receive(read(body, MAX_PLUGIN_BYTES as usize)).await.map_err(Error::from)??;
     let plugin = control.upload(&who, &at.tenant, bytes.into(), &label.unwrap_or_default()).await?;
     let (name, version) = (plugin.manifest.name.to_string(), plugin.manifest.version.to_string());
     Ok(Json(Uploaded { digest: show_digest(&plugin.digest), name, version }))

@@ -2,21 +2,15 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, AtomicUsize},
-    },
+    sync::{Arc, atomic::AtomicUsize},
 };
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use vivarium_policy::Allotment;
 
-use super::{Account, places::Occupancy};
+use super::{Account, places::Occupancy, uploads::UploadRoom};
 use crate::cpu::cores;
-
-/// The plugin files that may be on their way in at once.
-const UPLOAD_MIB: u32 = 1024;
 
 pub struct Commons {
     pub(super) accounts: RwLock<BTreeMap<String, Arc<Account>>>,
@@ -24,9 +18,8 @@ pub struct Commons {
     pub(super) occupancy: Mutex<Occupancy>,
     /// The tenants that have a guest on a CPU, or waiting for one.
     pub(super) contenders: AtomicUsize,
-    pub(super) unverified: AtomicU64,
     compiling: Semaphore,
-    uploading: Semaphore,
+    pub(super) uploads: UploadRoom,
 }
 
 impl Commons {
@@ -36,10 +29,9 @@ impl Commons {
             slots: slots.into(),
             occupancy: Mutex::default(),
             contenders: 0.into(),
-            unverified: 0.into(),
             // At least two, so that no one tenant's compile is in everybody's way.
             compiling: Semaphore::new((cores() / 2).max(2)),
-            uploading: Semaphore::new(UPLOAD_MIB as usize),
+            uploads: UploadRoom::new(),
         })
     }
 
@@ -62,21 +54,10 @@ impl Commons {
     }
 }
 
-type Turn<'a> = Option<[SemaphorePermit<'a>; 2]>;
-
-/// A tenant has at most one place in the host's queue, so tenants are served in turn.
-async fn queue<'a>(own: &'a Semaphore, shared: &'a Semaphore, weight: u32) -> Turn<'a> {
-    Some([own.acquire().await.ok()?, shared.acquire_many(weight).await.ok()?])
-}
-
 impl Account {
-    pub(crate) async fn turn_to_compile(&self) -> Turn<'_> {
-        queue(&self.compiling, &self.commons.as_ref()?.compiling, 1).await
-    }
-
-    /// Waits for room to hold a plugin file of up to this size in memory.
-    pub async fn turn_to_upload(&self, bytes: u64) -> Turn<'_> {
-        let mebibytes = bytes.div_ceil(1 << 20).min(UPLOAD_MIB.into()) as u32;
-        queue(&self.uploading, &self.commons.as_ref()?.uploading, mebibytes).await
+    /// A tenant has at most one place in the host's queue, so tenants are served in turn.
+    pub(crate) async fn turn_to_compile(&self) -> Option<[SemaphorePermit<'_>; 2]> {
+        let shared = &self.commons.as_ref()?.compiling;
+        Some([self.compiling.acquire().await.ok()?, shared.acquire().await.ok()?])
     }
 }

@@ -6,11 +6,11 @@ mod admin_answers;
 mod backlog;
 mod commons;
 mod held;
-mod messages;
 mod places;
 mod requests;
 mod tally;
 mod turns;
+mod uploads;
 
 use std::{
     collections::BTreeMap,
@@ -28,10 +28,10 @@ use vivarium_store::Allowance;
 pub use self::{
     commons::Commons,
     held::Held,
-    messages::Unverified,
     places::Shelved,
     requests::Seat,
     tally::{Counts, Tally},
+    uploads::{SlowUpload, UploadTurn},
 };
 pub(crate) use places::Place;
 
@@ -44,7 +44,6 @@ pub struct Account {
     instances: places::Instances,
     memory: AtomicU64,
     admin_answers: AtomicU64,
-    unverified: AtomicU64,
     traffic: requests::Traffic,
     compiling: Semaphore,
     uploading: Semaphore,
@@ -73,7 +72,6 @@ impl Account {
             instances: Default::default(),
             memory: 0.into(),
             admin_answers: 0.into(),
-            unverified: 0.into(),
             traffic: Default::default(),
             compiling: Semaphore::new(1),
             uploading: Semaphore::new(1),

@@ -5,7 +5,10 @@ use hmac::{Hmac, Mac as _};
 use reqwest::Method;
 use serde_json::json;
 use sha2::Sha256;
-use tokio::{io::AsyncWriteExt as _, net::TcpStream};
+use tokio::{
+    io::{AsyncReadExt as _, AsyncWriteExt as _},
+    net::TcpStream,
+};
 use tokio_tungstenite::{connect_async, tungstenite::Message};
 
 use super::{OVERLOADED, assert_has, client, in_use, serve, set_quota};
@@ -96,7 +99,7 @@ async fn requests_count_while_they_wait() {
 }
 
 #[tokio::test]
-async fn strangers_at_a_signed_webhook_have_a_bounded_room_and_spend_no_quota() {
+async fn strangers_at_a_signed_webhook_spend_no_quota_and_keep_no_delivery_out() {
     const KEY: &str = "signing key";
     let served = serve(&[], &[]).await;
     let limit = json!({"limit": {"handshake-time": "90s"}});
@@ -104,21 +107,29 @@ async fn strangers_at_a_signed_webhook_have_a_bounded_room_and_spend_no_quota() 
     served.deploy("acme/relay", "relay", limit).await;
     served.api(Method::PUT, "tenants/acme/deployments/relay/secrets/signing", json!({"value": KEY})).await;
     let _agent = served.agent("acme/relay", &served.admin_token, &["relay.signed"]).await;
+    let sign = |key: &str, body: &[u8]| {
+        let mac = Hmac::<Sha256>::new_from_slice(key.as_bytes()).unwrap().chain_update(body).finalize().into_bytes();
+        format!("sha256={}", hex::encode(mac))
+    };
     let deliver = async |key: &str, size| {
         let body = vec![b'x'; size];
-        let mac = Hmac::<Sha256>::new_from_slice(key.as_bytes()).unwrap().chain_update(&body).finalize().into_bytes();
+        let signature = sign(key, &body);
         let request = http_client().post(format!("{}/hook/hex", served.http("acme/relay"))).body(body);
-        request.header("x-signature", format!("sha256={}", hex::encode(mac))).send().await.unwrap().status()
+        request.header("x-signature", signature).send().await.unwrap().status()
     };
 
+    let signed = format!("X-Signature: {}", sign(KEY, &vec![b' '; 16 * MIB]));
+    let mut oldest = unfinished_post(&served, "acme/relay/hook/hex", &signed, 16 * MIB).await;
     let (forged, mut strangers) = (format!("X-Signature: sha256={}", "0".repeat(64)), Vec::new());
-    for _ in 0..4 {
+    for _ in 0..6 {
         strangers.push(unfinished_post(&served, "acme/relay/hook/hex", &forged, 16 * MIB).await);
     }
-    eventually("the room to fill", async || deliver(KEY, 20_000).await == 429).await;
+    assert!(deliver(KEY, 20_000).await.is_success());
     assert_eq!(deliver("another key", 20_000).await, 401);
-    assert!(deliver(KEY, 1000).await.is_success());
     assert!(in_use(&served, "memory").await < 16 * MIB as u64);
-    drop(strangers);
-    eventually("the room to empty", async || deliver(KEY, 20_000).await.is_success()).await;
+
+    oldest.write_all(b" ").await.unwrap();
+    let mut status = [0; 12];
+    in_time("an answer", oldest.read_exact(&mut status)).await.unwrap();
+    assert_eq!(&status, b"HTTP/1.1 429", "the room is unbounded");
 }
