@@ -3,6 +3,7 @@
 mod files;
 mod floods;
 mod folder_bytes;
+mod locks;
 mod odd_components;
 mod own_files;
 mod schemas;
