@@ -2,7 +2,7 @@
 
 use std::{io, path::Path, sync::Arc};
 
-use cap_primitives::fs::{self, FollowSymlinks, Metadata, OpenOptions, OpenOptionsExt as _, ReadDir};
+use cap_primitives::fs::{self, FollowSymlinks, Metadata, MetadataExt as _, OpenOptions, OpenOptionsExt as _, ReadDir};
 use rustix::{fs::OFlags, io::Errno};
 use tokio::sync::OwnedSemaphorePermit;
 use wasmtime::component::Resource;
@@ -46,6 +46,13 @@ pub(super) fn look(folder: &Dir, path: &str, follow: FollowSymlinks) -> io::Resu
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         found => found.map(Some),
     }
+}
+
+/// The database whose pages SQLite would copy into a file of this name. Its own builds give the file the database's
+/// permissions, which WASI has no way to ask for.
+fn journalled_by(folder: &Dir, path: &str) -> Option<Metadata> {
+    let database = path.strip_suffix("-journal").or_else(|| path.strip_suffix("-wal"))?;
+    look(folder, database, FollowSymlinks::Yes).ok()?.filter(Metadata::is_file)
 }
 
 impl Guest {
@@ -107,6 +114,9 @@ impl Guest {
         }
         options.create(is_new)._cap_fs_ext_follow(follow);
         options.custom_flags((OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32);
+        if is_new && let Some(database) = journalled_by(folder, path) {
+            options.mode(database.mode() & 0o666);
+        }
         let open = || fs::open(&folder.dir, Path::new(path), &options);
         let file = match &change {
             Some(change) if is_new => change.add_name(open, |file| Metadata::from_file(file).ok())?,
