@@ -1,20 +1,23 @@
 //! SQLite on the folder named `root`.
 //!
-//! WASI has no file locks and no shared memory, so SQLite cannot take turns with other programs here. A read
-//! therefore counts only if the files stood still while it ran (`read`), and a write goes to a copy that then
-//! takes the database's place (`write`).
+//! It takes turns with other programs by SQLite's own locks (`lock`), which the host provides and `vfs` hands to
+//! SQLite. WASI has no shared memory, so a database in WAL mode is read with an index of our own (`read`), and
+//! written only while no other program has it open (`connection`).
 
 mod connection;
 mod csv;
 mod database;
+mod lock;
 mod parameters;
 mod query;
 mod read;
 mod rows;
 mod schema;
+mod script;
 mod search;
 mod stamp;
 mod vfs;
+mod waiting;
 mod write;
 
 /// The most data that a result carries inline.

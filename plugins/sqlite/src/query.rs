@@ -38,7 +38,7 @@ fn execute_sql(
         params.require_all_used(used)?;
         Rows::of(&mut statement, csv)
     })?;
-    rows.into_reply(json!({}))
+    rows.finish(json!({}))?.into_reply()
 }
 
 /// SQLite stops at a NUL, which could cut off a WHERE.

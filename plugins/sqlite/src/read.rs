@@ -1,46 +1,64 @@
 //! Reading a database that another program may be writing.
 
-use std::{thread, time::Duration};
-
-use rusqlite::Connection;
-use vivarium_sdk::{Error, ErrorKind, Result};
+use rusqlite::{Connection, ffi};
+use vivarium_sdk::{Context as _, Result};
 
 use crate::{
-    connection,
+    connection::{self, explain, has_code},
     database::Database,
-    stamp::{Journal, Stamp},
+    lock::LogLock,
+    stamp::Stamp,
+    waiting::{Timeout, busy},
 };
 
-/// In milliseconds, before each attempt.
-const PAUSES: [u64; 5] = [0, 10, 50, 200, 500];
-
-/// Runs `work` until the database stands still for the whole of it. What it made of a moving one, even an error,
-/// is dropped.
+/// Runs `work` on the database as one commit left it. It may run more than once.
 pub fn consistently<T>(database: &Database, mut work: impl FnMut(&Connection) -> Result<T>) -> Result<T> {
-    let path = &database.path;
-    for pause in PAUSES {
-        thread::sleep(Duration::from_millis(pause));
-        // The journal is looked at inside the two stamps, so a transaction cannot slip between the checks.
-        let stamp = Stamp::before(path)?;
-        if Journal::of(path)? == Journal::Hot {
-            continue;
+    let timeout = Timeout::from_settings()?;
+    let attempt = || {
+        if Stamp::of(&database.path)?.is_in_wal_mode() {
+            with_log(database, &mut work)
+        } else {
+            with_journal(database, timeout, &mut work)
         }
-        let outcome = connection::for_reading(path, stamp.has_log()).and_then(|connection| work(&connection));
-        if Journal::of(path)? != Journal::Hot && Stamp::of(path)? == stamp {
-            return outcome;
-        }
-    }
-    Err(busy(database, Journal::of(path)?))
+    };
+    timeout.retry(attempt)?.ok_or_else(busy)
 }
 
-pub fn busy(database: &Database, journal: Journal) -> Error {
-    let message = match journal {
-        Journal::Idle => format!("Another program is changing {database}. Try again when it has finished"),
-        Journal::Begun | Journal::Hot => format!(
-            "Another program is in the middle of writing {database}, or crashed there. Try again when it has \
-             finished. After a crash, have SQLite recover the database with `sqlite3 FILE VACUUM`; never delete \
-             the -journal file"
-        ),
-    };
-    Error::new(ErrorKind::Unavailable, message)
+/// Under SQLite's shared lock. None if it must be tried again.
+fn with_journal<T>(
+    database: &Database,
+    timeout: Timeout,
+    work: impl FnOnce(&Connection) -> Result<T>,
+) -> Result<Option<T>> {
+    match connection::for_reading(&database.path, timeout) {
+        Ok(connection) => work(&connection).map(Some),
+        Err(error) if has_code(&error, ffi::SQLITE_READONLY_ROLLBACK) => {
+            // Opening it for writing plays the journal back.
+            connection::for_writing(&database.path).context(format_args!(
+                "A write to {database} was cut short, and undoing it takes a writable folder and the feature set \
+                 sqlite.write. Or have SQLite recover it with `sqlite3 FILE 'PRAGMA quick_check'`; never delete the \
+                 -journal file"
+            ))?;
+            Ok(None)
+        }
+        Err(_) if Stamp::of(&database.path)?.is_in_wal_mode() => Ok(None),
+        Err(error) => Err(explain(error)),
+    }
+}
+
+/// Other programs share their index of the log in memory, which WASI cannot map, so this makes its own. The locks
+/// do not hold back a program that opens the database meanwhile, or one that was just starting the log again. So what
+/// `work` made of files that moved, even an error, is dropped.
+fn with_log<T>(database: &Database, work: impl FnOnce(&Connection) -> Result<T>) -> Result<Option<T>> {
+    let path = &database.path;
+    let Some(_lock) = LogLock::take(path)? else { return Ok(None) };
+    let stamp = Stamp::before(path)?;
+    if !stamp.is_in_wal_mode() {
+        return Ok(None);
+    }
+    let outcome = connection::for_reading_log(path, stamp.has_log()).and_then(|connection| work(&connection));
+    if Stamp::of(path)? != stamp {
+        return Ok(None);
+    }
+    outcome.map(Some)
 }

@@ -58,7 +58,7 @@ impl Rows {
     }
 
     /// Adds the rows to `summary`, an object.
-    pub fn into_reply(self, mut summary: Value) -> Result<Reply> {
+    pub fn finish(self, mut summary: Value) -> Result<Finished> {
         if self.file.is_some() {
             summary["note"] = json!("The attached CSV file has all the rows. `rows` holds only the first few.");
         }
@@ -68,6 +68,18 @@ impl Rows {
             summary["rows"] = self.inline.into();
         }
         let file = self.file.map(blobs::Writer::finish).transpose()?;
-        Reply::new([Content::text(summary.to_string())].into_iter().chain(file.map(Into::into))).structured(&summary)
+        Ok(Finished { summary, file: file.map(Into::into) })
+    }
+}
+
+/// A result that needs nothing more from the host.
+pub struct Finished {
+    pub summary: Value,
+    file: Option<Content>,
+}
+
+impl Finished {
+    pub fn into_reply(self) -> Result<Reply> {
+        Reply::new([Content::text(self.summary.to_string())].into_iter().chain(self.file)).structured(&self.summary)
     }
 }

@@ -1,4 +1,4 @@
-//! What can be seen, without locks, of other programs' work on a database.
+//! What a database's files show of its mode, and of other programs' work on it.
 //! The layouts are those of <https://www.sqlite.org/fileformat2.html>.
 
 use std::{
@@ -24,15 +24,6 @@ pub struct Stamp {
     wal_header: Vec<u8>,
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Journal {
-    Idle,
-    /// A transaction has begun, and has not touched the database's own file.
-    Begun,
-    /// The database's file may be half written, by a program that is running or one that crashed.
-    Hot,
-}
-
 impl Stamp {
     /// Waits, if need be, until any further write would change the stamp.
     pub fn before(path: &Path) -> io::Result<Self> {
@@ -54,17 +45,6 @@ impl Stamp {
 
     pub fn is_in_wal_mode(&self) -> bool {
         self.has_log() || self.header.get(18..20) == Some(&[2, 2])
-    }
-}
-
-impl Journal {
-    pub fn of(path: &Path) -> io::Result<Self> {
-        // `journal_mode=PERSIST` zeroes all of this header. A journal that is not yet synced has only its start zeroed.
-        Ok(match head(&beside(path, "-journal"), 28)?.iter().position(|byte| *byte != 0) {
-            None => Self::Idle,
-            Some(0) => Self::Hot,
-            Some(_) => Self::Begun,
-        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The `sqlite` plugin, on databases that a native SQLite makes, shares and checks.
 
 mod reading;
+mod recovery;
 mod sharing;
 mod writing;
 
@@ -13,12 +14,22 @@ const SHOP: &str = "
     CREATE TABLE customers (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, balance REAL, photo BLOB);
     INSERT INTO customers VALUES (1, 'Åsa', -2.5, x'00ff'), (2, 'O''Neil', 10, NULL);";
 
+const COUNT: &str = "SELECT count(*) FROM customers";
+/// More than fits in a small cache, so that some of it reaches the file before the commit.
+const LARGE_INSERT: &str = "
+    WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 500)
+    INSERT INTO customers (name, balance, photo) SELECT i, 0, zeroblob(2000) FROM n";
+
 /// A folder with `shop.db`, and a connection to it.
 fn shop() -> (Folder, Connection) {
     let folder = Folder::empty();
     let native = Connection::open(folder.join("shop.db")).unwrap();
     native.execute_batch(SHOP).unwrap();
     (folder, native)
+}
+
+fn number(native: &Connection, sql: &str) -> i64 {
+    native.query_row(sql, [], |row| row.get(0)).unwrap()
 }
 
 fn reading(folder: &Folder) -> Run {
