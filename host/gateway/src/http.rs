@@ -5,7 +5,7 @@ use std::{future::pending, sync::Arc};
 use axum::{
     body::{Body, Bytes, HttpBody as _},
     extract::Request,
-    http::{HeaderMap, HeaderValue, StatusCode, header},
+    http::{HeaderMap, HeaderValue, StatusCode},
     response::{IntoResponse, Response},
 };
 use futures_util::{Stream, StreamExt as _, stream};

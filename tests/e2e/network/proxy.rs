@@ -92,7 +92,8 @@ async fn a_proxy_is_no_way_to_a_private_address_by_its_name() {
     proxy.assert_not_dialled();
     let (seen, _) = proxy.exchange(&mut host, json!({"url": "http://known-to-the-proxy.test/"}), OK).await;
     assert!(seen.starts_with("GET http://known-to-the-proxy.test/ "), "{seen}");
-    let (seen, _) = proxy.exchange(&mut start(&["*", "127.0.0.0/8"]).await, inside, OK).await;
+    let mut host = start(&["*", "127.0.0.0/8"]).await;
+    let (seen, _) = proxy.exchange(&mut host, inside, OK).await;
     assert!(seen.starts_with("GET http://inside.test/ "), "{seen}");
 }
 

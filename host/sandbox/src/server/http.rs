@@ -214,7 +214,7 @@ impl Site {
             self.berth.make_room(held, *bytes).await.map_err(|limit| reached.set(limit)).ok()?;
             Some((Ok::<_, Infallible>(chunk), chunks))
         });
-        let mut events = std::pin::pin!(SseByteStream::new(chunks));
+        let mut events = std::pin::pin!(SseByteStream::new(chunks.boxed()));
         while let Some(event) = events.next().await {
             let (bytes, held) = &mut *unsaid.lock().await;
             *bytes = 0;
