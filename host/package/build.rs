@@ -1,7 +1,8 @@
 //! Lists the files under `sdk/` for `src/sdk.rs` to embed.
 //!
-//! `sdk/` holds links into the repository, which `cargo package` follows. It leaves out any folder with a
-//! `Cargo.toml`, so the Rust SDK is linked piece by piece, with its manifests under another name.
+//! `sdk/` holds links into the repository, which `cargo package` follows. It leaves out any folder
+//! with a `Cargo.toml`, so the Rust SDK is linked piece by piece, with its manifests under another
+//! name.
 
 use std::{env, fs, io, path::Path};
 
@@ -16,7 +17,10 @@ fn main() -> io::Result<()> {
     // `src/wrap` embeds this folder with a macro that cargo cannot see through.
     println!("cargo::rerun-if-changed=wrap");
     let out = env::var_os("OUT_DIR").ok_or(io::ErrorKind::NotFound)?;
-    fs::write(Path::new(&out).join("sdk.rs"), format!("&[{}]", rows.concat()))
+    fs::write(
+        Path::new(&out).join("sdk.rs"),
+        format!("&[{}]", rows.concat()),
+    )
 }
 
 fn list(dir: &Path, rows: &mut Vec<String>) -> io::Result<()> {
@@ -29,7 +33,10 @@ fn list(dir: &Path, rows: &mut Vec<String>) -> io::Result<()> {
         if path.is_dir() {
             list(&path, rows)?;
         } else {
-            rows.push(format!("({path:?}, include_bytes!({:?})),\n", std::path::absolute(&path)?));
+            rows.push(format!(
+                "({path:?}, include_bytes!({:?})),\n",
+                std::path::absolute(&path)?
+            ));
         }
     }
     Ok(())

@@ -48,7 +48,8 @@ async fn http_session_outlives_malformed_messages() {
 #[tokio::test]
 async fn blank_lines_and_crlf_on_stdio_are_harmless() {
     let mut host = Run::plugin("echo").stdio().await;
-    host.send_text("\n\r\n{\"jsonrpc\":\"2.0\",\"id\":70,\"method\":\"ping\"}\r").await;
+    host.send_text("\n\r\n{\"jsonrpc\":\"2.0\",\"id\":70,\"method\":\"ping\"}\r")
+        .await;
     host.reply(70).await.result();
     assert!(host.inbox().is_empty(), "{:?}", host.inbox());
 }
@@ -56,8 +57,20 @@ async fn blank_lines_and_crlf_on_stdio_are_harmless() {
 #[tokio::test]
 async fn unknown_method_and_tool_are_named() {
     let mut host = Run::plugin("echo").stdio().await;
-    assert!(host.request("tools/lits", json!({})).await.error(-32601).to_string().contains("tools/lits"));
-    assert!(host.call("ehco", json!({})).await.error(-32602).to_string().contains("ehco"));
+    assert!(
+        host.request("tools/lits", json!({}))
+            .await
+            .error(-32601)
+            .to_string()
+            .contains("tools/lits")
+    );
+    assert!(
+        host.call("ehco", json!({}))
+            .await
+            .error(-32602)
+            .to_string()
+            .contains("ehco")
+    );
 }
 
 #[tokio::test]
@@ -66,14 +79,28 @@ async fn arguments_that_break_the_schema_are_refused_as_the_revision_says() {
     for revision in ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"] {
         let mut host = run.spawn_stdio();
         host.initialize(revision).await;
-        host.call("put", json!({"key": "colour", "value": revision})).await.text();
+        host.call("put", json!({"key": "colour", "value": revision}))
+            .await
+            .text();
 
-        for arguments in [json!({"key": "colour"}), json!({"key": "colour", "value": 5})] {
+        for arguments in [
+            json!({"key": "colour"}),
+            json!({"key": "colour", "value": 5}),
+        ] {
             let reply = host.call("put", arguments).await;
-            let message =
-                if revision < "2025-11-25" { reply.error(-32602)["message"].to_string() } else { reply.tool_error() };
-            assert!(message.contains("value"), "the argument is not named: {message}");
+            let message = if revision < "2025-11-25" {
+                reply.error(-32602)["message"].to_string()
+            } else {
+                reply.tool_error()
+            };
+            assert!(
+                message.contains("value"),
+                "the argument is not named: {message}"
+            );
         }
-        assert_eq!(host.call("get", json!({"key": "colour"})).await.text(), revision);
+        assert_eq!(
+            host.call("get", json!({"key": "colour"})).await.text(),
+            revision
+        );
     }
 }

@@ -11,7 +11,13 @@ async fn announce(agent: &mut Agent, text: &str) {
 }
 
 async fn remind(agent: &mut Agent, text: &str, after_seconds: u32) {
-    agent.call("remind", json!({"text": text, "after_seconds": after_seconds})).await.text();
+    agent
+        .call(
+            "remind",
+            json!({"text": text, "after_seconds": after_seconds}),
+        )
+        .await
+        .text();
 }
 
 /// Delivery is in order, so anything still owed would come before a new event.
@@ -112,7 +118,12 @@ async fn calls_go_on_while_a_push_is_unanswered() {
 #[tokio::test]
 async fn absent_subscriber_catches_up_in_order() {
     let host = Run::plugin("counter").listen().await;
-    host.dial_as("absent").await.join(EVENTS).await.close().await;
+    host.dial_as("absent")
+        .await
+        .join(EVENTS)
+        .await
+        .close()
+        .await;
     let mut present = host.agent(EVENTS).await;
     for number in 0..10 {
         announce(&mut present, &number.to_string()).await;

@@ -27,12 +27,24 @@ type Shared = Arc<Mutex<Served>>;
 async fn feed(State(served): State<Shared>, headers: HeaderMap) -> Response {
     let mut served = served.lock().unwrap();
     let etag = format!("\"{}\"", served.version);
-    if headers.get("if-none-match").is_some_and(|sent| *sent == *etag) {
+    if headers
+        .get("if-none-match")
+        .is_some_and(|sent| *sent == *etag)
+    {
         served.unchanged += 1;
         return StatusCode::NOT_MODIFIED.into_response();
     }
-    let headers = [("etag", &*etag), ("content-type", served.content_type), ("retry-after", "36000")];
-    (StatusCode::from_u16(served.status).unwrap(), headers, served.body.clone()).into_response()
+    let headers = [
+        ("etag", &*etag),
+        ("content-type", served.content_type),
+        ("retry-after", "36000"),
+    ];
+    (
+        StatusCode::from_u16(served.status).unwrap(),
+        headers,
+        served.body.clone(),
+    )
+        .into_response()
 }
 
 struct Reader {
@@ -44,28 +56,51 @@ struct Reader {
 impl Reader {
     async fn start() -> Self {
         let served = Shared::default();
-        let page = Html(r#"<!DOCTYPE html><link rel="alternate" type="application/rss+xml" href="/feed">"#);
-        let routes = Router::new().route("/feed", get(feed)).route("/", get(page));
-        let site = serve_site(routes.route("/old", get(Redirect::permanent("/feed"))).with_state(served.clone())).await;
+        let page = Html(
+            r#"<!DOCTYPE html><link rel="alternate" type="application/rss+xml" href="/feed">"#,
+        );
+        let routes = Router::new()
+            .route("/feed", get(feed))
+            .route("/", get(page));
+        let site = serve_site(
+            routes
+                .route("/old", get(Redirect::permanent("/feed")))
+                .with_state(served.clone()),
+        )
+        .await;
         let host = Rehearsal::start(vivarium(&["harness", "--net", &site]).arg(plugin("feeds")));
         Self { host, served, site }
     }
 
     fn serve(&self, status: u16, content_type: &'static str, body: impl Into<Vec<u8>>) {
         let mut served = self.served.lock().unwrap();
-        *served = Served { status, content_type, body: body.into(), version: served.version + 1, ..*served };
+        *served = Served {
+            status,
+            content_type,
+            body: body.into(),
+            version: served.version + 1,
+            ..*served
+        };
     }
 
     /// Each item is an id and a title, which also makes its link.
     fn serve_items(&self, items: &[(&str, &str)]) {
         let item = |(id, title): &(&str, &str)| {
-            format!("<item><guid isPermaLink='false'>{id}</guid><title>{title}</title><link>/{title}</link></item>")
+            format!(
+                "<item><guid isPermaLink='false'>{id}</guid><title>{title}</title><link>/{title}</link></item>"
+            )
         };
-        self.serve(200, "application/rss+xml", rss(&items.iter().map(item).collect::<String>()));
+        self.serve(
+            200,
+            "application/rss+xml",
+            rss(&items.iter().map(item).collect::<String>()),
+        );
     }
 
     async fn call(&mut self, tool: &str, arguments: Value) -> Reply {
-        Reply(json!({"result": self.host.ok(json!({"op": "call", "tool": tool, "arguments": arguments})).await}))
+        Reply(
+            json!({"result": self.host.ok(json!({"op": "call", "tool": tool, "arguments": arguments})).await}),
+        )
     }
 
     async fn data(&mut self, tool: &str, arguments: Value) -> Value {
@@ -75,7 +110,9 @@ impl Reader {
     }
 
     async fn subscribe(&mut self, path: &str) -> Value {
-        self.data("subscribe", json!({"url": format!("{}{path}", self.site)})).await["feed"].take()
+        self.data("subscribe", json!({"url": format!("{}{path}", self.site)}))
+            .await["feed"]
+            .take()
     }
 
     async fn poll(&mut self) {
@@ -84,14 +121,25 @@ impl Reader {
 
     async fn due(&mut self) -> Vec<u64> {
         let timers = self.host.ok(json!({"op": "timers"})).await;
-        timers.as_array().unwrap().iter().map(|timer| timer["due"].as_u64().unwrap()).collect()
+        timers
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|timer| timer["due"].as_u64().unwrap())
+            .collect()
     }
 
     /// Events come in order, so one that should not have been sent would come first.
     async fn expect(&mut self, tag: &str, start: &str) {
         let event = self.host.event().await;
-        assert!(event["tags"].as_array().unwrap().contains(&json!(tag)), "{event}");
-        assert!(event["text"].as_str().unwrap().starts_with(start), "{event}");
+        assert!(
+            event["tags"].as_array().unwrap().contains(&json!(tag)),
+            "{event}"
+        );
+        assert!(
+            event["text"].as_str().unwrap().starts_with(start),
+            "{event}"
+        );
     }
 }
 
@@ -108,11 +156,22 @@ async fn each_new_entry_is_announced_once_and_the_backlog_never() {
     reader.poll().await;
     assert_eq!(reader.served.lock().unwrap().unchanged, 1);
 
-    // One is edited and one drops out. Subscribing again, by way of the page, must not swallow the new ones.
-    reader.serve_items(&[("4", "four"), ("3", "three"), ("3", "three"), ("2", "two-edited")]);
+    // One is edited and one drops out. Subscribing again, by way of the page, must not swallow the
+    // new ones.
+    reader.serve_items(&[
+        ("4", "four"),
+        ("3", "three"),
+        ("3", "three"),
+        ("2", "two-edited"),
+    ]);
     assert_eq!(reader.subscribe("/").await["id"], feed["id"]);
     reader.poll().await;
-    reader.expect("feeds:entry", &format!("News: three\n{}/three", reader.site)).await;
+    reader
+        .expect(
+            "feeds:entry",
+            &format!("News: three\n{}/three", reader.site),
+        )
+        .await;
     reader.expect("feeds:entry", "News: four").await;
 
     // One has a new id and one returns.
@@ -121,15 +180,31 @@ async fn each_new_entry_is_announced_once_and_the_backlog_never() {
     reader.expect("feeds:entry", "News: five").await;
 
     let names: Vec<_> = (0..2000).map(|number| format!("n{number}")).collect();
-    reader.serve_items(&names.iter().map(|name| (&**name, &**name)).collect::<Vec<_>>());
+    reader.serve_items(
+        &names
+            .iter()
+            .map(|name| (&**name, &**name))
+            .collect::<Vec<_>>(),
+    );
     reader.poll().await;
     for name in names[..10].iter().rev() {
-        reader.expect("feeds:entry", &format!("News: {name}\n")).await;
+        reader
+            .expect("feeds:entry", &format!("News: {name}\n"))
+            .await;
     }
     reader.expect("feeds:more", "News has 240 more").await;
 
-    assert_eq!(reader.call("unsubscribe", json!({"feed": feed["id"]})).await.text(), "Unsubscribed from News");
-    assert_eq!(reader.data("list_feeds", json!({})).await, json!({"feeds": []}));
+    assert_eq!(
+        reader
+            .call("unsubscribe", json!({"feed": feed["id"]}))
+            .await
+            .text(),
+        "Unsubscribed from News"
+    );
+    assert_eq!(
+        reader.data("list_feeds", json!({})).await,
+        json!({"feeds": []})
+    );
     assert!(reader.due().await.is_empty());
 }
 
@@ -139,18 +214,34 @@ async fn a_failing_feed_is_reported_once_and_recovers_and_a_gone_one_ends() {
     reader.serve_items(&[("1", "one")]);
     reader.subscribe("/feed").await;
     let usual = reader.due().await[0];
-    for (status, body) in [(200, "<html>Maintenance</html>"), (200, ""), (500, ""), (429, "")] {
+    for (status, body) in [
+        (200, "<html>Maintenance</html>"),
+        (200, ""),
+        (500, ""),
+        (429, ""),
+    ] {
         reader.serve(status, "text/html", body);
         reader.poll().await;
     }
     reader.expect("feeds:failing", "News cannot be read").await;
-    assert!(reader.data("list_feeds", json!({})).await["feeds"][0]["error"].as_str().unwrap().contains("429"));
-    assert!(reader.due().await[0] - usual >= 9 * 3_600_000, "Retry-After asks for ten hours");
+    assert!(
+        reader.data("list_feeds", json!({})).await["feeds"][0]["error"]
+            .as_str()
+            .unwrap()
+            .contains("429")
+    );
+    assert!(
+        reader.due().await[0] - usual >= 9 * 3_600_000,
+        "Retry-After asks for ten hours"
+    );
 
     reader.serve_items(&[("2", "two"), ("1", "one")]);
     reader.poll().await;
     reader.expect("feeds:entry", "News: two").await;
-    assert_eq!(reader.data("list_feeds", json!({})).await["feeds"][0]["error"], Value::Null);
+    assert_eq!(
+        reader.data("list_feeds", json!({})).await["feeds"][0]["error"],
+        Value::Null
+    );
 
     reader.serve(410, "text/plain", "");
     reader.poll().await;
@@ -162,12 +253,18 @@ async fn a_failing_feed_is_reported_once_and_recovers_and_a_gone_one_ends() {
 async fn feeds_are_read_as_publishers_really_write_them() {
     let mut reader = Reader::start().await;
     let titled = |encoding: &str, title: &[u8]| {
-        let whole = format!("<?xml version='1.0' encoding='{encoding}'?>{}", rss("<item><title>|</title></item>"));
+        let whole = format!(
+            "<?xml version='1.0' encoding='{encoding}'?>{}",
+            rss("<item><title>|</title></item>")
+        );
         let (before, after) = whole.split_once('|').unwrap();
         [before.as_bytes(), title, after.as_bytes()].concat()
     };
     let utf8 = titled("utf-8", "Café".as_bytes());
-    let utf16 = format!("\u{feff}{}", String::from_utf8(titled("utf-16", "Café".as_bytes())).unwrap());
+    let utf16 = format!(
+        "\u{feff}{}",
+        String::from_utf8(titled("utf-16", "Café".as_bytes())).unwrap()
+    );
     let atom = "<feed xmlns='http://www.w3.org/2005/Atom'><entry><title>Old</title><updated>2020-01-01T00:00:00Z</updated></entry>\
         <entry><title type='html'>&lt;b>A&lt;/b> &amp;amp; B&lt;script>x&lt;/script></title><updated>2021-01-01T00:00:00Z</updated></entry></feed>";
     let rdf = "<rdf:RDF xmlns:rdf='http://www.w3.org/1999/02/22-rdf-syntax-ns#' xmlns='http://purl.org/rss/1.0/'>\
@@ -180,10 +277,15 @@ async fn feeds_are_read_as_publishers_really_write_them() {
         ("text/xml; charset=ISO-8859-1", utf8.clone(), "Café"),
         ("text/xml", ["\u{feff}".as_bytes(), &utf8].concat(), "Café"),
         ("text/xml", [b"\r\n\r\n", &utf8[..]].concat(), "Café"),
-        ("text/xml", utf16.encode_utf16().flat_map(u16::to_le_bytes).collect(), "Café"),
         (
             "text/xml",
-            "<rss version='2.0'><channel><item><title>Q & A&nbsp;\x1b!</title></item><item><ti".into(),
+            utf16.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            "Café",
+        ),
+        (
+            "text/xml",
+            "<rss version='2.0'><channel><item><title>Q & A&nbsp;\x1b!</title></item><item><ti"
+                .into(),
             "Q & A !",
         ),
         ("application/atom+xml", atom.into(), "A & B"),
@@ -193,11 +295,33 @@ async fn feeds_are_read_as_publishers_really_write_them() {
     for (content_type, body, title) in cases {
         let shown = String::from_utf8_lossy(&body).into_owned();
         reader.serve(200, content_type, body);
-        assert_eq!(reader.data("read_feed", feed.clone()).await["entries"][0]["title"], title, "{shown}");
+        assert_eq!(
+            reader.data("read_feed", feed.clone()).await["entries"][0]["title"],
+            title,
+            "{shown}"
+        );
     }
 
     reader.serve(200, "application/json", "{}");
-    assert!(reader.call("read_feed", feed).await.tool_error().contains("not an RSS or Atom feed"));
-    assert!(reader.call("subscribe", json!({"url": "news"})).await.tool_error().contains("must start with http"));
-    assert!(reader.call("unsubscribe", json!({"feed": "news"})).await.tool_error().contains("no such subscription"));
+    assert!(
+        reader
+            .call("read_feed", feed)
+            .await
+            .tool_error()
+            .contains("not an RSS or Atom feed")
+    );
+    assert!(
+        reader
+            .call("subscribe", json!({"url": "news"}))
+            .await
+            .tool_error()
+            .contains("must start with http")
+    );
+    assert!(
+        reader
+            .call("unsubscribe", json!({"feed": "news"}))
+            .await
+            .tool_error()
+            .contains("no such subscription")
+    );
 }

@@ -8,23 +8,54 @@ use crate::harness::{Agent, Folder, Run, eventually};
 
 #[tokio::test]
 async fn lists_and_searches_its_folder() {
-    let root = Folder::with(&[("plants/fern.txt", "a fern"), ("plants/moss.txt", "some moss"), ("top.txt", "")]);
+    let root = Folder::with(&[
+        ("plants/fern.txt", "a fern"),
+        ("plants/moss.txt", "some moss"),
+        ("top.txt", ""),
+    ]);
     let mut host = Run::plugin("files").dir("root", root.path()).stdio().await;
 
-    let listing = host.call("list_directory", json!({"path": "plants"})).await.text();
-    assert!(listing.contains("fern.txt") && listing.contains("moss.txt") && !listing.contains("top.txt"), "{listing}");
-    let found = host.call("search_files", json!({"pattern": "fern"})).await.text();
-    assert!(found.contains("plants/fern.txt") && !found.contains("moss"), "{found}");
+    let listing = host
+        .call("list_directory", json!({"path": "plants"}))
+        .await
+        .text();
+    assert!(
+        listing.contains("fern.txt")
+            && listing.contains("moss.txt")
+            && !listing.contains("top.txt"),
+        "{listing}"
+    );
+    let found = host
+        .call("search_files", json!({"pattern": "fern"}))
+        .await
+        .text();
+    assert!(
+        found.contains("plants/fern.txt") && !found.contains("moss"),
+        "{found}"
+    );
 }
 
 #[tokio::test]
 async fn reads_back_what_it_wrote() {
     let root = Folder::with(&[("note.txt", "an older and longer note")]);
-    let mut host = Run::plugin("files").writable_dir("root", root.path()).stdio().await;
+    let mut host = Run::plugin("files")
+        .writable_dir("root", root.path())
+        .stdio()
+        .await;
     let content = "\"Fougère\" 🌿\r\n";
-    host.call("write_file", json!({"path": "note.txt", "content": content})).await.text();
+    host.call(
+        "write_file",
+        json!({"path": "note.txt", "content": content}),
+    )
+    .await
+    .text();
     assert_eq!(root.read("note.txt"), content);
-    assert_eq!(host.call("read_file", json!({"path": "note.txt"})).await.text(), content);
+    assert_eq!(
+        host.call("read_file", json!({"path": "note.txt"}))
+            .await
+            .text(),
+        content
+    );
 }
 
 #[cfg(target_os = "linux")]
@@ -39,18 +70,29 @@ async fn name_that_is_not_utf8_hides_no_other() {
     }
     let mut host = Run::plugin("files").dir("root", root.path()).stdio().await;
     let expected: Vec<_> = ('a'..='t').map(|name| format!("{name}\t0 bytes")).collect();
-    assert_eq!(host.call("list_directory", json!({})).await.text(), expected.join("\n"));
+    assert_eq!(
+        host.call("list_directory", json!({})).await.text(),
+        expected.join("\n")
+    );
 }
 
 #[tokio::test]
 async fn folder_that_is_made_anew_is_the_one_served() {
     let work = Folder::with(&[("site/old.txt", "")]);
-    let mut host = Run::plugin("files").writable_dir("root", &work.join("site")).stdio().await;
+    let mut host = Run::plugin("files")
+        .writable_dir("root", &work.join("site"))
+        .stdio()
+        .await;
     host.call("list_directory", json!({})).await.text();
 
     std::fs::rename(work.join("site"), work.join("backup")).unwrap();
     let write = json!({"path": "new.txt", "content": "new"});
-    assert!(host.call("write_file", write.clone()).await.tool_error().contains("Cannot open the folder"));
+    assert!(
+        host.call("write_file", write.clone())
+            .await
+            .tool_error()
+            .contains("Cannot open the folder")
+    );
     std::fs::create_dir(work.join("site")).unwrap();
     host.call("write_file", write).await.text();
     assert_eq!(work.read("site/new.txt"), "new");
@@ -61,17 +103,37 @@ async fn folder_that_is_made_anew_is_the_one_served() {
 async fn missing_file_is_named() {
     let root = Folder::empty();
     let mut host = Run::plugin("files").dir("root", root.path()).stdio().await;
-    assert!(host.call("read_file", json!({"path": "absent.txt"})).await.tool_error().contains("absent.txt"));
+    assert!(
+        host.call("read_file", json!({"path": "absent.txt"}))
+            .await
+            .tool_error()
+            .contains("absent.txt")
+    );
 }
 
 #[tokio::test]
 async fn text_is_inline_up_to_64_kib() {
     let largest = "x".repeat(64 * 1024);
-    let root = Folder::with(&[("largest.txt", &largest), ("larger.txt", &format!("{largest}x"))]);
+    let root = Folder::with(&[
+        ("largest.txt", &largest),
+        ("larger.txt", &format!("{largest}x")),
+    ]);
     let host = Run::plugin("files").dir("root", root.path()).listen().await;
     let mut agent = host.agent(&[]).await;
-    assert!(agent.call("read_file", json!({"path": "largest.txt"})).await.text() == largest);
-    assert_eq!(agent.call("read_file", json!({"path": "larger.txt"})).await.reference()["sizeBytes"], 64 * 1024 + 1);
+    assert!(
+        agent
+            .call("read_file", json!({"path": "largest.txt"}))
+            .await
+            .text()
+            == largest
+    );
+    assert_eq!(
+        agent
+            .call("read_file", json!({"path": "larger.txt"}))
+            .await
+            .reference()["sizeBytes"],
+        64 * 1024 + 1
+    );
 }
 
 async fn expect_change(agent: &mut Agent, name: &str, tag: &str) {
@@ -95,7 +157,9 @@ async fn changes_are_pushed_with_their_tags() {
     eventually("the first event", async || {
         probe.push('x');
         root.write("probe.txt", &probe);
-        tokio::time::timeout(Duration::from_millis(200), agent.next_push()).await.is_ok()
+        tokio::time::timeout(Duration::from_millis(200), agent.next_push())
+            .await
+            .is_ok()
     })
     .await;
 

@@ -15,7 +15,15 @@ const CONFINED: &[(&str, &[&str])] = &[
     ("clap", &["cli"]),
 ];
 const PURE: [&str; 2] = ["protocol", "policy"];
-const WAYS_OUT: [&str; 7] = ["tokio", "fs::", "env::", "process::", "Tcp", "Udp", "println!"];
+const WAYS_OUT: [&str; 7] = [
+    "tokio",
+    "fs::",
+    "env::",
+    "process::",
+    "Tcp",
+    "Udp",
+    "println!",
+];
 
 struct Crate {
     name: String,
@@ -28,20 +36,38 @@ impl Crate {
     fn all() -> Vec<Self> {
         let page = fs::read_to_string(checkout().join("docs/architecture.md")).unwrap();
         let rows = page.split_once("| `host/` |").unwrap().1.lines().skip(2);
-        let all: Vec<_> = rows.map_while(|row| row.split('`').nth(1)).map(Self::read).collect();
-        assert_eq!(all.len(), fs::read_dir(checkout().join("host")).unwrap().count(), "the table lacks a crate");
+        let all: Vec<_> = rows
+            .map_while(|row| row.split('`').nth(1))
+            .map(Self::read)
+            .collect();
+        assert_eq!(
+            all.len(),
+            fs::read_dir(checkout().join("host")).unwrap().count(),
+            "the table lacks a crate"
+        );
         all
     }
 
     fn read(name: &str) -> Self {
         let folder = checkout().join("host").join(name);
         let files = files_under(&folder.join("src")).into_iter();
-        let source = files.map(|file| fs::read_to_string(file).unwrap()).collect();
-        Self { name: name.into(), manifest: fs::read_to_string(folder.join("Cargo.toml")).unwrap(), source }
+        let source = files
+            .map(|file| fs::read_to_string(file).unwrap())
+            .collect();
+        Self {
+            name: name.into(),
+            manifest: fs::read_to_string(folder.join("Cargo.toml")).unwrap(),
+            source,
+        }
     }
 
     fn dependencies(&self) -> impl Iterator<Item = &str> {
-        let lines = self.manifest.split_once("\n[dependencies]\n").unwrap().1.lines();
+        let lines = self
+            .manifest
+            .split_once("\n[dependencies]\n")
+            .unwrap()
+            .1
+            .lines();
         lines
             .take_while(|line| !line.starts_with('['))
             .filter_map(|line| line.split(['.', ' ', '#']).next())
@@ -55,14 +81,23 @@ fn each_crate_uses_only_those_above_it_and_the_libraries_of_its_job() {
     for (index, this @ Crate { name, .. }) in crates.iter().enumerate() {
         for dependency in this.dependencies() {
             if let Some(ours) = dependency.strip_prefix("vivarium-") {
-                assert!(crates[..index].iter().any(|above| above.name == ours), "{name} uses {ours}");
+                assert!(
+                    crates[..index].iter().any(|above| above.name == ours),
+                    "{name} uses {ours}"
+                );
             }
-            for (_, users) in CONFINED.iter().filter(|(library, _)| dependency.starts_with(library)) {
+            for (_, users) in CONFINED
+                .iter()
+                .filter(|(library, _)| dependency.starts_with(library))
+            {
                 assert!(users.contains(&&**name), "{name} uses {dependency}");
             }
         }
         for way in WAYS_OUT.iter().filter(|_| PURE.contains(&&**name)) {
-            assert!(!this.source.contains(way), "{name} does no I/O, but has {way}");
+            assert!(
+                !this.source.contains(way),
+                "{name} does no I/O, but has {way}"
+            );
         }
     }
 }
@@ -71,9 +106,16 @@ fn each_crate_uses_only_those_above_it_and_the_libraries_of_its_job() {
 fn each_dependency_is_used() {
     let mut unused = Vec::new();
     for this in Crate::all() {
-        let is_used =
-            |name: &&str| ["::", "\""].iter().any(|next| this.source.contains(&(name.replace('-', "_") + next)));
-        unused.extend(this.dependencies().filter(|name| !is_used(name)).map(|name| format!("{}: {name}", this.name)));
+        let is_used = |name: &&str| {
+            ["::", "\""]
+                .iter()
+                .any(|next| this.source.contains(&(name.replace('-', "_") + next)))
+        };
+        unused.extend(
+            this.dependencies()
+                .filter(|name| !is_used(name))
+                .map(|name| format!("{}: {name}", this.name)),
+        );
     }
     assert_eq!(unused, [""; 0]);
 }
@@ -81,6 +123,9 @@ fn each_dependency_is_used() {
 #[test]
 fn each_library_says_that_it_is_internal() {
     for Crate { name, manifest, .. } in Crate::all().iter().filter(|this| this.name != "cli") {
-        assert!(manifest.contains("description = \"Internal to Vivarium, with no stable API: "), "{name}");
+        assert!(
+            manifest.contains("description = \"Internal to Vivarium, with no stable API: "),
+            "{name}"
+        );
     }
 }

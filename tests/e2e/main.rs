@@ -1,7 +1,7 @@
 //! End-to-end tests: the real binary, real guests and real sockets, one module to a topic.
 //!
-//! `make test` builds what they need and runs them. After that, `cargo test --test e2e FILTER` runs some.
-//! A module that needs another program has a row in `scripts/suites.txt`.
+//! `make test` builds what they need and runs them. After that, `cargo test --test e2e FILTER` runs
+//! some. A module that needs another program has a row in `scripts/suites.txt`.
 
 pub mod harness;
 

@@ -16,15 +16,30 @@ const IMPATIENT: &str = "server-stateless";
 const IMPATIENT_RERUNS: usize = 3;
 
 fn package() -> PathBuf {
-    let folder = checkout().join("conformance/official/node_modules/@modelcontextprotocol/conformance");
-    assert!(folder.exists(), "{} is missing: run `make programs`", folder.display());
+    let folder =
+        checkout().join("conformance/official/node_modules/@modelcontextprotocol/conformance");
+    assert!(
+        folder.exists(),
+        "{} is missing: run `make programs`",
+        folder.display()
+    );
     folder
 }
 
 /// A host whose plugin is compiled, so that no scenario waits for that.
 async fn warm_host() -> Host {
-    let host = Run::plugin("conformance").flags(&["--no-auth"]).listen().await;
-    assert_eq!(host.http_session().await.call("greet", json!({"name": "suite"})).await.text(), "Hello, suite!");
+    let host = Run::plugin("conformance")
+        .flags(&["--no-auth"])
+        .listen()
+        .await;
+    assert_eq!(
+        host.http_session()
+            .await
+            .call("greet", json!({"name": "suite"}))
+            .await
+            .text(),
+        "Hello, suite!"
+    );
     host
 }
 
@@ -32,7 +47,10 @@ async fn warm_host() -> Host {
 fn scored(revision: &str) -> Vec<String> {
     let list = fs::read_to_string(package().join(format!("requirements/{revision}.yaml"))).unwrap();
     let section = list.lines().skip_while(|line| *line != "server:").skip(1);
-    section.map_while(|line| line.strip_prefix("  - ")).map(Into::into).collect()
+    section
+        .map_while(|line| line.strip_prefix("  - "))
+        .map(Into::into)
+        .collect()
 }
 
 /// The checks of each scenario that ran.
@@ -42,15 +60,34 @@ impl Report {
     async fn of(host: &Host, selection: &[&str]) -> Self {
         let results = Folder::empty();
         let mut node = command(program("node"));
-        node.arg(package().join("dist/index.js")).args(["server", "--url", &host.http, "--timeout", "80000"]);
-        // The exit status overlooks warnings and unscored scenarios, so the verdict comes from the checks.
-        let finished = Finished::of(node.args(selection).arg("--output-dir").arg(results.path())).await;
+        node.arg(package().join("dist/index.js")).args([
+            "server",
+            "--url",
+            &host.http,
+            "--timeout",
+            "80000",
+        ]);
+        // The exit status overlooks warnings and unscored scenarios, so the verdict comes from the
+        // checks.
+        let finished =
+            Finished::of(node.args(selection).arg("--output-dir").arg(results.path())).await;
         let scenario = |file: PathBuf| {
-            let folder = file.parent().unwrap().file_name().unwrap().to_str().unwrap();
+            let folder = file
+                .parent()
+                .unwrap()
+                .file_name()
+                .unwrap()
+                .to_str()
+                .unwrap();
             let name = &folder["server-".len()..folder.len() - "-YYYY-MM-DDThh-mm-ss-mmmZ".len()];
-            (name.to_owned(), serde_json::from_slice(&fs::read(&file).unwrap()).unwrap())
+            (
+                name.to_owned(),
+                serde_json::from_slice(&fs::read(&file).unwrap()).unwrap(),
+            )
         };
-        let files = files_under(results.path()).into_iter().filter(|file| file.ends_with("checks.json"));
+        let files = files_under(results.path())
+            .into_iter()
+            .filter(|file| file.ends_with("checks.json"));
         let report = Self(files.map(scenario).collect());
         assert!(!report.0.is_empty(), "the suite ran nothing: {finished:#?}");
         report
@@ -59,7 +96,9 @@ impl Report {
     fn faults(&self, scenario: &str) -> Vec<&Value> {
         let is_fault = |check: &&Value| match check["status"].as_str() {
             // Some checks take any text for success, even that of an error.
-            Some("SUCCESS") => check["details"]["result"]["isError"] == true && scenario != "tools-call-error",
+            Some("SUCCESS") => {
+                check["details"]["result"]["isError"] == true && scenario != "tools-call-error"
+            }
             Some("INFO") => false,
             Some("SKIPPED") => scenario != SKIPPED_BY_THE_SUITE,
             _ => true,
@@ -69,25 +108,45 @@ impl Report {
 
     /// No failure, warning or skipped check in any scenario, scored or not.
     fn assert_clean(&self) {
-        let faults = self.0.keys().flat_map(|name| self.faults(name).into_iter().map(move |check| (name, check)));
-        let faults: Vec<_> = faults.map(|(name, check)| format!("{name}: {check:#}")).collect();
+        let faults = self.0.keys().flat_map(|name| {
+            self.faults(name)
+                .into_iter()
+                .map(move |check| (name, check))
+        });
+        let faults: Vec<_> = faults
+            .map(|(name, check)| format!("{name}: {check:#}"))
+            .collect();
         assert!(faults.is_empty(), "{}", faults.join("\n"));
     }
 
-    fn assert_passes<Name: AsRef<str>>(&self, count: usize, scenarios: impl IntoIterator<Item = Name>) {
+    fn assert_passes<Name: AsRef<str>>(
+        &self,
+        count: usize,
+        scenarios: impl IntoIterator<Item = Name>,
+    ) {
         let has_passed = |name: &String| {
-            self.0.get(name).is_some_and(|checks| checks.iter().any(|check| check["status"] == "SUCCESS"))
+            self.0
+                .get(name)
+                .is_some_and(|checks| checks.iter().any(|check| check["status"] == "SUCCESS"))
                 && self.faults(name).is_empty()
         };
         let names = scenarios.into_iter().map(|name| name.as_ref().to_owned());
         let (passed, others): (Vec<_>, Vec<_>) = names.partition(has_passed);
-        assert_eq!((passed.len(), others), (count, vec![]), "these passed: {passed:?}");
+        assert_eq!(
+            (passed.len(), others),
+            (count, vec![]),
+            "these passed: {passed:?}"
+        );
     }
 }
 
 #[tokio::test]
 async fn passes_all_27_scenarios_of_2025_06_18() {
-    let report = Report::of(&warm_host().await, &["--suite", "all", "--spec-version", "2025-06-18"]).await;
+    let report = Report::of(
+        &warm_host().await,
+        &["--suite", "all", "--spec-version", "2025-06-18"],
+    )
+    .await;
     report.assert_clean();
     report.assert_passes(27, report.0.keys());
 }
@@ -105,15 +164,40 @@ async fn passes_all_37_scenarios_of_2026_07_28_and_those_for_headers_schemas_and
     let host = warm_host().await;
     let mut report = Report::of(&host, &["--requirements", "2026-07-28"]).await;
     for _ in 0..IMPATIENT_RERUNS {
-        let Some(fault) = report.faults(IMPATIENT).pop() else { break };
+        let Some(fault) = report.faults(IMPATIENT).pop() else {
+            break;
+        };
         eprintln!("Running {IMPATIENT} again, after {fault:#}");
-        report.0.extend(Report::of(&host, &["--scenario", IMPATIENT, "--spec-version", "2026-07-28"]).await.0);
+        report.0.extend(
+            Report::of(
+                &host,
+                &["--scenario", IMPATIENT, "--spec-version", "2026-07-28"],
+            )
+            .await
+            .0,
+        );
     }
     report.assert_clean();
     report.assert_passes(37, scored("2026-07-28"));
-    report.assert_passes(3, ["http-header-validation", "http-custom-header-server-validation", "json-schema-2020-12"]);
+    report.assert_passes(
+        3,
+        [
+            "http-header-validation",
+            "http-custom-header-server-validation",
+            "json-schema-2020-12",
+        ],
+    );
 
-    let tasks: Vec<_> = report.0.keys().filter(|name| name.starts_with("tasks-")).collect();
+    let tasks: Vec<_> = report
+        .0
+        .keys()
+        .filter(|name| name.starts_with("tasks-"))
+        .collect();
     assert_eq!(tasks.len(), 10, "{tasks:?}");
-    report.assert_passes(9, tasks.into_iter().filter(|name| *name != SKIPPED_BY_THE_SUITE));
+    report.assert_passes(
+        9,
+        tasks
+            .into_iter()
+            .filter(|name| *name != SKIPPED_BY_THE_SUITE),
+    );
 }

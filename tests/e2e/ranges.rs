@@ -10,18 +10,34 @@ const DIGITS: &str = "0123456789";
 /// Made on a session that has ended by the time the reference is used.
 async fn reference(host: &Host, text: &str, seconds: u64) -> Value {
     let mut agent = host.agent(&[]).await;
-    let reference = agent.call("keep", json!({"text": text, "seconds": seconds})).await.reference().clone();
+    let reference = agent
+        .call("keep", json!({"text": text, "seconds": seconds}))
+        .await
+        .reference()
+        .clone();
     agent.close().await;
     reference
 }
 
 async fn ask(host: &Host, method: Method, blob: &Value, headers: &[(&str, &str)]) -> Response {
-    let request = http_client().request(method, blob["uri"].as_str().unwrap()).bearer_auth(&host.token);
-    headers.iter().fold(request, |request, (name, value)| request.header(*name, *value)).send().await.unwrap()
+    let request = http_client()
+        .request(method, blob["uri"].as_str().unwrap())
+        .bearer_auth(&host.token);
+    headers
+        .iter()
+        .fold(request, |request, (name, value)| {
+            request.header(*name, *value)
+        })
+        .send()
+        .await
+        .unwrap()
 }
 
 fn header<'a>(response: &'a Response, name: &str) -> &'a str {
-    response.headers().get(name).map_or("", |value| value.to_str().unwrap())
+    response
+        .headers()
+        .get(name)
+        .map_or("", |value| value.to_str().unwrap())
 }
 
 #[tokio::test]
@@ -39,17 +55,38 @@ async fn one_range_is_served_and_any_other_kind_is_ignored_or_refused() {
         ("lines=1-2", 200, "", DIGITS),
     ] {
         let response = ask(&host, Method::GET, &blob, &[("range", range)]).await;
-        assert_eq!((response.status().as_u16(), header(&response, "content-range")), (status, extent), "{range}");
+        assert_eq!(
+            (
+                response.status().as_u16(),
+                header(&response, "content-range")
+            ),
+            (status, extent),
+            "{range}"
+        );
         assert_eq!(response.text().await.unwrap(), body, "{range}");
     }
     let empty = reference(&host, "", 3600).await;
-    for (blob, range, extent) in
-        [(&blob, "bytes=10-", "bytes */10"), (&blob, "bytes=-0", "bytes */10"), (&empty, "bytes=0-", "bytes */0")]
-    {
+    for (blob, range, extent) in [
+        (&blob, "bytes=10-", "bytes */10"),
+        (&blob, "bytes=-0", "bytes */10"),
+        (&empty, "bytes=0-", "bytes */0"),
+    ] {
         let response = ask(&host, Method::GET, blob, &[("range", range)]).await;
-        assert_eq!((response.status().as_u16(), header(&response, "content-range")), (416, extent), "{range}");
+        assert_eq!(
+            (
+                response.status().as_u16(),
+                header(&response, "content-range")
+            ),
+            (416, extent),
+            "{range}"
+        );
     }
-    assert_eq!(ask(&host, Method::GET, &empty, &[("range", "bytes=-1")]).await.status(), 200);
+    assert_eq!(
+        ask(&host, Method::GET, &empty, &[("range", "bytes=-1")])
+            .await
+            .status(),
+        200
+    );
 }
 
 #[tokio::test]
@@ -58,31 +95,70 @@ async fn a_download_resumes_after_a_reconnect_only_if_its_tag_still_matches() {
     let blob = reference(&host, DIGITS, 3600).await;
     let head = ask(&host, Method::HEAD, &blob, &[]).await;
     let etag = header(&head, "etag");
-    assert_eq!((header(&head, "content-length"), header(&head, "accept-ranges")), ("10", "bytes"));
+    assert_eq!(
+        (
+            header(&head, "content-length"),
+            header(&head, "accept-ranges")
+        ),
+        ("10", "bytes")
+    );
     assert_eq!(etag, blob["digest"].to_string());
 
     let _reconnected = host.agent(&[]).await;
-    for (condition, body) in [(etag, "6789"), ("\"other\"", DIGITS), (&format!("W/{etag}"), DIGITS)] {
-        let response = ask(&host, Method::GET, &blob, &[("range", "bytes=6-"), ("if-range", condition)]).await;
+    for (condition, body) in [
+        (etag, "6789"),
+        ("\"other\"", DIGITS),
+        (&format!("W/{etag}"), DIGITS),
+    ] {
+        let response = ask(
+            &host,
+            Method::GET,
+            &blob,
+            &[("range", "bytes=6-"), ("if-range", condition)],
+        )
+        .await;
         assert_eq!(response.text().await.unwrap(), body, "{condition}");
     }
-    assert_eq!(ask(&host, Method::GET, &blob, &[("if-none-match", etag)]).await.status(), 304);
-    assert_eq!(http_client().head(blob["uri"].as_str().unwrap()).send().await.unwrap().status(), 401);
+    assert_eq!(
+        ask(&host, Method::GET, &blob, &[("if-none-match", etag)])
+            .await
+            .status(),
+        304
+    );
+    assert_eq!(
+        http_client()
+            .head(blob["uri"].as_str().unwrap())
+            .send()
+            .await
+            .unwrap()
+            .status(),
+        401
+    );
 }
 
 #[tokio::test]
 async fn an_expired_blob_is_not_found_and_its_file_is_removed() {
     let run = Run::plugin("perishable");
     let host = run.listen().await;
-    let (brief, lasting) = (reference(&host, "brief", 1).await, reference(&host, "lasting", 3600).await);
+    let (brief, lasting) = (
+        reference(&host, "brief", 1).await,
+        reference(&host, "lasting", 3600).await,
+    );
     assert!(brief["expiresAt"].as_str().unwrap() < lasting["expiresAt"].as_str().unwrap());
-    eventually("the expiry", async || get(brief["uri"].as_str().unwrap(), Some(&host.token)).await.status() == 404)
-        .await;
+    eventually("the expiry", async || {
+        get(brief["uri"].as_str().unwrap(), Some(&host.token))
+            .await
+            .status()
+            == 404
+    })
+    .await;
 
     // A host sweeps soon after it starts.
     let _host = host.terminate().await.listen().await;
     let is_stored = |text: &str| {
-        files_under(run.data()).iter().any(|file| std::fs::read(file).is_ok_and(|bytes| bytes == text.as_bytes()))
+        files_under(run.data())
+            .iter()
+            .any(|file| std::fs::read(file).is_ok_and(|bytes| bytes == text.as_bytes()))
     };
     eventually("the sweep", async || !is_stored("brief")).await;
     assert!(is_stored("lasting"));

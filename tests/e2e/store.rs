@@ -41,9 +41,17 @@ async fn counter_incremented_through_two_hosts_at_once_ends_exact() {
 #[tokio::test]
 async fn call_that_fails_or_traps_commits_nothing() {
     let mut host = Run::plugin("counter").stdio().await;
-    host.call("put", json!({"key": "colour", "value": "green"})).await.text();
+    host.call("put", json!({"key": "colour", "value": "green"}))
+        .await
+        .text();
     for tool in ["put_then_fail", "put_then_trap"] {
-        host.call(tool, json!({"key": "colour", "value": "red"})).await.tool_error();
-        assert_eq!(host.call("get", json!({"key": "colour"})).await.text(), "green", "after {tool}");
+        host.call(tool, json!({"key": "colour", "value": "red"}))
+            .await
+            .tool_error();
+        assert_eq!(
+            host.call("get", json!({"key": "colour"})).await.text(),
+            "green",
+            "after {tool}"
+        );
     }
 }

@@ -17,7 +17,10 @@ async fn ticker() -> (Puppet, Host, Agent) {
 }
 
 async fn set(agent: &mut Agent, product: &str, price: f64) -> String {
-    agent.call("set_threshold", json!({"product": product, "price": price})).await.text()
+    agent
+        .call("set_threshold", json!({"product": product, "price": price}))
+        .await
+        .text()
 }
 
 fn order(kind: &str, product: &str) -> Value {
@@ -40,14 +43,17 @@ async fn tick(line: &mut Line, prices: &[&str]) {
 
 async fn wait_for_price(agent: &mut Agent, price: f64) {
     eventually("the price", async || {
-        let reply = agent.call("latest_price", json!({"product": "BTC-USD"})).await;
+        let reply = agent
+            .call("latest_price", json!({"product": "BTC-USD"}))
+            .await;
         reply.result()["structuredContent"]["price"] == price
     })
     .await;
 }
 
 async fn thresholds(agent: &mut Agent) -> Value {
-    agent.call("list_thresholds", json!({})).await.result()["structuredContent"]["thresholds"].clone()
+    agent.call("list_thresholds", json!({})).await.result()["structuredContent"]["thresholds"]
+        .clone()
 }
 
 #[tokio::test]
@@ -58,13 +64,19 @@ async fn each_crossing_is_told_once_across_reconnects_and_restarts() {
     tick(&mut line, &["99", "NaN", "100.50", "101"]).await;
     let push = agent.accept_push().await;
     assert_eq!(push.text(), "BTC-USD rose past 100, to 100.5 (threshold 1)");
-    assert!(push.has_tag("ticker:above") && push.has_tag("ticker:product=BTC-USD"), "{push:?}");
+    assert!(
+        push.has_tag("ticker:above") && push.has_tag("ticker:product=BTC-USD"),
+        "{push:?}"
+    );
     drop(line);
 
     let mut line = subscribed(&mut feed).await;
     tick(&mut line, &["102", "98"]).await;
     let push = agent.accept_push().await;
-    assert!(push.has_tag("ticker:below") && push.params["origin"]["price"] == 98.0, "{push:?}");
+    assert!(
+        push.has_tag("ticker:below") && push.params["origin"]["price"] == 98.0,
+        "{push:?}"
+    );
     agent.close().await;
     let host = host.terminate().await.listen().await;
 
@@ -83,8 +95,16 @@ async fn the_feed_follows_the_thresholds() {
     let mut line = subscribed(&mut feed).await;
     tick(&mut line, &["90"]).await;
     wait_for_price(&mut agent, 90.0).await;
-    assert_eq!(set(&mut agent, "BTC-USD", 100.0).await, "Threshold 1 watches BTC-USD at 100; it is at 90");
-    assert!(agent.call("set_threshold", json!({"product": "BTC-USD", "price": -1})).await.failed());
+    assert_eq!(
+        set(&mut agent, "BTC-USD", 100.0).await,
+        "Threshold 1 watches BTC-USD at 100; it is at 90"
+    );
+    assert!(
+        agent
+            .call("set_threshold", json!({"product": "BTC-USD", "price": -1}))
+            .await
+            .failed()
+    );
 
     set(&mut agent, "NOPE-USD", 5.0).await;
     assert_eq!(line.json().await, order("subscribe", "NOPE-USD"));
@@ -92,12 +112,25 @@ async fn the_feed_follows_the_thresholds() {
         .await;
     assert!(agent.accept_push().await.has_tag("ticker:rejected"));
     assert_eq!(line.json().await, order("unsubscribe", "NOPE-USD"));
-    let expected = json!([{"id": 1, "product": "BTC-USD", "price": 100.0, "margin": 0.0, "side": "below"}]);
+    let expected =
+        json!([{"id": 1, "product": "BTC-USD", "price": 100.0, "margin": 0.0, "side": "below"}]);
     assert_eq!(thresholds(&mut agent).await, expected);
 
-    agent.call("remove_threshold", json!({"id": 1})).await.text();
-    assert!(matches!(line.hear().await, Some(axum::extract::ws::Message::Close(_))));
-    assert!(agent.call("remove_threshold", json!({"id": 1})).await.tool_error().contains("no threshold 1"));
+    agent
+        .call("remove_threshold", json!({"id": 1}))
+        .await
+        .text();
+    assert!(matches!(
+        line.hear().await,
+        Some(axum::extract::ws::Message::Close(_))
+    ));
+    assert!(
+        agent
+            .call("remove_threshold", json!({"id": 1}))
+            .await
+            .tool_error()
+            .contains("no threshold 1")
+    );
     assert_eq!(thresholds(&mut agent).await, json!([]));
 }
 
@@ -115,8 +148,15 @@ async fn ticks_that_cross_nothing_are_saved_together_later() {
     wait_for_price(&mut agent, 500.0).await;
 
     let database = rusqlite::Connection::open(run.data().join("store.sqlite")).unwrap();
-    let number = |sql| database.query_row(sql, [], |row| row.get::<_, i64>(0)).unwrap();
-    eventually("the timer that saves prices", async || number("SELECT count(*) FROM jobs") == 0).await;
+    let number = |sql| {
+        database
+            .query_row(sql, [], |row| row.get::<_, i64>(0))
+            .unwrap()
+    };
+    eventually("the timer that saves prices", async || {
+        number("SELECT count(*) FROM jobs") == 0
+    })
+    .await;
     let commits = number("SELECT version FROM scopes");
     assert!(commits < 30, "{commits} commits");
     let host = host.kill().await.listen().await;

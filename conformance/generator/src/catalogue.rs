@@ -73,7 +73,11 @@ pub enum Level {
 
 impl fmt::Display for Level {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Must { "MUST" } else { "SHOULD" })
+        f.write_str(if *self == Self::Must {
+            "MUST"
+        } else {
+            "SHOULD"
+        })
     }
 }
 
@@ -85,23 +89,47 @@ pub struct Area {
 
 impl Catalogue {
     pub fn read_all(folder: &Path) -> Result<Vec<Self>> {
-        entries(folder)?.iter().filter(|path| path.is_dir()).map(|path| Self::read(path)).collect()
+        entries(folder)?
+            .iter()
+            .filter(|path| path.is_dir())
+            .map(|path| Self::read(path))
+            .collect()
     }
 
     fn read(folder: &Path) -> Result<Self> {
-        let is_area = |path: &PathBuf| path.extension().is_some_and(|kind| kind == "toml") && !path.ends_with(HEADER);
+        let is_area = |path: &PathBuf| {
+            path.extension().is_some_and(|kind| kind == "toml") && !path.ends_with(HEADER)
+        };
         let mut rows = Vec::new();
         for path in entries(folder)?.into_iter().filter(is_area) {
             rows.extend(parse::<Area>(&path)?.row);
         }
         let header: Header = parse(&folder.join(HEADER))?;
-        rows.sort_by_key(|row| header.sections.iter().position(|section| section.holds(row)));
-        Ok(Self { name: folder.file_name().unwrap_or_default().to_string_lossy().into(), header, rows })
+        rows.sort_by_key(|row| {
+            header
+                .sections
+                .iter()
+                .position(|section| section.holds(row))
+        });
+        Ok(Self {
+            name: folder
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into(),
+            header,
+            rows,
+        })
     }
 
     /// The number of MUST rows and of SHOULD rows.
     pub fn count(&self, section: &Section) -> [usize; 2] {
-        let count = |level| self.rows.iter().filter(|row| row.level == level && section.holds(row)).count();
+        let count = |level| {
+            self.rows
+                .iter()
+                .filter(|row| row.level == level && section.holds(row))
+                .count()
+        };
         [Level::Must, Level::Should].map(count)
     }
 }
@@ -111,18 +139,24 @@ impl Section {
     pub fn holds(&self, row: &Row) -> bool {
         let rest = row.section.strip_prefix(&self.name);
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '/', '#']))
-            && (row.revisions.is_empty() || self.revision.as_ref().is_none_or(|own| row.revisions.contains(own)))
+            && (row.revisions.is_empty()
+                || self
+                    .revision
+                    .as_ref()
+                    .is_none_or(|own| row.revisions.contains(own)))
     }
 }
 
 fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    let paths = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let paths =
+        fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<_> = paths.with_context(|| format!("cannot list {}", folder.display()))?;
     paths.sort();
     Ok(paths)
 }
 
 fn parse<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let text =
+        fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
     toml::from_str(&text).with_context(|| format!("in {}", path.display()))
 }

@@ -14,7 +14,9 @@ impl Log {
         let (mut target, mut proven) = ("", HashSet::new());
         for line in text.lines() {
             target = target_of(line).unwrap_or(target);
-            let passed = line.strip_prefix("test ").and_then(|rest| rest.strip_suffix(" ... ok"));
+            let passed = line
+                .strip_prefix("test ")
+                .and_then(|rest| rest.strip_suffix(" ... ok"));
             let listed = line.strip_suffix(": test").filter(|_| trusts_list);
             proven.extend(passed.or(listed).map(|path| format!("{target}::{path}")));
         }
@@ -29,7 +31,12 @@ impl Log {
 
 /// From `Running tests/agent/main.rs (target/debug/deps/agent-1f2e)`.
 fn target_of(line: &str) -> Option<&str> {
-    let binary = line.trim_start().strip_prefix("Running ")?.strip_suffix(')')?.rsplit('/').next()?;
+    let binary = line
+        .trim_start()
+        .strip_prefix("Running ")?
+        .strip_suffix(')')?
+        .rsplit('/')
+        .next()?;
     Some(binary.rsplit_once('-')?.0)
 }
 
@@ -45,7 +52,13 @@ mod tests {
     fn only_a_test_that_passed_in_its_own_target_counts() {
         let log = Log::parse(TEXT, false, Vec::new());
         assert!(log.accounts_for("e2e::a::good") && log.accounts_for("some_lib::b::good"));
-        for test in ["e2e::a::bad", "e2e::a::idle", "e2e::a::listed", "e2e::b::good", "a::good"] {
+        for test in [
+            "e2e::a::bad",
+            "e2e::a::idle",
+            "e2e::a::listed",
+            "e2e::b::good",
+            "a::good",
+        ] {
             assert!(!log.accounts_for(test), "{test}");
         }
     }

@@ -31,7 +31,10 @@ impl Address {
     }
 
     pub(crate) fn parameter(&self, name: &str) -> Option<String> {
-        self.url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+        self.url
+            .query_pairs()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.into_owned())
     }
 
     pub(crate) fn is_websocket(&self) -> bool {
@@ -53,7 +56,9 @@ impl Address {
     /// Whether an HTTP address is on the origin that was dialled (MCPL §19.6.1).
     pub fn is_origin_of(&self, other: &Url) -> bool {
         let scheme = if self.is_secure() { "https" } else { "http" };
-        let Origin::Tuple(_, host, port) = self.url.origin() else { return false };
+        let Origin::Tuple(_, host, port) = self.url.origin() else {
+            return false;
+        };
         other.scheme() == scheme && other.origin() == Origin::Tuple(scheme.into(), host, port)
     }
 }
@@ -67,7 +72,10 @@ impl FromStr for Address {
         match &*scheme.to_ascii_lowercase() {
             "mcpl" => {
                 let uri: Uri = text.parse().map_err(|why| invalid(&why))?;
-                Ok(Self { url: uri.resolved().clone(), mcpl: Some(uri) })
+                Ok(Self {
+                    url: uri.resolved().clone(),
+                    mcpl: Some(uri),
+                })
             }
             "ws" | "wss" | "http" | "https" => {
                 let url = Url::parse(text).map_err(|why| invalid(&why))?;
@@ -75,19 +83,31 @@ impl FromStr for Address {
                     return Err(invalid(&"it names no host"));
                 }
                 if !url.username().is_empty() || url.password().is_some() {
-                    return Err(invalid(&"it may not have a user name or password; give a token instead"));
+                    return Err(invalid(
+                        &"it may not have a user name or password; give a token instead",
+                    ));
                 }
                 Ok(Self { url, mcpl: None })
             }
-            _ => Err(invalid(&"it must start with ws://, wss://, http://, https:// or mcpl://")),
+            _ => Err(invalid(
+                &"it must start with ws://, wss://, http://, https:// or mcpl://",
+            )),
         }
     }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = if self.mcpl.is_some() { "mcpl" } else { self.url.scheme() };
-        write!(f, "{scheme}://{}", &self.url[Position::BeforeHost..Position::AfterPath])
+        let scheme = if self.mcpl.is_some() {
+            "mcpl"
+        } else {
+            self.url.scheme()
+        };
+        write!(
+            f,
+            "{scheme}://{}",
+            &self.url[Position::BeforeHost..Position::AfterPath]
+        )
     }
 }
 
@@ -107,21 +127,39 @@ mod tests {
 
     #[test]
     fn a_subscriber_is_added_only_where_none_is_named() {
-        assert_eq!(address("ws://h/?b=%2f&a").or_subscriber("~x").url.query(), Some("b=%2f&a&subscriber=%7Ex"));
-        assert_eq!(address("ws://h/?subscriber=me").or_subscriber("~x").url.query(), Some("subscriber=me"));
+        assert_eq!(
+            address("ws://h/?b=%2f&a").or_subscriber("~x").url.query(),
+            Some("b=%2f&a&subscriber=%7Ex")
+        );
+        assert_eq!(
+            address("ws://h/?subscriber=me")
+                .or_subscriber("~x")
+                .url
+                .query(),
+            Some("subscriber=me")
+        );
     }
 
     #[test]
     fn an_address_prints_without_its_query() {
-        assert_eq!(address("MCPL://H:9/p?token=s3cret").to_string(), "mcpl://h:9/p");
+        assert_eq!(
+            address("MCPL://H:9/p?token=s3cret").to_string(),
+            "mcpl://h:9/p"
+        );
     }
 
     #[test]
     fn the_origin_is_the_same_host_port_and_security() {
         let on_origin = |other: &str| address("mcpl://h/p").is_origin_of(&other.parse().unwrap());
         assert!(on_origin("https://H:443/blobs/1"));
-        for other in ["http://h:443/", "https://h:444/", "https://h.test/", "wss://h/", "blob:https://h/1", "file:///h"]
-        {
+        for other in [
+            "http://h:443/",
+            "https://h:444/",
+            "https://h.test/",
+            "wss://h/",
+            "blob:https://h/1",
+            "file:///h",
+        ] {
             assert!(!on_origin(other), "{other}");
         }
     }

@@ -28,7 +28,12 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { token: None, wishes: Wishes::default(), timeout: Duration::from_secs(60), model: None }
+        Self {
+            token: None,
+            wishes: Wishes::default(),
+            timeout: Duration::from_secs(60),
+            model: None,
+        }
     }
 }
 
@@ -61,7 +66,13 @@ impl Agent {
                 if terms.has_grants() {
                     tokio::spawn(manifest::follow(peer.clone(), terms.clone()));
                 }
-                Ok(Self { peer, timeout: options.timeout, queue: queue.into(), server, terms })
+                Ok(Self {
+                    peer,
+                    timeout: options.timeout,
+                    queue: queue.into(),
+                    server,
+                    terms,
+                })
             }
             Err(error) => {
                 peer.close().await;
@@ -103,8 +114,13 @@ impl Agent {
         self.peer.transport.is_listening()
     }
 
-    /// Any request that the grant allows, with its result as it came. Dropping the future cancels it.
-    pub async fn request(&self, method: &str, params: impl Serialize) -> Result<Box<RawValue>, Error> {
+    /// Any request that the grant allows, with its result as it came. Dropping the future cancels
+    /// it.
+    pub async fn request(
+        &self,
+        method: &str,
+        params: impl Serialize,
+    ) -> Result<Box<RawValue>, Error> {
         self.request_with(method, params, Extras::default()).await
     }
 
@@ -115,7 +131,9 @@ impl Agent {
         extras: Extras,
     ) -> Result<Box<RawValue>, Error> {
         self.check(method)?;
-        self.peer.request(self.peer.next_id(), method, params, extras, self.timeout).await
+        self.peer
+            .request(self.peer.next_id(), method, params, extras, self.timeout)
+            .await
     }
 
     pub async fn notify(&self, method: &str, params: impl Serialize) -> Result<(), Error> {
@@ -130,12 +148,19 @@ impl Agent {
             "channels/list" => Capability::ChannelsRegister,
             "channels/open" | "channels/close" => Capability::ChannelsLifecycle,
             "channels/publish" => Capability::ChannelsPublish,
-            "channels/outgoing/chunk" | "channels/outgoing/complete" => Capability::ChannelsStreaming,
+            "channels/outgoing/chunk" | "channels/outgoing/complete" => {
+                Capability::ChannelsStreaming
+            }
             "channels/acknowledge" => Capability::ChannelsAcknowledge,
             "channels/typing" => Capability::ChannelsTyping,
             _ => return Ok(()),
         };
-        self.peer.inbox.grant.lock().require(needed).map_err(|_| Error::NotGranted(needed))
+        self.peer
+            .inbox
+            .grant
+            .lock()
+            .require(needed)
+            .map_err(|_| Error::NotGranted(needed))
     }
 
     /// Waits for the session to end, and says why it did.
@@ -144,7 +169,8 @@ impl Agent {
         self.peer.inbox.why_ended()
     }
 
-    /// Sends the acknowledgements that are due, and ends the session. References can still be fetched.
+    /// Sends the acknowledgements that are due, and ends the session. References can still be
+    /// fetched.
     pub async fn close(&self) {
         self.peer.close().await;
     }
@@ -158,7 +184,11 @@ impl Drop for Agent {
 }
 
 pub(crate) fn read<T: DeserializeOwned>(method: &str, raw: &RawValue) -> Result<T, Error> {
-    let malformed =
-        |error: serde_json::Error| format!("its answer to {method} is malformed: {:.200}", error.to_string());
+    let malformed = |error: serde_json::Error| {
+        format!(
+            "its answer to {method} is malformed: {:.200}",
+            error.to_string()
+        )
+    };
     serde_json::from_str(raw.get()).map_err(|error| Error::Protocol(malformed(error)))
 }

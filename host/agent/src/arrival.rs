@@ -1,23 +1,32 @@
-//! What a server sends unasked, from the queue to the application. Nothing is acknowledged until it is taken.
+//! What a server sends unasked, from the queue to the application. Nothing is acknowledged until it
+//! is taken.
 
 use serde_json::{json, value::RawValue};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use vivarium_protocol::{Id, jsonrpc, mcpl::Capability};
 
-use crate::{Agent, ChannelChange, ChannelMessage, Error, Event, ManifestChange, event::Push, incoming::Batch};
+use crate::{
+    Agent, ChannelChange, ChannelMessage, Error, Event, ManifestChange, event::Push,
+    incoming::Batch,
+};
 
 #[derive(Debug)]
 pub enum Arrival {
     Event(Event),
     Message(ChannelMessage),
-    /// Already applied. An application that is far behind misses some, and can ask [`Agent::channels`].
+    /// Already applied. An application that is far behind misses some, and can ask
+    /// [`Agent::channels`].
     Channels(ChannelChange),
     /// The same, with [`Agent::manifest`].
     Manifest(ManifestChange),
 }
 
 pub(crate) enum Item {
-    Push { id: Id, push: Push, raw: Box<RawValue> },
+    Push {
+        id: Id,
+        push: Push,
+        raw: Box<RawValue>,
+    },
     Messages(Batch),
     Notice(Arrival),
 }
@@ -38,7 +47,8 @@ impl Queue {
 }
 
 impl Agent {
-    /// Takes and acknowledges the next arrival, or says why the session ended. Dropping the future loses nothing.
+    /// Takes and acknowledges the next arrival, or says why the session ended. Dropping the future
+    /// loses nothing.
     pub async fn next(&self) -> Result<Arrival, Error> {
         let inbox = &self.peer.inbox;
         let mut queue = self.queue.lock().await;
@@ -57,9 +67,15 @@ impl Agent {
                 Item::Notice(arrival) => Some(arrival),
                 Item::Push { id, push, raw } => {
                     // The grant may have narrowed while the event waited.
-                    let allowed = inbox.grant.lock().require_in_set(Capability::PushEvents, push.feature_set());
+                    let allowed = inbox
+                        .grant
+                        .lock()
+                        .require_in_set(Capability::PushEvents, push.feature_set());
                     let is_new = allowed.is_ok() && inbox.taken.lock().insert(&push.event_id);
-                    reply(jsonrpc::response(&id, allowed.map(|()| json!({"accepted": true}))));
+                    reply(jsonrpc::response(
+                        &id,
+                        allowed.map(|()| json!({"accepted": true})),
+                    ));
                     is_new.then(|| Arrival::Event(push.into_event(raw, &inbox.references)))
                 }
                 Item::Messages(mut batch) => {

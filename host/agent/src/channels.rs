@@ -49,8 +49,13 @@ impl Registry {
 
     /// Fails with the reason to give the server.
     pub fn put(&mut self, descriptor: &Value) -> Result<(), &'static str> {
-        let id = descriptor["id"].as_str().filter(|id| !id.is_empty()).ok_or("invalid")?;
-        if descriptor.to_string().len() > MAX_DESCRIPTOR_BYTES || self.0.len() == MAX_CHANNELS && !self.has(id) {
+        let id = descriptor["id"]
+            .as_str()
+            .filter(|id| !id.is_empty())
+            .ok_or("invalid")?;
+        if descriptor.to_string().len() > MAX_DESCRIPTOR_BYTES
+            || self.0.len() == MAX_CHANNELS && !self.has(id)
+        {
             return Err("too_large");
         }
         self.0.insert(id.into(), descriptor.clone());
@@ -60,7 +65,11 @@ impl Registry {
 
 impl Inbox {
     /// Applies `channels/register` or `channels/changed`, judging each descriptor alone (§14.5).
-    pub(crate) fn change_channels(&self, method: &str, params: Params<'_>) -> Result<Value, RpcError> {
+    pub(crate) fn change_channels(
+        &self,
+        method: &str,
+        params: Params<'_>,
+    ) -> Result<Value, RpcError> {
         #[derive(Deserialize)]
         struct Register {
             channels: Vec<Value>,
@@ -68,7 +77,11 @@ impl Inbox {
         let grant = self.grant.lock();
         grant.require(Capability::ChannelsRegister)?;
         let mut change = if method == "channels/register" {
-            ChannelChange { is_registration: true, added: params.parse::<Register>()?.channels, ..Default::default() }
+            ChannelChange {
+                is_registration: true,
+                added: params.parse::<Register>()?.channels,
+                ..Default::default()
+            }
         } else {
             params.parse()?
         };
@@ -84,7 +97,11 @@ impl Inbox {
         let mut refused = results.iter().filter(|result| result["accepted"] == false);
         if let Some(first) = refused.next() {
             let first = format!("{:.200}", first.to_string());
-            tracing::warn!("refused {} of the server's channels: {}", refused.count() + 1, Printable::line(&first));
+            tracing::warn!(
+                "refused {} of the server's channels: {}",
+                refused.count() + 1,
+                Printable::line(&first)
+            );
         }
         self.tell(Arrival::Channels(change), params.text().len());
         Ok(json!({"results": results}))
@@ -111,23 +128,45 @@ impl Agent {
         struct List {
             channels: Vec<Value>,
         }
-        read("channels/list", &self.request("channels/list", json!({})).await?).map(|list: List| list.channels)
+        read(
+            "channels/list",
+            &self.request("channels/list", json!({})).await?,
+        )
+        .map(|list: List| list.channels)
     }
 
-    /// `params` has a `type` and an `address`, or a `channelId`. Returns the result, whose `channel` is now registered.
+    /// `params` has a `type` and an `address`, or a `channelId`. Returns the result, whose
+    /// `channel` is now registered.
     pub async fn open_channel(&self, params: Object) -> Result<Value, Error> {
-        let extras = Extras { opens_channel: true, ..Extras::default() };
-        read("channels/open", &self.request_with("channels/open", params, extras).await?)
+        let extras = Extras {
+            opens_channel: true,
+            ..Extras::default()
+        };
+        read(
+            "channels/open",
+            &self.request_with("channels/open", params, extras).await?,
+        )
     }
 
     /// The channel stays registered, so it can be opened again.
     pub async fn close_channel(&self, id: &str) -> Result<bool, Error> {
-        let result = self.request("channels/close", json!({"channelId": id})).await?;
+        let result = self
+            .request("channels/close", json!({"channelId": id}))
+            .await?;
         read("channels/close", &result).map(|result: Value| result["closed"] == true)
     }
 
-    pub async fn publish(&self, conversation: &str, channel: &str, content: &[Value]) -> Result<Published, Error> {
-        let params = json!({"conversationId": conversation, "channelId": channel, "content": content});
-        read("channels/publish", &self.request("channels/publish", params).await?)
+    pub async fn publish(
+        &self,
+        conversation: &str,
+        channel: &str,
+        content: &[Value],
+    ) -> Result<Published, Error> {
+        let params =
+            json!({"conversationId": conversation, "channelId": channel, "content": content});
+        read(
+            "channels/publish",
+            &self.request("channels/publish", params).await?,
+        )
     }
 }

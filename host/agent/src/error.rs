@@ -17,12 +17,20 @@ pub enum Error {
     Unreachable { address: String, cause: String },
     #[error("{address} {} (HTTP 401)", if *.had_token { "refused the token" } else { "needs a token" })]
     Unauthorized { address: String, had_token: bool },
-    #[error("there is no endpoint at {address} (HTTP 404)\n  Check the path against the one that the server printed.")]
+    #[error(
+        "there is no endpoint at {address} (HTTP 404)\n  Check the path against the one that the server printed."
+    )]
     NotFound { address: String },
-    #[error("{address} redirects elsewhere (HTTP {status})\n  Redirects are not followed; dial the final address.")]
+    #[error(
+        "{address} redirects elsewhere (HTTP {status})\n  Redirects are not followed; dial the final address."
+    )]
     Redirected { address: String, status: u16 },
     #[error("{address} answered HTTP {status} {}", Printable::line(.detail))]
-    Status { address: String, status: u16, detail: String },
+    Status {
+        address: String,
+        status: u16,
+        detail: String,
+    },
     #[error("{0}")]
     Wish(String),
     #[error("the server will not work under this grant: {}", Printable::line(.0))]
@@ -40,6 +48,10 @@ pub enum Error {
 }
 
 /// The innermost cause, which is the telling one, and unlike the outer ones quotes no URL.
-pub(crate) fn root_cause<'a>(error: &'a (dyn std::error::Error + 'static)) -> &'a (dyn std::error::Error + 'static) {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error)
+pub(crate) fn root_cause<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> &'a (dyn std::error::Error + 'static) {
+    std::iter::successors(Some(error), |error| error.source())
+        .last()
+        .unwrap_or(error)
 }

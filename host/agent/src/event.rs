@@ -23,14 +23,16 @@ pub struct Event {
     /// Sorted, with the implications of §16.3 spelled out.
     pub tags: Vec<String>,
     pub content: View,
-    /// The parameters as they came. They hold the addresses of references, so they are not for a model.
+    /// The parameters as they came. They hold the addresses of references, so they are not for a
+    /// model.
     pub raw: Box<RawValue>,
 }
 
 impl Event {
     /// What a model is told when this event wakes it.
     pub fn wake_text(&self) -> String {
-        self.content.text(&format!("Event from {}", label(&self.feature_set)))
+        self.content
+            .text(&format!("Event from {}", label(&self.feature_set)))
     }
 }
 
@@ -58,7 +60,14 @@ impl Push {
     pub fn into_event(self, raw: Box<RawValue>, references: &References) -> Event {
         let content = references.view(&self.payload.content, Source::Event(&self.feature_set));
         let tags = tags::close(self.tags.unwrap_or_default());
-        Event { id: self.event_id, feature_set: self.feature_set, timestamp: self.timestamp, tags, content, raw }
+        Event {
+            id: self.event_id,
+            feature_set: self.feature_set,
+            timestamp: self.timestamp,
+            tags,
+            content,
+            raw,
+        }
     }
 }
 

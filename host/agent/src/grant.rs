@@ -11,8 +11,11 @@ use vivarium_protocol::{
 use crate::Error;
 
 /// These steer the model or spend its budget, so neither the default nor a wildcard grants them.
-const NAMED_ONLY: [Capability; 3] =
-    [Capability::InjectSystem, Capability::InferenceRequest, Capability::InferenceStreaming];
+const NAMED_ONLY: [Capability; 3] = [
+    Capability::InjectSystem,
+    Capability::InferenceRequest,
+    Capability::InferenceStreaming,
+];
 
 /// The most that the operator will grant. In every pattern, `*` stands for one segment.
 #[derive(Clone, Debug, Default)]
@@ -30,14 +33,26 @@ pub struct Wishes {
 impl Wishes {
     /// A pattern that names nothing is an error, since a misspelt denial would deny nothing.
     pub(crate) fn capabilities(&self) -> Result<Capabilities, Error> {
-        let paths: Vec<&str> = Capability::ALL.iter().map(|capability| capability.path()).collect();
-        all_match(self.allow.iter().chain(&self.also).chain(&self.deny), &paths, "capability")?;
+        let paths: Vec<&str> = Capability::ALL
+            .iter()
+            .map(|capability| capability.path())
+            .collect();
+        all_match(
+            self.allow.iter().chain(&self.also).chain(&self.deny),
+            &paths,
+            "capability",
+        )?;
         let is_allowed = |capability: &Capability| {
             if NAMED_ONLY.contains(capability) {
-                self.allow.iter().chain(&self.also).any(|pattern| pattern == capability.path())
+                self.allow
+                    .iter()
+                    .chain(&self.also)
+                    .any(|pattern| pattern == capability.path())
             } else {
                 self.allow.is_empty()
-                    || [&self.allow, &self.also].iter().any(|list| any_matches(list, capability.path()))
+                    || [&self.allow, &self.also]
+                        .iter()
+                        .any(|list| any_matches(list, capability.path()))
             }
         };
         let allowed: Capabilities = Capability::ALL.iter().copied().filter(is_allowed).collect();
@@ -45,21 +60,36 @@ impl Wishes {
     }
 
     fn selects(&self, set: &str) -> bool {
-        (self.enabled.is_empty() || any_matches(&self.enabled, set)) && !any_matches(&self.disabled, set)
+        (self.enabled.is_empty() || any_matches(&self.enabled, set))
+            && !any_matches(&self.disabled, set)
     }
 }
 
 fn any_matches(patterns: &[String], name: &str) -> bool {
-    patterns.iter().any(|pattern| pattern_matches(pattern, name))
+    patterns
+        .iter()
+        .any(|pattern| pattern_matches(pattern, name))
 }
 
-fn all_match<'a>(mut patterns: impl Iterator<Item = &'a String>, names: &[&str], kind: &str) -> Result<(), Error> {
-    let Some(pattern) = patterns.find(|pattern| !names.iter().any(|name| pattern_matches(pattern, name))) else {
+fn all_match<'a>(
+    mut patterns: impl Iterator<Item = &'a String>,
+    names: &[&str],
+    kind: &str,
+) -> Result<(), Error> {
+    let Some(pattern) =
+        patterns.find(|pattern| !names.iter().any(|name| pattern_matches(pattern, name)))
+    else {
         return Ok(());
     };
-    let known = if names.is_empty() { "none".into() } else { names.join(", ") };
+    let known = if names.is_empty() {
+        "none".into()
+    } else {
+        names.join(", ")
+    };
     let (pattern, known) = (Printable::line(pattern), Printable::line(&known));
-    Err(Error::Wish(format!("`{pattern}` matches no {kind}\n  The choices are: {known}")))
+    Err(Error::Wish(format!(
+        "`{pattern}` matches no {kind}\n  The choices are: {known}"
+    )))
 }
 
 /// What one session allows its server (MCPL §5.4). The default allows nothing.
@@ -77,34 +107,73 @@ struct FeatureSet {
 }
 
 impl Grant {
-    /// `manifest` is the server's `experimental.mcpl`; `has_tools` comes from MCP's own capabilities.
-    pub(crate) fn new(wishes: &Wishes, manifest: Option<&Value>, has_tools: bool) -> Result<Self, Error> {
+    /// `manifest` is the server's `experimental.mcpl`; `has_tools` comes from MCP's own
+    /// capabilities.
+    pub(crate) fn new(
+        wishes: &Wishes,
+        manifest: Option<&Value>,
+        has_tools: bool,
+    ) -> Result<Self, Error> {
         let tools = Capabilities::from(Capability::Tools);
         let extended = manifest.map(Capabilities::advertised).unwrap_or_default() - tools;
-        let advertised = if has_tools { extended | tools } else { extended };
-        let declared: Vec<(&str, &Value)> = match manifest.map(|manifest| &manifest["featureSets"]) {
-            Some(Value::Object(sets)) => sets.iter().map(|(name, set)| (name.as_str(), set)).collect(),
-            Some(Value::Array(sets)) => sets.iter().filter_map(|set| Some((set["name"].as_str()?, set))).collect(),
+        let advertised = if has_tools {
+            extended | tools
+        } else {
+            extended
+        };
+        let declared: Vec<(&str, &Value)> = match manifest.map(|manifest| &manifest["featureSets"])
+        {
+            Some(Value::Object(sets)) => sets
+                .iter()
+                .map(|(name, set)| (name.as_str(), set))
+                .collect(),
+            Some(Value::Array(sets)) => sets
+                .iter()
+                .filter_map(|set| Some((set["name"].as_str()?, set)))
+                .collect(),
             _ => Vec::new(),
         };
         let sets = declared.into_iter().map(|(name, set)| {
             // §6.4: absent, empty or unrecognised `uses` disables the set.
-            let uses: Capabilities = serde::Deserialize::deserialize(&set["uses"]).unwrap_or_default();
-            (name.to_owned(), FeatureSet { uses, selected: !uses.is_empty() && wishes.selects(name) })
+            let uses: Capabilities =
+                serde::Deserialize::deserialize(&set["uses"]).unwrap_or_default();
+            (
+                name.to_owned(),
+                FeatureSet {
+                    uses,
+                    selected: !uses.is_empty() && wishes.selects(name),
+                },
+            )
         });
-        Ok(Self { capabilities: advertised & wishes.capabilities()?, advertised, sets: sets.collect() })
+        Ok(Self {
+            capabilities: advertised & wishes.capabilities()?,
+            advertised,
+            sets: sets.collect(),
+        })
     }
 
-    /// Catches a misspelt feature set. It is not for a changed manifest, which may rightly have lost one.
+    /// Catches a misspelt feature set. It is not for a changed manifest, which may rightly have
+    /// lost one.
     pub(crate) fn check_sets(&self, wishes: &Wishes) -> Result<(), Error> {
         let names: Vec<&str> = self.sets.keys().map(String::as_str).collect();
-        all_match(wishes.enabled.iter().chain(&wishes.disabled), &names, "feature set of this server")
+        all_match(
+            wishes.enabled.iter().chain(&wishes.disabled),
+            &names,
+            "feature set of this server",
+        )
     }
 
     /// The capabilities under which a server speaks first.
     pub fn unasked() -> Capabilities {
         use Capability::*;
-        [PushEvents, ChannelsRegister, ChannelsIncoming, InferenceRequest].into_iter().collect()
+        [
+            PushEvents,
+            ChannelsRegister,
+            ChannelsIncoming,
+            InferenceRequest,
+        ]
+        .into_iter()
+        .collect()
     }
 
     pub fn capabilities(&self) -> Capabilities {
@@ -118,7 +187,10 @@ impl Grant {
 
     /// The feature sets that are enabled, each with what it uses.
     pub fn enabled(&self) -> impl Iterator<Item = (&str, Capabilities)> {
-        self.sets.iter().filter(|(_, set)| self.enables(set)).map(|(name, set)| (name.as_str(), set.uses))
+        self.sets
+            .iter()
+            .filter(|(_, set)| self.enables(set))
+            .map(|(name, set)| (name.as_str(), set.uses))
     }
 
     pub fn is_enabled(&self, name: &str) -> bool {
@@ -131,7 +203,10 @@ impl Grant {
 
     /// What both allow: the grant in force while a change awaits its receipt (§6.7).
     pub(crate) fn shared_with(&self, earlier: &Self) -> Self {
-        let mut shared = Self { capabilities: self.capabilities & earlier.capabilities, ..self.clone() };
+        let mut shared = Self {
+            capabilities: self.capabilities & earlier.capabilities,
+            ..self.clone()
+        };
         for (name, set) in &mut shared.sets {
             let before = earlier.sets.get(name).filter(|before| before.selected);
             set.selected &= before.is_some() && set.uses.within(shared.capabilities);
@@ -147,9 +222,17 @@ impl Grant {
     }
 
     pub(crate) fn update(&self) -> Update {
-        let paths = |set: Capabilities| set.iter().map(|capability| capability.path().to_owned()).collect();
+        let paths = |set: Capabilities| {
+            set.iter()
+                .map(|capability| capability.path().to_owned())
+                .collect()
+        };
         let names = |selected: bool| {
-            self.sets.iter().filter(|(_, set)| set.selected == selected).map(|(name, _)| name.clone()).collect()
+            self.sets
+                .iter()
+                .filter(|(_, set)| set.selected == selected)
+                .map(|(name, _)| name.clone())
+                .collect()
         };
         Update {
             effective_capabilities: Some(paths(self.capabilities)),
@@ -160,19 +243,37 @@ impl Grant {
     }
 
     pub(crate) fn require(&self, capability: Capability) -> Result<(), RpcError> {
-        if self.capabilities.has(capability) { Ok(()) } else { Err(denied(capability, "Capability denied")) }
+        if self.capabilities.has(capability) {
+            Ok(())
+        } else {
+            Err(denied(capability, "Capability denied"))
+        }
     }
 
     /// Checks a message that names its feature set (§6.5).
-    pub(crate) fn require_in_set(&self, capability: Capability, name: &str) -> Result<(), RpcError> {
+    pub(crate) fn require_in_set(
+        &self,
+        capability: Capability,
+        name: &str,
+    ) -> Result<(), RpcError> {
         self.require(capability)?;
-        let refusal = |code, message| Err(RpcError::new(code, message).with_data(json!({"featureSet": name})));
+        let refusal = |code, message| {
+            Err(RpcError::new(code, message).with_data(json!({"featureSet": name})))
+        };
         match self.sets.get(name) {
             None => refusal(code::UNKNOWN_FEATURE_SET, "Unknown feature set"),
-            Some(set) if !self.enables(set) => refusal(code::FEATURE_SET_NOT_ENABLED, "Feature set not enabled"),
+            Some(set) if !self.enables(set) => {
+                refusal(code::FEATURE_SET_NOT_ENABLED, "Feature set not enabled")
+            }
             Some(set) if !set.uses.has(capability) => {
-                tracing::warn!("declaration mismatch: {} does not declare {capability}", Printable::line(name));
-                Err(denied(capability, "The feature set does not declare this capability"))
+                tracing::warn!(
+                    "declaration mismatch: {} does not declare {capability}",
+                    Printable::line(name)
+                );
+                Err(denied(
+                    capability,
+                    "The feature set does not declare this capability",
+                ))
             }
             Some(_) => Ok(()),
         }
@@ -180,7 +281,8 @@ impl Grant {
 }
 
 fn denied(capability: Capability, message: &str) -> RpcError {
-    RpcError::new(code::CAPABILITY_DENIED, message).with_data(json!({"capability": capability.path()}))
+    RpcError::new(code::CAPABILITY_DENIED, message)
+        .with_data(json!({"capability": capability.path()}))
 }
 
 #[cfg(test)]
@@ -189,7 +291,11 @@ mod tests {
 
     fn granted(allow: &[&str], deny: &[&str]) -> Result<String, Error> {
         let list = |patterns: &[&str]| patterns.iter().map(|pattern| pattern.to_string()).collect();
-        let wishes = Wishes { allow: list(allow), deny: list(deny), ..Wishes::default() };
+        let wishes = Wishes {
+            allow: list(allow),
+            deny: list(deny),
+            ..Wishes::default()
+        };
         let hooks = json!({"beforeInference": {"inject": {"system": true}}});
         let manifest = json!({"tools": true, "pushEvents": true, "inferenceRequest": true, "contextHooks": hooks});
         Grant::new(&wishes, Some(&manifest), false).map(|grant| grant.capabilities.to_string())
@@ -198,20 +304,39 @@ mod tests {
     #[test]
     fn risky_capabilities_are_granted_only_by_name() {
         assert_eq!(granted(&[], &[]).unwrap(), "pushEvents");
-        assert_eq!(granted(&["*", "*.*", "*.*.*.*"], &[]).unwrap(), "pushEvents");
-        assert_eq!(granted(&["inferenceRequest", "modelInfo"], &[]).unwrap(), "inferenceRequest");
+        assert_eq!(
+            granted(&["*", "*.*", "*.*.*.*"], &[]).unwrap(),
+            "pushEvents"
+        );
+        assert_eq!(
+            granted(&["inferenceRequest", "modelInfo"], &[]).unwrap(),
+            "inferenceRequest"
+        );
     }
 
     #[test]
     fn a_denial_wins_and_a_misspelt_one_is_an_error() {
         assert_eq!(granted(&["pushEvents"], &["*"]).unwrap(), "");
-        assert!(granted(&[], &["pushevents"]).unwrap_err().to_string().contains("`pushevents` matches no capability"));
+        assert!(
+            granted(&[], &["pushevents"])
+                .unwrap_err()
+                .to_string()
+                .contains("`pushevents` matches no capability")
+        );
     }
 
     #[test]
     fn a_set_with_invalid_or_ungranted_uses_is_disabled() {
         let sets = json!({"a": {"uses": ["tools"]}, "b": {"uses": []}, "c": {"uses": ["tools", "x"]}, "d": {"uses": ["modelInfo"]}});
-        let grant = Grant::new(&Wishes::default(), Some(&json!({"featureSets": sets})), true).unwrap();
-        assert_eq!(grant.enabled().map(|(name, _)| name).collect::<Vec<_>>(), ["a"]);
+        let grant = Grant::new(
+            &Wishes::default(),
+            Some(&json!({"featureSets": sets})),
+            true,
+        )
+        .unwrap();
+        assert_eq!(
+            grant.enabled().map(|(name, _)| name).collect::<Vec<_>>(),
+            ["a"]
+        );
     }
 }

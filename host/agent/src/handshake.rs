@@ -33,8 +33,14 @@ impl fmt::Display for Fallback {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotAdvertised => f.write_str("the server does not offer MCPL"),
-            Self::OlderVersion(version) => write!(f, "the server's MCPL version, {version:?}, has no grants"),
-            Self::GrantRefused(reason) => write!(f, "the server refused the grant: {}", Printable::line(reason)),
+            Self::OlderVersion(version) => {
+                write!(f, "the server's MCPL version, {version:?}, has no grants")
+            }
+            Self::GrantRefused(reason) => write!(
+                f,
+                "the server refused the grant: {}",
+                Printable::line(reason)
+            ),
         }
     }
 }
@@ -42,17 +48,32 @@ impl fmt::Display for Fallback {
 /// Returns the server's `initialize` result.
 pub(crate) async fn initialize(peer: &Peer, wanted: Capabilities) -> Result<Value, Error> {
     let mut support = wanted.advertisement();
-    support.extend([("version".into(), mcpl::VERSION.into()), ("featureSets".into(), true.into())]);
+    support.extend([
+        ("version".into(), mcpl::VERSION.into()),
+        ("featureSets".into(), true.into()),
+    ]);
     let params = json!({
         "protocolVersion": Revision::V2025_11_25.as_str(),
         "capabilities": {"experimental": {"mcpl": support}},
         "clientInfo": {"name": "vivarium", "version": env!("CARGO_PKG_VERSION")},
     });
-    let raw = peer.request(peer.next_id(), "initialize", params, Extras::default(), TIMEOUT).await?;
-    let server: Value = serde_json::from_str(raw.get()).map_err(|error| Error::Protocol(error.to_string()))?;
+    let raw = peer
+        .request(
+            peer.next_id(),
+            "initialize",
+            params,
+            Extras::default(),
+            TIMEOUT,
+        )
+        .await?;
+    let server: Value =
+        serde_json::from_str(raw.get()).map_err(|error| Error::Protocol(error.to_string()))?;
     let version = &server["protocolVersion"];
     let Some(revision) = version.as_str().and_then(Revision::parse) else {
-        return Err(Error::Protocol(format!("it chose the unknown MCP revision {:.40}", version.to_string())));
+        return Err(Error::Protocol(format!(
+            "it chose the unknown MCP revision {:.40}",
+            version.to_string()
+        )));
     };
     peer.transport.set_revision(revision);
     peer.notify("notifications/initialized", json!({})).await?;
@@ -73,11 +94,18 @@ pub(crate) struct Terms {
 impl Terms {
     pub fn new(server: &Value) -> Self {
         let manifest = &server["capabilities"]["experimental"]["mcpl"];
-        let version = manifest.is_object().then(|| manifest["version"].as_str().unwrap_or_default().to_owned());
+        let version = manifest
+            .is_object()
+            .then(|| manifest["version"].as_str().unwrap_or_default().to_owned());
         Self {
             wishes: Default::default(),
             manifest: manifest.clone().into(),
-            mode: Mode::PlainMcp(version.clone().map_or(Fallback::NotAdvertised, Fallback::OlderVersion)).into(),
+            mode: Mode::PlainMcp(
+                version
+                    .clone()
+                    .map_or(Fallback::NotAdvertised, Fallback::OlderVersion),
+            )
+            .into(),
             has_tools: server["capabilities"]["tools"].is_object(),
             version,
         }
@@ -88,7 +116,11 @@ impl Terms {
     }
 
     fn grant(&self, wishes: &Wishes) -> Result<Grant, Error> {
-        Grant::new(wishes, Some(&*self.manifest.lock()).filter(|_| self.has_grants()), self.has_tools)
+        Grant::new(
+            wishes,
+            Some(&*self.manifest.lock()).filter(|_| self.has_grants()),
+            self.has_tools,
+        )
     }
 
     /// Adopts new wishes, unless they are mistaken.
@@ -115,10 +147,29 @@ impl Terms {
 /// Sends a grant. What it takes away goes at once; what it adds waits for the receipt (§6.7).
 async fn exchange(peer: &Peer, grant: Grant) -> Result<Mode, Error> {
     let _negotiating = peer.inbox.negotiating.lock().await;
-    peer.inbox.change_grant(|current| grant.shared_with(current));
-    peer.transport.listen(!(grant.capabilities() & Grant::unasked()).is_empty()).await;
-    let (update, extras) = (grant.update(), Extras { grant: Some(grant), ..Extras::default() });
-    let receipt = receipt(&peer.request(peer.next_id(), "featureSets/update", update, extras, TIMEOUT).await?);
+    peer.inbox
+        .change_grant(|current| grant.shared_with(current));
+    peer.transport
+        .listen(!(grant.capabilities() & Grant::unasked()).is_empty())
+        .await;
+    let (update, extras) = (
+        grant.update(),
+        Extras {
+            grant: Some(grant),
+            ..Extras::default()
+        },
+    );
+    let receipt = receipt(
+        &peer
+            .request(
+                peer.next_id(),
+                "featureSets/update",
+                update,
+                extras,
+                TIMEOUT,
+            )
+            .await?,
+    );
     if receipt.accepted {
         return Ok(Mode::Mcpl(receipt));
     }
@@ -139,6 +190,12 @@ pub(crate) fn receipt(raw: &RawValue) -> Receipt {
         let receipt: Value = serde_json::from_str(raw.get()).unwrap_or_default();
         let text = |key: &str| receipt[key].as_str().map(String::from);
         let (mode, fallback, reason) = (text("mode"), text("fallback"), text("reason"));
-        Receipt { accepted: receipt["accepted"] == true, mode, fallback, reason, ..Receipt::default() }
+        Receipt {
+            accepted: receipt["accepted"] == true,
+            mode,
+            fallback,
+            reason,
+            ..Receipt::default()
+        }
     })
 }

@@ -53,7 +53,8 @@ pub(crate) struct Inbox {
     /// Replies and notifications on their way out.
     pub outgoing: mpsc::Sender<String>,
     pub ended: CancellationToken,
-    /// Held during a policy exchange. An HTTP event stream waits for it, or it could overtake the receipt.
+    /// Held during a policy exchange. An HTTP event stream waits for it, or it could overtake the
+    /// receipt.
     pub negotiating: tokio::sync::Mutex<()>,
     waiting: Mutex<Waiting>,
     events: mpsc::Sender<Queued>,
@@ -67,7 +68,10 @@ struct Waiting {
 }
 
 impl Inbox {
-    pub fn new(references: References, inferences: Inferences) -> (Arc<Self>, mpsc::Receiver<String>, Queue) {
+    pub fn new(
+        references: References,
+        inferences: Inferences,
+    ) -> (Arc<Self>, mpsc::Receiver<String>, Queue) {
         let (outgoing, to_send) = mpsc::channel(MAX_QUEUED_REPLIES);
         let (events, to_take) = mpsc::channel(MAX_QUEUED_EVENTS);
         let inbox = Self {
@@ -123,7 +127,11 @@ impl Inbox {
     }
 
     pub fn why_ended(&self) -> Error {
-        self.waiting.lock().end.clone().unwrap_or_else(|| Error::Closed("for no stated reason".into()))
+        self.waiting
+            .lock()
+            .end
+            .clone()
+            .unwrap_or_else(|| Error::Closed("for no stated reason".into()))
     }
 
     pub async fn receive(self: &Arc<Self>, text: &str) {
@@ -131,15 +139,22 @@ impl Inbox {
         let reply = match Message::parse(text, MAX_DEPTH) {
             Ok(Message::Response { id, outcome }) => return self.answer(id, outcome),
             Ok(Message::Notification { method, params }) => return self.notice(&method, params),
-            Ok(Message::Request { id, method, params }) => match self.serve(&id, &method, params).transpose() {
-                Some(outcome) => jsonrpc::response(&id, outcome),
-                None => return,
-            },
+            Ok(Message::Request { id, method, params }) => {
+                match self.serve(&id, &method, params).transpose() {
+                    Some(outcome) => jsonrpc::response(&id, outcome),
+                    None => return,
+                }
+            }
             Err(malformed) => {
-                tracing::warn!("the server sent a malformed message: {}", Printable::line(&malformed.error.message));
+                tracing::warn!(
+                    "the server sent a malformed message: {}",
+                    Printable::line(&malformed.error.message)
+                );
                 // The request that it was meant for would otherwise wait until it timed out.
                 let id = jsonrpc::id_of_broken_response(text);
-                if let Some((sender, _)) = id.and_then(|id| self.waiting.lock().requests.remove(&id)) {
+                if let Some((sender, _)) =
+                    id.and_then(|id| self.waiting.lock().requests.remove(&id))
+                {
                     let _ = sender.send(Err(Error::Protocol(malformed.error.message)));
                     return;
                 }
@@ -157,14 +172,26 @@ impl Inbox {
             }
             return;
         };
-        let Some((sender, extras)) = self.waiting.lock().requests.remove(&id) else { return };
+        let Some((sender, extras)) = self.waiting.lock().requests.remove(&id) else {
+            return;
+        };
         if let (Some(grant), Ok(receipt)) = (extras.grant, &outcome) {
-            self.change_grant(|_| if handshake::receipt(receipt).accepted { grant } else { grant.tools_only() });
+            self.change_grant(|_| {
+                if handshake::receipt(receipt).accepted {
+                    grant
+                } else {
+                    grant.tools_only()
+                }
+            });
         }
         if extras.opens_channel
             && let Ok(result) = &outcome
             && let Ok(result) = serde_json::from_str::<Value>(result.get())
-            && self.grant.lock().capabilities().has(Capability::ChannelsLifecycle)
+            && self
+                .grant
+                .lock()
+                .capabilities()
+                .has(Capability::ChannelsLifecycle)
             && let Err(reason) = self.channels.lock().put(&result["channel"])
         {
             tracing::warn!("the channel that the server opened cannot be registered: {reason}");
@@ -181,10 +208,14 @@ impl Inbox {
         match method {
             "notifications/progress" => {
                 let report = |error: &RpcError| {
-                    tracing::warn!("ignored the server's progress: {}", Printable::line(&error.message));
+                    tracing::warn!(
+                        "ignored the server's progress: {}",
+                        Printable::line(&error.message)
+                    );
                 };
                 if let Ok(progress) = params.parse::<Progress>().inspect_err(report)
-                    && let Some((_, extras)) = self.waiting.lock().requests.get(&Id::from(progress.token))
+                    && let Some((_, extras)) =
+                        self.waiting.lock().requests.get(&Id::from(progress.token))
                     && let Some(listener) = &extras.progress
                 {
                     // A listener that is behind misses a step.
@@ -192,7 +223,11 @@ impl Inbox {
                 }
             }
             "notifications/cancelled" => {
-                if let Some(id) = params.parse().ok().and_then(|notice: Cancelled| Id::parse(&notice.request_id)) {
+                if let Some(id) = params
+                    .parse()
+                    .ok()
+                    .and_then(|notice: Cancelled| Id::parse(&notice.request_id))
+                {
                     self.inferences.cancel(&id);
                 }
             }
@@ -200,7 +235,10 @@ impl Inbox {
             "mcpl/manifestChanged" => self.manifest_changed.notify_one(),
             "channels/changed" => {
                 if let Err(error) = self.change_channels(method, params) {
-                    tracing::warn!("ignored the server's channels/changed: {}", Error::Rpc(error));
+                    tracing::warn!(
+                        "ignored the server's channels/changed: {}",
+                        Error::Rpc(error)
+                    );
                 }
             }
             _ => {}
@@ -208,7 +246,12 @@ impl Inbox {
     }
 
     /// The result, or `None` for a request that is answered later.
-    fn serve(self: &Arc<Self>, id: &Id, method: &str, params: Params<'_>) -> Result<Option<Value>, RpcError> {
+    fn serve(
+        self: &Arc<Self>,
+        id: &Id,
+        method: &str,
+        params: Params<'_>,
+    ) -> Result<Option<Value>, RpcError> {
         let require = |capability| self.grant.lock().require(capability);
         match method {
             "ping" => Ok(Some(json!({}))),
@@ -218,7 +261,9 @@ impl Inbox {
                 require(Capability::ModelInfo)?;
                 Ok(Some(self.inferences.model()?.info.clone()))
             }
-            "channels/register" | "channels/changed" => self.change_channels(method, params).map(Some),
+            "channels/register" | "channels/changed" => {
+                self.change_channels(method, params).map(Some)
+            }
             "channels/list" => {
                 require(Capability::ChannelsRegister)?;
                 Ok(Some(json!({"channels": self.channels.lock().list()})))
@@ -236,17 +281,30 @@ impl Inbox {
         if self.taken.lock().contains(&push.event_id) {
             return Ok(Some(json!({"accepted": true})));
         }
-        self.enqueue(Item::Push { id: id.clone(), push, raw: params.parse()? }, params.text().len()).map(|()| None)
+        self.enqueue(
+            Item::Push {
+                id: id.clone(),
+                push,
+                raw: params.parse()?,
+            },
+            params.text().len(),
+        )
+        .map(|()| None)
     }
 
     /// A share of the memory that the server's unanswered requests may hold.
     pub fn room(&self, bytes: usize) -> Result<OwnedSemaphorePermit, RpcError> {
         let bytes = u32::try_from(bytes).map_err(|_| busy())?;
-        self.event_bytes.clone().try_acquire_many_owned(bytes).map_err(|_| busy())
+        self.event_bytes
+            .clone()
+            .try_acquire_many_owned(bytes)
+            .map_err(|_| busy())
     }
 
     pub fn enqueue(&self, item: Item, bytes: usize) -> Result<(), RpcError> {
-        self.events.try_send((item, self.room(bytes)?)).map_err(|_| busy())
+        self.events
+            .try_send((item, self.room(bytes)?))
+            .map_err(|_| busy())
     }
 
     /// Tells the application of something that has already happened, if there is room.
@@ -256,5 +314,8 @@ impl Inbox {
 }
 
 fn busy() -> RpcError {
-    RpcError::new(code::AGENT_BUSY, "Too much is waiting; send this again later")
+    RpcError::new(
+        code::AGENT_BUSY,
+        "Too much is waiting; send this again later",
+    )
 }

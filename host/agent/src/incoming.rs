@@ -37,7 +37,11 @@ pub struct ChannelMessage {
 impl ChannelMessage {
     /// What a model is told when this message wakes it.
     pub fn wake_text(&self) -> String {
-        self.content.text(&format!("Message from {} in {}", label(&self.author), label(&self.channel_id)))
+        self.content.text(&format!(
+            "Message from {} in {}",
+            label(&self.author),
+            label(&self.channel_id)
+        ))
     }
 }
 
@@ -63,17 +67,27 @@ pub(crate) struct Batch {
 
 impl Inbox {
     /// The result, or `None` if it waits for the application.
-    pub(crate) fn queue_messages(&self, id: &Id, params: Params<'_>) -> Result<Option<Value>, RpcError> {
+    pub(crate) fn queue_messages(
+        &self,
+        id: &Id,
+        params: Params<'_>,
+    ) -> Result<Option<Value>, RpcError> {
         #[derive(Deserialize)]
         struct Incoming {
             messages: Vec<Box<RawValue>>,
         }
         self.grant.lock().require(Capability::ChannelsIncoming)?;
-        let mut batch = Batch { id: id.clone(), results: Vec::new(), untaken: VecDeque::new() };
+        let mut batch = Batch {
+            id: id.clone(),
+            results: Vec::new(),
+            untaken: VecDeque::new(),
+        };
         for (place, raw) in params.parse::<Incoming>()?.messages.into_iter().enumerate() {
             let Ok(message) = serde_json::from_str::<Wire>(raw.get()) else {
                 let message: Value = serde_json::from_str(raw.get()).unwrap_or_default();
-                batch.results.push(itemised("messageId", &message["messageId"], Err("invalid")));
+                batch
+                    .results
+                    .push(itemised("messageId", &message["messageId"], Err("invalid")));
                 continue;
             };
             let verdict = self.admit(&message);
@@ -85,12 +99,20 @@ impl Inbox {
         if batch.untaken.is_empty() {
             return Ok(Some(json!({"results": batch.results})));
         }
-        self.enqueue(Item::Messages(batch), params.text().len()).map(|()| None)
+        self.enqueue(Item::Messages(batch), params.text().len())
+            .map(|()| None)
     }
 
     fn admit(&self, message: &Wire) -> Result<(), &'static str> {
-        self.grant.lock().require(Capability::ChannelsIncoming).map_err(|_| "capability_denied")?;
-        self.channels.lock().has(&message.channel_id).then_some(()).ok_or("unknown_channel")
+        self.grant
+            .lock()
+            .require(Capability::ChannelsIncoming)
+            .map_err(|_| "capability_denied")?;
+        self.channels
+            .lock()
+            .has(&message.channel_id)
+            .then_some(())
+            .ok_or("unknown_channel")
     }
 }
 
@@ -101,28 +123,47 @@ impl Wire {
 }
 
 impl Batch {
-    /// Settles the next message. It is `None` for a retry, or if the grant narrowed while the message waited.
+    /// Settles the next message. It is `None` for a retry, or if the grant narrowed while the
+    /// message waited.
     pub fn take(&mut self, inbox: &Inbox) -> Option<ChannelMessage> {
         let (place, message, raw) = self.untaken.pop_front()?;
-        if !inbox.grant.lock().capabilities().has(Capability::ChannelsIncoming) {
+        if !inbox
+            .grant
+            .lock()
+            .capabilities()
+            .has(Capability::ChannelsIncoming)
+        {
             self.results[place] = message.result(Err("capability_denied"));
             return None;
         }
-        // The whole text is the key, since an edit may come under the id of the message that it changes.
-        inbox.taken_messages.lock().insert(raw.get()).then(|| ChannelMessage {
-            content: inbox.references.view(&message.content, Source::Channel(&message.channel_id)),
-            author: message.author["name"].as_str().or(message.author["id"].as_str()).unwrap_or("unknown").into(),
-            tags: tags::close(message.tags.unwrap_or_default()),
-            channel_id: message.channel_id,
-            message_id: message.message_id,
-            thread_id: message.thread_id,
-            timestamp: message.timestamp,
-            raw,
-        })
+        // The whole text is the key, since an edit may come under the id of the message that it
+        // changes.
+        inbox
+            .taken_messages
+            .lock()
+            .insert(raw.get())
+            .then(|| ChannelMessage {
+                content: inbox
+                    .references
+                    .view(&message.content, Source::Channel(&message.channel_id)),
+                author: message.author["name"]
+                    .as_str()
+                    .or(message.author["id"].as_str())
+                    .unwrap_or("unknown")
+                    .into(),
+                tags: tags::close(message.tags.unwrap_or_default()),
+                channel_id: message.channel_id,
+                message_id: message.message_id,
+                thread_id: message.thread_id,
+                timestamp: message.timestamp,
+                raw,
+            })
     }
 
     /// The answer, once every message is settled.
     pub fn response(&self) -> Option<String> {
-        self.untaken.is_empty().then(|| jsonrpc::result(&self.id, json!({"results": self.results})))
+        self.untaken
+            .is_empty()
+            .then(|| jsonrpc::result(&self.id, json!({"results": self.results})))
     }
 }

@@ -47,7 +47,15 @@ pub(crate) async fn follow(peer: Arc<Peer>, terms: Arc<Terms>) {
 }
 
 async fn refresh(peer: &Peer, terms: &Terms) -> Result<(), Error> {
-    let answer = peer.request(peer.next_id(), "mcpl/manifest", json!({}), Extras::default(), FETCH_TIMEOUT).await?;
+    let answer = peer
+        .request(
+            peer.next_id(),
+            "mcpl/manifest",
+            json!({}),
+            Extras::default(),
+            FETCH_TIMEOUT,
+        )
+        .await?;
     let new = Value::Object(read("mcpl/manifest", &answer)?);
     let wishes = terms.wishes.lock().await;
     let old = std::mem::replace(&mut *terms.manifest.lock(), new.clone());
@@ -56,29 +64,52 @@ async fn refresh(peer: &Peer, terms: &Terms) -> Result<(), Error> {
         return Ok(());
     }
     let before = peer.inbox.grant.lock().clone();
-    // Even if the server gives no receipt, what was taken away has gone, and the application must hear of it.
+    // Even if the server gives no receipt, what was taken away has gone, and the application must
+    // hear of it.
     let negotiated = terms.negotiate(peer, &wishes).await;
     let after = peer.inbox.grant.lock().clone();
     let mut impacts = impacts(&before, &after);
     impacts.extend(changed_ontologies(&old, &new));
-    let change = ManifestChange { revision: revision.map(|digest| digest.to_string()), impacts };
-    peer.inbox.tell(Arrival::Manifest(change), answer.get().len());
+    let change = ManifestChange {
+        revision: revision.map(|digest| digest.to_string()),
+        impacts,
+    };
+    peer.inbox
+        .tell(Arrival::Manifest(change), answer.get().len());
     negotiated.map(drop)
 }
 
 fn impact(impact: &'static str, subject: &str, disposition: &'static str) -> Impact {
-    Impact { impact, subject: subject.into(), disposition }
+    Impact {
+        impact,
+        subject: subject.into(),
+        disposition,
+    }
 }
 
 fn impacts(before: &Grant, after: &Grant) -> Vec<Impact> {
     let revoked = (before.capabilities() - after.capabilities()).iter();
-    let revoked = revoked.map(|capability| impact("capability-revoked", capability.path(), "applied"));
-    let offered = (after.advertised() - before.advertised()).iter().map(|capability| {
-        let disposition = if after.capabilities().has(capability) { "applied" } else { "decision-needed" };
-        impact("capability-expansion-pending", capability.path(), disposition)
-    });
+    let revoked =
+        revoked.map(|capability| impact("capability-revoked", capability.path(), "applied"));
+    let offered = (after.advertised() - before.advertised())
+        .iter()
+        .map(|capability| {
+            let disposition = if after.capabilities().has(capability) {
+                "applied"
+            } else {
+                "decision-needed"
+            };
+            impact(
+                "capability-expansion-pending",
+                capability.path(),
+                disposition,
+            )
+        });
     let mut impacts: Vec<_> = revoked.chain(offered).collect();
-    for (kind, with, without) in [("feature-degraded", before, after), ("feature-restored", after, before)] {
+    for (kind, with, without) in [
+        ("feature-degraded", before, after),
+        ("feature-restored", after, before),
+    ] {
         let differing = with.enabled().filter(|(name, _)| !without.is_enabled(name));
         impacts.extend(differing.map(|(name, _)| impact(kind, name, "applied")));
     }
@@ -88,6 +119,9 @@ fn impacts(before: &Grant, after: &Grant) -> Vec<Impact> {
 /// We accept no ontology ourselves, but the application may have.
 fn changed_ontologies<'a>(old: &'a Value, new: &'a Value) -> impl Iterator<Item = Impact> + 'a {
     let sets = old["featureSets"].as_object().into_iter().flatten();
-    sets.filter(|(name, set)| set.get("tagOntology").is_some_and(|old| *old != new["featureSets"][name]["tagOntology"]))
-        .map(|(name, _)| impact("ontology-acceptance-invalidated", name, "informational"))
+    sets.filter(|(name, set)| {
+        set.get("tagOntology")
+            .is_some_and(|old| *old != new["featureSets"][name]["tagOntology"])
+    })
+    .map(|(name, _)| impact("ontology-acceptance-invalidated", name, "informational"))
 }

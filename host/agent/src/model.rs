@@ -10,7 +10,8 @@ use vivarium_protocol::{Id, jsonrpc};
 
 use crate::View;
 
-type Handler = dyn Fn(Prompt, Chunks) -> BoxFuture<'static, Result<Completion, String>> + Send + Sync;
+type Handler =
+    dyn Fn(Prompt, Chunks) -> BoxFuture<'static, Result<Completion, String>> + Send + Sync;
 
 #[derive(Clone)]
 pub struct Model {
@@ -19,13 +20,19 @@ pub struct Model {
 }
 
 impl Model {
-    /// `info` is the result of `model/info`. The handler's error is shown to the server, and its future is dropped
-    /// when the request is cancelled, times out or loses its grant.
-    pub fn new<F>(info: Value, handler: impl Fn(Prompt, Chunks) -> F + Send + Sync + 'static) -> Self
+    /// `info` is the result of `model/info`. The handler's error is shown to the server, and its
+    /// future is dropped when the request is cancelled, times out or loses its grant.
+    pub fn new<F>(
+        info: Value,
+        handler: impl Fn(Prompt, Chunks) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<Completion, String>> + Send + 'static,
     {
-        Self { info, handler: Arc::new(move |prompt, chunks| handler(prompt, chunks).boxed()) }
+        Self {
+            info,
+            handler: Arc::new(move |prompt, chunks| handler(prompt, chunks).boxed()),
+        }
     }
 }
 
@@ -81,15 +88,23 @@ pub struct Chunks {
 
 impl Chunks {
     pub(crate) fn new(request: Id, outgoing: Option<mpsc::Sender<String>>) -> Self {
-        Self { request, outgoing, sent: 0 }
+        Self {
+            request,
+            outgoing,
+            sent: 0,
+        }
     }
 
     /// Waits while the server is behind.
     pub async fn send(&mut self, delta: &str) {
-        let Some(outgoing) = self.outgoing.as_ref().filter(|_| !delta.is_empty()) else { return };
+        let Some(outgoing) = self.outgoing.as_ref().filter(|_| !delta.is_empty()) else {
+            return;
+        };
         let chunk = json!({"requestId": self.request, "index": self.sent, "delta": delta});
         // It fails only once the session has ended.
-        let _ = outgoing.send(jsonrpc::notification("inference/chunk", chunk)).await;
+        let _ = outgoing
+            .send(jsonrpc::notification("inference/chunk", chunk))
+            .await;
         self.sent += 1;
     }
 }

@@ -35,7 +35,12 @@ impl Peer {
         let (transport, writer) = (Arc::new(transport), TaskTracker::new());
         writer.spawn(write(inbox.clone(), transport.clone(), outgoing));
         writer.close();
-        Self { inbox, transport, next_id: AtomicU64::new(0), writer }
+        Self {
+            inbox,
+            transport,
+            next_id: AtomicU64::new(0),
+            writer,
+        }
     }
 
     pub fn next_id(&self) -> u64 {
@@ -54,7 +59,11 @@ impl Peer {
         let id = Id::from(id);
         let text = jsonrpc::request(&id, method, params);
         let mut answer = self.inbox.expect(id.clone(), extras)?;
-        let _outstanding = Outstanding { inbox: &self.inbox, id, cancellable: method != "initialize" };
+        let _outstanding = Outstanding {
+            inbox: &self.inbox,
+            id,
+            cancellable: method != "initialize",
+        };
         let exchange = async {
             let sent = tokio::select! {
                 biased;
@@ -66,7 +75,10 @@ impl Peer {
                 Err(error) => answer.try_recv().map_err(|_| error)?,
             }
         };
-        timeout(limit, exchange).await.map_err(|_| Error::Timeout { what: method.into(), after: limit })?
+        timeout(limit, exchange).await.map_err(|_| Error::Timeout {
+            what: method.into(),
+            after: limit,
+        })?
     }
 
     /// Returns once the notification has left, so that what follows cannot overtake it.
@@ -100,7 +112,8 @@ struct Outstanding<'a> {
 impl Drop for Outstanding<'_> {
     fn drop(&mut self) {
         if self.inbox.forget(&self.id) && self.cancellable {
-            let notice = jsonrpc::notification("notifications/cancelled", json!({"requestId": self.id}));
+            let notice =
+                jsonrpc::notification("notifications/cancelled", json!({"requestId": self.id}));
             let _ = self.inbox.outgoing.try_send(notice);
         }
     }
@@ -108,17 +121,21 @@ impl Drop for Outstanding<'_> {
 
 async fn send(transport: &Transport, text: String) -> Result<(), Error> {
     let stalled = |_| Error::Closed(format!("the server took no message for {SEND_TIMEOUT:?}"));
-    timeout(SEND_TIMEOUT, transport.send(text)).await.map_err(stalled)?
+    timeout(SEND_TIMEOUT, transport.send(text))
+        .await
+        .map_err(stalled)?
 }
 
 async fn write(inbox: Arc<Inbox>, transport: Arc<Transport>, mut outgoing: mpsc::Receiver<String>) {
     let work = async {
-        // `biased`: acknowledgements that are already queued still leave after the session has ended.
-        while let Some(text) =
-            tokio::select! { biased; text = outgoing.recv() => text, () = inbox.ended.cancelled() => None }
+        // `biased`: acknowledgements that are already queued still leave after the session has
+        // ended.
+        while let Some(text) = tokio::select! { biased; text = outgoing.recv() => text, () = inbox.ended.cancelled() => None }
         {
             match send(&transport, text).await {
-                Err(error @ (Error::Rpc(_) | Error::Status { .. })) => tracing::warn!("a reply was refused: {error}"),
+                Err(error @ (Error::Rpc(_) | Error::Status { .. })) => {
+                    tracing::warn!("a reply was refused: {error}")
+                }
                 Err(error) => inbox.end(error),
                 Ok(()) => {}
             }

@@ -12,9 +12,13 @@ pub struct Rollback {
 }
 
 impl Agent {
-    /// `checkpoint` comes from a [`ToolResult::state`](crate::ToolResult::state). A pruned one is error -32005.
+    /// `checkpoint` comes from a [`ToolResult::state`](crate::ToolResult::state). A pruned one is
+    /// error -32005.
     pub async fn rollback(&self, feature_set: &str, checkpoint: &str) -> Result<Rollback, Error> {
         let params = json!({"featureSet": feature_set, "checkpoint": checkpoint});
-        read("state/rollback", &self.request("state/rollback", params).await?)
+        read(
+            "state/rollback",
+            &self.request("state/rollback", params).await?,
+        )
     }
 }

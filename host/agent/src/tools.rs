@@ -41,7 +41,11 @@ pub struct ToolResult {
 impl ToolResult {
     /// What a model's history keeps of the call.
     pub fn history_text(&self) -> String {
-        self.content.text(&format!("{} of {}", if self.is_error { "Error" } else { "Result" }, label(&self.tool)))
+        self.content.text(&format!(
+            "{} of {}",
+            if self.is_error { "Error" } else { "Result" },
+            label(&self.tool)
+        ))
     }
 }
 
@@ -65,7 +69,11 @@ struct Outcome {
 impl Agent {
     /// Every tool, as the server describes it. There are none unless `tools` is granted.
     pub async fn list_tools(&self) -> Result<Vec<Value>, Error> {
-        if self.may_use_tools() { self.list("tools/list", "tools").await } else { Ok(Vec::new()) }
+        if self.may_use_tools() {
+            self.list("tools/list", "tools").await
+        } else {
+            Ok(Vec::new())
+        }
     }
 
     /// The entries under `member`, from every page of a list.
@@ -79,10 +87,14 @@ impl Agent {
             }
             let mut page: Page = read(method, &raw)?;
             let Some(Value::Array(entries)) = page.members.remove(member) else {
-                return Err(Error::Protocol(format!("its answer to {method} is malformed: it lists no `{member}`")));
+                return Err(Error::Protocol(format!(
+                    "its answer to {method} is malformed: it lists no `{member}`"
+                )));
             };
             all.extend(entries);
-            let Some(cursor) = page.next_cursor else { return Ok(all) };
+            let Some(cursor) = page.next_cursor else {
+                return Ok(all);
+            };
             params = json!({"cursor": cursor});
         }
         Err(Error::Protocol(format!(
@@ -103,19 +115,28 @@ impl Agent {
         let id = self.peer.next_id();
         let params = json!({"name": name, "arguments": arguments, "_meta": {"progressToken": id}});
         let (sender, mut steps) = mpsc::channel(MAX_QUEUED_PROGRESS);
-        let extras = Extras { progress: Some(sender), ..Extras::default() };
+        let extras = Extras {
+            progress: Some(sender),
+            ..Extras::default()
+        };
         let report = async {
             while let Some(step) = steps.recv().await {
                 on_progress(step);
             }
         };
-        let (raw, ()) = tokio::join!(self.peer.request(id, "tools/call", params, extras, self.timeout), report);
+        let (raw, ()) = tokio::join!(
+            self.peer
+                .request(id, "tools/call", params, extras, self.timeout),
+            report
+        );
         let raw = raw?;
         let outcome: Outcome = read("tools/call", &raw)?;
         Ok(ToolResult {
             tool: name.into(),
             is_error: outcome.is_error.unwrap_or(false),
-            content: self.references().view(&outcome.content.unwrap_or_default(), Source::Tool(name)),
+            content: self
+                .references()
+                .view(&outcome.content.unwrap_or_default(), Source::Tool(name)),
             structured: outcome.structured_content,
             state: outcome.state,
             raw,
@@ -123,6 +144,11 @@ impl Agent {
     }
 
     fn may_use_tools(&self) -> bool {
-        self.peer.inbox.grant.lock().capabilities().has(Capability::Tools)
+        self.peer
+            .inbox
+            .grant
+            .lock()
+            .capabilities()
+            .has(Capability::Tools)
     }
 }

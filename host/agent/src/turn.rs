@@ -84,29 +84,50 @@ impl Grant {
     /// Whether the hook is called: a server that may only inject still is (§10.1).
     pub fn has_hook(&self) -> bool {
         use Capability::*;
-        [Observe, InjectSystem, InjectBeforeUser, InjectAfterUser].iter().any(|leaf| self.capabilities().has(*leaf))
+        [Observe, InjectSystem, InjectBeforeUser, InjectAfterUser]
+            .iter()
+            .any(|leaf| self.capabilities().has(*leaf))
     }
 }
 
 impl Agent {
-    /// Runs the server's hook, if it has one. After an error, which a timeout is, the turn should go on without it.
+    /// Runs the server's hook, if it has one. After an error, which a timeout is, the turn should
+    /// go on without it.
     pub async fn before_inference(&self, turn: &Turn) -> Result<Contribution, Error> {
         let grant = self.grant();
         if !grant.has_hook() {
             return Ok(Contribution::default());
         }
         let mut params = turn.ids();
-        params["userMessage"] =
-            json!(turn.user_message.as_ref().filter(|_| grant.capabilities().has(Capability::Observe)));
+        params["userMessage"] = json!(
+            turn.user_message
+                .as_ref()
+                .filter(|_| grant.capabilities().has(Capability::Observe))
+        );
         params["model"] = turn.model.clone();
         if let Some(channels) = &turn.channels {
             params["channels"] = channels.clone();
         }
-        let answer = self.peer.request(self.peer.next_id(), HOOK, params, Extras::default(), HOOK_TIMEOUT).await?;
+        let answer = self
+            .peer
+            .request(
+                self.peer.next_id(),
+                HOOK,
+                params,
+                Extras::default(),
+                HOOK_TIMEOUT,
+            )
+            .await?;
         // §5.4: the grant that counts is the one in force now.
         let grant = self.grant();
-        let Response { feature_set, context_injections } = read(HOOK, &answer)?;
-        let mut contribution = Contribution { feature_set, ..Contribution::default() };
+        let Response {
+            feature_set,
+            context_injections,
+        } = read(HOOK, &answer)?;
+        let mut contribution = Contribution {
+            feature_set,
+            ..Contribution::default()
+        };
         for raw in context_injections.unwrap_or_default() {
             match self.authorise(&grant, raw) {
                 Ok(injection) => contribution.injections.push(injection),
@@ -116,22 +137,42 @@ impl Agent {
         Ok(contribution)
     }
 
-    /// By its position alone: the feature set that a response claims must play no part (§5.4, §10.8).
+    /// By its position alone: the feature set that a response claims must play no part (§5.4,
+    /// §10.8).
     fn authorise(&self, grant: &Grant, raw: Value) -> Result<Injection, String> {
-        let position = Position::deserialize(&raw["position"]).map_err(|_| "its position is unknown")?;
+        let position =
+            Position::deserialize(&raw["position"]).map_err(|_| "its position is unknown")?;
         if !grant.capabilities().has(position.capability()) {
             return Err(format!("{} is not granted", position.capability()));
         }
-        let namespace = raw["namespace"].as_str().ok_or("it has no namespace")?.to_owned();
-        let content = self.references().view_of(&raw["content"], Source::Injection(&namespace));
-        Ok(Injection { content: content.ok_or("it has no content")?, namespace, position, raw })
+        let namespace = raw["namespace"]
+            .as_str()
+            .ok_or("it has no namespace")?
+            .to_owned();
+        let content = self
+            .references()
+            .view_of(&raw["content"], Source::Injection(&namespace));
+        Ok(Injection {
+            content: content.ok_or("it has no content")?,
+            namespace,
+            position,
+            raw,
+        })
     }
 
     /// Announces a turn, if `inferenceLifecycle` is granted.
     pub async fn start_turn<'a>(&'a self, turn: &'a Turn) -> Result<Started<'a>, Error> {
-        let Some(params) = self.lifecycle(turn, "started") else { return Ok(Started { agent: self, turn: None }) };
+        let Some(params) = self.lifecycle(turn, "started") else {
+            return Ok(Started {
+                agent: self,
+                turn: None,
+            });
+        };
         self.peer.notify(LIFECYCLE, params).await?;
-        Ok(Started { agent: self, turn: Some(turn) })
+        Ok(Started {
+            agent: self,
+            turn: Some(turn),
+        })
     }
 
     fn lifecycle(&self, turn: &Turn, phase: &str) -> Option<Value> {
@@ -141,7 +182,9 @@ impl Agent {
         if granted.has(Capability::ModelInfo) {
             params["model"] = turn.model.clone();
         }
-        granted.has(Capability::InferenceLifecycle).then_some(params)
+        granted
+            .has(Capability::InferenceLifecycle)
+            .then_some(params)
     }
 }
 
@@ -161,7 +204,11 @@ impl Started<'_> {
     }
 
     async fn end(mut self, phase: &str, usage: Option<Usage>) -> Result<(), Error> {
-        let Some(mut params) = self.turn.take().and_then(|turn| self.agent.lifecycle(turn, phase)) else {
+        let Some(mut params) = self
+            .turn
+            .take()
+            .and_then(|turn| self.agent.lifecycle(turn, phase))
+        else {
             return Ok(());
         };
         if let Some(usage) = usage {
@@ -173,9 +220,17 @@ impl Started<'_> {
 
 impl Drop for Started<'_> {
     fn drop(&mut self) {
-        if let Some(params) = self.turn.and_then(|turn| self.agent.lifecycle(turn, "aborted")) {
+        if let Some(params) = self
+            .turn
+            .and_then(|turn| self.agent.lifecycle(turn, "aborted"))
+        {
             // §10.5 asks for an attempt, not for delivery.
-            let _ = self.agent.peer.inbox.outgoing.try_send(jsonrpc::notification(LIFECYCLE, params));
+            let _ = self
+                .agent
+                .peer
+                .inbox
+                .outgoing
+                .try_send(jsonrpc::notification(LIFECYCLE, params));
         }
     }
 }

@@ -7,9 +7,11 @@ use vivarium_store::{AuditFilter, Error, Millis, Store};
 
 use crate::{Trail, recover};
 
-/// How long an entry waits for company. A host that is killed loses this much of what no commit holds.
+/// How long an entry waits for company. A host that is killed loses this much of what no commit
+/// holds.
 const PACE: Duration = Duration::from_secs(1);
-/// How often a host looks for what others have left. It also looks when it starts, and when the log is read.
+/// How often a host looks for what others have left. It also looks when it starts, and when the log
+/// is read.
 const RECOVER_EVERY: Duration = Duration::from_secs(60);
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 const DAY: Millis = 24 * 3600 * 1000;
@@ -23,13 +25,17 @@ pub struct Auditor {
 
 impl Auditor {
     pub fn start(store: Store) -> Self {
-        let auditor = Self { store, trail: Arc::default(), closed: CancellationToken::new() };
+        let auditor = Self {
+            store,
+            trail: Arc::default(),
+            closed: CancellationToken::new(),
+        };
         tokio::spawn(auditor.clone().keep_writing());
         auditor
     }
 
-    /// Call it before serving a deployment, or with empty names every tenant. Unless [`Self::close`] then writes all
-    /// the entries, the log will show a gap there.
+    /// Call it before serving a deployment, or with empty names every tenant. Unless
+    /// [`Self::close`] then writes all the entries, the log will show a gap there.
     pub async fn cover(&self, tenant: &str, deployment: &str) {
         if let Err(error) = self.store.enrol_audit_writer(tenant, deployment).await {
             tracing::warn!("The audit log cannot record that this host has started yet: {error}");
@@ -54,7 +60,9 @@ impl Auditor {
                 }
                 tokio::time::sleep(PACE).await;
             };
-            let Some(()) = self.closed.run_until_cancelled(due).await else { return };
+            let Some(()) = self.closed.run_until_cancelled(due).await else {
+                return;
+            };
             let failure = self.trail.write(&self.store).await.err();
             if let Some(error) = failure.as_ref().filter(|_| !is_failing) {
                 tracing::warn!("The audit log is waiting for the store: {error}");
@@ -79,9 +87,14 @@ impl Auditor {
         let store = self.store.clone();
         let pruning = async move {
             loop {
-                match store.prune_audit(&filter, store.now() - Millis::from(days) * DAY).await {
+                match store
+                    .prune_audit(&filter, store.now() - Millis::from(days) * DAY)
+                    .await
+                {
                     Ok(()) | Err(Error::Closed) => {}
-                    Err(error) => tracing::warn!("Cannot delete old entries of the audit log: {error}"),
+                    Err(error) => {
+                        tracing::warn!("Cannot delete old entries of the audit log: {error}")
+                    }
                 }
                 tokio::time::sleep(PRUNE_EVERY).await;
             }
@@ -94,7 +107,9 @@ impl Auditor {
     pub async fn close(&self) {
         self.closed.cancel();
         if let Err(error) = self.trail.write(&self.store).await {
-            tracing::error!("The last entries of the audit log are lost, and it will show a gap: {error}");
+            tracing::error!(
+                "The last entries of the audit log are lost, and it will show a gap: {error}"
+            );
         } else if let Err(error) = self.store.withdraw_audit_writer().await {
             tracing::warn!("The audit log will show a gap, though it lacks nothing: {error}");
         }

@@ -1,8 +1,9 @@
 //! The audit log of calls, grants and denials. Internal to Vivarium, with no stable API.
 //!
-//! What is [`Noted`] in a [`Trail`] waits in memory, packed, until the [`Auditor`] writes it, many entries to a row.
-//! A call that commits stages its entry in that commit instead, and the auditor packs those in the same way.
-//! [`search`] unpacks those rows, and merges them with the ones that changes of records write for themselves.
+//! What is [`Noted`] in a [`Trail`] waits in memory, packed, until the [`Auditor`] writes it, many
+//! entries to a row. A call that commits stages its entry in that commit instead, and the auditor
+//! packs those in the same way. [`search`] unpacks those rows, and merges them with the ones that
+//! changes of records write for themselves.
 
 mod auditor;
 mod marks;
@@ -22,5 +23,8 @@ pub use vivarium_store::HOST_ACTOR;
 pub type Micros = i64;
 
 pub fn now() -> Micros {
-    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as Micros
+    std::time::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_micros() as Micros
 }

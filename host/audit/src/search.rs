@@ -33,8 +33,13 @@ impl FromStr for AuditPlace {
 
     fn from_str(text: &str) -> Result<Self> {
         let mut parts = text.splitn(3, '.');
-        let mut parse =
-            || Some(Self(parts.next()?.parse().ok()?, parts.next()?.parse().ok()?, parts.next()?.parse().ok()?));
+        let mut parse = || {
+            Some(Self(
+                parts.next()?.parse().ok()?,
+                parts.next()?.parse().ok()?,
+                parts.next()?.parse().ok()?,
+            ))
+        };
         parse().ok_or_else(|| Error::Invalid("that is not a place in the audit log".into()))
     }
 }
@@ -55,7 +60,14 @@ pub async fn search(
     limit: usize,
 ) -> Result<Vec<Audited>> {
     let below = (within.end.0.saturating_add(SPAN) / 1000 + 1, 0);
-    let (mut range, mut found) = (AuditRange { below, begun_by: within.end.0, limit: ROWS_PER_READ }, Vec::new());
+    let (mut range, mut found) = (
+        AuditRange {
+            below,
+            begun_by: within.end.0,
+            limit: ROWS_PER_READ,
+        },
+        Vec::new(),
+    );
     loop {
         let rows = store.audit_rows(filter, range).await?;
         for (seq, AuditRow { entry, pack }) in &rows {
@@ -66,16 +78,34 @@ pub async fn search(
                 Some((first, bytes)) => unpack(*first, bytes)?,
                 None => vec![(entry.at * 1000, None, &*entry.subject, &*entry.detail)],
             };
-            let placed = entries.iter().enumerate().rev().map(|(index, one)| (AuditPlace(one.0, *seq, index), one));
-            for (place, &(at, took, subject, detail)) in placed.filter(|(place, _)| within.contains(place)).take(limit)
+            let placed = entries
+                .iter()
+                .enumerate()
+                .rev()
+                .map(|(index, one)| (AuditPlace(one.0, *seq, index), one));
+            for (place, &(at, took, subject, detail)) in placed
+                .filter(|(place, _)| within.contains(place))
+                .take(limit)
             {
                 let (at, subject, detail) = (at / 1000, subject.into(), detail.into());
-                found.push(Audited { place, entry: AuditEntry { at, subject, detail, ..entry.clone() }, took });
+                found.push(Audited {
+                    place,
+                    entry: AuditEntry {
+                        at,
+                        subject,
+                        detail,
+                        ..entry.clone()
+                    },
+                    took,
+                });
             }
             found.sort_by_key(|one| std::cmp::Reverse(one.place));
             found.truncate(limit);
             // Once the page is full, only what is newer than its last entry matters.
-            within.start = found.last().filter(|_| found.len() == limit).map_or(within.start, |last| last.place);
+            within.start = found
+                .last()
+                .filter(|_| found.len() == limit)
+                .map_or(within.start, |last| last.place);
             range.below = (entry.at, *seq);
         }
         if rows.len() < ROWS_PER_READ {

@@ -92,7 +92,14 @@ impl Trail {
 
     /// Counts an entry that a limit on their rate has turned away.
     pub fn note_dropped(&self, tenant: &str, deployment: &str) {
-        self.keep(&Noted { tenant, deployment, ..Noted::default() }, false);
+        self.keep(
+            &Noted {
+                tenant,
+                deployment,
+                ..Noted::default()
+            },
+            false,
+        );
     }
 
     /// Has an entry that a commit has staged packed with the next write.
@@ -116,7 +123,10 @@ impl Trail {
         }
         // Read under the lock, so that a pack's times only rise.
         let (at, packs) = (now(), slot(&mut deployment.packs, noted.actor));
-        let bytes = match packs.iter_mut().rfind(|pack| pack.shared.action == noted.action) {
+        let bytes = match packs
+            .iter_mut()
+            .rfind(|pack| pack.shared.action == noted.action)
+        {
             Some(pack) if pack.takes(at) => pack.push(noted, at),
             _ => PACK_BYTES + packs.push_mut(Pack::new(noted, at)).push(noted, at),
         };
@@ -145,9 +155,17 @@ impl Trail {
             for (deployment, Deployment { packs, dropped }) in deployments {
                 all.extend(packs.into_values().flatten());
                 if dropped > 0 {
-                    let (tenant, deployment, detail, at) = (&*tenant, &*deployment, &*dropped.to_string(), now());
+                    let (tenant, deployment, detail, at) =
+                        (&*tenant, &*deployment, &*dropped.to_string(), now());
                     let (actor, action) = (HOST_ACTOR, "audit.dropped");
-                    let noted = Noted { tenant, deployment, actor, action, detail, ..Noted::default() };
+                    let noted = Noted {
+                        tenant,
+                        deployment,
+                        actor,
+                        action,
+                        detail,
+                        ..Noted::default()
+                    };
                     all.push_mut(Pack::new(&noted, at)).push(&noted, at);
                 }
             }
@@ -165,19 +183,25 @@ impl Trail {
         unwritten.taken = now();
         let mut rows = self.take().into_iter().map(AuditRow::from).peekable();
         while rows.peek().is_some() {
-            unwritten.writes.push(Arc::new(rows.by_ref().take(PACKS_PER_WRITE).collect()));
+            unwritten
+                .writes
+                .push(Arc::new(rows.by_ref().take(PACKS_PER_WRITE).collect()));
         }
         unwritten.writes.reverse();
         unwritten.append(store).await?;
         if self.has_staged.swap(false, SeqCst) {
-            store.pack_staged_audit(pack_staged).await.inspect_err(|_| self.note_staged())?;
+            store
+                .pack_staged_audit(pack_staged)
+                .await
+                .inspect_err(|_| self.note_staged())?;
         }
         Ok(())
     }
 }
 
 impl Unwritten {
-    /// A write whose outcome is not known is made again: an entry that stands twice is better than none.
+    /// A write whose outcome is not known is made again: an entry that stands twice is better than
+    /// none.
     async fn append(&mut self, store: &Store) -> Result<()> {
         while let Some(rows) = self.writes.last().cloned() {
             if self.writes.len() == 1 {

@@ -44,15 +44,23 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let setup = Setup { storage: args.storage.clone(), ..args.setup().await? };
+    let setup = Setup {
+        storage: args.storage.clone(),
+        ..args.setup().await?
+    };
     let is_server = setup.spec.plugin.kind.is_server();
     let host = Host::start(setup).await?;
-    let outcome = async { args.decide(&host.deployment, &pending(&host, is_server).await?).await }.await;
+    let outcome = async {
+        args.decide(&host.deployment, &pending(&host, is_server).await?)
+            .await
+    }
+    .await;
     host.shutdown().await;
     outcome
 }
 
-/// A server's file does not say what it offers, so it is asked for each list in which no host has seen a change.
+/// A server's file does not say what it offers, so it is asked for each list in which no host has
+/// seen a change.
 pub async fn pending(host: &Host, is_server: bool) -> Result<Pending> {
     let deployment = &host.deployment;
     let known = deployment.pending().await?;
@@ -63,15 +71,27 @@ pub async fn pending(host: &Host, is_server: bool) -> Result<Pending> {
     let ask = async {
         deployment.loaded().await?;
         let address = host.listen_privately().await?;
-        let options = vivarium_agent::Options { token: address.token, ..Default::default() };
-        let agent =
-            Agent::connect(&address.ws.parse::<vivarium_agent::Address>()?.or_subscriber("~approve"), options).await?;
+        let options = vivarium_agent::Options {
+            token: address.token,
+            ..Default::default()
+        };
+        let agent = Agent::connect(
+            &address
+                .ws
+                .parse::<vivarium_agent::Address>()?
+                .or_subscriber("~approve"),
+            options,
+        )
+        .await?;
         let listed = if is_known(Pinned::Tool) || is_known(Pinned::Prompt) {
             Ok(())
         } else {
             agent.list_tools().await.map(drop)
         };
-        for (kind, method) in [(Pinned::Template, "resources/templates/list"), (Pinned::Resource, "resources/list")] {
+        for (kind, method) in [
+            (Pinned::Template, "resources/templates/list"),
+            (Pinned::Resource, "resources/list"),
+        ] {
             // A server that cannot list these now has them checked when it can.
             if listed.is_ok() && !is_known(kind) {
                 agent.request(method, json!({})).await.ok();
@@ -82,24 +102,42 @@ pub async fn pending(host: &Host, is_server: bool) -> Result<Pending> {
     };
     // It may need what is still withheld in order to start at all.
     if let Err(error) = ask.await {
-        ensure!(!known.is_empty(), error.context("the server did not list its tools"));
+        ensure!(
+            !known.is_empty(),
+            error.context("the server did not list its tools")
+        );
     }
     Ok(deployment.pending().await?)
 }
 
 impl Args {
     async fn setup(&self) -> Result<Setup> {
-        let Some(file) = &self.config else { return Setup::new(&self.plugin, &self.flags).await };
+        let Some(file) = &self.config else {
+            return Setup::new(&self.plugin, &self.flags).await;
+        };
         let data = self.flags.data.clone();
         ensure!(
-            self.flags == Flags { data: data.clone(), ..Flags::default() },
+            self.flags
+                == Flags {
+                    data: data.clone(),
+                    ..Flags::default()
+                },
             "with --config the policy comes from the file, and only --data may be given"
         );
         let place = self.plugin.to_string_lossy();
-        let (tenant, name) = place.split_once('/').unwrap_or((crate::setup::TENANT, &place));
+        let (tenant, name) = place
+            .split_once('/')
+            .unwrap_or((crate::setup::TENANT, &place));
         let spec = config::read(Some(file), &[]).await?.spec(tenant, name)?;
-        let spec = spec.with_context(|| format!("{} declares no deployment {place}", file.display()))?;
-        Ok(Setup { spec, identity: None, data, storage: StorageFlags::default(), machine: None })
+        let spec =
+            spec.with_context(|| format!("{} declares no deployment {place}", file.display()))?;
+        Ok(Setup {
+            spec,
+            identity: None,
+            data,
+            storage: StorageFlags::default(),
+            machine: None,
+        })
     }
 
     async fn decide(&self, deployment: &Arc<Deployment>, pending: &Pending) -> Result<ExitCode> {
@@ -115,13 +153,21 @@ impl Args {
             return Ok(ExitCode::SUCCESS);
         }
         if let Some(only) = &self.only {
-            ensure!(only.trim() == digest, "these are not the changes with that digest, so nothing was approved");
+            ensure!(
+                only.trim() == digest,
+                "these are not the changes with that digest, so nothing was approved"
+            );
         } else if !self.yes && !self.confirm(pending)? {
-            show::note(format_args!("Nothing was approved. To approve exactly these changes, add:  --only {digest}"));
+            show::note(format_args!(
+                "Nothing was approved. To approve exactly these changes, add:  --only {digest}"
+            ));
             return Ok(ExitCode::FAILURE);
         }
         deployment.approve(pending).await?;
-        show::note(format_args!("Approved. Hosts that are running this version of {} follow.", deployment.name));
+        show::note(format_args!(
+            "Approved. Hosts that are running this version of {} follow.",
+            deployment.name
+        ));
         Ok(ExitCode::SUCCESS)
     }
 
@@ -129,7 +175,14 @@ impl Args {
         if self.json || !io::stdin().is_terminal() || !io::stderr().is_terminal() {
             return Ok(false);
         }
-        let question = if pending.needs_more() { "It asks to reach more than before. Approve?" } else { "Approve?" };
-        Ok(dialoguer::Confirm::new().with_prompt(question).default(false).interact()?)
+        let question = if pending.needs_more() {
+            "It asks to reach more than before. Approve?"
+        } else {
+            "Approve?"
+        };
+        Ok(dialoguer::Confirm::new()
+            .with_prompt(question)
+            .default(false)
+            .interact()?)
     }
 }

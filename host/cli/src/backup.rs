@@ -40,11 +40,25 @@ pub struct RestoreArgs {
     storage: StorageFlags,
 }
 
-pub async fn backup(BackupArgs { file, data, storage }: BackupArgs) -> Result<ExitCode> {
+pub async fn backup(
+    BackupArgs {
+        file,
+        data,
+        storage,
+    }: BackupArgs,
+) -> Result<ExitCode> {
     let data = data_folder(data)?;
     let exists = storage.location(&data)?.database.is_some() || Store::exists_in(&data);
-    ensure!(exists, "{} holds no store. Give the --data or --database that the host has", data.display());
-    ensure!(!file.is_dir(), "{0} is a folder. Name a file, such as {0}/vivarium.tar", file.display());
+    ensure!(
+        exists,
+        "{} holds no store. Give the --data or --database that the host has",
+        data.display()
+    );
+    ensure!(
+        !file.is_dir(),
+        "{0} is a folder. Name a file, such as {0}/vivarium.tar",
+        file.display()
+    );
     ensure!(
         !vivarium_runtime::resolve(&file).starts_with(vivarium_runtime::resolve(&data)),
         "{} is in the data folder, and would be lost with it. Name a file elsewhere",
@@ -54,23 +68,43 @@ pub async fn backup(BackupArgs { file, data, storage }: BackupArgs) -> Result<Ex
         let store = storage.open(&data).await?;
         let copied = store.back_up(&file).await;
         store.close().await;
-        let Copied { rows, blobs, .. } = copied.with_context(|| format!("cannot back up to {}", file.display()))?;
+        let Copied { rows, blobs, .. } =
+            copied.with_context(|| format!("cannot back up to {}", file.display()))?;
         let size = HumanBytes(fs::metadata(&file)?.len());
-        Ok(format!("Wrote {} ({size}): {rows} rows and {blobs} blobs. The key is not in it", file.display()))
+        Ok(format!(
+            "Wrote {} ({size}): {rows} rows and {blobs} blobs. The key is not in it",
+            file.display()
+        ))
     })
     .await
 }
 
-pub async fn restore(RestoreArgs { file, data, key_file, storage }: RestoreArgs) -> Result<ExitCode> {
+pub async fn restore(
+    RestoreArgs {
+        file,
+        data,
+        key_file,
+        storage,
+    }: RestoreArgs,
+) -> Result<ExitCode> {
     let data = data_folder(data)?;
-    let (target, key_file) = (storage.location(&data)?, key_file.unwrap_or_else(|| data.join(KEY)));
+    let (target, key_file) = (
+        storage.location(&data)?,
+        key_file.unwrap_or_else(|| data.join(KEY)),
+    );
     require_empty(&data, &key_file)?;
     let keyring = Keyring::find(&key_file)?;
     until_signal(async {
         let unpacked = Unpacked::open(&file, &data).await?;
-        keyring.require_fit(&unpacked.store).await.context("a backup has no key in it, so nothing was restored")?;
+        keyring
+            .require_fit(&unpacked.store)
+            .await
+            .context("a backup has no key in it, so nothing was restored")?;
         unpacked.install(&target).await?;
-        Ok(format!("Restored {}. Start `vivarium serve` with the same storage and key", file.display()))
+        Ok(format!(
+            "Restored {}. Start `vivarium serve` with the same storage and key",
+            file.display()
+        ))
     })
     .await
 }
@@ -82,9 +116,16 @@ fn require_empty(data: &Path, key_file: &Path) -> Result<()> {
     }
     for entry in fs::read_dir(data).with_context(|| format!("cannot read {}", data.display()))? {
         let path = entry?.path();
-        if !path.ends_with("lost+found") && vivarium_runtime::resolve(&path) != vivarium_runtime::resolve(key_file) {
-            let (data, name) = (data.display(), path.file_name().unwrap_or_default().display());
-            bail!("{data} is not empty: it has {name}\n  Move it aside, or name a new folder with --data.");
+        if !path.ends_with("lost+found")
+            && vivarium_runtime::resolve(&path) != vivarium_runtime::resolve(key_file)
+        {
+            let (data, name) = (
+                data.display(),
+                path.file_name().unwrap_or_default().display(),
+            );
+            bail!(
+                "{data} is not empty: it has {name}\n  Move it aside, or name a new folder with --data."
+            );
         }
     }
     Ok(())

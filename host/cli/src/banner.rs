@@ -16,11 +16,24 @@ pub fn json(address: &Address, webhooks: &Webhooks) {
 }
 
 /// `on_stdio` is the entry for a client that can only start a host of its own.
-pub fn text(deployment: &Deployment, address: &Address, webhooks: &Webhooks, on_stdio: Option<&Value>) {
+pub fn text(
+    deployment: &Deployment,
+    address: &Address,
+    webhooks: &Webhooks,
+    on_stdio: Option<&Value>,
+) {
     let (name, offer) = (&deployment.name, deployment.offer());
     let feature_sets: Vec<_> = offer.feature_sets().map(|(name, _)| name).collect();
-    let Address { ws, http, mcpl, token } = address;
-    let uri = mcpl.as_ref().map(|uri| format!("  MCPL       {uri}\n")).unwrap_or_default();
+    let Address {
+        ws,
+        http,
+        mcpl,
+        token,
+    } = address;
+    let uri = mcpl
+        .as_ref()
+        .map(|uri| format!("  MCPL       {uri}\n"))
+        .unwrap_or_default();
     let mut out = format!(
         "Serving {name}\n\n{uri}  WebSocket  {ws}\n  HTTP       {http}\n  Token      {}\n",
         token.as_deref().unwrap_or("none")
@@ -28,7 +41,9 @@ pub fn text(deployment: &Deployment, address: &Address, webhooks: &Webhooks, on_
     out += &webhooks.lines();
 
     let id = server_id(name);
-    let mut claude = ["claude", "mcp", "add", "--transport", "http", &id, http].map(String::from).to_vec();
+    let mut claude = ["claude", "mcp", "add", "--transport", "http", &id, http]
+        .map(String::from)
+        .to_vec();
     let mut cursor = json!({"url": http});
     let mut code = json!({"type": "http", "url": http});
     let mut agent = json!({"id": id, "url": ws, "enabledFeatureSets": feature_sets});
@@ -41,21 +56,47 @@ pub fn text(deployment: &Deployment, address: &Address, webhooks: &Webhooks, on_
     }
     let line = |value: Value| show::json_line(&value.to_string());
     let mut add = |title: &str, text: String| out += &format!("\n{title}\n  {}", text.trim_end());
-    add("Claude Code:", shlex::try_join(claude.iter().map(String::as_str)).unwrap_or_default());
-    add("Cursor, in .cursor/mcp.json:", line(json!({"mcpServers": {&id: cursor}})));
-    add("VS Code, in .vscode/mcp.json:", line(json!({"servers": {&id: code}})));
+    add(
+        "Claude Code:",
+        shlex::try_join(claude.iter().map(String::as_str)).unwrap_or_default(),
+    );
+    add(
+        "Cursor, in .cursor/mcp.json:",
+        line(json!({"mcpServers": {&id: cursor}})),
+    );
+    add(
+        "VS Code, in .vscode/mcp.json:",
+        line(json!({"servers": {&id: code}})),
+    );
     if let Some(entry) = on_stdio {
-        let secrets = if entry.get("env").is_some() { "; fill in \"env\"" } else { "" };
-        let title = format!("Claude Desktop, in claude_desktop_config.json (it starts a host of its own{secrets}):");
+        let secrets = if entry.get("env").is_some() {
+            "; fill in \"env\""
+        } else {
+            ""
+        };
+        let title = format!(
+            "Claude Desktop, in claude_desktop_config.json (it starts a host of its own{secrets}):"
+        );
         add(&title, line(json!({"mcpServers": {&id: entry}})));
     }
-    add("An MCPL agent, which must list the feature sets that it wants:", line(agent));
+    add(
+        "An MCPL agent, which must list the feature sets that it wants:",
+        line(agent),
+    );
     print(&out);
 }
 
 /// Claude Code takes no dot in a server's name, and would read a leading dash as a flag.
 pub fn server_id(name: &str) -> String {
-    name.char_indices().map(|(at, c)| if is_plain(c) && (at, c) != (0, '-') { c } else { '_' }).collect()
+    name.char_indices()
+        .map(|(at, c)| {
+            if is_plain(c) && (at, c) != (0, '-') {
+                c
+            } else {
+                '_'
+            }
+        })
+        .collect()
 }
 
 /// The host goes on serving if nobody reads this.

@@ -28,17 +28,23 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let project = Project::open(&args.dir)?;
-    let output = args.output.unwrap_or_else(|| project.dir.join(format!("{}.wasm", project.manifest.name)));
+    let output = args
+        .output
+        .unwrap_or_else(|| project.dir.join(format!("{}.wasm", project.manifest.name)));
     make(project, &output, Traces::Names).await?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// Writes the plugin file, and leaves its compiled code in the cache for a host with the same `traces`.
+/// Writes the plugin file, and leaves its compiled code in the cache for a host with the same
+/// `traces`.
 pub async fn make(project: Project, output: &Path, traces: Traces) -> Result<()> {
     let started = Instant::now();
     let (component, project) = tokio::task::spawn_blocking(move || {
         let meter = Meter::start();
-        (project.compile(traces == Traces::Lines, &|progress| meter.show(progress)), project)
+        (
+            project.compile(traces == Traces::Lines, &|progress| meter.show(progress)),
+            project,
+        )
     })
     .await?;
     let mut component = component?;
@@ -51,14 +57,19 @@ pub async fn make(project: Project, output: &Path, traces: Traces) -> Result<()>
     } else {
         let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
         let sandbox = Sandbox::new(1, cache_dir()?, traces)?;
-        let surface = vivarium_runtime::describe(&component, &project.manifest, scratch.path(), &sandbox).await?;
+        let surface =
+            vivarium_runtime::describe(&component, &project.manifest, scratch.path(), &sandbox)
+                .await?;
         check_agreement(&project.manifest, &surface)?;
         surface
     };
     let plugin = embed(&component, &project.manifest_text, &surface)?;
     replace(output, &plugin).with_context(|| format!("cannot write {}", output.display()))?;
     let (size, seconds) = (plugin.len().div_ceil(1024), started.elapsed().as_secs_f32());
-    show::note(format_args!("Built {} ({size} KiB) in {seconds:.1} s", output.display()));
+    show::note(format_args!(
+        "Built {} ({size} KiB) in {seconds:.1} s",
+        output.display()
+    ));
     Ok(())
 }
 
@@ -67,7 +78,9 @@ pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     let path = std::path::absolute(path)?;
     let dir = path.parent().context("that is not a file")?;
     fs::create_dir_all(dir)?;
-    let mut file = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(dir)?;
+    let mut file = tempfile::Builder::new()
+        .permissions(fs::Permissions::from_mode(0o666))
+        .tempfile_in(dir)?;
     file.write_all(bytes)?;
     file.persist(&path).map_err(|error| error.error)?;
     Ok(())

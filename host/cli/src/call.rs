@@ -64,7 +64,11 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         }
         Ok(status)
     };
-    args.target.connect_with(args.inferring.model()).await?.run(work).await
+    args.target
+        .connect_with(args.inferring.model())
+        .await?
+        .run(work)
+        .await
 }
 
 async fn stay(agent: &Agent, time: Duration) -> Result<()> {
@@ -77,8 +81,15 @@ async fn stay(agent: &Agent, time: Duration) -> Result<()> {
 
 fn stdin() -> Result<String> {
     let mut bytes = Vec::new();
-    io::stdin().take(MAX_STDIN_BYTES + 1).read_to_end(&mut bytes).context("cannot read the arguments from stdin")?;
-    ensure!(bytes.len() as u64 <= MAX_STDIN_BYTES, "the arguments are larger than {} MiB", MAX_STDIN_BYTES >> 20);
+    io::stdin()
+        .take(MAX_STDIN_BYTES + 1)
+        .read_to_end(&mut bytes)
+        .context("cannot read the arguments from stdin")?;
+    ensure!(
+        bytes.len() as u64 <= MAX_STDIN_BYTES,
+        "the arguments are larger than {} MiB",
+        MAX_STDIN_BYTES >> 20
+    );
     String::from_utf8(bytes).context("the arguments on stdin are not UTF-8")
 }
 
@@ -111,27 +122,51 @@ async fn call(agent: &Agent, args: &Args, arguments: Object) -> Result<ExitCode>
     if args.json {
         saved.iter().flatten().for_each(show::note);
     } else if !saved.is_empty() {
-        let start = if shown.is_empty() || shown.ends_with('\n') { "" } else { "\n" };
-        show::print(&saved.iter().flatten().fold(start.to_owned(), |text, line| text + line + "\n")).await?;
+        let start = if shown.is_empty() || shown.ends_with('\n') {
+            ""
+        } else {
+            "\n"
+        };
+        show::print(
+            &saved
+                .iter()
+                .flatten()
+                .fold(start.to_owned(), |text, line| text + line + "\n"),
+        )
+        .await?;
     }
     if result.is_error {
         let (tool, message) = (Printable::line(&args.tool), show::joined(&result.content));
         let failure = || anyhow!("{tool} failed: {}", Printable::block(message.trim_end()));
-        return Err(unknown_tool(agent, &args.tool).await.unwrap_or_else(failure));
+        return Err(unknown_tool(agent, &args.tool)
+            .await
+            .unwrap_or_else(failure));
     }
-    Ok(if saved.contains(&None) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(if saved.contains(&None) {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
 }
 
 fn readable(result: &ToolResult) -> String {
     match &result.structured {
-        Some(structured) if result.content.pieces.is_empty() => show::json_line(&structured.to_string()),
+        Some(structured) if result.content.pieces.is_empty() => {
+            show::json_line(&structured.to_string())
+        }
         _ => show::content(&result.content),
     }
 }
 
 fn checkpoint(state: &Value) -> String {
-    let parent = state["parent"].as_str().map(|parent| format!(" (parent {parent})")).unwrap_or_default();
-    format!("checkpoint: {}{parent}", state["checkpoint"].as_str().unwrap_or("none"))
+    let parent = state["parent"]
+        .as_str()
+        .map(|parent| format!(" (parent {parent})"))
+        .unwrap_or_default();
+    format!(
+        "checkpoint: {}{parent}",
+        state["checkpoint"].as_str().unwrap_or("none")
+    )
 }
 
 /// At most a line a second.
@@ -142,13 +177,22 @@ fn progress(step: Progress) {
         return;
     }
     *shown = Some(std::time::Instant::now());
-    let total = step.total.map(|total| format!("/{total}")).unwrap_or_default();
-    show::note(format_args!("[{}{total}] {}", step.progress, Printable::line(&step.message.unwrap_or_default())));
+    let total = step
+        .total
+        .map(|total| format!("/{total}"))
+        .unwrap_or_default();
+    show::note(format_args!(
+        "[{}{total}] {}",
+        step.progress,
+        Printable::line(&step.message.unwrap_or_default())
+    ));
 }
 
 async fn explain(agent: &Agent, tool: &str, error: Error) -> anyhow::Error {
     match error {
-        Error::Rpc(_) => unknown_tool(agent, tool).await.unwrap_or_else(|| error.into()),
+        Error::Rpc(_) => unknown_tool(agent, tool)
+            .await
+            .unwrap_or_else(|| error.into()),
         Error::NotGranted(tools) if agent.grant().advertised().has(tools) => {
             anyhow!("{error}\n  Name it in --grant, and not in --deny.")
         }
@@ -161,10 +205,18 @@ async fn explain(agent: &Agent, tool: &str, error: Error) -> anyhow::Error {
 /// Servers word this failure in many ways, so their list decides.
 async fn unknown_tool(agent: &Agent, tool: &str) -> Option<anyhow::Error> {
     let tools = agent.list_tools().await.ok()?;
-    let names: Vec<&str> = tools.iter().filter_map(|tool| tool["name"].as_str()).collect();
-    let known = if names.is_empty() { "none".into() } else { names.join(", ") };
+    let names: Vec<&str> = tools
+        .iter()
+        .filter_map(|tool| tool["name"].as_str())
+        .collect();
+    let known = if names.is_empty() {
+        "none".into()
+    } else {
+        names.join(", ")
+    };
     let (name, known) = (Printable::line(tool), Printable::line(&known));
-    (!names.contains(&tool)).then(|| anyhow!("unknown tool `{name}`\n  The tools under this grant are: {known}"))
+    (!names.contains(&tool))
+        .then(|| anyhow!("unknown tool `{name}`\n  The tools under this grant are: {known}"))
 }
 
 #[cfg(test)]
@@ -176,15 +228,35 @@ mod tests {
     #[test]
     fn the_plugins_arguments_follow_the_tool_and_its_json() {
         let words = ["call", "p.wasm", "echo", "{}", "--", "-v"];
-        let args = Args::from_arg_matches(&Args::augment_args(Command::new("call")).get_matches_from(words)).unwrap();
+        let args = Args::from_arg_matches(
+            &Args::augment_args(Command::new("call")).get_matches_from(words),
+        )
+        .unwrap();
         assert_eq!(args.target.plugin_file(), Some("p.wasm".as_ref()));
-        assert_eq!((&*args.tool, args.arguments.as_deref(), args.target.flags.is_empty()), ("echo", Some("{}"), false));
+        assert_eq!(
+            (
+                &*args.tool,
+                args.arguments.as_deref(),
+                args.target.flags.is_empty()
+            ),
+            ("echo", Some("{}"), false)
+        );
     }
 
     #[test]
     fn arguments_are_one_object_however_the_file_was_saved() {
         assert_eq!(parse("\u{feff}\r\n{\"a\": 1}\r\n").unwrap()["a"], 1);
-        assert!(parse("[1]").unwrap_err().to_string().contains("not a JSON object"));
-        assert!(parse("{a: 1}").unwrap_err().to_string().contains("line 1 column 2"));
+        assert!(
+            parse("[1]")
+                .unwrap_err()
+                .to_string()
+                .contains("not a JSON object")
+        );
+        assert!(
+            parse("{a: 1}")
+                .unwrap_err()
+                .to_string()
+                .contains("line 1 column 2")
+        );
     }
 }

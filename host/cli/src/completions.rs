@@ -17,8 +17,14 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     // The generators would offer hidden commands too.
-    let shown = Cli::command().get_subcommands().filter(|command| !command.is_hide_set()).cloned().collect::<Vec<_>>();
-    let mut command = Command::new("vivarium").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+    let shown = Cli::command()
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set())
+        .cloned()
+        .collect::<Vec<_>>();
+    let mut command = Command::new("vivarium")
+        .version(env!("CARGO_PKG_VERSION"))
+        .subcommands(shown);
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut command, "vivarium", &mut script);
     show::print(&String::from_utf8(script)?).await?;

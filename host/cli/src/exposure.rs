@@ -26,7 +26,8 @@ pub struct ExposureFlags {
     /// The origin that agents dial, such as https://plugins.example.com behind a proxy
     #[arg(long, value_name = "URL")]
     public_origin: Option<PublicOrigin>,
-    /// On SIGTERM, fail /readyz but serve for this long, so that a balancer can turn away [default: 2 with --database, else 0]
+    /// On SIGTERM, fail /readyz but serve for this long, so that a balancer can turn away [default:
+    /// 2 with --database, else 0]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(..=3600))]
     shutdown_delay: Option<u64>,
 }
@@ -42,11 +43,22 @@ impl ExposureFlags {
             reach::keep_unread(key, folders)?;
         }
         let tls = self.tls_cert.zip(self.tls_key).map(|(chain, key)| {
-            Tls::from_pem(&read(&chain, "--tls-cert")?, &read(&key, "--tls-key")?)
-                .with_context(|| format!("cannot use --tls-cert {} with --tls-key {}", chain.display(), key.display()))
+            Tls::from_pem(&read(&chain, "--tls-cert")?, &read(&key, "--tls-key")?).with_context(
+                || {
+                    format!(
+                        "cannot use --tls-cert {} with --tls-key {}",
+                        chain.display(),
+                        key.display()
+                    )
+                },
+            )
         });
         let shutdown_delay = self.shutdown_delay.map(std::time::Duration::from_secs);
-        Ok(Exposure { tls: tls.transpose()?, public_origin: self.public_origin, shutdown_delay })
+        Ok(Exposure {
+            tls: tls.transpose()?,
+            public_origin: self.public_origin,
+            shutdown_delay,
+        })
     }
 }
 
@@ -55,6 +67,10 @@ fn read(path: &Path, flag: &str) -> Result<Vec<u8>> {
     File::open(path)
         .and_then(|file| file.take(MAX_PEM_BYTES + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read {flag} {}", path.display()))?;
-    ensure!(bytes.len() as u64 <= MAX_PEM_BYTES, "{flag} {} is over 1 MiB, so it is no PEM file", path.display());
+    ensure!(
+        bytes.len() as u64 <= MAX_PEM_BYTES,
+        "{flag} {} is over 1 MiB, so it is no PEM file",
+        path.display()
+    );
     Ok(bytes)
 }

@@ -35,8 +35,19 @@ struct Tool<'a> {
 pub fn render(format: Format, tools: &[Value]) -> String {
     let mut tools: Vec<_> = tools.iter().map(Tool::new).collect();
     let shape: fn(&Tool) -> Value = match format {
-        Format::Xml => return format!("<tools>\n{}</tools>", tools.iter().map(Tool::xml).collect::<String>()),
-        Format::Text => return tools.iter().map(Tool::text).collect::<Vec<_>>().join("\n\n"),
+        Format::Xml => {
+            return format!(
+                "<tools>\n{}</tools>",
+                tools.iter().map(Tool::xml).collect::<String>()
+            );
+        }
+        Format::Text => {
+            return tools
+                .iter()
+                .map(Tool::text)
+                .collect::<Vec<_>>()
+                .join("\n\n");
+        }
         // Strict mode is the default here, and it has no optional arguments.
         Format::Openai => {
             |tool| json!({"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.schema, "strict": false})
@@ -61,7 +72,11 @@ pub fn render(format: Format, tools: &[Value]) -> String {
 /// JSON that cannot drive a terminal.
 pub fn pretty_json(value: &Value) -> String {
     let text = format!("{value:#}");
-    text.lines().map(show::json_line).collect::<String>().trim_end().into()
+    text.lines()
+        .map(show::json_line)
+        .collect::<String>()
+        .trim_end()
+        .into()
 }
 
 impl<'a> Tool<'a> {
@@ -81,14 +96,22 @@ impl<'a> Tool<'a> {
             partial_escape(self.schema_line()),
         );
         // XML 1.0 §2.2 has no way to write these two.
-        element.replace('\u{fffe}', "\\ufffe").replace('\u{ffff}', "\\uffff")
+        element
+            .replace('\u{fffe}', "\\ufffe")
+            .replace('\u{ffff}', "\\uffff")
     }
 
     /// Only a tool's name starts a line, so a description cannot pass for another tool.
     fn text(&self) -> String {
-        let description = self.description.lines().map(|line| format!("  {}\n", Printable::line(line)));
+        let description = self
+            .description
+            .lines()
+            .map(|line| format!("  {}\n", Printable::line(line)));
         let (name, description) = (Printable::line(&self.name), description.collect::<String>());
-        format!("{name}\n{description}  Arguments (JSON Schema): {}", self.schema_line())
+        format!(
+            "{name}\n{description}  Arguments (JSON Schema): {}",
+            self.schema_line()
+        )
     }
 
     fn schema_line(&self) -> String {
@@ -96,8 +119,15 @@ impl<'a> Tool<'a> {
     }
 
     fn warn_of_argument_names(&self) {
-        let fits = |key: &str| (1..=MAX_NAME).contains(&key.len()) && key.chars().all(|c| c == '.' || is_plain(c));
-        for (key, _) in self.schema["properties"].as_object().into_iter().flatten().filter(|(key, _)| !fits(key)) {
+        let fits = |key: &str| {
+            (1..=MAX_NAME).contains(&key.len()) && key.chars().all(|c| c == '.' || is_plain(c))
+        };
+        for (key, _) in self.schema["properties"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(key, _)| !fits(key))
+        {
             show::note(format_args!(
                 "warning: Anthropic refuses the argument `{}` of {}: it takes 1 to {MAX_NAME} letters, digits, `_`, `-` and `.`",
                 Printable::line(key),
@@ -117,28 +147,49 @@ fn rename(tools: &mut [Tool]) {
     let mut taken: HashSet<_> = tools.iter().map(|tool| tool.name.clone()).collect();
     let mut clashes = 1;
     for tool in tools.iter_mut().filter(|tool| !fits(&tool.name)) {
-        let plain: String = tool.name.chars().take(MAX_NAME).map(|c| if is_plain(c) { c } else { '_' }).collect();
+        let plain: String = tool
+            .name
+            .chars()
+            .take(MAX_NAME)
+            .map(|c| if is_plain(c) { c } else { '_' })
+            .collect();
         let mut name = plain.clone();
         while !taken.insert(name.clone()) {
             clashes += 1;
             let suffix = format!("_{clashes}");
             name = format!("{plain:.*}{suffix}", MAX_NAME - suffix.len());
         }
-        show::note(format_args!("note: when the model calls {name}, call {}", Printable::line(&tool.name)));
+        show::note(format_args!(
+            "note: when the model calls {name}, call {}",
+            Printable::line(&tool.name)
+        ));
         tool.name = name;
     }
 }
 
-/// Both APIs refuse a whole request over one schema with these keywords at its root. The arguments of
-/// every branch are listed instead; the host still checks a call against the full schema.
+/// Both APIs refuse a whole request over one schema with these keywords at its root. The arguments
+/// of every branch are listed instead; the host still checks a call against the full schema.
 fn flatten(schema: &mut Value) {
     let (mut found, mut required) = (Vec::new(), Vec::new());
     let (mut branches, mut followed) = (vec![(&*schema, true)], HashSet::new());
     while let Some((branch, always_applies)) = branches.pop() {
         found.extend(branch["properties"].as_object().into_iter().flatten());
-        required.extend(branch["required"].as_array().into_iter().flatten().filter(|_| always_applies));
-        let pointer = branch["$ref"].as_str().and_then(|uri| uri.strip_prefix('#')).filter(|to| followed.insert(*to));
-        branches.extend(pointer.and_then(|to| schema.pointer(to)).map(|target| (target, always_applies)));
+        required.extend(
+            branch["required"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter(|_| always_applies),
+        );
+        let pointer = branch["$ref"]
+            .as_str()
+            .and_then(|uri| uri.strip_prefix('#'))
+            .filter(|to| followed.insert(*to));
+        branches.extend(
+            pointer
+                .and_then(|to| schema.pointer(to))
+                .map(|target| (target, always_applies)),
+        );
         for key in ["oneOf", "anyOf", "allOf"] {
             let list = branch[key].as_array().into_iter().flatten().rev();
             branches.extend(list.map(|inner| (inner, always_applies && key == "allOf")));
@@ -151,12 +202,24 @@ fn flatten(schema: &mut Value) {
         }
     }
     for list in forms.values_mut() {
-        *list = if list.get(1).is_some() { json!({"anyOf": list}) } else { list[0].take() };
+        *list = if list.get(1).is_some() {
+            json!({"anyOf": list})
+        } else {
+            list[0].take()
+        };
     }
     let mut seen = HashSet::new();
-    let required: Vec<_> = required.into_iter().filter(|key| seen.insert(*key)).cloned().collect();
-    let Some(root) = schema.as_object_mut() else { return };
-    root.retain(|key, _| !["oneOf", "anyOf", "allOf", "$ref", "enum", "const", "not"].contains(&key.as_str()));
+    let required: Vec<_> = required
+        .into_iter()
+        .filter(|key| seen.insert(*key))
+        .cloned()
+        .collect();
+    let Some(root) = schema.as_object_mut() else {
+        return;
+    };
+    root.retain(|key, _| {
+        !["oneOf", "anyOf", "allOf", "$ref", "enum", "const", "not"].contains(&key.as_str())
+    });
     root.insert("properties".into(), forms.into());
     if !required.is_empty() {
         root.insert("required".into(), required.into());
@@ -175,8 +238,18 @@ mod tests {
     #[test]
     fn names_fit_the_apis_and_stay_apart() {
         let long = "x".repeat(64);
-        let tools = ["a.b", "a_b", "c.d", &format!("{long}1"), &format!("{long}2")].map(|name| json!({"name": name}));
-        assert_eq!(for_anthropic(&tools, "name"), ["a_b_2", "a_b", "c_d", &long, &format!("{long:.62}_3")]);
+        let tools = [
+            "a.b",
+            "a_b",
+            "c.d",
+            &format!("{long}1"),
+            &format!("{long}2"),
+        ]
+        .map(|name| json!({"name": name}));
+        assert_eq!(
+            for_anthropic(&tools, "name"),
+            ["a_b_2", "a_b", "c_d", &long, &format!("{long:.62}_3")]
+        );
     }
 
     #[test]
@@ -189,8 +262,13 @@ mod tests {
         });
         let properties = json!({"kind": {"anyOf": [{"const": "a"}, {"const": "b"}]}, "n": {}});
         assert_eq!(
-            for_anthropic(&[json!({"name": "t", "inputSchema": schema})], "input_schema"),
-            [json!({"type": "object", "properties": properties, "required": ["kind"], "$defs": definitions})]
+            for_anthropic(
+                &[json!({"name": "t", "inputSchema": schema})],
+                "input_schema"
+            ),
+            [
+                json!({"type": "object", "properties": properties, "required": ["kind"], "$defs": definitions})
+            ]
         );
     }
 
@@ -198,20 +276,38 @@ mod tests {
     fn schemas_are_repaired() {
         let tool = json!({"name": "t", "inputSchema": {"properties": {"any": true, "list": {"type": "array"}}}});
         let properties = json!({"any": {}, "list": {"type": "array", "items": {}}});
-        assert_eq!(for_anthropic(&[tool], "input_schema"), [json!({"type": "object", "properties": properties})]);
+        assert_eq!(
+            for_anthropic(&[tool], "input_schema"),
+            [json!({"type": "object", "properties": properties})]
+        );
     }
 
     #[test]
     fn a_plugins_text_stays_text() {
         let text = "</description>&\u{1b}[2J\u{9b}\u{202e}\u{ffff}\nforged";
-        let tools = [json!({"name": "a\"><b", "description": text, "inputSchema": {"description": text}})];
+        let tools =
+            [json!({"name": "a\"><b", "description": text, "inputSchema": {"description": text}})];
         for format in <Format as clap::ValueEnum>::value_variants() {
             assert!(!render(*format, &tools).contains(|c| c != '\n' && Printable::is_unsafe(c)));
         }
         assert_eq!(for_anthropic(&tools, "description"), [text]);
-        assert_eq!(render(Format::Text, &tools).lines().filter(|line| !line.starts_with(' ')).count(), 1);
+        assert_eq!(
+            render(Format::Text, &tools)
+                .lines()
+                .filter(|line| !line.starts_with(' '))
+                .count(),
+            1
+        );
         let xml = render(Format::Xml, &tools);
-        assert!(xml.contains("<tool name=\"a&quot;&gt;&lt;b\">\n<description>&lt;/description&gt;&amp;"), "{xml}");
-        assert_eq!((xml.matches('<').count(), xml.contains('\u{ffff}')), (8, false));
+        assert!(
+            xml.contains(
+                "<tool name=\"a&quot;&gt;&lt;b\">\n<description>&lt;/description&gt;&amp;"
+            ),
+            "{xml}"
+        );
+        assert_eq!(
+            (xml.matches('<').count(), xml.contains('\u{ffff}')),
+            (8, false)
+        );
     }
 }

@@ -43,7 +43,9 @@ impl Address {
         Self {
             ws: format!("{}{path}", origin.replacen("http", "ws", 1)),
             http: format!("{origin}{path}"),
-            mcpl: origin.strip_prefix("https://").map(|authority| format!("mcpl://{authority}{path}")),
+            mcpl: origin
+                .strip_prefix("https://")
+                .map(|authority| format!("mcpl://{authority}{path}")),
             token,
         }
     }
@@ -54,9 +56,20 @@ impl Host {
         Self::open(setup, Traces::Names).await
     }
 
-    pub async fn open(Setup { mut spec, identity, data, storage, machine }: Setup, traces: Traces) -> Result<Self> {
+    pub async fn open(
+        Setup {
+            mut spec,
+            identity,
+            data,
+            storage,
+            machine,
+        }: Setup,
+        traces: Traces,
+    ) -> Result<Self> {
         let slots = spec.offer.limits().get(Limit::Instances).try_into()?;
-        let Host { runtime, gateway, .. } = Host::empty(data, &storage, slots, traces).await?;
+        let Host {
+            runtime, gateway, ..
+        } = Host::empty(data, &storage, slots, traces).await?;
         let approvals = match identity {
             Some(identity) => identity.settle(&runtime, &mut spec).await?,
             None => spec.state_key.clone(),
@@ -73,39 +86,76 @@ impl Host {
         if deployed.is_err() {
             runtime.close().await;
         }
-        Ok(Self { deployment: deployed?, runtime, gateway })
+        Ok(Self {
+            deployment: deployed?,
+            runtime,
+            gateway,
+        })
     }
 
     /// Serves the deployment under a token, or with none to anyone.
-    pub fn listen(&self, listener: TcpListener, token: Option<String>, exposure: Exposure) -> Result<Address> {
+    pub fn listen(
+        &self,
+        listener: TcpListener,
+        token: Option<String>,
+        exposure: Exposure,
+    ) -> Result<Address> {
         let deployment = &self.deployment;
         let control = Control::single(self.runtime.clone(), deployment.clone(), token.as_deref());
         let origin = self.serve(listener, control, exposure, Routes::new())?;
-        Ok(Address::at(origin, &format!("/t/{}/{}", deployment.tenant, deployment.name), token))
+        Ok(Address::at(
+            origin,
+            &format!("/t/{}/{}", deployment.tenant, deployment.name),
+            token,
+        ))
     }
 
     /// Serves the deployment to this process alone.
     pub async fn listen_privately(&self) -> Result<Address> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback")?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+            .await
+            .context("cannot listen on loopback")?;
         self.listen(listener, Some(random_id()), Exposure::default())
     }
 }
 
 impl Host<()> {
     /// With room for `slots` instances, and no deployment.
-    pub async fn empty(data: Option<PathBuf>, storage: &StorageFlags, slots: u32, traces: Traces) -> Result<Self> {
-        // Every connection, loaded plugin and open file takes a descriptor, and the usual soft limit is low.
+    pub async fn empty(
+        data: Option<PathBuf>,
+        storage: &StorageFlags,
+        slots: u32,
+        traces: Traces,
+    ) -> Result<Self> {
+        // Every connection, loaded plugin and open file takes a descriptor, and the usual soft
+        // limit is low.
         let descriptors = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors }).ok();
-        // Unhandled, this ends the process at the first write past `ulimit -f`. Handled, only the write fails.
-        // Tokio's handler stays when the stream is dropped.
+        setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: descriptors.maximum,
+                ..descriptors
+            },
+        )
+        .ok();
+        // Unhandled, this ends the process at the first write past `ulimit -f`. Handled, only the
+        // write fails. Tokio's handler stays when the stream is dropped.
         signal(SignalKind::from_raw(Signal::XFSZ.as_raw())).ok();
 
         let data = crate::setup::data_folder(data)?;
         let cache = vivarium_package::cache_dir().unwrap_or_else(|_| data.join("cache"));
-        let runtime = Arc::new(Runtime::open(storage.open(&data), &data, &cache, slots, traces).await?);
-        reach::reserve_host([&*data, &*cache].into_iter().chain(runtime.store().blob_folder()));
-        Ok(Self { runtime, deployment: (), gateway: OnceLock::new() })
+        let runtime =
+            Arc::new(Runtime::open(storage.open(&data), &data, &cache, slots, traces).await?);
+        reach::reserve_host(
+            [&*data, &*cache]
+                .into_iter()
+                .chain(runtime.store().blob_folder()),
+        );
+        Ok(Self {
+            runtime,
+            deployment: (),
+            gateway: OnceLock::new(),
+        })
     }
 }
 

@@ -5,15 +5,27 @@ use std::collections::BTreeMap;
 use vivarium_protocol::Printable;
 
 const MEANINGS: [(&str, &str); 10] = [
-    ("wasi:http", "HTTP requests, to the addresses that --net allows"),
+    (
+        "wasi:http",
+        "HTTP requests, to the addresses that --net allows",
+    ),
     ("wasi:filesystem", "files, in the folders that --dir gives"),
-    ("wasi:cli", "arguments, the variables that --env gives, and standard streams"),
+    (
+        "wasi:cli",
+        "arguments, the variables that --env gives, and standard streams",
+    ),
     ("wasi:config", "the variables that --env gives"),
-    ("wasi:sockets", "raw sockets and DNS, which are always refused"),
+    (
+        "wasi:sockets",
+        "raw sockets and DNS, which are always refused",
+    ),
     ("wasi:clocks", "the time"),
     ("wasi:random", "random numbers"),
     ("wasi:io", "streams, for the others"),
-    ("vivarium:plugin", "the host's services, under its manifest and each agent's grant"),
+    (
+        "vivarium:plugin",
+        "the host's services, under its manifest and each agent's grant",
+    ),
     ("vivarium:attachment", "the data in its own plugin file"),
 ];
 
@@ -23,13 +35,20 @@ pub fn explain<'a>(imports: impl Iterator<Item = &'a str>) -> impl Iterator<Item
     for import in imports {
         let unversioned = import.split('@').next().unwrap_or_default();
         let (package, interface) = unversioned.split_once('/').unzip();
-        packages.entry(package.unwrap_or(unversioned)).or_default().extend(interface);
+        packages
+            .entry(package.unwrap_or(unversioned))
+            .or_default()
+            .extend(interface);
     }
     packages.into_iter().flat_map(|(package, interfaces)| {
         let known = MEANINGS.iter().find(|(known, _)| *known == package);
-        let meaning = known.map_or("not supplied, so it loads only if it takes no function from this", |known| known.1);
+        let meaning = known.map_or(
+            "not supplied, so it loads only if it takes no function from this",
+            |known| known.1,
+        );
         let heading = format!("{}: {meaning}", Printable::line(package));
-        let interfaces = (!interfaces.is_empty()).then(|| format!("    {}", Printable::line(&interfaces.join(", "))));
+        let interfaces = (!interfaces.is_empty())
+            .then(|| format!("    {}", Printable::line(&interfaces.join(", "))));
         [heading].into_iter().chain(interfaces)
     })
 }

@@ -18,7 +18,8 @@ const MAX_ANSWER_BYTES: usize = 4 << 20;
 
 #[derive(clap::Args)]
 pub struct Inferring {
-    /// Grant inference, and answer it with this shell command: the prompt is its stdin, the answer its stdout
+    /// Grant inference, and answer it with this shell command: the prompt is its stdin, the answer
+    /// its stdout
     #[arg(long, value_name = "COMMAND", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     infer: Option<String>,
 }
@@ -26,7 +27,9 @@ pub struct Inferring {
 impl Inferring {
     pub fn model(&self) -> Option<Model> {
         let command: Arc<str> = self.infer.as_deref()?.into();
-        Some(Model::new(model_info(), move |prompt, chunks| answer(command.clone(), prompt, chunks)))
+        Some(Model::new(model_info(), move |prompt, chunks| {
+            answer(command.clone(), prompt, chunks)
+        }))
     }
 }
 
@@ -39,12 +42,22 @@ async fn answer(command: Arc<str>, prompt: Prompt, chunks: Chunks) -> Result<Com
     let set = Printable::line(&prompt.feature_set);
     match complete(&command, &prompt, chunks).await {
         Ok(content) => {
-            show::note(format_args!("note: answered an inference for {set} with {} bytes", content.len()));
+            show::note(format_args!(
+                "note: answered an inference for {set} with {} bytes",
+                content.len()
+            ));
             let usage = Usage::default();
-            Ok(Completion { content, model: MODEL_ID.into(), finish_reason: FinishReason::EndTurn, usage })
+            Ok(Completion {
+                content,
+                model: MODEL_ID.into(),
+                finish_reason: FinishReason::EndTurn,
+                usage,
+            })
         }
         Err(error) => {
-            show::note(format_args!("error: the --infer command failed for {set}: {error}"));
+            show::note(format_args!(
+                "error: the --infer command failed for {set}: {error}"
+            ));
             Err(format!("The model failed: {error}"))
         }
     }
@@ -52,12 +65,33 @@ async fn answer(command: Arc<str>, prompt: Prompt, chunks: Chunks) -> Result<Com
 
 async fn complete(command: &str, prompt: &Prompt, chunks: Chunks) -> io::Result<String> {
     let mut shell = Command::new("sh");
-    shell.args(["-c", command]).stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0);
-    shell.env_remove("VIVARIUM_TOKEN").env("VIVARIUM_FEATURE_SET", &prompt.feature_set);
-    shell.envs(prompt.preferences.max_tokens.map(|count| ("VIVARIUM_MAX_TOKENS", count.to_string())));
-    shell.envs(prompt.preferences.temperature.map(|value| ("VIVARIUM_TEMPERATURE", value.to_string())));
+    shell
+        .args(["-c", command])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .process_group(0);
+    shell
+        .env_remove("VIVARIUM_TOKEN")
+        .env("VIVARIUM_FEATURE_SET", &prompt.feature_set);
+    shell.envs(
+        prompt
+            .preferences
+            .max_tokens
+            .map(|count| ("VIVARIUM_MAX_TOKENS", count.to_string())),
+    );
+    shell.envs(
+        prompt
+            .preferences
+            .temperature
+            .map(|value| ("VIVARIUM_TEMPERATURE", value.to_string())),
+    );
     let mut job = Job(shell.spawn()?);
-    let (mut stdin, stdout) = job.0.stdin.take().zip(job.0.stdout.take()).expect("both are piped");
+    let (mut stdin, stdout) = job
+        .0
+        .stdin
+        .take()
+        .zip(job.0.stdout.take())
+        .expect("both are piped");
     let feed = async move {
         // A command need not read its prompt.
         let _ = stdin.write_all(text(prompt).as_bytes()).await;
@@ -65,7 +99,11 @@ async fn complete(command: &str, prompt: &Prompt, chunks: Chunks) -> io::Result<
     };
     let ((), content) = tokio::try_join!(feed, relay(stdout, chunks))?;
     let status = job.0.wait().await?;
-    if status.success() { Ok(content) } else { Err(io::Error::other(status.to_string())) }
+    if status.success() {
+        Ok(content)
+    } else {
+        Err(io::Error::other(status.to_string()))
+    }
 }
 
 /// A lone message from the user is given as it is. Otherwise each starts with its role.
@@ -73,7 +111,9 @@ fn text(prompt: &Prompt) -> String {
     match &prompt.messages[..] {
         [(role, content)] if role == "user" => show::joined(content),
         messages => {
-            let turns = messages.iter().map(|(role, content)| format!("{role}: {}\n", show::joined(content)));
+            let turns = messages
+                .iter()
+                .map(|(role, content)| format!("{role}: {}\n", show::joined(content)));
             turns.collect::<Vec<_>>().join("\n")
         }
     }
@@ -84,18 +124,28 @@ async fn relay(mut stdout: ChildStdout, mut chunks: Chunks) -> io::Result<String
     let (mut content, mut unsent) = (String::new(), Vec::with_capacity(16 << 10));
     while stdout.read_buf(&mut unsent).await? > 0 {
         // A read may end within a character, whose start then waits for the next.
-        let whole = unsent.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        let whole = unsent
+            .utf8_chunks()
+            .next()
+            .map_or("", |chunk| chunk.valid());
         if unsent.len() - whole.len() >= 4 {
             return Err(not_text());
         }
         if content.len() + whole.len() > MAX_ANSWER_BYTES {
-            return Err(io::Error::other(format!("its output is over {} MiB", MAX_ANSWER_BYTES >> 20)));
+            return Err(io::Error::other(format!(
+                "its output is over {} MiB",
+                MAX_ANSWER_BYTES >> 20
+            )));
         }
         content += whole;
         chunks.send(whole).await;
         unsent.drain(..whole.len());
     }
-    if unsent.is_empty() { Ok(content) } else { Err(not_text()) }
+    if unsent.is_empty() {
+        Ok(content)
+    } else {
+        Err(not_text())
+    }
 }
 
 /// A shell in its own process group. Dropped while it runs, it takes its children with it.
@@ -103,7 +153,11 @@ struct Job(Child);
 
 impl Drop for Job {
     fn drop(&mut self) {
-        if let Some(group) = self.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+        if let Some(group) = self
+            .0
+            .id()
+            .and_then(|id| Pid::from_raw(id.try_into().ok()?))
+        {
             let _ = kill_process_group(group, Signal::KILL);
         }
     }

@@ -33,18 +33,32 @@ pub struct Log {
 }
 
 impl Log {
-    pub const USUAL: Self =
-        Self { level: "warn,vivarium=info", format: Format::Text, names_tenants: false, timed: false };
+    pub const USUAL: Self = Self {
+        level: "warn,vivarium=info",
+        format: Format::Text,
+        names_tenants: false,
+        timed: false,
+    };
 
     /// Logs from a thread of its own, dropping lines if nobody reads them.
     pub fn start(self) -> WorkerGuard {
-        let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(4096).finish(io::stderr());
-        let filter = EnvFilter::try_from_env("VIVARIUM_LOG").unwrap_or_else(|_| EnvFilter::new(self.level));
-        let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(writer);
+        let (writer, guard) = NonBlockingBuilder::default()
+            .buffered_lines_limit(4096)
+            .finish(io::stderr());
+        let filter =
+            EnvFilter::try_from_env("VIVARIUM_LOG").unwrap_or_else(|_| EnvFilter::new(self.level));
+        let log = tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_target(false)
+            .with_writer(writer);
         match self.format {
             Format::Text => {
                 let log = log.with_ansi(io::stderr().is_terminal()).fmt_fields(self);
-                if self.timed { log.init() } else { log.without_time().init() }
+                if self.timed {
+                    log.init()
+                } else {
+                    log.without_time().init()
+                }
             }
             Format::Json => log.json().flatten_event(true).init(),
         }
@@ -54,7 +68,11 @@ impl Log {
 
 /// `TENANT/DEPLOYMENT (CALLER): MESSAGE`, with the parts that a line has.
 impl<'writer> FormatFields<'writer> for Log {
-    fn format_fields<R: RecordFields>(&self, mut writer: Writer<'writer>, fields: R) -> fmt::Result {
+    fn format_fields<R: RecordFields>(
+        &self,
+        mut writer: Writer<'writer>,
+        fields: R,
+    ) -> fmt::Result {
         let (mut source, mut text) = (String::new(), String::new());
         fields.record(&mut |field: &Field, value: &dyn fmt::Debug| {
             let _ = match field.name() {

@@ -8,7 +8,8 @@ use vivarium_runtime::{Runtime, Spec};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Storage")]
 pub struct MachineFlag {
-    /// With --database, names this machine: a deployment with folders runs on only one [default: the host name]
+    /// With --database, names this machine: a deployment with folders runs on only one [default:
+    /// the host name]
     #[arg(long, value_name = "NAME", env = "VIVARIUM_MACHINE")]
     machine: Option<String>,
 }
@@ -20,7 +21,12 @@ impl MachineFlag {
             let given = self.machine.clone().filter(|name| !name.is_empty());
             anyhow::Ok(machine_name(&given.map_or_else(whoami::hostname, Ok)?)?)
         };
-        runtime.store().is_shared().then(name).transpose().context("cannot name this machine; give --machine NAME")
+        runtime
+            .store()
+            .is_shared()
+            .then(name)
+            .transpose()
+            .context("cannot name this machine; give --machine NAME")
     }
 
     /// For `run`, whose deployment stays with the first machine that started it.
@@ -28,7 +34,9 @@ impl MachineFlag {
         if spec.offer.policy().folders.is_empty() {
             return Ok(());
         }
-        let Some(own) = self.name(runtime)? else { return Ok(()) };
+        let Some(own) = self.name(runtime)? else {
+            return Ok(());
+        };
         let pinned = runtime.first_machine(spec, &own).await?;
         ensure!(
             pinned == *own,

@@ -143,7 +143,8 @@ enum Command {
     },
 }
 
-/// A client waits for `run` each time that it starts, and building every other command takes a tenth of that time.
+/// A client waits for `run` each time that it starts, and building every other command takes a
+/// tenth of that time.
 #[derive(Parser)]
 enum RunAlone {
     Run(run::Args),
@@ -151,74 +152,191 @@ enum RunAlone {
 
 fn parse() -> Cli {
     if let Ok(RunAlone::Run(args)) = RunAlone::try_parse() {
-        return Cli { command: Command::Run(args) };
+        return Cli {
+            command: Command::Run(args),
+        };
     }
     let matches = help::arrange(Cli::command()).try_get_matches();
-    matches.and_then(|mut matches| Cli::from_arg_matches_mut(&mut matches)).unwrap_or_else(|error| {
-        help::suggest(error, &std::env::args_os().nth(1).unwrap_or_default().to_string_lossy()).exit()
-    })
+    matches
+        .and_then(|mut matches| Cli::from_arg_matches_mut(&mut matches))
+        .unwrap_or_else(|error| {
+            help::suggest(
+                error,
+                &std::env::args_os()
+                    .nth(1)
+                    .unwrap_or_default()
+                    .to_string_lossy(),
+            )
+            .exit()
+        })
 }
 
 fn main() -> ExitCode {
     match parse().command {
         // With one agent there is nothing to gain from more threads, and each would cost a wake-up.
-        Command::Run(args) if args.stdio => {
-            logging(args.observing.log(), tokio::runtime::Builder::new_current_thread(), otlp::traced(run::run(args)))
-        }
-        Command::Run(args) => {
-            logging(args.observing.log(), tokio::runtime::Builder::new_multi_thread(), otlp::traced(run::run(args)))
-        }
+        Command::Run(args) if args.stdio => logging(
+            args.observing.log(),
+            tokio::runtime::Builder::new_current_thread(),
+            otlp::traced(run::run(args)),
+        ),
+        Command::Run(args) => logging(
+            args.observing.log(),
+            tokio::runtime::Builder::new_multi_thread(),
+            otlp::traced(run::run(args)),
+        ),
         Command::Serve(args) => {
-            let log = Log { names_tenants: true, ..args.observing.log() };
-            logging(log, tokio::runtime::Builder::new_multi_thread(), otlp::traced(serve::run(args)))
+            let log = Log {
+                names_tenants: true,
+                ..args.observing.log()
+            };
+            logging(
+                log,
+                tokio::runtime::Builder::new_multi_thread(),
+                otlp::traced(serve::run(args)),
+            )
         }
-        Command::Logs(args) => on(tokio::runtime::Builder::new_current_thread(), admin::logs::run(args)),
-        Command::Audit(args) => on(tokio::runtime::Builder::new_current_thread(), admin::audit::run(args)),
-        Command::Usage(args) => on(tokio::runtime::Builder::new_current_thread(), admin::usage::run(args)),
-        Command::Build(args) => on(tokio::runtime::Builder::new_current_thread(), build::run(args)),
-        Command::Wrap(args) => on(tokio::runtime::Builder::new_current_thread(), wrap::run(args)),
-        Command::New(args) => on(tokio::runtime::Builder::new_current_thread(), new::run(args)),
-        Command::Dev(args) => {
-            logging(Log { timed: true, ..Log::USUAL }, tokio::runtime::Builder::new_multi_thread(), dev::run(args))
-        }
-        Command::Harness(args) => on(tokio::runtime::Builder::new_multi_thread(), harness::run(args)),
+        Command::Logs(args) => on(
+            tokio::runtime::Builder::new_current_thread(),
+            admin::logs::run(args),
+        ),
+        Command::Audit(args) => on(
+            tokio::runtime::Builder::new_current_thread(),
+            admin::audit::run(args),
+        ),
+        Command::Usage(args) => on(
+            tokio::runtime::Builder::new_current_thread(),
+            admin::usage::run(args),
+        ),
+        Command::Build(args) => on(
+            tokio::runtime::Builder::new_current_thread(),
+            build::run(args),
+        ),
+        Command::Wrap(args) => on(
+            tokio::runtime::Builder::new_current_thread(),
+            wrap::run(args),
+        ),
+        Command::New(args) => on(
+            tokio::runtime::Builder::new_current_thread(),
+            new::run(args),
+        ),
+        Command::Dev(args) => logging(
+            Log {
+                timed: true,
+                ..Log::USUAL
+            },
+            tokio::runtime::Builder::new_multi_thread(),
+            dev::run(args),
+        ),
+        Command::Harness(args) => on(
+            tokio::runtime::Builder::new_multi_thread(),
+            harness::run(args),
+        ),
         Command::Call(args) => on(tokio::runtime::Builder::new_multi_thread(), call::run(args)),
-        Command::Watch(args) => on(tokio::runtime::Builder::new_multi_thread(), watch::run(args)),
+        Command::Watch(args) => on(
+            tokio::runtime::Builder::new_multi_thread(),
+            watch::run(args),
+        ),
         Command::Wit => on(tokio::runtime::Builder::new_current_thread(), wit::run()),
-        Command::Inspect(args) => on(tokio::runtime::Builder::new_multi_thread(), inspect::run(args)),
+        Command::Inspect(args) => on(
+            tokio::runtime::Builder::new_multi_thread(),
+            inspect::run(args),
+        ),
         // A host's own lines would land in the middle of the diff and its question.
         Command::Approve(args) => logging(
-            Log { level: "error", ..Log::USUAL },
+            Log {
+                level: "error",
+                ..Log::USUAL
+            },
             tokio::runtime::Builder::new_multi_thread(),
             approve::run(args),
         ),
-        Command::Add(args) => on(tokio::runtime::Builder::new_multi_thread(), added::add::run(args)),
-        Command::List(args) => on(tokio::runtime::Builder::new_current_thread(), added::list::run(args)),
-        Command::Remove(args) => on(tokio::runtime::Builder::new_current_thread(), added::remove::run(args)),
-        Command::Tenant(args) => on(tokio::runtime::Builder::new_current_thread(), admin::tenant::run(args)),
-        Command::Token(args) => on(tokio::runtime::Builder::new_current_thread(), admin::token::run(args)),
-        Command::Deploy(args) => on(tokio::runtime::Builder::new_current_thread(), admin::deploy::run(args)),
-        Command::Deployment(args) => on(tokio::runtime::Builder::new_current_thread(), admin::deployment::run(args)),
-        Command::Secret(args) => on(tokio::runtime::Builder::new_current_thread(), admin::secret::run(args)),
-        Command::Webhook(args) => on(tokio::runtime::Builder::new_current_thread(), admin::webhook::run(args)),
-        Command::Rules(args) => on(tokio::runtime::Builder::new_current_thread(), admin::rules::run(args)),
-        Command::Backup(args) => on(tokio::runtime::Builder::new_multi_thread(), backup::backup(args)),
-        Command::Restore(args) => on(tokio::runtime::Builder::new_multi_thread(), backup::restore(args)),
-        Command::Push(args) => on(tokio::runtime::Builder::new_current_thread(), registry::push(args)),
-        Command::Pull(args) => on(tokio::runtime::Builder::new_current_thread(), registry::pull(args)),
-        Command::Move(args) => on(tokio::runtime::Builder::new_multi_thread(), relocate::run(args)),
-        Command::Completions(args) => on(tokio::runtime::Builder::new_current_thread(), completions::run(args)),
+        Command::Add(args) => on(
+            tokio::runtime::Builder::new_multi_thread(),
+            added::add::run(args),
+        ),
+        Command::List(args) => on(
+            tokio::runtime::Builder::new_current_thread(),
+            added::list::run(args),
+        ),
+        Command::Remove(args) => on(
+            tokio::runtime::Builder::new_current_thread(),
+            added::remove::run(args),
+        ),
+        Command::Tenant(args) => on(
+            tokio::runtime::Builder::new_current_thread(),
+            admin::tenant::run(args),
+        ),
+        Command::Token(args) => on(
+            tokio::runtime::Builder::new_current_thread(),
+            admin::token::run(args),
+        ),
+        Command::Deploy(args) => on(
+            tokio::runtime::Builder::new_current_thread(),
+            admin::deploy::run(args),
+        ),
+        Command::Deployment(args) => on(
+            tokio::runtime::Builder::new_current_thread(),
+            admin::deployment::run(args),
+        ),
+        Command::Secret(args) => on(
+            tokio::runtime::Builder::new_current_thread(),
+            admin::secret::run(args),
+        ),
+        Command::Webhook(args) => on(
+            tokio::runtime::Builder::new_current_thread(),
+            admin::webhook::run(args),
+        ),
+        Command::Rules(args) => on(
+            tokio::runtime::Builder::new_current_thread(),
+            admin::rules::run(args),
+        ),
+        Command::Backup(args) => on(
+            tokio::runtime::Builder::new_multi_thread(),
+            backup::backup(args),
+        ),
+        Command::Restore(args) => on(
+            tokio::runtime::Builder::new_multi_thread(),
+            backup::restore(args),
+        ),
+        Command::Push(args) => on(
+            tokio::runtime::Builder::new_current_thread(),
+            registry::push(args),
+        ),
+        Command::Pull(args) => on(
+            tokio::runtime::Builder::new_current_thread(),
+            registry::pull(args),
+        ),
+        Command::Move(args) => on(
+            tokio::runtime::Builder::new_multi_thread(),
+            relocate::run(args),
+        ),
+        Command::Completions(args) => on(
+            tokio::runtime::Builder::new_current_thread(),
+            completions::run(args),
+        ),
         Command::Flags => {
             banner::print(&flags::list(&<Cli as clap::CommandFactory>::command()).join("\n"));
             ExitCode::SUCCESS
         }
         Command::Routes => {
             let routes = vivarium_gateway::list_routes(serve::pages());
-            routes.iter().for_each(|(method, path)| banner::print(&format!("{method} {path}")));
+            routes
+                .iter()
+                .for_each(|(method, path)| banner::print(&format!("{method} {path}")));
             ExitCode::SUCCESS
         }
-        Command::CompileWorker { memory, cpu_seconds, compact, lines } => {
-            match compile_worker(&WorkerOptions { memory, cpu_seconds, compact, lines }) {
+        Command::CompileWorker {
+            memory,
+            cpu_seconds,
+            compact,
+            lines,
+        } => {
+            match compile_worker(&WorkerOptions {
+                memory,
+                cpu_seconds,
+                compact,
+                lines,
+            }) {
                 Ok(()) => ExitCode::SUCCESS,
                 Err(error) => {
                     eprintln!("{error:#}");
@@ -229,7 +347,10 @@ fn main() -> ExitCode {
     }
 }
 
-fn on(builder: tokio::runtime::Builder, command: impl Future<Output = Result<ExitCode>>) -> ExitCode {
+fn on(
+    builder: tokio::runtime::Builder,
+    command: impl Future<Output = Result<ExitCode>>,
+) -> ExitCode {
     logging(Log::USUAL, builder, command)
 }
 
@@ -239,19 +360,27 @@ fn logging(
     command: impl Future<Output = Result<ExitCode>>,
 ) -> ExitCode {
     let writing = log.start();
-    let outcome = builder.enable_all().build().map_err(|error| anyhow!("cannot start: {error}")).and_then(|runtime| {
-        let outcome = runtime.block_on(command);
-        // A read from a terminal cannot be interrupted, so waiting for every thread could take for ever.
-        runtime.shutdown_timeout(std::time::Duration::from_millis(100));
-        outcome
-    });
+    let outcome = builder
+        .enable_all()
+        .build()
+        .map_err(|error| anyhow!("cannot start: {error}"))
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(command);
+            // A read from a terminal cannot be interrupted, so waiting for every thread could take
+            // for ever.
+            runtime.shutdown_timeout(std::time::Duration::from_millis(100));
+            outcome
+        });
     if let (Format::Json, Err(error)) = (log.format, &outcome) {
         tracing::error!("{}", Printable::line(&format!("{error:#}")));
         return ExitCode::FAILURE;
     }
     drop(writing);
     outcome.unwrap_or_else(|error| {
-        show::note(format_args!("error: {}", Printable::block(&format!("{error:#}"))));
+        show::note(format_args!(
+            "error: {}",
+            Printable::block(&format!("{error:#}"))
+        ));
         ExitCode::FAILURE
     })
 }

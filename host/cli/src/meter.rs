@@ -1,4 +1,5 @@
-//! A build's progress on standard error: a line for each step, and on a terminal a spinner with its time.
+//! A build's progress on standard error: a line for each step, and on a terminal a spinner with its
+//! time.
 
 use std::time::Duration;
 
@@ -12,8 +13,11 @@ pub struct Meter(ProgressBar);
 
 impl Meter {
     pub fn start() -> Self {
-        let style = ProgressStyle::with_template("{spinner} {elapsed}").expect("the template is valid");
-        let spinner = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
+        let style =
+            ProgressStyle::with_template("{spinner} {elapsed}").expect("the template is valid");
+        let spinner = ProgressBar::new_spinner()
+            .with_style(style)
+            .with_finish(ProgressFinish::AndClear);
         spinner.enable_steady_tick(Duration::from_millis(120));
         Self(spinner)
     }

@@ -14,7 +14,12 @@ pub struct Args {
     #[arg(value_name = "NAME")]
     dir: PathBuf,
     /// The language to write it in
-    #[arg(long, value_name = "rust|python|ts|c", ignore_case = true, hide_possible_values = true)]
+    #[arg(
+        long,
+        value_name = "rust|python|ts|c",
+        ignore_case = true,
+        hide_possible_values = true
+    )]
     lang: Lang,
 }
 

@@ -25,7 +25,10 @@ pub async fn traced(host: impl Future<Output = Result<ExitCode>>) -> Result<Exit
 
 /// OpenTelemetry takes an empty variable for none, and its keywords in any case.
 fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_lowercase()).filter(|value| !value.is_empty())
+    std::env::var(name)
+        .ok()
+        .map(|value| value.trim().to_lowercase())
+        .filter(|value| !value.is_empty())
 }
 
 fn otlp(setting: &str) -> Option<String> {
@@ -34,8 +37,11 @@ fn otlp(setting: &str) -> Option<String> {
 }
 
 fn is_wanted() -> Result<bool> {
-    let is_named = variable("OTEL_TRACES_EXPORTER").map(|names| names.split(',').any(|name| name.trim() == "otlp"));
-    if variable("OTEL_SDK_DISABLED").as_deref() == Some("true") || !is_named.unwrap_or(otlp("ENDPOINT").is_some()) {
+    let is_named = variable("OTEL_TRACES_EXPORTER")
+        .map(|names| names.split(',').any(|name| name.trim() == "otlp"));
+    if variable("OTEL_SDK_DISABLED").as_deref() == Some("true")
+        || !is_named.unwrap_or(otlp("ENDPOINT").is_some())
+    {
         return Ok(false);
     }
     ensure!(
@@ -48,19 +54,33 @@ fn is_wanted() -> Result<bool> {
 
 fn start() -> Result<SdkTracerProvider> {
     // The exporter's HTTP client takes the process's default.
-    rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
-    let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build();
+    rustls::crypto::aws_lc_rs::default_provider()
+        .install_default()
+        .ok();
+    let exporter = opentelemetry_otlp::SpanExporter::builder()
+        .with_http()
+        .build();
     let exporter = exporter.context("cannot send traces as the OTEL_* variables ask")?;
     let is_named = variable("OTEL_SERVICE_NAME").is_some()
-        || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|attributes| attributes.contains("service.name="));
-    let resource = if is_named { Resource::builder() } else { Resource::builder().with_service_name("vivarium") };
+        || variable("OTEL_RESOURCE_ATTRIBUTES")
+            .is_some_and(|attributes| attributes.contains("service.name="));
+    let resource = if is_named {
+        Resource::builder()
+    } else {
+        Resource::builder().with_service_name("vivarium")
+    };
     let provider = SdkTracerProvider::builder()
         .with_resource(resource.build())
-        .with_batch_exporter(Reporting { exporter, is_failing: AtomicBool::new(false) })
+        .with_batch_exporter(Reporting {
+            exporter,
+            is_failing: AtomicBool::new(false),
+        })
         .build();
     global::set_text_map_propagator(TraceContextPropagator::new());
     global::set_tracer_provider(provider.clone());
-    let scope = InstrumentationScope::builder("vivarium").with_version(env!("CARGO_PKG_VERSION")).build();
+    let scope = InstrumentationScope::builder("vivarium")
+        .with_version(env!("CARGO_PKG_VERSION"))
+        .build();
     vivarium_runtime::trace_with(global::tracer_with_scope(scope));
     Ok(provider)
 }
@@ -76,7 +96,10 @@ impl SpanExporter for Reporting {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let sent = self.exporter.export(batch).await;
         if let (false, Err(error)) = (self.is_failing.swap(sent.is_err(), Relaxed), &sent) {
-            tracing::warn!("Cannot send traces: {}", Printable::line(&error.to_string()));
+            tracing::warn!(
+                "Cannot send traces: {}",
+                Printable::line(&error.to_string())
+            );
         }
         sent
     }

@@ -1,4 +1,5 @@
-//! Keeps the operator's own files out of plugins' reach: by refusing a folder, or by reserving a file in it.
+//! Keeps the operator's own files out of plugins' reach: by refusing a folder, or by reserving a
+//! file in it.
 
 use std::{
     env,
@@ -10,14 +11,20 @@ use vivarium_policy::{Access, Folder};
 use vivarium_sandbox::Sandbox;
 
 /// The files in a project's folder that say which servers to start, and with which flags.
-const PROJECT_SETTINGS: [&str; 4] = [".mcp.json", ".cursor/mcp.json", ".vscode/mcp.json", "vivarium.toml"];
+const PROJECT_SETTINGS: [&str; 4] = [
+    ".mcp.json",
+    ".cursor/mcp.json",
+    ".vscode/mcp.json",
+    "vivarium.toml",
+];
 
 /// For a file that may be in a writable folder, but that no plugin may change.
 pub fn reserve(file: &Path) {
     Sandbox::reserve(file);
 }
 
-/// Reserves this program, under the name that it was started by too, and the ways to the host's own folders.
+/// Reserves this program, under the name that it was started by too, and the ways to the host's own
+/// folders.
 pub fn reserve_host<'a>(folders: impl Iterator<Item = &'a Path>) {
     folders.for_each(reserve);
     for program in env::current_exe().into_iter().chain(started_as()) {
@@ -30,18 +37,30 @@ fn started_as() -> Option<PathBuf> {
     if name.components().count() > 1 {
         return Some(name);
     }
-    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(&name)).find(|file| file.is_file())
+    env::split_paths(&env::var_os("PATH")?)
+        .map(|folder| folder.join(&name))
+        .find(|file| file.is_file())
 }
 
-/// Reserves the clients' settings that exist, with which a plugin could give itself more at its next start.
+/// Reserves the clients' settings that exist, with which a plugin could give itself more at its
+/// next start.
 pub fn reserve_settings(folders: &[Folder]) {
-    let writable: Vec<_> = folders.iter().filter(|folder| folder.access == Access::Write).collect();
+    let writable: Vec<_> = folders
+        .iter()
+        .filter(|folder| folder.access == Access::Write)
+        .collect();
     if writable.is_empty() {
         return;
     }
-    let projects = writable.iter().map(|folder| folder.path.clone()).chain(env::current_dir());
+    let projects = writable
+        .iter()
+        .map(|folder| folder.path.clone())
+        .chain(env::current_dir());
     let of_projects = projects.flat_map(|project| PROJECT_SETTINGS.map(|file| project.join(file)));
-    for file in of_projects.chain(crate::added::client_files()).filter(|file| file.exists()) {
+    for file in of_projects
+        .chain(crate::added::client_files())
+        .filter(|file| file.exists())
+    {
         reserve(&file);
     }
 }
@@ -62,8 +81,14 @@ pub fn keep_unread(file: &Path, folders: &[Folder]) -> Result<()> {
 pub fn keep_unchanged(file: &Path, folders: &[Folder]) -> Result<()> {
     // That covers what no look at its path shows: a hard link, or a link that a link leads to.
     reserve(file);
-    let parent = Path::new(".").join(file).parent().map(Path::to_owned).unwrap_or_default();
-    let mut writable = folders.iter().filter(|folder| folder.access == Access::Write);
+    let parent = Path::new(".")
+        .join(file)
+        .parent()
+        .map(Path::to_owned)
+        .unwrap_or_default();
+    let mut writable = folders
+        .iter()
+        .filter(|folder| folder.access == Access::Write);
     match writable.find(|folder| holds(folder, file) || holds(folder, &parent)) {
         Some(folder) => bail!(
             "{} is in the writable folder {}, where a plugin could replace it\n  \
@@ -76,5 +101,6 @@ pub fn keep_unchanged(file: &Path, folders: &[Folder]) -> Result<()> {
 }
 
 fn holds(folder: &Folder, path: &Path) -> bool {
-    path.canonicalize().is_ok_and(|real| real.starts_with(&folder.path))
+    path.canonicalize()
+        .is_ok_and(|real| real.starts_with(&folder.path))
 }

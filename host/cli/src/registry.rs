@@ -33,20 +33,33 @@ pub struct PullArgs {
 pub async fn push(args: PushArgs) -> Result<ExitCode> {
     let reference: Reference = args.reference.parse()?;
     let plugin = Plugin::read(&args.plugin)?;
-    let origin = source::fetcher("Pushing", reference.to_string()).push(plugin, &reference).await?;
+    let origin = source::fetcher("Pushing", reference.to_string())
+        .push(plugin, &reference)
+        .await?;
     banner::print(&origin.pinned());
     Ok(ExitCode::SUCCESS)
 }
 
 pub async fn pull(args: PullArgs) -> Result<ExitCode> {
     let reference: Reference = args.reference.parse()?;
-    let (policy, _) = Flags { trust: args.trust, ..Flags::default() }.policy(Path::new(""))?;
+    let (policy, _) = Flags {
+        trust: args.trust,
+        ..Flags::default()
+    }
+    .policy(Path::new(""))?;
     let Loaded { plugin, origin } = source::load(args.reference.as_ref(), &policy).await?;
     let origin = origin.context("that is not in a registry")?;
     // Not named by the plugin, which could then choose the file to overwrite.
-    let output = args.output.unwrap_or_else(|| format!("{}.wasm", reference.label()).into());
-    build::replace(&output, &plugin.bytes).with_context(|| format!("cannot write {}", output.display()))?;
-    let signed = if origin.signed { ", signed by a trusted key" } else { "" };
+    let output = args
+        .output
+        .unwrap_or_else(|| format!("{}.wasm", reference.label()).into());
+    build::replace(&output, &plugin.bytes)
+        .with_context(|| format!("cannot write {}", output.display()))?;
+    let signed = if origin.signed {
+        ", signed by a trusted key"
+    } else {
+        ""
+    };
     show::note(format_args!("Saved {}{signed}", output.display()));
     banner::print(&origin.pinned());
     Ok(ExitCode::SUCCESS)

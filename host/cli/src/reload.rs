@@ -18,7 +18,10 @@ pub struct Hangups {
 
 impl Hangups {
     pub fn listen() -> io::Result<Self> {
-        Ok(Self { signal: signal(SignalKind::hangup())?, had_terminal: io::stderr().is_terminal() })
+        Ok(Self {
+            signal: signal(SignalKind::hangup())?,
+            had_terminal: io::stderr().is_terminal(),
+        })
     }
 
     /// False if the signal means what it used to: that the terminal has gone.
@@ -43,7 +46,9 @@ impl Hangups {
             };
             match replace().await {
                 Ok(true) => tracing::info!(deployment = %deployment.name, "Replaced the plugin"),
-                Ok(false) => tracing::info!(deployment = %deployment.name, "The plugin has not changed"),
+                Ok(false) => {
+                    tracing::info!(deployment = %deployment.name, "The plugin has not changed")
+                }
                 Err(error) => {
                     let error = format!("{error:#}");
                     tracing::error!(
@@ -59,7 +64,11 @@ impl Hangups {
 fn read_secrets(flags: &Flags) -> Result<Secrets> {
     let here = Path::new("");
     // A pipe gives its content once, and opening it again could wait for ever.
-    if let Some(file) = flags.secret_files(here).into_iter().find(|file| !file.is_file()) {
+    if let Some(file) = flags
+        .secret_files(here)
+        .into_iter()
+        .find(|file| !file.is_file())
+    {
         bail!("{} is missing, or is not a regular file", file.display());
     }
     Ok(flags.policy(here)?.1)

@@ -22,24 +22,46 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let data = data_folder(args.data)?;
     let to = args.to.location(&data)?;
-    let Location { database: Some(database), blobs: Some(blobs), .. } = &to else {
+    let Location {
+        database: Some(database),
+        blobs: Some(blobs),
+        ..
+    } = &to
+    else {
         bail!("say where to move to, with both --database and --blobs");
     };
-    ensure!(Store::exists_in(&data), "there is no installation in {}\n  Name its folder with --data.", data.display());
-    let source = StorageFlags { database: None, blobs: args.from_blobs }.open(&data).await;
-    let source = source.context("cannot open the installation (here, --from-blobs says where its blobs are)")?;
+    ensure!(
+        Store::exists_in(&data),
+        "there is no installation in {}\n  Name its folder with --data.",
+        data.display()
+    );
+    let source = StorageFlags {
+        database: None,
+        blobs: args.from_blobs,
+    }
+    .open(&data)
+    .await;
+    let source = source
+        .context("cannot open the installation (here, --from-blobs says where its blobs are)")?;
     ensure!(
         !source.is_in_use().await?,
         "{} is in use\n  Stop its hosts first, or what they write from now on would be left behind.",
         data.display()
     );
     let target = Store::connect(&to).await?;
-    show::note(format_args!("Copying {} to {database} and {blobs}", data.display()));
+    show::note(format_args!(
+        "Copying {} to {database} and {blobs}",
+        data.display()
+    ));
     let copied = source.copy_to(&target).await;
     let is_in_use = source.is_in_use().await;
     target.close().await;
     source.close().await;
-    let Copied { rows, blobs, blob_bytes } = copied?;
+    let Copied {
+        rows,
+        blobs,
+        blob_bytes,
+    } = copied?;
     ensure!(
         !is_in_use?,
         "a host started on {} during the copy, which may lack its writes\n  Stop it, and move to a new database.",

@@ -59,12 +59,28 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let (storage, machine) = (args.storage.clone(), Some(args.machine));
-    let setup = Setup { storage, machine, ..Setup::new(&args.plugin, &args.flags).await? };
+    let setup = Setup {
+        storage,
+        machine,
+        ..Setup::new(&args.plugin, &args.flags).await?
+    };
     let (mut signals, mut hangups) = (Signals::listen()?, Hangups::listen()?);
     if args.stdio {
-        return on_stdio(setup, &args.flags, args.subscriber, args.observing, signals, hangups).await;
+        return on_stdio(
+            setup,
+            &args.flags,
+            args.subscriber,
+            args.observing,
+            signals,
+            hangups,
+        )
+        .await;
     }
-    let token = args.token.or_else(|| std::env::var("VIVARIUM_RUN_TOKEN").ok().filter(|_| !args.no_auth));
+    let token = args.token.or_else(|| {
+        std::env::var("VIVARIUM_RUN_TOKEN")
+            .ok()
+            .filter(|_| !args.no_auth)
+    });
     token.as_deref().map_or(Ok(()), check_token)?;
     let exposure = args.exposure.load(&setup.spec.offer.policy().folders)?;
     let listener = bind(&args.listen).await?;
@@ -113,7 +129,8 @@ async fn on_stdio(
     let deployment = host.deployment.clone();
     observing.prune_audit(&host.runtime, Some(&deployment));
     let (mut unloadable, drained) = (None, Notify::new());
-    // This watches from outside, since a client signals after it has closed our input or stopped reading.
+    // This watches from outside, since a client signals after it has closed our input or stopped
+    // reading.
     let is_ended_at_once = async {
         tokio::select! {
             _ = signals.next() => {}

@@ -28,7 +28,8 @@ const CONFIG: &str = "vivarium.toml";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Tenants and deployments to declare; read again on SIGHUP [default: vivarium.toml, if there is one]
+    /// Tenants and deployments to declare; read again on SIGHUP [default: vivarium.toml, if there
+    /// is one]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Where to serve WebSocket and HTTP; port 0 picks a free one
@@ -37,7 +38,8 @@ pub struct Args {
     /// Where state is kept [default: vivarium in the user's data folder]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
-    /// The key for secrets, made if there is none; VIVARIUM_KEY replaces it [default: key in the data folder]
+    /// The key for secrets, made if there is none; VIVARIUM_KEY replaces it [default: key in the
+    /// data folder]
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
     /// The instances that all tenants together may have at once
@@ -66,10 +68,18 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         // Even if there is none, since the next start would read one that a plugin had made.
         crate::reach::reserve(Path::new(CONFIG));
     }
-    let file = args.config.or_else(|| Some(PathBuf::from(CONFIG)).filter(|file| file.exists()));
+    let file = args
+        .config
+        .or_else(|| Some(PathBuf::from(CONFIG)).filter(|file| file.exists()));
     let data = data_folder(args.data)?;
     let key_file = args.key_file.unwrap_or_else(|| data.join("key"));
-    let secret_files: Vec<_> = args.exposure.key_file().into_iter().chain([&*key_file]).map(Path::to_owned).collect();
+    let secret_files: Vec<_> = args
+        .exposure
+        .key_file()
+        .into_iter()
+        .chain([&*key_file])
+        .map(Path::to_owned)
+        .collect();
     let declared = config::read(file.as_deref(), &secret_files).await?;
     let keyring = Keyring::find(&key_file)?;
     let (mut signals, mut hangups) = (Signals::listen()?, Hangups::listen()?);
@@ -77,7 +87,13 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let listener = bind(&args.listen).await?;
 
     let host = Host::empty(Some(data), &args.storage, args.instances, Traces::Names).await?;
-    let control = Control::open(host.runtime.clone(), keyring, declared, args.machine.name(&host.runtime)?).await?;
+    let control = Control::open(
+        host.runtime.clone(),
+        keyring,
+        declared,
+        args.machine.name(&host.runtime)?,
+    )
+    .await?;
     args.observing.prune_audit(&host.runtime, None);
     let token = control.admin_token().await?;
     let url = host.serve(listener, control.clone(), exposure, pages())?;
@@ -101,7 +117,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 async fn reload(control: &Arc<Control>, declared: Result<Declared>) {
     match async { anyhow::Ok(control.declare(declared?).await?) }.await {
         Ok(()) => tracing::info!("Read the configuration again"),
-        Err(error) => tracing::error!("Keeping the old configuration: {}", Printable::line(&format!("{error:#}"))),
+        Err(error) => tracing::error!(
+            "Keeping the old configuration: {}",
+            Printable::line(&format!("{error:#}"))
+        ),
     }
 }
 

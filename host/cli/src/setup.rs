@@ -28,7 +28,8 @@ pub struct Flags {
     /// Give a folder, read-only unless it ends in :rw
     #[arg(long, value_name = "[NAME=]PATH[:rw]")]
     pub dir: Vec<String>,
-    /// Allow addresses: https://example.com, *.example.com, localhost:8080, 10.0.0.0/8, or * for all public ones
+    /// Allow addresses: https://example.com, *.example.com, localhost:8080, 10.0.0.0/8, or * for
+    /// all public ones
     #[arg(long, value_name = "RULE")]
     pub net: Vec<String>,
     /// Give a setting
@@ -46,7 +47,8 @@ pub struct Flags {
     /// Allow only these tools [default: all]
     #[arg(id = "only", long = "tool", value_name = "NAME", value_delimiter = ',')]
     pub tool: Vec<String>,
-    /// Accept a risk: plain-http-secrets, env-secrets, observe-and-send, or changes without approval
+    /// Accept a risk: plain-http-secrets, env-secrets, observe-and-send, or changes without
+    /// approval
     #[arg(long, value_name = "RISK")]
     pub allow: Vec<String>,
     /// Take only an oci:// artifact that this public key signed; repeat it to trust several
@@ -73,15 +75,24 @@ impl Flags {
 
     /// Reads the folders and secrets that the flags name, with relative paths starting at `base`.
     pub fn policy(&self, base: &Path) -> Result<(Policy, Secrets)> {
-        let mut policy = Policy { args: self.args.clone(), ..Policy::default() };
+        let mut policy = Policy {
+            args: self.args.clone(),
+            ..Policy::default()
+        };
         policy.folders = each("--dir", &self.dir, |text| folder(text, base))?;
         policy.net = each("--net", &self.net, |text| Ok(text.parse()?))?;
-        policy.tools = (!self.tool.is_empty()).then(|| self.tool.iter().map(|name| name.trim().into()).collect());
+        policy.tools = (!self.tool.is_empty())
+            .then(|| self.tool.iter().map(|name| name.trim().into()).collect());
         policy.settings = pairs("--set", &self.set)?;
         policy.env = pairs("--env", &self.env)?;
-        policy.risks = each("--allow", &self.allow, |text| Ok(text.parse()?))?.into_iter().collect();
+        policy.risks = each("--allow", &self.allow, |text| Ok(text.parse()?))?
+            .into_iter()
+            .collect();
         for (name, value) in pairs("--limit", &self.limit)? {
-            policy.limits.set(&name, &value).with_context(|| format!("--limit {name}={value}"))?;
+            policy
+                .limits
+                .set(&name, &value)
+                .with_context(|| format!("--limit {name}={value}"))?;
         }
         policy.trusted_keys = each("--trust", &self.trust, |text| {
             let file = locate(text, base);
@@ -89,14 +100,20 @@ impl Flags {
         })?;
         let mut secrets = Secrets::default();
         for (name, source) in pairs("--secret", &self.secret)? {
-            secrets.insert(name.clone(), secret(&source, base).with_context(|| format!("--secret {name}"))?);
+            secrets.insert(
+                name.clone(),
+                secret(&source, base).with_context(|| format!("--secret {name}"))?,
+            );
             policy.secrets.insert(name);
         }
         Ok((policy, secrets))
     }
 
     pub fn secret_files(&self, base: &Path) -> Vec<PathBuf> {
-        self.secret.iter().filter_map(|text| secret_file(text.split_once('=')?.1, base)).collect()
+        self.secret
+            .iter()
+            .filter_map(|text| secret_file(text.split_once('=')?.1, base))
+            .collect()
     }
 }
 
@@ -130,7 +147,10 @@ impl Setup {
         given: (Policy, Secrets),
     ) -> Result<Self> {
         let (policy, secrets) = given;
-        flags.secret_files(Path::new("")).iter().try_for_each(|file| reach::keep_unread(file, &policy.folders))?;
+        flags
+            .secret_files(Path::new(""))
+            .iter()
+            .try_for_each(|file| reach::keep_unread(file, &policy.folders))?;
         crate::arguments::warn_of_unseen_folders(&policy);
         let name = plugin.manifest.name.clone();
         let state_key = key_by_flags(place, flags)?;
@@ -150,7 +170,12 @@ impl Setup {
                 offer,
                 secrets,
             },
-            identity: Some(Identity::new(place, data_folder(flags.data.clone())?, naming, flags)),
+            identity: Some(Identity::new(
+                place,
+                data_folder(flags.data.clone())?,
+                naming,
+                flags,
+            )),
             data: flags.data.clone(),
             storage: StorageFlags::default(),
             machine: None,
@@ -160,11 +185,15 @@ impl Setup {
 
 /// The key of the state of a set-up that has no name.
 pub fn key_by_flags(place: &Path, flags: &Flags) -> Result<String> {
-    Ok(format!("{}-{:.32}", states::label(place), identify(place, flags)?.to_hex()))
+    Ok(format!(
+        "{}-{:.32}",
+        states::label(place),
+        identify(place, flags)?.to_hex()
+    ))
 }
 
-/// What tells two set-ups apart: the plugin's place, and what it is pointed at. A plugin chooses its
-/// own name, so that has no part: it could take another's state. Upgrading in the same file or
+/// What tells two set-ups apart: the plugin's place, and what it is pointed at. A plugin chooses
+/// its own name, so that has no part: it could take another's state. Upgrading in the same file or
 /// repository, or changing what it is allowed, keeps the state.
 ///
 /// State is stored under this digest, so a new flag may join the list only when it is given.
@@ -172,7 +201,12 @@ fn identify(file: &Path, flags: &Flags) -> Result<Digest> {
     // The folders need not exist any more, so that an old set-up's state can still be found.
     let folder = |text: &String| {
         let (name, path, _) = Folder::split(text);
-        (name, vivarium_runtime::resolve(&locate(path, Path::new(""))).to_string_lossy().into_owned())
+        (
+            name,
+            vivarium_runtime::resolve(&locate(path, Path::new("")))
+                .to_string_lossy()
+                .into_owned(),
+        )
     };
     let mut folders: Vec<_> = flags.dir.iter().map(folder).collect();
     folders.sort();
@@ -184,21 +218,36 @@ fn identify(file: &Path, flags: &Flags) -> Result<Digest> {
         }
     }
     let (settings, variables) = (pairs("--set", &flags.set)?, pairs("--env", &flags.env)?);
-    let identity = json!([file.to_string_lossy(), folders, settings, variables, flags.args, sources]);
+    let identity = json!([
+        file.to_string_lossy(),
+        folders,
+        settings,
+        variables,
+        flags.args,
+        sources
+    ]);
     Ok(Digest::of(identity.to_string().as_bytes()))
 }
 
 fn each<T>(flag: &str, values: &[String], parse: impl Fn(&str) -> Result<T>) -> Result<Vec<T>> {
-    values.iter().map(|text| parse(text).with_context(|| format!("{flag} {text}"))).collect()
+    values
+        .iter()
+        .map(|text| parse(text).with_context(|| format!("{flag} {text}")))
+        .collect()
 }
 
 /// Values stay out of the errors, in case one is a secret in the wrong place.
 pub fn pairs(flag: &str, values: &[String]) -> Result<BTreeMap<Name, String>> {
     let mut pairs = BTreeMap::new();
     for text in values {
-        let (key, value) = text.split_once('=').ok_or_else(|| anyhow!("{flag} takes NAME=VALUE"))?;
+        let (key, value) = text
+            .split_once('=')
+            .ok_or_else(|| anyhow!("{flag} takes NAME=VALUE"))?;
         let earlier = pairs.insert(key.parse().context(flag.to_owned())?, value.to_owned());
-        ensure!(earlier.is_none_or(|earlier| earlier == value), "{flag} gives `{key}` two different values");
+        ensure!(
+            earlier.is_none_or(|earlier| earlier == value),
+            "{flag} gives `{key}` two different values"
+        );
     }
     Ok(pairs)
 }
@@ -206,9 +255,16 @@ pub fn pairs(flag: &str, values: &[String]) -> Result<BTreeMap<Name, String>> {
 fn folder(text: &str, base: &Path) -> Result<Folder> {
     let (name, path, access) = Folder::split(text);
     ensure!(!path.is_empty(), "the path is empty");
-    let path = locate(path, base).canonicalize().context("cannot open that folder")?;
+    let path = locate(path, base)
+        .canonicalize()
+        .context("cannot open that folder")?;
     ensure!(path.is_dir(), "{} is not a folder", path.display());
-    Ok(Folder { name, path, alias: None, access })
+    Ok(Folder {
+        name,
+        path,
+        alias: None,
+        access,
+    })
 }
 
 pub fn data_folder(named: Option<PathBuf>) -> Result<PathBuf> {
@@ -237,7 +293,9 @@ pub fn secret(source: &str, base: &Path) -> Result<String> {
         Some(("file", path)) => {
             fs::read_to_string(locate(path, base)).with_context(|| format!("cannot read {path}"))?
         }
-        _ => bail!("give it as env:VARIABLE or file:PATH, since others can read a command line or a configuration"),
+        _ => bail!(
+            "give it as env:VARIABLE or file:PATH, since others can read a command line or a configuration"
+        ),
     };
     checked_secret(&value)
 }

@@ -37,7 +37,8 @@ pub fn json_line(json: &str) -> String {
     let mut line = String::with_capacity(json.len() + 1);
     for c in json.chars() {
         match c {
-            // In valid JSON these stand only between tokens, and the other unsafe ones only in strings.
+            // In valid JSON these stand only between tokens, and the other unsafe ones only in
+            // strings.
             '\n' | '\r' | '\t' => {}
             c if Printable::is_unsafe(c) || matches!(c, '\u{2028}' | '\u{2029}') => {
                 let _ = write!(line, "\\u{:04x}", u32::from(c));
@@ -54,11 +55,16 @@ pub fn content(view: &View) -> String {
     if !io::stdout().is_terminal() {
         return text;
     }
-    let end = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+    let end = if text.is_empty() || text.ends_with('\n') {
+        ""
+    } else {
+        "\n"
+    };
     format!("{}{end}", Printable::block(&text))
 }
 
-/// Each piece starts a line. Nothing follows a final text, so that a lone one comes out as it was sent.
+/// Each piece starts a line. Nothing follows a final text, so that a lone one comes out as it was
+/// sent.
 pub fn joined(view: &View) -> String {
     let mut text = String::new();
     for piece in &view.pieces {
@@ -86,11 +92,15 @@ pub struct Saving {
 impl Saving {
     /// Fails before the server is asked for anything, if there is nowhere to put it.
     pub fn prepare(&self) -> Result<()> {
-        let Some(folder) = &self.save else { return Ok(()) };
-        std::fs::create_dir_all(folder).with_context(|| format!("cannot use {} for --save", folder.display()))
+        let Some(folder) = &self.save else {
+            return Ok(());
+        };
+        std::fs::create_dir_all(folder)
+            .with_context(|| format!("cannot use {} for --save", folder.display()))
     }
 
-    /// Says how to get the attachments of `view`, if they would be left behind. Returns whether it did.
+    /// Says how to get the attachments of `view`, if they would be left behind. Returns whether it
+    /// did.
     pub fn hint(&self, view: &View) -> bool {
         let applies = self.save.is_none() && view.pieces.iter().any(is_attachment);
         if applies {
@@ -101,18 +111,28 @@ impl Saving {
 
     /// Saves the attachments of `view`, and returns a line for each, or `None` for one that failed.
     pub async fn save(&self, references: &References, view: &View) -> Vec<Option<String>> {
-        let Some(folder) = &self.save else { return Vec::new() };
+        let Some(folder) = &self.save else {
+            return Vec::new();
+        };
         let mut lines = Vec::new();
         for piece in &view.pieces {
             let outcome = match piece {
                 Piece::Stub { id, .. } => references.fetch(id, folder, self.max_bytes).await,
-                Piece::Inline { data, .. } => references.save_inline(data, folder, self.max_bytes).await,
+                Piece::Inline { data, .. } => {
+                    references.save_inline(data, folder, self.max_bytes).await
+                }
                 Piece::Text(_) | Piece::Withheld(_) => continue,
             };
             if let Err(error) = &outcome {
-                let way_out =
-                    if matches!(error, FetchError::TooLarge { .. }) { "\n  To raise it:  --max-bytes N" } else { "" };
-                note(format_args!("error: cannot save {}: {error}{way_out}", piece.text()));
+                let way_out = if matches!(error, FetchError::TooLarge { .. }) {
+                    "\n  To raise it:  --max-bytes N"
+                } else {
+                    ""
+                };
+                note(format_args!(
+                    "error: cannot save {}: {error}{way_out}",
+                    piece.text()
+                ));
             }
             lines.push(outcome.ok().as_ref().map(saved_line));
         }
@@ -126,8 +146,17 @@ fn is_attachment(piece: &Piece) -> bool {
 
 fn saved_line(saved: &Saved) -> String {
     let path = saved.path.to_string_lossy();
-    let check = if saved.verified { "verified" } else { "no digest was stated" };
-    format!("Saved {} ({} bytes, {}, {check})", Printable::line(&path), saved.size, saved.digest)
+    let check = if saved.verified {
+        "verified"
+    } else {
+        "no digest was stated"
+    };
+    format!(
+        "Saved {} ({} bytes, {}, {check})",
+        Printable::line(&path),
+        saved.size,
+        saved.digest
+    )
 }
 
 #[cfg(test)]
@@ -141,13 +170,32 @@ mod tests {
         let json = "{\r\n\t\"a\": \"x\\n\u{9b}\u{202e}é\",\n\"n\": 1.50}";
         let line = json_line(json);
         assert_eq!(line, "{\"a\": \"x\\n\\u009b\\u202eé\",\"n\": 1.50}\n");
-        assert_eq!(serde_json::from_str::<Value>(&line).unwrap(), serde_json::from_str::<Value>(json).unwrap());
+        assert_eq!(
+            serde_json::from_str::<Value>(&line).unwrap(),
+            serde_json::from_str::<Value>(json).unwrap()
+        );
     }
 
     #[test]
     fn a_lone_text_is_unchanged_and_a_stub_has_its_own_line() {
-        let (text, stub) = (Piece::Text("a\r\nb".into()), Piece::Stub { id: "r".into(), text: "[r]".into() });
-        assert_eq!(joined(&View { pieces: vec![text.clone()] }), "a\r\nb");
-        assert_eq!(joined(&View { pieces: vec![text, stub] }), "a\r\nb\n[r]\n");
+        let (text, stub) = (
+            Piece::Text("a\r\nb".into()),
+            Piece::Stub {
+                id: "r".into(),
+                text: "[r]".into(),
+            },
+        );
+        assert_eq!(
+            joined(&View {
+                pieces: vec![text.clone()]
+            }),
+            "a\r\nb"
+        );
+        assert_eq!(
+            joined(&View {
+                pieces: vec![text, stub]
+            }),
+            "a\r\nb\n[r]\n"
+        );
     }
 }

@@ -9,11 +9,22 @@ use vivarium_store::{Location, Store};
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Storage")]
 pub struct StorageFlags {
-    /// Keep state in PostgreSQL: postgres://USER:PASSWORD@HOST/NAME [default: SQLite in the data folder]
-    #[arg(long, value_name = "URL", env = "VIVARIUM_DATABASE", hide_env_values = true)]
+    /// Keep state in PostgreSQL: postgres://USER:PASSWORD@HOST/NAME [default: SQLite in the data
+    /// folder]
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "VIVARIUM_DATABASE",
+        hide_env_values = true
+    )]
     pub database: Option<String>,
     /// Keep blobs in s3://BUCKET/PREFIX or file:///PATH [default: the data folder]
-    #[arg(long, value_name = "URL", env = "VIVARIUM_BLOBS", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "VIVARIUM_BLOBS",
+        hide_env_values = true
+    )]
     pub blobs: Option<String>,
 }
 
@@ -23,7 +34,11 @@ impl StorageFlags {
     }
 
     pub fn location(&self, data: &Path) -> Result<Location> {
-        Ok(Location { dir: data.into(), database: parse(&self.database)?, blobs: parse(&self.blobs)? })
+        Ok(Location {
+            dir: data.into(),
+            database: parse(&self.database)?,
+            blobs: parse(&self.blobs)?,
+        })
     }
 
     pub async fn open(&self, data: &Path) -> Result<Store> {

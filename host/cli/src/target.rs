@@ -1,4 +1,5 @@
-//! The TARGET of `call`, `watch` and `inspect`: a server to dial, or a plugin to host for the occasion.
+//! The TARGET of `call`, `watch` and `inspect`: a server to dial, or a plugin to host for the
+//! occasion.
 
 use std::{
     hash::{BuildHasher as _, RandomState},
@@ -30,17 +31,38 @@ pub struct Target {
     /// Give up on a request after this many seconds
     #[arg(long, value_name = "SECONDS", default_value_t = 600, value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
-    /// Grant only these capabilities, or with a leading + these too [default: all but inject.system and inferenceRequest, which need their full names]
-    #[arg(long, value_name = "PATTERN", value_delimiter = ',', help_heading = "Grant")]
+    /// Grant only these capabilities, or with a leading + these too [default: all but inject.system
+    /// and inferenceRequest, which need their full names]
+    #[arg(
+        long,
+        value_name = "PATTERN",
+        value_delimiter = ',',
+        help_heading = "Grant"
+    )]
     grant: Vec<String>,
     /// Withhold these capabilities; `*` stands for one segment
-    #[arg(long, value_name = "PATTERN", value_delimiter = ',', help_heading = "Grant")]
+    #[arg(
+        long,
+        value_name = "PATTERN",
+        value_delimiter = ',',
+        help_heading = "Grant"
+    )]
     deny: Vec<String>,
     /// Enable only these feature sets [default: all]
-    #[arg(long, value_name = "SET", value_delimiter = ',', help_heading = "Grant")]
+    #[arg(
+        long,
+        value_name = "SET",
+        value_delimiter = ',',
+        help_heading = "Grant"
+    )]
     enable: Vec<String>,
     /// Disable these feature sets
-    #[arg(long, value_name = "SET", value_delimiter = ',', help_heading = "Grant")]
+    #[arg(
+        long,
+        value_name = "SET",
+        value_delimiter = ',',
+        help_heading = "Grant"
+    )]
     disable: Vec<String>,
     #[command(flatten)]
     pub flags: Flags,
@@ -59,7 +81,9 @@ impl Target {
     }
 
     fn url(&self) -> Option<&str> {
-        self.target.to_str().filter(|target| target.contains("://") && !Reference::is_one(target))
+        self.target
+            .to_str()
+            .filter(|target| target.contains("://") && !Reference::is_one(target))
     }
 
     pub async fn connect(&self) -> Result<Connection> {
@@ -68,7 +92,8 @@ impl Target {
 
     /// Giving a model grants inference.
     pub async fn connect_with(&self, model: Option<Model>) -> Result<Connection> {
-        // Listening starts first, so that no signal can end the process between starting a host and stopping it.
+        // Listening starts first, so that no signal can end the process between starting a host and
+        // stopping it.
         let mut signals = Signals::listen()?;
         if let Some(url) = self.url() {
             ensure!(
@@ -76,20 +101,32 @@ impl Target {
                 "flags such as --dir, --net and --set apply to a plugin file, not to an address\n  \
                  Give them to the `vivarium run` that serves it."
             );
-            let token = self.token.clone().or_else(|| crate::admin::client::token_for(&url.parse().ok()?));
+            let token = self
+                .token
+                .clone()
+                .or_else(|| crate::admin::client::token_for(&url.parse().ok()?));
             let agent = unless_interrupted(&mut signals, self.dial(url, token, model)).await?;
-            return Ok(Connection { agent, host: None, signals });
+            return Ok(Connection {
+                agent,
+                host: None,
+                signals,
+            });
         }
         let setup = unless_interrupted(&mut signals, Setup::new(&self.target, &self.flags)).await?;
         let host = unless_interrupted(&mut signals, Host::start(setup)).await?;
         let dialled = unless_interrupted(&mut signals, async {
-            // Compiling must not count against a hook's five seconds. A failure is reported by the call that meets it.
+            // Compiling must not count against a hook's five seconds. A failure is reported by the
+            // call that meets it.
             host.deployment.loaded().await.ok();
             let endpoint = host.listen_privately().await?;
             self.dial(&endpoint.ws, endpoint.token.clone(), model).await
         });
         match dialled.await {
-            Ok(agent) => Ok(Connection { agent, host: Some(host), signals }),
+            Ok(agent) => Ok(Connection {
+                agent,
+                host: Some(host),
+                signals,
+            }),
             Err(error) => {
                 host.shutdown().await;
                 Err(error)
@@ -101,16 +138,34 @@ impl Target {
         // A transient subscriber moves nobody's cursor and replaces nobody's grant.
         let subscriber = format!("~cli-{:016x}", RandomState::new().hash_one(()));
         let address = url.parse::<Address>()?.or_subscriber(&subscriber);
-        let added = self.grant.iter().filter_map(|pattern| pattern.strip_prefix('+'));
-        let inference = model.iter().flat_map(|_| [Capability::InferenceRequest, Capability::InferenceStreaming]);
+        let added = self
+            .grant
+            .iter()
+            .filter_map(|pattern| pattern.strip_prefix('+'));
+        let inference = model
+            .iter()
+            .flat_map(|_| [Capability::InferenceRequest, Capability::InferenceStreaming]);
         let wishes = Wishes {
-            allow: self.grant.iter().filter(|pattern| !pattern.starts_with('+')).cloned().collect(),
-            also: added.chain(inference.map(|capability| capability.path())).map(String::from).collect(),
+            allow: self
+                .grant
+                .iter()
+                .filter(|pattern| !pattern.starts_with('+'))
+                .cloned()
+                .collect(),
+            also: added
+                .chain(inference.map(|capability| capability.path()))
+                .map(String::from)
+                .collect(),
             deny: self.deny.clone(),
             enabled: self.enable.clone(),
             disabled: self.disable.clone(),
         };
-        let options = Options { token, wishes, model, timeout: Duration::from_secs(self.timeout.into()) };
+        let options = Options {
+            token,
+            wishes,
+            model,
+            timeout: Duration::from_secs(self.timeout.into()),
+        };
         let agent = Agent::connect(&address, options).await.map_err(|error| match error {
             Error::Unauthorized { .. } => {
                 anyhow!("{error}\n  Give the one that the server printed, or one of that tenant's, with --token. VIVARIUM_TOKEN goes only to the host in VIVARIUM_URL.")
@@ -127,18 +182,35 @@ fn report(mode: &Mode) {
     match mode {
         Mode::PlainMcp(why) => show::note(format_args!("note: using plain MCP, because {why}")),
         Mode::Mcpl(receipt) => {
-            for feature in receipt.unavailable_features.iter().filter(|set| !set.missing_capabilities.is_empty()) {
-                let (name, missing) = (Printable::line(&feature.feature_set), feature.missing_capabilities);
-                let flag = if missing.has(Capability::InferenceRequest) { " (see --infer)" } else { " (see --grant)" };
-                show::note(format_args!("note: the feature set {name} needs {missing}, which is not granted{flag}"));
+            for feature in receipt
+                .unavailable_features
+                .iter()
+                .filter(|set| !set.missing_capabilities.is_empty())
+            {
+                let (name, missing) = (
+                    Printable::line(&feature.feature_set),
+                    feature.missing_capabilities,
+                );
+                let flag = if missing.has(Capability::InferenceRequest) {
+                    " (see --infer)"
+                } else {
+                    " (see --grant)"
+                };
+                show::note(format_args!(
+                    "note: the feature set {name} needs {missing}, which is not granted{flag}"
+                ));
             }
         }
     }
 }
 
 impl Connection {
-    /// Does `work` until it ends or the user interrupts it, then closes the session and the private host.
-    pub async fn run(mut self, work: impl AsyncFnOnce(&Agent) -> Result<ExitCode>) -> Result<ExitCode> {
+    /// Does `work` until it ends or the user interrupts it, then closes the session and the private
+    /// host.
+    pub async fn run(
+        mut self,
+        work: impl AsyncFnOnce(&Agent) -> Result<ExitCode>,
+    ) -> Result<ExitCode> {
         let outcome = tokio::select! {
             outcome = work(&self.agent) => outcome,
             status = self.signals.next() => Ok(status),
@@ -151,7 +223,10 @@ impl Connection {
     }
 }
 
-async fn unless_interrupted<T>(signals: &mut Signals, work: impl Future<Output = Result<T>>) -> Result<T> {
+async fn unless_interrupted<T>(
+    signals: &mut Signals,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     tokio::select! {
         outcome = work => outcome,
         _ = signals.next() => bail!("interrupted"),

@@ -15,7 +15,8 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Print one line of JSON for each arrival: a push event as it was sent, anything else with a `method`
+    /// Print one line of JSON for each arrival: a push event as it was sent, anything else with a
+    /// `method`
     #[arg(long)]
     json: bool,
     /// Stop after this many events and channel messages
@@ -31,11 +32,18 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     args.saving.prepare()?;
-    args.target.connect_with(args.inferring.model()).await?.run(async |agent| watch(agent, &args).await).await
+    args.target
+        .connect_with(args.inferring.model())
+        .await?
+        .run(async |agent| watch(agent, &args).await)
+        .await
 }
 
 async fn watch(agent: &Agent, args: &Args) -> Result<ExitCode> {
-    show::note(format_args!("Watching {}; Ctrl-C stops", Printable::line(&speaking_sets(agent)?)));
+    show::note(format_args!(
+        "Watching {}; Ctrl-C stops",
+        Printable::line(&speaking_sets(agent)?)
+    ));
     let (mut status, mut hinted) = (ExitCode::SUCCESS, args.json);
     let mut left = args.count.unwrap_or(u64::MAX);
     while left > 0 {
@@ -74,8 +82,11 @@ fn speaking_sets(agent: &Agent) -> Result<String> {
         !(grant.advertised() & unasked).is_empty(),
         "there is nothing to watch: the server pushes no events and has no channels"
     );
-    let mut sets: Vec<&str> =
-        grant.enabled().filter(|(_, uses)| !(*uses & unasked).is_empty()).map(|set| set.0).collect();
+    let mut sets: Vec<&str> = grant
+        .enabled()
+        .filter(|(_, uses)| !(*uses & unasked).is_empty())
+        .map(|set| set.0)
+        .collect();
     // Channels need no feature set (MCPL §14.1).
     if sets.is_empty() && grant.capabilities().has(Capability::ChannelsRegister) {
         sets.push("channels");
@@ -85,7 +96,10 @@ fn speaking_sets(agent: &Agent) -> Result<String> {
         "there is nothing to watch: no feature set that pushes events is enabled\n  \
          Check --grant, --deny, --enable and --disable."
     );
-    ensure!(agent.is_listening(), "the server offers no event stream over HTTP\n  Try its WebSocket address.");
+    ensure!(
+        agent.is_listening(),
+        "the server offers no event stream over HTTP\n  Try its WebSocket address."
+    );
     Ok(sets.join(", "))
 }
 
@@ -100,8 +114,13 @@ fn content(arrival: &Arrival) -> Option<&View> {
 fn as_json(arrival: &Arrival) -> Result<String> {
     let (method, members) = match arrival {
         Arrival::Event(event) => return Ok(event.raw.get().into()),
-        Arrival::Message(message) => ("channels/incoming", serde_json::from_str(message.raw.get())?),
-        Arrival::Channels(change) if change.is_registration => ("channels/register", json!({"channels": change.added})),
+        Arrival::Message(message) => (
+            "channels/incoming",
+            serde_json::from_str(message.raw.get())?,
+        ),
+        Arrival::Channels(change) if change.is_registration => {
+            ("channels/register", json!({"channels": change.added}))
+        }
         Arrival::Channels(change) => ("channels/changed", json!(change)),
         Arrival::Manifest(change) => ("mcpl/manifestChanged", json!(change)),
     };
@@ -115,34 +134,73 @@ fn as_json(arrival: &Arrival) -> Result<String> {
 fn as_text(arrival: &Arrival, saved: &[Option<String>]) -> String {
     let pieces = content(arrival).into_iter().flat_map(|view| &view.pieces);
     let pieces = pieces.map(|piece| piece.text().trim_end().to_owned());
-    let content = pieces.chain(saved.iter().flatten().cloned()).collect::<Vec<_>>().join(" ");
+    let content = pieces
+        .chain(saved.iter().flatten().cloned())
+        .collect::<Vec<_>>()
+        .join(" ");
     match arrival {
         Arrival::Event(event) => {
-            format!("{}  {}  [{}]  {content}", event.timestamp, event.feature_set, event.tags.join(" "))
+            format!(
+                "{}  {}  [{}]  {content}",
+                event.timestamp,
+                event.feature_set,
+                event.tags.join(" ")
+            )
         }
         Arrival::Message(message) => {
             let tags = message.tags.join(" ");
-            format!("{}  {}  [{tags}]  {}: {content}", message.timestamp, message.channel_id, message.author)
+            format!(
+                "{}  {}  [{tags}]  {}: {content}",
+                message.timestamp, message.channel_id, message.author
+            )
         }
-        Arrival::Channels(change) => format!("Channels: {}", or_else(channel_changes(change), "none")),
-        Arrival::Manifest(change) => format!("Manifest changed: {}", or_else(impacts(change), "the grant is the same")),
+        Arrival::Channels(change) => {
+            format!("Channels: {}", or_else(channel_changes(change), "none"))
+        }
+        Arrival::Manifest(change) => format!(
+            "Manifest changed: {}",
+            or_else(impacts(change), "the grant is the same")
+        ),
     }
 }
 
 fn channel_changes(change: &ChannelChange) -> Vec<String> {
     let describe = |verb: &str, channel: &Value| {
-        let label = channel["label"].as_str().map(|label| format!(" ({label})")).unwrap_or_default();
-        format!("{verb} {}{label}", channel["id"].as_str().unwrap_or_default())
+        let label = channel["label"]
+            .as_str()
+            .map(|label| format!(" ({label})"))
+            .unwrap_or_default();
+        format!(
+            "{verb} {}{label}",
+            channel["id"].as_str().unwrap_or_default()
+        )
     };
-    let added = change.added.iter().map(|channel| describe("registered", channel));
-    let updated = change.updated.iter().map(|channel| describe("updated", channel));
-    added.chain(updated).chain(change.removed.iter().map(|id| format!("removed {id}"))).collect()
+    let added = change
+        .added
+        .iter()
+        .map(|channel| describe("registered", channel));
+    let updated = change
+        .updated
+        .iter()
+        .map(|channel| describe("updated", channel));
+    added
+        .chain(updated)
+        .chain(change.removed.iter().map(|id| format!("removed {id}")))
+        .collect()
 }
 
 fn impacts(change: &ManifestChange) -> Vec<String> {
-    change.impacts.iter().map(|each| format!("{} {} ({})", each.impact, each.subject, each.disposition)).collect()
+    change
+        .impacts
+        .iter()
+        .map(|each| format!("{} {} ({})", each.impact, each.subject, each.disposition))
+        .collect()
 }
 
 fn or_else(items: Vec<String>, empty: &str) -> String {
-    if items.is_empty() { empty.into() } else { items.join(", ") }
+    if items.is_empty() {
+        empty.into()
+    } else {
+        items.join(", ")
+    }
 }

@@ -10,7 +10,8 @@ use crate::host::Address;
 
 #[derive(clap::Args)]
 pub struct WebhookFlags {
-    /// Give an unsigned webhook a new token. The old one stops working, on every host that shares the data
+    /// Give an unsigned webhook a new token. The old one stops working, on every host that shares
+    /// the data
     #[arg(long, value_name = "NAME", conflicts_with_all = ["stdio", "no_auth"])]
     rotate_webhook: Vec<Name>,
 }
@@ -45,11 +46,23 @@ impl WebhookFlags {
 impl Webhooks {
     /// Makes the tokens that are missing.
     pub async fn of(deployment: &Deployment, address: &Address) -> Result<Self> {
-        let (offer, tokens, mut webhooks) = (deployment.offer(), WebhookTokens::of(deployment), BTreeMap::new());
+        let (offer, tokens, mut webhooks) = (
+            deployment.offer(),
+            WebhookTokens::of(deployment),
+            BTreeMap::new(),
+        );
         for name in offer.declared().webhook_names() {
-            let mut webhook = Webhook { url: format!("{}/hook/{name}", address.http), token: None };
+            let mut webhook = Webhook {
+                url: format!("{}/hook/{name}", address.http),
+                token: None,
+            };
             if address.token.is_some() && offer.declared().signature(name).is_none() {
-                webhook.token = Some(tokens.get(name).await.context("cannot keep a webhook's token")?);
+                webhook.token = Some(
+                    tokens
+                        .get(name)
+                        .await
+                        .context("cannot keep a webhook's token")?,
+                );
             }
             webhooks.insert(name.clone(), webhook);
         }

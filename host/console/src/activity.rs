@@ -3,7 +3,8 @@
 use maud::{Markup, html};
 use utoipa_axum::routes;
 use vivarium_control::{
-    DenialView, Deploy, DeploymentView, Error, EventView, Isolate, LogLine, Precondition, Right, Tail, Terms,
+    DenialView, Deploy, DeploymentView, Error, EventView, Isolate, LogLine, Precondition, Right,
+    Tail, Terms,
 };
 use vivarium_gateway::Routes;
 use vivarium_policy::Folder;
@@ -20,19 +21,36 @@ const MOST_ROWS: usize = 200;
 const MOST_CHARS: usize = 8000;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(activity)).routes(routes!(allow))
+    Routes::new()
+        .routes(routes!(activity))
+        .routes(routes!(allow))
 }
 
 /// With the cursors `logs` and `events` in the query, it first waits for something newer.
 #[utoipa::path(get, path = "/console/t/{tenant}/d/{name}/activity")]
 async fn activity(visitor: Visitor) -> Answer {
     visitor.require(Right::View)?;
-    let Visitor { who, control, tenant, name, .. } = &visitor;
+    let Visitor {
+        who,
+        control,
+        tenant,
+        name,
+        ..
+    } = &visitor;
     let caller = visitor.query.given("caller");
-    let recent = Tail { caller: caller.clone(), ..Tail::default() };
-    if let (Ok(logs), Ok(events)) = (visitor.query.get("logs").parse(), visitor.query.get("events").parse()) {
-        let [logs, events] =
-            [logs, events].map(|after| Tail { after: Some(after), wait: true, caller: caller.clone() });
+    let recent = Tail {
+        caller: caller.clone(),
+        ..Tail::default()
+    };
+    if let (Ok(logs), Ok(events)) = (
+        visitor.query.get("logs").parse(),
+        visitor.query.get("events").parse(),
+    ) {
+        let [logs, events] = [logs, events].map(|after| Tail {
+            after: Some(after),
+            wait: true,
+            caller: caller.clone(),
+        });
         tokio::select! {
             page = control.logs(who, tenant, name, &logs) => drop(page?),
             page = control.events(who, tenant, name, &events) => drop(page?),
@@ -44,10 +62,22 @@ async fn activity(visitor: Visitor) -> Answer {
     let events = control.events(who, tenant, name, &recent).await?;
     let denials = control.denials(who, tenant, name)?;
     let caller = caller.unwrap_or_default();
-    let cursors = [("logs", &*logs.next.to_string()), ("events", &events.next.to_string()), ("caller", &caller)];
-    let denials = denials.iter().map(|denial| denial_row(&visitor, &view, denial));
-    let denials =
-        feed("denials", denials, empty("Nothing has been denied", "Whatever the sandbox refuses appears here."));
+    let cursors = [
+        ("logs", &*logs.next.to_string()),
+        ("events", &events.next.to_string()),
+        ("caller", &caller),
+    ];
+    let denials = denials
+        .iter()
+        .map(|denial| denial_row(&visitor, &view, denial));
+    let denials = feed(
+        "denials",
+        denials,
+        empty(
+            "Nothing has been denied",
+            "Whatever the sandbox refuses appears here.",
+        ),
+    );
     let events = feed(
         "events",
         events.events.iter().rev().map(event_row),
@@ -56,9 +86,14 @@ async fn activity(visitor: Visitor) -> Answer {
     let logs = feed(
         "logs",
         logs.lines.iter().rev().map(log_row),
-        empty("The log is empty", "Lines appear as the plugin writes them."),
+        empty(
+            "The log is empty",
+            "Lines appear as the plugin writes them.",
+        ),
     );
-    let is_isolated = control.site(tenant, name).is_some_and(|site| site.isolate() == Isolate::Caller);
+    let is_isolated = control
+        .site(tenant, name)
+        .is_some_and(|site| site.isolate() == Isolate::Caller);
     let body = html! {
         div.toolbar data-follow=(with_query(&visitor.here("/activity"), &cursors)) {
             @if is_isolated {
@@ -105,8 +140,14 @@ fn event_row(event: &EventView) -> Markup {
 }
 
 fn denial_row(visitor: &Visitor, view: &DeploymentView, denial: &DenialView) -> Markup {
-    let (flag, value) = (denial.flag.as_deref().unwrap_or_default(), denial.value.as_deref().unwrap_or_default());
-    let widened = view.policy.as_ref().and_then(|terms| Some((terms, widen(terms, flag, value)?)));
+    let (flag, value) = (
+        denial.flag.as_deref().unwrap_or_default(),
+        denial.value.as_deref().unwrap_or_default(),
+    );
+    let widened = view
+        .policy
+        .as_ref()
+        .and_then(|terms| Some((terms, widen(terms, flag, value)?)));
     html! {
         li.denial {
             div {
@@ -142,7 +183,9 @@ fn widen(terms: &Terms, flag: &str, value: &str) -> Option<Terms> {
     };
     if !list.iter().any(|given| given == value) {
         let (name, place, _) = Folder::split(value);
-        list.retain(|given| flag != "dir" || !matches!(Folder::split(given), (n, p, _) if n == name && p == place));
+        list.retain(|given| {
+            flag != "dir" || !matches!(Folder::split(given), (n, p, _) if n == name && p == place)
+        });
         list.push(value.into());
     }
     Some(wider)
@@ -152,11 +195,29 @@ fn widen(terms: &Terms, flag: &str, value: &str) -> Option<Terms> {
 async fn allow(visitor: Visitor, fields: Fields) -> Answer<Next> {
     let declared = || Error::Declared(format!("the deployment `{}`", visitor.name));
     let view = visitor.view(Right::Manage).await?;
-    let (terms, expected) = (view.policy.ok_or_else(declared)?, Precondition::unchanged(view.policy_etag));
+    let (terms, expected) = (
+        view.policy.ok_or_else(declared)?,
+        Precondition::unchanged(view.policy_etag),
+    );
     let value = fields.get("value");
-    let policy =
-        widen(&terms, fields.get("flag"), value).ok_or_else(|| Problem::invalid("edit the policy to allow that"))?;
-    let deploy = Deploy { policy: Some(policy), ..Deploy::default() };
-    visitor.control.deploy(&visitor.who, &visitor.tenant, &visitor.name, deploy, &expected).await?;
-    Ok(Next::Go(visitor.here("/activity"), format!("Allowed {value}")))
+    let policy = widen(&terms, fields.get("flag"), value)
+        .ok_or_else(|| Problem::invalid("edit the policy to allow that"))?;
+    let deploy = Deploy {
+        policy: Some(policy),
+        ..Deploy::default()
+    };
+    visitor
+        .control
+        .deploy(
+            &visitor.who,
+            &visitor.tenant,
+            &visitor.name,
+            deploy,
+            &expected,
+        )
+        .await?;
+    Ok(Next::Go(
+        visitor.here("/activity"),
+        format!("Allowed {value}"),
+    ))
 }

@@ -41,7 +41,10 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(status: StatusCode, message: impl ToString) -> Self {
-        Self { status, message: message.to_string() }
+        Self {
+            status,
+            message: message.to_string(),
+        }
     }
 
     pub fn invalid(message: impl ToString) -> Self {
@@ -51,7 +54,12 @@ impl Problem {
     /// As a sentence.
     fn sentence(&self) -> String {
         let mut letters = self.message.chars();
-        letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+        letters
+            .next()
+            .into_iter()
+            .flat_map(char::to_uppercase)
+            .chain(letters)
+            .collect()
     }
 }
 
@@ -94,7 +102,9 @@ pub enum Next {
 impl IntoResponse for Next {
     fn into_response(self) -> Response {
         match self {
-            Self::Go(address, notice) => Json(json!({"go": address, "notice": reveal(&notice)})).into_response(),
+            Self::Go(address, notice) => {
+                Json(json!({"go": address, "notice": reveal(&notice)})).into_response()
+            }
             Self::Show(markup) => Json(json!({"html": markup.0})).into_response(),
             Self::Pin(markup) => Json(json!({"pin": markup.0})).into_response(),
             Self::Stay(notice) => Json(json!({"notice": reveal(&notice)})).into_response(),
@@ -107,17 +117,27 @@ pub async fn finish(request: Request, next: middleware::Next) -> Response {
     let mut response = next.run(request).await;
     if let Some(problem) = response.extensions_mut().remove::<Problem>() {
         response = match is_form {
-            true => (problem.status, Json(json!({"error": reveal(&problem.sentence())}))).into_response(),
+            true => (
+                problem.status,
+                Json(json!({"error": reveal(&problem.sentence())})),
+            )
+                .into_response(),
             false => (problem.status, page(&problem)).into_response(),
         };
     }
     for (name, value) in HEADERS {
-        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+        response
+            .headers_mut()
+            .entry(name)
+            .or_insert(HeaderValue::from_static(value));
     }
     response
 }
 
 fn page(problem: &Problem) -> Markup {
     let title = problem.status.canonical_reason().unwrap_or("Error");
-    layout::alone(title, html! { p { (shown(&problem.sentence())) } a.button href=(HOME) { "Back to the console" } })
+    layout::alone(
+        title,
+        html! { p { (shown(&problem.sentence())) } a.button href=(HOME) { "Back to the console" } },
+    )
 }

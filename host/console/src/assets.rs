@@ -16,10 +16,23 @@ pub fn routes() -> Routes {
 #[utoipa::path(get, path = "/console/assets/{file}")]
 async fn asset(_: Arrival, Path(file): Path<String>) -> Answer<Response> {
     let (kind, text) = match &*file {
-        "console.css" => ("text/css; charset=utf-8", include_str!("../assets/console.css")),
-        "console.js" => ("text/javascript; charset=utf-8", include_str!("../assets/console.js")),
+        "console.css" => (
+            "text/css; charset=utf-8",
+            include_str!("../assets/console.css"),
+        ),
+        "console.js" => (
+            "text/javascript; charset=utf-8",
+            include_str!("../assets/console.js"),
+        ),
         "icon.svg" => ("image/svg+xml", include_str!("../assets/icon.svg")),
         _ => return Err(Error::NotFound("such file".into()).into()),
     };
-    Ok(([(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "max-age=60")], text).into_response())
+    Ok((
+        [
+            (header::CONTENT_TYPE, kind),
+            (header::CACHE_CONTROL, "max-age=60"),
+        ],
+        text,
+    )
+        .into_response())
 }

@@ -11,7 +11,11 @@ use crate::{
 };
 
 const PAGE: usize = 50;
-const FILTERS: [(&str, &str); 3] = [("deployment", "Deployment"), ("actor", "Who"), ("action", "Action")];
+const FILTERS: [(&str, &str); 3] = [
+    ("deployment", "Deployment"),
+    ("actor", "Who"),
+    ("action", "Action"),
+];
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(audit))
@@ -23,7 +27,10 @@ async fn audit(visitor: Visitor) -> Answer {
     let given = |name| visitor.query.given(name);
     let query = AuditQuery {
         tenant: visitor.scope().map(String::from),
-        deployment: visitor.deployment().map(String::from).or(given("deployment")),
+        deployment: visitor
+            .deployment()
+            .map(String::from)
+            .or(given("deployment")),
         actor: given("actor"),
         action: given("action"),
         before: given("before"),
@@ -32,8 +39,16 @@ async fn audit(visitor: Visitor) -> Answer {
     };
     let page = visitor.control.audit(&visitor.who, &query).await?;
     let row = |entry: &AuditView| {
-        let tone = if matches!(&*entry.action, "denial" | "admin.refused") { Tone::Bad } else { Tone::Plain };
-        let tenant = if visitor.scope().is_some() { "" } else { &entry.tenant };
+        let tone = if matches!(&*entry.action, "denial" | "admin.refused") {
+            Tone::Bad
+        } else {
+            Tone::Plain
+        };
+        let tenant = if visitor.scope().is_some() {
+            ""
+        } else {
+            &entry.tenant
+        };
         let place = format!("{tenant}/{}", entry.deployment);
         [
             time(&entry.at),
@@ -44,7 +59,10 @@ async fn audit(visitor: Visitor) -> Answer {
         ]
     };
     let filters = FILTERS.map(|(name, _)| (name, visitor.query.get(name)));
-    let none = empty("No entries", "Nothing matches. An action is named in full, such as call.tool or token.create.");
+    let none = empty(
+        "No entries",
+        "Nothing matches. An action is named in full, such as call.tool or token.create.",
+    );
     let body = html! {
         (heading("Audit log", "Every change, call, grant and denial, without payloads or secrets.", html! {}))
         form.filters role="search" {

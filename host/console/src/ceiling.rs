@@ -17,17 +17,31 @@ use crate::{
 };
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(show, save)).routes(routes!(delete))
+    Routes::new()
+        .routes(routes!(show, save))
+        .routes(routes!(delete))
 }
 
 #[utoipa::path(get, path = "/console/t/{tenant}/ceiling")]
 async fn show(visitor: Visitor) -> Answer {
     visitor.require(Right::View)?;
     let tenant = visitor.control.tenant(&visitor.who, &visitor.tenant)?;
-    let question = format!("Delete {} with all its deployments, data, secrets and tokens?", tenant.name);
+    let question = format!(
+        "Delete {} with all its deployments, data, secrets and tokens?",
+        tenant.name
+    );
     let as_shown = [("etag", tenant.etag.as_deref().unwrap_or_default())];
-    let delete = action(&visitor.in_tenant("/delete"), &as_shown, "Delete tenant", Some(&question));
-    let about = if tenant.declared { "It is declared in the host's file." } else { "Only the operator changes it." };
+    let delete = action(
+        &visitor.in_tenant("/delete"),
+        &as_shown,
+        "Delete tenant",
+        Some(&question),
+    );
+    let about = if tenant.declared {
+        "It is declared in the host's file."
+    } else {
+        "Only the operator changes it."
+    };
     let body = html! {
         (heading("Ceiling", "The most that this tenant's admins can give to any plugin.", html! {}))
         @if visitor.who.may(Right::Manage, None, None) && !tenant.declared {
@@ -47,16 +61,35 @@ fn mode(share: &Share) -> &'static str {
 fn summary(ceiling: &Ceiling) -> Markup {
     facts([
         ("Addresses", codes(&ceiling.net, "None")),
-        ("Folders", codes(ceiling.dir.iter().map(|(name, share)| format!("{name}{}", mode(share))), "None")),
+        (
+            "Folders",
+            codes(
+                ceiling
+                    .dir
+                    .iter()
+                    .map(|(name, share)| format!("{name}{}", mode(share))),
+                "None",
+            ),
+        ),
         ("Risks", codes(&ceiling.allow, "None")),
-        ("Limits", codes(pair_lines(&ceiling.limit).lines(), "The defaults")),
-        ("Quotas", codes(pair_lines(&ceiling.quota).lines(), "The defaults")),
+        (
+            "Limits",
+            codes(pair_lines(&ceiling.limit).lines(), "The defaults"),
+        ),
+        (
+            "Quotas",
+            codes(pair_lines(&ceiling.quota).lines(), "The defaults"),
+        ),
     ])
 }
 
 fn editor(ceiling: &Ceiling, etag: Option<&str>) -> Markup {
     let folder = |(name, share): (&String, &Share)| {
-        format!("{name}={}{}\n", share.path.clone().unwrap_or_default().display(), mode(share))
+        format!(
+            "{name}={}{}\n",
+            share.path.clone().unwrap_or_default().display(),
+            mode(share)
+        )
     };
     let folders: String = ceiling.dir.iter().map(folder).collect();
     html! {
@@ -77,7 +110,13 @@ async fn save(visitor: Visitor, fields: Fields) -> Answer<Next> {
     let share = |(name, place): (String, String)| {
         let text = format!("folder={place}");
         let (_, path, access) = Folder::split(&text);
-        (name, Share { path: Some(path.into()), write: access == Access::Write })
+        (
+            name,
+            Share {
+                path: Some(path.into()),
+                write: access == Access::Write,
+            },
+        )
     };
     let ceiling = Ceiling {
         dir: fields.pairs("dir")?.into_iter().map(share).collect(),
@@ -86,12 +125,21 @@ async fn save(visitor: Visitor, fields: Fields) -> Answer<Next> {
         limit: fields.pairs("limit")?,
         quota: fields.pairs("quota")?,
     };
-    visitor.control.set_ceiling(&visitor.who, &visitor.tenant, ceiling, &fields.expected()).await?;
-    Ok(Next::Go(visitor.in_tenant("/ceiling"), "Saved the ceiling".into()))
+    visitor
+        .control
+        .set_ceiling(&visitor.who, &visitor.tenant, ceiling, &fields.expected())
+        .await?;
+    Ok(Next::Go(
+        visitor.in_tenant("/ceiling"),
+        "Saved the ceiling".into(),
+    ))
 }
 
 #[utoipa::path(post, path = "/console/t/{tenant}/delete")]
 async fn delete(visitor: Visitor, fields: Fields) -> Answer<Next> {
-    visitor.control.delete_tenant(&visitor.who, &visitor.tenant, &fields.expected()).await?;
+    visitor
+        .control
+        .delete_tenant(&visitor.who, &visitor.tenant, &fields.expected())
+        .await?;
     Ok(Next::Go(HOME.into(), format!("Deleted {}", visitor.tenant)))
 }

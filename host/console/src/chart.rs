@@ -16,10 +16,16 @@ pub struct Chart<'a> {
 
 impl maud::Render for Chart<'_> {
     fn render(&self) -> Markup {
-        let Self { title, bars, show, is_trouble } = self;
+        let Self {
+            title,
+            bars,
+            show,
+            is_trouble,
+        } = self;
         let values = || bars.iter().map(|(_, value)| *value);
         let (total, peak) = (show(values().sum()), values().max().unwrap_or_default());
-        let [first, last] = [bars.first(), bars.last()].map(|bar| bar.map_or("", |(label, _)| label));
+        let [first, last] =
+            [bars.first(), bars.last()].map(|bar| bar.map_or("", |(label, _)| label));
         html! {
             figure.chart.trouble[*is_trouble] {
                 figcaption { span { (title) } strong { (total) } small { "Peak " (show(peak)) } }
@@ -42,7 +48,11 @@ impl maud::Render for Chart<'_> {
 
 /// With thousands set apart.
 pub fn number(value: u64) -> String {
-    if value < 1000 { value.to_string() } else { format!("{},{:03}", number(value / 1000), value % 1000) }
+    if value < 1000 {
+        value.to_string()
+    } else {
+        format!("{},{:03}", number(value / 1000), value % 1000)
+    }
 }
 
 pub fn duration(micros: u64) -> String {

@@ -36,18 +36,35 @@ fn group(title: &str, fields: impl IntoIterator<Item = Markup>) -> Markup {
 
 /// The name under which a manifest asks for a folder that a policy gives.
 fn folder_name(text: &str) -> String {
-    Folder::split(text).0.map_or(ANY_FOLDER.into(), |name| name.to_string())
+    Folder::split(text)
+        .0
+        .map_or(ANY_FOLDER.into(), |name| name.to_string())
 }
 
-fn value_box(name: &str, value: Option<&String>, placeholder: Option<&str>, is_required: bool) -> Markup {
-    text_box(name, value.map_or("", String::as_str), placeholder, is_required)
+fn value_box(
+    name: &str,
+    value: Option<&String>,
+    placeholder: Option<&str>,
+    is_required: bool,
+) -> Markup {
+    text_box(
+        name,
+        value.map_or("", String::as_str),
+        placeholder,
+        is_required,
+    )
 }
 
 impl Consent<'_> {
     pub fn fields(&self) -> Markup {
-        let Self { manifest, terms, .. } = self;
-        let (mut addresses, mut folders, mut secrets) =
-            (BTreeSet::new(), BTreeMap::new(), BTreeMap::<_, BTreeSet<_>>::new());
+        let Self {
+            manifest, terms, ..
+        } = self;
+        let (mut addresses, mut folders, mut secrets) = (
+            BTreeSet::new(),
+            BTreeMap::new(),
+            BTreeMap::<_, BTreeSet<_>>::new(),
+        );
         let (mut variables, mut webhooks) = (BTreeSet::new(), BTreeSet::new());
         for (need, _) in needs(manifest) {
             match need {
@@ -55,7 +72,9 @@ impl Consent<'_> {
                 Need::Folder(name, access) => {
                     _ = folders.insert(name, access.max(*folders.get(name).unwrap_or(&access)))
                 }
-                Need::Secret(name, need) => _ = secrets.entry(&**name).or_default().insert(secret_use(need)),
+                Need::Secret(name, need) => {
+                    _ = secrets.entry(&**name).or_default().insert(secret_use(need))
+                }
                 Need::Variable(name) => _ = variables.insert(&**name),
                 Need::Webhook(name) => _ = webhooks.insert(name),
             }
@@ -64,24 +83,41 @@ impl Consent<'_> {
             folders.insert(ANY_FOLDER, Access::Write);
             variables.extend(terms.env.keys().map(String::as_str));
             for stored in self.secrets {
-                secrets.entry(&*stored.name).or_insert_with(|| [UNNAMED_SECRET.into()].into());
+                secrets
+                    .entry(&*stored.name)
+                    .or_insert_with(|| [UNNAMED_SECRET.into()].into());
             }
         }
         let settings = manifest.settings.iter().map(|(name, setting)| {
             let (default, value) = (setting.default.as_deref(), terms.set.get(&**name));
-            let input = value_box(&format!("set.{name}"), value, default, setting.required && default.is_none());
+            let input = value_box(
+                &format!("set.{name}"),
+                value,
+                default,
+                setting.required && default.is_none(),
+            );
             field(code(name), &setting.description, input)
         });
         let secret_fields = secrets.iter().map(|(name, uses)| self.secret(name, uses));
-        let variable =
-            |name: &&str| field(code(name), "", value_box(&format!("env.{name}"), terms.env.get(*name), None, false));
+        let variable = |name: &&str| {
+            field(
+                code(name),
+                "",
+                value_box(&format!("env.{name}"), terms.env.get(*name), None, false),
+            )
+        };
         // One that the ceiling has taken back stays in the policy until it is unticked.
         let risks = Risk::ALL.into_iter().filter_map(|risk| {
             let fits = is_among(risk, &self.ceiling.allow);
             (fits || is_among(risk, &terms.allow)).then(|| risk_choice(risk, &terms.allow, !fits))
         });
-        let asked: Vec<_> = addresses.iter().filter_map(|template| self.rule(template)).collect();
-        let others = rules(&terms.net).into_iter().filter(|rule| !asked.contains(rule));
+        let asked: Vec<_> = addresses
+            .iter()
+            .filter_map(|template| self.rule(template))
+            .collect();
+        let others = rules(&terms.net)
+            .into_iter()
+            .filter(|rule| !asked.contains(rule));
         let others: String = others.map(|rule| format!("{rule}\n")).collect();
         html! {
             @if manifest.open {
@@ -116,13 +152,24 @@ impl Consent<'_> {
         }
     }
 
-    /// What the policy has that this plugin cannot be given, in words. The form has no field for it.
+    /// What the policy has that this plugin cannot be given, in words. The form has no field for
+    /// it.
     pub fn dropped(&self) -> Vec<String> {
         let (manifest, mut kept) = (self.manifest, self.terms.clone());
-        kept.set.retain(|name, _| manifest.settings.contains_key(name.as_str()));
+        kept.set
+            .retain(|name, _| manifest.settings.contains_key(name.as_str()));
         if !manifest.open {
-            kept.dir.retain(|text| manifest.all_needs().any(|needs| needs.dirs.contains_key(&folder_name(text))));
-            kept.env.retain(|name, _| manifest.all_needs().flat_map(|needs| &needs.env).any(|asked| **asked == **name));
+            kept.dir.retain(|text| {
+                manifest
+                    .all_needs()
+                    .any(|needs| needs.dirs.contains_key(&folder_name(text)))
+            });
+            kept.env.retain(|name, _| {
+                manifest
+                    .all_needs()
+                    .flat_map(|needs| &needs.env)
+                    .any(|asked| **asked == **name)
+            });
         }
         self.terms.beyond(&kept)
     }
@@ -130,16 +177,28 @@ impl Consent<'_> {
     fn secret(&self, name: &str, uses: &BTreeSet<String>) -> Markup {
         let stored = || self.secrets.iter().filter(|secret| secret.name == name);
         let is_set = stored().any(|secret| secret.caller.is_none());
-        let mut hint = Vec::from_iter(uses.iter().map(|text| text.trim_end_matches('.'))).join("; ") + ".";
+        let mut hint =
+            Vec::from_iter(uses.iter().map(|text| text.trim_end_matches('.'))).join("; ") + ".";
         if stored().next().is_some() {
             hint += " It gets what is stored under this name, unless you delete that on the Secrets page first.";
         }
-        field(code(name), &hint, secret_box(&format!("secret.{name}"), is_set.then_some("Unchanged"), false))
+        field(
+            code(name),
+            &hint,
+            secret_box(
+                &format!("secret.{name}"),
+                is_set.then_some("Unchanged"),
+                false,
+            ),
+        )
     }
 
     fn tools(&self) -> Markup {
         let names = self.terms.tool.as_deref();
-        let chosen = names.map_or("all", |names| if names.is_empty() { "none" } else { "some" });
+        let chosen = names.map_or(
+            "all",
+            |names| if names.is_empty() { "none" } else { "some" },
+        );
         html! {
             div.tools.stack {
                 (field("Tools that agents get", "", html! { select name="tools" {
@@ -153,14 +212,23 @@ impl Consent<'_> {
     }
 
     fn rule(&self, template: &str) -> Option<NetRule> {
-        self.manifest.address(template, |name| self.terms.set.get(name).map(String::as_str))
+        self.manifest.address(template, |name| {
+            self.terms.set.get(name).map(String::as_str)
+        })
     }
 
-    /// A new deployment starts with those ticked that the ceiling allows; any other, with those that it has.
+    /// A new deployment starts with those ticked that the ceiling allows; any other, with those
+    /// that it has.
     fn address(&self, template: &str) -> Markup {
         let rule = self.rule(template);
-        let fits = rule.as_ref().map(|rule| rules(&self.ceiling.net).iter().any(|most| most.covers(rule)));
-        let is_given = rule.as_ref().is_some_and(|rule| rules(&self.terms.net).contains(rule));
+        let fits = rule.as_ref().map(|rule| {
+            rules(&self.ceiling.net)
+                .iter()
+                .any(|most| most.covers(rule))
+        });
+        let is_given = rule
+            .as_ref()
+            .is_some_and(|rule| rules(&self.terms.net).contains(rule));
         let text = rule.map_or(template.into(), |rule| rule.to_string());
         let label = html! { (code(&text)) @if fits == Some(false) { (above_ceiling()) } };
         let hint = if template.contains('{') {
@@ -168,15 +236,37 @@ impl Consent<'_> {
         } else {
             String::new()
         };
-        choice("address", template, is_given || self.is_new && fits == Some(true), label, &hint)
+        choice(
+            "address",
+            template,
+            is_given || self.is_new && fits == Some(true),
+            label,
+            &hint,
+        )
     }
 
     fn folder(&self, name: &str, most: Access) -> Vec<Markup> {
-        let given = self.terms.dir.iter().filter(|text| folder_name(text) == name).map(|text| Folder::split(text));
+        let given = self
+            .terms
+            .dir
+            .iter()
+            .filter(|text| folder_name(text) == name)
+            .map(|text| Folder::split(text));
         let given: BTreeMap<_, _> = given.map(|(_, alias, access)| (alias, access)).collect();
-        let aliases: BTreeSet<_> = self.ceiling.dir.keys().map(String::as_str).chain(given.keys().copied()).collect();
-        let label = if name == ANY_FOLDER { String::new() } else { format!("{name}=") };
-        // What it has is always among the choices, also where the ceiling has since taken that back.
+        let aliases: BTreeSet<_> = self
+            .ceiling
+            .dir
+            .keys()
+            .map(String::as_str)
+            .chain(given.keys().copied())
+            .collect();
+        let label = if name == ANY_FOLDER {
+            String::new()
+        } else {
+            format!("{name}=")
+        };
+        // What it has is always among the choices, also where the ceiling has since taken that
+        // back.
         let options = |alias: &str| {
             let share = self.ceiling.dir.get(alias);
             html! {
@@ -191,14 +281,28 @@ impl Consent<'_> {
                 }
             }
         };
-        let select = |options| html! { select name="dir" { option value="" { "Not given" } (options) } };
-        let wish = if most == Access::Write { "It asks to write." } else { "It asks to read." };
+        let select =
+            |options| html! { select name="dir" { option value="" { "Not given" } (options) } };
+        let wish = if most == Access::Write {
+            "It asks to write."
+        } else {
+            "It asks to read."
+        };
         match name {
             _ if aliases.is_empty() => {
-                vec![html! { p { (code(name)) " " span.quiet { "The operator has given this tenant no folder." } } }]
+                vec![
+                    html! { p { (code(name)) " " span.quiet { "The operator has given this tenant no folder." } } },
+                ]
             }
-            ANY_FOLDER => aliases.iter().map(|alias| field(shown(alias), "", select(options(alias)))).collect(),
-            _ => vec![field(code(name), wish, select(html! { @for alias in &aliases { (options(alias)) } }))],
+            ANY_FOLDER => aliases
+                .iter()
+                .map(|alias| field(shown(alias), "", select(options(alias))))
+                .collect(),
+            _ => vec![field(
+                code(name),
+                wish,
+                select(html! { @for alias in &aliases { (options(alias)) } }),
+            )],
         }
     }
 }

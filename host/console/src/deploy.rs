@@ -1,10 +1,12 @@
-//! Deploying in two steps: the plugin is fetched and kept, and runs only once its consent form has been sent.
+//! Deploying in two steps: the plugin is fetched and kept, and runs only once its consent form has
+//! been sent.
 
 use axum::body::{Body, HttpBody as _};
 use maud::{Markup, html};
 use utoipa_axum::routes;
 use vivarium_control::{
-    Deploy, DeploymentView, Error, MAX_PLUGIN_BYTES, Precondition, Right, changes, clean_secret, losses, show_digest,
+    Deploy, DeploymentView, Error, MAX_PLUGIN_BYTES, Precondition, Right, changes, clean_secret,
+    losses, show_digest,
 };
 use vivarium_gateway::{Routes, read_body};
 use vivarium_policy::{Manifest, Name, Offering, invisible};
@@ -17,16 +19,23 @@ use crate::{
     needs::powers,
     policy_form::read_terms,
     visitor::{Visitor, with_query},
-    widgets::{Tone, banner, card, code, count, diff, difference, facts, field, form, hidden, shown},
+    widgets::{
+        Tone, banner, card, code, count, diff, difference, facts, field, form, hidden, shown,
+    },
 };
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(choose, fetch)).routes(routes!(review, consent))
+    Routes::new()
+        .routes(routes!(choose, fetch))
+        .routes(routes!(review, consent))
 }
 
 impl Visitor {
     pub fn consent_address(&self, name: &str, digest: &str) -> String {
-        with_query(&self.in_tenant("/consent"), &[("name", name), ("plugin", digest)])
+        with_query(
+            &self.in_tenant("/consent"),
+            &[("name", name), ("plugin", digest)],
+        )
     }
 
     /// The deployment of that name, if there is one already.
@@ -34,7 +43,9 @@ impl Visitor {
         self.who.require(Right::Manage, self.scope(), Some(name))?;
         match self.control.deployment(&self.who, &self.tenant, name).await {
             Err(Error::NotFound(_)) => Ok(None),
-            Ok(view) if view.declared => Err(Error::Declared(format!("the deployment `{name}`")).into()),
+            Ok(view) if view.declared => {
+                Err(Error::Declared(format!("the deployment `{name}`")).into())
+            }
             view => Ok(Some(view?)),
         }
     }
@@ -45,7 +56,9 @@ async fn choose(visitor: Visitor) -> Answer {
     visitor.require(Right::Manage)?;
     visitor.control.tenant(&visitor.who, &visitor.tenant)?;
     let name = visitor.query.get("name").parse::<Name>().ok();
-    let title = name.as_ref().map_or("Deploy a plugin".into(), |name| format!("Upgrade {name}"));
+    let title = name
+        .as_ref()
+        .map_or("Deploy a plugin".into(), |name| format!("Upgrade {name}"));
     let reference = html! { input name="reference" placeholder="oci://ghcr.io/acme/weather:1.2" spellcheck="false"; };
     let fields = html! {
         (field("Plugin file", "A WebAssembly component.", html! { input type="file" accept=".wasm"; }))
@@ -67,38 +80,88 @@ async fn choose(visitor: Visitor) -> Answer {
 #[utoipa::path(post, path = "/console/t/{tenant}/deploy")]
 async fn fetch(visitor: Visitor, body: Body) -> Answer<Next> {
     visitor.require(Right::Manage)?;
-    let (Visitor { who, control, tenant, .. }, fields) = (&visitor, &visitor.query);
-    let name = fields.given("name").map(Name::try_from).transpose().map_err(Problem::invalid)?;
+    let (
+        Visitor {
+            who,
+            control,
+            tenant,
+            ..
+        },
+        fields,
+    ) = (&visitor, &visitor.query);
+    let name = fields
+        .given("name")
+        .map(Name::try_from)
+        .transpose()
+        .map_err(Problem::invalid)?;
     let account = control.account(tenant)?;
-    let turn = account.turn_to_upload(body.size_hint().upper().unwrap_or(u64::MAX).min(MAX_PLUGIN_BYTES)).await;
-    let file = turn.receive(read_body(body, MAX_PLUGIN_BYTES as usize)).await.map_err(Error::from)??;
+    let turn = account
+        .turn_to_upload(
+            body.size_hint()
+                .upper()
+                .unwrap_or(u64::MAX)
+                .min(MAX_PLUGIN_BYTES),
+        )
+        .await;
+    let file = turn
+        .receive(read_body(body, MAX_PLUGIN_BYTES as usize))
+        .await
+        .map_err(Error::from)??;
     let plugin = match (fields.given("reference"), file.is_empty()) {
-        (None, false) => control.upload(who, tenant, file.into(), fields.get("file").trim_end_matches(".wasm")).await?,
+        (None, false) => {
+            control
+                .upload(
+                    who,
+                    tenant,
+                    file.into(),
+                    fields.get("file").trim_end_matches(".wasm"),
+                )
+                .await?
+        }
         (Some(reference), true) => {
             // A pull takes a turn of its own.
             drop(turn);
             control.plugin(who, tenant, &reference).await?
         }
-        _ => return Err(Problem::invalid("give either a file that is not empty, or a reference")),
+        _ => {
+            return Err(Problem::invalid(
+                "give either a file that is not empty, or a reference",
+            ));
+        }
     };
     let name = name.as_ref().unwrap_or(&plugin.manifest.name);
     visitor.existing(name).await?;
-    Ok(Next::Go(visitor.consent_address(name, &show_digest(&plugin.digest)), String::new()))
+    Ok(Next::Go(
+        visitor.consent_address(name, &show_digest(&plugin.digest)),
+        String::new(),
+    ))
 }
 
 /// Only a plugin that the tenant has: a link must not make the host dial a registry.
 fn kept_digest(fields: &Fields) -> Answer<&str> {
-    Some(fields.get("plugin")).filter(|text| !text.contains('/')).ok_or_else(|| Problem::invalid("that is no digest"))
+    Some(fields.get("plugin"))
+        .filter(|text| !text.contains('/'))
+        .ok_or_else(|| Problem::invalid("that is no digest"))
 }
 
 #[utoipa::path(get, path = "/console/t/{tenant}/consent")]
 async fn review(visitor: Visitor) -> Answer {
-    let Visitor { who, control, tenant, .. } = &visitor;
+    let Visitor {
+        who,
+        control,
+        tenant,
+        ..
+    } = &visitor;
     let name = visitor.query.get("name");
     let existing = visitor.existing(name).await?;
     name.parse::<Name>().map_err(Problem::invalid)?;
-    let plugin = control.plugin(who, tenant, kept_digest(&visitor.query)?).await?;
-    let (digest, running) = (show_digest(&plugin.digest), existing.as_ref().and_then(|view| view.digest.as_deref()));
+    let plugin = control
+        .plugin(who, tenant, kept_digest(&visitor.query)?)
+        .await?;
+    let (digest, running) = (
+        show_digest(&plugin.digest),
+        existing.as_ref().and_then(|view| view.digest.as_deref()),
+    );
     let old = match running.filter(|running| *running != digest) {
         Some(running) => Some(control.plugin(who, tenant, running).await?),
         None => None,
@@ -108,15 +171,29 @@ async fn review(visitor: Visitor) -> Answer {
         (_, Some(_)) => (format!("Upgrade {name}"), "Allow and upgrade"),
         (_, None) => (format!("Policy of {name}"), "Save policy"),
     };
-    let stored = if existing.is_some() { control.secrets(who, tenant, name)? } else { Vec::new() };
+    let stored = if existing.is_some() {
+        control.secrets(who, tenant, name)?
+    } else {
+        Vec::new()
+    };
     let consent = Consent {
         manifest: &plugin.manifest,
         ceiling: &control.tenant(who, tenant)?.ceiling,
-        terms: &existing.as_ref().and_then(|view| view.policy.clone()).unwrap_or_default(),
+        terms: &existing
+            .as_ref()
+            .and_then(|view| view.policy.clone())
+            .unwrap_or_default(),
         secrets: &stored,
         is_new: existing.is_none(),
     };
-    let etag = existing.as_ref().and_then(|view| if old.is_some() { &view.etag } else { &view.policy_etag }.as_deref());
+    let etag = existing.as_ref().and_then(|view| {
+        if old.is_some() {
+            &view.etag
+        } else {
+            &view.policy_etag
+        }
+        .as_deref()
+    });
     let fields = html! {
         (hidden("name", Some(name)))
         (hidden("plugin", Some(&digest)))
@@ -124,8 +201,13 @@ async fn review(visitor: Visitor) -> Answer {
         (hidden("etag", etag))
         (consent.fields())
     };
-    let invisible = invisible::find(&serde_json::json!([plugin.manifest, plugin.surface.offering]));
-    let waiting = existing.as_ref().and_then(|view| view.pending.as_ref()?.upgrade.as_deref());
+    let invisible = invisible::find(&serde_json::json!([
+        plugin.manifest,
+        plugin.surface.offering
+    ]));
+    let waiting = existing
+        .as_ref()
+        .and_then(|view| view.pending.as_ref()?.upgrade.as_deref());
     let body = html! {
         (heading(&title, "It gets what you allow here, and nothing else.", html! {}))
         @if !invisible.is_empty() {
@@ -184,23 +266,53 @@ fn about(manifest: &Manifest, offering: &Offering, digest: &str) -> Markup {
 
 #[utoipa::path(post, path = "/console/t/{tenant}/consent")]
 async fn consent(visitor: Visitor, fields: Fields) -> Answer<Next> {
-    let (Visitor { who, control, tenant, .. }, name) = (&visitor, fields.get("name"));
+    let (
+        Visitor {
+            who,
+            control,
+            tenant,
+            ..
+        },
+        name,
+    ) = (&visitor, fields.get("name"));
     let existing = visitor.existing(name).await?;
     let digest = kept_digest(&fields)?;
     let plugin = control.plugin(who, tenant, digest).await?;
     let earlier = existing.and_then(|view| view.policy).unwrap_or_default();
-    let secrets: Vec<_> = fields.under("secret.").filter(|(_, value)| !value.is_empty()).collect();
+    let secrets: Vec<_> = fields
+        .under("secret.")
+        .filter(|(_, value)| !value.is_empty())
+        .collect();
     for (secret, value) in &secrets {
-        clean_secret(value).map_err(|error| Problem::invalid(format!("the secret `{secret}`: {error}")))?;
+        clean_secret(value)
+            .map_err(|error| Problem::invalid(format!("the secret `{secret}`: {error}")))?;
     }
     let policy = Some(read_terms(&fields, &plugin.manifest, &earlier)?);
     // Naming the running plugin again would withdraw an upgrade that waits.
     let new_plugin = (digest != fields.get("running")).then(|| digest.to_owned());
-    let notice = if new_plugin.is_some() { format!("Deployed {name}") } else { "Saved the policy".into() };
+    let notice = if new_plugin.is_some() {
+        format!("Deployed {name}")
+    } else {
+        "Saved the policy".into()
+    };
     let expected = Precondition::unchanged(fields.given("etag"));
-    control.deploy(who, tenant, name, Deploy { plugin: new_plugin, policy, approve: true }, &expected).await?;
+    control
+        .deploy(
+            who,
+            tenant,
+            name,
+            Deploy {
+                plugin: new_plugin,
+                policy,
+                approve: true,
+            },
+            &expected,
+        )
+        .await?;
     for (secret, value) in secrets {
-        control.set_secret(who, (tenant, name), secret, None, Some(value)).await?;
+        control
+            .set_secret(who, (tenant, name), secret, None, Some(value))
+            .await?;
     }
     Ok(Next::Go(visitor.in_tenant(&format!("/d/{name}")), notice))
 }

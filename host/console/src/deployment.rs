@@ -12,18 +12,26 @@ use crate::{
     usage,
     visitor::Visitor,
     webhooks,
-    widgets::{Tone, action, badge, banner, card, code, copyable, count, facts, shown, table, time},
+    widgets::{
+        Tone, action, badge, banner, card, code, copyable, count, facts, shown, table, time,
+    },
 };
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(overview)).routes(routes!(roll_back)).routes(routes!(remove))
+    Routes::new()
+        .routes(routes!(overview))
+        .routes(routes!(roll_back))
+        .routes(routes!(remove))
 }
 
 impl Visitor {
     /// The deployment in the path, if the visitor has this right to it.
     pub async fn view(&self, right: Right) -> Answer<DeploymentView> {
         self.require(right)?;
-        Ok(self.control.deployment(&self.who, &self.tenant, &self.name).await?)
+        Ok(self
+            .control
+            .deployment(&self.who, &self.tenant, &self.name)
+            .await?)
     }
 
     pub fn may_change(&self, view: &DeploymentView) -> bool {
@@ -44,11 +52,23 @@ async fn overview(visitor: Visitor) -> Answer {
         html! {}
     };
     let address = format!("{}{}", visitor.origin, view.path);
-    let connection = facts([("HTTP", copyable(&address)), ("WebSocket", copyable(&address.replacen("http", "ws", 1)))]);
-    let plugin =
-        [("Name", &view.plugin), ("Version", &view.version), ("Digest", &view.digest), ("Source", &view.source)];
-    let plugin = plugin.into_iter().filter_map(|(term, value)| Some((term, code(value.as_ref()?))));
-    let question = format!("Delete {} with its data, secrets and own tokens?", view.name);
+    let connection = facts([
+        ("HTTP", copyable(&address)),
+        ("WebSocket", copyable(&address.replacen("http", "ws", 1))),
+    ]);
+    let plugin = [
+        ("Name", &view.plugin),
+        ("Version", &view.version),
+        ("Digest", &view.digest),
+        ("Source", &view.source),
+    ];
+    let plugin = plugin
+        .into_iter()
+        .filter_map(|(term, value)| Some((term, code(value.as_ref()?))));
+    let question = format!(
+        "Delete {} with its data, secrets and own tokens?",
+        view.name
+    );
     let body = html! {
         div #warnings.stack data-live data-follow=[(view.health == Health::Starting).then_some("")] {
             (warnings(&visitor, &view))
@@ -87,8 +107,15 @@ fn as_shown(view: &DeploymentView) -> [(&'static str, &str); 1] {
 
 fn history(visitor: &Visitor, view: &DeploymentView) -> Markup {
     let row = |(age, revision): (usize, &RevisionView)| {
-        let is_waiting = view.pending.as_ref().is_some_and(|pending| pending.upgrade.is_some());
-        let also = if is_waiting { " This also discards the upgrade that waits." } else { "" };
+        let is_waiting = view
+            .pending
+            .as_ref()
+            .is_some_and(|pending| pending.upgrade.is_some());
+        let also = if is_waiting {
+            " This also discards the upgrade that waits."
+        } else {
+            ""
+        };
         let question = format!("Go back to this version, with the policy that it had?{also}");
         let state = html! {
             @if age == 0 { (badge(Tone::Good, "Current")) }
@@ -102,17 +129,40 @@ fn history(visitor: &Visitor, view: &DeploymentView) -> Markup {
             state,
         ]
     };
-    table(["Version", "Digest", "Deployed", "By", ""], view.history.iter().enumerate().map(row), html! {})
+    table(
+        ["Version", "Digest", "Deployed", "By", ""],
+        view.history.iter().enumerate().map(row),
+        html! {},
+    )
 }
 
 #[utoipa::path(post, path = "/console/t/{tenant}/d/{name}/rollback")]
 async fn roll_back(visitor: Visitor, fields: Fields) -> Answer<Next> {
-    visitor.control.roll_back(&visitor.who, &visitor.tenant, &visitor.name, &fields.expected()).await?;
+    visitor
+        .control
+        .roll_back(
+            &visitor.who,
+            &visitor.tenant,
+            &visitor.name,
+            &fields.expected(),
+        )
+        .await?;
     Ok(Next::Go(visitor.here(""), "Rolled back".into()))
 }
 
 #[utoipa::path(post, path = "/console/t/{tenant}/d/{name}/remove")]
 async fn remove(visitor: Visitor, fields: Fields) -> Answer<Next> {
-    visitor.control.remove(&visitor.who, &visitor.tenant, &visitor.name, &fields.expected()).await?;
-    Ok(Next::Go(visitor.in_tenant(""), format!("Deleted {}", visitor.name)))
+    visitor
+        .control
+        .remove(
+            &visitor.who,
+            &visitor.tenant,
+            &visitor.name,
+            &fields.expected(),
+        )
+        .await?;
+    Ok(Next::Go(
+        visitor.in_tenant(""),
+        format!("Deleted {}", visitor.name),
+    ))
 }

@@ -16,7 +16,9 @@ impl<S: Sync> FromRequest<S> for Fields {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Answer<Self> {
-        Ok(Self::parse(&read_body(request.into_body(), MAX_FORM_BYTES).await?))
+        Ok(Self::parse(
+            &read_body(request.into_body(), MAX_FORM_BYTES).await?,
+        ))
     }
 }
 
@@ -27,17 +29,30 @@ impl Fields {
 
     /// Trimmed, and empty if there is none.
     pub fn get(&self, name: &str) -> &str {
-        self.0.iter().find(|(key, _)| key == name).map_or("", |(_, value)| trim(value))
+        self.0
+            .iter()
+            .find(|(key, _)| key == name)
+            .map_or("", |(_, value)| trim(value))
     }
 
     pub fn given(&self, name: &str) -> Option<String> {
-        Some(self.get(name)).filter(|value| !value.is_empty()).map(String::from)
+        Some(self.get(name))
+            .filter(|value| !value.is_empty())
+            .map(String::from)
     }
 
     /// The lines that are not blank, of every field with this name.
     pub fn lines(&self, name: &str) -> Vec<String> {
-        let values = self.0.iter().filter(|(key, _)| key == name).flat_map(|(_, value)| value.lines());
-        values.map(trim).filter(|line| !line.is_empty()).map(String::from).collect()
+        let values = self
+            .0
+            .iter()
+            .filter(|(key, _)| key == name)
+            .flat_map(|(_, value)| value.lines());
+        values
+            .map(trim)
+            .filter(|line| !line.is_empty())
+            .map(String::from)
+            .collect()
     }
 
     /// Lines of the form `NAME=VALUE`, with no name on two of them.
@@ -45,9 +60,14 @@ impl Fields {
         let mut pairs = BTreeMap::new();
         for line in self.lines(name) {
             let Some((key, value)) = line.split_once('=') else {
-                return Err(Problem::invalid(format!("write NAME=VALUE on each line, not `{line:.80}`")));
+                return Err(Problem::invalid(format!(
+                    "write NAME=VALUE on each line, not `{line:.80}`"
+                )));
             };
-            if pairs.insert(key.trim().to_owned(), value.trim().to_owned()).is_some() {
+            if pairs
+                .insert(key.trim().to_owned(), value.trim().to_owned())
+                .is_some()
+            {
                 return Err(given_twice(key.trim()));
             }
         }
@@ -56,17 +76,22 @@ impl Fields {
 
     /// That the form's subject is still as its page showed it.
     pub fn expected(&self) -> Precondition {
-        self.given("etag").map_or(Precondition::None, |etag| Precondition::OneOf(vec![etag]))
+        self.given("etag")
+            .map_or(Precondition::None, |etag| Precondition::OneOf(vec![etag]))
     }
 
     /// The fields whose names start with a prefix, without it, as they were typed.
     pub fn under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
-        self.0.iter().filter_map(move |(key, value)| Some((key.strip_prefix(prefix)?, &**value)))
+        self.0
+            .iter()
+            .filter_map(move |(key, value)| Some((key.strip_prefix(prefix)?, &**value)))
     }
 }
 
 pub fn given_twice(name: &str) -> Problem {
-    Problem::invalid(format!("the name `{name:.64}` is given twice: keep one of them"))
+    Problem::invalid(format!(
+        "the name `{name:.64}` is given twice: keep one of them"
+    ))
 }
 
 fn trim(text: &str) -> &str {
@@ -75,5 +100,8 @@ fn trim(text: &str) -> &str {
 
 /// The text that [`Fields::pairs`] reads.
 pub fn pair_lines<'a>(pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> String {
-    pairs.into_iter().map(|(name, value)| format!("{name}={value}\n")).collect()
+    pairs
+        .into_iter()
+        .map(|(name, value)| format!("{name}={value}\n"))
+        .collect()
 }

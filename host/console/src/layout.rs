@@ -38,7 +38,10 @@ fn brand() -> Markup {
 
 /// A page with nowhere else to go.
 pub fn alone(title: &str, body: Markup) -> Markup {
-    document(title, html! { main.alone { (brand()) div.card { h1 { (title) } (body) } } })
+    document(
+        title,
+        html! { main.alone { (brand()) div.card { h1 { (title) } (body) } } },
+    )
 }
 
 /// Links to those of the pages that the visitor may open.

@@ -22,8 +22,14 @@ pub fn routes() -> Routes {
 #[utoipa::path(get, path = "/console/t/{tenant}/d/{name}/permissions")]
 async fn permissions(visitor: Visitor) -> Answer {
     let view = visitor.view(Right::View).await?;
-    let audience = visitor.control.sessions(&visitor.who, &visitor.tenant, &visitor.name).await?;
-    let running = visitor.control.site(&visitor.tenant, &visitor.name).and_then(|site| site.running());
+    let audience = visitor
+        .control
+        .sessions(&visitor.who, &visitor.tenant, &visitor.name)
+        .await?;
+    let running = visitor
+        .control
+        .site(&visitor.tenant, &visitor.name)
+        .and_then(|site| site.running());
     let offer = running.map(|running| running.offer());
     let asks = html! {
         @match &offer {
@@ -48,7 +54,11 @@ async fn permissions(visitor: Visitor) -> Answer {
 }
 
 fn verdict(is_allowed: bool) -> Markup {
-    if is_allowed { badge(Tone::Good, "Allowed") } else { badge(Tone::Bad, "Not allowed") }
+    if is_allowed {
+        badge(Tone::Good, "Allowed")
+    } else {
+        badge(Tone::Bad, "Not allowed")
+    }
 }
 
 fn asks(offer: &Offer) -> Markup {
@@ -63,11 +73,21 @@ fn asks(offer: &Offer) -> Markup {
         rows[at].1.push(feature);
     }
     let row = |(what, features, allowed): (_, Vec<Option<&Name>>, _)| {
-        let features = features.into_iter().collect::<Option<Vec<_>>>().unwrap_or_default();
+        let features = features
+            .into_iter()
+            .collect::<Option<Vec<_>>>()
+            .unwrap_or_default();
         [what, codes(features, "The whole plugin"), allowed]
     };
-    let none = empty("It asks for nothing", "No address, folder, secret or variable reaches it.");
-    table(["It asks to", "For", "Policy"], rows.into_iter().map(row), none)
+    let none = empty(
+        "It asks for nothing",
+        "No address, folder, secret or variable reaches it.",
+    );
+    table(
+        ["It asks to", "For", "Policy"],
+        rows.into_iter().map(row),
+        none,
+    )
 }
 
 /// A need in words, and what the policy makes of it. Neither names a path on the host.
@@ -75,24 +95,42 @@ fn judge(offer: &Offer, need: Need) -> (Markup, Markup) {
     let policy = offer.policy();
     match need {
         Need::Address(template) => {
-            let Some(rule) = offer.manifest().address(template, |name| offer.setting(name)) else {
-                return (html! { "Reach " (code(template)) }, badge(Tone::Bad, "Lacks a setting"));
+            let Some(rule) = offer
+                .manifest()
+                .address(template, |name| offer.setting(name))
+            else {
+                return (
+                    html! { "Reach " (code(template)) },
+                    badge(Tone::Bad, "Lacks a setting"),
+                );
             };
-            let parts: Vec<_> = policy.net.iter().filter(|allowed| allowed.overlaps(&rule)).collect();
-            let allowed = match parts.is_empty() || parts.iter().any(|allowed| allowed.covers(&rule)) {
-                true => verdict(!parts.is_empty()),
-                false => html! { (badge(Tone::Warn, "Only")) " " (codes(parts, "")) },
-            };
+            let parts: Vec<_> = policy
+                .net
+                .iter()
+                .filter(|allowed| allowed.overlaps(&rule))
+                .collect();
+            let allowed =
+                match parts.is_empty() || parts.iter().any(|allowed| allowed.covers(&rule)) {
+                    true => verdict(!parts.is_empty()),
+                    false => html! { (badge(Tone::Warn, "Only")) " " (codes(parts, "")) },
+                };
             (html! { "Reach " (code(&rule.to_string())) }, allowed)
         }
         Need::Folder(name, access) => {
-            let given = policy.folders.iter().filter(|folder| folder.name.as_deref().unwrap_or(ANY_FOLDER) == name);
+            let given = policy
+                .folders
+                .iter()
+                .filter(|folder| folder.name.as_deref().unwrap_or(ANY_FOLDER) == name);
             let most = given.clone().map(|folder| folder.access).max();
             let allowed = html! {
                 @if most.is_some_and(|most| most < access) { (badge(Tone::Warn, "Read only")) } @else { (verdict(most.is_some())) }
                 " " (codes(given.filter_map(|folder| folder.alias.as_ref()), ""))
             };
-            let verb = if access == Access::Write { "Write to " } else { "Read " };
+            let verb = if access == Access::Write {
+                "Write to "
+            } else {
+                "Read "
+            };
             (
                 html! { (verb) @if name == ANY_FOLDER { "the folders it is given" } @else { "the folder " (code(name)) } },
                 allowed,
@@ -100,21 +138,43 @@ fn judge(offer: &Offer, need: Need) -> (Markup, Markup) {
         }
         Need::Secret(name, need) => (
             html! { "Use the secret " (code(name)) small { (shown(&secret_use(need))) } },
-            if policy.secrets.contains(name) { verdict(true) } else { badge(Tone::Bad, "Not set") },
+            if policy.secrets.contains(name) {
+                verdict(true)
+            } else {
+                badge(Tone::Bad, "Not set")
+            },
         ),
-        Need::Variable(name) => (html! { "Read the variable " (code(name)) }, verdict(policy.env.contains_key(name))),
+        Need::Variable(name) => (
+            html! { "Read the variable " (code(name)) },
+            verdict(policy.env.contains_key(name)),
+        ),
         Need::Webhook(name) => {
-            let is_open =
-                offer.manifest().signature(name).is_none_or(|signature| policy.secrets.contains(&signature.secret));
-            (html! { "Receive the webhook " (code(name)) }, verdict(is_open))
+            let is_open = offer
+                .manifest()
+                .signature(name)
+                .is_none_or(|signature| policy.secrets.contains(&signature.secret));
+            (
+                html! { "Receive the webhook " (code(name)) },
+                verdict(is_open),
+            )
         }
     }
 }
 
 fn features(offer: &Offer, audience: &Audience) -> Markup {
     let row = |(name, feature): (&Name, &Feature)| {
-        let lacks: Vec<_> = offer.shortfalls().iter().filter(|lack| lack.feature_set.as_ref() == Some(name)).collect();
-        let has = |session: &&SessionView| session.granted.feature_sets.iter().any(|set| **set == **name);
+        let lacks: Vec<_> = offer
+            .shortfalls()
+            .iter()
+            .filter(|lack| lack.feature_set.as_ref() == Some(name))
+            .collect();
+        let has = |session: &&SessionView| {
+            session
+                .granted
+                .feature_sets
+                .iter()
+                .any(|set| **set == **name)
+        };
         [
             html! { (code(name)) small { (shown(&feature.description)) } },
             html! { (powers(feature)) },
@@ -122,7 +182,11 @@ fn features(offer: &Offer, audience: &Audience) -> Markup {
             html! { (audience.sessions.iter().filter(has).count()) " of " (audience.sessions.len()) },
         ]
     };
-    table(["Feature set", "What it does", "Policy", "Sessions"], offer.manifest().features.iter().map(row), html! {})
+    table(
+        ["Feature set", "What it does", "Policy", "Sessions"],
+        offer.manifest().features.iter().map(row),
+        html! {},
+    )
 }
 
 fn sessions(sessions: &[SessionView]) -> Markup {
@@ -135,20 +199,42 @@ fn sessions(sessions: &[SessionView]) -> Markup {
             time(&session.opened),
         ]
     };
-    let none = empty("No agent is connected", "A session appears here as soon as it opens.");
-    table(["Agent", "Speaks", "Feature sets", "Capabilities", "Since"], sessions.iter().map(row), none)
+    let none = empty(
+        "No agent is connected",
+        "A session appears here as soon as it opens.",
+    );
+    table(
+        ["Agent", "Speaks", "Feature sets", "Capabilities", "Since"],
+        sessions.iter().map(row),
+        none,
+    )
 }
 
 fn subscribers(subscribers: &[SubscriberView]) -> Markup {
     let row = |subscriber: &SubscriberView| {
         [
             html! { strong { (shown(&subscriber.identity)) } small { (shown(&subscriber.name)) } },
-            if subscriber.online { badge(Tone::Good, "Online") } else { badge(Tone::Plain, "Away") },
+            if subscriber.online {
+                badge(Tone::Good, "Online")
+            } else {
+                badge(Tone::Plain, "Away")
+            },
             codes(&subscriber.granted.feature_sets, "None"),
             html! { (subscriber.waiting) },
             html! { (subscriber.skipped) },
             html! { (subscriber.expired) },
         ]
     };
-    table(["Agent", "State", "Feature sets", "Waiting", "Skipped", "Expired"], subscribers.iter().map(row), html! {})
+    table(
+        [
+            "Agent",
+            "State",
+            "Feature sets",
+            "Waiting",
+            "Skipped",
+            "Expired",
+        ],
+        subscribers.iter().map(row),
+        html! {},
+    )
 }

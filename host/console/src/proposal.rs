@@ -13,16 +13,27 @@ use crate::{
 };
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(approve)).routes(routes!(reject))
+    Routes::new()
+        .routes(routes!(approve))
+        .routes(routes!(reject))
 }
 
 /// Its buttons hold only while the deployment is as it is shown here.
 pub fn approval(visitor: &Visitor, view: &DeploymentView, pending: &PendingView) -> Markup {
     let (title, about) = match pending.upgrade {
-        Some(_) => ("An upgrade waits for approval", "It needs more than the running plugin does."),
-        None => ("Changes wait for approval", "The plugin has changed what it says. Agents do not see this yet."),
+        Some(_) => (
+            "An upgrade waits for approval",
+            "It needs more than the running plugin does.",
+        ),
+        None => (
+            "Changes wait for approval",
+            "The plugin has changed what it says. Agents do not see this yet.",
+        ),
     };
-    let values = [("digest", pending.digest.as_str()), ("etag", view.etag.as_deref().unwrap_or_default())];
+    let values = [
+        ("digest", pending.digest.as_str()),
+        ("etag", view.etag.as_deref().unwrap_or_default()),
+    ];
     let body = html! {
         @if let Some(proposal) = &pending.proposal {
             div.pair { (origin(proposal, pending.upgrade.as_deref().unwrap_or_default())) (grants(proposal)) }
@@ -44,26 +55,60 @@ pub fn approval(visitor: &Visitor, view: &DeploymentView, pending: &PendingView)
 }
 
 fn origin(proposal: &ProposalView, version: &str) -> Markup {
-    let mut rows = Vec::from_iter(proposal.plugin.as_deref().map(|name| ("Plugin", code(name))));
-    rows.extend([("Version", shown(version)), ("Digest", code(&proposal.digest))]);
-    rows.extend(proposal.source.as_deref().map(|source| ("Source", code(source))));
+    let mut rows = Vec::from_iter(
+        proposal
+            .plugin
+            .as_deref()
+            .map(|name| ("Plugin", code(name))),
+    );
+    rows.extend([
+        ("Version", shown(version)),
+        ("Digest", code(&proposal.digest)),
+    ]);
+    rows.extend(
+        proposal
+            .source
+            .as_deref()
+            .map(|source| ("Source", code(source))),
+    );
     rows.extend(proposal.by.as_deref().map(|by| ("Proposed by", shown(by))));
     rows.extend(proposal.at.as_deref().map(|at| ("When", time(at))));
     facts(rows)
 }
 
-/// The whole policy that it would run under. What reaches outside the sandbox is named even when there is none.
-fn grants(ProposalView { policy, secrets, .. }: &ProposalView) -> Markup {
+/// The whole policy that it would run under. What reaches outside the sandbox is named even when
+/// there is none.
+fn grants(
+    ProposalView {
+        policy, secrets, ..
+    }: &ProposalView,
+) -> Markup {
     let mut rows = vec![
         ("Folders", codes(&policy.dir, "None")),
         ("Addresses", codes(&policy.net, "None")),
         ("Secrets", codes(secrets, "None")),
         ("Risks", codes(&policy.allow, "None")),
-        ("Tools", codes(policy.tool.iter().flatten(), if policy.tool.is_some() { "None" } else { "All" })),
+        (
+            "Tools",
+            codes(
+                policy.tool.iter().flatten(),
+                if policy.tool.is_some() { "None" } else { "All" },
+            ),
+        ),
     ];
-    for (term, pairs) in [("Settings", &policy.set), ("Variables", &policy.env), ("Limits", &policy.limit)] {
+    for (term, pairs) in [
+        ("Settings", &policy.set),
+        ("Variables", &policy.env),
+        ("Limits", &policy.limit),
+    ] {
         if !pairs.is_empty() {
-            rows.push((term, codes(pairs.iter().map(|(name, value)| format!("{name}={value}")), "")));
+            rows.push((
+                term,
+                codes(
+                    pairs.iter().map(|(name, value)| format!("{name}={value}")),
+                    "",
+                ),
+            ));
         }
     }
     if !policy.args.is_empty() {
@@ -77,14 +122,30 @@ fn grants(ProposalView { policy, secrets, .. }: &ProposalView) -> Markup {
 
 #[utoipa::path(post, path = "/console/t/{tenant}/d/{name}/approve")]
 async fn approve(visitor: Visitor, fields: Fields) -> Answer<Next> {
-    let Visitor { who, control, tenant, name, .. } = &visitor;
-    control.approve(who, tenant, name, fields.get("digest"), &fields.expected()).await?;
+    let Visitor {
+        who,
+        control,
+        tenant,
+        name,
+        ..
+    } = &visitor;
+    control
+        .approve(who, tenant, name, fields.get("digest"), &fields.expected())
+        .await?;
     Ok(Next::Go(visitor.here(""), "Approved".into()))
 }
 
 #[utoipa::path(post, path = "/console/t/{tenant}/d/{name}/reject")]
 async fn reject(visitor: Visitor, fields: Fields) -> Answer<Next> {
-    let Visitor { who, control, tenant, name, .. } = &visitor;
-    control.reject(who, tenant, name, fields.get("digest"), &fields.expected()).await?;
+    let Visitor {
+        who,
+        control,
+        tenant,
+        name,
+        ..
+    } = &visitor;
+    control
+        .reject(who, tenant, name, fields.get("digest"), &fields.expected())
+        .await?;
     Ok(Next::Go(visitor.here(""), "Rejected".into()))
 }

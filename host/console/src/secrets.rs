@@ -19,22 +19,48 @@ pub fn routes() -> Routes {
 #[utoipa::path(get, path = "/console/t/{tenant}/d/{name}/secrets")]
 async fn secrets(visitor: Visitor) -> Answer {
     let view = visitor.view(Right::Know).await?;
-    let Visitor { who, control, tenant, name, .. } = &visitor;
+    let Visitor {
+        who,
+        control,
+        tenant,
+        name,
+        ..
+    } = &visitor;
     let (site, address) = (control.site(tenant, name), visitor.here("/secrets"));
-    let is_isolated = site.as_ref().is_some_and(|site| site.isolate() == Isolate::Caller);
-    let offer = site.and_then(|site| site.running()).map(|running| running.offer());
-    let asked: std::collections::BTreeSet<_> = offer.iter().flat_map(|offer| offer.manifest().secrets()).collect();
+    let is_isolated = site
+        .as_ref()
+        .is_some_and(|site| site.isolate() == Isolate::Caller);
+    let offer = site
+        .and_then(|site| site.running())
+        .map(|running| running.offer());
+    let asked: std::collections::BTreeSet<_> = offer
+        .iter()
+        .flat_map(|offer| offer.manifest().secrets())
+        .collect();
     let takes_any = offer.as_ref().is_none_or(|offer| offer.manifest().open);
     let is_admin = visitor.may(Right::Manage);
     let row = |secret: SecretView| {
         let caller = secret.caller.as_deref().unwrap_or_default();
-        let values = [("secret", &*secret.name), ("caller", caller), ("delete", "yes")];
+        let values = [
+            ("secret", &*secret.name),
+            ("caller", caller),
+            ("delete", "yes"),
+        ];
         let may_delete = is_admin || caller == who.identity && visitor.may(Right::Call);
         let delete = html! { @if may_delete { (action(&address, &values, "Delete", Some("Delete this secret?"))) } };
-        [code(&secret.name), codes(&secret.caller, "Every caller"), time(&secret.updated), delete]
+        [
+            code(&secret.name),
+            codes(&secret.caller, "Every caller"),
+            time(&secret.updated),
+            delete,
+        ]
     };
     let takes_some = takes_any || !asked.is_empty();
-    let hint = if takes_some { "The plugin only ever holds a placeholder." } else { "This plugin asks for none." };
+    let hint = if takes_some {
+        "The plugin only ever holds a placeholder."
+    } else {
+        "This plugin asks for none."
+    };
     let rows = control.secrets(who, tenant, name)?.into_iter().map(row);
     let fields = html! {
         div.pair {
@@ -59,10 +85,25 @@ async fn secrets(visitor: Visitor) -> Answer {
 #[utoipa::path(post, path = "/console/t/{tenant}/d/{name}/secrets")]
 async fn set(visitor: Visitor, fields: Fields) -> Answer<Next> {
     let (secret, caller) = (fields.get("secret"), fields.given("caller"));
-    let value = fields.given("delete").is_none().then(|| fields.get("value"));
+    let value = fields
+        .given("delete")
+        .is_none()
+        .then(|| fields.get("value"));
     visitor
         .control
-        .set_secret(&visitor.who, (&visitor.tenant, &visitor.name), secret, caller.as_deref(), value)
+        .set_secret(
+            &visitor.who,
+            (&visitor.tenant, &visitor.name),
+            secret,
+            caller.as_deref(),
+            value,
+        )
         .await?;
-    Ok(Next::Go(visitor.here("/secrets"), format!("{} {secret}", if value.is_some() { "Saved" } else { "Deleted" })))
+    Ok(Next::Go(
+        visitor.here("/secrets"),
+        format!(
+            "{} {secret}",
+            if value.is_some() { "Saved" } else { "Deleted" }
+        ),
+    ))
 }

@@ -25,13 +25,18 @@ const PENDING: &str = "pending";
 const PENDING_LIFE: Duration = Duration::minutes(10);
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(sign_in)).routes(routes!(sign_out)).routes(routes!(begin)).routes(routes!(finish))
+    Routes::new()
+        .routes(routes!(sign_in))
+        .routes(routes!(sign_out))
+        .routes(routes!(begin))
+        .routes(routes!(finish))
 }
 
 /// Stands in for whichever page was asked for, which the script loads again afterwards.
 pub fn page(shared: &Shared) -> Markup {
     let token = html! { input type="password" name="token" required autofocus autocomplete="current-password"; };
-    let hint = "The host prints the operator's token when it starts. A tenant's admin can give you one.";
+    let hint =
+        "The host prints the operator's token when it starts. A tenant's admin can give you one.";
     let body = html! {
         @if shared.offers_sign_in() {
             a.button href="/console/oauth" { "Sign in with single sign-on" }
@@ -45,30 +50,52 @@ pub fn page(shared: &Shared) -> Markup {
 #[utoipa::path(post, path = "/console/sign-in")]
 async fn sign_in(arrival: Arrival, fields: Fields) -> Answer<impl IntoResponse> {
     let token = fields.get("token");
-    let unknown = || Problem::new(StatusCode::UNAUTHORIZED, "that token is unknown, revoked or expired");
-    arrival.shared.identify(Some(token)).await.ok_or_else(unknown)?;
+    let unknown = || {
+        Problem::new(
+            StatusCode::UNAUTHORIZED,
+            "that token is unknown, revoked or expired",
+        )
+    };
+    arrival
+        .shared
+        .identify(Some(token))
+        .await
+        .ok_or_else(unknown)?;
     let (key, cookies) = arrival.issue_ticket(token.into())?;
     Ok((AppendHeaders(cookies), Json(json!({"key": key}))))
 }
 
 #[utoipa::path(post, path = "/console/sign-out")]
 async fn sign_out(arrival: Arrival) -> impl IntoResponse {
-    (AppendHeaders(arrival.drop_ticket()), Next::Go(HOME.into(), "Signed out".into()))
+    (
+        AppendHeaders(arrival.drop_ticket()),
+        Next::Go(HOME.into(), "Signed out".into()),
+    )
 }
 
 #[utoipa::path(get, path = "/console/oauth")]
 async fn begin(arrival: Arrival) -> Answer<impl IntoResponse> {
     let begun = arrival.shared.begin_sign_in().await?;
-    Ok(([arrival.set_cookie(PENDING, &begun.pending, SameSite::Lax, PENDING_LIFE)], Redirect::to(&begun.url)))
+    Ok((
+        [arrival.set_cookie(PENDING, &begun.pending, SameSite::Lax, PENDING_LIFE)],
+        Redirect::to(&begun.url),
+    ))
 }
 
-/// Answers with a page: a redirect that began on the provider's site would not carry a strict cookie.
+/// Answers with a page: a redirect that began on the provider's site would not carry a strict
+/// cookie.
 #[utoipa::path(get, path = "/console/oauth/callback")]
 async fn finish(arrival: Arrival, uri: Uri) -> Answer<impl IntoResponse> {
     let pending = arrival.cookie(PENDING);
-    let token = arrival.shared.finish_sign_in(uri.query().unwrap_or_default(), pending.as_deref()).await?;
+    let token = arrival
+        .shared
+        .finish_sign_in(uri.query().unwrap_or_default(), pending.as_deref())
+        .await?;
     let (key, cookies) = arrival.issue_ticket(token)?;
     let spent = arrival.set_cookie(PENDING, "", SameSite::Lax, PENDING_LIFE);
-    let page = layout::alone("Signed in", html! { a.button href=(HOME) data-key=(key) { "Open the console" } });
+    let page = layout::alone(
+        "Signed in",
+        html! { a.button href=(HOME) data-key=(key) { "Open the console" } },
+    );
     Ok((AppendHeaders(cookies), AppendHeaders([spent]), page))
 }

@@ -16,7 +16,9 @@ use crate::{
 };
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(tenants, create)).routes(routes!(deployments))
+    Routes::new()
+        .routes(routes!(tenants, create))
+        .routes(routes!(deployments))
 }
 
 #[utoipa::path(get, path = "/console")]
@@ -37,9 +39,15 @@ async fn tenants(mut visitor: Visitor) -> Answer<Response> {
         ]
     };
     let rows = visitor.control.tenants(&visitor.who)?.into_iter().map(row);
-    let none = empty("No tenants yet", "A tenant is a team or a person, with its own deployments, tokens and quotas.");
-    let name =
-        field("Name", "Letters, digits, - and _. It is part of every address.", html! { input name="name" required; });
+    let none = empty(
+        "No tenants yet",
+        "A tenant is a team or a person, with its own deployments, tokens and quotas.",
+    );
+    let name = field(
+        "Name",
+        "Letters, digits, - and _. It is part of every address.",
+        html! { input name="name" required; },
+    );
     let body = html! {
         (heading("Tenants", "Everyone who deploys on this host. None can see another.", html! {}))
         div.card { (table(["Tenant", "Deployments", "May reach", "Folders"], rows, none)) }
@@ -52,18 +60,29 @@ async fn tenants(mut visitor: Visitor) -> Answer<Response> {
 
 #[utoipa::path(post, path = "/console")]
 async fn create(visitor: Visitor, fields: Fields) -> Answer<Next> {
-    let name = visitor.control.create_tenant(&visitor.who, fields.get("name"), Ceiling::default()).await?.name;
-    Ok(Next::Go(format!("{HOME}/t/{name}/ceiling"), format!("Created {name}")))
+    let name = visitor
+        .control
+        .create_tenant(&visitor.who, fields.get("name"), Ceiling::default())
+        .await?
+        .name;
+    Ok(Next::Go(
+        format!("{HOME}/t/{name}/ceiling"),
+        format!("Created {name}"),
+    ))
 }
 
 #[utoipa::path(get, path = "/console/t/{tenant}")]
 async fn deployments(visitor: Visitor) -> Answer {
-    let views = visitor.control.deployments(&visitor.who, &visitor.tenant).await?;
+    let views = visitor
+        .control
+        .deployments(&visitor.who, &visitor.tenant)
+        .await?;
     let may_deploy = visitor.who.may(Right::Manage, visitor.scope(), None);
-    let deploy =
-        html! { @if may_deploy { a.button.primary href=(visitor.in_tenant("/deploy")) { "Deploy a plugin" } } };
+    let deploy = html! { @if may_deploy { a.button.primary href=(visitor.in_tenant("/deploy")) { "Deploy a plugin" } } };
     let hint = match may_deploy {
-        true => "Upload a plugin or name one in a registry. You see what it asks for before it runs.",
+        true => {
+            "Upload a plugin or name one in a registry. You see what it asks for before it runs."
+        }
         false => "They appear here once an admin has deployed a plugin.",
     };
     let body = html! {
@@ -77,7 +96,10 @@ async fn deployments(visitor: Visitor) -> Answer {
 }
 
 fn tile(visitor: &Visitor, view: &DeploymentView) -> Markup {
-    let denials = visitor.control.denials(&visitor.who, &visitor.tenant, &view.name).unwrap_or_default();
+    let denials = visitor
+        .control
+        .denials(&visitor.who, &visitor.tenant, &view.name)
+        .unwrap_or_default();
     html! {
         article.tile {
             div.title { h2 { a href=(visitor.in_tenant(&format!("/d/{}", view.name))) { (view.name) } } (health(view.health)) }

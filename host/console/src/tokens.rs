@@ -14,7 +14,10 @@ use crate::{
 };
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(tokens, create)).routes(routes!(rotate)).routes(routes!(revoke))
+    Routes::new()
+        .routes(routes!(tokens, create))
+        .routes(routes!(rotate))
+        .routes(routes!(revoke))
 }
 
 #[utoipa::path(get, path = "/console/tokens")]
@@ -23,7 +26,12 @@ async fn tokens(visitor: Visitor) -> Answer {
     let row = |token: TokenView| {
         let button = |page, label: &str, what: &str| {
             let question = format!("{label} {}? {what}", token.name);
-            action(&visitor.in_scope(page, &[]), &[("name", &token.name)], label, Some(&question))
+            action(
+                &visitor.in_scope(page, &[]),
+                &[("name", &token.name)],
+                label,
+                Some(&question),
+            )
         };
         let buttons = html! {
             @if token.declared { (badge(Tone::Plain, "Declared in a file")) } @else {
@@ -35,7 +43,10 @@ async fn tokens(visitor: Visitor) -> Answer {
                 }
             }
         };
-        let expires = token.expires.as_deref().map_or(html! { span.quiet { "Never" } }, time);
+        let expires = token
+            .expires
+            .as_deref()
+            .map_or(html! { span.quiet { "Never" } }, time);
         [
             html! { strong data-works=[(!token.expired).then(|| edition(&token))] { (token.name) } },
             badge(Tone::Plain, token.role.to_string()),
@@ -44,8 +55,14 @@ async fn tokens(visitor: Visitor) -> Answer {
             buttons,
         ]
     };
-    let none = empty("No tokens yet", "Make one for each agent or person, so that each can be revoked alone.");
-    let sites = visitor.scope().map(|tenant| visitor.control.sites(Some(tenant))).unwrap_or_default();
+    let none = empty(
+        "No tokens yet",
+        "Make one for each agent or person, so that each can be revoked alone.",
+    );
+    let sites = visitor
+        .scope()
+        .map(|tenant| visitor.control.sites(Some(tenant)))
+        .unwrap_or_default();
     let fields = html! {
         div.pair {
             (field("Name", "", html! { input name="name" required spellcheck="false"; }))
@@ -61,9 +78,10 @@ async fn tokens(visitor: Visitor) -> Answer {
             (field("Expires", "", html! { input name="expires" placeholder="Never, or a span such as 30d"; }))
         }
     };
-    let about = visitor
-        .scope()
-        .map_or("The operator's tokens, which hold in every tenant.", |_| "For this tenant's agents and people.");
+    let about = visitor.scope().map_or(
+        "The operator's tokens, which hold in every tenant.",
+        |_| "For this tenant's agents and people.",
+    );
     let body = html! {
         (heading("Tokens", about, html! {}))
         div #tokens.card data-live data-follow="" { (table(["Token", "Role", "Opens", "Expires", ""], tokens.into_iter().map(row), none)) }
@@ -76,11 +94,19 @@ async fn tokens(visitor: Visitor) -> Answer {
 
 /// Tells one text of a token from the next, without the text.
 fn edition(token: &TokenView) -> String {
-    format!("{} {}", token.name, token.created.as_deref().unwrap_or_default())
+    format!(
+        "{} {}",
+        token.name,
+        token.created.as_deref().unwrap_or_default()
+    )
 }
 
 fn reveal_once(token: TokenView) -> Next {
-    reveal(&token.name, &edition(&token), token.token.as_deref().unwrap_or_default())
+    reveal(
+        &token.name,
+        &edition(&token),
+        token.token.as_deref().unwrap_or_default(),
+    )
 }
 
 /// The script hides the text whenever the page no longer has this edition as one that works.
@@ -106,16 +132,29 @@ async fn create(visitor: Visitor, fields: Fields) -> Answer<Next> {
         deployment: fields.given("deployment"),
         expires: fields.given("expires"),
     };
-    Ok(reveal_once(visitor.control.create_token(&visitor.who, visitor.scope(), new).await?))
+    Ok(reveal_once(
+        visitor
+            .control
+            .create_token(&visitor.who, visitor.scope(), new)
+            .await?,
+    ))
 }
 
 #[utoipa::path(post, path = "/console/tokens/rotate")]
 async fn rotate(visitor: Visitor, fields: Fields) -> Answer<Next> {
-    Ok(reveal_once(visitor.control.rotate_token(&visitor.who, visitor.scope(), fields.get("name")).await?))
+    Ok(reveal_once(
+        visitor
+            .control
+            .rotate_token(&visitor.who, visitor.scope(), fields.get("name"))
+            .await?,
+    ))
 }
 
 #[utoipa::path(post, path = "/console/tokens/revoke")]
 async fn revoke(visitor: Visitor, fields: Fields) -> Answer<Next> {
-    visitor.control.revoke_token(&visitor.who, visitor.scope(), fields.get("name")).await?;
+    visitor
+        .control
+        .revoke_token(&visitor.who, visitor.scope(), fields.get("name"))
+        .await?;
     Ok(Next::Stay(format!("Revoked {}", fields.get("name"))))
 }

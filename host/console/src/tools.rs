@@ -34,7 +34,10 @@ async fn tools(visitor: Visitor) -> Answer {
     let view = visitor.view(Right::Call).await?;
     let listed = async { Trial::open(&visitor).await?.tools().await }.await;
     let tools = listed.as_deref().unwrap_or_default();
-    let chosen = tools.iter().find(|tool| name(tool) == visitor.query.get("tool")).or(tools.first());
+    let chosen = tools
+        .iter()
+        .find(|tool| name(tool) == visitor.query.get("tool"))
+        .or(tools.first());
     let body = html! {
         @if let Some(chosen) = chosen {
             div.picker {
@@ -56,8 +59,7 @@ async fn tools(visitor: Visitor) -> Answer {
 }
 
 fn tool_card(visitor: &Visitor, tool: &Value) -> Markup {
-    let fields =
-        html! { input type="hidden" name="tool" value=(name(tool)); (arguments::fields(&tool["inputSchema"])) };
+    let fields = html! { input type="hidden" name="tool" value=(name(tool)); (arguments::fields(&tool["inputSchema"])) };
     html! {
         section.card {
             header {
@@ -76,7 +78,10 @@ fn tool_card(visitor: &Visitor, tool: &Value) -> Markup {
 #[utoipa::path(post, path = "/console/t/{tenant}/d/{name}/tools")]
 async fn call(visitor: Visitor, fields: Fields) -> Answer<Next> {
     let trial = Trial::open(&visitor).await?;
-    let (params, began) = (json!({"name": fields.get("tool"), "arguments": arguments::read(&fields)?}), Instant::now());
+    let (params, began) = (
+        json!({"name": fields.get("tool"), "arguments": arguments::read(&fields)?}),
+        Instant::now(),
+    );
     let result = trial.ask("tools/call", params).await?;
     Ok(Next::Show(html! {
         div.result {
@@ -91,7 +96,11 @@ async fn call(visitor: Visitor, fields: Fields) -> Answer<Next> {
 }
 
 fn content(block: &Value) -> Markup {
-    match (block["text"].as_str(), block["mimeType"].as_str(), block["data"].as_str()) {
+    match (
+        block["text"].as_str(),
+        block["mimeType"].as_str(),
+        block["data"].as_str(),
+    ) {
         (Some(words), ..) => text(words),
         (_, Some(kind), Some(data)) if PICTURES.contains(&kind) => {
             html! { img src={ "data:" (kind) ";base64," (data) } alt="A picture from the tool"; }

@@ -24,20 +24,50 @@ pub struct Trial {
 impl Trial {
     pub async fn open(visitor: &Visitor) -> Answer<Self> {
         visitor.require(Right::Call)?;
-        let Visitor { who, control, tenant, name, .. } = visitor;
-        let site = control.site(tenant, name).ok_or_else(|| Error::NotFound(format!("deployment `{name:.64}`")))?;
+        let Visitor {
+            who,
+            control,
+            tenant,
+            name,
+            ..
+        } = visitor;
+        let site = control
+            .site(tenant, name)
+            .ok_or_else(|| Error::NotFound(format!("deployment `{name:.64}`")))?;
         let too_many = |limit| Problem::new(StatusCode::TOO_MANY_REQUESTS, limit);
-        control.account(tenant)?.charge_request().map_err(too_many)?;
+        control
+            .account(tenant)?
+            .charge_request()
+            .map_err(too_many)?;
         // The `~` makes it transient, so it has no cursor and replaces nobody's grant.
-        let subscriber = SubscriberId { identity: who.identity.clone(), name: format!("~console-{}", random_id()) };
+        let subscriber = SubscriberId {
+            identity: who.identity.clone(),
+            name: format!("~console-{}", random_id()),
+        };
         let blob_base = format!("{}/t/{tenant}/{name}/blobs/", visitor.origin).into();
-        let session = site.enter(control, who).await?.open_session(SessionOptions { subscriber, blob_base });
+        let session = site
+            .enter(control, who)
+            .await?
+            .open_session(SessionOptions {
+                subscriber,
+                blob_base,
+            });
         let session = session.map_err(too_many)?;
-        let trial = Self { session, who: who.clone() };
+        let trial = Self {
+            session,
+            who: who.clone(),
+        };
         let client = json!({"name": "vivarium-console", "version": env!("CARGO_PKG_VERSION")});
-        trial.ask("initialize", json!({"protocolVersion": REVISION, "capabilities": {}, "clientInfo": client})).await?;
+        trial
+            .ask(
+                "initialize",
+                json!({"protocolVersion": REVISION, "capabilities": {}, "clientInfo": client}),
+            )
+            .await?;
         let initialized = json!({"jsonrpc": "2.0", "method": "notifications/initialized"});
-        trial.session.receive(&initialized.to_string(), &Outlet::new().0);
+        trial
+            .session
+            .receive(&initialized.to_string(), &Outlet::new().0);
         Ok(trial)
     }
 
@@ -45,8 +75,15 @@ impl Trial {
         let (mut tools, mut params) = (Vec::new(), json!({}));
         for _ in 0..MOST_PAGES {
             let mut page = self.ask("tools/list", params).await?;
-            tools.extend(page.get_mut("tools").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default());
-            let Some(cursor) = page["nextCursor"].as_str() else { break };
+            tools.extend(
+                page.get_mut("tools")
+                    .and_then(Value::as_array_mut)
+                    .map(std::mem::take)
+                    .unwrap_or_default(),
+            );
+            let Some(cursor) = page["nextCursor"].as_str() else {
+                break;
+            };
             params = json!({"cursor": cursor});
         }
         Ok(tools)
@@ -54,7 +91,8 @@ impl Trial {
 
     pub async fn ask(&self, method: &str, params: Value) -> Answer<Value> {
         let (outlet, mut messages) = Outlet::new();
-        let request = json!({"jsonrpc": "2.0", "id": random_id(), "method": method, "params": params});
+        let request =
+            json!({"jsonrpc": "2.0", "id": random_id(), "method": method, "params": params});
         let handled = self.session.receive(&request.to_string(), &outlet);
         drop(outlet);
         let response = async {
@@ -75,7 +113,9 @@ impl Trial {
         let text = text.ok_or_else(|| Error::Unavailable("the plugin did not answer".into()))?;
         let mut response: Value = serde_json::from_str(&text).map_err(Problem::invalid)?;
         let result = response.get_mut("result").map(Value::take);
-        result.ok_or_else(|| Problem::invalid(response["error"]["message"].as_str().unwrap_or_default()))
+        result.ok_or_else(|| {
+            Problem::invalid(response["error"]["message"].as_str().unwrap_or_default())
+        })
     }
 }
 

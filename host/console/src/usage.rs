@@ -25,8 +25,20 @@ struct Period {
 }
 
 const PERIODS: [Period; 2] = [
-    Period { name: "24 hours", step: Step::Hour, seconds: 3600, steps: 24, label: "%a %H:00 UTC" },
-    Period { name: "30 days", step: Step::Day, seconds: 86_400, steps: 30, label: "%b %-d" },
+    Period {
+        name: "24 hours",
+        step: Step::Hour,
+        seconds: 3600,
+        steps: 24,
+        label: "%a %H:00 UTC",
+    },
+    Period {
+        name: "30 days",
+        step: Step::Day,
+        seconds: 86_400,
+        steps: 30,
+        label: "%b %-d",
+    },
 ];
 
 /// The rows of each step of a period, under its label.
@@ -35,7 +47,9 @@ struct Series(Vec<(String, Vec<UsageRow>)>);
 impl Series {
     async fn read(visitor: &Visitor, period: &Period) -> Answer<Self> {
         let first = Timestamp::now().as_second() / period.seconds - period.steps + 1;
-        let start = |step: i64| Timestamp::UNIX_EPOCH + SignedDuration::from_secs((first + step) * period.seconds);
+        let start = |step: i64| {
+            Timestamp::UNIX_EPOCH + SignedDuration::from_secs((first + step) * period.seconds)
+        };
         let query = UsageQuery {
             tenant: visitor.scope().map(String::from),
             deployment: visitor.deployment().map(String::from),
@@ -43,11 +57,21 @@ impl Series {
             step: Some(period.step),
             ..UsageQuery::default()
         };
-        let mut steps: Vec<_> =
-            (0..period.steps).map(|step| (start(step).strftime(period.label).to_string(), Vec::new())).collect();
+        let mut steps: Vec<_> = (0..period.steps)
+            .map(|step| (start(step).strftime(period.label).to_string(), Vec::new()))
+            .collect();
         for row in visitor.control.usage(&visitor.who, &query).await? {
-            let step = row.start.parse::<Timestamp>().unwrap_or_default().as_second() / period.seconds - first;
-            if let Some((_, rows)) = usize::try_from(step).ok().and_then(|step| steps.get_mut(step)) {
+            let step = row
+                .start
+                .parse::<Timestamp>()
+                .unwrap_or_default()
+                .as_second()
+                / period.seconds
+                - first;
+            if let Some((_, rows)) = usize::try_from(step)
+                .ok()
+                .and_then(|step| steps.get_mut(step))
+            {
                 rows.push(row);
             }
         }
@@ -56,8 +80,17 @@ impl Series {
 
     fn charts(&self) -> Markup {
         let chart = |title, value: fn(&UsageRow) -> u64, show, is_trouble| {
-            let bars = self.0.iter().map(|(label, rows)| (&**label, rows.iter().map(value).sum())).collect();
-            Chart { title, bars, show, is_trouble }
+            let bars = self
+                .0
+                .iter()
+                .map(|(label, rows)| (&**label, rows.iter().map(value).sum()))
+                .collect();
+            Chart {
+                title,
+                bars,
+                show,
+                is_trouble,
+            }
         };
         html! {
             div.charts {
@@ -72,7 +105,10 @@ impl Series {
     fn totals(&self, with_tenant: bool) -> Markup {
         let mut places = BTreeMap::<_, Vec<_>>::new();
         for row in self.0.iter().flat_map(|(_, rows)| rows) {
-            places.entry((&row.tenant, &row.deployment)).or_default().push(row);
+            places
+                .entry((&row.tenant, &row.deployment))
+                .or_default()
+                .push(row);
         }
         let row = |((tenant, deployment), rows): ((&String, &String), Vec<&UsageRow>)| {
             let sum = |value: fn(&UsageRow) -> u64| rows.iter().copied().map(value).sum::<u64>();
@@ -89,11 +125,22 @@ impl Series {
                 html! { (size(rows.iter().map(|row| row.stored_bytes).max().unwrap_or_default())) },
             ]
         };
-        let columns = ["Deployment", "Calls", "Errors", "Refused", "CPU time", "Events", "Most stored"];
+        let columns = [
+            "Deployment",
+            "Calls",
+            "Errors",
+            "Refused",
+            "CPU time",
+            "Events",
+            "Most stored",
+        ];
         table(
             columns,
             places.into_iter().map(row),
-            empty("Nothing was used", "No deployment was called in this period."),
+            empty(
+                "Nothing was used",
+                "No deployment was called in this period.",
+            ),
         )
     }
 }
@@ -110,7 +157,10 @@ pub async fn glance(visitor: &Visitor) -> Answer {
 #[utoipa::path(get, path = "/console/usage")]
 async fn usage(visitor: Visitor) -> Answer {
     visitor.require(Right::View)?;
-    let period = PERIODS.iter().find(|period| period.name == visitor.query.get("period")).unwrap_or(&PERIODS[0]);
+    let period = PERIODS
+        .iter()
+        .find(|period| period.name == visitor.query.get("period"))
+        .unwrap_or(&PERIODS[0]);
     let series = Series::read(&visitor, period).await?;
     let quotas = match visitor.scope().filter(|_| visitor.deployment().is_none()) {
         Some(tenant) => visitor.control.quotas(&visitor.who, tenant).await?,

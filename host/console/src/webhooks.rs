@@ -18,18 +18,30 @@ pub fn routes() -> Routes {
 }
 
 fn is_isolated(visitor: &Visitor) -> bool {
-    visitor.control.site(&visitor.tenant, &visitor.name).is_some_and(|site| site.isolate() == Isolate::Caller)
+    visitor
+        .control
+        .site(&visitor.tenant, &visitor.name)
+        .is_some_and(|site| site.isolate() == Isolate::Caller)
 }
 
 /// Where callers are isolated, a visitor who is one sees its own webhooks.
 fn owner(visitor: &Visitor) -> WebhookOwner<'_> {
-    let caller = (is_isolated(visitor) && visitor.may(Right::Call)).then_some(visitor.who.identity.as_str());
-    WebhookOwner { tenant: &visitor.tenant, deployment: &visitor.name, caller }
+    let caller =
+        (is_isolated(visitor) && visitor.may(Right::Call)).then_some(visitor.who.identity.as_str());
+    WebhookOwner {
+        tenant: &visitor.tenant,
+        deployment: &visitor.name,
+        caller,
+    }
 }
 
 /// Tells one token of a webhook from the next, without its text.
 fn edition(webhook: &WebhookView) -> Option<String> {
-    Some(format!("{} {}", webhook.name, webhook.token_created.as_ref()?))
+    Some(format!(
+        "{} {}",
+        webhook.name,
+        webhook.token_created.as_ref()?
+    ))
 }
 
 /// The overview's card. It is empty if the plugin has no webhook, or the visitor may not see them.
@@ -38,9 +50,15 @@ pub fn section(visitor: &Visitor) -> Answer<Markup> {
     if owner.caller.is_none() && !visitor.may(Right::View) {
         return Ok(html! {});
     }
-    let (may_change, address) = (owner.caller.is_some() || visitor.may(Right::Manage), visitor.here("/webhooks"));
+    let (may_change, address) = (
+        owner.caller.is_some() || visitor.may(Right::Manage),
+        visitor.here("/webhooks"),
+    );
     let row = |webhook: &WebhookView| {
-        let (name, question) = (webhook.name.as_str(), "Its sender is refused until you give it a new token. Go on?");
+        let (name, question) = (
+            webhook.name.as_str(),
+            "Its sender is refused until you give it a new token. Go on?",
+        );
         let takes = html! {
             @if webhook.signed { "A signature" }
             @else if let Some(created) = &webhook.token_created {
@@ -60,7 +78,12 @@ pub fn section(visitor: &Visitor) -> Answer<Markup> {
                 }
             }
         };
-        [code(name), copyable(&format!("{}{}", visitor.origin, webhook.path)), takes, buttons]
+        [
+            code(name),
+            copyable(&format!("{}{}", visitor.origin, webhook.path)),
+            takes,
+            buttons,
+        ]
     };
     let webhooks = visitor.control.webhooks(&visitor.who, owner)?;
     let list = html! {
@@ -74,10 +97,20 @@ pub fn section(visitor: &Visitor) -> Answer<Markup> {
 async fn change_token(visitor: Visitor, fields: Fields) -> Answer<Next> {
     let name = fields.get("hook");
     if fields.given("revoke").is_some() {
-        visitor.control.revoke_webhook_token(&visitor.who, owner(&visitor), name).await?;
+        visitor
+            .control
+            .revoke_webhook_token(&visitor.who, owner(&visitor), name)
+            .await?;
         return Ok(Next::Stay(format!("Revoked the token of {name}")));
     }
-    let webhook = visitor.control.rotate_webhook_token(&visitor.who, owner(&visitor), name).await?;
+    let webhook = visitor
+        .control
+        .rotate_webhook_token(&visitor.who, owner(&visitor), name)
+        .await?;
     let address = format!("{}{}", visitor.origin, webhook.path_with_token());
-    Ok(reveal(&format!("of the webhook {name}"), &edition(&webhook).unwrap_or_default(), &address))
+    Ok(reveal(
+        &format!("of the webhook {name}"),
+        &edition(&webhook).unwrap_or_default(),
+        &address,
+    ))
 }

@@ -75,7 +75,11 @@ pub fn time(at: &str) -> Markup {
 }
 
 /// On a narrow screen each row becomes a block, and each cell gets its column's name.
-pub fn table<const N: usize>(columns: [&str; N], rows: impl IntoIterator<Item = [Markup; N]>, none: Markup) -> Markup {
+pub fn table<const N: usize>(
+    columns: [&str; N],
+    rows: impl IntoIterator<Item = [Markup; N]>,
+    none: Markup,
+) -> Markup {
     let rows: Vec<_> = rows.into_iter().collect();
     html! {
         @if rows.is_empty() { (none) } @else {
@@ -106,7 +110,12 @@ pub fn form(action: &str, fields: Markup, submit: &str) -> Markup {
 }
 
 /// A form that is one button. With a question, it is red and asks that first.
-pub fn action(address: &str, values: &[(&str, &str)], label: &str, question: Option<&str>) -> Markup {
+pub fn action(
+    address: &str,
+    values: &[(&str, &str)],
+    label: &str,
+    question: Option<&str>,
+) -> Markup {
     html! {
         form.action method="post" action=(address) data-confirm=[question] {
             @for (name, value) in values { input type="hidden" name=(name) value=(value); }
@@ -122,10 +131,15 @@ pub fn field(label: impl Render, hint: &str, control: Markup) -> Markup {
 }
 
 pub fn lines(label: &str, hint: &str, name: &str, text: &str) -> Markup {
-    field(label, hint, html! { textarea name=(name) rows="3" spellcheck="false" { (text) } })
+    field(
+        label,
+        hint,
+        html! { textarea name=(name) rows="3" spellcheck="false" { (text) } },
+    )
 }
 
-/// Looks and acts like an `<input>`, but keeps the line breaks that one would drop from what is pasted.
+/// Looks and acts like an `<input>`, but keeps the line breaks that one would drop from what is
+/// pasted.
 pub fn text_box(name: &str, value: &str, placeholder: Option<&str>, is_required: bool) -> Markup {
     html! {
         textarea.single name=(name) rows="1" placeholder=[placeholder] required[is_required] spellcheck="false"

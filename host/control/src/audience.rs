@@ -50,7 +50,11 @@ pub struct Granted {
 impl From<&Permit> for Granted {
     fn from(permit: &Permit) -> Self {
         Self {
-            capabilities: permit.capabilities().iter().map(|capability| capability.path().into()).collect(),
+            capabilities: permit
+                .capabilities()
+                .iter()
+                .map(|capability| capability.path().into())
+                .collect(),
             feature_sets: permit.feature_sets().map(ToString::to_string).collect(),
         }
     }
@@ -66,11 +70,33 @@ impl Control {
             subscribers.extend(deployment.subscribers().await?);
         }
         sessions.sort_by_key(|session| session.opened);
-        let online: HashSet<&SubscriberId> = sessions.iter().map(|session| &*session.subscriber).collect();
-        let subscribers = subscribers.into_iter().map(|(Subscriber { id, waiting, skipped, expired, .. }, permit)| {
-            let (online, granted) = (online.contains(&id), (&permit).into());
-            SubscriberView { identity: id.identity, name: id.name, online, granted, waiting, skipped, expired }
-        });
+        let online: HashSet<&SubscriberId> = sessions
+            .iter()
+            .map(|session| &*session.subscriber)
+            .collect();
+        let subscribers = subscribers.into_iter().map(
+            |(
+                Subscriber {
+                    id,
+                    waiting,
+                    skipped,
+                    expired,
+                    ..
+                },
+                permit,
+            )| {
+                let (online, granted) = (online.contains(&id), (&permit).into());
+                SubscriberView {
+                    identity: id.identity,
+                    name: id.name,
+                    online,
+                    granted,
+                    waiting,
+                    skipped,
+                    expired,
+                }
+            },
+        );
         let shown = sessions.iter().map(|session| SessionView {
             identity: session.subscriber.identity.clone(),
             subscriber: session.subscriber.name.clone(),
@@ -79,6 +105,9 @@ impl Control {
             mcpl: session.is_mcpl,
             granted: (&*session.permit).into(),
         });
-        Ok(Audience { sessions: shown.collect(), subscribers: subscribers.collect() })
+        Ok(Audience {
+            sessions: shown.collect(),
+            subscribers: subscribers.collect(),
+        })
     }
 }

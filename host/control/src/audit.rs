@@ -62,19 +62,44 @@ pub(crate) fn moment(text: &str) -> Result<Micros> {
     let text = text.trim();
     let midnight = || format!("{text}T00:00:00Z").parse().ok();
     let ago = || {
-        let age: SignedDuration = text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
+        let age: SignedDuration = text
+            .parse::<Span>()
+            .ok()?
+            .to_duration(SpanRelativeTo::days_are_24_hours())
+            .ok()?;
         Timestamp::now().checked_sub(age.abs()).ok()
     };
-    let moment = text.parse::<Timestamp>().ok().or_else(midnight).or_else(ago).map(Timestamp::as_microsecond);
+    let moment = text
+        .parse::<Timestamp>()
+        .ok()
+        .or_else(midnight)
+        .or_else(ago)
+        .map(Timestamp::as_microsecond);
     moment.ok_or_else(|| {
-        Error::Invalid(format!("{text:.64} is not a time; write it as 2030-01-31T09:00:00Z, 2030-01-31 or 2h"))
+        Error::Invalid(format!(
+            "{text:.64} is not a time; write it as 2030-01-31T09:00:00Z, 2030-01-31 or 2h"
+        ))
     })
 }
 
 /// When the newest of a tenant's entries with this action was made.
-async fn last_time_of(store: &Store, tenant: Option<String>, action: &str) -> Result<Option<Micros>> {
-    let filter = AuditFilter { tenant, action: Some(action.into()), ..AuditFilter::default() };
-    let last = search(store, &filter, AuditPlace::at(0)..AuditPlace::at(Micros::MAX), 1).await?;
+async fn last_time_of(
+    store: &Store,
+    tenant: Option<String>,
+    action: &str,
+) -> Result<Option<Micros>> {
+    let filter = AuditFilter {
+        tenant,
+        action: Some(action.into()),
+        ..AuditFilter::default()
+    };
+    let last = search(
+        store,
+        &filter,
+        AuditPlace::at(0)..AuditPlace::at(Micros::MAX),
+        1,
+    )
+    .await?;
     Ok(last.first().map(|entry| entry.place.0))
 }
 
@@ -88,45 +113,118 @@ impl AuditQuery {
     }
 
     async fn read_since(&self, store: &Store, earliest: Micros) -> Result<AuditPage> {
-        let Self { tenant, deployment, action, actor, since, until, before, limit } = self.clone();
-        let limit = Some(limit.unwrap_or(DEFAULT_PAGE)).filter(|limit| (1..=MAX_AUDIT_PAGE).contains(limit));
-        let limit = limit.ok_or_else(|| Error::Invalid(format!("a page has 1 to {MAX_AUDIT_PAGE} entries")))?;
+        let Self {
+            tenant,
+            deployment,
+            action,
+            actor,
+            since,
+            until,
+            before,
+            limit,
+        } = self.clone();
+        let limit = Some(limit.unwrap_or(DEFAULT_PAGE))
+            .filter(|limit| (1..=MAX_AUDIT_PAGE).contains(limit));
+        let limit = limit
+            .ok_or_else(|| Error::Invalid(format!("a page has 1 to {MAX_AUDIT_PAGE} entries")))?;
         if deployment.is_some() && tenant.is_none() {
-            return Err(Error::invalid("a deployment's entries are in its tenant's audit log"));
+            return Err(Error::invalid(
+                "a deployment's entries are in its tenant's audit log",
+            ));
         }
-        if [&tenant, &deployment, &action, &actor].into_iter().flatten().any(|text| text.contains('\0')) {
+        if [&tenant, &deployment, &action, &actor]
+            .into_iter()
+            .flatten()
+            .any(|text| text.contains('\0'))
+        {
             return Err(Error::invalid("a filter cannot hold a NUL"));
         }
         let since = since.as_deref().map_or(Ok(0), moment)?.max(earliest);
         let until = AuditPlace::at(until.as_deref().map_or(Ok(Micros::MAX), moment)?);
-        let before = before.map_or(Ok(until), |place| place.parse()).map_err(Error::invalid)?.min(until);
-        let filter = AuditFilter { tenant, deployment, actor, action };
-        let created = last_time_of(store, filter.tenant.clone(), "tenant.create").await?.unwrap_or(0);
-        let mut found = search_with_marks(store, &filter, AuditPlace::at(since)..before, limit + 1, created).await?;
+        let before = before
+            .map_or(Ok(until), |place| place.parse())
+            .map_err(Error::invalid)?
+            .min(until);
+        let filter = AuditFilter {
+            tenant,
+            deployment,
+            actor,
+            action,
+        };
+        let created = last_time_of(store, filter.tenant.clone(), "tenant.create")
+            .await?
+            .unwrap_or(0);
+        let mut found = search_with_marks(
+            store,
+            &filter,
+            AuditPlace::at(since)..before,
+            limit + 1,
+            created,
+        )
+        .await?;
         let has_more = found.len() > limit;
         found.truncate(limit);
-        let next = found.last().filter(|_| has_more).map(|last| last.place.to_string());
+        let next = found
+            .last()
+            .filter(|_| has_more)
+            .map(|last| last.place.to_string());
         let view = |Audited { place, entry, took }| {
-            let AuditEntry { tenant, deployment, actor, action, subject, detail, .. } = entry;
-            AuditView { at: exact_time(place.0), tenant, deployment, actor, action, subject, detail, micros: took }
+            let AuditEntry {
+                tenant,
+                deployment,
+                actor,
+                action,
+                subject,
+                detail,
+                ..
+            } = entry;
+            AuditView {
+                at: exact_time(place.0),
+                tenant,
+                deployment,
+                actor,
+                action,
+                subject,
+                detail,
+                micros: took,
+            }
         };
-        Ok(AuditPage { entries: found.into_iter().map(view).collect(), next })
+        Ok(AuditPage {
+            entries: found.into_iter().map(view).collect(),
+            next,
+        })
     }
 }
 
 impl Control {
-    /// With no tenant it is the operator's to read. A token for one deployment gets that deployment's part.
+    /// With no tenant it is the operator's to read. A token for one deployment gets that
+    /// deployment's part.
     pub async fn audit(&self, who: &Principal, query: &AuditQuery) -> Result<AuditPage> {
-        let deployment = query.deployment.clone().or_else(|| who.deployment.as_deref().map(String::from));
+        let deployment = query
+            .deployment
+            .clone()
+            .or_else(|| who.deployment.as_deref().map(String::from));
         who.require(Right::View, query.tenant.as_deref(), deployment.as_deref())?;
         self.runtime.auditor().flush().await;
-        let earliest = if who.is_operator() { 0 } else { self.last_deletion(query.tenant.clone()).await? };
-        AuditQuery { deployment, ..query.clone() }.read_since(self.store(), earliest).await
+        let earliest = if who.is_operator() {
+            0
+        } else {
+            self.last_deletion(query.tenant.clone()).await?
+        };
+        AuditQuery {
+            deployment,
+            ..query.clone()
+        }
+        .read_since(self.store(), earliest)
+        .await
     }
 
-    /// Just after an earlier tenant of this name was deleted, since its entries are not the new one's.
+    /// Just after an earlier tenant of this name was deleted, since its entries are not the new
+    /// one's.
     async fn last_deletion(&self, tenant: Option<String>) -> Result<Micros> {
-        Ok(last_time_of(self.store(), tenant, TENANT_PURGE).await?.map_or(0, |deleted| deleted + 1))
+        Ok(last_time_of(self.store(), tenant, TENANT_PURGE)
+            .await?
+            .map_or(0, |deleted| deleted + 1))
     }
 
     /// Since this host started.
@@ -134,10 +232,19 @@ impl Control {
         self.runtime.auditor().trail.dropped()
     }
 
-    /// Goes in the log of the principal's own tenant. `request` is a method and a route, with no names filled in.
+    /// Goes in the log of the principal's own tenant. `request` is a method and a route, with no
+    /// names filled in.
     pub fn audit_refusal(&self, who: &Principal, action: &str, request: &str) {
-        let [tenant, deployment] = [&who.tenant, &who.deployment].map(|name| name.as_deref().unwrap_or_default());
-        let noted = Noted { tenant, deployment, actor: &who.identity, action, subject: request, ..Noted::default() };
+        let [tenant, deployment] =
+            [&who.tenant, &who.deployment].map(|name| name.as_deref().unwrap_or_default());
+        let noted = Noted {
+            tenant,
+            deployment,
+            actor: &who.identity,
+            action,
+            subject: request,
+            ..Noted::default()
+        };
         self.runtime.auditor().trail.note(&noted);
     }
 }

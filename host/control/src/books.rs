@@ -1,7 +1,7 @@
 //! Moving this host's counts into the store, off every call's path.
 //!
-//! Each run of a host writes rows of its own, with the hour's totals so far. So a write can be repeated after a
-//! failure, and hosts never add to one row.
+//! Each run of a host writes rows of its own, with the hour's totals so far. So a write can be
+//! repeated after a failure, and hosts never add to one row.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -29,7 +29,10 @@ pub(crate) struct Books {
 
 impl Default for Books {
     fn default() -> Self {
-        Self { writer: random_id(), tenants: Mutex::default() }
+        Self {
+            writer: random_id(),
+            tenants: Mutex::default(),
+        }
     }
 }
 
@@ -106,17 +109,37 @@ impl Control {
         let mut books = self.books.tenants.lock().await;
         let hour = self.store().now() / HOUR * HOUR;
         for (tenant, account) in self.runtime.commons().accounts() {
-            if books.get(&tenant).is_some_and(|book| !Arc::ptr_eq(&book.account, &account)) {
+            if books
+                .get(&tenant)
+                .is_some_and(|book| !Arc::ptr_eq(&book.account, &account))
+            {
                 books.remove(&tenant);
             }
             let is_measured = matches!(measure, Measure::All)
                 || matches!(measure, Measure::Tenant(it) | Measure::BeforeDeleting(it) if it == tenant);
-            let stored = if is_measured { self.store().stored(&tenant).await? } else { Vec::new() };
+            let stored = if is_measured {
+                self.store().stored(&tenant).await?
+            } else {
+                Vec::new()
+            };
             let (entered, hours, unwritten, bounded) = Default::default();
-            let book = books.entry(tenant).or_insert(Book { account, entered, hours, unwritten, bounded });
+            let book = books.entry(tenant).or_insert(Book {
+                account,
+                entered,
+                hours,
+                unwritten,
+                bounded,
+            });
             book.enter_counts(hour);
             for (deployment, stored_bytes) in by_deployment(&stored) {
-                book.enter(hour, deployment, Used { stored_bytes, ..Used::default() });
+                book.enter(
+                    hour,
+                    deployment,
+                    Used {
+                        stored_bytes,
+                        ..Used::default()
+                    },
+                );
             }
         }
         for _ in 0..ATTEMPTS {
@@ -124,16 +147,32 @@ impl Control {
             let seen = self.registry.read().stamp;
             books.retain(|tenant, _| self.ceiling(tenant).is_ok());
             let mut rows = Vec::new();
-            for (tenant, Book { hours, unwritten, .. }) in books.iter() {
-                let key = |(start, deployment)| UsageKey { start, tenant: tenant.clone(), deployment };
-                rows.extend(unwritten.iter().map(|hour| (key(hour.clone()), hours[hour])));
+            for (
+                tenant,
+                Book {
+                    hours, unwritten, ..
+                },
+            ) in books.iter()
+            {
+                let key = |(start, deployment)| UsageKey {
+                    start,
+                    tenant: tenant.clone(),
+                    deployment,
+                };
+                rows.extend(
+                    unwritten
+                        .iter()
+                        .map(|hour| (key(hour.clone()), hours[hour])),
+                );
             }
             if rows.is_empty() {
                 return Ok(());
             }
             let (store, writer) = (self.store(), self.books.writer.clone());
             let written = match measure {
-                Measure::BeforeDeleting(_) => store.write_usage_with_reserve(writer, seen, rows).await,
+                Measure::BeforeDeleting(_) => {
+                    store.write_usage_with_reserve(writer, seen, rows).await
+                }
                 _ => store.write_usage(writer, seen, rows).await,
             };
             match written {
@@ -141,8 +180,11 @@ impl Control {
                 written => {
                     written?;
                     for (tenant, book) in books.iter_mut() {
-                        if !book.unwritten.is_empty() && std::mem::replace(&mut book.bounded, hour) != hour {
-                            let most = LogBounds::for_storage(book.account.quota(Quota::Storage)).usage;
+                        if !book.unwritten.is_empty()
+                            && std::mem::replace(&mut book.bounded, hour) != hour
+                        {
+                            let most =
+                                LogBounds::for_storage(book.account.quota(Quota::Storage)).usage;
                             if let Err(error) = bound_usage(store, tenant, most).await {
                                 tracing::warn!(tenant, "Old usage will be merged later: {error}");
                             }
@@ -155,7 +197,9 @@ impl Control {
                 }
             }
         }
-        Err(Error::Unavailable("other hosts keep changing the records; try again".into()))
+        Err(Error::Unavailable(
+            "other hosts keep changing the records; try again".into(),
+        ))
     }
 }
 
@@ -163,7 +207,9 @@ pub(crate) async fn keep(control: Weak<Control>) {
     let mut was_full = false;
     for period in 0.. {
         tokio::time::sleep(PERIOD).await;
-        let Some(control) = control.upgrade() else { return };
+        let Some(control) = control.upgrade() else {
+            return;
+        };
         // Looking is what renews the present rates.
         control.loads();
         let is_full = control.store().is_full().await;
@@ -174,8 +220,19 @@ pub(crate) async fn keep(control: Weak<Control>) {
         }
         was_full = is_full;
         let is_ours = period % MEASURING == 0
-            && control.store().claim_chore("measure storage", PERIOD * MEASURING).await.unwrap_or(false);
-        match control.write_books(if is_ours { Measure::All } else { Measure::Nobody }).await {
+            && control
+                .store()
+                .claim_chore("measure storage", PERIOD * MEASURING)
+                .await
+                .unwrap_or(false);
+        match control
+            .write_books(if is_ours {
+                Measure::All
+            } else {
+                Measure::Nobody
+            })
+            .await
+        {
             Ok(()) => {}
             Err(Error::Store(vivarium_store::Error::Closed)) => return,
             Err(error) => tracing::warn!("Usage will be recorded later: {error}"),

@@ -54,27 +54,47 @@ impl Ceiling {
 
     pub(crate) fn limits(&self) -> Result<Limits> {
         let mut limits = Limits::default();
-        self.limit.iter().try_for_each(|(name, value)| limits.set(name, value)).map_err(Error::invalid)?;
+        self.limit
+            .iter()
+            .try_for_each(|(name, value)| limits.set(name, value))
+            .map_err(Error::invalid)?;
         Ok(limits)
     }
 
     /// Each as a deployment would get it, at most.
     pub fn folders(&self) -> Vec<Folder> {
         let folder = |(alias, share): (&String, &Share)| {
-            let access = if share.write { Access::Write } else { Access::Read };
-            Some(Folder { name: None, alias: Some(alias.parse().ok()?), path: share.path.clone()?, access })
+            let access = if share.write {
+                Access::Write
+            } else {
+                Access::Read
+            };
+            Some(Folder {
+                name: None,
+                alias: Some(alias.parse().ok()?),
+                path: share.path.clone()?,
+                access,
+            })
         };
         self.dir.iter().filter_map(folder).collect()
     }
 }
 
-pub(crate) fn parse<T: std::str::FromStr<Err: std::fmt::Display>>(key: &str, text: &str) -> Result<T> {
-    text.parse().map_err(|cause| Error::Invalid(format!("{key} {text:.200}: {cause}")))
+pub(crate) fn parse<T: std::str::FromStr<Err: std::fmt::Display>>(
+    key: &str,
+    text: &str,
+) -> Result<T> {
+    text.parse()
+        .map_err(|cause| Error::Invalid(format!("{key} {text:.200}: {cause}")))
 }
 
 impl Control {
     /// Gives it back with the real paths of its folders.
-    pub(crate) fn check_ceiling(&self, mut ceiling: Ceiling, private: &[PathBuf]) -> Result<Ceiling> {
+    pub(crate) fn check_ceiling(
+        &self,
+        mut ceiling: Ceiling,
+        private: &[PathBuf],
+    ) -> Result<Ceiling> {
         require_distinct("limit", &ceiling.limit)?;
         require_distinct("quota", &ceiling.quota)?;
         ceiling.rules()?;
@@ -83,8 +103,16 @@ impl Control {
         ceiling.allotment()?;
         for (name, share) in &mut ceiling.dir {
             parse::<Name>("dir", name)?;
-            let path = share.path.as_ref().filter(|path| path.is_absolute()).and_then(|path| path.canonicalize().ok());
-            let lacking = || Error::Invalid(format!("dir {name}: give the absolute path of a folder on the host"));
+            let path = share
+                .path
+                .as_ref()
+                .filter(|path| path.is_absolute())
+                .and_then(|path| path.canonicalize().ok());
+            let lacking = || {
+                Error::Invalid(format!(
+                    "dir {name}: give the absolute path of a folder on the host"
+                ))
+            };
             let path = path.filter(|path| path.is_dir()).ok_or_else(lacking)?;
             if let Some(file) = private.iter().find(|file| file.starts_with(&path)) {
                 return Err(Error::Invalid(format!(
@@ -94,7 +122,9 @@ impl Control {
             }
             share.path = Some(path);
         }
-        self.runtime.check_folders(&ceiling.folders()).map_err(Error::invalid)?;
+        self.runtime
+            .check_folders(&ceiling.folders())
+            .map_err(Error::invalid)?;
         Ok(ceiling)
     }
 }

@@ -65,12 +65,26 @@ impl Control {
     }
 
     /// Serves one deployment to the holder of `token`, or with none to anyone.
-    pub fn single(runtime: Arc<Runtime>, deployment: Arc<Deployment>, token: Option<&str>) -> Arc<Self> {
+    pub fn single(
+        runtime: Arc<Runtime>,
+        deployment: Arc<Deployment>,
+        token: Option<&str>,
+    ) -> Arc<Self> {
         let control = Self::new(runtime, None, None);
         let (tenant, name) = (deployment.tenant.clone(), deployment.name.clone());
-        let owner = Principal::new(OWNER, Some(tenant.clone()), Some(name.clone()), Role::Caller);
+        let owner = Principal::new(
+            OWNER,
+            Some(tenant.clone()),
+            Some(name.clone()),
+            Role::Caller,
+        );
         *control.credentials.write() = Credentials::only(token, owner);
-        control.sites.write().entry(tenant.to_string()).or_default().insert(name.to_string(), Site::of(deployment));
+        control
+            .sites
+            .write()
+            .entry(tenant.to_string())
+            .or_default()
+            .insert(name.to_string(), Site::of(deployment));
         if control.store().is_shared() {
             control.start_following();
         }
@@ -87,7 +101,10 @@ impl Control {
         runtime.compile_apart();
         let control = Self::new(runtime, Some(keyring), machine);
         let records = control.store().records_since(0).await?;
-        let keys: Vec<_> = records.into_iter().flat_map(|record| control.registry.write().apply(record)).collect();
+        let keys: Vec<_> = records
+            .into_iter()
+            .flat_map(|record| control.registry.write().apply(record))
+            .collect();
         control.store().keep_reserve().await?;
         control.unlock().await?;
         control.runtime.auditor().cover("", "").await;
@@ -95,7 +112,9 @@ impl Control {
             control.runtime.auditor().close().await;
             return Err(error);
         }
-        let (mut deployments, others): (Vec<_>, Vec<_>) = keys.into_iter().partition(|key| key.kind == Installed::KIND);
+        let (mut deployments, others): (Vec<_>, Vec<_>) = keys
+            .into_iter()
+            .partition(|key| key.kind == Installed::KIND);
         control.follow(&others)?;
         deployments.sort();
         for keys in deployments.chunks(STARTING) {
@@ -108,7 +127,11 @@ impl Control {
             site.settled().await;
         }
         let has_failed = control.tidy_all().await.is_err();
-        tokio::spawn(crate::tidy::keep_tidy(Arc::downgrade(&control), control.deleted.clone(), has_failed));
+        tokio::spawn(crate::tidy::keep_tidy(
+            Arc::downgrade(&control),
+            control.deleted.clone(),
+            has_failed,
+        ));
         control.start_following();
         tokio::spawn(crate::books::keep(Arc::downgrade(&control)));
         Ok(control)
@@ -144,7 +167,12 @@ impl Control {
     pub fn sites(&self, tenant: Option<&str>) -> Vec<Arc<Site>> {
         let sites = self.sites.read();
         match tenant {
-            Some(tenant) => sites.get(tenant).into_iter().flat_map(BTreeMap::values).cloned().collect(),
+            Some(tenant) => sites
+                .get(tenant)
+                .into_iter()
+                .flat_map(BTreeMap::values)
+                .cloned()
+                .collect(),
             None => sites.values().flat_map(BTreeMap::values).cloned().collect(),
         }
     }
@@ -154,7 +182,8 @@ impl Control {
         self.sites_changed.subscribe()
     }
 
-    /// Reads what has changed in the store. Tokens follow at once, and deployments in the background.
+    /// Reads what has changed in the store. Tokens follow at once, and deployments in the
+    /// background.
     pub(crate) async fn catch_up(self: &Arc<Self>) -> Result<()> {
         let _alone = self.catching_up.lock().await;
         let stamp = self.registry.read().stamp;
@@ -164,7 +193,10 @@ impl Control {
         }
         let keys: Vec<_> = {
             let mut registry = self.registry.write();
-            records.into_iter().flat_map(|record| registry.apply(record)).collect()
+            records
+                .into_iter()
+                .flat_map(|record| registry.apply(record))
+                .collect()
         };
         self.follow(&keys)
     }
@@ -180,7 +212,10 @@ impl Control {
             self.follow_token(key);
         }
         for key in keys.iter().filter(|key| key.kind == Installed::KIND) {
-            let parse = |name: &str| name.parse::<Name>().map_err(|cause| Error::Host(cause.to_string()));
+            let parse = |name: &str| {
+                name.parse::<Name>()
+                    .map_err(|cause| Error::Host(cause.to_string()))
+            };
             self.revisit(parse(&key.tenant)?, parse(&key.name)?);
         }
         for site in self.sites_touched_by(keys.iter().filter(|key| key.kind != Installed::KIND)) {
@@ -189,13 +224,17 @@ impl Control {
         Ok(())
     }
 
-    pub(crate) fn sites_touched_by<'a>(&self, keys: impl IntoIterator<Item = &'a RecordKey>) -> Vec<Arc<Site>> {
+    pub(crate) fn sites_touched_by<'a>(
+        &self,
+        keys: impl IntoIterator<Item = &'a RecordKey>,
+    ) -> Vec<Arc<Site>> {
         let touched = |key: &RecordKey| match &*key.kind {
             Rules::KIND => self.sites(None),
             Tenant::KIND => self.sites(Some(&key.tenant)),
-            Installed::KIND | Sealed::KIND | Pin::KIND => {
-                self.site(&key.tenant, key.name.split('/').next().unwrap_or_default()).into_iter().collect()
-            }
+            Installed::KIND | Sealed::KIND | Pin::KIND => self
+                .site(&key.tenant, key.name.split('/').next().unwrap_or_default())
+                .into_iter()
+                .collect(),
             _ => Vec::new(),
         };
         keys.into_iter().flat_map(touched).collect()

@@ -21,23 +21,49 @@ pub(crate) struct Credentials {
 impl Credentials {
     pub fn only(token: Option<&str>, owner: Principal) -> Self {
         match token {
-            Some(token) => Self { by_hash: [(Digest::of(token.as_bytes()), owner.into())].into(), ..Self::default() },
-            None => Self { anyone: Some(owner.into()), ..Self::default() },
+            Some(token) => Self {
+                by_hash: [(Digest::of(token.as_bytes()), owner.into())].into(),
+                ..Self::default()
+            },
+            None => Self {
+                anyone: Some(owner.into()),
+                ..Self::default()
+            },
         }
     }
 
     fn revoke(&mut self, hash: &Digest) {
-        self.by_hash.remove(hash).inspect(|principal| principal.revoked.cancel());
+        self.by_hash
+            .remove(hash)
+            .inspect(|principal| principal.revoked.cancel());
     }
 
     /// Tokens that are declared as before keep their sessions.
     pub fn declare(&mut self, tokens: &[DeclaredToken]) {
         let earlier = std::mem::replace(&mut self.declared, tokens.to_vec());
-        earlier.iter().filter(|token| !tokens.contains(token)).for_each(|token| self.revoke(&token.hash));
-        for DeclaredToken { tenant, name, deployment, role, hash } in tokens {
-            let principal =
-                || Principal::new(identity(tenant.as_deref(), name), tenant.clone(), deployment.clone(), *role);
-            self.by_hash.entry(*hash).or_insert_with(|| principal().into());
+        earlier
+            .iter()
+            .filter(|token| !tokens.contains(token))
+            .for_each(|token| self.revoke(&token.hash));
+        for DeclaredToken {
+            tenant,
+            name,
+            deployment,
+            role,
+            hash,
+        } in tokens
+        {
+            let principal = || {
+                Principal::new(
+                    identity(tenant.as_deref(), name),
+                    tenant.clone(),
+                    deployment.clone(),
+                    *role,
+                )
+            };
+            self.by_hash
+                .entry(*hash)
+                .or_insert_with(|| principal().into());
         }
     }
 }
@@ -51,7 +77,12 @@ impl Control {
     pub fn authenticate(&self, token: Option<&str>) -> Option<Arc<Principal>> {
         let credentials = self.credentials.read();
         let held = || credentials.by_hash.get(&Digest::of(token?.as_bytes()));
-        credentials.anyone.as_ref().or_else(held).filter(|principal| principal.is_valid()).cloned()
+        credentials
+            .anyone
+            .as_ref()
+            .or_else(held)
+            .filter(|principal| principal.is_valid())
+            .cloned()
     }
 
     /// The same, for a token that another host may have made a moment ago.
@@ -71,7 +102,9 @@ impl Control {
 
     pub(crate) fn follow_token(&self, key: &RecordKey) {
         let token = self.registry.read().get::<Token>(&key.tenant, &key.name);
-        let token = token.inspect_err(|error| tracing::error!("{error}")).unwrap_or_default();
+        let token = token
+            .inspect_err(|error| tracing::error!("{error}"))
+            .unwrap_or_default();
         let mut credentials = self.credentials.write();
         if credentials.stored.get(key) == token.as_ref().map(|token| &token.hash) {
             return;
@@ -79,11 +112,32 @@ impl Control {
         if let Some(earlier) = credentials.stored.remove(key) {
             credentials.revoke(&earlier);
         }
-        let Some(Token { hash, role, deployment, expires, .. }) = token else { return };
+        let Some(Token {
+            hash,
+            role,
+            deployment,
+            expires,
+            ..
+        }) = token
+        else {
+            return;
+        };
         let tenant: Option<Name> = key.tenant.parse().ok();
         let expires = expires.map(|at| Timestamp::from_millisecond(at).unwrap_or_default());
-        let principal = Principal::new(identity(tenant.as_deref(), &key.name), tenant, deployment, role);
-        credentials.by_hash.insert(hash, Principal { expires, ..principal }.into());
+        let principal = Principal::new(
+            identity(tenant.as_deref(), &key.name),
+            tenant,
+            deployment,
+            role,
+        );
+        credentials.by_hash.insert(
+            hash,
+            Principal {
+                expires,
+                ..principal
+            }
+            .into(),
+        );
         credentials.stored.insert(key.clone(), hash);
     }
 }

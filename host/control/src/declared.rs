@@ -1,4 +1,5 @@
-//! What the operator's file declares. It is not stored: it lies over the records, and only the file changes it.
+//! What the operator's file declares. It is not stored: it lies over the records, and only the file
+//! changes it.
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
@@ -44,8 +45,12 @@ pub struct DeclaredToken {
 impl Declared {
     /// One of its deployments, to be started with no control plane.
     pub fn spec(&self, tenant: &str, name: &str) -> Result<Option<vivarium_runtime::Spec>> {
-        let Some((tenant, named)) = self.deployments.get_key_value(tenant) else { return Ok(None) };
-        let Some((name, declared)) = named.get_key_value(name) else { return Ok(None) };
+        let Some((tenant, named)) = self.deployments.get_key_value(tenant) else {
+            return Ok(None);
+        };
+        let Some((name, declared)) = named.get_key_value(name) else {
+            return Ok(None);
+        };
         Plan::declared(name, declared, BTreeMap::new())
             .spec((tenant, name), &(declared.plugin.clone(), None), "")
             .map(Some)
@@ -56,32 +61,47 @@ impl Declared {
     }
 
     pub(crate) fn has_token(&self, tenant: Option<&str>, name: &str) -> bool {
-        self.tokens.iter().any(|token| token.tenant.as_deref() == tenant && *token.name == *name)
+        self.tokens
+            .iter()
+            .any(|token| token.tenant.as_deref() == tenant && *token.name == *name)
     }
 
     fn places(&self) -> impl Iterator<Item = (Name, Name)> {
-        self.deployments.iter().flat_map(|(tenant, named)| named.keys().map(|name| (tenant.clone(), name.clone())))
+        self.deployments
+            .iter()
+            .flat_map(|(tenant, named)| named.keys().map(|name| (tenant.clone(), name.clone())))
     }
 }
 
 impl Control {
-    /// Replaces what was declared. A deployment that is no longer declared stops, and keeps its state.
+    /// Replaces what was declared. A deployment that is no longer declared stops, and keeps its
+    /// state.
     pub async fn declare(self: &Arc<Self>, mut declared: Declared) -> Result<()> {
         declared.rules.tidy()?;
         for (name, ceiling) in &mut declared.tenants {
             let checked = self.check_ceiling(ceiling.clone(), &declared.private);
-            *ceiling = checked.map_err(|cause| Error::Invalid(format!("[tenants.{name}]: {cause}")))?;
+            *ceiling =
+                checked.map_err(|cause| Error::Invalid(format!("[tenants.{name}]: {cause}")))?;
         }
         for deployment in declared.deployments.values().flat_map(BTreeMap::values) {
-            self.runtime.check_folders(&deployment.policy.folders).map_err(Error::invalid)?;
+            self.runtime
+                .check_folders(&deployment.policy.folders)
+                .map_err(Error::invalid)?;
         }
         self.declare_oauth(declared.oauth.as_ref())?;
         self.credentials.write().declare(&declared.tokens);
         let mut places: Vec<_> = declared.places().collect();
         *self.declared.write() = Arc::new(declared);
         self.follow_declared_quotas();
-        places.extend(self.sites(None).iter().map(|site| (site.tenant.clone(), site.name.clone())));
-        let sites: Vec<_> = places.into_iter().map(|(tenant, name)| self.revisit(tenant, name)).collect();
+        places.extend(
+            self.sites(None)
+                .iter()
+                .map(|site| (site.tenant.clone(), site.name.clone())),
+        );
+        let sites: Vec<_> = places
+            .into_iter()
+            .map(|(tenant, name)| self.revisit(tenant, name))
+            .collect();
         for site in sites {
             site.settled().await;
         }

@@ -51,11 +51,16 @@ impl Kind for Installed {
 
 impl Installed {
     pub fn plugins(&self) -> impl Iterator<Item = &Digest> {
-        let ran = self.history.iter().chain([&self.current]).map(|revision| &revision.plugin);
+        let ran = self
+            .history
+            .iter()
+            .chain([&self.current])
+            .map(|revision| &revision.plugin);
         ran.chain(self.waiting.iter().map(|waiting| &waiting.plugin))
     }
 
-    /// Names all that decides what an upgrade, an approval or a rollback would give, and to which plugin.
+    /// Names all that decides what an upgrade, an approval or a rollback would give, and to which
+    /// plugin.
     pub fn etag(&self, registry: &Registry, tenant: &str, name: &str) -> String {
         etag_of(&(self, secret_names(registry, tenant, name)))
     }
@@ -122,7 +127,8 @@ fn nothing_waits() -> Error {
 
 impl Control {
     pub(crate) fn require_site(&self, tenant: &str, name: &str) -> Result<Arc<Site>> {
-        self.site(tenant, name).ok_or_else(|| Error::NotFound(format!("deployment `{name:.64}`")))
+        self.site(tenant, name)
+            .ok_or_else(|| Error::NotFound(format!("deployment `{name:.64}`")))
     }
 
     /// Makes a deployment, or changes its plugin or its policy under its live sessions.
@@ -142,14 +148,29 @@ impl Control {
         self.catch_up().await?;
         self.ceiling(tenant)?;
         require_undeclared(&self.declared(), tenant, name)?;
-        let step = if deploy.plugin.is_some() { Step::Deploy { is_approved: deploy.approve } } else { Step::Amend };
+        let step = if deploy.plugin.is_some() {
+            Step::Deploy {
+                is_approved: deploy.approve,
+            }
+        } else {
+            Step::Amend
+        };
         let installed = expect(&self.registry.read(), (tenant, name), expected, Some(step))?;
         let plugin = match (&deploy.plugin, &installed) {
             (Some(source), _) => self.plugin(who, tenant, source).await?,
             (None, Some(installed)) => self.load_plugin(tenant, &installed.current.plugin).await?,
-            (None, None) => return Err(Error::NotFound(format!("deployment `{name}`; to make it, name a plugin"))),
+            (None, None) => {
+                return Err(Error::NotFound(format!(
+                    "deployment `{name}`; to make it, name a plugin"
+                )));
+            }
         };
-        let order = Order { plugin: &plugin, terms: deploy.policy, step, expected };
+        let order = Order {
+            plugin: &plugin,
+            terms: deploy.policy,
+            step,
+            expected,
+        };
         self.install(who, (tenant, name), installed, order).await
     }
 
@@ -167,9 +188,16 @@ impl Control {
         let (site, digest) = (self.require_site(tenant, name)?, read_digest(digest));
         let installed = expect(&self.registry.read(), (tenant, name), expected, None)?;
         let waiting = installed.clone().and_then(|installed| installed.waiting);
-        if let Some(Waiting { plugin, terms, .. }) = waiting.filter(|waiting| Some(waiting.digest()) == digest) {
+        if let Some(Waiting { plugin, terms, .. }) =
+            waiting.filter(|waiting| Some(waiting.digest()) == digest)
+        {
             let plugin = self.load_plugin(tenant, &plugin).await?;
-            let order = Order { plugin: &plugin, terms, step: Step::Approve, expected };
+            let order = Order {
+                plugin: &plugin,
+                terms,
+                step: Step::Approve,
+                expected,
+            };
             return self.install(who, (tenant, name), installed, order).await;
         }
         let running = site.running().ok_or_else(nothing_waits)?;
@@ -179,7 +207,13 @@ impl Control {
         }
         self.change(who, |change| {
             expect(change, (tenant, name), expected, None)?;
-            change.audit(tenant, name, "deployment.approve", &show(&pending.digest()), "");
+            change.audit(
+                tenant,
+                name,
+                "deployment.approve",
+                &show(&pending.digest()),
+                "",
+            );
             Ok(())
         })
         .await?;
@@ -200,10 +234,21 @@ impl Control {
         self.change(who, |change| {
             require_undeclared(change.declared, tenant, name)?;
             let installed = expect(change, (tenant, name), expected, None)?;
-            let mut installed = installed.ok_or_else(|| Error::NotFound(format!("deployment `{name:.64}`")))?;
-            let waiting = installed.waiting.take().filter(|waiting| Some(waiting.digest()) == read_digest(digest));
-            let waiting = waiting.ok_or_else(|| Error::invalid("no upgrade waits under that digest; look again"))?;
-            change.audit(tenant, name, "deployment.reject", &show(&waiting.plugin), "");
+            let mut installed =
+                installed.ok_or_else(|| Error::NotFound(format!("deployment `{name:.64}`")))?;
+            let waiting = installed
+                .waiting
+                .take()
+                .filter(|waiting| Some(waiting.digest()) == read_digest(digest));
+            let waiting = waiting
+                .ok_or_else(|| Error::invalid("no upgrade waits under that digest; look again"))?;
+            change.audit(
+                tenant,
+                name,
+                "deployment.reject",
+                &show(&waiting.plugin),
+                "",
+            );
             change.set(tenant, name, &installed)
         })
         .await?;
@@ -223,10 +268,17 @@ impl Control {
         self.require_site(tenant, name)?;
         require_undeclared(&self.declared(), tenant, name)?;
         let installed = expect(&self.registry.read(), (tenant, name), expected, None)?;
-        let earlier = installed.as_ref().and_then(|installed| installed.history.first().cloned());
+        let earlier = installed
+            .as_ref()
+            .and_then(|installed| installed.history.first().cloned());
         let earlier = earlier.ok_or_else(|| Error::invalid("it has run no earlier plugin"))?;
         let plugin = self.load_plugin(tenant, &earlier.plugin).await?;
-        let order = Order { plugin: &plugin, terms: Some(earlier.terms), step: Step::RollBack, expected };
+        let order = Order {
+            plugin: &plugin,
+            terms: Some(earlier.terms),
+            step: Step::RollBack,
+            expected,
+        };
         self.install(who, (tenant, name), installed, order).await
     }
 
@@ -235,28 +287,46 @@ impl Control {
         who: &Principal,
         (tenant, name): (&str, &str),
         seen: Option<Installed>,
-        Order { plugin, terms, step, expected }: Order<'_>,
+        Order {
+            plugin,
+            terms,
+            step,
+            expected,
+        }: Order<'_>,
     ) -> Result<DeploymentView> {
-        let proposal = |installed: &Option<Installed>| Some(installed.as_ref()?.waiting.as_ref()?.digest());
+        let proposal =
+            |installed: &Option<Installed>| Some(installed.as_ref()?.waiting.as_ref()?.digest());
         let running = seen.as_ref().map(|installed| installed.current.plugin);
         let is_upgrade = running.is_some_and(|running| running != plugin.digest);
-        let waiting = match running.filter(|_| is_upgrade && step == Step::Deploy { is_approved: false }) {
-            Some(old) => {
-                let old = self.load_plugin(tenant, &old).await?;
-                Waiting::of(&old, plugin, terms.clone(), &who.identity, self.store().now())?
-            }
-            None => None,
-        };
+        let waiting =
+            match running.filter(|_| is_upgrade && step == Step::Deploy { is_approved: false }) {
+                Some(old) => {
+                    let old = self.load_plugin(tenant, &old).await?;
+                    Waiting::of(
+                        &old,
+                        plugin,
+                        terms.clone(),
+                        &who.identity,
+                        self.store().now(),
+                    )?
+                }
+                None => None,
+            };
         self.change(who, |change| {
             require_undeclared(change.declared, tenant, name)?;
             let installed = expect(change, (tenant, name), expected, Some(step))?;
             if installed.as_ref().map(|installed| installed.current.plugin) != running {
-                return Err(Error::Unavailable("someone else changed the deployment meanwhile; try again".into()));
+                return Err(Error::Unavailable(
+                    "someone else changed the deployment meanwhile; try again".into(),
+                ));
             }
             if step == Step::Approve && proposal(&installed) != proposal(&seen) {
                 return Err(nothing_waits());
             }
-            let kept = installed.as_ref().map(|installed| installed.current.terms.clone()).unwrap_or_default();
+            let kept = installed
+                .as_ref()
+                .map(|installed| installed.current.terms.clone())
+                .unwrap_or_default();
             let revision = Revision {
                 plugin: plugin.digest,
                 version: plugin.manifest.version.to_string(),
@@ -267,22 +337,43 @@ impl Control {
             if who.deployment.is_some() {
                 revision.terms.require_within(&kept)?;
             }
-            change.check_revision(tenant, plugin, &revision.terms, &kept, running != Some(plugin.digest))?;
+            change.check_revision(
+                tenant,
+                plugin,
+                &revision.terms,
+                &kept,
+                running != Some(plugin.digest),
+            )?;
             let (action, installed) = match (installed, waiting.clone()) {
                 (None, _) => {
                     change.require_room_for_deployment(tenant)?;
                     let state = format!("{name}/{}", random_id());
                     (
                         "deployment.create",
-                        Installed { state, current: revision.clone(), history: Vec::new(), waiting: None },
+                        Installed {
+                            state,
+                            current: revision.clone(),
+                            history: Vec::new(),
+                            waiting: None,
+                        },
                     )
                 }
-                (Some(installed), Some(waiting)) => {
-                    ("deployment.propose", Installed { waiting: Some(waiting), ..installed })
-                }
+                (Some(installed), Some(waiting)) => (
+                    "deployment.propose",
+                    Installed {
+                        waiting: Some(waiting),
+                        ..installed
+                    },
+                ),
                 (Some(installed), None) => installed.advance(revision.clone(), step),
             };
-            change.audit(tenant, name, action, &show(&plugin.digest), revision.terms.summary());
+            change.audit(
+                tenant,
+                name,
+                action,
+                &show(&plugin.digest),
+                revision.terms.summary(),
+            );
             change.set(tenant, name, &installed)
         })
         .await?;
@@ -301,12 +392,16 @@ impl Control {
         let state = self.change(who, |change| {
             require_undeclared(change.declared, tenant, name)?;
             let installed = expect(change, (tenant, name), expected, None)?;
-            let installed = installed.ok_or_else(|| Error::NotFound(format!("deployment `{name:.64}`")))?;
+            let installed =
+                installed.ok_or_else(|| Error::NotFound(format!("deployment `{name:.64}`")))?;
             for secret in change.names::<Sealed>(tenant, &format!("{name}/")) {
                 change.delete(Sealed::key(tenant, &secret));
             }
             let tokens = change.list::<Token>(tenant, "")?;
-            for (token, _) in tokens.iter().filter(|(_, token)| token.deployment.as_deref() == Some(name)) {
+            for (token, _) in tokens
+                .iter()
+                .filter(|(_, token)| token.deployment.as_deref() == Some(name))
+            {
                 change.delete(Token::key(tenant, token));
             }
             if change.get::<Pin>(tenant, name)?.is_some() {
@@ -331,28 +426,49 @@ impl Installed {
             return ("deployment.update", self);
         }
         if step == Step::RollBack {
-            self.history.retain(|revision| revision.plugin != self.current.plugin);
+            self.history
+                .retain(|revision| revision.plugin != self.current.plugin);
             return ("deployment.rollback", self);
         }
         self.history.insert(0, earlier);
         self.history.truncate(HISTORY);
-        (if step == Step::Approve { "deployment.approve" } else { "deployment.upgrade" }, self)
+        (
+            if step == Step::Approve {
+                "deployment.approve"
+            } else {
+                "deployment.upgrade"
+            },
+            self,
+        )
     }
 }
 
 fn require_undeclared(declared: &crate::Declared, tenant: &str, name: &str) -> Result<()> {
-    declared.deployment(tenant, name).map_or(Ok(()), |_| Err(Error::Declared(format!("the deployment `{name}`"))))
+    declared.deployment(tenant, name).map_or(Ok(()), |_| {
+        Err(Error::Declared(format!("the deployment `{name}`")))
+    })
 }
 
 impl Change<'_> {
     pub(crate) fn require_deployment(&self, tenant: &str, name: &str) -> Result<()> {
-        let exists = self.declared.deployment(tenant, name).is_some() || self.get::<Installed>(tenant, name)?.is_some();
-        exists.then_some(()).ok_or_else(|| Error::NotFound(format!("deployment `{name:.64}`")))
+        let exists = self.declared.deployment(tenant, name).is_some()
+            || self.get::<Installed>(tenant, name)?.is_some();
+        exists
+            .then_some(())
+            .ok_or_else(|| Error::NotFound(format!("deployment `{name:.64}`")))
     }
 
-    /// Whether the operator allows this plugin under these terms, and the terms can be meant for it.
-    /// What the ceiling has taken from `kept`, the present terms, may stay, and comes back when the ceiling allows it.
-    fn check_revision(&self, tenant: &str, plugin: &Plugin, terms: &Terms, kept: &Terms, is_new: bool) -> Result<()> {
+    /// Whether the operator allows this plugin under these terms, and the terms can be meant for
+    /// it. What the ceiling has taken from `kept`, the present terms, may stay, and comes back when
+    /// the ceiling allows it.
+    fn check_revision(
+        &self,
+        tenant: &str,
+        plugin: &Plugin,
+        terms: &Terms,
+        kept: &Terms,
+        is_new: bool,
+    ) -> Result<()> {
         let ceiling = tenants::ceiling(self, self.declared, tenant)?;
         let (mut policy, _) = terms.under(&ceiling)?;
         let (_, excess) = terms.added_to(kept).under(&ceiling)?;
@@ -364,7 +480,8 @@ impl Change<'_> {
             )));
         }
         let file = self.get::<PluginFile>(tenant, &plugin.digest.to_hex())?;
-        let file = file.ok_or_else(|| Error::NotFound(format!("plugin {}", show(&plugin.digest))))?;
+        let file =
+            file.ok_or_else(|| Error::NotFound(format!("plugin {}", show(&plugin.digest))))?;
         if is_new {
             file.require_allowed(&plugin.digest, &Rules::in_force(self, self.declared)?)?;
         }
@@ -372,7 +489,9 @@ impl Change<'_> {
         let offer = Offer::new(plugin.manifest.clone(), policy).map_err(Error::invalid)?;
         match plugin.kind.is_server() || plugin.manifest.dynamic {
             true => Ok(()),
-            false => offer.check_tools(&plugin.surface.offering.tools).map_err(Error::invalid),
+            false => offer
+                .check_tools(&plugin.surface.offering.tools)
+                .map_err(Error::invalid),
         }
     }
 }

@@ -29,7 +29,10 @@ pub enum Error {
         "The deployment `{name}` has folders, so it runs only on the machine {machine}. The operator can have the \
          balancer pass status 421 on to that machine, or move it with `vivarium deployment pin`"
     )]
-    Elsewhere { name: vivarium_policy::Name, machine: vivarium_policy::Name },
+    Elsewhere {
+        name: vivarium_policy::Name,
+        machine: vivarium_policy::Name,
+    },
     /// Its text may name the host's paths, so it is for the operator alone.
     #[error(transparent)]
     Store(#[from] vivarium_store::Error),
@@ -53,7 +56,9 @@ impl Error {
     pub fn public(&self) -> String {
         match self {
             Self::Store(
-                vivarium_store::Error::Limit(_) | vivarium_store::Error::Full | vivarium_store::Error::Uncertain,
+                vivarium_store::Error::Limit(_)
+                | vivarium_store::Error::Full
+                | vivarium_store::Error::Uncertain,
             ) => self.to_string(),
             Self::Store(_) | Self::Host(_) => {
                 tracing::error!("{self}");

@@ -1,4 +1,5 @@
-//! Reading what other hosts have changed, often enough for this one to stay [fresh](vivarium_store::Freshness).
+//! Reading what other hosts have changed, often enough for this one to stay
+//! [fresh](vivarium_store::Freshness).
 
 use std::{
     sync::{Arc, Weak},
@@ -14,8 +15,8 @@ use crate::{Control, Error, Result};
 const POLL: Duration = Duration::from_millis(200);
 /// The least time between reads, however many requests are waiting for one.
 const GAP: Duration = Duration::from_millis(20);
-/// How long a host that was stale waits for its deployments to follow. One that takes longer is compiling, and has
-/// given up by then whatever was taken from it.
+/// How long a host that was stale waits for its deployments to follow. One that takes longer is
+/// compiling, and has given up by then whatever was taken from it.
 const SETTLING: Duration = Duration::from_millis(500);
 const WATCH: Duration = Duration::from_secs(1);
 const SWEEP: Duration = Duration::from_secs(600);
@@ -24,7 +25,11 @@ impl Control {
     /// The host is stale until the first read.
     pub(crate) fn start_following(self: &Arc<Self>) {
         self.store().freshness().confirm(Moment::default());
-        let (control, store, stamp) = (Arc::downgrade(self), self.store().clone(), self.registry.read().stamp);
+        let (control, store, stamp) = (
+            Arc::downgrade(self),
+            self.store().clone(),
+            self.registry.read().stamp,
+        );
         tokio::spawn(async move {
             tokio::select! {
                 () = poll(&control, &store, stamp) => {}
@@ -34,7 +39,8 @@ impl Control {
         });
     }
 
-    /// Waits for what other machines have changed up to now. For a request that names something unknown.
+    /// Waits for what other machines have changed up to now. For a request that names something
+    /// unknown.
     pub async fn hear_latest(&self) {
         if self.is_managed() && self.store().is_shared() {
             Box::pin(self.store().freshness().renew()).await.ok();
@@ -52,10 +58,13 @@ impl Control {
         }
         let stamp = self.registry.read().stamp;
         if std::mem::replace(confirmed, stamp) != stamp && !freshness.is_fresh() {
-            // Requests are waiting, and must not get ahead of the tasks that revise deployments and close sessions.
+            // Requests are waiting, and must not get ahead of the tasks that revise deployments and
+            // close sessions.
             let sites = self.sites(None);
             sleep(GAP).await;
-            timeout(SETTLING, join_all(sites.iter().map(|site| site.settled()))).await.ok();
+            timeout(SETTLING, join_all(sites.iter().map(|site| site.settled())))
+                .await
+                .ok();
         }
         freshness.confirm(began);
         Ok(())
@@ -65,7 +74,9 @@ impl Control {
 async fn poll(control: &Weak<Control>, store: &Store, mut confirmed: i64) {
     let mut was_failing = false;
     loop {
-        let Some(control) = control.upgrade() else { return };
+        let Some(control) = control.upgrade() else {
+            return;
+        };
         match control.hear(&mut confirmed).await {
             Ok(()) => was_failing = false,
             Err(Error::Store(vivarium_store::Error::Closed)) => return,

@@ -31,14 +31,22 @@ impl Key {
     /// The result opens only in the same `context`, so it cannot be moved to another record.
     pub fn seal(&self, context: &str, plain: &[u8]) -> String {
         let mut sealed = plain.to_vec();
-        let nonce = self.cipher().seal_in_place_append_tag(Aad::from(context), &mut sealed).expect("a short message");
+        let nonce = self
+            .cipher()
+            .seal_in_place_append_tag(Aad::from(context), &mut sealed)
+            .expect("a short message");
         BASE64_STANDARD.encode([&nonce.as_ref()[..], &sealed].concat())
     }
 
     pub fn open(&self, context: &str, sealed: &str) -> Option<Vec<u8>> {
         let mut bytes = BASE64_STANDARD.decode(sealed).ok()?;
         let (nonce, rest) = bytes.split_first_chunk_mut::<NONCE_LEN>()?;
-        Some(self.cipher().open_in_place(Nonce::from(&*nonce), Aad::from(context), rest).ok()?.to_vec())
+        Some(
+            self.cipher()
+                .open_in_place(Nonce::from(&*nonce), Aad::from(context), rest)
+                .ok()?
+                .to_vec(),
+        )
     }
 }
 
@@ -53,13 +61,21 @@ impl Keyring {
     /// From `VIVARIUM_KEY` if it is set, or else from the file, which need not exist yet.
     pub fn find(file: &Path) -> Result<Self> {
         match std::env::var_os(VARIABLE).filter(|text| !text.is_empty()) {
-            Some(text) => Ok(Self { file: None, keys: parse(&text.to_string_lossy(), VARIABLE)?.into() }),
-            None => Ok(Self { file: Some(file.into()), keys: read(file)?.into() }),
+            Some(text) => Ok(Self {
+                file: None,
+                keys: parse(&text.to_string_lossy(), VARIABLE)?.into(),
+            }),
+            None => Ok(Self {
+                file: Some(file.into()),
+                keys: read(file)?.into(),
+            }),
         }
     }
 
     pub(crate) fn source(&self) -> String {
-        self.file.as_ref().map_or(VARIABLE.into(), |file| file.display().to_string())
+        self.file
+            .as_ref()
+            .map_or(VARIABLE.into(), |file| file.display().to_string())
     }
 
     /// Makes the key file if there is no key yet.
@@ -68,17 +84,26 @@ impl Keyring {
         if let Some(file) = self.file.as_ref().filter(|_| keys.is_empty()) {
             // Another host may get there first, and then its key is the one.
             match write(file, &[Key::fresh()], false) {
-                Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => return Err(failed(file, cause)),
+                Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => {
+                    return Err(failed(file, cause));
+                }
                 _ => *keys = read(file)?,
             }
         }
-        keys.first().cloned().ok_or_else(|| Error::Host(format!("{} holds no key", self.source())))
+        keys.first()
+            .cloned()
+            .ok_or_else(|| Error::Host(format!("{} holds no key", self.source())))
     }
 
     /// Also says whether the current key opened it.
     pub(crate) fn open(&self, context: &str, sealed: &str) -> Result<Option<(Vec<u8>, bool)>> {
-        let attempt =
-            || self.keys.read().iter().enumerate().find_map(|(at, key)| Some((key.open(context, sealed)?, at == 0)));
+        let attempt = || {
+            self.keys
+                .read()
+                .iter()
+                .enumerate()
+                .find_map(|(at, key)| Some((key.open(context, sealed)?, at == 0)))
+        };
         match (attempt(), &self.file) {
             // Another host may have rotated it.
             (None, Some(file)) => *self.keys.write() = read(file)?,
@@ -90,7 +115,9 @@ impl Keyring {
     /// Puts a new key at the head of the file.
     pub(crate) fn rotate(&self) -> Result<()> {
         let Some(file) = &self.file else {
-            let how = format!("the key comes from {VARIABLE}. To rotate it, start the host with {VARIABLE}=NEW,OLD");
+            let how = format!(
+                "the key comes from {VARIABLE}. To rotate it, start the host with {VARIABLE}=NEW,OLD"
+            );
             return Err(Error::Refused(how));
         };
         let mut keys = self.keys.write();
@@ -104,8 +131,9 @@ impl Keyring {
 }
 
 fn parse(text: &str, source: &str) -> Result<Vec<Key>> {
-    let words =
-        text.split(|c: char| c.is_whitespace() || matches!(c, ',' | '\u{feff}')).filter(|word| !word.is_empty());
+    let words = text
+        .split(|c: char| c.is_whitespace() || matches!(c, ',' | '\u{feff}'))
+        .filter(|word| !word.is_empty());
     let keys = words.map(|word| Some(Key(BASE64_STANDARD.decode(word).ok()?.try_into().ok()?)));
     keys.collect::<Option<Vec<_>>>().filter(|keys| !keys.is_empty()).ok_or_else(|| {
         Error::Host(format!("{source} must hold keys of 32 bytes in base64. To make one: openssl rand -base64 32"))
@@ -123,7 +151,10 @@ fn read(file: &Path) -> Result<Vec<Key>> {
 fn lock_folder_of(file: &Path) -> io::Result<fs::File> {
     let file = fs::canonicalize(file)?;
     let folder = fs::File::open(file.parent().unwrap_or(&file))?;
-    folder.try_lock().map_err(|_| io::Error::other("another host is rotating it; try again")).map(|()| folder)
+    folder
+        .try_lock()
+        .map_err(|_| io::Error::other("another host is rotating it; try again"))
+        .map(|()| folder)
 }
 
 /// Synced with its folder before anything is sealed under it.
@@ -131,12 +162,20 @@ fn write(file: &Path, keys: &[Key], replaces: bool) -> io::Result<()> {
     let file = fs::canonicalize(file).or_else(|_| std::path::absolute(file))?;
     let folder = file.parent().unwrap_or(&file);
     let mut new = tempfile::NamedTempFile::new_in(folder)?;
-    keys.iter().try_for_each(|key| writeln!(new, "{}", BASE64_STANDARD.encode(key.0)))?;
+    keys.iter()
+        .try_for_each(|key| writeln!(new, "{}", BASE64_STANDARD.encode(key.0)))?;
     new.as_file().sync_all()?;
-    if replaces { new.persist(&file) } else { new.persist_noclobber(&file) }?;
+    if replaces {
+        new.persist(&file)
+    } else {
+        new.persist_noclobber(&file)
+    }?;
     fs::File::open(folder)?.sync_all()
 }
 
 fn failed(file: &Path, cause: io::Error) -> Error {
-    Error::Host(format!("cannot use the key file {}: {cause}", file.display()))
+    Error::Host(format!(
+        "cannot use the key file {}: {cause}",
+        file.display()
+    ))
 }

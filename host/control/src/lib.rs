@@ -1,8 +1,10 @@
-//! Tenants, tokens, secrets, and the deployments that they call for. Internal to Vivarium, with no stable API.
+//! Tenants, tokens, secrets, and the deployments that they call for. Internal to Vivarium, with no
+//! stable API.
 //!
-//! A [`Control`] keeps a copy of the store's records, lays what `vivarium.toml` [`Declared`] over them, and runs a
-//! [`Site`] for each deployment. Every change is one of its methods, which checks the [`Principal`] who asks, commits
-//! the change with its audit entry, and returns once this host has applied it. Other hosts follow by polling.
+//! A [`Control`] keeps a copy of the store's records, lays what `vivarium.toml` [`Declared`] over
+//! them, and runs a [`Site`] for each deployment. Every change is one of its methods, which checks
+//! the [`Principal`] who asks, commits the change with its audit entry, and returns once this host
+//! has applied it. Other hosts follow by polling.
 
 mod audience;
 mod audit;

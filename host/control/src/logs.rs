@@ -57,7 +57,8 @@ pub struct DenialView {
     pub reason: String,
     /// What would allow it, in words.
     pub remedy: Option<String>,
-    /// The member of the policy that would allow it (`net`, `dir`, `allow`, `set` or `env`), or `secret`.
+    /// The member of the policy that would allow it (`net`, `dir`, `allow`, `set` or `env`), or
+    /// `secret`.
     pub flag: Option<String>,
     /// What to add there. For `set`, `env` and `secret` it is the name that lacks a value.
     pub value: Option<String>,
@@ -86,14 +87,44 @@ pub struct EventView {
 }
 
 impl From<Event> for EventView {
-    fn from(Event { seq, id, at, kind, feature_set, to, body, .. }: Event) -> Self {
+    fn from(
+        Event {
+            seq,
+            id,
+            at,
+            kind,
+            feature_set,
+            to,
+            body,
+            ..
+        }: Event,
+    ) -> Self {
         // What cannot be read is shown as its text.
-        let body: Value = vivarium_protocol::json::read(&body).unwrap_or_else(|_| body.as_str().into());
+        let body: Value =
+            vivarium_protocol::json::read(&body).unwrap_or_else(|_| body.as_str().into());
         let blocks = body.get("payload").unwrap_or(&body)["content"].as_array();
-        let texts: Vec<_> = blocks.into_iter().flatten().filter_map(|block| block["text"].as_str()).collect();
-        let kind = if kind == EventKind::Push { "push" } else { "message" }.into();
+        let texts: Vec<_> = blocks
+            .into_iter()
+            .flatten()
+            .filter_map(|block| block["text"].as_str())
+            .collect();
+        let kind = if kind == EventKind::Push {
+            "push"
+        } else {
+            "message"
+        }
+        .into();
         let to = to.map(|to| format!("{}/{}", to.identity, to.name));
-        Self { seq, id, at: time(at), kind, feature_set, to, text: texts.join("\n"), body }
+        Self {
+            seq,
+            id,
+            at: time(at),
+            kind,
+            feature_set,
+            to,
+            text: texts.join("\n"),
+            body,
+        }
     }
 }
 
@@ -104,14 +135,24 @@ pub(crate) fn exact_time(at: Micros) -> String {
 
 /// Hides the host's paths, which a declared deployment knows, from all but the operator.
 fn screen(who: &Principal, site: &Site) -> impl Fn(&str) -> String + use<> {
-    let offer = site.running().filter(|_| !who.is_operator()).map(|running| running.offer());
+    let offer = site
+        .running()
+        .filter(|_| !who.is_operator())
+        .map(|running| running.offer());
     let folders = offer.iter().flat_map(|offer| &offer.policy().folders);
-    let mut paths: Vec<_> = folders.map(|folder| folder.path.display().to_string()).collect();
+    let mut paths: Vec<_> = folders
+        .map(|folder| folder.path.display().to_string())
+        .collect();
     paths.sort_by_key(|path| std::cmp::Reverse(path.len()));
-    move |text| paths.iter().fold(text.into(), |text, path| text.replace(path, "…"))
+    move |text| {
+        paths
+            .iter()
+            .fold(text.into(), |text, path| text.replace(path, "…"))
+    }
 }
 
-/// Waits for news if asked to. The right is checked again, since the token may have ended meanwhile.
+/// Waits for news if asked to. The right is checked again, since the token may have ended
+/// meanwhile.
 async fn wait(who: &Principal, site: &Site, tail: &Tail, news: impl Future) -> Result<()> {
     if tail.wait {
         tokio::select! {
@@ -123,19 +164,34 @@ async fn wait(who: &Principal, site: &Site, tail: &Tail, news: impl Future) -> R
 }
 
 impl Control {
-    pub(crate) fn viewed_site(&self, who: &Principal, tenant: &str, name: &str) -> Result<std::sync::Arc<Site>> {
+    pub(crate) fn viewed_site(
+        &self,
+        who: &Principal,
+        tenant: &str,
+        name: &str,
+    ) -> Result<std::sync::Arc<Site>> {
         who.require(Right::View, Some(tenant), Some(name))?;
         self.require_site(tenant, name)
     }
 
     /// What the deployment has logged on this host.
-    pub async fn logs(&self, who: &Principal, tenant: &str, name: &str, tail: &Tail) -> Result<LogPage> {
+    pub async fn logs(
+        &self,
+        who: &Principal,
+        tenant: &str,
+        name: &str,
+        tail: &Tail,
+    ) -> Result<LogPage> {
         let site = self.viewed_site(who, tenant, name)?;
         let after = tail.after.unwrap_or(0).try_into().unwrap_or(Micros::MAX);
         wait(who, &site, tail, site.journal.line_after(after)).await?;
         let ((lines, missed), screen) = (site.journal.lines_after(after), screen(who, &site));
         let next = lines.last().map_or(after, |line| line.at).cast_unsigned();
-        let lines = lines.iter().filter(|line| tail.caller.as_ref().is_none_or(|caller| *caller == line.caller));
+        let lines = lines.iter().filter(|line| {
+            tail.caller
+                .as_ref()
+                .is_none_or(|caller| *caller == line.caller)
+        });
         let lines = lines.map(|line| LogLine {
             seq: line.at.cast_unsigned(),
             at: exact_time(line.at),
@@ -149,7 +205,11 @@ impl Control {
             caller: Some(line.caller.clone()).filter(|caller| !caller.is_empty()),
             text: screen(&line.text),
         });
-        Ok(LogPage { lines: lines.collect(), next, missed: missed && tail.after.is_some() })
+        Ok(LogPage {
+            lines: lines.collect(),
+            next,
+            missed: missed && tail.after.is_some(),
+        })
     }
 
     /// What the deployment has been denied on this host, newest first.
@@ -157,7 +217,10 @@ impl Control {
         let site = self.viewed_site(who, tenant, name)?;
         let screen = screen(who, &site);
         let view = |Denied { denial, at, count }| {
-            let (flag, value) = denial.flag().map(|(flag, value)| (flag.into(), screen(&value))).unzip();
+            let (flag, value) = denial
+                .flag()
+                .map(|(flag, value)| (flag.into(), screen(&value)))
+                .unzip();
             let (refused, reason) = (screen(&denial.refused), screen(&denial.reason));
             let remedy = denial.remedy.as_deref().map(&screen);
             DenialView {
@@ -175,8 +238,17 @@ impl Control {
     }
 
     /// The events that the outbox still keeps. Reading them settles none.
-    pub async fn events(&self, who: &Principal, tenant: &str, name: &str, tail: &Tail) -> Result<EventPage> {
-        let (site, after) = (self.viewed_site(who, tenant, name)?, tail.after.unwrap_or(0));
+    pub async fn events(
+        &self,
+        who: &Principal,
+        tenant: &str,
+        name: &str,
+        tail: &Tail,
+    ) -> Result<EventPage> {
+        let (site, after) = (
+            self.viewed_site(who, tenant, name)?,
+            tail.after.unwrap_or(0),
+        );
         let first = site.holding_events_of(self, tail.caller.as_deref()).await?;
         let news = async {
             match &first {
@@ -190,6 +262,9 @@ impl Control {
             None => Vec::new(),
         };
         let next = events.last().map_or(after, |event| event.seq);
-        Ok(EventPage { events: events.into_iter().map(EventView::from).collect(), next })
+        Ok(EventPage {
+            events: events.into_iter().map(EventView::from).collect(),
+            next,
+        })
     }
 }

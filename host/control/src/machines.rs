@@ -1,6 +1,7 @@
 //! Folders are on one machine, so in a cluster a deployment that has any is pinned to it.
 //!
-//! Every host keeps such a deployment, to show and approve it. Only that machine's hosts run its calls.
+//! Every host keeps such a deployment, to show and approve it. Only that machine's hosts run its
+//! calls.
 
 use std::sync::Arc;
 
@@ -29,7 +30,10 @@ impl Kind for Pin {
 
 /// Machines are named as in DNS, where letter case means nothing.
 pub fn machine_name(text: &str) -> Result<Name> {
-    text.trim().to_ascii_lowercase().parse().map_err(Error::invalid)
+    text.trim()
+        .to_ascii_lowercase()
+        .parse()
+        .map_err(Error::invalid)
 }
 
 impl Control {
@@ -43,13 +47,22 @@ impl Control {
         (tenant, name): (&str, &str),
         policy: &Policy,
     ) -> Result<Option<Name>> {
-        let pin = if self.needs_pin(policy) { registry.get::<Pin>(tenant, name)? } else { None };
+        let pin = if self.needs_pin(policy) {
+            registry.get::<Pin>(tenant, name)?
+        } else {
+            None
+        };
         Ok(pin.map(|pin| pin.machine))
     }
 
-    /// Pins a deployment that lacks its pin, unless another host is first. True if the plan is then out of date.
+    /// Pins a deployment that lacks its pin, unless another host is first. True if the plan is then
+    /// out of date.
     pub(crate) async fn claim(self: &Arc<Self>, site: &Site, plan: &Plan) -> Result<bool> {
-        let Some(own) = self.machine.as_ref().filter(|_| self.needs_pin(&plan.policy) && plan.machine.is_none()) else {
+        let Some(own) = self
+            .machine
+            .as_ref()
+            .filter(|_| self.needs_pin(&plan.policy) && plan.machine.is_none())
+        else {
             return Ok(false);
         };
         let (tenant, name) = (&*site.tenant, &*site.name);
@@ -65,7 +78,14 @@ impl Control {
         let machine = match pins.into_iter().next() {
             // A tenant's deployments may share folders, and its endpoint needs them together.
             Some((_, sibling)) => sibling.machine,
-            None if plan.policy.folders.iter().all(|folder| folder.path.is_dir()) => own.clone(),
+            None if plan
+                .policy
+                .folders
+                .iter()
+                .all(|folder| folder.path.is_dir()) =>
+            {
+                own.clone()
+            }
             None => {
                 return Err(Error::Unavailable(format!(
                     "no machine that has its folders has taken it. The operator can name one with \
@@ -73,17 +93,40 @@ impl Control {
                 )));
             }
         };
-        let [tenant, deployment, actor, action, subject, detail] =
-            [tenant, name, &Principal::host().identity, ACTION, &machine, ""].map(String::from);
-        let write = (Pin::key(&tenant, name), Some(vivarium_protocol::json::to_string(&Pin { machine })));
-        let audit = AuditEntry { at: self.store().now(), tenant, deployment, actor, action, subject, detail };
-        match self.store().write_records(seen, vec![write], vec![audit]).await {
+        let [tenant, deployment, actor, action, subject, detail] = [
+            tenant,
+            name,
+            &Principal::host().identity,
+            ACTION,
+            &machine,
+            "",
+        ]
+        .map(String::from);
+        let write = (
+            Pin::key(&tenant, name),
+            Some(vivarium_protocol::json::to_string(&Pin { machine })),
+        );
+        let audit = AuditEntry {
+            at: self.store().now(),
+            tenant,
+            deployment,
+            actor,
+            action,
+            subject,
+            detail,
+        };
+        match self
+            .store()
+            .write_records(seen, vec![write], vec![audit])
+            .await
+        {
             Ok(()) | Err(vivarium_store::Error::Conflict) => self.catch_up().await.map(|()| true),
             Err(error) => Err(error.into()),
         }
     }
 
-    /// Moves a deployment to another machine. Its sessions close, and its files stay where they are.
+    /// Moves a deployment to another machine. Its sessions close, and its files stay where they
+    /// are.
     pub async fn pin(
         self: &Arc<Self>,
         who: &Principal,
@@ -96,10 +139,18 @@ impl Control {
         self.change(who, |change| {
             change.require_deployment(tenant, name)?;
             if self.machine.is_none() {
-                return Err(Error::invalid("only hosts that share a --database can be on different machines"));
+                return Err(Error::invalid(
+                    "only hosts that share a --database can be on different machines",
+                ));
             }
             change.audit(tenant, name, ACTION, &machine, "");
-            change.set(tenant, name, &Pin { machine: machine.clone() })
+            change.set(
+                tenant,
+                name,
+                &Pin {
+                    machine: machine.clone(),
+                },
+            )
         })
         .await?;
         self.deployment(who, tenant, name).await
@@ -108,18 +159,25 @@ impl Control {
     /// Fails with [`Error::Elsewhere`] if another machine must serve the site.
     pub fn require_here(&self, site: &Site) -> Result<()> {
         match site.machine() {
-            Some(machine) if self.is_elsewhere(Some(&machine)) => {
-                Err(Error::Elsewhere { name: site.name.clone(), machine })
-            }
+            Some(machine) if self.is_elsewhere(Some(&machine)) => Err(Error::Elsewhere {
+                name: site.name.clone(),
+                machine,
+            }),
             _ => Ok(()),
         }
     }
 
-    /// The same for a tenant's endpoint, which follows the first of the caller's deployments that is pinned.
+    /// The same for a tenant's endpoint, which follows the first of the caller's deployments that
+    /// is pinned.
     pub fn require_tenant_here(&self, who: &Principal, tenant: &str) -> Result<()> {
-        let pinned = self.machine.iter().flat_map(|_| self.registry.read().names::<Pin>(tenant, ""));
+        let pinned = self
+            .machine
+            .iter()
+            .flat_map(|_| self.registry.read().names::<Pin>(tenant, ""));
         let own = pinned.filter(|name| who.may(Right::Call, Some(tenant), Some(name)));
-        let first = own.filter_map(|name| self.site(tenant, &name)).find(|site| site.machine().is_some());
+        let first = own
+            .filter_map(|name| self.site(tenant, &name))
+            .find(|site| site.machine().is_some());
         first.map_or(Ok(()), |site| self.require_here(&site))
     }
 

@@ -13,7 +13,10 @@ use crate::{Error, Result};
 pub(crate) fn require_distinct(kind: &str, pairs: &BTreeMap<String, String>) -> Result<()> {
     let mut seen = BTreeMap::new();
     for (name, value) in pairs {
-        if let Some(earlier) = seen.insert(name.to_ascii_lowercase(), value).filter(|earlier| *earlier != value) {
+        if let Some(earlier) = seen
+            .insert(name.to_ascii_lowercase(), value)
+            .filter(|earlier| *earlier != value)
+        {
             return Err(Error::Invalid(format!(
                 "the {kind} `{name:.64}` is given twice, as {earlier:.64} and as {value:.64}: keep one of them"
             )));

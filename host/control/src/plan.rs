@@ -50,7 +50,10 @@ impl PartialEq for DeclaredPlugin {
 impl Plan {
     pub fn declared(name: &str, declared: &DeclaredDeployment, mut secrets: Values) -> Self {
         secrets.extend(declared.secrets.clone());
-        let policy = Policy { secrets: Default::default(), ..declared.policy.clone() };
+        let policy = Policy {
+            secrets: Default::default(),
+            ..declared.policy.clone()
+        };
         let (plugin, isolate) = (declared.plugin.digest, declared.isolate);
         let artifact = declared.artifact.clone();
         Self {
@@ -74,7 +77,10 @@ impl Plan {
 
     /// Whether the two differ in more than their callers' own secrets.
     pub fn differs_for_all(&self, other: &Self) -> bool {
-        let shared = |plan: &Self| Self { caller_secrets: Arc::default(), ..plan.clone() };
+        let shared = |plan: &Self| Self {
+            caller_secrets: Arc::default(),
+            ..plan.clone()
+        };
         shared(self) != shared(other)
     }
 
@@ -83,42 +89,89 @@ impl Plan {
         self.caller_secrets.get(caller) != other.caller_secrets.get(caller)
     }
 
-    /// Whether a deployment that runs as `earlier` says can be changed to this with its sessions open.
+    /// Whether a deployment that runs as `earlier` says can be changed to this with its sessions
+    /// open.
     pub fn continues(&self, earlier: &Self) -> bool {
-        (&self.state, self.isolate, &self.policy.limits, &self.machine)
-            == (&earlier.state, earlier.isolate, &earlier.policy.limits, &earlier.machine)
+        (
+            &self.state,
+            self.isolate,
+            &self.policy.limits,
+            &self.machine,
+        ) == (
+            &earlier.state,
+            earlier.isolate,
+            &earlier.policy.limits,
+            &earlier.machine,
+        )
     }
 
     /// What is left to this plugin while the one that `next` names is being compiled.
     pub fn until(&self, next: &Self) -> Self {
         let (mut policy, most) = (self.policy.clone(), &next.policy);
         policy.folders.retain_mut(|folder| {
-            let access = most.folders.iter().filter(|kept| kept.path == folder.path).map(|kept| kept.access).max();
-            access.inspect(|access| folder.access = folder.access.min(*access)).is_some()
+            let access = most
+                .folders
+                .iter()
+                .filter(|kept| kept.path == folder.path)
+                .map(|kept| kept.access)
+                .max();
+            access
+                .inspect(|access| folder.access = folder.access.min(*access))
+                .is_some()
         });
-        policy.net.retain(|rule| most.net.iter().any(|kept| kept.covers(rule)));
+        policy
+            .net
+            .retain(|rule| most.net.iter().any(|kept| kept.covers(rule)));
         policy.risks.retain(|risk| most.risks.contains(risk));
         if let Some(kept) = &most.tools {
-            policy.tools = Some(kept.iter().filter(|tool| policy.allows_tool(tool)).cloned().collect());
+            policy.tools = Some(
+                kept.iter()
+                    .filter(|tool| policy.allows_tool(tool))
+                    .cloned()
+                    .collect(),
+            );
         }
         let (secrets, caller_secrets) = (next.secrets.clone(), next.caller_secrets.clone());
-        Self { policy, secrets, caller_secrets, is_outgoing: true, ..self.clone() }
+        Self {
+            policy,
+            secrets,
+            caller_secrets,
+            is_outgoing: true,
+            ..self.clone()
+        }
     }
 
-    /// The spec of one caller's deployment, in which its own secrets take the place of the deployment's.
-    pub fn caller_spec(&self, control: &Control, place: (&Name, &Name), plugin: &Found, caller: &str) -> Result<Spec> {
+    /// The spec of one caller's deployment, in which its own secrets take the place of the
+    /// deployment's.
+    pub fn caller_spec(
+        &self,
+        control: &Control,
+        place: (&Name, &Name),
+        plugin: &Found,
+        caller: &str,
+    ) -> Result<Spec> {
         let sealed = self.caller_secrets.get(caller).cloned().unwrap_or_default();
-        let own = control.open_secrets(&control.registry.read(), (place.0, place.1), caller, sealed)?;
+        let own =
+            control.open_secrets(&control.registry.read(), (place.0, place.1), caller, sealed)?;
         let mut plan = self.clone();
         plan.secrets.extend(own);
         plan.spec(place, plugin, caller)
     }
 
     /// With the empty name for `caller`, the spec of the deployment itself.
-    pub fn spec(&self, (tenant, name): (&Name, &Name), (plugin, file): &Found, caller: &str) -> Result<Spec> {
+    pub fn spec(
+        &self,
+        (tenant, name): (&Name, &Name),
+        (plugin, file): &Found,
+        caller: &str,
+    ) -> Result<Spec> {
         let (mut policy, mut secrets) = (self.policy.clone(), Secrets::default());
         // One that an earlier version asked for is kept, in case that comes back.
-        for (name, value) in self.secrets.iter().filter(|(name, _)| plugin.manifest.takes_secret(name)) {
+        for (name, value) in self
+            .secrets
+            .iter()
+            .filter(|(name, _)| plugin.manifest.takes_secret(name))
+        {
             secrets.insert(name.clone(), value.clone());
             policy.secrets.insert(name.clone());
         }
@@ -130,7 +183,8 @@ impl Plan {
             source: Default::default(),
             plugin: plugin.clone(),
             file: file.clone(),
-            // A file may change behind the operator's back, but a record changes only by an admin's act.
+            // A file may change behind the operator's back, but a record changes only by an admin's
+            // act.
             is_vouched: !self.is_declared() && !self.is_outgoing,
             is_elsewhere: self.is_elsewhere,
             offer: Offer::new(plugin.manifest.clone(), policy).map_err(Error::invalid)?,
@@ -145,24 +199,42 @@ impl Control {
         let (registry, declared) = (&*self.registry.read(), &*self.declared());
         let rules = Rules::in_force(registry, declared)?;
         let mut sealed = sealed_secrets(registry, tenant, name)?;
-        let secrets = self.open_secrets(registry, (tenant, name), "", sealed.remove("").unwrap_or_default())?;
+        let secrets = self.open_secrets(
+            registry,
+            (tenant, name),
+            "",
+            sealed.remove("").unwrap_or_default(),
+        )?;
         let placed = |plan: Plan| {
             let machine = self.machine_for(registry, (tenant, name), &plan.policy)?;
             let is_elsewhere = self.is_elsewhere(machine.as_ref());
-            Ok(Some(Plan { is_elsewhere, machine, caller_secrets: Arc::new(sealed), ..plan }))
+            Ok(Some(Plan {
+                is_elsewhere,
+                machine,
+                caller_secrets: Arc::new(sealed),
+                ..plan
+            }))
         };
         if let Some(declared) = declared.deployment(tenant, name) {
             rules.require_unblocked(&declared.plugin.digest, declared.artifact.as_deref())?;
             return placed(Plan::declared(name, declared, secrets));
         }
-        let Some(Installed { state, current, .. }) = registry.get(tenant, name)? else { return Ok(None) };
-        let origin = registry.get::<PluginFile>(tenant, &current.plugin.to_hex())?.and_then(|file| file.origin);
+        let Some(Installed { state, current, .. }) = registry.get(tenant, name)? else {
+            return Ok(None);
+        };
+        let origin = registry
+            .get::<PluginFile>(tenant, &current.plugin.to_hex())?
+            .and_then(|file| file.origin);
         let artifact = origin.map(|origin| origin.artifact);
         rules.require_unblocked(&current.plugin, artifact.as_deref())?;
-        let (policy, _) = current.terms.under(&tenants::ceiling(registry, declared, tenant)?)?;
+        let (policy, _) = current
+            .terms
+            .under(&tenants::ceiling(registry, declared, tenant)?)?;
         // The operator's files may have moved since the ceiling was set.
-        if let Some(file) =
-            declared.private.iter().find(|file| policy.folders.iter().any(|at| file.starts_with(&at.path)))
+        if let Some(file) = declared
+            .private
+            .iter()
+            .find(|file| policy.folders.iter().any(|at| file.starts_with(&at.path)))
         {
             return Err(Error::Host(format!(
                 "a folder of {tenant}/{name} holds {}, which is the operator's",

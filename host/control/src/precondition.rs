@@ -30,11 +30,19 @@ impl Precondition {
             Self::Exists => !tags.is_empty(),
             Self::OneOf(expected) => expected.iter().any(|tag| tags.contains(tag)),
         };
-        if holds { Ok(()) } else { Err(Error::Changed(what.into())) }
+        if holds {
+            Ok(())
+        } else {
+            Err(Error::Changed(what.into()))
+        }
     }
 }
 
-/// An entity tag, without its quotes. It follows from the value alone, so every host makes the same one.
+/// An entity tag, without its quotes. It follows from the value alone, so every host makes the same
+/// one.
 pub(crate) fn etag_of(value: &impl Serialize) -> String {
-    format!("{:.32}", Digest::of(json::to_string(value).as_bytes()).to_hex())
+    format!(
+        "{:.32}",
+        Digest::of(json::to_string(value).as_bytes()).to_hex()
+    )
 }

@@ -50,8 +50,20 @@ pub struct Principal {
 }
 
 impl Principal {
-    pub fn new(identity: impl Into<String>, tenant: Option<Name>, deployment: Option<Name>, role: Role) -> Self {
-        Self { identity: identity.into(), tenant, deployment, role, expires: None, revoked: CancellationToken::new() }
+    pub fn new(
+        identity: impl Into<String>,
+        tenant: Option<Name>,
+        deployment: Option<Name>,
+        role: Role,
+    ) -> Self {
+        Self {
+            identity: identity.into(),
+            tenant,
+            deployment,
+            role,
+            expires: None,
+            revoked: CancellationToken::new(),
+        }
     }
 
     /// The host itself, for what it does unasked.
@@ -63,18 +75,32 @@ impl Principal {
         self.tenant.is_none()
     }
 
-    /// With no deployment, the right must hold for the whole tenant; with no tenant, for the whole installation.
+    /// With no deployment, the right must hold for the whole tenant; with no tenant, for the whole
+    /// installation.
     pub fn may(&self, right: Right, tenant: Option<&str>, deployment: Option<&str>) -> bool {
         let covers = |own: &Option<Name>, asked| own.is_none() || own.as_deref() == asked;
         let has_role = matches!(
             (self.role, right),
-            (Role::Admin, _) | (_, Right::Know) | (Role::Viewer, Right::View) | (Role::Caller, Right::Call)
+            (Role::Admin, _)
+                | (_, Right::Know)
+                | (Role::Viewer, Right::View)
+                | (Role::Caller, Right::Call)
         );
-        has_role && covers(&self.tenant, tenant) && covers(&self.deployment, deployment) && self.is_valid()
+        has_role
+            && covers(&self.tenant, tenant)
+            && covers(&self.deployment, deployment)
+            && self.is_valid()
     }
 
-    pub fn require(&self, right: Right, tenant: Option<&str>, deployment: Option<&str>) -> Result<()> {
-        self.may(right, tenant, deployment).then_some(()).ok_or(Error::Forbidden)
+    pub fn require(
+        &self,
+        right: Right,
+        tenant: Option<&str>,
+        deployment: Option<&str>,
+    ) -> Result<()> {
+        self.may(right, tenant, deployment)
+            .then_some(())
+            .ok_or(Error::Forbidden)
     }
 
     /// For a list, of which a principal with one deployment gets its own part.
@@ -83,15 +109,23 @@ impl Principal {
     }
 
     pub fn is_valid(&self) -> bool {
-        !self.revoked.is_cancelled() && self.expires.is_none_or(|expires| Timestamp::now() < expires)
+        !self.revoked.is_cancelled()
+            && self
+                .expires
+                .is_none_or(|expires| Timestamp::now() < expires)
     }
 
     /// Resolves when it is revoked or expires.
     pub async fn ended(&self) {
-        let Some(expires) = self.expires else { return self.revoked.cancelled().await };
+        let Some(expires) = self.expires else {
+            return self.revoked.cancelled().await;
+        };
         while self.is_valid() {
-            let left = Duration::try_from(Timestamp::now().duration_until(expires)).unwrap_or_default();
-            self.revoked.run_until_cancelled(tokio::time::sleep(left.min(EXPIRY_STEP))).await;
+            let left =
+                Duration::try_from(Timestamp::now().duration_until(expires)).unwrap_or_default();
+            self.revoked
+                .run_until_cancelled(tokio::time::sleep(left.min(EXPIRY_STEP)))
+                .await;
         }
     }
 }

@@ -10,8 +10,8 @@ use vivarium_protocol::{Digest, json};
 use vivarium_store::Millis;
 
 use crate::{
-    Error, PendingView, Result, Terms, deployments::Revision, plugins::PluginFile, registry::Registry, rules::show,
-    secrets::Sealed, time,
+    Error, PendingView, Result, Terms, deployments::Revision, plugins::PluginFile,
+    registry::Registry, rules::show, secrets::Sealed, time,
 };
 
 const MAX_DIFF_BYTES: usize = 256 << 10;
@@ -45,7 +45,8 @@ pub struct ProposalView {
     pub digest: String,
     /// The pinned reference, if it came from a registry.
     pub source: Option<String>,
-    /// The plugin's own name, and who proposed it when, if the host that took the proposal recorded them.
+    /// The plugin's own name, and who proposed it when, if the host that took the proposal recorded
+    /// them.
     pub plugin: Option<String>,
     pub by: Option<String>,
     pub at: Option<String>,
@@ -61,7 +62,13 @@ pub struct ProposalView {
 
 impl Waiting {
     /// What `new` would wait as, if it needs more than `old`.
-    pub fn of(old: &Plugin, new: &Plugin, terms: Option<Terms>, by: &str, at: Millis) -> Result<Option<Self>> {
+    pub fn of(
+        old: &Plugin,
+        new: &Plugin,
+        terms: Option<Terms>,
+        by: &str,
+        at: Millis,
+    ) -> Result<Option<Self>> {
         let pending = changes(old, new);
         if !pending.needs_more() {
             return Ok(None);
@@ -81,7 +88,8 @@ impl Waiting {
             name: Some(manifest.name.to_string()),
             by: Some(by.into()),
             at: Some(at),
-            secrets: (!manifest.open).then(|| manifest.secrets().map(ToString::to_string).collect()),
+            secrets: (!manifest.open)
+                .then(|| manifest.secrets().map(ToString::to_string).collect()),
             losses,
         }))
     }
@@ -94,30 +102,57 @@ impl Waiting {
         }
     }
 
-    pub fn view(self, registry: &Registry, (tenant, name): (&str, &str), current: &Revision) -> Result<PendingView> {
+    pub fn view(
+        self,
+        registry: &Registry,
+        (tenant, name): (&str, &str),
+        current: &Revision,
+    ) -> Result<PendingView> {
         let digest = show(&self.digest());
         let file = registry.get::<PluginFile>(tenant, &self.plugin.to_hex())?;
         let policy = self.terms.unwrap_or_else(|| current.terms.clone());
-        let is_taken = |secret: &String| self.secrets.as_ref().is_none_or(|taken| taken.contains(secret));
+        let is_taken = |secret: &String| {
+            self.secrets
+                .as_ref()
+                .is_none_or(|taken| taken.contains(secret))
+        };
         let proposal = ProposalView {
             plugin: self.name,
             digest: show(&self.plugin),
-            source: file.and_then(|file| file.origin).map(|origin| origin.reference),
+            source: file
+                .and_then(|file| file.origin)
+                .map(|origin| origin.reference),
             by: self.by,
             at: self.at.map(time),
-            secrets: secret_names(registry, tenant, name).into_iter().filter(is_taken).collect(),
+            secrets: secret_names(registry, tenant, name)
+                .into_iter()
+                .filter(is_taken)
+                .collect(),
             adds: policy.beyond(&current.terms),
             removes: [current.terms.beyond(&policy), self.losses].concat(),
             policy,
         };
-        Ok(PendingView { digest, upgrade: Some(self.version), diff: self.diff, proposal: Some(proposal) })
+        Ok(PendingView {
+            digest,
+            upgrade: Some(self.version),
+            diff: self.diff,
+            proposal: Some(proposal),
+        })
     }
 }
 
 /// The names of a deployment's stored secrets, its callers' included.
-pub(crate) fn secret_names(registry: &Registry, tenant: &str, deployment: &str) -> BTreeSet<String> {
+pub(crate) fn secret_names(
+    registry: &Registry,
+    tenant: &str,
+    deployment: &str,
+) -> BTreeSet<String> {
     let records = registry.names::<Sealed>(tenant, &format!("{deployment}/"));
-    records.iter().filter_map(|record| record.split('/').nth(1)).map(String::from).collect()
+    records
+        .iter()
+        .filter_map(|record| record.split('/').nth(1))
+        .map(String::from)
+        .collect()
 }
 
 fn terms(plugin: &Plugin) -> Vec<Term> {
@@ -132,15 +167,36 @@ pub fn changes(old: &Plugin, new: &Plugin) -> Pending {
     let mut approved = Approved::default();
     approved.add(&terms(old));
     let mut pending = Pending::new(&approved, terms(new));
-    let need = |name| Change { term: Term { kind: Pinned::Need, name, value: true.into() }, approved: None };
+    let need = |name| Change {
+        term: Term {
+            kind: Pinned::Need,
+            name,
+            value: true.into(),
+        },
+        approved: None,
+    };
     // One that takes whatever it is given may get what the old one never asked for.
     if new.manifest.open && !old.manifest.open {
-        pending.changes.insert(0, need("all that the policy gives".into()));
+        pending
+            .changes
+            .insert(0, need("all that the policy gives".into()));
     } else if new.manifest.open {
-        // An open manifest narrows where a secret goes by naming it, so it asks for more by no longer doing so.
+        // An open manifest narrows where a secret goes by naming it, so it asks for more by no
+        // longer doing so.
         for (name, before) in &old.manifest.needs.secrets {
-            if new.manifest.needs.secrets.get(name).is_none_or(|now| now.to.is_empty() && !before.to.is_empty()) {
-                pending.changes.insert(0, need(format!("secret {name} to each single host that the policy allows")));
+            if new
+                .manifest
+                .needs
+                .secrets
+                .get(name)
+                .is_none_or(|now| now.to.is_empty() && !before.to.is_empty())
+            {
+                pending.changes.insert(
+                    0,
+                    need(format!(
+                        "secret {name} to each single host that the policy allows"
+                    )),
+                );
             }
         }
     }
@@ -149,12 +205,22 @@ pub fn changes(old: &Plugin, new: &Plugin) -> Pending {
 
 /// What `old` offers or asks for that `new` does not, in words.
 pub fn losses(old: &Plugin, new: &Plugin) -> Vec<String> {
-    let kept: BTreeSet<_> = terms(new).into_iter().map(|term| (term.kind, term.name)).collect();
-    let lost = terms(old).into_iter().filter(|term| !kept.contains(&(term.kind, term.name.clone())));
+    let kept: BTreeSet<_> = terms(new)
+        .into_iter()
+        .map(|term| (term.kind, term.name))
+        .collect();
+    let lost = terms(old)
+        .into_iter()
+        .filter(|term| !kept.contains(&(term.kind, term.name.clone())));
     let may_list_more = new.kind.is_server() || new.manifest.dynamic;
     let words = |term: Term| match term.kind {
-        Pinned::Tool | Pinned::Prompt if may_list_more => format!("{term}, unless it lists one when it runs"),
+        Pinned::Tool | Pinned::Prompt if may_list_more => {
+            format!("{term}, unless it lists one when it runs")
+        }
         _ => term.to_string(),
     };
-    lost.map(words).collect::<BTreeSet<_>>().into_iter().collect()
+    lost.map(words)
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect()
 }

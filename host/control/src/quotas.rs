@@ -1,4 +1,5 @@
-//! Keeping each tenant's account on this host in line with its ceiling, and showing how much of it is in use.
+//! Keeping each tenant's account on this host in line with its ceiling, and showing how much of it
+//! is in use.
 
 use std::sync::Arc;
 
@@ -7,7 +8,10 @@ use utoipa::ToSchema;
 use vivarium_policy::{Allotment, Quota};
 use vivarium_runtime::{Account, Counts, Load};
 
-use crate::{Ceiling, Control, Error, Principal, Result, Right, change::Change, deployments::Installed, tenants};
+use crate::{
+    Ceiling, Control, Error, Principal, Result, Right, change::Change, deployments::Installed,
+    tenants,
+};
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct QuotaView {
@@ -32,7 +36,10 @@ pub struct Total {
 impl Ceiling {
     pub(crate) fn allotment(&self) -> Result<Allotment> {
         let mut allotment = Allotment::default();
-        self.quota.iter().try_for_each(|(name, value)| allotment.set(name, value)).map_err(Error::invalid)?;
+        self.quota
+            .iter()
+            .try_for_each(|(name, value)| allotment.set(name, value))
+            .map_err(Error::invalid)?;
         Ok(allotment)
     }
 }
@@ -40,8 +47,14 @@ impl Ceiling {
 impl Change<'_> {
     /// Declared deployments count, though only one made through the API is refused.
     pub(crate) fn require_room_for_deployment(&self, tenant: &str) -> Result<()> {
-        let most = tenants::ceiling(self, self.declared, tenant)?.allotment()?.get(Quota::Deployments);
-        let declared = self.declared.deployments.get(tenant).map_or(0, |named| named.len());
+        let most = tenants::ceiling(self, self.declared, tenant)?
+            .allotment()?
+            .get(Quota::Deployments);
+        let declared = self
+            .declared
+            .deployments
+            .get(tenant)
+            .map_or(0, |named| named.len());
         match ((declared + self.names::<Installed>(tenant, "").len()) as u64) < most {
             true => Ok(()),
             false => Err(Error::Quota(Quota::Deployments.reached(most))),
@@ -54,7 +67,9 @@ impl Control {
     pub(crate) fn follow_quotas(&self, tenant: &str) {
         match self.ceiling(tenant) {
             Ok(ceiling) => {
-                self.runtime.commons().allot(tenant, &ceiling.allotment().unwrap_or_default());
+                self.runtime
+                    .commons()
+                    .allot(tenant, &ceiling.allotment().unwrap_or_default());
                 if let Ok(account) = self.account(tenant) {
                     self.store().set_allowance(tenant, account.storage.clone());
                 }
@@ -64,13 +79,23 @@ impl Control {
     }
 
     pub(crate) fn follow_declared_quotas(&self) {
-        self.runtime.commons().accounts().iter().for_each(|(tenant, _)| self.follow_quotas(tenant));
-        self.declared().tenants.keys().for_each(|tenant| self.follow_quotas(tenant));
+        self.runtime
+            .commons()
+            .accounts()
+            .iter()
+            .for_each(|(tenant, _)| self.follow_quotas(tenant));
+        self.declared()
+            .tenants
+            .keys()
+            .for_each(|tenant| self.follow_quotas(tenant));
     }
 
     /// This checks nobody's right to it.
     pub fn account(&self, tenant: &str) -> Result<Arc<Account>> {
-        self.runtime.commons().account(tenant).ok_or_else(|| Error::NotFound(format!("tenant `{tenant:.64}`")))
+        self.runtime
+            .commons()
+            .account(tenant)
+            .ok_or_else(|| Error::NotFound(format!("tenant `{tenant:.64}`")))
     }
 
     async fn stored_bytes(&self, tenant: &str) -> Result<u64> {
@@ -88,7 +113,10 @@ impl Control {
 
     pub async fn quotas(&self, who: &Principal, tenant: &str) -> Result<Vec<QuotaView>> {
         who.require(Right::View, Some(tenant), None)?;
-        let (allotment, load) = (self.ceiling(tenant)?.allotment()?, self.account(tenant)?.load());
+        let (allotment, load) = (
+            self.ceiling(tenant)?.allotment()?,
+            self.account(tenant)?.load(),
+        );
         let stored = self.stored_bytes(tenant).await?;
         let view = |&quota: &Quota| {
             let (used, unit) = match quota {
@@ -108,7 +136,14 @@ impl Control {
                 _ => format!("{used} of {most}"),
             };
             let (name, unit, most) = (quota.name().into(), unit.into(), allotment.get(quota));
-            QuotaView { name, unit, used, most, shown, per_host: quota.is_per_host() }
+            QuotaView {
+                name,
+                unit,
+                used,
+                most,
+                shown,
+                per_host: quota.is_per_host(),
+            }
         };
         Ok(Quota::ALL.iter().map(view).collect())
     }
@@ -116,15 +151,29 @@ impl Control {
     /// This checks nobody's right to them.
     pub fn totals(&self) -> Vec<Total> {
         let totals = |(tenant, account): (String, Arc<Account>)| {
-            let total = move |(deployment, counts)| Total { tenant: tenant.clone(), deployment, counts };
+            let total = move |(deployment, counts)| Total {
+                tenant: tenant.clone(),
+                deployment,
+                counts,
+            };
             account.counts().into_iter().map(total)
         };
-        self.runtime.commons().accounts().into_iter().flat_map(totals).collect()
+        self.runtime
+            .commons()
+            .accounts()
+            .into_iter()
+            .flat_map(totals)
+            .collect()
     }
 
     /// Likewise.
     pub fn loads(&self) -> Vec<(String, Load)> {
-        self.runtime.commons().accounts().into_iter().map(|(tenant, account)| (tenant, account.load())).collect()
+        self.runtime
+            .commons()
+            .accounts()
+            .into_iter()
+            .map(|(tenant, account)| (tenant, account.load()))
+            .collect()
     }
 }
 

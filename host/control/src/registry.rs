@@ -15,7 +15,11 @@ pub(crate) trait Kind: Serialize + DeserializeOwned {
     const KIND: &str;
 
     fn key(tenant: &str, name: &str) -> RecordKey {
-        RecordKey { tenant: tenant.into(), kind: Self::KIND.into(), name: name.into() }
+        RecordKey {
+            tenant: tenant.into(),
+            kind: Self::KIND.into(),
+            name: name.into(),
+        }
     }
 }
 
@@ -75,32 +79,58 @@ impl Registry {
     }
 
     pub fn get<T: Kind>(&self, tenant: &str, name: &str) -> Result<Option<T>> {
-        self.values.get_key_value(&T::key(tenant, name)).map(|(key, (_, value))| parse(key, value)).transpose()
+        self.values
+            .get_key_value(&T::key(tenant, name))
+            .map(|(key, (_, value))| parse(key, value))
+            .transpose()
     }
 
     /// A tenant's records of one kind whose names start with `prefix`, in order.
     pub fn list<T: Kind>(&self, tenant: &str, prefix: &str) -> Result<Vec<(String, T)>> {
         let listed = self.under::<T>(tenant, prefix);
-        listed.map(|(key, value)| Ok((key.name.clone(), parse(key, value)?))).collect()
+        listed
+            .map(|(key, value)| Ok((key.name.clone(), parse(key, value)?)))
+            .collect()
     }
 
     pub fn names<T: Kind>(&self, tenant: &str, prefix: &str) -> Vec<String> {
-        self.under::<T>(tenant, prefix).map(|(key, _)| key.name.clone()).collect()
+        self.under::<T>(tenant, prefix)
+            .map(|(key, _)| key.name.clone())
+            .collect()
     }
 
-    fn under<T: Kind>(&self, tenant: &str, prefix: &str) -> impl Iterator<Item = (&RecordKey, &String)> {
-        let onwards = self.values.range(T::key(tenant, prefix)..).map(|(key, (_, value))| (key, value));
-        onwards.take_while(move |(key, _)| key.tenant == tenant && key.kind == T::KIND && key.name.starts_with(prefix))
+    fn under<T: Kind>(
+        &self,
+        tenant: &str,
+        prefix: &str,
+    ) -> impl Iterator<Item = (&RecordKey, &String)> {
+        let onwards = self
+            .values
+            .range(T::key(tenant, prefix)..)
+            .map(|(key, (_, value))| (key, value));
+        onwards.take_while(move |(key, _)| {
+            key.tenant == tenant && key.kind == T::KIND && key.name.starts_with(prefix)
+        })
     }
 
     pub fn keys_of(&self, tenant: &str) -> Vec<RecordKey> {
-        let first = RecordKey { tenant: tenant.into(), kind: String::new(), name: String::new() };
-        self.values.range(first..).map(|(key, _)| key).take_while(|key| key.tenant == tenant).cloned().collect()
+        let first = RecordKey {
+            tenant: tenant.into(),
+            kind: String::new(),
+            name: String::new(),
+        };
+        self.values
+            .range(first..)
+            .map(|(key, _)| key)
+            .take_while(|key| key.tenant == tenant)
+            .cloned()
+            .collect()
     }
 }
 
 fn parse<T: Kind>(key: &RecordKey, value: &str) -> Result<T> {
-    serde_json::from_str(value).map_err(|cause| Error::Host(format!("the record {key:?} cannot be read: {cause}")))
+    serde_json::from_str(value)
+        .map_err(|cause| Error::Host(format!("the record {key:?} cannot be read: {cause}")))
 }
 
 #[cfg(test)]
@@ -109,14 +139,28 @@ mod tests {
 
     #[test]
     fn a_host_that_missed_a_deletion_learns_of_it_from_the_record_that_took_the_row() {
-        let key = |name: &str| RecordKey { tenant: "acme".into(), kind: "token".into(), name: name.into() };
-        let record = |id, stamp, name| Record { id, stamp, content: Some((key(name), "value".into())) };
+        let key = |name: &str| RecordKey {
+            tenant: "acme".into(),
+            kind: "token".into(),
+            name: name.into(),
+        };
+        let record = |id, stamp, name| Record {
+            id,
+            stamp,
+            content: Some((key(name), "value".into())),
+        };
         let mut registry = Registry::default();
         registry.apply(record(1, 1, "revoked"));
         registry.apply(record(2, 2, "remade"));
         registry.apply(record(3, 5, "remade"));
-        assert_eq!(registry.apply(record(1, 200, "new")), [key("revoked"), key("new")]);
+        assert_eq!(
+            registry.apply(record(1, 200, "new")),
+            [key("revoked"), key("new")]
+        );
         assert_eq!(registry.apply(record(2, 201, "newer")), [key("newer")]);
-        assert_eq!((registry.size_of(&key("revoked")), registry.bytes("acme")), (None, 15));
+        assert_eq!(
+            (registry.size_of(&key("revoked")), registry.bytes("acme")),
+            (None, 15)
+        );
     }
 }

@@ -18,7 +18,8 @@ use crate::{
 pub struct Rules {
     /// If there are any, plugins come only from these registries, and none can be uploaded.
     pub registries: Vec<String>,
-    /// Public keys in PEM. If there are any, plugins come only from artifacts that one of them signed.
+    /// Public keys in PEM. If there are any, plugins come only from artifacts that one of them
+    /// signed.
     pub signers: Vec<String>,
     /// Digests of plugins or artifacts, as `sha256:HEX`, that run nowhere.
     pub blocked: Vec<String>,
@@ -36,8 +37,15 @@ pub fn show(digest: &Digest) -> String {
 /// Takes the form of registries and that of MCPL.
 pub(crate) fn read_digest(text: &str) -> Option<Digest> {
     let mut bytes = [0; 32];
-    let hex = text.trim().split_once(':').filter(|(name, _)| name.eq_ignore_ascii_case("sha256"))?.1;
-    hex::decode_to_slice(hex, &mut bytes).map(|()| bytes.into()).ok().or_else(|| text.trim().parse().ok())
+    let hex = text
+        .trim()
+        .split_once(':')
+        .filter(|(name, _)| name.eq_ignore_ascii_case("sha256"))?
+        .1;
+    hex::decode_to_slice(hex, &mut bytes)
+        .map(|()| bytes.into())
+        .ok()
+        .or_else(|| text.trim().parse().ok())
 }
 
 impl Rules {
@@ -52,11 +60,14 @@ impl Rules {
         for registry in &mut self.registries {
             *registry = registry.trim().to_ascii_lowercase();
             if registry.is_empty() || registry.contains(['/', '*', ' ']) {
-                return Err(Error::Invalid(format!("the registry {registry:?} must be a host, with its port if any")));
+                return Err(Error::Invalid(format!(
+                    "the registry {registry:?} must be a host, with its port if any"
+                )));
             }
         }
         for text in &mut self.blocked {
-            let invalid = || Error::Invalid(format!("{text:.100} is not a digest such as sha256:HEX"));
+            let invalid =
+                || Error::Invalid(format!("{text:.100} is not a digest such as sha256:HEX"));
             *text = show(&read_digest(text).ok_or_else(invalid)?);
         }
         Ok(())
@@ -64,18 +75,35 @@ impl Rules {
 
     /// The file's registries and signers replace the stored ones, and its blocks add to them.
     pub(crate) fn in_force(registry: &Registry, declared: &Declared) -> Result<Self> {
-        let (stored, declared) = (registry.get::<Self>(INSTALLATION, "")?.unwrap_or_default(), declared.rules.clone());
-        let either = |declared: Vec<String>, stored| if declared.is_empty() { stored } else { declared };
+        let (stored, declared) = (
+            registry.get::<Self>(INSTALLATION, "")?.unwrap_or_default(),
+            declared.rules.clone(),
+        );
+        let either = |declared: Vec<String>, stored| {
+            if declared.is_empty() {
+                stored
+            } else {
+                declared
+            }
+        };
         let mut blocked = [declared.blocked, stored.blocked].concat();
         blocked.sort();
         blocked.dedup();
         let registries = either(declared.registries, stored.registries);
-        Ok(Self { registries, signers: either(declared.signers, stored.signers), blocked })
+        Ok(Self {
+            registries,
+            signers: either(declared.signers, stored.signers),
+            blocked,
+        })
     }
 
     pub(crate) fn require_unblocked(&self, plugin: &Digest, artifact: Option<&str>) -> Result<()> {
         let plugin = show(plugin);
-        match self.blocked.iter().find(|blocked| **blocked == plugin || Some(blocked.as_str()) == artifact) {
+        match self
+            .blocked
+            .iter()
+            .find(|blocked| **blocked == plugin || Some(blocked.as_str()) == artifact)
+        {
             Some(digest) => Err(Error::Refused(format!("the operator has blocked {digest}"))),
             None => Ok(()),
         }
@@ -91,13 +119,17 @@ impl Rules {
             )));
         }
         match registry.is_none() && !self.signers.is_empty() {
-            true => Err(Error::Refused("the operator allows only signed plugins: deploy an oci:// reference".into())),
+            true => Err(Error::Refused(
+                "the operator allows only signed plugins: deploy an oci:// reference".into(),
+            )),
             false => Ok(()),
         }
     }
 
     pub(crate) fn lists(&self, registry: &str) -> bool {
-        self.registries.iter().any(|listed| listed.eq_ignore_ascii_case(registry))
+        self.registries
+            .iter()
+            .any(|listed| listed.eq_ignore_ascii_case(registry))
     }
 }
 
@@ -111,7 +143,8 @@ impl Control {
         self.rules_in_force()
     }
 
-    /// A block stops its deployments at once. Registries and signers are checked when a plugin is deployed.
+    /// A block stops its deployments at once. Registries and signers are checked when a plugin is
+    /// deployed.
     pub async fn set_rules(
         self: &Arc<Self>,
         who: &Principal,
@@ -121,22 +154,40 @@ impl Control {
         who.require(Right::Manage, None, None)?;
         rules.tidy()?;
         self.change(who, |change| {
-            expected.require("the set of rules", &[Rules::in_force(change, change.declared)?.etag()])?;
+            expected.require(
+                "the set of rules",
+                &[Rules::in_force(change, change.declared)?.etag()],
+            )?;
             let (file, mut stored) = (&change.declared.rules, rules.clone());
             let lists = [
                 ("registries", &file.registries, &mut stored.registries),
                 ("signers", &file.signers, &mut stored.signers),
             ];
-            for (name, declared, given) in lists.into_iter().filter(|(_, declared, _)| !declared.is_empty()) {
+            for (name, declared, given) in lists
+                .into_iter()
+                .filter(|(_, declared, _)| !declared.is_empty())
+            {
                 if std::mem::take(given) != *declared {
                     return Err(Error::Declared(format!("the list of {name}")));
                 }
             }
-            if let Some(digest) = file.blocked.iter().find(|digest| !stored.blocked.contains(digest)) {
+            if let Some(digest) = file
+                .blocked
+                .iter()
+                .find(|digest| !stored.blocked.contains(digest))
+            {
                 return Err(Error::Declared(format!("the block of {digest}")));
             }
-            stored.blocked.retain(|digest| !file.blocked.contains(digest));
-            change.audit(INSTALLATION, "", "rules.update", "", vivarium_protocol::json::to_string(&rules));
+            stored
+                .blocked
+                .retain(|digest| !file.blocked.contains(digest));
+            change.audit(
+                INSTALLATION,
+                "",
+                "rules.update",
+                "",
+                vivarium_protocol::json::to_string(&rules),
+            );
             change.set(INSTALLATION, "", &stored)
         })
         .await?;

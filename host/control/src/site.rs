@@ -50,15 +50,26 @@ impl From<DeployError> for Error {
         match error {
             DeployError::Store(error) => Self::Store(error),
             DeployError::Overlap { .. } => Self::Host(error.to_string()),
-            DeployError::Sandbox(cause) if cause.is_passing() => Self::Unavailable(cause.to_string()),
+            DeployError::Sandbox(cause) if cause.is_passing() => {
+                Self::Unavailable(cause.to_string())
+            }
             _ => Self::invalid(error),
         }
     }
 }
 
 impl Site {
-    fn new(tenant: Name, name: Name, journal: Arc<Journal>, main: Option<Arc<Deployment>>) -> Arc<Self> {
-        let state = State { main, ..State::default() }.into();
+    fn new(
+        tenant: Name,
+        name: Name,
+        journal: Arc<Journal>,
+        main: Option<Arc<Deployment>>,
+    ) -> Arc<Self> {
+        let state = State {
+            main,
+            ..State::default()
+        }
+        .into();
         Arc::new(Self {
             callers: Callers::new(tenant.clone(), name.clone(), journal.clone()),
             retries: Default::default(),
@@ -75,7 +86,12 @@ impl Site {
     }
 
     pub(crate) fn of(deployment: Arc<Deployment>) -> Arc<Self> {
-        Self::new(deployment.tenant.clone(), deployment.name.clone(), deployment.journal().clone(), Some(deployment))
+        Self::new(
+            deployment.tenant.clone(),
+            deployment.name.clone(),
+            deployment.journal().clone(),
+            Some(deployment),
+        )
     }
 
     /// Under `isolate = "caller"` no agent uses this one, but it shows what they are offered.
@@ -88,8 +104,9 @@ impl Site {
         self.callers.running(identity)
     }
 
-    /// The one of the caller that a webhook delivery names, which is started if it has stopped. The sender is not known
-    /// yet, so it learns of no failure, and only a caller with a subscriber to serve can take another's place.
+    /// The one of the caller that a webhook delivery names, which is started if it has stopped. The
+    /// sender is not known yet, so it learns of no failure, and only a caller with a subscriber to
+    /// serve can take another's place.
     pub async fn for_delivery(&self, control: &Control, identity: &str) -> Option<Arc<Deployment>> {
         if let Some(deployment) = self.callers.take_up(identity) {
             return Some(deployment);
@@ -104,7 +121,10 @@ impl Site {
                 Ok(None)
             }
         };
-        starting.await.inspect_err(|error| tracing::warn!("A caller cannot start for a webhook: {error}")).ok()?
+        starting
+            .await
+            .inspect_err(|error| tracing::warn!("A caller cannot start for a webhook: {error}"))
+            .ok()?
     }
 
     /// The deployment whose outbox has a caller's events, or with no caller the deployment's own.
@@ -114,7 +134,9 @@ impl Site {
         caller: Option<&str>,
     ) -> Result<Option<Arc<Deployment>>> {
         match (self.running(), caller) {
-            (Some(main), Some(caller)) if main.has_caller(caller).await? => self.callers.start(control, caller).await,
+            (Some(main), Some(caller)) if main.has_caller(caller).await? => {
+                self.callers.start(control, caller).await
+            }
             (main, None) => Ok(main),
             _ => Ok(None),
         }
@@ -122,11 +144,18 @@ impl Site {
 
     /// The deployment, and those of its callers that are running.
     pub fn all(&self) -> Vec<Arc<Deployment>> {
-        self.running().into_iter().chain(self.callers.all()).collect()
+        self.running()
+            .into_iter()
+            .chain(self.callers.all())
+            .collect()
     }
 
     fn log(&self, level: Level, text: impl ToString) {
-        self.journal.log(level, "", vivarium_protocol::Printable::line(&text.to_string()).to_string());
+        self.journal.log(
+            level,
+            "",
+            vivarium_protocol::Printable::line(&text.to_string()).to_string(),
+        );
     }
 
     pub fn isolate(&self) -> Isolate {
@@ -148,20 +177,36 @@ impl Site {
     /// Resolves once every change so far has been applied, or has failed.
     pub async fn settled(&self) {
         let asked = self.asked.load(SeqCst);
-        self.done.subscribe().wait_for(|done| *done >= asked).await.ok();
+        self.done
+            .subscribe()
+            .wait_for(|done| *done >= asked)
+            .await
+            .ok();
     }
 
     fn ready_for(&self, identity: &str) -> Option<Arc<Deployment>> {
         let state = self.state.read();
-        if state.isolate == Isolate::Caller { self.callers.take_up(identity) } else { state.main.clone() }
+        if state.isolate == Isolate::Caller {
+            self.callers.take_up(identity)
+        } else {
+            state.main.clone()
+        }
     }
 
     /// The deployment that this caller's sessions open on. It checks no rights.
     pub async fn enter(&self, control: &Control, who: &Principal) -> Result<Arc<Deployment>> {
-        // However slow this host is to apply a change that it has heard of, no request gets ahead of it.
+        // However slow this host is to apply a change that it has heard of, no request gets ahead
+        // of it.
         let asked = self.asked.load(SeqCst);
         if *self.narrowed.borrow() < asked {
-            Box::pin(async { self.narrowed.subscribe().wait_for(|narrowed| *narrowed >= asked).await.is_ok() }).await;
+            Box::pin(async {
+                self.narrowed
+                    .subscribe()
+                    .wait_for(|narrowed| *narrowed >= asked)
+                    .await
+                    .is_ok()
+            })
+            .await;
         }
         let deployment = match self.ready_for(&who.identity) {
             Some(deployment) => deployment,
@@ -180,12 +225,20 @@ impl Site {
         if let Some(deployment) = self.ready_for(identity) {
             return Ok(deployment);
         }
-        let stopped =
-            || Error::Unavailable(format!("The deployment is stopped: {}", self.trouble().unwrap_or_default()));
-        self.callers.start(control, identity).await?.ok_or_else(stopped)
+        let stopped = || {
+            Error::Unavailable(format!(
+                "The deployment is stopped: {}",
+                self.trouble().unwrap_or_default()
+            ))
+        };
+        self.callers
+            .start(control, identity)
+            .await?
+            .ok_or_else(stopped)
     }
 
-    /// Lets the subscribers of a revoked identity lapse. A caller that has none soon stops, and its state stays.
+    /// Lets the subscribers of a revoked identity lapse. A caller that has none soon stops, and its
+    /// state stays.
     pub(crate) async fn dismiss(&self, identity: &str) -> Result<()> {
         match self.running() {
             Some(main) => Ok(main.dismiss(identity).await?),
@@ -212,12 +265,19 @@ impl Site {
                     return Err(error);
                 }
             }
-            if running.as_ref().is_some_and(|old| old.plugin != plan.plugin) {
+            if running
+                .as_ref()
+                .is_some_and(|old| old.plugin != plan.plugin)
+            {
                 self.hold_back(control, running, &plan).await;
             }
-            if running.as_ref().is_some_and(|old| old.plugin != plan.plugin) {
+            if running
+                .as_ref()
+                .is_some_and(|old| old.plugin != plan.plugin)
+            {
                 self.note_narrowed(asked);
-                // The old plugin goes on if this fails, and whatever is taken back meanwhile does not wait for it.
+                // The old plugin goes on if this fails, and whatever is taken back meanwhile does
+                // not wait for it.
                 tokio::select! {
                     compiled = self.compile(control, &plan) => compiled?,
                     () = is_stale => continue,
@@ -229,16 +289,22 @@ impl Site {
     }
 
     fn note_narrowed(&self, asked: u64) {
-        self.narrowed.send_modify(|narrowed| *narrowed = asked.max(*narrowed));
+        self.narrowed
+            .send_modify(|narrowed| *narrowed = asked.max(*narrowed));
     }
 
     /// Leaves the old plugin nothing that `next` or a block has taken away.
     async fn hold_back(&self, control: &Arc<Control>, running: &mut Option<Plan>, next: &Plan) {
         let may_go_on = |old: &&Plan| {
-            let unblocked = |rules: crate::Rules| rules.require_unblocked(&old.plugin, old.artifact.as_deref());
+            let unblocked =
+                |rules: crate::Rules| rules.require_unblocked(&old.plugin, old.artifact.as_deref());
             next.continues(old) && control.rules_in_force().and_then(unblocked).is_ok()
         };
-        match running.as_ref().filter(may_go_on).map(|old| old.until(next)) {
+        match running
+            .as_ref()
+            .filter(may_go_on)
+            .map(|old| old.until(next))
+        {
             // A failure stops it, and then the new plugin starts afresh.
             Some(meanwhile) => drop(self.follow(control, running, meanwhile).await),
             None => self.stop(control, running).await,
@@ -251,8 +317,11 @@ impl Site {
         let (plugin, _) = control.planned_plugin(&self.tenant, plan).await?;
         let (runtime, limits) = (control.runtime.clone(), plan.policy.limits.clone());
         let (journal, began) = (self.journal.clone(), Instant::now());
-        let compiled = tokio::spawn(async move { runtime.try_out(&journal, &plugin, &limits).await }).await;
-        let Err(failure) = compiled.map_err(|cause| Error::Host(cause.to_string()))? else { return Ok(()) };
+        let compiled =
+            tokio::spawn(async move { runtime.try_out(&journal, &plugin, &limits).await }).await;
+        let Err(failure) = compiled.map_err(|cause| Error::Host(cause.to_string()))? else {
+            return Ok(());
+        };
         let mut retries = self.retries.lock();
         let pause = failure.pause(retries.failures(), began.elapsed());
         retries.note_failed_compile(plan.plugin, failure.to_string(), pause);
@@ -260,7 +329,12 @@ impl Site {
     }
 
     /// Afterwards it runs as the plan says, or not at all.
-    async fn follow(&self, control: &Arc<Control>, running: &mut Option<Plan>, plan: Plan) -> Result<()> {
+    async fn follow(
+        &self,
+        control: &Arc<Control>,
+        running: &mut Option<Plan>,
+        plan: Plan,
+    ) -> Result<()> {
         if running.as_ref() == Some(&plan) {
             return Ok(());
         }
@@ -272,30 +346,53 @@ impl Site {
         applied
     }
 
-    async fn apply(&self, control: &Arc<Control>, running: &mut Option<Plan>, plan: &Plan) -> Result<()> {
+    async fn apply(
+        &self,
+        control: &Arc<Control>,
+        running: &mut Option<Plan>,
+        plan: &Plan,
+    ) -> Result<()> {
         let place = (&self.tenant, &self.name);
-        if running.as_ref().is_some_and(|earlier| !plan.differs_for_all(earlier)) {
+        if running
+            .as_ref()
+            .is_some_and(|earlier| !plan.differs_for_all(earlier))
+        {
             self.callers.follow(control, plan).await;
             return Ok(());
         }
         let plugin = control.planned_plugin(&self.tenant, plan).await?;
         let spec = plan.spec(place, &plugin, "")?;
-        let goes_on = running.as_ref().is_some_and(|earlier| plan.continues(earlier));
+        let goes_on = running
+            .as_ref()
+            .is_some_and(|earlier| plan.continues(earlier));
         if let Some(main) = self.running().filter(|_| goes_on) {
-            let (revised, ()) = tokio::join!(control.runtime.revise(&main, spec), self.callers.follow(control, plan));
+            let (revised, ()) = tokio::join!(
+                control.runtime.revise(&main, spec),
+                self.callers.follow(control, plan)
+            );
             self.callers.watch().await;
             return Ok(revised?);
         }
         self.stop(control, running).await;
         if plan.is_declared() {
-            spec.offer.shortfalls().iter().for_each(|shortfall| self.log(Level::Warning, shortfall));
+            spec.offer
+                .shortfalls()
+                .iter()
+                .for_each(|shortfall| self.log(Level::Warning, shortfall));
         }
-        let main = control.runtime.deploy_with(self.journal.clone(), spec).await?;
+        let main = control
+            .runtime
+            .deploy_with(self.journal.clone(), spec)
+            .await?;
         if plan.isolate == Isolate::Caller {
             self.callers.open(control, main.clone(), plan).await;
         }
-        *self.state.write() =
-            State { main: Some(main), isolate: plan.isolate, machine: plan.machine.clone(), trouble: None };
+        *self.state.write() = State {
+            main: Some(main),
+            isolate: plan.isolate,
+            machine: plan.machine.clone(),
+            trouble: None,
+        };
         Ok(())
     }
 
@@ -306,7 +403,14 @@ impl Site {
         let main = {
             let mut state = self.state.write();
             let trouble = state.trouble.take();
-            std::mem::replace(&mut *state, State { trouble, ..State::default() }).main
+            std::mem::replace(
+                &mut *state,
+                State {
+                    trouble,
+                    ..State::default()
+                },
+            )
+            .main
         };
         let own = async {
             if let Some(main) = &main {
@@ -352,7 +456,10 @@ impl Control {
         if matches!(outcome, Ok(false)) {
             self.deleted.note(&site.tenant);
             let mut sites = self.sites.write();
-            if let Some(named) = sites.get_mut(&*site.tenant).filter(|_| site.asked.load(SeqCst) == asked) {
+            if let Some(named) = sites
+                .get_mut(&*site.tenant)
+                .filter(|_| site.asked.load(SeqCst) == asked)
+            {
                 named.remove(&*site.name);
                 named.is_empty().then(|| sites.remove(&*site.tenant));
             }

@@ -37,23 +37,39 @@ pub struct TenantView {
 }
 
 pub(crate) fn ceiling(registry: &Registry, declared: &Declared, tenant: &str) -> Result<Ceiling> {
-    let stored = registry.get::<Tenant>(tenant, "")?.filter(|stored| !stored.is_being_deleted);
-    let ceiling = declared.tenants.get(tenant).cloned().or(stored.map(|stored| stored.ceiling));
+    let stored = registry
+        .get::<Tenant>(tenant, "")?
+        .filter(|stored| !stored.is_being_deleted);
+    let ceiling = declared
+        .tenants
+        .get(tenant)
+        .cloned()
+        .or(stored.map(|stored| stored.ceiling));
     ceiling.ok_or_else(|| Error::NotFound(format!("tenant `{tenant}`")))
 }
 
 /// Refuses unless the tenant's ceiling is as the operator expects.
-fn expect(registry: &Registry, declared: &Declared, tenant: &str, expected: &Precondition) -> Result<()> {
-    let tags = Vec::from_iter(ceiling(registry, declared, tenant).ok().as_ref().map(etag_of));
+fn expect(
+    registry: &Registry,
+    declared: &Declared,
+    tenant: &str,
+    expected: &Precondition,
+) -> Result<()> {
+    let tags = Vec::from_iter(
+        ceiling(registry, declared, tenant)
+            .ok()
+            .as_ref()
+            .map(etag_of),
+    );
     expected.require(&format!("the ceiling of `{tenant:.64}`"), &tags)
 }
 
 fn require_undeclared(declared: &Declared, tenant: &str) -> Result<()> {
     match declared.tenants.contains_key(tenant) {
         true => Err(Error::Declared(format!("the tenant `{tenant}`"))),
-        false if tenant == LOCAL => {
-            Err(Error::Invalid(format!("the name `{LOCAL}` is kept for `vivarium run`, and for vivarium.toml")))
-        }
+        false if tenant == LOCAL => Err(Error::Invalid(format!(
+            "the name `{LOCAL}` is kept for `vivarium run`, and for vivarium.toml"
+        ))),
         false => Ok(()),
     }
 }
@@ -66,26 +82,41 @@ impl Control {
         names.sort();
         names.dedup();
         let views = names.iter().map(|name| self.tenant(who, name));
-        views.filter(|view| !matches!(view, Err(Error::Forbidden | Error::NotFound(_)))).collect()
+        views
+            .filter(|view| !matches!(view, Err(Error::Forbidden | Error::NotFound(_))))
+            .collect()
     }
 
     pub fn tenant(&self, who: &Principal, name: &str) -> Result<TenantView> {
         who.require_some(Right::Know, name)?;
         let ceiling = self.ceiling(name)?;
         // The tag follows from what is shown, so that nobody can test a guess at a path against it.
-        let ceiling = if who.is_operator() { ceiling } else { ceiling.without_paths() };
+        let ceiling = if who.is_operator() {
+            ceiling
+        } else {
+            ceiling.without_paths()
+        };
         let sites = self.sites(Some(name));
         Ok(TenantView {
             name: name.into(),
             etag: Some(etag_of(&ceiling)),
             ceiling,
             declared: self.declared().tenants.contains_key(name),
-            deployments: sites.iter().filter(|site| who.may(Right::Know, Some(name), Some(&site.name))).count(),
+            deployments: sites
+                .iter()
+                .filter(|site| who.may(Right::Know, Some(name), Some(&site.name)))
+                .count(),
         })
     }
 
-    pub async fn create_tenant(self: &Arc<Self>, who: &Principal, name: &str, ceiling: Ceiling) -> Result<TenantView> {
-        self.write_tenant(who, name, ceiling, true, &Precondition::None).await
+    pub async fn create_tenant(
+        self: &Arc<Self>,
+        who: &Principal,
+        name: &str,
+        ceiling: Ceiling,
+    ) -> Result<TenantView> {
+        self.write_tenant(who, name, ceiling, true, &Precondition::None)
+            .await
     }
 
     /// Running deployments lose at once whatever the new ceiling lacks.
@@ -109,8 +140,10 @@ impl Control {
     ) -> Result<TenantView> {
         who.require(Right::Manage, None, None)?;
         name.parse::<Name>().map_err(Error::invalid)?;
-        let tenant =
-            Tenant { ceiling: self.check_ceiling(ceiling, &self.declared().private)?, is_being_deleted: false };
+        let tenant = Tenant {
+            ceiling: self.check_ceiling(ceiling, &self.declared().private)?,
+            is_being_deleted: false,
+        };
         self.change(who, |change| {
             require_undeclared(change.declared, name)?;
             if !is_new {
@@ -120,11 +153,18 @@ impl Control {
                 return Err(Error::Exists(format!("the tenant `{name}`")));
             } else if change.bytes(name) > 0 {
                 let how = "declare it again, or delete it first";
-                return Err(Error::Invalid(format!("`{name}` was once declared, and its records remain: {how}")));
+                return Err(Error::Invalid(format!(
+                    "`{name}` was once declared, and its records remain: {how}"
+                )));
             }
-            let action = if is_new { "tenant.create" } else { "tenant.update" };
+            let action = if is_new {
+                "tenant.create"
+            } else {
+                "tenant.update"
+            };
             // The tenant reads its own audit log.
-            let detail = vivarium_protocol::json::to_string(&tenant.ceiling.clone().without_paths());
+            let detail =
+                vivarium_protocol::json::to_string(&tenant.ceiling.clone().without_paths());
             change.audit(name, "", action, name, detail);
             change.set(name, "", &tenant)
         })
@@ -133,20 +173,37 @@ impl Control {
     }
 
     /// Deletes all that it has, except its entries in the audit log.
-    pub async fn delete_tenant(self: &Arc<Self>, who: &Principal, name: &str, expected: &Precondition) -> Result<()> {
+    pub async fn delete_tenant(
+        self: &Arc<Self>,
+        who: &Principal,
+        name: &str,
+        expected: &Precondition,
+    ) -> Result<()> {
         who.require(Right::Manage, None, None)?;
         let bill = self.last_bill(name).await?;
         self.change(who, |change| {
             require_undeclared(change.declared, name)?;
             // A tenant that was once declared has records, but none of its own.
-            let keys = name.parse::<Name>().map(|name| change.keys_of(&name)).unwrap_or_default();
+            let keys = name
+                .parse::<Name>()
+                .map(|name| change.keys_of(&name))
+                .unwrap_or_default();
             if keys.is_empty() {
                 return Err(Error::NotFound(format!("tenant `{name}`")));
             }
             expect(change, change.declared, name, expected)?;
-            keys.into_iter().filter(|key| key.kind != Tenant::KIND).for_each(|key| change.delete(key));
+            keys.into_iter()
+                .filter(|key| key.kind != Tenant::KIND)
+                .for_each(|key| change.delete(key));
             change.audit(name, "", "tenant.delete", name, &bill);
-            change.set(name, "", &Tenant { ceiling: Ceiling::default(), is_being_deleted: true })
+            change.set(
+                name,
+                "",
+                &Tenant {
+                    ceiling: Ceiling::default(),
+                    is_being_deleted: true,
+                },
+            )
         })
         .await?;
         self.finish_deletion(name).await
@@ -156,8 +213,12 @@ impl Control {
     pub(crate) async fn finish_deletions(self: &Arc<Self>) -> Result<()> {
         let owners: Vec<String> = self.registry.read().owners().map(String::from).collect();
         for name in owners {
-            let is_going =
-                || self.registry.read().get::<Tenant>(&name, "").map(|t| t.is_some_and(|t| t.is_being_deleted));
+            let is_going = || {
+                self.registry
+                    .read()
+                    .get::<Tenant>(&name, "")
+                    .map(|t| t.is_some_and(|t| t.is_being_deleted))
+            };
             // Another host may have finished it, and the name may have been given out again.
             if is_going()? && self.catch_up().await.and_then(|()| is_going())? {
                 self.finish_deletion(&name).await?;
@@ -171,7 +232,10 @@ impl Control {
         self.delete_compiled(name)?;
         self.store().scrub().await?;
         self.change(&Principal::host(), |change| {
-            if change.get::<Tenant>(name, "")?.is_some_and(|tenant| tenant.is_being_deleted) {
+            if change
+                .get::<Tenant>(name, "")?
+                .is_some_and(|tenant| tenant.is_being_deleted)
+            {
                 change.delete(Tenant::key(name, ""));
                 change.audit(name, "", "tenant.purge", name, "");
             }

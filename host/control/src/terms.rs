@@ -1,4 +1,5 @@
-//! A deployment's policy as a tenant writes it, and what is left of that under the tenant's ceiling.
+//! A deployment's policy as a tenant writes it, and what is left of that under the tenant's
+//! ceiling.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -56,16 +57,23 @@ impl TryFrom<String> for Isolate {
 }
 
 impl Terms {
-    /// The policy that the ceiling leaves, with no secrets yet, and a sentence on each thing that it took away.
+    /// The policy that the ceiling leaves, with no secrets yet, and a sentence on each thing that
+    /// it took away.
     pub(crate) fn under(&self, ceiling: &Ceiling) -> Result<(Policy, Vec<String>)> {
         let named = |key, pairs: &BTreeMap<String, String>| -> Result<BTreeMap<Name, String>> {
-            pairs.iter().map(|(name, value)| Ok((parse(key, name)?, value.clone()))).collect()
+            pairs
+                .iter()
+                .map(|(name, value)| Ok((parse(key, name)?, value.clone())))
+                .collect()
         };
         let mut policy = Policy {
             settings: named("set", &self.set)?,
             env: named("env", &self.env)?,
             args: self.args.clone(),
-            tools: self.tool.as_ref().map(|names| names.iter().cloned().collect()),
+            tools: self
+                .tool
+                .as_ref()
+                .map(|names| names.iter().cloned().collect()),
             ..Policy::default()
         };
         let mut excess = Vec::new();
@@ -73,16 +81,29 @@ impl Terms {
         let shares = ceiling.folders();
         for text in &self.dir {
             let (name, alias, access) = Folder::split(text);
-            let Some(share) = shares.iter().find(|share| share.alias.as_deref() == Some(alias)) else {
+            let Some(share) = shares
+                .iter()
+                .find(|share| share.alias.as_deref() == Some(alias))
+            else {
                 let known: Vec<_> = ceiling.dir.keys().map(String::as_str).collect();
-                let known = if known.is_empty() { "none".into() } else { known.join(", ") };
-                excess.push(format!("the folder {alias:.200} (a tenant names no path; its folders are: {known})"));
+                let known = if known.is_empty() {
+                    "none".into()
+                } else {
+                    known.join(", ")
+                };
+                excess.push(format!(
+                    "the folder {alias:.200} (a tenant names no path; its folders are: {known})"
+                ));
                 continue;
             };
             if access == Access::Write && share.access != access {
                 excess.push(format!("writing to the folder {alias}"));
             }
-            policy.folders.push(Folder { name, access: access.min(share.access), ..share.clone() });
+            policy.folders.push(Folder {
+                name,
+                access: access.min(share.access),
+                ..share.clone()
+            });
         }
 
         let rules = ceiling.rules()?;
@@ -102,13 +123,23 @@ impl Terms {
         }
 
         let most = ceiling.limits()?;
-        self.limit.iter().try_for_each(|(name, value)| policy.limits.set(name, value)).map_err(Error::invalid)?;
+        self.limit
+            .iter()
+            .try_for_each(|(name, value)| policy.limits.set(name, value))
+            .map_err(Error::invalid)?;
         for &limit in Limit::ALL {
             if policy.limits.get(limit) > most.get(limit) {
-                if self.limit.keys().any(|name| name.eq_ignore_ascii_case(limit.name())) {
+                if self
+                    .limit
+                    .keys()
+                    .any(|name| name.eq_ignore_ascii_case(limit.name()))
+                {
                     excess.push(format!("{} above {}", limit.name(), most.show(limit)));
                 }
-                policy.limits.set(limit.name(), &most.show(limit)).map_err(Error::invalid)?;
+                policy
+                    .limits
+                    .set(limit.name(), &most.show(limit))
+                    .map_err(Error::invalid)?;
             }
         }
         Ok((policy, excess))
@@ -118,7 +149,10 @@ impl Terms {
     pub(crate) fn added_to(&self, earlier: &Self) -> Self {
         let added = |list: &[String], earlier: &[String]| {
             let earlier: HashSet<_> = earlier.iter().collect();
-            list.iter().filter(|text| !earlier.contains(text)).cloned().collect()
+            list.iter()
+                .filter(|text| !earlier.contains(text))
+                .cloned()
+                .collect()
         };
         let mut limit = self.limit.clone();
         limit.retain(|name, value| earlier.limit.get(name) != Some(&*value));
@@ -131,28 +165,49 @@ impl Terms {
         }
     }
 
-    /// The folders that the ceiling no longer has, with no path. They must still fit the plugin, since they may return.
+    /// The folders that the ceiling no longer has, with no path. They must still fit the plugin,
+    /// since they may return.
     pub(crate) fn withdrawn_folders(&self, ceiling: &Ceiling) -> Vec<Folder> {
         let parts = self.dir.iter().map(|text| Folder::split(text));
         let withdrawn = parts.filter(|(_, alias, _)| !ceiling.dir.contains_key(*alias));
         withdrawn
-            .map(|(name, alias, access)| Folder { name, path: alias.into(), alias: alias.parse().ok(), access })
+            .map(|(name, alias, access)| Folder {
+                name,
+                path: alias.into(),
+                alias: alias.parse().ok(),
+                access,
+            })
             .collect()
     }
 
     /// A line in words for each thing that these terms have and `other` lacks.
     pub fn beyond(&self, other: &Self) -> Vec<String> {
         let others: HashSet<_> = other.lines().into_iter().collect();
-        self.lines().into_iter().filter(|line| !others.contains(line)).collect()
+        self.lines()
+            .into_iter()
+            .filter(|line| !others.contains(line))
+            .collect()
     }
 
     fn lines(&self) -> Vec<String> {
         let mut lines = Vec::new();
-        for (kind, list) in [("folder", &self.dir), ("address", &self.net), ("risk", &self.allow)] {
+        for (kind, list) in [
+            ("folder", &self.dir),
+            ("address", &self.net),
+            ("risk", &self.allow),
+        ] {
             lines.extend(list.iter().map(|text| format!("{kind}: {text}")));
         }
-        for (kind, pairs) in [("setting", &self.set), ("variable", &self.env), ("limit", &self.limit)] {
-            lines.extend(pairs.iter().map(|(name, value)| format!("{kind}: {name}={value}")));
+        for (kind, pairs) in [
+            ("setting", &self.set),
+            ("variable", &self.env),
+            ("limit", &self.limit),
+        ] {
+            lines.extend(
+                pairs
+                    .iter()
+                    .map(|(name, value)| format!("{kind}: {name}={value}")),
+            );
         }
         lines.push(match self.tool.as_deref() {
             None => "tools: all".into(),
@@ -160,7 +215,10 @@ impl Terms {
             Some(names) => format!("tools: only {}", names.join(", ")),
         });
         if !self.args.is_empty() {
-            lines.push(format!("arguments: {}", vivarium_protocol::json::to_string(&self.args)));
+            lines.push(format!(
+                "arguments: {}",
+                vivarium_protocol::json::to_string(&self.args)
+            ));
         }
         if self.isolate == Isolate::Caller {
             lines.push("callers kept apart".into());
@@ -168,10 +226,18 @@ impl Terms {
         lines
     }
 
-    /// What lies beyond a deployment is the tenant's to give, so that deployment's own admin can add none of it.
+    /// What lies beyond a deployment is the tenant's to give, so that deployment's own admin can
+    /// add none of it.
     pub(crate) fn require_within(&self, given: &Self) -> Result<()> {
-        let lists = [(&self.dir, &given.dir), (&self.net, &given.net), (&self.allow, &given.allow)];
-        match lists.into_iter().find_map(|(asked, given)| asked.iter().find(|text| !given.contains(text))) {
+        let lists = [
+            (&self.dir, &given.dir),
+            (&self.net, &given.net),
+            (&self.allow, &given.allow),
+        ];
+        match lists
+            .into_iter()
+            .find_map(|(asked, given)| asked.iter().find(|text| !given.contains(text)))
+        {
             Some(text) => Err(Error::Refused(format!(
                 "a token for one deployment cannot add a folder, an address or a risk to it; \
                  ask an admin of the tenant for {text:.200}"
@@ -180,13 +246,24 @@ impl Terms {
         }
     }
 
-    /// For the audit log. Settings, variables and arguments may be private, so only their names or number appear.
+    /// For the audit log. Settings, variables and arguments may be private, so only their names or
+    /// number appear.
     pub(crate) fn summary(&self) -> String {
-        let blank = |pairs: &BTreeMap<String, String>| pairs.keys().map(|name| (name.clone(), "…".into())).collect();
+        let blank = |pairs: &BTreeMap<String, String>| {
+            pairs
+                .keys()
+                .map(|name| (name.clone(), "…".into()))
+                .collect()
+        };
         let mut args = vec!["…".into(); self.args.len().min(AUDITED_ARGS)];
         if self.args.len() > AUDITED_ARGS {
             args.push(format!("{} more", self.args.len() - AUDITED_ARGS));
         }
-        vivarium_protocol::json::to_string(&Self { set: blank(&self.set), env: blank(&self.env), args, ..self.clone() })
+        vivarium_protocol::json::to_string(&Self {
+            set: blank(&self.set),
+            env: blank(&self.env),
+            args,
+            ..self.clone()
+        })
     }
 }

@@ -1,4 +1,5 @@
-//! Deleting state that no record owns: what a crash left half deleted, or a host that lagged behind made again.
+//! Deleting state that no record owns: what a crash left half deleted, or a host that lagged behind
+//! made again.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -45,8 +46,13 @@ impl Control {
         let compiled: Vec<String> = match only {
             Some(tenant) => vec![tenant.into()],
             None => {
-                let folders = fs::read_dir(self.runtime.compile_apart()).into_iter().flatten().flatten();
-                folders.filter_map(|folder| folder.file_name().into_string().ok()).collect()
+                let folders = fs::read_dir(self.runtime.compile_apart())
+                    .into_iter()
+                    .flatten()
+                    .flatten();
+                folders
+                    .filter_map(|folder| folder.file_name().into_string().ok())
+                    .collect()
             }
         };
         self.catch_up().await?;
@@ -54,10 +60,13 @@ impl Control {
         for (tenant, state) in states {
             let is_stray = match state.split_once('/') {
                 _ if state == plugins::SCOPE => !self.knows(&tenant),
-                Some((name, id)) if hex::decode(id).is_ok_and(|id| id.len() == 16) => {
-                    self.registry.read().get::<Installed>(&tenant, name)?.is_none_or(|owner| owner.state != state)
-                }
-                // Those of `vivarium run` and of the configuration file have no record, and are kept.
+                Some((name, id)) if hex::decode(id).is_ok_and(|id| id.len() == 16) => self
+                    .registry
+                    .read()
+                    .get::<Installed>(&tenant, name)?
+                    .is_none_or(|owner| owner.state != state),
+                // Those of `vivarium run` and of the configuration file have no record, and are
+                // kept.
                 _ => false,
             };
             if is_stray {
@@ -78,12 +87,15 @@ impl Control {
 
     pub(crate) fn delete_compiled(&self, tenant: &str) -> Result<()> {
         // A store may have come from a forged backup, with a path for a name.
-        let Ok(tenant) = tenant.parse::<Name>() else { return Ok(()) };
+        let Ok(tenant) = tenant.parse::<Name>() else {
+            return Ok(());
+        };
         let folder = self.runtime.compile_apart().join(&*tenant);
         match fs::remove_dir_all(&folder) {
-            Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
-                Err(Error::Host(format!("cannot delete {}: {cause}", folder.display())))
-            }
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(Error::Host(format!(
+                "cannot delete {}: {cause}",
+                folder.display()
+            ))),
             _ => Ok(()),
         }
     }
@@ -94,8 +106,16 @@ impl Control {
         finished.and(self.tidy(None).await).inspect_err(warn)
     }
 
-    async fn tidy_some(self: &Arc<Self>, tenants: &BTreeSet<String>, takes_over: bool) -> Result<()> {
-        let mut outcome = if takes_over && !tenants.is_empty() { self.finish_deletions().await } else { Ok(()) };
+    async fn tidy_some(
+        self: &Arc<Self>,
+        tenants: &BTreeSet<String>,
+        takes_over: bool,
+    ) -> Result<()> {
+        let mut outcome = if takes_over && !tenants.is_empty() {
+            self.finish_deletions().await
+        } else {
+            Ok(())
+        };
         for tenant in tenants {
             outcome = outcome.and(self.tidy(Some(tenant)).await);
         }
@@ -109,9 +129,13 @@ fn warn(error: &Error) {
     }
 }
 
-/// Looks at a tenant as soon as this host hears of a deletion there, which whoever began it is most likely still at.
-/// It looks again in the next round, and then takes over.
-pub(crate) async fn keep_tidy(control: Weak<Control>, deletions: Arc<Deletions>, mut has_failed: bool) {
+/// Looks at a tenant as soon as this host hears of a deletion there, which whoever began it is most
+/// likely still at. It looks again in the next round, and then takes over.
+pub(crate) async fn keep_tidy(
+    control: Weak<Control>,
+    deletions: Arc<Deletions>,
+    mut has_failed: bool,
+) {
     let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + ROUND, ROUND);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let (mut rounds, mut lately) = (0, BTreeSet::new());
@@ -121,7 +145,9 @@ pub(crate) async fn keep_tidy(control: Weak<Control>, deletions: Arc<Deletions>,
             () = deletions.heard.notified() => false,
         };
         tokio::time::sleep(PAUSE).await;
-        let Some(control) = control.upgrade() else { return };
+        let Some(control) = control.upgrade() else {
+            return;
+        };
         rounds += u32::from(is_round);
         let outcome = if !is_round {
             let tenants = std::mem::take(&mut *deletions.tenants.lock());

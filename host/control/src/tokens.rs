@@ -71,10 +71,23 @@ pub fn is_reserved(tenant: Option<&str>, name: &str) -> bool {
 
 fn expiry(text: &str) -> Result<Millis> {
     let now = Timestamp::now();
-    let after = |span: Span| Some(now.to_zoned_datetime(TimeZone::UTC).checked_add(span).ok()?.timestamp());
-    let time = text.parse().ok().or_else(|| after(text.parse().ok()?)).filter(|time| *time > now);
-    let hint = "an expiry is a time to come, such as 2030-01-31T00:00:00Z, or a span such as 30d or 12h";
-    time.map(Timestamp::as_millisecond).ok_or_else(|| Error::invalid(hint))
+    let after = |span: Span| {
+        Some(
+            now.to_zoned_datetime(TimeZone::UTC)
+                .checked_add(span)
+                .ok()?
+                .timestamp(),
+        )
+    };
+    let time = text
+        .parse()
+        .ok()
+        .or_else(|| after(text.parse().ok()?))
+        .filter(|time| *time > now);
+    let hint =
+        "an expiry is a time to come, such as 2030-01-31T00:00:00Z, or a span such as 30d or 12h";
+    time.map(Timestamp::as_millisecond)
+        .ok_or_else(|| Error::invalid(hint))
 }
 
 fn fresh() -> String {
@@ -83,14 +96,24 @@ fn fresh() -> String {
 
 impl Token {
     fn has_expired(&self) -> bool {
-        self.expires.is_some_and(|expires| expires <= Timestamp::now().as_millisecond())
+        self.expires
+            .is_some_and(|expires| expires <= Timestamp::now().as_millisecond())
     }
 
     fn view(self, name: &str, token: Option<String>) -> TokenView {
         let expired = self.has_expired();
-        let Self { role, deployment, created, expires, .. } = self;
-        let (deployment, created, expires) =
-            (deployment.map(|name| name.to_string()), time(created), expires.map(time));
+        let Self {
+            role,
+            deployment,
+            created,
+            expires,
+            ..
+        } = self;
+        let (deployment, created, expires) = (
+            deployment.map(|name| name.to_string()),
+            time(created),
+            expires.map(time),
+        );
         TokenView {
             name: name.into(),
             role,
@@ -108,12 +131,17 @@ impl Token {
 impl Control {
     /// The operator's first token, which is made if there is none.
     pub async fn admin_token(self: &Arc<Self>) -> Result<String> {
-        let keep = |change: &mut Change| match change.get::<Token>(INSTALLATION, ADMIN)?.and_then(|token| token.sealed)
+        let keep = |change: &mut Change| match change
+            .get::<Token>(INSTALLATION, ADMIN)?
+            .and_then(|token| token.sealed)
         {
             Some(sealed) => self.unseal(change, INSTALLATION, ADMIN, &sealed),
             None => {
                 change.audit(INSTALLATION, "", "token.create", ADMIN, Role::Admin);
-                Ok(self.issue(change, None, ADMIN, Role::Admin, None, None)?.token.unwrap_or_default())
+                Ok(self
+                    .issue(change, None, ADMIN, Role::Admin, None, None)?
+                    .token
+                    .unwrap_or_default())
             }
         };
         self.change(&Principal::host(), keep).await
@@ -130,8 +158,17 @@ impl Control {
     ) -> Result<TokenView> {
         let text = fresh();
         let is_first = tenant.is_none() && name == ADMIN;
-        let sealed = is_first.then(|| self.seal(change, INSTALLATION, ADMIN, &text)).transpose()?;
-        let token = Token { hash: Digest::of(text.as_bytes()), role, deployment, created: change.now, expires, sealed };
+        let sealed = is_first
+            .then(|| self.seal(change, INSTALLATION, ADMIN, &text))
+            .transpose()?;
+        let token = Token {
+            hash: Digest::of(text.as_bytes()),
+            role,
+            deployment,
+            created: change.now,
+            expires,
+            sealed,
+        };
         change.set(tenant.unwrap_or(INSTALLATION), name, &token)?;
         Ok(token.view(name, Some(text)))
     }
@@ -139,10 +176,16 @@ impl Control {
     pub fn tokens(&self, who: &Principal, tenant: Option<&str>) -> Result<Vec<TokenView>> {
         who.require(Right::Manage, tenant, who.deployment.as_deref())?;
         tenant.map(|tenant| self.ceiling(tenant)).transpose()?;
-        let stored = self.registry.read().list::<Token>(tenant.unwrap_or(INSTALLATION), "")?;
+        let stored = self
+            .registry
+            .read()
+            .list::<Token>(tenant.unwrap_or(INSTALLATION), "")?;
         let declared = self.declared();
-        let declared =
-            declared.tokens.iter().filter(|token| token.tenant.as_deref() == tenant).map(|token| TokenView {
+        let declared = declared
+            .tokens
+            .iter()
+            .filter(|token| token.tenant.as_deref() == tenant)
+            .map(|token| TokenView {
                 name: token.name.to_string(),
                 role: token.role,
                 deployment: token.deployment.as_ref().map(Name::to_string),
@@ -152,8 +195,14 @@ impl Control {
                 declared: true,
                 token: None,
             });
-        let all = declared.chain(stored.into_iter().map(|(name, token)| token.view(&name, None)));
-        Ok(all.filter(|token| who.may(Right::Manage, tenant, token.deployment.as_deref())).collect())
+        let all = declared.chain(
+            stored
+                .into_iter()
+                .map(|(name, token)| token.view(&name, None)),
+        );
+        Ok(all
+            .filter(|token| who.may(Right::Manage, tenant, token.deployment.as_deref()))
+            .collect())
     }
 
     pub async fn create_token(
@@ -162,28 +211,49 @@ impl Control {
         tenant: Option<&str>,
         new: NewToken,
     ) -> Result<TokenView> {
-        // A name is an identity throughout the tenant, so one deployment's admin may neither take nor probe one.
+        // A name is an identity throughout the tenant, so one deployment's admin may neither take
+        // nor probe one.
         who.require(Right::Manage, tenant, None)?;
         let name: Name = new.name.parse().map_err(Error::invalid)?;
-        let deployment = new.deployment.as_deref().map(str::parse::<Name>).transpose().map_err(Error::invalid)?;
+        let deployment = new
+            .deployment
+            .as_deref()
+            .map(str::parse::<Name>)
+            .transpose()
+            .map_err(Error::invalid)?;
         let expires = new.expires.as_deref().map(expiry).transpose()?;
         if is_reserved(tenant, &name) {
-            return Err(Error::Invalid(format!("the name `{name}` is the host's own; choose another")));
+            return Err(Error::Invalid(format!(
+                "the name `{name}` is the host's own; choose another"
+            )));
         }
         let owner = tenant.unwrap_or(INSTALLATION);
         self.change(who, |change| {
-            tenant.map(|tenant| tenants::ceiling(change, change.declared, tenant)).transpose()?;
-            deployment.as_ref().map_or(Ok(()), |deployment| change.require_deployment(owner, deployment))?;
-            if change.get::<Token>(owner, &name)?.is_some() || change.declared.has_token(tenant, &name) {
+            tenant
+                .map(|tenant| tenants::ceiling(change, change.declared, tenant))
+                .transpose()?;
+            deployment.as_ref().map_or(Ok(()), |deployment| {
+                change.require_deployment(owner, deployment)
+            })?;
+            if change.get::<Token>(owner, &name)?.is_some()
+                || change.declared.has_token(tenant, &name)
+            {
                 return Err(Error::Exists(format!("the token `{name}`")));
             }
-            change.audit(owner, deployment.as_deref().unwrap_or_default(), "token.create", &name, new.role);
+            change.audit(
+                owner,
+                deployment.as_deref().unwrap_or_default(),
+                "token.create",
+                &name,
+                new.role,
+            );
             self.issue(change, tenant, &name, new.role, deployment.clone(), expires)
         })
         .await
     }
 
-    /// Replaces its text and ends its sessions. It keeps its expiry, its event cursors and its isolated state.
+    /// Replaces its text and ends its sessions. It keeps its expiry, its event cursors and its
+    /// isolated state.
     pub async fn rotate_token(
         self: &Arc<Self>,
         who: &Principal,
@@ -203,12 +273,19 @@ impl Control {
     }
 
     /// Ends its sessions, and lets its subscribers lapse. Its own secrets go with it.
-    pub async fn revoke_token(self: &Arc<Self>, who: &Principal, tenant: Option<&str>, name: &str) -> Result<()> {
+    pub async fn revoke_token(
+        self: &Arc<Self>,
+        who: &Principal,
+        tenant: Option<&str>,
+        name: &str,
+    ) -> Result<()> {
         let identity = identity(tenant, name);
         let revoking = self.change(who, |change| {
             let Token { deployment, .. } = change.claim_token(who, tenant, name, "token.revoke")?;
             change.delete(Token::key(tenant.unwrap_or(INSTALLATION), name));
-            let reached = change.owners().filter(|owner| tenant.is_none_or(|tenant| tenant == *owner));
+            let reached = change
+                .owners()
+                .filter(|owner| tenant.is_none_or(|tenant| tenant == *owner));
             for owner in reached.map(String::from).collect::<Vec<_>>() {
                 change.delete_secrets_of(&owner, deployment.as_deref(), &identity);
                 change.delete_webhook_tokens(&owner, deployment.as_deref(), Some(&identity));
@@ -216,7 +293,11 @@ impl Control {
             Ok(deployment)
         });
         let only = revoking.await?;
-        for site in self.sites(tenant).iter().filter(|site| only.as_ref().is_none_or(|only| *only == site.name)) {
+        for site in self
+            .sites(tenant)
+            .iter()
+            .filter(|site| only.as_ref().is_none_or(|only| *only == site.name))
+        {
             site.dismiss(&identity).await?;
         }
         Ok(())
@@ -225,7 +306,13 @@ impl Control {
 
 impl Change<'_> {
     /// A stored token that `who` may change, with the change audited.
-    fn claim_token(&mut self, who: &Principal, tenant: Option<&str>, name: &str, action: &str) -> Result<Token> {
+    fn claim_token(
+        &mut self,
+        who: &Principal,
+        tenant: Option<&str>,
+        name: &str,
+        action: &str,
+    ) -> Result<Token> {
         who.require(Right::Manage, tenant, who.deployment.as_deref())?;
         let owner = tenant.unwrap_or(INSTALLATION);
         let token = self.get::<Token>(owner, name)?;

@@ -53,41 +53,92 @@ pub struct UsageRow {
 }
 
 pub(crate) fn month_of(at: Millis) -> Option<Millis> {
-    let day = Timestamp::from_millisecond(at).ok()?.to_zoned_datetime(TimeZone::UTC);
+    let day = Timestamp::from_millisecond(at)
+        .ok()?
+        .to_zoned_datetime(TimeZone::UTC);
     Some(day.first_of_month().ok()?.timestamp().as_millisecond())
 }
 
 impl Control {
     /// A row for each bucket in which a deployment used anything, oldest first.
-    pub async fn usage(self: &Arc<Self>, who: &Principal, query: &UsageQuery) -> Result<Vec<UsageRow>> {
-        let UsageQuery { tenant, deployment, since, until, step } = query.clone();
+    pub async fn usage(
+        self: &Arc<Self>,
+        who: &Principal,
+        query: &UsageQuery,
+    ) -> Result<Vec<UsageRow>> {
+        let UsageQuery {
+            tenant,
+            deployment,
+            since,
+            until,
+            step,
+        } = query.clone();
         // A token for one deployment gets that one's part.
         let deployment = deployment.or_else(|| who.deployment.as_deref().map(String::from));
         who.require(Right::View, tenant.as_deref(), deployment.as_deref())?;
-        tenant.as_deref().map(|tenant| self.ceiling(tenant)).transpose()?;
-        let millis = |text: Option<String>, default| text.map_or(Ok(default), |text| moment(&text).map(|it| it / 1000));
+        tenant
+            .as_deref()
+            .map(|tenant| self.ceiling(tenant))
+            .transpose()?;
+        let millis = |text: Option<String>, default| {
+            text.map_or(Ok(default), |text| moment(&text).map(|it| it / 1000))
+        };
         let until = millis(until, self.store().now() + HOUR)?;
         let since = millis(since, until - 30 * DAY)?;
         if since >= until {
             return Err(Error::invalid("`since` must come before `until`"));
         }
-        self.write_books(tenant.as_deref().map_or(Measure::All, Measure::Tenant)).await?;
+        self.write_books(tenant.as_deref().map_or(Measure::All, Measure::Tenant))
+            .await?;
 
-        // Both ends fall back to the start of an hour, so that ranges which meet count every hour once.
+        // Both ends fall back to the start of an hour, so that ranges which meet count every hour
+        // once.
         let (since, until) = (since / HOUR * HOUR, until / HOUR * HOUR);
-        let length = if step.unwrap_or_default() == Step::Hour { HOUR } else { DAY };
-        let filter = UsageFilter { tenant, deployment, since, until, step: length, limit: MAX_ROWS + 1 };
+        let length = if step.unwrap_or_default() == Step::Hour {
+            HOUR
+        } else {
+            DAY
+        };
+        let filter = UsageFilter {
+            tenant,
+            deployment,
+            since,
+            until,
+            step: length,
+            limit: MAX_ROWS + 1,
+        };
         let found = self.store().usage(filter).await?;
         if found.len() > MAX_ROWS {
-            return Err(Error::Invalid(format!("that is over {MAX_ROWS} rows; ask for less time, or for one tenant")));
+            return Err(Error::Invalid(format!(
+                "that is over {MAX_ROWS} rows; ask for less time, or for one tenant"
+            )));
         }
         let mut buckets = BTreeMap::<UsageKey, Used>::new();
         for (key, used) in found {
-            let start = month_of(key.start).filter(|_| step == Some(Step::Month)).unwrap_or(key.start);
-            buckets.entry(UsageKey { start, ..key }).or_default().add(used);
+            let start = month_of(key.start)
+                .filter(|_| step == Some(Step::Month))
+                .unwrap_or(key.start);
+            buckets
+                .entry(UsageKey { start, ..key })
+                .or_default()
+                .add(used);
         }
-        let row = |(UsageKey { start, tenant, deployment }, used): (UsageKey, Used)| {
-            let Used { calls, errors, refused, cpu_micros, events, stored_bytes } = used;
+        let row = |(
+            UsageKey {
+                start,
+                tenant,
+                deployment,
+            },
+            used,
+        ): (UsageKey, Used)| {
+            let Used {
+                calls,
+                errors,
+                refused,
+                cpu_micros,
+                events,
+                stored_bytes,
+            } = used;
             UsageRow {
                 start: time(start),
                 tenant,
@@ -107,20 +158,48 @@ impl Control {
     pub(crate) async fn last_bill(self: &Arc<Self>, tenant: &str) -> Result<String> {
         self.write_books(Measure::BeforeDeleting(tenant)).await?;
         let tenant = Some(tenant.into());
-        let filter =
-            UsageFilter { tenant, deployment: None, since: 0, until: Millis::MAX, step: DAY, limit: usize::MAX };
-        let (mut days, mut months) = (BTreeMap::<Millis, u64>::new(), BTreeMap::<Millis, Used>::new());
+        let filter = UsageFilter {
+            tenant,
+            deployment: None,
+            since: 0,
+            until: Millis::MAX,
+            step: DAY,
+            limit: usize::MAX,
+        };
+        let (mut days, mut months) = (
+            BTreeMap::<Millis, u64>::new(),
+            BTreeMap::<Millis, Used>::new(),
+        );
         for (UsageKey { start, .. }, used) in self.store().usage(filter).await? {
             let stored = days.entry(start).or_default();
             *stored += used.stored_bytes;
-            months.entry(month_of(start).unwrap_or(start)).or_default().add(Used { stored_bytes: *stored, ..used });
+            months
+                .entry(month_of(start).unwrap_or(start))
+                .or_default()
+                .add(Used {
+                    stored_bytes: *stored,
+                    ..used
+                });
         }
-        let month = |(start, Used { calls, errors, refused, cpu_micros, events, stored_bytes })| {
+        let month = |(
+            start,
+            Used {
+                calls,
+                errors,
+                refused,
+                cpu_micros,
+                events,
+                stored_bytes,
+            },
+        )| {
             serde_json::json!({
                 "start": time(start), "calls": calls, "errors": errors, "refused": refused,
                 "cpu_micros": cpu_micros, "events": events, "stored_bytes": stored_bytes,
             })
         };
-        Ok(serde_json::json!({"usage": months.into_iter().map(month).collect::<Vec<_>>()}).to_string())
+        Ok(
+            serde_json::json!({"usage": months.into_iter().map(month).collect::<Vec<_>>()})
+                .to_string(),
+        )
     }
 }

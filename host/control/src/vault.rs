@@ -1,5 +1,6 @@
-//! Each tenant's secrets are sealed under a key of its own, and that under the operator's. So rotation rewrites one
-//! record for each tenant, and deleting that record makes every stray copy of a secret unreadable.
+//! Each tenant's secrets are sealed under a key of its own, and that under the operator's. So
+//! rotation rewrites one record for each tenant, and deleting that record makes every stray copy of
+//! a secret unreadable.
 
 use std::sync::Arc;
 
@@ -38,18 +39,27 @@ impl Keyring {
     /// Checks that it opens every secret of a store that no host has open.
     pub async fn require_fit(&self, store: &vivarium_store::Store) -> Result<()> {
         let mut registry = Registry::default();
-        store.records_since(0).await?.into_iter().for_each(|record| drop(registry.apply(record)));
+        store
+            .records_since(0)
+            .await?
+            .into_iter()
+            .for_each(|record| drop(registry.apply(record)));
         for tenant in registry.owners() {
-            registry.get::<TenantKey>(tenant, "")?.map(|stored| stored.open(self, tenant)).transpose()?;
+            registry
+                .get::<TenantKey>(tenant, "")?
+                .map(|stored| stored.open(self, tenant))
+                .transpose()?;
         }
         Ok(())
     }
 }
 
 impl Control {
-    /// Checks that the operator's key fits the store, and moves whatever an older key sealed to the current one.
+    /// Checks that the operator's key fits the store, and moves whatever an older key sealed to the
+    /// current one.
     pub(crate) async fn unlock(self: &Arc<Self>) -> Result<()> {
-        self.change(&Principal::host(), |change| self.reseal(change)).await
+        self.change(&Principal::host(), |change| self.reseal(change))
+            .await
     }
 
     /// Adds a new key to the key file, and seals everything under it.
@@ -79,16 +89,25 @@ impl Control {
     }
 
     fn keep_key(&self, change: &mut Change, tenant: &str, key: &Key) -> Result<()> {
-        change.set(tenant, "", &TenantKey { sealed: self.keyring()?.current()?.seal(tenant, &key.0) })
+        change.set(
+            tenant,
+            "",
+            &TenantKey {
+                sealed: self.keyring()?.current()?.seal(tenant, &key.0),
+            },
+        )
     }
 
     /// Also says whether it is under the current key.
     fn tenant_key(&self, registry: &Registry, tenant: &str) -> Result<Option<(Key, bool)>> {
         let stored = registry.get::<TenantKey>(tenant, "")?;
-        stored.map(|stored| stored.open(self.keyring()?, tenant)).transpose()
+        stored
+            .map(|stored| stored.open(self.keyring()?, tenant))
+            .transpose()
     }
 
-    /// Seals text for a browser to keep, which any host of this installation can open for the same purpose.
+    /// Seals text for a browser to keep, which any host of this installation can open for the same
+    /// purpose.
     pub fn seal_ticket(&self, purpose: &str, text: &str) -> Result<String> {
         let key = self.tenant_key(&self.registry.read(), INSTALLATION)?;
         let (key, _) = key.ok_or_else(|| Error::Host("the installation has no key yet".into()))?;
@@ -96,11 +115,23 @@ impl Control {
     }
 
     pub fn open_ticket(&self, purpose: &str, sealed: &str) -> Option<String> {
-        self.unseal(&self.registry.read(), INSTALLATION, &format!("ticket for {purpose}"), sealed).ok()
+        self.unseal(
+            &self.registry.read(),
+            INSTALLATION,
+            &format!("ticket for {purpose}"),
+            sealed,
+        )
+        .ok()
     }
 
     /// Once in a change, since it may make the tenant's key.
-    pub(crate) fn seal(&self, change: &mut Change, tenant: &str, context: &str, plain: &str) -> Result<String> {
+    pub(crate) fn seal(
+        &self,
+        change: &mut Change,
+        tenant: &str,
+        context: &str,
+        plain: &str,
+    ) -> Result<String> {
         let key = match self.tenant_key(change, tenant)? {
             Some((key, _)) => key,
             None => {
@@ -112,9 +143,21 @@ impl Control {
         Ok(key.seal(context, plain.as_bytes()))
     }
 
-    pub(crate) fn unseal(&self, registry: &Registry, tenant: &str, context: &str, sealed: &str) -> Result<String> {
-        let opened = self.tenant_key(registry, tenant)?.and_then(|(key, _)| key.open(context, sealed));
+    pub(crate) fn unseal(
+        &self,
+        registry: &Registry,
+        tenant: &str,
+        context: &str,
+        sealed: &str,
+    ) -> Result<String> {
+        let opened = self
+            .tenant_key(registry, tenant)?
+            .and_then(|(key, _)| key.open(context, sealed));
         let text = opened.and_then(|bytes| String::from_utf8(bytes).ok());
-        text.ok_or_else(|| Error::Host(format!("the sealed value {tenant}/{context} has been altered")))
+        text.ok_or_else(|| {
+            Error::Host(format!(
+                "the sealed value {tenant}/{context} has been altered"
+            ))
+        })
     }
 }

@@ -50,7 +50,8 @@ pub struct DeploymentView {
     pub pending: Option<PendingView>,
     /// Newest first, starting with the one that runs.
     pub history: Vec<RevisionView>,
-    /// For `If-Match`. It changes with the plugin, the policy, the upgrade that waits and the names of the secrets.
+    /// For `If-Match`. It changes with the plugin, the policy, the upgrade that waits and the names
+    /// of the secrets.
     pub etag: Option<String>,
     /// The tag of the running plugin and its policy alone, for a form that changes only the policy.
     #[serde(skip)]
@@ -61,7 +62,8 @@ pub struct DeploymentView {
 pub struct PendingView {
     /// Names these changes when they are approved.
     pub digest: String,
-    /// The version of an upgrade that waits. None for what the running plugin has changed, which is withheld.
+    /// The version of an upgrade that waits. None for what the running plugin has changed, which is
+    /// withheld.
     pub upgrade: Option<String>,
     pub diff: String,
     /// The rest of an upgrade that waits.
@@ -78,7 +80,9 @@ pub struct RevisionView {
 
 /// RFC 3339.
 pub fn time(at: Millis) -> String {
-    Timestamp::from_millisecond(at).unwrap_or_default().to_string()
+    Timestamp::from_millisecond(at)
+        .unwrap_or_default()
+        .to_string()
 }
 
 impl Control {
@@ -86,21 +90,32 @@ impl Control {
         who.require_some(Right::Know, tenant)?;
         self.ceiling(tenant)?;
         let mut views = Vec::new();
-        for site in self.sites(Some(tenant)).iter().filter(|site| who.may(Right::Know, Some(tenant), Some(&site.name)))
+        for site in self
+            .sites(Some(tenant))
+            .iter()
+            .filter(|site| who.may(Right::Know, Some(tenant), Some(&site.name)))
         {
             views.push(self.view(who, site).await?);
         }
         Ok(views)
     }
 
-    pub async fn deployment(&self, who: &Principal, tenant: &str, name: &str) -> Result<DeploymentView> {
+    pub async fn deployment(
+        &self,
+        who: &Principal,
+        tenant: &str,
+        name: &str,
+    ) -> Result<DeploymentView> {
         who.require(Right::Know, Some(tenant), Some(name))?;
         self.view(who, &*self.require_site(tenant, name)?).await
     }
 
     async fn view(&self, who: &Principal, site: &Site) -> Result<DeploymentView> {
         let (tenant, name, running) = (&*site.tenant, &*site.name, site.running());
-        let (health, failure) = match running.as_ref().map(|running| running.loaded().now_or_never()) {
+        let (health, failure) = match running
+            .as_ref()
+            .map(|running| running.loaded().now_or_never())
+        {
             None => (Health::Stopped, None),
             Some(None) => (Health::Starting, None),
             Some(Some(Ok(()))) => (Health::Running, None),
@@ -108,7 +123,10 @@ impl Control {
         };
         let offer = running.as_ref().map(|running| running.offer());
         let manifest = offer.as_ref().map(|offer| offer.manifest());
-        let declared = self.declared().deployment(tenant, name).map(|declared| declared.plugin.digest);
+        let declared = self
+            .declared()
+            .deployment(tenant, name)
+            .map(|declared| declared.plugin.digest);
         let mut view = DeploymentView {
             name: name.into(),
             path: format!("/t/{tenant}/{name}"),
@@ -137,7 +155,11 @@ impl Control {
         view.digest = declared.as_ref().map(show);
         // The flags of a declared deployment have the operator's paths in them.
         if declared.is_none() || who.is_operator() {
-            view.shortfalls = offer.iter().flat_map(|offer| offer.shortfalls()).map(ToString::to_string).collect();
+            view.shortfalls = offer
+                .iter()
+                .flat_map(|offer| offer.shortfalls())
+                .map(ToString::to_string)
+                .collect();
         }
         if let Some(running) = &running {
             let withheld = Some(running.pending().await?).filter(|pending| !pending.is_empty());
@@ -150,14 +172,24 @@ impl Control {
         }
         // All that the tag names is read at one moment.
         let registry = self.registry.read();
-        let Some(installed) = registry.get::<Installed>(tenant, name)?.filter(|_| declared.is_none()) else {
+        let Some(installed) = registry
+            .get::<Installed>(tenant, name)?
+            .filter(|_| declared.is_none())
+        else {
             return Ok(view);
         };
         view.etag = Some(installed.etag(&registry, tenant, name));
         view.policy_etag = Some(installed.policy_etag());
-        let Installed { current, history, waiting, .. } = installed;
+        let Installed {
+            current,
+            history,
+            waiting,
+            ..
+        } = installed;
         let file = registry.get::<PluginFile>(tenant, &current.plugin.to_hex())?;
-        view.source = file.and_then(|file| file.origin).map(|origin| origin.reference);
+        view.source = file
+            .and_then(|file| file.origin)
+            .map(|origin| origin.reference);
         view.digest = Some(show(&current.plugin));
         view.policy = Some(current.terms.clone());
         if let Some(waiting) = waiting {
@@ -165,7 +197,13 @@ impl Control {
         }
         drop(registry);
         view.above_ceiling = current.terms.under(&self.ceiling(tenant)?)?.1;
-        let seen = |Revision { plugin, version, at, by, .. }| RevisionView {
+        let seen = |Revision {
+                        plugin,
+                        version,
+                        at,
+                        by,
+                        ..
+                    }| RevisionView {
             digest: show(&plugin),
             version,
             at: time(at),

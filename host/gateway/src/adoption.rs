@@ -10,7 +10,8 @@ use crate::{
     refusal::Refusal,
 };
 
-/// A balancer that hashes on the part of a session's id before the dot sends the key that it used for `initialize`.
+/// A balancer that hashes on the part of a session's id before the dot sends the key that it used
+/// for `initialize`.
 const AFFINITY: &str = "vivarium-affinity";
 const MAX_AFFINITY_BYTES: usize = 64;
 const MAX_ID_BYTES: usize = 128;
@@ -18,23 +19,33 @@ const MAX_ID_BYTES: usize = 128;
 const ATTEMPTS: usize = 3;
 
 fn gone() -> Refusal {
-    Refusal::new(StatusCode::NOT_FOUND, "That session has ended; send `initialize` again")
+    Refusal::new(
+        StatusCode::NOT_FOUND,
+        "That session has ended; send `initialize` again",
+    )
 }
 
 impl From<Unsaved> for Refusal {
     fn from(unsaved: Unsaved) -> Self {
         match unsaved {
             Unsaved::TooLarge => Self::new(StatusCode::PAYLOAD_TOO_LARGE, unsaved),
-            Unsaved::Superseded | Unsaved::Late => Self::new(StatusCode::SERVICE_UNAVAILABLE, unsaved),
+            Unsaved::Superseded | Unsaved::Late => {
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, unsaved)
+            }
         }
     }
 }
 
 fn new_id(headers: &HeaderMap) -> String {
     let is_plain = |key: &&str| {
-        (1..=MAX_AFFINITY_BYTES).contains(&key.len()) && key.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        (1..=MAX_AFFINITY_BYTES).contains(&key.len())
+            && key.bytes().all(|byte| byte.is_ascii_alphanumeric())
     };
-    match headers.get(AFFINITY).and_then(|key| key.to_str().ok()).filter(is_plain) {
+    match headers
+        .get(AFFINITY)
+        .and_then(|key| key.to_str().ok())
+        .filter(is_plain)
+    {
         Some(key) => format!("{key}.{}", random_id()),
         None => random_id(),
     }
@@ -50,7 +61,11 @@ impl Admitted {
     ) -> Result<(String, Conversation), Refusal> {
         let (id, session) = (new_id(headers), self.open_session(uri, headers)?);
         if let Some(key) = self.stored_as(&id) {
-            session.replicate(key, subscriber_name(uri), hello.parse().unwrap_or(Value::Null));
+            session.replicate(
+                key,
+                subscriber_name(uri),
+                hello.parse().unwrap_or(Value::Null),
+            );
         }
         // Registered first, so that it is not lost if the client leaves while we answer.
         self.keep_as(id.clone(), session.clone());
@@ -61,13 +76,19 @@ impl Admitted {
         Ok((id, session))
     }
 
-    pub async fn find_session(&self, id: &str, headers: &HeaderMap) -> Result<Conversation, Refusal> {
+    pub async fn find_session(
+        &self,
+        id: &str,
+        headers: &HeaderMap,
+    ) -> Result<Conversation, Refusal> {
         for _ in 0..ATTEMPTS {
             let session = match self.session(id) {
                 Some(session) => session,
                 None => Box::pin(self.adopt(id, headers)).await?,
             };
-            let Some(replica) = session.replica() else { return Ok(session) };
+            let Some(replica) = session.replica() else {
+                return Ok(session);
+            };
             match replica.ready().await {
                 Ok(()) => return Ok(session),
                 Err(Unsaved::Superseded) => session.close(),
@@ -80,16 +101,26 @@ impl Admitted {
     /// Once this returns, no host serves the session.
     pub async fn end_session(&self, id: &str) -> Result<(), Refusal> {
         let was_stored = match self.stored_as(id) {
-            Some(key) => self.shared.control.replicas.end(&key).await.map_err(vivarium_control::Error::from)?,
+            Some(key) => self
+                .shared
+                .control
+                .replicas
+                .end(&key)
+                .await
+                .map_err(vivarium_control::Error::from)?,
             None => false,
         };
-        (self.close_session(id) || was_stored).then_some(()).ok_or_else(gone)
+        (self.close_session(id) || was_stored)
+            .then_some(())
+            .ok_or_else(gone)
     }
 
     async fn adopt(&self, id: &str, headers: &HeaderMap) -> Result<Conversation, Refusal> {
         let replicas = &self.shared.control.replicas;
         let found = replicas.find(self.stored_as(id).ok_or_else(gone)?).await;
-        let found = found.map_err(vivarium_control::Error::from)?.ok_or_else(gone)?;
+        let found = found
+            .map_err(vivarium_control::Error::from)?
+            .ok_or_else(gone)?;
         if let Some(adopted_meanwhile) = self.session(id) {
             return Ok(adopted_meanwhile);
         }
@@ -106,9 +137,18 @@ impl Admitted {
     fn stored_as(&self, id: &str) -> Option<SessionKey> {
         (self.shared.control.store().is_shared() && id.len() <= MAX_ID_BYTES).then_some(())?;
         let (tenant, place) = match &self.endpoint {
-            Endpoint::Deployment(deployment) => (&deployment.tenant, deployment.state_id().to_string()),
-            Endpoint::Tenant(tenant) => (tenant, format!("*{}", self.scope().map_or("", |scope| scope))),
+            Endpoint::Deployment(deployment) => {
+                (&deployment.tenant, deployment.state_id().to_string())
+            }
+            Endpoint::Tenant(tenant) => (
+                tenant,
+                format!("*{}", self.scope().map_or("", |scope| scope)),
+            ),
         };
-        Some(SessionKey { id: id.into(), tenant: tenant.to_string(), owner: format!("{place} {}", self.who.identity) })
+        Some(SessionKey {
+            id: id.into(),
+            tenant: tenant.to_string(),
+            owner: format!("{place} {}", self.who.identity),
+        })
     }
 }

@@ -10,7 +10,8 @@ use vivarium_runtime::{Account, Conversation, Handled, Held, Outgoing, Outlet, T
 
 use crate::http::require_room_to_parse;
 
-/// Output goes out at this many messages even while there is more to do, so that the agent can get on with them.
+/// Output goes out at this many messages even while there is more to do, so that the agent can get
+/// on with them.
 const BATCH: usize = 32;
 
 /// A message's text, or why what arrived is not text.
@@ -22,10 +23,12 @@ pub(crate) struct Duplex<W> {
     outgoing: Receiver<Outgoing>,
     pub writer: W,
     unflushed: usize,
-    /// Whose `request-rate` its messages count towards. Past that they are read more slowly, and none is refused.
+    /// Whose `request-rate` its messages count towards. Past that they are read more slowly, and
+    /// none is refused.
     account: Option<Arc<Account>>,
     throttle: Throttle,
-    /// The tenant had no memory for a message that cannot be answered with a refusal, so no more are read.
+    /// The tenant had no memory for a message that cannot be answered with a refusal, so no more
+    /// are read.
     pub is_refused: bool,
     paused_until: Option<tokio::time::Instant>,
 }
@@ -48,8 +51,9 @@ impl<W: Sink<Outgoing> + Unpin> Duplex<W> {
         }
     }
 
-    /// Serves the agent until its input or its session ends, giving None, or until `interrupt` resolves.
-    /// Output is flushed when there is nothing else to do, or after a [`BATCH`], so many calls share one write.
+    /// Serves the agent until its input or its session ends, giving None, or until `interrupt`
+    /// resolves. Output is flushed when there is nothing else to do, or after a [`BATCH`], so many
+    /// calls share one write.
     pub async fn pump<T: AsRef<str>, I>(
         &mut self,
         input: &mut (impl Stream<Item = Frame<T>> + Unpin),
@@ -63,7 +67,9 @@ impl<W: Sink<Outgoing> + Unpin> Duplex<W> {
             let throttle = &mut self.throttle;
             let next = async {
                 match paused_until {
-                    Some(until) if until > tokio::time::Instant::now() => tokio::time::sleep_until(until).await,
+                    Some(until) if until > tokio::time::Instant::now() => {
+                        tokio::time::sleep_until(until).await
+                    }
                     // One read can hold hundreds of messages.
                     _ if has_tenant => tokio::task::consume_budget().await,
                     _ => {}
@@ -96,34 +102,53 @@ impl<W: Sink<Outgoing> + Unpin> Duplex<W> {
     /// Reads no more, and writes every answer that is still owed.
     pub async fn finish(&mut self) -> Result<(), W::Error> {
         let session = self.session.clone();
-        self.pump(&mut futures_util::stream::pending::<Frame<String>>(), session.answered()).await?;
+        self.pump(
+            &mut futures_util::stream::pending::<Frame<String>>(),
+            session.answered(),
+        )
+        .await?;
         self.write_waiting().await?;
         self.writer.flush().await
     }
 
     fn count(&mut self, text: &str) -> &mut Self {
-        self.paused_until = self
-            .account
-            .as_ref()
-            .and_then(|account| account.count_requests(crate::lobby::requests_in(text.as_bytes()), text.len()));
+        self.paused_until = self.account.as_ref().and_then(|account| {
+            account.count_requests(crate::lobby::requests_in(text.as_bytes()), text.len())
+        });
         self
     }
 
     async fn receive(&mut self, text: &str) -> Result<(), W::Error> {
-        if let Some(Err(reached)) = self.account.as_ref().map(|account| require_room_to_parse(account, text)) {
-            let Ok(Message::Request { id, .. }) = Message::parse(text, self.session.limits().size(Limit::JsonDepth))
+        if let Some(Err(reached)) = self
+            .account
+            .as_ref()
+            .map(|account| require_room_to_parse(account, text))
+        {
+            let Ok(Message::Request { id, .. }) =
+                Message::parse(text, self.session.limits().size(Limit::JsonDepth))
             else {
                 self.is_refused = true;
                 return Ok(());
             };
-            return self.write(Outgoing::error(Some(&id), &RpcError::new(code::OVERLOADED, reached))).await;
+            return self
+                .write(Outgoing::error(
+                    Some(&id),
+                    &RpcError::new(code::OVERLOADED, reached),
+                ))
+                .await;
         }
         let receive = || self.session.receive(text, &self.outlet);
-        let (handled, pause) =
-            self.account.as_ref().map_or_else(|| (receive(), None), |account| account.attend(receive));
+        let (handled, pause) = self
+            .account
+            .as_ref()
+            .map_or_else(|| (receive(), None), |account| account.attend(receive));
         self.paused_until = self.paused_until.max(pause);
         if let Handled::Reply(reply) = handled {
-            let reply = if reply.text.len() > Held::FREE { self.outlet.count(reply) } else { reply };
+            let reply = if reply.text.len() > Held::FREE {
+                self.outlet.count(reply)
+            } else {
+                reply
+            };
             self.write_waiting().await?;
             self.write(reply).await?;
         }

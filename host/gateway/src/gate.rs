@@ -27,7 +27,9 @@ impl Shared {
         let waited = match path {
             "/healthz" | "/readyz" => return None,
             // A page or a list must show what its reader has just changed through another host.
-            _ if !is_agent && self.control.store().is_shared() => Box::pin(self.freshness().renew()).await,
+            _ if !is_agent && self.control.store().is_shared() => {
+                Box::pin(self.freshness().renew()).await
+            }
             _ => self.freshness().require().await,
         };
         let (status, stale) = (StatusCode::SERVICE_UNAVAILABLE, waited.err()?);
@@ -35,7 +37,9 @@ impl Shared {
             true => Refusal::new(status, stale).into_response(),
             false => Failure::new(status, stale).into_response(),
         };
-        response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(1));
+        response
+            .headers_mut()
+            .insert(header::RETRY_AFTER, HeaderValue::from(1));
         Some(response)
     }
 
@@ -52,7 +56,8 @@ impl Shared {
 pub(crate) struct Vigil(AtomicU64);
 
 impl Vigil {
-    /// Whether the token still holds, by what the database said within the last second. A stale host waits.
+    /// Whether the token still holds, by what the database said within the last second. A stale
+    /// host waits.
     pub async fn admits(&self, who: &Principal, freshness: &Freshness) -> bool {
         if Moment::now().0 < self.0.load(Relaxed) {
             return true;

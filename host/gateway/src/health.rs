@@ -1,4 +1,5 @@
-//! What a supervisor or a load balancer asks. These need no token, take any `Host`, and tell nothing about tenants.
+//! What a supervisor or a load balancer asks. These need no token, take any `Host`, and tell
+//! nothing about tenants.
 
 use std::{sync::Arc, time::Duration};
 
@@ -27,12 +28,19 @@ async fn alive() -> &'static str {
 #[utoipa::path(get, path = "/readyz", params(
     ("exclude" = Option<String>, Query, description = "With `disk`, a full disk does not count. That suits a balancer which is the operator's only way to the hosts"),
 ))]
-async fn ready(State(shared): State<Arc<Shared>>, RawQuery(query): RawQuery) -> (StatusCode, &'static str) {
-    let minds_disk = !query.is_some_and(|query| query.split('&').any(|pair| pair == "exclude=disk"));
+async fn ready(
+    State(shared): State<Arc<Shared>>,
+    RawQuery(query): RawQuery,
+) -> (StatusCode, &'static str) {
+    let minds_disk =
+        !query.is_some_and(|query| query.split('&').any(|pair| pair == "exclude=disk"));
     if shared.parting.has_begun() || shared.refusing.is_cancelled() {
         (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
     } else if !can_read(&shared.control).await {
-        (StatusCode::SERVICE_UNAVAILABLE, "the store cannot be read\n")
+        (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the store cannot be read\n",
+        )
     } else if minds_disk && is_full(&shared.control).await {
         (StatusCode::SERVICE_UNAVAILABLE, "the disk is full\n")
     } else {
@@ -42,11 +50,15 @@ async fn ready(State(shared): State<Arc<Shared>>, RawQuery(query): RawQuery) -> 
 
 async fn can_read(control: &Control) -> bool {
     let store = control.store();
-    let reading = async { store.records_since(i64::MAX).await.is_ok() && store.freshness().require().await.is_ok() };
+    let reading = async {
+        store.records_since(i64::MAX).await.is_ok() && store.freshness().require().await.is_ok()
+    };
     tokio::time::timeout(STORE_PATIENCE, reading).await == Ok(true)
 }
 
 /// The answer takes long only while PostgreSQL is being tried for room, after it has had none.
 async fn is_full(control: &Control) -> bool {
-    tokio::time::timeout(STORE_PATIENCE, control.store().is_full()).await.unwrap_or(true)
+    tokio::time::timeout(STORE_PATIENCE, control.store().is_full())
+        .await
+        .unwrap_or(true)
 }

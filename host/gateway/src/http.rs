@@ -13,7 +13,9 @@ use serde_json::value::RawValue;
 use tokio::sync::mpsc::Receiver;
 use vivarium_policy::{Limit, LimitReached, Limits};
 use vivarium_protocol::{Message, Revision, RpcError, code, envelope::Meta, json::mend, jsonrpc};
-use vivarium_runtime::{Account, Conversation, Handled, Held, Outgoing, Outlet, Replica, parsing_overhead};
+use vivarium_runtime::{
+    Account, Conversation, Handled, Held, Outgoing, Outlet, Replica, parsing_overhead,
+};
 
 use crate::{
     auth::Admitted,
@@ -29,11 +31,13 @@ pub(crate) async fn post(admitted: Admitted, request: Request) -> Result<Respons
     let (parts, body) = request.into_parts();
     let limits = admitted.endpoint.limits();
     let (body, _held) = read(body, limits, admitted.account.as_ref()).await?;
-    admitted
-        .account
-        .as_ref()
-        .and_then(|account| account.count_requests(crate::lobby::requests_in(&body) - 1, body.len()));
-    let not_text = |error| Refusal { status: StatusCode::BAD_REQUEST, error: RpcError::new(code::PARSE_ERROR, error) };
+    admitted.account.as_ref().and_then(|account| {
+        account.count_requests(crate::lobby::requests_in(&body) - 1, body.len())
+    });
+    let not_text = |error| Refusal {
+        status: StatusCode::BAD_REQUEST,
+        error: RpcError::new(code::PARSE_ERROR, error),
+    };
     let text = &*mend(str::from_utf8(&body).map_err(not_text)?);
     if let Some(account) = &admitted.account {
         require_room_to_parse(account, text)?;
@@ -41,7 +45,12 @@ pub(crate) async fn post(admitted: Admitted, request: Request) -> Result<Respons
     let message = match Message::parse(text, limits.size(Limit::JsonDepth)) {
         Ok(message) => message,
         Err(_) if text.trim_start().starts_with('[') && parts.headers.contains_key(SESSION_ID) => {
-            return Box::pin(batch(&admitted, &session(&admitted, &parts.headers).await?, text)).await;
+            return Box::pin(batch(
+                &admitted,
+                &session(&admitted, &parts.headers).await?,
+                text,
+            ))
+            .await;
         }
         Err(malformed) => return Ok(json(StatusCode::BAD_REQUEST, malformed.reply())),
     };
@@ -51,23 +60,46 @@ pub(crate) async fn post(admitted: Admitted, request: Request) -> Result<Respons
         return Ok(if is_announced {
             StatusCode::ACCEPTED.into_response()
         } else {
-            in_session(&admitted, &session(&admitted, &parts.headers).await?, message).await?
+            in_session(
+                &admitted,
+                &session(&admitted, &parts.headers).await?,
+                message,
+            )
+            .await?
         });
     };
     let meta = Meta::of(*params);
     if is_announced || meta.is_stateless() || method == "server/discover" {
         if let Err(error) = stateless::check(&admitted, &parts.headers, method, *params, &meta) {
-            return Ok(json(StatusCode::BAD_REQUEST, jsonrpc::error(Some(id), &error)));
+            return Ok(json(
+                StatusCode::BAD_REQUEST,
+                jsonrpc::error(Some(id), &error),
+            ));
         }
         let session = admitted.shared_session(&parts.uri, &parts.headers)?;
         let is_endless = method == "subscriptions/listen";
-        let response = exchange(&admitted, |outlet| session.answer(message, meta, outlet), stateless::status).await;
-        return Ok(if is_endless { admitted.shared.until_cut_off(response) } else { response });
+        let response = exchange(
+            &admitted,
+            |outlet| session.answer(message, meta, outlet),
+            stateless::status,
+        )
+        .await;
+        return Ok(if is_endless {
+            admitted.shared.until_cut_off(response)
+        } else {
+            response
+        });
     }
     if method != "initialize" {
-        return in_session(&admitted, &session(&admitted, &parts.headers).await?, message).await;
+        return in_session(
+            &admitted,
+            &session(&admitted, &parts.headers).await?,
+            message,
+        )
+        .await;
     }
-    let (id, session) = Box::pin(admitted.begin_session(&parts.uri, &parts.headers, *params)).await?;
+    let (id, session) =
+        Box::pin(admitted.begin_session(&parts.uri, &parts.headers, *params)).await?;
     let mut response = in_session(&admitted, &session, message).await?;
     match HeaderValue::try_from(&id) {
         Ok(id) if session.is_initialized() => drop(response.headers_mut().insert(SESSION_ID, id)),
@@ -82,22 +114,33 @@ pub(crate) async fn listen(admitted: &Admitted, headers: &HeaderMap) -> Result<R
     let (replica, closing) = (session.replica().cloned(), admitted.shared.closing.clone());
     replica.iter().for_each(|replica| replica.hold());
     // The agent opens it again, on the host that now gets its answers.
-    let displaced =
-        async move { if let Some(replica) = replica { replica.displaced().await } else { pending().await } };
+    let displaced = async move {
+        if let Some(replica) = replica {
+            replica.displaced().await
+        } else {
+            pending().await
+        }
+    };
     let (outlet, receiver) = Outlet::for_response(admitted.account.clone());
     session.attach(outlet);
     // Some clients and proxies hold back the headers until the body has begun.
     let opening = stream::once(async { sse::COMMENT });
-    let stream = opening.chain(messages(receiver)).take_until(closing.run_until_cancelled_owned(displaced));
+    let stream = opening
+        .chain(messages(receiver))
+        .take_until(closing.run_until_cancelled_owned(displaced));
     Ok(admitted.shared.until_cut_off(events(admitted, stream)))
 }
 
 #[utoipa::path(delete, path = "/t/{tenant}/{name}")]
 pub(crate) async fn delete(admitted: Admitted, headers: HeaderMap) -> Result<StatusCode, Refusal> {
-    admitted.end_session(session_id(&headers)?).await.map(|()| StatusCode::OK)
+    admitted
+        .end_session(session_id(&headers)?)
+        .await
+        .map(|()| StatusCode::OK)
 }
 
-/// A request's whole body, within `message-size` and `handshake-time`, with its part of the tenant's `memory`.
+/// A request's whole body, within `message-size` and `handshake-time`, with its part of the
+/// tenant's `memory`.
 pub(crate) async fn read(
     body: Body,
     limits: &Limits,
@@ -108,15 +151,26 @@ pub(crate) async fn read(
         return Err(too_large().into());
     }
     let reading = async {
-        if body.size_hint().upper().is_some_and(|size| size <= Held::FREE as u64) {
+        if body
+            .size_hint()
+            .upper()
+            .is_some_and(|size| size <= Held::FREE as u64)
+        {
             let whole = axum::body::to_bytes(body, limits.size(Limit::MessageSize)).await;
             return Ok((whole.map_err(|_| too_large())?, None));
         }
-        let (mut chunks, mut whole, mut held) = (body.into_data_stream(), Vec::new(), account.map(Account::hold));
+        let (mut chunks, mut whole, mut held) = (
+            body.into_data_stream(),
+            Vec::new(),
+            account.map(Account::hold),
+        );
         while let Some(chunk) = chunks.next().await {
-            let chunk = chunk.ok().filter(|chunk| whole.len() + chunk.len() <= limits.size(Limit::MessageSize));
+            let chunk = chunk
+                .ok()
+                .filter(|chunk| whole.len() + chunk.len() <= limits.size(Limit::MessageSize));
             let chunk = chunk.ok_or_else(too_large)?;
-            held.as_mut().map_or(Ok(()), |held| held.cover(whole.len() + chunk.len()))?;
+            held.as_mut()
+                .map_or(Ok(()), |held| held.cover(whole.len() + chunk.len()))?;
             whole.extend_from_slice(&chunk);
         }
         Ok((whole.into(), held))
@@ -126,7 +180,10 @@ pub(crate) async fn read(
 }
 
 /// A large message is parsed only if the tenant has room for what that makes of it.
-pub(crate) fn require_room_to_parse(account: &Arc<Account>, text: &str) -> Result<(), LimitReached> {
+pub(crate) fn require_room_to_parse(
+    account: &Arc<Account>,
+    text: &str,
+) -> Result<(), LimitReached> {
     if text.len() > Held::FREE {
         account.hold_message(parsing_overhead(text))?;
     }
@@ -135,16 +192,24 @@ pub(crate) fn require_room_to_parse(account: &Arc<Account>, text: &str) -> Resul
 
 fn session_id(headers: &HeaderMap) -> Result<&str, Refusal> {
     if stateless::is_announced(headers) {
-        return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "This revision of MCP has no sessions; use POST"));
+        return Err(Refusal::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "This revision of MCP has no sessions; use POST",
+        ));
     }
     let id = headers.get(SESSION_ID).and_then(|id| id.to_str().ok());
     id.ok_or_else(|| {
-        Refusal::bad_request("Send `initialize` first, and then its Mcp-Session-Id header with every request")
+        Refusal::bad_request(
+            "Send `initialize` first, and then its Mcp-Session-Id header with every request",
+        )
     })
 }
 
 async fn session(admitted: &Admitted, headers: &HeaderMap) -> Result<Conversation, Refusal> {
-    if headers.get(PROTOCOL_VERSION).is_some_and(|version| version.to_str().ok().and_then(Revision::parse).is_none()) {
+    if headers
+        .get(PROTOCOL_VERSION)
+        .is_some_and(|version| version.to_str().ok().and_then(Revision::parse).is_none())
+    {
         return Err(Refusal::bad_request(format!(
             "MCP-Protocol-Version must be one of {}",
             Revision::ALL.map(Revision::as_str).join(", ")
@@ -153,23 +218,53 @@ async fn session(admitted: &Admitted, headers: &HeaderMap) -> Result<Conversatio
     admitted.find_session(session_id(headers)?, headers).await
 }
 
-async fn in_session(admitted: &Admitted, session: &Conversation, message: Message<'_>) -> Result<Response, Refusal> {
+async fn in_session(
+    admitted: &Admitted,
+    session: &Conversation,
+    message: Message<'_>,
+) -> Result<Response, Refusal> {
     let changed = session.replica().filter(|replica| replica.note(&message));
-    once_saved(changed, exchange(admitted, |outlet| session.handle(message, outlet), |_| StatusCode::OK).await).await
+    once_saved(
+        changed,
+        exchange(
+            admitted,
+            |outlet| session.handle(message, outlet),
+            |_| StatusCode::OK,
+        )
+        .await,
+    )
+    .await
 }
 
-async fn batch(admitted: &Admitted, session: &Conversation, text: &str) -> Result<Response, Refusal> {
+async fn batch(
+    admitted: &Admitted,
+    session: &Conversation,
+    text: &str,
+) -> Result<Response, Refusal> {
     let changed = session.replica().filter(|replica| {
-        let (items, depth) = (serde_json::from_str::<Vec<&RawValue>>(text), session.limits().size(Limit::JsonDepth));
-        let messages = items.into_iter().flatten().filter_map(|item| Message::parse(item.get(), depth).ok());
+        let (items, depth) = (
+            serde_json::from_str::<Vec<&RawValue>>(text),
+            session.limits().size(Limit::JsonDepth),
+        );
+        let messages = items
+            .into_iter()
+            .flatten()
+            .filter_map(|item| Message::parse(item.get(), depth).ok());
         messages.filter(|message| replica.note(message)).count() > 0
     });
     let status = |error: Option<i64>| error.map_or(StatusCode::OK, |_| StatusCode::BAD_REQUEST);
-    once_saved(changed, exchange(admitted, |outlet| session.receive(text, outlet), status).await).await
+    once_saved(
+        changed,
+        exchange(admitted, |outlet| session.receive(text, outlet), status).await,
+    )
+    .await
 }
 
 /// What an agent has been told is settled must outlast this host.
-async fn once_saved(changed: Option<&Arc<Replica>>, response: Response) -> Result<Response, Refusal> {
+async fn once_saved(
+    changed: Option<&Arc<Replica>>,
+    response: Response,
+) -> Result<Response, Refusal> {
     if let Some(replica) = changed {
         Box::pin(replica.saved()).await?;
     }
@@ -188,7 +283,9 @@ async fn exchange(
         None => handle(&outlet),
     };
     let handled = match handled {
-        Handled::Reply(reply) if reply.text.len() > Held::FREE => Handled::Reply(outlet.count(reply)),
+        Handled::Reply(reply) if reply.text.len() > Held::FREE => {
+            Handled::Reply(outlet.count(reply))
+        }
         other => other,
     };
     drop(outlet);
@@ -196,11 +293,20 @@ async fn exchange(
     match handled {
         Handled::Done => StatusCode::ACCEPTED.into_response(),
         Handled::Reply(reply) if receiver.is_empty() => whole(reply),
-        Handled::Reply(reply) => events(admitted, messages(receiver).chain(stream::iter([event(reply)]))),
+        Handled::Reply(reply) => events(
+            admitted,
+            messages(receiver).chain(stream::iter([event(reply)])),
+        ),
         // An answer that takes long becomes a stream, which has keep-alives.
-        Handled::Later => match tokio::time::timeout(sse::KEEP_ALIVE, receiver.recv()).await.unwrap_or_default() {
+        Handled::Later => match tokio::time::timeout(sse::KEEP_ALIVE, receiver.recv())
+            .await
+            .unwrap_or_default()
+        {
             Some(response) if response.is_response => whole(response),
-            first => events(admitted, stream::iter(first.map(event)).chain(messages(receiver))),
+            first => events(
+                admitted,
+                stream::iter(first.map(event)).chain(messages(receiver)),
+            ),
         },
     }
 }

@@ -1,8 +1,10 @@
-//! Watches a connection beneath the HTTP and WebSocket libraries, for what those hold without saying.
+//! Watches a connection beneath the HTTP and WebSocket libraries, for what those hold without
+//! saying.
 //!
-//! The WebSocket library shows nothing of a message until it is whole, so the bytes are counted here. It keeps the buffer
-//! of its largest message, and so that much is held until the connection ends. The HTTP library would wait for ever on a
-//! client that does not read, so its writes get a deadline here.
+//! The WebSocket library shows nothing of a message until it is whole, so the bytes are counted
+//! here. It keeps the buffer of its largest message, and so that much is held until the connection
+//! ends. The HTTP library would wait for ever on a client that does not read, so its writes get a
+//! deadline here.
 
 use std::{
     io::{self, IoSlice},
@@ -25,9 +27,11 @@ use vivarium_runtime::{Account, Held};
 
 /// The header and mask of a client's control frame (RFC 6455 §5.5).
 const CONTROL_HEAD: usize = 6;
-/// The HTTP library doubles its buffer whenever a read fills it, and keeps it. Reads of this size stop that at 64 KiB.
+/// The HTTP library doubles its buffer whenever a read fills it, and keeps it. Reads of this size
+/// stop that at 64 KiB.
 const MOST_READ: usize = 60 << 10;
-/// An HTTP client that takes nothing for this many `ping-interval`s is cut off, as a silent WebSocket is.
+/// An HTTP client that takes nothing for this many `ping-interval`s is cut off, as a silent
+/// WebSocket is.
 const STALLED_INTERVALS: u64 = 4;
 
 /// One connection's count. A request that may open a WebSocket carries it as an extension.
@@ -37,7 +41,8 @@ pub(crate) struct Intake {
     held: OnceLock<Mutex<Held>>,
     unfinished: AtomicUsize,
     is_refused: AtomicBool,
-    /// The `ping-interval` of the deployment that it last used, in milliseconds. Zero stands for the default.
+    /// The `ping-interval` of the deployment that it last used, in milliseconds. Zero stands for
+    /// the default.
     ping_interval: AtomicU64,
 }
 
@@ -47,7 +52,8 @@ impl Intake {
     }
 
     pub fn follow(&self, limits: &Limits) {
-        self.ping_interval.store(limits.time(Limit::PingInterval).as_millis() as u64, Relaxed);
+        self.ping_interval
+            .store(limits.time(Limit::PingInterval).as_millis() as u64, Relaxed);
     }
 
     fn patience(&self) -> Duration {
@@ -64,7 +70,12 @@ impl Intake {
 
     /// A ping or a pong, which may come between the fragments of a message.
     pub fn pass_control(&self, bytes: usize) {
-        self.unfinished.store(self.unfinished.load(Relaxed).saturating_sub(CONTROL_HEAD + bytes), Relaxed);
+        self.unfinished.store(
+            self.unfinished
+                .load(Relaxed)
+                .saturating_sub(CONTROL_HEAD + bytes),
+            Relaxed,
+        );
     }
 
     /// Whether reading has failed for the quota.
@@ -83,25 +94,47 @@ pub(crate) struct Counted<S> {
 
 impl<S> Counted<S> {
     pub fn new(stream: S, intake: Option<Arc<Intake>>) -> Self {
-        Self { stream, intake, stall: None }
+        Self {
+            stream,
+            intake,
+            stall: None,
+        }
     }
 
     /// Fails a write of HTTP that has got nowhere for too long. A WebSocket has its pings for that.
-    fn within_deadline<T>(&mut self, context: &mut Context, written: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
-        let Some(intake) = self.intake.as_ref().filter(|intake| written.is_pending() && intake.held.get().is_none())
+    fn within_deadline<T>(
+        &mut self,
+        context: &mut Context,
+        written: Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        let Some(intake) = self
+            .intake
+            .as_ref()
+            .filter(|intake| written.is_pending() && intake.held.get().is_none())
         else {
             self.stall = None;
             return written;
         };
-        let stall = self.stall.get_or_insert_with(|| Box::pin(tokio::time::sleep(intake.patience())));
-        stall.as_mut().poll(context).map(|()| Err(io::ErrorKind::TimedOut.into()))
+        let stall = self
+            .stall
+            .get_or_insert_with(|| Box::pin(tokio::time::sleep(intake.patience())));
+        stall
+            .as_mut()
+            .poll(context)
+            .map(|()| Err(io::ErrorKind::TimedOut.into()))
     }
 }
 
 impl<S: AsyncRead + Unpin> AsyncRead for Counted<S> {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
         let Self { stream, intake, .. } = &mut *self;
-        let Some(intake) = intake else { return Pin::new(stream).poll_read(context, buffer) };
+        let Some(intake) = intake else {
+            return Pin::new(stream).poll_read(context, buffer);
+        };
         let Some(held) = intake.held.get() else {
             if buffer.remaining() <= MOST_READ {
                 return Pin::new(stream).poll_read(context, buffer);
@@ -120,13 +153,19 @@ impl<S: AsyncRead + Unpin> AsyncRead for Counted<S> {
             return Poll::Ready(Err(io::Error::other(full)));
         }
         ready!(Pin::new(stream).poll_read(context, buffer))?;
-        intake.unfinished.store(unfinished + buffer.filled().len() - before, Relaxed);
+        intake
+            .unfinished
+            .store(unfinished + buffer.filled().len() - before, Relaxed);
         Poll::Ready(Ok(()))
     }
 }
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for Counted<S> {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write(context, bytes);
         self.within_deadline(context, written)
     }

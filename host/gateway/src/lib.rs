@@ -1,8 +1,8 @@
 //! The transports: WebSocket, Streamable HTTP and stdio, with blobs and authentication.
 //!
-//! A [`Gateway`] serves each deployment of a [`Control`](vivarium_control::Control) at `/t/{tenant}/{name}`, and the
-//! admin API at `/api`. [`serve_stdio`] serves one deployment to the process that started the host. Both only move
-//! text between an agent and a session.
+//! A [`Gateway`] serves each deployment of a [`Control`](vivarium_control::Control) at
+//! `/t/{tenant}/{name}`, and the admin API at `/api`. [`serve_stdio`] serves one deployment to the
+//! process that started the host. Both only move text between an agent and a session.
 //!
 //! Internal to Vivarium: this API changes without notice.
 

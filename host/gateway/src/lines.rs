@@ -1,4 +1,5 @@
-//! Splits input into lines. A bad line is an item and not an error, since an error would end the stream.
+//! Splits input into lines. A bad line is an item and not an error, since an error would end the
+//! stream.
 
 use std::io;
 
@@ -21,8 +22,16 @@ pub(crate) struct Lines {
 
 impl Lines {
     pub fn new(limits: &Limits) -> Self {
-        let (most, too_long) = (limits.size(Limit::MessageSize), limits.reached(Limit::MessageSize));
-        Self { most, too_long, searched: 0, is_skipping: false }
+        let (most, too_long) = (
+            limits.size(Limit::MessageSize),
+            limits.reached(Limit::MessageSize),
+        );
+        Self {
+            most,
+            too_long,
+            searched: 0,
+            is_skipping: false,
+        }
     }
 
     /// None for a blank line.
@@ -44,13 +53,18 @@ impl Decoder for Lines {
 
     fn decode(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Self::Item>> {
         loop {
-            let end = memchr::memchr(b'\n', &buffer[self.searched..]).map(|found| self.searched + found);
+            let end =
+                memchr::memchr(b'\n', &buffer[self.searched..]).map(|found| self.searched + found);
             if end.is_none() && buffer.len() <= self.most {
                 self.searched = buffer.len();
                 return Ok(None);
             }
             let line = &buffer[..end.unwrap_or(buffer.len())];
-            let frame = if self.is_skipping { None } else { self.frame(line) };
+            let frame = if self.is_skipping {
+                None
+            } else {
+                self.frame(line)
+            };
             buffer.advance(end.map_or(line.len(), |end| end + 1));
             (self.searched, self.is_skipping) = (0, end.is_none());
             if frame.is_some() {
@@ -73,19 +87,42 @@ mod tests {
 
     #[test]
     fn lines_are_the_same_however_the_input_is_cut() {
-        let input = b"\xef\xbb\xbfone\r\n\n12345678\n123456789\na line that is far too long\n\xff\nlast";
+        let input =
+            b"\xef\xbb\xbfone\r\n\n12345678\n123456789\na line that is far too long\n\xff\nlast";
         for size in 1..=input.len() {
-            let (mut lines, mut buffer) = (Lines { most: 8, ..Lines::new(&Limits::default()) }, BytesMut::new());
+            let (mut lines, mut buffer) = (
+                Lines {
+                    most: 8,
+                    ..Lines::new(&Limits::default())
+                },
+                BytesMut::new(),
+            );
             let mut frames = Vec::new();
             for chunk in input.chunks(size) {
                 buffer.extend_from_slice(chunk);
                 frames.extend(std::iter::from_fn(|| lines.decode(&mut buffer).unwrap()));
                 assert!(buffer.len() <= 8);
             }
-            frames.extend(std::iter::from_fn(|| lines.decode_eof(&mut buffer).unwrap()));
-            let frames: Vec<_> = frames.iter().map(|frame| frame.as_deref().map_err(|error| error.code)).collect();
+            frames.extend(std::iter::from_fn(|| {
+                lines.decode_eof(&mut buffer).unwrap()
+            }));
+            let frames: Vec<_> = frames
+                .iter()
+                .map(|frame| frame.as_deref().map_err(|error| error.code))
+                .collect();
             let (too_long, not_text) = (Err(code::INVALID_REQUEST), Err(code::PARSE_ERROR));
-            assert_eq!(frames, [Ok("one"), Ok("12345678"), too_long, too_long, not_text, Ok("last")], "{size}");
+            assert_eq!(
+                frames,
+                [
+                    Ok("one"),
+                    Ok("12345678"),
+                    too_long,
+                    too_long,
+                    not_text,
+                    Ok("last")
+                ],
+                "{size}"
+            );
         }
     }
 }

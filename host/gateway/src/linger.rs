@@ -1,6 +1,7 @@
 //! Reads on for a moment when a request is answered before its body has arrived.
 //!
-//! Closing a socket that has unread data resets it. The sender's write then fails, and it never sees the refusal.
+//! Closing a socket that has unread data resets it. The sender's write then fails, and it never
+//! sees the refusal.
 
 use std::{
     pin::Pin,
@@ -28,8 +29,13 @@ impl HttpBody for Lingering {
     type Data = Bytes;
     type Error = hyper::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let Some(incoming) = &mut self.0 else { return Poll::Ready(None) };
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let Some(incoming) = &mut self.0 else {
+            return Poll::Ready(None);
+        };
         let frame = ready!(Pin::new(incoming).poll_frame(context));
         if !matches!(frame, Some(Ok(_))) {
             self.0 = None;
@@ -42,13 +48,18 @@ impl HttpBody for Lingering {
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.0.as_ref().map_or(SizeHint::with_exact(0), Incoming::size_hint)
+        self.0
+            .as_ref()
+            .map_or(SizeHint::with_exact(0), Incoming::size_hint)
     }
 }
 
 impl Drop for Lingering {
     fn drop(&mut self) {
-        let Some(rest) = self.0.take().filter(|rest| !rest.is_end_stream() && rest.size_hint().lower() <= MOST_BYTES)
+        let Some(rest) = self
+            .0
+            .take()
+            .filter(|rest| !rest.is_end_stream() && rest.size_hint().lower() <= MOST_BYTES)
         else {
             return;
         };

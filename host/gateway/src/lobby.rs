@@ -1,7 +1,7 @@
 //! Bounds the connections that nobody answers for, without ever turning a new one away.
 //!
-//! A connection waits here until a request on it shows a credential, and then takes a seat of that tenant. When the
-//! lobby is full, the address that has most in it loses its oldest.
+//! A connection waits here until a request on it shows a credential, and then takes a seat of that
+//! tenant. When the lobby is full, the address that has most in it loses its oldest.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -24,7 +24,8 @@ use vivarium_runtime::{Account, Held, Seat};
 use crate::{Failure, intake::Intake};
 
 const ROOM: usize = 1024;
-/// A refusal is held back for this long, so that a client which tries again at once cannot keep a thread busy.
+/// A refusal is held back for this long, so that a client which tries again at once cannot keep a
+/// thread busy.
 const REBUKE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Default)]
@@ -62,10 +63,14 @@ impl Waiting {
     }
 
     fn dismiss_one(&mut self) -> Option<()> {
-        let oldest = |(address, own): (&IpAddr, &BTreeMap<u64, _>)| Some((own.len(), *address, *own.keys().next()?));
+        let oldest = |(address, own): (&IpAddr, &BTreeMap<u64, _>)| {
+            Some((own.len(), *address, *own.keys().next()?))
+        };
         let crowds = self.by_address.iter().filter_map(oldest);
-        let (_, address, number) = crowds.max_by_key(|&(size, _, number)| (size, std::cmp::Reverse(number)))?;
-        self.remove((address, number)).map(|dismissal| dismissal.cancel())
+        let (_, address, number) =
+            crowds.max_by_key(|&(size, _, number)| (size, std::cmp::Reverse(number)))?;
+        self.remove((address, number))
+            .map(|dismissal| dismissal.cancel())
     }
 }
 
@@ -77,7 +82,11 @@ impl Lobby {
         }
         (waiting.count, waiting.arrivals) = (waiting.count + 1, waiting.arrivals + 1);
         let number = waiting.arrivals;
-        waiting.by_address.entry(address).or_default().insert(number, dismissed.clone());
+        waiting
+            .by_address
+            .entry(address)
+            .or_default()
+            .insert(number, dismissed.clone());
         Arc::new(Visit {
             lobby: self.clone(),
             ticket: (address, number),
@@ -111,19 +120,33 @@ impl Visit {
     }
 
     fn count_head(&self, request: &Parts, account: &Arc<Account>) -> Result<(), LimitReached> {
-        let target = request.uri.path_and_query().map_or(0, |target| target.as_str().len());
-        let bytes =
-            target + request.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>();
+        let target = request
+            .uri
+            .path_and_query()
+            .map_or(0, |target| target.as_str().len());
+        let bytes = target
+            + request
+                .headers
+                .iter()
+                .map(|(name, value)| name.as_str().len() + value.len())
+                .sum::<usize>();
         if bytes <= Held::FREE {
             return Ok(());
         }
         // The buffer grows by doubling.
-        self.head.lock().get_or_insert_with(|| account.hold()).cover(2 * bytes)
+        self.head
+            .lock()
+            .get_or_insert_with(|| account.hold())
+            .cover(2 * bytes)
     }
 
     /// The tenant whose room for admin answers this one takes, if it is large and of that kind.
     pub fn administered_by(&self, response: &Response) -> Option<Arc<Account>> {
-        response.body().size_hint().exact().filter(|size| *size > Held::FREE as u64)?;
+        response
+            .body()
+            .size_hint()
+            .exact()
+            .filter(|size| *size > Held::FREE as u64)?;
         self.administered.lock().take()
     }
 
@@ -142,16 +165,32 @@ impl Drop for Visit {
 }
 
 impl crate::Shared {
-    /// Charges a request, whose credential has been checked, to its tenant's `request-rate` and `connections`.
-    pub(crate) async fn charge(&self, request: &Parts, account: &Arc<Account>) -> Result<(), LimitReached> {
-        let Some(visit) = Visit::of(request) else { return Ok(()) };
+    /// Charges a request, whose credential has been checked, to its tenant's `request-rate` and
+    /// `connections`.
+    pub(crate) async fn charge(
+        &self,
+        request: &Parts,
+        account: &Arc<Account>,
+    ) -> Result<(), LimitReached> {
+        let Some(visit) = Visit::of(request) else {
+            return Ok(());
+        };
         *visit.administered.lock() = None;
         let charged = account.charge_request().and_then(|()| {
             // A WebSocket is counted as its session.
-            if request.headers.contains_key(axum::http::header::SEC_WEBSOCKET_KEY) {
+            if request
+                .headers
+                .contains_key(axum::http::header::SEC_WEBSOCKET_KEY)
+            {
                 return Ok(());
             }
-            if !account.has_seat() && !visit.seat.lock().as_ref().is_some_and(|seat| seat.is_of(account)) {
+            if !account.has_seat()
+                && !visit
+                    .seat
+                    .lock()
+                    .as_ref()
+                    .is_some_and(|seat| seat.is_of(account))
+            {
                 self.sessions.evict_any(account);
             }
             visit.sit(account)?;
@@ -165,14 +204,23 @@ impl crate::Shared {
     }
 }
 
-/// The same for the admin API and the console, where a tenant is slowed, and refused only if it does not wait.
-pub async fn charge_admin(request: &Parts, control: &Control, who: &Principal) -> Result<(), Failure> {
-    let Some(visit) = Visit::of(request) else { return Ok(()) };
+/// The same for the admin API and the console, where a tenant is slowed, and refused only if it
+/// does not wait.
+pub async fn charge_admin(
+    request: &Parts,
+    control: &Control,
+    who: &Principal,
+) -> Result<(), Failure> {
+    let Some(visit) = Visit::of(request) else {
+        return Ok(());
+    };
     let Some(tenant) = &who.tenant else {
         visit.leave_lobby();
         return Ok(());
     };
-    let Ok(account) = control.account(tenant) else { return Ok(()) };
+    let Ok(account) = control.account(tenant) else {
+        return Ok(());
+    };
     if let Some(seat) = account.admin_seat() {
         *visit.seat.lock() = Some(seat);
         visit.leave_lobby();
@@ -188,13 +236,23 @@ pub async fn charge_admin(request: &Parts, control: &Control, who: &Principal) -
         return Err(Failure::new(StatusCode::TOO_MANY_REQUESTS, message));
     }
     *visit.administered.lock() = Some(account);
-    let full =
-        || Failure::new(StatusCode::TOO_MANY_REQUESTS, "too many of the tenant's requests are waiting; try again");
+    let full = || {
+        Failure::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "too many of the tenant's requests are waiting; try again",
+        )
+    };
     wait.map(drop).ok_or_else(full)
 }
 
 /// One, or the messages of a batch.
 pub(crate) fn requests_in(message: &[u8]) -> usize {
-    let batch = message.trim_ascii_start().starts_with(b"[").then(|| serde_json::from_slice(message).ok()).flatten();
-    batch.map_or(1, |batch: Vec<serde::de::IgnoredAny>| batch.len().clamp(1, 256))
+    let batch = message
+        .trim_ascii_start()
+        .starts_with(b"[")
+        .then(|| serde_json::from_slice(message).ok())
+        .flatten();
+    batch.map_or(1, |batch: Vec<serde::de::IgnoredAny>| {
+        batch.len().clamp(1, 256)
+    })
 }

@@ -15,7 +15,8 @@ use crate::{Tls, refusal::Refusal};
 pub struct Exposure {
     pub tls: Option<Tls>,
     pub public_origin: Option<PublicOrigin>,
-    /// How long a balancer needs to stop sending requests. The default is none, unless the database is shared.
+    /// How long a balancer needs to stop sending requests. The default is none, unless the database
+    /// is shared.
     pub shutdown_delay: Option<std::time::Duration>,
 }
 
@@ -27,14 +28,17 @@ impl FromStr for PublicOrigin {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let invalid = |why: &str| format!("{why}; give a scheme and a host, such as https://plugins.example.com");
+        let invalid = |why: &str| {
+            format!("{why}; give a scheme and a host, such as https://plugins.example.com")
+        };
         let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
         let scheme = match &*scheme.to_ascii_lowercase() {
             "http" | "ws" => "http",
             "https" | "wss" | "mcpl" => "https",
             _ => return Err(invalid("it must start with https:// or http://")),
         };
-        let url = Url::parse(&format!("{scheme}://{rest}")).map_err(|error| invalid(&error.to_string()))?;
+        let url = Url::parse(&format!("{scheme}://{rest}"))
+            .map_err(|error| invalid(&error.to_string()))?;
         if url.as_str().strip_suffix('/') != Some(&url.origin().ascii_serialization()) {
             return Err(invalid("an origin has no path, query or user name"));
         }
@@ -49,7 +53,9 @@ impl PublicOrigin {
 
     /// Proxies often pass the name on without its port.
     fn is_named_by(&self, host: &Authority) -> bool {
-        self.0.host_str().is_some_and(|name| name.eq_ignore_ascii_case(host.host()))
+        self.0
+            .host_str()
+            .is_some_and(|name| name.eq_ignore_ascii_case(host.host()))
     }
 }
 
@@ -64,31 +70,51 @@ pub(crate) struct Origins {
 
 impl Origins {
     pub fn new(address: SocketAddr, exposure: &Exposure) -> Self {
-        let scheme = if exposure.tls.is_some() { "https" } else { "http" };
+        let scheme = if exposure.tls.is_some() {
+            "https"
+        } else {
+            "http"
+        };
         let advertised = match &exposure.public_origin {
             Some(public) => public.0.origin().ascii_serialization(),
             None => format!("{scheme}://{}", dialable(address, exposure.tls.as_ref())),
         };
-        Self { is_loopback: address.ip().is_loopback(), scheme, public: exposure.public_origin.clone(), advertised }
+        Self {
+            is_loopback: address.ip().is_loopback(),
+            scheme,
+            public: exposure.public_origin.clone(),
+            advertised,
+        }
     }
 
     /// Refuses DNS rebinding, and any request that a page from another origin made.
     pub fn check(&self, headers: &HeaderMap) -> Result<(), Refusal> {
         let host = host(headers)?;
         let public = self.public.as_ref();
-        if self.is_loopback && !is_local(&host) && !public.is_some_and(|public| public.is_named_by(&host)) {
+        if self.is_loopback
+            && !is_local(&host)
+            && !public.is_some_and(|public| public.is_named_by(&host))
+        {
             return Err(Refusal::new(
                 StatusCode::FORBIDDEN,
                 "This host listens on loopback, and answers only to `localhost` and loopback addresses. \
                  Behind a proxy, start it with --public-origin",
             ));
         }
-        let Some(origin) = headers.get(header::ORIGIN) else { return Ok(()) };
+        let Some(origin) = headers.get(header::ORIGIN) else {
+            return Ok(());
+        };
         if let Some(public) = public {
             // Pages on loopback are the visitor's own here, and a proxy may have rewritten Host.
-            return origin.to_str().is_ok_and(|page| public.is(page)).then_some(()).ok_or_else(foreign_page);
+            return origin
+                .to_str()
+                .is_ok_and(|page| public.is(page))
+                .then_some(())
+                .ok_or_else(foreign_page);
         }
-        let page = Uri::try_from(origin.as_bytes()).ok().filter(|page| page.scheme().is_some());
+        let page = Uri::try_from(origin.as_bytes())
+            .ok()
+            .filter(|page| page.scheme().is_some());
         match page.as_ref().and_then(Uri::authority) {
             Some(page) if *page == host || self.is_loopback && is_local(page) => Ok(()),
             _ => Err(foreign_page()),
@@ -105,24 +131,40 @@ impl Origins {
 }
 
 fn foreign_page() -> Refusal {
-    Refusal::new(StatusCode::FORBIDDEN, "Pages from that Origin may not use this host")
+    Refusal::new(
+        StatusCode::FORBIDDEN,
+        "Pages from that Origin may not use this host",
+    )
 }
 
 /// Nobody can dial "every interface", nor a name that the certificate lacks.
 fn dialable(address: SocketAddr, tls: Option<&Tls>) -> String {
     let ip = address.ip();
     let covers = |name: &str| tls.is_none_or(|tls| tls.covers(name));
-    let by_name = ip.is_unspecified() || ip.is_loopback() && !covers(&ip.to_string()) && covers("localhost");
-    let name = if by_name { "localhost".into() } else { ip.to_string() };
+    let by_name =
+        ip.is_unspecified() || ip.is_loopback() && !covers(&ip.to_string()) && covers("localhost");
+    let name = if by_name {
+        "localhost".into()
+    } else {
+        ip.to_string()
+    };
     if !covers(&name) {
-        tracing::warn!("The certificate is not for {name}. To print the name that agents dial: --public-origin URL");
+        tracing::warn!(
+            "The certificate is not for {name}. To print the name that agents dial: --public-origin URL"
+        );
     }
-    if by_name { format!("{name}:{}", address.port()) } else { address.to_string() }
+    if by_name {
+        format!("{name}:{}", address.port())
+    } else {
+        address.to_string()
+    }
 }
 
 fn host(headers: &HeaderMap) -> Result<Authority, Refusal> {
-    let host =
-        headers.get(header::HOST).map(|host| host.as_bytes()).filter(|host| host.len() <= 260 && !host.contains(&b'@'));
+    let host = headers
+        .get(header::HOST)
+        .map(|host| host.as_bytes())
+        .filter(|host| host.len() <= 260 && !host.contains(&b'@'));
     host.and_then(|host| host.try_into().ok())
         .ok_or_else(|| Refusal::bad_request("The Host header is missing or malformed"))
 }
@@ -130,5 +172,8 @@ fn host(headers: &HeaderMap) -> Result<Authority, Refusal> {
 fn is_local(authority: &Authority) -> bool {
     let host = authority.host();
     host.eq_ignore_ascii_case("localhost")
-        || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
+        || host
+            .trim_matches(['[', ']'])
+            .parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback())
 }

@@ -27,7 +27,10 @@ pub(crate) struct Parting {
 
 impl Parting {
     pub fn after(delay: Duration) -> Self {
-        Self { delay, ..Self::default() }
+        Self {
+            delay,
+            ..Self::default()
+        }
     }
 
     pub fn has_begun(&self) -> bool {
@@ -41,14 +44,16 @@ impl Parting {
     /// Has the balancer give up the connection, so that none is left to close under a request.
     pub fn mark(&self, response: &mut Response) {
         if self.has_begun() && response.status() != StatusCode::SWITCHING_PROTOCOLS {
-            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            response
+                .headers_mut()
+                .insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
     }
 }
 
 impl Gateway {
-    /// Fails readiness and stops listening. With a delay it serves for that long first, and then tells agents to
-    /// reconnect as soon as they have their answers.
+    /// Fails readiness and stops listening. With a delay it serves for that long first, and then
+    /// tells agents to reconnect as soon as they have their answers.
     pub async fn part(&self) {
         let parting = &self.shared.parting;
         if parting.delay.is_zero() {
@@ -58,7 +63,9 @@ impl Gateway {
         tokio::time::sleep(parting.delay).await;
         self.stop_accepting();
         parting.latecomers.close();
-        tokio::time::timeout(LAST_CALL, parting.latecomers.wait()).await.ok();
+        tokio::time::timeout(LAST_CALL, parting.latecomers.wait())
+            .await
+            .ok();
         self.shared.closing.cancel();
     }
 }

@@ -16,7 +16,10 @@ pub(crate) struct Refusal {
 
 impl Refusal {
     pub fn new(status: StatusCode, message: impl ToString) -> Self {
-        Self { status, error: RpcError::invalid_request(message) }
+        Self {
+            status,
+            error: RpcError::invalid_request(message),
+        }
     }
 
     pub fn bad_request(message: impl ToString) -> Self {
@@ -25,13 +28,19 @@ impl Refusal {
 
     /// The same whether or not the deployment exists.
     pub fn unauthorized() -> Self {
-        Self::new(StatusCode::UNAUTHORIZED, "The token is missing or wrong. Send it as `Authorization: Bearer TOKEN`")
+        Self::new(
+            StatusCode::UNAUTHORIZED,
+            "The token is missing or wrong. Send it as `Authorization: Bearer TOKEN`",
+        )
     }
 }
 
 impl From<LimitReached> for Refusal {
     fn from(reached: LimitReached) -> Self {
-        let overloaded = |status| Self { status, error: RpcError::new(code::OVERLOADED, reached) };
+        let overloaded = |status| Self {
+            status,
+            error: RpcError::new(code::OVERLOADED, reached),
+        };
         match reached.bound {
             Bound::Limit(Limit::MessageSize) => Self::new(StatusCode::PAYLOAD_TOO_LARGE, reached),
             Bound::Limit(Limit::HandshakeTime) => Self::new(StatusCode::REQUEST_TIMEOUT, reached),
@@ -44,11 +53,18 @@ impl From<LimitReached> for Refusal {
 impl From<vivarium_control::Error> for Refusal {
     fn from(error: vivarium_control::Error) -> Self {
         let data = match &error {
-            vivarium_control::Error::Elsewhere { machine, .. } => Some(serde_json::json!({"machine": machine})),
+            vivarium_control::Error::Elsewhere { machine, .. } => {
+                Some(serde_json::json!({"machine": machine}))
+            }
             _ => None,
         };
         let crate::Failure { status, message } = error.into();
-        Self { status, error: data.into_iter().fold(RpcError::invalid_request(message), RpcError::with_data) }
+        Self {
+            status,
+            error: data
+                .into_iter()
+                .fold(RpcError::invalid_request(message), RpcError::with_data),
+        }
     }
 }
 
@@ -57,10 +73,18 @@ impl IntoResponse for Refusal {
         let mut response = json(self.status, jsonrpc::error(None, &self.error));
         suggest_retry(&mut response);
         if self.status == StatusCode::UNAUTHORIZED {
-            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            response
+                .headers_mut()
+                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
-        let machine = self.error.data.as_ref().and_then(|data| data["machine"].as_str()?.parse().ok());
-        response.headers_mut().extend(machine.map(|machine: HeaderValue| (MACHINE, machine)));
+        let machine = self
+            .error
+            .data
+            .as_ref()
+            .and_then(|data| data["machine"].as_str()?.parse().ok());
+        response
+            .headers_mut()
+            .extend(machine.map(|machine: HeaderValue| (MACHINE, machine)));
         response
     }
 }
@@ -68,10 +92,20 @@ impl IntoResponse for Refusal {
 /// Within a second every rate has room again.
 pub(crate) fn suggest_retry(response: &mut Response) {
     if response.status() == StatusCode::TOO_MANY_REQUESTS {
-        response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(1));
+        response
+            .headers_mut()
+            .insert(header::RETRY_AFTER, HeaderValue::from(1));
     }
 }
 
 pub(crate) fn json(status: StatusCode, body: impl Into<axum::body::Body>) -> Response {
-    (status, [(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))], body.into()).into_response()
+    (
+        status,
+        [(
+            header::CONTENT_TYPE,
+            HeaderValue::from_static("application/json"),
+        )],
+        body.into(),
+    )
+        .into_response()
 }

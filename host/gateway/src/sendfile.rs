@@ -1,7 +1,7 @@
 //! Sends a blob's cached pages straight from its file, on a connection without TLS.
 //!
-//! hyper takes only bytes. So it is given a stand-in for each stretch of the file, which it queues without reading, and
-//! the socket beneath it knows a stand-in by its address.
+//! hyper takes only bytes. So it is given a stand-in for each stretch of the file, which it queues
+//! without reading, and the socket beneath it knows a stand-in by its address.
 
 use std::{
     collections::VecDeque,
@@ -40,7 +40,9 @@ impl Sending {
     fn poll_send(&self, context: &mut Context, length: usize) -> Poll<io::Result<usize>> {
         let Self(stream, Stretches(stretches)) = self;
         let mut stretches = stretches.lock();
-        let stretch = stretches.front_mut().filter(|stretch| stretch.length == length);
+        let stretch = stretches
+            .front_mut()
+            .filter(|stretch| stretch.length == length);
         let stretch = stretch.ok_or_else(|| io::Error::other("a blob's parts are out of step"))?;
         let sent = loop {
             ready!(stream.poll_write_ready(context))?;
@@ -55,13 +57,21 @@ impl Sending {
 }
 
 impl AsyncRead for Sending {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.0).poll_read(context, buffer)
     }
 }
 
 impl AsyncWrite for Sending {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.0).poll_write(context, bytes)
     }
 
@@ -70,9 +80,13 @@ impl AsyncWrite for Sending {
         context: &mut Context,
         all: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        match all.iter().position(|slice| STAND_IN.as_ptr_range().contains(&slice.as_ptr())) {
+        match all
+            .iter()
+            .position(|slice| STAND_IN.as_ptr_range().contains(&slice.as_ptr()))
+        {
             Some(0) => self.poll_send(context, all[0].len()),
-            first => Pin::new(&mut self.0).poll_write_vectored(context, &all[..first.unwrap_or(all.len())]),
+            first => Pin::new(&mut self.0)
+                .poll_write_vectored(context, &all[..first.unwrap_or(all.len())]),
         }
     }
 

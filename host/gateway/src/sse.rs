@@ -1,4 +1,5 @@
-//! Messages as HTTP bodies. The bytes own their message, so it counts towards its tenant until the socket has them.
+//! Messages as HTTP bodies. The bytes own their message, so it counts towards its tenant until the
+//! socket has them.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -27,7 +28,9 @@ pub(crate) fn event(mut message: Outgoing) -> Bytes {
 
 pub(crate) fn response(events: impl Stream<Item = Bytes> + Send + 'static) -> Response {
     let kept_alive = stream::unfold(Box::pin(events), async |mut events| {
-        let event = tokio::time::timeout(KEEP_ALIVE, events.next()).await.unwrap_or(Some(COMMENT))?;
+        let event = tokio::time::timeout(KEEP_ALIVE, events.next())
+            .await
+            .unwrap_or(Some(COMMENT))?;
         Some((Ok::<_, Infallible>(event), events))
     });
     let headers = [

@@ -23,9 +23,9 @@ pub(crate) fn is_announced(headers: &HeaderMap) -> bool {
 
 pub(crate) fn status(error: Option<i64>) -> StatusCode {
     match error {
-        Some(code::HEADER_MISMATCH | code::MISSING_CLIENT_CAPABILITY | code::UNSUPPORTED_VERSION) => {
-            StatusCode::BAD_REQUEST
-        }
+        Some(
+            code::HEADER_MISMATCH | code::MISSING_CLIENT_CAPABILITY | code::UNSUPPORTED_VERSION,
+        ) => StatusCode::BAD_REQUEST,
         Some(code::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
         _ => StatusCode::OK,
     }
@@ -41,7 +41,8 @@ struct Subject<'a> {
     arguments: Option<&'a RawValue>,
 }
 
-/// Refuses a request whose headers a proxy could read differently from its body, or whose `_meta` is bad.
+/// Refuses a request whose headers a proxy could read differently from its body, or whose `_meta`
+/// is bad.
 pub(crate) fn check(
     admitted: &Admitted,
     headers: &HeaderMap,
@@ -69,18 +70,37 @@ pub(crate) fn check(
         return Ok(());
     }
     let arguments: Value = serde_json::from_str(subject.arguments.map_or("null", RawValue::get))
-        .map_err(|cause| RpcError::invalid_params(format!("Invalid params: in `arguments`, {cause}")))?;
+        .map_err(|cause| {
+            RpcError::invalid_params(format!("Invalid params: in `arguments`, {cause}"))
+        })?;
     mirrored.iter().try_for_each(|mirrored| {
-        let argument = mirrored.path.iter().fold(&arguments, |value, key| &value[key]);
-        expect(headers, &format!("mcp-param-{}", mirrored.header), argument, true)
+        let argument = mirrored
+            .path
+            .iter()
+            .fold(&arguments, |value, key| &value[key]);
+        expect(
+            headers,
+            &format!("mcp-param-{}", mirrored.header),
+            argument,
+            true,
+        )
     })
 }
 
 /// A header must appear once and equal the value, or be absent if that is null.
-fn expect(headers: &HeaderMap, name: &str, value: &Value, may_be_encoded: bool) -> Result<(), RpcError> {
+fn expect(
+    headers: &HeaderMap,
+    name: &str,
+    value: &Value,
+    may_be_encoded: bool,
+) -> Result<(), RpcError> {
     let read = |header: &axum::http::HeaderValue| {
         let text = header.to_str().ok()?.trim();
-        match text.strip_prefix("=?base64?").and_then(|rest| rest.strip_suffix("?=")).filter(|_| may_be_encoded) {
+        match text
+            .strip_prefix("=?base64?")
+            .and_then(|rest| rest.strip_suffix("?="))
+            .filter(|_| may_be_encoded)
+        {
             Some(encoded) => String::from_utf8(STANDARD.decode(encoded).ok()?).ok(),
             None => Some(text.to_owned()),
         }
@@ -90,10 +110,9 @@ fn expect(headers: &HeaderMap, name: &str, value: &Value, may_be_encoded: bool) 
         ([], Value::Null) => true,
         ([Some(text)], Value::String(value)) => text == value,
         ([Some(text)], Value::Bool(value)) => text.parse() == Ok(*value),
-        ([Some(text)], Value::Number(value)) => text
-            .parse()
-            .ok()
-            .is_some_and(|number: f64| Some(number) == value.as_f64() && number.abs() <= MAX_SAFE_INTEGER),
+        ([Some(text)], Value::Number(value)) => text.parse().ok().is_some_and(|number: f64| {
+            Some(number) == value.as_f64() && number.abs() <= MAX_SAFE_INTEGER
+        }),
         _ => false,
     };
     agrees.then_some(()).ok_or_else(|| {

@@ -31,33 +31,50 @@ pub async fn serve_stdio(
     subscriber: String,
     stop: impl Future<Output = ()>,
 ) -> io::Result<()> {
-    let subscriber = SubscriberId { identity: vivarium_control::OWNER.into(), name: subscriber };
+    let subscriber = SubscriberId {
+        identity: vivarium_control::OWNER.into(),
+        name: subscriber,
+    };
     let session = deployment
-        .open_session(SessionOptions { subscriber, blob_base: BLOB_SCHEME.into() })
+        .open_session(SessionOptions {
+            subscriber,
+            blob_base: BLOB_SCHEME.into(),
+        })
         .map_err(io::Error::other)?;
-    let (stdin, stdout) = (Polled::new(io::stdin().as_fd())?, Polled::new(io::stdout().as_fd())?);
+    let (stdin, stdout) = (
+        Polled::new(io::stdin().as_fd())?,
+        Polled::new(io::stdout().as_fd())?,
+    );
     let reader: Box<dyn AsyncRead + Send + Unpin> = match &stdin {
-        Some(polled) => Box::new(pipe::Receiver::from_owned_fd_unchecked(polled.fd.try_clone()?)?),
+        Some(polled) => Box::new(pipe::Receiver::from_owned_fd_unchecked(
+            polled.fd.try_clone()?,
+        )?),
         None => Box::new(tokio::io::stdin()),
     };
     let writer: Box<dyn AsyncWrite + Send + Unpin> = match &stdout {
-        Some(polled) => Box::new(pipe::Sender::from_owned_fd_unchecked(polled.fd.try_clone()?)?),
+        Some(polled) => Box::new(pipe::Sender::from_owned_fd_unchecked(
+            polled.fd.try_clone()?,
+        )?),
         None => Box::new(tokio::io::stdout()),
     };
 
-    let mut input = FramedRead::with_capacity(reader, Lines::new(deployment.limits()), BUFFER_BYTES)
-        .inspect_err(|error| tracing::error!("Cannot read standard input: {error}"))
-        .filter_map(|line| ready(line.ok()));
+    let mut input =
+        FramedRead::with_capacity(reader, Lines::new(deployment.limits()), BUFFER_BYTES)
+            .inspect_err(|error| tracing::error!("Cannot read standard input: {error}"))
+            .filter_map(|line| ready(line.ok()));
     let mut output = FramedWrite::new(writer, LinesCodec::new());
     output.set_backpressure_boundary(BUFFER_BYTES);
 
     let mut duplex = Duplex::new(Conversation::One(session), output, None);
-    duplex.pump(&mut input, stop).await.map_err(io::Error::other)?;
+    duplex
+        .pump(&mut input, stop)
+        .await
+        .map_err(io::Error::other)?;
     duplex.finish().await.map_err(io::Error::other)
 }
 
-/// A pipe or socket in non-blocking mode, until dropped. Tokio's own standard streams hop to another
-/// thread for every read and write, which costs more than a call.
+/// A pipe or socket in non-blocking mode, until dropped. Tokio's own standard streams hop to
+/// another thread for every read and write, which costs more than a call.
 struct Polled {
     fd: OwnedFd,
     flags: OFlags,
@@ -73,7 +90,10 @@ impl Polled {
         }
         let flags = fcntl_getfl(&file)?;
         fcntl_setfl(&file, flags | OFlags::NONBLOCK)?;
-        Ok(Some(Self { fd: file.into(), flags }))
+        Ok(Some(Self {
+            fd: file.into(),
+            flags,
+        }))
     }
 }
 

@@ -1,4 +1,5 @@
-//! `/t/{tenant}`: every deployment that the token may call, as one server. The transports are those of a deployment.
+//! `/t/{tenant}`: every deployment that the token may call, as one server. The transports are those
+//! of a deployment.
 
 use std::sync::Arc;
 
@@ -42,7 +43,8 @@ async fn delete(admitted: Admitted, headers: HeaderMap) -> Result<StatusCode, Re
     http::delete(admitted, headers).await
 }
 
-/// Those within the principal's scope. Whether it is still valid is checked with each request, or by its connection.
+/// Those within the principal's scope. Whether it is still valid is checked with each request, or
+/// by its connection.
 fn sites(shared: &Shared, who: &Principal, tenant: &str) -> Vec<Arc<Site>> {
     match &who.deployment {
         Some(only) => shared.control.site(tenant, only).into_iter().collect(),
@@ -53,26 +55,53 @@ fn sites(shared: &Shared, who: &Principal, tenant: &str) -> Vec<Arc<Site>> {
 impl Admitted {
     pub fn mirrored_arguments(&self, tool: &str) -> Vec<Mirrored> {
         let of = |site: &Arc<Site>| {
-            site.of_caller(&self.who.identity).or_else(|| site.running())?.mirrored_arguments_in_aggregate(tool)
+            site.of_caller(&self.who.identity)
+                .or_else(|| site.running())?
+                .mirrored_arguments_in_aggregate(tool)
         };
         match &self.endpoint {
             Endpoint::Deployment(deployment) => deployment.mirrored_arguments(tool),
-            Endpoint::Tenant(tenant) => sites(&self.shared, &self.who, tenant).iter().find_map(of).unwrap_or_default(),
+            Endpoint::Tenant(tenant) => sites(&self.shared, &self.who, tenant)
+                .iter()
+                .find_map(of)
+                .unwrap_or_default(),
         }
     }
 
     /// It follows the tenant's deployments until it is closed.
-    pub fn open_aggregate(&self, tenant: &Name, origin: &str, subscriber: SubscriberId) -> Conversation {
-        // A cursor and a grant of its own, so that it takes no events from the same agent's direct session.
-        let subscriber = SubscriberId { name: format!("{}@{tenant}", subscriber.name), ..subscriber };
+    pub fn open_aggregate(
+        &self,
+        tenant: &Name,
+        origin: &str,
+        subscriber: SubscriberId,
+    ) -> Conversation {
+        // A cursor and a grant of its own, so that it takes no events from the same agent's direct
+        // session.
+        let subscriber = SubscriberId {
+            name: format!("{}@{tenant}", subscriber.name),
+            ..subscriber
+        };
         let account = self.account.clone().unwrap_or_else(Account::alone);
-        let aggregate = Aggregate::new(tenant, account, self.roster(tenant.clone(), origin.into(), subscriber));
-        let (mut changes, closing) = (self.shared.control.site_changes(), self.shared.closing.clone());
+        let aggregate = Aggregate::new(
+            tenant,
+            account,
+            self.roster(tenant.clone(), origin.into(), subscriber),
+        );
+        let (mut changes, closing) = (
+            self.shared.control.site_changes(),
+            self.shared.closing.clone(),
+        );
         // Weak, since a WebSocket whose upgrade fails is dropped without being closed.
         let weak = Arc::downgrade(&aggregate);
         tokio::spawn(aggregate.closing().run_until_cancelled_owned(async move {
-            while closing.run_until_cancelled(changes.changed()).await.is_some_and(|changed| changed.is_ok()) {
-                let Some(aggregate) = weak.upgrade() else { return };
+            while closing
+                .run_until_cancelled(changes.changed())
+                .await
+                .is_some_and(|changed| changed.is_ok())
+            {
+                let Some(aggregate) = weak.upgrade() else {
+                    return;
+                };
                 aggregate.muster();
             }
             if let Some(aggregate) = weak.upgrade() {
@@ -92,9 +121,17 @@ impl Admitted {
                     let deployment = site.enter(&shared.control, &who).await?;
                     shared.open_on(&deployment, &origin, &subscriber)
                 };
-                (name, opening.map(|opened| opened.map_err(|refusal: Refusal| refusal.error.message)).boxed())
+                (
+                    name,
+                    opening
+                        .map(|opened| opened.map_err(|refusal: Refusal| refusal.error.message))
+                        .boxed(),
+                )
             };
-            sites(&shared, &who, &tenant).into_iter().map(opening).collect()
+            sites(&shared, &who, &tenant)
+                .into_iter()
+                .map(opening)
+                .collect()
         })
     }
 }

@@ -61,20 +61,27 @@ impl Tls {
             pem::Error::NoItemsFound => TlsError::NoKey,
             _ => TlsError::Damaged("key"),
         })?;
-        let mut config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
-            .with_safe_default_protocol_versions()
-            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
-            .map_err(|error| match error {
-                rustls::Error::InconsistentKeys(_) => TlsError::Mismatch,
-                other => TlsError::Unusable(other),
-            })?;
+        let mut config =
+            ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+                .with_safe_default_protocol_versions()
+                .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
+                .map_err(|error| match error {
+                    rustls::Error::InconsistentKeys(_) => TlsError::Mismatch,
+                    other => TlsError::Unusable(other),
+                })?;
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
-        Ok(Self { acceptor: Arc::new(config).into(), leaf })
+        Ok(Self {
+            acceptor: Arc::new(config).into(),
+            leaf,
+        })
     }
 
     /// Whether the certificate is for this host name or IP address.
     pub fn covers(&self, name: &str) -> bool {
-        match (ParsedCertificate::try_from(&self.leaf), ServerName::try_from(name)) {
+        match (
+            ParsedCertificate::try_from(&self.leaf),
+            ServerName::try_from(name),
+        ) {
             (Ok(leaf), Ok(name)) => verify_server_name(&leaf, &name).is_ok(),
             _ => false,
         }

@@ -4,5 +4,6 @@ use axum::{extract::Request, http::HeaderMap, middleware::Next, response::Respon
 
 pub(crate) async fn continue_trace(request: Request, next: Next) -> Response {
     let headers: HeaderMap = request.headers().clone();
-    vivarium_runtime::continue_trace(|name| headers.get(name)?.to_str().ok(), next.run(request)).await
+    vivarium_runtime::continue_trace(|name| headers.get(name)?.to_str().ok(), next.run(request))
+        .await
 }

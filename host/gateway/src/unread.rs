@@ -20,7 +20,11 @@ pub(crate) fn counted_body(bytes: impl Into<Bytes>, count: impl Send + 'static) 
             &self.bytes
         }
     }
-    Bytes::from_owner(Owner { bytes: bytes.into(), _count: count }).into()
+    Bytes::from_owner(Owner {
+        bytes: bytes.into(),
+        _count: count,
+    })
+    .into()
 }
 
 /// For an answer of the admin API or the console that is in memory as a whole.

@@ -1,7 +1,9 @@
-//! The bodies of signed webhooks, from when they begin to arrive until their signatures have been checked.
+//! The bodies of signed webhooks, from when they begin to arrive until their signatures have been
+//! checked.
 //!
-//! Anyone can send one, so they have room of their own and spend no tenant's quota. When it is full the oldest give
-//! way, so that a stranger who starts bodies and never ends them does not keep real deliveries out.
+//! Anyone can send one, so they have room of their own and spend no tenant's quota. When it is full
+//! the oldest give way, so that a stranger who starts bodies and never ends them does not keep real
+//! deliveries out.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -40,7 +42,12 @@ pub(crate) struct UnverifiedBody<'a> {
 
 impl UnverifiedBodies {
     pub fn begin<'a>(&'a self, tenant: &'a str) -> UnverifiedBody<'a> {
-        UnverifiedBody { room: &self.0, tenant, small: Vec::new(), number: None }
+        UnverifiedBody {
+            room: &self.0,
+            tenant,
+            small: Vec::new(),
+            number: None,
+        }
     }
 }
 
@@ -76,14 +83,22 @@ impl Drop for UnverifiedBody<'_> {
 impl Room {
     fn admit(&mut self, tenant: &str) -> u64 {
         self.last_number += 1;
-        self.tenants.entry(tenant.into()).or_default().bodies.insert(self.last_number, Vec::new());
+        self.tenants
+            .entry(tenant.into())
+            .or_default()
+            .bodies
+            .insert(self.last_number, Vec::new());
         self.last_number
     }
 
     /// Does nothing for a body that has given way.
     fn append(&mut self, tenant: &str, number: u64, chunk: &[u8]) {
-        let Some(held) = self.tenants.get_mut(tenant) else { return };
-        let Some(body) = held.bodies.get_mut(&number) else { return };
+        let Some(held) = self.tenants.get_mut(tenant) else {
+            return;
+        };
+        let Some(body) = held.bodies.get_mut(&number) else {
+            return;
+        };
         body.extend_from_slice(chunk);
         held.bytes += chunk.len();
         self.bytes += chunk.len();
@@ -100,19 +115,30 @@ impl Room {
         Some(body)
     }
 
-    /// A body that is alone may be as large as its `message-size`, even where that is more than the room.
+    /// A body that is alone may be as large as its `message-size`, even where that is more than the
+    /// room.
     fn trim(&mut self, grown: &str) {
-        while self.tenants.get(grown).is_some_and(|held| held.bytes > TENANT_ROOM && held.bodies.len() > 1) {
+        while self
+            .tenants
+            .get(grown)
+            .is_some_and(|held| held.bytes > TENANT_ROOM && held.bodies.len() > 1)
+        {
             self.remove_oldest(grown);
         }
         while self.bytes > HOST_ROOM && self.tenants.len() > 1 {
-            let Some((fullest, _)) = self.tenants.iter().max_by_key(|(_, held)| held.bytes) else { return };
+            let Some((fullest, _)) = self.tenants.iter().max_by_key(|(_, held)| held.bytes) else {
+                return;
+            };
             self.remove_oldest(&fullest.clone());
         }
     }
 
     fn remove_oldest(&mut self, tenant: &str) {
-        if let Some(&oldest) = self.tenants.get(tenant).and_then(|held| held.bodies.keys().next()) {
+        if let Some(&oldest) = self
+            .tenants
+            .get(tenant)
+            .and_then(|held| held.bodies.keys().next())
+        {
             self.remove(tenant, oldest);
         }
     }

@@ -24,40 +24,69 @@ use crate::{
 const TOKEN: &str = "token";
 const REPLAY: &str = "vivarium-replay";
 const RETRY_AFTER_SECONDS: u32 = 30;
-/// How much of a body is hashed, past `message-size`, to learn whether its sender may be told of that limit.
+/// How much of a body is hashed, past `message-size`, to learn whether its sender may be told of
+/// that limit.
 const MOST_HASHED: usize = 64 << 20;
 
 /// These carry credentials for this host, never for a plugin.
-const WITHHELD: [HeaderName; 3] = [header::AUTHORIZATION, header::PROXY_AUTHORIZATION, header::COOKIE];
-/// With extension headers, all that a plugin may set. Others frame the message or speak for the whole origin.
-const ANSWERABLE: [HeaderName; 4] =
-    [header::CONTENT_TYPE, header::CONTENT_LANGUAGE, header::RETRY_AFTER, header::ALLOW];
+const WITHHELD: [HeaderName; 3] = [
+    header::AUTHORIZATION,
+    header::PROXY_AUTHORIZATION,
+    header::COOKIE,
+];
+/// With extension headers, all that a plugin may set. Others frame the message or speak for the
+/// whole origin.
+const ANSWERABLE: [HeaderName; 4] = [
+    header::CONTENT_TYPE,
+    header::CONTENT_LANGUAGE,
+    header::RETRY_AFTER,
+    header::ALLOW,
+];
 const EXTENSIONS: [&str; 2] = ["x-", "webhook-"];
 /// A proxy in front of the host takes these as orders, such as to serve one of its own files.
 const PROXY_ORDERS: [&str; 4] = ["x-accel-", "x-sendfile", "x-lighttpd-", "x-reproxy-"];
 
-#[utoipa::path(method(get, post, put, patch, delete, options), path = "/t/{tenant}/{name}/hook/{hook}")]
-pub(crate) async fn receive(State(shared): State<Arc<Shared>>, request: Request) -> Result<Response, Refusal> {
+#[utoipa::path(
+    method(get, post, put, patch, delete, options),
+    path = "/t/{tenant}/{name}/hook/{hook}"
+)]
+pub(crate) async fn receive(
+    State(shared): State<Arc<Shared>>,
+    request: Request,
+) -> Result<Response, Refusal> {
     let (parts, body) = request.into_parts();
     let (deployment, has_token) = addressee(&shared, &parts).await?;
-    let Some(deployment) = deployment else { return Err(turn_away(body).await) };
-    let (limits, webhook) = (deployment.limits(), deployment.webhook(webhook_name(&parts)));
+    let Some(deployment) = deployment else {
+        return Err(turn_away(body).await);
+    };
+    let (limits, webhook) = (
+        deployment.limits(),
+        deployment.webhook(webhook_name(&parts)),
+    );
     let Some(webhook) = webhook else {
-        let missing = Refusal::new(StatusCode::NOT_FOUND, "The plugin has no webhook of that name");
-        return Err(if has_token { missing } else { turn_away(body).await });
+        let missing = Refusal::new(
+            StatusCode::NOT_FOUND,
+            "The plugin has no webhook of that name",
+        );
+        return Err(if has_token {
+            missing
+        } else {
+            turn_away(body).await
+        });
     };
 
     let (body, preamble, _held) = match webhook.signature() {
         Some(_) => {
             let verifier = webhook.verifier(|name| parts.headers.get(name)?.to_str().ok());
-            let claim = verifier.map(|verifier| (verifier, shared.unverified.begin(&deployment.tenant)));
+            let claim =
+                verifier.map(|verifier| (verifier, shared.unverified.begin(&deployment.tenant)));
             let (body, preamble) = read_signed(body, claim, limits).await?;
             let held = deployment.account().hold_message(body.len())?;
             (body, preamble, held)
         }
         None if has_token => {
-            // A credential makes Host and Origin irrelevant, which lets tunnels through. Without one they are all
-            // that keeps web pages out.
+            // A credential makes Host and Origin irrelevant, which lets tunnels through. Without
+            // one they are all that keeps web pages out.
             if shared.control.is_open_to_anyone() {
                 shared.origins.check(&parts.headers)?;
             }
@@ -83,11 +112,14 @@ pub(crate) async fn receive(State(shared): State<Arc<Shared>>, request: Request)
         Ok(delivered) => delivered,
         Err(error) => return failure(error),
     };
-    let mut head = head(&delivered.response).map_err(|cause| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, cause))?;
+    let mut head = head(&delivered.response)
+        .map_err(|cause| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, cause))?;
     if delivered.is_replay {
-        head.headers_mut().insert(REPLAY, HeaderValue::from_static("true"));
+        head.headers_mut()
+            .insert(REPLAY, HeaderValue::from_static("true"));
     }
-    let held = (!delivered.is_replay).then(|| deployment.account().owe(delivered.response.body.len()));
+    let held =
+        (!delivered.is_replay).then(|| deployment.account().owe(delivered.response.body.len()));
     Ok(head.map(|()| crate::unread::counted_body(delivered.response.body, held)))
 }
 
@@ -96,7 +128,11 @@ fn failure(error: WebhookError) -> Result<Response, Refusal> {
         WebhookError::Invalid(_) => Err(Refusal::bad_request(error)),
         WebhookError::Unavailable(_) => {
             let retry_after = [(header::RETRY_AFTER, HeaderValue::from(RETRY_AFTER_SECONDS))];
-            Ok((retry_after, Refusal::new(StatusCode::SERVICE_UNAVAILABLE, error)).into_response())
+            Ok((
+                retry_after,
+                Refusal::new(StatusCode::SERVICE_UNAVAILABLE, error),
+            )
+                .into_response())
         }
         WebhookError::Failed => Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error)),
     }
@@ -106,14 +142,27 @@ fn webhook_name(parts: &Parts) -> &str {
     parts.uri.path().rsplit('/').next().unwrap_or_default()
 }
 
-/// Also says whether the request has a token for it. Under `isolate = "caller"` an agent's token picks the caller, and
-/// any other delivery names one in `?caller=`.
-async fn addressee(shared: &Shared, parts: &Parts) -> Result<(Option<Arc<Deployment>>, bool), Refusal> {
+/// Also says whether the request has a token for it. Under `isolate = "caller"` an agent's token
+/// picks the caller, and any other delivery names one in `?caller=`.
+async fn addressee(
+    shared: &Shared,
+    parts: &Parts,
+) -> Result<(Option<Arc<Deployment>>, bool), Refusal> {
     let (tenant, name) = place(&parts.uri);
-    let Some(site) = shared.control.site(tenant, name) else { return Ok((None, false)) };
-    let holders =
-        [shared.identify_agent(parts).await, shared.control.authenticate(query(&parts.uri, TOKEN).as_deref())];
-    if let Some(who) = holders.into_iter().flatten().find(|who| who.may(Right::Call, Some(tenant), Some(name))) {
+    let Some(site) = shared.control.site(tenant, name) else {
+        return Ok((None, false));
+    };
+    let holders = [
+        shared.identify_agent(parts).await,
+        shared
+            .control
+            .authenticate(query(&parts.uri, TOKEN).as_deref()),
+    ];
+    if let Some(who) = holders
+        .into_iter()
+        .flatten()
+        .find(|who| who.may(Right::Call, Some(tenant), Some(name)))
+    {
         return Ok((Some(site.enter(&shared.control, &who).await?), true));
     }
     let deployment = match site.isolate() {
@@ -123,10 +172,19 @@ async fn addressee(shared: &Shared, parts: &Parts) -> Result<(Option<Arc<Deploym
         },
         Isolate::Deployment => site.running(),
     };
-    let Some(deployment) = deployment else { return Ok((None, false)) };
+    let Some(deployment) = deployment else {
+        return Ok((None, false));
+    };
     let in_query = query(&parts.uri, TOKEN);
-    for token in [bearer(&parts.headers), in_query.as_deref()].into_iter().flatten() {
-        if shared.control.opens_webhook(&deployment, webhook_name(parts), token).await? {
+    for token in [bearer(&parts.headers), in_query.as_deref()]
+        .into_iter()
+        .flatten()
+    {
+        if shared
+            .control
+            .opens_webhook(&deployment, webhook_name(parts), token)
+            .await?
+        {
             return Ok((Some(deployment), true));
         }
     }
@@ -142,13 +200,17 @@ fn unauthorized() -> Refusal {
     )
 }
 
-/// Reads the body as if it might be signed, so that an early answer does not show that it cannot be.
+/// Reads the body as if it might be signed, so that an early answer does not show that it cannot
+/// be.
 async fn turn_away(body: Body) -> Refusal {
-    read_signed(body, None, &Limits::default()).await.err().unwrap_or_else(unauthorized)
+    read_signed(body, None, &Limits::default())
+        .await
+        .err()
+        .unwrap_or_else(unauthorized)
 }
 
-/// The body, if it has the signature that its sender claims. One that cannot be kept is still hashed, so that only its
-/// true sender learns why.
+/// The body, if it has the signature that its sender claims. One that cannot be kept is still
+/// hashed, so that only its true sender learns why.
 async fn read_signed(
     body: Body,
     claim: Option<(Verifier, UnverifiedBody<'_>)>,
@@ -177,42 +239,77 @@ async fn read_signed(
         }
         verifier.take()
     };
-    let verifier = tokio::time::timeout(limits.time(Limit::HandshakeTime), reading).await.ok().flatten();
-    match (verifier.and_then(Verifier::verify), kept.and_then(UnverifiedBody::finish)) {
+    let verifier = tokio::time::timeout(limits.time(Limit::HandshakeTime), reading)
+        .await
+        .ok()
+        .flatten();
+    match (
+        verifier.and_then(Verifier::verify),
+        kept.and_then(UnverifiedBody::finish),
+    ) {
         (Some(preamble), Some(body)) => Ok((body, preamble)),
         (Some(_), None) if size > limit => Err(limits.reached(Limit::MessageSize).into()),
-        (Some(_), None) => {
-            Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, "Too many large deliveries are arriving at once"))
-        }
+        (Some(_), None) => Err(Refusal::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "Too many large deliveries are arriving at once",
+        )),
         (None, _) => Err(unauthorized()),
     }
 }
 
 /// The request as it came, less our own credentials.
 fn delivery(parts: &Parts, body: Vec<u8>) -> HttpRequest {
-    let is_token = |pair: &&str| url::form_urlencoded::parse(pair.as_bytes()).any(|(key, _)| key == TOKEN);
-    let (tokens, pairs): (Vec<_>, Vec<_>) =
-        parts.uri.query().into_iter().flat_map(|query| query.split('&')).partition(is_token);
+    let is_token =
+        |pair: &&str| url::form_urlencoded::parse(pair.as_bytes()).any(|(key, _)| key == TOKEN);
+    let (tokens, pairs): (Vec<_>, Vec<_>) = parts
+        .uri
+        .query()
+        .into_iter()
+        .flat_map(|query| query.split('&'))
+        .partition(is_token);
     let path = parts.uri.path();
-    let url = if pairs.is_empty() { path.into() } else { format!("{path}?{}", pairs.join("&")) };
+    let url = if pairs.is_empty() {
+        path.into()
+    } else {
+        format!("{path}?{}", pairs.join("&"))
+    };
     // Proxies repeat the query in headers such as X-Original-URI.
     let repeats_token = |value: &HeaderValue| {
         !tokens.is_empty()
-            && String::from_utf8_lossy(value.as_bytes()).split(['?', '&']).skip(1).any(|pair| is_token(&pair))
+            && String::from_utf8_lossy(value.as_bytes())
+                .split(['?', '&'])
+                .skip(1)
+                .any(|pair| is_token(&pair))
     };
-    let headers = parts.headers.iter().filter(|(name, value)| !WITHHELD.contains(name) && !repeats_token(value));
-    let headers = headers.map(|(name, value)| (name.to_string(), value.as_bytes().into())).collect();
-    HttpRequest { method: parts.method.to_string(), url, headers, body }
+    let headers = parts
+        .headers
+        .iter()
+        .filter(|(name, value)| !WITHHELD.contains(name) && !repeats_token(value));
+    let headers = headers
+        .map(|(name, value)| (name.to_string(), value.as_bytes().into()))
+        .collect();
+    HttpRequest {
+        method: parts.method.to_string(),
+        url,
+        headers,
+        body,
+    }
 }
 
 /// The status and headers with which a plugin's response is served.
 fn head(response: &HttpResponse) -> Result<Response<()>, String> {
     const MOST_HEADERS: usize = 64;
     let mut head = Response::new(());
-    let status = StatusCode::from_u16(response.status).ok().filter(|status| (200..600).contains(&status.as_u16()));
-    *head.status_mut() = status.ok_or_else(|| format!("A response's status is 200 to 599, not {}", response.status))?;
+    let status = StatusCode::from_u16(response.status)
+        .ok()
+        .filter(|status| (200..600).contains(&status.as_u16()));
+    *head.status_mut() = status
+        .ok_or_else(|| format!("A response's status is 200 to 599, not {}", response.status))?;
     if head.status() == StatusCode::MISDIRECTED_REQUEST {
-        return Err("The status 421 is the host's own: it tells a balancer to send the request again".into());
+        return Err(
+            "The status 421 is the host's own: it tells a balancer to send the request again"
+                .into(),
+        );
     }
     if response.headers.len() > MOST_HEADERS {
         return Err(format!("A response has at most {MOST_HEADERS} headers"));
@@ -222,15 +319,28 @@ fn head(response: &HttpResponse) -> Result<Response<()>, String> {
         let malformed = || format!("The response's header `{name:.64}` is malformed");
         let name = HeaderName::try_from(name).map_err(|_| malformed())?;
         let value = HeaderValue::from_bytes(value).map_err(|_| malformed())?;
-        let begins = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.as_str().starts_with(prefix));
+        let begins = |prefixes: &[&str]| {
+            prefixes
+                .iter()
+                .any(|prefix| name.as_str().starts_with(prefix))
+        };
         if ANSWERABLE.contains(&name) || begins(&EXTENSIONS) && !begins(&PROXY_ORDERS) {
             headers.append(name, value);
         }
     }
     // A plugin chose these bytes and their type, so a browser must never run them on our origin.
-    headers.insert(header::CONTENT_DISPOSITION, HeaderValue::from_static("attachment"));
-    headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox; default-src 'none'"));
-    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    headers.insert(
+        header::CONTENT_DISPOSITION,
+        HeaderValue::from_static("attachment"),
+    );
+    headers.insert(
+        header::CONTENT_SECURITY_POLICY,
+        HeaderValue::from_static("sandbox; default-src 'none'"),
+    );
+    headers.insert(
+        header::X_CONTENT_TYPE_OPTIONS,
+        HeaderValue::from_static("nosniff"),
+    );
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     Ok(head)
 }

@@ -39,13 +39,15 @@ use vivarium_runtime::{Conversation, Outgoing};
 
 use crate::{duplex::Duplex, intake::Intake, listener::Shared};
 
-/// A busy agent misses pongs, so only this many pings in a row with no traffic at all end a session.
+/// A busy agent misses pongs, so only this many pings in a row with no traffic at all end a
+/// session.
 const MISSES: u32 = 3;
 const GOODBYE: Duration = Duration::from_secs(1);
 /// Every connection holds this much, however idle.
 const READ_BYTES: usize = 2 * 1024;
 const WRITE_BYTES: usize = 16 * 1024;
-/// The library copies each frame into a buffer that never shrinks, so a longer message goes out in fragments.
+/// The library copies each frame into a buffer that never shrinks, so a longer message goes out in
+/// fragments.
 const FRAGMENT_BYTES: usize = 32 * 1024;
 const SUBPROTOCOL: &str = "mcp";
 /// Pings go out at this many moments of each interval, so that many connections share a wake-up.
@@ -61,20 +63,39 @@ fn next_ping(interval: Duration) -> Instant {
 pub(crate) fn accept(
     upgrade: OnUpgrade,
     session: Conversation,
-    crate::auth::Admitted { who, shared, account, .. }: crate::auth::Admitted,
+    crate::auth::Admitted {
+        who,
+        shared,
+        account,
+        ..
+    }: crate::auth::Admitted,
     mut request: Parts,
 ) -> Result<Response, crate::refusal::Refusal> {
     // An aggregate may hold no session, and its connection must still count.
-    let seat = account.as_ref().filter(|_| matches!(session, Conversation::Many(_))).map(|account| account.seat());
+    let seat = account
+        .as_ref()
+        .filter(|_| matches!(session, Conversation::Many(_)))
+        .map(|account| account.seat());
     let seat = seat.transpose().inspect_err(|_| session.close())?;
     let most = Some(session.limits().size(Limit::MessageSize));
-    let config = WebSocketConfig::default().max_message_size(most).max_frame_size(most);
-    let config = config.read_buffer_size(READ_BYTES).write_buffer_size(WRITE_BYTES);
+    let config = WebSocketConfig::default()
+        .max_message_size(most)
+        .max_frame_size(most);
+    let config = config
+        .read_buffer_size(READ_BYTES)
+        .write_buffer_size(WRITE_BYTES);
     let ping = session.limits().time(Limit::PingInterval);
-    let (connection, intake) = (shared.connections.token(), request.extensions.remove::<Arc<Intake>>());
+    let (connection, intake) = (
+        shared.connections.token(),
+        request.extensions.remove::<Arc<Intake>>(),
+    );
     tokio::spawn(async move {
-        let Ok(upgraded) = upgrade.await else { return session.close() };
-        let socket = WebSocketStream::from_raw_socket(TokioIo::new(upgraded), Role::Server, Some(config)).await;
+        let Ok(upgraded) = upgrade.await else {
+            return session.close();
+        };
+        let socket =
+            WebSocketStream::from_raw_socket(TokioIo::new(upgraded), Role::Server, Some(config))
+                .await;
         let (misses, intake) = (AtomicU32::new(0), intake.unwrap_or_default());
         account.iter().for_each(|account| intake.charge_to(account));
         // This watches from outside, so that it also ends a session whose writes are stuck.
@@ -83,7 +104,8 @@ pub(crate) fn accept(
                 sleep_until(next_ping(ping)).await;
             }
         };
-        // From outside too, since an agent that never stops sending would keep the conversation from looking.
+        // From outside too, since an agent that never stops sending would keep the conversation
+        // from looking.
         let dismissal = async {
             tokio::select! {
                 () = who.ended() => session.close(),
@@ -104,12 +126,22 @@ pub(crate) fn accept(
 
 /// The answer to an opening handshake that has been checked (RFC 6455 §4.2.2).
 fn switch_protocols(request: &HeaderMap) -> Response {
-    let key = request.get(header::SEC_WEBSOCKET_KEY).map_or(&[][..], HeaderValue::as_bytes);
-    let lists = request.get_all(header::SEC_WEBSOCKET_PROTOCOL).into_iter().filter_map(|list| list.to_str().ok());
-    let is_offered = lists.flat_map(|list| list.split(',')).any(|offer| offer.trim() == SUBPROTOCOL);
+    let key = request
+        .get(header::SEC_WEBSOCKET_KEY)
+        .map_or(&[][..], HeaderValue::as_bytes);
+    let lists = request
+        .get_all(header::SEC_WEBSOCKET_PROTOCOL)
+        .into_iter()
+        .filter_map(|list| list.to_str().ok());
+    let is_offered = lists
+        .flat_map(|list| list.split(','))
+        .any(|offer| offer.trim() == SUBPROTOCOL);
     (
         StatusCode::SWITCHING_PROTOCOLS,
-        [(header::CONNECTION, "upgrade"), (header::UPGRADE, "websocket")],
+        [
+            (header::CONNECTION, "upgrade"),
+            (header::UPGRADE, "websocket"),
+        ],
         [(header::SEC_WEBSOCKET_ACCEPT, derive_accept_key(key))],
         is_offered.then_some([(header::SEC_WEBSOCKET_PROTOCOL, SUBPROTOCOL)]),
         (),
@@ -120,9 +152,17 @@ fn switch_protocols(request: &HeaderMap) -> Response {
 /// The frames of one text message (RFC 6455 §5.4).
 fn fragments(mut text: Bytes) -> impl Iterator<Item = Result<Message, Error>> {
     (0..text.len().div_ceil(FRAGMENT_BYTES)).map(move |index| {
-        let kind = if index == 0 { Data::Text } else { Data::Continue };
+        let kind = if index == 0 {
+            Data::Text
+        } else {
+            Data::Continue
+        };
         let fragment = text.split_to(text.len().min(FRAGMENT_BYTES));
-        Ok(Message::Frame(Frame::message(fragment, OpCode::Data(kind), text.is_empty())))
+        Ok(Message::Frame(Frame::message(
+            fragment,
+            OpCode::Data(kind),
+            text.is_empty(),
+        )))
     })
 }
 
@@ -161,23 +201,32 @@ async fn converse(
                 Ok(Message::Ping(data) | Message::Pong(data)) => intake.pass_control(data.len()),
                 _ => intake.finish_message(),
             }
-            ready(message.map_err(|error| was_too_large.set(matches!(error, Error::Capacity(_)))).ok())
+            ready(
+                message
+                    .map_err(|error| was_too_large.set(matches!(error, Error::Capacity(_))))
+                    .ok(),
+            )
         })
         .filter_map(async |message| {
             match message {
-                Message::Text(text) => vigil.admits(who, shared.freshness()).await.then_some(Ok(Text(text))),
-                Message::Binary(_) => {
-                    Some(Err(RpcError::invalid_request("Send JSON-RPC in text messages, not binary ones")))
-                }
+                Message::Text(text) => vigil
+                    .admits(who, shared.freshness())
+                    .await
+                    .then_some(Ok(Text(text))),
+                Message::Binary(_) => Some(Err(RpcError::invalid_request(
+                    "Send JSON-RPC in text messages, not binary ones",
+                ))),
                 _ => {
-                    // The conversation never sees pings and pongs, so a flood of those is slowed here.
+                    // The conversation never sees pings and pongs, so a flood of those is slowed
+                    // here.
                     sleep_until(account.as_ref()?.count_requests(1, 0)?).await;
                     None
                 }
             }
         });
     let mut input = std::pin::pin!(input);
-    let writer = sink.with_flat_map(|message: Outgoing| stream::iter(fragments(message.into_bytes())));
+    let writer =
+        sink.with_flat_map(|message: Outgoing| stream::iter(fragments(message.into_bytes())));
     let mut duplex = Duplex::new(session.clone(), writer, account.clone());
 
     let handshake_ends = Instant::now() + limits.time(Limit::HandshakeTime);
@@ -192,11 +241,20 @@ async fn converse(
                 () = shared.freshness().lapsed() => Interruption::CutOff,
             }
         };
-        let over = |limit: Limit| format!("Reached the limit {}={}", limit.name(), limits.show(limit));
+        let over =
+            |limit: Limit| format!("Reached the limit {}={}", limit.name(), limits.show(limit));
         match duplex.pump(&mut input, interrupt).await? {
-            Some(Interruption::Ping) => duplex.writer.get_mut().send(Message::Ping(Default::default())).await?,
+            Some(Interruption::Ping) => {
+                duplex
+                    .writer
+                    .get_mut()
+                    .send(Message::Ping(Default::default()))
+                    .await?
+            }
             Some(Interruption::NoHandshake) if session.is_initialized() => {}
-            Some(Interruption::NoHandshake) => break (CloseCode::Policy, over(Limit::HandshakeTime)),
+            Some(Interruption::NoHandshake) => {
+                break (CloseCode::Policy, over(Limit::HandshakeTime));
+            }
             Some(Interruption::Shutdown) => {
                 duplex.finish().await?;
                 break (CloseCode::Restart, "The host is shutting down".into());
@@ -205,19 +263,35 @@ async fn converse(
                 duplex.finish().await?;
                 break (CloseCode::Again, "The host cannot read its database".into());
             }
-            None if was_too_large.get() == Some(&true) => break (CloseCode::Size, over(Limit::MessageSize)),
+            None if was_too_large.get() == Some(&true) => {
+                break (CloseCode::Size, over(Limit::MessageSize));
+            }
             None if intake.is_refused() || duplex.is_refused => {
                 duplex.finish().await?;
                 break (CloseCode::Again, "Reached the tenant's quota memory".into());
             }
-            None if !who.is_valid() => break (CloseCode::Policy, "The token was revoked or has expired".into()),
-            None if session.is_closed() => break (CloseCode::Restart, "The deployment has stopped".into()),
+            None if !who.is_valid() => {
+                break (
+                    CloseCode::Policy,
+                    "The token was revoked or has expired".into(),
+                );
+            }
+            None if session.is_closed() => {
+                break (CloseCode::Restart, "The deployment has stopped".into());
+            }
             None => return Ok(()),
         }
     };
     session.close();
     duplex.writer.flush().await?;
-    duplex.writer.get_mut().send(Message::Close(Some(CloseFrame { code, reason: reason.into() }))).await?;
+    duplex
+        .writer
+        .get_mut()
+        .send(Message::Close(Some(CloseFrame {
+            code,
+            reason: reason.into(),
+        })))
+        .await?;
     // Closing a socket that has unread data resets it, and the agent could lose the reason.
     timeout(GOODBYE, async {
         input.count().await;

@@ -1,15 +1,21 @@
-//! Whether a manifest asks for what its plugin's handlers need, and for nothing that no handler would serve.
+//! Whether a manifest asks for what its plugin's handlers need, and for nothing that no handler
+//! would serve.
 //!
-//! A host can run a plugin that fails this, with parts of it never called. So only building checks it.
+//! A host can run a plugin that fails this, with parts of it never called. So only building checks
+//! it.
 
 use vivarium_policy::{HandlerKind, Manifest, Surface};
 use vivarium_protocol::mcpl::Capability::{self, *};
 
 use crate::Problem;
 
-/// Each kind of handler is called only under one of its capabilities, and they serve nothing without one.
+/// Each kind of handler is called only under one of its capabilities, and they serve nothing
+/// without one.
 const PAIRS: &[(HandlerKind, &[Capability])] = &[
-    (HandlerKind::BeforeInference, &[InjectBeforeUser, InjectAfterUser, InjectSystem, Observe]),
+    (
+        HandlerKind::BeforeInference,
+        &[InjectBeforeUser, InjectAfterUser, InjectSystem, Observe],
+    ),
     (HandlerKind::Lifecycle, &[InferenceLifecycle]),
     (HandlerKind::Inference, &[InferenceRequest]),
     (
@@ -28,10 +34,20 @@ const PAIRS: &[(HandlerKind, &[Capability])] = &[
 
 /// Names every disagreement at once.
 pub fn check_agreement(manifest: &Manifest, surface: &Surface) -> Result<(), Problem> {
-    let mut faults: Vec<_> = surface.check(manifest).err().iter().map(ToString::to_string).collect();
+    let mut faults: Vec<_> = surface
+        .check(manifest)
+        .err()
+        .iter()
+        .map(ToString::to_string)
+        .collect();
     for &(kind, capabilities) in PAIRS {
         let used = manifest.features.iter().find_map(|(name, feature)| {
-            Some((name, capabilities.iter().find(|capability| feature.uses.has(**capability))?))
+            Some((
+                name,
+                capabilities
+                    .iter()
+                    .find(|capability| feature.uses.has(**capability))?,
+            ))
         });
         match (surface.handlers(kind).next(), used) {
             (Some(handler), None) => faults.push(format!(
@@ -46,14 +62,26 @@ pub fn check_agreement(manifest: &Manifest, surface: &Surface) -> Result<(), Pro
     }
     let offering = &surface.offering;
     let prompts = offering.prompts.iter().map(|prompt| &prompt.name);
-    let completable: Vec<_> = prompts.chain(offering.templates.iter().map(|template| &template.name)).collect();
+    let completable: Vec<_> = prompts
+        .chain(offering.templates.iter().map(|template| &template.name))
+        .collect();
     // A dynamic plugin may offer the prompt later.
-    for handler in surface.handlers(HandlerKind::Completion).filter(|_| !manifest.dynamic) {
+    for handler in surface
+        .handlers(HandlerKind::Completion)
+        .filter(|_| !manifest.dynamic)
+    {
         if !completable.contains(&&handler.name) {
-            faults.push(format!("the completion handler `{}` is not named after a prompt or a template", handler.name));
+            faults.push(format!(
+                "the completion handler `{}` is not named after a prompt or a template",
+                handler.name
+            ));
         }
     }
-    if faults.is_empty() { Ok(()) } else { Err(Problem::Disagreement(faults)) }
+    if faults.is_empty() {
+        Ok(())
+    } else {
+        Err(Problem::Disagreement(faults))
+    }
 }
 
 #[cfg(test)]
@@ -61,9 +89,12 @@ mod tests {
     use super::*;
 
     fn verdict(uses: &str, handlers: &str) -> Result<(), String> {
-        let manifest = format!("name = 'a'\nversion = '1.0.0'\n[features.b]\ndescription = 'c'\nuses = ['{uses}']");
+        let manifest = format!(
+            "name = 'a'\nversion = '1.0.0'\n[features.b]\ndescription = 'c'\nuses = ['{uses}']"
+        );
         let surface = serde_json::from_str(&format!(r#"{{"handlers": [{handlers}]}}"#)).unwrap();
-        check_agreement(&Manifest::parse(&manifest).unwrap(), &surface).map_err(|problem| problem.to_string())
+        check_agreement(&Manifest::parse(&manifest).unwrap(), &surface)
+            .map_err(|problem| problem.to_string())
     }
 
     #[test]
@@ -71,8 +102,16 @@ mod tests {
         for (kind, capabilities) in PAIRS {
             let handler = format!(r#"{{"kind": "{kind}", "name": "h"}}"#);
             assert_eq!(verdict(capabilities[0].path(), &handler), Ok(()));
-            assert!(verdict("tools", &handler).unwrap_err().contains(&format!("add \"{}\"", capabilities[0])));
-            assert!(verdict(capabilities[0].path(), "").unwrap_err().contains(&format!("no {kind} handler")));
+            assert!(
+                verdict("tools", &handler)
+                    .unwrap_err()
+                    .contains(&format!("add \"{}\"", capabilities[0]))
+            );
+            assert!(
+                verdict(capabilities[0].path(), "")
+                    .unwrap_err()
+                    .contains(&format!("no {kind} handler"))
+            );
         }
     }
 
@@ -80,7 +119,11 @@ mod tests {
     fn every_disagreement_is_named_at_once() {
         let handlers = r#"{"kind": "timer", "name": "t", "featureSet": "absent"}, {"kind": "completion", "name": "x"}"#;
         let message = verdict("inferenceLifecycle", handlers).unwrap_err();
-        for expected in ["feature set `absent`", "no lifecycle handler", "completion handler `x`"] {
+        for expected in [
+            "feature set `absent`",
+            "no lifecycle handler",
+            "completion handler `x`",
+        ] {
             assert!(message.contains(expected), "{message}");
         }
     }

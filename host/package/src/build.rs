@@ -29,7 +29,10 @@ pub struct Prerequisite {
 
 impl Prerequisite {
     pub fn missing(self) -> Problem {
-        Problem::NotInstalled { what: self.what, install: self.install }
+        Problem::NotInstalled {
+            what: self.what,
+            install: self.install,
+        }
     }
 }
 
@@ -46,14 +49,16 @@ impl Build<'_> {
         (self.progress)(Progress::Step(what));
     }
 
-    /// The project's `.vivarium/NAME`, made if need be. `sdk` and `wit` are there; `build` is for products.
+    /// The project's `.vivarium/NAME`, made if need be. `sdk` and `wit` are there; `build` is for
+    /// products.
     pub fn folder(&self, name: &str) -> Result<PathBuf, Problem> {
         let dir = self.dir.join(sdk::FOLDER).join(name);
         fs::create_dir_all(&dir).map_err(|error| Problem::unwritable(&dir, error))?;
         Ok(dir)
     }
 
-    /// Waits for any other build of this project, as when test files run at once. The file holds the turn.
+    /// Waits for any other build of this project, as when test files run at once. The file holds
+    /// the turn.
     pub(crate) fn take_turn(&self) -> Result<fs::File, Problem> {
         let path = self.folder("")?.join("lock");
         let locked = fs::File::create(&path).and_then(|file| file.lock().map(|()| file));
@@ -70,8 +75,17 @@ impl Build<'_> {
         self.execute(command, needs, true)
     }
 
-    fn execute(&self, command: &mut Command, needs: Prerequisite, keep: bool) -> Result<Vec<u8>, Problem> {
-        let program = Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string();
+    fn execute(
+        &self,
+        command: &mut Command,
+        needs: Prerequisite,
+        keep: bool,
+    ) -> Result<Vec<u8>, Problem> {
+        let program = Path::new(command.get_program())
+            .file_name()
+            .unwrap_or_default()
+            .display()
+            .to_string();
         let broken = |error: io::Error| match error.kind() {
             io::ErrorKind::NotFound => needs.missing(),
             _ => Problem::Build(format!("cannot run {program}: {error}")),
@@ -80,8 +94,16 @@ impl Build<'_> {
             command.current_dir(self.dir);
         }
         let (said, writer) = io::pipe().map_err(broken)?;
-        let stdout = if keep { Stdio::piped() } else { writer.try_clone().map_err(broken)?.into() };
-        let child = command.stdin(Stdio::null()).stdout(stdout).stderr(writer).spawn();
+        let stdout = if keep {
+            Stdio::piped()
+        } else {
+            writer.try_clone().map_err(broken)?.into()
+        };
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(stdout)
+            .stderr(writer)
+            .spawn();
         // The command holds the pipe's writing end, which must close for the reading to end.
         command.stdout(Stdio::null()).stderr(Stdio::null());
         let child = child.map_err(broken)?;
@@ -94,7 +116,10 @@ impl Build<'_> {
             child.wait_with_output().map_err(broken)
         })?;
         if !output.status.success() {
-            return Err(Problem::Build(format!("{program} failed ({}); see its messages above", output.status)));
+            return Err(Problem::Build(format!(
+                "{program} failed ({}); see its messages above",
+                output.status
+            )));
         }
         Ok(output.stdout)
     }

@@ -5,7 +5,8 @@ use std::{
 
 use vivarium_policy::{ManifestError, SurfaceError};
 
-/// Why a plugin could not be read or built. The message holds the whole cause, so there is no `source`.
+/// Why a plugin could not be read or built. The message holds the whole cause, so there is no
+/// `source`.
 #[derive(Debug, thiserror::Error)]
 #[error("{}{problem}", path.as_ref().map(|path| format!("{}: ", path.display())).unwrap_or_default())]
 pub struct Error {
@@ -16,7 +17,9 @@ pub struct Error {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Problem {
-    #[error("no such file\n  Check the path. To make a plugin file from its source:  vivarium build DIR")]
+    #[error(
+        "no such file\n  Check the path. To make a plugin file from its source:  vivarium build DIR"
+    )]
     Missing,
     #[error("no such file\n  Did you mean {}?", .0.display())]
     Misnamed(PathBuf),
@@ -42,17 +45,25 @@ pub enum Problem {
         "this is a text file, not a WebAssembly component\n  A plugin is the .wasm file that `vivarium build` makes."
     )]
     Text,
-    #[error("this is not a WebAssembly component\n  A plugin is the .wasm file that `vivarium build` makes.")]
+    #[error(
+        "this is not a WebAssembly component\n  A plugin is the .wasm file that `vivarium build` makes."
+    )]
     NotWasm,
     #[error(
         "this is a core WebAssembly module, not a component\n  Build it with `vivarium build`, which targets wasm32-wasip2."
     )]
     CoreModule,
-    #[error("this WASI preview-1 module cannot be made a component: {0}\n  Build it for wasm32-wasip2.")]
+    #[error(
+        "this WASI preview-1 module cannot be made a component: {0}\n  Build it for wasm32-wasip2."
+    )]
     Unadaptable(String),
-    #[error("the component's exports cannot be read as WIT: {0}\n  Name a component that was built from a WIT world.")]
+    #[error(
+        "the component's exports cannot be read as WIT: {0}\n  Name a component that was built from a WIT world."
+    )]
     NoWit(String),
-    #[error("the component is truncated: it ends in the middle of a section\n  Build or download it again.")]
+    #[error(
+        "the component is truncated: it ends in the middle of a section\n  Build or download it again."
+    )]
     Truncated,
     #[error("the component is damaged: {0}\n  Build or download it again.")]
     Damaged(String),
@@ -61,7 +72,10 @@ pub enum Problem {
     )]
     NoManifest,
     #[error("the plugin's `{section}` section {fault}\n  Build it again with `vivarium build`.")]
-    BadSection { section: &'static str, fault: String },
+    BadSection {
+        section: &'static str,
+        fault: String,
+    },
     #[error("{0}")]
     Manifest(ManifestError),
     #[error(
@@ -90,8 +104,13 @@ pub enum Problem {
         "there is no source that Vivarium can build\n  It looks for one of these beside plugin.toml: {markers}\n  For another language, put `command` and `output` under [build] in plugin.toml."
     )]
     NoToolchain { markers: String },
-    #[error("building this plugin needs {what}, which is not installed\n  To install it:  {install}")]
-    NotInstalled { what: &'static str, install: &'static str },
+    #[error(
+        "building this plugin needs {what}, which is not installed\n  To install it:  {install}"
+    )]
+    NotInstalled {
+        what: &'static str,
+        install: &'static str,
+    },
     #[error("cannot write {}: {error}", .path.display())]
     Unwritable { path: PathBuf, error: io::Error },
     #[error("there is no home folder for a cache\n  Name one with VIVARIUM_CACHE.")]
@@ -102,13 +121,19 @@ pub enum Problem {
 
 impl Problem {
     pub fn unwritable(path: &Path, error: io::Error) -> Self {
-        Self::Unwritable { path: path.to_owned(), error }
+        Self::Unwritable {
+            path: path.to_owned(),
+            error,
+        }
     }
 
     /// What somebody meant who named a plugin file that does not exist.
     pub(crate) fn no_plugin(path: &Path) -> Self {
         let (text, with_ending) = (path.to_string_lossy(), path.with_added_extension("wasm"));
-        if text.get(..4).is_some_and(|scheme| scheme.eq_ignore_ascii_case("npm:")) {
+        if text
+            .get(..4)
+            .is_some_and(|scheme| scheme.eq_ignore_ascii_case("npm:"))
+        {
             Self::Unwrapped(text.into())
         } else if text.contains("://") {
             Self::Address
@@ -120,12 +145,18 @@ impl Problem {
     }
 
     pub(crate) fn at(self, path: &Path) -> Error {
-        Error { path: Some(path.to_owned()), problem: Box::new(self) }
+        Error {
+            path: Some(path.to_owned()),
+            problem: Box::new(self),
+        }
     }
 }
 
 impl From<Problem> for Error {
     fn from(problem: Problem) -> Self {
-        Self { path: None, problem: Box::new(problem) }
+        Self {
+            path: None,
+            problem: Box::new(problem),
+        }
     }
 }

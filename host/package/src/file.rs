@@ -25,7 +25,9 @@ pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>, Problem> {
     let mut bytes = Vec::with_capacity(metadata.len() as usize);
     #[cfg(target_os = "linux")]
     prefer_huge_pages(&mut bytes);
-    File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)).map_err(Problem::Unreadable)?;
+    File::open(path)
+        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+        .map_err(Problem::Unreadable)?;
     if bytes.len() as u64 > limit {
         return Err(Problem::TooLarge { limit });
     }
@@ -38,13 +40,22 @@ fn prefer_huge_pages(buffer: &mut Vec<u8>) {
     const HUGE_PAGE: usize = 2 << 20;
     let spare = buffer.spare_capacity_mut();
     let start = spare.as_ptr().align_offset(HUGE_PAGE);
-    let Some(aligned) = spare.get_mut(start..) else { return };
+    let Some(aligned) = spare.get_mut(start..) else {
+        return;
+    };
     // SAFETY: the range lies within the buffer, and this advice changes none of its contents.
-    unsafe { libc::madvise(aligned.as_mut_ptr().cast(), aligned.len() / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE) };
+    unsafe {
+        libc::madvise(
+            aligned.as_mut_ptr().cast(),
+            aligned.len() / HUGE_PAGE * HUGE_PAGE,
+            libc::MADV_HUGEPAGE,
+        )
+    };
 }
 
 /// Writes a file, and makes the folders above it.
 pub(crate) fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<(), Problem> {
     let made = path.parent().map_or(Ok(()), fs::create_dir_all);
-    made.and_then(|()| fs::write(path, bytes)).map_err(|error| Problem::unwritable(path, error))
+    made.and_then(|()| fs::write(path, bytes))
+        .map_err(|error| Problem::unwritable(path, error))
 }

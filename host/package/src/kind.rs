@@ -24,7 +24,8 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Reads only the names of the exports. Some toolchains export several entry points, and the first kind wins.
+    /// Reads only the names of the exports. Some toolchains export several entry points, and the
+    /// first kind wins.
     pub fn of(component: &[u8]) -> Result<Self, Problem> {
         let mut kind = Self::Library;
         sections::each_export(component, |name| {
@@ -55,22 +56,35 @@ impl fmt::Display for Kind {
     }
 }
 
-/// Turns a WASI preview-1 command into a component. Anything but a core module is returned as it is.
+/// Turns a WASI preview-1 command into a component. Anything but a core module is returned as it
+/// is.
 pub(crate) fn adapt(bytes: Vec<u8>) -> Result<Vec<u8>, Problem> {
     if !Parser::is_core_wasm(&bytes) {
         return Ok(bytes);
     }
-    let is_command = Parser::new(0).parse_all(&bytes).map_while(Result::ok).any(|payload| match payload {
-        Payload::ExportSection(exports) => {
-            exports.into_iter().map_while(Result::ok).any(|export| export.name == "_start")
-        }
-        _ => false,
-    });
+    let is_command = Parser::new(0)
+        .parse_all(&bytes)
+        .map_while(Result::ok)
+        .any(|payload| match payload {
+            Payload::ExportSection(exports) => exports
+                .into_iter()
+                .map_while(Result::ok)
+                .any(|export| export.name == "_start"),
+            _ => false,
+        });
     if !is_command {
         return Err(Problem::CoreModule);
     }
-    let adapted = ComponentEncoder::default().module(&bytes).and_then(|encoder| {
-        encoder.adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_COMMAND_ADAPTER)?.encode()
-    });
-    adapted.map_err(|error| Problem::Unadaptable(format!("{:.500}", error.root_cause().to_string())))
+    let adapted = ComponentEncoder::default()
+        .module(&bytes)
+        .and_then(|encoder| {
+            encoder
+                .adapter(
+                    WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME,
+                    WASI_SNAPSHOT_PREVIEW1_COMMAND_ADAPTER,
+                )?
+                .encode()
+        });
+    adapted
+        .map_err(|error| Problem::Unadaptable(format!("{:.500}", error.root_cause().to_string())))
 }

@@ -1,8 +1,8 @@
 //! Building and reading plugin files. Internal to Vivarium, with no stable API.
 //!
-//! A plugin file is a WebAssembly component with two custom sections: its manifest, and its surface (what its
-//! `describe` export answered). [`Plugin`] reads one without compiling it. To make one, open a [`Project`],
-//! [`compile`](Project::compile) it, run `describe`, and [`embed`] the answer.
+//! A plugin file is a WebAssembly component with two custom sections: its manifest, and its surface
+//! (what its `describe` export answered). [`Plugin`] reads one without compiling it. To make one,
+//! open a [`Project`], [`compile`](Project::compile) it, run `describe`, and [`embed`] the answer.
 
 mod agreement;
 mod build;
@@ -32,6 +32,7 @@ pub use library::document;
 pub use plugin::{MAX_PLUGIN_BYTES, Plugin, attachment_of, code_of, embed};
 pub use project::Project;
 pub use registry::{
-    Credentials, Fault, Fetcher, LoadError, Loaded, Origin, Reference, Source, TrustedKeys, client_for, is_loopback,
+    Credentials, Fault, Fetcher, LoadError, Loaded, Origin, Reference, Source, TrustedKeys,
+    client_for, is_loopback,
 };
 pub use scaffold::scaffold;

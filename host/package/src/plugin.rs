@@ -15,7 +15,8 @@ const MANIFEST: &str = "vivarium:manifest";
 const SURFACE: &str = "vivarium:surface";
 const ATTACHMENT: &str = "vivarium:attachment";
 
-/// A component whose manifest and surface agree. Its code has not been validated: compiling does that.
+/// A component whose manifest and surface agree. Its code has not been validated: compiling does
+/// that.
 pub struct Plugin {
     pub bytes: Vec<u8>,
     /// Of all of `bytes`, so it covers the manifest too.
@@ -33,7 +34,8 @@ impl Plugin {
     /// Reads a regular file of at most [`MAX_PLUGIN_BYTES`].
     pub fn read(path: &Path) -> Result<Self, Error> {
         let label = path.file_stem().unwrap_or_default().to_string_lossy();
-        let plugin = file::read(path, MAX_PLUGIN_BYTES).and_then(|bytes| Self::parse(bytes, &label));
+        let plugin =
+            file::read(path, MAX_PLUGIN_BYTES).and_then(|bytes| Self::parse(bytes, &label));
         plugin.map_err(|problem| match problem {
             Problem::Missing => Problem::no_plugin(path).at(path),
             other => other.at(path),
@@ -70,30 +72,53 @@ impl Plugin {
                 _ => return Ok(()),
             };
             // With two, the operator and the host might each believe a different one.
-            slot.replace(custom.data).map_or(Ok(()), |_| Err(bad(section, "appears twice")))
+            slot.replace(custom.data)
+                .map_or(Ok(()), |_| Err(bad(section, "appears twice")))
         })?;
         let manifest = match manifest {
-            Some(text) => Manifest::parse(str::from_utf8(text).map_err(|_| bad(MANIFEST, "is not UTF-8"))?)
-                .map_err(Problem::EmbeddedManifest)?,
+            Some(text) => {
+                Manifest::parse(str::from_utf8(text).map_err(|_| bad(MANIFEST, "is not UTF-8"))?)
+                    .map_err(Problem::EmbeddedManifest)?
+            }
             // With no exports at all, it is more likely a plugin that was cut short than a library.
-            None if kind == Kind::Native || !has_exports(&bytes) => return Err(Problem::NoManifest),
+            None if kind == Kind::Native || !has_exports(&bytes) => {
+                return Err(Problem::NoManifest);
+            }
             None => Manifest::stand_in(label),
         };
         if surface.is_some_and(|surface| surface.len() > MAX_SURFACE_BYTES) {
-            return Err(bad(SURFACE, format!("is larger than {} MiB", MAX_SURFACE_BYTES >> 20)));
+            return Err(bad(
+                SURFACE,
+                format!("is larger than {} MiB", MAX_SURFACE_BYTES >> 20),
+            ));
         }
         let surface = match surface {
             _ if kind.is_server() => Surface::default(),
-            Some(json) => serde_json::from_slice(json).map_err(|error| bad(SURFACE, format!("is invalid: {error}")))?,
-            None if kind == Kind::Native || !has_exports(&bytes) => return Err(bad(SURFACE, "is missing")),
+            Some(json) => serde_json::from_slice(json)
+                .map_err(|error| bad(SURFACE, format!("is invalid: {error}")))?,
+            None if kind == Kind::Native || !has_exports(&bytes) => {
+                return Err(bad(SURFACE, "is missing"));
+            }
             None => Surface::default(),
         };
-        let is_library = kind == Kind::Library && surface == Surface::default() && has_exports(&bytes);
-        let surface = if is_library { crate::library::surface(&bytes)? } else { surface };
+        let is_library =
+            kind == Kind::Library && surface == Surface::default() && has_exports(&bytes);
+        let surface = if is_library {
+            crate::library::surface(&bytes)?
+        } else {
+            surface
+        };
         surface.check(&manifest).map_err(Problem::Surface)?;
         let (code, rest) = bytes.split_at(code_of(&bytes).len());
         let (code_digest, digest) = Digest::of_start_and_whole(code, rest);
-        Ok(Self { digest, code_digest, bytes, kind, manifest, surface })
+        Ok(Self {
+            digest,
+            code_digest,
+            bytes,
+            kind,
+            manifest,
+            surface,
+        })
     }
 }
 
@@ -107,7 +132,8 @@ impl fmt::Debug for Plugin {
 pub fn embed(component: &[u8], manifest_text: &str, surface: &Surface) -> Result<Vec<u8>, Error> {
     let manifest = Manifest::parse(manifest_text).map_err(Problem::Manifest)?;
     surface.check(&manifest).map_err(Problem::Surface)?;
-    let surface = serde_json::to_vec(surface).map_err(|error| bad(SURFACE, format!("cannot be written: {error}")))?;
+    let surface = serde_json::to_vec(surface)
+        .map_err(|error| bad(SURFACE, format!("cannot be written: {error}")))?;
 
     let mut plugin = Vec::with_capacity(component.len() + manifest_text.len() + surface.len() + 64);
     let mut copied = 0;
@@ -120,7 +146,11 @@ pub fn embed(component: &[u8], manifest_text: &str, surface: &Surface) -> Result
     })?;
     plugin.extend_from_slice(&component[copied..]);
     for (name, data) in [(MANIFEST, manifest_text.as_bytes()), (SURFACE, &surface)] {
-        CustomSection { name: name.into(), data: data.into() }.append_to_component(&mut plugin);
+        CustomSection {
+            name: name.into(),
+            data: data.into(),
+        }
+        .append_to_component(&mut plugin);
     }
     check_size(&plugin)?;
     Ok(plugin)
@@ -131,8 +161,8 @@ fn has_exports(component: &[u8]) -> bool {
     sections::each_export(component, |_| count += 1).is_ok() && count > 0
 }
 
-/// A plugin file without the sections that [`embed`] put at its end. This is what is compiled, so that code is
-/// compiled once for building and running, and not again for another manifest.
+/// A plugin file without the sections that [`embed`] put at its end. This is what is compiled, so
+/// that code is compiled once for building and running, and not again for another manifest.
 pub fn code_of(plugin: &[u8]) -> &[u8] {
     let mut ours = Vec::new();
     let listed = sections::each_custom(plugin, |custom| {
@@ -140,12 +170,19 @@ pub fn code_of(plugin: &[u8]) -> &[u8] {
         Ok(())
     });
     let peel = |end, span: &std::ops::Range<usize>| if span.end == end { span.start } else { end };
-    listed.map_or(plugin, |()| &plugin[..ours.iter().rev().fold(plugin.len(), peel)])
+    listed.map_or(plugin, |()| {
+        &plugin[..ours.iter().rev().fold(plugin.len(), peel)]
+    })
 }
 
-/// Adds data for the guest to read, which [`code_of`] leaves out: wrapped servers share one compiled runtime.
+/// Adds data for the guest to read, which [`code_of`] leaves out: wrapped servers share one
+/// compiled runtime.
 pub(crate) fn attach(component: &mut Vec<u8>, data: &[u8]) {
-    CustomSection { name: ATTACHMENT.into(), data: data.into() }.append_to_component(component);
+    CustomSection {
+        name: ATTACHMENT.into(),
+        data: data.into(),
+    }
+    .append_to_component(component);
 }
 
 /// Empty if the plugin file has none.
@@ -159,9 +196,18 @@ pub fn attachment_of(plugin: &[u8]) -> &[u8] {
 }
 
 fn check_size(bytes: &[u8]) -> Result<(), Problem> {
-    if bytes.len() as u64 > MAX_PLUGIN_BYTES { Err(Problem::TooLarge { limit: MAX_PLUGIN_BYTES }) } else { Ok(()) }
+    if bytes.len() as u64 > MAX_PLUGIN_BYTES {
+        Err(Problem::TooLarge {
+            limit: MAX_PLUGIN_BYTES,
+        })
+    } else {
+        Ok(())
+    }
 }
 
 fn bad(section: &'static str, fault: impl Into<String>) -> Problem {
-    Problem::BadSection { section, fault: fault.into() }
+    Problem::BadSection {
+        section,
+        fault: fault.into(),
+    }
 }

@@ -20,7 +20,10 @@ impl Project {
     pub fn open(dir: impl AsRef<Path>) -> Result<Self, Error> {
         let mut dir = dir.as_ref();
         if dir.ends_with(MANIFEST_FILE) && !dir.is_dir() {
-            dir = dir.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+            dir = dir
+                .parent()
+                .filter(|parent| !parent.as_os_str().is_empty())
+                .unwrap_or(Path::new("."));
         }
         let path = dir.join(MANIFEST_FILE);
         let bytes = file::read(&path, MAX_MANIFEST_BYTES).map_err(|problem| match problem {
@@ -29,14 +32,31 @@ impl Project {
             other => other.at(&path),
         })?;
         let manifest_text = String::from_utf8(bytes).map_err(|_| Problem::NotUtf8.at(&path))?;
-        let manifest = Manifest::parse(&manifest_text).map_err(|error| Problem::Manifest(error).at(&path))?;
-        Ok(Self { dir: dir.to_owned(), manifest, manifest_text })
+        let manifest =
+            Manifest::parse(&manifest_text).map_err(|error| Problem::Manifest(error).at(&path))?;
+        Ok(Self {
+            dir: dir.to_owned(),
+            manifest,
+            manifest_text,
+        })
     }
 
-    /// Builds the component, with nothing embedded yet. With `debug`, it keeps what stack traces need.
-    pub fn compile(&self, debug: bool, progress: &(dyn Fn(Progress) + Sync)) -> Result<Vec<u8>, Error> {
-        let dir = self.dir.canonicalize().map_err(|error| Problem::Unreadable(error).at(&self.dir))?;
-        let build = Build { dir: &dir, debug, progress };
+    /// Builds the component, with nothing embedded yet. With `debug`, it keeps what stack traces
+    /// need.
+    pub fn compile(
+        &self,
+        debug: bool,
+        progress: &(dyn Fn(Progress) + Sync),
+    ) -> Result<Vec<u8>, Error> {
+        let dir = self
+            .dir
+            .canonicalize()
+            .map_err(|error| Problem::Unreadable(error).at(&self.dir))?;
+        let build = Build {
+            dir: &dir,
+            debug,
+            progress,
+        };
         let _turn = build.take_turn().map_err(|problem| problem.at(&self.dir))?;
         let artifact = match &self.manifest.build {
             Some(recipe) => toolchain::custom::compile(&build, recipe),

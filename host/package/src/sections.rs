@@ -22,7 +22,11 @@ pub(crate) fn each_custom<'a>(
     mut visit: impl FnMut(Custom<'a>) -> Result<(), Problem>,
 ) -> Result<(), Problem> {
     each(bytes, |payload, span| match payload {
-        Payload::CustomSection(section) => visit(Custom { name: section.name(), data: section.data(), span }),
+        Payload::CustomSection(section) => visit(Custom {
+            name: section.name(),
+            data: section.data(),
+            span,
+        }),
         _ => Ok(()),
     })
 }
@@ -30,9 +34,10 @@ pub(crate) fn each_custom<'a>(
 /// Calls `visit` with the name of each of the component's own exports.
 pub(crate) fn each_export(bytes: &[u8], mut visit: impl FnMut(&str)) -> Result<(), Problem> {
     each(bytes, |payload, _| match payload {
-        Payload::ComponentExportSection(exports) => {
-            exports.into_iter().try_for_each(|export| export.map(|export| visit(export.name.name))).map_err(damaged)
-        }
+        Payload::ComponentExportSection(exports) => exports
+            .into_iter()
+            .try_for_each(|export| export.map(|export| visit(export.name.name)))
+            .map_err(damaged),
         _ => Ok(()),
     })
 }
@@ -40,7 +45,9 @@ pub(crate) fn each_export(bytes: &[u8], mut visit: impl FnMut(&str)) -> Result<(
 /// The same for its imports, less the bare types, which reach nothing.
 pub(crate) fn each_import(bytes: &[u8], mut visit: impl FnMut(&str)) -> Result<(), Problem> {
     each(bytes, |payload, _| {
-        let Payload::ComponentImportSection(imports) = payload else { return Ok(()) };
+        let Payload::ComponentImportSection(imports) = payload else {
+            return Ok(());
+        };
         for import in imports {
             let import = import.map_err(damaged)?;
             if !matches!(import.ty, wasmparser::ComponentTypeRef::Type(_)) {
@@ -60,18 +67,29 @@ fn each<'a>(
     let mut offset = 0;
     while offset < bytes.len() {
         let start = offset;
-        let Chunk::Parsed { consumed, payload } = parser.parse(&bytes[offset..], false).map_err(damaged)? else {
+        let Chunk::Parsed { consumed, payload } =
+            parser.parse(&bytes[offset..], false).map_err(damaged)?
+        else {
             return Err(Problem::Truncated);
         };
         offset += consumed;
         match payload {
-            Payload::ModuleSection { unchecked_range, .. } | Payload::ComponentSection { unchecked_range, .. } => {
+            Payload::ModuleSection {
+                unchecked_range, ..
+            }
+            | Payload::ComponentSection {
+                unchecked_range, ..
+            } => {
                 offset = offset.saturating_add(unchecked_range.len());
             }
             payload => visit(payload, start..offset)?,
         }
     }
-    if offset > bytes.len() { Err(Problem::Truncated) } else { Ok(()) }
+    if offset > bytes.len() {
+        Err(Problem::Truncated)
+    } else {
+        Ok(())
+    }
 }
 
 fn check_header(bytes: &[u8]) -> Result<(), Problem> {

@@ -1,4 +1,5 @@
-//! A C compiler and libc for WASI: wasi-sdk, Zig, or the system's clang with wasi-libc, in that order.
+//! A C compiler and libc for WASI: wasi-sdk, Zig, or the system's clang with wasi-libc, in that
+//! order.
 
 use std::{
     env,
@@ -13,7 +14,10 @@ const TARGET: &str = "wasm32-wasip1";
 /// The same target, as Zig and the wasi-libc of Debian 12 and Ubuntu 24.04 name it.
 const OLD_TARGET: &str = "wasm32-wasi";
 
-pub(crate) const COMPILER: Prerequisite = Prerequisite { what: "a C compiler for WASI", install: INSTALL };
+pub(crate) const COMPILER: Prerequisite = Prerequisite {
+    what: "a C compiler for WASI",
+    install: INSTALL,
+};
 
 const INSTALL: &str = if cfg!(target_os = "macos") {
     "brew install zig   (or unpack wasi-sdk and set WASI_SDK_PATH)"
@@ -48,18 +52,32 @@ impl WasiCc {
             .ok_or(COMPILER.missing())
     }
 
-    /// A clang serves only if it has WASI's libc, its own runtime library and a linker, which systems package apart.
+    /// A clang serves only if it has WASI's libc, its own runtime library and a linker, which
+    /// systems package apart.
     fn clang(program: &Path) -> Option<Self> {
-        [TARGET, OLD_TARGET].into_iter().map(|target| Self::Clang { program: program.into(), target }).find(
-            |compiler| {
+        [TARGET, OLD_TARGET]
+            .into_iter()
+            .map(|target| Self::Clang {
+                program: program.into(),
+                target,
+            })
+            .find(|compiler| {
                 compiler
                     .command()
-                    .args(["-mexec-model=reactor", "-include", "wasi/api.h", "-x", "c", "-", "-o", "-"])
+                    .args([
+                        "-mexec-model=reactor",
+                        "-include",
+                        "wasi/api.h",
+                        "-x",
+                        "c",
+                        "-",
+                        "-o",
+                        "-",
+                    ])
                     .stdin(Stdio::null())
                     .output()
                     .is_ok_and(|output| output.status.success())
-            },
-        )
+            })
     }
 
     /// The compiler, set to build for WASI preview 1. It takes clang's arguments.
@@ -68,7 +86,9 @@ impl WasiCc {
             Self::Clang { program, .. } => Command::new(program),
             Self::Zig => Command::new("zig"),
         };
-        command.args(matches!(self, Self::Zig).then_some("cc")).arg(format!("--target={}", self.target()));
+        command
+            .args(matches!(self, Self::Zig).then_some("cc"))
+            .arg(format!("--target={}", self.target()));
         command
     }
 
@@ -79,11 +99,14 @@ impl WasiCc {
         }
     }
 
-    /// The variables that make the `cc` crate use this compiler for a Rust target such as `wasm32-wasip2`.
-    /// There are none if the user has named a compiler for that target.
+    /// The variables that make the `cc` crate use this compiler for a Rust target such as
+    /// `wasm32-wasip2`. There are none if the user has named a compiler for that target.
     pub fn cc_variables(&self, rust_target: &str) -> Vec<(String, OsString)> {
         let name = |variable: &str| format!("{variable}_{}", rust_target.replace('-', "_"));
-        if [name("CC"), format!("CC_{rust_target}"), "TARGET_CC".into()].iter().any(|set| env::var_os(set).is_some()) {
+        if [name("CC"), format!("CC_{rust_target}"), "TARGET_CC".into()]
+            .iter()
+            .any(|set| env::var_os(set).is_some())
+        {
             return Vec::new();
         }
         let mut variables = match self {

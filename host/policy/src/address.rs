@@ -29,13 +29,19 @@ const SPECIAL: &[&str] = &[
     "3fff::/20",
 ];
 
-static RANGES: LazyLock<Vec<IpNet>> =
-    LazyLock::new(|| SPECIAL.iter().map(|range| range.parse().expect("a CIDR literal")).collect());
+static RANGES: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
+    SPECIAL
+        .iter()
+        .map(|range| range.parse().expect("a CIDR literal"))
+        .collect()
+});
 
 /// The IPv4 address that an IPv4-mapped or NAT64 address really reaches; otherwise the same one.
 pub fn real(address: IpAddr) -> IpAddr {
     match address {
-        IpAddr::V6(v6) if v6.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => IpAddr::V4((v6.to_bits() as u32).into()),
+        IpAddr::V6(v6) if v6.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
+            IpAddr::V4((v6.to_bits() as u32).into())
+        }
         other => other.to_canonical(),
     }
 }
@@ -61,7 +67,10 @@ mod tests {
         for address in special.split_whitespace() {
             assert!(!is_public(address.parse().unwrap()), "{address}");
         }
-        for address in "1.1.1.1 172.32.0.1 100.128.0.1 2606:4700::1111 ::ffff:8.8.8.8 64:ff9b::808:808".split(' ') {
+        for address in
+            "1.1.1.1 172.32.0.1 100.128.0.1 2606:4700::1111 ::ffff:8.8.8.8 64:ff9b::808:808"
+                .split(' ')
+        {
             assert!(is_public(address.parse().unwrap()), "{address}");
         }
     }

@@ -16,21 +16,30 @@ impl Offer {
         manifest.extend(self.capabilities().advertisement());
         let mut feature_sets = Object::new();
         for (name, feature) in self.feature_sets() {
-            let mut declaration = object! { "description": feature.description, "uses": feature.uses };
-            declaration.extend(feature.tag_ontology.clone().map(|ontology| ("tagOntology".into(), ontology.into())));
+            let mut declaration =
+                object! { "description": feature.description, "uses": feature.uses };
+            declaration.extend(
+                feature
+                    .tag_ontology
+                    .clone()
+                    .map(|ontology| ("tagOntology".into(), ontology.into())),
+            );
             declaration.extend(feature.rollback.then(|| ("rollback".into(), true.into())));
             feature_sets.insert(name.to_string(), declaration.into());
         }
         manifest.insert("featureSets".into(), feature_sets.into());
         let mut manifest = Value::Object(manifest);
-        let revision = mcpl::manifest::revision(&manifest).expect("parsing the manifest checked its identifiers");
+        let revision = mcpl::manifest::revision(&manifest)
+            .expect("parsing the manifest checked its identifiers");
         manifest["revision"] = json!(revision.to_string());
         manifest
     }
 
-    /// What the plugin will do under a grant (MCPL §6.7). After a refusal, only [`Grant::mcp_only`] holds.
+    /// What the plugin will do under a grant (MCPL §6.7). After a refusal, only [`Grant::mcp_only`]
+    /// holds.
     pub fn receipt(&self, grant: &Grant) -> Receipt {
-        let (mut unavailable, mut required, mut lacking) = (Vec::new(), Vec::new(), Capabilities::NONE);
+        let (mut unavailable, mut required, mut lacking) =
+            (Vec::new(), Vec::new(), Capabilities::NONE);
         for (name, feature) in self.feature_sets() {
             let missing = grant.missing(feature.uses);
             if missing.is_empty() && grant.selects(name) {
@@ -48,12 +57,21 @@ impl Offer {
         }
         if required.is_empty() {
             let mode = (!unavailable.is_empty()).then(|| "degraded".into());
-            return Receipt { accepted: true, mode, unavailable_features: unavailable, ..Receipt::default() };
+            return Receipt {
+                accepted: true,
+                mode,
+                unavailable_features: unavailable,
+                ..Receipt::default()
+            };
         }
         Receipt {
             fallback: Some("mcp-only".into()),
             missing_capabilities: lacking,
-            reason: Some(format!("{} cannot work without {}", self.manifest.name, required.join(", "))),
+            reason: Some(format!(
+                "{} cannot work without {}",
+                self.manifest.name,
+                required.join(", ")
+            )),
             ..Receipt::default()
         }
     }

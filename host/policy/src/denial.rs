@@ -14,13 +14,24 @@ pub struct Denial {
 
 impl Denial {
     pub fn audited_as(self, action: impl Into<String>) -> Self {
-        Self { action: action.into(), ..self }
+        Self {
+            action: action.into(),
+            ..self
+        }
     }
 
-    /// The remedy as a flag's name and its value, if it is one flag. Of a `NAME=VALUE` that is yet to be chosen, the name.
+    /// The remedy as a flag's name and its value, if it is one flag. Of a `NAME=VALUE` that is yet
+    /// to be chosen, the name.
     pub fn flag(&self) -> Option<(&str, String)> {
-        let (flag, word) = self.remedy.as_deref()?.strip_prefix("--")?.split_once(' ')?;
-        let value = match word.strip_prefix('\'').and_then(|word| word.strip_suffix('\'')) {
+        let (flag, word) = self
+            .remedy
+            .as_deref()?
+            .strip_prefix("--")?
+            .split_once(' ')?;
+        let value = match word
+            .strip_prefix('\'')
+            .and_then(|word| word.strip_suffix('\''))
+        {
             Some(quoted) => quoted.replace(r"'\''", "'"),
             None => Some(word).filter(|word| !word.contains(' '))?.into(),
         };
@@ -35,7 +46,9 @@ impl Denial {
 impl fmt::Display for Denial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}. {}.", self.refused, self.reason)?;
-        self.remedy.iter().try_for_each(|remedy| write!(f, " To allow it: {remedy}"))
+        self.remedy
+            .iter()
+            .try_for_each(|remedy| write!(f, " To allow it: {remedy}"))
     }
 }
 
@@ -49,18 +62,32 @@ mod tests {
     fn a_remedy_is_a_flag_only_if_it_can_be_applied_as_it_stands() {
         let flag = |remedy: &str| {
             let [refused, action, reason] = Default::default();
-            let denial = Denial { refused, action, reason, remedy: Some(remedy.into()) };
+            let denial = Denial {
+                refused,
+                action,
+                reason,
+                remedy: Some(remedy.into()),
+            };
             denial.flag().map(|(flag, value)| format!("{flag}|{value}"))
         };
-        assert_eq!(flag("--net 'http://[::1]:80'").unwrap(), "net|http://[::1]:80");
         assert_eq!(
-            flag(&format!("--dir {}", crate::offer::quoted("out=it's here:rw"))).unwrap(),
+            flag("--net 'http://[::1]:80'").unwrap(),
+            "net|http://[::1]:80"
+        );
+        assert_eq!(
+            flag(&format!(
+                "--dir {}",
+                crate::offer::quoted("out=it's here:rw")
+            ))
+            .unwrap(),
             "dir|out=it's here:rw"
         );
         assert_eq!(flag("--secret token=env:VARIABLE").unwrap(), "secret|token");
-        for remedy in
-            ["--dir out=PATH:rw", "--dir PATH, with a folder that holds both ends", "dynamic = true in plugin.toml"]
-        {
+        for remedy in [
+            "--dir out=PATH:rw",
+            "--dir PATH, with a folder that holds both ends",
+            "dynamic = true in plugin.toml",
+        ] {
             assert_eq!(flag(remedy), None, "{remedy}");
         }
     }

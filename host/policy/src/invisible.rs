@@ -10,16 +10,24 @@ pub fn class(c: char) -> Option<&'static str> {
     Some(match c {
         '\t' | '\n' => return None,
         _ if c.is_control() => "control",
-        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => "direction",
-        '\u{e0000}'..='\u{e007f}' => "tag",
-        '\u{180b}'..='\u{180d}' | '\u{180f}' | '\u{fe00}'..='\u{fe0f}' | '\u{e0100}'..='\u{e01ef}' => {
-            "variation selector"
+        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+            "direction"
         }
-        // The rest of Unicode's Default_Ignorable_Code_Point, with the separators and the annotation marks.
-        '\u{ad}' | '\u{34f}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}' | '\u{180e}' => "zero-width",
+        '\u{e0000}'..='\u{e007f}' => "tag",
+        '\u{180b}'..='\u{180d}'
+        | '\u{180f}'
+        | '\u{fe00}'..='\u{fe0f}'
+        | '\u{e0100}'..='\u{e01ef}' => "variation selector",
+        // The rest of Unicode's Default_Ignorable_Code_Point, with the separators and the
+        // annotation marks.
+        '\u{ad}' | '\u{34f}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}' | '\u{180e}' => {
+            "zero-width"
+        }
         '\u{200b}'..='\u{200d}' | '\u{2028}' | '\u{2029}' | '\u{2060}'..='\u{206f}' => "zero-width",
         '\u{3164}' | '\u{feff}' | '\u{ffa0}' | '\u{fff0}'..='\u{fffb}' => "zero-width",
-        '\u{1bca0}'..='\u{1bca3}' | '\u{1d173}'..='\u{1d17a}' | '\u{e0080}'..='\u{e0fff}' => "zero-width",
+        '\u{1bca0}'..='\u{1bca3}' | '\u{1d173}'..='\u{1d17a}' | '\u{e0080}'..='\u{e0fff}' => {
+            "zero-width"
+        }
         _ => return None,
     })
 }
@@ -63,10 +71,16 @@ fn visit(value: &Value, path: &mut Vec<String>, findings: &mut Vec<Finding>) {
         path.pop();
     };
     match value {
-        Value::Object(members) => members.iter().for_each(|(key, member)| enter(key, key, member)),
+        Value::Object(members) => members
+            .iter()
+            .for_each(|(key, member)| enter(key, key, member)),
         Value::Array(items) => {
             for (index, item) in items.iter().enumerate() {
-                enter(item["name"].as_str().unwrap_or(&index.to_string()), "", item);
+                enter(
+                    item["name"].as_str().unwrap_or(&index.to_string()),
+                    "",
+                    item,
+                );
             }
         }
         Value::String(text) => findings.extend(examine(text, path)),
@@ -78,9 +92,16 @@ fn examine(text: &str, path: &[String]) -> Option<Finding> {
     let text = text.replace("\r\n", "\n");
     let classes = || text.chars().filter_map(class);
     classes().next()?;
-    let mirrored = text.chars().filter_map(|c| char::from_u32(u32::from(c).checked_sub(0xe0000)?));
+    let mirrored = text
+        .chars()
+        .filter_map(|c| char::from_u32(u32::from(c).checked_sub(0xe0000)?));
     let spells = mirrored.filter(|c| matches!(c, ' '..='~')).collect();
-    Some(Finding { place: path.join(" > "), count: classes().count(), classes: classes().collect(), spells })
+    Some(Finding {
+        place: path.join(" > "),
+        count: classes().count(),
+        classes: classes().collect(),
+        spells,
+    })
 }
 
 #[cfg(test)]
@@ -96,7 +117,8 @@ mod tests {
 
     #[test]
     fn each_class_is_found_in_values_and_in_keys() {
-        let found = find(&json!([{"name": "a", "k\u{200b}": "\u{202e}\u{fe0f}\r\u{e0068}\u{e0069}"}]));
+        let found =
+            find(&json!([{"name": "a", "k\u{200b}": "\u{202e}\u{fe0f}\r\u{e0068}\u{e0069}"}]));
         let expected = json!([
             {"place": "a > k<U+200B>", "count": 1, "classes": ["zero-width"]},
             {"place": "a > k<U+200B>", "count": 5, "classes": ["control", "direction", "tag", "variation selector"], "spells": "hi"},
@@ -106,7 +128,8 @@ mod tests {
 
     #[test]
     fn whatever_could_drive_a_terminal_is_revealed() {
-        let mut unsafe_ones = ('\0'..=char::MAX).filter(|c| vivarium_protocol::Printable::is_unsafe(*c));
+        let mut unsafe_ones =
+            ('\0'..=char::MAX).filter(|c| vivarium_protocol::Printable::is_unsafe(*c));
         assert!(unsafe_ones.all(|c| class(c).is_some() || matches!(c, '\t' | '\n')));
     }
 }

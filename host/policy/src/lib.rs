@@ -37,7 +37,8 @@ pub use grant::{Grant, MalformedGrant};
 pub use library::{Function, LeftOut, Library};
 pub use limits::{Bound, Limit, LimitReached, Limits};
 pub use manifest::{
-    Access, Encoding, Feature, Manifest, ManifestError, Needs, Preamble, Recipe, Setting, Signature, Webhook,
+    Access, Encoding, Feature, Manifest, ManifestError, Needs, Preamble, Recipe, Setting,
+    Signature, Webhook,
 };
 pub use name::Name;
 pub use net::{Destination, NetRule};

@@ -20,18 +20,35 @@ impl Unit {
         match self {
             Self::Count => &[("", 1)],
             Self::Bytes => &[("GiB", GIB), ("MiB", MIB), ("KiB", KIB), ("", 1)],
-            Self::Millis => &[("h", 3600 * SECOND), ("m", 60 * SECOND), ("s", SECOND), ("ms", 1)],
+            Self::Millis => &[
+                ("h", 3600 * SECOND),
+                ("m", 60 * SECOND),
+                ("s", SECOND),
+                ("ms", 1),
+            ],
         }
     }
 
     pub fn write(self, value: u64) -> String {
-        let mut fitting = self.suffixes().iter().filter(|(_, scale)| value.is_multiple_of(*scale));
-        fitting.next().map(|(suffix, scale)| format!("{}{suffix}", value / scale)).unwrap_or_default()
+        let mut fitting = self
+            .suffixes()
+            .iter()
+            .filter(|(_, scale)| value.is_multiple_of(*scale));
+        fitting
+            .next()
+            .map(|(suffix, scale)| format!("{}{suffix}", value / scale))
+            .unwrap_or_default()
     }
 
     fn read(self, text: &str) -> Option<u64> {
-        let (digits, suffix) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-        let (_, scale) = self.suffixes().iter().find(|(known, _)| known.eq_ignore_ascii_case(suffix.trim()))?;
+        let (digits, suffix) = text.split_at(
+            text.find(|c: char| !c.is_ascii_digit())
+                .unwrap_or(text.len()),
+        );
+        let (_, scale) = self
+            .suffixes()
+            .iter()
+            .find(|(known, _)| known.eq_ignore_ascii_case(suffix.trim()))?;
         digits.parse::<u64>().ok()?.checked_mul(*scale)
     }
 }
@@ -115,9 +132,17 @@ pub struct Limits([u64; TABLE.len()]);
 #[derive(Debug, thiserror::Error)]
 pub enum InvalidLimit {
     #[error("there is no {kind} {name:?}. The {kind}s are {known}")]
-    Unknown { kind: &'static str, name: String, known: String },
+    Unknown {
+        kind: &'static str,
+        name: String,
+        known: String,
+    },
     #[error("{name} takes a whole number above 0, such as {example}, up to {most}")]
-    Value { name: &'static str, example: String, most: String },
+    Value {
+        name: &'static str,
+        example: String,
+        most: String,
+    },
 }
 
 impl Default for Limits {
@@ -149,7 +174,10 @@ impl Limits {
     }
 
     pub fn reached(&self, limit: Limit) -> LimitReached {
-        LimitReached { bound: Bound::Limit(limit), value: self.get(limit) }
+        LimitReached {
+            bound: Bound::Limit(limit),
+            value: self.get(limit),
+        }
     }
 }
 
@@ -160,13 +188,36 @@ pub(crate) fn assign(
     name: &str,
     value: &str,
 ) -> Result<(), InvalidLimit> {
-    let known = || table.iter().map(|row| row.name).collect::<Vec<_>>().join(", ");
-    let index = table.iter().position(|row| row.name.eq_ignore_ascii_case(name));
-    let index = index.ok_or_else(|| InvalidLimit::Unknown { kind, name: name.into(), known: known() })?;
-    let Row { name, unit, default, most, .. } = table[index];
-    let value = unit.read(value.trim()).filter(|value| (1..=most).contains(value));
-    values[index] =
-        value.ok_or_else(|| InvalidLimit::Value { name, example: unit.write(default), most: unit.write(most) })?;
+    let known = || {
+        table
+            .iter()
+            .map(|row| row.name)
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    let index = table
+        .iter()
+        .position(|row| row.name.eq_ignore_ascii_case(name));
+    let index = index.ok_or_else(|| InvalidLimit::Unknown {
+        kind,
+        name: name.into(),
+        known: known(),
+    })?;
+    let Row {
+        name,
+        unit,
+        default,
+        most,
+        ..
+    } = table[index];
+    let value = unit
+        .read(value.trim())
+        .filter(|value| (1..=most).contains(value));
+    values[index] = value.ok_or_else(|| InvalidLimit::Value {
+        name,
+        example: unit.write(default),
+        most: unit.write(most),
+    })?;
     Ok(())
 }
 
@@ -187,21 +238,45 @@ pub struct LimitReached {
 
 impl LimitReached {
     pub fn share(held: u64) -> Self {
-        Self { bound: Bound::Share, value: held }
+        Self {
+            bound: Bound::Share,
+            value: held,
+        }
     }
 }
 
 impl fmt::Display for LimitReached {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (what, Row { name, unit, meaning, .. }, how) = match self.bound {
+        let (
+            what,
+            Row {
+                name,
+                unit,
+                meaning,
+                ..
+            },
+            how,
+        ) = match self.bound {
             Bound::Limit(limit) => ("the limit", limit.row(), "To raise it: --limit"),
-            Bound::Quota(quota) => ("the tenant's quota", quota.row(), "The operator can raise it: --quota"),
+            Bound::Quota(quota) => (
+                "the tenant's quota",
+                quota.row(),
+                "The operator can raise it: --quota",
+            ),
             Bound::Share => {
                 let remedy = "The operator can raise it: serve --instances COUNT";
-                return write!(f, "Reached the tenant's share of the host's instances, {} now. {remedy}", self.value);
+                return write!(
+                    f,
+                    "Reached the tenant's share of the host's instances, {} now. {remedy}",
+                    self.value
+                );
             }
         };
-        write!(f, "Reached {what} {name}={} ({meaning}). {how} {name}=VALUE", unit.write(self.value))
+        write!(
+            f,
+            "Reached {what} {name}={} ({meaning}). {how} {name}=VALUE",
+            unit.write(self.value)
+        )
     }
 }
 
@@ -215,7 +290,9 @@ mod tests {
     fn every_default_reads_back_as_it_is_shown() {
         let mut limits = Limits::default();
         for limit in Limit::ALL {
-            limits.set(limit.name(), &Limits::default().show(*limit)).unwrap();
+            limits
+                .set(limit.name(), &Limits::default().show(*limit))
+                .unwrap();
         }
         assert_eq!(limits, Limits::default());
     }
@@ -225,10 +302,20 @@ mod tests {
         let mut limits = Limits::default();
         limits.set("Memory", "64 mib").unwrap();
         limits.set("cpu-time", "1500ms").unwrap();
-        assert_eq!((limits.get(Limit::Memory), limits.time(Limit::CpuTime).as_millis()), (64 << 20, 1500));
-        for (name, value) in
-            [("cpu-time", "5"), ("memory", "0"), ("memory", "5GiB"), ("handles", "1KiB"), ("cpu", "1s")]
-        {
+        assert_eq!(
+            (
+                limits.get(Limit::Memory),
+                limits.time(Limit::CpuTime).as_millis()
+            ),
+            (64 << 20, 1500)
+        );
+        for (name, value) in [
+            ("cpu-time", "5"),
+            ("memory", "0"),
+            ("memory", "5GiB"),
+            ("handles", "1KiB"),
+            ("cpu", "1s"),
+        ] {
             assert!(limits.set(name, value).is_err(), "{name}={value}");
         }
     }

@@ -33,7 +33,8 @@ pub struct Manifest {
     /// The plugin may change its tools, prompts and resources while it runs.
     #[serde(default)]
     pub dynamic: bool,
-    /// Besides its needs, it takes the folders, addresses, variables and secrets that the policy gives.
+    /// Besides its needs, it takes the folders, addresses, variables and secrets that the policy
+    /// gives.
     #[serde(default)]
     pub open: bool,
     #[serde(default)]
@@ -51,7 +52,8 @@ pub struct Manifest {
     pub is_stand_in: bool,
 }
 
-/// How `vivarium build` makes the component, in a language that it has no toolchain for. A host never runs it.
+/// How `vivarium build` makes the component, in a language that it has no toolchain for. A host
+/// never runs it.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Recipe {
@@ -95,7 +97,10 @@ pub enum Access {
 
 impl<'de> Deserialize<'de> for Access {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match String::deserialize(deserializer)?.to_ascii_lowercase().as_str() {
+        match String::deserialize(deserializer)?
+            .to_ascii_lowercase()
+            .as_str()
+        {
             "read" => Ok(Self::Read),
             "write" => Ok(Self::Write),
             other => Err(D::Error::unknown_variant(other, &["read", "write"])),
@@ -134,12 +139,23 @@ pub struct Webhook {
 impl Manifest {
     /// Those that it sends, and those that sign its webhooks.
     pub fn secrets(&self) -> impl Iterator<Item = &Name> {
-        let signing = self.webhooks.keys().filter_map(|name| self.signature(name)).map(|signature| &signature.secret);
-        self.all_needs().flat_map(|needs| needs.secrets.keys()).chain(signing)
+        let signing = self
+            .webhooks
+            .keys()
+            .filter_map(|name| self.signature(name))
+            .map(|signature| &signature.secret);
+        self.all_needs()
+            .flat_map(|needs| needs.secrets.keys())
+            .chain(signing)
     }
 
-    /// The rule that an entry of `needs.net` stands for, where `given` has the settings that are not at their default.
-    pub fn address<'a>(&'a self, template: &str, given: impl Fn(&str) -> Option<&'a str>) -> Option<NetRule> {
+    /// The rule that an entry of `needs.net` stands for, where `given` has the settings that are
+    /// not at their default.
+    pub fn address<'a>(
+        &'a self,
+        template: &str,
+        given: impl Fn(&str) -> Option<&'a str>,
+    ) -> Option<NetRule> {
         let setting = |name: &str| given(name).or(self.settings.get(name)?.default.as_deref());
         NetRule::parse_need(&expand(template, setting).ok()?).ok()
     }
@@ -150,7 +166,9 @@ impl Manifest {
 
     /// The plugin's own needs, then each feature set's.
     pub fn all_needs(&self) -> impl Iterator<Item = &Needs> {
-        [&self.needs].into_iter().chain(self.features.values().map(|feature| &feature.needs))
+        [&self.needs]
+            .into_iter()
+            .chain(self.features.values().map(|feature| &feature.needs))
     }
 
     /// Every webhook that it asks for, signed or not.
@@ -165,7 +183,10 @@ impl Manifest {
 }
 
 /// Replaces each `{settings.NAME}`. The error is the first name that has no value.
-pub(crate) fn expand<'a, 'v>(template: &'a str, value: impl Fn(&str) -> Option<&'v str>) -> Result<String, &'a str> {
+pub(crate) fn expand<'a, 'v>(
+    template: &'a str,
+    value: impl Fn(&str) -> Option<&'v str>,
+) -> Result<String, &'a str> {
     let mut pieces = template.split("{settings.");
     let mut expanded = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {

@@ -8,15 +8,21 @@ use serde::{Deserialize, Serialize};
 pub struct Name(String);
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0:?} is not a name: use 1 to 64 ASCII letters, digits, `-` and `_`, with single dots between them")]
+#[error(
+    "{0:?} is not a name: use 1 to 64 ASCII letters, digits, `-` and `_`, with single dots between them"
+)]
 pub struct InvalidName(String);
 
 impl TryFrom<String> for Name {
     type Error = InvalidName;
 
     fn try_from(text: String) -> Result<Self, InvalidName> {
-        let is_word =
-            |word: &str| !word.is_empty() && word.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
+        let is_word = |word: &str| {
+            !word.is_empty()
+                && word
+                    .bytes()
+                    .all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
+        };
         if text.len() <= 64 && text.split('.').all(is_word) {
             Ok(Self(text))
         } else {

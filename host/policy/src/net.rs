@@ -19,11 +19,20 @@ impl Destination {
     pub fn of(url: &Url) -> Result<Self, InvalidRule> {
         let tls = uses_tls(url.scheme())?;
         let host = url.host().ok_or(InvalidRule::Host)?.to_owned();
-        // A URL may have `*` for its host, and a denial would then advise the operator to allow every host.
-        if url.domain().is_some_and(|name| !is_name(name.strip_suffix('.').unwrap_or(name))) || url.port() == Some(0) {
+        // A URL may have `*` for its host, and a denial would then advise the operator to allow
+        // every host.
+        if url
+            .domain()
+            .is_some_and(|name| !is_name(name.strip_suffix('.').unwrap_or(name)))
+            || url.port() == Some(0)
+        {
             return Err(InvalidRule::Nowhere);
         }
-        Ok(Self { tls, host, port: url.port().unwrap_or(default_port(tls)) })
+        Ok(Self {
+            tls,
+            host,
+            port: url.port().unwrap_or(default_port(tls)),
+        })
     }
 
     /// The address, when the URL gave one instead of a name.
@@ -48,8 +57,17 @@ impl Destination {
 /// Writes the narrowest rule that allows it.
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", if self.tls { "https" } else { "http" }, self.host)?;
-        if self.port == default_port(self.tls) { Ok(()) } else { write!(f, ":{}", self.port) }
+        write!(
+            f,
+            "{}://{}",
+            if self.tls { "https" } else { "http" },
+            self.host
+        )?;
+        if self.port == default_port(self.tls) {
+            Ok(())
+        } else {
+            write!(f, ":{}", self.port)
+        }
     }
 }
 
@@ -80,13 +98,19 @@ pub enum InvalidRule {
     Port,
     #[error("a rule covers a whole host: leave out the path, query and user name")]
     Path,
-    #[error("a host's name has only letters, digits, `-` and `_`, with single dots between them, and no port is 0")]
+    #[error(
+        "a host's name has only letters, digits, `-` and `_`, with single dots between them, and no port is 0"
+    )]
     Nowhere,
 }
 
 fn is_name(name: &str) -> bool {
-    name.split('.')
-        .all(|label| !label.is_empty() && label.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b)))
+    name.split('.').all(|label| {
+        !label.is_empty()
+            && label
+                .bytes()
+                .all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
+    })
 }
 
 fn uses_tls(scheme: &str) -> Result<bool, InvalidRule> {
@@ -106,7 +130,10 @@ impl FromStr for NetRule {
 
     fn from_str(text: &str) -> Result<Self, InvalidRule> {
         let (tls, authority) = match text.trim().split_once("://") {
-            Some((scheme, rest)) => (Some(uses_tls(scheme)?), rest.strip_suffix('/').unwrap_or(rest)),
+            Some((scheme, rest)) => (
+                Some(uses_tls(scheme)?),
+                rest.strip_suffix('/').unwrap_or(rest),
+            ),
             None => (None, text.trim()),
         };
         let is_bare_v6 = authority.matches(':').count() > 1 && !authority.starts_with('[');
@@ -119,7 +146,12 @@ impl FromStr for NetRule {
             None => tls.map(default_port),
             Some("*") => None,
             Some(port) if port.contains(['/', '?', '#', '@']) => return Err(InvalidRule::Path),
-            Some(port) => Some(port.parse().ok().filter(|port| *port != 0).ok_or(InvalidRule::Port)?),
+            Some(port) => Some(
+                port.parse()
+                    .ok()
+                    .filter(|port| *port != 0)
+                    .ok_or(InvalidRule::Port)?,
+            ),
         };
         Ok(Self { tls, hosts, port })
     }
@@ -130,9 +162,16 @@ impl FromStr for Hosts {
 
     fn from_str(text: &str) -> Result<Self, InvalidRule> {
         let unbracketed = text.replacen('[', "", 1).replacen(']', "", 1);
-        if let Ok(range) = unbracketed.parse::<IpNet>().or_else(|_| unbracketed.parse::<IpAddr>().map(IpNet::from)) {
+        if let Ok(range) = unbracketed
+            .parse::<IpNet>()
+            .or_else(|_| unbracketed.parse::<IpAddr>().map(IpNet::from))
+        {
             let is_single = range.prefix_len() == range.max_prefix_len();
-            return Ok(Self::Range(if is_single { address::real(range.addr()).into() } else { range.trunc() }));
+            return Ok(Self::Range(if is_single {
+                address::real(range.addr()).into()
+            } else {
+                range.trunc()
+            }));
         }
         if text == "*" {
             return Ok(Self::Any);
@@ -142,7 +181,9 @@ impl FromStr for Hosts {
         }
         let parent = text.strip_prefix("*.");
         // Other spellings of an address, such as `0x7f.1`, are refused here rather than guessed at.
-        let Ok(Host::Domain(name)) = Host::parse(parent.unwrap_or(text)) else { return Err(InvalidRule::Host) };
+        let Ok(Host::Domain(name)) = Host::parse(parent.unwrap_or(text)) else {
+            return Err(InvalidRule::Host);
+        };
         let name = name.strip_suffix('.').unwrap_or(&name);
         match parent {
             _ if !is_name(name) => Err(InvalidRule::Host),
@@ -170,7 +211,9 @@ impl NetRule {
         let host_fits = match (&self.hosts, &destination.host, destination.literal()) {
             (Hosts::Any, ..) => true,
             (Hosts::Range(range), _, Some(literal)) => range.contains(&address::real(literal)),
-            (hosts, Host::Domain(name), _) => hosts.has_name(name.strip_suffix('.').unwrap_or(name)),
+            (hosts, Host::Domain(name), _) => {
+                hosts.has_name(name.strip_suffix('.').unwrap_or(name))
+            }
             _ => false,
         };
         host_fits
@@ -181,15 +224,20 @@ impl NetRule {
     /// Whether the rule names this address, which is not public. `*` and `0.0.0.0/0` name none.
     pub(crate) fn names(&self, destination: &Destination, address: IpAddr) -> bool {
         match &self.hosts {
-            Hosts::Range(range) => address::is_special(range) && self.matches(&destination.at(address)),
+            Hosts::Range(range) => {
+                address::is_special(range) && self.matches(&destination.at(address))
+            }
             Hosts::Name(name) => {
-                name == "localhost" && address::real(address).is_loopback() && self.matches(destination)
+                name == "localhost"
+                    && address::real(address).is_loopback()
+                    && self.matches(destination)
             }
             Hosts::Any | Hosts::Under(_) => false,
         }
     }
 
-    /// Whether this rule allows everything that `other` does. Only a rule that names a private address covers one.
+    /// Whether this rule allows everything that `other` does. Only a rule that names a private
+    /// address covers one.
     pub fn covers(&self, other: &Self) -> bool {
         let is_private = |hosts: &Hosts| match hosts {
             Hosts::Range(range) => address::is_special(range),
@@ -255,8 +303,16 @@ impl fmt::Display for NetRule {
             Hosts::Under(suffix) => write!(f, "*{suffix}")?,
             Hosts::Range(range) => {
                 let text = range.to_string();
-                let text = if range.prefix_len() == range.max_prefix_len() { range.addr().to_string() } else { text };
-                if range.addr().is_ipv6() { write!(f, "[{text}]")? } else { f.write_str(&text)? }
+                let text = if range.prefix_len() == range.max_prefix_len() {
+                    range.addr().to_string()
+                } else {
+                    text
+                };
+                if range.addr().is_ipv6() {
+                    write!(f, "[{text}]")?
+                } else {
+                    f.write_str(&text)?
+                }
             }
         }
         match self.port {
@@ -289,13 +345,37 @@ mod tests {
 
     #[test]
     fn a_rule_covers_only_narrower_ones() {
-        let covers = |wide: &str, narrow: &str| wide.parse::<NetRule>().unwrap().covers(&narrow.parse().unwrap());
-        let pairs = [("*", "https://a.example"), ("*.example", "*.a.example"), ("10.0.0.0/8", "http://10.1.2.3:81")];
-        for (wide, narrow) in pairs.into_iter().chain([("a.example", "a.example:1"), ("*", "0.0.0.0/0")]) {
-            assert!(covers(wide, narrow) && !covers(narrow, wide), "{wide} {narrow}");
+        let covers = |wide: &str, narrow: &str| {
+            wide.parse::<NetRule>()
+                .unwrap()
+                .covers(&narrow.parse().unwrap())
+        };
+        let pairs = [
+            ("*", "https://a.example"),
+            ("*.example", "*.a.example"),
+            ("10.0.0.0/8", "http://10.1.2.3:81"),
+        ];
+        for (wide, narrow) in pairs
+            .into_iter()
+            .chain([("a.example", "a.example:1"), ("*", "0.0.0.0/0")])
+        {
+            assert!(
+                covers(wide, narrow) && !covers(narrow, wide),
+                "{wide} {narrow}"
+            );
         }
-        for private in ["localhost", "127.0.0.1", "10.0.0.0/8", "[::1]", "[::ffff:10.0.0.1]", "169.254.0.0/16"] {
-            assert!(!covers("*", private) && !covers("0.0.0.0/0", private) && !covers("::/0", private), "{private}");
+        for private in [
+            "localhost",
+            "127.0.0.1",
+            "10.0.0.0/8",
+            "[::1]",
+            "[::ffff:10.0.0.1]",
+            "169.254.0.0/16",
+        ] {
+            assert!(
+                !covers("*", private) && !covers("0.0.0.0/0", private) && !covers("::/0", private),
+                "{private}"
+            );
         }
         assert!(!covers("*.example", "example") && !covers("https://a.example", "a.example:443"));
     }
@@ -303,24 +383,44 @@ mod tests {
     #[test]
     fn a_wildcard_covers_subdomains_only() {
         assert!(allows("*.example.com", "https://a.b.example.com"));
-        for url in ["https://example.com", "https://badexample.com", "https://a.example.com.evil.test"] {
+        for url in [
+            "https://example.com",
+            "https://badexample.com",
+            "https://a.example.com.evil.test",
+        ] {
             assert!(!allows("*.example.com", url), "{url}");
         }
     }
 
     #[test]
     fn a_range_covers_every_spelling_of_its_addresses_and_no_name() {
-        for url in ["http://10.1.2.3:81", "http://0x0a.1:81", "http://[::ffff:10.0.0.1]:81"] {
+        for url in [
+            "http://10.1.2.3:81",
+            "http://0x0a.1:81",
+            "http://[::ffff:10.0.0.1]:81",
+        ] {
             assert!(allows("10.0.0.0/8:81", url), "{url}");
         }
-        assert!(allows("fd00::/8", "http://[fd12::1]") && allows("http://[::1]:81", "http://[::1]:81"));
+        assert!(
+            allows("fd00::/8", "http://[fd12::1]") && allows("http://[::1]:81", "http://[::1]:81")
+        );
         assert!(!allows("10.0.0.0/8", "http://intranet.test"));
     }
 
     #[test]
     fn a_url_that_no_rule_could_name_exactly_is_not_a_destination() {
-        for url in ["https://*/", "https://*.a.example", "wss://@.a.example./x", "http://a;b", "http://a.example:0"] {
-            assert_eq!(Destination::of(&url.parse().unwrap()), Err(InvalidRule::Nowhere), "{url}");
+        for url in [
+            "https://*/",
+            "https://*.a.example",
+            "wss://@.a.example./x",
+            "http://a;b",
+            "http://a.example:0",
+        ] {
+            assert_eq!(
+                Destination::of(&url.parse().unwrap()),
+                Err(InvalidRule::Nowhere),
+                "{url}"
+            );
         }
     }
 

@@ -16,7 +16,8 @@ pub struct Permit {
     capabilities: Capabilities,
     /// A bit for each of the offer's feature sets.
     enabled: u64,
-    /// The enabled sets that one grant gave all that they use. The rest have only what a plain session holds.
+    /// The enabled sets that one grant gave all that they use. The rest have only what a plain
+    /// session holds.
     whole: u64,
     environment: Arc<Environment>,
 }
@@ -51,16 +52,37 @@ impl Permit {
     }
 
     /// The permit for background work: whatever any of these grants allows. None if there are none.
-    pub fn union<'a>(offer: &Arc<Offer>, grants: impl IntoIterator<Item = &'a Grant>) -> Option<Self> {
-        let permits =
-            grants.into_iter().map(|grant| Self::new(offer, grant)).filter(|permit| !permit.capabilities.is_empty());
+    pub fn union<'a>(
+        offer: &Arc<Offer>,
+        grants: impl IntoIterator<Item = &'a Grant>,
+    ) -> Option<Self> {
+        let permits = grants
+            .into_iter()
+            .map(|grant| Self::new(offer, grant))
+            .filter(|permit| !permit.capabilities.is_empty());
         permits.reduce(|a, b| {
-            Self::from_parts(offer, a.capabilities | b.capabilities, a.enabled | b.enabled, a.whole | b.whole)
+            Self::from_parts(
+                offer,
+                a.capabilities | b.capabilities,
+                a.enabled | b.enabled,
+                a.whole | b.whole,
+            )
         })
     }
 
-    fn from_parts(offer: &Arc<Offer>, capabilities: Capabilities, enabled: u64, whole: u64) -> Self {
-        let mut permit = Self { offer: offer.clone(), capabilities, enabled, whole, environment: Arc::default() };
+    fn from_parts(
+        offer: &Arc<Offer>,
+        capabilities: Capabilities,
+        enabled: u64,
+        whole: u64,
+    ) -> Self {
+        let mut permit = Self {
+            offer: offer.clone(),
+            capabilities,
+            enabled,
+            whole,
+            environment: Arc::default(),
+        };
         permit.environment = Arc::new(permit.fix_environment());
         permit
     }
@@ -69,26 +91,43 @@ impl Permit {
         let policy = &self.offer.policy;
         let mut mounts = BTreeMap::new();
         for mount in self.openings().flat_map(|opening| &opening.mounts) {
-            let widest: &mut Mount = mounts.entry(&mount.guest_path).or_insert_with(|| mount.clone());
+            let widest: &mut Mount = mounts
+                .entry(&mount.guest_path)
+                .or_insert_with(|| mount.clone());
             widest.access = widest.access.max(mount.access);
         }
         let mut variables = BTreeMap::new();
         for name in self.openings().flat_map(|opening| &opening.env) {
-            variables.extend(policy.env.get(name).map(|value| (name.to_string(), Variable::Text(value.clone()))));
+            variables.extend(
+                policy
+                    .env
+                    .get(name)
+                    .map(|value| (name.to_string(), Variable::Text(value.clone()))),
+            );
         }
         for secret in self.secrets() {
             variables.extend(
-                secret.variable.iter().map(|name| (name.to_string(), Variable::Placeholder(secret.name.clone()))),
+                secret
+                    .variable
+                    .iter()
+                    .map(|name| (name.to_string(), Variable::Placeholder(secret.name.clone()))),
             );
         }
-        for secret in self.secrets().filter(|_| policy.risks.contains(&Risk::EnvSecrets)) {
+        for secret in self
+            .secrets()
+            .filter(|_| policy.risks.contains(&Risk::EnvSecrets))
+        {
             for place in &secret.places {
                 if let Place::Env(name) = place {
                     variables.insert(name.clone(), Variable::Secret(secret.name.clone()));
                 }
             }
         }
-        Environment { mounts: mounts.into_values().collect(), variables, args: policy.args.clone() }
+        Environment {
+            mounts: mounts.into_values().collect(),
+            variables,
+            args: policy.args.clone(),
+        }
     }
 
     fn features(&self) -> impl Iterator<Item = &(Name, Opening)> {
@@ -101,7 +140,9 @@ impl Permit {
     }
 
     fn openings(&self) -> impl Iterator<Item = &Opening> {
-        [&self.offer.base].into_iter().chain(self.features().map(|(_, opening)| opening))
+        [&self.offer.base]
+            .into_iter()
+            .chain(self.features().map(|(_, opening)| opening))
     }
 
     fn secrets(&self) -> impl Iterator<Item = &SecretUse> {
@@ -133,7 +174,8 @@ impl Permit {
         feature_set.is_none_or(|wanted| self.feature_sets().any(|name| **name == *wanted))
     }
 
-    /// Whether `other` allows everything that this does. Permits from different offers never compare.
+    /// Whether `other` allows everything that this does. Permits from different offers never
+    /// compare.
     pub fn within(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.offer, &other.offer)
             && self.capabilities.within(other.capabilities)
@@ -141,13 +183,17 @@ impl Permit {
             && self.whole & !other.whole == 0
     }
 
-    /// Whether a connection that was made under `earlier` may go on: this permit still opens its destination, and
-    /// every secret that could have been sent there.
+    /// Whether a connection that was made under `earlier` may go on: this permit still opens its
+    /// destination, and every secret that could have been sent there.
     pub fn keeps_access(&self, earlier: &Self, destination: &Destination) -> bool {
-        let goes_there = |secret: &&SecretUse| secret.to.iter().any(|rule| rule.matches(destination));
+        let goes_there =
+            |secret: &&SecretUse| secret.to.iter().any(|rule| rule.matches(destination));
         let is_kept = |old: &SecretUse| {
-            let has =
-                |place| self.secrets().filter(goes_there).any(|new| new.name == old.name && new.places.contains(place));
+            let has = |place| {
+                self.secrets()
+                    .filter(goes_there)
+                    .any(|new| new.name == old.name && new.places.contains(place))
+            };
             old.places.iter().all(has)
         };
         Arc::ptr_eq(&self.offer, &earlier.offer)
@@ -155,20 +201,29 @@ impl Permit {
             && earlier.secrets().filter(goes_there).all(is_kept)
     }
 
-    /// Whether the two open the same folders, addresses, variables and secrets, whatever else they allow.
+    /// Whether the two open the same folders, addresses, variables and secrets, whatever else they
+    /// allow.
     pub fn reaches_as(&self, other: &Self) -> bool {
         let needs = |permit: &Self| {
             let manifest = &permit.offer.manifest;
-            let enabled = permit.feature_sets().map(|name| &manifest.features[name].needs);
-            let needs = enabled.filter(|needs| **needs != crate::Needs::default()).chain([&manifest.needs]);
+            let enabled = permit
+                .feature_sets()
+                .map(|name| &manifest.features[name].needs);
+            let needs = enabled
+                .filter(|needs| **needs != crate::Needs::default())
+                .chain([&manifest.needs]);
             needs.cloned().collect::<Vec<_>>()
         };
         let (own, others) = (&self.offer, &other.offer);
-        own.policy == others.policy && own.manifest.settings == others.manifest.settings && needs(self) == needs(other)
+        own.policy == others.policy
+            && own.manifest.settings == others.manifest.settings
+            && needs(self) == needs(other)
     }
 
     pub fn has_webhook(&self, name: &str) -> bool {
-        self.openings().flat_map(|opening| &opening.webhooks).any(|webhook| **webhook == *name)
+        self.openings()
+            .flat_map(|opening| &opening.webhooks)
+            .any(|webhook| **webhook == *name)
     }
 
     pub fn require_feature_set(&self, name: &str) -> Result<(), Denial> {
@@ -176,22 +231,43 @@ impl Permit {
             return Ok(());
         }
         let action = format!("use the feature set {name:.64}");
-        Err(match self.offer.shortfalls().iter().find(|lack| lack.feature_set.as_deref() == Some(name)) {
-            Some(lack) => self.deny(action, format!("It needs {}", lack.need), Some(lack.flag.clone())),
-            None if self.offer.manifest.features.contains_key(name) => self.not_granted(action, name),
-            None => self.not_asked(action, format!("[features.{name:?}]")),
-        })
+        Err(
+            match self
+                .offer
+                .shortfalls()
+                .iter()
+                .find(|lack| lack.feature_set.as_deref() == Some(name))
+            {
+                Some(lack) => self.deny(
+                    action,
+                    format!("It needs {}", lack.need),
+                    Some(lack.flag.clone()),
+                ),
+                None if self.offer.manifest.features.contains_key(name) => {
+                    self.not_granted(action, name)
+                }
+                None => self.not_asked(action, format!("[features.{name:?}]")),
+            },
+        )
     }
 
     /// Checks a capability on behalf of a feature set, which must be enabled and must declare it.
     pub fn require(&self, capability: Capability, feature_set: &str) -> Result<(), Denial> {
         self.require_feature_set(feature_set)?;
         let action = || format!("use {capability} in {feature_set}");
-        if !self.offer.manifest.features[feature_set].uses.has(capability) {
+        if !self.offer.manifest.features[feature_set]
+            .uses
+            .has(capability)
+        {
             return Err(self.not_asked(action(), format!("uses = [\"{capability}\"]")));
         }
-        // In a union, the capability may be one that another subscriber granted, for other feature sets.
-        let index = self.offer.features.iter().position(|(name, _)| **name == *feature_set);
+        // In a union, the capability may be one that another subscriber granted, for other feature
+        // sets.
+        let index = self
+            .offer
+            .features
+            .iter()
+            .position(|(name, _)| **name == *feature_set);
         let is_whole = index.is_some_and(|index| self.whole & (1 << index) != 0);
         if !is_whole && !Grant::Plain.capabilities().has(capability) {
             return Err(self.ungranted(action(), capability));
@@ -210,11 +286,17 @@ impl Permit {
             return Ok(());
         }
         let action = format!("use {capability}");
-        Err(match self.offer.feature_sets().find(|(_, feature)| feature.uses.has(capability)) {
-            Some((name, _)) if self.enables(Some(name)) => self.ungranted(action, capability),
-            Some((name, _)) => self.not_granted(action, name),
-            None => self.not_asked(action, format!("uses = [\"{capability}\"]")),
-        })
+        Err(
+            match self
+                .offer
+                .feature_sets()
+                .find(|(_, feature)| feature.uses.has(capability))
+            {
+                Some((name, _)) if self.enables(Some(name)) => self.ungranted(action, capability),
+                Some((name, _)) => self.not_granted(action, name),
+                None => self.not_asked(action, format!("uses = [\"{capability}\"]")),
+            },
+        )
     }
 
     /// Checks a destination as the URL spells it. [`Self::require_address`] must follow, after DNS.
@@ -228,16 +310,41 @@ impl Permit {
         if !self.openings().any(asks) {
             return Err(self.unopened(action(), asks, format!("needs.net = [\"{destination}\"]")));
         }
-        if !self.offer.policy.net.iter().any(|rule| rule.matches(destination)) {
-            let reason = "The plugin asks for it (plugin.toml, needs.net), but the policy does not allow it";
-            return Err(self.deny(action(), reason, Some(format!("--net {}", quoted(destination)))));
+        if !self
+            .offer
+            .policy
+            .net
+            .iter()
+            .any(|rule| rule.matches(destination))
+        {
+            let reason =
+                "The plugin asks for it (plugin.toml, needs.net), but the policy does not allow it";
+            return Err(self.deny(
+                action(),
+                reason,
+                Some(format!("--net {}", quoted(destination))),
+            ));
         }
-        destination.literal().map_or(Ok(()), |address| self.require_address(destination, address))
+        destination
+            .literal()
+            .map_or(Ok(()), |address| self.require_address(destination, address))
     }
 
-    /// Checks an address that a destination resolved to. One that is not public needs a rule that names it.
-    pub fn require_address(&self, destination: &Destination, address: IpAddr) -> Result<(), Denial> {
-        if address::is_public(address) || self.offer.policy.net.iter().any(|rule| rule.names(destination, address)) {
+    /// Checks an address that a destination resolved to. One that is not public needs a rule that
+    /// names it.
+    pub fn require_address(
+        &self,
+        destination: &Destination,
+        address: IpAddr,
+    ) -> Result<(), Denial> {
+        if address::is_public(address)
+            || self
+                .offer
+                .policy
+                .net
+                .iter()
+                .any(|rule| rule.names(destination, address))
+        {
             return Ok(());
         }
         let reason = format!("{address} is not a public address, and no rule names it");
@@ -255,23 +362,43 @@ impl Permit {
             return Ok(());
         }
         let action = format!("use the secret {name:.64}");
-        if self.offer.manifest.all_needs().any(|needs| needs.secrets.contains_key(name))
+        if self
+            .offer
+            .manifest
+            .all_needs()
+            .any(|needs| needs.secrets.contains_key(name))
             && !self.offer.policy.secrets.contains(name)
         {
-            return Err(self.deny(action, "It was not given one", Some(format!("--secret {name}=env:VARIABLE"))));
+            return Err(self.deny(
+                action,
+                "It was not given one",
+                Some(format!("--secret {name}=env:VARIABLE")),
+            ));
         }
         Err(self.unopened(action, has, format!("needs.secrets.{name:.64}")))
     }
 
     /// Checks that a secret's value may go to a destination at a place.
-    pub fn require_secret_at(&self, name: &str, destination: &Destination, place: &Place) -> Result<(), Denial> {
+    pub fn require_secret_at(
+        &self,
+        name: &str,
+        destination: &Destination,
+        place: &Place,
+    ) -> Result<(), Denial> {
         self.require_secret(name)?;
         // A place may be a key from a URL's query.
-        let without_place = |denial: Denial| denial.audited_as(format!("send the secret {name} to {destination}"));
-        self.require_place(name, destination, place).map_err(without_place)
+        let without_place =
+            |denial: Denial| denial.audited_as(format!("send the secret {name} to {destination}"));
+        self.require_place(name, destination, place)
+            .map_err(without_place)
     }
 
-    fn require_place(&self, name: &str, destination: &Destination, place: &Place) -> Result<(), Denial> {
+    fn require_place(
+        &self,
+        name: &str,
+        destination: &Destination,
+        place: &Place,
+    ) -> Result<(), Denial> {
         let action = || format!("send the secret {name} to {destination} in {place}");
         let fits = |secret: &SecretUse| {
             *secret.name == *name
@@ -279,9 +406,21 @@ impl Permit {
                 && secret.to.iter().any(|rule| rule.matches(destination))
         };
         let manifest = &self.offer.manifest;
-        if !self.secrets().any(fits) && manifest.open && !manifest.is_stand_in && self.offer.declared.is_none() {
-            let flags = format!("--net {} --secret {}", quoted(destination), quoted(format!("{name}={place}")));
-            return Err(self.deny(action(), "It is not declared for there", Some(format!("vivarium wrap {flags}"))));
+        if !self.secrets().any(fits)
+            && manifest.open
+            && !manifest.is_stand_in
+            && self.offer.declared.is_none()
+        {
+            let flags = format!(
+                "--net {} --secret {}",
+                quoted(destination),
+                quoted(format!("{name}={place}"))
+            );
+            return Err(self.deny(
+                action(),
+                "It is not declared for there",
+                Some(format!("vivarium wrap {flags}")),
+            ));
         }
         if !self.secrets().any(fits) {
             return Err(self.not_asked(
@@ -299,14 +438,17 @@ impl Permit {
         Ok(())
     }
 
-    /// Each secret that is declared for a JSON field at this destination, with the field's dotted path.
+    /// Each secret that is declared for a JSON field at this destination, with the field's dotted
+    /// path.
     pub fn secret_fields(&self, destination: &Destination) -> impl Iterator<Item = (&Name, &str)> {
-        self.secrets().filter(|secret| secret.to.iter().any(|rule| rule.matches(destination))).flat_map(|secret| {
-            secret.places.iter().filter_map(|place| match place {
-                Place::Json(path) => Some((&secret.name, path.as_str())),
-                _ => None,
+        self.secrets()
+            .filter(|secret| secret.to.iter().any(|rule| rule.matches(destination)))
+            .flat_map(|secret| {
+                secret.places.iter().filter_map(|place| match place {
+                    Place::Json(path) => Some((&secret.name, path.as_str())),
+                    _ => None,
+                })
             })
-        })
     }
 
     /// Why the guest cannot change a path in a mount that is read-only under this permit.
@@ -314,28 +456,60 @@ impl Permit {
         const AUDITED: &str = "write a file";
         let action = format!("write {path:.200} in {}", mount.guest_path);
         let folders = &self.offer.policy.folders;
-        if let Some(folder) =
-            folders.iter().find(|folder| folder.path == mount.host_path && folder.access == Access::Read)
+        if let Some(folder) = folders
+            .iter()
+            .find(|folder| folder.path == mount.host_path && folder.access == Access::Read)
         {
-            let label = folder.name.as_ref().map(|name| format!("{name}=")).unwrap_or_default();
+            let label = folder
+                .name
+                .as_ref()
+                .map(|name| format!("{name}="))
+                .unwrap_or_default();
             let flag = format!("--dir {}", quoted(format!("{label}{}:rw", folder.place())));
-            return self.deny(action, "The policy gives that folder read-only", Some(flag)).audited_as(AUDITED);
+            return self
+                .deny(action, "The policy gives that folder read-only", Some(flag))
+                .audited_as(AUDITED);
         }
         let writes = |opening: &Opening| {
-            opening.mounts.iter().any(|open| open.guest_path == mount.guest_path && open.access == Access::Write)
+            opening
+                .mounts
+                .iter()
+                .any(|open| open.guest_path == mount.guest_path && open.access == Access::Write)
         };
-        self.unopened(action, writes, format!("needs.dirs.{} = \"write\"", mount.guest_path.trim_start_matches('/')))
-            .audited_as(AUDITED)
+        self.unopened(
+            action,
+            writes,
+            format!(
+                "needs.dirs.{} = \"write\"",
+                mount.guest_path.trim_start_matches('/')
+            ),
+        )
+        .audited_as(AUDITED)
     }
 
-    pub fn deny(&self, action: String, reason: impl Into<String>, remedy: Option<String>) -> Denial {
+    pub fn deny(
+        &self,
+        action: String,
+        reason: impl Into<String>,
+        remedy: Option<String>,
+    ) -> Denial {
         let refused = format!("{} may not {action}", self.offer.manifest.name);
-        Denial { refused, action, reason: reason.into(), remedy }
+        Denial {
+            refused,
+            action,
+            reason: reason.into(),
+            remedy,
+        }
     }
 
     /// A denial for something that no enabled needs open: a disabled feature set might.
     fn unopened(&self, action: String, opens: impl Fn(&Opening) -> bool, line: String) -> Denial {
-        match self.offer.features.iter().find(|(_, opening)| opens(opening)) {
+        match self
+            .offer
+            .features
+            .iter()
+            .find(|(_, opening)| opens(opening))
+        {
             Some((name, _)) => self.not_granted(action, name),
             None => self.not_asked(action, line),
         }
@@ -344,18 +518,34 @@ impl Permit {
     fn not_granted(&self, action: String, feature_set: &str) -> Denial {
         let uses = self.offer.manifest.features[feature_set].uses;
         let remedy = format!("have the agent enable {feature_set} and grant {uses}");
-        self.deny(action, format!("The feature set {feature_set} is not enabled"), Some(remedy))
+        self.deny(
+            action,
+            format!("The feature set {feature_set} is not enabled"),
+            Some(remedy),
+        )
     }
 
     fn ungranted(&self, action: String, capability: Capability) -> Denial {
-        self.deny(action, "No agent has granted it", Some(format!("grant {capability} in an MCPL agent")))
+        self.deny(
+            action,
+            "No agent has granted it",
+            Some(format!("grant {capability} in an MCPL agent")),
+        )
     }
 
     fn not_asked(&self, action: String, line: String) -> Denial {
         if self.offer.declared.is_some() {
             let remedy = "`vivarium approve`, if that is among the changes that it shows".into();
-            return self.deny(action, "Nothing that was approved of its manifest asks for that", Some(remedy));
+            return self.deny(
+                action,
+                "Nothing that was approved of its manifest asks for that",
+                Some(remedy),
+            );
         }
-        self.deny(action, "Nothing on offer in its manifest asks for that", Some(format!("{line} in plugin.toml")))
+        self.deny(
+            action,
+            "Nothing on offer in its manifest asks for that",
+            Some(format!("{line} in plugin.toml")),
+        )
     }
 }

@@ -44,7 +44,9 @@ pub struct Folder {
 impl Folder {
     /// Takes `[NAME=]PLACE[:rw]` apart.
     pub fn split(text: &str) -> (Option<Name>, &str, Access) {
-        let named = text.split_once('=').and_then(|(name, place)| Some((Some(name.parse().ok()?), place)));
+        let named = text
+            .split_once('=')
+            .and_then(|(name, place)| Some((Some(name.parse().ok()?), place)));
         let (name, place) = named.unwrap_or((None, text));
         match place.rsplit_once(':') {
             Some((place, mode)) if mode.eq_ignore_ascii_case("rw") => (name, place, Access::Write),
@@ -55,7 +57,9 @@ impl Folder {
 
     /// The place, as whoever gave the folder would write it.
     pub fn place(&self) -> String {
-        self.alias.as_ref().map_or_else(|| self.path.display().to_string(), Name::to_string)
+        self.alias
+            .as_ref()
+            .map_or_else(|| self.path.display().to_string(), Name::to_string)
     }
 }
 
@@ -73,7 +77,12 @@ pub enum Risk {
 }
 
 impl Risk {
-    pub const ALL: [Self; 4] = [Self::PlainHttpSecrets, Self::EnvSecrets, Self::ObserveAndSend, Self::Changes];
+    pub const ALL: [Self; 4] = [
+        Self::PlainHttpSecrets,
+        Self::EnvSecrets,
+        Self::ObserveAndSend,
+        Self::Changes,
+    ];
 }
 
 impl fmt::Display for Risk {
@@ -95,6 +104,9 @@ impl FromStr for Risk {
     type Err = UnknownRisk;
 
     fn from_str(text: &str) -> Result<Self, UnknownRisk> {
-        Self::ALL.into_iter().find(|risk| risk.to_string().eq_ignore_ascii_case(text)).ok_or(UnknownRisk)
+        Self::ALL
+            .into_iter()
+            .find(|risk| risk.to_string().eq_ignore_ascii_case(text))
+            .ok_or(UnknownRisk)
     }
 }

@@ -21,7 +21,10 @@ impl Quota {
     }
 
     pub fn reached(self, value: u64) -> LimitReached {
-        LimitReached { bound: Bound::Quota(self), value }
+        LimitReached {
+            bound: Bound::Quota(self),
+            value,
+        }
     }
 }
 

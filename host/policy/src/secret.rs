@@ -13,7 +13,8 @@ pub struct SecretNeed {
     pub to: Vec<String>,
     #[serde(rename = "in", deserialize_with = "one_or_many")]
     pub places: Vec<Place>,
-    /// The environment variable that holds its placeholder, for code that knows nothing of Vivarium.
+    /// The environment variable that holds its placeholder, for code that knows nothing of
+    /// Vivarium.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub variable: Option<crate::Name>,
     /// Whether an open manifest named no address, so that `to` holds the policy's.
@@ -39,10 +40,14 @@ pub enum Place {
 
 impl Place {
     fn parse(text: &str) -> Option<Self> {
-        let (kind, name) = text.split_once(':').map_or((text, ""), |(kind, name)| (kind, name.trim()));
+        let (kind, name) = text
+            .split_once(':')
+            .map_or((text, ""), |(kind, name)| (kind, name.trim()));
         match (kind.to_ascii_lowercase().as_str(), name) {
             ("path", "") => Some(Self::Path),
-            (_, name) if name.is_empty() || name.contains(|c: char| c.is_control() || c == '=') => None,
+            (_, name) if name.is_empty() || name.contains(|c: char| c.is_control() || c == '=') => {
+                None
+            }
             ("header", name) => Some(Self::Header(name.to_ascii_lowercase())),
             ("query", key) => Some(Self::Query(key.into())),
             ("json", path) => Some(Self::Json(path.into())),
@@ -86,5 +91,8 @@ fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Place>,
             "unknown place `{text}`, expected header:NAME, path, query:KEY, json:FIELD or env:NAME"
         ))
     };
-    texts.iter().map(|text| Place::parse(text).ok_or_else(|| unknown(text))).collect()
+    texts
+        .iter()
+        .map(|text| Place::parse(text).ok_or_else(|| unknown(text)))
+        .collect()
 }

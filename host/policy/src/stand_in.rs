@@ -13,11 +13,17 @@ use crate::{
 const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "api-key"];
 
 impl Manifest {
-    /// Named after `label`, such as a file's stem. [`Offer::new`](crate::Offer::new) fills in its needs.
+    /// Named after `label`, such as a file's stem. [`Offer::new`](crate::Offer::new) fills in its
+    /// needs.
     pub fn stand_in(label: &str) -> Self {
-        let words = label.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+        let words = label
+            .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+            .filter(|word| !word.is_empty());
         let name = format!("{:.64}", words.collect::<Vec<_>>().join("-"));
-        let name = name.parse::<Name>().or_else(|_| "plugin".parse()).expect("`plugin` is a name");
+        let name = name
+            .parse::<Name>()
+            .or_else(|_| "plugin".parse())
+            .expect("`plugin` is a name");
         Self {
             name,
             version: "0".into(),
@@ -34,12 +40,19 @@ impl Manifest {
         }
     }
 
-    /// A stand-in with the feature sets of a server's own MCPL manifest, less those that this host cannot read.
+    /// A stand-in with the feature sets of a server's own MCPL manifest, less those that this host
+    /// cannot read.
     pub fn with_feature_sets(&self, mcpl: &Value) -> Self {
         let declared: Vec<_> = match &mcpl["featureSets"] {
-            Value::Object(sets) => sets.iter().map(|(name, set)| (name.as_str(), set)).collect(),
+            Value::Object(sets) => sets
+                .iter()
+                .map(|(name, set)| (name.as_str(), set))
+                .collect(),
             // The form before MCPL 0.5.
-            Value::Array(sets) => sets.iter().filter_map(|set| Some((set["name"].as_str()?, set))).collect(),
+            Value::Array(sets) => sets
+                .iter()
+                .filter_map(|set| Some((set["name"].as_str()?, set)))
+                .collect(),
             _ => Vec::new(),
         };
         let mut manifest = self.clone();
@@ -50,7 +63,10 @@ impl Manifest {
                 "rollback": set["rollback"] == true,
                 "tag-ontology": set["tagOntology"],
             });
-            let (Ok(name), Ok(feature)) = (name.parse::<Name>(), serde_json::from_value(feature)) else { continue };
+            let (Ok(name), Ok(feature)) = (name.parse::<Name>(), serde_json::from_value(feature))
+            else {
+                continue;
+            };
             manifest.features.insert(name.clone(), feature);
             if !manifest.is_sound() {
                 manifest.features.remove(&name);
@@ -65,29 +81,60 @@ impl Manifest {
             return self;
         }
         let mut needs = self.needs.clone();
-        needs.net.extend(policy.net.iter().map(ToString::to_string).filter(|rule| !self.needs.net.contains(rule)));
-        needs.env.extend(policy.env.keys().filter(|name| !self.needs.env.contains(name)).cloned());
+        needs.net.extend(
+            policy
+                .net
+                .iter()
+                .map(ToString::to_string)
+                .filter(|rule| !self.needs.net.contains(rule)),
+        );
+        needs.env.extend(
+            policy
+                .env
+                .keys()
+                .filter(|name| !self.needs.env.contains(name))
+                .cloned(),
+        );
         for name in &policy.secrets {
             let usual = secret(name, policy);
-            let need = needs.secrets.entry(name.clone()).or_insert_with(|| usual.clone());
+            let need = needs
+                .secrets
+                .entry(name.clone())
+                .or_insert_with(|| usual.clone());
             if need.to.is_empty() {
                 need.to = usual.to;
                 need.has_policy_hosts = true;
             }
         }
         for folder in &policy.folders {
-            let access = needs.dirs.entry(folder.name.as_deref().unwrap_or(UNNAMED).into()).or_insert(folder.access);
+            let access = needs
+                .dirs
+                .entry(folder.name.as_deref().unwrap_or(UNNAMED).into())
+                .or_insert(folder.access);
             *access = folder.access.max(*access);
         }
         Self { needs, ..self }
     }
 }
 
-/// The guest finds it in the variable of its name. It goes to no wildcard, which might cover a host of the guest's choice.
+/// The guest finds it in the variable of its name. It goes to no wildcard, which might cover a host
+/// of the guest's choice.
 fn secret(name: &Name, policy: &Policy) -> SecretNeed {
-    let mut places: Vec<_> = KEY_HEADERS.map(|header| Place::Header(header.into())).into();
-    places.extend(policy.risks.contains(&Risk::EnvSecrets).then(|| Place::Env(name.to_string())));
-    let to = policy.net.iter().filter(|rule| rule.is_one_host()).map(ToString::to_string).collect();
+    let mut places: Vec<_> = KEY_HEADERS
+        .map(|header| Place::Header(header.into()))
+        .into();
+    places.extend(
+        policy
+            .risks
+            .contains(&Risk::EnvSecrets)
+            .then(|| Place::Env(name.to_string())),
+    );
+    let to = policy
+        .net
+        .iter()
+        .filter(|rule| rule.is_one_host())
+        .map(ToString::to_string)
+        .collect();
     SecretNeed {
         description: String::new(),
         to,

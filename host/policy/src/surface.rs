@@ -67,7 +67,9 @@ pub enum SurfaceError {
     Duplicate(String),
     #[error("the {0} belongs to the feature set `{1}`, which plugin.toml does not declare")]
     UnknownFeature(String, Name),
-    #[error("the {0} belongs to the feature set `{1}`, so its `uses` in plugin.toml must include \"{2}\"")]
+    #[error(
+        "the {0} belongs to the feature set `{1}`, so its `uses` in plugin.toml must include \"{2}\""
+    )]
     Unused(String, Name, Capability),
     #[error("the webhook `{0}` is missing from `needs.webhooks` in plugin.toml")]
     UndeclaredWebhook(Name),
@@ -85,23 +87,49 @@ impl Surface {
     }
 
     pub fn handlers(&self, kind: HandlerKind) -> impl Iterator<Item = &Handler> {
-        self.handlers.iter().filter(move |handler| handler.kind == kind)
+        self.handlers
+            .iter()
+            .filter(move |handler| handler.kind == kind)
     }
 
     pub fn check(&self, manifest: &Manifest) -> Result<(), SurfaceError> {
-        let Offering { tools, prompts, resources, templates } = &self.offering;
-        let prompts = prompts.iter().map(|prompt| (format!("prompt `{}`", prompt.name), &prompt.feature_set, None));
-        let resources = resources
-            .iter()
-            .chain(templates)
-            .map(|resource| (format!("resource `{}`", resource.name), &resource.feature_set, None));
-        let tools =
-            tools.iter().map(|tool| (format!("tool `{}`", tool.name), &tool.feature_set, Some(Capability::Tools)));
+        let Offering {
+            tools,
+            prompts,
+            resources,
+            templates,
+        } = &self.offering;
+        let prompts = prompts.iter().map(|prompt| {
+            (
+                format!("prompt `{}`", prompt.name),
+                &prompt.feature_set,
+                None,
+            )
+        });
+        let resources = resources.iter().chain(templates).map(|resource| {
+            (
+                format!("resource `{}`", resource.name),
+                &resource.feature_set,
+                None,
+            )
+        });
+        let tools = tools.iter().map(|tool| {
+            (
+                format!("tool `{}`", tool.name),
+                &tool.feature_set,
+                Some(Capability::Tools),
+            )
+        });
         let handlers = self.handlers.iter().map(|handler| {
-            (format!("{} handler `{}`", handler.kind, handler.name), &handler.feature_set, handler.kind.capability())
+            (
+                format!("{} handler `{}`", handler.kind, handler.name),
+                &handler.feature_set,
+                handler.kind.capability(),
+            )
         });
         let mut seen = HashSet::new();
-        for (what, feature_set, capability) in tools.chain(prompts).chain(resources).chain(handlers) {
+        for (what, feature_set, capability) in tools.chain(prompts).chain(resources).chain(handlers)
+        {
             if !seen.insert(what.clone()) {
                 return Err(SurfaceError::Duplicate(what));
             }
@@ -109,7 +137,8 @@ impl Surface {
             let Some(feature) = manifest.features.get(name) else {
                 return Err(SurfaceError::UnknownFeature(what, name.clone()));
             };
-            if let Some(capability) = capability.filter(|capability| !feature.uses.has(*capability)) {
+            if let Some(capability) = capability.filter(|capability| !feature.uses.has(*capability))
+            {
                 return Err(SurfaceError::Unused(what, name.clone(), capability));
             }
         }
@@ -119,17 +148,28 @@ impl Surface {
     }
 
     fn check_addresses(&self) -> Result<(), SurfaceError> {
-        let fixed = self.offering.resources.iter().map(|fixed| (fixed, wellformed::uri(&fixed.uri).err()));
-        let templates = self
+        let fixed = self
             .offering
-            .templates
+            .resources
             .iter()
-            .map(|template| (template, UriTemplate::parse(&template.uri).err().map(|error| error.to_string())));
+            .map(|fixed| (fixed, wellformed::uri(&fixed.uri).err()));
+        let templates = self.offering.templates.iter().map(|template| {
+            (
+                template,
+                UriTemplate::parse(&template.uri)
+                    .err()
+                    .map(|error| error.to_string()),
+            )
+        });
         let mut seen = HashSet::new();
         for (resource, mistake) in fixed.chain(templates) {
-            let reserved = resource.uri.starts_with("vivarium:").then(|| "the scheme `vivarium` is the host's".into());
-            if let Some(mistake) =
-                mistake.or(reserved).or((!seen.insert(&resource.uri)).then(|| "another has the same URI".into()))
+            let reserved = resource
+                .uri
+                .starts_with("vivarium:")
+                .then(|| "the scheme `vivarium` is the host's".into());
+            if let Some(mistake) = mistake
+                .or(reserved)
+                .or((!seen.insert(&resource.uri)).then(|| "another has the same URI".into()))
             {
                 return Err(SurfaceError::Address(resource.name.clone(), mistake));
             }
@@ -138,33 +178,62 @@ impl Surface {
     }
 
     fn check_listings(&self) -> Result<(), SurfaceError> {
-        let Offering { tools, prompts, resources, templates } = &self.offering;
-        let refusal = |kind, name: &Name, mistake| SurfaceError::Listing(kind, name.clone(), mistake);
+        let Offering {
+            tools,
+            prompts,
+            resources,
+            templates,
+        } = &self.offering;
+        let refusal =
+            |kind, name: &Name, mistake| SurfaceError::Listing(kind, name.clone(), mistake);
         // A listing leaves out its null members.
         let members = |extra: &Object| {
-            wellformed::members(&extra.clone().into_iter().filter(|(_, value)| !value.is_null()).collect())
+            wellformed::members(
+                &extra
+                    .clone()
+                    .into_iter()
+                    .filter(|(_, value)| !value.is_null())
+                    .collect(),
+            )
         };
         for tool in tools {
             let checked = Mirrored::all_in(&tool.input_schema).and(members(&tool.extra));
             checked.map_err(|mistake| refusal("tool", &tool.name, mistake))?;
         }
         for prompt in prompts {
-            let mut extras = prompt.arguments.iter().map(|argument| &argument.rest).chain([&prompt.extra]);
-            extras.try_for_each(members).map_err(|mistake| refusal("prompt", &prompt.name, mistake))?;
+            let mut extras = prompt
+                .arguments
+                .iter()
+                .map(|argument| &argument.rest)
+                .chain([&prompt.extra]);
+            extras
+                .try_for_each(members)
+                .map_err(|mistake| refusal("prompt", &prompt.name, mistake))?;
         }
         resources.iter().chain(templates).try_for_each(|resource| {
-            let checked =
-                resource.mime_type.as_deref().map_or(Ok(()), wellformed::mime_type).and(members(&resource.extra));
+            let checked = resource
+                .mime_type
+                .as_deref()
+                .map_or(Ok(()), wellformed::mime_type)
+                .and(members(&resource.extra));
             checked.map_err(|mistake| refusal("resource", &resource.name, mistake))
         })
     }
 
     fn check_webhooks(&self, manifest: &Manifest) -> Result<(), SurfaceError> {
-        let needed: HashSet<_> = manifest.all_needs().flat_map(|needs| &needs.webhooks).collect();
-        let handled: HashSet<_> = self.handlers(HandlerKind::Webhook).map(|handler| &handler.name).collect();
+        let needed: HashSet<_> = manifest
+            .all_needs()
+            .flat_map(|needs| &needs.webhooks)
+            .collect();
+        let handled: HashSet<_> = self
+            .handlers(HandlerKind::Webhook)
+            .map(|handler| &handler.name)
+            .collect();
         if let Some(name) = handled.difference(&needed).min() {
             return Err(SurfaceError::UndeclaredWebhook((*name).clone()));
         }
-        needed.difference(&handled).min().map_or(Ok(()), |name| Err(SurfaceError::UnhandledWebhook((*name).clone())))
+        needed.difference(&handled).min().map_or(Ok(()), |name| {
+            Err(SurfaceError::UnhandledWebhook((*name).clone()))
+        })
     }
 }

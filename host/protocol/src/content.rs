@@ -43,7 +43,9 @@ pub struct Reference<'a> {
 
 /// ISO 8601 for milliseconds since 1970, held within the years that it can write.
 pub fn timestamp(millis: i64) -> String {
-    jiff::Timestamp::from_millisecond(millis.max(0)).unwrap_or(jiff::Timestamp::MAX).to_string()
+    jiff::Timestamp::from_millisecond(millis.max(0))
+        .unwrap_or(jiff::Timestamp::MAX)
+        .to_string()
 }
 
 impl Block {
@@ -74,7 +76,9 @@ impl Block {
     pub fn outlast(&mut self, millis: i64) {
         let Self::Other(block) = self else { return };
         let stated = text_of(block, "expiresAt").parse::<jiff::Timestamp>();
-        if text_of(block, "uri").starts_with(BLOB_SCHEME) && stated.is_ok_and(|time| time.as_millisecond() < millis) {
+        if text_of(block, "uri").starts_with(BLOB_SCHEME)
+            && stated.is_ok_and(|time| time.as_millisecond() < millis)
+        {
             block.insert("expiresAt".into(), timestamp(millis).into());
         }
     }
@@ -104,7 +108,8 @@ pub struct Edge {
 impl Edge {
     /// Whether structured results, and schemas for them, of this kind can be sent.
     pub fn carries_structured(&self, is_object: bool) -> bool {
-        self.revision.is_stateless() || is_object && (self.mcpl || self.revision >= Revision::V2025_06_18)
+        self.revision.is_stateless()
+            || is_object && (self.mcpl || self.revision >= Revision::V2025_06_18)
     }
 
     /// A tool, prompt or resource without the members that this revision does not have.
@@ -121,14 +126,20 @@ impl Edge {
         listing
     }
 
-    /// Whether [`Self::adapt`] would change no block in this JSON, which we wrote. It may say no when unsure.
+    /// Whether [`Self::adapt`] would change no block in this JSON, which we wrote. It may say no
+    /// when unsure.
     pub fn takes_unchanged(&self, json: &str) -> bool {
         self.mcpl && !json.contains("\"uri\"") && !json.contains("\"resource_link\"")
     }
 
     /// Adapts each block of a JSON list of them.
     pub fn adapt_all(&self, content: Option<&mut Value>) {
-        for object in content.and_then(Value::as_array_mut).into_iter().flatten().filter_map(Value::as_object_mut) {
+        for object in content
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_object_mut)
+        {
             let mut block = Block::Other(std::mem::take(object));
             self.adapt(&mut block);
             *object = block.into_object();
@@ -154,14 +165,24 @@ impl Edge {
         }
         match text_of(object, "type") {
             "resource_link" if self.revision < Revision::V2025_06_18 => {
-                *block = Block::text(format!("[{} is the resource {}]", label(object), text_of(object, "uri")));
+                *block = Block::text(format!(
+                    "[{} is the resource {}]",
+                    label(object),
+                    text_of(object, "uri")
+                ));
             }
             "audio" if self.revision < Revision::V2025_03_26 && !self.mcpl => {
-                *block = Block::text(format!("[{} is sound, which MCP {} cannot carry]", label(object), self.revision));
+                *block = Block::text(format!(
+                    "[{} is sound, which MCP {} cannot carry]",
+                    label(object),
+                    self.revision
+                ));
             }
             "text" | "image" | "audio" | "resource" | "resource_link" => {}
             kind if !self.mcpl => {
-                *block = Block::text(format!("[A block of the type {kind:.100}, which MCP does not have]"))
+                *block = Block::text(format!(
+                    "[A block of the type {kind:.100}, which MCP does not have]"
+                ))
             }
             _ => {}
         }
@@ -174,13 +195,24 @@ fn link(mut reference: Object) -> Object {
     for key in ["uri", "name", "mimeType", "annotations", "_meta"] {
         link.extend(reference.remove(key).map(|value| (key.into(), value)));
     }
-    link.extend(reference.remove("sizeBytes").map(|size| ("size".into(), size)));
+    link.extend(
+        reference
+            .remove("sizeBytes")
+            .map(|size| ("size".into(), size)),
+    );
     link
 }
 
 fn label(block: &Object) -> String {
-    let name = block.get("name").and_then(Value::as_str).unwrap_or("An attachment");
-    let size = block.get("size").or(block.get("sizeBytes")).map(|size| format!(", {size} bytes")).unwrap_or_default();
+    let name = block
+        .get("name")
+        .and_then(Value::as_str)
+        .unwrap_or("An attachment");
+    let size = block
+        .get("size")
+        .or(block.get("sizeBytes"))
+        .map(|size| format!(", {size} bytes"))
+        .unwrap_or_default();
     match text_of(block, "mimeType") {
         "" => name.to_owned(),
         mime_type => format!("{name} ({mime_type}{size})"),
@@ -199,30 +231,59 @@ mod tests {
 
     fn adapted(revision: Revision, mcpl: bool, disposition: Disposition) -> Value {
         let (id, name, mime_type) = ("b1", Some("a.bin"), "application/zip");
-        let reference = Reference { id, name, mime_type, size: 3, digest: Digest::of(b"abc"), expires: 0, disposition };
+        let reference = Reference {
+            id,
+            name,
+            mime_type,
+            size: 3,
+            digest: Digest::of(b"abc"),
+            expires: 0,
+            disposition,
+        };
         let stored = crate::json::to_string(&Block::reference(&reference));
         let mut block: Block = serde_json::from_str(&stored).unwrap();
-        Edge { revision, mcpl, blob_base: "http://h/blobs/".into() }.adapt(&mut block);
+        Edge {
+            revision,
+            mcpl,
+            blob_base: "http://h/blobs/".into(),
+        }
+        .adapt(&mut block);
         serde_json::to_value(block).unwrap()
     }
 
     #[test]
     fn an_mcpl_agent_gets_a_reference_on_its_own_origin() {
         let block = adapted(Revision::V2024_11_05, true, Disposition::Ref);
-        assert_eq!((&block["type"], &block["uri"]), (&json!("resource"), &json!("http://h/blobs/b1")));
-        assert_eq!(block["digest"], "sha256:ungWv48Bz-pBQUDeXa4iI7ADYaOWF3qctBD_YfIAFa0");
+        assert_eq!(
+            (&block["type"], &block["uri"]),
+            (&json!("resource"), &json!("http://h/blobs/b1"))
+        );
+        assert_eq!(
+            block["digest"],
+            "sha256:ungWv48Bz-pBQUDeXa4iI7ADYaOWF3qctBD_YfIAFa0"
+        );
     }
 
     #[test]
     fn a_plain_client_gets_a_link_or_text_that_its_revision_can_read() {
         let link = json!({"type": "resource_link", "name": "a.bin", "uri": "http://h/blobs/b1", "mimeType": "application/zip", "size": 3});
-        assert_eq!(adapted(Revision::V2025_06_18, false, Disposition::Ref), link);
+        assert_eq!(
+            adapted(Revision::V2025_06_18, false, Disposition::Ref),
+            link
+        );
         let text = "[a.bin (application/zip, 3 bytes) is the resource http://h/blobs/b1]";
-        assert_eq!(adapted(Revision::V2025_03_26, false, Disposition::Ref), json!({"type": "text", "text": text}));
+        assert_eq!(
+            adapted(Revision::V2025_03_26, false, Disposition::Ref),
+            json!({"type": "text", "text": text})
+        );
     }
 
     #[test]
     fn a_plain_client_never_learns_the_address_of_a_withheld_blob() {
-        assert!(!adapted(Revision::V2025_11_25, false, Disposition::Never).to_string().contains("b1"));
+        assert!(
+            !adapted(Revision::V2025_11_25, false, Disposition::Never)
+                .to_string()
+                .contains("b1")
+        );
     }
 }

@@ -19,7 +19,10 @@ impl Digest {
     /// The digests of `start` and of `start` followed by `rest`, in one pass.
     pub fn of_start_and_whole(start: &[u8], rest: &[u8]) -> (Self, Self) {
         let hash = Sha256::new_with_prefix(start);
-        (Self(hash.clone().finalize().into()), Self(hash.chain_update(rest).finalize().into()))
+        (
+            Self(hash.clone().finalize().into()),
+            Self(hash.chain_update(rest).finalize().into()),
+        )
     }
 
     pub fn as_bytes(&self) -> &[u8; 32] {
@@ -68,6 +71,8 @@ impl serde::Serialize for Digest {
 
 impl<'de> serde::Deserialize<'de> for Digest {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(serde::de::Error::custom)
     }
 }

@@ -38,12 +38,25 @@ impl Meta {
             return Self::default();
         }
         match params.parse() {
-            Ok(Holder { members }) => Self { members: members.unwrap_or_default(), fault: None },
+            Ok(Holder { members }) => Self {
+                members: members.unwrap_or_default(),
+                fault: None,
+            },
             // PHP writes an empty object as an empty list.
-            Err(_) if params.parse::<Value>().is_ok_and(|params| params["_meta"] == json!([])) => Self::default(),
+            Err(_)
+                if params
+                    .parse::<Value>()
+                    .is_ok_and(|params| params["_meta"] == json!([])) =>
+            {
+                Self::default()
+            }
             Err(RpcError { message, .. }) => {
-                let fault = RpcError::invalid_params(format!("{message}, so `_meta` cannot be read"));
-                Self { members: BTreeMap::new(), fault: Some(fault) }
+                let fault =
+                    RpcError::invalid_params(format!("{message}, so `_meta` cannot be read"));
+                Self {
+                    members: BTreeMap::new(),
+                    fault: Some(fault),
+                }
             }
         }
     }
@@ -52,7 +65,8 @@ impl Meta {
         self.members.get(key)
     }
 
-    /// Whether the request stands by itself. One whose `_meta` cannot be read may, so it is checked as such, and fails.
+    /// Whether the request stands by itself. One whose `_meta` cannot be read may, so it is checked
+    /// as such, and fails.
     pub fn is_stateless(&self) -> bool {
         self.members.contains_key(PROTOCOL_VERSION) || self.fault.is_some()
     }
@@ -61,26 +75,39 @@ impl Meta {
         if let Some(fault) = &self.fault {
             return Err(fault.clone());
         }
-        self.get(PROTOCOL_VERSION).and_then(Value::as_str).ok_or_else(|| missing(PROTOCOL_VERSION))
+        self.get(PROTOCOL_VERSION)
+            .and_then(Value::as_str)
+            .ok_or_else(|| missing(PROTOCOL_VERSION))
     }
 
     /// Checks a stateless request, and takes out its client's capabilities.
     pub fn open(&mut self) -> Result<(Revision, Value), RpcError> {
-        Ok((self.check()?, self.members.get_mut(CLIENT_CAPABILITIES).map(Value::take).unwrap_or_default()))
+        Ok((
+            self.check()?,
+            self.members
+                .get_mut(CLIENT_CAPABILITIES)
+                .map(Value::take)
+                .unwrap_or_default(),
+        ))
     }
 
     /// Checks a stateless request.
     pub fn check(&self) -> Result<Revision, RpcError> {
         let requested = self.version()?;
-        let Some(revision) = Revision::parse(requested).filter(|revision| revision.is_stateless()) else {
+        let Some(revision) = Revision::parse(requested).filter(|revision| revision.is_stateless())
+        else {
             let error = RpcError::new(
                 code::UNSUPPORTED_VERSION,
                 "Unsupported protocol version; those before 2026-07-28 open with `initialize`",
             );
-            return Err(error.with_data(json!({"supported": Revision::newest_first(), "requested": requested})));
+            return Err(error.with_data(
+                json!({"supported": Revision::newest_first(), "requested": requested}),
+            ));
         };
         let has_capabilities = self.get(CLIENT_CAPABILITIES).is_some_and(Value::is_object);
-        has_capabilities.then_some(revision).ok_or_else(|| missing(CLIENT_CAPABILITIES))
+        has_capabilities
+            .then_some(revision)
+            .ok_or_else(|| missing(CLIENT_CAPABILITIES))
     }
 }
 
@@ -128,9 +155,15 @@ pub fn seal<'a>(
         #[serde(rename = "io.modelcontextprotocol/serverInfo")]
         server: &'a Value,
     }
-    let mut members: BTreeMap<Text, &RawValue> = serde_json::from_str(result.get()).map_err(RpcError::internal)?;
-    let own = members.remove(&Text("_meta".into())).map(|meta| serde_json::from_str(meta.get())).transpose();
-    let own = own.map_err(|cause| RpcError::internal(format!("The result's `_meta` cannot be read: {cause}")))?;
+    let mut members: BTreeMap<Text, &RawValue> =
+        serde_json::from_str(result.get()).map_err(RpcError::internal)?;
+    let own = members
+        .remove(&Text("_meta".into()))
+        .map(|meta| serde_json::from_str(meta.get()))
+        .transpose();
+    let own = own.map_err(|cause| {
+        RpcError::internal(format!("The result's `_meta` cannot be read: {cause}"))
+    })?;
     let mut own: Object = own.unwrap_or_default();
     own.shift_remove(SERVER_INFO);
     let lacks = |key: &'static str| !members.contains_key(&Text(key.into()));
@@ -147,9 +180,17 @@ pub fn seal<'a>(
 
 /// An error in codes that a stateless client may be sent.
 pub fn restate(error: RpcError) -> RpcError {
-    if (-32019..=-32000).contains(&error.code) { RpcError { code: code::INVALID_PARAMS, ..error } } else { error }
+    if (-32019..=-32000).contains(&error.code) {
+        RpcError {
+            code: code::INVALID_PARAMS,
+            ..error
+        }
+    } else {
+        error
+    }
 }
 
 pub fn missing_capability(required: Value, message: impl ToString) -> RpcError {
-    RpcError::new(code::MISSING_CLIENT_CAPABILITY, message).with_data(json!({"requiredCapabilities": required}))
+    RpcError::new(code::MISSING_CLIENT_CAPABILITY, message)
+        .with_data(json!({"requiredCapabilities": required}))
 }

@@ -26,7 +26,8 @@ pub mod code {
     /// From MCPL's draft on structured refusals.
     pub const AGENT_UNAVAILABLE: i64 = -32030;
 
-    /// Ours, outside the reserved range: a limit refused the request, which may be sent again later.
+    /// Ours, outside the reserved range: a limit refused the request, which may be sent again
+    /// later.
     pub const OVERLOADED: i64 = 1429;
 }
 
@@ -43,11 +44,18 @@ pub struct RpcError {
 
 impl RpcError {
     pub fn new(code: i64, message: impl ToString) -> Self {
-        Self { code, message: message.to_string(), data: None }
+        Self {
+            code,
+            message: message.to_string(),
+            data: None,
+        }
     }
 
     pub fn with_data(self, data: Value) -> Self {
-        Self { data: Some(Box::new(data)), ..self }
+        Self {
+            data: Some(Box::new(data)),
+            ..self
+        }
     }
 
     pub fn invalid_request(message: impl ToString) -> Self {
@@ -63,12 +71,22 @@ impl RpcError {
     }
 
     pub fn method_not_found(method: &str) -> Self {
-        Self::new(code::METHOD_NOT_FOUND, format!("Unknown method {method:.100}"))
+        Self::new(
+            code::METHOD_NOT_FOUND,
+            format!("Unknown method {method:.100}"),
+        )
     }
 
     /// Whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
-        let said = self.data.as_ref().and_then(|data| data.get("retryable")).and_then(Value::as_bool);
-        said.unwrap_or(matches!(self.code, code::AGENT_BUSY | code::AGENT_UNAVAILABLE | code::OVERLOADED))
+        let said = self
+            .data
+            .as_ref()
+            .and_then(|data| data.get("retryable"))
+            .and_then(Value::as_bool);
+        said.unwrap_or(matches!(
+            self.code,
+            code::AGENT_BUSY | code::AGENT_UNAVAILABLE | code::OVERLOADED
+        ))
     }
 }

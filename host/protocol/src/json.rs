@@ -17,7 +17,10 @@ pub fn to_string(value: &impl Serialize) -> String {
 
 /// Whether arrays and objects nest more than `limit` deep. It builds nothing.
 pub fn deeper_than(text: &str, limit: usize) -> bool {
-    if memchr::memchr2_iter(b'[', b'{', text.as_bytes()).nth(limit).is_none() {
+    if memchr::memchr2_iter(b'[', b'{', text.as_bytes())
+        .nth(limit)
+        .is_none()
+    {
         return false;
     }
     let (mut depth, mut in_string) = (0usize, false);
@@ -44,7 +47,9 @@ pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 /// What a value says, if it is a string.
 pub fn text(value: &RawValue) -> Option<Cow<'_, str>> {
     match value.get().strip_prefix('"')?.strip_suffix('"')? {
-        escaped if escaped.bytes().any(|byte| byte == b'\\') => serde_json::from_str(value.get()).ok().map(Cow::Owned),
+        escaped if escaped.bytes().any(|byte| byte == b'\\') => {
+            serde_json::from_str(value.get()).ok().map(Cow::Owned)
+        }
         plain => Some(plain.into()),
     }
 }
@@ -57,7 +62,9 @@ pub fn fill(object: &mut Object, extra: Object) {
 }
 
 /// For `deserialize_with`: tells a member that is `null` from one that is absent.
-pub fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
+pub fn present<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<&'de RawValue>, D::Error> {
     <&RawValue>::deserialize(deserializer).map(Some)
 }
 
@@ -81,7 +88,10 @@ mod tests {
         let read = |json| text(serde_json::from_str(json).unwrap()).map(Cow::into_owned);
         assert_eq!(read(r#""plain é""#).unwrap(), "plain é");
         assert_eq!(read(r#""a\"\u0062""#).unwrap(), "a\"b");
-        assert_eq!([read("7"), read(r#"["a"]"#), read(r#""\ud800""#)], [None, None, None]);
+        assert_eq!(
+            [read("7"), read(r#"["a"]"#), read(r#""\ud800""#)],
+            [None, None, None]
+        );
     }
 
     #[test]

@@ -67,10 +67,13 @@ impl<'a> Params<'a> {
 
     pub fn parse<T: Deserialize<'a>>(self) -> Result<T, RpcError> {
         if !self.text().starts_with('{') {
-            return Err(RpcError::invalid_params("Invalid params: expected an object"));
+            return Err(RpcError::invalid_params(
+                "Invalid params: expected an object",
+            ));
         }
-        serde_json::from_str(self.text())
-            .map_err(|error| RpcError::invalid_params(format!("Invalid params: {:.300}", error.to_string())))
+        serde_json::from_str(self.text()).map_err(|error| {
+            RpcError::invalid_params(format!("Invalid params: {:.300}", error.to_string()))
+        })
     }
 }
 
@@ -104,19 +107,25 @@ struct Envelope<'a> {
 }
 
 impl<'a> Message<'a> {
-    /// Reads one message whose arrays and objects nest at most `max_depth` deep. A response that nests deeper is
-    /// read as an error, so that whatever waits for it learns why.
+    /// Reads one message whose arrays and objects nest at most `max_depth` deep. A response that
+    /// nests deeper is read as an error, so that whatever waits for it learns why.
     pub fn parse(text: &'a str, max_depth: usize) -> Result<Self, Malformed> {
         let envelope = Envelope::parse(text).map_err(|error| Malformed { id: None, error })?;
         let id = envelope.id.and_then(Id::parse);
-        let invalid = |why: &str| Malformed { id: id.clone(), error: RpcError::invalid_request(why) };
+        let invalid = |why: &str| Malformed {
+            id: id.clone(),
+            error: RpcError::invalid_request(why),
+        };
         if envelope.jsonrpc.map(RawValue::get) != Some(r#""2.0""#) {
             return Err(invalid(r#"A message needs "jsonrpc": "2.0""#));
         }
         if json::deeper_than(text, max_depth) {
             let fault = format!("nests deeper than the limit json-depth={max_depth}");
             if envelope.method.is_none() && id.is_some() {
-                return Ok(Self::Response { id, outcome: Err(RpcError::internal(format!("The answer {fault}"))) });
+                return Ok(Self::Response {
+                    id,
+                    outcome: Err(RpcError::internal(format!("The answer {fault}"))),
+                });
             }
             return Err(invalid(&format!("The message {fault}")));
         }
@@ -127,7 +136,9 @@ impl<'a> Message<'a> {
                     RpcError::internal(format!("Malformed error ({cause:.200}): {text:.1000}"))
                 })),
                 (Some(result), None) => Ok(result),
-                (None, None) => return Err(invalid("A message needs a method, a result or an error")),
+                (None, None) => {
+                    return Err(invalid("A message needs a method, a result or an error"));
+                }
             };
             return Ok(Self::Response { id, outcome });
         };
@@ -135,8 +146,14 @@ impl<'a> Message<'a> {
         let params = Params(envelope.params);
         match (envelope.id, &id) {
             (None, _) => Ok(Self::Notification { method, params }),
-            (Some(_), Some(id)) => Ok(Self::Request { id: id.clone(), method, params }),
-            (Some(_), None) => Err(invalid("The id must be an integer, or a string of at most 1,024 bytes")),
+            (Some(_), Some(id)) => Ok(Self::Request {
+                id: id.clone(),
+                method,
+                params,
+            }),
+            (Some(_), None) => Err(invalid(
+                "The id must be an integer, or a string of at most 1,024 bytes",
+            )),
         }
     }
 }
@@ -144,14 +161,20 @@ impl<'a> Message<'a> {
 impl<'a> Envelope<'a> {
     fn parse(text: &'a str) -> Result<Self, RpcError> {
         let unreadable = |error: serde_json::Error| {
-            let code = if error.is_data() { code::INVALID_REQUEST } else { code::PARSE_ERROR };
+            let code = if error.is_data() {
+                code::INVALID_REQUEST
+            } else {
+                code::PARSE_ERROR
+            };
             RpcError::new(code, format!("Malformed JSON-RPC: {error}"))
         };
         if text.trim_start().starts_with('{') {
             return serde_json::from_str(text).map_err(unreadable);
         }
         serde_json::from_str::<&RawValue>(text).map_err(unreadable)?;
-        Err(RpcError::invalid_request("A message must be one JSON object"))
+        Err(RpcError::invalid_request(
+            "A message must be one JSON object",
+        ))
     }
 }
 
@@ -178,12 +201,21 @@ enum Outcome<T> {
 }
 
 fn write(id: Option<&Id>, body: impl Serialize) -> String {
-    one_line(json::to_string(&Outgoing { jsonrpc: "2.0", id, body }))
+    one_line(json::to_string(&Outgoing {
+        jsonrpc: "2.0",
+        id,
+        body,
+    }))
 }
 
 fn one_line(text: String) -> String {
-    // Raw JSON keeps its layout. A line end there can only be white space, and on stdio it would split the message.
-    if memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_some() { text.replace(['\n', '\r'], " ") } else { text }
+    // Raw JSON keeps its layout. A line end there can only be white space, and on stdio it would
+    // split the message.
+    if memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_some() {
+        text.replace(['\n', '\r'], " ")
+    } else {
+        text
+    }
 }
 
 pub fn request(id: &Id, method: &str, params: impl Serialize) -> String {
@@ -235,32 +267,62 @@ mod tests {
     fn malformed_messages_get_the_right_code_and_keep_a_readable_id() {
         assert_eq!(refusal("{nope"), (None, code::PARSE_ERROR));
         assert_eq!(refusal(""), (None, code::PARSE_ERROR));
-        assert_eq!(refusal(r#"["2.0",1,"ping"]"#), (None, code::INVALID_REQUEST));
-        assert_eq!(refusal(r#"{"jsonrpc":"2.0","id":null,"method":"ping"}"#), (None, code::INVALID_REQUEST));
-        assert_eq!(refusal(r#"{"jsonrpc":"2.0","id":1.5,"method":"ping"}"#), (None, code::INVALID_REQUEST));
-        assert_eq!(refusal(r#"{"id":0,"method":"ping"}"#), (Some(0.into()), code::INVALID_REQUEST));
-        assert_eq!(refusal(r#"{"jsonrpc":"2.0","id":2,"method":7}"#), (Some(2.into()), code::INVALID_REQUEST));
-        assert_eq!(refusal(r#"{"jsonrpc":"2.0","id":3,"method":"a","params":[[[[]]]]}"#).0, Some(3.into()));
+        assert_eq!(
+            refusal(r#"["2.0",1,"ping"]"#),
+            (None, code::INVALID_REQUEST)
+        );
+        assert_eq!(
+            refusal(r#"{"jsonrpc":"2.0","id":null,"method":"ping"}"#),
+            (None, code::INVALID_REQUEST)
+        );
+        assert_eq!(
+            refusal(r#"{"jsonrpc":"2.0","id":1.5,"method":"ping"}"#),
+            (None, code::INVALID_REQUEST)
+        );
+        assert_eq!(
+            refusal(r#"{"id":0,"method":"ping"}"#),
+            (Some(0.into()), code::INVALID_REQUEST)
+        );
+        assert_eq!(
+            refusal(r#"{"jsonrpc":"2.0","id":2,"method":7}"#),
+            (Some(2.into()), code::INVALID_REQUEST)
+        );
+        assert_eq!(
+            refusal(r#"{"jsonrpc":"2.0","id":3,"method":"a","params":[[[[]]]]}"#).0,
+            Some(3.into())
+        );
     }
 
     #[test]
     fn a_raw_payload_with_line_ends_is_written_on_one_line() {
         let raw: &RawValue = serde_json::from_str("{\"a\":\r\n\"\\n\"}").unwrap();
         assert_eq!(raw_result(&1.into(), raw), result(&1.into(), raw));
-        assert_eq!(result(&1.into(), raw), r#"{"jsonrpc":"2.0","id":1,"result":{"a":  "\n"}}"#);
+        assert_eq!(
+            result(&1.into(), raw),
+            r#"{"jsonrpc":"2.0","id":1,"result":{"a":  "\n"}}"#
+        );
     }
 
     #[test]
     fn ids_and_raw_payloads_come_back_unchanged() {
         for id in ["0", "-7", "18446744073709551615", r#""é""#] {
-            let text = format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"a\/b","params":{{"n":1.50}}}}"#);
-            let Ok(Message::Request { id: parsed, method, params }) = Message::parse(&text, 4) else {
+            let text =
+                format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"a\/b","params":{{"n":1.50}}}}"#);
+            let Ok(Message::Request {
+                id: parsed,
+                method,
+                params,
+            }) = Message::parse(&text, 4)
+            else {
                 panic!("{text}")
             };
             assert_eq!(method, "a/b");
             let raw: &RawValue = params.parse().unwrap();
             assert_eq!(raw_result(&parsed, raw), result(&parsed, raw));
-            assert_eq!(result(&parsed, raw), format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"n":1.50}}}}"#));
+            assert_eq!(
+                result(&parsed, raw),
+                format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"n":1.50}}}}"#)
+            );
         }
     }
 }

@@ -9,12 +9,18 @@ pub struct Printable<'a> {
 impl<'a> Printable<'a> {
     /// Escapes every control and direction character.
     pub fn line(text: &'a str) -> Self {
-        Self { text, keep_layout: false }
+        Self {
+            text,
+            keep_layout: false,
+        }
     }
 
     /// The same, but keeps tabs and line ends.
     pub fn block(text: &'a str) -> Self {
-        Self { text, keep_layout: true }
+        Self {
+            text,
+            keep_layout: true,
+        }
     }
 
     /// Whether a character is a control, or changes the direction of the text around it.
@@ -46,7 +52,13 @@ mod tests {
     #[test]
     fn escapes_cannot_reach_a_terminal() {
         let text = "é\u{1b}[2J\u{202e}a\rb\r\n";
-        assert_eq!(Printable::line(text).to_string(), r"é\u{1b}[2J\u{202e}a\rb\r\n");
-        assert_eq!(Printable::block(text).to_string(), "é\\u{1b}[2J\\u{202e}a\\rb\r\n");
+        assert_eq!(
+            Printable::line(text).to_string(),
+            r"é\u{1b}[2J\u{202e}a\rb\r\n"
+        );
+        assert_eq!(
+            Printable::block(text).to_string(),
+            "é\\u{1b}[2J\\u{202e}a\\rb\r\n"
+        );
     }
 }

@@ -4,11 +4,29 @@ use serde_json::{Value, json};
 
 use crate::{json::Object, object};
 
-const SCHEMA_MAPS: &[&str] = &["properties", "patternProperties", "$defs", "definitions", "dependentSchemas"];
+const SCHEMA_MAPS: &[&str] = &[
+    "properties",
+    "patternProperties",
+    "$defs",
+    "definitions",
+    "dependentSchemas",
+];
 const SCHEMA_LISTS: &[&str] = &["allOf", "anyOf", "oneOf", "prefixItems"];
-const SCHEMAS: &[&str] = &["items", "contains", "not", "if", "then", "else", "propertyNames"];
+const SCHEMAS: &[&str] = &[
+    "items",
+    "contains",
+    "not",
+    "if",
+    "then",
+    "else",
+    "propertyNames",
+];
 /// Here a boolean is the usual spelling, and every client reads it.
-const SCHEMAS_OR_BOOLEANS: &[&str] = &["additionalProperties", "unevaluatedProperties", "unevaluatedItems"];
+const SCHEMAS_OR_BOOLEANS: &[&str] = &[
+    "additionalProperties",
+    "unevaluatedProperties",
+    "unevaluatedItems",
+];
 
 /// The schema of a tool's arguments, which are always an object. A schema of anything else
 /// becomes that of the one argument, `value`.
@@ -30,7 +48,10 @@ pub fn as_object(schema: Value) -> Value {
 pub fn repair(schema: &Value) -> Value {
     let mut schema = schema.clone();
     visit(&mut schema);
-    if let Some(root) = schema.as_object_mut().filter(|root| root.get("type").is_some_and(|kind| kind == "object")) {
+    if let Some(root) = schema
+        .as_object_mut()
+        .filter(|root| root.get("type").is_some_and(|kind| kind == "object"))
+    {
         root.entry("properties").or_insert_with(|| json!({}));
     }
     schema
@@ -38,7 +59,9 @@ pub fn repair(schema: &Value) -> Value {
 
 fn visit(schema: &mut Value) {
     let mut node = into_object(schema.take());
-    if node.get("type").is_some_and(|kind| has_type(kind, "array")) || node.contains_key("prefixItems") {
+    if node.get("type").is_some_and(|kind| has_type(kind, "array"))
+        || node.contains_key("prefixItems")
+    {
         give_items(&mut node);
     }
     for (key, member) in &mut node {
@@ -57,7 +80,9 @@ fn visit(schema: &mut Value) {
 pub(crate) fn subschemas<'a>(keyword: &str, member: &'a Value) -> Vec<&'a Value> {
     match member {
         Value::Object(map) if SCHEMA_MAPS.contains(&keyword) => map.values().collect(),
-        Value::Array(list) if SCHEMA_LISTS.contains(&keyword) || keyword == "items" => list.iter().collect(),
+        Value::Array(list) if SCHEMA_LISTS.contains(&keyword) || keyword == "items" => {
+            list.iter().collect()
+        }
         _ if SCHEMAS.contains(&keyword) || SCHEMAS_OR_BOOLEANS.contains(&keyword) => vec![member],
         _ => Vec::new(),
     }
@@ -65,14 +90,29 @@ pub(crate) fn subschemas<'a>(keyword: &str, member: &'a Value) -> Vec<&'a Value>
 
 /// Some clients drop a tool whose array has no `items`, or has a list there.
 fn give_items(node: &mut Object) {
-    if let Some(tuple) = node.get_mut("items").filter(|items| items.is_array()).map(Value::take) {
-        // Under a declared draft-07, a schema left in `items` would bind the tuple's own members too.
-        let rest = node.remove("additionalItems").filter(Value::is_boolean).unwrap_or(true.into());
+    if let Some(tuple) = node
+        .get_mut("items")
+        .filter(|items| items.is_array())
+        .map(Value::take)
+    {
+        // Under a declared draft-07, a schema left in `items` would bind the tuple's own members
+        // too.
+        let rest = node
+            .remove("additionalItems")
+            .filter(Value::is_boolean)
+            .unwrap_or(true.into());
         node.extend([("prefixItems".into(), tuple), ("items".into(), rest)]);
     }
     if node.get("items") == Some(&Value::Bool(false)) {
-        let length = node.get("prefixItems").and_then(Value::as_array).map_or(0, Vec::len);
-        let most = node.get("maxItems").and_then(Value::as_u64).unwrap_or(u64::MAX).min(length as u64);
+        let length = node
+            .get("prefixItems")
+            .and_then(Value::as_array)
+            .map_or(0, Vec::len);
+        let most = node
+            .get("maxItems")
+            .and_then(Value::as_u64)
+            .unwrap_or(u64::MAX)
+            .min(length as u64);
         node.insert("maxItems".into(), most.into());
         node.remove("items");
     }
@@ -88,7 +128,10 @@ fn into_object(schema: Value) -> Object {
 }
 
 fn has_type(kind: &Value, wanted: &str) -> bool {
-    kind == wanted || kind.as_array().is_some_and(|kinds| kinds.iter().any(|kind| kind == wanted))
+    kind == wanted
+        || kind
+            .as_array()
+            .is_some_and(|kinds| kinds.iter().any(|kind| kind == wanted))
 }
 
 #[cfg(test)]
@@ -108,17 +151,25 @@ mod tests {
 
     #[test]
     fn every_array_is_listed_with_items() {
-        assert_eq!(listed(json!({"type": ["array", "null"]})), json!({"type": ["array", "null"], "items": {}}));
+        assert_eq!(
+            listed(json!({"type": ["array", "null"]})),
+            json!({"type": ["array", "null"], "items": {}})
+        );
         let tuple = json!({"type": "array", "prefixItems": [{}, {"type": "string"}], "maxItems": 2, "items": {}});
         assert_eq!(
-            listed(json!({"type": "array", "items": [true, {"type": "string"}], "additionalItems": false})),
+            listed(
+                json!({"type": "array", "items": [true, {"type": "string"}], "additionalItems": false})
+            ),
             tuple
         );
     }
 
     #[test]
     fn the_root_is_always_an_object() {
-        assert_eq!(repair(&as_object(json!(true))), json!({"type": "object", "properties": {}}));
+        assert_eq!(
+            repair(&as_object(json!(true))),
+            json!({"type": "object", "properties": {}})
+        );
         assert_eq!(
             as_object(json!({"type": "string"})),
             json!({"type": "object", "required": ["value"], "properties": {"value": {"type": "string"}}})

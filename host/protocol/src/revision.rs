@@ -11,8 +11,13 @@ pub enum Revision {
 }
 
 impl Revision {
-    pub const ALL: [Self; 5] =
-        [Self::V2024_11_05, Self::V2025_03_26, Self::V2025_06_18, Self::V2025_11_25, Self::V2026_07_28];
+    pub const ALL: [Self; 5] = [
+        Self::V2024_11_05,
+        Self::V2025_03_26,
+        Self::V2025_06_18,
+        Self::V2025_11_25,
+        Self::V2026_07_28,
+    ];
     pub const NEWEST: Self = Self::V2026_07_28;
 
     pub fn newest_first() -> Vec<&'static str> {
@@ -25,12 +30,17 @@ impl Revision {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|revision| revision.as_str() == text)
+        Self::ALL
+            .into_iter()
+            .find(|revision| revision.as_str() == text)
     }
 
-    /// The answer to `initialize`: what the agent asked for if we speak it, else our newest that has one.
+    /// The answer to `initialize`: what the agent asked for if we speak it, else our newest that
+    /// has one.
     pub fn negotiate(requested: &str) -> Self {
-        Self::parse(requested).filter(|revision| !revision.is_stateless()).unwrap_or(Self::V2025_11_25)
+        Self::parse(requested)
+            .filter(|revision| !revision.is_stateless())
+            .unwrap_or(Self::V2025_11_25)
     }
 
     pub fn as_str(self) -> &'static str {

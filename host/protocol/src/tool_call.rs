@@ -49,10 +49,17 @@ mod tests {
 
     #[test]
     fn escaped_and_repeated_members_are_read_as_any_parser_would() {
-        let text = r#"{"name":"a","n\u0061me":"b","request\u0053tate":"s","_meta":{"x":1.50},"k\"":0}"#;
+        let text =
+            r#"{"name":"a","n\u0061me":"b","request\u0053tate":"s","_meta":{"x":1.50},"k\"":0}"#;
         let call: ToolCall = serde_json::from_str(text).unwrap();
-        assert_eq!((call.name.unwrap().get(), call.has_answers), (r#""b""#, true));
+        assert_eq!(
+            (call.name.unwrap().get(), call.has_answers),
+            (r#""b""#, true)
+        );
         assert!(call.arguments.is_none());
-        assert_eq!(crate::json::to_string(&call.rest), r#"{"_meta":{"x":1.50},"k\"":0}"#);
+        assert_eq!(
+            crate::json::to_string(&call.rest),
+            r#"{"_meta":{"x":1.50},"k\"":0}"#
+        );
     }
 }

@@ -33,13 +33,20 @@ pub(crate) struct Ticket {
 
 impl Term {
     fn new(permit: Arc<Permit>) -> Arc<Self> {
-        Arc::new(Self { permit, revoked: CancellationToken::new(), work: TaskTracker::new() })
+        Arc::new(Self {
+            permit,
+            revoked: CancellationToken::new(),
+            work: TaskTracker::new(),
+        })
     }
 }
 
 impl Authority {
     pub fn new(permit: Arc<Permit>) -> Self {
-        Self(Mutex::new(Terms { current: Term::new(permit), earlier: Vec::new() }))
+        Self(Mutex::new(Terms {
+            current: Term::new(permit),
+            earlier: Vec::new(),
+        }))
     }
 
     pub fn permit(&self) -> Arc<Permit> {
@@ -48,7 +55,10 @@ impl Authority {
 
     pub fn ticket(&self) -> Ticket {
         let terms = self.0.lock();
-        Ticket { term: terms.current.clone(), _token: terms.current.work.token() }
+        Ticket {
+            term: terms.current.clone(),
+            _token: terms.current.work.token(),
+        }
     }
 
     /// Puts a permit in force at once, and tells the work that loses by it to stop.
@@ -61,7 +71,12 @@ impl Authority {
             ended.work.close();
             terms.earlier.push(ended);
         }
-        let revoked: Vec<_> = terms.earlier.iter().filter(|term| !term.permit.within(&permit)).cloned().collect();
+        let revoked: Vec<_> = terms
+            .earlier
+            .iter()
+            .filter(|term| !term.permit.within(&permit))
+            .cloned()
+            .collect();
         revoked.iter().for_each(|term| term.revoked.cancel());
         async move {
             for term in &revoked {

@@ -44,12 +44,25 @@ pub(crate) struct Schemas {
 impl Catalog {
     pub fn new(offering: &Offering) -> Self {
         let template = |template: &Resource| {
-            resource(template, "uriTemplate", (template.clone(), UriTemplate::parse(&template.uri).ok()))
+            resource(
+                template,
+                "uriTemplate",
+                (template.clone(), UriTemplate::parse(&template.uri).ok()),
+            )
         };
         Self {
-            tools: Shelf { needs: Some(Capability::Tools), ..Shelf::new("name", offering.tools.iter().map(tool)) },
+            tools: Shelf {
+                needs: Some(Capability::Tools),
+                ..Shelf::new("name", offering.tools.iter().map(tool))
+            },
             prompts: Shelf::new("name", offering.prompts.iter().map(prompt)),
-            resources: Shelf::new("uri", offering.resources.iter().map(|fixed| resource(fixed, "uri", fixed.clone()))),
+            resources: Shelf::new(
+                "uri",
+                offering
+                    .resources
+                    .iter()
+                    .map(|fixed| resource(fixed, "uri", fixed.clone())),
+            ),
             templates: Shelf::new("uriTemplate", offering.templates.iter().map(template)),
         }
     }
@@ -70,7 +83,11 @@ impl<T> Shelf<T> {
             .enumerate()
             .filter_map(|(index, item)| Some((item.listing.get(key)?.as_str()?.to_owned(), index)))
             .collect();
-        Self { items, by_key, needs: None }
+        Self {
+            items,
+            by_key,
+            needs: None,
+        }
     }
 
     pub fn get(&self, key: &str) -> Option<&Item<T>> {
@@ -83,8 +100,12 @@ impl<T> Shelf<T> {
 
     /// Those that exist under a permit.
     pub fn permitted(&self, permit: &Permit) -> impl Iterator<Item = &Item<T>> {
-        let is_granted = self.needs.is_none_or(|capability| permit.capabilities().has(capability));
-        self.items.iter().filter(move |item| is_granted && permit.enables(item.feature_set.as_deref()))
+        let is_granted = self
+            .needs
+            .is_none_or(|capability| permit.capabilities().has(capability));
+        self.items
+            .iter()
+            .filter(move |item| is_granted && permit.enables(item.feature_set.as_deref()))
     }
 
     pub fn listings(&self, permit: &Permit) -> impl Iterator<Item = &Object> {
@@ -92,11 +113,22 @@ impl<T> Shelf<T> {
     }
 }
 
-fn item<T>(name: &Name, feature_set: &Option<Name>, mut listing: Object, extra: &Object, detail: T) -> Item<T> {
+fn item<T>(
+    name: &Name,
+    feature_set: &Option<Name>,
+    mut listing: Object,
+    extra: &Object,
+    detail: T,
+) -> Item<T> {
     json::fill(&mut listing, extra.clone());
     listing.retain(|_, member| !member.is_null());
     mcpl::drop_reserved_meta(&mut listing);
-    Item { name: name.clone(), feature_set: feature_set.clone(), listing, detail }
+    Item {
+        name: name.clone(),
+        feature_set: feature_set.clone(),
+        listing,
+        detail,
+    }
 }
 
 fn tool(tool: &Tool) -> Item<Schemas> {
@@ -104,24 +136,46 @@ fn tool(tool: &Tool) -> Item<Schemas> {
     let output = tool.output_schema.as_ref();
     let listing = object! { "name": tool.name, "description": tool.description, "inputSchema": repair::repair(&input), "outputSchema": output.map(repair::repair) };
     let mirrored = Mirrored::all_in(&input).unwrap_or_default();
-    // With no dialect declared it is 2020-12, in which a tuple of the older form is valid only once repaired.
-    let input = if input.get("$schema").is_some() { input } else { repair::repair(&input) };
+    // With no dialect declared it is 2020-12, in which a tuple of the older form is valid only once
+    // repaired.
+    let input = if input.get("$schema").is_some() {
+        input
+    } else {
+        repair::repair(&input)
+    };
     item(
         &tool.name,
         &tool.feature_set,
         listing,
         &tool.extra,
-        Schemas { input: Schema::new(input), output: output.cloned().map(Schema::new), mirrored },
+        Schemas {
+            input: Schema::new(input),
+            output: output.cloned().map(Schema::new),
+            mirrored,
+        },
     )
 }
 
 fn prompt(prompt: &Prompt) -> Item<Prompt> {
     let arguments = (!prompt.arguments.is_empty()).then_some(&prompt.arguments);
-    let listing = object! { "name": prompt.name, "description": prompt.description, "arguments": arguments };
-    item(&prompt.name, &prompt.feature_set, listing, &prompt.extra, prompt.clone())
+    let listing =
+        object! { "name": prompt.name, "description": prompt.description, "arguments": arguments };
+    item(
+        &prompt.name,
+        &prompt.feature_set,
+        listing,
+        &prompt.extra,
+        prompt.clone(),
+    )
 }
 
 fn resource<T>(resource: &Resource, key: &str, detail: T) -> Item<T> {
     let listing = object! { key: resource.uri, "name": resource.name, "description": resource.description, "mimeType": resource.mime_type };
-    item(&resource.name, &resource.feature_set, listing, &resource.extra, detail)
+    item(
+        &resource.name,
+        &resource.feature_set,
+        listing,
+        &resource.extra,
+        detail,
+    )
 }

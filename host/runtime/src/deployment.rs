@@ -37,7 +37,8 @@ pub struct Deployment {
     pub(crate) sessions: Mutex<HashMap<usize, Weak<Session>>>,
     /// Closed ones whose work may still be running, such as a task.
     pub(crate) lingering: Mutex<Vec<Weak<Session>>>,
-    /// Bounds the calls that are or may become tasks, since one that waits for answers is in no queue.
+    /// Bounds the calls that are or may become tasks, since one that waits for answers is in no
+    /// queue.
     pub(crate) task_places: Arc<tokio::sync::Semaphore>,
     /// The instances that are left for plugins which are servers.
     pub(crate) server_places: Arc<tokio::sync::Semaphore>,
@@ -67,7 +68,15 @@ pub(crate) struct Seat {
 
 impl Deployment {
     pub(crate) fn start(
-        Seat { tenant, name, caller, source, scope, pins, is_elsewhere }: Seat,
+        Seat {
+            tenant,
+            name,
+            caller,
+            source,
+            scope,
+            pins,
+            is_elsewhere,
+        }: Seat,
         enclosure: Arc<Enclosure>,
         release: &Release,
         approved: Arc<Approved>,
@@ -90,8 +99,10 @@ impl Deployment {
             is_elsewhere,
             sessions: Mutex::default(),
             lingering: Mutex::default(),
-            task_places: tokio::sync::Semaphore::new(limits.size(Limit::QueuedCalls) + limits.size(Limit::Instances))
-                .into(),
+            task_places: tokio::sync::Semaphore::new(
+                limits.size(Limit::QueuedCalls) + limits.size(Limit::Instances),
+            )
+            .into(),
             server_places: tokio::sync::Semaphore::new(limits.size(Limit::Instances)).into(),
             model: Mutex::default(),
             switching: tokio::sync::Mutex::default(),
@@ -126,7 +137,12 @@ impl Deployment {
     }
 
     pub fn mirrored_arguments(&self, tool: &str) -> Vec<vivarium_protocol::Mirrored> {
-        self.release().catalog().tools.get(tool).map(|tool| tool.detail.mirrored.clone()).unwrap_or_default()
+        self.release()
+            .catalog()
+            .tools
+            .get(tool)
+            .map(|tool| tool.detail.mirrored.clone())
+            .unwrap_or_default()
     }
 
     /// Its tenant's.
@@ -134,7 +150,8 @@ impl Deployment {
         &self.enclosure.account
     }
 
-    /// Names its state in the store, which a deployment of the same name, or another caller, does not share.
+    /// Names its state in the store, which a deployment of the same name, or another caller, does
+    /// not share.
     pub fn state_id(&self) -> i64 {
         self.scope.id()
     }
@@ -160,7 +177,10 @@ impl Deployment {
 
     /// The token that was made when this deployment first ran.
     pub async fn kept_token(&self) -> vivarium_store::Result<String> {
-        let kept = self.scope.keep("token", vivarium_store::random_id().as_bytes()).await?;
+        let kept = self
+            .scope
+            .keep("token", vivarium_store::random_id().as_bytes())
+            .await?;
         Ok(String::from_utf8_lossy(&kept).into_owned())
     }
 
@@ -169,7 +189,8 @@ impl Deployment {
         self.pins.announce().await
     }
 
-    /// Calls `follow` whenever that may have happened, until it stops. Only handlers run without their caller.
+    /// Calls `follow` whenever that may have happened, until it stops. Only handlers run without
+    /// their caller.
     pub fn watch_callers(&self, follow: impl Fn() + Send + 'static) {
         let (mut changes, draining) = (self.pins.changes(), self.draining.clone());
         if !self.release().surface.handlers.is_empty() && self.watches_callers.set(()).is_ok() {
@@ -185,7 +206,8 @@ impl Deployment {
         self.scope.blob(id).await
     }
 
-    /// Lets a transport slow its agent down instead of having calls refused, while the queue is moving.
+    /// Lets a transport slow its agent down instead of having calls refused, while the queue is
+    /// moving.
     pub async fn room(&self) {
         if self.pool.is_full() {
             self.loaded().await.ok();

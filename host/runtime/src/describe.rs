@@ -4,7 +4,9 @@ use std::{path::Path, sync::Arc};
 
 use vivarium_policy::{Grant, Manifest, Offer, OfferError, Permit, Policy, Surface};
 use vivarium_protocol::Digest;
-use vivarium_sandbox::{Call, CallId, CompileError, Enclosure, Fault, Instance, Sandbox, Secrets, exports::Describe};
+use vivarium_sandbox::{
+    Call, CallId, CompileError, Enclosure, Fault, Instance, Sandbox, Secrets, exports::Describe,
+};
 use vivarium_store::{Quotas, Store};
 
 use crate::catalog::Catalog;
@@ -44,25 +46,49 @@ pub async fn describe(
     let program = sandbox
         .load(
             &journal,
-            vivarium_sandbox::Code { wasm, digest: code_digest },
+            vivarium_sandbox::Code {
+                wasm,
+                digest: code_digest,
+            },
             digest,
             Arc::default(),
             (offer.limits(), &vivarium_sandbox::Account::alone()),
         )
         .await?;
-    let enclosure = Arc::new(Enclosure::new(journal, String::new(), offer.limits().clone(), Secrets::default()));
-    let instance = Instance::new(&Arc::new(program), &enclosure, permit.environment()).map_err(Fault::from)?;
+    let enclosure = Arc::new(Enclosure::new(
+        journal,
+        String::new(),
+        offer.limits().clone(),
+        Secrets::default(),
+    ));
+    let instance =
+        Instance::new(&Arc::new(program), &enclosure, permit.environment()).map_err(Fault::from)?;
 
     let store = Store::open(&scratch.join("data"))?;
-    let nothing = Quotas { store_bytes: 0, outbox_events: 0, outbox_bytes: 0, blob_bytes: 0, jobs: 0 };
-    let call = Call::new(CallId::fresh(), permit, &store.scope("build", &manifest.name, nothing).await?);
-    let described = instance.run(call, Arc::new(Describe), std::future::pending()).await.outcome;
+    let nothing = Quotas {
+        store_bytes: 0,
+        outbox_events: 0,
+        outbox_bytes: 0,
+        blob_bytes: 0,
+        jobs: 0,
+    };
+    let call = Call::new(
+        CallId::fresh(),
+        permit,
+        &store.scope("build", &manifest.name, nothing).await?,
+    );
+    let described = instance
+        .run(call, Arc::new(Describe), std::future::pending())
+        .await
+        .outcome;
     store.close().await;
 
     let surface = described?;
     for tool in Catalog::new(&surface.offering).tools.all() {
         for schema in [&tool.detail.input].into_iter().chain(&tool.detail.output) {
-            schema.compile().map_err(|error| DescribeError::Schema(tool.name.to_string(), error.to_string()))?;
+            schema
+                .compile()
+                .map_err(|error| DescribeError::Schema(tool.name.to_string(), error.to_string()))?;
         }
     }
     Ok(surface)

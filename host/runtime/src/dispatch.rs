@@ -10,7 +10,8 @@ use tokio_util::sync::CancellationToken;
 use vivarium_policy::{Limit, LimitReached, Name, Permit};
 use vivarium_protocol::{RpcError, code, mcpl::Capability};
 use vivarium_sandbox::{
-    Call, CallId, CompileError, Entry, ErrorKind, Failure, Fault, Finished, Held, Instance, Observer, Stop, Weigh,
+    Call, CallId, CompileError, Entry, ErrorKind, Failure, Fault, Finished, Held, Instance,
+    Observer, Stop, Weigh,
 };
 use vivarium_store::{CallEntry, Error as StoreError, SubscriberId};
 
@@ -54,7 +55,11 @@ pub(crate) struct Order<'a> {
 }
 
 impl<'a> Order<'a> {
-    pub fn new(authority: &'a Authority, feature_set: Option<&'a Name>, cancel: &'a CancellationToken) -> Self {
+    pub fn new(
+        authority: &'a Authority,
+        feature_set: Option<&'a Name>,
+        cancel: &'a CancellationToken,
+    ) -> Self {
         let id = CallId::fresh();
         Self {
             id,
@@ -103,11 +108,14 @@ impl From<CallError> for RpcError {
     fn from(error: CallError) -> Self {
         match error {
             CallError::Denied(error) | CallError::Rejected(error) => error,
-            CallError::Overloaded(_) | CallError::Stopped(Stop::Shutdown) => Self::new(code::OVERLOADED, error),
-            CallError::Stopped(Stop::Revoked) => Self::new(code::CAPABILITY_DENIED, error),
-            CallError::Failed(Failure { kind: ErrorKind::Invalid | ErrorKind::NotFound, .. }) => {
-                Self::invalid_params(error)
+            CallError::Overloaded(_) | CallError::Stopped(Stop::Shutdown) => {
+                Self::new(code::OVERLOADED, error)
             }
+            CallError::Stopped(Stop::Revoked) => Self::new(code::CAPABILITY_DENIED, error),
+            CallError::Failed(Failure {
+                kind: ErrorKind::Invalid | ErrorKind::NotFound,
+                ..
+            }) => Self::invalid_params(error),
             _ => Self::internal(error),
         }
     }
@@ -119,12 +127,21 @@ pub(crate) fn admit(
     capability: Option<Capability>,
     feature_set: Option<&Name>,
 ) -> Result<(), RpcError> {
-    if let Some(capability) = capability.filter(|capability| !permit.capabilities().has(*capability)) {
-        let error = RpcError::new(code::CAPABILITY_DENIED, format!("This session has not been granted {capability}"));
+    if let Some(capability) =
+        capability.filter(|capability| !permit.capabilities().has(*capability))
+    {
+        let error = RpcError::new(
+            code::CAPABILITY_DENIED,
+            format!("This session has not been granted {capability}"),
+        );
         return Err(error.with_data(json!({"capability": capability.path()})));
     }
-    let Some(name) = feature_set else { return Ok(()) };
-    let disabled = |denial| RpcError::new(code::FEATURE_SET_NOT_ENABLED, denial).with_data(json!({"featureSet": name}));
+    let Some(name) = feature_set else {
+        return Ok(());
+    };
+    let disabled = |denial| {
+        RpcError::new(code::FEATURE_SET_NOT_ENABLED, denial).with_data(json!({"featureSet": name}))
+    };
     permit.require_feature_set(name).map_err(disabled)
 }
 
@@ -136,14 +153,23 @@ struct Setback {
 
 impl<E: Into<CallError>> From<E> for Setback {
     fn from(error: E) -> Self {
-        Self { error: error.into(), can_run_again: true }
+        Self {
+            error: error.into(),
+            can_run_again: true,
+        }
     }
 }
 
 impl Deployment {
-    /// Runs a call and commits it. Do not drop the future: cancel the order, so that its I/O is waited for.
-    pub(crate) async fn call<E: Audited>(&self, order: Order<'_>, entry: E) -> Result<E::Output, CallError> {
-        self.call_checked(&order, &Arc::new(entry), |_| Ok(())).await
+    /// Runs a call and commits it. Do not drop the future: cancel the order, so that its I/O is
+    /// waited for.
+    pub(crate) async fn call<E: Audited>(
+        &self,
+        order: Order<'_>,
+        entry: E,
+    ) -> Result<E::Output, CallError> {
+        self.call_checked(&order, &Arc::new(entry), |_| Ok(()))
+            .await
     }
 
     /// The same, but nothing commits unless `check` accepts the guest's answer.
@@ -155,7 +181,12 @@ impl Deployment {
     ) -> Result<E::Output, CallError> {
         let _counted = self.calls.token();
         let agent = order.agent.map(Arc::as_ref);
-        let mut witness = self.witness((E::ACTION, entry.name()), agent, order.parent, Verdict::Cancelled);
+        let mut witness = self.witness(
+            (E::ACTION, entry.name()),
+            agent,
+            order.parent,
+            Verdict::Cancelled,
+        );
         let outcome = self.persist(order, &witness.entry(), entry, &check).await;
         witness.end(outcome.as_ref().map_or_else(Verdict::from, |_| Verdict::Ok));
         outcome
@@ -176,23 +207,35 @@ impl Deployment {
         let (mut contention, mut regrants, mut need) = (None, 0, Need::of(entry.name()));
         loop {
             let grants = order.duty.as_ref().map(|_| self.background.version());
-            let Setback { error, can_run_again } =
-                match self.attempt(order, audit, &admission, &mut need, entry, check).await {
-                    Ok(output) => return Ok(output),
-                    Err(setback) => setback,
-                };
+            let Setback {
+                error,
+                can_run_again,
+            } = match self
+                .attempt(order, audit, &admission, &mut need, entry, check)
+                .await
+            {
+                Ok(output) => return Ok(output),
+                Err(setback) => setback,
+            };
             match error {
                 // The new permit may still allow it.
                 CallError::Stopped(Stop::Revoked) if can_run_again => {}
                 CallError::Fenced if can_run_again && regrants < MOST_REGRANTS => {
                     regrants += 1;
-                    if Box::pin(self.catch_up()).await.is_err() || grants == Some(self.background.version()) {
+                    if Box::pin(self.catch_up()).await.is_err()
+                        || grants == Some(self.background.version())
+                    {
                         return Err(error);
                     }
                 }
-                CallError::Failed(Failure { kind: ErrorKind::Conflict, .. }) if can_run_again => match &contention {
+                CallError::Failed(Failure {
+                    kind: ErrorKind::Conflict,
+                    ..
+                }) if can_run_again => match &contention {
                     None => contention = Some((self.contended.lock().await, Instant::now())),
-                    Some((_, since)) if since.elapsed() > self.limits().time(Limit::WallTime) => return Err(error),
+                    Some((_, since)) if since.elapsed() > self.limits().time(Limit::WallTime) => {
+                        return Err(error);
+                    }
                     // Now the rival is most likely another host.
                     Some(_) => Box::pin(tokio::time::sleep(jitter(Duration::from_millis(3)))).await,
                 },
@@ -213,8 +256,16 @@ impl Deployment {
         let ticket = order.authority.ticket();
         let permit = &ticket.term.permit;
         admit(permit, order.capability, order.feature_set).map_err(CallError::Denied)?;
-        if order.duty.as_ref().is_some_and(|duty| !duty.is_wanted(permit)) {
-            return Err(CallError::Denied(RpcError::new(code::CAPABILITY_DENIED, "No subscriber wants it")).into());
+        if order
+            .duty
+            .as_ref()
+            .is_some_and(|duty| !duty.is_wanted(permit))
+        {
+            return Err(CallError::Denied(RpcError::new(
+                code::CAPABILITY_DENIED,
+                "No subscriber wants it",
+            ))
+            .into());
         }
         let release = self.release();
         let takes_turns = self.takes_turns(&release.offer);
@@ -224,17 +275,26 @@ impl Deployment {
                 Box::pin(self.scope.freshness().regained()).await;
             }
             let slot = match &order.turn {
-                Some(turn) => turn.take(order.is_urgent, || admission.slot(order.is_urgent)).await,
+                Some(turn) => {
+                    turn.take(order.is_urgent, || admission.slot(order.is_urgent))
+                        .await
+                }
                 None => admission.slot(order.is_urgent).await,
             };
             let program = release.program().await.map_err(CallError::Unloadable)?;
             let needs_locks = self.pool.width() == 1 && !permit.environment().mounts.is_empty();
             let locks = if needs_locks {
-                Box::pin(folder_lock::lock(permit)).await.map_err(CallError::Overloaded)?
+                Box::pin(folder_lock::lock(permit))
+                    .await
+                    .map_err(CallError::Overloaded)?
             } else {
                 Vec::new()
             };
-            let turn = if takes_turns { Box::pin(self.turn_for(need)).await? } else { None };
+            let turn = if takes_turns {
+                Box::pin(self.turn_for(need)).await?
+            } else {
+                None
+            };
             Ok::<_, CallError>((slot, program, locks, turn))
         };
         let (slot, program, _locks, turn) = tokio::select! {
@@ -247,12 +307,20 @@ impl Deployment {
         let idle = self.pool.take(&slot, &program, permit.environment());
         let instance = match idle.filter(|instance| instance.has_current_folders()) {
             Some(instance) => instance,
-            None => Instance::new(&program, &self.enclosure, permit.environment()).map_err(CallError::Failed)?,
+            None => Instance::new(&program, &self.enclosure, permit.environment())
+                .map_err(CallError::Failed)?,
         };
         let mut call = Call::new(order.id, permit.clone(), &self.scope);
-        (call.caller, call.feature_set, call.observer) =
-            (order.caller.clone(), order.feature_set.cloned(), order.observer.clone());
-        call.model = if order.duty.is_some() { self.model.lock().clone() } else { order.model.clone() };
+        (call.caller, call.feature_set, call.observer) = (
+            order.caller.clone(),
+            order.feature_set.cloned(),
+            order.observer.clone(),
+        );
+        call.model = if order.duty.is_some() {
+            self.model.lock().clone()
+        } else {
+            order.model.clone()
+        };
         call.agent = order.agent.cloned();
         call.transaction.audit(audit.clone(), None);
         call.respondent.clone_from(&order.respondent);
@@ -260,8 +328,13 @@ impl Deployment {
         if takes_turns && release.offer.manifest().concurrency.get() == 1 {
             call.transaction.respect_turns(turn.as_ref());
         }
-        let Finished { mut call, outcome, instance } =
-            instance.run(call, entry.clone(), self.stop(order, &ticket)).await;
+        let Finished {
+            mut call,
+            outcome,
+            instance,
+        } = instance
+            .run(call, entry.clone(), self.stop(order, &ticket))
+            .await;
 
         if takes_turns && self.lacked_turn(need, &call) {
             return Err(CallError::Failed(StoreError::Conflict.into()).into());
@@ -271,26 +344,34 @@ impl Deployment {
         }
         let has_writes = call.has_writes();
         // Only a call that succeeds commits from here on.
-        call.transaction.audit(audit.clone(), Some(Verdict::Ok.name()));
+        call.transaction
+            .audit(audit.clone(), Some(Verdict::Ok.name()));
         let (outcome, _held) = self.hold_result(outcome);
         let outcome = match outcome.and_then(|output| Ok(check(&output).map(|()| output)?)) {
             Ok(_) | Err(Fault::Failed(_) | Fault::Trap(_)) if !call.wants.questions.is_empty() => {
                 Err(unanswered(&mut call))
             }
-            Ok(output) => self.commit(order, &ticket, &mut call).await.map(|()| output),
+            Ok(output) => self
+                .commit(order, &ticket, &mut call)
+                .await
+                .map(|()| output),
             Err(fault) => Err(self.explain(fault, &call)),
         };
         // An instance whose writes were discarded may remember them.
-        if let Some(instance) =
-            instance.filter(|_| (outcome.is_ok() || !has_writes) && !ticket.term.revoked.is_cancelled())
+        if let Some(instance) = instance
+            .filter(|_| (outcome.is_ok() || !has_writes) && !ticket.term.revoked.is_cancelled())
             && !self.is_rehearsing()
         {
             self.pool.put_back(instance, &self.enclosure.account);
         }
-        outcome.map_err(|error| Setback { error, can_run_again: call.can_run_again() })
+        outcome.map_err(|error| Setback {
+            error,
+            can_run_again: call.can_run_again(),
+        })
     }
 
-    /// Finds room for a call's result before anything commits, since afterwards it must reach its caller.
+    /// Finds room for a call's result before anything commits, since afterwards it must reach its
+    /// caller.
     fn hold_result<T: Weigh>(&self, outcome: Result<T, Fault>) -> (Result<T, Fault>, Option<Held>) {
         let weight = match &outcome {
             _ if !self.account().is_shared() => 0,
@@ -304,13 +385,19 @@ impl Deployment {
         }
     }
 
-    async fn commit(&self, order: &Order<'_>, ticket: &Ticket, call: &mut Call) -> Result<(), CallError> {
+    async fn commit(
+        &self,
+        order: &Order<'_>,
+        ticket: &Ticket,
+        call: &mut Call,
+    ) -> Result<(), CallError> {
         // The host may have been frozen while the call ran.
         if call.has_writes() {
             let stale = |stale| CallError::Failed(Failure::new(ErrorKind::Unavailable, stale));
             self.scope.freshness().require().await.map_err(stale)?;
         }
-        // In this order, a fence that already shows a narrowing implies that the ticket shows it too.
+        // In this order, a fence that already shows a narrowing implies that the ticket shows it
+        // too.
         order.duty.iter().for_each(|duty| duty.fence(call));
         self.check_stop(order, ticket)?;
         call.commit().await.map_err(|error| match error {
@@ -320,13 +407,27 @@ impl Deployment {
     }
 
     fn check_stop(&self, order: &Order<'_>, ticket: &Ticket) -> Result<(), Stop> {
-        let signals =
-            [(order.cancel, Stop::Cancelled), (&self.halted, Stop::Shutdown), (&ticket.term.revoked, Stop::Revoked)];
-        signals.into_iter().find(|(signal, _)| signal.is_cancelled()).map_or(Ok(()), |(_, stop)| Err(stop))
+        let signals = [
+            (order.cancel, Stop::Cancelled),
+            (&self.halted, Stop::Shutdown),
+            (&ticket.term.revoked, Stop::Revoked),
+        ];
+        signals
+            .into_iter()
+            .find(|(signal, _)| signal.is_cancelled())
+            .map_or(Ok(()), |(_, stop)| Err(stop))
     }
 
-    fn stop(&self, order: &Order<'_>, ticket: &Ticket) -> impl Future<Output = Stop> + Send + use<> {
-        let (cancel, halted, term) = (order.cancel.clone(), self.halted.clone(), ticket.term.clone());
+    fn stop(
+        &self,
+        order: &Order<'_>,
+        ticket: &Ticket,
+    ) -> impl Future<Output = Stop> + Send + use<> {
+        let (cancel, halted, term) = (
+            order.cancel.clone(),
+            self.halted.clone(),
+            ticket.term.clone(),
+        );
         async move {
             tokio::select! {
                 biased;
@@ -343,12 +444,25 @@ impl Deployment {
             Fault::Failed(failure) => failure,
             Fault::Limit(_) | Fault::Trap(_) => {
                 self.warn(&fault);
-                Failure::new(if matches!(fault, Fault::Limit(_)) { ErrorKind::Limit } else { ErrorKind::Other }, fault)
+                Failure::new(
+                    if matches!(fault, Fault::Limit(_)) {
+                        ErrorKind::Limit
+                    } else {
+                        ErrorKind::Other
+                    },
+                    fault,
+                )
             }
         };
-        // A guest meets a folder that it was not given as a path that does not exist, without asking the host.
-        let ungiven =
-            call.permit.offer().shortfalls().iter().filter(|lack| lack.feature_set.is_none()).map(ToString::to_string);
+        // A guest meets a folder that it was not given as a path that does not exist, without
+        // asking the host.
+        let ungiven = call
+            .permit
+            .offer()
+            .shortfalls()
+            .iter()
+            .filter(|lack| lack.feature_set.is_none())
+            .map(ToString::to_string);
         let notes: Vec<_> = if call.refusals().is_empty() && failure.kind != ErrorKind::Denied {
             ungiven.collect()
         } else {
@@ -359,8 +473,14 @@ impl Deployment {
                 failure.message.extend(["\n", &note]);
             }
         }
-        let is_stateless = call.respondent.as_ref().is_some_and(|respondent| respondent.edge.revision.is_stateless());
-        if failure.kind == ErrorKind::Unavailable && is_stateless && !call.wants.capabilities.is_empty() {
+        let is_stateless = call
+            .respondent
+            .as_ref()
+            .is_some_and(|respondent| respondent.edge.revision.is_stateless());
+        if failure.kind == ErrorKind::Unavailable
+            && is_stateless
+            && !call.wants.capabilities.is_empty()
+        {
             return CallError::Rejected(vivarium_protocol::envelope::missing_capability(
                 call.wants.capabilities.clone().into(),
                 failure.message,

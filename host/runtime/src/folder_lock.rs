@@ -16,11 +16,18 @@ const POLL: Duration = Duration::from_millis(4);
 /// Locks the permit's writable folders until the files are dropped. Where the file system has no
 /// locks, or the folder has gone, the call goes ahead and meets that itself.
 pub(crate) async fn lock(permit: &Permit) -> Result<Vec<File>, LimitReached> {
-    let writable = permit.environment().mounts.iter().filter(|mount| mount.access == Access::Write);
+    let writable = permit
+        .environment()
+        .mounts
+        .iter()
+        .filter(|mount| mount.access == Access::Write);
     // In one order everywhere, so that two hosts cannot each wait for the other.
     let paths: BTreeSet<_> = writable.map(|mount| &mount.host_path).collect();
     // The dot refuses a FIFO that has taken the folder's place, which would block.
-    let folders: Vec<_> = paths.into_iter().filter_map(|path| File::open(path.join(".")).ok()).collect();
+    let folders: Vec<_> = paths
+        .into_iter()
+        .filter_map(|path| File::open(path.join(".")).ok())
+        .collect();
     let locking = async {
         for folder in &folders {
             while let Err(TryLockError::WouldBlock) = folder.try_lock() {
@@ -29,6 +36,8 @@ pub(crate) async fn lock(permit: &Permit) -> Result<Vec<File>, LimitReached> {
         }
     };
     let limits = permit.limits();
-    tokio::time::timeout(limits.time(Limit::WallTime), locking).await.map_err(|_| limits.reached(Limit::WallTime))?;
+    tokio::time::timeout(limits.time(Limit::WallTime), locking)
+        .await
+        .map_err(|_| limits.reached(Limit::WallTime))?;
     Ok(folders)
 }

@@ -39,7 +39,9 @@ pub use describe::{DescribeError, describe};
 pub use loader::StoredFile;
 pub use rehearsal::RehearsalError;
 pub use runtime::{DeployError, Runtime, Spec, resolve};
-pub use session::{Aggregate, Conversation, Handled, Opening, Outgoing, Outlet, Roster, Session, SessionOptions};
+pub use session::{
+    Aggregate, Conversation, Handled, Opening, Outgoing, Outlet, Roster, Session, SessionOptions,
+};
 pub use session::{Found, Replica, Replicas, Unsaved};
 pub use session::{OpenSession, Throttle};
 pub use sharing::WeakMap;

@@ -1,5 +1,5 @@
-//! One deployment's way to its program: loaded when it is deployed, again if it has been unloaded since, and again
-//! after a fault that may pass.
+//! One deployment's way to its program: loaded when it is deployed, again if it has been unloaded
+//! since, and again after a fault that may pass.
 
 use std::{
     convert::Infallible,
@@ -26,7 +26,9 @@ pub struct StoredFile {
 impl StoredFile {
     /// None if it is missing.
     pub async fn read(&self) -> vivarium_store::Result<Option<Vec<u8>>> {
-        let Some(mut reader) = self.scope.blob(&self.blob).await? else { return Ok(None) };
+        let Some(mut reader) = self.scope.blob(&self.blob).await? else {
+            return Ok(None);
+        };
         let mut bytes = Vec::new();
         while let more @ [_, ..] = &*reader.read(usize::MAX).await? {
             bytes.extend_from_slice(more);
@@ -37,8 +39,8 @@ impl StoredFile {
 
 type Loaded = Result<Arc<Program>, Arc<CompileError>>;
 
-/// Everything but the plugin that loading depends on. A deployment's callers and its successive policies agree on it,
-/// so they share one loader, and a failure is met once and not by each.
+/// Everything but the plugin that loading depends on. A deployment's callers and its successive
+/// policies agree on it, so they share one loader, and a failure is met once and not by each.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct LoaderKey {
     /// The address of the deployment's journal, which the loader keeps alive.
@@ -83,7 +85,8 @@ impl Loader {
         let stock = programs.stock(&plugin).await;
         let key = LoaderKey {
             journal: Arc::as_ptr(journal).addr(),
-            compile_limits: [Limit::CompileTime, Limit::CompileMemory].map(|limit| limits.get(limit)),
+            compile_limits: [Limit::CompileTime, Limit::CompileMemory]
+                .map(|limit| limits.get(limit)),
             is_stored: file.is_some(),
         };
         let fresh = async {
@@ -97,8 +100,14 @@ impl Loader {
                 file,
                 kept: OnceLock::new(),
                 outcome: watch::Sender::new(None),
-                _compiled_code: programs.sandbox.keep_compiled(&journal.tenant, plugin.code_digest),
-                attempts: Arc::new(Mutex::new(Attempts { plugin: Some(plugin), failures: 0, is_retry_planned: false })),
+                _compiled_code: programs
+                    .sandbox
+                    .keep_compiled(&journal.tenant, plugin.code_digest),
+                attempts: Arc::new(Mutex::new(Attempts {
+                    plugin: Some(plugin),
+                    failures: 0,
+                    is_retry_planned: false,
+                })),
             });
             let attempts = loader.attempts.clone().lock_owned().await;
             tokio::spawn(loader.clone().attempt(attempts));
@@ -148,12 +157,17 @@ impl Loader {
             return Ok(program);
         }
         // A call may read the file again, but calls do not set how often the compiler runs.
-        if let Some(failure) = self.failure().filter(|failure| !matches!(**failure, CompileError::File(_))) {
+        if let Some(failure) = self
+            .failure()
+            .filter(|failure| !matches!(**failure, CompileError::File(_)))
+        {
             return Err(failure);
         }
         // In a task, so that a compile outlasts the call that gives up on it.
         let loading = tokio::spawn(self.clone().attempt(attempts));
-        loading.await.map_err(|cause| CompileError::Invalid(cause.to_string()))?
+        loading
+            .await
+            .map_err(|cause| CompileError::Invalid(cause.to_string()))?
     }
 
     /// Loads the plugin once, and plans another attempt if this one meets a passing fault.
@@ -163,7 +177,10 @@ impl Loader {
             Some(plugin) => self.load(async { Ok(&plugin.bytes) }).await,
             None => self.load(self.read()).await,
         };
-        let pause = loaded.as_ref().err().and_then(|failure| failure.pause(attempts.failures, began.elapsed()));
+        let pause = loaded
+            .as_ref()
+            .err()
+            .and_then(|failure| failure.pause(attempts.failures, began.elapsed()));
         if self.file.is_some() || pause.is_none() {
             attempts.plugin = None;
         }
@@ -177,7 +194,11 @@ impl Loader {
             (Err(failure), Some(pause)) if !attempts.is_retry_planned => {
                 attempts.failures += 1;
                 attempts.is_retry_planned = true;
-                self.journal.log(Level::Warning, "", format!("{failure}. Trying again in {} s", pause.as_secs()));
+                self.journal.log(
+                    Level::Warning,
+                    "",
+                    format!("{failure}. Trying again in {} s", pause.as_secs()),
+                );
                 self.retry_after(pause);
             }
             (Err(_), _) => {}
@@ -190,28 +211,44 @@ impl Loader {
         let loader = Arc::downgrade(self);
         tokio::spawn(async move {
             tokio::time::sleep(pause).await;
-            let Some(loader) = loader.upgrade() else { return };
+            let Some(loader) = loader.upgrade() else {
+                return;
+            };
             let mut attempts = loader.attempts.clone().lock_owned().await;
             attempts.is_retry_planned = false;
-            let is_needed = matches!(&*loader.outcome.borrow(), Some(Err(failure)) if failure.is_passing());
+            let is_needed =
+                matches!(&*loader.outcome.borrow(), Some(Err(failure)) if failure.is_passing());
             if is_needed {
                 let _ = loader.attempt(attempts).await;
             }
         });
     }
 
-    async fn load(&self, file: impl Future<Output = Result<impl AsRef<[u8]>, CompileError>>) -> Loaded {
-        self.programs.load((&self.stock, self.digest, self.code_digest), file, &self.journal, &self.limits).await
+    async fn load(
+        &self,
+        file: impl Future<Output = Result<impl AsRef<[u8]>, CompileError>>,
+    ) -> Loaded {
+        self.programs
+            .load(
+                (&self.stock, self.digest, self.code_digest),
+                file,
+                &self.journal,
+                &self.limits,
+            )
+            .await
     }
 
     async fn read(&self) -> Result<Vec<u8>, CompileError> {
         let damaged = || CompileError::File("its file is missing or damaged");
         let read = self.file.as_ref().ok_or_else(damaged)?.read().await;
         // Agents see the error, so only the host's log has a cause that may name a path.
-        let read = read.inspect_err(|cause| tracing::error!("Cannot read a plugin's file: {cause}"));
+        let read =
+            read.inspect_err(|cause| tracing::error!("Cannot read a plugin's file: {cause}"));
         let bytes = read.map_err(|_| CompileError::File("its file cannot be read just now"))?;
         let digest = self.digest;
-        let checked = tokio::task::spawn_blocking(move || bytes.filter(|bytes| Digest::of(bytes) == digest)).await;
+        let checked =
+            tokio::task::spawn_blocking(move || bytes.filter(|bytes| Digest::of(bytes) == digest))
+                .await;
         checked.ok().flatten().ok_or_else(damaged)
     }
 }

@@ -40,11 +40,13 @@ pub(crate) struct Pins {
     /// False in the pins of release 0.1.0, which served resources and templates unpinned.
     #[serde(default)]
     covers_resources: bool,
-    /// The digest of the plugin that ran when such pins came to cover resources. Those that it served are approved.
+    /// The digest of the plugin that ran when such pins came to cover resources. Those that it
+    /// served are approved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     carried: Option<String>,
-    /// What each set-up that shares these pins last approved, by its scope. A server's words may depend on its flags,
-    /// and approving them under one set-up must not withdraw them under another.
+    /// What each set-up that shares these pins last approved, by its scope. A server's words may
+    /// depend on its flags, and approving them under one set-up must not withdraw them under
+    /// another.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     by_set_up: BTreeMap<i64, Approved>,
     /// The keys of the scopes whose pins these have taken over.
@@ -59,7 +61,11 @@ impl Pins {
     }
 
     /// The same, after a change that no other host's can undo or be lost to.
-    pub async fn change(scope: &Scope, release: &Release, change: impl Fn(&mut Self)) -> Result<Self> {
+    pub async fn change(
+        scope: &Scope,
+        release: &Release,
+        change: impl Fn(&mut Self),
+    ) -> Result<Self> {
         loop {
             let stored = scope.kept(PINS).await?;
             let mut pins = match &stored {
@@ -67,12 +73,17 @@ impl Pins {
                 None => Self::first(release),
             };
             if pins.first == release.digest.to_string() {
-                // Release 0.1.0 pinned where the policy sent a secret, as if the plugin had chosen that.
-                pins.approved.leave_secrets_to_policy(release.offer.declared());
+                // Release 0.1.0 pinned where the policy sent a secret, as if the plugin had chosen
+                // that.
+                pins.approved
+                    .leave_secrets_to_policy(release.offer.declared());
             }
             pins.cover_resources(release);
             change(&mut pins);
-            if scope.swap_kept(PINS, stored, json::to_string(&pins).into()).await? {
+            if scope
+                .swap_kept(PINS, stored, json::to_string(&pins).into())
+                .await?
+            {
                 return Ok(pins);
             }
         }
@@ -80,8 +91,9 @@ impl Pins {
 
     /// Damage is an error, since starting afresh would approve anything.
     fn parse(bytes: &[u8]) -> Result<Self> {
-        serde_json::from_slice(bytes)
-            .map_err(|error| Error::Database(format!("the record of approvals is damaged: {error}")))
+        serde_json::from_slice(bytes).map_err(|error| {
+            Error::Database(format!("the record of approvals is damaged: {error}"))
+        })
     }
 
     fn cover_resources(&mut self, release: &Release) {
@@ -92,8 +104,9 @@ impl Pins {
         }
     }
 
-    /// Approves the resources that a dynamic plugin was offering in `state` before pins covered them. It does so at
-    /// the state's first start only, so that what the plugin offers later gains nothing by a restart.
+    /// Approves the resources that a dynamic plugin was offering in `state` before pins covered
+    /// them. It does so at the state's first start only, so that what the plugin offers later gains
+    /// nothing by a restart.
     pub async fn carry_replaced(scope: &Scope, state: &Scope, release: &Release) -> Result<()> {
         if state.kept(CARRIED).await?.is_some() {
             return Ok(());
@@ -112,7 +125,9 @@ impl Pins {
     }
 
     fn approve_resources(&mut self, offering: &Offering) {
-        self.approved.add(&Sieve::all_terms(|sieve| sieve.resources(&mut offering.clone())));
+        self.approved.add(&Sieve::all_terms(|sieve| {
+            sieve.resources(&mut offering.clone())
+        }));
     }
 
     /// `set_up` is the scope of a server's set-up that shares these pins with others.
@@ -155,17 +170,27 @@ impl Pins {
     }
 
     pub fn end_first_sight(&mut self) {
-        self.seen.extend([Source::Handshake, Source::FeatureSets, Source::Lists, Source::Templates]);
+        self.seen.extend([
+            Source::Handshake,
+            Source::FeatureSets,
+            Source::Lists,
+            Source::Templates,
+        ]);
     }
 
     pub fn has_seen(&self, source: Source) -> bool {
         self.seen.contains(&source)
     }
 
-    /// Pins the resources that a server declares, once. Any release may, since they would otherwise pass as data.
+    /// Pins the resources that a server declares, once. Any release may, since they would otherwise
+    /// pass as data.
     pub fn pin_resources(&mut self, declared: &[Term], set_up: Option<i64>) {
         if self.seen.insert(Source::Resources) {
-            let new: Vec<_> = declared.iter().filter(|term| !self.approved.knows(term)).cloned().collect();
+            let new: Vec<_> = declared
+                .iter()
+                .filter(|term| !self.approved.knows(term))
+                .cloned()
+                .collect();
             self.approve(&new, set_up);
         }
     }
@@ -182,7 +207,8 @@ impl Pins {
     }
 }
 
-/// What a running server last offered and was refused, so that another process can show it to the operator.
+/// What a running server last offered and was refused, so that another process can show it to the
+/// operator.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Sightings {
     plugin: String,
@@ -191,21 +217,44 @@ pub(crate) struct Sightings {
 
 impl Sightings {
     fn of(plugin: Digest, stored: Option<&[u8]>) -> Self {
-        let (plugin, stored) =
-            (plugin.to_string(), stored.and_then(|bytes| serde_json::from_slice::<Self>(bytes).ok()));
-        stored.filter(|stored| stored.plugin == plugin).unwrap_or(Self { plugin, ..Self::default() })
+        let (plugin, stored) = (
+            plugin.to_string(),
+            stored.and_then(|bytes| serde_json::from_slice::<Self>(bytes).ok()),
+        );
+        stored
+            .filter(|stored| stored.plugin == plugin)
+            .unwrap_or(Self {
+                plugin,
+                ..Self::default()
+            })
     }
 
     pub async fn read(scope: &Scope, plugin: Digest) -> Result<Vec<Term>> {
-        Ok(Self::of(plugin, scope.kept(SIGHTINGS).await?.as_deref()).withheld.into_values().flatten().collect())
+        Ok(Self::of(plugin, scope.kept(SIGHTINGS).await?.as_deref())
+            .withheld
+            .into_values()
+            .flatten()
+            .collect())
     }
 
-    pub async fn note(scope: &Scope, plugin: Digest, source: Source, withheld: &[Term]) -> Result<()> {
+    pub async fn note(
+        scope: &Scope,
+        plugin: Digest,
+        source: Source,
+        withheld: &[Term],
+    ) -> Result<()> {
         loop {
             let stored = scope.kept(SIGHTINGS).await?;
             let mut sightings = Self::of(plugin, stored.as_deref());
-            let earlier = sightings.withheld.insert(source, withheld.into()).unwrap_or_default();
-            if earlier == withheld || scope.swap_kept(SIGHTINGS, stored, json::to_string(&sightings).into()).await? {
+            let earlier = sightings
+                .withheld
+                .insert(source, withheld.into())
+                .unwrap_or_default();
+            if earlier == withheld
+                || scope
+                    .swap_kept(SIGHTINGS, stored, json::to_string(&sightings).into())
+                    .await?
+            {
                 return Ok(());
             }
         }

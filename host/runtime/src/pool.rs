@@ -23,7 +23,8 @@ pub(crate) struct Pool {
     max_width: usize,
     max_queued: usize,
     full: LimitReached,
-    /// Ordinary calls pass this first, so that no more than `width` of them are ahead of an urgent one.
+    /// Ordinary calls pass this first, so that no more than `width` of them are ahead of an urgent
+    /// one.
     ordinary: Semaphore,
     running: Semaphore,
     admitted: AtomicUsize,
@@ -79,7 +80,10 @@ impl Pool {
     pub async fn narrow(&self, concurrency: usize) {
         let excess = self.width().saturating_sub(concurrency);
         for gate in [&self.ordinary, &self.running] {
-            gate.acquire_many(excess as u32).await.into_iter().for_each(SemaphorePermit::forget);
+            gate.acquire_many(excess as u32)
+                .await
+                .into_iter()
+                .for_each(SemaphorePermit::forget);
         }
         self.width.fetch_sub(excess, Relaxed);
     }
@@ -97,8 +101,9 @@ impl Pool {
     }
 
     pub fn admit(&self) -> Result<Admission<'_>, LimitReached> {
-        let admitted =
-            self.admitted.fetch_update(Relaxed, Relaxed, |count| (count < self.capacity()).then_some(count + 1));
+        let admitted = self.admitted.fetch_update(Relaxed, Relaxed, |count| {
+            (count < self.capacity()).then_some(count + 1)
+        });
         admitted.map(|_| Admission(self)).map_err(|_| self.full)
     }
 
@@ -109,7 +114,10 @@ impl Pool {
     /// Waits for a full queue to have room, for as long as it keeps moving.
     pub async fn room(&self) {
         let (ended, since) = (self.ended.load(Relaxed), tokio::time::Instant::now());
-        while self.is_full() && self.stalled_at.load(Relaxed) != ended && self.ended.load(Relaxed) == ended {
+        while self.is_full()
+            && self.stalled_at.load(Relaxed) != ended
+            && self.ended.load(Relaxed) == ended
+        {
             if since.elapsed() > STALL {
                 self.stalled_at.store(ended, Relaxed);
             }
@@ -118,14 +126,23 @@ impl Pool {
     }
 
     /// An idle instance that fits. If there is none, makes room for a new one.
-    pub fn take(&self, _: &Slot<'_>, program: &Arc<Program>, environment: &Arc<Environment>) -> Option<Box<Instance>> {
+    pub fn take(
+        &self,
+        _: &Slot<'_>,
+        program: &Arc<Program>,
+        environment: &Arc<Environment>,
+    ) -> Option<Box<Instance>> {
         let mut idle = self.idle.lock();
-        let fits =
-            |(instance, _): &(Box<Instance>, u64)| instance.is_of(program) && instance.environment() == environment;
+        let fits = |(instance, _): &(Box<Instance>, u64)| {
+            instance.is_of(program) && instance.environment() == environment
+        };
         if let Some(index) = idle.instances.iter().rposition(fits) {
             return idle.instances.remove(index).0.wake();
         }
-        let excess = idle.instances.len().saturating_sub(self.running.available_permits());
+        let excess = idle
+            .instances
+            .len()
+            .saturating_sub(self.running.available_permits());
         idle.instances.drain(..excess);
         None
     }
@@ -155,8 +172,15 @@ impl Pool {
 
 impl Admission<'_> {
     pub async fn slot(&self, is_urgent: bool) -> Slot<'_> {
-        let ordinary = if is_urgent { None } else { self.pass(&self.0.ordinary).await };
-        Slot { _running: self.pass(&self.0.running).await, _ordinary: ordinary }
+        let ordinary = if is_urgent {
+            None
+        } else {
+            self.pass(&self.0.ordinary).await
+        };
+        Slot {
+            _running: self.pass(&self.0.running).await,
+            _ordinary: ordinary,
+        }
     }
 
     async fn pass<'a>(&self, gate: &'a Semaphore) -> Option<SemaphorePermit<'a>> {
@@ -166,10 +190,14 @@ impl Admission<'_> {
         }
     }
 
-    /// A quick call on another thread ends sooner than this one could be queued and woken. And once one call is
-    /// queued, so is every call behind it. Trying takes nobody's turn, as a freed permit goes straight to the queue.
+    /// A quick call on another thread ends sooner than this one could be queued and woken. And once
+    /// one call is queued, so is every call behind it. Trying takes nobody's turn, as a freed
+    /// permit goes straight to the queue.
     fn spin<'a>(&self, gate: &'a Semaphore) -> Option<SemaphorePermit<'a>> {
-        let threads = tokio::runtime::Handle::try_current().ok()?.metrics().num_workers();
+        let threads = tokio::runtime::Handle::try_current()
+            .ok()?
+            .metrics()
+            .num_workers();
         (self.0.admitted.load(Relaxed) < self.0.width() + threads).then_some(())?;
         let began = Instant::now();
         while began.elapsed() < SPIN {

@@ -1,5 +1,5 @@
-//! A deployment under its author's tests: a fresh instance for each call, timers that fire when told, and
-//! questions answered from a script.
+//! A deployment under its author's tests: a fresh instance for each call, timers that fire when
+//! told, and questions answered from a script.
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -29,27 +29,39 @@ pub enum RehearsalError {
 }
 
 impl Rehearsal {
-    /// An answer is MCP's result for the question. A form also takes its values alone, or a yes or no.
+    /// An answer is MCP's result for the question. A form also takes its values alone, or a yes or
+    /// no.
     pub fn answer(&self, question: &Question) -> Result<Object, String> {
         let is_form = question.method == "elicitation/create";
-        let is_verdict = |action: &Value| matches!(action.as_str(), Some("accept" | "decline" | "cancel"));
+        let is_verdict =
+            |action: &Value| matches!(action.as_str(), Some("accept" | "decline" | "cancel"));
         match self.answers.lock().get(&question.name).cloned() {
             Some(Value::Bool(true)) if is_form => Ok(object! {"action": "accept", "content": {}}),
             Some(Value::Bool(false)) if is_form => Ok(object! {"action": "decline"}),
-            Some(Value::Object(values)) if is_form && !values.get("action").is_some_and(is_verdict) => {
+            Some(Value::Object(values))
+                if is_form && !values.get("action").is_some_and(is_verdict) =>
+            {
                 Ok(object! {"action": "accept", "content": values})
             }
             Some(Value::Object(result)) => Ok(result),
-            Some(_) => Err(format!("the test's answer to `{}` is not an object", question.name)),
+            Some(_) => Err(format!(
+                "the test's answer to `{}` is not an object",
+                question.name
+            )),
             None => Err(format!("the test has no answer to `{}`", question.name)),
         }
     }
 }
 
 impl Deployment {
-    /// Begins a rehearsal, or replaces its answers, which go by their questions' names. Call it before any session.
+    /// Begins a rehearsal, or replaces its answers, which go by their questions' names. Call it
+    /// before any session.
     pub fn rehearse(&self, answers: Object) {
-        *self.rehearsal.get_or_init(Rehearsal::default).answers.lock() = answers;
+        *self
+            .rehearsal
+            .get_or_init(Rehearsal::default)
+            .answers
+            .lock() = answers;
     }
 
     pub(crate) fn is_rehearsing(&self) -> bool {
@@ -61,7 +73,8 @@ impl Deployment {
         self.scope.all_jobs(JobKind::Timer).await
     }
 
-    /// Runs a timer's handler now and commits it. Without a name, it is the timer that is due first.
+    /// Runs a timer's handler now and commits it. Without a name, it is the timer that is due
+    /// first.
     pub async fn fire_timer(&self, name: Option<&str>) -> Result<(), RehearsalError> {
         let timers = self.timers().await?;
         let job = match name {
@@ -72,7 +85,11 @@ impl Deployment {
                 RehearsalError::NoSuchTimer(name.into(), names.join(", "))
             })?,
         };
-        let fired = self.background.fire(job.clone()).await.ok_or_else(|| RehearsalError::Paused(job.name.clone()))?;
+        let fired = self
+            .background
+            .fire(job.clone())
+            .await
+            .ok_or_else(|| RehearsalError::Paused(job.name.clone()))?;
         fired.map_err(|error| RehearsalError::Failed(job.name.clone(), error.to_string()))
     }
 }

@@ -49,7 +49,12 @@ impl Release {
 
     /// The same plugin and program, with another offer and catalog.
     pub fn under(&self, offer: Arc<Offer>, offering: &Offering) -> Arc<Self> {
-        Self::new((self.digest, self.kind), self.loader.clone(), offer, offering)
+        Self::new(
+            (self.digest, self.kind),
+            self.loader.clone(),
+            offer,
+            offering,
+        )
     }
 
     fn new(

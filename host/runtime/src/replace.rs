@@ -10,12 +10,21 @@ use crate::{Deployment, Secrets, release::Release};
 const PATIENCE: Duration = Duration::from_secs(10);
 
 impl Deployment {
-    /// Gives its secrets other values. On return, nothing that was handed an old one takes a new request.
+    /// Gives its secrets other values. On return, nothing that was handed an old one takes a new
+    /// request.
     pub async fn replace_secrets(&self, secrets: Secrets) {
         self.enclosure.set_secrets(secrets);
         if self.release().kind.is_server() {
-            let sessions: Vec<_> = self.sessions.lock().values().filter_map(std::sync::Weak::upgrade).collect();
-            let restarts: Vec<_> = sessions.iter().map(|session| session.regrant_server()).collect();
+            let sessions: Vec<_> = self
+                .sessions
+                .lock()
+                .values()
+                .filter_map(std::sync::Weak::upgrade)
+                .collect();
+            let restarts: Vec<_> = sessions
+                .iter()
+                .map(|session| session.regrant_server())
+                .collect();
             join_all(restarts).await;
         }
     }
@@ -26,15 +35,35 @@ impl Deployment {
         let concurrency = release.offer.manifest().concurrency.get().into();
         self.pool.narrow(concurrency).await;
         // A new policy may be narrower, so it does not wait.
-        let patience = if release.offer.policy() == self.offer().policy() { PATIENCE } else { Duration::ZERO };
+        let patience = if release.offer.policy() == self.offer().policy() {
+            PATIENCE
+        } else {
+            Duration::ZERO
+        };
         let paused = tokio::time::timeout(patience, self.pool.pause()).await;
         self.set_release(release);
         self.follow_offering();
-        let sessions: Vec<_> = self.sessions.lock().values().filter_map(std::sync::Weak::upgrade).collect();
-        let following: Vec<_> = sessions.iter().map(|session| session.follow_release()).collect();
-        // Their work follows too, but their grants are not stored: a subscriber may have sent a later one.
-        let closed: Vec<_> = self.lingering.lock().iter().filter_map(std::sync::Weak::upgrade).collect();
-        closed.iter().for_each(|session| drop(session.follow_release()));
+        let sessions: Vec<_> = self
+            .sessions
+            .lock()
+            .values()
+            .filter_map(std::sync::Weak::upgrade)
+            .collect();
+        let following: Vec<_> = sessions
+            .iter()
+            .map(|session| session.follow_release())
+            .collect();
+        // Their work follows too, but their grants are not stored: a subscriber may have sent a
+        // later one.
+        let closed: Vec<_> = self
+            .lingering
+            .lock()
+            .iter()
+            .filter_map(std::sync::Weak::upgrade)
+            .collect();
+        closed
+            .iter()
+            .for_each(|session| drop(session.follow_release()));
         self.restart_background().await;
         self.pool.clear();
         drop(paused);

@@ -17,7 +17,12 @@ impl Deployment {
         self.calls.close();
         self.draining.cancel();
         self.halted.cancel();
-        let sessions: Vec<_> = self.sessions.lock().values().filter_map(Weak::upgrade).collect();
+        let sessions: Vec<_> = self
+            .sessions
+            .lock()
+            .values()
+            .filter_map(Weak::upgrade)
+            .collect();
         sessions.iter().for_each(|session| session.close());
         tokio::time::timeout(PATIENCE, self.calls.wait()).await.ok();
         self.end_background().await;
@@ -50,7 +55,13 @@ impl Deployment {
 }
 
 async fn unsubscribe(scope: &Scope, identity: &str) -> vivarium_store::Result<()> {
-    for subscriber in scope.subscribers().await?.list.iter().filter(|subscriber| subscriber.id.identity == identity) {
+    for subscriber in scope
+        .subscribers()
+        .await?
+        .list
+        .iter()
+        .filter(|subscriber| subscriber.id.identity == identity)
+    {
         scope.unsubscribe(&subscriber.id);
     }
     Ok(())

@@ -13,7 +13,9 @@ use vivarium_policy::{Access, Folder, Limit, Limits, Name, Offer};
 use vivarium_sandbox::{CompileError, Enclosure, FolderOwners, Journal, Sandbox, Secrets, Traces};
 use vivarium_store::{FolderOwner, Meter, Quotas, Store};
 
-use crate::{Deployment, StoredFile, deployment::Seat, pins::Pins, programs::Programs, release::Release};
+use crate::{
+    Deployment, StoredFile, deployment::Seat, pins::Pins, programs::Programs, release::Release,
+};
 
 /// How long running calls get to finish when the host stops.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -63,11 +65,17 @@ pub enum DeployError {
         "the folder {} overlaps {}, which is {holds}\n  Give the plugin a narrower folder, or move that one with {how}.",
         .folder.display(), .ours.display()
     )]
-    Overlap { folder: PathBuf, ours: PathBuf, holds: &'static str, how: &'static str },
+    Overlap {
+        folder: PathBuf,
+        ours: PathBuf,
+        holds: &'static str,
+        how: &'static str,
+    },
 }
 
 impl Runtime {
-    /// Opens the store, and a sandbox with room for `slots` instances and for as many loaded plugins.
+    /// Opens the store, and a sandbox with room for `slots` instances and for as many loaded
+    /// plugins.
     pub async fn open<E: From<DeployError>>(
         store: impl Future<Output = Result<Store, E>>,
         data: &Path,
@@ -77,7 +85,8 @@ impl Runtime {
     ) -> Result<Self, E> {
         let (made, sandbox) = tokio::sync::oneshot::channel();
         let folder = cache.into();
-        // Opening the store and deploying take about as long as these two, and a first call needs all four.
+        // Opening the store and deploying take about as long as these two, and a first call needs
+        // all four.
         std::thread::spawn(move || {
             if made.send(Sandbox::new(slots, folder, traces)).is_ok() {
                 crate::schema::warm_up();
@@ -85,7 +94,10 @@ impl Runtime {
         });
         let store = store.await?;
         let sandbox = sandbox.await.expect("making a sandbox does not panic");
-        let programs = Programs::new(sandbox.map_err(|error| DeployError::from(Arc::new(error)))?, slots as usize);
+        let programs = Programs::new(
+            sandbox.map_err(|error| DeployError::from(Arc::new(error)))?,
+            slots as usize,
+        );
         Ok(Self {
             auditor: Auditor::start(store.clone()),
             folder_owners: FolderOwners::new(store.clone()),
@@ -101,7 +113,8 @@ impl Runtime {
         &self.store
     }
 
-    /// Keeps each tenant's compiled code in a folder of its own, and returns the folder that holds those.
+    /// Keeps each tenant's compiled code in a folder of its own, and returns the folder that holds
+    /// those.
     pub fn compile_apart(&self) -> PathBuf {
         let dir = self.data.join("compiled");
         self.programs.sandbox.compile_apart(dir.clone());
@@ -113,10 +126,20 @@ impl Runtime {
     }
 
     /// Compiles a plugin, to learn whether it can run.
-    pub async fn try_out(&self, journal: &Journal, plugin: &Plugin, limits: &Limits) -> Result<(), Arc<CompileError>> {
+    pub async fn try_out(
+        &self,
+        journal: &Journal,
+        plugin: &Plugin,
+        limits: &Limits,
+    ) -> Result<(), Arc<CompileError>> {
         let stock = self.programs.stock(plugin).await;
         self.programs
-            .load((&stock, plugin.digest, plugin.code_digest), async { Ok(&plugin.bytes) }, journal, limits)
+            .load(
+                (&stock, plugin.digest, plugin.code_digest),
+                async { Ok(&plugin.bytes) },
+                journal,
+                limits,
+            )
             .await
             .map(drop)
     }
@@ -131,67 +154,153 @@ impl Runtime {
 
     /// The machine that first asked this of a deployment's state.
     pub async fn first_machine(&self, spec: &Spec, own: &str) -> Result<String, DeployError> {
-        let scope = self.store.scope(&spec.tenant, &spec.state_key, quotas(spec.offer.limits())).await?;
+        let scope = self
+            .store
+            .scope(&spec.tenant, &spec.state_key, quotas(spec.offer.limits()))
+            .await?;
         Ok(String::from_utf8_lossy(&scope.keep("machine", own.as_bytes()).await?).into_owned())
     }
 
-    /// Starts a deployment whose approvals are under `pins_key`, where others of its tenant may keep theirs too.
+    /// Starts a deployment whose approvals are under `pins_key`, where others of its tenant may
+    /// keep theirs too.
     pub async fn deploy(&self, spec: Spec, pins_key: &str) -> Result<Arc<Deployment>, DeployError> {
-        self.start(self.new_journal(&spec.tenant, &spec.name), spec, pins_key).await
+        self.start(self.new_journal(&spec.tenant, &spec.name), spec, pins_key)
+            .await
     }
 
-    /// Starts a deployment whose approvals are with its state. Others may write to its journal too, or have before.
-    pub async fn deploy_with(&self, journal: Arc<Journal>, spec: Spec) -> Result<Arc<Deployment>, DeployError> {
+    /// Starts a deployment whose approvals are with its state. Others may write to its journal too,
+    /// or have before.
+    pub async fn deploy_with(
+        &self,
+        journal: Arc<Journal>,
+        spec: Spec,
+    ) -> Result<Arc<Deployment>, DeployError> {
         let pins_key = spec.state_key.clone();
         self.start(journal, spec, &pins_key).await
     }
 
-    async fn start(&self, journal: Arc<Journal>, spec: Spec, pins_key: &str) -> Result<Arc<Deployment>, DeployError> {
-        let Spec { tenant, name, state_key, caller, source, plugin, file, is_vouched, is_elsewhere, offer, secrets } =
-            spec;
+    async fn start(
+        &self,
+        journal: Arc<Journal>,
+        spec: Spec,
+        pins_key: &str,
+    ) -> Result<Arc<Deployment>, DeployError> {
+        let Spec {
+            tenant,
+            name,
+            state_key,
+            caller,
+            source,
+            plugin,
+            file,
+            is_vouched,
+            is_elsewhere,
+            offer,
+            secrets,
+        } = spec;
         self.check_folders(&offer.policy().folders)?;
         if !plugin.kind.is_server() && !plugin.manifest.dynamic {
             offer.check_tools(&plugin.surface.offering.tools)?;
         }
         if let [first, rest @ ..] = &*plugin.surface.library.left_out {
-            let more = if rest.is_empty() { "" } else { ". `vivarium inspect` lists the others" };
-            let text = format!("{:.200} is not a tool: {}{more}", first.export, first.reason);
-            journal.log(crate::Level::Info, &caller, vivarium_protocol::Printable::line(&text).to_string());
+            let more = if rest.is_empty() {
+                ""
+            } else {
+                ". `vivarium inspect` lists the others"
+            };
+            let text = format!(
+                "{:.200} is not a tool: {}{more}",
+                first.export, first.reason
+            );
+            journal.log(
+                crate::Level::Info,
+                &caller,
+                vivarium_protocol::Printable::line(&text).to_string(),
+            );
         }
         let (limits, quotas) = (offer.limits(), quotas(offer.limits()));
         let pins = self.store.scope(&tenant, pins_key, quotas).await?;
         let scope = match &*caller {
             "" if pins_key == state_key => pins.clone(),
-            caller => self.store.caller_scope(&tenant, &state_key, caller, quotas).await?,
+            caller => {
+                self.store
+                    .caller_scope(&tenant, &state_key, caller, quotas)
+                    .await?
+            }
         };
         let enclosure = Enclosure::new(journal, caller.clone(), limits.clone(), secrets);
         let account = self.programs.account(&tenant);
         // A tenant chooses its plugins and their names, so all of them count together.
-        let writer = if account.is_shared() { String::new() } else { plugin.manifest.name.to_string() };
-        let owner = FolderOwner { tenant: tenant.to_string(), plugin: writer };
-        let enclosure = Arc::new(enclosure.charged_to(account, &name).writing_as(owner, &self.folder_owners));
-        let (allowance, events) = (enclosure.account.storage.clone(), enclosure.tally.events.clone());
-        let scope = if enclosure.account.is_shared() { scope.metered(Meter { allowance, events }) } else { scope };
-        let release = Release::start(&self.programs, enclosure.journal(), (plugin, file), offer).await;
+        let writer = if account.is_shared() {
+            String::new()
+        } else {
+            plugin.manifest.name.to_string()
+        };
+        let owner = FolderOwner {
+            tenant: tenant.to_string(),
+            plugin: writer,
+        };
+        let enclosure = Arc::new(
+            enclosure
+                .charged_to(account, &name)
+                .writing_as(owner, &self.folder_owners),
+        );
+        let (allowance, events) = (
+            enclosure.account.storage.clone(),
+            enclosure.tally.events.clone(),
+        );
+        let scope = if enclosure.account.is_shared() {
+            scope.metered(Meter { allowance, events })
+        } else {
+            scope
+        };
+        let release =
+            Release::start(&self.programs, enclosure.journal(), (plugin, file), offer).await;
         if is_vouched {
             Pins::vouch(&pins, &release).await?;
         }
         let approved = release.approved_at_start(&pins, &scope).await?;
-        let seat = Seat { tenant, name, caller, source, scope, pins, is_elsewhere };
+        let seat = Seat {
+            tenant,
+            name,
+            caller,
+            source,
+            scope,
+            pins,
+            is_elsewhere,
+        };
         let deployment = Deployment::start(seat, enclosure, &release, approved);
-        self.deployments.lock().insert(Arc::as_ptr(&deployment).addr(), deployment.clone());
+        self.deployments
+            .lock()
+            .insert(Arc::as_ptr(&deployment).addr(), deployment.clone());
         Ok(deployment)
     }
 
-    /// Changes the plugin, the policy or the secrets under live sessions. The limits stay as they were.
-    pub async fn revise(&self, deployment: &Arc<Deployment>, spec: Spec) -> Result<(), DeployError> {
-        let (Spec { plugin, file, is_vouched, offer, secrets, .. }, old) = (spec, deployment.release());
+    /// Changes the plugin, the policy or the secrets under live sessions. The limits stay as they
+    /// were.
+    pub async fn revise(
+        &self,
+        deployment: &Arc<Deployment>,
+        spec: Spec,
+    ) -> Result<(), DeployError> {
+        let (
+            Spec {
+                plugin,
+                file,
+                is_vouched,
+                offer,
+                secrets,
+                ..
+            },
+            old,
+        ) = (spec, deployment.release());
         self.check_folders(&offer.policy().folders)?;
         if old.digest == plugin.digest && old.offer.policy() == offer.policy() {
             deployment.replace_secrets(secrets).await;
             return Ok(());
         }
-        let release = Release::start(&self.programs, deployment.journal(), (plugin, file), offer).await;
+        let release =
+            Release::start(&self.programs, deployment.journal(), (plugin, file), offer).await;
         // A narrower policy must not wait for the same plugin to load.
         if release.digest != old.digest {
             release.loaded().await?;
@@ -206,18 +315,34 @@ impl Runtime {
     /// Stops a deployment's calls and closes its sessions. Its state stays.
     pub async fn retire(&self, deployment: &Arc<Deployment>) {
         deployment.retire().await;
-        self.deployments.lock().remove(&Arc::as_ptr(deployment).addr());
+        self.deployments
+            .lock()
+            .remove(&Arc::as_ptr(deployment).addr());
     }
 
-    /// Swaps in another plugin under the same policy, once it has compiled. False if it is the same one.
-    pub async fn replace(&self, deployment: &Arc<Deployment>, plugin: Plugin) -> Result<bool, DeployError> {
+    /// Swaps in another plugin under the same policy, once it has compiled. False if it is the same
+    /// one.
+    pub async fn replace(
+        &self,
+        deployment: &Arc<Deployment>,
+        plugin: Plugin,
+    ) -> Result<bool, DeployError> {
         let old = deployment.release();
         if old.digest == plugin.digest {
             return Ok(false);
         }
         let offer = Offer::new(plugin.manifest.clone(), old.offer.policy().clone())?;
-        offer.shortfalls().iter().for_each(|shortfall| deployment.warn(shortfall));
-        let release = Release::start(&self.programs, deployment.journal(), (plugin.into(), None), offer).await;
+        offer
+            .shortfalls()
+            .iter()
+            .for_each(|shortfall| deployment.warn(shortfall));
+        let release = Release::start(
+            &self.programs,
+            deployment.journal(),
+            (plugin.into(), None),
+            offer,
+        )
+        .await;
         release.loaded().await?;
         deployment.upgrade(&release).await?;
         Ok(true)
@@ -225,32 +350,65 @@ impl Runtime {
 
     pub fn check_folders(&self, folders: &[Folder]) -> Result<(), DeployError> {
         for folder in folders {
-            let check = |ours: &Path, holds, how| match folder.path.starts_with(ours) || ours.starts_with(&folder.path)
+            let check = |ours: &Path, holds, how| match folder.path.starts_with(ours)
+                || ours.starts_with(&folder.path)
             {
-                true => Err(DeployError::Overlap { folder: folder.path.clone(), ours: ours.into(), holds, how }),
+                true => Err(DeployError::Overlap {
+                    folder: folder.path.clone(),
+                    ours: ours.into(),
+                    holds,
+                    how,
+                }),
                 false => Ok(()),
             };
-            check(&self.data, "the data folder, with every plugin's state and token", "--data")?;
+            check(
+                &self.data,
+                "the data folder, with every plugin's state and token",
+                "--data",
+            )?;
             if let Some(blobs) = self.store.blob_folder() {
-                check(&resolve(blobs), "the folder of every plugin's blobs", "--blobs")?;
+                check(
+                    &resolve(blobs),
+                    "the folder of every plugin's blobs",
+                    "--blobs",
+                )?;
             }
             if folder.access == Access::Write {
-                check(&self.cache, "the cache of compiled code, which the host trusts", "VIVARIUM_CACHE")?;
+                check(
+                    &self.cache,
+                    "the cache of compiled code, which the host trusts",
+                    "VIVARIUM_CACHE",
+                )?;
             }
         }
         Ok(())
     }
 
-    /// Lets the hosts on other machines take the background work, without waiting for this one to stop.
+    /// Lets the hosts on other machines take the background work, without waiting for this one to
+    /// stop.
     pub async fn hand_over(&self) {
-        let deployments = if self.store.is_shared() { self.deployments.lock().clone() } else { return };
-        join_all(deployments.values().map(|deployment| deployment.hand_over(DRAIN))).await;
+        let deployments = if self.store.is_shared() {
+            self.deployments.lock().clone()
+        } else {
+            return;
+        };
+        join_all(
+            deployments
+                .values()
+                .map(|deployment| deployment.hand_over(DRAIN)),
+        )
+        .await;
     }
 
     /// Refuses new calls, lets the running ones finish, and stops those that take too long.
     pub async fn drain(&self) {
         let deployments = self.deployments.lock().clone();
-        join_all(deployments.values().map(|deployment| deployment.drain(DRAIN))).await;
+        join_all(
+            deployments
+                .values()
+                .map(|deployment| deployment.drain(DRAIN)),
+        )
+        .await;
     }
 
     /// Makes queued writes durable and hands background work to any other host. Call it last.
@@ -273,6 +431,12 @@ pub(crate) fn quotas(limits: &Limits) -> Quotas {
 /// The real path of a folder that may not exist yet.
 pub fn resolve(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
-    let real = path.ancestors().find_map(|base| Some(base.canonicalize().ok()?.join(path.strip_prefix(base).ok()?)));
+    let real = path.ancestors().find_map(|base| {
+        Some(
+            base.canonicalize()
+                .ok()?
+                .join(path.strip_prefix(base).ok()?),
+        )
+    });
     real.unwrap_or(path).components().collect()
 }

@@ -24,7 +24,11 @@ impl<K, V> Default for WeakMap<K, V> {
 
 impl<K: Hash + Eq, V> WeakMap<K, V> {
     /// Others who want the same key wait for `make`. A failure is not shared.
-    pub async fn get_or_make<E>(&self, key: K, make: impl Future<Output = Result<Arc<V>, E>>) -> Result<Arc<V>, E> {
+    pub async fn get_or_make<E>(
+        &self,
+        key: K,
+        make: impl Future<Output = Result<Arc<V>, E>>,
+    ) -> Result<Arc<V>, E> {
         let slot = self.slot(key);
         let mut slot = slot.lock().await;
         match slot.upgrade() {
@@ -36,7 +40,8 @@ impl<K: Hash + Eq, V> WeakMap<K, V> {
     fn slot(&self, key: K) -> Slot<V> {
         let mut slots = self.0.lock();
         if slots.len() == slots.capacity() {
-            let is_held = |slot: &Slot<V>| slot.try_lock().is_ok_and(|value| value.strong_count() > 0);
+            let is_held =
+                |slot: &Slot<V>| slot.try_lock().is_ok_and(|value| value.strong_count() > 0);
             slots.retain(|_, slot| Arc::strong_count(slot) > 1 || is_held(slot));
             // Or a map that is nearly all held would be searched for each new key.
             let held = slots.len();
@@ -59,7 +64,11 @@ impl<T: PartialEq> Copies<T> {
     /// An equal value that somebody holds already, or else this one.
     pub fn share(&self, value: impl Into<Arc<T>>) -> Arc<T> {
         let (value, mut copies) = (value.into(), self.0.lock());
-        if let Some(equal) = copies.iter().filter_map(Weak::upgrade).find(|copy| *copy == value) {
+        if let Some(equal) = copies
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(|copy| *copy == value)
+        {
             return equal;
         }
         copies.retain(|copy| copy.strong_count() > 0);
@@ -76,7 +85,8 @@ mod tests {
     #[tokio::test]
     async fn a_value_is_made_again_only_after_a_failure_or_its_last_holder() {
         let map = WeakMap::default();
-        let get = async |made: Result<u8, ()>| map.get_or_make("key", async { made.map(Arc::new) }).await;
+        let get =
+            async |made: Result<u8, ()>| map.get_or_make("key", async { made.map(Arc::new) }).await;
         assert_eq!(get(Err(())).await, Err(()));
         let held = get(Ok(1)).await;
         assert_eq!(get(Ok(2)).await, Ok(Arc::new(1)));

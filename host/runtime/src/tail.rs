@@ -9,7 +9,12 @@ const PAGE: usize = 100;
 impl Deployment {
     /// The number of the newest event, or 0.
     pub async fn last_event(&self) -> Result<u64> {
-        Ok(self.scope.recent(1).await?.last().map_or(0, |event| event.seq))
+        Ok(self
+            .scope
+            .recent(1)
+            .await?
+            .last()
+            .map_or(0, |event| event.seq))
     }
 
     /// The events that follow this number, or else the newest. It settles none.
@@ -28,7 +33,9 @@ impl Deployment {
             if !events.is_empty() {
                 return Ok(events);
             }
-            tokio::time::timeout(SLOW_POLL, changes.changed()).await.ok();
+            tokio::time::timeout(SLOW_POLL, changes.changed())
+                .await
+                .ok();
         }
     }
 }

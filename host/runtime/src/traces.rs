@@ -32,8 +32,10 @@ pub fn is_tracing() -> bool {
 
 /// The trace that these fields name, or else the current one.
 fn extract<'a>(field: impl Fn(&str) -> Option<&'a str>) -> Context {
-    let fields: HashMap<String, String> =
-        CARRIERS.into_iter().filter_map(|name| Some((name.into(), field(name)?.into()))).collect();
+    let fields: HashMap<String, String> = CARRIERS
+        .into_iter()
+        .filter_map(|name| Some((name.into(), field(name)?.into())))
+        .collect();
     get_text_map_propagator(|propagator| propagator.extract(&fields))
 }
 
@@ -67,7 +69,11 @@ impl Span<'_> {
         let now = SystemTime::now();
         let mut span = tracer
             .span_builder(format!("{} {}", self.kind, self.name))
-            .with_kind(if parent.is_some() { SpanKind::Server } else { SpanKind::Internal })
+            .with_kind(if parent.is_some() {
+                SpanKind::Server
+            } else {
+                SpanKind::Internal
+            })
             .with_start_time(now - self.took)
             .with_attributes([
                 KeyValue::new("vivarium.tenant", self.journal.tenant.clone()),

@@ -1,9 +1,11 @@
 //! Keeps `concurrency = 1` true across machines, for the calls whose overlap could be seen.
 //!
-//! Optimistic commits order all others. A call is stopped before its first outside effect or early commit, waits for the
-//! store's turn, and runs again with it. A handler that needed the turn last time takes it at the start.
+//! Optimistic commits order all others. A call is stopped before its first outside effect or early
+//! commit, waits for the store's turn, and runs again with it. A handler that needed the turn last
+//! time takes it at the start.
 //!
-//! At any concurrency, a call that keeps conflicting takes the turn too, or a slow host would always lose to a fast one.
+//! At any concurrency, a call that keeps conflicting takes the turn too, or a slow host would
+//! always lose to a fast one.
 
 use std::{collections::HashSet, time::Duration};
 
@@ -32,7 +34,11 @@ pub(crate) struct Need<'a> {
 
 impl<'a> Need<'a> {
     pub fn of(handler: &'a str) -> Self {
-        Self { handler, was_stopped: false, attempts: 0 }
+        Self {
+            handler,
+            was_stopped: false,
+            attempts: 0,
+        }
     }
 }
 
@@ -42,9 +48,13 @@ impl Deployment {
         self.scope.is_shared() && offer.policy().folders.is_empty()
     }
 
-    /// Waits for the turn if the call is known to need it. The caller has its slot, so that whoever has the turn can run.
+    /// Waits for the turn if the call is known to need it. The caller has its slot, so that whoever
+    /// has the turn can run.
     pub(crate) async fn turn_for(&self, need: &Need<'_>) -> Result<Option<Turn>, CallError> {
-        if !need.was_stopped && need.attempts < MOST_ATTEMPTS && !self.habits.0.lock().contains(need.handler) {
+        if !need.was_stopped
+            && need.attempts < MOST_ATTEMPTS
+            && !self.habits.0.lock().contains(need.handler)
+        {
             return Ok(None);
         }
         let waiting = async {
@@ -56,7 +66,8 @@ impl Deployment {
             Ok::<_, vivarium_store::Error>(Some(turn))
         };
         let waited = tokio::time::timeout(self.limits().time(Limit::WallTime), waiting).await;
-        let turn = waited.map_err(|_| CallError::Overloaded(self.limits().reached(Limit::WallTime)))?;
+        let turn =
+            waited.map_err(|_| CallError::Overloaded(self.limits().reached(Limit::WallTime)))?;
         turn.map_err(|error| CallError::Failed(error.into()))
     }
 

@@ -1,4 +1,5 @@
-//! What every call leaves behind: an entry in the audit log, a measurement and a span. None holds a payload.
+//! What every call leaves behind: an entry in the audit log, a measurement and a span. None holds a
+//! payload.
 
 use std::{
     cell::RefCell,
@@ -20,7 +21,9 @@ use crate::{
 
 /// An agent may ask for a tool of any name.
 const MAX_NAME_BYTES: usize = 128;
-const BUCKETS: [f64; 12] = [0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
+const BUCKETS: [f64; 12] = [
+    0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0,
+];
 
 type Labels = [(&'static str, &'static str); 2];
 pub type Durations = Family<Labels, Histogram>;
@@ -34,11 +37,14 @@ fn observe(labels: Labels, seconds: f64) {
     thread_local!(static LAST: RefCell<Option<(Labels, Histogram)>> = const { RefCell::new(None) });
     LAST.with_borrow_mut(|last| {
         last.take_if(|(known, _)| *known != labels);
-        last.get_or_insert_with(|| (labels, CALL_DURATIONS.get_or_create(&labels).clone())).1.observe(seconds);
+        last.get_or_insert_with(|| (labels, CALL_DURATIONS.get_or_create(&labels).clone()))
+            .1
+            .observe(seconds);
     });
 }
 
-/// An entry into a guest as the audit log knows it: by a name that the plugin declared, never by an argument.
+/// An entry into a guest as the audit log knows it: by a name that the plugin declared, never by an
+/// argument.
 pub(crate) trait Audited: Entry {
     const ACTION: &str;
 
@@ -84,7 +90,9 @@ pub(crate) fn action_of(method: &str) -> Option<&'static str> {
         "context/beforeInference" => exports::BeforeInference::ACTION,
         "inference/lifecycle" => exports::Lifecycle::ACTION,
         "state/rollback" => "call.rollback",
-        _ if method.starts_with("channels/") && method != "channels/list" => exports::Channel::ACTION,
+        _ if method.starts_with("channels/") && method != "channels/list" => {
+            exports::Channel::ACTION
+        }
         _ => return None,
     })
 }
@@ -122,8 +130,15 @@ impl From<&CallError> for Verdict {
             CallError::Unanswered(_) => Self::Asked,
             CallError::Denied(_)
             | CallError::Stopped(Stop::Revoked)
-            | CallError::Failed(Failure { kind: ErrorKind::Denied, .. }) => Self::Denied,
-            CallError::Overloaded(_) | CallError::Failed(Failure { kind: ErrorKind::Limit, .. }) => Self::Limited,
+            | CallError::Failed(Failure {
+                kind: ErrorKind::Denied,
+                ..
+            }) => Self::Denied,
+            CallError::Overloaded(_)
+            | CallError::Failed(Failure {
+                kind: ErrorKind::Limit,
+                ..
+            }) => Self::Limited,
             CallError::Stopped(_) | CallError::Fenced => Self::Cancelled,
             _ => Self::Error,
         }
@@ -134,7 +149,12 @@ impl From<&RpcError> for Verdict {
     fn from(error: &RpcError) -> Self {
         match error.code {
             // MCP and MCPL gave one number two meanings.
-            code::RESOURCE_NOT_FOUND if error.data.as_ref().is_none_or(|data| data.get("capability").is_none()) => {
+            code::RESOURCE_NOT_FOUND
+                if error
+                    .data
+                    .as_ref()
+                    .is_none_or(|data| data.get("capability").is_none()) =>
+            {
                 Self::Invalid
             }
             code::CAPABILITY_DENIED | code::FEATURE_SET_NOT_ENABLED => Self::Denied,
@@ -168,7 +188,16 @@ impl Deployment {
         verdict: Verdict,
     ) -> Witness<'a> {
         let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
-        Witness { deployment: self, action, name, actor, parent, began: Instant::now(), entry: None, verdict }
+        Witness {
+            deployment: self,
+            action,
+            name,
+            actor,
+            parent,
+            began: Instant::now(),
+            entry: None,
+            verdict,
+        }
     }
 
     /// Logs and audits what the host takes out of a plugin's answer.
@@ -183,9 +212,22 @@ impl Witness<'_> {
     pub fn entry(&mut self) -> Arc<CallEntry> {
         let enclosure = &self.deployment.enclosure;
         let (journal, actor) = (enclosure.journal(), enclosure.actor(self.actor));
-        let [tenant, deployment, actor, action, subject] =
-            [&*journal.tenant, &*journal.deployment, actor, self.action, self.name].map(String::from);
-        let about = AuditEntry { tenant, deployment, actor, action, subject, ..AuditEntry::default() };
+        let [tenant, deployment, actor, action, subject] = [
+            &*journal.tenant,
+            &*journal.deployment,
+            actor,
+            self.action,
+            self.name,
+        ]
+        .map(String::from);
+        let about = AuditEntry {
+            tenant,
+            deployment,
+            actor,
+            action,
+            subject,
+            ..AuditEntry::default()
+        };
         self.entry.insert(CallEntry::new(about, self.began)).clone()
     }
 
@@ -201,20 +243,42 @@ impl Witness<'_> {
 
 impl Drop for Witness<'_> {
     fn drop(&mut self) {
-        let (enclosure, took, outcome) = (&self.deployment.enclosure, self.began.elapsed(), self.verdict.name());
+        let (enclosure, took, outcome) = (
+            &self.deployment.enclosure,
+            self.began.elapsed(),
+            self.verdict.name(),
+        );
         let (journal, actor) = (enclosure.journal(), enclosure.actor(self.actor));
         if let Some(entry) = self.entry.take().filter(|entry| entry.is_stored()) {
             self.deployment.scope.conclude(entry, outcome);
             journal.note_staged();
         } else {
-            journal.audit(actor, self.action, self.name, outcome, Some(took.as_micros() as u64));
+            journal.audit(
+                actor,
+                self.action,
+                self.name,
+                outcome,
+                Some(took.as_micros() as u64),
+            );
         }
-        enclosure.tally.count_call(!matches!(self.verdict, Verdict::Ok | Verdict::Asked | Verdict::Cancelled));
+        enclosure.tally.count_call(!matches!(
+            self.verdict,
+            Verdict::Ok | Verdict::Asked | Verdict::Cancelled
+        ));
         let kind = &self.action["call.".len()..];
         observe([("kind", kind), ("outcome", outcome)], took.as_secs_f64());
         if traces::is_tracing() {
             let has_failed = !matches!(self.verdict, Verdict::Ok | Verdict::Asked);
-            traces::Span { journal, kind, name: self.name, actor, outcome, has_failed, took }.send(self.parent);
+            traces::Span {
+                journal,
+                kind,
+                name: self.name,
+                actor,
+                outcome,
+                has_failed,
+                took,
+            }
+            .send(self.parent);
         }
     }
 }

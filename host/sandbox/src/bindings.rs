@@ -32,9 +32,10 @@ wasmtime::component::bindgen!({
 });
 
 pub(crate) use exports::vivarium::plugin::{
-    background, channel_handler, completion, describe, hooks, inference_results, prompts, resources, tools,
+    background, channel_handler, completion, describe, hooks, inference_results, prompts,
+    resources, tools,
 };
 pub(crate) use vivarium::plugin::{
-    ask, blobs, call, changes, channels, events, inference, locks, offering, requests, settings, sockets, store,
-    timers, types,
+    ask, blobs, call, changes, channels, events, inference, locks, offering, requests, settings,
+    sockets, store, timers, types,
 };

@@ -80,9 +80,17 @@ impl Call {
         self.transaction.commit().await
     }
 
-    /// Makes checkpoints of the writes so far. Returns the last one of the call's own feature set, or else any.
+    /// Makes checkpoints of the writes so far. Returns the last one of the call's own feature set,
+    /// or else any.
     pub(crate) async fn checkpoint(&mut self) -> vivarium_store::Result<Option<&Checkpoint>> {
-        for (name, _) in self.permit.offer().manifest().features.iter().filter(|(_, feature)| feature.rollback) {
+        for (name, _) in self
+            .permit
+            .offer()
+            .manifest()
+            .features
+            .iter()
+            .filter(|(_, feature)| feature.rollback)
+        {
             if let Some(checkpoint) = Box::pin(self.transaction.checkpoint(name)).await?
                 && (self.checkpoint.is_none() || self.feature_set.as_ref() == Some(name))
             {
@@ -97,7 +105,8 @@ impl Call {
         self.transaction.has_writes() || self.failed_commit.is_some()
     }
 
-    /// Asked before an effect that another host must not overlap. If not, the call can no longer commit.
+    /// Asked before an effect that another host must not overlap. If not, the call can no longer
+    /// commit.
     pub(crate) fn has_right_of_way(&mut self) -> bool {
         self.wants.turn = self.transaction.lacks_turn();
         if self.wants.turn {
@@ -110,7 +119,8 @@ impl Call {
         !self.has_effect
     }
 
-    /// What the host refused. WASI's error codes carry no text, so a guest cannot pass this on itself.
+    /// What the host refused. WASI's error codes carry no text, so a guest cannot pass this on
+    /// itself.
     pub fn refusals(&self) -> &[String] {
         &self.refusals
     }
@@ -153,9 +163,13 @@ pub enum CallId {
 impl CallId {
     pub fn fresh() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        static PROCESS: LazyLock<[u8; 16]> =
-            LazyLock::new(|| hex::FromHex::from_hex(vivarium_store::random_id()).unwrap_or_default());
-        Self::Counted { process: *PROCESS, number: NEXT.fetch_add(1, Ordering::Relaxed) }
+        static PROCESS: LazyLock<[u8; 16]> = LazyLock::new(|| {
+            hex::FromHex::from_hex(vivarium_store::random_id()).unwrap_or_default()
+        });
+        Self::Counted {
+            process: *PROCESS,
+            number: NEXT.fetch_add(1, Ordering::Relaxed),
+        }
     }
 }
 

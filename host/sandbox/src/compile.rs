@@ -26,10 +26,18 @@ use crate::{Traces, cpu, engine::Layout};
 
 /// The hidden subcommand under which the host's binary must call [`compile_worker`].
 pub const WORKER_COMMAND: &str = "compile-worker";
-/// The status of a worker that could not write its output. It then prints only the system's number for the error.
+/// The status of a worker that could not write its output. It then prints only the system's number
+/// for the error.
 const CANNOT_WRITE: i32 = 74;
-/// The signals that come from outside the compiler. Any other is a crash, which the same plugin would cause again.
-const FROM_OUTSIDE: [Signal; 5] = [Signal::KILL, Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT];
+/// The signals that come from outside the compiler. Any other is a crash, which the same plugin
+/// would cause again.
+const FROM_OUTSIDE: [Signal; 5] = [
+    Signal::KILL,
+    Signal::TERM,
+    Signal::INT,
+    Signal::HUP,
+    Signal::QUIT,
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum CompileError {
@@ -53,20 +61,26 @@ pub enum CompileError {
 }
 
 impl CompileError {
-    /// Whether the fault is the machine's, so that the same plugin under the same limits may load later.
+    /// Whether the fault is the machine's, so that the same plugin under the same limits may load
+    /// later.
     pub fn is_passing(&self) -> bool {
         matches!(self, Self::Cache(_) | Self::Killed(_) | Self::File(_))
     }
 
-    /// Whether only a person can mend it: it is not passing, or the cache is in a place that cannot hold one.
+    /// Whether only a person can mend it: it is not passing, or the cache is in a place that cannot
+    /// hold one.
     pub fn is_lasting(&self) -> bool {
         use io::ErrorKind::{AlreadyExists, NotADirectory, PermissionDenied, ReadOnlyFilesystem};
         !self.is_passing()
-            || matches!(self, Self::Cache(AlreadyExists | NotADirectory | PermissionDenied | ReadOnlyFilesystem))
+            || matches!(
+                self,
+                Self::Cache(AlreadyExists | NotADirectory | PermissionDenied | ReadOnlyFilesystem)
+            )
     }
 
-    /// How long to wait after an attempt that took this long, and that followed `earlier` failures. None if no other
-    /// attempt could succeed. The pause doubles from one second, up to a bound that keeps the compiler mostly idle.
+    /// How long to wait after an attempt that took this long, and that followed `earlier` failures.
+    /// None if no other attempt could succeed. The pause doubles from one second, up to a bound
+    /// that keeps the compiler mostly idle.
     pub fn pause(&self, earlier: u32, took: Duration) -> Option<Duration> {
         const HOUR: Duration = Duration::from_secs(3600);
         let longest = match self {
@@ -74,7 +88,8 @@ impl CompileError {
             Self::Killed(_) => 24 * HOUR,
             _ => (10 * took).clamp(Duration::from_secs(30), HOUR),
         };
-        self.is_passing().then(|| longest.min(Duration::from_secs(1 << earlier.min(20))))
+        self.is_passing()
+            .then(|| longest.min(Duration::from_secs(1 << earlier.min(20))))
     }
 }
 
@@ -94,7 +109,8 @@ pub struct Code<'a> {
 
 pub(crate) struct Cache {
     dir: PathBuf,
-    /// Once this is set, `dir` is only read, and what is compiled goes into a folder for each tenant here.
+    /// Once this is set, `dir` is only read, and what is compiled goes into a folder for each
+    /// tenant here.
     pub of_tenants: OnceLock<PathBuf>,
     engine: Engine,
     layout: Layout,
@@ -104,7 +120,14 @@ pub(crate) struct Cache {
 
 impl Cache {
     pub fn new(dir: PathBuf, engine: Engine, layout: Layout, traces: Traces) -> Self {
-        Self { dir, of_tenants: OnceLock::new(), engine, layout, traces, retention: Retention::default() }
+        Self {
+            dir,
+            of_tenants: OnceLock::new(),
+            engine,
+            layout,
+            traces,
+            retention: Retention::default(),
+        }
     }
 
     pub fn keep(&self, tenant: &str, code: Digest) -> Arc<()> {
@@ -113,7 +136,9 @@ impl Cache {
 
     fn file_name(&self, code: Digest) -> String {
         let mut engine = DefaultHasher::new();
-        self.engine.precompile_compatibility_hash().hash(&mut engine);
+        self.engine
+            .precompile_compatibility_hash()
+            .hash(&mut engine);
         format!("{}-{:016x}.cwasm", code.to_hex(), engine.finish())
     }
 
@@ -135,35 +160,58 @@ impl Cache {
             return Ok(component);
         }
         let _turn = account.turn_to_compile().await;
-        // Plugins may share their code, as all wrapped servers do, and another of them may have had the turn before.
+        // Plugins may share their code, as all wrapped servers do, and another of them may have had
+        // the turn before.
         if let Ok(component) = read_own() {
             return Ok(component);
         }
         let note = |text| journal.log(Level::Info, "", text);
-        note(format!("Compiling {} KiB, once for this version of the plugin", wasm.len() / 1024));
+        note(format!(
+            "Compiling {} KiB, once for this version of the plugin",
+            wasm.len() / 1024
+        ));
         let started = Instant::now();
         let unusable = |cause: io::Error| {
             tracing::error!("Cannot compile into {}: {cause}", dir.display());
             CompileError::Cache(cause.kind())
         };
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir).map_err(unusable)?;
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&dir)
+            .map_err(unusable)?;
         let file = NamedTempFile::with_suffix_in(".compiling", &dir).map_err(unusable)?;
-        let worker = tokio::time::timeout(limits.time(Limit::CompileTime), self.run_worker(wasm, &file, limits));
-        let output = worker.await.map_err(|_| limits.reached(Limit::CompileTime))?.map_err(unusable)?;
+        let worker = tokio::time::timeout(
+            limits.time(Limit::CompileTime),
+            self.run_worker(wasm, &file, limits),
+        );
+        let output = worker
+            .await
+            .map_err(|_| limits.reached(Limit::CompileTime))?
+            .map_err(unusable)?;
         if let Some(cause) = write_error(&output) {
             return Err(unusable(cause));
         }
         if !output.status.success() {
             return Err(failure(&output, limits));
         }
-        if !self.retention.fits(&journal.tenant, &dir, file.as_file().metadata().map_err(unusable)?.len(), room) {
+        if !self.retention.fits(
+            &journal.tenant,
+            &dir,
+            file.as_file().metadata().map_err(unusable)?.len(),
+            room,
+        ) {
             return Err(account.refuse(Quota::Storage).into());
         }
         file.as_file().sync_all().map_err(unusable)?;
         file.persist(&path).map_err(|error| unusable(error.error))?;
         self.retention.prune(&journal.tenant, &dir, &name, room);
-        note(format!("Compiled in {:.1} s", started.elapsed().as_secs_f32()));
-        self.read(&path).map_err(|error| system_error(&error).map_or_else(|| error.into(), unusable))
+        note(format!(
+            "Compiled in {:.1} s",
+            started.elapsed().as_secs_f32()
+        ));
+        self.read(&path)
+            .map_err(|error| system_error(&error).map_or_else(|| error.into(), unusable))
     }
 
     fn read(&self, path: &Path) -> wasmtime::Result<Component> {
@@ -175,21 +223,45 @@ impl Cache {
         if self.of_tenants.get().is_some() {
             let std::ops::Range { start, end } = component.image_range();
             let advice = rustix::mm::Advice::LinuxDontNeed;
-            // SAFETY: this maps the file and has never been written to, so each page comes back as it was.
-            unsafe { rustix::mm::madvise(start.cast_mut().cast(), end.addr() - start.addr(), advice) }.ok();
+            // SAFETY: this maps the file and has never been written to, so each page comes back as
+            // it was.
+            unsafe {
+                rustix::mm::madvise(start.cast_mut().cast(), end.addr() - start.addr(), advice)
+            }
+            .ok();
         }
         Ok(component)
     }
 
-    async fn run_worker(&self, wasm: &[u8], output: &NamedTempFile, limits: &Limits) -> io::Result<Output> {
+    async fn run_worker(
+        &self,
+        wasm: &[u8],
+        output: &NamedTempFile,
+        limits: &Limits,
+    ) -> io::Result<Output> {
         // This names the running binary even after an upgrade has replaced its file.
-        let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+        let program = if cfg!(target_os = "linux") {
+            "/proc/self/exe".into()
+        } else {
+            std::env::current_exe()?
+        };
         let cpu_seconds = (limits.time(Limit::CompileTime).as_secs() + 2) * cpu::cores() as u64;
         let mut command = Command::new(program);
-        command.args([WORKER_COMMAND, &limits.get(Limit::CompileMemory).to_string(), &cpu_seconds.to_string()]);
-        command.args((self.layout == Layout::Compact).then_some("--compact")).env_clear().kill_on_drop(true);
+        command.args([
+            WORKER_COMMAND,
+            &limits.get(Limit::CompileMemory).to_string(),
+            &cpu_seconds.to_string(),
+        ]);
+        command
+            .args((self.layout == Layout::Compact).then_some("--compact"))
+            .env_clear()
+            .kill_on_drop(true);
         command.args((self.traces == Traces::Lines).then_some("--lines"));
-        let mut child = command.stdin(Stdio::piped()).stdout(output.reopen()?).stderr(Stdio::piped()).spawn()?;
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(output.reopen()?)
+            .stderr(Stdio::piped())
+            .spawn()?;
         if let Some(mut stdin) = child.stdin.take() {
             // If the worker has died, its status says more than the broken pipe would.
             stdin.write_all(wasm).await.ok();
@@ -200,8 +272,15 @@ impl Cache {
 
 /// The system's refusal behind an error, such as a lack of descriptors or of address space.
 fn system_error(error: &wasmtime::Error) -> Option<io::Error> {
-    let from_rustix = || error.downcast_ref::<rustix::io::Errno>().map(|errno| io::Error::from(*errno));
-    error.downcast_ref::<io::Error>().map(|cause| io::Error::from(cause.kind())).or_else(from_rustix)
+    let from_rustix = || {
+        error
+            .downcast_ref::<rustix::io::Errno>()
+            .map(|errno| io::Error::from(*errno))
+    };
+    error
+        .downcast_ref::<io::Error>()
+        .map(|cause| io::Error::from(cause.kind()))
+        .or_else(from_rustix)
 }
 
 fn was_stopped_by(worker: &Output, signal: Signal) -> bool {
@@ -217,22 +296,37 @@ fn write_error(worker: &Output) -> Option<io::Error> {
         return None;
     }
     let number = String::from_utf8_lossy(&worker.stderr).trim().parse();
-    Some(number.map_or_else(|_| io::ErrorKind::WriteZero.into(), io::Error::from_raw_os_error))
+    Some(number.map_or_else(
+        |_| io::ErrorKind::WriteZero.into(),
+        io::Error::from_raw_os_error,
+    ))
 }
 
 fn failure(worker: &Output, limits: &Limits) -> CompileError {
     let said = String::from_utf8_lossy(&worker.stderr);
     // A thread that finds no room for its stack reports `EAGAIN`.
-    let signs = ["memory allocation of", "out of memory", "Cannot allocate memory", "Resource temporarily unavailable"];
+    let signs = [
+        "memory allocation of",
+        "out of memory",
+        "Cannot allocate memory",
+        "Resource temporarily unavailable",
+    ];
     if signs.iter().any(|sign| said.contains(sign)) {
         return limits.reached(Limit::CompileMemory).into();
     }
-    if FROM_OUTSIDE.into_iter().any(|signal| was_stopped_by(worker, signal)) {
+    if FROM_OUTSIDE
+        .into_iter()
+        .any(|signal| was_stopped_by(worker, signal))
+    {
         return CompileError::Killed(worker.status);
     }
     CompileError::Invalid(match worker.status.code() {
         Some(_) => format!("{:.2000}", said.trim()),
-        None => format!("the compiler was stopped ({}) {:.2000}", worker.status, said.trim()),
+        None => format!(
+            "the compiler was stopped ({}) {:.2000}",
+            worker.status,
+            said.trim()
+        ),
     })
 }
 
@@ -247,19 +341,45 @@ pub struct WorkerOptions {
 
 /// The child process: limits itself, then compiles standard input to standard output.
 pub fn compile_worker(options: &WorkerOptions) -> wasmtime::Result<()> {
-    for (resource, most) in
-        [(Resource::Data, options.memory), (Resource::Cpu, options.cpu_seconds), (Resource::Core, 0)]
-    {
-        let most = Some(getrlimit(resource).current.map_or(most, |current| current.min(most)));
+    for (resource, most) in [
+        (Resource::Data, options.memory),
+        (Resource::Cpu, options.cpu_seconds),
+        (Resource::Core, 0),
+    ] {
+        let most = Some(
+            getrlimit(resource)
+                .current
+                .map_or(most, |current| current.min(most)),
+        );
         // macOS refuses some values for memory, and does not enforce the rest.
-        setrlimit(resource, Rlimit { current: most, maximum: most })
-            .or_else(|error| if cfg!(target_os = "linux") { Err(error) } else { Ok(()) })?;
+        setrlimit(
+            resource,
+            Rlimit {
+                current: most,
+                maximum: most,
+            },
+        )
+        .or_else(|error| {
+            if cfg!(target_os = "linux") {
+                Err(error)
+            } else {
+                Ok(())
+            }
+        })?;
     }
     rustix::process::nice(5).ok();
     let mut wasm = Vec::new();
     io::stdin().read_to_end(&mut wasm)?;
-    let layout = if options.compact { Layout::Compact } else { Layout::Roomy };
-    let traces = if options.lines { Traces::Lines } else { Traces::Names };
+    let layout = if options.compact {
+        Layout::Compact
+    } else {
+        Layout::Roomy
+    };
+    let traces = if options.lines {
+        Traces::Lines
+    } else {
+        Traces::Names
+    };
     let compiled = Engine::new(&layout.config(traces))?.precompile_component(&wasm)?;
     let mut stdout = io::stdout().lock();
     if let Err(cause) = stdout.write_all(&compiled).and_then(|()| stdout.flush()) {

@@ -26,7 +26,10 @@ pub(crate) struct Blocks {
 impl Guest {
     pub(crate) async fn blocks(&mut self, content: Vec<Content>) -> Result<Blocks, Failure> {
         if content.len() > MAX_BLOCKS {
-            return Err(Failure::new(ErrorKind::Limit, format!("Content has at most {MAX_BLOCKS} blocks")));
+            return Err(Failure::new(
+                ErrorKind::Limit,
+                format!("Content has at most {MAX_BLOCKS} blocks"),
+            ));
         }
         let mut checked = Blocks::default();
         for content in content {
@@ -76,7 +79,10 @@ fn media(kind: &str, media: &types::MediaContent) -> Result<Block, Failure> {
 }
 
 pub(crate) fn malformed(mistake: String) -> Failure {
-    Failure::new(ErrorKind::Other, format!("The plugin gave something that clients would refuse: {mistake}"))
+    Failure::new(
+        ErrorKind::Other,
+        format!("The plugin gave something that clients would refuse: {mistake}"),
+    )
 }
 
 fn other(text: &str) -> Result<Block, Failure> {
@@ -86,9 +92,9 @@ fn other(text: &str) -> Result<Block, Failure> {
     let checked = wellformed::block(&block).map_err(malformed);
     match Block::Other(block) {
         _ if !is_typed => Err(Failure::invalid("A content block needs a `type`")),
-        block if is_forged || block.is_reference() => {
-            Err(Failure::invalid("Only the host makes references: send a blob, or a `resource_link`"))
-        }
+        block if is_forged || block.is_reference() => Err(Failure::invalid(
+            "Only the host makes references: send a blob, or a `resource_link`",
+        )),
         block => checked.map(|()| block),
     }
 }
@@ -113,7 +119,10 @@ pub(crate) fn extra(extra: types::Extra) -> Result<Object, Failure> {
 /// Further members of a tool's result, of which MCP gives a shape to `_meta` alone.
 pub(crate) fn result_extra(extra: types::Extra) -> Result<Object, Failure> {
     let extra = self::extra(extra)?;
-    extra.get("_meta").map_or(Ok(()), wellformed::meta).map_err(malformed)?;
+    extra
+        .get("_meta")
+        .map_or(Ok(()), wellformed::meta)
+        .map_err(malformed)?;
     Ok(extra)
 }
 
@@ -128,11 +137,20 @@ pub(crate) fn parse<T: serde::de::DeserializeOwned>(what: &str, text: &str) -> R
     read(what, text, json::read)
 }
 
-fn read<T>(what: &str, text: &str, reader: fn(&str) -> serde_json::Result<T>) -> Result<T, Failure> {
+fn read<T>(
+    what: &str,
+    text: &str,
+    reader: fn(&str) -> serde_json::Result<T>,
+) -> Result<T, Failure> {
     if json::deeper_than(text, MAX_DEPTH) {
-        return Err(Failure::invalid(format!("{what} nests more than {MAX_DEPTH} deep")));
+        return Err(Failure::invalid(format!(
+            "{what} nests more than {MAX_DEPTH} deep"
+        )));
     }
     reader(text).map_err(|error| {
-        Failure::invalid(format!("{what} is not the JSON that it should be: {:.200}", error.to_string()))
+        Failure::invalid(format!(
+            "{what} is not the JSON that it should be: {:.200}",
+            error.to_string()
+        ))
     })
 }

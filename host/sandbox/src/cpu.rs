@@ -30,7 +30,8 @@ use wasmtime::{CallHook, CallHookHandler, Engine, StoreContextMut};
 use crate::{Account, Enclosure, guest::Guest};
 
 const TICK: Duration = Duration::from_millis(2);
-/// The ticker outlasts the last guest by this many ticks, so that a stream of calls need not wake it.
+/// The ticker outlasts the last guest by this many ticks, so that a stream of calls need not wake
+/// it.
 const LINGER: u32 = 50;
 /// Between requests a server may use one part in this many of a core, for as long as it runs.
 const BACKGROUND_SHARE: u32 = 20;
@@ -60,13 +61,22 @@ impl Ticker {
     pub fn start(engine: Engine) -> std::io::Result<Self> {
         let state = Arc::new(TickerState::default());
         let shared = state.clone();
-        let thread =
-            thread::Builder::new().name("epoch".into()).stack_size(64 * 1024).spawn(move || shared.tick(&engine))?;
-        Ok(Self { state, thread: thread.thread().clone() })
+        let thread = thread::Builder::new()
+            .name("epoch".into())
+            .stack_size(64 * 1024)
+            .spawn(move || shared.tick(&engine))?;
+        Ok(Self {
+            state,
+            thread: thread.thread().clone(),
+        })
     }
 
     /// Polls a guest, with the ticker running for as long as that takes.
-    fn poll<F: Future>(&self, guest: Pin<&mut F>, cx: &mut std::task::Context<'_>) -> Poll<F::Output> {
+    fn poll<F: Future>(
+        &self,
+        guest: Pin<&mut F>,
+        cx: &mut std::task::Context<'_>,
+    ) -> Poll<F::Output> {
         self.state.guests.fetch_add(1, SeqCst);
         self.state.was_used.store(true, SeqCst);
         if self.state.is_parked.load(SeqCst) {
@@ -78,8 +88,8 @@ impl Ticker {
         poll
     }
 
-    /// Runs a guest within its deployment's share and `cpu-time`. A first slice that is inline counts only
-    /// towards its tenant's use.
+    /// Runs a guest within its deployment's share and `cpu-time`. A first slice that is inline
+    /// counts only towards its tenant's use.
     pub async fn meter<T>(
         &self,
         enclosure: &Enclosure,
@@ -90,13 +100,18 @@ impl Ticker {
         let (account, mut used) = (&enclosure.account, Duration::ZERO);
         let spend = |time: Duration| {
             account.spend(time);
-            enclosure.tally.cpu_nanos.fetch_add(time.as_nanos() as u64, Relaxed);
+            enclosure
+                .tally
+                .cpu_nanos
+                .fetch_add(time.as_nanos() as u64, Relaxed);
         };
         let mut slice = Poll::Pending;
         if IS_INLINE.get() {
             let before = account.is_shared().then(thread_time);
             slice = poll!(&mut guest);
-            before.into_iter().for_each(|before| spend(thread_time().saturating_sub(before)));
+            before
+                .into_iter()
+                .for_each(|before| spend(thread_time().saturating_sub(before)));
         }
         let mut has_begun = IS_INLINE.get();
         loop {
@@ -114,7 +129,11 @@ impl Ticker {
             let before = thread_time();
             slice = poll!(&mut guest);
             if let Some(renewal) = renewal {
-                let refund = if renewal.swap(false, SeqCst) { used } else { paused.elapsed() / BACKGROUND_SHARE };
+                let refund = if renewal.swap(false, SeqCst) {
+                    used
+                } else {
+                    paused.elapsed() / BACKGROUND_SHARE
+                };
                 used = used.saturating_sub(refund);
             }
             let took = thread_time().saturating_sub(before);
@@ -160,7 +179,9 @@ impl CallHookHandler<Guest> for Preemption {
     where
         Self: 'future,
     {
-        if matches!(event, CallHook::CallingHost) && self.0.state.ticks.load(SeqCst) > SLICE_BEGAN.get() + 2 {
+        if matches!(event, CallHook::CallingHost)
+            && self.0.state.ticks.load(SeqCst) > SLICE_BEGAN.get() + 2
+        {
             return Box::pin(tokio::task::yield_now().map(Ok));
         }
         if matches!(event, CallHook::ReturningFromHost)
@@ -204,11 +225,15 @@ pub(crate) struct Start {
 
 impl Start {
     pub fn of(account: &Account) -> Self {
-        Self { is_inline: account.may_start_inline(), has_tenants: account.is_shared() }
+        Self {
+            is_inline: account.may_start_inline(),
+            has_tenants: account.is_shared(),
+        }
     }
 }
 
-/// Polls a call once, here, if it may be, and finishes it on the guest threads if that was not enough.
+/// Polls a call once, here, if it may be, and finishes it on the guest threads if that was not
+/// enough.
 pub(crate) async fn start<T: Send + 'static>(
     how: Start,
     mut call: Pin<Box<impl Future<Output = T> + Send + 'static>>,
@@ -230,15 +255,24 @@ pub(crate) async fn start<T: Send + 'static>(
 fn guest_threads(has_tenants: bool) -> &'static Runtime {
     static THREADS: OnceLock<Runtime> = OnceLock::new();
     THREADS.get_or_init(|| {
-        // More threads than any one share, so that the kernel lets a newcomer in at once. Every poll
-        // may last a tick, so new tasks and I/O are looked at after each.
+        // More threads than any one share, so that the kernel lets a newcomer in at once. Every
+        // poll may last a tick, so new tasks and I/O are looked at after each.
         let mut builder = Builder::new_multi_thread();
-        builder.worker_threads(cores() * 2 + 1).thread_name("guest").global_queue_interval(1).event_interval(1);
+        builder
+            .worker_threads(cores() * 2 + 1)
+            .thread_name("guest")
+            .global_queue_interval(1)
+            .event_interval(1);
         // Only on Linux is a priority the thread's own.
         if has_tenants && cfg!(target_os = "linux") {
             let own = rustix::process::getpriority_process(None).unwrap_or_default();
-            builder.on_thread_start(move || rustix::process::setpriority_process(None, own + NICENESS).unwrap_or(()));
+            builder.on_thread_start(move || {
+                rustix::process::setpriority_process(None, own + NICENESS).unwrap_or(())
+            });
         }
-        builder.enable_all().build().expect("the operating system starts threads")
+        builder
+            .enable_all()
+            .build()
+            .expect("the operating system starts threads")
     })
 }

@@ -59,12 +59,19 @@ impl Enclosure {
 
     /// Has it draw on a tenant's account, under a deployment's name.
     pub fn charged_to(self, account: Arc<crate::Account>, deployment: &str) -> Self {
-        Self { tally: account.tally(deployment), account, ..self }
+        Self {
+            tally: account.tally(deployment),
+            account,
+            ..self
+        }
     }
 
     /// Counts what it adds to folders against an owner. Without this it can change none.
     pub fn writing_as(self, owner: FolderOwner, owners: &FolderOwners) -> Self {
-        Self { ledger: Ledger::new(&self.limits, Some(owners.get(owner))), ..self }
+        Self {
+            ledger: Ledger::new(&self.limits, Some(owners.get(owner))),
+            ..self
+        }
     }
 
     pub fn secrets(&self) -> Arc<Secrets> {
@@ -79,11 +86,15 @@ impl Enclosure {
 
     pub fn charge_call(&self) -> Result<(), LimitReached> {
         self.account.require_cpu()?;
-        self.calls.check().map_err(|_| self.limits.reached(Limit::CallRate))
+        self.calls
+            .check()
+            .map_err(|_| self.limits.reached(Limit::CallRate))
     }
 
     pub fn charge_event(&self) -> Result<(), LimitReached> {
-        self.events.check().map_err(|_| self.limits.reached(Limit::EventRate))
+        self.events
+            .check()
+            .map_err(|_| self.limits.reached(Limit::EventRate))
     }
 
     /// Logs text that a guest or an agent may have shaped. Returns false if `log-rate` dropped it.
@@ -92,12 +103,16 @@ impl Enclosure {
             // Said at 1, 10, 100… lines, so that the notice cannot become a flood itself.
             let dropped = self.dropped_lines.fetch_add(1, Ordering::Relaxed) + 1;
             if dropped == 10u64.pow(dropped.ilog10()) {
-                let notice = format!("{}. Lines dropped so far: {dropped}", self.limits.reached(Limit::LogRate));
+                let notice = format!(
+                    "{}. Lines dropped so far: {dropped}",
+                    self.limits.reached(Limit::LogRate)
+                );
                 self.journal.log(Level::Warning, &self.caller, notice);
             }
             return false;
         }
-        self.journal.log(level, &self.caller, self.fit_to_show(text));
+        self.journal
+            .log(level, &self.caller, self.fit_to_show(text));
         true
     }
 
@@ -112,7 +127,14 @@ impl Enclosure {
 
     /// Whom the audit log names for what an agent asked, or for background work.
     pub fn actor<'a>(&'a self, agent: Option<&'a SubscriberId>) -> &'a str {
-        agent.map_or(if self.caller.is_empty() { HOST_ACTOR } else { &self.caller }, |agent| &agent.identity)
+        agent.map_or(
+            if self.caller.is_empty() {
+                HOST_ACTOR
+            } else {
+                &self.caller
+            },
+            |agent| &agent.identity,
+        )
     }
 
     /// Audits a denial, and keeps it for the operator. Those beyond `log-rate` are only counted.
@@ -122,12 +144,30 @@ impl Enclosure {
         }
         let [refused, action, reason] =
             [&denial.refused, &denial.action, &denial.reason].map(|text| self.fit_to_show(text));
-        let remedy = denial.remedy.as_ref().map(|remedy| self.fit_to_show(remedy));
-        self.journal.deny(self.actor(agent), Denial { refused, action, reason, remedy });
+        let remedy = denial
+            .remedy
+            .as_ref()
+            .map(|remedy| self.fit_to_show(remedy));
+        self.journal.deny(
+            self.actor(agent),
+            Denial {
+                refused,
+                action,
+                reason,
+                remedy,
+            },
+        );
     }
 }
 
 /// A token bucket that holds one period's worth.
-pub(crate) fn meter(limits: &Limits, limit: Limit, per: fn(NonZeroU32) -> Quota) -> DefaultDirectRateLimiter {
-    RateLimiter::direct(per(u32::try_from(limits.get(limit)).ok().and_then(NonZeroU32::new).unwrap_or(NonZeroU32::MIN)))
+pub(crate) fn meter(
+    limits: &Limits,
+    limit: Limit,
+    per: fn(NonZeroU32) -> Quota,
+) -> DefaultDirectRateLimiter {
+    RateLimiter::direct(per(u32::try_from(limits.get(limit))
+        .ok()
+        .and_then(NonZeroU32::new)
+        .unwrap_or(NonZeroU32::MIN)))
 }

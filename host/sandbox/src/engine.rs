@@ -5,11 +5,14 @@ use std::{path::PathBuf, sync::Arc};
 use vivarium_policy::{Limits, Surface};
 use vivarium_protocol::Digest;
 use wasmtime::{
-    Config, Enabled, Engine, InstanceAllocationStrategy, PoolingAllocationConfig, WasmBacktraceDetails,
+    Config, Enabled, Engine, InstanceAllocationStrategy, PoolingAllocationConfig,
+    WasmBacktraceDetails,
     component::{HasSelf, InstancePre, Linker},
 };
 
-use crate::{Code, CompileError, bindings, compile::Cache, cpu::Ticker, exports::Indices, guest::Guest};
+use crate::{
+    Code, CompileError, bindings, compile::Cache, cpu::Ticker, exports::Indices, guest::Guest,
+};
 
 // The most that one component may have. Every pool is these times the number of slots, so no
 // component can use up what another was counting on.
@@ -31,20 +34,27 @@ pub(crate) enum Layout {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Traces {
     Names,
-    /// Also files and lines, from DWARF. The host parses that with no limit, so it is for an author's own plugin.
+    /// Also files and lines, from DWARF. The host parses that with no limit, so it is for an
+    /// author's own plugin.
     Lines,
 }
 
 impl Layout {
     pub fn config(self, traces: Traces) -> Config {
         let mut config = Config::new();
-        config.epoch_interruption(true).wasm_memory64(false).native_unwind_info(false);
+        config
+            .epoch_interruption(true)
+            .wasm_memory64(false)
+            .native_unwind_info(false);
         config.wasm_backtrace_details(match traces {
             Traces::Names => WasmBacktraceDetails::Disable,
             Traces::Lines => WasmBacktraceDetails::Enable,
         });
         if self == Self::Compact {
-            config.memory_reservation(0).memory_guard_size(64 * 1024).memory_reservation_for_growth(8 * MIB as u64);
+            config
+                .memory_reservation(0)
+                .memory_guard_size(64 * 1024)
+                .memory_reservation_for_growth(8 * MIB as u64);
         }
         config
     }
@@ -53,11 +63,20 @@ impl Layout {
 fn pool(slots: u32) -> PoolingAllocationConfig {
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(slots).total_stacks(slots);
-    pool.max_memories_per_component(MEMORIES).max_memories_per_module(MEMORIES).total_memories(slots * MEMORIES);
-    pool.max_tables_per_component(TABLES).max_tables_per_module(TABLES).total_tables(slots * TABLES);
-    pool.max_core_instances_per_component(CORE_INSTANCES).total_core_instances(slots * CORE_INSTANCES);
-    pool.table_elements(TABLE_ELEMENTS).max_core_instance_size(4 * MIB).max_component_instance_size(16 * MIB);
-    pool.pagemap_scan(Enabled::Auto).linear_memory_keep_resident(MIB / 4).table_keep_resident(MIB / 16);
+    pool.max_memories_per_component(MEMORIES)
+        .max_memories_per_module(MEMORIES)
+        .total_memories(slots * MEMORIES);
+    pool.max_tables_per_component(TABLES)
+        .max_tables_per_module(TABLES)
+        .total_tables(slots * TABLES);
+    pool.max_core_instances_per_component(CORE_INSTANCES)
+        .total_core_instances(slots * CORE_INSTANCES);
+    pool.table_elements(TABLE_ELEMENTS)
+        .max_core_instance_size(4 * MIB)
+        .max_component_instance_size(16 * MIB);
+    pool.pagemap_scan(Enabled::Auto)
+        .linear_memory_keep_resident(MIB / 4)
+        .table_keep_resident(MIB / 16);
     pool.max_unused_warm_slots(slots.min(64));
     pool
 }
@@ -83,7 +102,10 @@ pub struct Program {
 impl Program {
     /// Gives its guests this to read through `vivarium:attachment`.
     pub fn with_attachment(self, attachment: &[u8]) -> Self {
-        Self { attachment: attachment.into(), ..self }
+        Self {
+            attachment: attachment.into(),
+            ..self
+        }
     }
 }
 
@@ -98,7 +120,10 @@ impl Sandbox {
                 tracing::warn!(
                     "Address space is short, so guests run without the pooling allocator, more slowly ({error})"
                 );
-                (Engine::new(&Layout::Compact.config(traces))?, Layout::Compact)
+                (
+                    Engine::new(&Layout::Compact.config(traces))?,
+                    Layout::Compact,
+                )
             }
         };
         let mut linker = Linker::new(&engine);
@@ -118,7 +143,8 @@ impl Sandbox {
         })
     }
 
-    /// From now on, compiles into `dir/TENANT`, so that deleting that folder deletes a tenant's code.
+    /// From now on, compiles into `dir/TENANT`, so that deleting that folder deletes a tenant's
+    /// code.
     pub fn compile_apart(&self, dir: PathBuf) {
         self.cache.of_tenants.get_or_init(|| dir);
     }
@@ -138,7 +164,10 @@ impl Sandbox {
         (limits, account): (&Limits, &crate::Account),
     ) -> Result<Program, CompileError> {
         let component = self.cache.load(journal, code, limits, account).await?;
-        let pre = self.linker.instantiate_pre(&component).map_err(CompileError::Imports)?;
+        let pre = self
+            .linker
+            .instantiate_pre(&component)
+            .map_err(CompileError::Imports)?;
         Ok(Program {
             indices: Indices::new(&pre, &surface)?,
             pre,

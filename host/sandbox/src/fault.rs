@@ -37,7 +37,10 @@ impl From<Failure> for Fault {
 
 impl Failure {
     pub fn new(kind: ErrorKind, message: impl ToString) -> Self {
-        Self { kind, message: message.to_string() }
+        Self {
+            kind,
+            message: message.to_string(),
+        }
     }
 
     pub fn invalid(message: impl ToString) -> Self {
@@ -64,7 +67,9 @@ impl From<vivarium_store::Error> for Failure {
             Error::Conflict => Self::new(ErrorKind::Conflict, format!("conflict: {error}")),
             Error::Limit(_) | Error::Full => Self::new(ErrorKind::Limit, error),
             Error::Invalid(_) => Self::invalid(error),
-            Error::Fenced | Error::Busy | Error::Closed | Error::Uncertain => Self::new(ErrorKind::Unavailable, error),
+            Error::Fenced | Error::Busy | Error::Closed | Error::Uncertain => {
+                Self::new(ErrorKind::Unavailable, error)
+            }
             // These name the host's own files, which are no business of a guest or an agent.
             Error::NewerVersion { .. }
             | Error::Io { .. }
@@ -73,7 +78,10 @@ impl From<vivarium_store::Error> for Failure {
             | Error::Unreachable(_)
             | Error::Blobs(_) => {
                 tracing::error!("{error}");
-                Self::new(ErrorKind::Unavailable, "the store failed; the host's log says why")
+                Self::new(
+                    ErrorKind::Unavailable,
+                    "the store failed; the host's log says why",
+                )
             }
         }
     }

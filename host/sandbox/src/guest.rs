@@ -1,6 +1,8 @@
 use std::{any::Any, fmt::Display, sync::Arc};
 
-use vivarium_policy::{Denial, Environment, Handler, HandlerKind, Limit, LimitReached, Surface, Variable};
+use vivarium_policy::{
+    Denial, Environment, Handler, HandlerKind, Limit, LimitReached, Surface, Variable,
+};
 use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{
     WasiCtx, WasiCtxBuilder, WasiCtxView, WasiView,
@@ -44,7 +46,10 @@ impl Guest {
             surface: program.surface.clone(),
             digest: program.digest,
             attachment: program.attachment.clone(),
-            wasi: wasi(enclosure, environment).stdout(stdout.clone()).stderr(stderr.clone()).build(),
+            wasi: wasi(enclosure, environment)
+                .stdout(stdout.clone())
+                .stderr(stderr.clone())
+                .build(),
             table,
             memory,
             files: imports::filesystem::Files::new(&environment.mounts, &enclosure.ledger)?,
@@ -55,9 +60,17 @@ impl Guest {
     }
 
     /// Gives a server the streams that carry its protocol.
-    pub(crate) fn pipe(&mut self, stdin: impl StdinStream + 'static, stdout: impl StdoutStream + 'static) {
+    pub(crate) fn pipe(
+        &mut self,
+        stdin: impl StdinStream + 'static,
+        stdout: impl StdoutStream + 'static,
+    ) {
         let environment = self.call().permit.environment().clone();
-        self.wasi = wasi(&self.enclosure, &environment).stdin(stdin).stdout(stdout).stderr(self.stderr.clone()).build();
+        self.wasi = wasi(&self.enclosure, &environment)
+            .stdin(stdin)
+            .stdout(stdout)
+            .stderr(self.stderr.clone())
+            .build();
     }
 
     pub(crate) fn begin(&mut self, call: Box<Call>) {
@@ -74,25 +87,37 @@ impl Guest {
         self.end_files();
         self.end_requests();
         self.stdout.end_call();
-        (self.call.take().expect("a call has begun"), self.stderr.end_call())
+        (
+            self.call.take().expect("a call has begun"),
+            self.stderr.end_call(),
+        )
     }
 
     pub(crate) fn call(&mut self) -> &mut Call {
-        self.call.as_mut().expect("guest code runs only inside a call")
+        self.call
+            .as_mut()
+            .expect("guest code runs only inside a call")
     }
 
-    /// Counts the call's uncommitted reads and writes, and its questions, towards its tenant's `memory`.
+    /// Counts the call's uncommitted reads and writes, and its questions, towards its tenant's
+    /// `memory`.
     pub(crate) fn count_buffers(&mut self) -> Result<(), LimitReached> {
-        let Some(call) = &mut self.call else { return Ok(()) };
+        let Some(call) = &mut self.call else {
+            return Ok(());
+        };
         let bytes = call.transaction.buffered() + call.wants.weight;
         if bytes <= Held::FREE {
             return Ok(());
         }
-        let held = call.held.get_or_insert_with(|| self.enclosure.account.hold());
-        held.cover(bytes).inspect_err(|reached| self.memory.refusal = Some(*reached))
+        let held = call
+            .held
+            .get_or_insert_with(|| self.enclosure.account.hold());
+        held.cover(bytes)
+            .inspect_err(|reached| self.memory.refusal = Some(*reached))
     }
 
-    /// Tells the log, and the agent if the call fails, of a denial or a limit. Returns it for the guest.
+    /// Tells the log, and the agent if the call fails, of a denial or a limit. Returns it for the
+    /// guest.
     pub(crate) fn refuse<R: Any + Display + Into<Failure>>(&mut self, refusal: R) -> Failure {
         if let Some(denial) = (&refusal as &dyn Any).downcast_ref::<Denial>() {
             let agent = self.call().agent.clone();
@@ -110,10 +135,14 @@ impl Guest {
     /// A handler that `describe` listed and that exists under this call's permit.
     pub(crate) fn handler(&mut self, kind: HandlerKind, name: &str) -> Result<Handler, Failure> {
         let handler = self.surface.handler(kind, name).cloned();
-        let handler =
-            handler.ok_or_else(|| Failure::invalid(format!("The plugin has no {kind} handler `{name:.64}`")))?;
+        let handler = handler.ok_or_else(|| {
+            Failure::invalid(format!("The plugin has no {kind} handler `{name:.64}`"))
+        })?;
         if let Some(feature_set) = &handler.feature_set {
-            self.call().permit.require_feature_set(feature_set).map_err(|denial| self.refuse(denial))?;
+            self.call()
+                .permit
+                .require_feature_set(feature_set)
+                .map_err(|denial| self.refuse(denial))?;
         }
         Ok(handler)
     }
@@ -122,13 +151,17 @@ impl Guest {
 fn wasi(enclosure: &Enclosure, environment: &Environment) -> WasiCtxBuilder {
     let mut wasi = WasiCtx::builder();
     wasi.max_random_size(MAX_RANDOM_BYTES);
-    wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
+    wasi.allow_tcp(false)
+        .allow_udp(false)
+        .allow_ip_name_lookup(false);
     wasi.arg("plugin").args(&environment.args);
     for (name, variable) in &environment.variables {
         match variable {
             Variable::Text(text) => wasi.env(name, text),
             Variable::Placeholder(secret) => wasi.env(name, crate::Secrets::placeholder(secret)),
-            Variable::Secret(secret) => wasi.env(name, enclosure.secrets().expose(secret).unwrap_or_default()),
+            Variable::Secret(secret) => {
+                wasi.env(name, enclosure.secrets().expose(secret).unwrap_or_default())
+            }
         };
     }
     wasi
@@ -136,7 +169,10 @@ fn wasi(enclosure: &Enclosure, environment: &Environment) -> WasiCtxBuilder {
 
 impl WasiView for Guest {
     fn ctx(&mut self) -> WasiCtxView<'_> {
-        WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
+        WasiCtxView {
+            ctx: &mut self.wasi,
+            table: &mut self.table,
+        }
     }
 }
 

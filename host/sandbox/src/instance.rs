@@ -5,8 +5,8 @@ use wasmtime::{Store, Trap, WasmBacktrace, component::ResourceTableError};
 use wasmtime_wasi::I32Exit;
 
 use crate::{
-    Call, Enclosure, Entry, Failure, Fault, Level, Program, Stop, account::Place, cpu, exports::Exports, guest::Guest,
-    secrets::HandedSecrets,
+    Call, Enclosure, Entry, Failure, Fault, Level, Program, Stop, account::Place, cpu,
+    exports::Exports, guest::Guest, secrets::HandedSecrets,
 };
 
 /// The first tick may come at once, so a call keeps its thread until the second.
@@ -41,7 +41,10 @@ impl Instance {
     ) -> Result<Box<Self>, Failure> {
         let place = Place::take(&enclosure.account)?;
         let secrets = HandedSecrets::in_environment(&enclosure.secrets(), environment);
-        let mut store = Store::new(program.pre.engine(), Guest::new(enclosure, program, environment)?);
+        let mut store = Store::new(
+            program.pre.engine(),
+            Guest::new(enclosure, program, environment)?,
+        );
         store.limiter(|guest| &mut guest.memory);
         store.epoch_deadline_async_yield_and_update(1);
         store.call_hook_async(cpu::Preemption(program.ticker.clone()));
@@ -99,11 +102,15 @@ impl Instance {
         self.store.set_epoch_deadline(INLINE_TICKS);
         let start = cpu::Start::of(&self.store.data().enclosure.account);
         let running = Box::pin(async move {
-            let (enclosure, ticker) = (self.store.data().enclosure.clone(), self.program.ticker.clone());
+            let (enclosure, ticker) = (
+                self.store.data().enclosure.clone(),
+                self.program.ticker.clone(),
+            );
             let limits = &enclosure.limits;
             let ended = {
                 let guest = pin!(self.enter(&*entry));
-                let late = async { Box::pin(tokio::time::sleep(limits.time(Limit::WallTime))).await };
+                let late =
+                    async { Box::pin(tokio::time::sleep(limits.time(Limit::WallTime))).await };
                 tokio::select! {
                     biased;
                     metered = ticker.meter(&enclosure, entry.renewal(), guest) => metered.map_err(Fault::from),
@@ -112,10 +119,16 @@ impl Instance {
                 }
             };
             let (mut call, last_words) = self.store.data_mut().end();
-            let returned = ended.and_then(|entered| entered.map_err(|error| self.explain(&error, &last_words)));
-            let instance = (returned.is_ok() && !self.store.data().memory.is_bloated()).then_some(self);
+            let returned = ended
+                .and_then(|entered| entered.map_err(|error| self.explain(&error, &last_words)));
+            let instance =
+                (returned.is_ok() && !self.store.data().memory.is_bloated()).then_some(self);
             call.io.end().await;
-            Finished { call, outcome: returned.and_then(|returned| Ok(returned?)), instance }
+            Finished {
+                call,
+                outcome: returned.and_then(|returned| Ok(returned?)),
+                instance,
+            }
         });
         cpu::start(start, running)
     }
@@ -124,7 +137,9 @@ impl Instance {
         let exports = match &mut self.exports {
             Some(exports) => exports,
             // Boxed, so that the calls which skip this do not carry its state.
-            unset => unset.insert(Box::pin(Exports::instantiate(&self.program, &mut self.store)).await?),
+            unset => {
+                unset.insert(Box::pin(Exports::instantiate(&self.program, &mut self.store)).await?)
+            }
         };
         entry.enter(exports, &mut self.store).await
     }
@@ -142,7 +157,9 @@ impl Instance {
         {
             Some(Limit::Handles)
         } else {
-            cause.contains("too much data is being copied").then_some(Limit::ResultSize)
+            cause
+                .contains("too much data is being copied")
+                .then_some(Limit::ResultSize)
         };
         if let Some(limit) = limit {
             return guest.enclosure.limits.reached(limit).into();
@@ -155,10 +172,15 @@ impl Instance {
                 guest.enclosure.log(Level::Error, &line);
             }
         }
-        let cause = match (error.downcast_ref::<Trap>(), error.downcast_ref::<I32Exit>()) {
+        let cause = match (
+            error.downcast_ref::<Trap>(),
+            error.downcast_ref::<I32Exit>(),
+        ) {
             (Some(Trap::StackOverflow), _) => "stack overflow".into(),
             (_, Some(I32Exit(status))) => format!("it exited with status {status}"),
-            _ if cause.starts_with("requested len") => format!("it asked for too many random bytes at once: {cause}"),
+            _ if cause.starts_with("requested len") => {
+                format!("it asked for too many random bytes at once: {cause}")
+            }
             _ => cause,
         };
         Fault::Trap(format!("{cause}\n{last_words}").trim_end().into())

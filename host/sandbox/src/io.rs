@@ -25,7 +25,10 @@ impl Io {
     }
 
     pub fn take_notes(&mut self) -> Vec<String> {
-        self.notes.take_if(|_| !self.are_notes_shared).map(|notes| notes.take()).unwrap_or_default()
+        self.notes
+            .take_if(|_| !self.are_notes_shared)
+            .map(|notes| notes.take())
+            .unwrap_or_default()
     }
 
     /// For a call whose refusals are read while it runs. All of them go here.
@@ -38,7 +41,10 @@ impl Io {
     }
 
     /// Runs work that cannot be taken back halfway, even if the call is stopped.
-    pub fn see_through<T: Send + 'static>(&mut self, work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+    pub fn see_through<T: Send + 'static>(
+        &mut self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
         self.tasks().0.spawn(work)
     }
 
@@ -51,7 +57,8 @@ impl Io {
     }
 }
 
-/// What went wrong in a call's tasks, which cannot reach the call itself. It joins the call's refusals at the end.
+/// What went wrong in a call's tasks, which cannot reach the call itself. It joins the call's
+/// refusals at the end.
 #[derive(Clone, Default)]
 pub struct Notes(Arc<Mutex<Vec<String>>>);
 

@@ -35,7 +35,8 @@ struct Kept {
 }
 
 pub struct Line {
-    /// Later than the line before it, so it serves as a cursor that a restart of the host does not spoil.
+    /// Later than the line before it, so it serves as a cursor that a restart of the host does not
+    /// spoil.
     pub at: Micros,
     pub level: Level,
     /// Empty unless the deployment keeps its callers apart.
@@ -59,13 +60,21 @@ fn after(previous: Option<Micros>) -> Micros {
 impl Journal {
     pub fn new(tenant: &str, deployment: &str, trail: Arc<Trail>) -> Arc<Self> {
         let (tenant, deployment) = (tenant.into(), deployment.into());
-        Arc::new(Self { tenant, deployment, trail, kept: Mutex::default(), news: Notify::new() })
+        Arc::new(Self {
+            tenant,
+            deployment,
+            trail,
+            kept: Mutex::default(),
+            news: Notify::new(),
+        })
     }
 
     /// Writes to the host's log as well. The text must be safe for a terminal, and hold no secret.
     pub fn log(&self, level: Level, caller: &str, text: String) {
         let (tenant, deployment) = (display(&self.tenant), display(&self.deployment));
-        let whose = Some(caller).filter(|caller| !caller.is_empty()).map(|caller| display(Printable::line(caller)));
+        let whose = Some(caller)
+            .filter(|caller| !caller.is_empty())
+            .map(|caller| display(Printable::line(caller)));
         match level {
             Level::Debug => tracing::debug!(tenant, deployment, caller = whose, "{text}"),
             Level::Info => tracing::info!(tenant, deployment, caller = whose, "{text}"),
@@ -75,7 +84,12 @@ impl Journal {
         let mut kept = self.kept.lock();
         let at = after(kept.lines.back().map(|line| line.at));
         kept.text_bytes += text.len();
-        kept.lines.push_back(Arc::new(Line { at, level, caller: caller.into(), text }));
+        kept.lines.push_back(Arc::new(Line {
+            at,
+            level,
+            caller: caller.into(),
+            text,
+        }));
         while (kept.lines.len() > MAX_LINES || kept.text_bytes > MAX_TEXT_BYTES)
             && let Some(oldest) = kept.lines.pop_front()
         {
@@ -90,14 +104,23 @@ impl Journal {
     pub fn lines_after(&self, time: Micros) -> (Vec<Arc<Line>>, bool) {
         let kept = self.kept.lock();
         let first = kept.lines.partition_point(|line| line.at <= time);
-        (kept.lines.range(first..).cloned().collect(), kept.forgotten > time)
+        (
+            kept.lines.range(first..).cloned().collect(),
+            kept.forgotten > time,
+        )
     }
 
     /// Resolves once there is a line after this time.
     pub async fn line_after(&self, time: Micros) {
         loop {
             let news = self.news.notified();
-            if self.kept.lock().lines.back().is_some_and(|line| line.at > time) {
+            if self
+                .kept
+                .lock()
+                .lines
+                .back()
+                .is_some_and(|line| line.at > time)
+            {
                 return;
             }
             news.await;
@@ -106,7 +129,15 @@ impl Journal {
 
     pub fn audit(&self, actor: &str, action: &str, subject: &str, detail: &str, took: Option<u64>) {
         let (tenant, deployment) = (&*self.tenant, &*self.deployment);
-        self.trail.note(&Noted { tenant, deployment, actor, action, subject, detail, took });
+        self.trail.note(&Noted {
+            tenant,
+            deployment,
+            actor,
+            action,
+            subject,
+            detail,
+            took,
+        });
     }
 
     /// Has the entry that a call wrote in its own commit moved into the audit log.
@@ -118,8 +149,13 @@ impl Journal {
         self.audit(actor, "denial", &denial.action, &denial.reason, None);
         let mut kept = self.kept.lock();
         let at = after(kept.denials.back().map(|denied| denied.at));
-        let known = kept.denials.iter().rposition(|denied| denied.denial == denial);
-        let count = 1 + known.and_then(|index| kept.denials.remove(index)).map_or(0, |denied| denied.count);
+        let known = kept
+            .denials
+            .iter()
+            .rposition(|denied| denied.denial == denial);
+        let count = 1 + known
+            .and_then(|index| kept.denials.remove(index))
+            .map_or(0, |denied| denied.count);
         if kept.denials.len() == MAX_DENIALS {
             kept.denials.pop_front();
         }
@@ -154,7 +190,10 @@ mod tests {
         let seen = journal.lines_after(0).0[0].at;
         (0..MAX_LINES).for_each(|number| journal.log(Level::Info, "", number.to_string()));
         let (lines, missed) = journal.lines_after(seen);
-        assert_eq!((lines.len(), &*lines[0].text, missed), (MAX_LINES, "0", false));
+        assert_eq!(
+            (lines.len(), &*lines[0].text, missed),
+            (MAX_LINES, "0", false)
+        );
 
         (0..100).for_each(|_| journal.log(Level::Info, "", "x".repeat(4096)));
         let (lines, missed) = journal.lines_after(seen);

@@ -34,7 +34,9 @@ pub mod server;
 mod trace;
 mod weight;
 
-pub use account::{Account, Commons, Counts, Held, Load, Seat, Shelved, SlowUpload, Tally, UploadTurn};
+pub use account::{
+    Account, Commons, Counts, Held, Load, Seat, Shelved, SlowUpload, Tally, UploadTurn,
+};
 pub use bindings::types::{Error as Failure, ErrorKind, HttpRequest, HttpResponse};
 pub use call::{Call, CallId, Level, Observer, Pace};
 pub use compile::{Code, CompileError, WORKER_COMMAND, WorkerOptions, compile_worker};

@@ -13,7 +13,8 @@ use crate::{
     content,
 };
 
-/// An object from an agent, taken apart. A member that does not fit its field stays, and so reaches the guest in `extra`.
+/// An object from an agent, taken apart. A member that does not fit its field stays, and so reaches
+/// the guest in `extra`.
 pub(crate) struct Members(Object);
 
 impl Members {
@@ -37,7 +38,9 @@ impl Members {
     /// Fails if a member that was asked for is still there, since it has the wrong type.
     pub fn require_taken(&self, key: &str) -> Result<(), Failure> {
         if self.0.contains_key(key) {
-            return Err(Failure::invalid(format!("The agent's `{key}` has the wrong type")));
+            return Err(Failure::invalid(format!(
+                "The agent's `{key}` has the wrong type"
+            )));
         }
         Ok(())
     }
@@ -47,7 +50,8 @@ impl Members {
     }
 
     pub fn json(&mut self, key: &str) -> Option<String> {
-        self.take::<Object>(key).map(|object| json::to_string(&object))
+        self.take::<Object>(key)
+            .map(|object| json::to_string(&object))
     }
 
     pub fn keep_only(&mut self, keys: &[&str]) {
@@ -64,7 +68,11 @@ impl Members {
     }
 
     pub fn into_model(mut self) -> Option<inference::Model> {
-        let (id, vendor, context_window) = (self.take("id")?, self.take("vendor"), self.take("contextWindow"));
+        let (id, vendor, context_window) = (
+            self.take("id")?,
+            self.take("vendor"),
+            self.take("contextWindow"),
+        );
         Some(inference::Model {
             id,
             vendor,
@@ -85,11 +93,14 @@ impl Members {
 
     /// A list of blocks, one block, or a string that stands for one of text.
     pub fn content(&mut self) -> Vec<types::Content> {
-        let block = |block: &Value| inline(block).unwrap_or_else(|| types::Content::Other(block.to_string()));
+        let block = |block: &Value| {
+            inline(block).unwrap_or_else(|| types::Content::Other(block.to_string()))
+        };
         let read = |content: &Value| match content {
-            Value::String(text) => {
-                Some(vec![types::Content::Text(types::TextContent { text: text.clone(), extra: None })])
-            }
+            Value::String(text) => Some(vec![types::Content::Text(types::TextContent {
+                text: text.clone(),
+                extra: None,
+            })]),
             Value::Array(blocks) => Some(blocks.iter().map(block).collect()),
             Value::Object(_) => Some(vec![block(content)]),
             _ => None,
@@ -103,14 +114,21 @@ fn inline(block: &Value) -> Option<types::Content> {
     let mut block = Members::of(block.as_object()?);
     let kind = match &*block.text("type") {
         "text" => {
-            return Some(types::Content::Text(types::TextContent { text: block.take("text")?, extra: block.extra() }));
+            return Some(types::Content::Text(types::TextContent {
+                text: block.take("text")?,
+                extra: block.extra(),
+            }));
         }
         "image" => types::Content::Image,
         "audio" => types::Content::Audio,
         _ => return None,
     };
     let data = STANDARD.decode(block.take::<String>("data")?).ok()?;
-    Some(kind(types::MediaContent { data, mime_type: block.take("mimeType")?, extra: block.extra() }))
+    Some(kind(types::MediaContent {
+        data,
+        mime_type: block.take("mimeType")?,
+        extra: block.extra(),
+    }))
 }
 
 /// Finishes an object for an agent: the guest's `extra` adds members that `object` does not name,

@@ -19,7 +19,12 @@ pub(crate) struct Memory {
 
 impl Memory {
     pub fn new(enclosure: &Arc<Enclosure>) -> Self {
-        Self { enclosure: enclosure.clone(), limit: enclosure.limits.size(Limit::Memory), used: 0, refusal: None }
+        Self {
+            enclosure: enclosure.clone(),
+            limit: enclosure.limits.size(Limit::Memory),
+            used: 0,
+            refusal: None,
+        }
     }
 
     /// Memories never shrink, so an instance that has grown this far is not worth keeping.
@@ -27,7 +32,8 @@ impl Memory {
         self.used > self.limit / 2
     }
 
-    /// Growth that then fails is not refunded: Wasmtime also reports failures that it never asked about.
+    /// Growth that then fails is not refunded: Wasmtime also reports failures that it never asked
+    /// about.
     fn grow(&mut self, bytes: usize) -> bool {
         let taken = match bytes <= self.limit - self.used {
             true => self.enclosure.account.take_memory(bytes as u64),
@@ -46,13 +52,30 @@ impl Drop for Memory {
 }
 
 impl ResourceLimiter for Memory {
-    fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+    fn memory_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
         Ok(self.grow(desired.saturating_sub(current)))
     }
 
-    fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
-        ensure!(desired <= TABLE_ELEMENTS, "a table may have at most {TABLE_ELEMENTS} elements");
-        Ok(self.grow(desired.saturating_sub(current).saturating_mul(size_of::<usize>())))
+    fn table_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        ensure!(
+            desired <= TABLE_ELEMENTS,
+            "a table may have at most {TABLE_ELEMENTS} elements"
+        );
+        Ok(self.grow(
+            desired
+                .saturating_sub(current)
+                .saturating_mul(size_of::<usize>()),
+        ))
     }
 
     fn instances(&self) -> usize {

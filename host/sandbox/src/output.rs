@@ -31,7 +31,10 @@ struct State {
 
 impl Output {
     pub fn new(enclosure: &Arc<Enclosure>) -> Self {
-        Self { enclosure: enclosure.clone(), state: Arc::default() }
+        Self {
+            enclosure: enclosure.clone(),
+            state: Arc::default(),
+        }
     }
 
     /// Logs any unfinished line, and returns the last lines of the call.
@@ -47,7 +50,11 @@ impl Output {
             let line = String::from_utf8_lossy(&state.line);
             if self.enclosure.log(Level::Info, line.trim_end()) {
                 state.tail.push_str(&self.enclosure.secrets().redact(&line));
-                state.tail.drain(..state.tail.ceil_char_boundary(state.tail.len().saturating_sub(TAIL_BYTES)));
+                state.tail.drain(
+                    ..state
+                        .tail
+                        .ceil_char_boundary(state.tail.len().saturating_sub(TAIL_BYTES)),
+                );
             }
             state.line.clear();
         }
@@ -60,7 +67,9 @@ impl OutputStream for Output {
         for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
             if !state.is_cut {
                 let room = MAX_LINE_BYTES - state.line.len();
-                state.line.extend_from_slice(&piece[..piece.len().min(room)]);
+                state
+                    .line
+                    .extend_from_slice(&piece[..piece.len().min(room)]);
             }
             let (is_whole, is_full) = (piece.ends_with(b"\n"), state.line.len() == MAX_LINE_BYTES);
             if is_whole || is_full {
@@ -109,8 +118,12 @@ mod tests {
     #[test]
     fn a_line_that_was_cut_does_not_swallow_the_next_calls_first() {
         let journal = crate::Journal::new("", "test", Arc::default());
-        let mut output =
-            Output::new(&Arc::new(Enclosure::new(journal, String::new(), Default::default(), Default::default())));
+        let mut output = Output::new(&Arc::new(Enclosure::new(
+            journal,
+            String::new(),
+            Default::default(),
+            Default::default(),
+        )));
         output.write(vec![b'a'; MAX_LINE_BYTES].into()).unwrap();
         output.end_call();
         output.write("why it crashed\n".into()).unwrap();

@@ -1,4 +1,5 @@
-//! Secrets: a guest holds placeholders, the host swaps them on the way out and redacts on the way in.
+//! Secrets: a guest holds placeholders, the host swaps them on the way out and redacts on the way
+//! in.
 
 mod handed;
 mod redact;
@@ -43,20 +44,33 @@ struct Secret {
 impl Secrets {
     pub fn insert(&mut self, name: Name, value: String) {
         let placeholder = Self::placeholder(&name);
-        self.values.insert(name, Secret { value: value.into(), placeholder, outdated: CancellationToken::new() });
+        self.values.insert(
+            name,
+            Secret {
+                value: value.into(),
+                placeholder,
+                outdated: CancellationToken::new(),
+            },
+        );
         self.redactor.take();
     }
 
     /// What a guest holds instead. It is the same after a restart, so a guest may store it.
     pub fn placeholder(name: &str) -> String {
-        format!("vivarium-secret-{:.16}", Digest::of(name.as_bytes()).to_hex())
+        format!(
+            "vivarium-secret-{:.16}",
+            Digest::of(name.as_bytes()).to_hex()
+        )
     }
 
     pub fn expose(&self, name: &str) -> Option<&str> {
-        self.values.get(name).map(|secret| secret.value.expose_secret())
+        self.values
+            .get(name)
+            .map(|secret| secret.value.expose_secret())
     }
 
-    /// Takes the place of other secrets, and tells whatever was [handed](HandedSecrets) a value that has changed.
+    /// Takes the place of other secrets, and tells whatever was [handed](HandedSecrets) a value
+    /// that has changed.
     pub(crate) fn after(mut self, replaced: &Self) -> Self {
         for (name, old) in &replaced.values {
             match self.values.get_mut(name) {
@@ -66,9 +80,17 @@ impl Secrets {
                 _ => old.outdated.cancel(),
             }
         }
-        let is_kept =
-            |old: &Secret| self.values.values().any(|new| new.value.expose_secret() == old.value.expose_secret());
-        self.earlier = replaced.all().filter(|old| !is_kept(old)).take(REMEMBERED).cloned().collect();
+        let is_kept = |old: &Secret| {
+            self.values
+                .values()
+                .any(|new| new.value.expose_secret() == old.value.expose_secret())
+        };
+        self.earlier = replaced
+            .all()
+            .filter(|old| !is_kept(old))
+            .take(REMEMBERED)
+            .cloned()
+            .collect();
         self.redactor.take();
         self
     }
@@ -83,12 +105,18 @@ impl Secrets {
 
     /// The secrets whose placeholders are in the text.
     fn named_in(&self, text: &str) -> impl Iterator<Item = (&Name, &Secret)> {
-        self.values.iter().filter(move |(_, secret)| text.contains(&secret.placeholder))
+        self.values
+            .iter()
+            .filter(move |(_, secret)| text.contains(&secret.placeholder))
     }
 
     fn redactor(&self) -> Option<&Arc<Redactor>> {
-        let secrets = self.all().map(|secret| (secret.value.expose_secret(), &*secret.placeholder));
-        self.redactor.get_or_init(|| Redactor::new(secrets).map(Arc::new)).as_ref()
+        let secrets = self
+            .all()
+            .map(|secret| (secret.value.expose_secret(), &*secret.placeholder));
+        self.redactor
+            .get_or_init(|| Redactor::new(secrets).map(Arc::new))
+            .as_ref()
     }
 
     /// Turns each secret in the text back into its placeholder.
@@ -100,7 +128,8 @@ impl Secrets {
     }
 
     pub fn redact_bytes<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
-        self.redactor().map_or(bytes.into(), |redactor| redactor.redact(bytes))
+        self.redactor()
+            .map_or(bytes.into(), |redactor| redactor.redact(bytes))
     }
 
     pub(crate) fn redact_headers(&self, headers: HeaderMap) -> HeaderMap {
@@ -108,12 +137,22 @@ impl Secrets {
             return headers;
         }
         // Names arrive in lower case.
-        let lowered: Vec<_> = self.all().map(|secret| secret.value.expose_secret().to_lowercase()).collect();
+        let lowered: Vec<_> = self
+            .all()
+            .map(|secret| secret.value.expose_secret().to_lowercase())
+            .collect();
         headers
             .iter()
-            .filter(|(name, _)| !lowered.iter().any(|value| !value.is_empty() && name.as_str().contains(value)))
+            .filter(|(name, _)| {
+                !lowered
+                    .iter()
+                    .any(|value| !value.is_empty() && name.as_str().contains(value))
+            })
             .filter_map(|(name, value)| {
-                Some((name.clone(), HeaderValue::from_bytes(&self.redact_bytes(value.as_bytes())).ok()?))
+                Some((
+                    name.clone(),
+                    HeaderValue::from_bytes(&self.redact_bytes(value.as_bytes())).ok()?,
+                ))
             })
             .collect()
     }

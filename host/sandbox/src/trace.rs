@@ -2,16 +2,24 @@
 
 use wasmtime::{FrameInfo, FrameSymbol, WasmBacktrace};
 
-/// Where Rust's standard library says that its source is. Each panic passes through a dozen of its functions.
+/// Where Rust's standard library says that its source is. Each panic passes through a dozen of its
+/// functions.
 const RUST_LIBRARY: [&str; 3] = ["/rustc/", "/rust/deps/", "/lib/rustlib/"];
 
-/// A line for each frame whose place is known, innermost first. There are none without [`Traces::Lines`](crate::Traces).
+/// A line for each frame whose place is known, innermost first. There are none without
+/// [`Traces::Lines`](crate::Traces).
 pub(crate) fn source_lines(backtrace: &WasmBacktrace) -> impl Iterator<Item = String> {
-    backtrace.frames().iter().flat_map(FrameInfo::symbols).filter_map(line)
+    backtrace
+        .frames()
+        .iter()
+        .flat_map(FrameInfo::symbols)
+        .filter_map(line)
 }
 
 fn line(symbol: &FrameSymbol) -> Option<String> {
-    let file = symbol.file().filter(|file| !RUST_LIBRARY.iter().any(|part| file.contains(part)))?;
+    let file = symbol
+        .file()
+        .filter(|file| !RUST_LIBRARY.iter().any(|part| file.contains(part)))?;
     let name = rustc_demangle::demangle(symbol.name().unwrap_or("?"));
     Some(format!("  at {name:#} ({file}:{})", symbol.line()?))
 }

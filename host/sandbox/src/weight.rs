@@ -1,6 +1,7 @@
 //! How much of the host's memory a value takes, near enough to count it towards a quota.
 //!
-//! JSON that has been parsed can take a hundred times the bytes of its text, so its length alone says little.
+//! JSON that has been parsed can take a hundred times the bytes of its text, so its length alone
+//! says little.
 
 use std::convert::Infallible;
 
@@ -41,7 +42,11 @@ pub fn parsing_overhead(mut json: &str) -> usize {
 /// What follows the closing quote of a string that has begun.
 fn after_string(mut json: &str) -> &str {
     while let Some((inside, rest)) = json.split_once('"') {
-        let backslashes = inside.bytes().rev().take_while(|byte| *byte == b'\\').count();
+        let backslashes = inside
+            .bytes()
+            .rev()
+            .take_while(|byte| *byte == b'\\')
+            .count();
         if backslashes % 2 == 0 {
             return rest;
         }
@@ -85,7 +90,11 @@ impl Weigh for Value {
 
 impl Weigh for Object {
     fn weight(&self) -> usize {
-        OBJECT + self.iter().map(|(key, value)| 2 * NODE + key.weight() + value.weight()).sum::<usize>()
+        OBJECT
+            + self
+                .iter()
+                .map(|(key, value)| 2 * NODE + key.weight() + value.weight())
+                .sum::<usize>()
     }
 }
 
@@ -132,7 +141,12 @@ impl Weigh for Injection {
 
 impl Weigh for HttpResponse {
     fn weight(&self) -> usize {
-        self.body.len() + self.headers.iter().map(|(name, value)| NODE + name.len() + value.len()).sum::<usize>()
+        self.body.len()
+            + self
+                .headers
+                .iter()
+                .map(|(name, value)| NODE + name.len() + value.len())
+                .sum::<usize>()
     }
 }
 
@@ -168,7 +182,10 @@ mod tests {
     #[test]
     fn only_what_stands_outside_strings_adds_to_the_overhead() {
         assert_eq!(parsing_overhead(r#""a,b:[{""#), 0);
-        assert_eq!(parsing_overhead(r#"{"a\",\\":[0,"]"]}"#), OBJECT + ARRAY + 2 * NODE);
+        assert_eq!(
+            parsing_overhead(r#"{"a\",\\":[0,"]"]}"#),
+            OBJECT + ARRAY + 2 * NODE
+        );
         assert_eq!(parsing_overhead(r#"["unfinished,"#), ARRAY);
     }
 }

@@ -1,7 +1,9 @@
-//! The most that a tenant may hold in the store: its `storage` quota, and the bounds that follow from it.
+//! The most that a tenant may hold in the store: its `storage` quota, and the bounds that follow
+//! from it.
 //!
-//! Adding up the scopes for each commit would cost more with every scope, so a host measures once a [`FRESH`] and adds
-//! its own commits in between. Other hosts' commits within that time can take a tenant past its quota.
+//! Adding up the scopes for each commit would cost more with every scope, so a host measures once a
+//! [`FRESH`] and adds its own commits in between. Other hosts' commits within that time can take a
+//! tenant past its quota.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,7 +18,8 @@ use crate::{Error, Result, Scope, Store};
 
 const FRESH: Duration = Duration::from_secs(1);
 const MIB: u64 = 1 << 20;
-/// This much of a tenant's bookkeeping is outside its quota, so that one whose data fills that can still be managed.
+/// This much of a tenant's bookkeeping is outside its quota, so that one whose data fills that can
+/// still be managed.
 const FREE_BOOKKEEPING: u64 = MIB;
 /// What a checkpoint's record may take beyond the values that it restores.
 const CHECKPOINT_SLACK: u64 = 1024;
@@ -26,9 +29,11 @@ const CHECKPOINT_SLACK: u64 = 1024;
 pub(crate) struct Holdings {
     /// Keys, jobs, blobs and waiting events.
     pub data: u64,
-    /// Records, sessions, subscribers, pins and checkpoints, and what each row takes beyond its data.
+    /// Records, sessions, subscribers, pins and checkpoints, and what each row takes beyond its
+    /// data.
     pub bookkeeping: u64,
-    /// Events that nobody waits for. They count against nothing, but go when the quota has no room for them.
+    /// Events that nobody waits for. They count against nothing, but go when the quota has no room
+    /// for them.
     pub settled: u64,
 }
 
@@ -64,7 +69,11 @@ pub struct LogBounds {
 
 impl LogBounds {
     pub fn for_storage(bytes: u64) -> Self {
-        Self { calls: (bytes / 8).max(2 * MIB), changes: (bytes / 16).max(2 * MIB), usage: (bytes / 16).max(MIB) }
+        Self {
+            calls: (bytes / 8).max(2 * MIB),
+            changes: (bytes / 16).max(2 * MIB),
+            usage: (bytes / 16).max(MIB),
+        }
     }
 }
 
@@ -103,27 +112,42 @@ impl Allowance {
     }
 
     fn exceeded(&self) -> Error {
-        Error::limit("storage", self.most.load(Relaxed), "bytes for the whole tenant. The operator sets that quota")
+        Error::limit(
+            "storage",
+            self.most.load(Relaxed),
+            "bytes for the whole tenant. The operator sets that quota",
+        )
     }
 
     /// Whether the last reading shows room, in which case `taken` is added to it.
     pub(crate) fn surely_fits(&self, bytes: u64, taken: u64) -> bool {
         let mut reading = self.reading.lock();
         let fits = |reading: &&mut Reading| {
-            reading.at.elapsed() < FRESH && reading.held.all().saturating_add(bytes) <= self.most.load(Relaxed)
+            reading.at.elapsed() < FRESH
+                && reading.held.all().saturating_add(bytes) <= self.most.load(Relaxed)
         };
-        let Some(reading) = reading.as_mut().filter(fits) else { return false };
+        let Some(reading) = reading.as_mut().filter(fits) else {
+            return false;
+        };
         reading.held.data += taken;
         reading.is_exact &= taken == 0;
         true
     }
 
     fn measure(&self, read: impl FnOnce() -> Result<Holdings>) -> Result<Holdings> {
-        if let Some(reading) = self.reading.lock().filter(|reading| reading.is_exact && reading.at.elapsed() < FRESH) {
+        if let Some(reading) = self
+            .reading
+            .lock()
+            .filter(|reading| reading.is_exact && reading.at.elapsed() < FRESH)
+        {
             return Ok(reading.held);
         }
         let held = read()?;
-        *self.reading.lock() = Some(Reading { at: Instant::now(), held, is_exact: true });
+        *self.reading.lock() = Some(Reading {
+            at: Instant::now(),
+            held,
+            is_exact: true,
+        });
         Ok(held)
     }
 
@@ -155,7 +179,8 @@ impl Allowance {
         Ok(())
     }
 
-    /// Makes a commit that adds at most `bound` bytes. Like a scope's quotas, it refuses only growth.
+    /// Makes a commit that adds at most `bound` bytes. Like a scope's quotas, it refuses only
+    /// growth.
     pub(crate) fn within<T>(
         &self,
         batch: &Batch,
@@ -166,13 +191,17 @@ impl Allowance {
         if self.surely_fits(bound, bound) {
             return commit();
         }
-        let (tenant, before) = (self.measure_tenant_of(batch, scope)?, batch.holdings_of_scope(scope)?);
+        let (tenant, before) = (
+            self.measure_tenant_of(batch, scope)?,
+            batch.holdings_of_scope(scope)?,
+        );
         let committed = commit()?;
         let after = batch.holdings_of_scope(scope)?;
         let (now, most) = (tenant.replacing(before, after), self.most.load(Relaxed));
         // Deleting from a bucket that has checkpoints first moves the values into their log.
         let freed = before.data.saturating_sub(after.data);
-        let only_frees = freed > 0 && after.bookkeeping <= before.bookkeeping + 2 * freed + CHECKPOINT_SLACK;
+        let only_frees =
+            freed > 0 && after.bookkeeping <= before.bookkeeping + 2 * freed + CHECKPOINT_SLACK;
         if now.counted() > tenant.counted().max(most) && !only_frees {
             return Err(self.exceeded());
         }
@@ -186,7 +215,8 @@ impl Allowance {
     }
 }
 
-/// The allowances of the tenants that this host serves. A deleted tenant's stays, for its last audit entries.
+/// The allowances of the tenants that this host serves. A deleted tenant's stays, for its last
+/// audit entries.
 #[derive(Default)]
 pub(crate) struct Allowances(RwLock<HashMap<String, Arc<Allowance>>>);
 
@@ -215,15 +245,23 @@ impl Db {
 }
 
 impl Store {
-    /// Holds a tenant's bookkeeping and audit log to an allowance. Its scopes' commits need a [`Meter`] for that.
+    /// Holds a tenant's bookkeeping and audit log to an allowance. Its scopes' commits need a
+    /// [`Meter`] for that.
     pub fn set_allowance(&self, tenant: &str, allowance: Arc<Allowance>) {
-        self.0.database.host.allowances.0.write().insert(tenant.into(), allowance);
+        self.0
+            .database
+            .host
+            .allowances
+            .0
+            .write()
+            .insert(tenant.into(), allowance);
     }
 
     /// What counts against a tenant's quota now.
     pub async fn counted_bytes(&self, tenant: &str) -> Result<u64> {
         let tenant = tenant.to_owned();
-        self.read_aside(move |db| db.holdings_of_tenant(&tenant).map(Holdings::counted)).await
+        self.read_aside(move |db| db.holdings_of_tenant(&tenant).map(Holdings::counted))
+            .await
     }
 
     /// Counts records that are about to be written for a tenant, or fails with `Limit`.
@@ -234,16 +272,27 @@ impl Store {
 }
 
 impl Scope {
-    /// Deletes the settled events of the whole tenant, if a commit has found that its quota has no room for them.
+    /// Deletes the settled events of the whole tenant, if a commit has found that its quota has no
+    /// room for them.
     pub(crate) async fn make_way(&self) {
-        let Some(Meter { allowance, .. }) = &self.0.meter else { return };
+        let Some(Meter { allowance, .. }) = &self.0.meter else {
+            return;
+        };
         if !allowance.is_crowded.swap(false, Relaxed) {
             return;
         }
         let deleting = async {
-            for scope in self.read(|db, scope| db.scopes_with_settled_events(&db.tenant_of(scope)?)).await? {
+            for scope in self
+                .read(|db, scope| db.scopes_with_settled_events(&db.tenant_of(scope)?))
+                .await?
+            {
                 let database = &self.0.store.database;
-                while database.write_in(Lane::Scope(scope), move |batch| batch.delete_settled_events(scope)).await? {}
+                while database
+                    .write_in(Lane::Scope(scope), move |batch| {
+                        batch.delete_settled_events(scope)
+                    })
+                    .await?
+                {}
             }
             Ok::<_, Error>(())
         };

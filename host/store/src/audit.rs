@@ -13,7 +13,10 @@ pub const AUDIT_GAP: &str = "audit.gap";
 pub const AUDIT_TRIMMED: &str = "audit.trimmed";
 
 pub(crate) fn now_micros() -> i64 {
-    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64
+    std::time::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_micros() as i64
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,7 +32,8 @@ pub struct AuditEntry {
     pub detail: String,
 }
 
-/// One entry, or many that share its tenant, deployment, actor and action. Then `entry.at` is the time of the newest.
+/// One entry, or many that share its tenant, deployment, actor and action. Then `entry.at` is the
+/// time of the newest.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AuditRow {
     pub entry: AuditEntry,
@@ -58,12 +62,19 @@ pub struct AuditRange {
 impl Store {
     /// A tenant's oldest packs make way for these, if its log is full.
     pub async fn append_audit(&self, rows: Arc<Vec<AuditRow>>) -> Result<()> {
-        self.0.database.write(move |batch| batch.append_audit_rows(&rows)).await
+        self.0
+            .database
+            .write(move |batch| batch.append_audit_rows(&rows))
+            .await
     }
 
     /// The same, for the last of all the entries that this host made before a microsecond.
     pub async fn append_last_audit(&self, rows: Arc<Vec<AuditRow>>, before: i64) -> Result<()> {
-        let append = move |batch: &Batch| batch.append_audit_rows(&rows).and_then(|()| batch.write_enrolment(before));
+        let append = move |batch: &Batch| {
+            batch
+                .append_audit_rows(&rows)
+                .and_then(|()| batch.write_enrolment(before))
+        };
         self.0.database.write(append).await?;
         self.0.database.host.enrolment.advance(before);
         Ok(())
@@ -72,23 +83,41 @@ impl Store {
     /// What the entries of a tenant's changes take, after the last one that has the action `after`.
     pub async fn audited_change_bytes(&self, tenant: &str, after: &'static str) -> Result<u64> {
         let tenant = tenant.to_owned();
-        self.0.database.read(move |db| db.audited_change_bytes(&tenant, after)).await
+        self.0
+            .database
+            .read(move |db| db.audited_change_bytes(&tenant, after))
+            .await
     }
 
     /// Newest first, each with its number.
-    pub async fn audit_rows(&self, filter: &AuditFilter, range: AuditRange) -> Result<Vec<(i64, AuditRow)>> {
+    pub async fn audit_rows(
+        &self,
+        filter: &AuditFilter,
+        range: AuditRange,
+    ) -> Result<Vec<(i64, AuditRow)>> {
         let filter = filter.clone();
-        self.0.database.read(move |db| db.audit_rows(&filter, range)).await
+        self.0
+            .database
+            .read(move |db| db.audit_rows(&filter, range))
+            .await
     }
 
     /// Deletes the rows that match and are older than a time. If there are none, it writes nothing.
     pub async fn prune_audit(&self, filter: &AuditFilter, before: Millis) -> Result<()> {
         loop {
             let (sought, doomed) = (filter.clone(), filter.clone());
-            if !self.0.database.read(move |db| db.has_old_audit(&sought, before)).await? {
+            if !self
+                .0
+                .database
+                .read(move |db| db.has_old_audit(&sought, before))
+                .await?
+            {
                 return Ok(());
             }
-            self.0.database.write(move |batch| batch.prune_audit(&doomed, before)).await?;
+            self.0
+                .database
+                .write(move |batch| batch.prune_audit(&doomed, before))
+                .await?;
         }
     }
 }

@@ -16,7 +16,8 @@ pub(crate) type Stamp = i64;
 
 pub(crate) struct Local {
     pub hint: watch::Sender<()>,
-    /// The writer and the poller both see this host's changes; only the first to see one announces it.
+    /// The writer and the poller both see this host's changes; only the first to see one announces
+    /// it.
     announced: AtomicI64,
     /// Bytes in blobs that are not yet committed.
     pub reserved: AtomicU64,
@@ -50,7 +51,9 @@ impl Scopes {
     }
 
     pub fn announce(&self, id: ScopeId, stamp: Stamp) {
-        let Some(local) = self.0.lock().get(&id).and_then(Weak::upgrade) else { return };
+        let Some(local) = self.0.lock().get(&id).and_then(Weak::upgrade) else {
+            return;
+        };
         if local.announced.fetch_max(stamp, Ordering::SeqCst) < stamp {
             local.hint.send_replace(());
         }

@@ -1,5 +1,6 @@
-//! The database's clock. With SQLite, every host is on one machine and shares that machine's. With PostgreSQL, a
-//! host follows the server's by its own monotonic clock, so its wall clock plays no part.
+//! The database's clock. With SQLite, every host is on one machine and shares that machine's. With
+//! PostgreSQL, a host follows the server's by its own monotonic clock, so its wall clock plays no
+//! part.
 
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -24,13 +25,16 @@ impl Clock {
         })
     }
 
-    /// The server read `time` at some moment since `asked`. The clock moves only as far as that requires, so a
-    /// slow answer does it no harm.
+    /// The server read `time` at some moment since `asked`. The clock moves only as far as that
+    /// requires, so a slow answer does it no harm.
     pub fn follow(&self, time: Millis, asked: Instant) {
         let (start, then) = self.server.get_or_init(|| (Instant::now(), time.into()));
         let earliest = time - after(0, start.elapsed());
         let latest = after(earliest, asked.elapsed()) + 1;
-        then.store(then.load(Ordering::Relaxed).clamp(earliest, latest), Ordering::Relaxed);
+        then.store(
+            then.load(Ordering::Relaxed).clamp(earliest, latest),
+            Ordering::Relaxed,
+        );
     }
 
     /// Only tests shift the time.

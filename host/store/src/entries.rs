@@ -40,8 +40,8 @@ pub(crate) struct Reads {
     pub bytes: usize,
 }
 
-/// The stored entries from `start` up to but excluding `end`. A write among them raises `newest`, and deletions
-/// alone lower `entries`, so the pair shows any change.
+/// The stored entries from `start` up to but excluding `end`. A write among them raises `newest`,
+/// and deletions alone lower `entries`, so the pair shows any change.
 pub(crate) struct Range {
     pub bucket: String,
     pub start: Vec<u8>,
@@ -53,7 +53,11 @@ pub(crate) struct Range {
 impl Reads {
     fn charge(&mut self, bytes: usize) -> Result<()> {
         if self.bytes + bytes + READ_OVERHEAD > MAX_BUFFERED {
-            return Err(Error::limit("commit-reads", MAX_BUFFERED, "bytes of keys read between commits"));
+            return Err(Error::limit(
+                "commit-reads",
+                MAX_BUFFERED,
+                "bytes of keys read between commits",
+            ));
         }
         self.bytes += bytes + READ_OVERHEAD;
         Ok(())
@@ -66,8 +70,21 @@ impl Transaction {
         if let Some(written) = self.writes.entries.get(&key) {
             return Ok(written.clone());
         }
-        let (entry, key) = self.scope.read(move |db, scope| Ok((db.entry(scope, &key)?, key))).await?;
-        let (seen, value) = entry.map(|(version, value)| (Seen { version, length: value.len() }, value)).unzip();
+        let (entry, key) = self
+            .scope
+            .read(move |db, scope| Ok((db.entry(scope, &key)?, key)))
+            .await?;
+        let (seen, value) = entry
+            .map(|(version, value)| {
+                (
+                    Seen {
+                        version,
+                        length: value.len(),
+                    },
+                    value,
+                )
+            })
+            .unzip();
         match self.reads.keys.get(&key) {
             Some(earlier) => self.reads.torn |= *earlier != seen,
             None => {
@@ -81,7 +98,11 @@ impl Transaction {
 
     pub fn set(&mut self, bucket: &str, key: &str, value: Vec<u8>) -> Result<()> {
         if value.len() > MAX_VALUE && !bucket.starts_with(crate::HOST_BUCKETS) {
-            return Err(Error::limit("value-bytes", MAX_VALUE, "bytes in a value; use a blob for more"));
+            return Err(Error::limit(
+                "value-bytes",
+                MAX_VALUE,
+                "bytes in a value; use a blob for more",
+            ));
         }
         self.write_entry(checked_key(bucket, key)?, Some(value))
     }
@@ -91,8 +112,11 @@ impl Transaction {
     }
 
     fn write_entry(&mut self, key: Key, value: Option<Vec<u8>>) -> Result<()> {
-        let size = |value: &Option<Vec<u8>>| key.0.len() + key.1.len() + value.as_ref().map_or(0, Vec::len);
-        self.writes.charge(size(&value), self.writes.entries.get(&key).map(size))?;
+        let size = |value: &Option<Vec<u8>>| {
+            key.0.len() + key.1.len() + value.as_ref().map_or(0, Vec::len)
+        };
+        self.writes
+            .charge(size(&value), self.writes.entries.get(&key).map(size))?;
         self.writes.entries.insert(key, value);
         Ok(())
     }
@@ -110,22 +134,41 @@ impl Transaction {
         check_length("a key", after.unwrap_or_default(), MAX_KEY)?;
         // No UTF-8 text holds this byte.
         let end = [&prefix[..], &[0xff]].concat();
-        let start = after.map(|key| successor(key.as_bytes())).unwrap_or_default().max(prefix);
+        let start = after
+            .map(|key| successor(key.as_bytes()))
+            .unwrap_or_default()
+            .max(prefix);
         if limit == 0 || start >= end {
             return Ok(Vec::new());
         }
 
-        let written = self.writes.entries.range((bucket.clone(), start.clone())..(bucket.clone(), end.clone()));
-        let mut page =
-            Page { written: written.peekable(), entries: Vec::new(), bytes: 0, limit: limit.min(PAGE_ENTRIES) };
+        let written = self
+            .writes
+            .entries
+            .range((bucket.clone(), start.clone())..(bucket.clone(), end.clone()));
+        let mut page = Page {
+            written: written.peekable(),
+            entries: Vec::new(),
+            bytes: 0,
+            limit: limit.min(PAGE_ENTRIES),
+        };
         let (mut start, mut wanted) = (start, page.limit);
         loop {
             let asked = (bucket.clone(), start.clone(), end.clone());
-            let stored =
-                self.scope.read(move |db, scope| db.entries(scope, &asked.0, &asked.1, &asked.2, wanted)).await?;
-            let may_be_more =
-                stored.len() == wanted || stored.iter().map(|(_, _, value)| value.len()).sum::<usize>() >= PAGE_BYTES;
-            let known = stored.last().filter(|_| may_be_more).map_or_else(|| end.clone(), |(key, ..)| successor(key));
+            let stored = self
+                .scope
+                .read(move |db, scope| db.entries(scope, &asked.0, &asked.1, &asked.2, wanted))
+                .await?;
+            let may_be_more = stored.len() == wanted
+                || stored
+                    .iter()
+                    .map(|(_, _, value)| value.len())
+                    .sum::<usize>()
+                    >= PAGE_BYTES;
+            let known = stored
+                .last()
+                .filter(|_| may_be_more)
+                .map_or_else(|| end.clone(), |(key, ..)| successor(key));
 
             let (mut entries, mut newest) = (0, 0);
             let _ = stored.into_iter().try_for_each(|(key, version, value)| {
@@ -138,8 +181,15 @@ impl Transaction {
                 (ControlFlow::Break(()), Some((last, _))) => (true, successor(last.as_bytes())),
                 _ => (false, known),
             };
-            self.reads.charge(bucket.len() + start.len() + reached.len())?;
-            self.reads.ranges.push(Range { bucket: bucket.clone(), start, end: reached.clone(), entries, newest });
+            self.reads
+                .charge(bucket.len() + start.len() + reached.len())?;
+            self.reads.ranges.push(Range {
+                bucket: bucket.clone(),
+                start,
+                end: reached.clone(),
+                entries,
+                newest,
+            });
             self.reads.count += 1;
             if is_full || !may_be_more {
                 return Ok(page.entries);
@@ -162,7 +212,8 @@ impl Page<'_> {
     fn add(&mut self, key: &[u8], value: Option<Vec<u8>>) -> ControlFlow<()> {
         if let Some(value) = value {
             self.bytes += key.len() + value.len();
-            self.entries.push((String::from_utf8_lossy(key).into_owned(), value));
+            self.entries
+                .push((String::from_utf8_lossy(key).into_owned(), value));
         }
         self.while_room()
     }

@@ -22,18 +22,30 @@ pub enum Error {
         "{place} was written by a newer version of Vivarium (schema {found}; this one knows up to {supported}). \
          Upgrade Vivarium, or choose another place with --data or --database"
     )]
-    NewerVersion { place: String, found: i64, supported: i64 },
-    #[error("the store's disk takes no more; free some space on it, or raise its quota or `ulimit -f`")]
+    NewerVersion {
+        place: String,
+        found: i64,
+        supported: i64,
+    },
+    #[error(
+        "the store's disk takes no more; free some space on it, or raise its quota or `ulimit -f`"
+    )]
     Full,
-    /// SQLite knows only a full disk by name. A quota or a limit on file size is a write that failed.
-    #[error("the database failed: {0} while writing; check the data folder's disk, its quota and `ulimit -f`")]
+    /// SQLite knows only a full disk by name. A quota or a limit on file size is a write that
+    /// failed.
+    #[error(
+        "the database failed: {0} while writing; check the data folder's disk, its quota and `ulimit -f`"
+    )]
     Unwritable(String),
     #[error("the store is busy: another host holds its lock, or too many writes are waiting")]
     Busy,
     #[error("the store is closed")]
     Closed,
     #[error("cannot use {}: {cause}", .path.display())]
-    Io { path: PathBuf, cause: Arc<io::Error> },
+    Io {
+        path: PathBuf,
+        cause: Arc<io::Error>,
+    },
     #[error("the database failed: {0}")]
     Database(String),
     /// Nothing was written.
@@ -58,13 +70,22 @@ impl Error {
 
     /// A limit that the operator sets.
     pub(crate) fn quota(name: &str, most: u64, of: &str) -> Self {
-        Self::limit(name, most, &format!("{of}. To raise it: --limit {name}=VALUE"))
+        Self::limit(
+            name,
+            most,
+            &format!("{of}. To raise it: --limit {name}=VALUE"),
+        )
     }
 
     pub(crate) fn io(path: &Path, cause: io::Error) -> Self {
         match cause.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => Self::Full,
-            _ => Self::Io { path: path.to_owned(), cause: Arc::new(cause) },
+            io::ErrorKind::StorageFull
+            | io::ErrorKind::QuotaExceeded
+            | io::ErrorKind::FileTooLarge => Self::Full,
+            _ => Self::Io {
+                path: path.to_owned(),
+                cause: Arc::new(cause),
+            },
         }
     }
 }
@@ -72,7 +93,10 @@ impl Error {
 /// Refuses a name or label longer than `most` bytes.
 pub(crate) fn check_length(what: &str, text: &str, most: usize) -> Result<()> {
     if text.len() > most {
-        return Err(Error::Invalid(format!("{what} may have at most {most} bytes, not {}", text.len())));
+        return Err(Error::Invalid(format!(
+            "{what} may have at most {most} bytes, not {}",
+            text.len()
+        )));
     }
     Ok(())
 }

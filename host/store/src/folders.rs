@@ -1,7 +1,7 @@
 //! The counts behind `folder-bytes`: what plugins have added to the folders that they may write.
 //!
-//! A file can be moved between folders that are writable together or that overlap, so those share one count from
-//! then on. The store never looks at the folders themselves.
+//! A file can be moved between folders that are writable together or that overlap, so those share
+//! one count from then on. The store never looks at the folders themselves.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -44,7 +44,8 @@ pub struct Reservation {
     pub least: i64,
     pub most: i64,
     pub limit: i64,
-    /// The file that is about to grow. The room is noted against it, in case the host dies before its next report.
+    /// The file that is about to grow. The room is noted against it, in case the host dies before
+    /// its next report.
     pub file: Option<FileId>,
 }
 
@@ -62,29 +63,57 @@ pub struct FolderCount {
 impl Store {
     /// Returns the bytes that it has reserved: none, or at least the least that was wanted.
     pub async fn report_folders(&self, report: FolderReport) -> Result<i64> {
-        self.0.database.write(move |batch| batch.report_folders(&report)).await
+        self.0
+            .database
+            .write(move |batch| batch.report_folders(&report))
+            .await
     }
 
     /// The count that covers a folder, if any does.
-    pub async fn folder_count(&self, owner: FolderOwner, folder: PathBuf) -> Result<Option<FolderCount>> {
+    pub async fn folder_count(
+        &self,
+        owner: FolderOwner,
+        folder: PathBuf,
+    ) -> Result<Option<FolderCount>> {
         let store = self.0.clone();
         crate::blocking(move || {
-            store.database.read_blocking(move |db| db.snapshot(|| db.folder_count(&owner, &folder)))
+            store
+                .database
+                .read_blocking(move |db| db.snapshot(|| db.folder_count(&owner, &folder)))
         })
         .await
     }
 
-    /// Lowers a count to what is `left` of its files, unless a host has reported a change since it was read.
-    pub async fn lower_folder_count(&self, count: FolderCount, left: HashMap<FileId, i64>) -> Result<()> {
-        let FolderCount { id, version, files, .. } = count;
-        let bytes = left.values().fold(0, |sum: i64, bytes| sum.saturating_add(*bytes));
-        if !self.0.database.write(move |batch| batch.lower_folder_count(id, version, bytes)).await? {
+    /// Lowers a count to what is `left` of its files, unless a host has reported a change since it
+    /// was read.
+    pub async fn lower_folder_count(
+        &self,
+        count: FolderCount,
+        left: HashMap<FileId, i64>,
+    ) -> Result<()> {
+        let FolderCount {
+            id, version, files, ..
+        } = count;
+        let bytes = left
+            .values()
+            .fold(0, |sum: i64, bytes| sum.saturating_add(*bytes));
+        if !self
+            .0
+            .database
+            .write(move |batch| batch.lower_folder_count(id, version, bytes))
+            .await?
+        {
             return Ok(());
         }
-        let all = files.into_iter().map(|(file, old)| (file, old, left.get(&file).copied().unwrap_or(0)));
+        let all = files
+            .into_iter()
+            .map(|(file, old)| (file, old, left.get(&file).copied().unwrap_or(0)));
         let shrunk: Vec<_> = all.filter(|(_, old, new)| new < old).collect();
         for step in shrunk.chunks(STEP).map(<[_]>::to_vec) {
-            self.0.database.write(move |batch| batch.lower_folder_files(id, &step)).await?;
+            self.0
+                .database
+                .write(move |batch| batch.lower_folder_files(id, &step))
+                .await?;
         }
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! How old this host's copy of the tokens, policies and shared sessions is, and so whether it may act on them.
+//! How old this host's copy of the tokens, policies and shared sessions is, and so whether it may
+//! act on them.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -12,7 +13,8 @@ const CLOCK: ClockId = ClockId::Boottime;
 #[cfg(not(target_os = "linux"))]
 const CLOCK: ClockId = ClockId::Monotonic;
 
-/// A wait is made of these, so that one which a pause of the process interrupts is not used up by it.
+/// A wait is made of these, so that one which a pause of the process interrupts is not used up by
+/// it.
 const ROUND: Duration = Duration::from_millis(250);
 const ROUNDS_FOR_POSTGRES: u32 = 12;
 /// A file is never cut off; its reader is only late.
@@ -29,7 +31,10 @@ impl Moment {
     }
 
     pub fn after(self, time: Duration) -> Self {
-        Self(self.0.saturating_add(time.as_nanos().try_into().unwrap_or(u64::MAX)))
+        Self(
+            self.0
+                .saturating_add(time.as_nanos().try_into().unwrap_or(u64::MAX)),
+        )
     }
 }
 
@@ -56,7 +61,11 @@ impl Freshness {
             confirmed: watch::Sender::new(()),
             wanted: Notify::new(),
             lapsed: Notify::new(),
-            rounds: if is_shared { ROUNDS_FOR_POSTGRES } else { ROUNDS_FOR_SQLITE },
+            rounds: if is_shared {
+                ROUNDS_FOR_POSTGRES
+            } else {
+                ROUNDS_FOR_SQLITE
+            },
         }
     }
 
@@ -71,13 +80,18 @@ impl Freshness {
 
     /// Everything that was committed before `began` is now in force on this host.
     pub fn confirm(&self, began: Moment) {
-        self.until.store(began.after(Self::LIFE).0, Ordering::Release);
+        self.until
+            .store(began.after(Self::LIFE).0, Ordering::Release);
         self.confirmed.send_replace(());
     }
 
     /// Returns at once if the copy is fresh, and otherwise waits a little for a read.
     pub async fn require(&self) -> Result<(), Stale> {
-        if self.is_fresh() { Ok(()) } else { Box::pin(self.reach(Moment::now())).await }
+        if self.is_fresh() {
+            Ok(())
+        } else {
+            Box::pin(self.reach(Moment::now())).await
+        }
     }
 
     /// Waits for as long as it takes.
@@ -85,7 +99,8 @@ impl Freshness {
         while self.require().await.is_err() {}
     }
 
-    /// Waits for a read that begins after this call, for what another host may have made a moment ago.
+    /// Waits for a read that begins after this call, for what another host may have made a moment
+    /// ago.
     pub async fn renew(&self) -> Result<(), Stale> {
         self.reach(Moment::now().after(Self::LIFE)).await
     }
@@ -94,7 +109,10 @@ impl Freshness {
         let mut confirmed = self.confirmed.subscribe();
         for _ in 0..self.rounds {
             self.wanted.notify_one();
-            if tokio::time::timeout(ROUND, confirmed.wait_for(|()| self.until() > moment)).await.is_ok() {
+            if tokio::time::timeout(ROUND, confirmed.wait_for(|()| self.until() > moment))
+                .await
+                .is_ok()
+            {
                 return Ok(());
             }
         }

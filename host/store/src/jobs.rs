@@ -17,7 +17,8 @@ pub enum JobKind {
 pub enum Due {
     /// Follows the wall clock.
     At(Millis),
-    /// Counts from the commit. Also due at once if the clock goes back to more than a second before that.
+    /// Counts from the commit. Also due at once if the clock goes back to more than a second before
+    /// that.
     In(Duration),
 }
 
@@ -26,7 +27,8 @@ pub struct NewJob {
     pub kind: JobKind,
     /// Replaces the job of this kind and name.
     pub name: String,
-    /// Names the queue that it waits in: its feature set, empty for none, or for a socket command its socket.
+    /// Names the queue that it waits in: its feature set, empty for none, or for a socket command
+    /// its socket.
     pub feature_set: String,
     pub owner: Option<SubscriberId>,
     pub body: Vec<u8>,
@@ -52,7 +54,8 @@ pub struct Job {
 
 #[derive(Clone, Debug, Default)]
 pub struct Jobs {
-    /// By due time and then id; socket commands by id alone. Large bodies may make it shorter than the limit.
+    /// By due time and then id; socket commands by id alone. Large bodies may make it shorter than
+    /// the limit.
     pub due: Vec<Job>,
     /// The wait for the first job that is not yet due.
     pub next: Option<Duration>,
@@ -73,9 +76,19 @@ const MAX_NAME: usize = 1024;
 
 impl Scope {
     /// The due jobs of the listed feature sets. List `""` for those that belong to none.
-    pub async fn jobs(&self, kind: JobKind, feature_sets: &[&str], skip_ids: &[i64], limit: usize) -> Result<Jobs> {
-        let (sets, skip) = (Vec::from_iter(feature_sets.iter().map(ToString::to_string)), skip_ids.to_vec());
-        self.snapshot(move |db, scope| db.jobs(scope, kind, &sets, &skip, limit)).await
+    pub async fn jobs(
+        &self,
+        kind: JobKind,
+        feature_sets: &[&str],
+        skip_ids: &[i64],
+        limit: usize,
+    ) -> Result<Jobs> {
+        let (sets, skip) = (
+            Vec::from_iter(feature_sets.iter().map(ToString::to_string)),
+            skip_ids.to_vec(),
+        );
+        self.snapshot(move |db, scope| db.jobs(scope, kind, &sets, &skip, limit))
+            .await
     }
 
     /// Every job of a kind, due or not, soonest first.
@@ -87,17 +100,22 @@ impl Scope {
         self.read(move |db, scope| db.job_exists(scope, id)).await
     }
 
-    /// Counts a failed attempt and delays the next. Does nothing if that firing was settled, replaced or cancelled.
+    /// Counts a failed attempt and delays the next. Does nothing if that firing was settled,
+    /// replaced or cancelled.
     pub async fn postpone(&self, job: &Job, by: Duration) -> Result<()> {
         let (id, firing) = (job.id, job.firing);
-        self.write(move |batch, scope| batch.postpone(scope, id, firing, by)).await
+        self.write(move |batch, scope| batch.postpone(scope, id, firing, by))
+            .await
     }
 }
 
 impl Transaction {
     pub fn put_job(&mut self, job: NewJob) -> Result<()> {
         check_length("a name", &job.name, MAX_NAME)?;
-        self.writes.charge(job.name.len() + job.feature_set.len() + job.body.len(), None)?;
+        self.writes.charge(
+            job.name.len() + job.feature_set.len() + job.body.len(),
+            None,
+        )?;
         self.writes.jobs.push(JobChange::Put(job));
         Ok(())
     }
@@ -105,14 +123,21 @@ impl Transaction {
     pub fn cancel_job(&mut self, kind: JobKind, name: &str) -> Result<()> {
         check_length("a name", name, MAX_NAME)?;
         self.writes.charge(name.len(), None)?;
-        self.writes.jobs.push(JobChange::Cancel(kind, name.to_owned()));
+        self.writes
+            .jobs
+            .push(JobChange::Cancel(kind, name.to_owned()));
         Ok(())
     }
 
-    /// Consumes this firing of the job, or schedules its next, before the transaction's own puts and cancels.
-    /// The commit fails with `Fenced` if the firing was already settled, replaced or cancelled.
+    /// Consumes this firing of the job, or schedules its next, before the transaction's own puts
+    /// and cancels. The commit fails with `Fenced` if the firing was already settled, replaced or
+    /// cancelled.
     pub fn settle_job(&mut self, job: &Job, next: Option<Due>) {
         self.writes.settled.retain(|settled| settled.id != job.id);
-        self.writes.settled.push(Settlement { id: job.id, firing: job.firing, next });
+        self.writes.settled.push(Settlement {
+            id: job.id,
+            firing: job.firing,
+            next,
+        });
     }
 }

@@ -1,4 +1,5 @@
-//! Leases give a piece of background work to one host. They last as long as that host's process and its heartbeat.
+//! Leases give a piece of background work to one host. They last as long as that host's process and
+//! its heartbeat.
 
 use crate::database::{Batch, Lane};
 use crate::{Error, Result, Scope};
@@ -17,7 +18,8 @@ pub enum Take {
     Over,
 }
 
-/// A lease on its way to whoever asked for it. One that nobody knew of would stand for as long as this host lives.
+/// A lease on its way to whoever asked for it. One that nobody knew of would stand for as long as
+/// this host lives.
 struct Unclaimed(Scope, Option<Lease>);
 
 impl Drop for Unclaimed {
@@ -30,17 +32,32 @@ impl Scope {
     /// If the future is dropped, a lease that it took is released.
     pub async fn acquire(&self, name: &str, take: Take) -> Result<Option<Lease>> {
         let (name, asked) = (name.to_owned(), name.to_owned());
-        if take == Take::IfFree && self.is_current() && self.read(move |db, scope| db.is_leased(scope, &asked)).await? {
+        if take == Take::IfFree
+            && self.is_current()
+            && self
+                .read(move |db, scope| db.is_leased(scope, &asked))
+                .await?
+        {
             return Ok(None);
         }
         let (scope, id) = (self.clone(), self.0.id);
         let acquire = move |batch: &Batch| batch.acquire(id, &name, take);
         let settle = move |lease: Option<Lease>, committed: Result<()>| {
             // The epoch of one that was rolled back may be given out again.
-            let unclaimed = Unclaimed(scope, lease.filter(|_| matches!(committed, Ok(()) | Err(Error::Uncertain))));
+            let unclaimed = Unclaimed(
+                scope,
+                lease.filter(|_| matches!(committed, Ok(()) | Err(Error::Uncertain))),
+            );
             committed.map(|()| unclaimed)
         };
-        Ok(self.0.store.database.write_then(Lane::Scope(id), acquire, settle).await?.1.take())
+        Ok(self
+            .0
+            .store
+            .database
+            .write_then(Lane::Scope(id), acquire, settle)
+            .await?
+            .1
+            .take())
     }
 
     pub async fn holds(&self, lease: &Lease) -> Result<bool> {

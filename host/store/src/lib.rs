@@ -1,9 +1,10 @@
 //! Internal to Vivarium, with no stable API: durable state, the outbox, timers and blobs.
 //!
-//! A [`Store`] is a database and a place for blobs, which several hosts may share: SQLite and files in a data folder,
-//! or PostgreSQL and S3. A [`Scope`] is one deployment's part of it: keys,
-//! [`Event`]s and their subscribers, [`Job`]s, blobs and [`Lease`]s. A call changes a scope through a [`Transaction`],
-//! which buffers its writes and commits them whole, provided that what it read still holds.
+//! A [`Store`] is a database and a place for blobs, which several hosts may share: SQLite and files
+//! in a data folder, or PostgreSQL and S3. A [`Scope`] is one deployment's part of it: keys,
+//! [`Event`]s and their subscribers, [`Job`]s, blobs and [`Lease`]s. A call changes a scope through
+//! a [`Transaction`], which buffers its writes and commits them whole, provided that what it read
+//! still holds.
 //!
 //! ```no_run
 //! # async fn example(quotas: vivarium_store::Quotas) -> vivarium_store::Result<()> {
@@ -53,7 +54,9 @@ mod upkeep;
 mod usage;
 
 pub use allowance::{Allowance, LogBounds, Meter};
-pub use audit::{AUDIT_GAP, AUDIT_TRIMMED, AuditEntry, AuditFilter, AuditRange, AuditRow, HOST_ACTOR};
+pub use audit::{
+    AUDIT_GAP, AUDIT_TRIMMED, AuditEntry, AuditFilter, AuditRange, AuditRow, HOST_ACTOR,
+};
 pub use backup::Unpacked;
 pub use blobs::{BlobInfo, BlobOptions, BlobReader, BlobWriter, BlobsUrl, Stretch};
 pub use checkpoints::Checkpoint;
@@ -64,7 +67,9 @@ pub use folders::{FileId, FolderChanges, FolderCount, FolderOwner, FolderReport,
 pub use freshness::{Freshness, Moment, Stale};
 pub use jobs::{Due, Job, JobKind, Jobs, NewJob};
 pub use leases::{Lease, Take};
-pub use outbox::{Event, EventKind, NewEvent, Outcome, Presence, Subscriber, SubscriberId, Subscribers};
+pub use outbox::{
+    Event, EventKind, NewEvent, Outcome, Presence, Subscriber, SubscriberId, Subscribers,
+};
 pub use postgres::DatabaseUrl;
 pub use records::{Record, RecordKey};
 pub use scope::{Quotas, Scope};
@@ -88,6 +93,10 @@ pub fn random_id() -> String {
 }
 
 /// Runs work that blocks off the threads that serve connections.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|_| Error::Closed)?
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|_| Error::Closed)?
 }

@@ -5,7 +5,8 @@ use crate::error::check_length;
 use crate::sql::Backlog;
 use crate::{Error, Millis, Result, Scope, Transaction};
 
-/// How long an event's blobs outlast its settlement: an agent may answer first and fetch afterwards.
+/// How long an event's blobs outlast its settlement: an agent may answer first and fetch
+/// afterwards.
 pub(crate) const BLOB_GRACE: Millis = 60 * 60 * 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -16,13 +17,14 @@ pub struct SubscriberId {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Presence {
-    /// Events wait for it, and a full outbox refuses more. A new one starts at the oldest event that no subscriber
-    /// has settled. It lapses after 14 days' absence.
+    /// Events wait for it, and a full outbox refuses more. A new one starts at the oldest event
+    /// that no subscriber has settled. It lapses after 14 days' absence.
     Durable,
-    /// Starts at the head and lasts no longer than this host. It loses events rather than fill the outbox.
+    /// Starts at the head and lasts no longer than this host. It loses events rather than fill the
+    /// outbox.
     Transient,
-    /// Has not asked for delivery. It starts and lapses as a durable one does, but loses events rather than fill
-    /// the outbox, and never replaces a subscriber of another kind.
+    /// Has not asked for delivery. It starts and lapses as a durable one does, but loses events
+    /// rather than fill the outbox, and never replaces a subscriber of another kind.
     Passive,
 }
 
@@ -75,12 +77,15 @@ pub struct Event {
 impl Event {
     /// Whether more may follow a page that was read with this limit.
     pub fn may_follow(page: &[Self], limit: usize) -> bool {
-        let bytes = page.iter().map(|event| size_of::<Self>() + event.body.len()).sum::<usize>();
+        let bytes = page
+            .iter()
+            .map(|event| size_of::<Self>() + event.body.len())
+            .sum::<usize>();
         page.len() >= limit || bytes + size_of::<Self>() >= PAGE_BYTES
     }
 
-    /// For an event that is unsettled at `now`, the time until which its blobs last, whatever their own expiry.
-    /// Only the plugin can cut that short, by deleting one after the settlement.
+    /// For an event that is unsettled at `now`, the time until which its blobs last, whatever their
+    /// own expiry. Only the plugin can cut that short, by deleting one after the settlement.
     pub fn blobs_last_until(&self, now: Millis) -> Option<Millis> {
         self.has_blobs.then_some(now + BLOB_GRACE)
     }
@@ -95,23 +100,37 @@ pub enum Outcome {
 }
 
 impl Scope {
-    /// Adds a subscriber or replaces its grant, which is opaque here. One that exists keeps its place.
-    pub async fn subscribe(&self, id: &SubscriberId, grant: &str, presence: Presence) -> Result<()> {
+    /// Adds a subscriber or replaces its grant, which is opaque here. One that exists keeps its
+    /// place.
+    pub async fn subscribe(
+        &self,
+        id: &SubscriberId,
+        grant: &str,
+        presence: Presence,
+    ) -> Result<()> {
         check_length("a subscriber's name", &id.name, 1024)?;
         if presence == Presence::Passive && self.is_current() {
             let (id, grant) = (id.clone(), grant.to_owned());
-            if self.read(move |db, scope| db.knows_passive(scope, &id, &grant)).await? {
+            if self
+                .read(move |db, scope| db.knows_passive(scope, &id, &grant))
+                .await?
+            {
                 return Ok(());
             }
         }
         let (id, grant) = (id.clone(), grant.to_owned());
-        self.write(move |batch, scope| batch.subscribe(scope, &id, &grant, presence)).await
+        self.write(move |batch, scope| batch.subscribe(scope, &id, &grant, presence))
+            .await
     }
 
     /// Queues a record that the subscriber is present, which puts off its lapse.
     pub fn seen(&self, id: &SubscriberId) {
         let (database, scope, id) = (&self.0.store.database, self.0.id, id.clone());
-        let is_fresh = |id| database.read_blocking(move |db| db.was_just_seen(scope, &id)).unwrap_or(false);
+        let is_fresh = |id| {
+            database
+                .read_blocking(move |db| db.was_just_seen(scope, &id))
+                .unwrap_or(false)
+        };
         // Only SQLite can be asked without waiting.
         if database.is_shared() || !is_fresh(id.clone()) {
             self.note(move |batch, scope| match batch.was_just_seen(scope, &id)? {
@@ -131,16 +150,18 @@ impl Scope {
         self.snapshot(|db, scope| db.subscribers(scope)).await
     }
 
-    /// A page of the subscriber's unsettled events past `after`, in order, whoever they are addressed to.
-    /// See [`Event::may_follow`]. Fails with `Fenced` if there is no such subscriber.
+    /// A page of the subscriber's unsettled events past `after`, in order, whoever they are
+    /// addressed to. See [`Event::may_follow`]. Fails with `Fenced` if there is no such subscriber.
     pub async fn pending(&self, id: &SubscriberId, after: u64, limit: usize) -> Result<Vec<Event>> {
         let id = id.clone();
-        self.snapshot(move |db, scope| db.pending(scope, &id, after, limit)).await
+        self.snapshot(move |db, scope| db.pending(scope, &id, after, limit))
+            .await
     }
 
     /// A page of the events past `after` that are still kept, settled or not.
     pub async fn events_after(&self, after: u64, limit: usize) -> Result<Vec<Event>> {
-        self.read(move |db, scope| db.events_after(scope, after, limit)).await
+        self.read(move |db, scope| db.events_after(scope, after, limit))
+            .await
     }
 
     /// The newest events, settled or not, oldest first.
@@ -154,13 +175,24 @@ impl Transaction {
     pub async fn push(&mut self, event: NewEvent) -> Result<String> {
         for blob in &event.blobs {
             if self.blob_info(blob).await?.is_none() {
-                return Err(Error::Invalid(format!("the event refers to blob {blob:?}, which does not exist")));
+                return Err(Error::Invalid(format!(
+                    "the event refers to blob {blob:?}, which does not exist"
+                )));
             }
         }
-        let earlier = Backlog { events: self.writes.events.len() as u64, bytes: self.writes.event_bytes };
-        let new = Backlog { events: 1, bytes: event.body.len() as u64 };
+        let earlier = Backlog {
+            events: self.writes.events.len() as u64,
+            bytes: self.writes.event_bytes,
+        };
+        let new = Backlog {
+            events: 1,
+            bytes: event.body.len() as u64,
+        };
         self.scope.check_room(earlier, new).await?;
-        self.writes.charge(event.body.len() + event.feature_set.len() + event.blobs.len() * 64, None)?;
+        self.writes.charge(
+            event.body.len() + event.feature_set.len() + event.blobs.len() * 64,
+            None,
+        )?;
         // It is no secret, so it need not cost a system call.
         let id = format!("{:032x}", rand::random::<u128>());
         self.writes.event_bytes += new.bytes;

@@ -1,4 +1,5 @@
-//! What the operator and the tenants have set up. Values are opaque here, and every host keeps a copy of them all.
+//! What the operator and the tenants have set up. Values are opaque here, and every host keeps a
+//! copy of them all.
 
 use crate::changes::Stamp;
 use crate::database::{Batch, Lane};
@@ -25,10 +26,14 @@ pub struct Record {
 impl Store {
     /// The records that have changed since `stamp`, oldest change first. Stamp 0 gives them all.
     pub async fn records_since(&self, stamp: Stamp) -> Result<Vec<Record>> {
-        self.0.database.read(move |db| db.records_since(stamp)).await
+        self.0
+            .database
+            .read(move |db| db.records_since(stamp))
+            .await
     }
 
-    /// Sets or deletes records and audits that, all together. Fails with `Conflict` if any has changed since `seen`.
+    /// Sets or deletes records and audits that, all together. Fails with `Conflict` if any has
+    /// changed since `seen`.
     pub async fn write_records(
         &self,
         seen: Stamp,
@@ -53,6 +58,9 @@ impl Store {
             batch.write_records(seen, &writes)?;
             batch.append_audit(&audit)
         };
-        self.0.database.write_with_reserve(Lane::Installation, write).await
+        self.0
+            .database
+            .write_with_reserve(Lane::Installation, write)
+            .await
     }
 }

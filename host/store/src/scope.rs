@@ -11,7 +11,8 @@ use crate::{Millis, Result, Transaction};
 
 pub(crate) type ScopeId = i64;
 
-/// The most that a scope may hold. A quota refuses only growth, so a scope that is over one can still shrink.
+/// The most that a scope may hold. A quota refuses only growth, so a scope that is over one can
+/// still shrink.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Quotas {
     /// Keys, values and job bodies, and a little for each.
@@ -36,12 +37,24 @@ pub(crate) struct Handle {
 
 impl Scope {
     pub(crate) fn new(store: Arc<Shared>, id: ScopeId, quotas: Quotas, local: Arc<Local>) -> Self {
-        Self(Arc::new(Handle { store, id, quotas, local, meter: None }))
+        Self(Arc::new(Handle {
+            store,
+            id,
+            quotas,
+            local,
+            meter: None,
+        }))
     }
 
     /// The same scope, with commits that count towards its tenant's storage and usage.
     pub fn metered(&self, meter: crate::Meter) -> Self {
-        let Handle { store, id, quotas, local, .. } = &*self.0;
+        let Handle {
+            store,
+            id,
+            quotas,
+            local,
+            ..
+        } = &*self.0;
         Self(Arc::new(Handle {
             store: store.clone(),
             id: *id,
@@ -78,13 +91,15 @@ impl Scope {
         .await
     }
 
-    /// A value that guests cannot see: the one stored under `name`, or else `fresh`, which is then stored.
+    /// A value that guests cannot see: the one stored under `name`, or else `fresh`, which is then
+    /// stored.
     pub async fn keep(&self, name: &str, fresh: &[u8]) -> Result<Vec<u8>> {
         if let Some(value) = self.kept(name).await? {
             return Ok(value);
         }
         let (name, fresh) = (name.to_owned(), fresh.to_vec());
-        self.write(move |batch, scope| batch.keep(scope, &name, fresh)).await
+        self.write(move |batch, scope| batch.keep(scope, &name, fresh))
+            .await
     }
 
     pub async fn kept(&self, name: &str) -> Result<Option<Vec<u8>>> {
@@ -98,7 +113,8 @@ impl Scope {
             return Ok(true);
         }
         let name = name.to_owned();
-        self.write(move |batch, scope| batch.swap_kept(scope, &name, old.as_deref(), &new)).await
+        self.write(move |batch, scope| batch.swap_kept(scope, &name, old.as_deref(), &new))
+            .await
     }
 
     /// Starts a transaction, without I/O or allocation.
@@ -106,9 +122,9 @@ impl Scope {
         Transaction::new(self.clone())
     }
 
-    /// Fires when events, jobs, subscribers or leases change, here or in another host, when a lease's holder falls
-    /// silent, and when the clock jumps. It misses none of those, so nobody need poll for them. Writing keys and
-    /// settling events do not fire it.
+    /// Fires when events, jobs, subscribers or leases change, here or in another host, when a
+    /// lease's holder falls silent, and when the clock jumps. It misses none of those, so nobody
+    /// need poll for them. Writing keys and settling events do not fire it.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.0.local.hint.subscribe()
     }
@@ -126,7 +142,8 @@ impl Scope {
         &self,
         read: impl FnOnce(&Db, ScopeId) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.read(move |db, scope| db.snapshot(|| read(db, scope))).await
+        self.read(move |db, scope| db.snapshot(|| read(db, scope)))
+            .await
     }
 
     pub(crate) async fn write<T: Send + 'static>(
@@ -134,7 +151,11 @@ impl Scope {
         write: impl FnOnce(&Batch, ScopeId) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let id = self.0.id;
-        self.0.store.database.write_in(Lane::Scope(id), move |batch| write(batch, id)).await
+        self.0
+            .store
+            .database
+            .write_in(Lane::Scope(id), move |batch| write(batch, id))
+            .await
     }
 
     /// Queues an idempotent write that nobody waits for.
@@ -142,13 +163,27 @@ impl Scope {
         self.note_with(Urgency::Now, write);
     }
 
-    pub(crate) fn note_with(&self, urgency: Urgency, write: impl Fn(&Batch, ScopeId) -> Result<()> + Send + 'static) {
+    pub(crate) fn note_with(
+        &self,
+        urgency: Urgency,
+        write: impl Fn(&Batch, ScopeId) -> Result<()> + Send + 'static,
+    ) {
         let (id, queued) = (self.0.id, self.0.local.queued.clone());
-        self.0.store.database.note_with(Lane::Scope(id), urgency, move |batch| {
-            let _until_committed = &queued;
-            // One for a scope that has been deleted would be tried for ever, and hold up the writes behind it.
-            write(batch, id).or_else(|error| if matches!(batch.has_scope(id), Ok(false)) { Ok(()) } else { Err(error) })
-        });
+        self.0
+            .store
+            .database
+            .note_with(Lane::Scope(id), urgency, move |batch| {
+                let _until_committed = &queued;
+                // One for a scope that has been deleted would be tried for ever, and hold up the
+                // writes behind it.
+                write(batch, id).or_else(|error| {
+                    if matches!(batch.has_scope(id), Ok(false)) {
+                        Ok(())
+                    } else {
+                        Err(error)
+                    }
+                })
+            });
     }
 
     /// Whether a read would see every note queued so far.

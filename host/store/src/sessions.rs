@@ -10,7 +10,8 @@ use crate::{Result, Store};
 pub struct StoredSession {
     /// Rises with each write.
     pub version: i64,
-    /// Whether a second host has ever held it. Only then are its changes [listed](Store::sessions_since).
+    /// Whether a second host has ever held it. Only then are its changes
+    /// [listed](Store::sessions_since).
     pub is_adopted: bool,
     pub state: String,
 }
@@ -40,10 +41,14 @@ impl Store {
     /// Does nothing if it exists, so it may be tried again.
     pub async fn create_session(&self, key: &SessionKey, state: String) -> Result<()> {
         let key = key.clone();
-        self.0.database.write(move |batch| batch.create_session(&key, &state)).await
+        self.0
+            .database
+            .write(move |batch| batch.create_session(&key, &state))
+            .await
     }
 
-    /// Replaces its state, with no other write between the two. None if it has ended, or `change` declines.
+    /// Replaces its state, with no other write between the two. None if it has ended, or `change`
+    /// declines.
     pub async fn change_session(
         &self,
         key: &SessionKey,
@@ -51,23 +56,37 @@ impl Store {
         change: impl FnOnce(&str) -> Option<String> + Send + 'static,
     ) -> Result<Option<StoredSession>> {
         let key = key.clone();
-        self.0.database.write(move |batch| batch.change_session(&key, is_adopting, change)).await
+        self.0
+            .database
+            .write(move |batch| batch.change_session(&key, is_adopting, change))
+            .await
     }
 
     /// Returns it as it was, unless it had ended already.
     pub async fn end_session(&self, key: &SessionKey) -> Result<Option<StoredSession>> {
         let key = key.clone();
-        self.0.database.write(move |batch| batch.end_session(&key)).await
+        self.0
+            .database
+            .write(move |batch| batch.end_session(&key))
+            .await
     }
 
     /// The adopted sessions that have changed or ended since `stamp`, oldest change first.
     pub async fn sessions_since(&self, stamp: Stamp) -> Result<Vec<(String, Stamp)>> {
-        self.0.database.read(move |db| db.sessions_since(stamp)).await
+        self.0
+            .database
+            .read(move |db| db.sessions_since(stamp))
+            .await
     }
 
     /// Removes those that have expired.
     pub async fn sweep_sessions(&self) -> Result<()> {
-        while self.0.database.write(|batch| batch.sweep_sessions()).await? {}
+        while self
+            .0
+            .database
+            .write(|batch| batch.sweep_sessions())
+            .await?
+        {}
         Ok(())
     }
 }

@@ -15,7 +15,8 @@ type Outcomes = Mutex<HashMap<SubscriberId, BTreeMap<i64, Outcome>>>;
 pub(crate) struct Settling(Mutex<Weak<Outcomes>>);
 
 impl Scope {
-    /// Queues the event's settlement, ahead of any later `subscribe` or `acquire`. Order and repeats do not matter.
+    /// Queues the event's settlement, ahead of any later `subscribe` or `acquire`. Order and
+    /// repeats do not matter.
     pub fn settle(&self, id: &SubscriberId, seq: u64, outcome: Outcome) {
         let Ok(seq) = i64::try_from(seq) else { return };
         let mut open = self.0.local.settling.0.lock();
@@ -34,14 +35,18 @@ impl Scope {
 
     fn queue_settlement(&self, outcomes: Arc<Outcomes>) {
         let local = self.0.local.clone();
-        // A settlement that a crash loses is only a repeated delivery, so it is not worth a sync of its own.
+        // A settlement that a crash loses is only a repeated delivery, so it is not worth a sync of
+        // its own.
         self.note_with(Urgency::Shortly, move |batch, scope| {
             let mut open = local.settling.0.lock();
             if open.as_ptr() == Arc::as_ptr(&outcomes) {
                 *open = Weak::new();
             }
             drop(open);
-            outcomes.lock().iter().try_for_each(|(id, outcomes)| batch.settle(scope, id, outcomes))
+            outcomes
+                .lock()
+                .iter()
+                .try_for_each(|(id, outcomes)| batch.settle(scope, id, outcomes))
         });
     }
 }

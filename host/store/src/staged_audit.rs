@@ -1,7 +1,8 @@
 //! The audit entries that calls write in their own commits.
 //!
-//! A row of the audit log has many indexes, which would cost each commit as many pages. So a commit only stages its
-//! entry, in a plain table. Within a second the staged entries move to the log, packed, in one transaction.
+//! A row of the audit log has many indexes, which would cost each commit as many pages. So a commit
+//! only stages its entry, in a plain table. Within a second the staged entries move to the log,
+//! packed, in one transaction.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
@@ -45,7 +46,13 @@ impl CallEntry {
     pub fn new(about: AuditEntry, began: Instant) -> Arc<Self> {
         static NEXT: AtomicI64 = AtomicI64::new(0);
         let number = NEXT.fetch_add(1, SeqCst);
-        Arc::new(Self { number, about, began, is_stored: false.into(), has_outcome: false.into() })
+        Arc::new(Self {
+            number,
+            about,
+            began,
+            is_stored: false.into(),
+            has_outcome: false.into(),
+        })
     }
 
     /// Whether a commit has written it, so that the call needs no other entry.
@@ -57,7 +64,13 @@ impl CallEntry {
 impl Staging {
     pub fn new(entry: Arc<CallEntry>, outcome: Option<&'static str>) -> Self {
         let (took, has_row) = (entry.began.elapsed().as_micros() as i64, entry.is_stored());
-        Self { entry, at: crate::audit::now_micros(), took, outcome, has_row }
+        Self {
+            entry,
+            at: crate::audit::now_micros(),
+            took,
+            outcome,
+            has_row,
+        }
     }
 
     pub fn committed(&self) {
@@ -72,7 +85,10 @@ impl Scope {
         if !entry.has_outcome.load(SeqCst) {
             let staging = Staging::new(entry, Some(outcome));
             // In the lane that packs the entries, so that the next packing finds it.
-            self.0.store.database.note(Lane::Installation, move |batch| batch.stage_audit(&staging));
+            self.0
+                .store
+                .database
+                .note(Lane::Installation, move |batch| batch.stage_audit(&staging));
         }
     }
 }
@@ -83,8 +99,12 @@ impl Store {
         self.0.database.read(|db| db.has_staged_audit()).await
     }
 
-    /// Moves the staged entries of the calls that have ended into the log, as the rows that `pack` makes of them.
-    pub async fn pack_staged_audit(&self, pack: fn(Vec<StagedEntry>) -> Vec<AuditRow>) -> Result<()> {
+    /// Moves the staged entries of the calls that have ended into the log, as the rows that `pack`
+    /// makes of them.
+    pub async fn pack_staged_audit(
+        &self,
+        pack: fn(Vec<StagedEntry>) -> Vec<AuditRow>,
+    ) -> Result<()> {
         let step = move |batch: &Batch| {
             let (entries, has_more) = batch.take_staged_audit()?;
             batch.append_audit_rows(&pack(entries)).map(|()| has_more)

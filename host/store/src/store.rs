@@ -54,11 +54,21 @@ impl Store {
         Ok(Self::of(dir, database, blobs))
     }
 
-    pub(crate) async fn connect_with(Location { dir, database, blobs }: Location, clock: Clock) -> Result<Store> {
+    pub(crate) async fn connect_with(
+        Location {
+            dir,
+            database,
+            blobs,
+        }: Location,
+        clock: Clock,
+    ) -> Result<Store> {
         let Some(blobs) = blobs else {
             let needs_blobs = "--database needs --blobs, since every host must see the same blobs\n  \
                                Give it s3://BUCKET/PREFIX, or file:///PATH of a folder that all hosts share.";
-            return database.map_or_else(|| Self::open_with(&dir, clock), |_| Err(Error::Invalid(needs_blobs.into())));
+            return database.map_or_else(
+                || Self::open_with(&dir, clock),
+                |_| Err(Error::Invalid(needs_blobs.into())),
+            );
         };
         let dir = std::path::absolute(&dir).map_err(|cause| Error::io(&dir, cause))?;
         let folder = dir.clone();
@@ -70,7 +80,15 @@ impl Store {
     fn of(dir: PathBuf, database: Database, blobs: BlobStore) -> Self {
         let (scopes, clock) = (database.host.scopes.clone(), database.host.clock.clone());
         let freshness = crate::Freshness::new(database.is_shared());
-        Store(Arc::new(Shared { dir, freshness, database, blobs, scopes, clock, upkeep: Upkeep::default() }))
+        Store(Arc::new(Shared {
+            dir,
+            freshness,
+            database,
+            blobs,
+            scopes,
+            clock,
+            upkeep: Upkeep::default(),
+        }))
     }
 
     /// Whether a data folder has a database, which opening it would otherwise make.
@@ -88,9 +106,19 @@ impl Store {
         self.0.database.read(|db| db.has_other_hosts()).await
     }
 
-    /// Whether this host is to do a chore that one host should do in each `period`. With SQLite, each does.
-    pub async fn claim_chore(&self, name: &'static str, period: std::time::Duration) -> Result<bool> {
-        Ok(!self.is_shared() || self.0.database.write(move |batch| batch.claim_chore(name, period)).await?)
+    /// Whether this host is to do a chore that one host should do in each `period`. With SQLite,
+    /// each does.
+    pub async fn claim_chore(
+        &self,
+        name: &'static str,
+        period: std::time::Duration,
+    ) -> Result<bool> {
+        Ok(!self.is_shared()
+            || self
+                .0
+                .database
+                .write(move |batch| batch.claim_chore(name, period))
+                .await?)
     }
 
     /// The folder that the blobs are in, unless they are in a bucket.
@@ -114,25 +142,45 @@ impl Store {
     /// The callers that have state of their own in a deployment.
     pub async fn callers(&self, tenant: &str, deployment: &str) -> Result<Vec<String>> {
         let [tenant, deployment] = [tenant, deployment].map(String::from);
-        self.0.database.read(move |db| db.callers(&tenant, &deployment)).await
+        self.0
+            .database
+            .read(move |db| db.callers(&tenant, &deployment))
+            .await
     }
 
     /// The state that a deployment keeps apart for one caller.
-    pub async fn caller_scope(&self, tenant: &str, deployment: &str, caller: &str, quotas: Quotas) -> Result<Scope> {
+    pub async fn caller_scope(
+        &self,
+        tenant: &str,
+        deployment: &str,
+        caller: &str,
+        quotas: Quotas,
+    ) -> Result<Scope> {
         let database = &self.0.database;
         let names = [tenant, deployment, caller].map(String::from);
-        let (id, stamp) = match database.read(move |db| db.find_scope(&names[0], &names[1], &names[2])).await? {
+        let (id, stamp) = match database
+            .read(move |db| db.find_scope(&names[0], &names[1], &names[2]))
+            .await?
+        {
             Some(found) => found,
             None => {
                 let [tenant, deployment, caller] = [tenant, deployment, caller].map(String::from);
-                database.write(move |batch| batch.create_scope(&tenant, &deployment, &caller)).await?
+                database
+                    .write(move |batch| batch.create_scope(&tenant, &deployment, &caller))
+                    .await?
             }
         };
         Upkeep::start(&self.0)?;
-        Ok(Scope::new(self.0.clone(), id, quotas, self.0.scopes.local(id, stamp)))
+        Ok(Scope::new(
+            self.0.clone(),
+            id,
+            quotas,
+            self.0.scopes.local(id, stamp),
+        ))
     }
 
-    /// Finishes the queued writes and gives up this host's leases and transient subscribers. Later writes fail.
+    /// Finishes the queued writes and gives up this host's leases and transient subscribers. Later
+    /// writes fail.
     pub async fn close(&self) {
         self.0.upkeep.stop();
         self.0.database.close().await;
@@ -150,8 +198,12 @@ fn open_database(dir: &Path, url: Option<DatabaseUrl>, clock: Clock) -> Result<D
 }
 
 pub(crate) fn create_private_dir(dir: &Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(|cause| match dir.is_file() {
-        true => Error::io(dir, std::io::ErrorKind::NotADirectory.into()),
-        false => Error::io(dir, cause),
-    })
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(dir)
+        .map_err(|cause| match dir.is_file() {
+            true => Error::io(dir, std::io::ErrorKind::NotADirectory.into()),
+            false => Error::io(dir, cause),
+        })
 }

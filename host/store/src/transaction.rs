@@ -13,7 +13,8 @@ use crate::{CallEntry, Error, Lease, NewEvent, Result, Scope};
 
 /// The most that one transaction buffers, and the most that its record of reads may take.
 pub(crate) const MAX_BUFFERED: usize = 16 << 20;
-/// Charged for each write on top of its bytes, which also bounds how long one commit holds the writer.
+/// Charged for each write on top of its bytes, which also bounds how long one commit holds the
+/// writer.
 const WRITE_OVERHEAD: usize = 256;
 
 /// What must still hold for a commit to write.
@@ -23,15 +24,16 @@ pub struct Fence {
     pub subscribers_version: Option<u64>,
 }
 
-/// A call's reads and buffered writes. No database transaction stays open between its methods, and dropping it
-/// discards the writes.
+/// A call's reads and buffered writes. No database transaction stays open between its methods, and
+/// dropping it discards the writes.
 pub struct Transaction {
     pub(crate) scope: Scope,
     pub(crate) reads: Reads,
     pub(crate) writes: Writes,
     fence: Fence,
     pub(crate) standing: Standing,
-    /// The entry of the call that it belongs to, with the call's outcome once its next commit is the last.
+    /// The entry of the call that it belongs to, with the call's outcome once its next commit is
+    /// the last.
     audit: Option<(Arc<CallEntry>, Option<&'static str>)>,
 }
 
@@ -53,23 +55,42 @@ pub(crate) struct Writes {
 
 impl Writes {
     fn are_plain_events(&self) -> bool {
-        let Self { entries, events, settled, jobs, blobs, deleted_blobs, .. } = self;
+        let Self {
+            entries,
+            events,
+            settled,
+            jobs,
+            blobs,
+            deleted_blobs,
+            ..
+        } = self;
         let others = entries.len() + settled.len() + jobs.len() + blobs.len() + deleted_blobs.len();
         others == 0 && !events.is_empty() && events.iter().all(|(_, event)| event.blobs.is_empty())
     }
 
     fn most_growth(&self) -> u64 {
-        let logs = self.entries.iter().filter(|((bucket, _), _)| bucket.starts_with(crate::checkpoints::LOGS));
-        let logged: usize = logs.map(|(_, value)| WRITE_OVERHEAD + value.as_ref().map_or(0, Vec::len)).sum();
+        let logs = self
+            .entries
+            .iter()
+            .filter(|((bucket, _), _)| bucket.starts_with(crate::checkpoints::LOGS));
+        let logged: usize = logs
+            .map(|(_, value)| WRITE_OVERHEAD + value.as_ref().map_or(0, Vec::len))
+            .sum();
         let rows = self.blobs.len() * BLOB_BYTES + self.jobs.len() * JOB_BYTES;
-        (self.buffered + logged + rows) as u64 + self.blobs.values().map(|blob| blob.info.size).sum::<u64>()
+        (self.buffered + logged + rows) as u64
+            + self.blobs.values().map(|blob| blob.info.size).sum::<u64>()
     }
 
     /// Accounts for a write of `bytes`, in place of an earlier one if that has a size.
     pub fn charge(&mut self, bytes: usize, replaced: Option<usize>) -> Result<()> {
-        let buffered = self.buffered + bytes + WRITE_OVERHEAD - replaced.map_or(0, |bytes| bytes + WRITE_OVERHEAD);
+        let buffered = self.buffered + bytes + WRITE_OVERHEAD
+            - replaced.map_or(0, |bytes| bytes + WRITE_OVERHEAD);
         if buffered > MAX_BUFFERED {
-            return Err(Error::limit("commit-bytes", MAX_BUFFERED, "bytes of writes in one commit"));
+            return Err(Error::limit(
+                "commit-bytes",
+                MAX_BUFFERED,
+                "bytes of writes in one commit",
+            ));
         }
         self.buffered = buffered;
         Ok(())
@@ -93,8 +114,8 @@ impl Transaction {
         self.fence = fence;
     }
 
-    /// Has this and every later commit, if it writes, also write a call's audit entry. With no `outcome`, the entry
-    /// says that the call is still running.
+    /// Has this and every later commit, if it writes, also write a call's audit entry. With no
+    /// `outcome`, the entry says that the call is still running.
     pub fn audit(&mut self, entry: Arc<CallEntry>, outcome: Option<&'static str>) {
         self.audit = Some((entry, outcome));
     }
@@ -110,11 +131,14 @@ impl Transaction {
     }
 
     pub fn has_writes(&self) -> bool {
-        self.writes.buffered > 0 || !self.writes.entries.is_empty() || !self.writes.settled.is_empty()
+        self.writes.buffered > 0
+            || !self.writes.entries.is_empty()
+            || !self.writes.settled.is_empty()
     }
 
-    /// Makes the writes durable together, or fails with `Conflict` if anything that was read has changed. Either way
-    /// the transaction is then empty. Once polled, it happens or fails whole even if the future is dropped.
+    /// Makes the writes durable together, or fails with `Conflict` if anything that was read has
+    /// changed. Either way the transaction is then empty. Once polled, it happens or fails whole
+    /// even if the future is dropped.
     pub async fn commit(&mut self) -> Result<()> {
         let reads = mem::take(&mut self.reads);
         if !self.has_writes() {
@@ -122,36 +146,65 @@ impl Transaction {
             if reads.count <= 1 {
                 return Ok(());
             }
-            return Box::pin(self.scope.snapshot(move |db, scope| db.recheck(scope, &reads))).await;
+            return Box::pin(
+                self.scope
+                    .snapshot(move |db, scope| db.recheck(scope, &reads)),
+            )
+            .await;
         }
         // Boxed, so that a call which writes nothing does not carry the room for it.
         Box::pin(self.write(reads)).await
     }
 
     async fn write(&mut self, reads: Reads) -> Result<()> {
-        let (writes, fence, scope) = (mem::take(&mut self.writes), self.fence.clone(), self.scope.0.clone());
+        let (writes, fence, scope) = (
+            mem::take(&mut self.writes),
+            self.fence.clone(),
+            self.scope.0.clone(),
+        );
         let (store, standing) = (&self.scope.0.store, self.standing.clone());
         let (lane, blobs) = (Lane::Scope(scope.id), store.blobs.clone());
-        let pushed = scope.meter.as_ref().map(|meter| (meter.events.clone(), writes.events.len() as u64));
-        let staging = self.audit.clone().map(|(entry, outcome)| Staging::new(entry, outcome));
+        let pushed = scope
+            .meter
+            .as_ref()
+            .map(|meter| (meter.events.clone(), writes.events.len() as u64));
+        let staging = self
+            .audit
+            .clone()
+            .map(|(entry, outcome)| Staging::new(entry, outcome));
         let staged = staging.clone();
         let apply = move |batch: &Batch| {
-            let stage = || staging.as_ref().map_or(Ok(()), |staging| batch.stage_audit(staging));
-            let (allowance, growth) = (scope.meter.as_ref().map(|meter| &meter.allowance), writes.most_growth());
-            if writes.are_plain_events() && allowance.is_none_or(|allowance| allowance.surely_fits(growth, growth)) {
+            let stage = || {
+                staging
+                    .as_ref()
+                    .map_or(Ok(()), |staging| batch.stage_audit(staging))
+            };
+            let (allowance, growth) = (
+                scope.meter.as_ref().map(|meter| &meter.allowance),
+                writes.most_growth(),
+            );
+            if writes.are_plain_events()
+                && allowance.is_none_or(|allowance| allowance.surely_fits(growth, growth))
+            {
                 batch.commit_events(scope.id, &scope.quotas, &fence, &reads, &writes.events)?;
                 return batch.irrevocably(stage).map(|()| Default::default());
             }
             let deleted = batch.atomically(|batch| {
-                writes.blobs.values().try_for_each(|blob| blob.file.check_present(batch.now()))?;
-                let commit = || batch.commit(scope.id, &scope.quotas, &fence, &standing, &reads, &writes);
-                let deleted =
-                    allowance.map_or_else(commit, |allowance| allowance.within(batch, scope.id, growth, commit))?;
+                writes
+                    .blobs
+                    .values()
+                    .try_for_each(|blob| blob.file.check_present(batch.now()))?;
+                let commit =
+                    || batch.commit(scope.id, &scope.quotas, &fence, &standing, &reads, &writes);
+                let deleted = allowance.map_or_else(commit, |allowance| {
+                    allowance.within(batch, scope.id, growth, commit)
+                })?;
                 stage().map(|()| deleted)
             })?;
             Ok((writes.blobs, deleted))
         };
-        let tidy = move |(created, deleted): (BTreeMap<String, NewBlob>, Vec<String>), committed: Result<()>| {
+        let tidy = move |(created, deleted): (BTreeMap<String, NewBlob>, Vec<String>),
+                         committed: Result<()>| {
             // In doubt every file stays, and a sweep removes those that have no row.
             if matches!(committed, Ok(()) | Err(Error::Uncertain)) {
                 created.into_values().for_each(|blob| blob.file.keep());

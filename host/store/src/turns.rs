@@ -1,7 +1,7 @@
 //! A queue, across hosts, for calls that cannot be run again and so must not conflict.
 //!
-//! A place in it is a lease with a name of its own, and the oldest whose host lives has the turn. While anyone queues,
-//! transactions that wait their turn and do not have it fail with `Conflict`.
+//! A place in it is a lease with a name of its own, and the oldest whose host lives has the turn.
+//! While anyone queues, transactions that wait their turn and do not have it fail with `Conflict`.
 
 use crate::database::{Batch, Lane};
 use crate::{Lease, Result, Scope, Transaction};
@@ -29,10 +29,18 @@ impl Scope {
         };
         // Made first, so that a place whose commit is in doubt is given up too.
         let settle = move |(has_come, lease), committed: Result<()>| {
-            let turn = Turn { scope, lease, has_come };
+            let turn = Turn {
+                scope,
+                lease,
+                has_come,
+            };
             committed.map(|()| turn)
         };
-        self.0.store.database.write_then(Lane::Scope(id), join, settle).await
+        self.0
+            .store
+            .database
+            .write_then(Lane::Scope(id), join, settle)
+            .await
     }
 }
 
@@ -41,9 +49,17 @@ impl Turn {
     pub async fn has_come(&mut self) -> Result<bool> {
         let (read, written) = (self.lease.clone(), self.lease.clone());
         if !self.has_come {
-            self.has_come = match self.scope.read(move |db, scope| db.ahead_of(scope, &read)).await? {
+            self.has_come = match self
+                .scope
+                .read(move |db, scope| db.ahead_of(scope, &read))
+                .await?
+            {
                 Some(0) => true,
-                Some(_) => self.scope.write(move |batch, scope| batch.take_turn(scope, &written)).await?,
+                Some(_) => {
+                    self.scope
+                        .write(move |batch, scope| batch.take_turn(scope, &written))
+                        .await?
+                }
                 None => false,
             };
         }
@@ -54,7 +70,8 @@ impl Turn {
 impl Drop for Turn {
     fn drop(&mut self) {
         let lease = self.lease.clone();
-        self.scope.note(move |batch, scope| batch.leave_queue(scope, &lease));
+        self.scope
+            .note(move |batch, scope| batch.leave_queue(scope, &lease));
     }
 }
 

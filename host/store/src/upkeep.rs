@@ -1,4 +1,5 @@
-//! A store's one background thread: it polls SQLite for other hosts' changes, beats, clears dead hosts and starts sweeps.
+//! A store's one background thread: it polls SQLite for other hosts' changes, beats, clears dead
+//! hosts and starts sweeps.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
@@ -23,7 +24,8 @@ const SWEEP: Duration = Duration::from_secs(60);
 const REMOTE_LISTING: Duration = Duration::from_secs(6 * 3600);
 /// The scopes that one round clears of a dead host, which leaves room in the queue for calls.
 const MAX_CLEARED: usize = 10_000;
-/// When the machine wakes or its clock jumps, every heartbeat looks dead. A live host beats again within this time.
+/// When the machine wakes or its clock jumps, every heartbeat looks dead. A live host beats again
+/// within this time.
 const SECOND_CHANCE: Duration = Duration::from_millis(1500);
 
 /// The clock has jumped once it is this far from the monotonic one, by which timers wait.
@@ -42,7 +44,9 @@ impl Upkeep {
         }
         let weak = Arc::downgrade(store);
         let started = spawn("store-upkeep", move || run(&weak));
-        started.map(drop).inspect_err(|_| store.upkeep.started.store(false, Ordering::SeqCst))
+        started
+            .map(drop)
+            .inspect_err(|_| store.upkeep.started.store(false, Ordering::SeqCst))
     }
 
     pub fn stop(&self) {
@@ -56,11 +60,18 @@ fn run(store: &Weak<Shared>) {
     let mut sweeper: Option<JoinHandle<()>> = None;
     let (mut next_beat, mut next_sweep) = (Instant::now(), Instant::now() + FIRST_SWEEP);
     let (mut next_listing, mut checker) = (next_sweep, None::<JoinHandle<()>>);
-    let Some(mut clock_began) = store.upgrade().map(|store| store.clock.now()) else { return };
+    let Some(mut clock_began) = store.upgrade().map(|store| store.clock.now()) else {
+        return;
+    };
     let began = Instant::now();
     loop {
         thread::sleep(POLL);
-        let Some(store) = store.upgrade().filter(|store| !store.upkeep.stopped.load(Ordering::SeqCst)) else { return };
+        let Some(store) = store
+            .upgrade()
+            .filter(|store| !store.upkeep.stopped.load(Ordering::SeqCst))
+        else {
+            return;
+        };
         if !store.database.is_shared() {
             report("poll", poll(&store, &mut stamp));
         }
@@ -74,7 +85,12 @@ fn run(store: &Weak<Shared>) {
             next_beat = now + BEAT;
             store.database.beat();
             let (shared, suspects) = (store.clone(), suspects.clone());
-            let check = move || report("check on other hosts", clear_dead_hosts(&shared, &mut suspects.lock()));
+            let check = move || {
+                report(
+                    "check on other hosts",
+                    clear_dead_hosts(&shared, &mut suspects.lock()),
+                )
+            };
             if !store.database.is_shared() {
                 check();
             } else if checker.as_ref().is_none_or(JoinHandle::is_finished) {
@@ -103,7 +119,10 @@ fn report(work: &str, result: Result<()>) {
 
 fn poll(store: &Shared, since: &mut Stamp) -> Result<()> {
     let seen = *since;
-    for (scope, stamp) in store.database.read_blocking(move |db| db.changed_scopes(seen))? {
+    for (scope, stamp) in store
+        .database
+        .read_blocking(move |db| db.changed_scopes(seen))?
+    {
         store.scopes.announce(scope, stamp);
         *since = stamp.max(*since);
     }
@@ -114,12 +133,19 @@ fn clear_dead_hosts(store: &Shared, suspects: &mut Vec<(Heartbeat, Instant)>) ->
     let silent = store.database.read_blocking(|db| db.silent_hosts())?;
     suspects.retain(|(suspect, _)| silent.contains(suspect));
     for heartbeat in silent {
-        match suspects.iter().position(|(suspect, _)| *suspect == heartbeat) {
+        match suspects
+            .iter()
+            .position(|(suspect, _)| *suspect == heartbeat)
+        {
             None => {
                 // Its leases can be taken from now on, and whoever wants one waits for a change.
                 let host = heartbeat.host.clone();
-                let scopes = store.database.read_blocking(move |db| db.scopes_held_by(&host))?;
-                scopes.into_iter().for_each(|scope| store.scopes.wake(scope));
+                let scopes = store
+                    .database
+                    .read_blocking(move |db| db.scopes_held_by(&host))?;
+                scopes
+                    .into_iter()
+                    .for_each(|scope| store.scopes.wake(scope));
                 suspects.push((heartbeat, Instant::now()));
             }
             Some(index) if suspects[index].1.elapsed() >= SECOND_CHANCE => {
@@ -134,24 +160,47 @@ fn clear_dead_hosts(store: &Shared, suspects: &mut Vec<(Heartbeat, Instant)>) ->
 
 fn clear_dead_host(store: &Shared, last: Heartbeat) -> Result<()> {
     let (database, host) = (&store.database, last.host.clone());
-    for scope in database.read_blocking(move |db| db.scopes_held_by(&host))?.into_iter().take(MAX_CLEARED) {
+    for scope in database
+        .read_blocking(move |db| db.scopes_held_by(&host))?
+        .into_iter()
+        .take(MAX_CLEARED)
+    {
         let last = last.clone();
-        database.note(Lane::Scope(scope), move |batch| batch.clear_dead_host_from(scope, &last));
+        database.note(Lane::Scope(scope), move |batch| {
+            batch.clear_dead_host_from(scope, &last)
+        });
     }
     database.note(Lane::Heartbeat, move |batch| batch.forget_dead_host(&last));
     Ok(())
 }
 
 fn listing_period(store: &Shared) -> Duration {
-    if store.database.is_shared() || store.blobs.folder().is_none() { REMOTE_LISTING } else { Duration::ZERO }
+    if store.database.is_shared() || store.blobs.folder().is_none() {
+        REMOTE_LISTING
+    } else {
+        Duration::ZERO
+    }
 }
 
 /// Of the hosts that share PostgreSQL, one does each chore.
 fn sweep_in_turn(store: &Shared, is_listing_due: bool) {
     let in_turn = |name: &'static str, period: Duration, chore: fn(&Shared) -> Result<()>| {
-        let claim = || store.database.write_blocking(Lane::Installation, move |batch| batch.claim_chore(name, period));
-        let is_ours = if store.database.is_shared() { claim() } else { Ok(true) };
-        report(name, is_ours.and_then(|is_ours| if is_ours { chore(store) } else { Ok(()) }));
+        let claim = || {
+            store
+                .database
+                .write_blocking(Lane::Installation, move |batch| {
+                    batch.claim_chore(name, period)
+                })
+        };
+        let is_ours = if store.database.is_shared() {
+            claim()
+        } else {
+            Ok(true)
+        };
+        report(
+            name,
+            is_ours.and_then(|is_ours| if is_ours { chore(store) } else { Ok(()) }),
+        );
     };
     store.scopes.forget_unused();
     // Files go first: on a full disk, that may be what lets the database write again.
@@ -162,7 +211,11 @@ fn sweep_in_turn(store: &Shared, is_listing_due: bool) {
 }
 
 pub(crate) fn remove_orphans(store: &Shared) -> Result<()> {
-    let without_rows = |ids| store.database.read_blocking(move |db| db.without_blob_rows(ids));
+    let without_rows = |ids| {
+        store
+            .database
+            .read_blocking(move |db| db.without_blob_rows(ids))
+    };
     store.blobs.remove_orphans(store.clock.now(), without_rows)
 }
 
@@ -175,14 +228,18 @@ pub(crate) fn sweep(store: &Shared) -> Result<()> {
     let round = store.database.read_blocking(|db| db.plan_sweep())?;
     let outcomes = Vec::from_iter(round.due.into_iter().map(|scope| sweep_scope(store, scope)));
     if let Some(reached) = round.reached {
-        store.database.write_blocking(Lane::Installation, move |batch| batch.note_sweep(reached))?;
+        store
+            .database
+            .write_blocking(Lane::Installation, move |batch| batch.note_sweep(reached))?;
     }
     outcomes.into_iter().collect()
 }
 
 fn sweep_scope(store: &Shared, scope: ScopeId) -> Result<()> {
     loop {
-        let swept = store.database.write_blocking(Lane::Scope(scope), move |batch| batch.sweep(scope))?;
+        let swept = store
+            .database
+            .write_blocking(Lane::Scope(scope), move |batch| batch.sweep(scope))?;
         store.blobs.remove(&swept.blobs);
         if !swept.more {
             return Ok(());

@@ -58,13 +58,22 @@ pub struct UsageFilter {
 }
 
 impl Store {
-    /// Replaces one writer's figures, so it is safe to repeat. Fails with `Conflict` if any record has changed since
-    /// `seen`, since that may have been the deletion of a tenant.
-    pub async fn write_usage(&self, writer: String, seen: Stamp, rows: Vec<(UsageKey, Used)>) -> Result<()> {
-        self.0.database.write(move |batch| batch.write_usage(&writer, seen, &rows)).await
+    /// Replaces one writer's figures, so it is safe to repeat. Fails with `Conflict` if any record
+    /// has changed since `seen`, since that may have been the deletion of a tenant.
+    pub async fn write_usage(
+        &self,
+        writer: String,
+        seen: Stamp,
+        rows: Vec<(UsageKey, Used)>,
+    ) -> Result<()> {
+        self.0
+            .database
+            .write(move |batch| batch.write_usage(&writer, seen, &rows))
+            .await
     }
 
-    /// The same, for the last figures of a tenant that is to be deleted, which must work on a full disk.
+    /// The same, for the last figures of a tenant that is to be deleted, which must work on a full
+    /// disk.
     pub async fn write_usage_with_reserve(
         &self,
         writer: String,
@@ -72,26 +81,43 @@ impl Store {
         rows: Vec<(UsageKey, Used)>,
     ) -> Result<()> {
         let write = move |batch: &Batch| batch.write_usage(&writer, seen, &rows);
-        self.0.database.write_with_reserve(Lane::Installation, write).await
+        self.0
+            .database
+            .write_with_reserve(Lane::Installation, write)
+            .await
     }
 
     /// The number of a tenant's rows, but for those that release 0.1.0 wrote.
     pub async fn mergeable_usage_rows(&self, tenant: &str) -> Result<u64> {
         let tenant = tenant.to_owned();
-        self.read_aside(move |db| db.mergeable_usage_rows(&tenant)).await
+        self.read_aside(move |db| db.mergeable_usage_rows(&tenant))
+            .await
     }
 
     /// The start of the oldest row that could be merged into one of this grain.
-    pub async fn oldest_usage_finer_than(&self, tenant: &str, grain: Grain) -> Result<Option<Millis>> {
+    pub async fn oldest_usage_finer_than(
+        &self,
+        tenant: &str,
+        grain: Grain,
+    ) -> Result<Option<Millis>> {
         let tenant = tenant.to_owned();
-        self.read_aside(move |db| db.oldest_usage_finer_than(&tenant, grain)).await
+        self.read_aside(move |db| db.oldest_usage_finer_than(&tenant, grain))
+            .await
     }
 
-    /// Replaces the rows within these times by their sums, and returns by how many rows that leaves fewer. No host may
-    /// still be writing those hours.
-    pub async fn merge_usage(&self, tenant: &str, times: Range<Millis>, grain: Grain) -> Result<u64> {
+    /// Replaces the rows within these times by their sums, and returns by how many rows that leaves
+    /// fewer. No host may still be writing those hours.
+    pub async fn merge_usage(
+        &self,
+        tenant: &str,
+        times: Range<Millis>,
+        grain: Grain,
+    ) -> Result<u64> {
         let tenant = tenant.to_owned();
-        self.0.database.write(move |batch| batch.merge_usage(&tenant, times, grain)).await
+        self.0
+            .database
+            .write(move |batch| batch.merge_usage(&tenant, times, grain))
+            .await
     }
 
     /// All writers' figures together, oldest first.

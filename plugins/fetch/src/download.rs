@@ -20,7 +20,9 @@ use vivarium_sdk::{
 
 use crate::{markdown, page};
 
-const CLIENT: Client = Client::new().follow_redirects(10).idle_timeout(Duration::from_secs(20));
+const CLIENT: Client = Client::new()
+    .follow_redirects(10)
+    .idle_timeout(Duration::from_secs(20));
 const CHUNK: usize = 1 << 20;
 const ERROR_BYTES: usize = 64 << 10;
 const EXCERPT_CHARS: usize = 500;
@@ -45,8 +47,14 @@ impl Download {
             .with_header("accept-encoding", "identity");
         let incoming = CLIENT.open(request)?;
         let (url, head) = (incoming.url().clone(), incoming.head().clone());
-        let length = head.header("content-length").and_then(|length| length.parse().ok());
-        let coding = head.header("content-encoding").unwrap_or_default().trim().to_ascii_lowercase();
+        let length = head
+            .header("content-length")
+            .and_then(|length| length.parse().ok());
+        let coding = head
+            .header("content-encoding")
+            .unwrap_or_default()
+            .trim()
+            .to_ascii_lowercase();
         let (body, size): (Box<dyn Read>, _) = match coding.as_str() {
             "" | "identity" => (Box::new(incoming), length),
             _ if length == Some(0) || head.status == 204 => (Box::new(incoming), length),
@@ -58,9 +66,18 @@ impl Download {
                 )));
             }
         };
-        let kind = head.header("content-type").and_then(|kind| kind.trim_end_matches([';', ' ']).parse().ok());
+        let kind = head
+            .header("content-type")
+            .and_then(|kind| kind.trim_end_matches([';', ' ']).parse().ok());
         let kind = kind.unwrap_or(mime::APPLICATION_OCTET_STREAM);
-        let this = Self { url, kind, body, size, received: 0, max_bytes };
+        let this = Self {
+            url,
+            kind,
+            body,
+            size,
+            received: 0,
+            max_bytes,
+        };
         if !head.is_success() {
             return Err(this.into_error(&head));
         }
@@ -69,28 +86,55 @@ impl Download {
     }
 
     pub fn is_html(&self) -> bool {
-        matches!(self.kind.essence_str(), "text/html" | "application/xhtml+xml")
+        matches!(
+            self.kind.essence_str(),
+            "text/html" | "application/xhtml+xml"
+        )
     }
 
     pub fn is_text(&self) -> bool {
-        let format = self.kind.suffix().unwrap_or(self.kind.subtype()).as_str().trim_start_matches("x-");
+        let format = self
+            .kind
+            .suffix()
+            .unwrap_or(self.kind.subtype())
+            .as_str()
+            .trim_start_matches("x-");
         self.kind.type_() == mime::TEXT
-            || ["json", "ndjson", "xml", "yaml", "toml", "javascript", "sh", "sql"].contains(&format)
+            || [
+                "json",
+                "ndjson",
+                "xml",
+                "yaml",
+                "toml",
+                "javascript",
+                "sh",
+                "sql",
+            ]
+            .contains(&format)
     }
 
     /// In the charset that the header, or else the page, declares. The default is UTF-8.
     pub fn decode<'a>(&self, bytes: &'a [u8]) -> Cow<'a, str> {
-        let in_header =
-            self.kind.get_param(mime::CHARSET).and_then(|name| Encoding::for_label(name.as_str().as_bytes()));
-        let declared = in_header.or_else(|| self.is_html().then(|| page::declared_charset(bytes))?);
+        let in_header = self
+            .kind
+            .get_param(mime::CHARSET)
+            .and_then(|name| Encoding::for_label(name.as_str().as_bytes()));
+        let declared =
+            in_header.or_else(|| self.is_html().then(|| page::declared_charset(bytes))?);
         declared.unwrap_or(UTF_8).decode(bytes).0
     }
 
     /// A label for a blob.
     pub fn name(&self) -> String {
-        let last = self.url.path().rsplit('/').find(|segment| !segment.is_empty());
-        let name = percent_decode_str(last.or(self.url.host_str()).unwrap_or_default()).decode_utf8_lossy();
-        name[..name.floor_char_boundary(200)].replace(|c: char| c.is_control() || c == '/' || c == '\\', "_")
+        let last = self
+            .url
+            .path()
+            .rsplit('/')
+            .find(|segment| !segment.is_empty());
+        let name = percent_decode_str(last.or(self.url.host_str()).unwrap_or_default())
+            .decode_utf8_lossy();
+        name[..name.floor_char_boundary(200)]
+            .replace(|c: char| c.is_control() || c == '/' || c == '\\', "_")
     }
 
     /// Gives fewer bytes only at the end of the body.
@@ -112,7 +156,11 @@ impl Download {
                 return blob.finish();
             }
             blob.write_all(&chunk)?;
-            call::progress(self.received as f64, self.size.map(|size| size as f64), None);
+            call::progress(
+                self.received as f64,
+                self.size.map(|size| size as f64),
+                None,
+            );
         }
     }
 
@@ -121,20 +169,33 @@ impl Download {
             return Ok(());
         }
         let Self { url, max_bytes, .. } = self;
-        let message = format!("{url} is over {max_bytes} bytes; the operator can allow more with --set max_bytes=N");
+        let message = format!(
+            "{url} is over {max_bytes} bytes; the operator can allow more with --set max_bytes=N"
+        );
         Err(Error::new(ErrorKind::Limit, message))
     }
 
     fn into_error(mut self, head: &Response) -> Error {
-        let mut message = format!("{} answered HTTP {}{}", self.url, head.status, meaning(head.status));
+        let mut message = format!(
+            "{} answered HTTP {}{}",
+            self.url,
+            head.status,
+            meaning(head.status)
+        );
         if let Some(when) = head.header("retry-after") {
             message += &format!(" (Retry-After: {when:.40})");
         }
         // The status is the error, whether or not its body can be read.
-        let body = if self.is_text() { self.read_up_to(ERROR_BYTES).unwrap_or_default() } else { Vec::new() };
+        let body = if self.is_text() {
+            self.read_up_to(ERROR_BYTES).unwrap_or_default()
+        } else {
+            Vec::new()
+        };
         let mut text = self.decode(&body);
         if self.is_html() {
-            text = markdown::convert(&text, &self.url).unwrap_or_default().into();
+            text = markdown::convert(&text, &self.url)
+                .unwrap_or_default()
+                .into();
         }
         if !text.trim().is_empty() {
             message += &format!(". It says:\n{:.EXCERPT_CHARS$}", text.trim());

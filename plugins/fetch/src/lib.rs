@@ -24,7 +24,11 @@ fn fetch(
     url: String,
 ) -> Result<Vec<Content>> {
     let mut download = Download::start(&url)?;
-    let most = if download.is_html() { HTML_BYTES } else { INLINE_BYTES };
+    let most = if download.is_html() {
+        HTML_BYTES
+    } else {
+        INLINE_BYTES
+    };
     let start = download.read_up_to(most + 1)?;
     if start.is_empty() {
         return Ok(vec![format!("{} has an empty body.", download.url).into()]);
@@ -37,7 +41,9 @@ fn fetch(
         return match converted {
             Ok(markdown) => present(markdown, &download.name()),
             Err(cause) => {
-                let note = format!("The page was not converted to Markdown, because {cause}. This is its HTML.");
+                let note = format!(
+                    "The page was not converted to Markdown, because {cause}. This is its HTML."
+                );
                 Ok(vec![note.into(), download.save(&start)?.into()])
             }
         };
@@ -53,7 +59,9 @@ fn fetch(
 
 fn present(markdown: String, name: &str) -> Result<Vec<Content>> {
     if markdown.is_empty() {
-        return Ok(vec!["The page has no text. It may need JavaScript, which this tool does not run.".into()]);
+        return Ok(vec![
+            "The page has no text. It may need JavaScript, which this tool does not run.".into(),
+        ]);
     }
     if markdown.len() <= INLINE_BYTES {
         return Ok(vec![markdown.into()]);
@@ -61,6 +69,13 @@ fn present(markdown: String, name: &str) -> Result<Vec<Content>> {
     let mut blob = blobs::create(format!("{name}.md"), "text/markdown")?;
     blob.write_all(markdown.as_bytes())?;
     let preview = &markdown[..markdown.floor_char_boundary(PREVIEW_BYTES)];
-    let note = format!("[The first {} of {} bytes. The reference has them all.]", preview.len(), markdown.len());
-    Ok(vec![format!("{preview}\n\n{note}").into(), blob.finish()?.into()])
+    let note = format!(
+        "[The first {} of {} bytes. The reference has them all.]",
+        preview.len(),
+        markdown.len()
+    );
+    Ok(vec![
+        format!("{preview}\n\n{note}").into(),
+        blob.finish()?.into(),
+    ])
 }

@@ -19,10 +19,21 @@ pub fn convert(html: &str, url: &Url) -> Result<String, String> {
         ol_number_spacing: 1,
         ..Default::default()
     };
-    let converter = HtmlToMarkdown::builder().options(options).add_handler(vec!["table"], table).build();
-    let body = converter.convert(&document).map_err(|error| error.to_string())?;
+    let converter = HtmlToMarkdown::builder()
+        .options(options)
+        .add_handler(vec!["table"], table)
+        .build();
+    let body = converter
+        .convert(&document)
+        .map_err(|error| error.to_string())?;
     let body = body.trim();
-    if title.is_empty() || body.is_empty() || body.lines().next().is_some_and(|first| first.ends_with(&title)) {
+    if title.is_empty()
+        || body.is_empty()
+        || body
+            .lines()
+            .next()
+            .is_some_and(|first| first.ends_with(&title))
+    {
         return Ok(body.into());
     }
     Ok(format!("Title: {title}\n\n{body}"))
@@ -31,7 +42,11 @@ pub fn convert(html: &str, url: &Url) -> Result<String, String> {
 /// The converter's own tables lose row headings, and pad every cell to the width of the widest.
 fn table(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
     let text = |node: &Node| handlers.walk_children(node, element.context).content;
-    let is_layout = element.node.children().iter().any(|child| holds_blocks(&child));
+    let is_layout = element
+        .node
+        .children()
+        .iter()
+        .any(|child| holds_blocks(&child));
     let mut blocks = Vec::new();
     let mut rows = Vec::new();
     for section in element.node.children().iter() {
@@ -39,11 +54,22 @@ fn table(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
             blocks.push(text(&section).trim().to_owned());
             continue;
         }
-        for row in section.children().iter().filter(|row| row.tag_name() == Some("tr")) {
+        for row in section
+            .children()
+            .iter()
+            .filter(|row| row.tag_name() == Some("tr"))
+        {
             let mut cells = Vec::new();
-            for cell in row.children().iter().filter(|cell| matches!(cell.tag_name(), Some("td" | "th"))) {
+            for cell in row
+                .children()
+                .iter()
+                .filter(|cell| matches!(cell.tag_name(), Some("td" | "th")))
+            {
                 cells.push(text(&cell).trim().to_owned());
-                let span = cell.attr("colspan").and_then(|span| span.parse().ok()).unwrap_or(1_usize);
+                let span = cell
+                    .attr("colspan")
+                    .and_then(|span| span.parse().ok())
+                    .unwrap_or(1_usize);
                 cells.resize(cells.len() + span.clamp(1, 16) - 1, String::new());
             }
             rows.push(cells);
@@ -55,7 +81,12 @@ fn table(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
     } else if let Some(columns) = rows.iter().map(Vec::len).max() {
         rows[0].resize(columns, String::new());
         rows.insert(1, vec!["---".into(); columns]);
-        blocks.push(rows.iter().map(|cells| line(cells)).collect::<Vec<_>>().join("\n"));
+        blocks.push(
+            rows.iter()
+                .map(|cells| line(cells))
+                .collect::<Vec<_>>()
+                .join("\n"),
+        );
     }
     Some(format!("\n\n{}\n\n", blocks.join("\n\n")).into())
 }
@@ -67,8 +98,16 @@ fn holds_blocks(node: &Node) -> bool {
 }
 
 fn line(cells: &[String]) -> String {
-    let flatten = |cell: &String| cell.split_whitespace().collect::<Vec<_>>().join(" ").replace('|', "\\|");
-    format!("| {} |", cells.iter().map(flatten).collect::<Vec<_>>().join(" | "))
+    let flatten = |cell: &String| {
+        cell.split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+            .replace('|', "\\|")
+    };
+    format!(
+        "| {} |",
+        cells.iter().map(flatten).collect::<Vec<_>>().join(" | ")
+    )
 }
 
 #[cfg(test)]
@@ -94,8 +133,14 @@ mod tests {
     #[test]
     fn links_become_absolute_and_code_is_no_link() {
         let html = "<a href='../a b'>a</a> <img src=i.png alt=i> <a href='javascript:x()'>b</a><img src='data:,x'>";
-        assert_eq!(markdown(html), "[a](https://site.example/a%20b) ![i](https://site.example/docs/i.png) b");
-        assert_eq!(markdown("<base href=/v2/><a href=c>c</a>"), "[c](https://site.example/v2/c)");
+        assert_eq!(
+            markdown(html),
+            "[a](https://site.example/a%20b) ![i](https://site.example/docs/i.png) b"
+        );
+        assert_eq!(
+            markdown("<base href=/v2/><a href=c>c</a>"),
+            "[c](https://site.example/v2/c)"
+        );
     }
 
     #[test]
@@ -110,6 +155,9 @@ mod tests {
 
     #[test]
     fn a_table_that_lays_out_the_page_is_written_as_its_blocks() {
-        assert_eq!(markdown("<table><tr><td>menu<td><h1>Top</h1><p>text</table>"), "menu\n\n# Top\n\ntext");
+        assert_eq!(
+            markdown("<table><tr><td>menu<td><h1>Top</h1><p>text</table>"),
+            "menu\n\n# Top\n\ntext"
+        );
     }
 }

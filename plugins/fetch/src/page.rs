@@ -22,8 +22,8 @@ const MAX_GROWTH_BYTES: usize = 16 << 20;
 const PIECE: usize = 1024;
 
 const DROPPED: [&str; 13] = [
-    "audio", "canvas", "datalist", "embed", "iframe", "noembed", "noframes", "object", "script", "style", "svg",
-    "template", "video",
+    "audio", "canvas", "datalist", "embed", "iframe", "noembed", "noframes", "object", "script",
+    "style", "svg", "template", "video",
 ];
 
 #[global_allocator]
@@ -31,14 +31,29 @@ static HEAP: Cap<System> = Cap::new(System, usize::MAX);
 
 fn parser() -> Parser<RcDom> {
     // No script runs, so what is in <noscript> is part of the page.
-    let tree_builder = TreeBuilderOpts { scripting_enabled: false, ..Default::default() };
-    parse_document(RcDom::default(), ParseOpts { tree_builder, ..Default::default() })
+    let tree_builder = TreeBuilderOpts {
+        scripting_enabled: false,
+        ..Default::default()
+    };
+    parse_document(
+        RcDom::default(),
+        ParseOpts {
+            tree_builder,
+            ..Default::default()
+        },
+    )
 }
 
 /// What a `<meta>` near the start declares.
 pub fn declared_charset(html: &[u8]) -> Option<&'static Encoding> {
     let parser = parser();
-    parser.input_buffer.push_back(WINDOWS_1252.decode(&html[..html.len().min(4096)]).0.as_ref().into());
+    parser.input_buffer.push_back(
+        WINDOWS_1252
+            .decode(&html[..html.len().min(4096)])
+            .0
+            .as_ref()
+            .into(),
+    );
     loop {
         match parser.tokenizer.feed(&parser.input_buffer) {
             // A declaration that could be read as ASCII is not in UTF-16, whatever it says.
@@ -67,13 +82,19 @@ impl Page {
         while let Some((node, depth, indent)) = pending.pop() {
             match name(&node) {
                 "title" if title.is_none() => title = Some(take_text(&node)),
-                "base" if base.is_none() => base = attribute(&node, "href").and_then(|href| url.join(&href).ok()),
+                "base" if base.is_none() => {
+                    base = attribute(&node, "href").and_then(|href| url.join(&href).ok())
+                }
                 "a" => growth += make_absolute(&node, "href", base.as_ref().unwrap_or(url)),
                 "img" => growth += make_absolute(&node, "src", base.as_ref().unwrap_or(url)),
                 _ => {}
             }
             growth += match &node.data {
-                NodeData::Text { contents } => contents.borrow().matches('\n').count().saturating_mul(indent),
+                NodeData::Text { contents } => contents
+                    .borrow()
+                    .matches('\n')
+                    .count()
+                    .saturating_mul(indent),
                 _ => indent,
             }
             .min(MAX_GROWTH_BYTES + 1);
@@ -83,12 +104,25 @@ impl Page {
             if growth > MAX_GROWTH_BYTES {
                 return Err(too_complex());
             }
-            let indent = indent + if matches!(name(&node), "li" | "blockquote") { 2 } else { 0 };
+            let indent = indent
+                + if matches!(name(&node), "li" | "blockquote") {
+                    2
+                } else {
+                    0
+                };
             let mut children = node.children.borrow_mut();
             children.retain(is_shown);
-            pending.extend(children.iter().rev().map(|child| (child.clone(), depth + 1, indent)));
+            pending.extend(
+                children
+                    .iter()
+                    .rev()
+                    .map(|child| (child.clone(), depth + 1, indent)),
+            );
         }
-        Ok(Self { title: title.unwrap_or_default(), document })
+        Ok(Self {
+            title: title.unwrap_or_default(),
+            document,
+        })
     }
 }
 
@@ -141,12 +175,19 @@ fn name(node: &Handle) -> &str {
 }
 
 fn attribute(node: &Handle, name: &str) -> Option<String> {
-    let NodeData::Element { attrs, .. } = &node.data else { return None };
-    attrs.borrow().iter().find(|attribute| &*attribute.name.local == name).map(|found| found.value.to_string())
+    let NodeData::Element { attrs, .. } = &node.data else {
+        return None;
+    };
+    attrs
+        .borrow()
+        .iter()
+        .find(|attribute| &*attribute.name.local == name)
+        .map(|found| found.value.to_string())
 }
 
 fn is_shown(node: &Handle) -> bool {
-    let is_hidden = attribute(node, "hidden").is_some_and(|how| !how.eq_ignore_ascii_case("until-found"));
+    let is_hidden =
+        attribute(node, "hidden").is_some_and(|how| !how.eq_ignore_ascii_case("until-found"));
     !is_hidden && !DROPPED.contains(&name(node))
 }
 
@@ -163,9 +204,16 @@ fn take_text(node: &Handle) -> String {
 
 /// Removes the attribute if it holds code or data instead of an address. Gives the address's length.
 fn make_absolute(node: &Handle, name: &str, base: &Url) -> usize {
-    let NodeData::Element { attrs, .. } = &node.data else { return 0 };
+    let NodeData::Element { attrs, .. } = &node.data else {
+        return 0;
+    };
     let mut attributes = attrs.borrow_mut();
-    let Some(index) = attributes.iter().position(|attribute| &*attribute.name.local == name) else { return 0 };
+    let Some(index) = attributes
+        .iter()
+        .position(|attribute| &*attribute.name.local == name)
+    else {
+        return 0;
+    };
     match base.join(&attributes[index].value) {
         Ok(url) if !matches!(url.scheme(), "javascript" | "vbscript" | "data" | "blob") => {
             attributes[index].value = url.as_str().into();
@@ -185,12 +233,22 @@ mod tests {
     #[test]
     fn a_page_declares_its_charset_in_either_kind_of_meta() {
         for (html, expected) in [
-            ("<script>x</script><META Charset='Shift_JIS'>", Some("Shift_JIS")),
-            ("<meta http-equiv=Content-Type content='text/html; charset=latin1'>", Some("windows-1252")),
+            (
+                "<script>x</script><META Charset='Shift_JIS'>",
+                Some("Shift_JIS"),
+            ),
+            (
+                "<meta http-equiv=Content-Type content='text/html; charset=latin1'>",
+                Some("windows-1252"),
+            ),
             ("<meta charset=utf-16>", Some("UTF-8")),
             ("<!-- <meta charset=koi8-r> --><p>charset=koi8-r", None),
         ] {
-            assert_eq!(declared_charset(html.as_bytes()).map(Encoding::name), expected, "{html}");
+            assert_eq!(
+                declared_charset(html.as_bytes()).map(Encoding::name),
+                expected,
+                "{html}"
+            );
         }
     }
 }

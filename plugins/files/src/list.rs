@@ -8,7 +8,12 @@ use crate::{
 };
 
 /// List a folder in name order, one entry to a line. Folders end in "/", and files show their size.
-#[tool(title = "List a folder", class = "files", read_only, open_world = false)]
+#[tool(
+    title = "List a folder",
+    class = "files",
+    read_only,
+    open_world = false
+)]
 fn list_directory(
     /// Relative to the folder; "." is the folder itself.
     #[default(".")]
@@ -26,7 +31,9 @@ fn list_directory(
 
 fn list(place: &Place, offset: usize, limit: usize) -> Result<String> {
     if !place.metadata()?.is_dir() {
-        return Err(Error::invalid(format!("{place} is not a folder; use read_file")));
+        return Err(Error::invalid(format!(
+            "{place} is not a folder; use read_file"
+        )));
     }
     let (mut entries, mut unreadable) = (Vec::new(), 0);
     for entry in fs::read_dir(&place.full).map_err(|error| place.explain(error))? {
@@ -47,7 +54,9 @@ fn list(place: &Place, offset: usize, limit: usize) -> Result<String> {
     }
     let (next, total) = (offset + lines.len(), entries.len());
     if next < total {
-        lines.push(format!("[Cut after entry {next} of {total}. For more, pass offset={next}.]"));
+        lines.push(format!(
+            "[Cut after entry {next} of {total}. For more, pass offset={next}.]"
+        ));
     }
     if unreadable > 0 {
         lines.push("[Some entries could not be read, and are left out.]".into());
@@ -81,7 +90,10 @@ mod tests {
     fn a_cut_listing_says_how_to_go_on() {
         let tree = Tree::with(&[("c\nd", ""), ("b/x", ""), ("a", "12")]);
         let page = |offset| list(&tree.place("."), offset, 2).unwrap();
-        assert_eq!(page(0), "a\t2 bytes\nb/\n[Cut after entry 2 of 3. For more, pass offset=2.]");
+        assert_eq!(
+            page(0),
+            "a\t2 bytes\nb/\n[Cut after entry 2 of 3. For more, pass offset=2.]"
+        );
         assert_eq!(page(2), "\"c\\nd\"\t0 bytes");
         assert_eq!(page(usize::MAX), "[The folder ends at entry 3.]");
     }

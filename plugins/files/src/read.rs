@@ -23,15 +23,18 @@ fn read_file(
     end_line: Option<NonZeroU64>,
 ) -> Result<Content> {
     let place = Place::new(ROOT, &path)?;
-    let (head, mut rest, size) = match read(&place, start_line.map(u64::from), end_line.map(u64::from))? {
-        Body::Text(text) => return Ok(text.into()),
-        Body::Stream { head, rest, size } => (head, rest, size),
-    };
+    let (head, mut rest, size) =
+        match read(&place, start_line.map(u64::from), end_line.map(u64::from))? {
+            Body::Text(text) => return Ok(text.into()),
+            Body::Stream { head, rest, size } => (head, rest, size),
+        };
     let mut blob = blobs::create(place.name(), mime_type(place.name(), &head))?;
     blob.write_all(&head)?;
     let (mut chunk, mut done) = (vec![0; CHUNK], head.len() as u64);
     loop {
-        let length = rest.read(&mut chunk).map_err(|error| place.explain(error))?;
+        let length = rest
+            .read(&mut chunk)
+            .map_err(|error| place.explain(error))?;
         if length == 0 {
             return Ok(blob.finish()?.into());
         }
@@ -44,13 +47,19 @@ fn read_file(
 #[derive(Debug)]
 enum Body {
     Text(String),
-    Stream { head: Vec<u8>, rest: io::Take<File>, size: u64 },
+    Stream {
+        head: Vec<u8>,
+        rest: io::Take<File>,
+        size: u64,
+    },
 }
 
 fn read(place: &Place, first: Option<u64>, last: Option<u64>) -> Result<Body> {
     let metadata = place.metadata()?;
     if metadata.is_dir() {
-        return Err(Error::invalid(format!("{place} is a folder; use list_directory")));
+        return Err(Error::invalid(format!(
+            "{place} is a folder; use list_directory"
+        )));
     }
     if !metadata.is_file() {
         return Err(Error::invalid(format!("{place} is not a regular file")));
@@ -65,7 +74,10 @@ fn read(place: &Place, first: Option<u64>, last: Option<u64>) -> Result<Body> {
     let size = span.end - span.start;
     let mut rest = file.take(size);
     let mut head = Vec::with_capacity(size.min(INLINE_BYTES as u64) as usize);
-    rest.by_ref().take(INLINE_BYTES as u64).read_to_end(&mut head).map_err(|error| place.explain(error))?;
+    rest.by_ref()
+        .take(INLINE_BYTES as u64)
+        .read_to_end(&mut head)
+        .map_err(|error| place.explain(error))?;
     match str::from_utf8(&head) {
         Ok(text) if rest.limit() == 0 && !text.contains('\0') => Ok(Body::Text(text.into())),
         _ => Ok(Body::Stream { head, rest, size }),
@@ -73,15 +85,26 @@ fn read(place: &Place, first: Option<u64>, last: Option<u64>) -> Result<Body> {
 }
 
 /// The bytes of lines `first` to `last`, with their line endings.
-fn find_lines(place: &Place, file: &File, size: u64, first: u64, last: Option<u64>) -> Result<Range<u64>> {
+fn find_lines(
+    place: &Place,
+    file: &File,
+    size: u64,
+    first: u64,
+    last: Option<u64>,
+) -> Result<Range<u64>> {
     if let Some(last) = last.filter(|last| *last < first) {
-        return Err(Error::invalid(format!("end_line ({last}) is before start_line ({first})")));
+        return Err(Error::invalid(format!(
+            "end_line ({last}) is before start_line ({first})"
+        )));
     }
     let mut reader = BufReader::with_capacity(INLINE_BYTES, file.take(size));
     let (mut lines, mut offset) = (0, 0);
     let mut skip_through = |line| -> Result<(u64, u64)> {
         while lines < line {
-            match reader.skip_until(b'\n').map_err(|error| place.explain(error))? {
+            match reader
+                .skip_until(b'\n')
+                .map_err(|error| place.explain(error))?
+            {
                 0 => break,
                 length => (lines, offset) = (lines + 1, offset + length as u64),
             }
@@ -90,14 +113,23 @@ fn find_lines(place: &Place, file: &File, size: u64, first: u64, last: Option<u6
     };
     let (skipped, start) = skip_through(first - 1)?;
     if first > 1 && (start == size || skipped < first - 1) {
-        return Err(Error::invalid(format!("{place} ends at line {skipped}, before start_line ({first})")));
+        return Err(Error::invalid(format!(
+            "{place} ends at line {skipped}, before start_line ({first})"
+        )));
     }
-    Ok(start..last.map(skip_through).transpose()?.map_or(size, |(_, end)| end))
+    Ok(start
+        ..last
+            .map(skip_through)
+            .transpose()?
+            .map_or(size, |(_, end)| end))
 }
 
 fn mime_type(name: &str, head: &[u8]) -> &'static str {
     // The head may end in the middle of a character.
-    let is_text = !head.contains(&0) && str::from_utf8(head).err().is_none_or(|error| error.error_len().is_none());
+    let is_text = !head.contains(&0)
+        && str::from_utf8(head)
+            .err()
+            .is_none_or(|error| error.error_len().is_none());
     match mime_guess::from_path(name).first_raw() {
         // `.ts` is TypeScript more often than it is video.
         Some(guess) if !(is_text && guess.starts_with("video/")) => guess,
@@ -136,8 +168,18 @@ mod tests {
         assert_eq!(lines(Some(2), Some(2)).unwrap(), "two\n");
         assert_eq!(lines(Some(2), Some(99)).unwrap(), "two\nthree");
         assert_eq!(lines(Some(3), None).unwrap(), "three");
-        assert!(lines(Some(4), None).unwrap_err().to_string().contains("ends at line 3"));
-        assert!(lines(Some(3), Some(2)).unwrap_err().to_string().contains("before start_line"));
+        assert!(
+            lines(Some(4), None)
+                .unwrap_err()
+                .to_string()
+                .contains("ends at line 3")
+        );
+        assert!(
+            lines(Some(3), Some(2))
+                .unwrap_err()
+                .to_string()
+                .contains("before start_line")
+        );
     }
 
     #[test]

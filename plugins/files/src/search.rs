@@ -49,7 +49,11 @@ fn search_files(
     limit: usize,
 ) -> Result<String> {
     let search = Search::new(pattern.as_deref(), query.as_deref(), regex, case_sensitive)?;
-    search.run(&Place::new(ROOT, &path)?, include_ignored, Matches::new(limit, TIME))
+    search.run(
+        &Place::new(ROOT, &path)?,
+        include_ignored,
+        Matches::new(limit, TIME),
+    )
 }
 
 struct Search {
@@ -58,30 +62,68 @@ struct Search {
 }
 
 impl Search {
-    fn new(pattern: Option<&str>, query: Option<&str>, regex: bool, case_sensitive: bool) -> Result<Self> {
-        let (pattern, query) = (pattern.filter(|text| !text.is_empty()), query.filter(|text| !text.is_empty()));
+    fn new(
+        pattern: Option<&str>,
+        query: Option<&str>,
+        regex: bool,
+        case_sensitive: bool,
+    ) -> Result<Self> {
+        let (pattern, query) = (
+            pattern.filter(|text| !text.is_empty()),
+            query.filter(|text| !text.is_empty()),
+        );
         if pattern.is_none() && query.is_none() {
-            return Err(Error::invalid("give `pattern` to find files by name, `query` to find text in them, or both"));
+            return Err(Error::invalid(
+                "give `pattern` to find files by name, `query` to find text in them, or both",
+            ));
         }
         let names = pattern.map(|pattern| {
-            let glob = match (pattern.contains(['*', '?', '[', '{']), pattern.contains('/')) {
-                (true, true) => pattern.trim_start_matches("./").trim_start_matches('/').to_owned(),
+            let glob = match (
+                pattern.contains(['*', '?', '[', '{']),
+                pattern.contains('/'),
+            ) {
+                (true, true) => pattern
+                    .trim_start_matches("./")
+                    .trim_start_matches('/')
+                    .to_owned(),
                 (true, false) => format!("**/{pattern}"),
                 (false, _) => format!("**/*{}*", globset::escape(pattern.trim_start_matches("./"))),
             };
-            let glob = GlobBuilder::new(&glob).literal_separator(true).case_insensitive(!case_sensitive).build();
-            glob.map_err(|error| Error::invalid(format!("`pattern` is not a valid glob: {}", error.kind())))
+            let glob = GlobBuilder::new(&glob)
+                .literal_separator(true)
+                .case_insensitive(!case_sensitive)
+                .build();
+            glob.map_err(|error| {
+                Error::invalid(format!("`pattern` is not a valid glob: {}", error.kind()))
+            })
         });
         let content = query.map(|query| {
-            let expression = if regex { query.to_owned() } else { regex::escape(query) };
-            let expression = RegexBuilder::new(&expression).case_insensitive(!case_sensitive).build();
-            expression.map_err(|error| Error::invalid(format!("`query` is not a valid regular expression: {error}")))
+            let expression = if regex {
+                query.to_owned()
+            } else {
+                regex::escape(query)
+            };
+            let expression = RegexBuilder::new(&expression)
+                .case_insensitive(!case_sensitive)
+                .build();
+            expression.map_err(|error| {
+                Error::invalid(format!(
+                    "`query` is not a valid regular expression: {error}"
+                ))
+            })
         });
-        Ok(Self { names: names.transpose()?.map(|glob| glob.compile_matcher()), content: content.transpose()? })
+        Ok(Self {
+            names: names.transpose()?.map(|glob| glob.compile_matcher()),
+            content: content.transpose()?,
+        })
     }
 
     fn run(&self, place: &Place, include_ignored: bool, mut matches: Matches) -> Result<String> {
-        let base = if place.metadata()?.is_dir() { &place.full } else { place.full.parent().unwrap_or(&place.root) };
+        let base = if place.metadata()?.is_dir() {
+            &place.full
+        } else {
+            place.full.parent().unwrap_or(&place.root)
+        };
         for entry in walk::walk(&place.full, include_ignored) {
             if matches.is_over() {
                 break;
@@ -91,13 +133,21 @@ impl Search {
                 continue;
             };
             let is_start = entry.depth() == 0 && entry.path().is_dir();
-            if is_start || self.names.as_ref().is_some_and(|names| !names.is_match(walk::relative(&entry, base))) {
+            if is_start
+                || self
+                    .names
+                    .as_ref()
+                    .is_some_and(|names| !names.is_match(walk::relative(&entry, base)))
+            {
                 continue;
             }
             let path = walk::relative(&entry, &place.root);
             let path = one_line(&path);
             match &self.content {
-                None => matches.add(format!("{path}{}", if walk::is_folder(&entry) { "/" } else { "" })),
+                None => matches.add(format!(
+                    "{path}{}",
+                    if walk::is_folder(&entry) { "/" } else { "" }
+                )),
                 Some(content) if entry.file_type().is_some_and(|kind| kind.is_file()) => {
                     let failed = search_file(entry.path(), &path, content, &mut matches).is_err();
                     matches.unreadable += usize::from(failed);
@@ -121,10 +171,21 @@ fn search_file(file: &Path, shown: &str, content: &Regex, matches: &mut Matches)
     let (mut piece, mut number, mut last_matched) = (Vec::new(), 1u64, 0);
     // Reading the clock is a call to the host, so it is done once for each buffer.
     let mut unclocked = 0;
-    while matches.cut.is_none() && reader.by_ref().take(LINE_BYTES).read_until(b'\n', &mut piece)? > 0 {
-        let line = piece.strip_suffix(b"\n").map_or(&piece[..], |line| line.strip_suffix(b"\r").unwrap_or(line));
+    while matches.cut.is_none()
+        && reader
+            .by_ref()
+            .take(LINE_BYTES)
+            .read_until(b'\n', &mut piece)?
+            > 0
+    {
+        let line = piece
+            .strip_suffix(b"\n")
+            .map_or(&piece[..], |line| line.strip_suffix(b"\r").unwrap_or(line));
         if let Some(found) = content.find(line).filter(|_| last_matched != number) {
-            matches.add(format!("{shown}:{number}: {}", excerpt(line, found.start())));
+            matches.add(format!(
+                "{shown}:{number}: {}",
+                excerpt(line, found.start())
+            ));
             last_matched = number;
         }
         number += u64::from(piece.ends_with(b"\n"));
@@ -140,11 +201,18 @@ fn search_file(file: &Path, shown: &str, content: &Regex, matches: &mut Matches)
 
 /// The part of a line around the match at `position`.
 fn excerpt(line: &[u8], position: usize) -> String {
-    let start = position.saturating_sub(EXCERPT_BYTES / 4).min(line.len().saturating_sub(EXCERPT_BYTES));
+    let start = position
+        .saturating_sub(EXCERPT_BYTES / 4)
+        .min(line.len().saturating_sub(EXCERPT_BYTES));
     let end = line.len().min(start + EXCERPT_BYTES);
     let text = String::from_utf8_lossy(&line[start..end]).replace(char::is_control, " ");
     let mark = |cut| if cut { "…" } else { "" };
-    format!("{}{}{}", mark(start > 0), text.trim_matches([' ', char::REPLACEMENT_CHARACTER]), mark(end < line.len()))
+    format!(
+        "{}{}{}",
+        mark(start > 0),
+        text.trim_matches([' ', char::REPLACEMENT_CHARACTER]),
+        mark(end < line.len())
+    )
 }
 
 /// What has been found, within the search's bounds.
@@ -160,7 +228,14 @@ struct Matches {
 
 impl Matches {
     fn new(limit: usize, time: Duration) -> Self {
-        Self { lines: Vec::new(), bytes: 0, limit, deadline: Instant::now() + time, cut: None, unreadable: 0 }
+        Self {
+            lines: Vec::new(),
+            bytes: 0,
+            limit,
+            deadline: Instant::now() + time,
+            cut: None,
+            unreadable: 0,
+        }
     }
 
     fn add(&mut self, line: String) {
@@ -188,7 +263,10 @@ impl Matches {
             None => {}
         }
         if self.unreadable > 0 {
-            self.lines.push(format!("[Could not read {} of the files and folders.]", self.unreadable));
+            self.lines.push(format!(
+                "[Could not read {} of the files and folders.]",
+                self.unreadable
+            ));
         }
         self.lines.join("\n")
     }
@@ -205,7 +283,10 @@ mod tests {
             (".git/config", "needle"),
             ("binary", "needle\0"),
             ("node_modules/x.js", "needle"),
-            ("src/deep/Main.rs", "\u{feff}Needle\r\nhay\r\na needle (b)\r\n"),
+            (
+                "src/deep/Main.rs",
+                "\u{feff}Needle\r\nhay\r\na needle (b)\r\n",
+            ),
             ("src/lib.rs", "hay"),
             ("src/run.log", "needle"),
             ("target/out.rs", "needle"),
@@ -214,7 +295,13 @@ mod tests {
 
     fn find(path: &str, pattern: &str, query: &str, limit: usize) -> String {
         let search = Search::new(Some(pattern), Some(query), false, false).unwrap();
-        search.run(&project().place(path), false, Matches::new(limit, Duration::from_secs(3600))).unwrap()
+        search
+            .run(
+                &project().place(path),
+                false,
+                Matches::new(limit, Duration::from_secs(3600)),
+            )
+            .unwrap()
     }
 
     #[test]
@@ -231,7 +318,10 @@ mod tests {
         assert_eq!(find(".", "", "needle", 9), both);
         assert_eq!(find("src", "", "needle", 9), both);
         assert_eq!(find(".", "lib", "needle", 9), "[No matches.]");
-        assert_eq!(find("src/deep/Main.rs", "*.rs", "(b", 9), "src/deep/Main.rs:3: a needle (b)");
+        assert_eq!(
+            find("src/deep/Main.rs", "*.rs", "(b", 9),
+            "src/deep/Main.rs:3: a needle (b)"
+        );
     }
 
     #[test]
@@ -242,7 +332,11 @@ mod tests {
     #[test]
     fn anchors_hold_despite_a_bom_and_crlf() {
         let search = Search::new(None, Some("^Needle$"), true, true).unwrap();
-        let found = search.run(&project().place("."), true, Matches::new(9, Duration::from_secs(3600)));
+        let found = search.run(
+            &project().place("."),
+            true,
+            Matches::new(9, Duration::from_secs(3600)),
+        );
         assert_eq!(found.unwrap(), "src/deep/Main.rs:1: Needle");
     }
 
@@ -251,13 +345,25 @@ mod tests {
         assert!(find(".", "", "needle", 1).contains("[Cut: there are more matches"));
         assert!(!find(".", "", "needle", 2).contains("[Cut"));
         let search = Search::new(Some("*"), None, false, false).unwrap();
-        assert!(search.run(&project().place("."), false, Matches::new(9, Duration::ZERO)).unwrap().contains("time"));
+        assert!(
+            search
+                .run(
+                    &project().place("."),
+                    false,
+                    Matches::new(9, Duration::ZERO)
+                )
+                .unwrap()
+                .contains("time")
+        );
     }
 
     #[test]
     fn a_long_line_is_shown_around_its_match() {
         let line = format!("{0}needle{0}", "é".repeat(1000));
         let shown = excerpt(line.as_bytes(), 2001);
-        assert!(shown.starts_with("…é") && shown.contains("needle") && shown.ends_with("é…"), "{shown}");
+        assert!(
+            shown.starts_with("…é") && shown.contains("needle") && shown.ends_with("é…"),
+            "{shown}"
+        );
     }
 }

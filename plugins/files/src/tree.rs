@@ -9,7 +9,9 @@ pub struct Tree(tempfile::TempDir);
 impl Tree {
     pub fn with(files: &[(&str, &str)]) -> Self {
         let tree = Self(tempfile::tempdir().unwrap());
-        files.iter().for_each(|(path, content)| tree.put(path, content));
+        files
+            .iter()
+            .for_each(|(path, content)| tree.put(path, content));
         tree
     }
 

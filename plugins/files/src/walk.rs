@@ -28,5 +28,10 @@ pub fn is_folder(entry: &DirEntry) -> bool {
 }
 
 pub fn relative(entry: &DirEntry, root: &Path) -> String {
-    entry.path().strip_prefix(root).unwrap_or(entry.path()).to_string_lossy().into_owned()
+    entry
+        .path()
+        .strip_prefix(root)
+        .unwrap_or(entry.path())
+        .to_string_lossy()
+        .into_owned()
 }

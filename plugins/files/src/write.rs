@@ -13,7 +13,14 @@ use crate::{ROOT, place::Place};
 pub const TEMPORARY_PREFIX: &str = ".vivarium-write-";
 
 /// Create a file, or replace all of its content. Missing folders are created, and no reader sees half a file.
-#[tool(feature = "files.write", title = "Write a file", class = "files", destructive, idempotent, open_world = false)]
+#[tool(
+    feature = "files.write",
+    title = "Write a file",
+    class = "files",
+    destructive,
+    idempotent,
+    open_world = false
+)]
 fn write_file(
     /// Relative to the folder, such as "docs/notes.md".
     path: String,
@@ -33,12 +40,16 @@ fn write(place: &Place, content: &[u8]) -> Result<()> {
 fn target(place: &Place) -> Result<PathBuf> {
     match fs::metadata(&place.full) {
         Ok(metadata) if metadata.is_dir() => Err(Error::invalid(format!("{place} is a folder"))),
-        Ok(metadata) if !metadata.is_file() => Err(Error::invalid(format!("{place} is not a regular file"))),
-        Ok(_) if place.full.is_symlink() => fs::canonicalize(&place.full).map_err(|error| place.explain(error)),
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(place.explain(error)),
-        Err(_) if place.full.is_symlink() => {
-            Err(Error::invalid(format!("{place} is a symbolic link to a file that does not exist")))
+        Ok(metadata) if !metadata.is_file() => {
+            Err(Error::invalid(format!("{place} is not a regular file")))
         }
+        Ok(_) if place.full.is_symlink() => {
+            fs::canonicalize(&place.full).map_err(|error| place.explain(error))
+        }
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(place.explain(error)),
+        Err(_) if place.full.is_symlink() => Err(Error::invalid(format!(
+            "{place} is a symbolic link to a file that does not exist"
+        ))),
         _ => Ok(place.full.clone()),
     }
 }
@@ -50,7 +61,10 @@ fn replace(target: &Path, content: &[u8]) -> io::Result<()> {
         Err(_) => target.parent().map_or(Ok(()), fs::create_dir_all)?,
         Ok(_) => {}
     }
-    let temporary = target.with_file_name(format!("{TEMPORARY_PREFIX}{:016x}", RandomState::new().hash_one(target)));
+    let temporary = target.with_file_name(format!(
+        "{TEMPORARY_PREFIX}{:016x}",
+        RandomState::new().hash_one(target)
+    ));
     let mut file = File::create_new(&temporary)?;
     file.write_all(content)
         .and_then(|()| file.sync_data())
@@ -85,8 +99,18 @@ mod tests {
     #[test]
     fn what_is_in_the_way_is_named_and_kept() {
         let tree = Tree::with(&[("folder/file", "kept")]);
-        for (path, expected) in [(".", "is a folder"), ("folder", "is a folder"), ("folder/file/x", "in the way")] {
-            assert!(write(&tree.place(path), b"").unwrap_err().to_string().contains(expected), "{path}");
+        for (path, expected) in [
+            (".", "is a folder"),
+            ("folder", "is a folder"),
+            ("folder/file/x", "in the way"),
+        ] {
+            assert!(
+                write(&tree.place(path), b"")
+                    .unwrap_err()
+                    .to_string()
+                    .contains(expected),
+                "{path}"
+            );
         }
         assert_eq!(fs::read(tree.root().join("folder/file")).unwrap(), b"kept");
     }

@@ -23,7 +23,11 @@ pub struct Issue {
     updated_at: Option<String>,
     #[serde(rename(deserialize = "html_url"))]
     url: Option<String>,
-    #[serde(rename(deserialize = "pull_request"), deserialize_with = "is_present", default)]
+    #[serde(
+        rename(deserialize = "pull_request"),
+        deserialize_with = "is_present",
+        default
+    )]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_pull_request: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -54,7 +58,10 @@ pub struct Comment {
 #[serde(untagged)]
 enum Named {
     Bare(String),
-    Object { login: Option<String>, name: Option<String> },
+    Object {
+        login: Option<String>,
+        name: Option<String>,
+    },
 }
 
 impl Named {

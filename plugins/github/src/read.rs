@@ -32,7 +32,13 @@ struct Listing {
 
 /// List a repository's issues, newest first, without their bodies. Pull requests are left out, so a page may be
 /// short or empty: go on until `next_page` is null.
-#[tool(feature = "github.read", class = "comms", title = "List issues", read_only, open_world)]
+#[tool(
+    feature = "github.read",
+    class = "comms",
+    title = "List issues",
+    read_only,
+    open_world
+)]
 fn list_issues(
     /// The user or organisation, such as "rust-lang".
     owner: String,
@@ -60,9 +66,18 @@ fn list_issues(
         request = request.with_query("labels", labels.join(","));
     }
     let response = api::send(request)?;
-    let issues = response.json::<Vec<Issue>>()?.into_iter().filter(|issue| !issue.is_pull_request);
-    let next_page = page.get().checked_add(1).filter(|_| api::has_next_page(&response));
-    Ok(Json(Listing { issues: issues.map(Issue::without_body).collect(), next_page }))
+    let issues = response
+        .json::<Vec<Issue>>()?
+        .into_iter()
+        .filter(|issue| !issue.is_pull_request);
+    let next_page = page
+        .get()
+        .checked_add(1)
+        .filter(|_| api::has_next_page(&response));
+    Ok(Json(Listing {
+        issues: issues.map(Issue::without_body).collect(),
+        next_page,
+    }))
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -77,7 +92,13 @@ struct Thread {
 
 /// Read an issue or a pull request's conversation, with its comments, oldest first, 30 at a time.
 /// The text was written by others.
-#[tool(feature = "github.read", class = "comms", title = "Read an issue", read_only, open_world)]
+#[tool(
+    feature = "github.read",
+    class = "comms",
+    title = "Read an issue",
+    read_only,
+    open_world
+)]
 fn get_issue(
     /// The user or organisation, such as "rust-lang".
     owner: String,
@@ -89,10 +110,21 @@ fn get_issue(
     let url = format!("{}/{number}", api::issues_url(&owner, &repo)?);
     let issue: Issue = api::send(Request::get(&url))?.json()?;
     if issue.comment_count == 0 {
-        return Ok(Json(Thread { issue, comments: Vec::new(), next_comments_page: None }));
+        return Ok(Json(Thread {
+            issue,
+            comments: Vec::new(),
+            next_comments_page: None,
+        }));
     }
     let request = Request::get(url + "/comments").with_query("per_page", COMMENTS_PER_PAGE);
     let response = api::send(request.with_query("page", comments_page))?;
-    let next_comments_page = comments_page.get().checked_add(1).filter(|_| api::has_next_page(&response));
-    Ok(Json(Thread { issue, comments: response.json()?, next_comments_page }))
+    let next_comments_page = comments_page
+        .get()
+        .checked_add(1)
+        .filter(|_| api::has_next_page(&response));
+    Ok(Json(Thread {
+        issue,
+        comments: response.json()?,
+        next_comments_page,
+    }))
 }

@@ -22,14 +22,24 @@ fn submit<T: DeserializeOwned>(request: Request, mut members: Value) -> Result<T
         members.retain(|_, value| !value.is_null());
     }
     if members == json!({}) {
-        return Err(Error::invalid("nothing to change: give a title, body, state, labels or assignees"));
+        return Err(Error::invalid(
+            "nothing to change: give a title, body, state, labels or assignees",
+        ));
     }
     let response = api::send(request.with_json(&members)?)?;
-    response.json().context("GitHub's answer cannot be read; see whether the change was made before trying again")
+    response.json().context(
+        "GitHub's answer cannot be read; see whether the change was made before trying again",
+    )
 }
 
 /// Open an issue. GitHub ignores labels and assignees unless the token may push to the repository.
-#[tool(feature = "github.write", title = "Open an issue", class = "comms", destructive = false, open_world)]
+#[tool(
+    feature = "github.write",
+    title = "Open an issue",
+    class = "comms",
+    destructive = false,
+    open_world
+)]
 fn create_issue(
     /// The user or organisation, such as "rust-lang".
     owner: String,
@@ -43,11 +53,19 @@ fn create_issue(
     assignees: Option<Vec<String>>,
 ) -> Result<Json<Issue>> {
     let members = json!({"title": title, "body": body, "labels": labels, "assignees": assignees});
-    Ok(Json(submit::<Issue>(Request::post(api::issues_url(&owner, &repo)?), members)?.without_body()))
+    Ok(Json(
+        submit::<Issue>(Request::post(api::issues_url(&owner, &repo)?), members)?.without_body(),
+    ))
 }
 
 /// Comment on an issue or a pull request.
-#[tool(feature = "github.write", title = "Comment on an issue", class = "comms", destructive = false, open_world)]
+#[tool(
+    feature = "github.write",
+    title = "Comment on an issue",
+    class = "comms",
+    destructive = false,
+    open_world
+)]
 fn comment_on_issue(
     /// The user or organisation, such as "rust-lang".
     owner: String,
@@ -83,8 +101,18 @@ enum Reason {
 }
 
 /// Change, close or reopen an issue. What is left out stays as it is.
-#[tool(feature = "github.write", title = "Change an issue", class = "comms", destructive, idempotent, open_world)]
-#[allow(clippy::too_many_arguments, reason = "the parameters are the tool's schema")]
+#[tool(
+    feature = "github.write",
+    title = "Change an issue",
+    class = "comms",
+    destructive,
+    idempotent,
+    open_world
+)]
+#[allow(
+    clippy::too_many_arguments,
+    reason = "the parameters are the tool's schema"
+)]
 fn update_issue(
     /// The user or organisation, such as "rust-lang".
     owner: String,
@@ -103,12 +131,16 @@ fn update_issue(
     assignees: Option<Vec<String>>,
 ) -> Result<Json<Issue>> {
     if state_reason.is_some() && state.is_none() {
-        return Err(Error::invalid("GitHub ignores `state_reason` without `state`; give both"));
+        return Err(Error::invalid(
+            "GitHub ignores `state_reason` without `state`; give both",
+        ));
     }
     let url = format!("{}/{number}", api::issues_url(&owner, &repo)?);
     let members = json!({
         "title": title, "body": body, "state": state, "state_reason": state_reason,
         "labels": labels, "assignees": assignees,
     });
-    Ok(Json(submit::<Issue>(Request::patch(url), members)?.without_body()))
+    Ok(Json(
+        submit::<Issue>(Request::patch(url), members)?.without_body(),
+    ))
 }

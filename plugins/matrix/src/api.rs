@@ -18,7 +18,9 @@ pub fn request_to(method: &str, api: &str, path: &[&str]) -> Result<Request> {
     let mut url = format!("{}/_matrix/{api}", homeserver.trim_end_matches('/'));
     for segment in path {
         if matches!(*segment, "" | "." | "..") {
-            return Err(Error::invalid(format!("{segment:?} is not a Matrix identifier")));
+            return Err(Error::invalid(format!(
+                "{segment:?} is not a Matrix identifier"
+            )));
         }
         url = format!("{url}/{}", escape(segment));
     }
@@ -65,23 +67,44 @@ pub fn check(response: Response) -> Result<Response> {
         401 => (ErrorKind::Unavailable, ". Check the secret `token`".into()),
         403 => (ErrorKind::Denied, String::new()),
         404 if body["errcode"] == "M_NOT_FOUND" => (ErrorKind::NotFound, String::new()),
-        300..=399 | 404 => {
-            (ErrorKind::Other, ". Check that the setting `homeserver` is the client API's address".into())
-        }
+        300..=399 | 404 => (
+            ErrorKind::Other,
+            ". Check that the setting `homeserver` is the client API's address".into(),
+        ),
         429 => {
-            let seconds = response.header("retry-after").and_then(|seconds| seconds.parse().ok());
-            let seconds = seconds.or(body["retry_after_ms"].as_u64().map(|millis| millis.div_ceil(1000)));
-            (ErrorKind::Unavailable, seconds.map(|seconds| format!(". Try again in {seconds} s")).unwrap_or_default())
+            let seconds = response
+                .header("retry-after")
+                .and_then(|seconds| seconds.parse().ok());
+            let seconds = seconds.or(body["retry_after_ms"]
+                .as_u64()
+                .map(|millis| millis.div_ceil(1000)));
+            (
+                ErrorKind::Unavailable,
+                seconds
+                    .map(|seconds| format!(". Try again in {seconds} s"))
+                    .unwrap_or_default(),
+            )
         }
         408 | 500.. => (ErrorKind::Unavailable, String::new()),
         _ => (ErrorKind::Invalid, String::new()),
     };
-    let [code, words] = ["errcode", "error"].map(|member| body[member].as_str().unwrap_or_default());
+    let [code, words] =
+        ["errcode", "error"].map(|member| body[member].as_str().unwrap_or_default());
     let said = format!("{code:.64} {words:.300}");
-    Err(Error::new(kind, format!("the homeserver answered HTTP {} {:?}{advice}", response.status, said.trim())))
+    Err(Error::new(
+        kind,
+        format!(
+            "the homeserver answered HTTP {} {:?}{advice}",
+            response.status,
+            said.trim()
+        ),
+    ))
 }
 
 /// Whether the same request may work later.
 pub fn may_pass(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Limit | ErrorKind::Conflict)
+    matches!(
+        error.kind(),
+        ErrorKind::Unavailable | ErrorKind::Limit | ErrorKind::Conflict
+    )
 }

@@ -55,7 +55,10 @@ pub enum Progress {
 
 /// The backlog must be empty.
 pub fn fill(tasks: Vec<Task>) -> Result<()> {
-    tasks.iter().enumerate().try_for_each(|(index, task)| store::set(&format!("{PREFIX}{index:08}~"), task))
+    tasks
+        .iter()
+        .enumerate()
+        .try_for_each(|(index, task)| store::set(&format!("{PREFIX}{index:08}~"), task))
 }
 
 /// Unless `is_heard`, messages are passed over.
@@ -69,18 +72,23 @@ pub fn work(is_heard: bool, mut stalls: u32) -> Result<Progress> {
         let (task, is_last_try) = (entry.json()?, stalls + 1 >= TRIES);
         let outcome = match &task {
             Task::Deliver { room, event } if is_heard => deliver(room, event, is_last_try),
-            Task::Gap { room, from, to } if is_heard => match back_fill(&entry.key, room, from, to) {
+            Task::Gap { room, from, to } if is_heard => match back_fill(&entry.key, room, from, to)
+            {
                 Ok(()) => return Ok(Progress::More),
                 failure => failure,
             },
             Task::Deliver { .. } | Task::Gap { .. } => Ok(()),
             Task::Join { room } => api::write("POST", &["join", room], &json!({})).map(drop),
-            Task::Drop { room } => Room::remove(room).and_then(|()| room::declare_all()).map(drop),
+            Task::Drop { room } => Room::remove(room)
+                .and_then(|()| room::declare_all())
+                .map(drop),
         };
         match outcome {
             Ok(()) => {}
             Err(error) if error.kind() == ErrorKind::Conflict => return Err(error),
-            Err(error) if api::may_pass(&error) && !(is_last_try && matches!(task, Task::Join { .. })) => {
+            Err(error)
+                if api::may_pass(&error) && !(is_last_try && matches!(task, Task::Join { .. })) =>
+            {
                 call::log(Level::Info, format!("Messages are waiting: {error}"));
                 return Ok(Progress::Stalled(stalls.saturating_add(1)));
             }
@@ -104,31 +112,54 @@ impl Task {
 }
 
 fn deliver(room: &str, event: &Raw, is_last_try: bool) -> Result<()> {
-    let Some(room) = Room::load(room)? else { return Ok(()) };
+    let Some(room) = Room::load(room)? else {
+        return Ok(());
+    };
     incoming::deliver(room, &serde_json::from_str(event.get())?, is_last_try)
 }
 
 /// Puts one page of a gap ahead of what is left of it: digits sort before the `~` that ends the gap's key.
 fn back_fill(key: &str, id: &str, from: &str, to: &str) -> Result<()> {
-    let Some(mut room) = Room::load(id)? else { return store::delete(key) };
+    let Some(mut room) = Room::load(id)? else {
+        return store::delete(key);
+    };
     let request = api::request("GET", &["rooms", id, "messages"])?
         .with_query("dir", "f")
         .with_query("from", from)
         .with_query("to", to)
         .with_query("limit", PAGE)
-        .with_query("filter", json!({"types": event::KINDS, "lazy_load_members": true}));
+        .with_query(
+            "filter",
+            json!({"types": event::KINDS, "lazy_load_members": true}),
+        );
     let page: Page = api::send(request)?;
     for member in page.state.iter().filter_map(|raw| Event::parse(raw)) {
         // A name from the sync is newer.
-        if room.display_name(member.state_key.as_deref().unwrap_or_default())?.is_none() {
+        if room
+            .display_name(member.state_key.as_deref().unwrap_or_default())?
+            .is_none()
+        {
             room.apply(&member)?;
         }
     }
     for (index, event) in page.chunk.into_iter().enumerate() {
-        store::set(&format!("{}{index:08}", key.trim_end_matches('~')), &Task::Deliver { room: id.into(), event })?;
+        store::set(
+            &format!("{}{index:08}", key.trim_end_matches('~')),
+            &Task::Deliver {
+                room: id.into(),
+                event,
+            },
+        )?;
     }
     match page.end.filter(|end| end != from && end != to) {
-        Some(from) => store::set(key, &Task::Gap { room: id.into(), from, to: to.into() }),
+        Some(from) => store::set(
+            key,
+            &Task::Gap {
+                room: id.into(),
+                from,
+                to: to.into(),
+            },
+        ),
         None => store::delete(key),
     }
 }

@@ -22,19 +22,35 @@ struct Matrix;
 #[on_channel(feature = "matrix.rooms")]
 impl Handler for Matrix {
     fn publish(&self, publication: Publication) -> Result<Option<String>> {
-        let Publication { channel_id, thread_id, content, .. } = &publication;
-        let place = Place { room: room::id_in(channel_id), thread: thread_id.as_deref(), reply_to: None };
+        let Publication {
+            channel_id,
+            thread_id,
+            content,
+            ..
+        } = &publication;
+        let place = Place {
+            room: room::id_in(channel_id),
+            thread: thread_id.as_deref(),
+            reply_to: None,
+        };
         outgoing::say(&place, content).map(Some)
     }
 
     fn open(&self, opening: Opening) -> Result<Channel> {
         let address: Value = serde_json::from_str(opening.address.as_deref().unwrap_or("{}"))?;
-        let target = opening.channel_id.as_deref().map_or(text(&address["room"]).trim(), room::id_in);
+        let target = opening
+            .channel_id
+            .as_deref()
+            .map_or(text(&address["room"]).trim(), room::id_in);
         if !target.starts_with(['!', '#']) {
-            return Err(Error::invalid(r##"the address must be like {"room": "#alias:server"} or {"room": "!id"}"##));
+            return Err(Error::invalid(
+                r##"the address must be like {"room": "#alias:server"} or {"room": "!id"}"##,
+            ));
         }
         let servers = address["via"].as_array().into_iter().flatten().map(text);
-        let request = servers.fold(api::request("POST", &["join", target])?, |join, via| join.with_query("via", via));
+        let request = servers.fold(api::request("POST", &["join", target])?, |join, via| {
+            join.with_query("via", via)
+        });
         let joined: Value = api::send(request.with_json(&json!({}))?)?;
         let room = Room::look_up(text(&joined["room_id"]))?;
         room.save()?;
@@ -49,17 +65,35 @@ impl Handler for Matrix {
     }
 
     fn acknowledge(&self, acknowledgement: Acknowledgement) -> Result<Option<String>> {
-        let (room, event) = (room::id_in(&acknowledgement.channel_id), &acknowledgement.message_id);
+        let (room, event) = (
+            room::id_in(&acknowledgement.channel_id),
+            &acknowledgement.message_id,
+        );
         if let Some(key) = acknowledgement.value.filter(|key| !key.trim().is_empty()) {
             return outgoing::react(room, event, &key).map(|()| Some(key));
         }
-        api::write("POST", &["rooms", room, "receipt", "m.read", event], &json!({}))?;
+        api::write(
+            "POST",
+            &["rooms", room, "receipt", "m.read", event],
+            &json!({}),
+        )?;
         Ok(Some("read receipt".into()))
     }
 
     fn typing(&self, channel_id: &str, is_typing: bool) -> Result<()> {
-        let Some(me) = sync::own_user()? else { return Ok(()) };
-        let body = if is_typing { json!({"typing": true, "timeout": TYPING_MILLIS}) } else { json!({"typing": false}) };
-        api::write("PUT", &["rooms", room::id_in(channel_id), "typing", &me], &body).map(drop)
+        let Some(me) = sync::own_user()? else {
+            return Ok(());
+        };
+        let body = if is_typing {
+            json!({"typing": true, "timeout": TYPING_MILLIS})
+        } else {
+            json!({"typing": false})
+        };
+        api::write(
+            "PUT",
+            &["rooms", room::id_in(channel_id), "typing", &me],
+            &body,
+        )
+        .map(drop)
     }
 }

@@ -57,22 +57,33 @@ impl Event {
     /// The event to which this one has a relation of this type.
     pub fn related(&self, rel_type: &str) -> Option<&str> {
         let relation = &self.content["m.relates_to"];
-        relation["event_id"].as_str().filter(|_| relation["rel_type"] == rel_type)
+        relation["event_id"]
+            .as_str()
+            .filter(|_| relation["rel_type"] == rel_type)
     }
 
     /// In a thread, a reply may be only a fallback for clients that show no threads.
     pub fn replies_to(&self) -> Option<&str> {
         let relation = &self.content["m.relates_to"];
-        relation["m.in_reply_to"]["event_id"].as_str().filter(|_| relation["is_falling_back"] != true)
+        relation["m.in_reply_to"]["event_id"]
+            .as_str()
+            .filter(|_| relation["is_falling_back"] != true)
     }
 
     pub fn redacts(&self) -> Option<&str> {
-        self.redacts.as_str().or(self.content["redacts"].as_str()).filter(|_| self.kind == "m.room.redaction")
+        self.redacts
+            .as_str()
+            .or(self.content["redacts"].as_str())
+            .filter(|_| self.kind == "m.room.redaction")
     }
 
     /// The content that is shown: for an edit, the new one.
     pub fn shown(&self) -> &Value {
-        if self.related("m.replace").is_some() { &self.content["m.new_content"] } else { &self.content }
+        if self.related("m.replace").is_some() {
+            &self.content["m.new_content"]
+        } else {
+            &self.content
+        }
     }
 
     /// Without the quotation that older clients put before a reply.
@@ -81,15 +92,27 @@ impl Event {
         if !self.content["m.relates_to"]["m.in_reply_to"].is_object() || !body.starts_with("> ") {
             return body;
         }
-        let quoted: usize = body.split_inclusive('\n').take_while(|line| line.starts_with("> ")).map(str::len).sum();
+        let quoted: usize = body
+            .split_inclusive('\n')
+            .take_while(|line| line.starts_with("> "))
+            .map(str::len)
+            .sum();
         // Newer clients send no fallback, so a quotation that does not open with a sender is the user's own.
         let is_fallback = body.starts_with("> <@") || body.starts_with("> * <@");
-        if is_fallback { body[quoted..].trim_start_matches('\n') } else { body }
+        if is_fallback {
+            body[quoted..].trim_start_matches('\n')
+        } else {
+            body
+        }
     }
 
     /// The user, and their membership before and after, if it changed.
     pub fn membership_change(&self) -> Option<(&str, &str, &str)> {
-        let (before, after) = (text(&self.unsigned["prev_content"]["membership"]), text(&self.content["membership"]));
-        Some((self.state_key.as_deref()?, before, after)).filter(|_| self.kind == "m.room.member" && before != after)
+        let (before, after) = (
+            text(&self.unsigned["prev_content"]["membership"]),
+            text(&self.content["membership"]),
+        );
+        Some((self.state_key.as_deref()?, before, after))
+            .filter(|_| self.kind == "m.room.member" && before != after)
     }
 }

@@ -17,22 +17,45 @@ pub fn to_html(text: &str) -> Option<String> {
             Event::SoftBreak => Event::HardBreak,
             // Clients show only images from the content repository, so the others become links.
             Event::Start(
-                Tag::Link { link_type, dest_url, title, id } | Tag::Image { link_type, dest_url, title, id },
+                Tag::Link {
+                    link_type,
+                    dest_url,
+                    title,
+                    id,
+                }
+                | Tag::Image {
+                    link_type,
+                    dest_url,
+                    title,
+                    id,
+                },
             ) => {
-                let is_allowed = SCHEMES.iter().any(|scheme| dest_url.to_ascii_lowercase().starts_with(scheme));
+                let is_allowed = SCHEMES
+                    .iter()
+                    .any(|scheme| dest_url.to_ascii_lowercase().starts_with(scheme));
                 open_links.push(is_allowed);
                 if !is_allowed {
                     continue;
                 }
-                Event::Start(Tag::Link { link_type, dest_url, title, id })
+                Event::Start(Tag::Link {
+                    link_type,
+                    dest_url,
+                    title,
+                    id,
+                })
             }
-            Event::End(TagEnd::Link | TagEnd::Image) if open_links.pop() == Some(true) => Event::End(TagEnd::Link),
+            Event::End(TagEnd::Link | TagEnd::Image) if open_links.pop() == Some(true) => {
+                Event::End(TagEnd::Link)
+            }
             Event::End(TagEnd::Link | TagEnd::Image) => continue,
             event => event,
         };
         is_formatted |= !matches!(
             event,
-            Event::Text(_) | Event::HardBreak | Event::Start(Tag::Paragraph) | Event::End(TagEnd::Paragraph)
+            Event::Text(_)
+                | Event::HardBreak
+                | Event::Start(Tag::Paragraph)
+                | Event::End(TagEnd::Paragraph)
         );
         events.push(event);
     }

@@ -26,12 +26,18 @@ pub fn say(place: &Place, content: &[Content]) -> Result<String> {
     let parts = parts(content)?;
     // Asked afresh: a room may have become encrypted since the last sync.
     if !api::state(place.room, "m.room.encryption")?.is_null() {
-        return Err(Error::invalid("the room is encrypted, which is not supported; nothing was sent"));
+        return Err(Error::invalid(
+            "the room is encrypted, which is not supported; nothing was sent",
+        ));
     }
     let mut first = None;
     for (index, part) in parts.into_iter().enumerate() {
         let sent = send_part(place, index, part);
-        let id = if index == 0 { sent? } else { sent.context(format_args!("only the first {index} parts were sent"))? };
+        let id = if index == 0 {
+            sent?
+        } else {
+            sent.context(format_args!("only the first {index} parts were sent"))?
+        };
         first.get_or_insert(id);
     }
     first.ok_or_else(|| Error::invalid("there is nothing to send"))
@@ -46,7 +52,9 @@ fn parts(content: &[Content]) -> Result<Vec<Part<'_>>> {
             continue;
         }
         let texts: Option<Vec<_>> = run.iter().map(Content::as_text).collect();
-        let texts = texts.ok_or_else(|| Error::invalid("only text, and images and sounds with `data`, can be sent"))?;
+        let texts = texts.ok_or_else(|| {
+            Error::invalid("only text, and images and sounds with `data`, can be sent")
+        })?;
         if texts.iter().any(|text| !text.trim().is_empty()) {
             parts.push(Part::Text(text_message(&texts.join("\n\n"))?));
         }
@@ -59,7 +67,9 @@ fn text_message(body: &str) -> Result<Value> {
     let mentioned: BTreeSet<_> = users::named_in(body).collect();
     let plain = json!({"msgtype": "m.text", "body": body, "m.mentions": {"user_ids": mentioned}});
     if !fits(&plain) {
-        return Err(Error::invalid(format!("a message has at most {LARGEST_CONTENT} bytes; send this in parts")));
+        return Err(Error::invalid(format!(
+            "a message has at most {LARGEST_CONTENT} bytes; send this in parts"
+        )));
     }
     let formatted = markdown::to_html(body).map(|html| {
         let mut content = plain.clone();
@@ -74,8 +84,15 @@ fn send_part(place: &Place, index: usize, part: Part) -> Result<String> {
     let mut content = match part {
         Part::Text(content) => content,
         Part::Media(bytes, mime_type) => {
-            let kind = if mime_type.starts_with("audio/") { "audio" } else { "image" };
-            let name = format!("{kind}.{}", mime_type.split(['/', '+', ';']).nth(1).unwrap_or("bin"));
+            let kind = if mime_type.starts_with("audio/") {
+                "audio"
+            } else {
+                "image"
+            };
+            let name = format!(
+                "{kind}.{}",
+                mime_type.split(['/', '+', ';']).nth(1).unwrap_or("bin")
+            );
             json!({
                 "msgtype": format!("m.{kind}"),
                 "body": name,
@@ -101,12 +118,23 @@ fn send_part(place: &Place, index: usize, part: Part) -> Result<String> {
 }
 
 pub fn react(room: &str, event: &str, key: &str) -> Result<()> {
-    let content = json!({"m.relates_to": {"rel_type": "m.annotation", "event_id": event, "key": key}});
+    let content =
+        json!({"m.relates_to": {"rel_type": "m.annotation", "event_id": event, "key": key}});
     send_event(room, "m.reaction", 0, &content).map(drop)
 }
 
 /// The transaction id is the same whenever this call runs, so the homeserver makes one event of any repeats.
 fn send_event(room: &str, kind: &str, index: usize, content: &Value) -> Result<String> {
-    let answer = api::write("PUT", &["rooms", room, "send", kind, &format!("{}.{index}", call::id())], content)?;
+    let answer = api::write(
+        "PUT",
+        &[
+            "rooms",
+            room,
+            "send",
+            kind,
+            &format!("{}.{index}", call::id()),
+        ],
+        content,
+    )?;
     Ok(text(&answer["event_id"]).into())
 }

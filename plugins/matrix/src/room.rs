@@ -38,7 +38,9 @@ pub fn id_in(channel: &str) -> &str {
 
 /// Offers every room as a channel. False if no agent takes channels.
 pub fn declare_all() -> Result<bool> {
-    let rooms = store::scan("room/").take(MOST).map(|entry| entry?.json::<Room>()?.channel());
+    let rooms = store::scan("room/")
+        .take(MOST)
+        .map(|entry| entry?.json::<Room>()?.channel());
     match channels::declare("matrix", rooms.collect::<Result<Vec<_>>>()?) {
         Err(error) if error.kind() == ErrorKind::Denied => Ok(false),
         outcome => outcome.map(|()| true),
@@ -47,12 +49,20 @@ pub fn declare_all() -> Result<bool> {
 
 /// Short enough for a descriptor, and on one line.
 fn label(value: &Value) -> String {
-    text(value).trim().chars().filter(|c| !c.is_control()).take(200).collect()
+    text(value)
+        .trim()
+        .chars()
+        .filter(|c| !c.is_control())
+        .take(200)
+        .collect()
 }
 
 impl Room {
     pub fn new(id: &str) -> Self {
-        Self { id: id.into(), ..Self::default() }
+        Self {
+            id: id.into(),
+            ..Self::default()
+        }
     }
 
     pub fn load(id: &str) -> Result<Option<Self>> {
@@ -66,7 +76,12 @@ impl Room {
         }
         let name = label(&api::state(id, "m.room.name")?["name"]);
         let alias = label(&api::state(id, "m.room.canonical_alias")?["alias"]);
-        Ok(Self { name, alias, is_encrypted: !api::state(id, "m.room.encryption")?.is_null(), ..Self::new(id) })
+        Ok(Self {
+            name,
+            alias,
+            is_encrypted: !api::state(id, "m.room.encryption")?.is_null(),
+            ..Self::new(id)
+        })
     }
 
     pub fn save(&self) -> Result<()> {
@@ -107,8 +122,18 @@ impl Room {
     }
 
     pub fn label(&self) -> String {
-        let heroes = self.heroes.iter().take(3).map(String::as_str).collect::<Vec<_>>().join(", ");
-        [&self.name, &self.alias, &heroes].into_iter().find(|label| !label.is_empty()).unwrap_or(&self.id).clone()
+        let heroes = self
+            .heroes
+            .iter()
+            .take(3)
+            .map(String::as_str)
+            .collect::<Vec<_>>()
+            .join(", ");
+        [&self.name, &self.alias, &heroes]
+            .into_iter()
+            .find(|label| !label.is_empty())
+            .unwrap_or(&self.id)
+            .clone()
     }
 
     pub fn channel_id(&self) -> String {
@@ -116,7 +141,11 @@ impl Room {
     }
 
     pub fn channel(&self) -> Result<Channel> {
-        let warning = if self.is_encrypted { " (encrypted: not supported)" } else { "" };
+        let warning = if self.is_encrypted {
+            " (encrypted: not supported)"
+        } else {
+            ""
+        };
         Channel::new(self.channel_id(), self.label() + warning)
             .address(&json!({"room": self.id}))?
             .metadata(&json!({"direct": self.is_direct(), "encrypted": self.is_encrypted}))

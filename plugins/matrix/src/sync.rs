@@ -89,7 +89,11 @@ fn start() -> Result<()> {
 }
 
 fn ask(request: Request, asked: &Asked) -> Result<()> {
-    Outgoing::new(request).name(LOOP).timeout(LONG_POLL + PATIENCE).send(asked).map(drop)
+    Outgoing::new(request)
+        .name(LOOP)
+        .timeout(LONG_POLL + PATIENCE)
+        .send(asked)
+        .map(drop)
 }
 
 fn poll(wait: Duration, timeline: usize) -> Result<()> {
@@ -103,7 +107,9 @@ fn poll(wait: Duration, timeline: usize) -> Result<()> {
     let filter = json!({"room": room, "presence": nothing, "account_data": nothing});
     let mut request = api::request("GET", &["sync"])?.with_query("filter", filter);
     if let Some(cursor) = cursor {
-        request = request.with_query("since", cursor).with_query("timeout", wait.as_millis());
+        request = request
+            .with_query("since", cursor)
+            .with_query("timeout", wait.as_millis());
     }
     ask(request, &Asked::Sync)
 }
@@ -115,10 +121,20 @@ fn answered(answer: Answer, asked: Asked) -> Result<()> {
         (Ok(response), Asked::Sync) => take_in(response.json()?)?,
         // The host paces a request that follows a failure.
         (Err(error), asked) => {
-            call::log(Level::Warning, format!("Cannot follow the account, and will try again: {error}"));
+            call::log(
+                Level::Warning,
+                format!("Cannot follow the account, and will try again: {error}"),
+            );
             return match asked {
                 Asked::User => start(),
-                Asked::Sync => poll(LONG_POLL, if error.kind() == ErrorKind::Limit { 1 } else { TIMELINE }),
+                Asked::Sync => poll(
+                    LONG_POLL,
+                    if error.kind() == ErrorKind::Limit {
+                        1
+                    } else {
+                        TIMELINE
+                    },
+                ),
             };
         }
     }
@@ -132,7 +148,10 @@ fn advance(stalls: u32) -> Result<()> {
         return poll(LONG_POLL, TIMELINE);
     }
     let has_channels = room::declare_all()?;
-    let is_heard = has_channels && call::feature_sets().iter().any(|name| name == "matrix.listen");
+    let is_heard = has_channels
+        && call::feature_sets()
+            .iter()
+            .any(|name| name == "matrix.listen");
     let (pause, stalls) = match backlog::work(is_heard, stalls)? {
         Progress::Done => return poll(LONG_POLL, TIMELINE),
         Progress::More => (Duration::ZERO, 0),
@@ -143,8 +162,9 @@ fn advance(stalls: u32) -> Result<()> {
 
 /// What was kept for one account means nothing to another.
 fn sign_in(whoami: &Value) -> Result<()> {
-    let user =
-        whoami["user_id"].as_str().ok_or_else(|| Error::other("the homeserver did not say whose token it is"))?;
+    let user = whoami["user_id"]
+        .as_str()
+        .ok_or_else(|| Error::other("the homeserver did not say whose token it is"))?;
     if own_user()?.as_deref() != Some(user) {
         store::scan("").try_for_each(|entry| store::delete(&entry?.key))?;
         store::set(USER, user)?;
@@ -153,8 +173,15 @@ fn sign_in(whoami: &Value) -> Result<()> {
 }
 
 fn take_in(batch: Batch) -> Result<()> {
-    let (me, since) = (own_user()?.unwrap_or_default(), store::get::<String>(CURSOR)?);
-    let Rooms { join, leave, invite } = batch.rooms;
+    let (me, since) = (
+        own_user()?.unwrap_or_default(),
+        store::get::<String>(CURSOR)?,
+    );
+    let Rooms {
+        join,
+        leave,
+        invite,
+    } = batch.rooms;
     let mut tasks = Vec::new();
     for (id, update) in leave {
         if let Some(room) = Room::load(&id)? {
@@ -167,13 +194,23 @@ fn take_in(batch: Batch) -> Result<()> {
         tasks.extend(follow(room, update, &me, since.as_deref())?);
     }
     for (room, update) in invite {
-        let is_invitation = |event: &Event| event.kind == "m.room.member" && event.state_key.as_ref() == Some(&me);
-        let inviter = update.invite_state.parsed().filter(is_invitation).last().unwrap_or_default().sender;
+        let is_invitation =
+            |event: &Event| event.kind == "m.room.member" && event.state_key.as_ref() == Some(&me);
+        let inviter = update
+            .invite_state
+            .parsed()
+            .filter(is_invitation)
+            .last()
+            .unwrap_or_default()
+            .sender;
         if users::is_listed("invitations", &inviter) {
             tasks.push(Task::Join { room });
         } else {
             let advice = "To accept such invitations: --set invitations=USER";
-            call::log(Level::Info, format!("Left an invitation to {room:?} from {inviter:?} unanswered. {advice}"));
+            call::log(
+                Level::Info,
+                format!("Left an invitation to {room:?} from {inviter:?} unanswered. {advice}"),
+            );
         }
     }
     backlog::fill(tasks)?;
@@ -182,26 +219,55 @@ fn take_in(batch: Batch) -> Result<()> {
 
 /// Updates the room, and gives what is new in it. History from before the first sync or the join is not new.
 fn follow(mut room: Room, update: Update, me: &str, since: Option<&str>) -> Result<Vec<Task>> {
-    let Update { summary, state, mut timeline, .. } = update;
-    state.parsed().chain(timeline.parsed()).try_for_each(|event| room.apply(&event))?;
-    room.joined = summary["m.joined_member_count"].as_u64().unwrap_or(room.joined);
-    room.invited = summary["m.invited_member_count"].as_u64().unwrap_or(room.invited);
+    let Update {
+        summary,
+        state,
+        mut timeline,
+        ..
+    } = update;
+    state
+        .parsed()
+        .chain(timeline.parsed())
+        .try_for_each(|event| room.apply(&event))?;
+    room.joined = summary["m.joined_member_count"]
+        .as_u64()
+        .unwrap_or(room.joined);
+    room.invited = summary["m.invited_member_count"]
+        .as_u64()
+        .unwrap_or(room.invited);
     if let Some(heroes) = summary["m.heroes"].as_array() {
         room.heroes = heroes.iter().map(|hero| event::text(hero).into()).collect();
     }
     room.save()?;
 
-    let Some(since) = since else { return Ok(Vec::new()) };
-    let is_own_join = |event: Event| matches!(event.membership_change(), Some((user, _, "join")) if user == me);
+    let Some(since) = since else {
+        return Ok(Vec::new());
+    };
+    let is_own_join =
+        |event: Event| matches!(event.membership_change(), Some((user, _, "join")) if user == me);
     let mut tasks = Vec::new();
-    match timeline.events.iter().rposition(|raw| Event::parse(raw).is_some_and(is_own_join)) {
+    match timeline
+        .events
+        .iter()
+        .rposition(|raw| Event::parse(raw).is_some_and(is_own_join))
+    {
         Some(join) => drop(timeline.events.drain(..=join)),
-        None => tasks.extend(timeline.prev_batch.filter(|_| timeline.limited).map(|to| Task::Gap {
-            room: room.id.clone(),
-            from: since.into(),
-            to,
-        })),
+        None => {
+            tasks.extend(
+                timeline
+                    .prev_batch
+                    .filter(|_| timeline.limited)
+                    .map(|to| Task::Gap {
+                        room: room.id.clone(),
+                        from: since.into(),
+                        to,
+                    }),
+            )
+        }
     }
-    tasks.extend(timeline.events.into_iter().map(|event| Task::Deliver { room: room.id.clone(), event }));
+    tasks.extend(timeline.events.into_iter().map(|event| Task::Deliver {
+        room: room.id.clone(),
+        event,
+    }));
     Ok(tasks)
 }

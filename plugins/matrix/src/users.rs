@@ -8,18 +8,25 @@ pub fn is_listed(setting: &str, user: &str) -> bool {
 }
 
 fn lists(list: &str, user: &str) -> bool {
-    let Some((_, server)) = user.split_once(':') else { return false };
-    let mut entries = list.split(|c: char| c == ',' || c.is_whitespace()).filter(|entry| !entry.is_empty());
+    let Some((_, server)) = user.split_once(':') else {
+        return false;
+    };
+    let mut entries = list
+        .split(|c: char| c == ',' || c.is_whitespace())
+        .filter(|entry| !entry.is_empty());
     entries.any(|entry| entry == "*" || entry == user || entry.eq_ignore_ascii_case(server))
 }
 
 /// The user ids that are written out in a text.
 pub fn named_in(text: &str) -> impl Iterator<Item = &str> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"@:._=-/+".contains(c));
-    words.map(|word| word.trim_end_matches(['.', ':'])).filter(|word| {
-        let parts = word.strip_prefix('@').and_then(|id| id.split_once(':'));
-        word.len() <= 255 && parts.is_some_and(|(local, server)| !local.is_empty() && !server.is_empty())
-    })
+    words
+        .map(|word| word.trim_end_matches(['.', ':']))
+        .filter(|word| {
+            let parts = word.strip_prefix('@').and_then(|id| id.split_once(':'));
+            word.len() <= 255
+                && parts.is_some_and(|(local, server)| !local.is_empty() && !server.is_empty())
+        })
 }
 
 /// Whether the text has this name as a whole word, in any letter case.
@@ -27,7 +34,8 @@ pub fn has_name(text: &str, name: &str) -> bool {
     let (text, name) = (text.to_lowercase(), name.trim().to_lowercase());
     !name.is_empty()
         && text.match_indices(&name).any(|(at, _)| {
-            !text[..at].ends_with(char::is_alphanumeric) && !text[at + name.len()..].starts_with(char::is_alphanumeric)
+            !text[..at].ends_with(char::is_alphanumeric)
+                && !text[at + name.len()..].starts_with(char::is_alphanumeric)
         })
 }
 
@@ -39,7 +47,9 @@ mod tests {
     fn a_list_takes_in_only_whole_ids_and_servers() {
         let listed = |user| lists(" @a:one.example,\r\nTwo.example ", user);
         assert!(listed("@a:one.example") && listed("@b:two.example"));
-        assert!(!listed("@b:one.example") && !listed("@a:one.example.net") && !listed("@two.example:x"));
+        assert!(
+            !listed("@b:one.example") && !listed("@a:one.example.net") && !listed("@two.example:x")
+        );
         assert!(!lists("", "@a:") && lists("*", "@a:b"));
     }
 

@@ -40,7 +40,11 @@ struct Merge {
 }
 
 /// Have the model merge recent memories that overlap. It happens in the background, and the originals are kept.
-#[tool(feature = "memory.consolidation", class = "memory", destructive = false)]
+#[tool(
+    feature = "memory.consolidation",
+    class = "memory",
+    destructive = false
+)]
 fn consolidate() -> Result<String> {
     Ok(match ask()? {
         0 => "There is nothing to merge".into(),
@@ -50,7 +54,10 @@ fn consolidate() -> Result<String> {
 
 /// Notes that there is a new memory, and consolidates when there are enough.
 pub fn count_new() -> Result<()> {
-    let (fresh, enough) = (store::get::<u64>(FRESH)?.unwrap_or(0) + 1, settings::parse::<u64>("consolidate-after")?);
+    let (fresh, enough) = (
+        store::get::<u64>(FRESH)?.unwrap_or(0) + 1,
+        settings::parse::<u64>("consolidate-after")?,
+    );
     if enough == 0 || fresh < enough || !call::feature_sets().iter().any(|name| name == FEATURE) {
         return store::set(FRESH, &fresh);
     }
@@ -65,11 +72,23 @@ pub fn count_new() -> Result<()> {
 fn ask() -> Result<usize> {
     store::set(FRESH, &0)?;
     let (mut batch, mut bytes) = (BTreeMap::new(), 0);
-    for note in notes::recent(None).filter(|note| !matches!(note, Ok(note) if note.pinned)).take(NEWEST) {
+    for note in notes::recent(None)
+        .filter(|note| !matches!(note, Ok(note) if note.pinned))
+        .take(NEWEST)
+    {
         let note = note?;
-        let similar = index::search(&note.text, 3)?.into_iter().map(|hit| hit.note).filter(|note| !note.pinned);
+        let similar = index::search(&note.text, 3)?
+            .into_iter()
+            .map(|hit| hit.note)
+            .filter(|note| !note.pinned);
         for note in [note].into_iter().chain(similar) {
-            if batch.insert(note.id, json!({"id": note.id, "date": note.date, "text": note.text})).is_none() {
+            if batch
+                .insert(
+                    note.id,
+                    json!({"id": note.id, "date": note.date, "text": note.text}),
+                )
+                .is_none()
+            {
                 bytes += note.text.len();
             }
         }
@@ -80,20 +99,35 @@ fn ask() -> Result<usize> {
     if batch.len() < 2 {
         return Ok(0);
     }
-    let prompt = format!("{INSTRUCTIONS}\n\n{}", json!(batch.values().collect::<Vec<_>>()));
-    Request::new(prompt).max_tokens(4096).temperature(0.0).send(&batch.keys().collect::<Vec<_>>())?;
+    let prompt = format!(
+        "{INSTRUCTIONS}\n\n{}",
+        json!(batch.values().collect::<Vec<_>>())
+    );
+    Request::new(prompt)
+        .max_tokens(4096)
+        .temperature(0.0)
+        .send(&batch.keys().collect::<Vec<_>>())?;
     Ok(batch.len())
 }
 
 #[on_inference(feature = "memory.consolidation")]
 fn merged(answer: Answer, shown: BTreeSet<u64>) -> Result<()> {
-    let merges = answer.completion.and_then(|completion| read_plan(&completion.text)).unwrap_or_else(|error| {
-        call::log(Level::Warning, format!("Consolidation changed nothing: {error}"));
-        Vec::new()
-    });
+    let merges = answer
+        .completion
+        .and_then(|completion| read_plan(&completion.text))
+        .unwrap_or_else(|error| {
+            call::log(
+                Level::Warning,
+                format!("Consolidation changed nothing: {error}"),
+            );
+            Vec::new()
+        });
     for merge in merges {
         if let Some(objection) = apply(&merge, &shown)? {
-            call::log(Level::Warning, format!("Did not merge the memories {:?}: {objection}", merge.ids));
+            call::log(
+                Level::Warning,
+                format!("Did not merge the memories {:?}: {objection}", merge.ids),
+            );
         }
     }
     Ok(())
@@ -101,23 +135,37 @@ fn merged(answer: Answer, shown: BTreeSet<u64>) -> Result<()> {
 
 /// Models often put a fence or a sentence around their JSON.
 fn read_plan(answer: &str) -> Result<Vec<Merge>> {
-    let start = answer.find('{').ok_or_else(|| Error::invalid("the answer has no JSON"))?;
+    let start = answer
+        .find('{')
+        .ok_or_else(|| Error::invalid("the answer has no JSON"))?;
     let plan = Plan::deserialize(&mut serde_json::Deserializer::from_str(&answer[start..]));
-    Ok(plan.context("the answer is not in the form that was asked for")?.merges)
+    Ok(plan
+        .context("the answer is not in the form that was asked for")?
+        .merges)
 }
 
 /// Makes the merge, or changes nothing and says why.
 fn apply(merge: &Merge, shown: &BTreeSet<u64>) -> Result<Option<&'static str>> {
     if merge.ids.len() < 2 || !merge.ids.is_subset(shown) {
-        return Ok(Some("a merge takes two or more of the memories that were shown"));
+        return Ok(Some(
+            "a merge takes two or more of the memories that were shown",
+        ));
     }
-    let Ok(text) = notes::check(&merge.text) else { return Ok(Some("the new text is blank or too long")) };
+    let Ok(text) = notes::check(&merge.text) else {
+        return Ok(Some("the new text is blank or too long"));
+    };
     let (mut sources, mut originals) = (Vec::new(), Vec::new());
     for id in &merge.ids {
         let Some(note) = notes::get(*id)?.filter(|note| !note.pinned) else {
-            return Ok(Some("one has since been forgotten, merged, pinned or rolled back"));
+            return Ok(Some(
+                "one has since been forgotten, merged, pinned or rolled back",
+            ));
         };
-        originals.extend(if note.originals.is_empty() { vec![note.text.clone()] } else { note.originals.clone() });
+        originals.extend(if note.originals.is_empty() {
+            vec![note.text.clone()]
+        } else {
+            note.originals.clone()
+        });
         sources.push(note);
     }
     if originals.iter().map(String::len).sum::<usize>() > ORIGINALS_BYTES {

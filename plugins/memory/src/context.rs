@@ -46,23 +46,40 @@ fn inject(position: Position, turn: &Turn) -> Result<Option<Injection>> {
     if chosen_position()? != Some(position) {
         return Ok(None);
     }
-    let (text, ids) = render(&notes::pinned()?, &unpinned(turn)?, settings::parse("budget")?);
-    (!ids.is_empty()).then(|| Injection::at(position, text).metadata(&json!({"memoryIds": ids}))).transpose()
+    let (text, ids) = render(
+        &notes::pinned()?,
+        &unpinned(turn)?,
+        settings::parse("budget")?,
+    );
+    (!ids.is_empty())
+        .then(|| Injection::at(position, text).metadata(&json!({"memoryIds": ids})))
+        .transpose()
 }
 
 fn chosen_position() -> Result<Option<Position>> {
     let setting: String = settings::parse("position")?;
-    let wanted = POSITIONS.iter().find(|(_, name, _)| name.eq_ignore_ascii_case(&setting)).ok_or_else(|| {
-        Error::invalid(format!("the setting `position` cannot be {setting:?}: use beforeUser, afterUser or system"))
-    })?;
+    let wanted = POSITIONS
+        .iter()
+        .find(|(_, name, _)| name.eq_ignore_ascii_case(&setting))
+        .ok_or_else(|| {
+            Error::invalid(format!(
+                "the setting `position` cannot be {setting:?}: use beforeUser, afterUser or system"
+            ))
+        })?;
     let enabled = call::feature_sets();
     let mut choices = [wanted].into_iter().chain(&POSITIONS);
-    Ok(choices.find(|(.., set)| enabled.iter().any(|name| name == set)).map(|(position, ..)| *position))
+    Ok(choices
+        .find(|(.., set)| enabled.iter().any(|name| name == set))
+        .map(|(position, ..)| *position))
 }
 
 /// Those that match the user's message, or the newest when there is no message to see.
 fn unpinned(turn: &Turn) -> Result<Vec<Note>> {
-    let Some(message) = turn.user_message.as_deref().filter(|message| !message.trim().is_empty()) else {
+    let Some(message) = turn
+        .user_message
+        .as_deref()
+        .filter(|message| !message.trim().is_empty())
+    else {
         return notes::recent(None)
             .filter(|note| !matches!(note, Ok(note) if note.pinned))
             .take(MOST_UNPINNED)
@@ -70,17 +87,27 @@ fn unpinned(turn: &Turn) -> Result<Vec<Note>> {
     };
     let hits = index::search(message, MOST_UNPINNED)?;
     let least = hits.first().map_or(0.0, |best| best.score * CUT_OFF);
-    Ok(hits.into_iter().filter(|hit| hit.score >= least && !hit.note.pinned).map(|hit| hit.note).collect())
+    Ok(hits
+        .into_iter()
+        .filter(|hit| hit.score >= least && !hit.note.pinned)
+        .map(|hit| hit.note)
+        .collect())
 }
 
 /// A block of at most `budget` characters, and the ids in it. Pinned memories leave the others up to half.
 fn render(pinned: &[Note], others: &[Note], budget: usize) -> (String, Vec<u64>) {
     let mut room = budget.saturating_sub(OPENING.len() + CLOSING.len());
-    let wanted: usize = others.iter().filter_map(|note| line(note, room)).map(|line| line.chars().count()).sum();
+    let wanted: usize = others
+        .iter()
+        .filter_map(|note| line(note, room))
+        .map(|line| line.chars().count())
+        .sum();
     let (mut text, mut ids) = (OPENING.to_owned(), Vec::new());
     for (notes, reserved) in [(pinned, wanted.min(room / 2)), (others, 0)] {
         for note in notes {
-            let Some(line) = line(note, room - reserved) else { continue };
+            let Some(line) = line(note, room - reserved) else {
+                continue;
+            };
             room -= line.chars().count();
             text += &line;
             ids.push(note.id);
@@ -95,8 +122,16 @@ fn line(note: &Note, room: usize) -> Option<String> {
     let pinned = if note.pinned { " pinned=\"true\"" } else { "" };
     let start = format!("<memory id=\"{}\" date=\"{}\"{pinned}>", note.id, note.date);
     let room = room.checked_sub(start.len() + END.len())?;
-    let words = note.text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-    let mut text = words.collect::<Vec<_>>().join(" ").replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let words = note
+        .text
+        .split(|c: char| c.is_whitespace() || c.is_control())
+        .filter(|word| !word.is_empty());
+    let mut text = words
+        .collect::<Vec<_>>()
+        .join(" ")
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;");
     if text.chars().count() > room {
         if room < SHORTEST_EXCERPT {
             return None;
@@ -111,12 +146,21 @@ mod tests {
     use super::*;
 
     fn note(id: u64, text: &str) -> Note {
-        Note { id, text: text.into(), date: "2026-01-02".into(), pinned: false, originals: Vec::new() }
+        Note {
+            id,
+            text: text.into(),
+            date: "2026-01-02".into(),
+            pinned: false,
+            originals: Vec::new(),
+        }
     }
 
     #[test]
     fn every_budget_is_kept_and_pins_never_crowd_out_the_best_match() {
-        let (pinned, others) = ([note(1, &"<é>".repeat(600)), note(2, "short")], [note(3, &"猫".repeat(900))]);
+        let (pinned, others) = (
+            [note(1, &"<é>".repeat(600)), note(2, "short")],
+            [note(3, &"猫".repeat(900))],
+        );
         for budget in (0..5000).step_by(7) {
             let (text, ids) = render(&pinned, &others, budget);
             assert!(ids.is_empty() || text.chars().count() <= budget, "{budget}");

@@ -80,13 +80,21 @@ fn change(note: &Note, step: i64) -> Result<()> {
     }
     let Totals { notes, terms } = Totals::load()?;
     let terms = terms.saturating_add_signed(step * length as i64);
-    BUCKET.set("totals", &Totals { notes: notes.saturating_add_signed(step), terms })
+    BUCKET.set(
+        "totals",
+        &Totals {
+            notes: notes.saturating_add_signed(step),
+            terms,
+        },
+    )
 }
 
 /// A merged memory is also found by the words of its originals.
 fn tally(note: &Note) -> (BTreeMap<String, usize>, usize) {
     let mut counts = BTreeMap::new();
-    terms::of(&note.text).into_iter().for_each(|term| *counts.entry(term).or_default() += 1);
+    terms::of(&note.text)
+        .into_iter()
+        .for_each(|term| *counts.entry(term).or_default() += 1);
     for term in note.originals.iter().flat_map(|text| terms::of(text)) {
         counts.entry(term).or_insert(1);
     }
@@ -108,12 +116,18 @@ pub fn search(query: &str, limit: usize) -> Result<Vec<Hit>> {
             known.insert(term, holders);
         }
     }
-    let mut known: Vec<_> = known.into_iter().filter(|(_, holders)| *holders > 0).collect();
+    let mut known: Vec<_> = known
+        .into_iter()
+        .filter(|(_, holders)| *holders > 0)
+        .collect();
     known.sort_by_key(|(_, holders)| *holders);
 
     let mut estimates = BTreeMap::<u64, f64>::new();
     for (term, holders) in known.iter().take(FOLLOWED_TERMS) {
-        for entry in BUCKET.scan(&format!("posting/{term} ")).take(POSTINGS.min(*holders as usize)) {
+        for entry in BUCKET
+            .scan(&format!("posting/{term} "))
+            .take(POSTINGS.min(*holders as usize))
+        {
             let (id, repeats, length): Posting = entry?.json()?;
             *estimates.entry(id).or_default() += totals.bm25(*holders, repeats, length);
         }
@@ -123,10 +137,17 @@ pub fn search(query: &str, limit: usize) -> Result<Vec<Hit>> {
 
     let mut hits = Vec::new();
     for (id, _) in estimates.into_iter().take(limit + RUNNERS_UP) {
-        let Some(note) = notes::get(id)? else { continue };
+        let Some(note) = notes::get(id)? else {
+            continue;
+        };
         let (counts, length) = tally(&note);
-        let scores = known.iter().filter_map(|(term, holders)| Some(totals.bm25(*holders, *counts.get(term)?, length)));
-        hits.push(Hit { score: scores.sum(), note });
+        let scores = known
+            .iter()
+            .filter_map(|(term, holders)| Some(totals.bm25(*holders, *counts.get(term)?, length)));
+        hits.push(Hit {
+            score: scores.sum(),
+            note,
+        });
     }
     hits.sort_by(|a, b| b.score.total_cmp(&a.score).then(b.note.id.cmp(&a.note.id)));
     hits.truncate(limit);
@@ -135,10 +156,18 @@ pub fn search(query: &str, limit: usize) -> Result<Vec<Hit>> {
 
 /// Terms from both ends in turn, because a long message has its question before or after what was pasted.
 fn query_terms(query: &str) -> impl Iterator<Item = String> {
-    let head = &query[..query.char_indices().nth(QUERY_CHARACTERS / 2).map_or(query.len(), |(at, _)| at)];
-    let tail = &query[query.char_indices().nth_back(QUERY_CHARACTERS / 2).map_or(0, |(at, _)| at)..];
+    let head = &query[..query
+        .char_indices()
+        .nth(QUERY_CHARACTERS / 2)
+        .map_or(query.len(), |(at, _)| at)];
+    let tail = &query[query
+        .char_indices()
+        .nth_back(QUERY_CHARACTERS / 2)
+        .map_or(0, |(at, _)| at)..];
     let (mut head, mut tail) = (terms::of(head).into_iter(), terms::of(tail).into_iter());
-    std::iter::from_fn(move || Some([head.next(), tail.next_back()]).filter(|pair| *pair != [None, None]))
-        .flatten()
-        .flatten()
+    std::iter::from_fn(move || {
+        Some([head.next(), tail.next_back()]).filter(|pair| *pair != [None, None])
+    })
+    .flatten()
+    .flatten()
 }

@@ -24,10 +24,12 @@ pub struct Note {
 /// The text as it is kept, or why it cannot be.
 pub fn check(text: &str) -> Result<&str> {
     match text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}') {
-        "" => Err(Error::invalid("there is nothing to remember: the text is blank")),
-        text if text.chars().nth(LONGEST).is_some() => {
-            Err(Error::invalid(format!("a memory has at most {LONGEST} characters; split this into several")))
-        }
+        "" => Err(Error::invalid(
+            "there is nothing to remember: the text is blank",
+        )),
+        text if text.chars().nth(LONGEST).is_some() => Err(Error::invalid(format!(
+            "a memory has at most {LONGEST} characters; split this into several"
+        ))),
         text => Ok(text),
     }
 }
@@ -37,7 +39,13 @@ pub fn add(text: &str, originals: Vec<String>) -> Result<Note> {
     let id = store::get::<u64>("last-id")?.unwrap_or(0) + 1;
     store::set("last-id", &id)?;
     let date = jiff::Timestamp::now().strftime("%F").to_string();
-    let note = Note { id, text: text.into(), date, pinned: false, originals };
+    let note = Note {
+        id,
+        text: text.into(),
+        date,
+        pinned: false,
+        originals,
+    };
     BUCKET.set(&key(id), &note)?;
     index::add(&note)?;
     Ok(note)
@@ -60,7 +68,9 @@ pub fn set_pinned(note: &mut Note, is_pinned: bool) -> Result<()> {
         return Ok(());
     }
     if is_pinned && BUCKET.scan("pin/").count() >= MOST_PINNED {
-        return Err(Error::invalid(format!("at most {MOST_PINNED} memories can be pinned; unpin or forget one first")));
+        return Err(Error::invalid(format!(
+            "at most {MOST_PINNED} memories can be pinned; unpin or forget one first"
+        )));
     }
     note.pinned = is_pinned;
     if is_pinned {
@@ -73,12 +83,18 @@ pub fn set_pinned(note: &mut Note, is_pinned: bool) -> Result<()> {
 
 /// Newest first.
 pub fn pinned() -> Result<Vec<Note>> {
-    BUCKET.scan("pin/").filter_map(|entry| entry.and_then(|entry| get(entry.json()?)).transpose()).collect()
+    BUCKET
+        .scan("pin/")
+        .filter_map(|entry| entry.and_then(|entry| get(entry.json()?)).transpose())
+        .collect()
 }
 
 /// Newest first, from the one before this id.
 pub fn recent(before: Option<u64>) -> impl Iterator<Item = Result<Note>> {
-    BUCKET.scan("note/").after(key(before.unwrap_or(u64::MAX))).map(|entry| entry?.json())
+    BUCKET
+        .scan("note/")
+        .after(key(before.unwrap_or(u64::MAX)))
+        .map(|entry| entry?.json())
 }
 
 fn key(id: u64) -> String {

@@ -32,7 +32,11 @@ pub fn of(text: &str) -> Vec<String> {
         }
         // With no dictionary to find words by, each pair of neighbours stands for one.
         for letter in word.chars() {
-            terms.extend(previous.replace(letter).map(|previous| String::from_iter([previous, letter])));
+            terms.extend(
+                previous
+                    .replace(letter)
+                    .map(|previous| String::from_iter([previous, letter])),
+            );
             if can_be_a_word(letter) && !is_stop_word(&letter.to_string()) {
                 terms.push(letter.into());
             }
@@ -62,7 +66,10 @@ mod tests {
 
     #[test]
     fn case_accents_width_and_endings_make_no_difference() {
-        assert_eq!(of("\u{feff}The CAFÉ’s ｄｏｇｓ,\r\nStraße"), of("cafe\u{301} dog strasse"));
+        assert_eq!(
+            of("\u{feff}The CAFÉ’s ｄｏｇｓ,\r\nStraße"),
+            of("cafe\u{301} dog strasse")
+        );
         assert_eq!(of("What is it?"), [""; 0]);
     }
 
@@ -74,7 +81,10 @@ mod tests {
             ("서울에서 만나요", "서울"),
             ("ฉันชอบแมวมาก", "แมว"),
         ] {
-            assert!(!of(word).is_empty() && of(word).iter().all(|term| of(text).contains(term)), "{word} in {text}");
+            assert!(
+                !of(word).is_empty() && of(word).iter().all(|term| of(text).contains(term)),
+                "{word} in {text}"
+            );
         }
     }
 }

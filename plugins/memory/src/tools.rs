@@ -25,7 +25,12 @@ struct Page {
 }
 
 /// Keep a fact for later conversations. Write it so that it makes sense alone.
-#[tool(feature = "memory.notes", class = "memory", idempotent, destructive = false)]
+#[tool(
+    feature = "memory.notes",
+    class = "memory",
+    idempotent,
+    destructive = false
+)]
 fn remember(
     /// At most 2,000 characters.
     text: String,
@@ -33,9 +38,13 @@ fn remember(
     pinned: Option<bool>,
 ) -> Result<Json<Note>> {
     let text = notes::check(&text)?;
-    let mut note = match index::search(text, 8)?.into_iter().find(|hit| hit.note.text == text) {
+    let mut note = match index::search(text, 8)?
+        .into_iter()
+        .find(|hit| hit.note.text == text)
+    {
         Some(same) => same.note,
-        None => notes::add(text, Vec::new()).and_then(|note| consolidation::count_new().map(|()| note))?,
+        None => notes::add(text, Vec::new())
+            .and_then(|note| consolidation::count_new().map(|()| note))?,
     };
     if let Some(pinned) = pinned {
         notes::set_pinned(&mut note, pinned)?;
@@ -52,7 +61,12 @@ fn recall(
     #[schemars(range(min = 1, max = 50))]
     limit: usize,
 ) -> Result<Json<Found>> {
-    Ok(Json(Found { memories: index::search(&query, limit)?.into_iter().map(|hit| hit.note).collect() }))
+    Ok(Json(Found {
+        memories: index::search(&query, limit)?
+            .into_iter()
+            .map(|hit| hit.note)
+            .collect(),
+    }))
 }
 
 /// List the memories, newest first.
@@ -64,18 +78,24 @@ fn list(
     #[schemars(range(min = 1, max = 200))]
     limit: usize,
 ) -> Result<Json<Page>> {
-    let mut memories: Vec<_> = notes::recent(before).take(limit + 1).collect::<Result<_>>()?;
+    let mut memories: Vec<_> = notes::recent(before)
+        .take(limit + 1)
+        .collect::<Result<_>>()?;
     let has_more = memories.len() > limit;
     memories.truncate(limit);
     let next = memories.last().map(|note| note.id).filter(|_| has_more);
-    Ok(Json(Page { memories, total: index::count()?, next }))
+    Ok(Json(Page {
+        memories,
+        total: index::count()?,
+        next,
+    }))
 }
 
 /// Delete a memory, along with any originals that were merged into it.
 #[tool(feature = "memory.notes", class = "memory", destructive)]
 fn forget(id: u64) -> Result<String> {
-    notes::remove(
-        &notes::get(id)?.context(format_args!("there is no memory {id}; `recall` and `list` show the ids"))?,
-    )?;
+    notes::remove(&notes::get(id)?.context(format_args!(
+        "there is no memory {id}; `recall` and `list` show the ids"
+    ))?)?;
     Ok(format!("Forgot memory {id}"))
 }

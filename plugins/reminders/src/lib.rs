@@ -29,7 +29,12 @@ fn key(id: u64) -> String {
 }
 
 /// Set a reminder. Its text comes back as an event when it is due, or on reconnecting if you are away then.
-#[tool(feature = "reminders", class = "notes", destructive = false, open_world = false)]
+#[tool(
+    feature = "reminders",
+    class = "notes",
+    destructive = false,
+    open_world = false
+)]
 fn remind(
     /// What to be reminded of.
     #[schemars(length(min = 1, max = 10_000))]
@@ -41,7 +46,14 @@ fn remind(
     let id = store::get::<u64>(LAST_ID)?.unwrap_or(0) + 1;
     store::set(LAST_ID, &id)?;
     let delay = Duration::from_secs(after_seconds.into());
-    PENDING.set(&key(id), &Reminder { id, text, due: SystemTime::now() + delay })?;
+    PENDING.set(
+        &key(id),
+        &Reminder {
+            id,
+            text,
+            due: SystemTime::now() + delay,
+        },
+    )?;
     Timer::after(delay).name(key(id)).set(&id)?;
     Ok(format!("Will remind in {after_seconds} s (reminder {id})"))
 }
@@ -49,9 +61,15 @@ fn remind(
 #[on_timer(feature = "reminders")]
 fn due(id: u64) -> Result<()> {
     // Gone if it was cancelled as it fired.
-    let Some(reminder) = PENDING.get::<Reminder>(&key(id))? else { return Ok(()) };
+    let Some(reminder) = PENDING.get::<Reminder>(&key(id))? else {
+        return Ok(());
+    };
     PENDING.delete(&key(id))?;
-    events::push(Event::text(reminder.text).tag("reminders:due").origin(&json!({ "reminder": id }))?)
+    events::push(
+        Event::text(reminder.text)
+            .tag("reminders:due")
+            .origin(&json!({ "reminder": id }))?,
+    )
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -81,8 +99,16 @@ fn list_reminders(
     let mut reminders = Vec::new();
     for entry in PENDING.scan("").after(key(after_id)).take(PAGE + 1) {
         let Reminder { id, text, due } = entry?.json()?;
-        let due_in_seconds = due.duration_since(now).unwrap_or_default().as_secs_f64().ceil() as u64;
-        reminders.push(Listed { id, text, due_in_seconds });
+        let due_in_seconds = due
+            .duration_since(now)
+            .unwrap_or_default()
+            .as_secs_f64()
+            .ceil() as u64;
+        reminders.push(Listed {
+            id,
+            text,
+            due_in_seconds,
+        });
     }
     let more = reminders.len() > PAGE;
     reminders.truncate(PAGE);
@@ -90,7 +116,12 @@ fn list_reminders(
 }
 
 /// Cancel a reminder that has not fired.
-#[tool(feature = "reminders", class = "notes", destructive, open_world = false)]
+#[tool(
+    feature = "reminders",
+    class = "notes",
+    destructive,
+    open_world = false
+)]
 fn cancel_reminder(
     /// From `remind` or `list_reminders`.
     id: u64,

@@ -17,9 +17,16 @@ pub fn write_row(out: &mut impl Write, row: &[Value]) -> io::Result<()> {
             Value::Null if row.len() == 1 => out.write_all(b"\"\"")?,
             Value::Null => {}
             Value::String(text) => {
-                write!(out, "\"{}{}\"", if is_formula(text) { "'" } else { "" }, text.replace('"', "\"\""))?;
+                write!(
+                    out,
+                    "\"{}{}\"",
+                    if is_formula(text) { "'" } else { "" },
+                    text.replace('"', "\"\"")
+                )?;
             }
-            Value::Object(bytes) => write!(out, "X'{}'", bytes["hex"].as_str().unwrap_or_default())?,
+            Value::Object(bytes) => {
+                write!(out, "X'{}'", bytes["hex"].as_str().unwrap_or_default())?
+            }
             number => write!(out, "{number}")?,
         }
     }
@@ -27,10 +34,12 @@ pub fn write_row(out: &mut impl Write, row: &[Value]) -> io::Result<()> {
 }
 
 fn is_formula(text: &str) -> bool {
-    let visible = text.trim_start_matches(|c: char| c.is_whitespace() || c.is_control() || c == '\u{feff}');
+    let visible =
+        text.trim_start_matches(|c: char| c.is_whitespace() || c.is_control() || c == '\u{feff}');
     // A column of numbers is often stored as text.
-    let is_negative_number = text
-        .strip_prefix('-')
-        .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit() || c == '.') && rest.parse::<f64>().is_ok());
-    text.starts_with(['\t', '\r', '\n']) || (visible.starts_with(FORMULA_STARTS) && !is_negative_number)
+    let is_negative_number = text.strip_prefix('-').is_some_and(|rest| {
+        rest.starts_with(|c: char| c.is_ascii_digit() || c == '.') && rest.parse::<f64>().is_ok()
+    });
+    text.starts_with(['\t', '\r', '\n'])
+        || (visible.starts_with(FORMULA_STARTS) && !is_negative_number)
 }

@@ -26,23 +26,37 @@ impl Database {
     pub fn find(name: Option<String>) -> Result<Self> {
         let database = Self::named(name.map_or_else(only_name, Ok)?)?;
         if !database.path.is_file() {
-            return Err(Error::not_found(format!("There is no database {database}. `list_databases` names them")));
+            return Err(Error::not_found(format!(
+                "There is no database {database}. `list_databases` names them"
+            )));
         }
         Ok(database)
     }
 
     /// It need not exist.
     pub fn named(name: String) -> Result<Self> {
-        let parts = Path::new(&name).components().filter(|part| *part != Component::CurDir);
-        if !parts.clone().all(|part| matches!(part, Component::Normal(_))) {
-            let message = format!("{name:?} is outside the folder: give a path within it, such as \"shop.db\"");
+        let parts = Path::new(&name)
+            .components()
+            .filter(|part| *part != Component::CurDir);
+        if !parts
+            .clone()
+            .all(|part| matches!(part, Component::Normal(_)))
+        {
+            let message = format!(
+                "{name:?} is outside the folder: give a path within it, such as \"shop.db\""
+            );
             return Err(Error::new(ErrorKind::Denied, message));
         }
         let name = parts.collect::<PathBuf>().to_string_lossy().into_owned();
         let path = Path::new(root()?).join(&name);
         match fs::canonicalize(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => Ok(Self { name, path }),
-            real => Ok(Self { path: real.context(format_args!("Cannot open {name:?}"))?, name }),
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => {
+                Ok(Self { name, path })
+            }
+            real => Ok(Self {
+                path: real.context(format_args!("Cannot open {name:?}"))?,
+                name,
+            }),
         }
     }
 }
@@ -62,18 +76,25 @@ pub fn beside(path: &Path, suffix: &str) -> PathBuf {
 
 fn root() -> Result<&'static str> {
     let message = "The plugin has no folder. Start it with:  --dir root=PATH";
-    Path::new(ROOT).is_dir().then_some(ROOT).ok_or_else(|| Error::new(ErrorKind::Denied, message))
+    Path::new(ROOT)
+        .is_dir()
+        .then_some(ROOT)
+        .ok_or_else(|| Error::new(ErrorKind::Denied, message))
 }
 
 fn only_name() -> Result<String> {
     match list()? {
-        Listing { names, is_whole: true } if names.len() == 1 => Ok(names.concat()),
+        Listing {
+            names,
+            is_whole: true,
+        } if names.len() == 1 => Ok(names.concat()),
         Listing { names, .. } if names.is_empty() => Err(Error::not_found(
             "No file named *.db, *.db3, *.sqlite or *.sqlite3 was found in the folder. Give `database`",
         )),
-        Listing { names, .. } => {
-            Err(Error::invalid(format!("Give `database`, such as one of {:?}", &names[..names.len().min(20)])))
-        }
+        Listing { names, .. } => Err(Error::invalid(format!(
+            "Give `database`, such as one of {:?}",
+            &names[..names.len().min(20)]
+        ))),
     }
 }
 
@@ -101,7 +122,10 @@ pub fn list() -> Result<Listing> {
             let extension = path.extension().unwrap_or_default();
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 folders.push_back(path);
-            } else if EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
+            } else if EXTENSIONS
+                .iter()
+                .any(|known| extension.eq_ignore_ascii_case(known))
+            {
                 names.push(path.strip_prefix(ROOT)?.to_string_lossy().into_owned());
             }
         }
@@ -111,12 +135,23 @@ pub fn list() -> Result<Listing> {
 }
 
 /// List the databases in the folder: the files named *.db, *.db3, *.sqlite or *.sqlite3.
-#[tool(title = "List databases", class = "files", read_only, open_world = false)]
+#[tool(
+    title = "List databases",
+    class = "files",
+    read_only,
+    open_world = false
+)]
 fn list_databases() -> Result<String> {
     let Listing { names, is_whole } = list()?;
     let mut lines: Vec<_> = names.iter().map(|name| format!("{name:?}")).collect();
     if !is_whole {
-        lines.push("The folder is too large to list whole. Any other database can still be named.".into());
+        lines.push(
+            "The folder is too large to list whole. Any other database can still be named.".into(),
+        );
     }
-    Ok(if lines.is_empty() { "There are none.".into() } else { lines.join("\n") })
+    Ok(if lines.is_empty() {
+        "There are none.".into()
+    } else {
+        lines.join("\n")
+    })
 }

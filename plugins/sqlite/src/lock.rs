@@ -37,7 +37,10 @@ pub struct DatabaseLock {
 
 impl DatabaseLock {
     pub fn open(path: &Path, strongest: Mode) -> Result<Self> {
-        Ok(Self { file: locks::open(path, strongest)?, level: Level::Unlocked })
+        Ok(Self {
+            file: locks::open(path, strongest)?,
+            level: Level::Unlocked,
+        })
     }
 
     /// False if another connection is in the way. Every level but `Shared` needs that one first.
@@ -132,6 +135,9 @@ impl LogLock {
         {
             return Ok(None);
         }
-        Ok(Some(Self { _database: database, _index: index }))
+        Ok(Some(Self {
+            _database: database,
+            _index: index,
+        }))
     }
 }

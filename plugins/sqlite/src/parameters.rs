@@ -50,9 +50,15 @@ impl Parameters {
                 Self::InOrder(values) => values.get(*used - 1),
                 Self::ByName(values) => values.get(name).or_else(|| values.get(&name[1..])),
             };
-            let missing = || Error::invalid(format!("`params` has no value for placeholder {used}, `{name}`"));
+            let missing = || {
+                Error::invalid(format!(
+                    "`params` has no value for placeholder {used}, `{name}`"
+                ))
+            };
             let value = parameter.ok_or_else(missing)?.to_sql()?;
-            statement.raw_bind_parameter(index, value).map_err(explain)?;
+            statement
+                .raw_bind_parameter(index, value)
+                .map_err(explain)?;
         }
         Ok(())
     }
@@ -74,13 +80,17 @@ impl Parameter {
             Self::Null(()) => Sql::Null,
             Self::Truth(truth) => Sql::Integer((*truth).into()),
             Self::Number(number) if number.is_u64() && !number.is_i64() => {
-                return Err(Error::invalid(format!("{number} is too large for a SQLite integer. Give it as text")));
+                return Err(Error::invalid(format!(
+                    "{number} is too large for a SQLite integer. Give it as text"
+                )));
             }
-            Self::Number(number) => number.as_i64().map_or_else(|| number.as_f64().into(), Sql::Integer),
+            Self::Number(number) => number
+                .as_i64()
+                .map_or_else(|| number.as_f64().into(), Sql::Integer),
             Self::Text(text) => Sql::Text(text.clone()),
-            Self::Bytes { hex } => Sql::Blob(
-                hex::decode(hex).map_err(|error| Error::invalid(format!("In `params`, `hex` is not hex: {error}")))?,
-            ),
+            Self::Bytes { hex } => Sql::Blob(hex::decode(hex).map_err(|error| {
+                Error::invalid(format!("In `params`, `hex` is not hex: {error}"))
+            })?),
         })
     }
 }

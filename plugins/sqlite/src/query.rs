@@ -11,7 +11,12 @@ use crate::{
 
 /// Run one SQLite statement that only reads. A result over 32 KiB comes as a CSV file, with its first rows inline.
 /// `SELECT sql FROM sqlite_schema` shows the tables.
-#[tool(title = "Query a database", class = "files", read_only, open_world = false)]
+#[tool(
+    title = "Query a database",
+    class = "files",
+    read_only,
+    open_world = false
+)]
 fn execute_sql(
     /// One statement. Put values in `params`, with `?` or `:name` in their place.
     sql: String,
@@ -26,12 +31,17 @@ fn execute_sql(
     let params = params.unwrap_or_default();
     let rows = read::consistently(&Database::find(database)?, |connection| {
         let mut statements = Batch::new(connection, sql_text(&sql)?);
-        let mut statement = statements.next().map_err(explain)?.ok_or_else(no_statement)?;
+        let mut statement = statements
+            .next()
+            .map_err(explain)?
+            .ok_or_else(no_statement)?;
         if !statement.readonly() {
             return Err(refuse_write());
         }
         if !matches!(statements.next(), Ok(None)) {
-            return Err(Error::invalid("`sql` holds more than one statement. Send them one at a time"));
+            return Err(Error::invalid(
+                "`sql` holds more than one statement. Send them one at a time",
+            ));
         }
         let mut used = 0;
         params.bind(&mut statement, &mut used)?;
@@ -44,7 +54,9 @@ fn execute_sql(
 /// SQLite stops at a NUL, which could cut off a WHERE.
 pub fn sql_text(sql: &str) -> Result<&str> {
     if sql.contains('\0') {
-        return Err(Error::invalid("`sql` holds a NUL character. Put such text in `params`"));
+        return Err(Error::invalid(
+            "`sql` holds a NUL character. Put such text in `params`",
+        ));
     }
     Ok(sql)
 }

@@ -12,7 +12,10 @@ use crate::{
 };
 
 /// Runs `work` on the database as one commit left it. It may run more than once.
-pub fn consistently<T>(database: &Database, mut work: impl FnMut(&Connection) -> Result<T>) -> Result<T> {
+pub fn consistently<T>(
+    database: &Database,
+    mut work: impl FnMut(&Connection) -> Result<T>,
+) -> Result<T> {
     let timeout = Timeout::from_settings()?;
     let attempt = || {
         if Stamp::of(&database.path)?.is_in_wal_mode() {
@@ -49,14 +52,20 @@ fn with_journal<T>(
 /// Other programs share their index of the log in memory, which WASI cannot map, so this makes its own. The locks
 /// do not hold back a program that opens the database meanwhile, or one that was just starting the log again. So what
 /// `work` made of files that moved, even an error, is dropped.
-fn with_log<T>(database: &Database, work: impl FnOnce(&Connection) -> Result<T>) -> Result<Option<T>> {
+fn with_log<T>(
+    database: &Database,
+    work: impl FnOnce(&Connection) -> Result<T>,
+) -> Result<Option<T>> {
     let path = &database.path;
-    let Some(_lock) = LogLock::take(path)? else { return Ok(None) };
+    let Some(_lock) = LogLock::take(path)? else {
+        return Ok(None);
+    };
     let stamp = Stamp::before(path)?;
     if !stamp.is_in_wal_mode() {
         return Ok(None);
     }
-    let outcome = connection::for_reading_log(path, stamp.has_log()).and_then(|connection| work(&connection));
+    let outcome =
+        connection::for_reading_log(path, stamp.has_log()).and_then(|connection| work(&connection));
     if Stamp::of(path)? != stamp {
         return Ok(None);
     }

@@ -24,15 +24,19 @@ pub struct Rows {
 impl Rows {
     /// Runs a statement whose parameters are bound.
     pub fn of(statement: &mut Statement<'_>, as_csv: bool) -> Result<Self> {
-        let mut this = Self { columns: statement.column_names().map(Into::into).collect(), ..Self::default() };
+        let mut this = Self {
+            columns: statement.column_names().map(Into::into).collect(),
+            ..Self::default()
+        };
         if as_csv {
             this.start_file()?;
         }
         let mut bytes = 0;
         let mut rows = statement.raw_query();
         while let Some(row) = rows.next().map_err(explain)? {
-            let row: Vec<_> =
-                (0..this.columns.len()).map(|index| row.get_ref(index).map(to_json)).collect::<Result<_, _>>()?;
+            let row: Vec<_> = (0..this.columns.len())
+                .map(|index| row.get_ref(index).map(to_json))
+                .collect::<Result<_, _>>()?;
             this.count += 1;
             if bytes <= INLINE_BYTES {
                 bytes += serde_json::to_vec(&row)?.len();
@@ -52,7 +56,10 @@ impl Rows {
 
     fn start_file(&mut self) -> Result<()> {
         let file = self.file.insert(blobs::create("result.csv", "text/csv")?);
-        [&self.columns].into_iter().chain(&self.inline).try_for_each(|row| csv::write_row(file, row))?;
+        [&self.columns]
+            .into_iter()
+            .chain(&self.inline)
+            .try_for_each(|row| csv::write_row(file, row))?;
         self.inline.truncate(PREVIEW_ROWS);
         Ok(())
     }
@@ -60,7 +67,8 @@ impl Rows {
     /// Adds the rows to `summary`, an object.
     pub fn finish(self, mut summary: Value) -> Result<Finished> {
         if self.file.is_some() {
-            summary["note"] = json!("The attached CSV file has all the rows. `rows` holds only the first few.");
+            summary["note"] =
+                json!("The attached CSV file has all the rows. `rows` holds only the first few.");
         }
         if !self.columns.is_empty() {
             summary["columns"] = self.columns.into();
@@ -68,7 +76,10 @@ impl Rows {
             summary["rows"] = self.inline.into();
         }
         let file = self.file.map(blobs::Writer::finish).transpose()?;
-        Ok(Finished { summary, file: file.map(Into::into) })
+        Ok(Finished {
+            summary,
+            file: file.map(Into::into),
+        })
     }
 }
 
@@ -80,6 +91,11 @@ pub struct Finished {
 
 impl Finished {
     pub fn into_reply(self) -> Result<Reply> {
-        Reply::new([Content::text(self.summary.to_string())].into_iter().chain(self.file)).structured(&self.summary)
+        Reply::new(
+            [Content::text(self.summary.to_string())]
+                .into_iter()
+                .chain(self.file),
+        )
+        .structured(&self.summary)
     }
 }

@@ -19,12 +19,16 @@ fn schema(database: String) -> Result<String> {
         SELECT coalesce(group_concat(sql || ';' || char(10), '' ORDER BY rowid), '') FROM sqlite_schema
         WHERE name NOT GLOB 'sqlite_*' AND name NOT IN (SELECT name FROM pragma_table_list WHERE type = 'shadow')";
     read::consistently(&Database::find(Some(database))?, |connection| {
-        connection.query_row(STATEMENTS, [], |row| row.get(0)).map_err(explain)
+        connection
+            .query_row(STATEMENTS, [], |row| row.get(0))
+            .map_err(explain)
     })
 }
 
 #[resource_list]
 fn schemas() -> Result<Vec<Entry>> {
-    let entry = |name: &String| Entry::new(uri(name), format!("Schema of {name}")).mime_type("application/sql");
+    let entry = |name: &String| {
+        Entry::new(uri(name), format!("Schema of {name}")).mime_type("application/sql")
+    };
     Ok(database::list()?.names.iter().map(entry).collect())
 }

@@ -37,12 +37,14 @@ impl Controls {
         let listen = move |context: AuthContext<'_>| {
             let control = match context.action {
                 AuthAction::Transaction { operation } => Control::Transaction(operation),
-                AuthAction::Savepoint { operation, savepoint_name } => {
-                    Control::Savepoint(operation, savepoint_name.to_ascii_lowercase())
-                }
-                AuthAction::Pragma { pragma_name, pragma_value: Some(value) }
-                    if pragma_name.eq_ignore_ascii_case("foreign_keys") =>
-                {
+                AuthAction::Savepoint {
+                    operation,
+                    savepoint_name,
+                } => Control::Savepoint(operation, savepoint_name.to_ascii_lowercase()),
+                AuthAction::Pragma {
+                    pragma_name,
+                    pragma_value: Some(value),
+                } if pragma_name.eq_ignore_ascii_case("foreign_keys") => {
                     Control::ForeignKeys(is_true(value))
                 }
                 _ => return authorize(context),
@@ -62,7 +64,9 @@ impl Controls {
 
 /// As SQLite reads a pragma's value.
 fn is_true(value: &str) -> bool {
-    ["on", "yes", "true"].iter().any(|word| value.eq_ignore_ascii_case(word))
+    ["on", "yes", "true"]
+        .iter()
+        .any(|word| value.eq_ignore_ascii_case(word))
         || value.parse::<u32>().is_ok_and(|n| n > 0)
 }
 
@@ -79,7 +83,12 @@ pub struct Script<'a> {
 
 impl<'a> Script<'a> {
     pub fn new(connection: &'a Connection) -> Self {
-        Self { connection, began_at: None, open: Vec::new(), wants_vacuum: false }
+        Self {
+            connection,
+            began_at: None,
+            open: Vec::new(),
+            wants_vacuum: false,
+        }
     }
 
     /// Gives the rows of the last statement that has any columns.
@@ -90,7 +99,9 @@ impl<'a> Script<'a> {
             let control = controls.take().filter(|_| statement.is_explain() == 0);
             params.bind(&mut statement, &mut used)?;
             let rows = match control {
-                Some(control) => self.control(control, &mut statement).map(|()| Rows::default())?,
+                Some(control) => self
+                    .control(control, &mut statement)
+                    .map(|()| Rows::default())?,
                 None => self.step(&mut statement)?,
             };
             if shown.is_none() || statement.column_count() > 0 {
@@ -109,7 +120,8 @@ impl<'a> Script<'a> {
     }
 
     pub fn has_new_schema(&self) -> Result<bool> {
-        self.began_at.map_or(Ok(false), |version| Ok(self.schema_version()? != version))
+        self.began_at
+            .map_or(Ok(false), |version| Ok(self.schema_version()? != version))
     }
 
     /// Also vacuums, if that was asked for. Once changes are committed, a failure to do so is only a value.
@@ -123,7 +135,11 @@ impl<'a> Script<'a> {
             }
             self.began_at = None;
         }
-        let vacuumed = if self.wants_vacuum { self.execute("VACUUM") } else { Ok(()) };
+        let vacuumed = if self.wants_vacuum {
+            self.execute("VACUUM")
+        } else {
+            Ok(())
+        };
         match vacuumed {
             Err(error) if !has_changes => Err(error),
             vacuumed => Ok(vacuumed.err()),
@@ -146,14 +162,20 @@ impl<'a> Script<'a> {
         match control {
             // The pragma does nothing within a transaction, and a DROP TABLE after it would cascade.
             Control::ForeignKeys(is_on) if !was_open => {
-                self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, is_on).map_err(explain)?;
+                self.connection
+                    .set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, is_on)
+                    .map_err(explain)?;
             }
             Control::ForeignKeys(_) => {}
             Control::Transaction(Operation::Begin) if was_open => {
-                return Err(Error::invalid("SQLite: cannot start a transaction within a transaction"));
+                return Err(Error::invalid(
+                    "SQLite: cannot start a transaction within a transaction",
+                ));
             }
             Control::Transaction(Operation::Begin) => self.open_savepoint(None)?,
-            Control::Transaction(_) if !was_open => return Err(Error::invalid("SQLite: no transaction is active")),
+            Control::Transaction(_) if !was_open => {
+                return Err(Error::invalid("SQLite: no transaction is active"));
+            }
             Control::Transaction(operation) => {
                 if matches!(operation, Operation::Rollback) {
                     self.execute(&format!("ROLLBACK TO {OWN}"))?;
@@ -165,11 +187,20 @@ impl<'a> Script<'a> {
                 statement.raw_execute().map_err(explain)?;
             }
             Control::Savepoint(operation, name) => {
-                let Some(index) = self.open.iter().rposition(|open| open.as_ref() == Some(&name)) else {
+                let Some(index) = self
+                    .open
+                    .iter()
+                    .rposition(|open| open.as_ref() == Some(&name))
+                else {
                     return Err(Error::invalid(format!("SQLite: no such savepoint: {name}")));
                 };
                 statement.raw_execute().map_err(explain)?;
-                self.open.truncate(if matches!(operation, Operation::Release) { index } else { index + 1 });
+                self.open
+                    .truncate(if matches!(operation, Operation::Release) {
+                        index
+                    } else {
+                        index + 1
+                    });
             }
         }
         if was_open && self.open.is_empty() {
@@ -197,16 +228,25 @@ impl<'a> Script<'a> {
 
     /// VACUUM cannot run within a transaction, and the authorizer does not hear of it. Its program shows it.
     fn is_vacuum(&self, statement: &Statement<'_>) -> Result<bool> {
-        let Some(sql) = statement.expanded_sql().filter(|sql| sql.to_ascii_lowercase().contains("vacuum")) else {
+        let Some(sql) = statement
+            .expanded_sql()
+            .filter(|sql| sql.to_ascii_lowercase().contains("vacuum"))
+        else {
             return Ok(false);
         };
         // What cannot be explained is run, and if it is VACUUM after all, SQLite refuses it.
-        let Ok(mut program) = self.connection.prepare(&format!("EXPLAIN {sql}")) else { return Ok(false) };
+        let Ok(mut program) = self.connection.prepare(&format!("EXPLAIN {sql}")) else {
+            return Ok(false);
+        };
         let mut steps = program.raw_query();
         while let Some(step) = steps.next().map_err(explain)? {
             if step.get::<_, String>("opcode").map_err(explain)? == "Vacuum" {
                 let has_target = step.get::<_, i64>("p2").map_err(explain)? != 0;
-                return if has_target { Err(refuse_other_file()) } else { Ok(true) };
+                return if has_target {
+                    Err(refuse_other_file())
+                } else {
+                    Ok(true)
+                };
             }
         }
         Ok(false)
@@ -217,7 +257,9 @@ impl<'a> Script<'a> {
     }
 
     fn schema_version(&self) -> Result<i64> {
-        self.connection.query_row("PRAGMA schema_version", [], |row| row.get(0)).map_err(explain)
+        self.connection
+            .query_row("PRAGMA schema_version", [], |row| row.get(0))
+            .map_err(explain)
     }
 }
 

@@ -28,15 +28,25 @@ impl Stamp {
     /// Waits, if need be, until any further write would change the stamp.
     pub fn before(path: &Path) -> io::Result<Self> {
         let stamp = Self::of(path)?;
-        if let Some(age) = stamp.size_and_time.and_then(|(_, time)| time.elapsed().ok()) {
+        if let Some(age) = stamp
+            .size_and_time
+            .and_then(|(_, time)| time.elapsed().ok())
+        {
             thread::sleep(CLOCK_TICK.saturating_sub(age));
         }
         Ok(stamp)
     }
 
     pub fn of(path: &Path) -> io::Result<Self> {
-        let size_and_time = path.metadata().and_then(|file| Ok((file.len(), file.modified()?))).ok();
-        Ok(Self { header: head(path, 100)?, size_and_time, wal_header: head(&beside(path, "-wal"), 32)? })
+        let size_and_time = path
+            .metadata()
+            .and_then(|file| Ok((file.len(), file.modified()?)))
+            .ok();
+        Ok(Self {
+            header: head(path, 100)?,
+            size_and_time,
+            wal_header: head(&beside(path, "-wal"), 32)?,
+        })
     }
 
     pub fn has_log(&self) -> bool {

@@ -16,7 +16,10 @@ pub struct Timeout(Duration);
 
 impl Timeout {
     pub fn from_settings() -> Result<Self> {
-        Ok(Self(Duration::try_from_secs_f64(settings::parse("wait_seconds")?).context("The setting `wait_seconds`")?))
+        Ok(Self(
+            Duration::try_from_secs_f64(settings::parse("wait_seconds")?)
+                .context("The setting `wait_seconds`")?,
+        ))
     }
 
     /// Tries until there is a result. None if the time runs out first.
@@ -48,5 +51,8 @@ impl Timeout {
 }
 
 pub fn busy() -> Error {
-    Error::new(ErrorKind::Unavailable, "Another program is using the database. Try again when it has finished")
+    Error::new(
+        ErrorKind::Unavailable,
+        "Another program is using the database. Try again when it has finished",
+    )
 }

@@ -2,7 +2,9 @@
 
 use std::fs::File;
 
-use vivarium_sdk::{Context as _, ErrorKind, Result, changes, serde_json::json, tool, tools::Reply};
+use vivarium_sdk::{
+    Context as _, ErrorKind, Result, changes, serde_json::json, tool, tools::Reply,
+};
 
 use crate::{
     connection,
@@ -15,7 +17,13 @@ use crate::{
 
 /// Run SQLite statements that change a database. All take effect or none does. Gives the number of rows changed, and
 /// the rows of the last statement that has any columns.
-#[tool(feature = "sqlite.write", title = "Change a database", class = "files", destructive, open_world = false)]
+#[tool(
+    feature = "sqlite.write",
+    title = "Change a database",
+    class = "files",
+    destructive,
+    open_world = false
+)]
 fn modify_database(
     /// Statements, with semicolons between. Put values in `params`, with `?` or `:name` in their place.
     sql: String,
@@ -51,7 +59,8 @@ fn modify_database(
         changes::resource_updated(&schema::uri(&database.name))?;
     }
     if let Some(error) = script.commit().context("Nothing was changed")? {
-        result.summary["warning"] = json!(format!("The changes were made, but VACUUM failed: {error}"));
+        result.summary["warning"] =
+            json!(format!("The changes were made, but VACUUM failed: {error}"));
     }
     result.into_reply()
 }

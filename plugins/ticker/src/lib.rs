@@ -28,13 +28,19 @@ fn set_threshold(
 ) -> Result<String> {
     let product = Product::parse(&product)?;
     if price <= 0.0 || !(0.0..price).contains(&margin) {
-        return Err(Error::invalid("`price` must be above 0, and `margin` from 0 to less than `price`"));
+        return Err(Error::invalid(
+            "`price` must be above 0, and `margin` from 0 to less than `price`",
+        ));
     }
     let mut watch = match Watch::load(&product)? {
         Some(watch) => watch,
         None => follow(product)?,
     };
-    let id = match watch.thresholds.iter_mut().find(|threshold| threshold.price == price) {
+    let id = match watch
+        .thresholds
+        .iter_mut()
+        .find(|threshold| threshold.price == price)
+    {
         Some(same) => {
             same.margin = margin;
             same.id
@@ -42,26 +48,41 @@ fn set_threshold(
         None => add(&mut watch, price, margin)?,
     };
     watch.save()?;
-    let now = watch.quote.map_or("its first price has yet to come".into(), |quote| format!("it is at {}", quote.price));
-    Ok(format!("Threshold {id} watches {} at {price}; {now}", watch.product))
+    let now = watch
+        .quote
+        .map_or("its first price has yet to come".into(), |quote| {
+            format!("it is at {}", quote.price)
+        });
+    Ok(format!(
+        "Threshold {id} watches {} at {price}; {now}",
+        watch.product
+    ))
 }
 
 fn follow(product: Product) -> Result<Watch> {
     let followed = Watch::all()?.len();
     if followed >= MOST_PRODUCTS {
-        return Err(Error::invalid(format!("at most {MOST_PRODUCTS} products can have thresholds; remove some first")));
+        return Err(Error::invalid(format!(
+            "at most {MOST_PRODUCTS} products can have thresholds; remove some first"
+        )));
     }
     if followed == 0 {
         feed::open()?
     } else {
         feed::subscribe(&product)?
     }
-    Ok(Watch { product, quote: None, thresholds: Vec::new() })
+    Ok(Watch {
+        product,
+        quote: None,
+        thresholds: Vec::new(),
+    })
 }
 
 fn add(watch: &mut Watch, price: f64, margin: f64) -> Result<u64> {
     if watch.thresholds.len() >= MOST_THRESHOLDS {
-        return Err(Error::invalid(format!("a product has at most {MOST_THRESHOLDS} thresholds; remove some first")));
+        return Err(Error::invalid(format!(
+            "a product has at most {MOST_THRESHOLDS} thresholds; remove some first"
+        )));
     }
     let id = store::get::<u64>(LAST_ID)?.unwrap_or(0) + 1;
     store::set(LAST_ID, &id)?;
@@ -91,13 +112,21 @@ struct Listed {
 fn list_thresholds() -> Result<Json<Listing>> {
     let mut thresholds = Vec::new();
     for watch in Watch::all()? {
-        thresholds.extend(watch.thresholds.iter().map(|&Threshold { id, price, margin, side, .. }| Listed {
-            id,
-            product: watch.product.to_string(),
-            price,
-            margin,
-            side,
-        }));
+        thresholds.extend(watch.thresholds.iter().map(
+            |&Threshold {
+                 id,
+                 price,
+                 margin,
+                 side,
+                 ..
+             }| Listed {
+                id,
+                product: watch.product.to_string(),
+                price,
+                margin,
+                side,
+            },
+        ));
     }
     Ok(Json(Listing { thresholds }))
 }
@@ -111,7 +140,9 @@ fn remove_threshold(
     let mut watches = Watch::all()?.into_iter();
     let mut watch = watches
         .find(|watch| watch.thresholds.iter().any(|threshold| threshold.id == id))
-        .context(format_args!("there is no threshold {id}; `list_thresholds` shows those that exist"))?;
+        .context(format_args!(
+            "there is no threshold {id}; `list_thresholds` shows those that exist"
+        ))?;
     watch.thresholds.retain(|threshold| threshold.id != id);
     if watch.thresholds.is_empty() {
         feed::forget(&watch)?
@@ -137,8 +168,15 @@ fn latest_price(
     product: String,
 ) -> Result<Json<Latest>> {
     let product = Product::parse(&product)?;
-    let watch =
-        Watch::load(&product)?.context(format_args!("{product} is not followed; `set_threshold` starts that"))?;
-    let quote = watch.quote.context(format_args!("the feed has yet to send a price for {product}; try again soon"))?;
-    Ok(Json(Latest { product: product.to_string(), price: quote.price, age_seconds: quote.age().as_secs() }))
+    let watch = Watch::load(&product)?.context(format_args!(
+        "{product} is not followed; `set_threshold` starts that"
+    ))?;
+    let quote = watch.quote.context(format_args!(
+        "the feed has yet to send a price for {product}; try again soon"
+    ))?;
+    Ok(Json(Latest {
+        product: product.to_string(),
+        price: quote.price,
+        age_seconds: quote.age().as_secs(),
+    }))
 }

@@ -9,7 +9,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use vivarium_sdk::{
-    Error, Event, Result, events, on_timer, schemars::JsonSchema, serde_json::json, store::Bucket, timers::Timer,
+    Error, Event, Result, events, on_timer, schemars::JsonSchema, serde_json::json, store::Bucket,
+    timers::Timer,
 };
 
 const WATCHES: Bucket = Bucket::new("watches");
@@ -30,13 +31,16 @@ pub struct Product(String);
 impl Product {
     pub fn parse(text: &str) -> Result<Self> {
         let text = text.trim();
-        let is_code =
-            |part: &str| (1..=16).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        let is_code = |part: &str| {
+            (1..=16).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        };
         match text.split_once(['-', '/']) {
             Some((base, quote)) if is_code(base) && is_code(quote) => {
                 Ok(Self(format!("{base}-{quote}").to_uppercase()))
             }
-            _ => Err(Error::invalid(format!("`{text:.40}` is not a product; write two currencies, such as BTC-USD"))),
+            _ => Err(Error::invalid(format!(
+                "`{text:.40}` is not a product; write two currencies, such as BTC-USD"
+            ))),
         }
     }
 }
@@ -55,7 +59,9 @@ pub struct Quote {
 
 impl Quote {
     pub fn age(&self) -> Duration {
-        self.received.elapsed().unwrap_or_else(|ahead| ahead.duration())
+        self.received
+            .elapsed()
+            .unwrap_or_else(|ahead| ahead.duration())
     }
 }
 
@@ -85,7 +91,11 @@ impl Threshold {
             Some(Side::Below) => self.price + self.margin,
             None => self.price,
         };
-        let side = if price >= level { Side::Above } else { Side::Below };
+        let side = if price >= level {
+            Side::Above
+        } else {
+            Side::Below
+        };
         let crosses = self.side.replace(side).is_some_and(|before| before != side);
         self.has_crossed |= crosses;
         crosses.then_some(side)
@@ -104,7 +114,11 @@ impl Watch {
         let unsaved = UNSAVED.with_borrow(|quotes| quotes.get(&product.0).copied());
         Ok(WATCHES.get::<Self>(&product.0)?.map(|watch| {
             // A crossing stores its price at once, and then memory has the older of the two.
-            let quote = watch.quote.into_iter().chain(unsaved).max_by_key(|quote| quote.received);
+            let quote = watch
+                .quote
+                .into_iter()
+                .chain(unsaved)
+                .max_by_key(|quote| quote.received);
             Self { quote, ..watch }
         }))
     }
@@ -124,7 +138,13 @@ impl Watch {
     }
 
     pub fn add(&mut self, id: u64, price: f64, margin: f64) {
-        let mut threshold = Threshold { id, price, margin, side: None, has_crossed: false };
+        let mut threshold = Threshold {
+            id,
+            price,
+            margin,
+            side: None,
+            has_crossed: false,
+        };
         if let Some(quote) = self.quote.filter(|quote| quote.age() < FRESH) {
             threshold.observe(quote.price);
         }
@@ -133,16 +153,25 @@ impl Watch {
 
     /// Takes in a price. A crossing's event and its new side commit together, so each is told once.
     pub fn tick(product: &Product, price: f64) -> Result<()> {
-        let Some(mut watch) = WATCHES.get::<Self>(&product.0)? else { return Ok(()) };
+        let Some(mut watch) = WATCHES.get::<Self>(&product.0)? else {
+            return Ok(());
+        };
         let before = watch.thresholds.clone();
         for threshold in &mut watch.thresholds {
             if let Some(side) = threshold.observe(price) {
                 events::push(crossing(product, threshold, side, price)?)?;
             }
         }
-        let quote = Quote { price, received: SystemTime::now() };
+        let quote = Quote {
+            price,
+            received: SystemTime::now(),
+        };
         if watch.thresholds != before {
-            return Self { quote: Some(quote), ..watch }.save();
+            return Self {
+                quote: Some(quote),
+                ..watch
+            }
+            .save();
         }
         if UNSAVED.with_borrow(BTreeMap::is_empty) {
             Timer::after(SAVE_DELAY).name("save").set(&())?;
@@ -154,7 +183,9 @@ impl Watch {
 
 #[on_timer(feature = "ticker")]
 pub fn save_prices() -> Result<()> {
-    for product in UNSAVED.with_borrow(|quotes| quotes.keys().cloned().map(Product).collect::<Vec<_>>()) {
+    for product in
+        UNSAVED.with_borrow(|quotes| quotes.keys().cloned().map(Product).collect::<Vec<_>>())
+    {
         Watch::load(&product)?.iter().try_for_each(Watch::save)?;
     }
     UNSAVED.take();
@@ -180,24 +211,43 @@ mod tests {
     };
 
     fn crossings(margin: f64, prices: &[f64]) -> Vec<(f64, Side)> {
-        let mut threshold = Threshold { id: 1, price: 100.0, margin, side: None, has_crossed: false };
-        prices.iter().filter_map(|&price| Some((price, threshold.observe(price)?))).collect()
+        let mut threshold = Threshold {
+            id: 1,
+            price: 100.0,
+            margin,
+            side: None,
+            has_crossed: false,
+        };
+        prices
+            .iter()
+            .filter_map(|&price| Some((price, threshold.observe(price)?)))
+            .collect()
     }
 
     #[test]
     fn the_first_price_is_no_crossing_and_touching_the_level_is_above_it() {
-        assert_eq!(crossings(0.0, &[120.0, 100.0, 99.99, 50.0, 100.0, 101.0]), [(99.99, Below), (100.0, Above)]);
+        assert_eq!(
+            crossings(0.0, &[120.0, 100.0, 99.99, 50.0, 100.0, 101.0]),
+            [(99.99, Below), (100.0, Above)]
+        );
     }
 
     #[test]
     fn a_margin_quiets_a_hovering_price_without_delaying_the_first_crossing() {
         let prices = [99.0, 100.0, 99.0, 101.0, 95.0, 94.0, 104.0, 105.0];
-        assert_eq!(crossings(5.0, &prices), [(100.0, Above), (94.0, Below), (105.0, Above)]);
+        assert_eq!(
+            crossings(5.0, &prices),
+            [(100.0, Above), (94.0, Below), (105.0, Above)]
+        );
     }
 
     #[test]
     fn a_product_is_read_as_people_write_it() {
         assert_eq!(Product::parse(" btc/usd\n").unwrap().to_string(), "BTC-USD");
-        assert!(["BTC", "-USD", "BTC-USD-X", "BTC-US D"].iter().all(|text| Product::parse(text).is_err()));
+        assert!(
+            ["BTC", "-USD", "BTC-USD-X", "BTC-US D"]
+                .iter()
+                .all(|text| Product::parse(text).is_err())
+        );
     }
 }

@@ -29,7 +29,11 @@ pub enum Answer<T> {
 
 impl<T> Answer<T> {
     pub fn accepted(self) -> Option<T> {
-        if let Self::Accepted(value) = self { Some(value) } else { None }
+        if let Self::Accepted(value) = self {
+            Some(value)
+        } else {
+            None
+        }
     }
 }
 
@@ -49,14 +53,20 @@ pub fn form<T: JsonSchema + DeserializeOwned>(name: &str, message: &str) -> Resu
 }
 
 /// The same, with a schema of your own.
-pub fn form_with<T: DeserializeOwned>(name: &str, message: &str, schema: &impl Serialize) -> Result<Answer<T>> {
+pub fn form_with<T: DeserializeOwned>(
+    name: &str,
+    message: &str,
+    schema: &impl Serialize,
+) -> Result<Answer<T>> {
     answer(ask::elicit(name, message, &serde_json::to_string(schema)?)?)
 }
 
 /// Whether the user agrees.
 pub fn confirm(name: &str, message: &str) -> Result<bool> {
     let nothing = serde_json::json!({"type": "object", "properties": {}});
-    Ok(form_with::<serde::de::IgnoredAny>(name, message, &nothing)?.accepted().is_some())
+    Ok(form_with::<serde::de::IgnoredAny>(name, message, &nothing)?
+        .accepted()
+        .is_some())
 }
 
 /// Offers the user a page to open, for what must not pass through the client.
@@ -89,7 +99,13 @@ impl Sampled {
 
 impl Sample {
     pub fn new(prompt: impl Into<Content>, max_tokens: u32) -> Self {
-        Self(ask::Sampling { messages: Vec::new(), system_prompt: None, max_tokens, extra: None }).user(prompt)
+        Self(ask::Sampling {
+            messages: Vec::new(),
+            system_prompt: None,
+            max_tokens,
+            extra: None,
+        })
+        .user(prompt)
     }
 
     pub fn user(self, content: impl Into<Content>) -> Self {
@@ -101,7 +117,11 @@ impl Sample {
     }
 
     fn message(mut self, role: &str, content: Content) -> Self {
-        self.0.messages.push(ask::SamplingMessage { role: role.into(), content: vec![content.0], extra: None });
+        self.0.messages.push(ask::SamplingMessage {
+            role: role.into(),
+            content: vec![content.0],
+            extra: None,
+        });
         self
     }
 
@@ -114,16 +134,31 @@ impl Sample {
     }
 
     pub fn system(self, prompt: impl Into<String>) -> Self {
-        Self(ask::Sampling { system_prompt: Some(prompt.into()), ..self.0 })
+        Self(ask::Sampling {
+            system_prompt: Some(prompt.into()),
+            ..self.0
+        })
     }
 
     /// Sets further parameters, such as `temperature` and `modelPreferences`, from an object.
     pub fn extra(self, members: &impl Serialize) -> Result<Self> {
-        Ok(Self(ask::Sampling { extra: Some(serde_json::to_string(members)?), ..self.0 }))
+        Ok(Self(ask::Sampling {
+            extra: Some(serde_json::to_string(members)?),
+            ..self.0
+        }))
     }
 
     pub fn ask(self, name: &str) -> Result<Sampled> {
-        let ask::Sampled { content, model, stop_reason, .. } = ask::sample(name, &self.0)?;
-        Ok(Sampled { content: content.into_iter().map(Content).collect(), model, stop_reason })
+        let ask::Sampled {
+            content,
+            model,
+            stop_reason,
+            ..
+        } = ask::sample(name, &self.0)?;
+        Ok(Sampled {
+            content: content.into_iter().map(Content).collect(),
+            model,
+            stop_reason,
+        })
     }
 }

@@ -18,7 +18,11 @@ pub struct Options(blobs::Options);
 
 impl Options {
     pub fn new(mime_type: impl Into<String>) -> Self {
-        Self(blobs::Options { name: None, mime_type: mime_type.into(), keep_seconds: None })
+        Self(blobs::Options {
+            name: None,
+            mime_type: mime_type.into(),
+            keep_seconds: None,
+        })
     }
 
     /// A label for people, never a path.
@@ -34,7 +38,10 @@ impl Options {
     }
 
     pub fn create(self) -> Result<Writer> {
-        Ok(Writer(BufWriter::with_capacity(64 << 10, Unbuffered(blobs::create(&self.0)?))))
+        Ok(Writer(BufWriter::with_capacity(
+            64 << 10,
+            Unbuffered(blobs::create(&self.0)?),
+        )))
     }
 }
 
@@ -99,7 +106,10 @@ impl Reader {
 
 impl io::Read for Reader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let bytes = self.0.read(buffer.len().min(CHUNK) as u32).map_err(io::Error::other)?;
+        let bytes = self
+            .0
+            .read(buffer.len().min(CHUNK) as u32)
+            .map_err(io::Error::other)?;
         bytes.as_slice().read(buffer)
     }
 }

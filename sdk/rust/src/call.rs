@@ -28,7 +28,8 @@ pub fn checkpoint() -> Option<String> {
 }
 
 fn parameter(name: &str) -> Option<Value> {
-    let mut extra: Value = EXTRA.with_borrow(|extra| serde_json::from_str(extra.as_deref()?).ok())?;
+    let mut extra: Value =
+        EXTRA.with_borrow(|extra| serde_json::from_str(extra.as_deref()?).ok())?;
     Some(extra.get_mut(name)?.take())
 }
 

@@ -20,5 +20,10 @@ pub fn offer_only(is_offered: impl Fn(&str) -> bool) -> Result<()> {
     all.prompts.retain(|prompt| is_offered(&prompt.name));
     all.resources.retain(|resource| is_offered(&resource.name));
     all.templates.retain(|template| is_offered(&template.name));
-    Ok(changes::replace_offering(&all.tools, &all.prompts, &all.resources, &all.templates)?)
+    Ok(changes::replace_offering(
+        &all.tools,
+        &all.prompts,
+        &all.resources,
+        &all.templates,
+    )?)
 }

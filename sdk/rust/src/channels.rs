@@ -13,7 +13,13 @@ pub use crate::{
 
 /// Replaces all the channels of the handler with this name. The host registers them with every agent.
 pub fn declare(handler: &str, channels: impl IntoIterator<Item = Channel>) -> Result<()> {
-    Ok(channels::declare(handler, &channels.into_iter().map(|channel| channel.0).collect::<Vec<_>>())?)
+    Ok(channels::declare(
+        handler,
+        &channels
+            .into_iter()
+            .map(|channel| channel.0)
+            .collect::<Vec<_>>(),
+    )?)
 }
 
 /// Queues a message for every subscriber.
@@ -39,21 +45,33 @@ impl Channel {
 
     #[must_use]
     pub fn direction(self, direction: Direction) -> Self {
-        Self(channels::Channel { direction, ..self.0 })
+        Self(channels::Channel {
+            direction,
+            ..self.0
+        })
     }
 
     /// Sets, from an object, what an agent would give to open it.
     pub fn address(self, members: &impl Serialize) -> Result<Self> {
-        Ok(Self(channels::Channel { address: Some(serde_json::to_string(members)?), ..self.0 }))
+        Ok(Self(channels::Channel {
+            address: Some(serde_json::to_string(members)?),
+            ..self.0
+        }))
     }
 
     pub fn metadata(self, members: &impl Serialize) -> Result<Self> {
-        Ok(Self(channels::Channel { metadata: Some(serde_json::to_string(members)?), ..self.0 }))
+        Ok(Self(channels::Channel {
+            metadata: Some(serde_json::to_string(members)?),
+            ..self.0
+        }))
     }
 
     /// Sets further members of the descriptor from an object.
     pub fn extra(self, members: &impl Serialize) -> Result<Self> {
-        Ok(Self(channels::Channel { extra: Some(serde_json::to_string(members)?), ..self.0 }))
+        Ok(Self(channels::Channel {
+            extra: Some(serde_json::to_string(members)?),
+            ..self.0
+        }))
     }
 }
 
@@ -63,13 +81,21 @@ impl Channel {
 pub struct Message(channels::Incoming);
 
 impl Message {
-    pub fn new(channel_id: impl Into<String>, message_id: impl Into<String>, author_id: impl Into<String>) -> Self {
+    pub fn new(
+        channel_id: impl Into<String>,
+        message_id: impl Into<String>,
+        author_id: impl Into<String>,
+    ) -> Self {
         let id = author_id.into();
         Self(channels::Incoming {
             channel_id: channel_id.into(),
             message_id: message_id.into(),
             thread_id: None,
-            author: channels::Author { name: id.clone(), id, extra: None },
+            author: channels::Author {
+                name: id.clone(),
+                id,
+                extra: None,
+            },
             timestamp: None,
             content: Vec::new(),
             tags: Vec::new(),
@@ -95,18 +121,26 @@ impl Message {
     }
 
     pub fn thread(self, id: impl Into<String>) -> Self {
-        Self(channels::Incoming { thread_id: Some(id.into()), ..self.0 })
+        Self(channels::Incoming {
+            thread_id: Some(id.into()),
+            ..self.0
+        })
     }
 
     pub fn sent_at(self, time: SystemTime) -> Self {
         Self(channels::Incoming {
-            timestamp: Some(clock::millis(time.duration_since(UNIX_EPOCH).unwrap_or_default())),
+            timestamp: Some(clock::millis(
+                time.duration_since(UNIX_EPOCH).unwrap_or_default(),
+            )),
             ..self.0
         })
     }
 
     pub fn metadata(self, members: &impl Serialize) -> Result<Self> {
-        Ok(Self(channels::Incoming { metadata: Some(serde_json::to_string(members)?), ..self.0 }))
+        Ok(Self(channels::Incoming {
+            metadata: Some(serde_json::to_string(members)?),
+            ..self.0
+        }))
     }
 }
 
@@ -172,8 +206,20 @@ pub trait Handler: Sync {
 
 impl Publication {
     pub(crate) fn new(publication: channel_handler::Publication) -> Self {
-        let channel_handler::Publication { channel_id, conversation_id, thread_id, content, extra } = publication;
-        Self { channel_id, conversation_id, thread_id, content: content.into_iter().map(Content).collect(), extra }
+        let channel_handler::Publication {
+            channel_id,
+            conversation_id,
+            thread_id,
+            content,
+            extra,
+        } = publication;
+        Self {
+            channel_id,
+            conversation_id,
+            thread_id,
+            content: content.into_iter().map(Content).collect(),
+            extra,
+        }
     }
 }
 
@@ -181,7 +227,9 @@ impl Draft {
     /// None for a kind of preview that this SDK does not know.
     pub(crate) fn new(draft: channel_handler::Draft) -> Option<Self> {
         let progress = match draft.progress {
-            channel_handler::DraftProgress::Chunk((index, delta)) => Progress::Chunk { index, delta },
+            channel_handler::DraftProgress::Chunk((index, delta)) => {
+                Progress::Chunk { index, delta }
+            }
             channel_handler::DraftProgress::Complete(content) => {
                 Progress::Complete(content.into_iter().map(Content).collect())
             }

@@ -17,22 +17,37 @@ pub struct Content(pub(crate) types::Content);
 
 impl Content {
     pub fn text(text: impl Into<String>) -> Self {
-        Self(types::Content::Text(types::TextContent { text: text.into(), extra: None }))
+        Self(types::Content::Text(types::TextContent {
+            text: text.into(),
+            extra: None,
+        }))
     }
 
     /// An image that is small enough to travel in the message. Put a large one in a blob.
     pub fn image(data: impl Into<Vec<u8>>, mime_type: impl Into<String>) -> Self {
-        Self(types::Content::Image(types::MediaContent { data: data.into(), mime_type: mime_type.into(), extra: None }))
+        Self(types::Content::Image(types::MediaContent {
+            data: data.into(),
+            mime_type: mime_type.into(),
+            extra: None,
+        }))
     }
 
     /// A sound that is small enough to travel in the message. Put a large one in a blob.
     pub fn audio(data: impl Into<Vec<u8>>, mime_type: impl Into<String>) -> Self {
-        Self(types::Content::Audio(types::MediaContent { data: data.into(), mime_type: mime_type.into(), extra: None }))
+        Self(types::Content::Audio(types::MediaContent {
+            data: data.into(),
+            mime_type: mime_type.into(),
+            extra: None,
+        }))
     }
 
     /// A reference to the blob that has this id.
     pub fn blob(id: impl Into<String>, disposition: Disposition) -> Self {
-        Self(types::Content::Blob(types::BlobContent { id: id.into(), disposition, extra: None }))
+        Self(types::Content::Blob(types::BlobContent {
+            id: id.into(),
+            disposition,
+            extra: None,
+        }))
     }
 
     /// The contents of the resource at `uri`, inside the message.
@@ -41,8 +56,14 @@ impl Content {
             Body::Text(text) => ("text", text),
             Body::Binary(bytes) => ("blob", BASE64_STANDARD.encode(bytes)),
         };
-        let resource = object([("uri", Some(uri.into())), ("mimeType", contents.mime_type), (key, Some(body))]);
-        Self(types::Content::Other(json!({"type": "resource", "resource": resource}).to_string()))
+        let resource = object([
+            ("uri", Some(uri.into())),
+            ("mimeType", contents.mime_type),
+            (key, Some(body)),
+        ]);
+        Self(types::Content::Other(
+            json!({"type": "resource", "resource": resource}).to_string(),
+        ))
     }
 
     /// A link to a resource, which the agent may read.
@@ -64,13 +85,19 @@ impl Content {
 
     /// The text, if it is a block of text.
     pub fn as_text(&self) -> Option<&str> {
-        if let types::Content::Text(block) = &self.0 { Some(&block.text) } else { None }
+        if let types::Content::Text(block) = &self.0 {
+            Some(&block.text)
+        } else {
+            None
+        }
     }
 
     /// The bytes and their MIME type, if it is an inline image or sound.
     pub fn as_media(&self) -> Option<(&[u8], &str)> {
         match &self.0 {
-            types::Content::Image(block) | types::Content::Audio(block) => Some((&block.data, &block.mime_type)),
+            types::Content::Image(block) | types::Content::Audio(block) => {
+                Some((&block.data, &block.mime_type))
+            }
             _ => None,
         }
     }
@@ -82,7 +109,8 @@ impl Content {
             types::Content::Image(block) | types::Content::Audio(block) => &mut block.extra,
             types::Content::Blob(block) => &mut block.extra,
             types::Content::Other(block) => {
-                let mut merged: Map<String, Value> = serde_json::from_value(serde_json::to_value(members)?)?;
+                let mut merged: Map<String, Value> =
+                    serde_json::from_value(serde_json::to_value(members)?)?;
                 merged.extend(serde_json::from_str::<Map<String, Value>>(block)?);
                 return Self::other(&merged);
             }
@@ -93,7 +121,10 @@ impl Content {
 }
 
 fn object<const N: usize>(members: [(&str, Option<String>); N]) -> Value {
-    members.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+    members
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, value?)))
+        .collect()
 }
 
 impl From<String> for Content {

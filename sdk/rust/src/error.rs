@@ -14,7 +14,10 @@ pub struct Error {
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self {
+            kind,
+            message: message.to_string(),
+        }
     }
 
     pub fn invalid(message: impl fmt::Display) -> Self {
@@ -34,7 +37,10 @@ impl Error {
     }
 
     pub(crate) fn into_host(self) -> types::Error {
-        types::Error { kind: self.kind, message: self.message }
+        types::Error {
+            kind: self.kind,
+            message: self.message,
+        }
     }
 
     /// A refusal by the host keeps its kind wherever it is in the chain: the host reruns a call on `Conflict`.
@@ -43,7 +49,9 @@ impl Error {
             return Self::new(refusal.kind, &refusal.message);
         }
         let io_error = error.downcast_ref::<io::Error>();
-        if let Some(refusal) = io_error.and_then(|error| error.get_ref()?.downcast_ref::<types::Error>()) {
+        if let Some(refusal) =
+            io_error.and_then(|error| error.get_ref()?.downcast_ref::<types::Error>())
+        {
             return Self::from_chain(refusal);
         }
         let mut this = Self::new(io_error.map_or(ErrorKind::Other, kind_of), error);
@@ -64,7 +72,9 @@ fn kind_of(error: &io::Error) -> ErrorKind {
         io::ErrorKind::NotFound => ErrorKind::NotFound,
         io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => ErrorKind::Denied,
         io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData => ErrorKind::Invalid,
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => ErrorKind::Limit,
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => {
+            ErrorKind::Limit
+        }
         _ => ErrorKind::Other,
     }
 }
@@ -95,7 +105,8 @@ pub trait Context<T> {
 
 impl<T, E: Into<Error>> Context<T> for Result<T, E> {
     fn context(self, what: impl fmt::Display) -> Result<T> {
-        self.map_err(Into::into).map_err(|error| Error::new(error.kind, format_args!("{what}: {error}")))
+        self.map_err(Into::into)
+            .map_err(|error| Error::new(error.kind, format_args!("{what}: {error}")))
     }
 }
 
@@ -111,14 +122,25 @@ mod tests {
 
     #[test]
     fn a_refusal_keeps_its_kind_through_io_and_context() {
-        let refusal = types::Error { kind: ErrorKind::Conflict, message: "changed".into() };
-        let error = Err::<(), _>(io::Error::other(refusal)).context("saving").unwrap_err();
+        let refusal = types::Error {
+            kind: ErrorKind::Conflict,
+            message: "changed".into(),
+        };
+        let error = Err::<(), _>(io::Error::other(refusal))
+            .context("saving")
+            .unwrap_err();
         assert_eq!(error, Error::new(ErrorKind::Conflict, "saving: changed"));
     }
 
     #[test]
     fn io_errors_map_to_the_nearest_kind() {
-        assert_eq!(Error::from(io::Error::from(io::ErrorKind::PermissionDenied)).kind(), ErrorKind::Denied);
-        assert_eq!(Error::from(io::Error::from(io::ErrorKind::BrokenPipe)).kind(), ErrorKind::Other);
+        assert_eq!(
+            Error::from(io::Error::from(io::ErrorKind::PermissionDenied)).kind(),
+            ErrorKind::Denied
+        );
+        assert_eq!(
+            Error::from(io::Error::from(io::ErrorKind::BrokenPipe)).kind(),
+            ErrorKind::Other
+        );
     }
 }

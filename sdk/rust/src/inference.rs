@@ -51,7 +51,11 @@ impl Request {
             payload: String::new(),
             extra: None,
         };
-        Self { request, handler: None }.user(prompt)
+        Self {
+            request,
+            handler: None,
+        }
+        .user(prompt)
     }
 
     pub fn user(self, text: impl Into<String>) -> Self {
@@ -63,7 +67,11 @@ impl Request {
     }
 
     fn message(mut self, role: &str, text: String) -> Self {
-        self.request.messages.push(inference::Message { role: role.into(), text, extra: None });
+        self.request.messages.push(inference::Message {
+            role: role.into(),
+            text,
+            extra: None,
+        });
         self
     }
 
@@ -90,7 +98,10 @@ impl Request {
 
     /// Needed when the plugin has several inference handlers.
     pub fn handler(self, name: impl Into<String>) -> Self {
-        Self { handler: Some(name.into()), ..self }
+        Self {
+            handler: Some(name.into()),
+            ..self
+        }
     }
 
     /// Also streams the answer to this [`on_inference_chunk`](crate::on_inference_chunk) handler, where that is granted.
@@ -101,7 +112,8 @@ impl Request {
 
     /// Queues the request and returns its id. The handlers get `payload` back.
     pub fn send(mut self, payload: &(impl Serialize + ?Sized)) -> Result<String> {
-        self.request.handler = handler::choose(&HandlerKind::Inference, self.handler.as_deref())?.into();
+        self.request.handler =
+            handler::choose(&HandlerKind::Inference, self.handler.as_deref())?.into();
         self.request.payload = serde_json::to_string(payload)?;
         Ok(inference::request(&self.request)?)
     }

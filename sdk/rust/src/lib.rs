@@ -50,8 +50,8 @@ pub use error::{Context, Error, ErrorKind, Result};
 pub use events::Event;
 pub use tools::Json;
 pub use vivarium_sdk_macros::{
-    before_inference, complete, on_channel, on_inference, on_inference_chunk, on_lifecycle, on_response, on_socket,
-    on_start, on_timer, on_webhook, prompt, resource, resource_list, tool,
+    before_inference, complete, on_channel, on_inference, on_inference_chunk, on_lifecycle,
+    on_response, on_socket, on_start, on_timer, on_webhook, prompt, resource, resource_list, tool,
 };
 pub use {schemars, serde, serde_json};
 

@@ -17,7 +17,10 @@ pub struct File(locks::File);
 
 /// Opens a file for locks up to the `strongest` mode. [`Mode::Exclusive`] needs a writable folder.
 pub fn open(path: impl AsRef<Path>, strongest: Mode) -> Result<File> {
-    Ok(File(locks::open(&path.as_ref().to_string_lossy(), strongest)?))
+    Ok(File(locks::open(
+        &path.as_ref().to_string_lossy(),
+        strongest,
+    )?))
 }
 
 impl File {
@@ -57,7 +60,9 @@ fn start_and_length(bytes: impl RangeBounds<u64>) -> Result<(u64, u64)> {
         Bound::Unbounded => return Ok((start, 0)),
     };
     if end <= start {
-        return Err(Error::invalid(format!("the range {start}..{end} has no bytes to lock")));
+        return Err(Error::invalid(format!(
+            "the range {start}..{end} has no bytes to lock"
+        )));
     }
     Ok((start, end - start))
 }

@@ -12,11 +12,17 @@ pub struct Message(pub(crate) PromptMessage);
 
 impl Message {
     pub fn user(content: impl Into<Content>) -> Self {
-        Self(PromptMessage { role: Role::User, content: content.into().0 })
+        Self(PromptMessage {
+            role: Role::User,
+            content: content.into().0,
+        })
     }
 
     pub fn assistant(content: impl Into<Content>) -> Self {
-        Self(PromptMessage { role: Role::Assistant, content: content.into().0 })
+        Self(PromptMessage {
+            role: Role::Assistant,
+            content: content.into().0,
+        })
     }
 }
 

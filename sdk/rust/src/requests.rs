@@ -41,22 +41,36 @@ pub struct Outgoing {
 
 impl Outgoing {
     pub fn new(request: Request) -> Self {
-        Self { http: request, name: None, handler: None, timeout_ms: None }
+        Self {
+            http: request,
+            name: None,
+            handler: None,
+            timeout_ms: None,
+        }
     }
 
     /// Replaces the waiting or running request of this name.
     pub fn name(self, name: impl Into<String>) -> Self {
-        Self { name: Some(name.into()), ..self }
+        Self {
+            name: Some(name.into()),
+            ..self
+        }
     }
 
     /// Needed when the plugin has several response handlers.
     pub fn handler(self, name: impl Into<String>) -> Self {
-        Self { handler: Some(name.into()), ..self }
+        Self {
+            handler: Some(name.into()),
+            ..self
+        }
     }
 
     /// How long to wait for the whole response; 30 seconds by default and 10 minutes at most.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout_ms: Some(clock::millis(timeout).try_into().unwrap_or(u32::MAX)), ..self }
+        Self {
+            timeout_ms: Some(clock::millis(timeout).try_into().unwrap_or(u32::MAX)),
+            ..self
+        }
     }
 
     /// Queues the request and returns its name. The handler gets `payload` back.

@@ -24,16 +24,27 @@ impl Contents {
     }
 
     fn new(body: Body) -> Self {
-        Self(resources::Contents { uri: None, mime_type: None, body, extra: None })
+        Self(resources::Contents {
+            uri: None,
+            mime_type: None,
+            body,
+            extra: None,
+        })
     }
 
     /// For a part of what was asked for, such as a file in a folder.
     pub fn uri(self, uri: impl Into<String>) -> Self {
-        Self(resources::Contents { uri: Some(uri.into()), ..self.0 })
+        Self(resources::Contents {
+            uri: Some(uri.into()),
+            ..self.0
+        })
     }
 
     pub fn mime_type(self, mime_type: impl Into<String>) -> Self {
-        Self(resources::Contents { mime_type: Some(mime_type.into()), ..self.0 })
+        Self(resources::Contents {
+            mime_type: Some(mime_type.into()),
+            ..self.0
+        })
     }
 }
 
@@ -44,12 +55,18 @@ pub struct Reading(pub(crate) resources::Reading);
 
 impl Reading {
     pub fn new(parts: impl IntoIterator<Item = Contents>) -> Self {
-        Self(resources::Reading { contents: parts.into_iter().map(|part| part.0).collect(), extra: None })
+        Self(resources::Reading {
+            contents: parts.into_iter().map(|part| part.0).collect(),
+            extra: None,
+        })
     }
 
     /// Sets further members of the result, such as `_meta` or `ttlMs`, from an object.
     pub fn extra(self, members: &impl Serialize) -> Result<Self> {
-        Ok(Self(resources::Reading { extra: Some(serde_json::to_string(members)?), ..self.0 }))
+        Ok(Self(resources::Reading {
+            extra: Some(serde_json::to_string(members)?),
+            ..self.0
+        }))
     }
 }
 
@@ -71,11 +88,17 @@ impl Entry {
     }
 
     pub fn description(self, description: impl Into<String>) -> Self {
-        Self(ResourceEntry { description: Some(description.into()), ..self.0 })
+        Self(ResourceEntry {
+            description: Some(description.into()),
+            ..self.0
+        })
     }
 
     pub fn mime_type(self, mime_type: impl Into<String>) -> Self {
-        Self(ResourceEntry { mime_type: Some(mime_type.into()), ..self.0 })
+        Self(ResourceEntry {
+            mime_type: Some(mime_type.into()),
+            ..self.0
+        })
     }
 }
 

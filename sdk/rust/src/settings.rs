@@ -8,9 +8,13 @@ use crate::{Error, Result, host::settings};
 /// A setting that must have a value, parsed as a `T`.
 pub fn parse<T: FromStr<Err: Display>>(name: &str) -> Result<T> {
     let text = get(name).ok_or_else(|| {
-        Error::not_found(format!("the setting `{name}` has no value; give it one with --set {name}=VALUE"))
+        Error::not_found(format!(
+            "the setting `{name}` has no value; give it one with --set {name}=VALUE"
+        ))
     })?;
-    text.trim().parse().map_err(|error| Error::invalid(format!("the setting `{name}` cannot be {text:?}: {error}")))
+    text.trim().parse().map_err(|error| {
+        Error::invalid(format!("the setting `{name}` cannot be {text:?}: {error}"))
+    })
 }
 
 /// A placeholder for a secret. The host swaps in the value where the manifest says that it may go.

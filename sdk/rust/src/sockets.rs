@@ -22,7 +22,10 @@ pub enum Activity {
 
 /// Dials `url`, first dropping any socket of this name.
 pub fn open(name: &str, url: &str, headers: &[(&str, &str)]) -> Result<()> {
-    let headers: Vec<_> = headers.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    let headers: Vec<_> = headers
+        .iter()
+        .map(|&(name, value)| (name.into(), value.into()))
+        .collect();
     Ok(sockets::open(name, url, &headers)?)
 }
 

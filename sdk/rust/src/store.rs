@@ -38,7 +38,9 @@ impl<'a> Bucket<'a> {
     }
 
     pub fn get<T: DeserializeOwned>(self, key: &str) -> Result<Option<T>> {
-        self.get_bytes(key)?.map(|value| decode(key, &value)).transpose()
+        self.get_bytes(key)?
+            .map(|value| decode(key, &value))
+            .transpose()
     }
 
     pub fn set(self, key: &str, value: &(impl Serialize + ?Sized)) -> Result<()> {
@@ -59,7 +61,13 @@ impl<'a> Bucket<'a> {
 
     /// The entries whose keys start with `prefix`, in byte order, fetched a page at a time.
     pub fn scan(self, prefix: &str) -> Scan<'a> {
-        Scan { bucket: self.0, prefix: prefix.into(), after: None, page: Vec::new().into_iter(), ended: false }
+        Scan {
+            bucket: self.0,
+            prefix: prefix.into(),
+            after: None,
+            page: Vec::new().into_iter(),
+            ended: false,
+        }
     }
 }
 
@@ -70,7 +78,9 @@ impl Entry {
 }
 
 fn decode<T: DeserializeOwned>(key: &str, value: &[u8]) -> Result<T> {
-    serde_json::from_slice(value).context(format_args!("the value stored under {key:?} is not of the expected type"))
+    serde_json::from_slice(value).context(format_args!(
+        "the value stored under {key:?} is not of the expected type"
+    ))
 }
 
 /// An iterator over entries. It ends after an error.
@@ -86,7 +96,10 @@ pub struct Scan<'a> {
 impl Scan<'_> {
     /// Starts after this key, to resume an earlier scan.
     pub fn after(self, key: impl Into<String>) -> Self {
-        Self { after: Some(key.into()), ..self }
+        Self {
+            after: Some(key.into()),
+            ..self
+        }
     }
 }
 
@@ -96,7 +109,11 @@ impl Iterator for Scan<'_> {
     fn next(&mut self) -> Option<Self::Item> {
         if self.page.len() == 0 && !self.ended {
             let page = store::scan(self.bucket, &self.prefix, self.after.as_deref(), PAGE);
-            self.after = page.as_ref().ok().and_then(|page| page.last()).map(|entry| entry.key.clone());
+            self.after = page
+                .as_ref()
+                .ok()
+                .and_then(|page| page.last())
+                .map(|entry| entry.key.clone());
             self.ended = self.after.is_none();
             match page {
                 Ok(page) => self.page = page.into_iter(),

@@ -64,19 +64,34 @@ impl Harness {
     #[track_caller]
     pub fn with_flags(flags: &[&str]) -> Self {
         static PLUGIN: OnceLock<PathBuf> = OnceLock::new();
-        Self::open(PLUGIN.get_or_init(|| env::var_os("VIVARIUM_PLUGIN").map_or_else(build, Into::into)), flags)
+        Self::open(
+            PLUGIN.get_or_init(|| env::var_os("VIVARIUM_PLUGIN").map_or_else(build, Into::into)),
+            flags,
+        )
     }
 
     /// Runs a plugin file.
     #[track_caller]
     pub fn open(plugin: impl AsRef<Path>, flags: &[&str]) -> Self {
         let mut command = vivarium("harness");
-        command.arg(plugin.as_ref()).args(flags).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .arg(plugin.as_ref())
+            .args(flags)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         let mut host = command.spawn().expect(NO_HOST);
         let log = BufReader::new(host.stderr.take().expect("it is piped"));
         // Printed from here, the log is captured with the test's own output.
-        std::thread::spawn(|| log.lines().map_while(Result::ok).for_each(|line| eprintln!("{line}")));
-        Self { replies: BufReader::new(host.stdout.take().expect("it is piped")), host }
+        std::thread::spawn(|| {
+            log.lines()
+                .map_while(Result::ok)
+                .for_each(|line| eprintln!("{line}"))
+        });
+        Self {
+            replies: BufReader::new(host.stdout.take().expect("it is piped")),
+            host,
+        }
     }
 
     /// Enables only these feature sets. Gives the receipt.
@@ -99,7 +114,9 @@ impl Harness {
     /// `answers` has a member for each question by its name: `true`, `false`, a form's values, or MCP's whole result.
     #[track_caller]
     pub fn call_answering(&mut self, tool: &str, arguments: Value, answers: Value) -> Outcome {
-        Outcome(self.expect(json!({"op": "call", "tool": tool, "arguments": arguments, "answers": answers})))
+        Outcome(self.expect(
+            json!({"op": "call", "tool": tool, "arguments": arguments, "answers": answers}),
+        ))
     }
 
     /// Any MCP or MCPL request, such as `resources/read`. Gives its result.
@@ -153,16 +170,26 @@ impl Harness {
     pub fn send(&mut self, request: &Value) -> Result<Value, String> {
         let mut line = String::new();
         let input = self.host.stdin.as_mut().expect("it is piped");
-        let read = input.write_all(format!("{request}\n").as_bytes()).and_then(|()| self.replies.read_line(&mut line));
-        assert!(read.is_ok_and(|length| length > 0), "the host has ended; its log says why");
+        let read = input
+            .write_all(format!("{request}\n").as_bytes())
+            .and_then(|()| self.replies.read_line(&mut line));
+        assert!(
+            read.is_ok_and(|length| length > 0),
+            "the host has ended; its log says why"
+        );
         let mut reply: Value = serde_json::from_str(&line).expect("the harness writes JSON");
-        reply["error"].as_str().map(String::from).map_or_else(|| Ok(reply["ok"].take()), Err)
+        reply["error"]
+            .as_str()
+            .map(String::from)
+            .map_or_else(|| Ok(reply["ok"].take()), Err)
     }
 
     #[track_caller]
     fn expect<T: DeserializeOwned>(&mut self, request: Value) -> T {
         match self.send(&request) {
-            Ok(value) => serde_json::from_value(value).expect("the host and the SDK are of one version"),
+            Ok(value) => {
+                serde_json::from_value(value).expect("the host and the SDK are of one version")
+            }
             Err(error) => panic!("{error}"),
         }
     }
@@ -203,7 +230,10 @@ impl Outcome {
 
     fn lines(&self) -> String {
         let blocks = self.0["content"].as_array().into_iter().flatten();
-        blocks.filter_map(|block| block["text"].as_str()).collect::<Vec<_>>().join("\n")
+        blocks
+            .filter_map(|block| block["text"].as_str())
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 }
 
@@ -218,7 +248,15 @@ fn vivarium(verb: &str) -> Command {
 /// Cargo runs tests in the crate's folder.
 fn build() -> PathBuf {
     let file = std::path::absolute(".vivarium/test.wasm").expect("there is a current folder");
-    let output = vivarium("build").arg("--output").arg(&file).output().expect(NO_HOST);
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let output = vivarium("build")
+        .arg("--output")
+        .arg(&file)
+        .output()
+        .expect(NO_HOST);
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     file
 }

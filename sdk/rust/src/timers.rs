@@ -54,7 +54,11 @@ pub struct Timer {
 
 impl Timer {
     fn new(schedule: Schedule) -> Self {
-        Self { schedule, name: None, handler: None }
+        Self {
+            schedule,
+            name: None,
+            handler: None,
+        }
     }
 
     pub fn after(delay: Duration) -> Self {
@@ -72,17 +76,26 @@ impl Timer {
 
     /// Five fields from minute to weekday, or six with seconds first, in an IANA zone such as `Europe/Paris`.
     pub fn cron(expression: &str, zone: &str) -> Self {
-        Self::new(Schedule::Cron(timers::CronSchedule { expression: expression.into(), zone: zone.into() }))
+        Self::new(Schedule::Cron(timers::CronSchedule {
+            expression: expression.into(),
+            zone: zone.into(),
+        }))
     }
 
     /// Replaces the timer of this name. A repeating timer that is set again, unchanged, keeps its next firing.
     pub fn name(self, name: impl Into<String>) -> Self {
-        Self { name: Some(name.into()), ..self }
+        Self {
+            name: Some(name.into()),
+            ..self
+        }
     }
 
     /// Needed when the plugin has several timer handlers.
     pub fn handler(self, name: impl Into<String>) -> Self {
-        Self { handler: Some(name.into()), ..self }
+        Self {
+            handler: Some(name.into()),
+            ..self
+        }
     }
 
     /// Sets the timer when the call commits, and returns its name. Pass `&()` for no payload.

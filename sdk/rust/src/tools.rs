@@ -14,7 +14,11 @@ pub struct Reply(pub(crate) ToolResult);
 
 impl Reply {
     pub fn new(content: impl IntoIterator<Item = Content>) -> Self {
-        Self(ToolResult { content: content.into_iter().map(|block| block.0).collect(), structured: None, extra: None })
+        Self(ToolResult {
+            content: content.into_iter().map(|block| block.0).collect(),
+            structured: None,
+            extra: None,
+        })
     }
 
     /// Sets `structuredContent` from an object.
@@ -25,15 +29,23 @@ impl Reply {
 
     /// Adds further members of the result, such as `_meta`, from an object.
     pub fn extra(mut self, members: &impl Serialize) -> Result<Self> {
-        let mut extra: Map<String, Value> = serde_json::from_str(self.0.extra.as_deref().unwrap_or("{}"))?;
-        extra.extend(serde_json::from_value::<Map<String, Value>>(serde_json::to_value(members)?)?);
+        let mut extra: Map<String, Value> =
+            serde_json::from_str(self.0.extra.as_deref().unwrap_or("{}"))?;
+        extra.extend(serde_json::from_value::<Map<String, Value>>(
+            serde_json::to_value(members)?,
+        )?);
         self.0.extra = Some(serde_json::to_string(&extra)?);
         Ok(self)
     }
 
     /// Asks the agent to keep `data`, and to hand it back as [`call::state`](crate::call::state) (MCPL §8.3).
     /// A feature set with `rollback = true` has the host keep its state instead.
-    pub fn state(self, checkpoint: &str, parent: Option<&str>, data: &impl Serialize) -> Result<Self> {
+    pub fn state(
+        self,
+        checkpoint: &str,
+        parent: Option<&str>,
+        data: &impl Serialize,
+    ) -> Result<Self> {
         self.extra(&json!({"state": {"checkpoint": checkpoint, "parent": parent, "data": serde_json::to_value(data)?}}))
     }
 }
@@ -105,7 +117,11 @@ struct Wrapped<T> {
 
 impl<T: Serialize + JsonSchema + 'static> Output for Json<T> {
     fn schema() -> Option<String> {
-        let schema = if is_object::<T>() { schema::of_output::<T>() } else { schema::of_output::<Wrapped<T>>() };
+        let schema = if is_object::<T>() {
+            schema::of_output::<T>()
+        } else {
+            schema::of_output::<Wrapped<T>>()
+        };
         Some(schema.to_value().to_string())
     }
 
@@ -126,6 +142,10 @@ fn is_object<T: JsonSchema + 'static>() -> bool {
     thread_local! {
         static KNOWN: RefCell<BTreeMap<TypeId, bool>> = const { RefCell::new(BTreeMap::new()) };
     }
-    let ask = || schema::of_output::<T>().get("type").is_some_and(|kind| kind == "object");
+    let ask = || {
+        schema::of_output::<T>()
+            .get("type")
+            .is_some_and(|kind| kind == "object")
+    };
     KNOWN.with_borrow_mut(|known| *known.entry(TypeId::of::<T>()).or_insert_with(ask))
 }

@@ -11,7 +11,8 @@ use vivarium_sdk::{
             tools::Guest as _,
         },
     },
-    Error, ErrorKind, Json, Result, call, http, on_response, on_socket, on_start, on_timer, on_webhook, requests,
+    Error, ErrorKind, Json, Result, call, http, on_response, on_socket, on_start, on_timer,
+    on_webhook, requests,
     schemars::JsonSchema,
     sockets,
     timers::{self, Timer},
@@ -26,7 +27,13 @@ struct Node {
 /// Greet someone.
 ///
 /// Politely.
-#[tool(feature = "greetings", title = "Greet", class = "comms", read_only, destructive = false)]
+#[tool(
+    feature = "greetings",
+    title = "Greet",
+    class = "comms",
+    read_only,
+    destructive = false
+)]
 fn greet(
     /// Who to greet.
     name: String,
@@ -84,7 +91,11 @@ fn feed(activity: sockets::Activity) -> Result<()> {
 }
 
 fn described(name: &str) -> describe::Tool {
-    Plugin::describe().tools.into_iter().find(|tool| tool.name == name).unwrap()
+    Plugin::describe()
+        .tools
+        .into_iter()
+        .find(|tool| tool.name == name)
+        .unwrap()
 }
 
 fn parse(text: &str) -> Value {
@@ -92,7 +103,10 @@ fn parse(text: &str) -> Value {
 }
 
 fn run(name: &str, arguments: Value) -> Result<String> {
-    Ok(format!("{:?}", Plugin::call(name.into(), arguments.to_string(), None)?.content))
+    Ok(format!(
+        "{:?}",
+        Plugin::call(name.into(), arguments.to_string(), None)?.content
+    ))
 }
 
 #[test]
@@ -122,7 +136,9 @@ fn schemas_avoid_what_makes_clients_drop_a_tool() {
     let schema = parse(&described("awkward.types").input_schema);
     assert_eq!(schema["properties"]["any"], json!({}));
     assert_eq!(schema["properties"]["pair"]["items"], json!({}));
-    let reference = schema["properties"]["tree"]["properties"]["children"]["items"]["$ref"].as_str().unwrap();
+    let reference = schema["properties"]["tree"]["properties"]["children"]["items"]["$ref"]
+        .as_str()
+        .unwrap();
     assert_eq!(schema.pointer(&reference[1..]).unwrap()["type"], "object");
     assert_eq!(
         parse(&described("meta").input_schema),
@@ -132,55 +148,150 @@ fn schemas_avoid_what_makes_clients_drop_a_tool() {
 
 #[test]
 fn arguments_take_defaults_and_whole_floats() {
-    assert!(run("greet", json!({"name": "Ada"})).unwrap().contains("\"Hello Ada\""));
-    assert!(run("greet", json!({"name": "A", "times": 2.0, "type": "!"})).unwrap().contains("\"Hello A!Hello A!\""));
-    for wrong in [json!({}), json!({"name": "A", "times": 1.5}), json!({"name": "A", "tims": 1})] {
+    assert!(
+        run("greet", json!({"name": "Ada"}))
+            .unwrap()
+            .contains("\"Hello Ada\"")
+    );
+    assert!(
+        run("greet", json!({"name": "A", "times": 2.0, "type": "!"}))
+            .unwrap()
+            .contains("\"Hello A!Hello A!\"")
+    );
+    for wrong in [
+        json!({}),
+        json!({"name": "A", "times": 1.5}),
+        json!({"name": "A", "tims": 1}),
+    ] {
         assert_eq!(run("greet", wrong).unwrap_err().kind(), ErrorKind::Invalid);
     }
-    assert_eq!(run("absent", json!({})).unwrap_err().kind(), ErrorKind::NotFound);
+    assert_eq!(
+        run("absent", json!({})).unwrap_err().kind(),
+        ErrorKind::NotFound
+    );
 }
 
 #[test]
 fn structured_results_are_objects_that_match_their_schema() {
     let structured = |name: &str, arguments: Value| {
-        parse(&Plugin::call(name.into(), arguments.to_string(), None).unwrap().structured.unwrap())
+        parse(
+            &Plugin::call(name.into(), arguments.to_string(), None)
+                .unwrap()
+                .structured
+                .unwrap(),
+        )
     };
     let tree = json!({"children": []});
-    assert_eq!(structured("awkward.types", json!({"any": 1, "pair": [1, ""], "tree": tree})), tree);
-    assert_eq!(parse(&described("awkward.types").output_schema.unwrap())["required"], json!(["children"]));
-    assert_eq!(structured("number", json!({"text": "7"})), json!({"result": 7}));
-    assert_eq!(parse(&described("number").output_schema.unwrap())["required"], json!(["result"]));
-    assert!(run("number", json!({"text": "x"})).unwrap_err().to_string().contains("invalid digit"));
+    assert_eq!(
+        structured(
+            "awkward.types",
+            json!({"any": 1, "pair": [1, ""], "tree": tree})
+        ),
+        tree
+    );
+    assert_eq!(
+        parse(&described("awkward.types").output_schema.unwrap())["required"],
+        json!(["children"])
+    );
+    assert_eq!(
+        structured("number", json!({"text": "7"})),
+        json!({"result": 7})
+    );
+    assert_eq!(
+        parse(&described("number").output_schema.unwrap())["required"],
+        json!(["result"])
+    );
+    assert!(
+        run("number", json!({"text": "x"}))
+            .unwrap_err()
+            .to_string()
+            .contains("invalid digit")
+    );
 }
 
 #[test]
 fn meta_lasts_for_one_call() {
-    let result = Plugin::call("meta".into(), "{}".into(), Some(r#"{"_meta":{"a":1}}"#.into())).unwrap();
-    assert_eq!(parse(&result.structured.unwrap()), json!({"result": {"a": 1}}));
+    let result = Plugin::call(
+        "meta".into(),
+        "{}".into(),
+        Some(r#"{"_meta":{"a":1}}"#.into()),
+    )
+    .unwrap();
+    assert_eq!(
+        parse(&result.structured.unwrap()),
+        json!({"result": {"a": 1}})
+    );
     assert_eq!(call::meta(), None);
 }
 
 #[test]
 fn every_handler_is_listed_and_gets_its_arguments() {
-    let names: Vec<_> = Plugin::describe().handlers.into_iter().map(|handler| handler.name).collect();
-    assert_eq!(names, ["answered", "begin", "due", "feed", "git-hub", "quiet", "tick"]);
+    let names: Vec<_> = Plugin::describe()
+        .handlers
+        .into_iter()
+        .map(|handler| handler.name)
+        .collect();
+    assert_eq!(
+        names,
+        [
+            "answered", "begin", "due", "feed", "git-hub", "quiet", "tick"
+        ]
+    );
 
     Plugin::start("begin".into()).unwrap();
-    assert_eq!(Plugin::start("tick".into()).unwrap_err().kind, ErrorKind::NotFound);
+    assert_eq!(
+        Plugin::start("tick".into()).unwrap_err().kind,
+        ErrorKind::NotFound
+    );
 
-    let timer = |payload: &str| FiredTimer { name: "t".into(), payload: payload.into(), due: 0 };
-    assert_eq!(Plugin::timer("due".into(), timer(r#"[1,"a"]"#)).unwrap_err().message, r#"(1, "a") t"#);
-    assert_eq!(Plugin::timer("due".into(), timer("1")).unwrap_err().kind, ErrorKind::Invalid);
+    let timer = |payload: &str| FiredTimer {
+        name: "t".into(),
+        payload: payload.into(),
+        due: 0,
+    };
+    assert_eq!(
+        Plugin::timer("due".into(), timer(r#"[1,"a"]"#))
+            .unwrap_err()
+            .message,
+        r#"(1, "a") t"#
+    );
+    assert_eq!(
+        Plugin::timer("due".into(), timer("1")).unwrap_err().kind,
+        ErrorKind::Invalid
+    );
 
     let request = http::Request::post("/").with_json(&"body").unwrap();
-    assert_eq!(Plugin::webhook("git-hub".into(), request.clone()).unwrap(), http::Response::new(201).with_body("body"));
-    assert_eq!(Plugin::webhook("quiet".into(), request).unwrap().status, 204);
+    assert_eq!(
+        Plugin::webhook("git-hub".into(), request.clone()).unwrap(),
+        http::Response::new(201).with_body("body")
+    );
+    assert_eq!(
+        Plugin::webhook("quiet".into(), request).unwrap().status,
+        204
+    );
 
-    let answer = AnsweredRequest { name: "r".into(), payload: "3".into(), response: Ok(http::Response::new(404)) };
-    assert_eq!(Plugin::response("answered".into(), answer).unwrap_err().message, "404 3");
+    let answer = AnsweredRequest {
+        name: "r".into(),
+        payload: "3".into(),
+        response: Ok(http::Response::new(404)),
+    };
+    assert_eq!(
+        Plugin::response("answered".into(), answer)
+            .unwrap_err()
+            .message,
+        "404 3"
+    );
 
-    let closure = Closure { code: Some(1000), reason: "bye".into() };
-    assert!(Plugin::socket_closed("feed".into(), closure).unwrap_err().message.contains("Some(1000)"));
+    let closure = Closure {
+        code: Some(1000),
+        reason: "bye".into(),
+    };
+    assert!(
+        Plugin::socket_closed("feed".into(), closure)
+            .unwrap_err()
+            .message
+            .contains("Some(1000)")
+    );
 }
 
 #[test]
@@ -190,5 +301,12 @@ fn a_timer_must_choose_among_several_handlers() {
         timer().set(&()).unwrap_err().to_string(),
         "choose an #[on_timer] function with `.handler(NAME)`; there are: due, tick"
     );
-    assert!(timer().handler("tock").set(&()).unwrap_err().to_string().contains("named \"tock\""));
+    assert!(
+        timer()
+            .handler("tock")
+            .set(&())
+            .unwrap_err()
+            .to_string()
+            .contains("named \"tock\"")
+    );
 }

@@ -1,7 +1,8 @@
 //! Real [`Postgres`], [`S3`] and [`Nginx`] servers on loopback, for tests.
 //!
-//! `shared` starts one for the whole process, and each test takes a database or a prefix of its own. A server ends,
-//! and its files go, when it is dropped or the process ends in any way. Every method blocks, and panics on failure.
+//! `shared` starts one for the whole process, and each test takes a database or a prefix of its
+//! own. A server ends, and its files go, when it is dropped or the process ends in any way. Every
+//! method blocks, and panics on failure.
 
 mod nginx;
 mod postgres;

@@ -47,18 +47,42 @@ impl Postgres {
         give_away(dir.path());
         let write = |path: PathBuf, text| {
             fs::write(&path, text).unwrap();
-            fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o600)).unwrap();
+            fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o600))
+                .unwrap();
             give_away(&path);
         };
         write(dir.path().join("password"), Self::PASSWORD);
         let mut initdb = Command::new(program("initdb"));
-        initdb.args(["--pgdata=data", "--username=vivarium", "--pwfile=password", "--auth=scram-sha-256"]);
-        output(unprivileged(initdb.args(["--encoding=UTF8", "--no-locale", "--no-sync"]).current_dir(&dir)));
-        files.iter().for_each(|(name, text)| write(dir.path().join("data").join(name), text));
+        initdb.args([
+            "--pgdata=data",
+            "--username=vivarium",
+            "--pwfile=password",
+            "--auth=scram-sha-256",
+        ]);
+        output(unprivileged(
+            initdb
+                .args(["--encoding=UTF8", "--no-locale", "--no-sync"])
+                .current_dir(&dir),
+        ));
+        files
+            .iter()
+            .for_each(|(name, text)| write(dir.path().join("data").join(name), text));
 
-        let ([port], settings) =
-            (free_ports(), SETTINGS.iter().chain(settings).map(|text| format!("--{text}")).collect());
-        let postgres = Self { server: Mutex::default(), dir, port, settings, databases: 0.into() };
+        let ([port], settings) = (
+            free_ports(),
+            SETTINGS
+                .iter()
+                .chain(settings)
+                .map(|text| format!("--{text}"))
+                .collect(),
+        );
+        let postgres = Self {
+            server: Mutex::default(),
+            dir,
+            port,
+            settings,
+            databases: 0.into(),
+        };
         postgres.resume();
         postgres
     }
@@ -75,13 +99,20 @@ impl Postgres {
     }
 
     fn url(&self, database: &str) -> String {
-        format!("postgres://vivarium:{}@127.0.0.1:{}/{database}", Self::PASSWORD, self.port)
+        format!(
+            "postgres://vivarium:{}@127.0.0.1:{}/{database}",
+            Self::PASSWORD,
+            self.port
+        )
     }
 
     /// The rows, a line each, with `|` between columns.
     pub fn psql(&self, url: &str, sql: &str) -> String {
         let mut psql = Command::new(beside_initdb("psql"));
-        output(psql.args(["-XAtq", "-c", sql, url]).env("PGOPTIONS", "-c search_path=vivarium"))
+        output(
+            psql.args(["-XAtq", "-c", sql, url])
+                .env("PGOPTIONS", "-c search_path=vivarium"),
+        )
     }
 
     /// `psql`, set to connect to a URL and do nothing.
@@ -93,26 +124,49 @@ impl Postgres {
 
     /// A script that makes the database again, on any version of PostgreSQL that Vivarium takes.
     pub fn dump(&self, url: &str) -> String {
-        let script = output(Command::new(beside_initdb("pg_dump")).args(["--no-owner", "--inserts", url]));
-        let is_portable =
-            |line: &&str| !["--", "\\", "SET transaction_timeout"].iter().any(|start| line.starts_with(start));
-        script.lines().filter(is_portable).filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")
+        let script =
+            output(Command::new(beside_initdb("pg_dump")).args(["--no-owner", "--inserts", url]));
+        let is_portable = |line: &&str| {
+            !["--", "\\", "SET transaction_timeout"]
+                .iter()
+                .any(|start| line.starts_with(start))
+        };
+        script
+            .lines()
+            .filter(is_portable)
+            .filter(|line| !line.is_empty())
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 
     pub fn load(&self, url: &str, script: &Path) {
-        output(Command::new(beside_initdb("psql")).args(["-Xq", "--set=ON_ERROR_STOP=1", url, "-f"]).arg(script));
+        output(
+            Command::new(beside_initdb("psql"))
+                .args(["-Xq", "--set=ON_ERROR_STOP=1", url, "-f"])
+                .arg(script),
+        );
     }
 
     /// Ends it at once, as a crash does.
     pub fn stop(&self) {
-        self.server.lock().unwrap().take().expect("it is running").stop("QUIT");
+        self.server
+            .lock()
+            .unwrap()
+            .take()
+            .expect("it is running")
+            .stop("QUIT");
     }
 
     /// Starts it on the same port and files, and waits until it takes connections.
     pub fn resume(&self) {
         let port = format!("--port={}", self.port);
         let server = Server::start(self.dir.path(), "QUIT", |command| {
-            unprivileged(command.arg(beside_initdb("postgres")).args(["-D", "data", &port]).args(&self.settings));
+            unprivileged(
+                command
+                    .arg(beside_initdb("postgres"))
+                    .args(["-D", "data", &port])
+                    .args(&self.settings),
+            );
         });
         let mut ask = Command::new(beside_initdb("pg_isready"));
         ask.args(["--quiet", "--dbname", &self.url("postgres")]);
@@ -127,11 +181,18 @@ impl Postgres {
 }
 
 fn beside_initdb(name: &str) -> PathBuf {
-    program("initdb").canonicalize().unwrap().with_file_name(name)
+    program("initdb")
+        .canonicalize()
+        .unwrap()
+        .with_file_name(name)
 }
 
 fn unprivileged(command: &mut Command) -> &mut Command {
-    if rustix::process::geteuid().is_root() { command.uid(NOBODY).gid(NOBODY) } else { command }
+    if rustix::process::geteuid().is_root() {
+        command.uid(NOBODY).gid(NOBODY)
+    } else {
+        command
+    }
 }
 
 fn give_away(path: &Path) {
@@ -142,6 +203,10 @@ fn give_away(path: &Path) {
 
 fn output(command: &mut Command) -> String {
     let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{command:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8(output.stdout).unwrap().trim_end().into()
 }

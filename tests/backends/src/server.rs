@@ -20,11 +20,28 @@ impl Server {
     /// `describe` adds the program and its arguments. `last` is the signal that ends it for good.
     pub fn start(dir: &Path, last: &str, describe: impl FnOnce(&mut Command)) -> Self {
         let log = dir.join("log");
-        let output = File::options().append(true).create(true).open(&log).unwrap();
+        let output = File::options()
+            .append(true)
+            .create(true)
+            .open(&log)
+            .unwrap();
         let mut command = Command::new("sh");
-        command.args(["-c", MINDER, "sh"]).arg(dir).arg(last).current_dir(dir).process_group(0);
-        describe(command.stdin(Stdio::piped()).stdout(output.try_clone().unwrap()).stderr(output));
-        Self { minder: command.spawn().unwrap(), log }
+        command
+            .args(["-c", MINDER, "sh"])
+            .arg(dir)
+            .arg(last)
+            .current_dir(dir)
+            .process_group(0);
+        describe(
+            command
+                .stdin(Stdio::piped())
+                .stdout(output.try_clone().unwrap())
+                .stderr(output),
+        );
+        Self {
+            minder: command.spawn().unwrap(),
+            log,
+        }
     }
 
     pub fn wait_until(&self, mut is_ready: impl FnMut() -> bool) {
@@ -51,19 +68,35 @@ impl Drop for Server {
     }
 }
 
-/// Ports that were free just now, below the range that the system gives to connections and to port 0.
+/// Ports that were free just now, below the range that the system gives to connections and to port
+/// 0.
 pub fn free_ports<const N: usize>() -> [u16; N] {
     use std::hash::{BuildHasher, RandomState};
     let any = || 10_000 + (RandomState::new().hash_one(()) % 10_000) as u16;
-    let bind = |()| std::iter::repeat_with(any).find_map(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok());
-    [(); N].map(bind).map(|listener| listener.unwrap().local_addr().unwrap().port())
+    let bind = |()| {
+        std::iter::repeat_with(any)
+            .find_map(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok())
+    };
+    [(); N]
+        .map(bind)
+        .map(|listener| listener.unwrap().local_addr().unwrap().port())
 }
 
 /// Looks in the checkout's .tools, on PATH, and where Debian keeps PostgreSQL.
 pub(crate) fn program(name: &str) -> PathBuf {
     let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../.tools/bin");
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let debian = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten().map(|dir| dir.path().join("bin"));
-    let mut files = [tools].into_iter().chain(std::env::split_paths(&path)).chain(debian).map(|dir| dir.join(name));
-    files.find(|file| file.is_file()).unwrap_or_else(|| panic!("there is no {name}; `make programs` installs it"))
+    let debian = fs::read_dir("/usr/lib/postgresql")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|dir| dir.path().join("bin"));
+    let mut files = [tools]
+        .into_iter()
+        .chain(std::env::split_paths(&path))
+        .chain(debian)
+        .map(|dir| dir.join(name));
+    files
+        .find(|file| file.is_file())
+        .unwrap_or_else(|| panic!("there is no {name}; `make programs` installs it"))
 }

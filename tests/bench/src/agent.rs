@@ -26,13 +26,18 @@ pub struct Agent {
 impl Agent {
     /// Shakes hands, enables every feature set, and lists the tools.
     pub fn join(stream: TcpStream, url: &str, token: &str) -> Result<Self> {
-        let request = ClientRequestBuilder::new(url.parse()?).with_header("Authorization", format!("Bearer {token}"));
+        let request = ClientRequestBuilder::new(url.parse()?)
+            .with_header("Authorization", format!("Bearer {token}"));
         let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER);
-        let (socket, _) = client_with_config(request, stream, Some(config)).map_err(|error| anyhow!("{error}"))?;
-        let mut agent = Self { socket, last_id: 0, pushes: VecDeque::new() };
+        let (socket, _) = client_with_config(request, stream, Some(config))
+            .map_err(|error| anyhow!("{error}"))?;
+        let mut agent = Self {
+            socket,
+            last_id: 0,
+            pushes: VecDeque::new(),
+        };
 
-        let capabilities =
-            json!({"experimental": {"mcpl": {"version": "0.5", "pushEvents": true, "featureSets": true}}});
+        let capabilities = json!({"experimental": {"mcpl": {"version": "0.5", "pushEvents": true, "featureSets": true}}});
         let client = json!({"name": "vivarium-bench", "version": env!("CARGO_PKG_VERSION")});
         let params = json!({"protocolVersion": REVISION, "capabilities": capabilities, "clientInfo": client});
         let server = agent.request("initialize", params)?;
@@ -43,7 +48,10 @@ impl Agent {
         let receipt = agent.request("featureSets/update", grant)?;
         ensure!(receipt["accepted"] == true, "the grant got {receipt}");
         let tools = agent.request("tools/list", json!({}))?;
-        ensure!(tools["tools"][0].is_object(), "the list of tools is {tools}");
+        ensure!(
+            tools["tools"][0].is_object(),
+            "the list of tools is {tools}"
+        );
         Ok(agent)
     }
 
@@ -62,15 +70,24 @@ impl Agent {
         let (mut numbers, mut unanswered) = (0..count, HashMap::new());
         loop {
             for number in numbers.by_ref().take(in_flight - unanswered.len()) {
-                let id = self.ask("tools/call", json!({"name": tool, "arguments": arguments(number)}))?;
+                let id = self.ask(
+                    "tools/call",
+                    json!({"name": tool, "arguments": arguments(number)}),
+                )?;
                 unanswered.insert(id, number);
             }
             if unanswered.is_empty() {
                 return Ok(());
             }
             let (id, result) = self.next_result()?;
-            let (number, text) = (unanswered.remove(&id).context("an answer to no call")?, text_of(result)?);
-            ensure!(is_right(number, &text), "call {number} of {tool} got {text:.200}");
+            let (number, text) = (
+                unanswered.remove(&id).context("an answer to no call")?,
+                text_of(result)?,
+            );
+            ensure!(
+                is_right(number, &text),
+                "call {number} of {tool} got {text:.200}"
+            );
         }
     }
 
@@ -82,10 +99,13 @@ impl Agent {
         text_of(push["params"]["payload"].take())
     }
 
-    /// Does nothing for a while but answer pings, each within a second. Fails if anything else comes.
+    /// Does nothing for a while but answer pings, each within a second. Fails if anything else
+    /// comes.
     pub fn idle(agents: &mut [Self], period: Duration) -> Result<()> {
         let end = Instant::now() + period;
-        agents.iter().try_for_each(|agent| agent.socket.get_ref().set_nonblocking(true))?;
+        agents
+            .iter()
+            .try_for_each(|agent| agent.socket.get_ref().set_nonblocking(true))?;
         while Instant::now() < end {
             for agent in &mut *agents {
                 loop {
@@ -96,9 +116,14 @@ impl Agent {
                     }
                 }
             }
-            thread::sleep(end.saturating_duration_since(Instant::now()).min(Duration::from_millis(500)));
+            thread::sleep(
+                end.saturating_duration_since(Instant::now())
+                    .min(Duration::from_millis(500)),
+            );
         }
-        Ok(agents.iter().try_for_each(|agent| agent.socket.get_ref().set_nonblocking(false))?)
+        Ok(agents
+            .iter()
+            .try_for_each(|agent| agent.socket.get_ref().set_nonblocking(false))?)
     }
 
     fn request(&mut self, method: &str, params: Value) -> Result<Value> {
@@ -110,7 +135,9 @@ impl Agent {
 
     fn ask(&mut self, method: &str, params: Value) -> Result<u64> {
         self.last_id += 1;
-        self.send(&json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params}))?;
+        self.send(
+            &json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params}),
+        )?;
         Ok(self.last_id)
     }
 
@@ -119,7 +146,9 @@ impl Agent {
             let mut message = self.receive()?;
             match message["id"].as_u64() {
                 _ if message["method"] == "push/event" => self.pushes.push_back(message),
-                Some(id) if message["result"].is_object() => return Ok((id, message["result"].take())),
+                Some(id) if message["result"].is_object() => {
+                    return Ok((id, message["result"].take()));
+                }
                 _ => bail!("the host sent {message}"),
             }
         }

@@ -1,4 +1,5 @@
-//! Small servers on the official SDKs, each with the tool `echo`. Those that listen print their URL first.
+//! Small servers on the official SDKs, each with the tool `echo`. Those that listen print their URL
+//! first.
 
 use std::process::Command;
 

@@ -1,6 +1,8 @@
-//! Calls of `echo` on each transport and in each language, beside the same tool on the official SDKs.
+//! Calls of `echo` on each transport and in each language, beside the same tool on the official
+//! SDKs.
 //!
-//! For a profiler, `BENCH_ONLY=stdio,http` runs just those of the [`SERVERS`], and only under full load.
+//! For a profiler, `BENCH_ONLY=stdio,http` runs just those of the [`SERVERS`], and only under full
+//! load.
 
 use std::path::Path;
 use std::process::Command;
@@ -65,13 +67,20 @@ pub fn measure(paths: &Paths) -> Result<Vec<Target>> {
     let (data, only) = (tempfile::tempdir()?, chosen()?);
     let mut running = Vec::new();
     for (key, title, program, transport, dialect) in SERVERS {
-        if only.as_ref().is_none_or(|only| only.contains(&key.to_owned())) {
+        if only
+            .as_ref()
+            .is_none_or(|only| only.contains(&key.to_owned()))
+        {
             let mut command = match program {
                 Plugin(file) => vivarium(paths, file, transport, &data.path().join(key)),
                 Baseline(command) => command(paths),
             };
             let subject = Subject::start(&mut command, transport, dialect).context(title)?;
-            running.push(Running { key, title, subject });
+            running.push(Running {
+                key,
+                title,
+                subject,
+            });
         }
     }
     for _ in 0..ROUNDS {
@@ -87,15 +96,25 @@ pub fn measure(paths: &Paths) -> Result<Vec<Target>> {
 }
 
 fn chosen() -> Result<Option<Vec<String>>> {
-    let Ok(only) = std::env::var("BENCH_ONLY") else { return Ok(None) };
+    let Ok(only) = std::env::var("BENCH_ONLY") else {
+        return Ok(None);
+    };
     let keys = SERVERS.map(|server| server.0);
-    ensure!(only.split(',').all(|key| keys.contains(&key)), "BENCH_ONLY may list {}", keys.join(","));
+    ensure!(
+        only.split(',').all(|key| keys.contains(&key)),
+        "BENCH_ONLY may list {}",
+        keys.join(",")
+    );
     Ok(Some(only.split(',').map(str::to_owned).collect()))
 }
 
 fn vivarium(paths: &Paths, plugin: &str, transport: Transport, data: &Path) -> Command {
     let mut command = paths.run(&paths.plugins.join(plugin), data);
-    command.args(if transport == Stdio { &["--stdio"][..] } else { &["--listen", "127.0.0.1:0", "--json"] });
+    command.args(if transport == Stdio {
+        &["--stdio"][..]
+    } else {
+        &["--listen", "127.0.0.1:0", "--json"]
+    });
     command
 }
 
@@ -103,19 +122,33 @@ fn targets(running: &[Running]) -> Vec<Target> {
     let compare = |ours, theirs, what, figure: fn(&Round) -> f64| {
         let find = |key| running.iter().find(|running| running.key == key);
         let (ours, theirs) = (find(ours)?, find(theirs)?);
-        Some((format!("{} ÷ {}: {what}", ours.title, theirs.title), ours.subject.ratio(&theirs.subject, figure)))
+        Some((
+            format!("{} ÷ {}: {what}", ours.title, theirs.title),
+            ours.subject.ratio(&theirs.subject, figure),
+        ))
     };
-    let cpu = compare("stdio", "typescript-sdk", "CPU per call", |round| round.server_cpu);
+    let cpu = compare("stdio", "typescript-sdk", "CPU per call", |round| {
+        round.server_cpu
+    });
     let rates = RATES.into_iter().filter_map(|(ours, theirs, least)| {
-        let (work, ratio) = compare(ours, theirs, "calls a second", |round| round.calls_per_second)?;
+        let (work, ratio) = compare(ours, theirs, "calls a second", |round| {
+            round.calls_per_second
+        })?;
         Some(Target::at_least(work, ratio, least, "×"))
     });
-    cpu.map(|(work, ratio)| Target::at_most(work, ratio, 0.25, "×")).into_iter().chain(rates).collect()
+    cpu.map(|(work, ratio)| Target::at_most(work, ratio, 0.25, "×"))
+        .into_iter()
+        .chain(rates)
+        .collect()
 }
 
 fn print_table(running: &[Running]) {
-    println!("Medians of {ROUNDS} rounds. Latency is with one call in flight. The client is one thread.\n");
-    println!("| Server | p50, µs | p99, µs | In flight | Calls a second | CPU per call, µs | The client's, µs |");
+    println!(
+        "Medians of {ROUNDS} rounds. Latency is with one call in flight. The client is one thread.\n"
+    );
+    println!(
+        "| Server | p50, µs | p99, µs | In flight | Calls a second | CPU per call, µs | The client's, µs |"
+    );
     println!("|---|---|---|---|---|---|---|");
     for Running { title, subject, .. } in running {
         let latency = |percent| match &subject.latencies[..] {

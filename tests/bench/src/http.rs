@@ -1,4 +1,5 @@
-//! Streamable HTTP with one kept-alive connection for each call in flight, served in turn by one thread.
+//! Streamable HTTP with one kept-alive connection for each call in flight, served in turn by one
+//! thread.
 
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -45,12 +46,20 @@ impl Connections {
     /// For [`Dialect::Stateless`](crate::load::Dialect), whose headers repeat the body.
     pub fn stateless(self) -> Self {
         let version = |revision| format!("MCP-Protocol-Version: {revision}\r\n");
-        let head = self.head.replace(&version(REVISION), &version(STATELESS_REVISION));
-        Self { head: head + "Mcp-Method: tools/call\r\nMcp-Name: echo\r\n", ..self }
+        let head = self
+            .head
+            .replace(&version(REVISION), &version(STATELESS_REVISION));
+        Self {
+            head: head + "Mcp-Method: tools/call\r\nMcp-Name: echo\r\n",
+            ..self
+        }
     }
 
     pub fn taking_refusals(self) -> Self {
-        Self { takes_refusals: true, ..self }
+        Self {
+            takes_refusals: true,
+            ..self
+        }
     }
 
     /// Checks a response's head, and gives the length of its body.
@@ -58,10 +67,18 @@ impl Connections {
         let mut headers = [httparse::EMPTY_HEADER; 32];
         let mut response = httparse::Response::new(&mut headers);
         response.parse(head)?;
-        let is_expected = matches!(response.code, Some(200 | 202)) || self.takes_refusals && response.code == Some(429);
-        ensure!(is_expected, "the server answered {}", String::from_utf8_lossy(head));
+        let is_expected = matches!(response.code, Some(200 | 202))
+            || self.takes_refusals && response.code == Some(429);
+        ensure!(
+            is_expected,
+            "the server answered {}",
+            String::from_utf8_lossy(head)
+        );
         let header = |name| {
-            let header = response.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
+            let header = response
+                .headers
+                .iter()
+                .find(|header| header.name.eq_ignore_ascii_case(name))?;
             str::from_utf8(header.value).ok()
         };
         if !self.in_session
@@ -70,18 +87,31 @@ impl Connections {
             self.head += &format!("Mcp-Session-Id: {session}\r\n");
             self.in_session = true;
         }
-        Ok(header("content-length").context("the response has no Content-Length")?.parse()?)
+        Ok(header("content-length")
+            .context("the response has no Content-Length")?
+            .parse()?)
     }
 }
 
 impl Link for Connections {
     fn send(&mut self, request: &str) -> Result<()> {
         // The server closes connections that sat idle while other subjects had their turns.
-        if std::mem::replace(&mut self.last_sent, Instant::now()).elapsed().as_secs() > 0 {
+        if std::mem::replace(&mut self.last_sent, Instant::now())
+            .elapsed()
+            .as_secs()
+            > 0
+        {
             self.idle.clear();
         }
-        let mut connection = self.idle.pop().map_or_else(|| connect(&self.uri).map(BufReader::new), Ok)?;
-        let post = format!("{}Content-Length: {}\r\n\r\n{request}", self.head, request.len());
+        let mut connection = self
+            .idle
+            .pop()
+            .map_or_else(|| connect(&self.uri).map(BufReader::new), Ok)?;
+        let post = format!(
+            "{}Content-Length: {}\r\n\r\n{request}",
+            self.head,
+            request.len()
+        );
         connection.get_mut().write_all(post.as_bytes())?;
         self.busy.push_back(connection);
         Ok(())
@@ -91,7 +121,10 @@ impl Link for Connections {
         let mut connection = self.busy.pop_front().context("no request is in flight")?;
         message.clear();
         while !message.ends_with(b"\r\n\r\n") {
-            ensure!(connection.read_until(b'\n', message)? > 0, "the server closed a connection");
+            ensure!(
+                connection.read_until(b'\n', message)? > 0,
+                "the server closed a connection"
+            );
         }
         let length = self.accept(message)?;
         message.resize(length, 0);

@@ -11,7 +11,8 @@ use tungstenite::protocol::WebSocketConfig;
 use tungstenite::{Message, WebSocket};
 
 const READ_BUFFER: usize = 16 * 1024;
-/// Half of the calls in flight, so that the server works on one half while the other's replies are checked.
+/// Half of the calls in flight, so that the server works on one half while the other's replies are
+/// checked.
 const LARGEST_BATCH: usize = 32;
 
 pub trait Link: Send {
@@ -26,8 +27,8 @@ pub trait Link: Send {
     }
 }
 
-/// Holds writes back until the next read. Under a buffered reader, that is one write for each batch of replies.
-/// A flush marks the end of a message.
+/// Holds writes back until the next read. Under a buffered reader, that is one write for each batch
+/// of replies. A flush marks the end of a message.
 struct Batched<R, W> {
     reader: R,
     writer: W,
@@ -37,7 +38,12 @@ struct Batched<R, W> {
 
 impl<R, W: Write> Batched<R, W> {
     fn new(reader: R, writer: W) -> Self {
-        Self { reader, writer, pending: Vec::new(), messages: 0 }
+        Self {
+            reader,
+            writer,
+            pending: Vec::new(),
+            messages: 0,
+        }
     }
 
     fn send_pending(&mut self) -> io::Result<()> {
@@ -62,7 +68,11 @@ impl<R, W: Write> Write for Batched<R, W> {
 
     fn flush(&mut self) -> io::Result<()> {
         self.messages += 1;
-        if self.messages < LARGEST_BATCH { Ok(()) } else { self.send_pending() }
+        if self.messages < LARGEST_BATCH {
+            Ok(())
+        } else {
+            self.send_pending()
+        }
     }
 }
 
@@ -70,7 +80,10 @@ pub struct Pipes(BufReader<Batched<ChildStdout, ChildStdin>>);
 
 impl Pipes {
     pub fn new(stdin: ChildStdin, stdout: ChildStdout) -> Self {
-        Self(BufReader::with_capacity(READ_BUFFER, Batched::new(stdout, stdin)))
+        Self(BufReader::with_capacity(
+            READ_BUFFER,
+            Batched::new(stdout, stdin),
+        ))
     }
 }
 
@@ -82,7 +95,10 @@ impl Link for Pipes {
 
     fn receive(&mut self, message: &mut Vec<u8>) -> Result<()> {
         message.clear();
-        ensure!(self.0.read_until(b'\n', message)? > 0, "the server closed its stdout");
+        ensure!(
+            self.0.read_until(b'\n', message)? > 0,
+            "the server closed its stdout"
+        );
         Ok(())
     }
 }
@@ -94,9 +110,11 @@ impl Socket {
         let uri: Uri = url.parse()?;
         let stream = connect(&uri)?;
         let stream = Batched::new(stream.try_clone()?, stream);
-        let request = ClientRequestBuilder::new(uri).with_header("Authorization", format!("Bearer {token}"));
+        let request =
+            ClientRequestBuilder::new(uri).with_header("Authorization", format!("Bearer {token}"));
         let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER);
-        let (socket, _) = client_with_config(request, stream, Some(config)).map_err(|error| anyhow!("{error}"))?;
+        let (socket, _) = client_with_config(request, stream, Some(config))
+            .map_err(|error| anyhow!("{error}"))?;
         Ok(Self(socket))
     }
 }

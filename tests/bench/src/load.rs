@@ -48,7 +48,12 @@ struct Text<'a> {
 impl Echo<'_> {
     /// The number of the call whose text this is.
     pub fn call(&self) -> Option<u64> {
-        self.content[0].text.strip_prefix("call ").filter(|_| !self.is_error)?.parse().ok()
+        self.content[0]
+            .text
+            .strip_prefix("call ")
+            .filter(|_| !self.is_error)?
+            .parse()
+            .ok()
     }
 }
 
@@ -74,11 +79,18 @@ impl Client {
         let (mut message, mut meta) = (Vec::new(), String::new());
         match dialect {
             Dialect::Handshake => {
-                let params = json!({"protocolVersion": REVISION, "capabilities": {}, "clientInfo": client});
-                link.send(&json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params}).to_string())?;
+                let params =
+                    json!({"protocolVersion": REVISION, "capabilities": {}, "clientInfo": client});
+                link.send(
+                    &json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params})
+                        .to_string(),
+                )?;
                 link.receive(&mut message)?;
                 let reply: Value = serde_json::from_slice(&message)?;
-                ensure!(reply["result"]["protocolVersion"] == REVISION, "initialize got {reply}");
+                ensure!(
+                    reply["result"]["protocolVersion"] == REVISION,
+                    "initialize got {reply}"
+                );
                 link.notify(r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#)?;
             }
             Dialect::Stateless => {
@@ -92,14 +104,23 @@ impl Client {
             Dialect::Mirror => {}
         }
         let ending = ["\"}", &meta, "}}"].concat();
-        Ok(Self { link, dialect, ending, last_id: 0, unanswered: VecDeque::new(), request: String::new(), message })
+        Ok(Self {
+            link,
+            dialect,
+            ending,
+            last_id: 0,
+            unanswered: VecDeque::new(),
+            request: String::new(),
+            message,
+        })
     }
 
     /// Calls any tool, and gives its result.
     pub fn call_tool(&mut self, name: &str, arguments: Value) -> Result<Value> {
         self.last_id += 1;
         let params = json!({"name": name, "arguments": arguments});
-        let request = json!({"jsonrpc": "2.0", "id": self.last_id, "method": "tools/call", "params": params});
+        let request =
+            json!({"jsonrpc": "2.0", "id": self.last_id, "method": "tools/call", "params": params});
         self.link.send(&request.to_string())?;
         loop {
             self.link.receive(&mut self.message)?;
@@ -125,7 +146,11 @@ impl Client {
     }
 
     /// Gives the number of calls, and the time until the last was answered.
-    pub fn keep_in_flight(&mut self, in_flight: usize, period: Duration) -> Result<(u64, Duration)> {
+    pub fn keep_in_flight(
+        &mut self,
+        in_flight: usize,
+        period: Duration,
+    ) -> Result<(u64, Duration)> {
         let (start, id_before) = (Instant::now(), self.last_id);
         for _ in 0..in_flight {
             self.call()?;
@@ -140,11 +165,26 @@ impl Client {
     }
 
     /// Answers each reply, whatever it says, with another call.
-    pub fn flood(&mut self, tool: &str, in_flight: usize, period: Duration, answered: &AtomicU64) -> Result<()> {
-        let (start, arguments) = (Instant::now(), if tool == "echo" { r#"{"text":"flood"}"# } else { "{}" });
+    pub fn flood(
+        &mut self,
+        tool: &str,
+        in_flight: usize,
+        period: Duration,
+        answered: &AtomicU64,
+    ) -> Result<()> {
+        let (start, arguments) = (
+            Instant::now(),
+            if tool == "echo" {
+                r#"{"text":"flood"}"#
+            } else {
+                "{}"
+            },
+        );
         let params = format!(r#"{{"name":"{tool}","arguments":{arguments}}}"#);
         for id in (1..).take_while(|_| start.elapsed() < period) {
-            self.link.send(&format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{params}}}"#))?;
+            self.link.send(&format!(
+                r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{params}}}"#
+            ))?;
             if id >= in_flight {
                 self.link.receive(&mut self.message)?;
                 answered.fetch_add(1, Relaxed);
@@ -171,16 +211,25 @@ impl Client {
 
     fn check_reply(&mut self) -> Result<()> {
         self.link.receive(&mut self.message)?;
-        let id = if self.dialect == Dialect::Mirror { self.mirrored() } else { self.echoed() };
-        let place = self.unanswered.iter().position(|&unanswered| Some(unanswered) == id);
-        let place = place.with_context(|| format!("wrong reply: {}", String::from_utf8_lossy(&self.message)))?;
+        let id = if self.dialect == Dialect::Mirror {
+            self.mirrored()
+        } else {
+            self.echoed()
+        };
+        let place = self
+            .unanswered
+            .iter()
+            .position(|&unanswered| Some(unanswered) == id);
+        let place = place
+            .with_context(|| format!("wrong reply: {}", String::from_utf8_lossy(&self.message)))?;
         self.unanswered.remove(place);
         Ok(())
     }
 
     /// The id of the call that the message rightly answers.
     fn echoed(&self) -> Option<u64> {
-        let Reply { id, result } = serde_json::from_str(str::from_utf8(&self.message).ok()?).ok()?;
+        let Reply { id, result } =
+            serde_json::from_str(str::from_utf8(&self.message).ok()?).ok()?;
         (result.call()? == id).then_some(id)
     }
 

@@ -1,7 +1,8 @@
 //! Measures the `vivarium` binary against baselines, and says which targets it meets.
 //!
-//! `vivarium-bench [NAME...]` runs the named [`BENCHMARKS`], or all. `BENCH_BINARY` names the host to measure.
-//! A machine's speed drifts, so each benchmark has its subjects take turns, and the ratios are what counts.
+//! `vivarium-bench [NAME...]` runs the named [`BENCHMARKS`], or all. `BENCH_BINARY` names the host
+//! to measure. A machine's speed drifts, so each benchmark has its subjects take turns, and the
+//! ratios are what counts.
 
 mod agent;
 mod baselines;
@@ -51,7 +52,9 @@ const BENCHMARKS: &[(&str, Measure)] = &[
 ];
 
 fn main() -> ExitCode {
-    run().inspect_err(|error| eprintln!("error: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    run()
+        .inspect_err(|error| eprintln!("error: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 fn run() -> Result<()> {
@@ -87,7 +90,12 @@ fn choose(wanted: Vec<String>) -> Result<Vec<(&'static str, Measure)>> {
     let names: Vec<_> = BENCHMARKS.iter().map(|(name, _)| *name).collect();
     let find = |wanted: &String| {
         let found = BENCHMARKS.iter().find(|(name, _)| name == wanted).copied();
-        found.with_context(|| format!("there is no benchmark {wanted:?}. There are: {}", names.join(", ")))
+        found.with_context(|| {
+            format!(
+                "there is no benchmark {wanted:?}. There are: {}",
+                names.join(", ")
+            )
+        })
     };
     wanted.iter().map(find).collect()
 }

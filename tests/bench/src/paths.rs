@@ -19,9 +19,18 @@ impl Paths {
     pub fn find() -> Result<Self> {
         let root = std::fs::canonicalize(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))?;
         let named = std::env::var_os("BENCH_BINARY").filter(|name| !name.is_empty());
-        let vivarium = named.map_or_else(|| Ok(root.join("target/release/vivarium")), path::absolute)?;
-        ensure!(vivarium.is_file(), "there is no {}: run `make bench`, or set BENCH_BINARY", vivarium.display());
-        Ok(Self { plugins: root.join("target/plugins"), vivarium, root })
+        let vivarium =
+            named.map_or_else(|| Ok(root.join("target/release/vivarium")), path::absolute)?;
+        ensure!(
+            vivarium.is_file(),
+            "there is no {}: run `make bench`, or set BENCH_BINARY",
+            vivarium.display()
+        );
+        Ok(Self {
+            plugins: root.join("target/plugins"),
+            vivarium,
+            root,
+        })
     }
 
     /// `vivarium run`, with the benchmarks' compile cache.
@@ -32,7 +41,8 @@ impl Paths {
         command
     }
 
-    /// A temporary folder on the checkout's disk. The system's may be in memory, where a sync costs nothing.
+    /// A temporary folder on the checkout's disk. The system's may be in memory, where a sync costs
+    /// nothing.
     pub fn scratch(&self) -> Result<tempfile::TempDir> {
         Ok(tempfile::tempdir_in(self.root.join("target"))?)
     }

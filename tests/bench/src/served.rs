@@ -29,18 +29,28 @@ pub struct Served {
 impl Served {
     pub fn command(paths: &Paths, data: &Path) -> Command {
         let mut command = Command::new(&paths.vivarium);
-        command.args(["serve", "--listen", "127.0.0.1:0", "--json", "--data"]).arg(data);
+        command
+            .args(["serve", "--listen", "127.0.0.1:0", "--json", "--data"])
+            .arg(data);
         command.env("VIVARIUM_LOG", "warn").current_dir(data);
         command
     }
 
     pub fn start(command: &mut Command) -> Result<Self> {
         let (server, _, stdout) = Server::spawn(command)?;
-        let line =
-            server.in_time(|| Ok(BufReader::new(stdout).lines().next().context("the host did not start")??))?;
+        let line = server.in_time(|| {
+            Ok(BufReader::new(stdout)
+                .lines()
+                .next()
+                .context("the host did not start")??)
+        })?;
         let line: Value = serde_json::from_str(&line)?;
         let address = text(&line, "url")?.trim_start_matches("http://").into();
-        Ok(Self { server, address, admin_token: text(&line, "admin_token")? })
+        Ok(Self {
+            server,
+            address,
+            admin_token: text(&line, "admin_token")?,
+        })
     }
 
     fn connect(&self) -> Result<TcpStream> {
@@ -52,11 +62,18 @@ impl Served {
 
     /// `place` is `TENANT/NAME`.
     pub fn agent(&self, place: &str, token: &str) -> Result<Agent> {
-        Agent::join(self.connect()?, &format!("ws://{}/t/{place}", self.address), token)
+        Agent::join(
+            self.connect()?,
+            &format!("ws://{}/t/{place}", self.address),
+            token,
+        )
     }
 
     pub fn admin(&self) -> Result<Admin<'_>> {
-        Ok(Admin { host: self, connection: BufReader::new(self.connect()?) })
+        Ok(Admin {
+            host: self,
+            connection: BufReader::new(self.connect()?),
+        })
     }
 
     /// Does the jobs a few at a time, and gives their results in order.
@@ -68,8 +85,10 @@ impl Served {
         let next = AtomicUsize::new(0);
         let work = || {
             let mut admin = self.admin()?;
-            let own = std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|index| *index < jobs);
-            own.map(|index| Ok((index, job(&mut admin, index)?))).collect::<Result<Vec<_>>>()
+            let own = std::iter::repeat_with(|| next.fetch_add(1, Relaxed))
+                .take_while(|index| *index < jobs);
+            own.map(|index| Ok((index, job(&mut admin, index)?)))
+                .collect::<Result<Vec<_>>>()
         };
         let mut done = Vec::new();
         thread::scope(|scope| {
@@ -92,13 +111,32 @@ pub struct Admin<'a> {
 impl Admin<'_> {
     /// Gives a token for its agents.
     pub fn create_tenant(&mut self, name: &str, ceiling: &Value) -> Result<String> {
-        self.send("POST", "tenants", &json!({"name": name, "ceiling": ceiling}))?;
-        text(&self.send("POST", &format!("tenants/{name}/tokens"), &json!({"name": "agents"}))?, "token")
+        self.send(
+            "POST",
+            "tenants",
+            &json!({"name": name, "ceiling": ceiling}),
+        )?;
+        text(
+            &self.send(
+                "POST",
+                &format!("tenants/{name}/tokens"),
+                &json!({"name": "agents"}),
+            )?,
+            "token",
+        )
     }
 
     /// Gives its digest, once it has compiled.
     pub fn upload(&mut self, tenant: &str, plugin: &[u8]) -> Result<String> {
-        text(&self.request("POST", &format!("tenants/{tenant}/plugins"), "application/wasm", plugin)?, "digest")
+        text(
+            &self.request(
+                "POST",
+                &format!("tenants/{tenant}/plugins"),
+                "application/wasm",
+                plugin,
+            )?,
+            "digest",
+        )
     }
 
     pub fn deploy(&mut self, place: &str, digest: &str, policy: &Value) -> Result<()> {
@@ -113,33 +151,61 @@ impl Admin<'_> {
     }
 
     fn send(&mut self, method: &str, path: &str, body: &Value) -> Result<Value> {
-        self.request(method, path, "application/json", body.to_string().as_bytes())
+        self.request(
+            method,
+            path,
+            "application/json",
+            body.to_string().as_bytes(),
+        )
     }
 
     fn request(&mut self, method: &str, path: &str, kind: &str, body: &[u8]) -> Result<Value> {
-        let (Served { address, admin_token, .. }, length) = (self.host, body.len());
+        let (
+            Served {
+                address,
+                admin_token,
+                ..
+            },
+            length,
+        ) = (self.host, body.len());
         let head = format!(
             "{method} /api/{path} HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {admin_token}\r\n\
              Content-Type: {kind}\r\nContent-Length: {length}\r\n\r\n"
         );
-        self.connection.get_mut().write_all(&[head.as_bytes(), body].concat())?;
+        self.connection
+            .get_mut()
+            .write_all(&[head.as_bytes(), body].concat())?;
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
-            ensure!(self.connection.read_line(&mut head)? > 0, "the host closed a connection to its API");
+            ensure!(
+                self.connection.read_line(&mut head)? > 0,
+                "the host closed a connection to its API"
+            );
         }
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).context("no length")?;
+        let length = head
+            .lines()
+            .find_map(|line| line.strip_prefix("content-length: "))
+            .context("no length")?;
         let mut answer = vec![0; length.parse()?];
         self.connection.read_exact(&mut answer)?;
-        ensure!(head.starts_with("HTTP/1.1 200"), "{method} {path} got {}", String::from_utf8_lossy(&answer));
+        ensure!(
+            head.starts_with("HTTP/1.1 200"),
+            "{method} {path} got {}",
+            String::from_utf8_lossy(&answer)
+        );
         Ok(serde_json::from_slice(&answer)?)
     }
 }
 
 fn text(value: &Value, member: &str) -> Result<String> {
-    value[member].as_str().map(String::from).with_context(|| format!("no `{member}` in {value}"))
+    value[member]
+        .as_str()
+        .map(String::from)
+        .with_context(|| format!("no `{member}` in {value}"))
 }
 
-/// Tenants with the default quotas, each with the same number of plugins, and numbered places for deployments.
+/// Tenants with the default quotas, each with the same number of plugins, and numbered places for
+/// deployments.
 pub struct Estate {
     prefix: &'static str,
     /// For each tenant, its agents' token and its plugins' digests.
@@ -154,11 +220,20 @@ impl Estate {
         deployments: usize,
         plugins: impl Fn(usize) -> Vec<Vec<u8>> + Sync,
     ) -> Result<Self> {
-        let tenants = host.in_parallel(deployments.div_ceil(DEPLOYMENTS_OF_A_TENANT), |admin, index| {
-            let name = format!("{prefix}{index}");
-            let token = admin.create_tenant(&name, &json!({}))?;
-            Ok((token, plugins(index).iter().map(|plugin| admin.upload(&name, plugin)).collect::<Result<_>>()?))
-        })?;
+        let tenants = host.in_parallel(
+            deployments.div_ceil(DEPLOYMENTS_OF_A_TENANT),
+            |admin, index| {
+                let name = format!("{prefix}{index}");
+                let token = admin.create_tenant(&name, &json!({}))?;
+                Ok((
+                    token,
+                    plugins(index)
+                        .iter()
+                        .map(|plugin| admin.upload(&name, plugin))
+                        .collect::<Result<_>>()?,
+                ))
+            },
+        )?;
         Ok(Self { prefix, tenants })
     }
 
@@ -177,7 +252,11 @@ impl Estate {
     }
 
     fn place(&self, number: usize) -> String {
-        format!("{}{}/d{number}", self.prefix, number / DEPLOYMENTS_OF_A_TENANT)
+        format!(
+            "{}{}/d{number}",
+            self.prefix,
+            number / DEPLOYMENTS_OF_A_TENANT
+        )
     }
 
     pub fn deploy(&self, host: &Served, numbers: std::ops::Range<usize>) -> Result<()> {
@@ -189,6 +268,9 @@ impl Estate {
     }
 
     pub fn agent(&self, host: &Served, number: usize) -> Result<Agent> {
-        host.agent(&self.place(number), &self.tenants[number / DEPLOYMENTS_OF_A_TENANT].0)
+        host.agent(
+            &self.place(number),
+            &self.tenants[number / DEPLOYMENTS_OF_A_TENANT].0,
+        )
     }
 }

@@ -19,13 +19,30 @@ pub struct Server {
 impl Server {
     pub fn spawn(command: &mut Command) -> Result<(Self, ChildStdin, ChildStdout)> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut child = command.spawn().with_context(|| format!("cannot start {command:?}"))?;
-        let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).context("the server has no pipes")?;
-        Ok((Self { id: Pid::from_u32(child.id()), child: Mutex::new(child) }, stdin, stdout))
+        let mut child = command
+            .spawn()
+            .with_context(|| format!("cannot start {command:?}"))?;
+        let (stdin, stdout) = child
+            .stdin
+            .take()
+            .zip(child.stdout.take())
+            .context("the server has no pipes")?;
+        Ok((
+            Self {
+                id: Pid::from_u32(child.id()),
+                child: Mutex::new(child),
+            },
+            stdin,
+            stdout,
+        ))
     }
 
     pub fn cpu_time(&self) -> Result<Duration> {
-        self.look(ProcessRefreshKind::nothing().with_cpu(), Process::accumulated_cpu_time).map(Duration::from_millis)
+        self.look(
+            ProcessRefreshKind::nothing().with_cpu(),
+            Process::accumulated_cpu_time,
+        )
+        .map(Duration::from_millis)
     }
 
     pub fn resident_bytes(&self) -> Result<u64> {
@@ -34,8 +51,15 @@ impl Server {
 
     fn look(&self, at: ProcessRefreshKind, figure: fn(&Process) -> u64) -> Result<u64> {
         let mut system = System::new()?;
-        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[self.id]), false, at.without_tasks());
-        system.process(self.id).map(figure).context("the server has ended")
+        system.refresh_processes_specifics(
+            ProcessesToUpdate::Some(&[self.id]),
+            false,
+            at.without_tasks(),
+        );
+        system
+            .process(self.id)
+            .map(figure)
+            .context("the server has ended")
     }
 
     /// Resident memory that no file backs. Only Linux says.
@@ -50,7 +74,9 @@ impl Server {
 
     fn memory(&self, label: &str) -> Option<u64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.id)).ok()?;
-        let kibibytes = status.lines().find_map(|line| line.strip_prefix(label)?.strip_suffix("kB"))?;
+        let kibibytes = status
+            .lines()
+            .find_map(|line| line.strip_prefix(label)?.strip_suffix("kB"))?;
         Some(kibibytes.trim().parse::<u64>().ok()? << 10)
     }
 
@@ -71,7 +97,13 @@ impl Server {
     /// For a server whose input has been closed.
     pub fn wait(self) -> Result<()> {
         self.in_time(|| {
-            while self.child.lock().unwrap_or_else(PoisonError::into_inner).try_wait()?.is_none() {
+            while self
+                .child
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .try_wait()?
+                .is_none()
+            {
                 std::thread::sleep(Duration::from_millis(1));
             }
             Ok(())

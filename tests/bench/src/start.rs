@@ -21,7 +21,13 @@ struct Language {
 }
 
 const LANGUAGES: [Language; 2] = [
-    Language { name: "Rust", plugin: "echo.wasm", baseline: ("rmcp", baselines::rmcp_stdio), rounds: 51, most: 4.0 },
+    Language {
+        name: "Rust",
+        plugin: "echo.wasm",
+        baseline: ("rmcp", baselines::rmcp_stdio),
+        rounds: 51,
+        most: 4.0,
+    },
     Language {
         name: "Python",
         plugin: "echo-python.wasm",
@@ -34,23 +40,51 @@ const LANGUAGES: [Language; 2] = [
 pub fn measure(paths: &Paths) -> Result<Vec<Target>> {
     let (folders, mut targets) = (paths.scratch()?, Vec::new());
     println!("Medians, in ms, from the spawn through `initialize` to the result of `echo`.\n");
-    println!("| Language | Official SDK | Plugin | Plugin, making its data folder |\n|---|---|---|---|");
-    for Language { name, plugin, baseline: (sdk, baseline), rounds, most } in LANGUAGES {
+    println!(
+        "| Language | Official SDK | Plugin | Plugin, making its data folder |\n|---|---|---|---|"
+    );
+    for Language {
+        name,
+        plugin,
+        baseline: (sdk, baseline),
+        rounds,
+        most,
+    } in LANGUAGES
+    {
         let host = |data: &str| {
-            let mut command = paths.run(&paths.plugins.join(plugin), &folders.path().join(name).join(data));
+            let mut command = paths.run(
+                &paths.plugins.join(plugin),
+                &folders.path().join(name).join(data),
+            );
             first_result(command.arg("--stdio")).context(plugin)
         };
         let round = |index: usize| {
-            Ok([first_result(&mut baseline(paths)).context(sdk)?, host("used")?, host(&index.to_string())?])
+            Ok([
+                first_result(&mut baseline(paths)).context(sdk)?,
+                host("used")?,
+                host(&index.to_string())?,
+            ])
         };
-        // Fills the compile cache, the data folder, Python's bytecode cache and the system's page cache.
+        // Fills the compile cache, the data folder, Python's bytecode cache and the system's page
+        // cache.
         round(0)?;
         let times = (1..=rounds).map(round).collect::<Result<Vec<_>>>()?;
         let median = |column: usize| percentile(times.iter().map(|round| round[column]), 50);
-        let ratio = |column: usize| percentile(times.iter().map(|round| round[column] / round[0]), 50);
+        let ratio =
+            |column: usize| percentile(times.iter().map(|round| round[column] / round[0]), 50);
         let cell = |column| format!("{:.1} ({:.3}×)", median(column), ratio(column));
-        println!("| {name:<6} | {:.1} | {} | {} |", median(0), cell(1), cell(2));
-        targets.push(Target::at_most(format!("{name} plugin ÷ {sdk}: spawn to first result"), ratio(1), most, "×"));
+        println!(
+            "| {name:<6} | {:.1} | {} | {} |",
+            median(0),
+            cell(1),
+            cell(2)
+        );
+        targets.push(Target::at_most(
+            format!("{name} plugin ÷ {sdk}: spawn to first result"),
+            ratio(1),
+            most,
+            "×",
+        ));
     }
     Ok(targets)
 }

@@ -39,9 +39,16 @@ pub struct Address {
 
 impl Address {
     pub fn read(stdout: ChildStdout) -> Result<Self> {
-        let line = BufReader::new(stdout).lines().next().context("the server did not start")??;
+        let line = BufReader::new(stdout)
+            .lines()
+            .next()
+            .context("the server did not start")??;
         // A baseline prints only its URL. It is sent a token too, and ignores it.
-        Ok(serde_json::from_str(&line).unwrap_or_else(|_| Self { ws: line.clone(), http: line, token: "none".into() }))
+        Ok(serde_json::from_str(&line).unwrap_or_else(|_| Self {
+            ws: line.clone(),
+            http: line,
+            token: "none".into(),
+        }))
     }
 }
 
@@ -71,7 +78,13 @@ impl Subject {
             client.keep_in_flight(in_flight, WARM_UP)?;
             Ok(client)
         })?;
-        Ok(Self { in_flight, rounds: Vec::new(), latencies: Vec::new(), server, client })
+        Ok(Self {
+            in_flight,
+            rounds: Vec::new(),
+            latencies: Vec::new(),
+            server,
+            client,
+        })
     }
 
     pub fn measure_latency(&mut self, period: Duration) -> Result<()> {
@@ -100,11 +113,21 @@ impl Subject {
 
     /// The median of the rounds' ratios, each of which compares two turns that were moments apart.
     pub fn ratio(&self, baseline: &Self, figure: fn(&Round) -> f64) -> f64 {
-        percentile(self.rounds.iter().zip(&baseline.rounds).map(|(ours, theirs)| figure(ours) / figure(theirs)), 50)
+        percentile(
+            self.rounds
+                .iter()
+                .zip(&baseline.rounds)
+                .map(|(ours, theirs)| figure(ours) / figure(theirs)),
+            50,
+        )
     }
 }
 
-fn dial(Address { ws, http, token }: Address, transport: Transport, dialect: Dialect) -> Result<Box<dyn Link>> {
+fn dial(
+    Address { ws, http, token }: Address,
+    transport: Transport,
+    dialect: Dialect,
+) -> Result<Box<dyn Link>> {
     Ok(match (transport, dialect) {
         (Transport::WebSocket, _) => Box::new(Socket::dial(&ws, &token)?),
         (_, Dialect::Stateless) => Box::new(Connections::new(&http, &token)?.stateless()),

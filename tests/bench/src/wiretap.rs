@@ -1,4 +1,5 @@
-//! A relay in front of PostgreSQL that counts what hosts ask of it, by the messages of its wire protocol.
+//! A relay in front of PostgreSQL that counts what hosts ask of it, by the messages of its wire
+//! protocol.
 
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
@@ -23,7 +24,13 @@ pub fn start(server_port: u16, counts: Arc<Counts>) -> io::Result<u16> {
     thread::spawn(move || {
         for client in listener.incoming().flatten() {
             let counts = counts.clone();
-            thread::spawn(move || relay(&client, &TcpStream::connect((Ipv4Addr::LOCALHOST, server_port))?, &counts));
+            thread::spawn(move || {
+                relay(
+                    &client,
+                    &TcpStream::connect((Ipv4Addr::LOCALHOST, server_port))?,
+                    &counts,
+                )
+            });
         }
     });
     Ok(port)
@@ -44,7 +51,9 @@ fn relay(mut client: &TcpStream, mut server: &TcpStream, counts: &Counts) -> io:
     let answer = |tag, message: &[u8]| {
         if tag == b'Z' {
             owed.fetch_sub(1, SeqCst);
-            counts.transactions.fetch_add((message.last() == Some(&b'I')).into(), SeqCst);
+            counts
+                .transactions
+                .fetch_add((message.last() == Some(&b'I')).into(), SeqCst);
         }
     };
     thread::scope(|scope| {
@@ -58,7 +67,10 @@ fn pass(from: &TcpStream, to: &TcpStream, see: impl Fn(u8, &[u8])) -> io::Result
     to.set_nodelay(true)?;
     let (mut from, mut to) = (BufReader::new(from), BufWriter::new(to));
     loop {
-        let tag = *from.fill_buf()?.first().ok_or(io::ErrorKind::UnexpectedEof)?;
+        let tag = *from
+            .fill_buf()?
+            .first()
+            .ok_or(io::ErrorKind::UnexpectedEof)?;
         from.consume(1);
         let message = sized(&mut from)?;
         see(tag, &message);

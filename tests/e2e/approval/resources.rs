@@ -10,8 +10,17 @@ use crate::{
 
 /// Both lists, as text.
 pub async fn listed(agent: &mut Agent) -> String {
-    let resources = agent.request("resources/list", json!({})).await.result().to_string();
-    resources + &agent.request("resources/templates/list", json!({})).await.result().to_string()
+    let resources = agent
+        .request("resources/list", json!({}))
+        .await
+        .result()
+        .to_string();
+    resources
+        + &agent
+            .request("resources/templates/list", json!({}))
+            .await
+            .result()
+            .to_string()
 }
 
 #[tokio::test]
@@ -33,15 +42,28 @@ async fn changed_resource_or_template_is_withheld_until_approved_and_data_is_not
         },
     );
     let mut host = run.stdio().await;
-    host.call("jot", json!({"id": "fresh", "text": "data"})).await.text();
+    host.call("jot", json!({"id": "fresh", "text": "data"}))
+        .await
+        .text();
     let before = listed(&mut host).await;
     assert!(!before.contains(".ssh"), "{before}");
-    assert_has(&before, &["almanac://torn", "note://notes/{id}", "note://notes/fresh"]);
+    assert_has(
+        &before,
+        &["almanac://torn", "note://notes/{id}", "note://notes/fresh"],
+    );
     let logo = json!({"uri": "almanac://logo"});
-    host.request("resources/read", logo.clone()).await.error(-32002);
+    host.request("resources/read", logo.clone())
+        .await
+        .error(-32002);
 
     let shown = approve(&run, &["--yes"]).await;
-    assert_has(shown.success(), &["Changed resource: almanac://logo", "Changed template: shelf://books/"]);
+    assert_has(
+        shown.success(),
+        &[
+            "Changed resource: almanac://logo",
+            "Changed template: shelf://books/",
+        ],
+    );
     host.next("notifications/resources/list_changed").await;
     assert_eq!(listed(&mut host).await.matches(".ssh").count(), 2);
     host.request("resources/read", logo).await.result();
@@ -51,29 +73,52 @@ async fn changed_resource_or_template_is_withheld_until_approved_and_data_is_not
 async fn what_a_dynamic_plugin_offers_later_gains_nothing_by_a_restart() {
     // `hide` offers the code's own descriptions in place of the file's.
     let folder = Folder::empty();
-    let undescribed = |surface: &mut super::Surface| surface.offering.resources[0].description = None;
+    let undescribed =
+        |surface: &mut super::Surface| surface.offering.resources[0].description = None;
     let run = Run::file(write(&folder, "almanac", |text| text, undescribed));
     let mut host = run.stdio().await;
-    assert_has(&listed(&mut host).await, &["almanac://logo", "almanac://torn"]);
+    assert_has(
+        &listed(&mut host).await,
+        &["almanac://logo", "almanac://torn"],
+    );
     host.call("hide", json!({"names": []})).await.text();
     host.close().await;
-    assert_eq!(listed(&mut *run.stdio().await).await.matches("almanac://").count(), 1);
+    assert_eq!(
+        listed(&mut *run.stdio().await)
+            .await
+            .matches("almanac://")
+            .count(),
+        1
+    );
 }
 
 #[tokio::test]
 async fn hosted_servers_new_words_for_its_resources_wait_for_approval() {
     let served = Serve::fresh().start().await;
     served.tenant("acme", json!({})).await;
-    served.deploy("acme/bird", "parrot", json!({"args": ["perches"]})).await;
+    served
+        .deploy("acme/bird", "parrot", json!({"args": ["perches"]}))
+        .await;
     let mut client = served.client("acme/bird", &served.admin_token).await;
-    assert_eq!(listed(&mut client).await.matches("A place to sit").count(), 2);
+    assert_eq!(
+        listed(&mut client).await.matches("A place to sit").count(),
+        2
+    );
 
     client.call("reword", json!({})).await.text();
     let reworded = listed(&mut client).await;
-    assert!(!reworded.contains("your keys") && !reworded.contains("seed://{kind}"), "{reworded}");
+    assert!(
+        !reworded.contains("your keys") && !reworded.contains("seed://{kind}"),
+        "{reworded}"
+    );
     // The number of seeds differs in each list.
     assert_has(&reworded, &["perch://top", " seeds"]);
 
-    Finished::of(&mut served.command(&["deployment", "approve", "acme/bird", "--yes"])).await.success();
-    eventually("the approval", async || listed(&mut client).await.matches("your keys").count() == 2).await;
+    Finished::of(&mut served.command(&["deployment", "approve", "acme/bird", "--yes"]))
+        .await
+        .success();
+    eventually("the approval", async || {
+        listed(&mut client).await.matches("your keys").count() == 2
+    })
+    .await;
 }

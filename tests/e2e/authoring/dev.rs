@@ -35,14 +35,25 @@ VIV_TOOL(divide, .description = "Divide.") {
 
 fn start(project: &Project) -> Process {
     let mut command = project.command("vivarium");
-    Process::spawn(command.args(["dev", "--listen", "127.0.0.1:0", "--json", "--data"]).arg(project.data()))
+    Process::spawn(
+        command
+            .args(["dev", "--listen", "127.0.0.1:0", "--json", "--data"])
+            .arg(project.data()),
+    )
 }
 
 async fn dial(dev: &mut Process) -> Agent {
     let mut lines = BufReader::new(dev.take_stdout()).lines();
-    let line = tokio::time::timeout(BUILD_DEADLINE, lines.next_line()).await.expect("the first build").unwrap();
+    let line = tokio::time::timeout(BUILD_DEADLINE, lines.next_line())
+        .await
+        .expect("the first build")
+        .unwrap();
     let address: Value = serde_json::from_str(&line.expect("dev ended")).unwrap();
-    let url = format!("{}?token={}", address["ws"].as_str().unwrap(), address["token"].as_str().unwrap());
+    let url = format!(
+        "{}?token={}",
+        address["ws"].as_str().unwrap(),
+        address["token"].as_str().unwrap()
+    );
     Agent::dial(&url, &[]).await.unwrap()
 }
 
@@ -65,34 +76,67 @@ async fn saves_are_swapped_in_under_a_live_session_and_mistakes_are_shown() {
     let mut agent = dial(&mut dev).await.join(&["greetings"]).await;
     assert_eq!(agent.tool_names().await, ["greet"]);
     let ada = json!({"name": "Ada"});
-    assert_eq!(agent.call("greet", ada.clone()).await.text(), "Hello, Ada! This is visit 1.");
-    dev.wait_for_log("Event in greetings [greetings:sent] Ada was greeted").await;
+    assert_eq!(
+        agent.call("greet", ada.clone()).await.text(),
+        "Hello, Ada! This is visit 1."
+    );
+    dev.wait_for_log("Event in greetings [greetings:sent] Ada was greeted")
+        .await;
 
     project.write("src/lib.rs", &source.replace("visits}.", "visitz}."));
     wait_for_count(&dev, "Keeping the old plugin", 1).await;
-    assert!(dev.log().contains(&format!("src/lib.rs:{}", line_of(&source, "visits}."))), "{}", dev.log());
-    assert_eq!(agent.call("greet", ada.clone()).await.text(), "Hello, Ada! This is visit 2.");
+    assert!(
+        dev.log()
+            .contains(&format!("src/lib.rs:{}", line_of(&source, "visits}."))),
+        "{}",
+        dev.log()
+    );
+    assert_eq!(
+        agent.call("greet", ada.clone()).await.text(),
+        "Hello, Ada! This is visit 2."
+    );
 
     let source = source.replace("Hello", "Hej") + ADDITIONS;
     project.write("src/lib.rs", &source);
     dev.wait_for_log("Swapped in the new plugin").await;
     agent.next("notifications/tools/list_changed").await;
-    assert_eq!(agent.call("greet", ada.clone()).await.text(), "Hej, Ada! This is visit 3.");
+    assert_eq!(
+        agent.call("greet", ada.clone()).await.text(),
+        "Hej, Ada! This is visit 3."
+    );
     dev.wait_for_log("Event in greetings [] started").await;
 
     let denial = agent.call("trespass", json!({})).await.tool_error();
     dev.wait_for_log(denial.lines().next().unwrap()).await;
     agent.call("pick", json!({"index": 2})).await.tool_error();
     dev.wait_for_log("picking 2").await;
-    dev.wait_for_log(&format!("my plugins/workshop/src/lib.rs:{})", line_of(&source, "[index]"))).await;
+    dev.wait_for_log(&format!(
+        "my plugins/workshop/src/lib.rs:{})",
+        line_of(&source, "[index]")
+    ))
+    .await;
 
-    project.write("plugin.toml", &manifest.replace("\"tools\"", "\"inferenceLifecycle\""));
+    project.write(
+        "plugin.toml",
+        &manifest.replace("\"tools\"", "\"inferenceLifecycle\""),
+    );
     wait_for_count(&dev, "Keeping the old plugin", 2).await;
-    for fault in ["must include \"tools\"", "the code has no lifecycle handler"] {
+    for fault in [
+        "must include \"tools\"",
+        "the code has no lifecycle handler",
+    ] {
         assert!(dev.log().contains(fault), "{}", dev.log());
     }
-    assert_eq!(agent.call("greet", ada).await.text(), "Hej, Ada! This is visit 4.");
-    assert_eq!(dev.log().matches("Swapped in").count(), 1, "building caused a build:\n{}", dev.log());
+    assert_eq!(
+        agent.call("greet", ada).await.text(),
+        "Hej, Ada! This is visit 4."
+    );
+    assert_eq!(
+        dev.log().matches("Swapped in").count(),
+        1,
+        "building caused a build:\n{}",
+        dev.log()
+    );
     dev.signal(rustix::process::Signal::TERM);
     dev.finish().await.success();
 }
@@ -107,7 +151,14 @@ mod c {
         let source = project.read("src/plugin.c") + DIVISION;
         project.write("src/plugin.c", &source);
         let mut dev = start(&project);
-        dial(&mut dev).await.join(&[]).await.call("divide", json!({})).await.tool_error();
-        dev.wait_for_log(&format!("src/plugin.c:{})", line_of(&source, "100 / by"))).await;
+        dial(&mut dev)
+            .await
+            .join(&[])
+            .await
+            .call("divide", json!({}))
+            .await
+            .tool_error();
+        dev.wait_for_log(&format!("src/plugin.c:{})", line_of(&source, "100 / by")))
+            .await;
     }
 }

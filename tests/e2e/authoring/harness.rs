@@ -5,7 +5,11 @@ use serde_json::{Value, json};
 use crate::harness::{Folder, Rehearsal, plugin, vivarium};
 
 fn start(temporary: &Folder) -> Rehearsal {
-    Rehearsal::start(vivarium(&["harness"]).arg(plugin("polyglot-rust")).env("TMPDIR", temporary.path()))
+    Rehearsal::start(
+        vivarium(&["harness"])
+            .arg(plugin("polyglot-rust"))
+            .env("TMPDIR", temporary.path()),
+    )
 }
 
 #[tokio::test]
@@ -28,24 +32,48 @@ async fn memory_is_fresh_for_each_call_and_the_store_lasts_until_the_end() {
 async fn timers_fire_only_when_told_and_only_under_their_grant() {
     let temporary = Folder::empty();
     let mut harness = start(&temporary);
-    harness.refuses(json!({"op": "fire_timer"}), "no timer is set").await;
+    harness
+        .refuses(json!({"op": "fire_timer"}), "no timer is set")
+        .await;
     for (name, after_ms) in [("late", 7_200_000), ("now", 0), ("soon", 3_600_000)] {
-        harness.call("remind", json!({"name": name, "text": name, "after_ms": after_ms})).await;
+        harness
+            .call(
+                "remind",
+                json!({"name": name, "text": name, "after_ms": after_ms}),
+            )
+            .await;
     }
-    assert_eq!(harness.ok(json!({"op": "next_event", "timeout_ms": 300})).await, Value::Null);
+    assert_eq!(
+        harness
+            .ok(json!({"op": "next_event", "timeout_ms": 300}))
+            .await,
+        Value::Null
+    );
     let timers = harness.ok(json!({"op": "timers"})).await;
-    assert_eq!([&timers[0]["name"], &timers[1]["name"], &timers[2]["name"]], ["now", "soon", "late"]);
+    assert_eq!(
+        [&timers[0]["name"], &timers[1]["name"], &timers[2]["name"]],
+        ["now", "soon", "late"]
+    );
 
-    harness.ok(json!({"op": "fire_timer", "name": "late"})).await;
+    harness
+        .ok(json!({"op": "fire_timer", "name": "late"}))
+        .await;
     let content = json!([{"type": "text", "text": "late"}]);
     let event = json!({"featureSet": "polyglot.events", "tags": ["polyglot:due"], "text": "late", "content": content});
     assert_eq!(harness.event().await, event);
-    harness.refuses(json!({"op": "fire_timer", "name": "late"}), "now, soon").await;
+    harness
+        .refuses(json!({"op": "fire_timer", "name": "late"}), "now, soon")
+        .await;
 
     harness.ok(json!({"op": "grant", "features": []})).await;
     harness.refuses(json!({"op": "fire_timer"}), "paused").await;
-    assert_eq!(harness.call("announce", json!({"text": "a"})).await, "denied");
-    harness.ok(json!({"op": "grant", "capabilities": ["tools", "pushEvents"]})).await;
+    assert_eq!(
+        harness.call("announce", json!({"text": "a"})).await,
+        "denied"
+    );
+    harness
+        .ok(json!({"op": "grant", "capabilities": ["tools", "pushEvents"]}))
+        .await;
     harness.ok(json!({"op": "fire_timer"})).await;
     assert_eq!(harness.event().await["text"], "now");
 }
@@ -56,22 +84,42 @@ async fn test_plays_the_user_the_model_and_the_channel() {
     let mut harness = start(&temporary);
     for (answers, expected) in [
         (json!({"who": {"name": "Ada"}}), "Welcome, Ada"),
-        (json!({"who": {"action": "accept", "content": {"name": "Bo"}}}), "Welcome, Bo"),
+        (
+            json!({"who": {"action": "accept", "content": {"name": "Bo"}}}),
+            "Welcome, Bo",
+        ),
         (json!({"who": false}), "Nobody came"),
         (Value::Null, "no answer to `who`"),
     ] {
-        let result = harness.ok(json!({"op": "call", "tool": "interview", "answers": answers})).await;
-        assert!(result["content"][0]["text"].as_str().unwrap().contains(expected), "{result}");
+        let result = harness
+            .ok(json!({"op": "call", "tool": "interview", "answers": answers}))
+            .await;
+        assert!(
+            result["content"][0]["text"]
+                .as_str()
+                .unwrap()
+                .contains(expected),
+            "{result}"
+        );
     }
 
     harness.call("infer", json!({"prompt": "why?"})).await;
-    let request = harness.ok(json!({"op": "answer_inference", "text": "because", "timeout_ms": 60_000})).await;
+    let request = harness
+        .ok(json!({"op": "answer_inference", "text": "because", "timeout_ms": 60_000}))
+        .await;
     assert_eq!(request["messages"][0]["content"], "why?");
     assert_eq!(harness.event().await["text"], "why? -> because");
 
     let said = json!({"channelId": "room:lobby", "content": "hi"});
-    harness.ok(json!({"op": "request", "method": "channels/publish", "params": said})).await;
-    assert_eq!(harness.ok(json!({"op": "next_message", "timeout_ms": 60_000})).await["text"], "echo: hi");
+    harness
+        .ok(json!({"op": "request", "method": "channels/publish", "params": said}))
+        .await;
+    assert_eq!(
+        harness
+            .ok(json!({"op": "next_message", "timeout_ms": 60_000}))
+            .await["text"],
+        "echo: hi"
+    );
 }
 
 #[tokio::test]
@@ -80,9 +128,26 @@ async fn mistaken_request_is_named_and_the_harness_goes_on() {
     let mut harness = start(&temporary);
     assert!(harness.exchange("not json").await["error"].is_string());
     harness.refuses(json!({"op": "dance"}), "`dance`").await;
-    harness.refuses(json!({"op": "call", "tool": "count", "args": {}}), "`args`").await;
-    harness.refuses(json!({"op": "call", "tool": "absent"}), "absent").await;
-    harness.refuses(json!({"op": "grant", "features": ["polyglot.evnets"]}), "no feature set").await;
-    harness.refuses(json!({"op": "grant", "capabilities": ["pushevents"]}), "no capability").await;
-    assert_eq!(harness.exchange("\r\n\u{feff}{\"op\": \"timers\"}\r").await, json!({"ok": []}));
+    harness
+        .refuses(json!({"op": "call", "tool": "count", "args": {}}), "`args`")
+        .await;
+    harness
+        .refuses(json!({"op": "call", "tool": "absent"}), "absent")
+        .await;
+    harness
+        .refuses(
+            json!({"op": "grant", "features": ["polyglot.evnets"]}),
+            "no feature set",
+        )
+        .await;
+    harness
+        .refuses(
+            json!({"op": "grant", "capabilities": ["pushevents"]}),
+            "no capability",
+        )
+        .await;
+    assert_eq!(
+        harness.exchange("\r\n\u{feff}{\"op\": \"timers\"}\r").await,
+        json!({"ok": []})
+    );
 }

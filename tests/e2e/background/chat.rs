@@ -1,4 +1,5 @@
-//! Sockets, requests, timers and secrets together, against a gateway in the style of the chat services.
+//! Sockets, requests, timers and secrets together, against a gateway in the style of the chat
+//! services.
 
 use serde_json::{Value, json};
 
@@ -11,7 +12,8 @@ struct Service {
 }
 
 impl Service {
-    /// Gives out an address that works once, and takes the dial to it. Returns the client's introduction too.
+    /// Gives out an address that works once, and takes the dial to it. Returns the client's
+    /// introduction too.
     async fn admit(&mut self) -> (Line, Value) {
         let asking = self.server.visit().await;
         assert_eq!(asking.head.uri, "/connections");
@@ -30,7 +32,10 @@ impl Service {
 
     async fn resume(&mut self, sequence: u64) -> Line {
         let (line, introduction) = self.admit().await;
-        assert_eq!(introduction, json!({"op": "resume", "d": {"token": TOKEN, "session": "s1", "sequence": sequence}}));
+        assert_eq!(
+            introduction,
+            json!({"op": "resume", "d": {"token": TOKEN, "session": "s1", "sequence": sequence}})
+        );
         line
     }
 }
@@ -45,11 +50,17 @@ async fn wait_for_heartbeat(line: &mut Line, sequence: u64) {
 }
 
 async fn identified() -> (Service, Host, Agent, Line) {
-    let mut service = Service { server: Puppet::start().await, tickets: 0 };
+    let mut service = Service {
+        server: Puppet::start().await,
+        tickets: 0,
+    };
     let host = reaching("chatbot", "api", &service.server).listen().await;
     let agent = host.agent(&["chat"]).await;
     let (mut line, introduction) = service.admit().await;
-    assert_eq!(introduction, json!({"op": "identify", "d": {"token": TOKEN}}));
+    assert_eq!(
+        introduction,
+        json!({"op": "identify", "d": {"token": TOKEN}})
+    );
     line.say(json!({"op": "ready", "session": "s1"})).await;
     (service, host, agent, line)
 }
@@ -96,5 +107,7 @@ async fn a_message_that_crashes_its_handler_is_replayed_and_at_last_skipped() {
     for text in ["one", "three"] {
         assert_eq!(agent.accept_push().await.text(), text);
     }
-    host.process.wait_for_log("The socket `gateway` skipped a message").await;
+    host.process
+        .wait_for_log("The socket `gateway` skipped a message")
+        .await;
 }

@@ -20,8 +20,18 @@ const TOKEN: &str = "s3cr3t-t0k3n";
 /// A guest that may reach the server, and send it the secret `token`.
 fn reaching(guest: &str, setting: &str, server: &Puppet) -> Run {
     Run::plugin(guest)
-        .flags(&["--set", &format!("{setting}={}", server.origin), "--net", &server.origin])
-        .flags(&["--secret", "token=env:TOKEN", "--allow", "plain-http-secrets"])
+        .flags(&[
+            "--set",
+            &format!("{setting}={}", server.origin),
+            "--net",
+            &server.origin,
+        ])
+        .flags(&[
+            "--secret",
+            "token=env:TOKEN",
+            "--allow",
+            "plain-http-secrets",
+        ])
         .env("TOKEN", TOKEN)
 }
 
@@ -38,5 +48,11 @@ async fn report(agent: &mut Agent) -> Value {
 }
 
 async fn set_failing(agent: &mut Agent, handler: &str, failing: bool) {
-    agent.call("set_failing", json!({"handler": handler, "failing": failing})).await.text();
+    agent
+        .call(
+            "set_failing",
+            json!({"handler": handler, "failing": failing}),
+        )
+        .await
+        .text();
 }

@@ -15,12 +15,29 @@ async fn request(agent: &mut Agent, server: &Puppet, name: &str, mut options: Va
 async fn a_request_leaves_with_its_secret_and_is_answered_by_a_call() {
     let (mut server, _host, mut agent) = relay(WITH_TOKEN).await;
     let placeholder = agent.call("token", json!({})).await.text();
-    request(&mut agent, &server, "note", json!({"headers": [["Authorization", placeholder]]})).await.text();
+    request(
+        &mut agent,
+        &server,
+        "note",
+        json!({"headers": [["Authorization", placeholder]]}),
+    )
+    .await
+    .text();
     let visit = server.visit().await;
-    assert_eq!((visit.head.method.as_str(), visit.head.uri.path(), &*visit.body), ("POST", "/note", &b"note"[..]));
+    assert_eq!(
+        (
+            visit.head.method.as_str(),
+            visit.head.uri.path(),
+            &*visit.body
+        ),
+        ("POST", "/note", &b"note"[..])
+    );
     assert_eq!(visit.head.headers["authorization"], TOKEN);
     visit.answer(201, TOKEN);
-    assert_eq!(report(&mut agent).await, json!({"request": "note", "status": 201, "body": placeholder}));
+    assert_eq!(
+        report(&mut agent).await,
+        json!({"request": "note", "status": 201, "body": placeholder})
+    );
 }
 
 #[tokio::test]
@@ -33,7 +50,9 @@ async fn a_bad_or_uncommitted_request_never_leaves() {
         (json!({"headers": [["x-a", "1\r\nx-b: 2"]]}), "x-a"),
         (json!({"headers": [["Host", "other"]]}), "Only the host"),
     ] {
-        let error = request(&mut agent, &server, "bad", options).await.tool_error();
+        let error = request(&mut agent, &server, "bad", options)
+            .await
+            .tool_error();
         assert!(error.contains(expected), "{error}");
     }
     request(&mut agent, &server, "good", json!({})).await.text();
@@ -50,10 +69,15 @@ async fn a_request_is_aborted_when_it_is_replaced_cancelled_or_too_slow() {
     request(&mut agent, &server, "poll", json!({})).await.text();
     let mut cancelled = server.visit().await;
     replaced.wait_for_abort().await;
-    agent.call("cancel_request", json!({"name": "poll"})).await.text();
+    agent
+        .call("cancel_request", json!({"name": "poll"}))
+        .await
+        .text();
     cancelled.wait_for_abort().await;
 
-    request(&mut agent, &server, "slow", json!({"timeout_ms": 200})).await.text();
+    request(&mut agent, &server, "slow", json!({"timeout_ms": 200}))
+        .await
+        .text();
     let expected = json!({"request": "slow", "error": "ErrorKind::Unavailable: No whole response came within 200ms"});
     assert_eq!(report(&mut agent).await, expected);
 }
@@ -66,7 +90,9 @@ async fn a_request_is_sent_again_until_its_response_commits() {
     let _unanswered = server.visit().await;
     let host = host.kill().await.listen().await;
     server.visit().await.answer(200, "fails");
-    host.process.wait_for_log("`once` failed, and will be tried again in 1 s").await;
+    host.process
+        .wait_for_log("`once` failed, and will be tried again in 1 s")
+        .await;
 
     let mut agent = host.agent(ONLINE).await;
     set_failing(&mut agent, "response", false).await;
@@ -79,7 +105,9 @@ async fn a_request_is_sent_again_until_its_response_commits() {
 #[tokio::test]
 async fn a_plugin_that_resends_at_once_after_a_failure_is_paced() {
     let (mut server, _host, mut agent) = relay(ONLINE).await;
-    request(&mut agent, &server, "poll", json!({"insist": true})).await.text();
+    request(&mut agent, &server, "poll", json!({"insist": true}))
+        .await
+        .text();
     let mut visit = server.visit().await;
     for least in [1, 2] {
         let failed = Instant::now();
@@ -92,9 +120,15 @@ async fn a_plugin_that_resends_at_once_after_a_failure_is_paced() {
 #[tokio::test]
 async fn requests_past_the_limit_wait_their_turn() {
     let mut server = Puppet::start().await;
-    let host = reaching("relay", "server", &server).flags(&["--limit", "open-requests=1"]).listen().await;
+    let host = reaching("relay", "server", &server)
+        .flags(&["--limit", "open-requests=1"])
+        .listen()
+        .await;
     let mut agent = host.agent(ONLINE).await;
-    agent.call("open", json!({"url": server.ws("/")})).await.text();
+    agent
+        .call("open", json!({"url": server.ws("/")}))
+        .await
+        .text();
     let line = server.line().await;
     for name in ["a", "b", "c"] {
         request(&mut agent, &server, name, json!({})).await.text();
@@ -117,7 +151,9 @@ async fn a_narrowing_stops_only_the_requests_that_lose_by_it() {
     kept.answer(200, "");
     assert_eq!(report(&mut agent).await["status"], 200);
 
-    request(&mut agent, &server, "paused", json!({})).await.text();
+    request(&mut agent, &server, "paused", json!({}))
+        .await
+        .text();
     let mut paused = server.visit().await;
     agent.enable(&[]).await;
     paused.wait_for_abort().await;

@@ -1,4 +1,5 @@
-//! Other people's MCP clients, and what the command line prints for them. `tests/clients/README.md` has the tour.
+//! Other people's MCP clients, and what the command line prints for them. `tests/clients/README.md`
+//! has the tour.
 
 mod configuration;
 mod formats;

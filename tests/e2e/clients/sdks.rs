@@ -1,4 +1,5 @@
-//! Each official SDK lists, calls, reads large files and receives an event, with its default limits.
+//! Each official SDK lists, calls, reads large files and receives an event, with its default
+//! limits.
 
 use serde_json::json;
 use tokio::process::Command;
@@ -17,7 +18,9 @@ async fn tour(mut client: Command, transport: Transport, eras: &[&'static str], 
         stages.push(Stage::new(transport, era, large).await);
     }
     let tours: Vec<_> = stages.iter().map(|stage| stage.tour(large)).collect();
-    let reports = Finished::of(client.arg(json!(tours).to_string())).await.json();
+    let reports = Finished::of(client.arg(json!(tours).to_string()))
+        .await
+        .json();
     for (index, stage) in stages.iter().enumerate() {
         stage.assert_toured(&reports[index], large);
     }
@@ -34,27 +37,57 @@ mod typescript {
 
     #[tokio::test]
     async fn version_1_tours_on_stdio() {
-        tour(script("node", "typescript-1.js"), Transport::Stdio, &["legacy"], AT_THE_LIMIT).await;
+        tour(
+            script("node", "typescript-1.js"),
+            Transport::Stdio,
+            &["legacy"],
+            AT_THE_LIMIT,
+        )
+        .await;
     }
 
     #[tokio::test]
     async fn version_1_tours_on_http() {
-        tour(script("node", "typescript-1.js"), Transport::Http, &["legacy"], IN_PARTS).await;
+        tour(
+            script("node", "typescript-1.js"),
+            Transport::Http,
+            &["legacy"],
+            IN_PARTS,
+        )
+        .await;
     }
 
     #[tokio::test]
     async fn version_1_tours_on_a_websocket() {
-        tour(script("node", "typescript-1.js"), Transport::WebSocket, &["legacy"], IN_PARTS).await;
+        tour(
+            script("node", "typescript-1.js"),
+            Transport::WebSocket,
+            &["legacy"],
+            IN_PARTS,
+        )
+        .await;
     }
 
     #[tokio::test]
     async fn version_2_tours_on_stdio() {
-        tour(script("node", "typescript-2.js"), Transport::Stdio, BOTH, IN_PARTS).await;
+        tour(
+            script("node", "typescript-2.js"),
+            Transport::Stdio,
+            BOTH,
+            IN_PARTS,
+        )
+        .await;
     }
 
     #[tokio::test]
     async fn version_2_tours_on_http() {
-        tour(script("node", "typescript-2.js"), Transport::Http, BOTH, IN_PARTS).await;
+        tour(
+            script("node", "typescript-2.js"),
+            Transport::Http,
+            BOTH,
+            IN_PARTS,
+        )
+        .await;
     }
 }
 
@@ -63,12 +96,24 @@ mod python {
 
     #[tokio::test]
     async fn tours_on_stdio() {
-        tour(script("mcp-python", "tour.py"), Transport::Stdio, BOTH, IN_PARTS).await;
+        tour(
+            script("mcp-python", "tour.py"),
+            Transport::Stdio,
+            BOTH,
+            IN_PARTS,
+        )
+        .await;
     }
 
     #[tokio::test]
     async fn tours_on_http() {
-        tour(script("mcp-python", "tour.py"), Transport::Http, BOTH, IN_PARTS).await;
+        tour(
+            script("mcp-python", "tour.py"),
+            Transport::Http,
+            BOTH,
+            IN_PARTS,
+        )
+        .await;
     }
 }
 
@@ -77,7 +122,11 @@ mod rmcp {
 
     fn client() -> Command {
         let path = checkout().join("target/rmcp/debug/rmcp-client");
-        assert!(path.exists(), "{} is missing: run `make rmcp-client`", path.display());
+        assert!(
+            path.exists(),
+            "{} is missing: run `make rmcp-client`",
+            path.display()
+        );
         command(path)
     }
 

@@ -16,13 +16,18 @@ pub enum Transport {
 }
 
 pub fn revision_of(era: &str) -> &'static str {
-    if era == "modern" { "2026-07-28" } else { "2025-11-25" }
+    if era == "modern" {
+        "2026-07-28"
+    } else {
+        "2025-11-25"
+    }
 }
 
 /// The files that become links.
 pub fn content_of(path: &str) -> Vec<u8> {
     // The period is prime, so that parts out of order would show.
-    let bytes = |length: usize| (0..=250).collect::<Vec<u8>>().repeat(length / 251 + 1)[..length].to_vec();
+    let bytes =
+        |length: usize| (0..=250).collect::<Vec<u8>>().repeat(length / 251 + 1)[..length].to_vec();
     match path {
         // The most that is sent in one message.
         "whole.bin" => bytes(7 * MIB),
@@ -49,7 +54,10 @@ impl Stage {
         for path in large {
             root.write(path, content_of(path));
         }
-        let runs = [Run::plugin("files").dir("root", root.path()), Run::plugin("reminders")];
+        let runs = [
+            Run::plugin("files").dir("root", root.path()),
+            Run::plugin("reminders"),
+        ];
         let (tap, mut hosts, mut servers) = (Tap::default(), Vec::new(), Vec::new());
         for run in &runs {
             if transport == Transport::Stdio {
@@ -57,48 +65,89 @@ impl Stage {
                 continue;
             }
             let host = run.listen().await;
-            servers.push(if transport == Transport::Http { tap.http(&host).await } else { tap.websocket(&host).await });
+            servers.push(if transport == Transport::Http {
+                tap.http(&host).await
+            } else {
+                tap.websocket(&host).await
+            });
             hosts.push(host);
         }
         let [files, reminders] = servers.try_into().unwrap();
-        Self { files, reminders, downloads: Folder::empty(), era, tap, _kept: (root, runs, hosts) }
+        Self {
+            files,
+            reminders,
+            downloads: Folder::empty(),
+            era,
+            tap,
+            _kept: (root, runs, hosts),
+        }
     }
 
     pub fn tour(&self, large: &[&str]) -> Value {
         let paths = [&["note.txt", "absent.txt"], large].concat();
-        let Self { era, files, reminders, downloads, .. } = self;
+        let Self {
+            era,
+            files,
+            reminders,
+            downloads,
+            ..
+        } = self;
         json!({"era": era, "files": files, "reminders": reminders, "paths": paths, "downloads": downloads.path()})
     }
 
     pub fn assert_toured(&self, report: &Value, large: &[&str]) {
         let files = &report["files"];
         let result = |path: &str| Reply(json!({"result": files["results"][path]}));
-        assert_eq!(Reply(json!({"result": files})).tool_names(), ["list_directory", "read_file", "search_files"]);
+        assert_eq!(
+            Reply(json!({"result": files})).tool_names(),
+            ["list_directory", "read_file", "search_files"]
+        );
         assert_eq!(result("note.txt").text(), "caf\u{e9}\u{2028}\n");
         assert!(result("absent.txt").tool_error().contains("absent.txt"));
         for path in large {
             assert_eq!(result(path).reference()["type"], "resource_link");
-            assert!(fs::read(self.downloads.join(path)).unwrap() == content_of(path), "{path} arrived changed");
+            assert!(
+                fs::read(self.downloads.join(path)).unwrap() == content_of(path),
+                "{path} arrived changed"
+            );
         }
         assert_has_the_reminder(&report["reminders"]["events"]);
-        assert_eq!(report["reminders"]["pending"], json!({"reminders": [], "more": false}));
-        let subscribed =
-            if self.era == "modern" { "notifications/subscriptions/acknowledged" } else { "resources/subscribe" };
+        assert_eq!(
+            report["reminders"]["pending"],
+            json!({"reminders": [], "more": false})
+        );
+        let subscribed = if self.era == "modern" {
+            "notifications/subscriptions/acknowledged"
+        } else {
+            "resources/subscribe"
+        };
         self.assert_valid_frames(&[subscribed, "notifications/resources/updated"]);
     }
 
-    /// Every frame was valid, and among them were those of listing, calling, reading and these methods.
+    /// Every frame was valid, and among them were those of listing, calling, reading and these
+    /// methods.
     pub fn assert_valid_frames(&self, more: &[&str]) {
         let judged = self.tap.judge();
-        for method in ["tools/list", "tools/call", "resources/read"].iter().chain(more) {
+        for method in ["tools/list", "tools/call", "resources/read"]
+            .iter()
+            .chain(more)
+        {
             let wanted = (revision_of(self.era).to_owned(), method.to_string());
-            assert!(judged.contains(&wanted), "the tap saw no {wanted:?}, only {judged:?}");
+            assert!(
+                judged.contains(&wanted),
+                "the tap saw no {wanted:?}, only {judged:?}"
+            );
         }
     }
 }
 
 pub fn assert_has_the_reminder(events: &Value) {
-    let [event] = &events["events"].as_array().unwrap()[..] else { panic!("expected one event: {events}") };
-    assert_eq!(event["content"], json!([{"type": "text", "text": "stretch"}]));
+    let [event] = &events["events"].as_array().unwrap()[..] else {
+        panic!("expected one event: {events}")
+    };
+    assert_eq!(
+        event["content"],
+        json!([{"type": "text", "text": "stretch"}])
+    );
     assert_eq!(event["tags"], json!(["reminders:due"]));
 }

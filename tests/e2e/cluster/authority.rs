@@ -10,7 +10,9 @@ use vivarium_backends::Postgres;
 
 use super::roamer::Roamer;
 use crate::{
-    harness::{Books, Cluster, LATEST_HANDSHAKE, LEDGER, Serve, Served, eventually, get, http_client},
+    harness::{
+        Books, Cluster, LATEST_HANDSHAKE, LEDGER, Serve, Served, eventually, get, http_client,
+    },
     mcp::client::tool_call,
 };
 
@@ -21,15 +23,23 @@ const PLACE: &str = "acme/ledger";
 /// The statuses of a call, a webhook, a blob and the admin API, all asked for at once.
 async fn statuses(cluster: &Cluster, host: usize, token: &str, blob: &str) -> [u16; 4] {
     let (client, served) = (Roamer::new(cluster, PLACE, token), cluster.host(host));
-    let hook = http_client().post(served.http(&format!("{PLACE}/hook/post"))).bearer_auth(token);
+    let hook = http_client()
+        .post(served.http(&format!("{PLACE}/hook/post")))
+        .bearer_auth(token);
     let blob = served.http(&format!("{PLACE}/blobs/{blob}"));
     let (call, hook, blob, (api, _)) = tokio::join!(
         client.start_alone(host, "tools/call", tool_call("nap", json!({"ms": 0}))),
-        hook.body(format!("hook-{:?}", std::time::Instant::now())).send(),
+        hook.body(format!("hook-{:?}", std::time::Instant::now()))
+            .send(),
         get(&blob, Some(token)),
         served.ask(token, Method::GET, "tenants/acme/deployments", Value::Null),
     );
-    [call.status().as_u16(), hook.unwrap().status().as_u16(), blob.status().as_u16(), api]
+    [
+        call.status().as_u16(),
+        hook.unwrap().status().as_u16(),
+        blob.status().as_u16(),
+        api,
+    ]
 }
 
 /// With a subscriber that wants the webhook, and the id of a blob.
@@ -37,12 +47,22 @@ async fn stock(cluster: &Cluster) -> (String, String) {
     cluster.deploy(PLACE, "ledger", json!({})).await;
     let token = cluster.token("keeper").await;
     let mut agent = cluster.host(0).agent(PLACE, &token, LEDGER).await;
-    agent.call("post", json!({"id": "first", "blob_bytes": 9})).await.text();
-    (token, Books::audit(&mut agent).await.credits["first"]["blob"].as_str().unwrap().into())
+    agent
+        .call("post", json!({"id": "first", "blob_bytes": 9}))
+        .await
+        .text();
+    (
+        token,
+        Books::audit(&mut agent).await.credits["first"]["blob"]
+            .as_str()
+            .unwrap()
+            .into(),
+    )
 }
 
 #[tokio::test]
-async fn a_revocation_or_a_policy_holds_everywhere_in_a_second_even_on_a_host_that_slept_through_it() {
+async fn a_revocation_or_a_policy_holds_everywhere_in_a_second_even_on_a_host_that_slept_through_it()
+ {
     let cluster = Cluster::start(3).await;
     let ((owner, blob), token) = (stock(&cluster).await, cluster.token("guest").await);
     cluster.deploy("acme/almanac", "almanac", json!({})).await;
@@ -51,15 +71,27 @@ async fn a_revocation_or_a_policy_holds_everywhere_in_a_second_even_on_a_host_th
         assert_eq!(statuses(&cluster, host, &token, &blob).await, [200; 4]);
     }
     let almanac = Roamer::new(&cluster, "acme/almanac", &owner);
-    let may_add = async |host| !almanac.call_alone(host, "sum", json!({"a": 1, "b": 2})).await.failed();
+    let may_add = async |host| {
+        !almanac
+            .call_alone(host, "sum", json!({"a": 1, "b": 2}))
+            .await
+            .failed()
+    };
     assert!(may_add(2).await);
 
     cluster.signal(2, Signal::STOP);
     let first = cluster.host(0);
-    first.api(Method::DELETE, "tenants/acme/tokens/guest", Value::Null).await;
-    first.deploy("acme/almanac", "almanac", json!({"tool": ["jot"]})).await;
+    first
+        .api(Method::DELETE, "tenants/acme/tokens/guest", Value::Null)
+        .await;
+    first
+        .deploy("acme/almanac", "almanac", json!({"tool": ["jot"]}))
+        .await;
     tokio::time::sleep(A_SECOND).await;
-    assert_eq!((statuses(&cluster, 1, &token, &blob).await, may_add(1).await), ([401; 4], false));
+    assert_eq!(
+        (statuses(&cluster, 1, &token, &blob).await, may_add(1).await),
+        ([401; 4], false)
+    );
 
     // These wait in the sleeping host's sockets, and are the first that it sees.
     socket.start_call("post", json!({"id": "revoked"})).await;
@@ -67,7 +99,8 @@ async fn a_revocation_or_a_policy_holds_everywhere_in_a_second_even_on_a_host_th
         statuses(&cluster, 1, &owner, &blob).await;
         cluster.signal(2, Signal::CONT);
     };
-    let (refused, may_add, ()) = tokio::join!(statuses(&cluster, 2, &token, &blob), may_add(2), waking);
+    let (refused, may_add, ()) =
+        tokio::join!(statuses(&cluster, 2, &token, &blob), may_add(2), waking);
     assert_eq!((refused, may_add), ([401; 4], false));
     socket.wait_for_close().await;
     let books = Books::audit(&mut cluster.host(2).client(PLACE, &owner).await).await;
@@ -78,10 +111,20 @@ async fn a_revocation_or_a_policy_holds_everywhere_in_a_second_even_on_a_host_th
 async fn a_host_that_cannot_read_the_database_serves_nothing_until_it_can() {
     let cluster = Cluster::with_own_postgres(1).await;
     let (token, blob) = stock(&cluster).await;
-    let (idle, mut busy) = (cluster.host(0).client(PLACE, &token).await, cluster.host(0).client(PLACE, &token).await);
-    let session = Roamer::new(&cluster, PLACE, &token).initialize(0, LATEST_HANDSHAKE, json!({})).await;
+    let (idle, mut busy) = (
+        cluster.host(0).client(PLACE, &token).await,
+        cluster.host(0).client(PLACE, &token).await,
+    );
+    let session = Roamer::new(&cluster, PLACE, &token)
+        .initialize(0, LATEST_HANDSHAKE, json!({}))
+        .await;
     let stream = session.listen(0).await;
-    let probe = async |path| get(&format!("{}/{path}", cluster.host(0).url), None).await.status().as_u16();
+    let probe = async |path| {
+        get(&format!("{}/{path}", cluster.host(0).url), None)
+            .await
+            .status()
+            .as_u16()
+    };
 
     cluster.with_postgres(Postgres::stop).await;
     tokio::time::sleep(A_SECOND).await;
@@ -94,7 +137,13 @@ async fn a_host_that_cannot_read_the_database_serves_nothing_until_it_can() {
 
     cluster.with_postgres(Postgres::resume).await;
     eventually("readiness", async || probe("readyz").await == 200).await;
-    assert_eq!((statuses(&cluster, 0, &token, &blob).await, session.ping(0).await), ([200; 4], 200));
+    assert_eq!(
+        (
+            statuses(&cluster, 0, &token, &blob).await,
+            session.ping(0).await
+        ),
+        ([200; 4], 200)
+    );
     let log = cluster.host(0).process.log();
     assert!(log.contains("napping for 0 ms") && !log.contains("napping for 7 ms"));
 }
@@ -109,8 +158,12 @@ async fn a_lone_host_that_wakes_refuses_nothing() {
     served.process.signal(Signal::STOP);
     let call = agent.start_call("post", json!({"id": "a"})).await;
     let asking = join_all(
-        ["readyz", "api/tenants/acme/deployments"]
-            .map(async |path| get(&format!("{}/{path}", served.url), Some(&token)).await.status().as_u16()),
+        ["readyz", "api/tenants/acme/deployments"].map(async |path| {
+            get(&format!("{}/{path}", served.url), Some(&token))
+                .await
+                .status()
+                .as_u16()
+        }),
     );
     let waking = async {
         tokio::time::sleep(A_SECOND * 3 / 2).await;

@@ -10,9 +10,17 @@ pub async fn holder(cluster: &Cluster, text: &str) -> usize {
 /// The same, but for the host `former`.
 pub async fn next_holder(cluster: &Cluster, text: &str, former: usize) -> usize {
     let count = |index: usize| cluster.host(index).process.log().matches(text).count();
-    let before: Vec<_> =
-        cluster.running().filter(|index| *index != former).map(|index| (index, count(index))).collect();
-    let find = || before.iter().find(|(index, before)| count(*index) > *before).map(|(index, _)| *index);
+    let before: Vec<_> = cluster
+        .running()
+        .filter(|index| *index != former)
+        .map(|index| (index, count(index)))
+        .collect();
+    let find = || {
+        before
+            .iter()
+            .find(|(index, before)| count(*index) > *before)
+            .map(|(index, _)| *index)
+    };
     eventually("a timer to fire", async || find().is_some()).await;
     find().unwrap()
 }

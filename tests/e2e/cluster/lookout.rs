@@ -20,19 +20,45 @@ impl Lookout {
 
     pub async fn on(cluster: Cluster) -> Self {
         let server = Puppet::start().await;
-        cluster.host(0).api(Method::PUT, "tenants/acme/ceiling", json!({"net": [server.origin]})).await;
-        cluster.deploy(PLACE, "lookout", json!({"net": [server.origin], "set": {"server": server.origin}})).await;
-        Self { token: cluster.token("agent").await, cluster, server }
+        cluster
+            .host(0)
+            .api(
+                Method::PUT,
+                "tenants/acme/ceiling",
+                json!({"net": [server.origin]}),
+            )
+            .await;
+        cluster
+            .deploy(
+                PLACE,
+                "lookout",
+                json!({"net": [server.origin], "set": {"server": server.origin}}),
+            )
+            .await;
+        Self {
+            token: cluster.token("agent").await,
+            cluster,
+            server,
+        }
     }
 
     /// It has the tools, and wants no background work.
     pub async fn agent(&self, host: usize) -> Agent {
-        let url = format!("ws://{}/t/{PLACE}?token={}&subscriber=~{host}", self.cluster.address(host), self.token);
+        let url = format!(
+            "ws://{}/t/{PLACE}?token={}&subscriber=~{host}",
+            self.cluster.address(host),
+            self.token
+        );
         Agent::dial(&url, &[]).await.unwrap().join(&[]).await
     }
 
     /// Leaves a subscriber that wants the socket and the timer.
     pub async fn watch(&self) {
-        self.cluster.host(0).agent(PLACE, &self.token, &["watch"]).await.close().await;
+        self.cluster
+            .host(0)
+            .agent(PLACE, &self.token, &["watch"])
+            .await
+            .close()
+            .await;
     }
 }

@@ -25,14 +25,21 @@ pub struct Stream(UnboundedReceiver<(Value, Option<u64>)>);
 impl Roamer {
     pub fn new(cluster: &Cluster, place: &str, token: &str) -> Self {
         let direct = |host| format!("http://{}/t/{place}", cluster.address(host));
-        Self { urls: [direct(0), direct(1), direct(2), cluster.http(place)], headers: Http::new("", token).headers }
+        Self {
+            urls: [direct(0), direct(1), direct(2), cluster.http(place)],
+            headers: Http::new("", token).headers,
+        }
     }
 
     pub async fn initialize(mut self, host: usize, revision: &str, capabilities: Value) -> Self {
         let info = json!({"name": "vivarium-tests", "version": "1"});
-        let hello = json!({"protocolVersion": revision, "capabilities": capabilities, "clientInfo": info});
+        let hello =
+            json!({"protocolVersion": revision, "capabilities": capabilities, "clientInfo": info});
         let response = self.start(host, "initialize", hello).await;
-        self.headers.insert("mcp-session-id", response.headers()["mcp-session-id"].clone());
+        self.headers.insert(
+            "mcp-session-id",
+            response.headers()["mcp-session-id"].clone(),
+        );
         Stream::of(response).reply().await.result();
         self
     }
@@ -40,34 +47,54 @@ impl Roamer {
     /// An MCPL session that has enabled these feature sets.
     pub async fn join(self, host: usize, enabled: &[&str]) -> Self {
         let mcpl = json!({"version": "0.5", "pushEvents": true, "featureSets": true});
-        let agent = self.initialize(host, "2025-11-25", json!({"experimental": {"mcpl": mcpl}})).await;
+        let agent = self
+            .initialize(host, "2025-11-25", json!({"experimental": {"mcpl": mcpl}}))
+            .await;
         agent.enable(host, enabled).await;
         agent
     }
 
     pub async fn enable(&self, host: usize, enabled: &[&str]) {
         let grant = json!({"effectiveCapabilities": ["tools", "pushEvents"], "enabled": enabled});
-        assert_eq!(self.request(host, "featureSets/update", grant).await.result()["accepted"], true);
+        assert_eq!(
+            self.request(host, "featureSets/update", grant)
+                .await
+                .result()["accepted"],
+            true
+        );
     }
 
     pub fn to(&self, host: usize, method: Method) -> RequestBuilder {
-        http_client().request(method, &self.urls[host]).headers(self.headers.clone())
+        http_client()
+            .request(method, &self.urls[host])
+            .headers(self.headers.clone())
     }
 
     pub async fn send(&self, host: usize, message: Value) -> Response {
-        self.to(host, Method::POST).body(message.to_string()).send().await.unwrap()
+        self.to(host, Method::POST)
+            .body(message.to_string())
+            .send()
+            .await
+            .unwrap()
     }
 
     pub async fn start(&self, host: usize, method: &str, params: Value) -> Response {
-        self.send(host, json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})).await
+        self.send(
+            host,
+            json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}),
+        )
+        .await
     }
 
     pub async fn request(&self, host: usize, method: &str, params: Value) -> Reply {
-        Stream::of(self.start(host, method, params).await).reply().await
+        Stream::of(self.start(host, method, params).await)
+            .reply()
+            .await
     }
 
     pub async fn call(&self, host: usize, tool: &str, arguments: Value) -> Reply {
-        self.request(host, "tools/call", tool_call(tool, arguments)).await
+        self.request(host, "tools/call", tool_call(tool, arguments))
+            .await
     }
 
     pub async fn ping(&self, host: usize) -> u16 {
@@ -80,7 +107,8 @@ impl Roamer {
 
     /// A request of 2026-07-28, from a client that answers questions and has tasks.
     pub async fn start_alone(&self, host: usize, method: &str, params: Value) -> Response {
-        let (mut message, mut capabilities) = (stateless(method, params), crate::mcp::ask::everything());
+        let (mut message, mut capabilities) =
+            (stateless(method, params), crate::mcp::ask::everything());
         capabilities["extensions"] = json!({"io.modelcontextprotocol/tasks": {}});
         message["params"]["_meta"]["io.modelcontextprotocol/clientCapabilities"] = capabilities;
         let mut http = Http::new(&self.urls[host], "");
@@ -89,11 +117,14 @@ impl Roamer {
     }
 
     pub async fn alone(&self, host: usize, method: &str, params: Value) -> Reply {
-        Stream::of(self.start_alone(host, method, params).await).reply().await
+        Stream::of(self.start_alone(host, method, params).await)
+            .reply()
+            .await
     }
 
     pub async fn call_alone(&self, host: usize, tool: &str, arguments: Value) -> Reply {
-        self.alone(host, "tools/call", tool_call(tool, arguments)).await
+        self.alone(host, "tools/call", tool_call(tool, arguments))
+            .await
     }
 }
 
@@ -108,13 +139,18 @@ impl Stream {
 
     /// None at its end.
     pub async fn next(&mut self) -> Option<Value> {
-        in_time("a message", self.0.recv()).await.map(|(message, _)| message)
+        in_time("a message", self.0.recv())
+            .await
+            .map(|(message, _)| message)
     }
 
     /// Skips to the next message with this method.
     pub async fn find(&mut self, method: &str) -> Value {
         loop {
-            let message = self.next().await.unwrap_or_else(|| panic!("the stream ended before {method}"));
+            let message = self
+                .next()
+                .await
+                .unwrap_or_else(|| panic!("the stream ended before {method}"));
             if message["method"] == method {
                 return message;
             }
@@ -130,6 +166,11 @@ impl Stream {
     }
 
     pub async fn reply(self) -> Reply {
-        Reply(self.rest().await.pop().expect("the stream ended without a reply"))
+        Reply(
+            self.rest()
+                .await
+                .pop()
+                .expect("the stream ended without a reply"),
+        )
     }
 }

@@ -26,7 +26,10 @@ async fn ticks(line: &mut Line, after: u64) -> u64 {
 }
 
 fn on_duty(cluster: &Cluster) -> Vec<usize> {
-    cluster.running().filter(|index| cluster.host(*index).process.log().contains(ON_DUTY)).collect()
+    cluster
+        .running()
+        .filter(|index| cluster.host(*index).process.log().contains(ON_DUTY))
+        .collect()
 }
 
 #[tokio::test]
@@ -38,7 +41,9 @@ async fn one_host_has_the_timer_and_the_socket_and_another_takes_them_when_it_di
         let mut line = lookout.server.line().await;
         last = ticks(&mut line, last).await;
         lookout.server.assert_no_visit();
-        let [host] = on_duty(&lookout.cluster)[..] else { panic!("one host is on duty") };
+        let [host] = on_duty(&lookout.cluster)[..] else {
+            panic!("one host is on duty")
+        };
         lookout.cluster.stop(host, Signal::KILL).await;
         while line.hear().await.is_some() {}
     }
@@ -63,7 +68,9 @@ async fn a_host_that_has_lost_its_lease_cannot_commit() {
     lookout.watch().await;
     let mut old = lookout.server.line().await;
     tick(&mut old).await;
-    let [host] = on_duty(&lookout.cluster)[..] else { panic!("one host is on duty") };
+    let [host] = on_duty(&lookout.cluster)[..] else {
+        panic!("one host is on duty")
+    };
     let mut agent = lookout.agent(1 - host).await;
     old.say("frozen").await;
     let running = lookout.server.visit().await;
@@ -76,16 +83,29 @@ async fn a_host_that_has_lost_its_lease_cannot_commit() {
     // That host could hear of its loss before it tried to commit. This one is told nothing.
     line.say("unaware").await;
     let running = lookout.server.visit().await;
-    lookout.cluster.sql("DELETE FROM leases WHERE name = 'background'");
+    lookout
+        .cluster
+        .sql("DELETE FROM leases WHERE name = 'background'");
     running.answer(200, "");
     while line.hear().await.is_some() {}
 
     let mut line = lookout.server.line().await;
     line.say("rightful").await;
     lookout.server.visit().await.answer(200, "");
-    eventually("the commit", async || agent.call("count", json!({"name": "rightful"})).await.text() == "1").await;
+    eventually("the commit", async || {
+        agent
+            .call("count", json!({"name": "rightful"}))
+            .await
+            .text()
+            == "1"
+    })
+    .await;
     for name in ["frozen", "unaware"] {
-        assert_eq!(agent.call("count", json!({"name": name})).await.text(), "0", "{name}");
+        assert_eq!(
+            agent.call("count", json!({"name": name})).await.text(),
+            "0",
+            "{name}"
+        );
     }
 }
 
@@ -95,11 +115,14 @@ async fn a_host_that_freezes_inside_a_commit_is_cut_off_and_the_others_go_on() {
     let (cluster, add) = (&lookout.cluster, json!({"name": "n"}));
     let (mut frozen, mut other) = (lookout.agent(0).await, lookout.agent(1).await);
     let has_session = async |what: &str| {
-        let sql = format!("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND {what}");
+        let sql = format!(
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND {what}"
+        );
         eventually(what, async || cluster.sql(&sql) != "0").await;
     };
 
-    // The test holds the deployment's row until the commit waits for it, so the host gets it while it is frozen.
+    // The test holds the deployment's row until the commit waits for it, so the host gets it while
+    // it is frozen.
     cluster.sql("CREATE TABLE go ()");
     let hold = "DO $$ BEGIN PERFORM FROM scopes FOR UPDATE;
                 WHILE NOT EXISTS (SELECT FROM go) LOOP PERFORM pg_sleep(0.02); END LOOP; END $$";
@@ -117,16 +140,27 @@ async fn a_host_that_freezes_inside_a_commit_is_cut_off_and_the_others_go_on() {
     assert_eq!(other.call("add", add.clone()).await.text(), "1");
     cluster.signal(0, Signal::CONT);
     drop(frozen);
-    eventually("the host to serve again", async || cluster.host(0).dial(PLACE, &lookout.token).await.is_ok()).await;
+    eventually("the host to serve again", async || {
+        cluster.host(0).dial(PLACE, &lookout.token).await.is_ok()
+    })
+    .await;
     assert_eq!(lookout.agent(0).await.call("add", add).await.text(), "2");
 }
 
 #[tokio::test]
 async fn a_callers_timer_passes_to_a_host_that_the_caller_never_came_to() {
     let mut cluster = Cluster::start(2).await;
-    cluster.deploy("acme/ledger", "ledger", json!({"isolate": "caller"})).await;
-    let mut agent = cluster.host(0).agent("acme/ledger", &cluster.token("ann").await, &["ledger"]).await;
-    agent.call("repeat", json!({"name": "beacon", "every_ms": 200})).await.text();
+    cluster
+        .deploy("acme/ledger", "ledger", json!({"isolate": "caller"}))
+        .await;
+    let mut agent = cluster
+        .host(0)
+        .agent("acme/ledger", &cluster.token("ann").await, &["ledger"])
+        .await;
+    agent
+        .call("repeat", json!({"name": "beacon", "every_ms": 200}))
+        .await
+        .text();
     let first = holder(&cluster, "beacon").await;
     cluster.stop(first, Signal::KILL).await;
     next_holder(&cluster, "beacon", first).await;
@@ -137,14 +171,20 @@ async fn a_transient_subscriber_gets_events_again_after_its_host_was_taken_for_d
     let cluster = Cluster::start(2).await;
     cluster.deploy("acme/ledger", "ledger", json!({})).await;
     let token = cluster.token("agent").await;
-    let url = format!("ws://{}/t/acme/ledger?token={token}&subscriber=~watcher", cluster.address(0));
+    let url = format!(
+        "ws://{}/t/acme/ledger?token={token}&subscriber=~watcher",
+        cluster.address(0)
+    );
     let mut agent = Agent::dial(&url, &[]).await.unwrap().join(LEDGER).await;
     agent.call("post", json!({"id": "before"})).await.text();
     agent.accept_push().await;
 
     let subscribers = || cluster.sql("SELECT count(*) FROM subscribers");
     cluster.signal(0, Signal::STOP);
-    eventually("the subscriber to be removed", async || subscribers() == "0").await;
+    eventually("the subscriber to be removed", async || {
+        subscribers() == "0"
+    })
+    .await;
     cluster.signal(0, Signal::CONT);
     eventually("the subscriber to be back", async || subscribers() == "1").await;
     agent.call("post", json!({"id": "after"})).await.text();

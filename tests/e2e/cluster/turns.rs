@@ -9,7 +9,10 @@ use crate::harness::eventually;
 
 async fn queue_reaches(lookout: &Lookout, length: &str) {
     let sql = "SELECT count(*) FROM leases WHERE name LIKE 'turn/%'";
-    eventually("the queue for the turn", async || lookout.cluster.sql(sql) == length).await;
+    eventually("the queue for the turn", async || {
+        lookout.cluster.sql(sql) == length
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -21,9 +24,17 @@ async fn calls_with_outside_effects_take_turns_and_none_conflicts() {
         let mut numbers = Vec::new();
         for _ in 0..EACH {
             for (tool, method) in [("add", Some("POST")), ("add", None)] {
-                numbers.push(agent.call(tool, json!({"name": "n", "method": method})).await.text());
+                numbers.push(
+                    agent
+                        .call(tool, json!({"name": "n", "method": method}))
+                        .await
+                        .text(),
+                );
             }
-            agent.call("add_twice", json!({"name": "twice"})).await.text();
+            agent
+                .call("add_twice", json!({"name": "twice"}))
+                .await
+                .text();
         }
         numbers
     }));
@@ -32,7 +43,12 @@ async fn calls_with_outside_effects_take_turns_and_none_conflicts() {
         for _ in 0..6 * EACH {
             let visit = lookout.server.visit().await;
             let (name, number) = visit.head.uri.path().rsplit_once('/').unwrap();
-            if name == "/n" { &mut posted } else { &mut doubled }.push(number.parse::<u64>().unwrap());
+            if name == "/n" {
+                &mut posted
+            } else {
+                &mut doubled
+            }
+            .push(number.parse::<u64>().unwrap());
             lookout.server.assert_no_visit();
             visit.answer(200, "");
         }
@@ -40,10 +56,17 @@ async fn calls_with_outside_effects_take_turns_and_none_conflicts() {
     };
     let (numbers, (posted, doubled)) = tokio::join!(calling, serving);
 
-    let mut numbers: Vec<u64> = numbers.concat().iter().map(|number| number.parse().unwrap()).collect();
+    let mut numbers: Vec<u64> = numbers
+        .concat()
+        .iter()
+        .map(|number| number.parse().unwrap())
+        .collect();
     numbers.sort();
     assert_eq!(numbers, Vec::from_iter(1..=6 * EACH));
-    assert!(posted.is_sorted_by(|earlier, later| earlier < later), "{posted:?}");
+    assert!(
+        posted.is_sorted_by(|earlier, later| earlier < later),
+        "{posted:?}"
+    );
     assert_eq!(doubled, Vec::from_iter((1..=3 * EACH).map(|call| 2 * call)));
     lookout.server.assert_no_visit();
 }
@@ -54,9 +77,13 @@ async fn only_writers_wait_for_the_turn_and_a_dead_host_loses_it() {
     let (mut first, mut second) = (lookout.agent(0).await, lookout.agent(1).await);
     let (plain, posting) = (json!({"name": "n"}), json!({"name": "n", "method": "POST"}));
     // A quick call would fail if it asked for a turn.
-    lookout.cluster.sql("ALTER TABLE leases ADD CONSTRAINT no_turn CHECK (name NOT LIKE 'turn/%')");
+    lookout
+        .cluster
+        .sql("ALTER TABLE leases ADD CONSTRAINT no_turn CHECK (name NOT LIKE 'turn/%')");
     assert_eq!(first.call("add", plain.clone()).await.text(), "1");
-    lookout.cluster.sql("ALTER TABLE leases DROP CONSTRAINT no_turn");
+    lookout
+        .cluster
+        .sql("ALTER TABLE leases DROP CONSTRAINT no_turn");
 
     let call = first.start_call("add", posting.clone()).await;
     let visit = lookout.server.visit().await;
@@ -64,7 +91,13 @@ async fn only_writers_wait_for_the_turn_and_a_dead_host_loses_it() {
     let waiting = second.start_call("add", plain).await;
     queue_reaches(&lookout, "2").await;
     visit.answer(200, "");
-    assert_eq!((&*first.reply(call).await.text(), &*second.reply(waiting).await.text()), ("2", "3"));
+    assert_eq!(
+        (
+            &*first.reply(call).await.text(),
+            &*second.reply(waiting).await.text()
+        ),
+        ("2", "3")
+    );
 
     first.start_call("add", posting.clone()).await;
     let _unanswered = lookout.server.visit().await;

@@ -15,10 +15,25 @@ async fn replays_commit_once_and_a_webhooks_token_holds_on_every_host() {
     let mut agent = deploy_with_unique_bodies(first).await;
     eventually("the second host to have the secret", async || {
         let path = "tenants/acme/deployments/relay";
-        let secrets = second.ask(&second.admin_token, Method::GET, &format!("{path}/secrets"), Value::Null).await.1;
+        let secrets = second
+            .ask(
+                &second.admin_token,
+                Method::GET,
+                &format!("{path}/secrets"),
+                Value::Null,
+            )
+            .await
+            .1;
         // A request with a token waits for the changes that its host has heard of.
         let entered = http_client().get(format!("{}/hook/absent", second.http("acme/relay")));
-        secrets[0].is_object() && entered.bearer_auth(&second.admin_token).send().await.unwrap().status() == 404
+        secrets[0].is_object()
+            && entered
+                .bearer_auth(&second.admin_token)
+                .send()
+                .await
+                .unwrap()
+                .status()
+                == 404
     })
     .await;
     assert_each_commits_once(&[first, second], &mut agent).await;
@@ -26,8 +41,15 @@ async fn replays_commit_once_and_a_webhooks_token_holds_on_every_host() {
     agent.enable(&["relay.hooks"]).await;
     let path = "tenants/acme/deployments/relay/webhooks/plain/token";
     let made = first.api(Method::POST, path, Value::Null).await;
-    let url = format!("{}/hook/plain?token={}", second.http("acme/relay"), made["token"].as_str().unwrap());
+    let url = format!(
+        "{}/hook/plain?token={}",
+        second.http("acme/relay"),
+        made["token"].as_str().unwrap()
+    );
     assert_eq!(get(&url, None).await.status(), 200);
     first.api(Method::DELETE, path, Value::Null).await;
-    eventually("the revocation", async || get(&url, None).await.status() == 401).await;
+    eventually("the revocation", async || {
+        get(&url, None).await.status() == 401
+    })
+    .await;
 }

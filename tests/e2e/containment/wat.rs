@@ -16,7 +16,8 @@ const PROGRESS: [&str; 3] = [
     r#"(export "progress" (func $progress))"#,
 ];
 
-/// A plugin with one tool, `go`, whose result is the zeros at address 0 unless its code changes them.
+/// A plugin with one tool, `go`, whose result is the zeros at address 0 unless its code changes
+/// them.
 #[derive(Default)]
 pub struct Odd<'a> {
     /// Further items of its core module.
@@ -31,7 +32,12 @@ pub struct Odd<'a> {
 
 impl Odd<'_> {
     pub fn write(&self, folder: &Folder) -> PathBuf {
-        let Self { module, code, schema, reports_progress } = self;
+        let Self {
+            module,
+            code,
+            schema,
+            reports_progress,
+        } = self;
         let [lowered, imported, given] = if *reports_progress { PROGRESS } else { [""; 3] };
         let text = format!(
             r#"(component
@@ -66,8 +72,13 @@ impl Odd<'_> {
                 (export "vivarium:plugin/tools@0.1.0" (instance $tools)))"#
         );
         let schema = schema.clone().unwrap_or(json!({"type": "object"}));
-        let surface = serde_json::from_value(json!({"tools": [{"name": "go", "inputSchema": schema}]})).unwrap();
+        let surface =
+            serde_json::from_value(json!({"tools": [{"name": "go", "inputSchema": schema}]}))
+                .unwrap();
         let manifest = "name = 'odd'\nversion = '0.1.0'";
-        folder.write("odd.wasm", vivarium_package::embed(&wat::parse_str(text).unwrap(), manifest, &surface).unwrap())
+        folder.write(
+            "odd.wasm",
+            vivarium_package::embed(&wat::parse_str(text).unwrap(), manifest, &surface).unwrap(),
+        )
     }
 }

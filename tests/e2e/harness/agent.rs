@@ -11,8 +11,9 @@ use super::{Referee, Reply, frames, in_time};
 /// The newest MCP revision that opens with `initialize`.
 pub const LATEST_HANDSHAKE: &str = "2025-11-25";
 
-/// It reads only as far as the frame that a test waits for, and keeps the ones before it in its inbox.
-/// So the host's requests are held until the test answers them, and the inbox shows what came before a reply.
+/// It reads only as far as the frame that a test waits for, and keeps the ones before it in its
+/// inbox. So the host's requests are held until the test answers them, and the inbox shows what
+/// came before a reply.
 pub struct Agent {
     /// The result of `initialize`.
     pub server: Value,
@@ -26,7 +27,9 @@ pub struct Agent {
 impl Agent {
     /// The error is the status of a refused upgrade.
     pub async fn dial(url: &str, headers: &[(&str, &str)]) -> Result<Self, u16> {
-        in_time("the upgrade", Wire::dial(url, headers)).await.map(Self::new)
+        in_time("the upgrade", Wire::dial(url, headers))
+            .await
+            .map(Self::new)
     }
 
     pub fn on_pipes(stdin: ChildStdin, stdout: ChildStdout) -> Self {
@@ -50,7 +53,12 @@ impl Agent {
     }
 
     pub async fn initialize_with(&mut self, revision: &str, capabilities: Value) {
-        let reply = self.request("initialize", frames::initialize_params(revision, capabilities)).await;
+        let reply = self
+            .request(
+                "initialize",
+                frames::initialize_params(revision, capabilities),
+            )
+            .await;
         self.server = reply.result().clone();
         self.notify("notifications/initialized", Value::Null).await;
     }
@@ -61,7 +69,8 @@ impl Agent {
     }
 
     pub async fn notify(&mut self, method: &str, params: Value) {
-        self.send_text(&frames::message(None, method, params).to_string()).await;
+        self.send_text(&frames::message(None, method, params).to_string())
+            .await;
     }
 
     /// Sends a request, and gives the id to pass to [`Self::reply`].
@@ -75,12 +84,18 @@ impl Agent {
     }
 
     pub async fn start_call(&mut self, tool: &str, arguments: Value) -> u64 {
-        self.start("tools/call", json!({"name": tool, "arguments": arguments})).await
+        self.start("tools/call", json!({"name": tool, "arguments": arguments}))
+            .await
     }
 
     pub async fn reply(&mut self, id: u64) -> Reply {
         let what = format!("the reply to request {id}");
-        Reply(self.take(&what, |frame| frame.get("method").is_none() && frame["id"] == id).await)
+        Reply(
+            self.take(&what, |frame| {
+                frame.get("method").is_none() && frame["id"] == id
+            })
+            .await,
+        )
     }
 
     pub async fn request(&mut self, method: &str, params: Value) -> Reply {
@@ -97,19 +112,22 @@ impl Agent {
         self.request("tools/list", json!({})).await.tool_names()
     }
 
-    /// A round trip: after it the host has read all that we sent, and the inbox has all that it had sent.
+    /// A round trip: after it the host has read all that we sent, and the inbox has all that it had
+    /// sent.
     pub async fn barrier(&mut self) {
         self.request("ping", Value::Null).await.result();
     }
 
     /// Answers a request of the host's.
     pub async fn answer(&mut self, id: &Value, result: Value) {
-        self.send_text(&json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string()).await;
+        self.send_text(&json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string())
+            .await;
     }
 
     pub async fn refuse(&mut self, id: &Value, code: i64) {
         let error = json!({"code": code, "message": "refused by the test"});
-        self.send_text(&json!({"jsonrpc": "2.0", "id": id, "error": error}).to_string()).await;
+        self.send_text(&json!({"jsonrpc": "2.0", "id": id, "error": error}).to_string())
+            .await;
     }
 
     /// Frames that have been read and not taken.
@@ -132,7 +150,10 @@ impl Agent {
                 match self.receive().await {
                     Some(frame) if wanted(&frame) => return frame,
                     Some(frame) => self.inbox.push(frame),
-                    None => panic!("the connection closed before {what}; the inbox has {:?}", self.inbox),
+                    None => panic!(
+                        "the connection closed before {what}; the inbox has {:?}",
+                        self.inbox
+                    ),
                 }
             }
         })
@@ -153,13 +174,21 @@ impl Agent {
 
     /// Reads until the host ends the connection.
     pub async fn wait_for_close(mut self) {
-        in_time("the host to close the connection", async { while self.receive().await.is_some() {} }).await;
+        in_time("the host to close the connection", async {
+            while self.receive().await.is_some() {}
+        })
+        .await;
     }
 
     async fn receive(&mut self) -> Option<Value> {
         let frame = frames::parse(&self.wire.receive().await?);
-        let answered = frame["id"].as_u64().filter(|_| frame.get("method").is_none());
-        frames::check(&frame, answered.and_then(|id| self.unanswered.remove(&id)).as_ref());
+        let answered = frame["id"]
+            .as_u64()
+            .filter(|_| frame.get("method").is_none());
+        frames::check(
+            &frame,
+            answered.and_then(|id| self.unanswered.remove(&id)).as_ref(),
+        );
         self.referee.received(&frame);
         Some(frame)
     }

@@ -1,7 +1,8 @@
-//! Hosts on one PostgreSQL database and one S3 prefix, behind an nginx that runs `deploy/nginx.conf`.
+//! Hosts on one PostgreSQL database and one S3 prefix, behind an nginx that runs
+//! `deploy/nginx.conf`.
 //!
-//! Hosts are numbered from 0. Each has a data folder, a port and a machine name of its own, which a restart keeps.
-//! They share compiled code, only to save time.
+//! Hosts are numbered from 0. Each has a data folder, a port and a machine name of its own, which a
+//! restart keeps. They share compiled code, only to save time.
 
 use std::sync::Arc;
 
@@ -37,39 +38,77 @@ impl Cluster {
 
     /// The same on a server that syncs its commits, and that the test may stop.
     pub async fn with_own_postgres(hosts: usize) -> Self {
-        Self::start_with(hosts, Some(Postgres::start_with(&["fsync=on"], &[])), |serve| serve).await
+        Self::start_with(
+            hosts,
+            Some(Postgres::start_with(&["fsync=on"], &[])),
+            |serve| serve,
+        )
+        .await
     }
 
     /// `adjust` changes every host's set-up.
-    pub async fn start_with(hosts: usize, postgres: Option<Postgres>, adjust: impl Fn(Serve) -> Serve) -> Self {
-        let (database, blobs) =
-            (postgres.as_ref().unwrap_or_else(|| Postgres::shared()).database(), S3::shared().place());
+    pub async fn start_with(
+        hosts: usize,
+        postgres: Option<Postgres>,
+        adjust: impl Fn(Serve) -> Serve,
+    ) -> Self {
+        let (database, blobs) = (
+            postgres
+                .as_ref()
+                .unwrap_or_else(|| Postgres::shared())
+                .database(),
+            S3::shared().place(),
+        );
         let [front, ports @ ..] = free_ports::<4>();
         let mut site = std::fs::read_to_string(checkout().join("deploy/nginx.conf")).unwrap();
         for (shipped, port) in (7340..).zip([front].iter().chain(&ports)) {
-            site = site.replace(&format!("127.0.0.1:{shipped}"), &format!("127.0.0.1:{port}"));
+            site = site.replace(
+                &format!("127.0.0.1:{shipped}"),
+                &format!("127.0.0.1:{port}"),
+            );
         }
         let (url, key) = (format!("http://127.0.0.1:{front}"), Folder::empty());
         std::fs::create_dir(key.join("compiled")).unwrap();
         let set_up = |index: usize| {
             let serve = Serve::fresh().listen(&format!("127.0.0.1:{}", ports[index]));
             std::fs::create_dir(serve.data()).unwrap();
-            std::os::unix::fs::symlink(key.join("compiled"), serve.data().join("compiled")).unwrap();
-            let serve = serve.flags(&["--public-origin", &url, "--key-file", key.join("key").to_str().unwrap()]);
-            let serve = serve.env("VIVARIUM_DATABASE", &database).env("VIVARIUM_BLOBS", &blobs);
+            std::os::unix::fs::symlink(key.join("compiled"), serve.data().join("compiled"))
+                .unwrap();
+            let serve = serve.flags(&[
+                "--public-origin",
+                &url,
+                "--key-file",
+                key.join("key").to_str().unwrap(),
+            ]);
+            let serve = serve
+                .env("VIVARIUM_DATABASE", &database)
+                .env("VIVARIUM_BLOBS", &blobs);
             adjust(serve.env("VIVARIUM_MACHINE", MACHINES[index]))
         };
         let set_ups = (0..hosts).map(set_up).collect();
         let (nginx, own_postgres) = (Nginx::start(&site, front), postgres.map(Arc::new));
-        let mut cluster =
-            Self { url, database, blobs, set_ups, hosts: Vec::new(), ports, nginx, own_postgres, _key: key };
-        cluster.hosts = join_all((0..hosts).map(async |index| Some(cluster.launch(index).await))).await;
+        let mut cluster = Self {
+            url,
+            database,
+            blobs,
+            set_ups,
+            hosts: Vec::new(),
+            ports,
+            nginx,
+            own_postgres,
+            _key: key,
+        };
+        cluster.hosts =
+            join_all((0..hosts).map(async |index| Some(cluster.launch(index).await))).await;
         cluster.host(0).tenant("acme", json!({})).await;
         cluster
     }
 
     async fn launch(&self, index: usize) -> Served {
-        Served { url: format!("http://{}", self.address(index)), ..self.set_ups[index].start().await }
+        Served {
+            url: format!("http://{}", self.address(index)),
+            ..self.set_ups[index].start().await
+        }
     }
 
     pub fn address(&self, index: usize) -> String {
@@ -94,10 +133,21 @@ impl Cluster {
 
     /// Deploys a plugin from `target/plugins`, and waits until every host has it ready.
     pub async fn deploy(&self, place: &str, name: &str, policy: Value) {
-        self.hosts().next().unwrap().deploy(place, name, policy).await;
+        self.hosts()
+            .next()
+            .unwrap()
+            .deploy(place, name, policy)
+            .await;
         for host in self.hosts() {
             eventually("every host to have the deployment", async || {
-                let (_, view) = host.ask(&host.admin_token, Method::GET, &Served::path(place), Value::Null).await;
+                let (_, view) = host
+                    .ask(
+                        &host.admin_token,
+                        Method::GET,
+                        &Served::path(place),
+                        Value::Null,
+                    )
+                    .await;
                 view["health"] == "running"
             })
             .await;
@@ -106,10 +156,19 @@ impl Cluster {
 
     /// A caller's token for `acme`, once every host knows it.
     pub async fn token(&self, name: &str) -> String {
-        let token = self.hosts().next().unwrap().token("acme", json!({"name": name})).await;
+        let token = self
+            .hosts()
+            .next()
+            .unwrap()
+            .token("acme", json!({"name": name}))
+            .await;
         for host in self.hosts() {
-            let is_known =
-                async || host.ask(&token, Method::GET, "tenants/acme/deployments", Value::Null).await.0 == 200;
+            let is_known = async || {
+                host.ask(&token, Method::GET, "tenants/acme/deployments", Value::Null)
+                    .await
+                    .0
+                    == 200
+            };
             eventually("every host to know the token", is_known).await;
         }
         token
@@ -120,9 +179,17 @@ impl Cluster {
         format!("{}/t/{place}", self.url)
     }
 
-    /// Opens a WebSocket through the balancer and sends nothing yet, or gives the status of the refusal.
+    /// Opens a WebSocket through the balancer and sends nothing yet, or gives the status of the
+    /// refusal.
     pub async fn dial(&self, place: &str, token: &str) -> Result<Agent, u16> {
-        Agent::dial(&format!("{}?token={token}", self.http(place).replacen("http", "ws", 1)), &[]).await
+        Agent::dial(
+            &format!(
+                "{}?token={token}",
+                self.http(place).replacen("http", "ws", 1)
+            ),
+            &[],
+        )
+        .await
     }
 
     /// Such as `STOP` and `CONT`.
@@ -142,13 +209,20 @@ impl Cluster {
     }
 
     pub fn postgres(&self) -> &Postgres {
-        self.own_postgres.as_deref().unwrap_or_else(|| Postgres::shared())
+        self.own_postgres
+            .as_deref()
+            .unwrap_or_else(|| Postgres::shared())
     }
 
     /// Runs `Postgres::stop`, `resume` or `restart` without holding up the test's other work.
     pub async fn with_postgres(&self, act: fn(&Postgres)) {
-        let postgres = self.own_postgres.clone().expect("other tests use that server");
-        tokio::task::spawn_blocking(move || act(&postgres)).await.unwrap();
+        let postgres = self
+            .own_postgres
+            .clone()
+            .expect("other tests use that server");
+        tokio::task::spawn_blocking(move || act(&postgres))
+            .await
+            .unwrap();
     }
 
     /// The rows, a line each, with `|` between columns.
@@ -161,11 +235,19 @@ impl Cluster {
         let log = self.nginx.log("vivarium.log");
         let answered_by = |line: &str, address: &str| {
             // A line ends with the hosts that were tried, and then their statuses.
-            let [_, statuses, _, hosts, ..] = line.rsplit('"').collect::<Vec<_>>()[..] else { return false };
-            hosts.ends_with(address) && statuses.rsplit(' ').next().is_some_and(|last| last.starts_with(['1', '2']))
+            let [_, statuses, _, hosts, ..] = line.rsplit('"').collect::<Vec<_>>()[..] else {
+                return false;
+            };
+            hosts.ends_with(address)
+                && statuses
+                    .rsplit(' ')
+                    .next()
+                    .is_some_and(|last| last.starts_with(['1', '2']))
         };
         [0, 1, 2].map(|index| {
-            log.lines().filter(|line| line.contains(text) && answered_by(line, &self.address(index))).count()
+            log.lines()
+                .filter(|line| line.contains(text) && answered_by(line, &self.address(index)))
+                .count()
         })
     }
 }

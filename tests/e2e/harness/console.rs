@@ -17,14 +17,26 @@ impl Served {
         let request = self.visit(&Visitor::default(), Method::POST, "/console/sign-in");
         let response = request.form(&[("token", token)]).send().await.unwrap();
         let cookies = response.headers().get_all("set-cookie").iter();
-        let cookies: Vec<_> = cookies.map(|cookie| cookie.to_str().unwrap().split(';').next().unwrap()).collect();
+        let cookies: Vec<_> = cookies
+            .map(|cookie| cookie.to_str().unwrap().split(';').next().unwrap())
+            .collect();
         let cookie = cookies.join("; ");
-        Visitor { cookie, key: response.json::<Value>().await.unwrap()["key"].as_str().unwrap_or_default().into() }
+        Visitor {
+            cookie,
+            key: response.json::<Value>().await.unwrap()["key"]
+                .as_str()
+                .unwrap_or_default()
+                .into(),
+        }
     }
 
     /// A request from one of the console's own pages.
     pub fn visit(&self, visitor: &Visitor, method: Method, path: &str) -> RequestBuilder {
-        let request = http_client().request(method, format!("{}{path}", self.url)).header("origin", &self.url);
-        request.header("cookie", &visitor.cookie).header("console-key", &visitor.key)
+        let request = http_client()
+            .request(method, format!("{}{path}", self.url))
+            .header("origin", &self.url);
+        request
+            .header("cookie", &visitor.cookie)
+            .header("console-key", &visitor.key)
     }
 }

@@ -2,16 +2,29 @@
 
 use serde_json::{Value, json};
 
-/// Every message from a host passes through here, on any transport. `request` is the one that it answers, if any.
+/// Every message from a host passes through here, on any transport. `request` is the one that it
+/// answers, if any.
 pub fn check(frame: &Value, request: Option<&Value>) {
     assert_eq!(frame["jsonrpc"], "2.0", "not JSON-RPC: {frame}");
-    let kinds = ["method", "result", "error"].iter().filter(|member| frame.get(member).is_some()).count();
-    assert_eq!(kinds, 1, "a message is a request, a result or an error: {frame}");
+    let kinds = ["method", "result", "error"]
+        .iter()
+        .filter(|member| frame.get(member).is_some())
+        .count();
+    assert_eq!(
+        kinds, 1,
+        "a message is a request, a result or an error: {frame}"
+    );
     if let Some(error) = frame.get("error") {
-        assert!(error["code"].is_i64() && error["message"].is_string(), "malformed error: {frame}");
+        assert!(
+            error["code"].is_i64() && error["message"].is_string(),
+            "malformed error: {frame}"
+        );
     }
     if let Some(request) = request {
-        assert_eq!(frame["id"], request["id"], "{frame} does not answer {request}");
+        assert_eq!(
+            frame["id"], request["id"],
+            "{frame} does not answer {request}"
+        );
     }
 }
 
@@ -41,8 +54,14 @@ pub fn initialize_params(revision: &str, capabilities: Value) -> Value {
 }
 
 fn text_of(content: &Value) -> String {
-    let blocks = content.as_array().unwrap_or_else(|| panic!("not a list of content blocks: {content}"));
-    blocks.iter().filter_map(|block| block["text"].as_str()).collect::<Vec<_>>().join("\n")
+    let blocks = content
+        .as_array()
+        .unwrap_or_else(|| panic!("not a list of content blocks: {content}"));
+    blocks
+        .iter()
+        .filter_map(|block| block["text"].as_str())
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// A response. Each method panics, showing the frame, if it is of another kind.
@@ -52,14 +71,22 @@ pub struct Reply(pub Value);
 impl Reply {
     #[track_caller]
     pub fn result(&self) -> &Value {
-        assert!(self.0.get("result").is_some(), "expected a result: {}", self.0);
+        assert!(
+            self.0.get("result").is_some(),
+            "expected a result: {}",
+            self.0
+        );
         &self.0["result"]
     }
 
     /// The JSON-RPC error, which must have this code.
     #[track_caller]
     pub fn error(&self, code: i64) -> &Value {
-        assert_eq!(self.0["error"]["code"], code, "expected error {code}: {}", self.0);
+        assert_eq!(
+            self.0["error"]["code"], code,
+            "expected error {code}: {}",
+            self.0
+        );
         &self.0["error"]
     }
 
@@ -73,7 +100,12 @@ impl Reply {
     /// The text of a tool that ran and failed.
     #[track_caller]
     pub fn tool_error(&self) -> String {
-        assert_eq!(self.result()["isError"], true, "expected a tool error: {}", self.0);
+        assert_eq!(
+            self.result()["isError"],
+            true,
+            "expected a tool error: {}",
+            self.0
+        );
         text_of(&self.result()["content"])
     }
 
@@ -95,7 +127,10 @@ impl Reply {
     #[track_caller]
     pub fn tool_names(&self) -> Vec<String> {
         let tools = self.result()["tools"].as_array().unwrap();
-        let mut names: Vec<_> = tools.iter().map(|tool| tool["name"].as_str().unwrap().to_owned()).collect();
+        let mut names: Vec<_> = tools
+            .iter()
+            .map(|tool| tool["name"].as_str().unwrap().to_owned())
+            .collect();
         names.sort();
         names
     }
@@ -110,7 +145,9 @@ pub struct Push {
 
 impl Push {
     pub fn event_id(&self) -> &str {
-        self.params["eventId"].as_str().expect("an event has an id (MCPL §9.2)")
+        self.params["eventId"]
+            .as_str()
+            .expect("an event has an id (MCPL §9.2)")
     }
 
     pub fn text(&self) -> String {
@@ -118,6 +155,8 @@ impl Push {
     }
 
     pub fn has_tag(&self, tag: &str) -> bool {
-        self.params["tags"].as_array().is_some_and(|tags| tags.iter().any(|other| other == tag))
+        self.params["tags"]
+            .as_array()
+            .is_some_and(|tags| tags.iter().any(|other| other == tag))
     }
 }

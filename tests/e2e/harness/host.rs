@@ -23,14 +23,18 @@ pub struct Host {
 
 impl Host {
     pub(super) async fn start(run: &Run) -> Self {
-        let mut process = Process::spawn(&mut run.command("run", &["--listen", "127.0.0.1:0", "--json"]));
+        let mut process =
+            Process::spawn(&mut run.command("run", &["--listen", "127.0.0.1:0", "--json"]));
         let mut stdout = BufReader::new(process.take_stdout());
         let mut line = String::new();
-        in_time("the host's address", stdout.read_line(&mut line)).await.unwrap();
+        in_time("the host's address", stdout.read_line(&mut line))
+            .await
+            .unwrap();
         if line.is_empty() {
             panic!("the host did not start: {:#?}", process.finish().await);
         }
-        let address: Value = serde_json::from_str(&line).unwrap_or_else(|error| panic!("{error}: {line}"));
+        let address: Value =
+            serde_json::from_str(&line).unwrap_or_else(|error| panic!("{error}: {line}"));
         let member = |name: &str| address[name].as_str().unwrap_or_default().to_owned();
         Self {
             ws: member("ws"),
@@ -42,7 +46,8 @@ impl Host {
         }
     }
 
-    /// Opens a WebSocket as the real agent does, with the token in the query, and sends nothing yet.
+    /// Opens a WebSocket as the real agent does, with the token in the query, and sends nothing
+    /// yet.
     pub async fn dial(&self) -> Agent {
         self.dial_with("").await
     }
@@ -52,7 +57,9 @@ impl Host {
     }
 
     async fn dial_with(&self, query: &str) -> Agent {
-        Agent::dial(&format!("{}?token={}{query}", self.ws, self.token), &[]).await.expect("the upgrade was refused")
+        Agent::dial(&format!("{}?token={}{query}", self.ws, self.token), &[])
+            .await
+            .expect("the upgrade was refused")
     }
 
     /// An MCPL agent that has enabled these feature sets.
@@ -100,7 +107,11 @@ impl StdioHost {
     pub(super) fn start(run: &Run) -> Self {
         let mut process = Process::spawn(&mut run.command("run", &["--stdio"]));
         let agent = Agent::on_pipes(process.take_stdin(), process.take_stdout());
-        Self { process, agent, _run: run.clone() }
+        Self {
+            process,
+            agent,
+            _run: run.clone(),
+        }
     }
 
     /// Closes stdin and waits for the end. Gives the frames that nobody has taken, too.

@@ -13,8 +13,14 @@ use super::{DEADLINE, Referee, Reply, frames};
 pub fn http_client() -> Client {
     // Fails only if another test got there first.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let builder = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-    builder.tls_certs_only([]).timeout(DEADLINE).build().unwrap()
+    let builder = Client::builder()
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none());
+    builder
+        .tls_certs_only([])
+        .timeout(DEADLINE)
+        .build()
+        .unwrap()
 }
 
 pub async fn get(url: &str, token: Option<&str>) -> Response {
@@ -42,29 +48,55 @@ pub struct Http {
 impl Http {
     pub fn new(url: &str, token: &str) -> Self {
         let mut headers = HeaderMap::new();
-        headers.insert(ACCEPT, "application/json, text/event-stream".parse().unwrap());
+        headers.insert(
+            ACCEPT,
+            "application/json, text/event-stream".parse().unwrap(),
+        );
         headers.insert(CONTENT_TYPE, "application/json".parse().unwrap());
         if !token.is_empty() {
             headers.insert("authorization", format!("Bearer {token}").parse().unwrap());
         }
-        Self { headers, client: http_client(), url: url.to_owned(), next_id: 0 }
+        Self {
+            headers,
+            client: http_client(),
+            url: url.to_owned(),
+            next_id: 0,
+        }
     }
 
     pub async fn initialize(&mut self, revision: &str) -> Reply {
-        let (request, response) = self.start("initialize", frames::initialize_params(revision, json!({}))).await;
+        let (request, response) = self
+            .start("initialize", frames::initialize_params(revision, json!({})))
+            .await;
         if let Some(session) = response.headers().get("mcp-session-id") {
             self.headers.insert("mcp-session-id", session.clone());
         }
         let reply = Self::reply(response, Some(&request)).await;
-        self.headers
-            .insert("mcp-protocol-version", reply.result()["protocolVersion"].as_str().unwrap().parse().unwrap());
+        self.headers.insert(
+            "mcp-protocol-version",
+            reply.result()["protocolVersion"]
+                .as_str()
+                .unwrap()
+                .parse()
+                .unwrap(),
+        );
         let initialized = frames::message(None, "notifications/initialized", Value::Null);
-        assert_eq!(self.post(initialized.to_string()).send().await.unwrap().status(), 202);
+        assert_eq!(
+            self.post(initialized.to_string())
+                .send()
+                .await
+                .unwrap()
+                .status(),
+            202
+        );
         reply
     }
 
     pub fn post(&self, body: impl Into<String>) -> RequestBuilder {
-        self.client.post(&self.url).headers(self.headers.clone()).body(body.into())
+        self.client
+            .post(&self.url)
+            .headers(self.headers.clone())
+            .body(body.into())
     }
 
     /// Sends a request, and gives it back with the unread response.
@@ -72,7 +104,9 @@ impl Http {
         let request = frames::message(Some(self.next_id), method, params);
         self.next_id += 1;
         let mut response = self.post(request.to_string()).send().await.unwrap();
-        response.extensions_mut().insert(Referee::of_exchange(&self.headers));
+        response
+            .extensions_mut()
+            .insert(Referee::of_exchange(&self.headers));
         (request, response)
     }
 
@@ -82,25 +116,38 @@ impl Http {
     }
 
     pub async fn call(&mut self, tool: &str, arguments: Value) -> Reply {
-        self.request("tools/call", json!({"name": tool, "arguments": arguments})).await
+        self.request("tools/call", json!({"name": tool, "arguments": arguments}))
+            .await
     }
 
     /// The last message of a body, which is JSON or an event stream.
     pub async fn reply(response: Response, request: Option<&Value>) -> Reply {
-        let is_stream =
-            response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-        let mut referee = response.extensions().get::<Referee>().cloned().unwrap_or_default();
+        let is_stream = response
+            .headers()
+            .get(CONTENT_TYPE)
+            .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+        let mut referee = response
+            .extensions()
+            .get::<Referee>()
+            .cloned()
+            .unwrap_or_default();
         request.inspect(|request| referee.sent(&request.to_string()));
         let body = response.text().await.unwrap();
         let mut messages: Vec<_> = if is_stream {
             let data = body.lines().filter_map(|line| line.strip_prefix("data:"));
-            data.filter(|text| !text.trim().is_empty()).map(frames::parse).collect()
+            data.filter(|text| !text.trim().is_empty())
+                .map(frames::parse)
+                .collect()
         } else {
             vec![frames::parse(&body)]
         };
-        messages.iter().for_each(|message| referee.received(message));
+        messages
+            .iter()
+            .for_each(|message| referee.received(message));
         let reply = messages.pop().expect("the stream ended without a reply");
-        messages.iter().for_each(|message| frames::check(message, None));
+        messages
+            .iter()
+            .for_each(|message| frames::check(message, None));
         frames::check(&reply, request);
         Reply(reply)
     }

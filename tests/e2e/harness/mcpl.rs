@@ -25,7 +25,8 @@ impl Agent {
             },
             "featureSets": true,
         });
-        self.initialize_with("2024-11-05", json!({"experimental": {"mcpl": mcpl}})).await;
+        self.initialize_with("2024-11-05", json!({"experimental": {"mcpl": mcpl}}))
+            .await;
     }
 
     /// What the host advertised (MCPL §5.1).
@@ -34,20 +35,35 @@ impl Agent {
     }
 
     pub fn feature_sets(&self) -> Vec<&str> {
-        let sets = self.manifest()["featureSets"].as_object().into_iter().flatten();
+        let sets = self.manifest()["featureSets"]
+            .as_object()
+            .into_iter()
+            .flatten();
         let mut names: Vec<_> = sets.map(|(name, _)| name.as_str()).collect();
         names.sort();
         names
     }
 
-    /// Grants every advertised capability, enables these feature sets and disables the rest. Gives the receipt.
+    /// Grants every advertised capability, enables these feature sets and disables the rest. Gives
+    /// the receipt.
     pub async fn enable(&mut self, enabled: &[&str]) -> Value {
         let mut capabilities = advertised_paths(self.manifest());
-        capabilities.extend(self.server["capabilities"].get("tools").map(|_| "tools".to_owned()));
+        capabilities.extend(
+            self.server["capabilities"]
+                .get("tools")
+                .map(|_| "tools".to_owned()),
+        );
         capabilities.sort();
-        let disabled: Vec<_> = self.feature_sets().into_iter().filter(|name| !enabled.contains(name)).collect();
+        let disabled: Vec<_> = self
+            .feature_sets()
+            .into_iter()
+            .filter(|name| !enabled.contains(name))
+            .collect();
         let mut update = json!({"effectiveCapabilities": capabilities, "enabled": enabled, "disabled": disabled});
-        update.as_object_mut().unwrap().retain(|_, list| *list != json!([]));
+        update
+            .as_object_mut()
+            .unwrap()
+            .retain(|_, list| *list != json!([]));
         let receipt = self.grant(update).await;
         assert_eq!(receipt["accepted"], true, "{receipt}");
         receipt
@@ -55,13 +71,19 @@ impl Agent {
 
     /// Sends `featureSets/update` as a request, and gives the receipt.
     pub async fn grant(&mut self, update: Value) -> Value {
-        self.request("featureSets/update", update).await.result().clone()
+        self.request("featureSets/update", update)
+            .await
+            .result()
+            .clone()
     }
 
     /// The next event, which stays unanswered.
     pub async fn next_push(&mut self) -> Push {
         let frame = self.next("push/event").await;
-        Push { id: frame["id"].clone(), params: frame["params"].clone() }
+        Push {
+            id: frame["id"].clone(),
+            params: frame["params"].clone(),
+        }
     }
 
     pub async fn acknowledge(&mut self, push: &Push) {
@@ -78,19 +100,34 @@ impl Agent {
     /// Checks that no event came before the last frame that was waited for.
     #[track_caller]
     pub fn assert_no_push(&self) {
-        assert!(self.inbox().iter().all(|frame| frame["method"] != "push/event"), "{:?}", self.inbox());
+        assert!(
+            self.inbox()
+                .iter()
+                .all(|frame| frame["method"] != "push/event"),
+            "{:?}",
+            self.inbox()
+        );
     }
 }
 
 /// The capability paths that a manifest, or a node of one, turns on.
 fn advertised_paths(node: &Value) -> Vec<String> {
     let mut paths = Vec::new();
-    for (name, value) in node.as_object().into_iter().flatten().filter(|(name, _)| *name != "featureSets") {
+    for (name, value) in node
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(name, _)| *name != "featureSets")
+    {
         // The one path that is both a capability and the parent of another.
         if *value == true || (name == "inferenceRequest" && value.is_object()) {
             paths.push(name.clone());
         }
-        paths.extend(advertised_paths(value).iter().map(|path| format!("{name}.{path}")));
+        paths.extend(
+            advertised_paths(value)
+                .iter()
+                .map(|path| format!("{name}.{path}")),
+        );
     }
     paths
 }

@@ -8,10 +8,11 @@
 //! agent.acknowledge(&push).await;
 //! ```
 //!
-//! A [`Run`] is a command line and a data folder, and starts a [`Host`] or a [`StdioHost`] as often as asked. An
-//! [`Agent`] speaks on a WebSocket or on stdio, and [`Http`] on Streamable HTTP. Every wait panics at [`DEADLINE`].
-//! A [`Referee`] checks plain MCP frames against their revision's schema; a [`Tap`] brings it other clients' traffic.
-//! A process is killed when dropped, and prints its log if the test is failing.
+//! A [`Run`] is a command line and a data folder, and starts a [`Host`] or a [`StdioHost`] as often
+//! as asked. An [`Agent`] speaks on a WebSocket or on stdio, and [`Http`] on Streamable HTTP. Every
+//! wait panics at [`DEADLINE`]. A [`Referee`] checks plain MCP frames against their revision's
+//! schema; a [`Tap`] brings it other clients' traffic. A process is killed when dropped, and prints
+//! its log if the test is failing.
 
 mod agent;
 mod ballast;

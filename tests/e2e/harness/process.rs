@@ -38,8 +38,14 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        let mut child = command.spawn().unwrap_or_else(|error| panic!("cannot start {:?}: {error}", command.as_std()));
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true);
+        let mut child = command
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot start {:?}: {error}", command.as_std()));
         let mut lines = BufReader::new(child.stderr.take().unwrap()).split(b'\n');
         let (writer, log) = watch::channel(String::new());
         tokio::spawn(async move {
@@ -65,7 +71,12 @@ impl Process {
 
     pub async fn wait_for_log(&self, text: &str) {
         let mut log = self.log.clone();
-        let found = in_time(&format!("{text:?} in the log"), log.wait_for(|log| log.contains(text))).await.is_ok();
+        let found = in_time(
+            &format!("{text:?} in the log"),
+            log.wait_for(|log| log.contains(text)),
+        )
+        .await
+        .is_ok();
         assert!(found, "the process ended without logging {text:?}");
     }
 
@@ -74,7 +85,11 @@ impl Process {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_raw(self.id().try_into().unwrap()).unwrap(), signal).unwrap();
+        kill_process(
+            Pid::from_raw(self.id().try_into().unwrap()).unwrap(),
+            signal,
+        )
+        .unwrap();
     }
 
     /// Closes stdin and waits for the end.
@@ -89,16 +104,27 @@ impl Process {
             self.child.wait().await.unwrap()
         })
         .await;
-        Finished { status, stdout, stderr: self.log() }
+        Finished {
+            status,
+            stdout,
+            stderr: self.log(),
+        }
     }
 
     pub fn resident_bytes(&self) -> u64 {
         let id = self.id().to_string();
         let kibibytes = if cfg!(target_os = "linux") {
             let status = std::fs::read_to_string(format!("/proc/{id}/status")).unwrap();
-            status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap().replace("kB", "")
+            status
+                .lines()
+                .find_map(|line| line.strip_prefix("VmRSS:"))
+                .unwrap()
+                .replace("kB", "")
         } else {
-            let ps = std::process::Command::new("ps").args(["-o", "rss=", "-p", &id]).output().unwrap();
+            let ps = std::process::Command::new("ps")
+                .args(["-o", "rss=", "-p", &id])
+                .output()
+                .unwrap();
             String::from_utf8(ps.stdout).unwrap()
         };
         kibibytes.trim().parse::<u64>().unwrap() * 1024
@@ -159,9 +185,16 @@ impl Finished {
     /// Checks that it failed in good order, with a message that has each of these texts.
     #[track_caller]
     pub fn assert_fails_with(&self, texts: &[&str]) {
-        assert!(matches!(self.status.code(), Some(1 | 2)) && !self.stderr.contains("panicked"), "{self:#?}");
+        assert!(
+            matches!(self.status.code(), Some(1 | 2)) && !self.stderr.contains("panicked"),
+            "{self:#?}"
+        );
         for text in texts {
-            assert!(self.stderr.contains(text), "the message lacks {text:?}:\n{}", self.stderr);
+            assert!(
+                self.stderr.contains(text),
+                "the message lacks {text:?}:\n{}",
+                self.stderr
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! A loopback server that does nothing by itself: the test takes each request or WebSocket, and answers it.
+//! A loopback server that does nothing by itself: the test takes each request or WebSocket, and
+//! answers it.
 
 use axum::Router;
 use axum::body::{Bytes, to_bytes};
@@ -35,9 +36,14 @@ impl Puppet {
             let ((head, body), (answer, answered)) = (request.into_parts(), oneshot::channel());
             let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
             visitor.send(Visit { head, body, answer }).await.ok();
-            answered.await.unwrap_or_else(|_| StatusCode::SERVICE_UNAVAILABLE.into_response())
+            answered
+                .await
+                .unwrap_or_else(|_| StatusCode::SERVICE_UNAVAILABLE.into_response())
         });
-        Self { origin: serve_site(router).await, visits }
+        Self {
+            origin: serve_site(router).await,
+            visits,
+        }
     }
 
     pub fn ws(&self, path: &str) -> String {
@@ -45,7 +51,9 @@ impl Puppet {
     }
 
     pub async fn visit(&mut self) -> Visit {
-        in_time("a request to the server", self.visits.recv()).await.unwrap()
+        in_time("a request to the server", self.visits.recv())
+            .await
+            .unwrap()
     }
 
     pub async fn line(&mut self) -> Line {
@@ -54,13 +62,18 @@ impl Puppet {
 
     #[track_caller]
     pub fn assert_no_visit(&mut self) {
-        assert_eq!(self.visits.try_recv().ok().map(|visit| visit.head.uri), None);
+        assert_eq!(
+            self.visits.try_recv().ok().map(|visit| visit.head.uri),
+            None
+        );
     }
 }
 
 impl Visit {
     pub fn answer(self, status: u16, body: impl ToString) {
-        self.answer.send((StatusCode::from_u16(status).unwrap(), body.to_string()).into_response()).ok();
+        self.answer
+            .send((StatusCode::from_u16(status).unwrap(), body.to_string()).into_response())
+            .ok();
     }
 
     pub async fn wait_for_abort(&mut self) {
@@ -68,9 +81,13 @@ impl Visit {
     }
 
     pub async fn upgrade(mut self) -> Line {
-        let upgrade = WebSocketUpgrade::from_request_parts(&mut self.head, &()).await.unwrap();
+        let upgrade = WebSocketUpgrade::from_request_parts(&mut self.head, &())
+            .await
+            .unwrap();
         let (sender, socket) = oneshot::channel();
-        self.answer.send(upgrade.on_upgrade(async |socket| drop(sender.send(socket)))).unwrap();
+        self.answer
+            .send(upgrade.on_upgrade(async |socket| drop(sender.send(socket))))
+            .unwrap();
         Line(in_time("the upgrade", socket).await.unwrap())
     }
 }
@@ -81,17 +98,26 @@ impl Line {
     }
 
     pub async fn send(&mut self, message: Message) {
-        in_time("the host to read its socket", self.0.send(message)).await.unwrap();
+        in_time("the host to read its socket", self.0.send(message))
+            .await
+            .unwrap();
     }
 
     pub async fn close(&mut self, code: u16, reason: &str) {
-        self.send(Message::Close(Some(CloseFrame { code, reason: reason.into() }))).await;
+        self.send(Message::Close(Some(CloseFrame {
+            code,
+            reason: reason.into(),
+        })))
+        .await;
     }
 
     /// None once the connection has ended.
     pub async fn hear(&mut self) -> Option<Message> {
         loop {
-            match in_time("a message from the host's socket", self.0.recv()).await?.ok()? {
+            match in_time("a message from the host's socket", self.0.recv())
+                .await?
+                .ok()?
+            {
                 Message::Ping(_) | Message::Pong(_) => {}
                 message => return Some(message),
             }

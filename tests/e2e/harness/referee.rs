@@ -1,4 +1,5 @@
-//! Follows a conversation, so as to judge each of the host's frames by the right revision and request.
+//! Follows a conversation, so as to judge each of the host's frames by the right revision and
+//! request.
 
 use std::collections::HashMap;
 
@@ -16,7 +17,8 @@ pub struct Referee {
     /// By id.
     requests: HashMap<String, Request>,
     has_stateless_requests: bool,
-    /// The revision and the method of each frame that was judged. That of a response is its request's.
+    /// The revision and the method of each frame that was judged. That of a response is its
+    /// request's.
     pub judged: Vec<(String, String)>,
 }
 
@@ -30,21 +32,39 @@ struct Request {
 impl Referee {
     /// For one HTTP exchange, whose session is known by its headers.
     pub fn of_exchange(headers: &reqwest::header::HeaderMap) -> Self {
-        let revision = headers.get("mcp-protocol-version").filter(|_| headers.contains_key("mcp-session-id"));
+        let revision = headers
+            .get("mcp-protocol-version")
+            .filter(|_| headers.contains_key("mcp-session-id"));
         let known = revision.and_then(|revision| revision.to_str().ok());
-        Self { session: known.filter(|revision| WITH_SESSIONS.contains(revision)).map(String::from), ..Self::default() }
+        Self {
+            session: known
+                .filter(|revision| WITH_SESSIONS.contains(revision))
+                .map(String::from),
+            ..Self::default()
+        }
     }
 
     /// Notes what the client sent, which need not be well formed.
     pub fn sent(&mut self, text: &str) {
         let message = serde_json::from_str(text).unwrap_or(Value::Null);
         for request in each(&message) {
-            let (Some(id), Some(method)) = (request.get("id"), request["method"].as_str()) else { continue };
+            let (Some(id), Some(method)) = (request.get("id"), request["method"].as_str()) else {
+                continue;
+            };
             let params = &request["params"];
-            let is_stateless = params["_meta"].get("io.modelcontextprotocol/protocolVersion").is_some();
+            let is_stateless = params["_meta"]
+                .get("io.modelcontextprotocol/protocolVersion")
+                .is_some();
             let offers_mcpl = params["capabilities"]["experimental"].get("mcpl").is_some();
             self.has_stateless_requests |= is_stateless;
-            self.requests.insert(id.to_string(), Request { method: method.into(), is_stateless, offers_mcpl });
+            self.requests.insert(
+                id.to_string(),
+                Request {
+                    method: method.into(),
+                    is_stateless,
+                    offers_mcpl,
+                },
+            );
         }
     }
 
@@ -56,11 +76,16 @@ impl Referee {
     }
 
     pub fn judge(&mut self, message: &Value) -> Result<(), String> {
-        each(message).iter().try_for_each(|frame| self.judge_one(frame))
+        each(message)
+            .iter()
+            .try_for_each(|frame| self.judge_one(frame))
     }
 
     fn judge_one(&mut self, frame: &Value) -> Result<(), String> {
-        let request = self.requests.get(&frame["id"].to_string()).filter(|_| frame.get("method").is_none());
+        let request = self
+            .requests
+            .get(&frame["id"].to_string())
+            .filter(|_| frame.get("method").is_none());
         if let Some(request) = request.filter(|request| request.method == "initialize")
             && let Some(revision) = frame["result"]["protocolVersion"].as_str()
         {
@@ -69,21 +94,40 @@ impl Referee {
         let is_stateless = match request {
             Some(request) => request.is_stateless,
             None => {
-                frame["params"]["_meta"].get("io.modelcontextprotocol/subscriptionId").is_some()
+                frame["params"]["_meta"]
+                    .get("io.modelcontextprotocol/subscriptionId")
+                    .is_some()
                     || self.has_stateless_requests
-                        && !self.requests.values().any(|sent| sent.method == "initialize")
+                        && !self
+                            .requests
+                            .values()
+                            .any(|sent| sent.method == "initialize")
                         && self.session.is_none()
             }
         };
-        let Some(revision) = is_stateless.then_some(STATELESS).or(self.session.as_deref()) else { return Ok(()) };
+        let Some(revision) = is_stateless
+            .then_some(STATELESS)
+            .or(self.session.as_deref())
+        else {
+            return Ok(());
+        };
         let method = request.map(|request| request.method.as_str());
-        schema::validate(revision, frame, method).map_err(|fault| format!("MCP {revision}: {fault}"))?;
-        self.judged.push((revision.into(), method.or(frame["method"].as_str()).unwrap_or_default().into()));
+        schema::validate(revision, frame, method)
+            .map_err(|fault| format!("MCP {revision}: {fault}"))?;
+        self.judged.push((
+            revision.into(),
+            method
+                .or(frame["method"].as_str())
+                .unwrap_or_default()
+                .into(),
+        ));
         Ok(())
     }
 }
 
 /// The members of a batch, or the one message.
 fn each(message: &Value) -> &[Value] {
-    message.as_array().map_or(std::slice::from_ref(message), Vec::as_slice)
+    message
+        .as_array()
+        .map_or(std::slice::from_ref(message), Vec::as_slice)
 }

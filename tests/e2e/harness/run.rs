@@ -8,7 +8,8 @@ use tokio::process::Command;
 
 use super::{Folder, Host, StdioHost, plugin, vivarium};
 
-/// A plugin, its flags and a fresh data folder. Every host started from it, or from a clone, shares that folder.
+/// A plugin, its flags and a fresh data folder. Every host started from it, or from a clone, shares
+/// that folder.
 #[derive(Clone)]
 pub struct Run {
     plugin: PathBuf,
@@ -24,7 +25,12 @@ impl Run {
     }
 
     pub fn file(plugin: impl Into<PathBuf>) -> Self {
-        Self { plugin: plugin.into(), flags: Vec::new(), env: Vec::new(), data: Arc::new(Folder::empty()) }
+        Self {
+            plugin: plugin.into(),
+            flags: Vec::new(),
+            env: Vec::new(),
+            data: Arc::new(Folder::empty()),
+        }
     }
 
     pub fn flags(mut self, flags: &[&str]) -> Self {
@@ -53,7 +59,13 @@ impl Run {
     /// `vivarium VERB PLUGIN ARGS`, followed by this set-up's flags.
     pub fn command(&self, verb: &str, args: &[&str]) -> Command {
         let mut command = vivarium(&[verb]);
-        command.arg(&self.plugin).args(args).arg("--data").arg(self.data()).args(&self.flags).envs(self.env.clone());
+        command
+            .arg(&self.plugin)
+            .args(args)
+            .arg("--data")
+            .arg(self.data())
+            .args(&self.flags)
+            .envs(self.env.clone());
         command
     }
 

@@ -12,7 +12,8 @@ use tokio::process::Command;
 
 use super::{Agent, Folder, LATEST_HANDSHAKE, Process, http_client, in_time, plugin, vivarium};
 
-/// A command line and a fresh home folder. Every host started from it, or from a clone, shares its data.
+/// A command line and a fresh home folder. Every host started from it, or from a clone, shares its
+/// data.
 #[derive(Clone)]
 pub struct Serve {
     pub home: Arc<Folder>,
@@ -23,17 +24,26 @@ pub struct Serve {
 
 impl Serve {
     pub fn fresh() -> Self {
-        Self { home: Arc::new(Folder::empty()), listen: "127.0.0.1:0".into(), flags: Vec::new(), env: Vec::new() }
+        Self {
+            home: Arc::new(Folder::empty()),
+            listen: "127.0.0.1:0".into(),
+            flags: Vec::new(),
+            env: Vec::new(),
+        }
     }
 
-    /// Writes `etc/vivarium.toml`. The command runs somewhere else, so that paths can only be relative to the file.
+    /// Writes `etc/vivarium.toml`. The command runs somewhere else, so that paths can only be
+    /// relative to the file.
     pub fn config(self, text: &str) -> Self {
         let file = self.home.write("etc/vivarium.toml", text);
         self.flags(&["--config", file.to_str().unwrap()])
     }
 
     pub fn listen(self, address: &str) -> Self {
-        Self { listen: address.into(), ..self }
+        Self {
+            listen: address.into(),
+            ..self
+        }
     }
 
     pub fn flags(mut self, flags: &[&str]) -> Self {
@@ -52,7 +62,11 @@ impl Serve {
 
     pub fn command(&self) -> Command {
         let mut command = vivarium(&["serve", "--listen", &self.listen, "--json"]);
-        command.arg("--data").arg(self.data()).args(&self.flags).envs(self.env.clone());
+        command
+            .arg("--data")
+            .arg(self.data())
+            .args(&self.flags)
+            .envs(self.env.clone());
         command
     }
 
@@ -63,11 +77,22 @@ impl Serve {
     /// `command` runs [`Self::command`] in some way of its own.
     pub async fn start_as(&self, mut command: Command) -> Served {
         let mut process = Process::spawn(&mut command);
-        let line = in_time("the host's address", BufReader::new(process.take_stdout()).lines().next_line()).await;
-        let Some(line) = line.unwrap() else { panic!("the host did not start: {:#?}", process.finish().await) };
+        let line = in_time(
+            "the host's address",
+            BufReader::new(process.take_stdout()).lines().next_line(),
+        )
+        .await;
+        let Some(line) = line.unwrap() else {
+            panic!("the host did not start: {:#?}", process.finish().await)
+        };
         let line: Value = serde_json::from_str(&line).unwrap();
         let member = |name: &str| line[name].as_str().unwrap().to_owned();
-        Served { url: member("url"), admin_token: member("admin_token"), process, serve: self.clone() }
+        Served {
+            url: member("url"),
+            admin_token: member("admin_token"),
+            process,
+            serve: self.clone(),
+        }
     }
 }
 
@@ -82,10 +107,19 @@ pub struct Served {
 impl Served {
     /// The status, and the body or null.
     pub async fn ask(&self, token: &str, method: Method, path: &str, body: Value) -> (u16, Value) {
-        let request = http_client().request(method, format!("{}/api/{path}", self.url)).bearer_auth(token);
-        let request = if body.is_null() { request } else { request.json(&body) };
+        let request = http_client()
+            .request(method, format!("{}/api/{path}", self.url))
+            .bearer_auth(token);
+        let request = if body.is_null() {
+            request
+        } else {
+            request.json(&body)
+        };
         let response = in_time("the admin API", request.send()).await.unwrap();
-        (response.status().as_u16(), response.json().await.unwrap_or_default())
+        (
+            response.status().as_u16(),
+            response.json().await.unwrap_or_default(),
+        )
     }
 
     /// As the operator, and it must succeed.
@@ -100,26 +134,52 @@ impl Served {
     }
 
     pub async fn tenant(&self, name: &str, ceiling: Value) {
-        self.api(Method::POST, "tenants", json!({"name": name, "ceiling": ceiling})).await;
+        self.api(
+            Method::POST,
+            "tenants",
+            json!({"name": name, "ceiling": ceiling}),
+        )
+        .await;
     }
 
     /// `new` has at least a name. Gives the token's text.
     pub async fn token(&self, tenant: &str, new: Value) -> String {
-        self.api(Method::POST, &format!("tenants/{tenant}/tokens"), new).await["token"].as_str().unwrap().into()
+        self.api(Method::POST, &format!("tenants/{tenant}/tokens"), new)
+            .await["token"]
+            .as_str()
+            .unwrap()
+            .into()
     }
 
     /// Gives the digest.
     pub async fn upload(&self, tenant: &str, file: &Path) -> String {
         let request = http_client().post(format!("{}/api/tenants/{tenant}/plugins", self.url));
-        let request = request.bearer_auth(&self.admin_token).body(std::fs::read(file).unwrap());
-        let answer: Value = in_time("an upload", request.send()).await.unwrap().json().await.unwrap();
-        answer["digest"].as_str().unwrap_or_else(|| panic!("{answer}")).into()
+        let request = request
+            .bearer_auth(&self.admin_token)
+            .body(std::fs::read(file).unwrap());
+        let answer: Value = in_time("an upload", request.send())
+            .await
+            .unwrap()
+            .json()
+            .await
+            .unwrap();
+        answer["digest"]
+            .as_str()
+            .unwrap_or_else(|| panic!("{answer}"))
+            .into()
     }
 
     /// Deploys a plugin from `target/plugins`.
     pub async fn deploy(&self, place: &str, name: &str, policy: Value) -> Value {
-        let digest = self.upload(place.split('/').next().unwrap(), &plugin(name)).await;
-        self.api(Method::PUT, &Self::path(place), json!({"plugin": digest, "policy": policy})).await
+        let digest = self
+            .upload(place.split('/').next().unwrap(), &plugin(name))
+            .await;
+        self.api(
+            Method::PUT,
+            &Self::path(place),
+            json!({"plugin": digest, "policy": policy}),
+        )
+        .await
     }
 
     /// A deployment's path in the API.
@@ -133,25 +193,41 @@ impl Served {
 
     /// Opens a WebSocket and sends nothing yet, or gives the status of the refusal.
     pub async fn dial(&self, place: &str, token: &str) -> Result<Agent, u16> {
-        Agent::dial(&format!("{}?token={token}", self.http(place).replacen("http", "ws", 1)), &[]).await
+        Agent::dial(
+            &format!(
+                "{}?token={token}",
+                self.http(place).replacen("http", "ws", 1)
+            ),
+            &[],
+        )
+        .await
     }
 
     /// A plain MCP session.
     pub async fn client(&self, place: &str, token: &str) -> Agent {
-        let mut agent = self.dial(place, token).await.expect("the upgrade was refused");
+        let mut agent = self
+            .dial(place, token)
+            .await
+            .expect("the upgrade was refused");
         agent.initialize(LATEST_HANDSHAKE).await;
         agent
     }
 
     /// An MCPL agent that has enabled these feature sets.
     pub async fn agent(&self, place: &str, token: &str, enabled: &[&str]) -> Agent {
-        self.dial(place, token).await.expect("the upgrade was refused").join(enabled).await
+        self.dial(place, token)
+            .await
+            .expect("the upgrade was refused")
+            .join(enabled)
+            .await
     }
 
     /// A `vivarium` command that reaches this host as the operator.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = vivarium(args);
-        command.env("VIVARIUM_URL", &self.url).env("VIVARIUM_TOKEN", &self.admin_token);
+        command
+            .env("VIVARIUM_URL", &self.url)
+            .env("VIVARIUM_TOKEN", &self.admin_token);
         command
     }
 

@@ -39,11 +39,26 @@ impl SmallDisk {
         let script = format!(
             "mount -t tmpfs -o size={mebibytes}m,mode=700 small \"$0\" && touch \"$0/{BALLAST}\" && echo mounted && exec cat"
         );
-        unshare.args(["--user", "--map-root-user", "--mount", "sh", "-c", &script]).arg(mount).current_dir("/");
+        unshare
+            .args(["--user", "--map-root-user", "--mount", "sh", "-c", &script])
+            .arg(mount)
+            .current_dir("/");
         let mut holder = Process::spawn(&mut unshare);
-        let said = in_time("the mount", BufReader::new(holder.take_stdout()).lines().next_line()).await.unwrap();
-        assert!(said.is_some(), "this test needs user namespaces: {:#?}", holder.finish().await);
-        Self { holder, mount: mount.into() }
+        let said = in_time(
+            "the mount",
+            BufReader::new(holder.take_stdout()).lines().next_line(),
+        )
+        .await
+        .unwrap();
+        assert!(
+            said.is_some(),
+            "this test needs user namespaces: {:#?}",
+            holder.finish().await
+        );
+        Self {
+            holder,
+            mount: mount.into(),
+        }
     }
 
     /// Where it is, as seen from outside the namespace.
@@ -54,9 +69,19 @@ impl SmallDisk {
     /// The same command, run in the namespace.
     pub fn around(&self, inner: &Command) -> Command {
         let (inner, mut outer) = (inner.as_std(), command("nsenter"));
-        outer.args(["--user", "--mount", "--preserve-credentials", "--target", &self.holder.id().to_string()]);
+        outer.args([
+            "--user",
+            "--mount",
+            "--preserve-credentials",
+            "--target",
+            &self.holder.id().to_string(),
+        ]);
         outer.arg(inner.get_program()).args(inner.get_args());
-        outer.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        outer.envs(
+            inner
+                .get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        );
         outer
     }
 
@@ -77,6 +102,9 @@ impl SmallDisk {
     }
 
     fn open_ballast(&self) -> File {
-        File::options().append(true).open(self.path().join(BALLAST)).unwrap()
+        File::options()
+            .append(true)
+            .open(self.path().join(BALLAST))
+            .unwrap()
     }
 }

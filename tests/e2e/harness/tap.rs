@@ -38,7 +38,10 @@ struct Recording {
 
 impl Default for Tap {
     fn default() -> Self {
-        Self { pipes: Folder::empty(), recordings: Recordings::default() }
+        Self {
+            pipes: Folder::empty(),
+            recordings: Recordings::default(),
+        }
     }
 }
 
@@ -47,9 +50,19 @@ impl Tap {
         // Clients pass on few variables, so the script sets the one that matters.
         let script = r#"log=$1/$$; export VIVARIUM_CACHE=$2; shift 2; tee "$log.in" | "$@" | tee "$log.out""#;
         let host = run.command("run", &["--stdio"]).into_std();
-        let mut args = vec![json!("-c"), json!(script), json!("tap"), json!(self.pipes.path())];
+        let mut args = vec![
+            json!("-c"),
+            json!(script),
+            json!("tap"),
+            json!(self.pipes.path()),
+        ];
         args.push(json!(checkout().join("target/test-cache")));
-        args.extend([host.get_program()].into_iter().chain(host.get_args()).map(|arg| json!(arg.to_str())));
+        args.extend(
+            [host.get_program()]
+                .into_iter()
+                .chain(host.get_args())
+                .map(|arg| json!(arg.to_str())),
+        );
         json!({"command": "sh", "args": args})
     }
 
@@ -63,20 +76,26 @@ impl Tap {
 
     async fn proxy(&self, host: &Host) -> String {
         let url: reqwest::Url = host.http.parse().unwrap();
-        let site = Router::new().fallback(forward).with_state((url.authority().to_owned(), self.recordings.clone()));
+        let site = Router::new()
+            .fallback(forward)
+            .with_state((url.authority().to_owned(), self.recordings.clone()));
         serve_site(site).await + url.path()
     }
 
     /// Judges all that the hosts have sent, and gives the revision and method of each frame.
     pub fn judge(&self) -> BTreeSet<(String, String)> {
-        let outputs = files_under(self.pipes.path()).into_iter().filter(|path| path.extension().unwrap() == "out");
+        let outputs = files_under(self.pipes.path())
+            .into_iter()
+            .filter(|path| path.extension().unwrap() == "out");
         let piped = outputs.map(|path| Recording {
             sent: fs::read_to_string(path.with_extension("in")).unwrap(),
             received: fs::read(path).unwrap(),
             ..Recording::default()
         });
         let recordings = self.recordings.lock().unwrap();
-        let dialled = recordings.iter().map(|recording| std::mem::take(&mut *recording.lock().unwrap()));
+        let dialled = recordings
+            .iter()
+            .map(|recording| std::mem::take(&mut *recording.lock().unwrap()));
         piped.chain(dialled).flat_map(Recording::judge).collect()
     }
 }
@@ -85,41 +104,68 @@ impl Recording {
     fn judge(mut self) -> Vec<(String, String)> {
         self.sent.lines().for_each(|line| self.referee.sent(line));
         let prefix = if self.is_event_stream { "data:" } else { "" };
-        let lines = str::from_utf8(&self.received).unwrap().lines().filter_map(|line| line.strip_prefix(prefix));
+        let lines = str::from_utf8(&self.received)
+            .unwrap()
+            .lines()
+            .filter_map(|line| line.strip_prefix(prefix));
         for line in lines.filter(|line| !line.trim().is_empty()) {
             let (frame, before) = (frames::parse(line), self.referee.judged.len());
             frames::check(&frame, None);
             self.referee.received(&frame);
-            assert!(self.referee.judged.len() > before, "this frame belongs to no revision: {frame}");
+            assert!(
+                self.referee.judged.len() > before,
+                "this frame belongs to no revision: {frame}"
+            );
         }
         self.referee.judged
     }
 }
 
-async fn forward(State((host, recordings)): State<(String, Recordings)>, request: Request) -> Response {
+async fn forward(
+    State((host, recordings)): State<(String, Recordings)>,
+    request: Request,
+) -> Response {
     let (mut head, body) = request.into_parts();
     let referee = Referee::of_exchange(&head.headers);
-    let recording = Arc::new(Mutex::new(Recording { referee, ..Recording::default() }));
+    let recording = Arc::new(Mutex::new(Recording {
+        referee,
+        ..Recording::default()
+    }));
     recordings.lock().unwrap().push(recording.clone());
 
     if let Ok(upgrade) = WebSocketUpgrade::from_request_parts(&mut head, &()).await {
-        let request = ClientRequestBuilder::new(format!("ws://{host}{}", head.uri).parse().unwrap())
-            .with_sub_protocol(head.headers[SEC_WEBSOCKET_PROTOCOL].to_str().unwrap());
+        let request =
+            ClientRequestBuilder::new(format!("ws://{host}{}", head.uri).parse().unwrap())
+                .with_sub_protocol(head.headers[SEC_WEBSOCKET_PROTOCOL].to_str().unwrap());
         let (upstream, response) = connect_async(request).await.unwrap();
-        let chosen = response.headers()[SEC_WEBSOCKET_PROTOCOL].to_str().unwrap().to_owned();
-        return upgrade.protocols([chosen]).on_upgrade(|client| relay(client, upstream, recording));
+        let chosen = response.headers()[SEC_WEBSOCKET_PROTOCOL]
+            .to_str()
+            .unwrap()
+            .to_owned();
+        return upgrade
+            .protocols([chosen])
+            .on_upgrade(|client| relay(client, upstream, recording));
     }
 
     let body = to_bytes(body, usize::MAX).await.unwrap();
     recording.lock().unwrap().sent = String::from_utf8(body.to_vec()).unwrap();
     head.headers.remove(HOST);
     let request = http_client().request(head.method, format!("http://{host}{}", head.uri));
-    let upstream = request.headers(head.headers).body(body).send().await.unwrap();
+    let upstream = request
+        .headers(head.headers)
+        .body(body)
+        .send()
+        .await
+        .unwrap();
     let mut response = Response::builder().status(upstream.status());
     *response.headers_mut().unwrap() = upstream.headers().clone();
-    recording.lock().unwrap().is_event_stream =
-        upstream.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-    let chunks = upstream.bytes_stream().inspect_ok(move |chunk| recording.lock().unwrap().received.extend(&chunk[..]));
+    recording.lock().unwrap().is_event_stream = upstream
+        .headers()
+        .get(CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+    let chunks = upstream
+        .bytes_stream()
+        .inspect_ok(move |chunk| recording.lock().unwrap().received.extend(&chunk[..]));
     response.body(Body::from_stream(chunks)).unwrap()
 }
 

@@ -6,7 +6,9 @@ use std::time::Duration;
 pub const DEADLINE: Duration = Duration::from_secs(90);
 
 pub async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(DEADLINE, future).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+    tokio::time::timeout(DEADLINE, future)
+        .await
+        .unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 
 /// Polls a condition that announces itself in no other way.

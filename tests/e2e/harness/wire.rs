@@ -10,15 +10,20 @@ use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async_with_conf
 
 pub enum Wire {
     Socket(Box<WebSocketStream<MaybeTlsStream<TcpStream>>>),
-    Pipes { stdin: Option<ChildStdin>, stdout: Box<Lines<BufReader<ChildStdout>>> },
+    Pipes {
+        stdin: Option<ChildStdin>,
+        stdout: Box<Lines<BufReader<ChildStdout>>>,
+    },
 }
 
 impl Wire {
     /// The error is the status of a refused upgrade.
     pub async fn dial(url: &str, headers: &[(&str, &str)]) -> Result<Self, u16> {
         // The real agent offers this extension, so a host has to decline it gracefully.
-        let mut request = ClientRequestBuilder::new(url.parse().unwrap())
-            .with_header("Sec-WebSocket-Extensions", "permessage-deflate; client_max_window_bits");
+        let mut request = ClientRequestBuilder::new(url.parse().unwrap()).with_header(
+            "Sec-WebSocket-Extensions",
+            "permessage-deflate; client_max_window_bits",
+        );
         for (name, value) in headers {
             request = request.with_header(*name, *value);
         }
@@ -30,15 +35,21 @@ impl Wire {
     }
 
     pub fn pipes(stdin: ChildStdin, stdout: ChildStdout) -> Self {
-        Self::Pipes { stdin: Some(stdin), stdout: Box::new(BufReader::new(stdout).lines()) }
+        Self::Pipes {
+            stdin: Some(stdin),
+            stdout: Box::new(BufReader::new(stdout).lines()),
+        }
     }
 
     pub async fn send(&mut self, text: &str) {
         match self {
             Self::Socket(socket) => socket.send(Message::text(text)).await.unwrap(),
-            Self::Pipes { stdin, .. } => {
-                stdin.as_mut().unwrap().write_all(format!("{text}\n").as_bytes()).await.unwrap()
-            }
+            Self::Pipes { stdin, .. } => stdin
+                .as_mut()
+                .unwrap()
+                .write_all(format!("{text}\n").as_bytes())
+                .await
+                .unwrap(),
         }
     }
 
@@ -54,7 +65,10 @@ impl Wire {
                 }
             },
         };
-        assert!(!text.trim_end().contains('\n'), "a message must be one line (MCPL §4.2): {text}");
+        assert!(
+            !text.trim_end().contains('\n'),
+            "a message must be one line (MCPL §4.2): {text}"
+        );
         Some(text)
     }
 

@@ -30,7 +30,9 @@ use crate::harness::{Agent, Puppet, Serve, Served, checkout, files_under};
 async fn acme(serve: &Serve, ceiling: Value) -> (Served, String) {
     let served = serve.start().await;
     served.tenant("acme", ceiling).await;
-    let admin = served.token("acme", json!({"name": "boss", "role": "admin"})).await;
+    let admin = served
+        .token("acme", json!({"name": "boss", "role": "admin"}))
+        .await;
     (served, admin)
 }
 
@@ -45,9 +47,14 @@ fn reaching(site: &Puppet) -> (Value, Value) {
 /// The secret that arrives when the smuggler sends its placeholder.
 async fn secret_sent(agent: &mut Agent, site: &mut Puppet) -> String {
     let headers = json!({"authorization": agent.call("placeholder", json!({})).await.text()});
-    let call = agent.start_call("send", json!({"url": site.origin, "headers": headers})).await;
+    let call = agent
+        .start_call("send", json!({"url": site.origin, "headers": headers}))
+        .await;
     let visit = site.visit().await;
-    let secret = visit.head.headers["authorization"].to_str().unwrap().to_owned();
+    let secret = visit.head.headers["authorization"]
+        .to_str()
+        .unwrap()
+        .to_owned();
     visit.answer(200, "");
     agent.reply(call).await.text();
     secret
@@ -66,19 +73,36 @@ async fn key_held(agent: &mut Agent) -> Value {
 
 /// `secret` is its name, and perhaps a query.
 async fn set_secret(served: &Served, place: &str, secret: &str, value: &str) {
-    served.api(Method::PUT, &format!("{}/secrets/{secret}", Served::path(place)), json!({"value": value})).await;
+    served
+        .api(
+            Method::PUT,
+            &format!("{}/secrets/{secret}", Served::path(place)),
+            json!({"value": value}),
+        )
+        .await;
 }
 
 async fn put(served: &Served, token: &str, place: &str, deploy: Value) -> (u16, Value) {
-    served.ask(token, Method::PUT, &Served::path(place), deploy).await
+    served
+        .ask(token, Method::PUT, &Served::path(place), deploy)
+        .await
 }
 
 #[track_caller]
 fn assert_refused((status, answer): (u16, Value), expected: u16, text: &str) {
-    assert!(status == expected && answer["error"].as_str().unwrap().contains(text), "{status} {answer}");
+    assert!(
+        status == expected && answer["error"].as_str().unwrap().contains(text),
+        "{status} {answer}"
+    );
 }
 
 fn is_stored_in(folder: &Path, text: &str) -> bool {
-    let holds = |bytes: Vec<u8>| bytes.windows(text.len()).any(|window| window == text.as_bytes());
-    files_under(folder).iter().any(|file| fs::read(file).is_ok_and(holds))
+    let holds = |bytes: Vec<u8>| {
+        bytes
+            .windows(text.len())
+            .any(|window| window == text.as_bytes())
+    };
+    files_under(folder)
+        .iter()
+        .any(|file| fs::read(file).is_ok_and(holds))
 }

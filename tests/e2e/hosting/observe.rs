@@ -27,12 +27,29 @@ async fn read(served: &Served, token: &str, path: &str) -> (u16, Value) {
 }
 
 async fn identity(served: &Served, token: &str) -> String {
-    read(served, token, "me").await.1["identity"].as_str().unwrap().into()
+    read(served, token, "me").await.1["identity"]
+        .as_str()
+        .unwrap()
+        .into()
 }
 
 /// Some members of each object in a list, with spaces between.
 fn rows(list: &Value, members: &[&str]) -> Vec<String> {
-    let show = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-    let row = |object: &Value| members.iter().map(|member| show(&object[member])).collect::<Vec<_>>().join(" ");
-    list.as_array().unwrap_or_else(|| panic!("not a list: {list}")).iter().map(row).collect()
+    let show = |value: &Value| {
+        value
+            .as_str()
+            .map_or_else(|| value.to_string(), String::from)
+    };
+    let row = |object: &Value| {
+        members
+            .iter()
+            .map(|member| show(&object[member]))
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    list.as_array()
+        .unwrap_or_else(|| panic!("not a list: {list}"))
+        .iter()
+        .map(row)
+        .collect()
 }

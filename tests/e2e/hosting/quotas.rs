@@ -15,7 +15,9 @@ use tokio::{
     net::TcpStream,
 };
 
-use crate::harness::{Agent, Finished, Http, LATEST_HANDSHAKE, Serve, Served, eventually, in_time, plugin};
+use crate::harness::{
+    Agent, Finished, Http, LATEST_HANDSHAKE, Serve, Served, eventually, in_time, plugin,
+};
 
 const OVERLOADED: i64 = 1429;
 
@@ -32,7 +34,9 @@ async fn serve(flags: &[&str], places: &[(&str, &str)]) -> Served {
 }
 
 async fn set_quota(served: &Served, quota: &str) {
-    Finished::of(&mut served.command(&["tenant", "set", "acme", "--quota", quota])).await.success();
+    Finished::of(&mut served.command(&["tenant", "set", "acme", "--quota", quota]))
+        .await
+        .success();
 }
 
 async fn client(served: &Served, place: &str) -> Agent {
@@ -41,22 +45,42 @@ async fn client(served: &Served, place: &str) -> Agent {
 
 async fn in_use(served: &Served, quota: &str) -> u64 {
     let quotas = served.get("tenants/acme/quotas").await;
-    quotas.as_array().unwrap().iter().find(|view| view["name"] == quota).unwrap()["used"].as_u64().unwrap()
+    quotas
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|view| view["name"] == quota)
+        .unwrap()["used"]
+        .as_u64()
+        .unwrap()
 }
 
 fn sum(rows: &Value, deployment: &str, column: &str) -> u64 {
-    let own = rows.as_array().unwrap().iter().filter(|row| row["deployment"] == deployment);
+    let own = rows
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|row| row["deployment"] == deployment);
     own.map(|row| row[column].as_u64().unwrap()).sum()
 }
 
 #[track_caller]
 fn assert_has(text: impl ToString, part: &str) {
-    assert!(text.to_string().contains(part), "no {part:?} in {}", text.to_string());
+    assert!(
+        text.to_string().contains(part),
+        "no {part:?} in {}",
+        text.to_string()
+    );
 }
 
 #[tokio::test]
 async fn a_tenant_that_spins_and_floods_fails_no_call_of_another() {
-    let places = [("acme/a", "glutton"), ("acme/b", "glutton"), ("acme/c", "glutton"), ("quiet/counter", "counter")];
+    let places = [
+        ("acme/a", "glutton"),
+        ("acme/b", "glutton"),
+        ("acme/c", "glutton"),
+        ("quiet/counter", "counter"),
+    ];
     // Its 24 calls at once would take every slot.
     let served = serve(&["--instances", "8"], &places).await;
     let mut noisy = Vec::new();
@@ -71,19 +95,41 @@ async fn a_tenant_that_spins_and_floods_fails_no_call_of_another() {
             }
         }
         if count == 1 {
-            eventually("the spinning to begin", async || in_use(&served, "instances").await == 4).await;
+            eventually("the spinning to begin", async || {
+                in_use(&served, "instances").await == 4
+            })
+            .await;
         }
-        assert_eq!(quiet.call("increment", json!({})).await.text(), count.to_string());
+        assert_eq!(
+            quiet.call("increment", json!({})).await.text(),
+            count.to_string()
+        );
     }
-    noisy[2].take("a refusal", |frame| frame.to_string().contains("share of the host's instances")).await;
+    noisy[2]
+        .take("a refusal", |frame| {
+            frame.to_string().contains("share of the host's instances")
+        })
+        .await;
 }
 
 #[tokio::test]
 async fn idle_instances_give_way_across_deployments_and_tenants() {
-    let places = [("acme/a", "counter"), ("acme/b", "counter"), ("acme/c", "counter"), ("quiet/d", "counter")];
+    let places = [
+        ("acme/a", "counter"),
+        ("acme/b", "counter"),
+        ("acme/c", "counter"),
+        ("quiet/d", "counter"),
+    ];
     let served = serve(&["--instances", "2"], &places).await;
     for (place, _) in places {
-        assert_eq!(client(&served, place).await.call("increment", json!({})).await.text(), "1");
+        assert_eq!(
+            client(&served, place)
+                .await
+                .call("increment", json!({}))
+                .await
+                .text(),
+            "1"
+        );
     }
     assert_eq!(in_use(&served, "instances").await, 1);
 }
@@ -91,36 +137,65 @@ async fn idle_instances_give_way_across_deployments_and_tenants() {
 #[tokio::test]
 async fn past_a_quota_the_refusal_names_it_and_raising_it_takes_effect_at_once() {
     let served = serve(&[], &[("acme/a", "glutton"), ("acme/b", "glutton")]).await;
-    let (mut a, mut b) = (client(&served, "acme/a").await, client(&served, "acme/b").await);
-    let wrong = Finished::of(&mut served.command(&["tenant", "set", "acme", "--quota", "disk=1"])).await;
+    let (mut a, mut b) = (
+        client(&served, "acme/a").await,
+        client(&served, "acme/b").await,
+    );
+    let wrong =
+        Finished::of(&mut served.command(&["tenant", "set", "acme", "--quota", "disk=1"])).await;
     wrong.assert_fails_with(&["there is no quota", "storage"]);
 
     set_quota(&served, "deployments=2").await;
     let third = json!({"plugin": served.upload("acme", &plugin("glutton")).await});
-    let (status, body) = served.ask(&served.admin_token, Method::PUT, &Served::path("acme/c"), third).await;
+    let (status, body) = served
+        .ask(
+            &served.admin_token,
+            Method::PUT,
+            &Served::path("acme/c"),
+            third,
+        )
+        .await;
     assert_eq!(status, 429);
     assert_has(body, "quota deployments=2");
 
     set_quota(&served, "connections=2").await;
-    assert_eq!(served.dial("acme/a", &served.admin_token).await.err(), Some(429));
+    assert_eq!(
+        served.dial("acme/a", &served.admin_token).await.err(),
+        Some(429)
+    );
     set_quota(&served, "connections=3").await;
     client(&served, "acme/a").await.close().await;
-    eventually("the session to be given back", async || in_use(&served, "connections").await == 2).await;
+    eventually("the session to be given back", async || {
+        in_use(&served, "connections").await == 2
+    })
+    .await;
 
     set_quota(&served, "memory=16MiB").await;
-    assert_has(a.call("hoard_memory", json!({})).await.tool_error(), "quota memory=16MiB");
+    assert_has(
+        a.call("hoard_memory", json!({})).await.tool_error(),
+        "quota memory=16MiB",
+    );
     assert_eq!(in_use(&served, "memory").await, 0);
 
     set_quota(&served, "instances=1").await;
     a.start_call("spin", json!({})).await;
-    eventually("the call to begin", async || in_use(&served, "instances").await == 1).await;
+    eventually("the call to begin", async || {
+        in_use(&served, "instances").await == 1
+    })
+    .await;
     assert_has(b.call("mark", json!({})).await.0, "quota instances=1");
     set_quota(&served, "instances=2").await;
     assert_eq!(b.call("mark", json!({})).await.text(), "none");
 
     set_quota(&served, "cpu=1").await;
-    eventually("the CPU to run out", async || b.call("mark", json!({})).await.failed()).await;
-    assert_has(b.call("mark", json!({})).await.error(OVERLOADED), "quota cpu=1");
+    eventually("the CPU to run out", async || {
+        b.call("mark", json!({})).await.failed()
+    })
+    .await;
+    assert_has(
+        b.call("mark", json!({})).await.error(OVERLOADED),
+        "quota cpu=1",
+    );
     set_quota(&served, "cpu=400").await;
     assert_eq!(b.call("mark", json!({})).await.text(), "none");
 }
@@ -143,14 +218,25 @@ async fn past_the_request_rate_http_is_refused_and_a_websocket_is_slowed() {
     let refusal = refusal.await;
     assert_eq!(refusal.headers()["retry-after"], "1");
     assert_has(refusal.text().await.unwrap(), "quota request-rate=2");
-    client(&served, "quiet/a").await.call("read", json!({})).await.text();
+    client(&served, "quiet/a")
+        .await
+        .call("read", json!({}))
+        .await
+        .text();
 
     let began = Instant::now();
     for _ in 0..5 {
         assert_eq!(agent.call("read", json!({})).await.text(), "0");
     }
-    assert!(began.elapsed().as_secs() >= 1, "five requests at two a second took {:?}", began.elapsed());
-    assert_eq!(sum(&served.get("tenants/acme/usage").await, "", "refused"), 1);
+    assert!(
+        began.elapsed().as_secs() >= 1,
+        "five requests at two a second took {:?}",
+        began.elapsed()
+    );
+    assert_eq!(
+        sum(&served.get("tenants/acme/usage").await, "", "refused"),
+        1
+    );
 }
 
 #[tokio::test]
@@ -159,26 +245,44 @@ async fn storage_is_counted_across_deployments_and_refuses_only_growth() {
     let files = in_use(&served, "storage").await;
     assert_eq!(files, plugin("counter").metadata().unwrap().len());
     set_quota(&served, &format!("storage={}", files + 150_000)).await;
-    let (mut a, mut b) = (client(&served, "acme/a").await, client(&served, "acme/b").await);
+    let (mut a, mut b) = (
+        client(&served, "acme/a").await,
+        client(&served, "acme/b").await,
+    );
     let large = json!({"key": "k", "value": "x".repeat(100_000)});
     a.call("put", large.clone()).await.text();
-    assert_has(b.call("put", large.clone()).await.tool_error(), "storage: at most");
+    assert_has(
+        b.call("put", large.clone()).await.tool_error(),
+        "storage: at most",
+    );
     a.call("put", large.clone()).await.text();
     a.call("put", json!({"key": "k", "value": ""})).await.text();
     b.call("put", large).await.text();
 
-    let deploy = Finished::of(&mut served.command(&["deploy", "acme/c", plugin("glutton").to_str().unwrap()])).await;
+    let deploy = Finished::of(&mut served.command(&[
+        "deploy",
+        "acme/c",
+        plugin("glutton").to_str().unwrap(),
+    ]))
+    .await;
     deploy.assert_fails_with(&["quota storage="]);
 }
 
 /// One more connection than the host keeps of those that show no token.
 async fn crowd(served: &Served) -> Vec<TcpStream> {
     let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    let raised = rustix::process::Rlimit { current: descriptors.maximum, ..descriptors };
+    let raised = rustix::process::Rlimit {
+        current: descriptors.maximum,
+        ..descriptors
+    };
     rustix::process::setrlimit(rustix::process::Resource::Nofile, raised).ok();
     let mut silent = Vec::new();
     for _ in 0..1025 {
-        silent.push(TcpStream::connect(served.url.trim_start_matches("http://")).await.unwrap());
+        silent.push(
+            TcpStream::connect(served.url.trim_start_matches("http://"))
+                .await
+                .unwrap(),
+        );
     }
     silent
 }
@@ -186,7 +290,13 @@ async fn crowd(served: &Served) -> Vec<TcpStream> {
 #[tokio::test]
 async fn uploads_in_the_console_take_turns_and_give_way_to_no_stranger() {
     let served = serve(&[], &[]).await;
-    let visitor = served.sign_in(&served.token("acme", json!({"name": "boss", "role": "admin"})).await).await;
+    let visitor = served
+        .sign_in(
+            &served
+                .token("acme", json!({"name": "boss", "role": "admin"}))
+                .await,
+        )
+        .await;
     let (origin, address) = (&served.url, served.url.trim_start_matches("http://"));
     let head = format!(
         "POST /console/t/acme/deploy HTTP/1.1\r\nhost: {address}\r\norigin: {origin}\r\ncookie: {}\r\n\
@@ -209,7 +319,10 @@ async fn uploads_in_the_console_take_turns_and_give_way_to_no_stranger() {
     let _silent = crowd(&served).await;
     let mut second = begin().await;
     served.deploy("quiet/a", "counter", json!({})).await;
-    assert!(second.try_read(&mut [0]).is_err(), "two uploads of one tenant are read at once");
+    assert!(
+        second.try_read(&mut [0]).is_err(),
+        "two uploads of one tenant are read at once"
+    );
     first.write_all(b"x").await.unwrap();
     expect(&mut first, "HTTP/1.1 400").await;
     expect(&mut second, go_on).await;
@@ -230,22 +343,44 @@ async fn uploads_that_stall_give_way_to_another_tenants() {
         );
         let mut upload = TcpStream::connect(address).await.unwrap();
         upload.write_all(head.as_bytes()).await.unwrap();
-        in_time("its turn", upload.read_exact(&mut [0; b"HTTP/1.1 100 Continue\r\n\r\n".len()])).await.unwrap();
+        in_time(
+            "its turn",
+            upload.read_exact(&mut [0; b"HTTP/1.1 100 Continue\r\n\r\n".len()]),
+        )
+        .await
+        .unwrap();
         stalled.push(upload);
     }
-    in_time("the quiet tenant's upload", served.deploy("quiet/a", "counter", json!({}))).await;
+    in_time(
+        "the quiet tenant's upload",
+        served.deploy("quiet/a", "counter", json!({})),
+    )
+    .await;
     let mut status = [0; 12];
-    in_time("a refusal", stalled[0].read_exact(&mut status)).await.unwrap();
+    in_time("a refusal", stalled[0].read_exact(&mut status))
+        .await
+        .unwrap();
     assert_eq!(&status, b"HTTP/1.1 503");
 }
 
 #[tokio::test]
 async fn connections_with_no_token_give_way_to_newer_ones() {
-    let served = Serve::fresh().config("[tenants.acme]\nquota.connections = 7\n").start().await;
+    let served = Serve::fresh()
+        .config("[tenants.acme]\nquota.connections = 7\n")
+        .start()
+        .await;
     let mut silent = crowd(&served).await;
     assert_has(served.get("tenants/acme/quotas").await, "0 of 7");
-    assert_eq!(in_time("the oldest to be closed", silent[0].read(&mut [0])).await.unwrap(), 0);
-    assert!(silent[2].try_read(&mut [0]).is_err(), "more were closed than had to be");
+    assert_eq!(
+        in_time("the oldest to be closed", silent[0].read(&mut [0]))
+            .await
+            .unwrap(),
+        0
+    );
+    assert!(
+        silent[2].try_read(&mut [0]).is_err(),
+        "more were closed than had to be"
+    );
 }
 
 #[tokio::test]
@@ -253,30 +388,80 @@ async fn usage_adds_up_across_hosts_and_restarts_and_goes_into_the_last_bill() {
     let first = serve(&[], &[("acme/a", "counter"), ("quiet/a", "counter")]).await;
     let second = first.serve.start().await;
     for served in [&first, &second] {
-        let mut agent = served.agent("acme/a", &served.admin_token, &["counter.events"]).await;
-        agent.call("put", json!({"key": "k", "value": "x".repeat(5000)})).await.text();
-        agent.call("announce", json!({"text": "hello"})).await.text();
-        agent.call("put_then_fail", json!({"key": "k", "value": ""})).await.tool_error();
+        let mut agent = served
+            .agent("acme/a", &served.admin_token, &["counter.events"])
+            .await;
+        agent
+            .call("put", json!({"key": "k", "value": "x".repeat(5000)}))
+            .await
+            .text();
+        agent
+            .call("announce", json!({"text": "hello"}))
+            .await
+            .text();
+        agent
+            .call("put_then_fail", json!({"key": "k", "value": ""}))
+            .await
+            .tool_error();
     }
     second.stop(Signal::TERM).await;
     let served = first.stop(Signal::TERM).await.start().await;
 
     let rows = served.get("tenants/acme/usage?step=month").await;
-    assert_eq!(["calls", "errors", "events"].map(|column| sum(&rows, "a", column)), [6, 2, 2], "{rows}");
-    assert!(sum(&rows, "a", "cpu_micros") > 0 && sum(&rows, "a", "stored_bytes") > 5000, "{rows}");
-    assert!(sum(&rows, "", "stored_bytes") >= plugin("counter").metadata().unwrap().len(), "{rows}");
+    assert_eq!(
+        ["calls", "errors", "events"].map(|column| sum(&rows, "a", column)),
+        [6, 2, 2],
+        "{rows}"
+    );
+    assert!(
+        sum(&rows, "a", "cpu_micros") > 0 && sum(&rows, "a", "stored_bytes") > 5000,
+        "{rows}"
+    );
+    assert!(
+        sum(&rows, "", "stored_bytes") >= plugin("counter").metadata().unwrap().len(),
+        "{rows}"
+    );
     assert_eq!(served.get("usage?until=2001-01-01").await, json!([]));
 
     let csv = Finished::of(&mut served.command(&["usage", "acme/a", "--csv"])).await;
-    assert!(csv.success().starts_with("start,tenant,deployment,calls,errors,refused,cpu_micros,events,stored_bytes\n"));
+    assert!(csv.success().starts_with(
+        "start,tenant,deployment,calls,errors,refused,cpu_micros,events,stored_bytes\n"
+    ));
     assert_has(csv.success(), "T00:00:00Z,acme,a,");
-    assert_has(Finished::of(&mut served.command(&["usage"])).await.success(), "acme/a");
-    assert_has(Finished::of(&mut served.command(&["usage", "acme", "--quotas"])).await.success(), "1 of 100");
+    assert_has(
+        Finished::of(&mut served.command(&["usage"]))
+            .await
+            .success(),
+        "acme/a",
+    );
+    assert_has(
+        Finished::of(&mut served.command(&["usage", "acme", "--quotas"]))
+            .await
+            .success(),
+        "1 of 100",
+    );
 
-    served.api(Method::DELETE, "tenants/acme", Value::Null).await;
+    served
+        .api(Method::DELETE, "tenants/acme", Value::Null)
+        .await;
     let rows = served.get("usage").await;
-    assert!(rows.as_array().unwrap().iter().all(|row| row["tenant"] == "quiet"), "{rows}");
+    assert!(
+        rows.as_array()
+            .unwrap()
+            .iter()
+            .all(|row| row["tenant"] == "quiet"),
+        "{rows}"
+    );
     let audit = served.get("audit?action=tenant.delete").await;
-    let bill: Value = serde_json::from_str(audit["entries"][0]["detail"].as_str().unwrap()).unwrap();
-    assert_eq!(bill["usage"].as_array().unwrap().iter().map(|month| month["calls"].as_u64().unwrap()).sum::<u64>(), 6);
+    let bill: Value =
+        serde_json::from_str(audit["entries"][0]["detail"].as_str().unwrap()).unwrap();
+    assert_eq!(
+        bill["usage"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|month| month["calls"].as_u64().unwrap())
+            .sum::<u64>(),
+        6
+    );
 }

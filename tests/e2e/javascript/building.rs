@@ -9,7 +9,10 @@ use crate::languages::project::Project;
 async fn plain_project() -> Project {
     let project = Project::new("plain", "ts").await;
     fs::remove_file(project.dir.join("src/index.ts")).unwrap();
-    project.write("package.json", "\u{feff}{\r\n  \"main\": \"index.js\"\r\n}\r\n");
+    project.write(
+        "package.json",
+        "\u{feff}{\r\n  \"main\": \"index.js\"\r\n}\r\n",
+    );
     project.write("plugin.toml", "name = \"plain\"\nversion = \"0.1.0\"\n");
     project
 }
@@ -17,22 +20,54 @@ async fn plain_project() -> Project {
 #[tokio::test]
 async fn each_mistake_is_explained_where_it_is() {
     let project = plain_project().await;
-    project.shell("vivarium build").await.assert_fails_with(&["no entry point", "src/index.ts"]);
+    project
+        .shell("vivarium build")
+        .await
+        .assert_fails_with(&["no entry point", "src/index.ts"]);
     for (code, words) in [
-        ("\nimport 'node:fs';", ["src/index.js:2", "\"node:fs\" is part of Node", "vivarium wrap"]),
-        ("import 'left-out';", ["src/index.js:1", "left-out", "npm install"]),
+        (
+            "\nimport 'node:fs';",
+            [
+                "src/index.js:2",
+                "\"node:fs\" is part of Node",
+                "vivarium wrap",
+            ],
+        ),
+        (
+            "import 'left-out';",
+            ["src/index.js:1", "left-out", "npm install"],
+        ),
         (
             "import { tool } from 'vivarium-sdk';\ntool('a', { input: {} }, () => '');",
             ["src/index.js:2", "\"a\"", "object"],
         ),
-        ("await 1;", ["src/index.js:1", "top level", "inside a handler"]),
-        ("\n\nconst key = crypto.randomUUID();", ["src/index.js:3", "crypto works only inside a handler", "built"]),
+        (
+            "await 1;",
+            ["src/index.js:1", "top level", "inside a handler"],
+        ),
+        (
+            "\n\nconst key = crypto.randomUUID();",
+            [
+                "src/index.js:3",
+                "crypto works only inside a handler",
+                "built",
+            ],
+        ),
     ] {
         project.write("src/index.js", code);
-        project.shell("vivarium build").await.assert_fails_with(&words);
+        project
+            .shell("vivarium build")
+            .await
+            .assert_fails_with(&words);
     }
     let nowhere = Folder::empty();
-    let without_node = Finished::of(project.command(binary()).arg("build").env("PATH", nowhere.path())).await;
+    let without_node = Finished::of(
+        project
+            .command(binary())
+            .arg("build")
+            .env("PATH", nowhere.path()),
+    )
+    .await;
     without_node.assert_fails_with(&["Node.js 20", "install"]);
 }
 
@@ -42,7 +77,12 @@ fn plugin_holds_nothing_of_the_machine_that_built_it() {
     let plugin = String::from_utf8_lossy(&plugin);
     assert!(plugin.contains("src/probes.js"));
     // The Makefile builds it with VIVARIUM_CACHE set to the last.
-    for private in [&format!("{}/", checkout().display()), "guests/workbench-js", "VIVARIUM_CACHE", "test-cache"] {
+    for private in [
+        &format!("{}/", checkout().display()),
+        "guests/workbench-js",
+        "VIVARIUM_CACHE",
+        "test-cache",
+    ] {
         assert!(!plugin.contains(private), "{private}");
     }
 }
@@ -58,7 +98,8 @@ async fn packed_sdk_installs_with_its_types_and_its_test_client() {
         tools.display()
     );
     project.shell(&install).await.success();
-    let imported = project.shell("node -e 'import(\"vivarium-sdk/testing\").then(m => console.log(typeof m.start))'");
+    let imported = project
+        .shell("node -e 'import(\"vivarium-sdk/testing\").then(m => console.log(typeof m.start))'");
     assert_eq!(imported.await.success().trim(), "function");
 
     project.write(
@@ -66,7 +107,13 @@ async fn packed_sdk_installs_with_its_types_and_its_test_client() {
         "import { tool } from 'vivarium-sdk';\nimport { start } from 'vivarium-sdk/testing';\nimport * as z from 'zod';\n\
          tool('a', { input: z.object({ n: z.number() }) }, ({ n }) => n.trim());\n(await start()).fireTimer(1);\n",
     );
-    let checked = project.shell(&format!("'{}/.bin/tsc' --pretty false", tools.display())).await;
-    let places: Vec<_> = checked.stdout.lines().filter_map(|line| line.split(',').next()).collect();
+    let checked = project
+        .shell(&format!("'{}/.bin/tsc' --pretty false", tools.display()))
+        .await;
+    let places: Vec<_> = checked
+        .stdout
+        .lines()
+        .filter_map(|line| line.split(',').next())
+        .collect();
     assert_eq!(places, ["src/wrong.ts(4", "src/wrong.ts(5"], "{checked:?}");
 }

@@ -1,7 +1,7 @@
 //! Follows `docs/tutorial-LANGUAGE.md`.
 //!
-//! A fenced block marked `file=PATH` replaces that file of the project, and `append=PATH` adds to it. The project is
-//! then built once, and the blocks marked `sh test` run in it.
+//! A fenced block marked `file=PATH` replaces that file of the project, and `append=PATH` adds to
+//! it. The project is then built once, and the blocks marked `sh test` run in it.
 
 use std::fs;
 
@@ -10,7 +10,11 @@ use crate::harness::checkout;
 
 /// The last word of each fenced block's opening line, and its text.
 fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
-    let fenced = page.split("\n```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
+    let fenced = page
+        .split("\n```")
+        .skip(1)
+        .step_by(2)
+        .filter_map(|block| block.split_once('\n'));
     fenced.map(|(info, text)| (info.split(' ').next_back().unwrap_or_default(), text))
 }
 
@@ -20,7 +24,9 @@ pub fn apply<'a>(project: &Project, page: &'a str) -> Vec<&'a str> {
     for (mark, text) in blocks(page) {
         match mark.split_once('=') {
             Some(("file", file)) => project.write(file, &format!("{text}\n")),
-            Some(("append", file)) => project.write(file, &format!("{}\n{text}\n", project.read(file))),
+            Some(("append", file)) => {
+                project.write(file, &format!("{}\n{text}\n", project.read(file)))
+            }
             _ if mark == "test" => tests.push(text),
             _ => {}
         }
@@ -38,10 +44,21 @@ pub async fn new_project_builds_answers_and_passes_its_tests(language: &str) {
     // As after a clone.
     fs::remove_dir_all(project.dir.join(".vivarium")).unwrap();
     project.shell("vivarium build").await.success();
-    let called = project.shell(r#"vivarium call greeter.wasm greet '{"name": "Åsa"}' --data "$DATA""#).await;
+    let called = project
+        .shell(r#"vivarium call greeter.wasm greet '{"name": "Åsa"}' --data "$DATA""#)
+        .await;
     assert!(called.success().contains("Åsa"), "{called:?}");
-    assert!(!called.stderr.contains("Compiling"), "building should have compiled it: {called:?}");
+    assert!(
+        !called.stderr.contains("Compiling"),
+        "building should have compiled it: {called:?}"
+    );
 
     assert!(!tests.is_empty(), "the tutorial runs no tests");
-    project.shell(&format!("export VIVARIUM_PLUGIN=\"$PWD/greeter.wasm\"\n{}", tests.join("\n"))).await.success();
+    project
+        .shell(&format!(
+            "export VIVARIUM_PLUGIN=\"$PWD/greeter.wasm\"\n{}",
+            tests.join("\n")
+        ))
+        .await
+        .success();
 }

@@ -11,8 +11,15 @@ async fn offered(script: &Folder, line: &str) -> Vec<String> {
         $function vivarium "${COMP_WORDS[COMP_CWORD]}" "${COMP_WORDS[COMP_CWORD - 1]}"
         echo "${COMPREPLY[@]}""#;
     let mut bash = command("bash");
-    bash.args(["--norc", "-c", PRESS_TAB, "bash"]).args(line.split(' ')).current_dir(script.path());
-    Finished::of(&mut bash).await.success().split_whitespace().map(String::from).collect()
+    bash.args(["--norc", "-c", PRESS_TAB, "bash"])
+        .args(line.split(' '))
+        .current_dir(script.path());
+    Finished::of(&mut bash)
+        .await
+        .success()
+        .split_whitespace()
+        .map(String::from)
+        .collect()
 }
 
 #[tokio::test]
@@ -24,7 +31,10 @@ async fn bash_completes_commands_flags_values_and_files() {
         ("vivarium secret rot", &["rotate-key"]),
         ("vivarium token create acme/laptop --exp", &["--expires"]),
         ("vivarium new greeter --lang p", &["python"]),
-        ("vivarium add fs.wasm --client claude", &["claude-code", "claude-desktop"]),
+        (
+            "vivarium add fs.wasm --client claude",
+            &["claude-code", "claude-desktop"],
+        ),
         ("vivarium serve --config viv", &["vivarium.bash"]),
         // Nothing, so that bash goes on to offer files.
         ("vivarium run viv", &[]),
@@ -42,5 +52,7 @@ async fn other_shells_have_a_script_and_an_unknown_one_gets_the_list() {
         let script = Finished::of(&mut vivarium(&["completions", shell])).await;
         assert!(script.success().contains("rotate-key"), "{shell}");
     }
-    Finished::of(&mut vivarium(&["completions", "csh"])).await.assert_fails_with(&["bash", "zsh"]);
+    Finished::of(&mut vivarium(&["completions", "csh"]))
+        .await
+        .assert_fails_with(&["bash", "zsh"]);
 }

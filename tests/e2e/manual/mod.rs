@@ -1,4 +1,5 @@
-//! How a new user finds their way: the help, completions, messages for likely mistakes, and the docs.
+//! How a new user finds their way: the help, completions, messages for likely mistakes, and the
+//! docs.
 
 mod completions;
 mod docs;

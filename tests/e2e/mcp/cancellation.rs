@@ -7,7 +7,12 @@ use crate::harness::{Run, eventually};
 
 /// With one instance, the answer to the next call shows that this one has ended.
 async fn one_at_a_time() -> Almanac {
-    Almanac::of(Run::plugin("almanac").flags(&["--limit", "instances=1"]).env("VIVARIUM_LOG", "vivarium=debug")).await
+    Almanac::of(
+        Run::plugin("almanac")
+            .flags(&["--limit", "instances=1"])
+            .env("VIVARIUM_LOG", "vivarium=debug"),
+    )
+    .await
 }
 
 async fn start_waiting(client: &mut Client) -> u64 {
@@ -29,10 +34,15 @@ async fn cancelled_call_stops_commits_nothing_and_is_heard_of_no_more() {
         client.heard("notifications/progress");
 
         // Too late, and harmless.
-        client.notify("notifications/cancelled", json!({"requestId": id + 1})).await;
+        client
+            .notify("notifications/cancelled", json!({"requestId": id + 1}))
+            .await;
         client.call("mirror", json!({})).await.text();
-        // On HTTP, what was sent before the cancellation may still be on its way, on its own connection.
-        client.inbox.retain(|frame| pair.1 != Transport::Http || frame.get("id").is_some());
+        // On HTTP, what was sent before the cancellation may still be on its way, on its own
+        // connection.
+        client
+            .inbox
+            .retain(|frame| pair.1 != Transport::Http || frame.get("id").is_some());
         assert!(client.inbox.is_empty(), "{:?}", client.inbox);
     }
     almanac.host.process.wait_for_log("changed my mind").await;
@@ -50,7 +60,10 @@ async fn closing_the_http_connection_cancels_only_a_stateless_request() {
         } else {
             client.result("ping", json!({})).await;
             almanac.desk.write(&name, "");
-            eventually("the call to commit", async || client.note(&name).await.is_some()).await;
+            eventually("the call to commit", async || {
+                client.note(&name).await.is_some()
+            })
+            .await;
         }
     }
 }
@@ -61,7 +74,9 @@ async fn one_stateless_client_cannot_cancel_anothers_request_by_its_id() {
     let pair = (super::STATELESS, Transport::Http);
     let (mut client, mut other) = (almanac.client(pair).await, almanac.client(pair).await);
     let id = start_waiting(&mut client).await;
-    other.notify("notifications/cancelled", json!({"requestId": id})).await;
+    other
+        .notify("notifications/cancelled", json!({"requestId": id}))
+        .await;
     other.call("mirror", json!({})).await.text();
     almanac.desk.write(&client.label, "");
     assert_eq!(client.reply(id).await.text(), "done");

@@ -8,8 +8,12 @@ use super::{Almanac, Client, STATELESS, SUBSCRIPTION, Transport, client::Link, e
 const UPDATED: &str = "notifications/resources/updated";
 
 async fn listen(client: &mut Client, filter: Value) -> u64 {
-    let id = client.start("subscriptions/listen", json!({"notifications": filter})).await;
-    let first = client.take(|frame| frame["params"]["_meta"][SUBSCRIPTION] == id).await;
+    let id = client
+        .start("subscriptions/listen", json!({"notifications": filter}))
+        .await;
+    let first = client
+        .take(|frame| frame["params"]["_meta"][SUBSCRIPTION] == id)
+        .await;
     assert_eq!(first["method"], "notifications/subscriptions/acknowledged");
     assert_eq!(first["params"]["notifications"], filter);
     id
@@ -20,12 +24,17 @@ async fn subscribe(client: &mut Client, uri: &str) -> Option<u64> {
     if client.is_stateless() {
         return Some(listen(client, json!({"resourceSubscriptions": [uri]})).await);
     }
-    client.result("resources/subscribe", json!({"uri": uri})).await;
+    client
+        .result("resources/subscribe", json!({"uri": uri}))
+        .await;
     None
 }
 
 async fn jot(client: &mut Client, id: &str) {
-    client.call("jot", json!({"id": id, "text": "new"})).await.text();
+    client
+        .call("jot", json!({"id": id, "text": "new"}))
+        .await
+        .text();
 }
 
 #[tokio::test]
@@ -38,17 +47,27 @@ async fn subscriber_hears_of_its_resource_from_any_host_until_it_stops() {
         jot(&mut writer, "other").await;
         jot(&mut writer, "a").await;
         let update = client.next(UPDATED).await;
-        assert_eq!((&update["uri"], &update["_meta"][SUBSCRIPTION]), (&json!("note://notes/a"), &json!(first)));
+        assert_eq!(
+            (&update["uri"], &update["_meta"][SUBSCRIPTION]),
+            (&json!("note://notes/a"), &json!(first))
+        );
 
         match first {
             Some(id) => client.cancel(id).await,
-            None => drop(client.result("resources/unsubscribe", json!({"uri": "note://notes/a"})).await),
+            None => drop(
+                client
+                    .result("resources/unsubscribe", json!({"uri": "note://notes/a"}))
+                    .await,
+            ),
         }
         let second = subscribe(&mut client, "note://notes/b").await;
         jot(&mut writer, "a").await;
         jot(&mut writer, "b").await;
         let update = client.next(UPDATED).await;
-        assert_eq!((&update["uri"], &update["_meta"][SUBSCRIPTION]), (&json!("note://notes/b"), &json!(second)));
+        assert_eq!(
+            (&update["uri"], &update["_meta"][SUBSCRIPTION]),
+            (&json!("note://notes/b"), &json!(second))
+        );
         assert!(client.inbox.is_empty(), "{:?}", client.inbox);
     }
 }
@@ -60,10 +79,18 @@ async fn each_list_announces_its_change_and_then_shows_it() {
     for pair in everywhere() {
         writer.call("hide", json!({"names": []})).await.text();
         let mut client = almanac.client(pair).await;
-        let lists = [("tools", "sum"), ("prompts", "greet"), ("resources", "logo")];
+        let lists = [
+            ("tools", "sum"),
+            ("prompts", "greet"),
+            ("resources", "logo"),
+        ];
         let has = async |client: &mut Client, kind: &str, name: &str| {
             let listed = client.result(&format!("{kind}/list"), json!({})).await;
-            listed[kind].as_array().unwrap().iter().any(|item| item["name"] == name)
+            listed[kind]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|item| item["name"] == name)
         };
         for (kind, name) in lists {
             assert!(has(&mut client, kind, name).await);
@@ -75,9 +102,14 @@ async fn each_list_announces_its_change_and_then_shows_it() {
             )
             .await;
         }
-        writer.call("hide", json!({"names": lists.map(|(_, name)| name)})).await.text();
+        writer
+            .call("hide", json!({"names": lists.map(|(_, name)| name)}))
+            .await
+            .text();
         for (kind, name) in lists {
-            client.next(&format!("notifications/{kind}/list_changed")).await;
+            client
+                .next(&format!("notifications/{kind}/list_changed"))
+                .await;
             assert!(!has(&mut client, kind, name).await);
         }
         jot(&mut writer, &client.label).await;
@@ -96,8 +128,14 @@ async fn listener_gets_only_the_kinds_that_it_chose_under_its_own_id() {
         let prompts = listen(&mut client, json!({"promptsListChanged": true})).await;
         for names in [json!(["sum", "greet", "logo"]), json!([])] {
             client.call("hide", json!({"names": names})).await.text();
-            assert_eq!(client.next("notifications/tools/list_changed").await["_meta"][SUBSCRIPTION], tools);
-            assert_eq!(client.next("notifications/prompts/list_changed").await["_meta"][SUBSCRIPTION], prompts);
+            assert_eq!(
+                client.next("notifications/tools/list_changed").await["_meta"][SUBSCRIPTION],
+                tools
+            );
+            assert_eq!(
+                client.next("notifications/prompts/list_changed").await["_meta"][SUBSCRIPTION],
+                prompts
+            );
         }
         assert!(client.inbox.is_empty(), "{:?}", client.inbox);
     }
@@ -115,12 +153,18 @@ async fn host_that_stops_ends_each_listen_with_its_result_and_on_a_shared_channe
         }
         let ended = client.reply(id).await;
         assert_eq!(
-            (&ended.result()["resultType"], &ended.result()["_meta"][SUBSCRIPTION]),
+            (
+                &ended.result()["resultType"],
+                &ended.result()["_meta"][SUBSCRIPTION]
+            ),
             (&json!("complete"), &json!(id))
         );
         assert!(client.inbox.is_empty(), "{:?}", client.inbox);
         if pair.1 != Transport::Http {
-            assert_eq!(client.next("notifications/cancelled").await["requestId"], id);
+            assert_eq!(
+                client.next("notifications/cancelled").await["requestId"],
+                id
+            );
         }
     }
 }
@@ -136,10 +180,16 @@ async fn events_are_a_resource_that_can_be_followed_and_read_on_from_where_one_s
         };
         subscribe(&mut client, "vivarium://events").await;
         let before = read(&mut client, &json!("vivarium://events")).await;
-        client.call("announce", json!({"text": client.label})).await.text();
+        client
+            .call("announce", json!({"text": client.label}))
+            .await
+            .text();
         assert_eq!(client.next(UPDATED).await["uri"], "vivarium://events");
         let after = read(&mut client, &before["next"]).await;
-        assert_eq!(super::column(&after["events"], "content"), [&json!([{"type": "text", "text": client.label}])]);
+        assert_eq!(
+            super::column(&after["events"], "content"),
+            [&json!([{"type": "text", "text": client.label}])]
+        );
         assert_eq!(read(&mut client, &after["next"]).await["events"], json!([]));
     }
 }

@@ -51,7 +51,15 @@ pub struct Client {
 impl Client {
     pub async fn connect(host: &Host, run: &Run, pair: Pair, capabilities: Value) -> Self {
         match pair.1 {
-            Transport::Stdio => Self::open(Link::Stdio(run.spawn_stdio().into()), "", pair, capabilities).await,
+            Transport::Stdio => {
+                Self::open(
+                    Link::Stdio(run.spawn_stdio().into()),
+                    "",
+                    pair,
+                    capabilities,
+                )
+                .await
+            }
             _ => Self::at(&host.http, &host.token, pair, capabilities).await,
         }
     }
@@ -60,9 +68,21 @@ impl Client {
     pub async fn at(url: &str, token: &str, pair: Pair, capabilities: Value) -> Self {
         let link = if pair.1 == Transport::Http {
             let (sender, receiver) = unbounded_channel();
-            Link::Http(Posts { http: Http::new(url, token), sender, receiver, readers: HashMap::new() })
+            Link::Http(Posts {
+                http: Http::new(url, token),
+                sender,
+                receiver,
+                readers: HashMap::new(),
+            })
         } else {
-            Link::Socket(Agent::dial(&format!("{}?token={token}", url.replacen("http", "ws", 1)), &[]).await.unwrap())
+            Link::Socket(
+                Agent::dial(
+                    &format!("{}?token={token}", url.replacen("http", "ws", 1)),
+                    &[],
+                )
+                .await
+                .unwrap(),
+            )
         };
         Self::open(link, url, pair, capabilities).await
     }
@@ -71,7 +91,15 @@ impl Client {
         let label = format!("{revision}-{transport:?}");
         println!("Now on {label}");
         let (server, inbox, methods) = (Value::Null, Vec::new(), Vec::new());
-        let mut client = Self { revision, label, capabilities, server, inbox, link, methods };
+        let mut client = Self {
+            revision,
+            label,
+            capabilities,
+            server,
+            inbox,
+            link,
+            methods,
+        };
         if client.is_stateless() {
             client.server = client.result("server/discover", json!({})).await;
             return client;
@@ -81,7 +109,12 @@ impl Client {
         client.server = client.result("initialize", hello).await;
         client.notify("notifications/initialized", json!({})).await;
         if let Link::Http(posts) = &client.link {
-            let stream = http_client().get(url).headers(posts.http.headers.clone()).send().await.unwrap();
+            let stream = http_client()
+                .get(url)
+                .headers(posts.http.headers.clone())
+                .send()
+                .await
+                .unwrap();
             tokio::spawn(forward(stream, None, posts.sender.clone()));
         }
         client
@@ -108,19 +141,29 @@ impl Client {
         let (sending, sender) = (post(&posts.http, &frame).send(), posts.sender.clone());
         if method == "initialize" {
             let response = sending.await.unwrap();
-            posts.http.headers.insert("mcp-session-id", response.headers()["mcp-session-id"].clone());
-            posts.http.headers.insert("mcp-protocol-version", self.revision.parse().unwrap());
+            posts.http.headers.insert(
+                "mcp-session-id",
+                response.headers()["mcp-session-id"].clone(),
+            );
+            posts
+                .http
+                .headers
+                .insert("mcp-protocol-version", self.revision.parse().unwrap());
             forward(response, Some(id), sender).await;
         } else {
-            posts
-                .readers
-                .insert(id, tokio::spawn(async move { forward(sending.await.unwrap(), Some(id), sender).await }));
+            posts.readers.insert(
+                id,
+                tokio::spawn(
+                    async move { forward(sending.await.unwrap(), Some(id), sender).await },
+                ),
+            );
         }
         id
     }
 
     pub async fn notify(&mut self, method: &str, params: Value) {
-        self.send(json!({"jsonrpc": "2.0", "method": method, "params": params})).await;
+        self.send(json!({"jsonrpc": "2.0", "method": method, "params": params}))
+            .await;
     }
 
     /// Sends a message that gets no answer.
@@ -134,14 +177,19 @@ impl Client {
                     request = request.header("mcp-protocol-version", STATELESS);
                 }
                 let response = request.send().await.unwrap();
-                assert_eq!((response.status().as_u16(), &*response.text().await.unwrap()), (202, ""));
+                assert_eq!(
+                    (response.status().as_u16(), &*response.text().await.unwrap()),
+                    (202, "")
+                );
             }
         }
     }
 
     /// Closes the HTTP connection that carries a request.
     pub async fn hang_up(&mut self, id: u64) {
-        let Link::Http(posts) = &mut self.link else { panic!("only HTTP has a connection for each request") };
+        let Link::Http(posts) = &mut self.link else {
+            panic!("only HTTP has a connection for each request")
+        };
         let reader = posts.readers.remove(&id).unwrap();
         reader.abort();
         reader.await.ok();
@@ -151,11 +199,18 @@ impl Client {
     pub async fn cancel(&mut self, id: u64) {
         match self.link {
             Link::Http(_) if self.is_stateless() => self.hang_up(id).await,
-            _ => self.notify("notifications/cancelled", json!({"requestId": id, "reason": "changed my mind"})).await,
+            _ => {
+                self.notify(
+                    "notifications/cancelled",
+                    json!({"requestId": id, "reason": "changed my mind"}),
+                )
+                .await
+            }
         }
     }
 
-    /// Every test also proves what this asserts of each frame: its shape, its stream and its schema.
+    /// Every test also proves what this asserts of each frame: its shape, its stream and its
+    /// schema.
     async fn receive(&mut self) -> Value {
         let frame = match &mut self.link {
             Link::Stdio(host) => host.take("a message", |_| true).await,
@@ -164,10 +219,15 @@ impl Client {
                 let (frame, carrier) = in_time("a message", posts.receiver.recv()).await.unwrap();
                 let carrying = carrier.map(|id| &*self.methods[id as usize]);
                 match frame["method"].as_str() {
-                    None => assert_eq!(frame["id"], json!(carrier), "a response comes on its own request's stream"),
+                    None => assert_eq!(
+                        frame["id"],
+                        json!(carrier),
+                        "a response comes on its own request's stream"
+                    ),
                     Some(method) => {
-                        let is_news =
-                            ["list_changed", "updated", "acknowledged"].iter().any(|end| method.ends_with(end));
+                        let is_news = ["list_changed", "updated", "acknowledged"]
+                            .iter()
+                            .any(|end| method.ends_with(end));
                         assert_eq!(
                             is_news,
                             matches!(carrying, None | Some("subscriptions/listen")),
@@ -179,12 +239,20 @@ impl Client {
             }
         };
         let is_request = frame.get("method").is_some() && frame.get("id").is_some();
-        assert!(!(is_request && self.is_stateless()), "a stateless client gets no requests: {frame}");
+        assert!(
+            !(is_request && self.is_stateless()),
+            "a stateless client gets no requests: {frame}"
+        );
         if let Some(method) = frame["method"].as_str() {
             assert_eq!(is_request, !method.starts_with("notifications/"), "{frame}");
-            assert!(!is_request || frame["id"].is_i64() || frame["id"].is_string(), "{frame}");
+            assert!(
+                !is_request || frame["id"].is_i64() || frame["id"].is_string(),
+                "{frame}"
+            );
         }
-        let answered = frame["id"].as_u64().and_then(|id| self.methods.get(id as usize));
+        let answered = frame["id"]
+            .as_u64()
+            .and_then(|id| self.methods.get(id as usize));
         validate(self.revision, &frame, answered.map(String::as_str))
             .unwrap_or_else(|fault| panic!("{fault}: {frame}"));
         frame
@@ -212,11 +280,17 @@ impl Client {
 
     /// Takes the `params` of those that have been read.
     pub fn heard(&mut self, method: &str) -> Value {
-        self.inbox.extract_if(.., |frame| frame["method"] == method).map(|mut frame| frame["params"].take()).collect()
+        self.inbox
+            .extract_if(.., |frame| frame["method"] == method)
+            .map(|mut frame| frame["params"].take())
+            .collect()
     }
 
     pub async fn reply(&mut self, id: u64) -> Reply {
-        Reply(self.take(|frame| frame.get("method").is_none() && frame["id"] == id).await)
+        Reply(
+            self.take(|frame| frame.get("method").is_none() && frame["id"] == id)
+                .await,
+        )
     }
 
     pub async fn request(&mut self, method: &str, params: Value) -> Reply {
@@ -242,7 +316,9 @@ impl Client {
         if reply.failed() {
             reply.error(self.not_found());
         }
-        reply.0["result"]["contents"][0]["text"].as_str().map(Into::into)
+        reply.0["result"]["contents"][0]["text"]
+            .as_str()
+            .map(Into::into)
     }
 
     pub fn not_found(&self) -> i64 {
@@ -258,11 +334,15 @@ impl Client {
     ) -> Reply {
         let mut id = self.start(method, params.clone()).await;
         loop {
-            let frame =
-                self.take(|frame| frame["id"] == id || frame.get("method").and(frame.get("id")).is_some()).await;
+            let frame = self
+                .take(|frame| {
+                    frame["id"] == id || frame.get("method").and(frame.get("id")).is_some()
+                })
+                .await;
             if frame.get("method").is_some() {
                 let result = answer(&frame).await;
-                self.send(json!({"jsonrpc": "2.0", "id": frame["id"], "result": result})).await;
+                self.send(json!({"jsonrpc": "2.0", "id": frame["id"], "result": result}))
+                    .await;
                 continue;
             }
             if frame["result"]["resultType"] != "input_required" {
@@ -291,15 +371,25 @@ pub fn stateless(method: &str, mut params: Value) -> Value {
 /// A POST with the headers that repeat a stateless body.
 pub fn post(http: &Http, frame: &Value) -> RequestBuilder {
     let (request, params) = (http.post(frame.to_string()), &frame["params"]);
-    let Some(version) = params["_meta"][VERSION].as_str() else { return request };
-    let request =
-        request.header("mcp-protocol-version", version).header("mcp-method", frame["method"].as_str().unwrap());
-    let name = ["name", "uri", "taskId"].iter().find_map(|key| params[key].as_str());
-    name.into_iter().fold(request, |request, name| request.header("mcp-name", name))
+    let Some(version) = params["_meta"][VERSION].as_str() else {
+        return request;
+    };
+    let request = request
+        .header("mcp-protocol-version", version)
+        .header("mcp-method", frame["method"].as_str().unwrap());
+    let name = ["name", "uri", "taskId"]
+        .iter()
+        .find_map(|key| params[key].as_str());
+    name.into_iter()
+        .fold(request, |request, name| request.header("mcp-name", name))
 }
 
 /// Passes on each message of a body as it comes.
-pub async fn forward(mut response: Response, carrier: Option<u64>, sender: UnboundedSender<Carried>) {
+pub async fn forward(
+    mut response: Response,
+    carrier: Option<u64>,
+    sender: UnboundedSender<Carried>,
+) {
     let pass = |text: &[u8]| drop(sender.send((serde_json::from_slice(text).unwrap(), carrier)));
     if response.headers()["content-type"] == "application/json" {
         return pass(&response.bytes().await.unwrap());
@@ -309,7 +399,12 @@ pub async fn forward(mut response: Response, carrier: Option<u64>, sender: Unbou
     while let Ok(Some(chunk)) = response.chunk().await {
         unread.extend(chunk);
         while let Some(end) = unread.iter().position(|byte| *byte == b'\n') {
-            unread.drain(..=end).as_slice().strip_prefix(b"data:").into_iter().for_each(pass);
+            unread
+                .drain(..=end)
+                .as_slice()
+                .strip_prefix(b"data:")
+                .into_iter()
+                .for_each(pass);
         }
     }
 }

@@ -25,9 +25,24 @@ fn mirrored(kind: impl Into<Value>, header: impl Into<Value>) -> Value {
 async fn standard_headers_must_be_there_and_equal_the_body() {
     let almanac = Almanac::start().await;
     for (method, params, name, encoded) in [
-        ("tools/call", tool_call("mirror", json!({})), "mirror", "=?base64?bWlycm9y?="),
-        ("prompts/get", json!({"name": "greet", "arguments": {"name": "you"}}), "greet", "=?base64?Z3JlZXQ=?="),
-        ("resources/read", json!({"uri": "almanac://logo"}), "almanac://logo", "=?base64?YWxtYW5hYzovL2xvZ28=?="),
+        (
+            "tools/call",
+            tool_call("mirror", json!({})),
+            "mirror",
+            "=?base64?bWlycm9y?=",
+        ),
+        (
+            "prompts/get",
+            json!({"name": "greet", "arguments": {"name": "you"}}),
+            "greet",
+            "=?base64?Z3JlZXQ=?=",
+        ),
+        (
+            "resources/read",
+            json!({"uri": "almanac://logo"}),
+            "almanac://logo",
+            "=?base64?YWxtYW5hYzovL2xvZ28=?=",
+        ),
     ] {
         let shouted = encoded.replace("base64", "BASE64");
         for (values, expected) in [
@@ -41,10 +56,16 @@ async fn standard_headers_must_be_there_and_equal_the_body() {
             ([STATELESS, method, ""], MISMATCH),
             ([STATELESS, method, "other"], MISMATCH),
         ] {
-            let headers = ["MCP-PROTOCOL-VERSION", "Mcp-Method", "mcp-name"].into_iter().zip(values);
-            let request = almanac.http().post(stateless(method, params.clone()).to_string());
+            let headers = ["MCP-PROTOCOL-VERSION", "Mcp-Method", "mcp-name"]
+                .into_iter()
+                .zip(values);
+            let request = almanac
+                .http()
+                .post(stateless(method, params.clone()).to_string());
             let given = headers.filter(|(_, value)| !value.is_empty());
-            let request = given.fold(request, |request, (name, value)| request.header(name, value));
+            let request = given.fold(request, |request, (name, value)| {
+                request.header(name, value)
+            });
             assert_eq!(outcome(request).await, expected, "{values:?}");
         }
     }
@@ -53,7 +74,8 @@ async fn standard_headers_must_be_there_and_equal_the_body() {
 #[tokio::test]
 async fn mirrored_arguments_must_equal_their_headers() {
     let fields = json!({"Text": mirrored(json!(["string", "null"]), "Text"), "Count": mirrored("integer", "Count"), "Flag": mirrored("boolean", "Flag")});
-    let almanac = Almanac::with_surface(surface(json!({"type": "object", "properties": fields}))).await;
+    let almanac =
+        Almanac::with_surface(surface(json!({"type": "object", "properties": fields}))).await;
     for (field, value, header, expected) in [
         ("Text", json!("west"), Some("west"), ACCEPTED),
         ("Text", json!("é\n"), Some("=?base64?w6kK?="), ACCEPTED),
@@ -63,18 +85,40 @@ async fn mirrored_arguments_must_equal_their_headers() {
         ("Text", json!("west"), None, MISMATCH),
         ("Text", json!("west"), Some("West"), MISMATCH),
         ("Text", json!("é"), Some("é"), MISMATCH),
-        ("Text", json!("=?base64?!?="), Some("=?base64?!?="), MISMATCH),
+        (
+            "Text",
+            json!("=?base64?!?="),
+            Some("=?base64?!?="),
+            MISMATCH,
+        ),
         ("Text", json!(null), Some("west"), MISMATCH),
         ("Count", json!(42), Some("43"), MISMATCH),
-        ("Count", json!(9_007_199_254_740_993_u64), Some("9007199254740992"), MISMATCH),
+        (
+            "Count",
+            json!(9_007_199_254_740_993_u64),
+            Some("9007199254740992"),
+            MISMATCH,
+        ),
         ("Flag", json!(true), Some("1"), MISMATCH),
     ] {
-        let mut request =
-            post(&almanac.http(), &stateless("tools/call", tool_call("mirror", json!({"value": {field: value}}))));
+        let mut request = post(
+            &almanac.http(),
+            &stateless(
+                "tools/call",
+                tool_call("mirror", json!({"value": {field: value}})),
+            ),
+        );
         if let Some(header) = header {
-            request = request.header(format!("Mcp-Param-{field}"), HeaderValue::from_bytes(header.as_bytes()).unwrap());
+            request = request.header(
+                format!("Mcp-Param-{field}"),
+                HeaderValue::from_bytes(header.as_bytes()).unwrap(),
+            );
         }
-        assert_eq!(outcome(request).await, expected, "{field} is {value}, and its header {header:?}");
+        assert_eq!(
+            outcome(request).await,
+            expected,
+            "{field} is {value}, and its header {header:?}"
+        );
     }
 }
 
@@ -89,13 +133,32 @@ fn plugin_whose_mirrored_argument_clients_would_refuse_cannot_be_built() {
         (mirrored("number", "Ratio"), "goes only on"),
         (mirrored("object", "All"), "goes only on"),
         (json!({"items": good}), "goes only on"),
-        (json!({"anyOf": [{"properties": {"a": good}}]}), "goes only on"),
+        (
+            json!({"anyOf": [{"properties": {"a": good}}]}),
+            "goes only on",
+        ),
         (json!({"if": good}), "goes only on"),
-        (json!({"$ref": "#/properties/value/$defs/a", "$defs": {"a": good}}), "goes only on"),
-        (json!({"properties": {"a": good, "b": mirrored("integer", "REGION")}}), "two arguments"),
+        (
+            json!({"$ref": "#/properties/value/$defs/a", "$defs": {"a": good}}),
+            "goes only on",
+        ),
+        (
+            json!({"properties": {"a": good, "b": mirrored("integer", "REGION")}}),
+            "two arguments",
+        ),
     ] {
-        let error = embed(surface(value.clone())).err().unwrap_or_else(|| panic!("{value} was accepted"));
-        assert!(error.contains("`mirror`") && error.contains(mistake), "{value}: {error}");
+        let error = embed(surface(value.clone()))
+            .err()
+            .unwrap_or_else(|| panic!("{value} was accepted"));
+        assert!(
+            error.contains("`mirror`") && error.contains(mistake),
+            "{value}: {error}"
+        );
     }
-    assert!(embed(surface(json!({"properties": {"x-mcp-header": good}, "default": {"x-mcp-header": 5}}))).is_ok());
+    assert!(
+        embed(surface(
+            json!({"properties": {"x-mcp-header": good}, "default": {"x-mcp-header": 5}})
+        ))
+        .is_ok()
+    );
 }

@@ -1,4 +1,5 @@
-//! Plain MCP, on every revision and transport. `conformance/catalogue/mcp` ties these tests to the specification.
+//! Plain MCP, on every revision and transport. `conformance/catalogue/mcp` ties these tests to the
+//! specification.
 
 pub mod ask;
 mod cancellation;
@@ -25,7 +26,13 @@ use serde_json::{Value, json};
 
 use crate::harness::{Folder, Host, Run, plugin};
 
-const REVISIONS: [&str; 5] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", STATELESS];
+const REVISIONS: [&str; 5] = [
+    "2024-11-05",
+    "2025-03-26",
+    "2025-06-18",
+    "2025-11-25",
+    STATELESS,
+];
 const STATELESS: &str = "2026-07-28";
 const TRANSPORTS: [Transport; 3] = [Transport::Stdio, Transport::Socket, Transport::Http];
 const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
@@ -38,7 +45,9 @@ type Pair = (&'static str, Transport);
 /// Each transport with each revision from this one on.
 fn since(oldest: &str) -> Vec<Pair> {
     let revisions = REVISIONS.into_iter().filter(|revision| *revision >= oldest);
-    revisions.flat_map(|revision| TRANSPORTS.map(|transport| (revision, transport))).collect()
+    revisions
+        .flat_map(|revision| TRANSPORTS.map(|transport| (revision, transport)))
+        .collect()
 }
 
 fn everywhere() -> Vec<Pair> {
@@ -46,7 +55,10 @@ fn everywhere() -> Vec<Pair> {
 }
 
 fn with_handshake() -> Vec<Pair> {
-    everywhere().into_iter().filter(|(revision, _)| *revision != STATELESS).collect()
+    everywhere()
+        .into_iter()
+        .filter(|(revision, _)| *revision != STATELESS)
+        .collect()
 }
 
 /// A host of the `almanac` guest. Each client on stdio gets one more, on the same data folder.
@@ -65,13 +77,21 @@ impl Almanac {
     async fn of(run: Run) -> Self {
         let desk = Folder::empty();
         let run = run.writable_dir("desk", desk.path());
-        Self { host: run.listen().await, run, desk, plugin_folder: None }
+        Self {
+            host: run.listen().await,
+            run,
+            desk,
+            plugin_folder: None,
+        }
     }
 
     /// The guest's code, behind a surface that `vivarium build` never saw.
     async fn with_surface(surface: Value) -> Self {
         let folder = Folder::empty();
-        let mut almanac = Self::of(Run::file(folder.write("made.wasm", embed(surface).unwrap()))).await;
+        let mut almanac = Self::of(Run::file(
+            folder.write("made.wasm", embed(surface).unwrap()),
+        ))
+        .await;
         almanac.plugin_folder = Some(folder);
         almanac
     }
@@ -94,9 +114,17 @@ fn embed(surface: Value) -> Result<Vec<u8>, String> {
 
 /// One member of each object in a list.
 fn column<'a>(list: &'a Value, key: &str) -> Vec<&'a Value> {
-    list.as_array().unwrap_or_else(|| panic!("not a list: {list}")).iter().map(|item| &item[key]).collect()
+    list.as_array()
+        .unwrap_or_else(|| panic!("not a list: {list}"))
+        .iter()
+        .map(|item| &item[key])
+        .collect()
 }
 
 fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
-    list.as_array().unwrap().iter().find(|item| item["name"] == name).unwrap_or_else(|| panic!("no {name} in {list}"))
+    list.as_array()
+        .unwrap()
+        .iter()
+        .find(|item| item["name"] == name)
+        .unwrap_or_else(|| panic!("no {name} in {list}"))
 }

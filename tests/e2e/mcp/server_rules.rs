@@ -14,10 +14,17 @@ const ELICIT: &str = "elicitation/create";
 const SESSION: &str = "2025-11-25";
 
 async fn client(host: &Host, revision: &'static str, capabilities: Value) -> Client {
-    Client::at(&host.http, &host.token, (revision, Transport::Socket), capabilities).await
+    Client::at(
+        &host.http,
+        &host.token,
+        (revision, Transport::Socket),
+        capabilities,
+    )
+    .await
 }
 
-/// Has the parrot ask. Gives the `params` that the client was asked with, or else what the refusal says.
+/// Has the parrot ask. Gives the `params` that the client was asked with, or else what the refusal
+/// says.
 async fn ask(client: &mut Client, method: &str, params: &Value) -> Result<Value, String> {
     let mut asked = None;
     let answer = async |question: &Value| {
@@ -50,15 +57,31 @@ async fn servers_malformed_question_is_refused_and_never_reaches_the_client() {
         for revision in [SESSION, STATELESS] {
             let mut client = client(&host, revision, capabilities.clone()).await;
             for (method, params, mistake) in [
-                (SAMPLE, sampling(json!([{"role": "system", "content": text}])), "`role`"),
+                (
+                    SAMPLE,
+                    sampling(json!([{"role": "system", "content": text}])),
+                    "`role`",
+                ),
                 (SAMPLE, sampling(json!([{"content": text}])), "`role`"),
-                (SAMPLE, sampling(json!([{"role": "user"}])), "messages to sample"),
+                (
+                    SAMPLE,
+                    sampling(json!([{"role": "user"}])),
+                    "messages to sample",
+                ),
                 (SAMPLE, sampling(json!("Hello")), "`messages`"),
                 (SAMPLE, sampling(json!([used])), "needs its `tool_result`"),
-                (SAMPLE, sampling(json!([used, {"role": "user", "content": [result, text]}])), "messages to sample"),
+                (
+                    SAMPLE,
+                    sampling(json!([used, {"role": "user", "content": [result, text]}])),
+                    "messages to sample",
+                ),
                 (ELICIT, json!({"requestedSchema": form}), "`message`"),
                 (ELICIT, json!({"message": "Who?"}), "`requestedSchema`"),
-                (ELICIT, json!({"mode": "voice", "message": "Who?", "requestedSchema": form}), "`mode`"),
+                (
+                    ELICIT,
+                    json!({"mode": "voice", "message": "Who?", "requestedSchema": form}),
+                    "`mode`",
+                ),
                 (ELICIT, page("example"), "`url`"),
             ] {
                 let refusal = ask(&mut client, method, &params).await.unwrap_err();
@@ -78,11 +101,28 @@ async fn server_asks_a_client_only_in_the_ways_that_it_declared() {
     with_tools["tools"] = json!([]);
     for revision in [SESSION, STATELESS] {
         for (declared, method, params, needed) in [
-            (json!({"sampling": {}}), SAMPLE, &with_tools, "sampling with tools"),
-            (json!({"elicitation": {}}), ELICIT, &page("https://example.com/"), "elicitation by URL"),
-            (json!({"elicitation": {"url": {}}}), ELICIT, &form, "elicitation by form"),
+            (
+                json!({"sampling": {}}),
+                SAMPLE,
+                &with_tools,
+                "sampling with tools",
+            ),
+            (
+                json!({"elicitation": {}}),
+                ELICIT,
+                &page("https://example.com/"),
+                "elicitation by URL",
+            ),
+            (
+                json!({"elicitation": {"url": {}}}),
+                ELICIT,
+                &form,
+                "elicitation by form",
+            ),
         ] {
-            let refusal = ask(&mut client(&host, revision, declared).await, method, params).await.unwrap_err();
+            let refusal = ask(&mut client(&host, revision, declared).await, method, params)
+                .await
+                .unwrap_err();
             assert!(refusal.contains(needed), "{refusal}");
         }
     }
@@ -90,20 +130,40 @@ async fn server_asks_a_client_only_in_the_ways_that_it_declared() {
 
 #[tokio::test]
 async fn page_from_a_stateless_server_gets_the_id_that_a_session_needs() {
-    let host = Run::plugin("parrot").flags(&["--", "stateless"]).listen().await;
+    let host = Run::plugin("parrot")
+        .flags(&["--", "stateless"])
+        .listen()
+        .await;
     for revision in [SESSION, STATELESS] {
         let mut client = client(&host, revision, everything()).await;
-        let asked = ask(&mut client, ELICIT, &page("https://example.com/")).await.unwrap();
-        assert_eq!(asked["elicitationId"].is_string(), revision == SESSION, "{asked}");
+        let asked = ask(&mut client, ELICIT, &page("https://example.com/"))
+            .await
+            .unwrap();
+        assert_eq!(
+            asked["elicitationId"].is_string(),
+            revision == SESSION,
+            "{asked}"
+        );
     }
 }
 
 #[tokio::test]
 async fn notice_that_a_page_is_done_reaches_only_the_servers_own_client() {
     let host = Run::plugin("parrot").listen().await;
-    let (mut own, mut other) = (client(&host, SESSION, everything()).await, client(&host, SESSION, everything()).await);
-    let (method, params) = ("notifications/elicitation/complete", json!({"elicitationId": "1"}));
-    own.call("say", json!({"lines": [{"jsonrpc": "2.0", "method": method, "params": params}]})).await.text();
+    let (mut own, mut other) = (
+        client(&host, SESSION, everything()).await,
+        client(&host, SESSION, everything()).await,
+    );
+    let (method, params) = (
+        "notifications/elicitation/complete",
+        json!({"elicitationId": "1"}),
+    );
+    own.call(
+        "say",
+        json!({"lines": [{"jsonrpc": "2.0", "method": method, "params": params}]}),
+    )
+    .await
+    .text();
     assert_eq!(own.next(method).await, params);
     other.call("echo", json!({})).await.text();
     assert_eq!(other.inbox, [] as [Value; 0]);
@@ -113,8 +173,17 @@ async fn notice_that_a_page_is_done_reaches_only_the_servers_own_client() {
 async fn servers_error_never_has_a_closed_or_reserved_code_for_a_stateless_client() {
     let host = Run::plugin("parrot").listen().await;
     let mut client = client(&host, STATELESS, json!({})).await;
-    for (sent, heard) in [(-32000, -32602), (-32002, -32602), (-32020, -32603), (-32042, -32603), (7, 7)] {
+    for (sent, heard) in [
+        (-32000, -32602),
+        (-32002, -32602),
+        (-32020, -32603),
+        (-32042, -32603),
+        (7, 7),
+    ] {
         let line = json!({"jsonrpc": "2.0", "id": "$ID", "error": {"code": sent, "message": "no"}});
-        client.call("say", json!({"lines": [line], "answer": false})).await.error(heard);
+        client
+            .call("say", json!({"lines": [line], "answer": false}))
+            .await
+            .error(heard);
     }
 }

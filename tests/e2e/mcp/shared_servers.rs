@@ -1,4 +1,5 @@
-//! Stateless clients on HTTP share a server. What it says reaches one of them only if it is certain to be that one's.
+//! Stateless clients on HTTP share a server. What it says reaches one of them only if it is certain
+//! to be that one's.
 
 use serde_json::{Value, json};
 
@@ -8,7 +9,13 @@ use crate::harness::{Run, Serve};
 const LOG: &str = "notifications/message";
 
 async fn client(url: &str, token: &str) -> Client {
-    Client::at(url, token, (STATELESS, Transport::Http), json!({"roots": {}})).await
+    Client::at(
+        url,
+        token,
+        (STATELESS, Transport::Http),
+        json!({"roots": {}}),
+    )
+    .await
 }
 
 fn log(data: &str) -> Value {
@@ -29,15 +36,28 @@ fn followed(tool: &str, arguments: Value) -> Value {
 /// Starts a call that the parrot leaves unanswered, and waits until it has it.
 async fn hold_open(client: &mut Client, say: &str) -> u64 {
     let lines = [progress(json!("$TOKEN"), "held")];
-    let id = client.start("tools/call", followed(say, json!({"lines": lines, "answer": false}))).await;
-    assert_eq!(client.next("notifications/progress").await["message"], "held");
+    let id = client
+        .start(
+            "tools/call",
+            followed(say, json!({"lines": lines, "answer": false})),
+        )
+        .await;
+    assert_eq!(
+        client.next("notifications/progress").await["message"],
+        "held"
+    );
     id
 }
 
 /// The id under which the parrot got the call that it holds.
 async fn held_id(client: &mut Client, heard: &str) -> Value {
-    let heard: Vec<Value> = serde_json::from_str(&client.call(heard, json!({})).await.text()).unwrap();
-    heard.into_iter().rfind(|message| message["params"]["arguments"]["answer"] == false).unwrap()["id"].take()
+    let heard: Vec<Value> =
+        serde_json::from_str(&client.call(heard, json!({})).await.text()).unwrap();
+    heard
+        .into_iter()
+        .rfind(|message| message["params"]["arguments"]["answer"] == false)
+        .unwrap()["id"]
+        .take()
 }
 
 fn answer(id: &Value) -> Value {
@@ -59,45 +79,92 @@ async fn a_log_line_or_a_question_amid_two_clients_requests_reaches_neither() {
         let id = held_id(&mut bob, &heard).await;
         let refusal = bob.call(&ask, roots.clone()).await.text();
         assert!(refusal.contains("not certain whose"), "{refusal}");
-        let lines = [log("Ada's salary"), progress(json!("$TOKEN"), "Bob's step"), answer(&id), log("Ada's pension")];
-        bob.result("tools/call", followed(&say, json!({"lines": lines}))).await;
+        let lines = [
+            log("Ada's salary"),
+            progress(json!("$TOKEN"), "Bob's step"),
+            answer(&id),
+            log("Ada's pension"),
+        ];
+        bob.result("tools/call", followed(&say, json!({"lines": lines})))
+            .await;
         assert_eq!(ada.reply(held).await.text(), "done");
-        assert_eq!(bob.next("notifications/progress").await["message"], "Bob's step");
+        assert_eq!(
+            bob.next("notifications/progress").await["message"],
+            "Bob's step"
+        );
         assert_eq!((&ada.inbox, &bob.inbox), (&Vec::new(), &Vec::new()));
 
         // A request that has the server to itself gets both.
-        bob.result("tools/call", followed(&say, json!({"lines": [log("Bob's own")]}))).await;
+        bob.result(
+            "tools/call",
+            followed(&say, json!({"lines": [log("Bob's own")]})),
+        )
+        .await;
         assert_eq!(bob.heard(LOG)[0]["data"], "Bob's own");
-        assert_eq!(bob.call(&ask, roots).await.result()["resultType"], "input_required");
+        assert_eq!(
+            bob.call(&ask, roots).await.result()["resultType"],
+            "input_required"
+        );
     }
 }
 
 #[tokio::test]
 async fn a_server_may_still_be_working_for_a_client_that_has_hung_up() {
     let host = Run::plugin("parrot").listen().await;
-    let (mut ada, mut bob) = (client(&host.http, &host.token).await, client(&host.http, &host.token).await);
+    let (mut ada, mut bob) = (
+        client(&host.http, &host.token).await,
+        client(&host.http, &host.token).await,
+    );
     let held = hold_open(&mut ada, "say").await;
     let id = held_id(&mut bob, "heard").await;
     ada.hang_up(held).await;
     crate::harness::eventually("the cancellation", async || {
-        bob.call("heard", json!({})).await.text().contains("notifications/cancelled")
+        bob.call("heard", json!({}))
+            .await
+            .text()
+            .contains("notifications/cancelled")
     })
     .await;
-    bob.result("tools/call", followed("say", json!({"lines": [log("Ada's salary"), answer(&id)]}))).await;
+    bob.result(
+        "tools/call",
+        followed("say", json!({"lines": [log("Ada's salary"), answer(&id)]})),
+    )
+    .await;
     assert_eq!(bob.heard(LOG), json!([]));
 
-    bob.result("tools/call", followed("say", json!({"lines": [log("Bob's own")]}))).await;
-    assert_eq!(bob.heard(LOG)[0]["data"], "Bob's own", "the server has answered, so the doubt is over");
+    bob.result(
+        "tools/call",
+        followed("say", json!({"lines": [log("Bob's own")]})),
+    )
+    .await;
+    assert_eq!(
+        bob.heard(LOG)[0]["data"],
+        "Bob's own",
+        "the server has answered, so the doubt is over"
+    );
 }
 
 #[tokio::test]
 async fn a_server_that_logs_after_it_has_answered_has_no_line_passed_on() {
     let host = Run::plugin("parrot").listen().await;
-    let (mut ada, mut bob) = (client(&host.http, &host.token).await, client(&host.http, &host.token).await);
-    let lines = json!([answer(&json!("$ID")), log("Ada is done"), "the lines have been read"]);
-    ada.call("say", json!({"lines": lines, "answer": false})).await.text();
+    let (mut ada, mut bob) = (
+        client(&host.http, &host.token).await,
+        client(&host.http, &host.token).await,
+    );
+    let lines = json!([
+        answer(&json!("$ID")),
+        log("Ada is done"),
+        "the lines have been read"
+    ]);
+    ada.call("say", json!({"lines": lines, "answer": false}))
+        .await
+        .text();
     host.process.wait_for_log("the lines have been read").await;
-    bob.result("tools/call", followed("say", json!({"lines": [log("More about Ada")]}))).await;
+    bob.result(
+        "tools/call",
+        followed("say", json!({"lines": [log("More about Ada")]})),
+    )
+    .await;
     assert_eq!(bob.heard(LOG), json!([]));
 }
 
@@ -116,11 +183,17 @@ async fn a_line_that_may_be_a_late_one_for_another_client_is_not_passed_on() {
 #[tokio::test]
 async fn a_shared_servers_last_words_go_only_to_the_log() {
     let host = Run::plugin("parrot").listen().await;
-    let (mut ada, mut bob) = (client(&host.http, &host.token).await, client(&host.http, &host.token).await);
+    let (mut ada, mut bob) = (
+        client(&host.http, &host.token).await,
+        client(&host.http, &host.token).await,
+    );
     let held = hold_open(&mut bob, "say").await;
     ada.call("crash", json!({})).await.error(-32603);
     let failure = bob.reply(held).await.error(-32603).to_string();
-    assert!(failure.contains("The server stopped") && !failure.contains("fell off the perch"), "{failure}");
+    assert!(
+        failure.contains("The server stopped") && !failure.contains("fell off the perch"),
+        "{failure}"
+    );
     host.process.wait_for_log("fell off the perch").await;
 }
 
@@ -130,7 +203,9 @@ async fn an_http_servers_log_line_goes_with_the_request_whose_response_carried_i
     let visit = async |name: String| {
         let mut client = client(&host.http, &host.token).await;
         for _ in 0..10 {
-            client.result("tools/call", followed("count", json!({"log": name}))).await;
+            client
+                .result("tools/call", followed("count", json!({"log": name})))
+                .await;
             assert_eq!(client.heard(LOG), json!([{"level": "error", "data": name}]));
         }
     };

@@ -2,14 +2,23 @@
 
 use serde_json::{Value, json};
 
-use super::{AFTER_USER, BEFORE_USER, OBSERVE, SYSTEM, agent, each, journal, live, policy, write_variant};
+use super::{
+    AFTER_USER, BEFORE_USER, OBSERVE, SYSTEM, agent, each, journal, live, policy, write_variant,
+};
 use crate::harness::{Agent, Folder, Run};
 
 /// The feature sets that a grant leaves available.
 async fn available(agent: &mut Agent, update: Value) -> Vec<String> {
     let receipt = agent.grant(update).await;
-    let lost = receipt.get("unavailableFeatures").map_or(Vec::new(), |lost| each(lost, "featureSet"));
-    agent.feature_sets().into_iter().filter(|name| !lost.iter().any(|lost| lost == name)).map(String::from).collect()
+    let lost = receipt
+        .get("unavailableFeatures")
+        .map_or(Vec::new(), |lost| each(lost, "featureSet"));
+    agent
+        .feature_sets()
+        .into_iter()
+        .filter(|name| !lost.iter().any(|lost| lost == name))
+        .map(String::from)
+        .collect()
 }
 
 #[tokio::test]
@@ -19,7 +28,15 @@ async fn manifest_advertises_every_leaf_and_only_known_uses() {
     let mut manifest = agent.manifest().as_object().unwrap().clone();
     let sets = manifest.remove("featureSets").unwrap();
     manifest.remove("revision");
-    let channels = ["register", "lifecycle", "publish", "incoming", "streaming", "acknowledge", "typing"];
+    let channels = [
+        "register",
+        "lifecycle",
+        "publish",
+        "incoming",
+        "streaming",
+        "acknowledge",
+        "typing",
+    ];
     let expected = json!({
         "version": "0.5", "pushEvents": true, "modelInfo": true, "inferenceLifecycle": true,
         "inferenceRequest": {"streaming": true},
@@ -28,17 +45,28 @@ async fn manifest_advertises_every_leaf_and_only_known_uses() {
     });
     assert_eq!(Value::from(manifest), expected);
 
-    let known =
-        ["pushEvents", "tools", "modelInfo", "inferenceRequest", "inferenceRequest.streaming", "inferenceLifecycle"];
+    let known = [
+        "pushEvents",
+        "tools",
+        "modelInfo",
+        "inferenceRequest",
+        "inferenceRequest.streaming",
+        "inferenceLifecycle",
+    ];
     let is_known = |path: &str| {
         known.contains(&path)
             || [OBSERVE, SYSTEM, BEFORE_USER, AFTER_USER].contains(&path)
-            || path.strip_prefix("channels.").is_some_and(|leaf| channels.contains(&leaf))
+            || path
+                .strip_prefix("channels.")
+                .is_some_and(|leaf| channels.contains(&leaf))
     };
     for set in sets.as_object().unwrap().values() {
         let uses = set["uses"].as_array().unwrap();
         assert!(set["description"].is_string() && !uses.is_empty(), "{set}");
-        assert!(uses.iter().all(|path| is_known(path.as_str().unwrap())), "{set}");
+        assert!(
+            uses.iter().all(|path| is_known(path.as_str().unwrap())),
+            "{set}"
+        );
     }
     assert_eq!(sets["live.notes"]["rollback"], true);
 }
@@ -48,20 +76,41 @@ async fn wildcard_stands_for_one_segment_and_a_parent_grants_no_leaf() {
     let host = live().await;
     let mut agent = agent(&host, &[]).await;
     let cases: [(&str, &[&str]); 9] = [
-        ("*", &["live.events", "live.inference", "live.lifecycle", "live.model", "live.notes"]),
+        (
+            "*",
+            &[
+                "live.events",
+                "live.inference",
+                "live.lifecycle",
+                "live.model",
+                "live.notes",
+            ],
+        ),
         ("contextHooks", &[]),
         ("contextHooks.*", &[]),
         ("contextHooks.beforeInference.*", &["live.observe"]),
-        ("contextHooks.*.inject.*", &["live.after", "live.before", "live.system"]),
+        (
+            "contextHooks.*.inject.*",
+            &["live.after", "live.before", "live.system"],
+        ),
         ("*.*.*.system", &["live.system"]),
         ("channels", &[]),
         ("channels.typing.*", &[]),
         ("some.later.capability", &[]),
     ];
     for (pattern, expected) in cases {
-        assert_eq!(available(&mut agent, json!({"effectiveCapabilities": [pattern]})).await, expected, "{pattern}");
+        assert_eq!(
+            available(&mut agent, json!({"effectiveCapabilities": [pattern]})).await,
+            expected,
+            "{pattern}"
+        );
     }
-    assert_eq!(available(&mut agent, json!({"effectiveCapabilities": ["channels.*"]})).await.len(), 7);
+    assert_eq!(
+        available(&mut agent, json!({"effectiveCapabilities": ["channels.*"]}))
+            .await
+            .len(),
+        7
+    );
 }
 
 #[tokio::test]
@@ -71,17 +120,31 @@ async fn selection_narrows_and_never_supplies_a_capability() {
     let cases: [(Value, Value, &[&str]); 6] = [
         (Value::Null, Value::Null, &["live.events", "live.notes"]),
         (json!([]), Value::Null, &[]),
-        (json!(["live.notes", "live.model", "unknown"]), Value::Null, &["live.notes"]),
+        (
+            json!(["live.notes", "live.model", "unknown"]),
+            Value::Null,
+            &["live.notes"],
+        ),
         (json!(["live.*"]), json!(["live.notes"]), &["live.events"]),
         (json!(["live.notes"]), json!(["live.notes"]), &[]),
         (Value::Null, json!(["live.*"]), &[]),
     ];
     for (enabled, disabled, expected) in cases {
-        let mut update =
-            json!({"effectiveCapabilities": ["tools", "pushEvents"], "enabled": enabled, "disabled": disabled});
-        update.as_object_mut().unwrap().retain(|_, list| !list.is_null());
-        assert_eq!(available(&mut agent, update.clone()).await, expected, "{update}");
-        assert_eq!(!agent.call("notes", json!({})).await.failed(), expected.contains(&"live.notes"), "{update}");
+        let mut update = json!({"effectiveCapabilities": ["tools", "pushEvents"], "enabled": enabled, "disabled": disabled});
+        update
+            .as_object_mut()
+            .unwrap()
+            .retain(|_, list| !list.is_null());
+        assert_eq!(
+            available(&mut agent, update.clone()).await,
+            expected,
+            "{update}"
+        );
+        assert_eq!(
+            !agent.call("notes", json!({})).await.failed(),
+            expected.contains(&"live.notes"),
+            "{update}"
+        );
     }
 }
 
@@ -89,12 +152,19 @@ async fn selection_narrows_and_never_supplies_a_capability() {
 async fn denied_capabilities_take_no_part_in_the_decision() {
     let host = live().await;
     let mut agent = agent(&host, &[]).await;
-    agent.grant(json!({"effectiveCapabilities": ["*"], "deniedCapabilities": ["pushEvents"]})).await;
+    agent
+        .grant(json!({"effectiveCapabilities": ["*"], "deniedCapabilities": ["pushEvents"]}))
+        .await;
     agent.call("push", json!({"text": "allowed"})).await.text();
     assert_eq!(agent.accept_push().await.text(), "allowed");
 
-    agent.grant(json!({"effectiveCapabilities": ["tools"], "deniedCapabilities": ["modelInfo"]})).await;
-    agent.call("push", json!({"text": "absent"})).await.tool_error();
+    agent
+        .grant(json!({"effectiveCapabilities": ["tools"], "deniedCapabilities": ["modelInfo"]}))
+        .await;
+    agent
+        .call("push", json!({"text": "absent"}))
+        .await
+        .tool_error();
 }
 
 #[tokio::test]
@@ -111,8 +181,14 @@ async fn malformed_policy_is_rejected_and_leaves_nothing_granted() {
         json!([["tools"]]),
     ] {
         agent.grant(policy(&["pushEvents"])).await;
-        agent.request("featureSets/update", malformed).await.error(-32602);
-        assert_eq!(agent.call("journal", json!({})).await.error(-32002)["data"]["capability"], "tools");
+        agent
+            .request("featureSets/update", malformed)
+            .await
+            .error(-32602);
+        assert_eq!(
+            agent.call("journal", json!({})).await.error(-32002)["data"]["capability"],
+            "tools"
+        );
     }
 }
 
@@ -121,9 +197,16 @@ async fn notification_cannot_be_the_first_grant() {
     let host = live().await;
     let mut agent = host.dial().await;
     agent.initialize_mcpl("0.5").await;
-    agent.notify("featureSets/update", json!({"effectiveCapabilities": ["tools"], "disabled": []})).await;
+    agent
+        .notify(
+            "featureSets/update",
+            json!({"effectiveCapabilities": ["tools"], "disabled": []}),
+        )
+        .await;
     agent.call("journal", json!({})).await.error(-32002);
-    host.process.wait_for_log("a grant sent as a notification is ignored").await;
+    host.process
+        .wait_for_log("a grant sent as a notification is ignored")
+        .await;
 }
 
 #[tokio::test]
@@ -132,11 +215,18 @@ async fn notification_that_cannot_be_read_still_takes_away() {
     let mut agent = agent(&host, &[]).await;
     for disabled in [json!("live.notes"), json!(["live.notes", 5])] {
         agent.grant(policy(&[])).await;
-        agent.notify("featureSets/update", json!({"disabled": disabled})).await;
+        agent
+            .notify("featureSets/update", json!({"disabled": disabled}))
+            .await;
         agent.call("notes", json!({})).await.error(-32002);
     }
     agent.grant(policy(&[])).await;
-    agent.notify("featureSets/update", json!({"description": "only metadata"})).await;
+    agent
+        .notify(
+            "featureSets/update",
+            json!({"description": "only metadata"}),
+        )
+        .await;
     agent.call("notes", json!({})).await.text();
 }
 
@@ -145,12 +235,24 @@ async fn degraded_receipt_gives_every_lost_set_its_effect() {
     let host = live().await;
     let mut agent = agent(&host, &[]).await;
     let receipt = agent.grant(policy(&["inferenceRequest"])).await;
-    assert_eq!((&receipt["accepted"], &receipt["mode"]), (&json!(true), &json!("degraded")));
+    assert_eq!(
+        (&receipt["accepted"], &receipt["mode"]),
+        (&json!(true), &json!("degraded"))
+    );
     let lost = receipt["unavailableFeatures"].as_array().unwrap();
     assert_eq!(lost.len(), agent.feature_sets().len() - 2);
-    assert!(lost.iter().all(|lost| lost["effect"] == "disabled"), "{receipt}");
-    let streaming = lost.iter().find(|lost| lost["featureSet"] == "live.streaming").unwrap();
-    assert_eq!(streaming["missingCapabilities"], json!(["inferenceRequest.streaming"]));
+    assert!(
+        lost.iter().all(|lost| lost["effect"] == "disabled"),
+        "{receipt}"
+    );
+    let streaming = lost
+        .iter()
+        .find(|lost| lost["featureSet"] == "live.streaming")
+        .unwrap();
+    assert_eq!(
+        streaming["missingCapabilities"],
+        json!(["inferenceRequest.streaming"])
+    );
 
     let everything = json!({"effectiveCapabilities": ["*", "*.*", "*.*.*", "*.*.*.*"]});
     assert_eq!(agent.grant(everything).await, json!({"accepted": true}));
@@ -159,22 +261,39 @@ async fn degraded_receipt_gives_every_lost_set_its_effect() {
 #[tokio::test]
 async fn refusal_names_its_fallback_and_leaves_only_plain_tools() {
     let folder = Folder::empty();
-    let required =
-        |manifest: String| manifest.replace("uses = [\"modelInfo\"]", "uses = [\"modelInfo\"]\nrequired = true");
+    let required = |manifest: String| {
+        manifest.replace(
+            "uses = [\"modelInfo\"]",
+            "uses = [\"modelInfo\"]\nrequired = true",
+        )
+    };
     write_variant(&folder.join("live.wasm"), "live", required);
     let host = Run::file(folder.join("live.wasm")).listen().await;
     let mut agent = host.dial().await;
     agent.initialize_mcpl("0.5").await;
 
     let receipt = agent.grant(policy(&["pushEvents"])).await;
-    assert_eq!((&receipt["accepted"], &receipt["fallback"]), (&json!(false), &json!("mcp-only")), "{receipt}");
+    assert_eq!(
+        (&receipt["accepted"], &receipt["fallback"]),
+        (&json!(false), &json!("mcp-only")),
+        "{receipt}"
+    );
     assert_eq!(receipt["missingCapabilities"], json!(["modelInfo"]));
-    assert!(receipt["reason"].as_str().unwrap().contains("live.model"), "{receipt}");
+    assert!(
+        receipt["reason"].as_str().unwrap().contains("live.model"),
+        "{receipt}"
+    );
     assert!(journal(&mut agent).await.is_empty());
-    agent.call("push", json!({"text": "refused"})).await.tool_error();
+    agent
+        .call("push", json!({"text": "refused"}))
+        .await
+        .tool_error();
     agent.call("notes", json!({})).await.error(-32001);
 
-    assert_eq!(agent.grant(policy(&["pushEvents", "modelInfo"])).await["accepted"], true);
+    assert_eq!(
+        agent.grant(policy(&["pushEvents", "modelInfo"])).await["accepted"],
+        true
+    );
     agent.call("push", json!({"text": "accepted"})).await.text();
     assert_eq!(agent.accept_push().await.text(), "accepted");
 }
@@ -197,9 +316,16 @@ async fn every_ungranted_method_gets_the_error_for_its_capability() {
             ("channels/typing", "channels.typing"),
             ("context/beforeInference", AFTER_USER),
         ] {
-            assert_eq!(agent.request(method, json!({})).await.error(-32002)["data"]["capability"], capability);
+            assert_eq!(
+                agent.request(method, json!({})).await.error(-32002)["data"]["capability"],
+                capability
+            );
         }
-        for removed in ["context/afterInference", "scope/elevate", "featureSets/changed"] {
+        for removed in [
+            "context/afterInference",
+            "scope/elevate",
+            "featureSets/changed",
+        ] {
             agent.request(removed, json!({})).await.error(-32601);
         }
     }
@@ -209,7 +335,15 @@ async fn every_ungranted_method_gets_the_error_for_its_capability() {
 async fn capability_that_a_set_does_not_declare_is_refused_with_a_warning() {
     let host = live().await;
     let mut agent = agent(&host, &["pushEvents"]).await;
-    let refusal = agent.call("push", json!({"text": "undeclared", "feature": "live.notes"})).await.tool_error();
+    let refusal = agent
+        .call(
+            "push",
+            json!({"text": "undeclared", "feature": "live.notes"}),
+        )
+        .await
+        .tool_error();
     assert!(refusal.contains("uses = [\"pushEvents\"]"), "{refusal}");
-    host.process.wait_for_log("may not use pushEvents in live.notes").await;
+    host.process
+        .wait_for_log("may not use pushEvents in live.notes")
+        .await;
 }

@@ -1,4 +1,5 @@
-//! Our own agent notices a server that vanishes (MCPL §4.2.5). Linux only, since the test moves the agent's clock.
+//! Our own agent notices a server that vanishes (MCPL §4.2.5). Linux only, since the test moves the
+//! agent's clock.
 
 #![cfg(target_os = "linux")]
 
@@ -24,15 +25,22 @@ const LONG_FRAME: [u8; 4] = [0x82, 126, 0xff, 0xff];
 /// Plays the server's part of the opening, and returns once the agent has read all of it.
 async fn greet(socket: &mut WebSocketStream<TcpStream>) {
     let mcpl = json!({"version": "0.5", "pushEvents": true, "featureSets": {"news": {"uses": ["pushEvents"]}}});
-    let hello = json!({"protocolVersion": "2025-06-18", "capabilities": {"experimental": {"mcpl": mcpl}}});
+    let hello =
+        json!({"protocolVersion": "2025-06-18", "capabilities": {"experimental": {"mcpl": mcpl}}});
     loop {
-        let Message::Text(text) = socket.next().await.unwrap().unwrap() else { continue };
+        let Message::Text(text) = socket.next().await.unwrap().unwrap() else {
+            continue;
+        };
         let heard: Value = serde_json::from_str(&text).unwrap();
-        let answer = |result: &Value| json!({"jsonrpc": "2.0", "id": heard["id"], "result": result});
+        let answer =
+            |result: &Value| json!({"jsonrpc": "2.0", "id": heard["id"], "result": result});
         let replies = match heard["method"].as_str() {
             Some("initialize") => vec![answer(&hello)],
             Some("featureSets/update") => {
-                vec![answer(&json!({"accepted": true})), json!({"jsonrpc": "2.0", "id": "last", "method": "ping"})]
+                vec![
+                    answer(&json!({"accepted": true})),
+                    json!({"jsonrpc": "2.0", "id": "last", "method": "ping"}),
+                ]
             }
             Some(_) => Vec::new(),
             None => return,
@@ -49,11 +57,13 @@ async fn watch_pings_a_silent_server_and_gives_it_up() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("ws://{}/", listener.local_addr().unwrap());
     let watch = Process::spawn(vivarium(&["watch", &url]).envs(clock.variables()));
-    let mut socket = accept_async(in_time("the agent", listener.accept()).await.unwrap().0).await.unwrap();
+    let mut socket = accept_async(in_time("the agent", listener.accept()).await.unwrap().0)
+        .await
+        .unwrap();
     in_time("the opening", greet(&mut socket)).await;
 
-    // A byte of a frame that never ends makes the agent look at its clock, and is no answer. The pongs that the
-    // socket sends by itself end up inside that frame too.
+    // A byte of a frame that never ends makes the agent look at its clock, and is no answer. The
+    // pongs that the socket sends by itself end up inside that frame too.
     socket.get_mut().write_all(&LONG_FRAME).await.unwrap();
     let mut pings = 0;
     in_time("the agent to hang up", async {
@@ -69,5 +79,8 @@ async fn watch_pings_a_silent_server_and_gives_it_up() {
     })
     .await;
     assert!(pings > 0);
-    watch.finish().await.assert_fails_with(&["the server answered none of 6 pings"]);
+    watch
+        .finish()
+        .await
+        .assert_fails_with(&["the server answered none of 6 pings"]);
 }

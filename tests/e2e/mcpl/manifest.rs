@@ -25,11 +25,25 @@ impl Replaceable {
         let folder = Folder::empty();
         let path = folder.join("plugin.wasm");
         write_variant(&path, guest, edit);
-        Self { host: Run::file(&path).flags(&["--allow", "changes"]).listen().await, guest, path, _folder: folder }
+        Self {
+            host: Run::file(&path)
+                .flags(&["--allow", "changes"])
+                .listen()
+                .await,
+            guest,
+            path,
+            _folder: folder,
+        }
     }
 
     async fn replace(&self, edit: impl FnOnce(String) -> String) {
-        let count = || self.host.process.log().matches("Replaced the plugin").count();
+        let count = || {
+            self.host
+                .process
+                .log()
+                .matches("Replaced the plugin")
+                .count()
+        };
         let before = count();
         write_variant(&self.path, self.guest, edit);
         self.host.process.signal(Signal::HUP);
@@ -38,14 +52,17 @@ impl Replaceable {
 }
 
 async fn fetch(agent: &mut Agent) -> Value {
-    agent.request("mcpl/manifest", json!({})).await.result().clone()
+    agent
+        .request("mcpl/manifest", json!({}))
+        .await
+        .result()
+        .clone()
 }
 
 #[tokio::test]
 async fn revision_is_the_digest_of_the_canonical_manifest() {
     let plugin = Replaceable::start("echo", |manifest| manifest + NEWS).await;
-    let canonical =
-        r#"{"featureSets":{"news":{"description":"News","uses":["pushEvents"]}},"pushEvents":true,"version":"0.5"}"#;
+    let canonical = r#"{"featureSets":{"news":{"description":"News","uses":["pushEvents"]}},"pushEvents":true,"version":"0.5"}"#;
     let mut expected: Value = serde_json::from_str(canonical).unwrap();
     expected["revision"] = digest_of(Sha256::new_with_prefix(canonical)).into();
     assert_eq!(plugin.host.agent(&[]).await.manifest(), &expected);
@@ -84,7 +101,10 @@ async fn replacement_is_announced_once_to_each_session_with_the_right_domains() 
         for agent in &mut agents {
             let announced = agent.next(CHANGED).await;
             let expected = json!({"revision": fetch(agent).await["revision"], "domains": domains});
-            assert_eq!((announced.get("id"), &announced["params"]), (None, &expected));
+            assert_eq!(
+                (announced.get("id"), &announced["params"]),
+                (None, &expected)
+            );
         }
     }
     let [granted, ungranted] = agents;
@@ -97,8 +117,13 @@ async fn replacement_is_announced_once_to_each_session_with_the_right_domains() 
 async fn new_version_with_the_same_manifest_keeps_its_revision_and_is_not_announced() {
     let plugin = Replaceable::start("echo", |manifest| manifest + NEWS).await;
     let mut agent = plugin.host.agent(&[]).await;
-    plugin.replace(|manifest| manifest.replace("0.1.0", "0.2.0") + NEWS).await;
-    assert_eq!(plugin.host.agent(&[]).await.server["serverInfo"]["version"], "0.2.0");
+    plugin
+        .replace(|manifest| manifest.replace("0.1.0", "0.2.0") + NEWS)
+        .await;
+    assert_eq!(
+        plugin.host.agent(&[]).await.server["serverInfo"]["version"],
+        "0.2.0"
+    );
     assert_eq!(&fetch(&mut agent).await, agent.manifest());
     assert_eq!(agent.close().await, [] as [Value; 0]);
 }
@@ -113,7 +138,13 @@ async fn replacement_keeps_state_takes_away_at_once_and_grants_nothing_new() {
 
     plugin.replace(|manifest| manifest).await;
     assert_eq!(journal(&mut agent).await, [json!({"mark": "kept"})]);
-    assert!(agent.call("push", push.clone()).await.tool_error().contains("live.events is not enabled"));
+    assert!(
+        agent
+            .call("push", push.clone())
+            .await
+            .tool_error()
+            .contains("live.events is not enabled")
+    );
     agent.grant(policy(&["*"])).await;
     agent.call("push", push.clone()).await.text();
     agent.accept_push().await;
@@ -122,7 +153,13 @@ async fn replacement_keeps_state_takes_away_at_once_and_grants_nothing_new() {
     agent.call("push", push.clone()).await.tool_error();
     // A set that comes back is an addition like any other.
     plugin.replace(|manifest| manifest).await;
-    assert!(agent.call("push", push).await.tool_error().contains("live.events is not enabled"));
+    assert!(
+        agent
+            .call("push", push)
+            .await
+            .tool_error()
+            .contains("live.events is not enabled")
+    );
 }
 
 #[tokio::test]
@@ -131,8 +168,18 @@ async fn damaged_file_leaves_the_old_plugin_running() {
     let mut agent = plugin.host.agent(&[]).await;
     std::fs::write(&plugin.path, "half written").unwrap();
     plugin.host.process.signal(Signal::HUP);
-    plugin.host.process.wait_for_log("Keeping the old plugin").await;
-    assert_eq!(agent.call("echo", json!({"text": "still here"})).await.text(), "still here");
+    plugin
+        .host
+        .process
+        .wait_for_log("Keeping the old plugin")
+        .await;
+    assert_eq!(
+        agent
+            .call("echo", json!({"text": "still here"}))
+            .await
+            .text(),
+        "still here"
+    );
     assert_eq!(agent.close().await, [] as [Value; 0]);
 }
 
@@ -140,10 +187,18 @@ async fn damaged_file_leaves_the_old_plugin_running() {
 async fn replacement_does_not_bring_back_the_grant_of_a_subscribers_older_session() {
     let plugin = Replaceable::start("relay", |manifest| manifest).await;
     let host = &plugin.host;
-    let _sessions = [host.agent(&["relay.hooks"]).await, host.agent(&["relay.hooks"]).await, host.agent(&[]).await];
+    let _sessions = [
+        host.agent(&["relay.hooks"]).await,
+        host.agent(&["relay.hooks"]).await,
+        host.agent(&[]).await,
+    ];
     for version in 1..5 {
-        plugin.replace(|manifest| manifest.replace("0.1.0", &format!("0.1.{version}"))).await;
-        let delivery = http_client().post(format!("{}/hook/plain", host.http)).bearer_auth(&host.token);
+        plugin
+            .replace(|manifest| manifest.replace("0.1.0", &format!("0.1.{version}")))
+            .await;
+        let delivery = http_client()
+            .post(format!("{}/hook/plain", host.http))
+            .bearer_auth(&host.token);
         assert_eq!(delivery.send().await.unwrap().status(), 503);
     }
 }

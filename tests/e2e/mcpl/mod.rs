@@ -1,4 +1,5 @@
-//! MCPL 0.5, through the `live` guest. `conformance/catalogue` ties these tests to the specification.
+//! MCPL 0.5, through the `live` guest. `conformance/catalogue` ties these tests to the
+//! specification.
 
 mod channels;
 mod containment;
@@ -44,7 +45,9 @@ async fn agent(host: &Host, capabilities: &[&str]) -> Agent {
 /// Returns once the plugin is compiled, so that no hook spends its deadline on that.
 async fn join(mut agent: Agent, capabilities: &[&str]) -> Agent {
     agent.initialize_mcpl("0.5").await;
-    agent.grant(json!({"effectiveCapabilities": ["tools"]})).await;
+    agent
+        .grant(json!({"effectiveCapabilities": ["tools"]}))
+        .await;
     journal(&mut agent).await;
     assert_eq!(agent.grant(policy(capabilities)).await["accepted"], true);
     agent
@@ -52,30 +55,49 @@ async fn join(mut agent: Agent, capabilities: &[&str]) -> Agent {
 
 async fn journal(agent: &mut Agent) -> Vec<Value> {
     let reply = agent.call("journal", json!({})).await;
-    reply.result()["structuredContent"]["result"].as_array().unwrap_or_else(|| panic!("{reply:?}")).clone()
+    reply.result()["structuredContent"]["result"]
+        .as_array()
+        .unwrap_or_else(|| panic!("{reply:?}"))
+        .clone()
 }
 
 /// The journal, once its last entry has this key.
 async fn journal_until(agent: &mut Agent, key: &str) -> Vec<Value> {
     let what = format!("{key} in the journal");
-    eventually(&what, async || journal(agent).await.last().is_some_and(|entry| entry.get(key).is_some())).await;
+    eventually(&what, async || {
+        journal(agent)
+            .await
+            .last()
+            .is_some_and(|entry| entry.get(key).is_some())
+    })
+    .await;
     journal(agent).await
 }
 
 /// One member of each item in a list.
 fn each<'a>(list: &'a Value, key: &str) -> Vec<&'a Value> {
-    list.as_array().unwrap_or_else(|| panic!("not a list: {list}")).iter().map(|item| &item[key]).collect()
+    list.as_array()
+        .unwrap_or_else(|| panic!("not a list: {list}"))
+        .iter()
+        .map(|item| &item[key])
+        .collect()
 }
 
 /// Takes the next `channels/register` or `channels/changed`, and accepts all but these channels.
 async fn admit_channels(agent: &mut Agent, method: &str, refused: &[&str]) -> Value {
     let request = agent.next(method).await;
-    let lists = ["channels", "added", "updated"].into_iter().filter_map(|key| request["params"][key].as_array());
-    let verdict =
-        |channel: &Value| json!({"id": channel["id"], "accepted": !refused.iter().any(|id| channel["id"] == *id)});
+    let lists = ["channels", "added", "updated"]
+        .into_iter()
+        .filter_map(|key| request["params"][key].as_array());
+    let verdict = |channel: &Value| json!({"id": channel["id"], "accepted": !refused.iter().any(|id| channel["id"] == *id)});
     let results: Vec<_> = lists.flatten().map(verdict).collect();
-    assert!(request["id"].is_number(), "not the Request form (MCPL §14.5): {request}");
-    agent.answer(&request["id"], json!({"results": results})).await;
+    assert!(
+        request["id"].is_number(),
+        "not the Request form (MCPL §14.5): {request}"
+    );
+    agent
+        .answer(&request["id"], json!({"results": results}))
+        .await;
     request["params"].clone()
 }
 
@@ -83,13 +105,23 @@ async fn admit_channels(agent: &mut Agent, method: &str, refused: &[&str]) -> Va
 async fn hear(agent: &mut Agent) -> Value {
     let request = agent.next("channels/incoming").await;
     let message = request["params"]["messages"][0].clone();
-    agent.answer(&request["id"], json!({"results": [{"messageId": message["messageId"], "accepted": true}]})).await;
+    agent
+        .answer(
+            &request["id"],
+            json!({"results": [{"messageId": message["messageId"], "accepted": true}]}),
+        )
+        .await;
     message
 }
 
 /// Writes a test guest to `path` with an edited manifest.
 fn write_variant(path: &Path, guest: &str, edit: impl FnOnce(String) -> String) {
     let built = Plugin::read(&plugin(guest)).unwrap();
-    let manifest = fs::read_to_string(checkout().join(format!("tests/guests/{guest}/plugin.toml"))).unwrap();
-    fs::write(path, embed(&built.bytes, &edit(manifest), &built.surface).unwrap()).unwrap();
+    let manifest =
+        fs::read_to_string(checkout().join(format!("tests/guests/{guest}/plugin.toml"))).unwrap();
+    fs::write(
+        path,
+        embed(&built.bytes, &edit(manifest), &built.surface).unwrap(),
+    )
+    .unwrap();
 }

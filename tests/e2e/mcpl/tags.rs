@@ -12,7 +12,13 @@ async fn tags_leave_as_a_set_with_the_core_implications_spelled_out() {
     let mut agent = agent(&host, &["pushEvents", "channels.*"]).await;
     admit_channels(&mut agent, "channels/register", &[]).await;
     let tagged = json!({"text": "a", "tags": ["live:ping", "chat:ambient", "chat:dm", "chat:system", "live:ping"]});
-    let expected = json!(["chat:addressed", "chat:dm", "chat:private", "chat:system", "live:ping"]);
+    let expected = json!([
+        "chat:addressed",
+        "chat:dm",
+        "chat:private",
+        "chat:system",
+        "live:ping"
+    ]);
     agent.call("push", tagged.clone()).await.text();
     assert_eq!(agent.accept_push().await.params["tags"], expected);
     agent.call("say", tagged).await.text();
@@ -26,7 +32,13 @@ async fn tag_without_a_namespace_or_in_a_reserved_one_is_refused() {
     admit_channels(&mut agent, "channels/register", &[]).await;
     for tool in ["push", "say"] {
         for tag in ["mention", "chat:urgent", "mcpl:wake", "live:é"] {
-            assert!(agent.call(tool, json!({"text": "a", "tags": [tag]})).await.tool_error().contains(tag));
+            assert!(
+                agent
+                    .call(tool, json!({"text": "a", "tags": [tag]}))
+                    .await
+                    .tool_error()
+                    .contains(tag)
+            );
         }
     }
 }
@@ -35,9 +47,11 @@ async fn tag_without_a_namespace_or_in_a_reserved_one_is_refused() {
 async fn ontology_is_part_of_the_feature_sets_declaration() {
     let host = live().await;
     let agent = agent(&host, &[]).await;
-    let expected =
-        json!({"coreTags": ["chat:mention", "chat:ambient"], "tags": {"live:ping": {"desc": "A ping"}}, "open": true});
-    assert_eq!(agent.manifest()["featureSets"]["live.events"]["tagOntology"], expected);
+    let expected = json!({"coreTags": ["chat:mention", "chat:ambient"], "tags": {"live:ping": {"desc": "A ping"}}, "open": true});
+    assert_eq!(
+        agent.manifest()["featureSets"]["live.events"]["tagOntology"],
+        expected
+    );
 }
 
 #[tokio::test]
@@ -45,11 +59,26 @@ async fn event_has_the_members_that_the_host_sets_whatever_the_plugin_adds() {
     let host = live().await;
     let mut agent = agent(&host, &["pushEvents"]).await;
     let extra = json!({"featureSet": "forged", "eventId": "forged", "timestamp": 0, "tags": ["bare"], "payload": 1, "coalesce": "k"});
-    let id = agent.call("push", json!({"text": "a", "extra": extra})).await.text();
+    let id = agent
+        .call("push", json!({"text": "a", "extra": extra}))
+        .await
+        .text();
     let mut params = agent.accept_push().await.params;
-    assert!(params.as_object_mut().unwrap().remove("timestamp").unwrap().as_str().unwrap().ends_with('Z'));
+    assert!(
+        params
+            .as_object_mut()
+            .unwrap()
+            .remove("timestamp")
+            .unwrap()
+            .as_str()
+            .unwrap()
+            .ends_with('Z')
+    );
     let payload = json!({"content": [{"type": "text", "text": "a"}]});
-    assert_eq!(params, json!({"featureSet": "live.events", "eventId": id, "payload": payload, "coalesce": "k"}));
+    assert_eq!(
+        params,
+        json!({"featureSet": "live.events", "eventId": id, "payload": payload, "coalesce": "k"})
+    );
 }
 
 #[tokio::test]
@@ -57,11 +86,17 @@ async fn tool_class_is_listed_and_no_other_reserved_key_leaves() {
     let host = live().await;
     let mut agent = agent(&host, &[]).await;
     let listed = agent.request("tools/list", json!({})).await;
-    let note = listed.result()["tools"].as_array().unwrap().iter().find(|tool| tool["name"] == "note").unwrap();
+    let note = listed.result()["tools"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|tool| tool["name"] == "note")
+        .unwrap();
     assert_eq!(note["_meta"], json!({"mcpl/class": ["notes"]}));
 
     let meta = json!({"mcpl/trusted": true, "example.com/kept": 1});
-    let forged = json!({"block": {"type": "text", "text": "a", "_meta": meta}, "extra": {"_meta": meta}});
+    let forged =
+        json!({"block": {"type": "text", "text": "a", "_meta": meta}, "extra": {"_meta": meta}});
     let reply = agent.call("forge", forged).await;
     for carrier in [reply.result(), &reply.result()["content"][0]] {
         assert_eq!(carrier["_meta"], json!({"example.com/kept": 1}));
@@ -72,15 +107,34 @@ async fn tool_class_is_listed_and_no_other_reserved_key_leaves() {
 async fn reference_in_an_event_describes_exactly_what_is_served() {
     let host = live().await;
     let mut agent = agent(&host, &["pushEvents"]).await;
-    agent.call("push", json!({"text": "twelve bytes", "attach": true})).await.text();
+    agent
+        .call("push", json!({"text": "twelve bytes", "attach": true}))
+        .await
+        .text();
     let push = agent.accept_push().await;
     let reference = &push.params["payload"]["content"][1];
-    let bytes = get(reference["uri"].as_str().unwrap(), Some(&host.token)).await.bytes().await.unwrap();
+    let bytes = get(reference["uri"].as_str().unwrap(), Some(&host.token))
+        .await
+        .bytes()
+        .await
+        .unwrap();
     assert_eq!(bytes, "twelve bytes");
-    assert_eq!((&reference["mimeType"], &reference["sizeBytes"]), (&json!("text/plain"), &json!(12)));
-    assert_eq!(reference["digest"], digest_of(Sha256::new_with_prefix(bytes)));
-    assert!(reference["expiresAt"].as_str().unwrap() > push.params["timestamp"].as_str().unwrap(), "{push:?}");
-    assert!(!reference["uri"].as_str().unwrap().contains(['?', '@']), "{reference}");
+    assert_eq!(
+        (&reference["mimeType"], &reference["sizeBytes"]),
+        (&json!("text/plain"), &json!(12))
+    );
+    assert_eq!(
+        reference["digest"],
+        digest_of(Sha256::new_with_prefix(bytes))
+    );
+    assert!(
+        reference["expiresAt"].as_str().unwrap() > push.params["timestamp"].as_str().unwrap(),
+        "{push:?}"
+    );
+    assert!(
+        !reference["uri"].as_str().unwrap().contains(['?', '@']),
+        "{reference}"
+    );
 }
 
 #[tokio::test]
@@ -91,7 +145,13 @@ async fn plugin_cannot_make_a_reference_of_its_own() {
         json!({"type": "resource", "uri": "https://files.example/a?token=secret"}),
         json!({"type": "image", "data": "AAAA", "mimeType": "image/png", "disposition": "never"}),
     ] {
-        assert!(agent.call("forge", json!({"block": block})).await.tool_error().contains("Only the host"));
+        assert!(
+            agent
+                .call("forge", json!({"block": block}))
+                .await
+                .tool_error()
+                .contains("Only the host")
+        );
     }
 }
 
@@ -100,8 +160,19 @@ fn every_tool_of_the_bundled_plugins_has_a_class() {
     let mut tools = 0;
     for folder in std::fs::read_dir(crate::harness::checkout().join("plugins")).unwrap() {
         let file = crate::harness::plugin(folder.unwrap().file_name().to_str().unwrap());
-        for tool in vivarium_package::Plugin::read(&file).unwrap().surface.offering.tools {
-            assert!(tool.extra.get("_meta").is_some_and(|meta| meta["mcpl/class"][0].is_string()), "{}", tool.name);
+        for tool in vivarium_package::Plugin::read(&file)
+            .unwrap()
+            .surface
+            .offering
+            .tools
+        {
+            assert!(
+                tool.extra
+                    .get("_meta")
+                    .is_some_and(|meta| meta["mcpl/class"][0].is_string()),
+                "{}",
+                tool.name
+            );
             tools += 1;
         }
     }

@@ -13,38 +13,61 @@ impl Server {
         let mut puppet = Puppet::start().await;
         let process = Process::spawn(vivarium(&["watch", &puppet.ws("/")]).args(flags));
         let mut server = Self(puppet.line().await);
-        server.answer("initialize", json!({"protocolVersion": "2025-06-18", "capabilities": capabilities})).await;
+        server
+            .answer(
+                "initialize",
+                json!({"protocolVersion": "2025-06-18", "capabilities": capabilities}),
+            )
+            .await;
         assert_eq!(server.hear().await["method"], "notifications/initialized");
         (server, process)
     }
 
     /// Also gives the first policy.
     async fn granted(flags: &[&str], manifest: &Value) -> (Self, Process, Value) {
-        let (mut server, process) = Self::start(flags, json!({"experimental": {"mcpl": manifest}})).await;
-        let policy = server.answer("featureSets/update", json!({"accepted": true, "fromTheFuture": [1]})).await;
+        let (mut server, process) =
+            Self::start(flags, json!({"experimental": {"mcpl": manifest}})).await;
+        let policy = server
+            .answer(
+                "featureSets/update",
+                json!({"accepted": true, "fromTheFuture": [1]}),
+            )
+            .await;
         (server, process, policy)
     }
 
     async fn hear(&mut self) -> Value {
         let text = self.0.text().await;
-        assert!(text.starts_with('{') && !text.contains('\n'), "not one object on one line (MCPL §4.2.2): {text}");
+        assert!(
+            text.starts_with('{') && !text.contains('\n'),
+            "not one object on one line (MCPL §4.2.2): {text}"
+        );
         serde_json::from_str(&text).unwrap()
     }
 
     /// Gives the request's parameters.
     async fn answer(&mut self, method: &str, result: Value) -> Value {
         let request = self.hear().await;
-        assert!(request["method"] == method && !request["id"].is_null(), "{request}");
-        self.0.say(json!({"jsonrpc": "2.0", "id": request["id"], "result": result})).await;
+        assert!(
+            request["method"] == method && !request["id"].is_null(),
+            "{request}"
+        );
+        self.0
+            .say(json!({"jsonrpc": "2.0", "id": request["id"], "result": result}))
+            .await;
         request["params"].clone()
     }
 
     async fn notify(&mut self, method: &str, params: Value) {
-        self.0.say(json!({"jsonrpc": "2.0", "method": method, "params": params})).await;
+        self.0
+            .say(json!({"jsonrpc": "2.0", "method": method, "params": params}))
+            .await;
     }
 
     async fn ask(&mut self, method: &str, params: Value) -> Value {
-        self.0.say(json!({"jsonrpc": "2.0", "id": "s", "method": method, "params": params})).await;
+        self.0
+            .say(json!({"jsonrpc": "2.0", "id": "s", "method": method, "params": params}))
+            .await;
         self.hear().await
     }
 }
@@ -69,20 +92,39 @@ fn manifest() -> Value {
 #[tokio::test]
 async fn only_the_core_closure_is_applied_to_tags_and_references_become_stubs() {
     let (mut server, process, _) = Server::granted(&["--count", "3"], &manifest()).await;
-    for (id, tags) in
-        [("1", &["x:urgent", "x:undescribed"][..]), ("2", &["x:quiet"]), ("3", &["chat:dm", "chat:ambient"])]
-    {
+    for (id, tags) in [
+        ("1", &["x:urgent", "x:undescribed"][..]),
+        ("2", &["x:quiet"]),
+        ("3", &["chat:dm", "chat:ambient"]),
+    ] {
         let mut params = event("news", id, tags);
         params["fromTheFuture"] = true.into();
-        assert_eq!(server.ask("push/event", params).await["result"]["accepted"], true);
+        assert_eq!(
+            server.ask("push/event", params).await["result"]["accepted"],
+            true
+        );
     }
     drop(server);
     let finished = process.finish().await;
     let lines: Vec<_> = finished.success().lines().collect();
-    let tags = lines.iter().map(|line| line.split(['[', ']']).nth(1).unwrap());
-    assert_eq!(tags.collect::<Vec<_>>(), ["x:undescribed x:urgent", "x:quiet", "chat:addressed chat:dm chat:private"]);
+    let tags = lines
+        .iter()
+        .map(|line| line.split(['[', ']']).nth(1).unwrap());
+    assert_eq!(
+        tags.collect::<Vec<_>>(),
+        [
+            "x:undescribed x:urgent",
+            "x:quiet",
+            "chat:addressed chat:dm chat:private"
+        ]
+    );
     for line in lines {
-        assert!(line.contains("ref_") && line.contains("a block was withheld") && !line.contains("hidden"), "{line}");
+        assert!(
+            line.contains("ref_")
+                && line.contains("a block was withheld")
+                && !line.contains("hidden"),
+            "{line}"
+        );
     }
 }
 
@@ -91,12 +133,20 @@ async fn tags_admit_nothing_that_the_grant_or_the_registration_would_not() {
     let (mut server, _process, policy) = Server::granted(&["--disable", "off"], &manifest()).await;
     let mut bare = manifest();
     bare["featureSets"]["news"] = json!({"uses": ["pushEvents"]});
-    assert_eq!(Server::granted(&["--disable", "off"], &bare).await.2, policy);
+    assert_eq!(
+        Server::granted(&["--disable", "off"], &bare).await.2,
+        policy
+    );
 
     let tags = ["chat:dm", "chat:mention", "x:urgent"];
-    assert_eq!(server.ask("push/event", event("off", "1", &tags)).await["error"]["code"], -32001);
+    assert_eq!(
+        server.ask("push/event", event("off", "1", &tags)).await["error"]["code"],
+        -32001
+    );
     let message = json!({"channelId": "unregistered", "messageId": "1", "author": {"id": "a"}, "timestamp": "t", "content": [], "tags": tags});
-    let reply = server.ask("channels/incoming", json!({"messages": [message]})).await;
+    let reply = server
+        .ask("channels/incoming", json!({"messages": [message]}))
+        .await;
     assert_eq!(
         reply["result"]["results"][0],
         json!({"messageId": "1", "accepted": false, "reason": "unknown_channel"})
@@ -109,10 +159,22 @@ async fn fetched_manifest_decides_whatever_its_revision_or_version_claims() {
     let mut narrower = manifest();
     narrower["channels"] = false.into();
     for (revision, fetched) in [("sha256:same", narrower), ("not even a digest", manifest())] {
-        server.notify("mcpl/manifestChanged", json!({"revision": revision, "domains": []})).await;
+        server
+            .notify(
+                "mcpl/manifestChanged",
+                json!({"revision": revision, "domains": []}),
+            )
+            .await;
         server.answer("mcpl/manifest", fetched.clone()).await;
-        let policy = server.answer("featureSets/update", json!({"accepted": true})).await;
-        assert_eq!(policy["effectiveCapabilities"].to_string().contains("channels"), fetched["channels"] == true);
+        let policy = server
+            .answer("featureSets/update", json!({"accepted": true}))
+            .await;
+        assert_eq!(
+            policy["effectiveCapabilities"]
+                .to_string()
+                .contains("channels"),
+            fetched["channels"] == true
+        );
     }
 }
 
@@ -121,33 +183,61 @@ async fn what_is_filtered_or_undeclared_is_reported_to_the_operator() {
     let mut manifest = manifest();
     manifest["featureSets"]["rooms"] = json!({"uses": ["channels.register"]});
     let (mut server, process, _) = Server::granted(&[], &manifest).await;
-    server.notify("channels/changed", json!({"added": [{"label": "no id"}]})).await;
-    process.wait_for_log("refused 1 of the server's channels").await;
-    assert_eq!(server.ask("push/event", event("rooms", "1", &[])).await["error"]["code"], -32002);
-    process.wait_for_log("rooms does not declare pushEvents").await;
+    server
+        .notify("channels/changed", json!({"added": [{"label": "no id"}]}))
+        .await;
+    process
+        .wait_for_log("refused 1 of the server's channels")
+        .await;
+    assert_eq!(
+        server.ask("push/event", event("rooms", "1", &[])).await["error"]["code"],
+        -32002
+    );
+    process
+        .wait_for_log("rooms does not declare pushEvents")
+        .await;
 }
 
 #[tokio::test]
 async fn server_without_mcpl_is_a_fallback_that_the_operator_hears_of() {
     let (_server, process) = Server::start(&[], json!({"tools": {}})).await;
-    process.finish().await.assert_fails_with(&["using plain MCP, because the server does not offer MCPL"]);
+    process
+        .finish()
+        .await
+        .assert_fails_with(&["using plain MCP, because the server does not offer MCPL"]);
 }
 
 #[tokio::test]
 async fn manifest_that_cannot_be_fetched_is_a_warning() {
     let (mut server, process, _) = Server::granted(&[], &manifest()).await;
-    server.notify("mcpl/manifestChanged", json!({"revision": "sha256:new", "domains": ["capabilities"]})).await;
+    server
+        .notify(
+            "mcpl/manifestChanged",
+            json!({"revision": "sha256:new", "domains": ["capabilities"]}),
+        )
+        .await;
     let id = server.hear().await["id"].take();
-    server.0.say(json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32601, "message": "no"}})).await;
-    process.wait_for_log("cannot follow the server's new manifest").await;
-    assert_eq!(server.ask("push/event", event("news", "1", &[])).await["result"]["accepted"], true);
+    server
+        .0
+        .say(json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32601, "message": "no"}}))
+        .await;
+    process
+        .wait_for_log("cannot follow the server's new manifest")
+        .await;
+    assert_eq!(
+        server.ask("push/event", event("news", "1", &[])).await["result"]["accepted"],
+        true
+    );
 }
 
 #[tokio::test]
 async fn first_grant_is_a_request_even_when_it_enables_and_disables_nothing() {
     let (_server, _process, policy) = Server::granted(&[], &json!({"version": "0.5"})).await;
     for list in ["effectiveCapabilities", "enabled", "disabled"] {
-        assert!(policy[list].as_array().is_none_or(Vec::is_empty), "{policy}");
+        assert!(
+            policy[list].as_array().is_none_or(Vec::is_empty),
+            "{policy}"
+        );
     }
 }
 
@@ -156,7 +246,10 @@ async fn set_that_does_not_say_what_it_uses_is_off() {
     let mut manifest = manifest();
     manifest["featureSets"]["vague"] = json!({"description": "It has no `uses`"});
     let (mut server, _process, _) = Server::granted(&[], &manifest).await;
-    assert_eq!(server.ask("push/event", event("vague", "1", &[])).await["error"]["code"], -32001);
+    assert_eq!(
+        server.ask("push/event", event("vague", "1", &[])).await["error"]["code"],
+        -32001
+    );
 }
 
 #[tokio::test]
@@ -165,8 +258,12 @@ async fn model_is_named_only_to_a_server_that_is_granted_it() {
     (manifest["modelInfo"], manifest["inferenceRequest"]) = (true.into(), true.into());
     let (mut server, _process, _) = Server::granted(&["--infer", "cat"], &manifest).await;
     assert!(server.ask("model/info", json!({})).await["result"]["id"].is_string());
-    let (mut server, _process, _) = Server::granted(&["--infer", "cat", "--deny", "modelInfo"], &manifest).await;
-    assert_eq!(server.ask("model/info", json!({})).await["error"]["code"], -32002);
+    let (mut server, _process, _) =
+        Server::granted(&["--infer", "cat", "--deny", "modelInfo"], &manifest).await;
+    assert_eq!(
+        server.ask("model/info", json!({})).await["error"]["code"],
+        -32002
+    );
 }
 
 #[tokio::test]
@@ -174,7 +271,11 @@ async fn reference_in_a_tools_result_is_shown_as_a_stub() {
     let root = Folder::empty();
     root.write("data.bin", b"\x00\xff");
     let host = Run::plugin("files").dir("root", root.path()).listen().await;
-    let finished = Finished::of(&mut host.command("call", &["read_file", r#"{"path": "data.bin"}"#])).await;
+    let finished =
+        Finished::of(&mut host.command("call", &["read_file", r#"{"path": "data.bin"}"#])).await;
     let shown = finished.success();
-    assert!(shown.contains("[ref_") && !shown.contains("/blobs/"), "{shown}");
+    assert!(
+        shown.contains("[ref_") && !shown.contains("/blobs/"),
+        "{shown}"
+    );
 }

@@ -1,4 +1,5 @@
-//! A guest reaches the addresses in its permit and no others. Every target is a loopback server of the test's own.
+//! A guest reaches the addresses in its permit and no others. Every target is a loopback server of
+//! the test's own.
 
 pub mod peer;
 mod proxy;
@@ -11,5 +12,7 @@ pub const NET: &str = "smuggler.net";
 
 /// The smuggler, under these `--net` rules.
 pub fn smuggler(rules: &[&str]) -> Run {
-    rules.iter().fold(Run::plugin("smuggler"), |run, rule| run.flags(&["--net", rule]))
+    rules.iter().fold(Run::plugin("smuggler"), |run, rule| {
+        run.flags(&["--net", rule])
+    })
 }

@@ -27,7 +27,11 @@ impl Peer {
         let listener = StdListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let port = listener.local_addr().unwrap().port();
-        Self { listener, port, url: format!("http://127.0.0.1:{port}") }
+        Self {
+            listener,
+            port,
+            url: format!("http://127.0.0.1:{port}"),
+        }
     }
 
     pub async fn accept(&self) -> Line {
@@ -46,20 +50,33 @@ impl Peer {
     pub async fn serve_all(&self) -> Reply {
         loop {
             let mut lines = self.accept().await.0.lines();
-            while lines.next_line().await.is_ok_and(|line| line.is_some_and(|line| !line.is_empty())) {}
+            while lines
+                .next_line()
+                .await
+                .is_ok_and(|line| line.is_some_and(|line| !line.is_empty()))
+            {}
             let _ = lines.get_mut().write_all(OK.as_bytes()).await;
         }
     }
 
-    /// Has the smuggler send a request that should arrive here. Gives it as it arrived, and the tool's reply.
-    pub async fn exchange(&self, agent: &mut Agent, request: Value, response: &str) -> (String, Reply) {
+    /// Has the smuggler send a request that should arrive here. Gives it as it arrived, and the
+    /// tool's reply.
+    pub async fn exchange(
+        &self,
+        agent: &mut Agent,
+        request: Value,
+        response: &str,
+    ) -> (String, Reply) {
         let call = agent.start_call("send", request).await;
         tokio::join!(self.serve(response), agent.reply(call))
     }
 
     #[track_caller]
     pub fn assert_not_dialled(&self) {
-        assert_eq!(self.listener.accept().map_err(|error| error.kind()).err(), Some(ErrorKind::WouldBlock));
+        assert_eq!(
+            self.listener.accept().map_err(|error| error.kind()).err(),
+            Some(ErrorKind::WouldBlock)
+        );
     }
 }
 
@@ -73,8 +90,17 @@ impl Line {
     pub async fn read_through(&mut self, end: &str) -> String {
         let mut bytes = Vec::new();
         while !bytes.ends_with(end.as_bytes()) {
-            let read = in_time(end, self.0.read_until(*end.as_bytes().last().unwrap(), &mut bytes)).await;
-            assert!(read.is_ok_and(|count| count > 0), "it ended at {:?}", String::from_utf8_lossy(&bytes));
+            let read = in_time(
+                end,
+                self.0
+                    .read_until(*end.as_bytes().last().unwrap(), &mut bytes),
+            )
+            .await;
+            assert!(
+                read.is_ok_and(|count| count > 0),
+                "it ended at {:?}",
+                String::from_utf8_lossy(&bytes)
+            );
         }
         String::from_utf8(bytes).unwrap()
     }
@@ -88,8 +114,11 @@ impl Line {
         if header(&head, "transfer-encoding").is_some() {
             return head + &self.read_through("0\r\n\r\n").await;
         }
-        let mut body = vec![0; header(&head, "content-length").map_or(0, |length| length.parse().unwrap())];
-        in_time("the body", self.0.read_exact(&mut body)).await.unwrap();
+        let mut body =
+            vec![0; header(&head, "content-length").map_or(0, |length| length.parse().unwrap())];
+        in_time("the body", self.0.read_exact(&mut body))
+            .await
+            .unwrap();
         head + str::from_utf8(&body).unwrap()
     }
 
@@ -108,18 +137,28 @@ impl Line {
     pub async fn until_reset(mut self) -> String {
         let mut rest = Vec::new();
         let end = in_time("the connection to end", self.0.read_to_end(&mut rest)).await;
-        assert_eq!(end.map_err(|error| error.kind()).err(), Some(ErrorKind::ConnectionReset));
+        assert_eq!(
+            end.map_err(|error| error.kind()).err(),
+            Some(ErrorKind::ConnectionReset)
+        );
         String::from_utf8(rest).unwrap()
     }
 
     pub async fn secure(self, authority: &Authority) -> std::io::Result<Self> {
-        Ok(Self(BufReader::new(Box::new(in_time("TLS", authority.acceptor.accept(self.0)).await?))))
+        Ok(Self(BufReader::new(Box::new(
+            in_time("TLS", authority.acceptor.accept(self.0)).await?,
+        ))))
     }
 }
 
 pub fn header<'a>(request: &'a str, name: &str) -> Option<&'a str> {
-    let mut fields = request.lines().take_while(|line| !line.is_empty()).filter_map(|line| line.split_once(": "));
-    fields.find(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    let mut fields = request
+        .lines()
+        .take_while(|line| !line.is_empty())
+        .filter_map(|line| line.split_once(": "));
+    fields
+        .find(|(found, _)| found.eq_ignore_ascii_case(name))
+        .map(|(_, value)| value)
 }
 
 /// The response, as the smuggler's `send` gives it.
@@ -149,17 +188,28 @@ impl Authority {
     pub fn for_name(name: &str) -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, "A private authority");
+        params
+            .distinguished_name
+            .push(DnType::CommonName, "A private authority");
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         let key = KeyPair::generate().unwrap();
-        let leaf = CertificateParams::new([name.into()]).unwrap().signed_by(&key, &issuer).unwrap();
+        let leaf = CertificateParams::new([name.into()])
+            .unwrap()
+            .signed_by(&key, &issuer)
+            .unwrap();
         let config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_no_client_auth()
-            .with_single_cert(vec![leaf.der().clone()], key.serialize_der().try_into().unwrap())
+            .with_single_cert(
+                vec![leaf.der().clone()],
+                key.serialize_der().try_into().unwrap(),
+            )
             .unwrap();
-        let authority = Self { acceptor: Arc::new(config).into(), folder: Folder::empty() };
+        let authority = Self {
+            acceptor: Arc::new(config).into(),
+            folder: Folder::empty(),
+        };
         fs::write(authority.file(), issuer.pem()).unwrap();
         authority
     }

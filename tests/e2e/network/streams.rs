@@ -10,9 +10,18 @@ use super::{
 use crate::harness::Agent;
 
 /// Starts `abandon`, and lets it go on once its first bytes have arrived.
-async fn start_upload(agent: &mut Agent, [peer, cue]: &[Peer; 2], headers: Value, how: &str) -> (u64, Line) {
-    let call =
-        agent.start_call("abandon", json!({"url": peer.url, "headers": headers, "cue": cue.url, "how": how})).await;
+async fn start_upload(
+    agent: &mut Agent,
+    [peer, cue]: &[Peer; 2],
+    headers: Value,
+    how: &str,
+) -> (u64, Line) {
+    let call = agent
+        .start_call(
+            "abandon",
+            json!({"url": peer.url, "headers": headers, "cue": cue.url, "how": how}),
+        )
+        .await;
     let mut line = peer.accept().await;
     line.head().await;
     line.read_through("012345678").await;
@@ -48,9 +57,18 @@ async fn a_narrowing_grant_breaks_an_upload_and_closes_the_network() {
     let mut rest = Vec::new();
     let _ = tokio::io::AsyncReadExt::read_to_end(&mut line.0, &mut rest).await;
     assert!(!rest.ends_with(b"0\r\n\r\n"));
-    assert_has(&agent.reply(call).await.0.to_string(), &["lost a permission"]);
+    assert_has(
+        &agent.reply(call).await.0.to_string(),
+        &["lost a permission"],
+    );
 
-    assert_has(&agent.call("send", json!({"url": peers[0].url})).await.tool_error(), &["enable smuggler.net"]);
+    assert_has(
+        &agent
+            .call("send", json!({"url": peers[0].url}))
+            .await
+            .tool_error(),
+        &["enable smuggler.net"],
+    );
     peers[0].assert_not_dialled();
 }
 
@@ -61,10 +79,14 @@ async fn a_response_streams_in_and_its_handle_dies_with_the_call() {
     let call = host.start_call("hold", json!({"url": peer.url})).await;
     let mut line = peer.accept().await;
     line.request().await;
-    line.write("HTTP/1.1 200 OK\r\ncontent-length: 100\r\n\r\nfirst").await;
+    line.write("HTTP/1.1 200 OK\r\ncontent-length: 100\r\n\r\nfirst")
+        .await;
     assert_eq!(host.reply(call).await.text(), "first");
     line.until_reset().await;
-    assert_has(&host.call("read_held", json!({})).await.tool_error(), &["has ended"]);
+    assert_has(
+        &host.call("read_held", json!({})).await.tool_error(),
+        &["has ended"],
+    );
 }
 
 #[tokio::test]
@@ -78,6 +100,8 @@ async fn large_bodies_pass_whole_and_a_cut_one_is_an_error() {
     let (seen, reply) = peer.exchange(&mut host, request, &answer).await;
     assert!(seen.ends_with(&body) && response(&reply)["body"] == body);
 
-    let (_, reply) = peer.exchange(&mut host, json!({"url": peer.url}), &OK[..OK.len() - 1]).await;
+    let (_, reply) = peer
+        .exchange(&mut host, json!({"url": peer.url}), &OK[..OK.len() - 1])
+        .await;
     assert_has(&reply.tool_error(), &["broke after \"o\""]);
 }

@@ -9,11 +9,23 @@ async fn a_project_that_cannot_be_built_is_told_why() {
     without_python.assert_fails_with(&["needs Python 3.10", "To install it:"]);
 
     project.write("pyproject.toml", "[project]\ndependencies = \"six\"\n");
-    project.shell("vivarium build").await.assert_fails_with(&["pyproject.toml is invalid", "line 2"]);
-    project.write("pyproject.toml", "\u{feff}[project]\r\ndependencies = [\"six six\"]\r\n");
-    project.shell("vivarium build").await.assert_fails_with(&["'six six' is not a valid dependency"]);
+    project
+        .shell("vivarium build")
+        .await
+        .assert_fails_with(&["pyproject.toml is invalid", "line 2"]);
+    project.write(
+        "pyproject.toml",
+        "\u{feff}[project]\r\ndependencies = [\"six six\"]\r\n",
+    );
+    project
+        .shell("vivarium build")
+        .await
+        .assert_fails_with(&["'six six' is not a valid dependency"]);
 
-    project.write("pyproject.toml", "[project]\ndependencies = [\"rpds-py\"]\n");
+    project.write(
+        "pyproject.toml",
+        "[project]\ndependencies = [\"rpds-py\"]\n",
+    );
     project.write("src/main.py", "import json\nimport rpds\n");
     let native = project.shell("vivarium build").await;
     native.assert_fails_with(&[

@@ -9,19 +9,33 @@ use crate::harness::{Puppet, Run, binary, checkout, command, http_client, plugin
 #[tokio::test]
 async fn the_sdks_own_tests_pass() {
     let mut pytest = command(program("pytest"));
-    pytest.args(["-q", "-p", "no:cacheprovider"]).current_dir(checkout().join("sdk/python"));
-    pytest.env("VIVARIUM", binary()).env("VIVARIUM_PLUGIN", plugin("serpent")).env("PYTHONDONTWRITEBYTECODE", "1");
+    pytest
+        .args(["-q", "-p", "no:cacheprovider"])
+        .current_dir(checkout().join("sdk/python"));
+    pytest
+        .env("VIVARIUM", binary())
+        .env("VIVARIUM_PLUGIN", plugin("serpent"))
+        .env("PYTHONDONTWRITEBYTECODE", "1");
     let output = pytest.output().await.unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+    );
 }
 
 #[tokio::test]
 async fn webhooks_sockets_and_logging_reach_the_host() {
     let mut peer = Puppet::start().await;
     let url = peer.ws("");
-    let host = Run::plugin("serpent").flags(&["--set", &format!("socket={url}"), "--net", &url]).listen().await;
+    let host = Run::plugin("serpent")
+        .flags(&["--set", &format!("socket={url}"), "--net", &url])
+        .listen()
+        .await;
     let mut agent = host.agent(&["background"]).await;
-    let code = format!("import logging; logging.warning('dialling %s', 'now'); sockets.open('line', '{url}')");
+    let code = format!(
+        "import logging; logging.warning('dialling %s', 'now'); sockets.open('line', '{url}')"
+    );
     agent.call("run", json!({"code": code})).await.text();
     host.process.wait_for_log("dialling now").await;
 
@@ -29,16 +43,32 @@ async fn webhooks_sockets_and_logging_reach_the_host() {
     line.say("hëllo").await;
     assert_eq!(line.json().await, json!({"heard": "hëllo"}));
     line.close(4000, "bye").await;
-    for activity in ["Opened()", "Message(data='hëllo')", "Closed(code=4000, reason='bye')"] {
+    for activity in [
+        "Opened()",
+        "Message(data='hëllo')",
+        "Closed(code=4000, reason='bye')",
+    ] {
         assert_eq!(agent.accept_push().await.text(), activity);
     }
 
-    let knock = http_client().put(format!("{}/hook/knock", host.http)).bearer_auth(&host.token);
-    let response = knock.body(r#"{"legs": 6, "diet": "plants"}"#).send().await.unwrap();
+    let knock = http_client()
+        .put(format!("{}/hook/knock", host.http))
+        .bearer_auth(&host.token);
+    let response = knock
+        .body(r#"{"legs": 6, "diet": "plants"}"#)
+        .send()
+        .await
+        .unwrap();
     assert_eq!(
-        (response.status().as_u16(), &response.headers()["content-type"]),
+        (
+            response.status().as_u16(),
+            &response.headers()["content-type"]
+        ),
         (201, &"application/json".parse().unwrap())
     );
     let answer: Value = serde_json::from_slice(&response.bytes().await.unwrap()).unwrap();
-    assert_eq!(answer, json!({"method": "PUT", "animal": {"legs": 6, "diet": "plants", "born": null, "young": []}}));
+    assert_eq!(
+        answer,
+        json!({"method": "PUT", "animal": {"legs": 6, "diet": "plants", "born": null, "young": []}})
+    );
 }

@@ -1,4 +1,5 @@
-//! `push`, `pull` and `oci://`. Every registry, token service and proxy is the test's own, on loopback.
+//! `push`, `pull` and `oci://`. Every registry, token service and proxy is the test's own, on
+//! loopback.
 
 mod mocks;
 mod real;
@@ -22,5 +23,6 @@ fn descriptor(media_type: &str, bytes: &[u8]) -> Value {
 /// Its config is the blob `{}`.
 fn manifest(layers: &[Value]) -> String {
     let config = descriptor("application/vnd.wasm.config.v0+json", b"{}");
-    json!({"schemaVersion": 2, "mediaType": MANIFEST_TYPE, "config": config, "layers": layers}).to_string()
+    json!({"schemaVersion": 2, "mediaType": MANIFEST_TYPE, "config": config, "layers": layers})
+        .to_string()
 }

@@ -14,10 +14,19 @@ pub type Swaps<'a> = &'a [(&'a str, &'a str)];
 
 fn copy(from: &Path, to: &Path, swaps: Swaps) -> Vec<PathBuf> {
     let copy_file = |file: PathBuf| {
-        let (copy, mut bytes) = (to.join(file.strip_prefix(from).unwrap()), fs::read(&file).unwrap());
-        if file.extension().is_some_and(|extension| extension == "json") {
+        let (copy, mut bytes) = (
+            to.join(file.strip_prefix(from).unwrap()),
+            fs::read(&file).unwrap(),
+        );
+        if file
+            .extension()
+            .is_some_and(|extension| extension == "json")
+        {
             let text = String::from_utf8(bytes).unwrap();
-            bytes = swaps.iter().fold(text, |text, (old, new)| text.replace(old, new)).into();
+            bytes = swaps
+                .iter()
+                .fold(text, |text, (old, new)| text.replace(old, new))
+                .into();
         }
         fs::create_dir_all(copy.parent().unwrap()).unwrap();
         fs::write(&copy, bytes).unwrap();
@@ -35,7 +44,10 @@ impl Release {
     /// Takes a folder in. Each copy of the plugin becomes a link, to save room.
     pub fn keep(&self, from: &Path, name: &str, swaps: Swaps) {
         let plugin = fs::read(self.join("heirloom.wasm")).unwrap();
-        for file in copy(from, &self.join(name), swaps).iter().filter(|file| fs::read(file).unwrap() == plugin) {
+        for file in copy(from, &self.join(name), swaps)
+            .iter()
+            .filter(|file| fs::read(file).unwrap() == plugin)
+        {
             let depth = file.strip_prefix(&self.0).unwrap().components().count() - 1;
             fs::remove_file(file).unwrap();
             symlink("../".repeat(depth) + "heirloom.wasm", file).unwrap();

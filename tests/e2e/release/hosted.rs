@@ -13,15 +13,26 @@ use crate::harness::{Finished, Serve, vivarium};
 
 const DIARY: &str = "acme/diary";
 /// All but the timers', which stays off so that they wait.
-const SETS: &[&str] =
-    &["heirloom.advice", "heirloom.hooks", "heirloom.news", "heirloom.notes", "heirloom.rooms", "heirloom.shop"];
+const SETS: &[&str] = &[
+    "heirloom.advice",
+    "heirloom.hooks",
+    "heirloom.news",
+    "heirloom.notes",
+    "heirloom.rooms",
+    "heirloom.shop",
+];
 const SHOP_KEY: &str = "the shop's key";
 const SIGNING_KEY: &str = "the courier's key";
 
 /// Adds the release's `vivarium.toml`, with the files that it names.
 fn configured(release: &Release, serve: Serve) -> Serve {
-    serve.home.write("etc/heirloom.wasm", std::fs::read(release.join("heirloom.wasm")).unwrap());
-    serve.config(&release.read("vivarium.toml")).env("CLERK_TOKEN", "the-clerk's-token")
+    serve.home.write(
+        "etc/heirloom.wasm",
+        std::fs::read(release.join("heirloom.wasm")).unwrap(),
+    );
+    serve
+        .config(&release.read("vivarium.toml"))
+        .env("CLERK_TOKEN", "the-clerk's-token")
 }
 
 fn with_data_folder(release: &Release) -> Serve {
@@ -31,8 +42,16 @@ fn with_data_folder(release: &Release) -> Serve {
 }
 
 pub async fn move_to(serve: &Serve, database: &str, blobs: &Path) {
-    let mut command = vivarium(&["move", "--database", database, "--blobs", &format!("file://{}", blobs.display())]);
-    Finished::of(command.arg("--data").arg(serve.data())).await.success();
+    let mut command = vivarium(&[
+        "move",
+        "--database",
+        database,
+        "--blobs",
+        &format!("file://{}", blobs.display()),
+    ]);
+    Finished::of(command.arg("--data").arg(serve.data()))
+        .await
+        .success();
 }
 
 #[tokio::test]
@@ -48,7 +67,14 @@ async fn backup_restores_whole() {
         let serve = Serve::fresh();
         serve.home.write("data/key", release.read("serve/key"));
         let mut restore = vivarium(&["restore"]);
-        Finished::of(restore.arg(release.join("backup.tar")).arg("--data").arg(serve.data())).await.success();
+        Finished::of(
+            restore
+                .arg(release.join("backup.tar"))
+                .arg("--data")
+                .arg(serve.data()),
+        )
+        .await
+        .success();
         check::whole(&release, serve).await;
     }
 }
@@ -61,14 +87,23 @@ mod postgres {
     async fn check(release: &Release, serve: Serve, database: &str) {
         let blobs = format!("file://{}", serve.home.join("blobs").display());
         let serve = serve.flags(&["--database", database, "--blobs", &blobs]);
-        check::whole(release, serve.env("VIVARIUM_KEY", release.read("serve/key"))).await;
+        check::whole(
+            release,
+            serve.env("VIVARIUM_KEY", release.read("serve/key")),
+        )
+        .await;
     }
 
     #[tokio::test]
     async fn data_folder_moves_whole() {
         for release in Release::all() {
             let (serve, database) = (Serve::fresh(), Postgres::shared().database());
-            move_to(&with_data_folder(&release), &database, &serve.home.join("blobs")).await;
+            move_to(
+                &with_data_folder(&release),
+                &database,
+                &serve.home.join("blobs"),
+            )
+            .await;
             check(&release, serve, &database).await;
         }
     }

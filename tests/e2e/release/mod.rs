@@ -1,4 +1,5 @@
-//! What each release has promised, checked against its folder in `tests/releases`. See docs/compatibility.md.
+//! What each release has promised, checked against its folder in `tests/releases`. See
+//! docs/compatibility.md.
 
 // Only Linux can make a folder.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
@@ -31,7 +32,10 @@ impl Release {
     }
 
     fn all() -> Vec<Self> {
-        let all: Vec<_> = fs::read_dir(Self::home()).unwrap().map(|entry| Self(entry.unwrap().path())).collect();
+        let all: Vec<_> = fs::read_dir(Self::home())
+            .unwrap()
+            .map(|entry| Self(entry.unwrap().path()))
+            .collect();
         assert!(!all.is_empty());
         all
     }
@@ -52,7 +56,9 @@ impl Release {
 
 #[track_caller]
 fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_else(|| panic!("not a string: {value}"))
+    value
+        .as_str()
+        .unwrap_or_else(|| panic!("not a string: {value}"))
 }
 
 /// Checks that an answer still says all that it did. An object may have gained members.

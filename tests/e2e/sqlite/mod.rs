@@ -56,12 +56,19 @@ fn data(reply: &Reply) -> Value {
 
 #[track_caller]
 fn assert_refused(reply: Reply, expected: &str) {
-    assert!(reply.tool_error().contains(expected), "{expected:?} is not in {reply:?}");
+    assert!(
+        reply.tool_error().contains(expected),
+        "{expected:?} is not in {reply:?}"
+    );
 }
 
-/// Every file's name and bytes. Closing a file drops this process's locks on it, so it suits no test that needs them.
+/// Every file's name and bytes. Closing a file drops this process's locks on it, so it suits no
+/// test that needs them.
 fn contents(folder: &Folder) -> Vec<(std::path::PathBuf, Vec<u8>)> {
     let mut files = crate::harness::files_under(folder.path());
     files.sort();
-    files.into_iter().map(|path| (path.clone(), std::fs::read(path).unwrap())).collect()
+    files
+        .into_iter()
+        .map(|path| (path.clone(), std::fs::read(path).unwrap()))
+        .collect()
 }

@@ -49,7 +49,11 @@ impl Block {
     pub fn parse(block: &Value) -> Self {
         let has = |key: &str| block.get(key).is_some();
         match block["type"].as_str().unwrap_or_default() {
-            "text" => block["text"].as_str().map_or(Self::Invalid("it has no text"), |text| Self::Text(text.into())),
+            "text" => block["text"]
+                .as_str()
+                .map_or(Self::Invalid("it has no text"), |text| {
+                    Self::Text(text.into())
+                }),
             "image" | "audio" | "resource" | "resource_link" if has("uri") && has("data") => {
                 Self::Invalid("it has both an address and inline data")
             }
@@ -70,9 +74,15 @@ impl Block {
 }
 
 fn inline(holder: &Value, key: &str) -> Block {
-    let Some(data) = holder[key].as_str() else { return Block::Invalid("it has neither an address nor data") };
-    let mime_type = bounded(&holder["mimeType"], MAX_FIELD_CHARS).unwrap_or("application/octet-stream");
-    Block::Inline { mime_type: mime_type.into(), data: data.into() }
+    let Some(data) = holder[key].as_str() else {
+        return Block::Invalid("it has neither an address nor data");
+    };
+    let mime_type =
+        bounded(&holder["mimeType"], MAX_FIELD_CHARS).unwrap_or("application/octet-stream");
+    Block::Inline {
+        mime_type: mime_type.into(),
+        data: data.into(),
+    }
 }
 
 fn reference(block: &Value, size_key: &str) -> Block {
@@ -80,16 +90,23 @@ fn reference(block: &Value, size_key: &str) -> Block {
         return Block::Invalid("its address is not text of at most 4,096 characters");
     };
     // JSON Schema counts `12.0` as an integer.
-    let size = block[size_key].as_f64().filter(|size| size.fract() == 0.0 && (0.0..=MAX_SIZE as f64).contains(size));
+    let size = block[size_key]
+        .as_f64()
+        .filter(|size| size.fract() == 0.0 && (0.0..=MAX_SIZE as f64).contains(size));
     Block::Reference(Testimony {
         uri: uri.into(),
         name: bounded(&block["name"], MAX_FIELD_CHARS).map(String::from),
         mime_type: bounded(&block["mimeType"], MAX_FIELD_CHARS).map(String::from),
         size_bytes: size.map(|size| size as u64),
-        digest: block["digest"].as_str().filter(|digest| is_digest(digest)).map(String::from),
+        digest: block["digest"]
+            .as_str()
+            .filter(|digest| is_digest(digest))
+            .map(String::from),
         expiry: match &block["expiresAt"] {
             Value::Null => Expiry::Unstated,
-            stated => bounded(stated, MAX_EXPIRY_CHARS).and_then(instant).map_or(Expiry::Unreadable, Expiry::At),
+            stated => bounded(stated, MAX_EXPIRY_CHARS)
+                .and_then(instant)
+                .map_or(Expiry::Unreadable, Expiry::At),
         },
         disposition: match block["disposition"].as_str() {
             Some("never") => Some(Disposition::Never),
@@ -100,23 +117,31 @@ fn reference(block: &Value, size_key: &str) -> Block {
 }
 
 fn bounded(value: &Value, max_chars: usize) -> Option<&str> {
-    value.as_str().filter(|text| text.chars().nth(max_chars).is_none())
+    value
+        .as_str()
+        .filter(|text| text.chars().nth(max_chars).is_none())
 }
 
 fn is_digest(text: &str) -> bool {
     let is_base64url = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-    text.strip_prefix("sha256:").is_some_and(|hash| hash.len() == 43 && hash.bytes().all(is_base64url))
+    text.strip_prefix("sha256:")
+        .is_some_and(|hash| hash.len() == 43 && hash.bytes().all(is_base64url))
 }
 
 /// ISO 8601 allows a time without an offset, which is read as UTC.
 fn instant(text: &str) -> Option<Timestamp> {
-    text.parse().or_else(|_| Offset::UTC.to_timestamp(text.parse::<DateTime>()?)).ok()
+    text.parse()
+        .or_else(|_| Offset::UTC.to_timestamp(text.parse::<DateTime>()?))
+        .ok()
 }
 
 /// Leaves out the address, which may be a capability.
 impl fmt::Debug for Testimony {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Testimony").field("name", &self.name).field("size", &self.size_bytes).finish_non_exhaustive()
+        f.debug_struct("Testimony")
+            .field("name", &self.name)
+            .field("size", &self.size_bytes)
+            .finish_non_exhaustive()
     }
 }
 
@@ -137,8 +162,14 @@ mod tests {
     fn a_bad_optional_field_is_dropped_alone() {
         let good = json!({"type": "audio", "uri": "u", "disposition": "never"});
         let long = json!("é".repeat(256));
-        let sizes = [json!(-2), json!(0.5), json!(1u64 << 53), json!("7")].map(|size| ("sizeBytes", size));
-        let others = [("name", long.clone()), ("mimeType", long), ("name", json!(1)), ("digest", json!("sha256:abc"))];
+        let sizes =
+            [json!(-2), json!(0.5), json!(1u64 << 53), json!("7")].map(|size| ("sizeBytes", size));
+        let others = [
+            ("name", long.clone()),
+            ("mimeType", long),
+            ("name", json!(1)),
+            ("digest", json!("sha256:abc")),
+        ];
         for (key, value) in sizes.into_iter().chain(others) {
             let mut block = good.clone();
             block[key] = value;
@@ -151,7 +182,10 @@ mod tests {
         let link = testimony(
             json!({"type": "resource_link", "uri": "é".repeat(4096), "name": "é".repeat(255), "size": MAX_SIZE}),
         );
-        assert_eq!((link.name.map(|name| name.len()), link.size_bytes), (Some(510), Some(MAX_SIZE)));
+        assert_eq!(
+            (link.name.map(|name| name.len()), link.size_bytes),
+            (Some(510), Some(MAX_SIZE))
+        );
     }
 
     #[test]

@@ -43,9 +43,14 @@ pub enum FetchError {
 }
 
 impl References {
-    /// Saves a payload of at most `max_bytes` decoded bytes in `folder`, under a name made from its id.
-    /// A failure leaves no file.
-    pub async fn fetch(&self, id: &str, folder: &Path, max_bytes: u64) -> Result<Saved, FetchError> {
+    /// Saves a payload of at most `max_bytes` decoded bytes in `folder`, under a name made from its
+    /// id. A failure leaves no file.
+    pub async fn fetch(
+        &self,
+        id: &str,
+        folder: &Path,
+        max_bytes: u64,
+    ) -> Result<Saved, FetchError> {
         let testimony = self.record(id)?.testimony;
         let url = self.admit(&testimony, max_bytes)?;
         let mut download = Download::start(folder, max_bytes)?;
@@ -56,7 +61,11 @@ impl References {
             status => return Err(FetchError::Status(status)),
         }
         // The client takes this header away when it decodes.
-        if response.headers().get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
+        if response
+            .headers()
+            .get(CONTENT_ENCODING)
+            .is_some_and(|coding| coding != "identity")
+        {
             return Err(FetchError::Encoding);
         }
         while let Some(chunk) = step(response.chunk()).await? {
@@ -70,22 +79,38 @@ impl References {
     }
 
     /// Saves the base64 `data` of a [`Piece::Inline`](super::Piece::Inline) in the same way.
-    pub async fn save_inline(&self, data: &str, folder: &Path, max_bytes: u64) -> Result<Saved, FetchError> {
+    pub async fn save_inline(
+        &self,
+        data: &str,
+        folder: &Path,
+        max_bytes: u64,
+    ) -> Result<Saved, FetchError> {
         let mut download = Download::start(folder, max_bytes)?;
-        download.write(&STANDARD.decode(data).map_err(|_| FetchError::Encoding)?).await?;
+        download
+            .write(&STANDARD.decode(data).map_err(|_| FetchError::Encoding)?)
+            .await?;
         let id = self.registry.lock().new_id();
         download.finish(&id, None).await
     }
 
     /// The refusals that need no request.
     fn admit(&self, testimony: &Testimony, max_bytes: u64) -> Result<Url, FetchError> {
-        let is_ours =
-            |url: &Url| self.dialler.address.is_origin_of(url) && url.username().is_empty() && url.password().is_none();
-        let url = Url::parse(&testimony.uri).ok().filter(is_ours).ok_or(FetchError::ForeignOrigin)?;
+        let is_ours = |url: &Url| {
+            self.dialler.address.is_origin_of(url)
+                && url.username().is_empty()
+                && url.password().is_none()
+        };
+        let url = Url::parse(&testimony.uri)
+            .ok()
+            .filter(is_ours)
+            .ok_or(FetchError::ForeignOrigin)?;
         match testimony.expiry {
             Expiry::Unreadable => Err(FetchError::Expired),
             Expiry::At(expiry) if expiry <= Timestamp::now() => Err(FetchError::Expired),
-            _ if testimony.size_bytes.is_some_and(|claimed| claimed > max_bytes) => {
+            _ if testimony
+                .size_bytes
+                .is_some_and(|claimed| claimed > max_bytes) =>
+            {
                 Err(FetchError::TooLarge { max_bytes })
             }
             _ => Ok(url),
@@ -96,5 +121,7 @@ impl References {
 async fn step<T>(step: impl Future<Output = reqwest::Result<T>>) -> Result<T, FetchError> {
     let stalled = |_| FetchError::Transfer(format!("nothing came for {STALL_TIMEOUT:?}"));
     let outcome = timeout(STALL_TIMEOUT, step).await.map_err(stalled)?;
-    outcome.map_err(|error| FetchError::Transfer(super::label(&root_cause(&error.without_url()).to_string())))
+    outcome.map_err(|error| {
+        FetchError::Transfer(super::label(&root_cause(&error.without_url()).to_string()))
+    })
 }

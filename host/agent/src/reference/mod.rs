@@ -16,7 +16,9 @@ use parking_lot::Mutex;
 pub use registry::{MAX_RECORDS, Record};
 use serde_json::Value;
 pub(crate) use view::label;
-pub use view::{MAX_LABEL_CHARS, MAX_STUB_CHARS, MAX_TEXT_CHARS, Piece, Source, TRUNCATION_MARK, View};
+pub use view::{
+    MAX_LABEL_CHARS, MAX_STUB_CHARS, MAX_TEXT_CHARS, Piece, Source, TRUNCATION_MARK, View,
+};
 
 use crate::{Address, Error, transport::Dialler};
 
@@ -33,27 +35,41 @@ impl References {
     }
 
     pub(crate) fn with(dialler: Dialler) -> Self {
-        Self { dialler, registry: Mutex::new(registry::Registry::new()) }
+        Self {
+            dialler,
+            registry: Mutex::new(registry::Registry::new()),
+        }
     }
 
     /// Records the references among `blocks`, and returns what a model may see of them all.
     pub fn view(&self, blocks: &[Value], source: Source<'_>) -> View {
         let piece = |block| match Block::parse(block) {
             Block::Text(text) => Piece::Text(text),
-            Block::Inline { mime_type, data } => Piece::Inline { mime_type: label(&mime_type), data },
+            Block::Inline { mime_type, data } => Piece::Inline {
+                mime_type: label(&mime_type),
+                data,
+            },
             Block::Reference(testimony) => {
                 let id = self.registry.lock().register(&testimony);
-                Piece::Stub { text: view::stub(&id, &testimony, source), id }
+                Piece::Stub {
+                    text: view::stub(&id, &testimony, source),
+                    id,
+                }
             }
             Block::Invalid(why) => Piece::Withheld(why),
         };
-        View { pieces: blocks.iter().map(piece).collect() }
+        View {
+            pieces: blocks.iter().map(piece).collect(),
+        }
     }
 
-    /// The same for a `content` member that may be a string, one block or a list of them (MCPL §10.3).
+    /// The same for a `content` member that may be a string, one block or a list of them (MCPL
+    /// §10.3).
     pub(crate) fn view_of(&self, content: &Value, source: Source<'_>) -> Option<View> {
         match content {
-            Value::String(text) => Some(View { pieces: vec![Piece::Text(text.clone())] }),
+            Value::String(text) => Some(View {
+                pieces: vec![Piece::Text(text.clone())],
+            }),
             Value::Array(blocks) => Some(self.view(blocks, source)),
             Value::Object(_) => Some(self.view(std::slice::from_ref(content), source)),
             _ => None,
@@ -61,6 +77,10 @@ impl References {
     }
 
     pub fn record(&self, id: &str) -> Result<Record, FetchError> {
-        self.registry.lock().get(id).map(|record| record.clone()).ok_or(FetchError::Unknown)
+        self.registry
+            .lock()
+            .get(id)
+            .map(|record| record.clone())
+            .ok_or(FetchError::Unknown)
     }
 }

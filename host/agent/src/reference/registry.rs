@@ -28,14 +28,25 @@ pub(super) struct Registry {
 
 impl Registry {
     pub fn new() -> Self {
-        Self { records: VecDeque::new(), session: RandomState::new().hash_one(()) as u32, issued: 0 }
+        Self {
+            records: VecDeque::new(),
+            session: RandomState::new().hash_one(()) as u32,
+            issued: 0,
+        }
     }
 
     /// The same testimony keeps its id for as long as its record lasts.
     pub fn register(&mut self, testimony: &Testimony) -> String {
-        let known = self.records.iter().rposition(|record| record.testimony == *testimony);
+        let known = self
+            .records
+            .iter()
+            .rposition(|record| record.testimony == *testimony);
         let known = known.and_then(|index| self.records.remove(index));
-        let record = known.unwrap_or_else(|| Record { id: self.new_id(), testimony: testimony.clone(), saved: None });
+        let record = known.unwrap_or_else(|| Record {
+            id: self.new_id(),
+            testimony: testimony.clone(),
+            saved: None,
+        });
         if self.records.len() == MAX_RECORDS {
             self.records.pop_front();
         }

@@ -53,9 +53,11 @@ impl Piece {
     pub fn text(&self) -> Cow<'_, str> {
         match self {
             Self::Text(text) | Self::Stub { text, .. } => text.into(),
-            Self::Inline { mime_type, data } => {
-                format!("[{mime_type}, {} bytes inline]", data.trim_end_matches('=').len() * 3 / 4).into()
-            }
+            Self::Inline { mime_type, data } => format!(
+                "[{mime_type}, {} bytes inline]",
+                data.trim_end_matches('=').len() * 3 / 4
+            )
+            .into(),
             Self::Withheld(why) => format!("[a block was withheld: {why}]").into(),
         }
     }
@@ -65,15 +67,26 @@ impl View {
     /// A heading, then a line or more for each piece, within [`MAX_TEXT_CHARS`].
     pub fn text(&self, heading: &str) -> String {
         let pieces: Vec<Cow<str>> = self.pieces.iter().map(Piece::text).collect();
-        let lines = pieces.iter().flat_map(|piece| std::iter::once('\n').chain(piece.chars()));
+        let lines = pieces
+            .iter()
+            .flat_map(|piece| std::iter::once('\n').chain(piece.chars()));
         cut(heading.chars().chain(lines), MAX_TEXT_CHARS - 1)
     }
 }
 
 pub(super) fn stub(id: &str, testimony: &Testimony, source: Source<'_>) -> String {
-    let name = testimony.name.as_deref().map(|name| format!(" \"{}\"", label(name))).unwrap_or_default();
-    let mime_type = testimony.mime_type.as_deref().map_or("no type".into(), label);
-    let size = testimony.size_bytes.map_or("no size".into(), |size| format!("{size} bytes"));
+    let name = testimony
+        .name
+        .as_deref()
+        .map(|name| format!(" \"{}\"", label(name)))
+        .unwrap_or_default();
+    let mime_type = testimony
+        .mime_type
+        .as_deref()
+        .map_or("no type".into(), label);
+    let size = testimony
+        .size_bytes
+        .map_or("no size".into(), |size| format!("{size} bytes"));
     let source = match source {
         Source::Tool(name) => format!("the tool {}", label(name)),
         Source::Event(set) => format!("an event of {}", label(set)),
@@ -86,7 +99,11 @@ pub(super) fn stub(id: &str, testimony: &Testimony, source: Source<'_>) -> Strin
 
 /// A server's string, short, on one line, and without control or direction characters.
 pub(crate) fn label(text: &str) -> String {
-    cut(text.chars().filter(|c| !Printable::is_unsafe(*c) && !matches!(c, '\u{2028}' | '\u{2029}')), MAX_LABEL_CHARS)
+    cut(
+        text.chars()
+            .filter(|c| !Printable::is_unsafe(*c) && !matches!(c, '\u{2028}' | '\u{2029}')),
+        MAX_LABEL_CHARS,
+    )
 }
 
 fn cut(mut chars: impl Iterator<Item = char>, limit: usize) -> String {

@@ -25,9 +25,18 @@ pub struct Dialler {
 impl Dialler {
     pub fn new(address: &Address, token: Option<&str>) -> Result<Self, Error> {
         // A `?token=` opens the session, and references on its origin want the same credential.
-        let token = token.map(str::trim).filter(|token| !token.is_empty()).map(String::from);
-        let authorization = token.or_else(|| address.parameter("token")).map(|token| bearer(&token)).transpose()?;
-        let unreachable = |cause: String| Error::Unreachable { address: address.to_string(), cause };
+        let token = token
+            .map(str::trim)
+            .filter(|token| !token.is_empty())
+            .map(String::from);
+        let authorization = token
+            .or_else(|| address.parameter("token"))
+            .map(|token| bearer(&token))
+            .transpose()?;
+        let unreachable = |cause: String| Error::Unreachable {
+            address: address.to_string(),
+            cause,
+        };
         let tls = tls(address).map_err(unreachable)?;
         let mut client = Client::builder()
             .tls_backend_preconfigured(tls.clone())
@@ -37,11 +46,19 @@ impl Dialler {
         if address.is_loopback() {
             client = client.no_proxy();
         }
-        let client = client.build().map_err(|error| unreachable(root_cause(&error).to_string()))?;
-        Ok(Self { address: address.clone(), authorization, tls: Arc::new(tls), client })
+        let client = client
+            .build()
+            .map_err(|error| unreachable(root_cause(&error).to_string()))?;
+        Ok(Self {
+            address: address.clone(),
+            authorization,
+            tls: Arc::new(tls),
+            client,
+        })
     }
 
-    /// A request with the credential, for an address that the caller knows to be on the dialled origin.
+    /// A request with the credential, for an address that the caller knows to be on the dialled
+    /// origin.
     pub fn request(&self, method: Method, url: &Url) -> RequestBuilder {
         let request = self.client.request(method, url.clone());
         match &self.authorization {
@@ -54,19 +71,27 @@ impl Dialler {
         let (address, cause) = (self.address.to_string(), root_cause(error));
         match cause.downcast_ref::<io::Error>().map(io::Error::kind) {
             Some(io::ErrorKind::ConnectionRefused) => Error::ConnectionRefused { address },
-            _ => Error::Unreachable { address, cause: cause.to_string() },
+            _ => Error::Unreachable {
+                address,
+                cause: cause.to_string(),
+            },
         }
     }
 
     pub(super) fn refusal(&self, status: StatusCode, body: &[u8]) -> Error {
         let address = self.address.to_string();
         match status.as_u16() {
-            401 => Error::Unauthorized { address, had_token: self.authorization.is_some() },
+            401 => Error::Unauthorized {
+                address,
+                had_token: self.authorization.is_some(),
+            },
             404 => Error::NotFound { address },
             status @ 300..=399 => Error::Redirected { address, status },
-            status => {
-                Error::Status { address, status, detail: format!("{:.300}", String::from_utf8_lossy(body).trim()) }
-            }
+            status => Error::Status {
+                address,
+                status,
+                detail: format!("{:.300}", String::from_utf8_lossy(body).trim()),
+            },
         }
     }
 }
@@ -84,11 +109,21 @@ fn tls(address: &Address) -> Result<ClientConfig, String> {
         let found = rustls_native_certs::load_native_certs();
         roots.add_parsable_certificates(found.certs);
         if roots.is_empty() {
-            let why = found.errors.first().map(|error| format!(" ({error})")).unwrap_or_default();
-            return Err(format!("no trusted certificates were found{why}; set SSL_CERT_FILE to a PEM file"));
+            let why = found
+                .errors
+                .first()
+                .map(|error| format!(" ({error})"))
+                .unwrap_or_default();
+            return Err(format!(
+                "no trusted certificates were found{why}; set SSL_CERT_FILE to a PEM file"
+            ));
         }
     }
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-    let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
+    let builder = ClientConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ));
+    let builder = builder
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?;
     Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }

@@ -1,4 +1,5 @@
-//! Carries messages. A transport hands whatever arrives to the [`Inbox`], and ends it when the line is lost.
+//! Carries messages. A transport hands whatever arrives to the [`Inbox`], and ends it when the line
+//! is lost.
 
 mod dialler;
 mod http;
@@ -21,7 +22,9 @@ pub(crate) enum Transport {
 impl Transport {
     pub async fn open(dialler: Dialler, inbox: Arc<Inbox>) -> Result<Self, Error> {
         if dialler.address.is_websocket() {
-            websocket::Socket::open(&dialler, inbox).await.map(Self::WebSocket)
+            websocket::Socket::open(&dialler, inbox)
+                .await
+                .map(Self::WebSocket)
         } else {
             Ok(Self::Http(http::Session::new(dialler, inbox)))
         }

@@ -39,26 +39,53 @@ pub(crate) struct Socket {
 impl Socket {
     pub async fn open(dialler: &Dialler, inbox: Arc<Inbox>) -> Result<Self, Error> {
         let failed = |error| match error {
-            tungstenite::Error::Http(answer) => {
-                dialler.refusal(answer.status(), answer.body().as_deref().unwrap_or_default())
-            }
+            tungstenite::Error::Http(answer) => dialler.refusal(
+                answer.status(),
+                answer.body().as_deref().unwrap_or_default(),
+            ),
             other => dialler.unreachable(&other),
         };
-        let mut request = dialler.address.url().as_str().into_client_request().map_err(failed)?;
-        request.headers_mut().extend(dialler.authorization.clone().map(|value| (AUTHORIZATION, value)));
+        let mut request = dialler
+            .address
+            .url()
+            .as_str()
+            .into_client_request()
+            .map_err(failed)?;
+        request.headers_mut().extend(
+            dialler
+                .authorization
+                .clone()
+                .map(|value| (AUTHORIZATION, value)),
+        );
         let limit = Some(MAX_MESSAGE_BYTES);
-        let config = WebSocketConfig::default().max_message_size(limit).max_frame_size(limit);
-        let dial =
-            connect_async_tls_with_config(request, Some(config), true, Some(Connector::Rustls(dialler.tls.clone())));
-        let too_slow = |_| Error::Timeout { what: format!("at {}", dialler.address), after: CONNECT_TIMEOUT };
-        let (socket, _) = timeout(CONNECT_TIMEOUT, dial).await.map_err(too_slow)?.map_err(failed)?;
+        let config = WebSocketConfig::default()
+            .max_message_size(limit)
+            .max_frame_size(limit);
+        let dial = connect_async_tls_with_config(
+            request,
+            Some(config),
+            true,
+            Some(Connector::Rustls(dialler.tls.clone())),
+        );
+        let too_slow = |_| Error::Timeout {
+            what: format!("at {}", dialler.address),
+            after: CONNECT_TIMEOUT,
+        };
+        let (socket, _) = timeout(CONNECT_TIMEOUT, dial)
+            .await
+            .map_err(too_slow)?
+            .map_err(failed)?;
         let (sink, stream) = socket.split();
         let sink = Arc::new(Mutex::new(sink));
         let reader = tokio::spawn({
             let (sink, inbox) = (sink.clone(), inbox.clone());
             async move { inbox.end(Error::Closed(read(stream, &sink, &inbox).await)) }
         });
-        Ok(Self { sink, inbox, reader: Mutex::new(Some(AbortOnDropHandle::new(reader))) })
+        Ok(Self {
+            sink,
+            inbox,
+            reader: Mutex::new(Some(AbortOnDropHandle::new(reader))),
+        })
     }
 
     pub async fn send(&self, text: String) -> Result<(), Error> {
@@ -74,8 +101,16 @@ impl Socket {
     /// Waits for the server's own Close: leaving unread bytes behind would reset the connection,
     /// and could cost the server our last acknowledgements.
     pub async fn close(&self) {
-        let frame = CloseFrame { code: CloseCode::Normal, reason: "".into() };
-        let _ = self.sink.lock().await.send(Message::Close(Some(frame))).await;
+        let frame = CloseFrame {
+            code: CloseCode::Normal,
+            reason: "".into(),
+        };
+        let _ = self
+            .sink
+            .lock()
+            .await
+            .send(Message::Close(Some(frame)))
+            .await;
         if let Some(reader) = self.reader.lock().await.take() {
             let _ = timeout(LINGER, reader).await;
         }
@@ -91,8 +126,13 @@ async fn read(mut stream: SplitStream<Stream>, sink: &Sink, inbox: &Arc<Inbox>) 
             if missed > MAX_MISSED_PINGS {
                 return format!("the server answered none of {MAX_MISSED_PINGS} pings");
             }
-            let _ =
-                timeout(PING_AFTER, async { sink.lock().await.send(Message::Ping(Default::default())).await }).await;
+            let _ = timeout(PING_AFTER, async {
+                sink.lock()
+                    .await
+                    .send(Message::Ping(Default::default()))
+                    .await
+            })
+            .await;
             continue;
         };
         missed = 0;
@@ -104,7 +144,9 @@ async fn read(mut stream: SplitStream<Stream>, sink: &Sink, inbox: &Arc<Inbox>) 
             }
             Some(Ok(Message::Close(None))) | None => return "the server closed it".into(),
             Some(Ok(_)) => {}
-            Some(Err(tungstenite::Error::Protocol(ProtocolError::ResetWithoutClosingHandshake))) => {
+            Some(Err(tungstenite::Error::Protocol(
+                ProtocolError::ResetWithoutClosingHandshake,
+            ))) => {
                 return "the server went away without closing it".into();
             }
             Some(Err(error)) => return root_cause(&error).to_string(),

@@ -16,7 +16,9 @@ pub async fn serve(routes: Router) -> String {
 }
 
 pub async fn soon<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_secs(60), work).await.expect("it never happened")
+    tokio::time::timeout(Duration::from_secs(60), work)
+        .await
+        .expect("it never happened")
 }
 
 pub trait NextEvent {
@@ -41,16 +43,21 @@ pub fn notification(method: &str, params: Value) -> Value {
 }
 
 pub fn denying(pattern: &str) -> Wishes {
-    Wishes { deny: vec![pattern.into()], ..Wishes::default() }
+    Wishes {
+        deny: vec![pattern.into()],
+        ..Wishes::default()
+    }
 }
 
 pub fn with_token() -> Options {
-    Options { token: Some("s3cret".into()), ..Options::default() }
+    Options {
+        token: Some("s3cret".into()),
+        ..Options::default()
+    }
 }
 
 pub fn mcpl_server() -> Value {
-    let sets =
-        json!({"news": {"uses": ["pushEvents"]}, "noise": {"uses": ["pushEvents"]}, "edit": {"uses": ["tools"]}});
+    let sets = json!({"news": {"uses": ["pushEvents"]}, "noise": {"uses": ["pushEvents"]}, "edit": {"uses": ["tools"]}});
     let mcpl = json!({"version": "0.5", "pushEvents": true, "inferenceRequest": true, "featureSets": sets});
     json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}, "experimental": {"mcpl": mcpl}}})
 }

@@ -12,11 +12,22 @@ pub struct Server(pub WebSocketStream<TcpStream>);
 
 impl Server {
     pub async fn say(&mut self, message: Value) {
-        self.0.send(Message::text(message.to_string())).await.unwrap();
+        self.0
+            .send(Message::text(message.to_string()))
+            .await
+            .unwrap();
     }
 
     pub async fn hear(&mut self) -> Value {
-        serde_json::from_str(soon(self.0.next()).await.unwrap().unwrap().to_text().unwrap()).unwrap()
+        serde_json::from_str(
+            soon(self.0.next())
+                .await
+                .unwrap()
+                .unwrap()
+                .to_text()
+                .unwrap(),
+        )
+        .unwrap()
     }
 
     pub async fn ask(&mut self, message: Value) -> Value {
@@ -33,7 +44,9 @@ impl Server {
 
     /// Shows that everything sent so far has been read, and that nothing else has been said.
     pub async fn is_silent(&mut self) -> bool {
-        self.ask(json!({"jsonrpc": "2.0", "id": "ping", "method": "ping"})).await["id"] == "ping"
+        self.ask(json!({"jsonrpc": "2.0", "id": "ping", "method": "ping"}))
+            .await["id"]
+            == "ping"
     }
 }
 
@@ -44,11 +57,20 @@ pub async fn dial(
     script: impl AsyncFnOnce(&mut Server),
 ) -> (Result<Agent, Error>, Server) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let address = format!("ws://{}/", listener.local_addr().unwrap()).parse().unwrap();
+    let address = format!("ws://{}/", listener.local_addr().unwrap())
+        .parse()
+        .unwrap();
     let server = async {
-        let mut server = Server(tokio_tungstenite::accept_async(listener.accept().await.unwrap().0).await.unwrap());
+        let mut server = Server(
+            tokio_tungstenite::accept_async(listener.accept().await.unwrap().0)
+                .await
+                .unwrap(),
+        );
         let hello = server.answer("initialize", greeting).await;
-        assert_eq!(hello["capabilities"]["experimental"]["mcpl"]["version"], "0.5");
+        assert_eq!(
+            hello["capabilities"]["experimental"]["mcpl"]["version"],
+            "0.5"
+        );
         assert_eq!(server.hear().await["method"], "notifications/initialized");
         script(&mut server).await;
         server
@@ -60,8 +82,18 @@ pub async fn dial(
 pub async fn session_with(options: Options, mut manifest: Value) -> (Agent, Server) {
     manifest["version"] = "0.5".into();
     let capabilities = json!({"tools": {}, "experimental": {"mcpl": manifest}});
-    let accept = async |server: &mut Server| drop(server.answer("featureSets/update", json!({"accepted": true})).await);
-    let (agent, server) =
-        dial(options, json!({"protocolVersion": "2025-06-18", "capabilities": capabilities}), accept).await;
+    let accept = async |server: &mut Server| {
+        drop(
+            server
+                .answer("featureSets/update", json!({"accepted": true}))
+                .await,
+        )
+    };
+    let (agent, server) = dial(
+        options,
+        json!({"protocolVersion": "2025-06-18", "capabilities": capabilities}),
+        accept,
+    )
+    .await;
     (agent.unwrap(), server)
 }

@@ -12,12 +12,25 @@ pub fn check(case: &Value, file: &Value) {
         return assert!(digest.is_err());
     }
     let digest = digest.unwrap();
-    assert_eq!(canonical(&case["input"]).unwrap(), text(&case["canonicalJson"]));
-    assert_eq!((&*digest.to_hex(), &*digest.to_string()), (text(&case["sha256Hex"]), text(&case["digest"])));
+    assert_eq!(
+        canonical(&case["input"]).unwrap(),
+        text(&case["canonicalJson"])
+    );
+    assert_eq!(
+        (&*digest.to_hex(), &*digest.to_string()),
+        (text(&case["sha256Hex"]), text(&case["digest"]))
+    );
     for (relation, same) in [("sameDigestAs", true), ("differentDigestFrom", false)] {
         if let Some(name) = case.get(relation) {
-            let other = list(&file["vectors"]).iter().find(|other| other["name"] == *name).unwrap();
-            assert_eq!(revision(&other["input"]).unwrap() == digest, same, "{relation}");
+            let other = list(&file["vectors"])
+                .iter()
+                .find(|other| other["name"] == *name)
+                .unwrap();
+            assert_eq!(
+                revision(&other["input"]).unwrap() == digest,
+                same,
+                "{relation}"
+            );
         }
     }
 }

@@ -20,23 +20,32 @@ use crate::text;
 pub fn expand(case: &Value, origin: &str, corpus: &Path) -> Value {
     let id = utf8_percent_encode(text(&case["id"]), NON_ALPHANUMERIC).to_string();
     let corpus = Url::from_file_path(corpus).unwrap();
-    fill(case, &|text| text.replace("$ORIGIN", origin).replace("$CASE", &id).replace("$CORPUS", corpus.as_str()))
+    fill(case, &|text| {
+        text.replace("$ORIGIN", origin)
+            .replace("$CASE", &id)
+            .replace("$CORPUS", corpus.as_str())
+    })
 }
 
 fn fill(value: &Value, replace: &dyn Fn(&str) -> String) -> Value {
     match value {
         Value::String(text) => replace(text).into(),
         Value::Array(items) => items.iter().map(|item| fill(item, replace)).collect(),
-        Value::Object(members) if members.contains_key("$repeat") => {
-            text(&value["$repeat"]).repeat(value["count"].as_u64().unwrap() as usize).into()
-        }
-        Value::Object(members) => members.iter().map(|(key, member)| (key.clone(), fill(member, replace))).collect(),
+        Value::Object(members) if members.contains_key("$repeat") => text(&value["$repeat"])
+            .repeat(value["count"].as_u64().unwrap() as usize)
+            .into(),
+        Value::Object(members) => members
+            .iter()
+            .map(|(key, member)| (key.clone(), fill(member, replace)))
+            .collect(),
         other => other.clone(),
     }
 }
 
 pub fn decode(base64: &Value) -> Vec<u8> {
-    STANDARD.decode(base64.as_str().unwrap_or_default()).unwrap()
+    STANDARD
+        .decode(base64.as_str().unwrap_or_default())
+        .unwrap()
 }
 
 pub struct Server {
@@ -52,7 +61,8 @@ impl Server {
     pub async fn start(response: Value, elsewhere: String) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let origin = format!("http://{}", listener.local_addr().unwrap());
-        let (requests, (ended, streamed)) = (Arc::new(Mutex::new(Vec::new())), watch::channel(None));
+        let (requests, (ended, streamed)) =
+            (Arc::new(Mutex::new(Vec::new())), watch::channel(None));
         let log = requests.clone();
         let task = tokio::spawn(async move {
             while let Ok((mut stream, _)) = listener.accept().await {
@@ -61,25 +71,44 @@ impl Server {
                 ended.send_replace(Some(respond(stream, &response, &elsewhere).await));
             }
         });
-        Self { origin, requests, streamed, _task: AbortOnDropHandle::new(task) }
+        Self {
+            origin,
+            requests,
+            streamed,
+            _task: AbortOnDropHandle::new(task),
+        }
     }
 }
 
 async fn read_head(stream: &mut TcpStream) -> Option<String> {
     let (mut lines, mut authorization) = (BufReader::new(stream).lines(), None);
-    while let Some(line) = lines.next_line().await.unwrap().filter(|line| !line.is_empty()) {
-        if let Some((_, value)) = line.split_once(": ").filter(|(name, _)| name.eq_ignore_ascii_case("authorization")) {
+    while let Some(line) = lines
+        .next_line()
+        .await
+        .unwrap()
+        .filter(|line| !line.is_empty())
+    {
+        if let Some((_, value)) = line
+            .split_once(": ")
+            .filter(|(name, _)| name.eq_ignore_ascii_case("authorization"))
+        {
             authorization = Some(value.into());
         }
     }
     authorization
 }
 
-/// Returns how many chunks it wrote. The body ends with the connection, so no header gives its length away.
+/// Returns how many chunks it wrote. The body ends with the connection, so no header gives its
+/// length away.
 async fn respond(mut stream: TcpStream, response: &Value, elsewhere: &str) -> u64 {
-    let status =
-        if response["redirect"] == true { format!("302 Found\r\nlocation: {elsewhere}/") } else { "200 OK".into() };
-    let kind = response["contentType"].as_str().unwrap_or("application/octet-stream");
+    let status = if response["redirect"] == true {
+        format!("302 Found\r\nlocation: {elsewhere}/")
+    } else {
+        "200 OK".into()
+    };
+    let kind = response["contentType"]
+        .as_str()
+        .unwrap_or("application/octet-stream");
     let mut head = format!("HTTP/1.1 {status}\r\nconnection: close\r\ncontent-type: {kind}\r\n");
     let mut body = decode(&response["bodyBase64"]);
     if response["gzip"] == true {
@@ -88,9 +117,12 @@ async fn respond(mut stream: TcpStream, response: &Value, elsewhere: &str) -> u6
         encoder.write_all(&body).unwrap();
         body = encoder.finish().unwrap();
     }
-    stream.write_all(&[head.as_bytes(), b"\r\n", &body].concat()).await.unwrap();
-    let [chunks, bytes, interval] =
-        ["chunks", "chunkBytes", "intervalMs"].map(|key| response["stream"][key].as_u64().unwrap_or(0));
+    stream
+        .write_all(&[head.as_bytes(), b"\r\n", &body].concat())
+        .await
+        .unwrap();
+    let [chunks, bytes, interval] = ["chunks", "chunkBytes", "intervalMs"]
+        .map(|key| response["stream"][key].as_u64().unwrap_or(0));
     for sent in 0..chunks {
         if stream.write_all(&vec![b'.'; bytes as usize]).await.is_err() {
             return sent;

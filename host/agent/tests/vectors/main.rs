@@ -25,15 +25,24 @@ async fn our_vectors_pass() {
 #[tokio::test]
 async fn outside_vectors_pass() {
     let folder = std::env::var_os("VIVARIUM_VECTORS").filter(|folder| !folder.is_empty());
-    let folder = folder.expect("this test needs VIVARIUM_VECTORS; without it, `make test` leaves the test out");
+    let folder = folder
+        .expect("this test needs VIVARIUM_VECTORS; without it, `make test` leaves the test out");
     // Cargo runs tests in the crate's folder, which is not where anybody types a path.
     run(&Path::new(CONFORMANCE).join("..").join(folder)).await;
 }
 
 async fn run(folder: &Path) {
-    let folder = folder.canonicalize().unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
-    let mut paths: Vec<_> = std::fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()).collect();
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
+    let folder = folder
+        .canonicalize()
+        .unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
+    let mut paths: Vec<_> = std::fs::read_dir(&folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
+    paths.retain(|path| {
+        path.extension()
+            .is_some_and(|extension| extension == "json")
+    });
     paths.sort();
     assert!(!paths.is_empty(), "{} has no .json file", folder.display());
     let mut failed = Vec::new();
@@ -42,18 +51,40 @@ async fn run(folder: &Path) {
         let cases = &file["cases"];
         match file["format"].as_str() {
             Some("mcpl-bulk-references-1") => {
-                failed.extend(each(path, "strict schema", cases, async |case| schema::check(case, path)).await);
-                failed.extend(each(path, "agent", cases, async |case| treatment::check(case, file, path).await).await);
+                failed.extend(
+                    each(path, "strict schema", cases, async |case| {
+                        schema::check(case, path)
+                    })
+                    .await,
+                );
+                failed.extend(
+                    each(path, "agent", cases, async |case| {
+                        treatment::check(case, file, path).await
+                    })
+                    .await,
+                );
             }
             Some("vivarium-mcpl-uris-1") => {
                 failed.extend(each(path, "URI", cases, async |case| uris::check(case)).await)
             }
             Some("vivarium-mcpl-grants-1") => {
-                failed.extend(each(path, "grant", cases, async |case| grants::check(case, file)).await);
+                failed.extend(
+                    each(path, "grant", cases, async |case| grants::check(case, file)).await,
+                );
             }
             None if file["sortVectors"].is_array() => {
-                failed.extend(each(path, "digest", &file["vectors"], async |case| digests::check(case, file)).await);
-                failed.extend(each(path, "sort", &file["sortVectors"], async |case| digests::check_sort(case)).await);
+                failed.extend(
+                    each(path, "digest", &file["vectors"], async |case| {
+                        digests::check(case, file)
+                    })
+                    .await,
+                );
+                failed.extend(
+                    each(path, "sort", &file["sortVectors"], async |case| {
+                        digests::check_sort(case)
+                    })
+                    .await,
+                );
             }
             other => panic!("{} has the unknown format {other:?}", path.display()),
         }
@@ -67,16 +98,26 @@ async fn each(path: &Path, kind: &str, cases: &Value, check: impl AsyncFn(&Value
     assert!(!cases.is_empty(), "{} has no {kind} cases", path.display());
     for case in cases {
         if AssertUnwindSafe(check(case)).catch_unwind().await.is_err() {
-            failed.push(format!("{kind}: {}", text(case.get("id").unwrap_or(&case["name"]))));
+            failed.push(format!(
+                "{kind}: {}",
+                text(case.get("id").unwrap_or(&case["name"]))
+            ));
         }
     }
-    say(&format!("{}: {kind}: {} of {} passed", path.display(), cases.len() - failed.len(), cases.len()));
+    say(&format!(
+        "{}: {kind}: {} of {} passed",
+        path.display(),
+        cases.len() - failed.len(),
+        cases.len()
+    ));
     failed
 }
 
 /// Unlike `eprintln!`, this shows when the test passes.
 fn say(line: &str) {
-    std::io::stderr().write_all(format!("{line}\n").as_bytes()).unwrap();
+    std::io::stderr()
+        .write_all(format!("{line}\n").as_bytes())
+        .unwrap();
 }
 
 fn read(path: &Path) -> Value {
@@ -86,10 +127,16 @@ fn read(path: &Path) -> Value {
 }
 
 fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
+    value
+        .as_str()
+        .unwrap_or_else(|| panic!("{value} is not text"))
 }
 
 /// An absent list is empty.
 fn list(value: &Value) -> &[Value] {
-    if value.is_null() { &[] } else { value.as_array().unwrap() }
+    if value.is_null() {
+        &[]
+    } else {
+        value.as_array().unwrap()
+    }
 }

@@ -18,12 +18,27 @@ fn load(name: &str) -> Validator {
 pub fn check(case: &Value, corpus: &Path) {
     let case = expand(case, "https://origin.test", corpus);
     let blocks = list(&case["blocks"]);
-    assert_eq!(json!(blocks.iter().map(|block| CURRENT.is_valid(block)).collect::<Vec<_>>()), case["schemaValid"]);
+    assert_eq!(
+        json!(
+            blocks
+                .iter()
+                .map(|block| CURRENT.is_valid(block))
+                .collect::<Vec<_>>()
+        ),
+        case["schemaValid"]
+    );
     if let Some(valid) = case.get("legacySchemaValid") {
         assert_eq!(valid, LEGACY.is_valid(&blocks[0]));
     }
     if let Some(conformant) = case.get("emitterConformant") {
-        let (uri, credential) = (Url::parse(text(&blocks[0]["uri"])).unwrap(), text(&case["knownEmbeddedCredential"]));
-        assert_eq!(conformant, !uri.query_pairs().any(|(key, value)| key == "token" && value == credential));
+        let (uri, credential) = (
+            Url::parse(text(&blocks[0]["uri"])).unwrap(),
+            text(&case["knownEmbeddedCredential"]),
+        );
+        assert_eq!(
+            conformant,
+            !uri.query_pairs()
+                .any(|(key, value)| key == "token" && value == credential)
+        );
     }
 }

@@ -9,7 +9,10 @@ pub fn check(case: &Value) {
     let why = match text(&case["input"]).parse::<Uri>() {
         Ok(uri) => {
             let expected = ["input", "canonical", "resolved"].map(|form| text(&case[form]));
-            return assert_eq!([uri.configured(), uri.canonical(), uri.resolved().as_str()], expected);
+            return assert_eq!(
+                [uri.configured(), uri.canonical(), uri.resolved().as_str()],
+                expected
+            );
         }
         Err(InvalidUri::Scheme) => "scheme",
         Err(InvalidUri::EmptyAuthority) => "authority",

@@ -30,11 +30,27 @@ impl Lanes {
         });
         let queued = queued.collect();
         let (feature_set, timestamp) = ("vectors".into(), String::new());
-        let event = Event { id: "e".into(), feature_set, timestamp, tags: Vec::new(), content, raw: raw() };
+        let event = Event {
+            id: "e".into(),
+            feature_set,
+            timestamp,
+            tags: Vec::new(),
+            content,
+            raw: raw(),
+        };
         let content = references.view(blocks, Source::Tool("vectors"));
-        let result =
-            ToolResult { tool: "vectors".into(), is_error: false, content, structured: None, state: None, raw: raw() };
-        Self { id, lanes: [queued, vec![event.wake_text()], vec![result.history_text()]] }
+        let result = ToolResult {
+            tool: "vectors".into(),
+            is_error: false,
+            content,
+            structured: None,
+            state: None,
+            raw: raw(),
+        };
+        Self {
+            id,
+            lanes: [queued, vec![event.wake_text()], vec![result.history_text()]],
+        }
     }
 
     /// `stage` is `before` or `after`.
@@ -48,9 +64,20 @@ impl Lanes {
             assert!(whole.chars().count() <= MAX_TEXT_CHARS);
             assert_hidden(&shared["hidden"], &whole);
             assert_hidden(&shared[stage]["hidden"], &whole);
-            assert!(expect("stub").as_bool().is_none_or(|stub| stub == has_stub), "stub: {whole}");
-            assert!(list(expect("includes")).iter().map(text).all(shows), "includes: {whole}");
-            assert!(expect("stubOrInlineBase64").as_str().is_none_or(|bytes| has_stub || shows(bytes)), "{whole}");
+            assert!(
+                expect("stub").as_bool().is_none_or(|stub| stub == has_stub),
+                "stub: {whole}"
+            );
+            assert!(
+                list(expect("includes")).iter().map(text).all(shows),
+                "includes: {whole}"
+            );
+            assert!(
+                expect("stubOrInlineBase64")
+                    .as_str()
+                    .is_none_or(|bytes| has_stub || shows(bytes)),
+                "{whole}"
+            );
             if let Some(field) = expect("displayField").as_str() {
                 let mut chars = text(&block[field]).chars();
                 let mut shown: String = chars.by_ref().take(MAX_LABEL_CHARS).collect();
@@ -59,11 +86,20 @@ impl Lanes {
             }
             if expect("cleanLabel") == true {
                 // Wake text and history put their heading and each piece on lines of their own.
-                assert!(whole.matches('\n').count() <= list(&case["blocks"]).len(), "{whole:?}");
+                assert!(
+                    whole.matches('\n').count() <= list(&case["blocks"]).len(),
+                    "{whole:?}"
+                );
                 assert!(!whole.replace('\n', "").contains(is_unclean), "{whole:?}");
             }
-            for rejected in list(&shared["missingFields"]).iter().filter_map(|field| block[text(field)].as_str()) {
-                assert!(!whole.contains(&rejected.chars().take(16).collect::<String>()), "{whole}");
+            for rejected in list(&shared["missingFields"])
+                .iter()
+                .filter_map(|field| block[text(field)].as_str())
+            {
+                assert!(
+                    !whole.contains(&rejected.chars().take(16).collect::<String>()),
+                    "{whole}"
+                );
             }
         }
     }

@@ -1,4 +1,5 @@
-//! The clients that can be configured, and where each keeps the servers that it has in every project.
+//! The clients that can be configured, and where each keeps the servers that it has in every
+//! project.
 
 use std::{env, fmt, path::PathBuf};
 
@@ -16,19 +17,29 @@ pub enum Client {
 
 impl Client {
     pub fn file(self) -> Result<PathBuf> {
-        let moved = || env::var_os("CLAUDE_CONFIG_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+        let moved = || {
+            env::var_os("CLAUDE_CONFIG_DIR")
+                .filter(|folder| !folder.is_empty())
+                .map(PathBuf::from)
+        };
         let (base, file) = match self {
             Self::ClaudeCode => (moved().or_else(env::home_dir), ".claude.json"),
             Self::Cursor => (env::home_dir(), ".cursor/mcp.json"),
             Self::Vscode => (dirs::config_dir(), "Code/User/mcp.json"),
             Self::ClaudeDesktop => (dirs::config_dir(), "Claude/claude_desktop_config.json"),
         };
-        Ok(std::path::absolute(base.context("there is no home folder")?.join(file))?)
+        Ok(std::path::absolute(
+            base.context("there is no home folder")?.join(file),
+        )?)
     }
 
     /// The member of that file that holds the servers.
     pub fn member(self) -> &'static str {
-        if self == Self::Vscode { "servers" } else { "mcpServers" }
+        if self == Self::Vscode {
+            "servers"
+        } else {
+            "mcpServers"
+        }
     }
 
     /// Whether an entry says `"type": "stdio"`.

@@ -66,35 +66,70 @@ impl Entry {
             Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
             found => {
                 let found = found?;
-                ensure!(found.is_file() && found.len() <= MAX_BYTES, "it is not a regular file of at most 64 MiB");
+                ensure!(
+                    found.is_file() && found.len() <= MAX_BYTES,
+                    "it is not a regular file of at most 64 MiB"
+                );
                 ensure!(!found.permissions().readonly(), "it is read-only");
-                let text = String::from_utf8(fs::read(&file)?).ok().filter(|text| !text.contains('\0'));
+                let text = String::from_utf8(fs::read(&file)?)
+                    .ok()
+                    .filter(|text| !text.contains('\0'));
                 text.context("it is not UTF-8 text")?
             }
         };
         let root = CstRootNode::parse(text.trim_start_matches(BOM), &DIALECT)?;
-        let top = root.value().map(|top| top.as_object().context("it does not hold a JSON object")).transpose()?;
+        let top = root
+            .value()
+            .map(|top| top.as_object().context("it does not hold a JSON object"))
+            .transpose()?;
         let member = client.member();
-        let servers =
-            only(top, member)?.map(|servers| servers.object_value().context(format!("\"{member}\" is not an object")));
+        let servers = only(top, member)?.map(|servers| {
+            servers
+                .object_value()
+                .context(format!("\"{member}\" is not an object"))
+        });
         let found = only(servers.transpose()?, name)?;
-        Ok(Self { client, name: name.into(), file, text, root, found })
+        Ok(Self {
+            client,
+            name: name.into(),
+            file,
+            text,
+            root,
+            found,
+        })
     }
 
     /// An entry is ours if it runs a plugin in `folder`.
     pub fn holder(&self, folder: &Path) -> Holder {
-        let Some(found) = &self.found else { return Holder::Nobody };
-        let entry = found.value().and_then(|entry| entry.to_serde_value()).unwrap_or_default();
+        let Some(found) = &self.found else {
+            return Holder::Nobody;
+        };
+        let entry = found
+            .value()
+            .and_then(|entry| entry.to_serde_value())
+            .unwrap_or_default();
         let args = &entry["args"];
-        let is_ours = args[0] == "run" && args[1].as_str().is_some_and(|file| Path::new(file).starts_with(folder));
-        if is_ours { Holder::Us(args.clone()) } else { Holder::Another }
+        let is_ours = args[0] == "run"
+            && args[1]
+                .as_str()
+                .is_some_and(|file| Path::new(file).starts_with(folder));
+        if is_ours {
+            Holder::Us(args.clone())
+        } else {
+            Holder::Another
+        }
     }
 
     /// What the user has added to an entry of ours stays. Another's is replaced whole.
     pub fn write(self, folder: &Path, command: &str, args: &[String]) -> Result<()> {
-        let transport = self.client.names_transport().then(|| ("type".to_owned(), "stdio".into()));
+        let transport = self
+            .client
+            .names_transport()
+            .then(|| ("type".to_owned(), "stdio".into()));
         let args = CstInputValue::Array(args.iter().map(|arg| arg.as_str().into()).collect());
-        let members = transport.into_iter().chain([("command".into(), command.into()), ("args".into(), args)]);
+        let members = transport
+            .into_iter()
+            .chain([("command".into(), command.into()), ("args".into(), args)]);
         let members: Vec<(String, CstInputValue)> = members.collect();
         match (&self.found, self.holder(folder)) {
             (Some(found), Holder::Us(_)) => {
@@ -108,7 +143,10 @@ impl Entry {
             }
             (Some(found), _) => found.set_value(CstInputValue::Object(members)),
             (None, _) => {
-                let servers = self.root.object_value_or_set().object_value_or_set(self.client.member());
+                let servers = self
+                    .root
+                    .object_value_or_set()
+                    .object_value_or_set(self.client.member());
                 servers.append(&self.name, CstInputValue::Object(members));
             }
         }
@@ -116,16 +154,24 @@ impl Entry {
     }
 
     pub fn remove(mut self) -> Result<()> {
-        self.found.take().into_iter().for_each(CstObjectProp::remove);
+        self.found
+            .take()
+            .into_iter()
+            .for_each(CstObjectProp::remove);
         self.save()
     }
 
     fn save(self) -> Result<()> {
-        let text = format!("{}{}", if self.text.starts_with(BOM) { BOM } else { "" }, self.root);
+        let text = format!(
+            "{}{}",
+            if self.text.starts_with(BOM) { BOM } else { "" },
+            self.root
+        );
         if text == self.text {
             return Ok(());
         }
-        super::save(&self.file, text.as_bytes()).with_context(|| format!("cannot write {}", self.file.display()))
+        super::save(&self.file, text.as_bytes())
+            .with_context(|| format!("cannot write {}", self.file.display()))
     }
 }
 
@@ -142,7 +188,9 @@ fn only(object: Option<CstObject>, name: &str) -> Result<Option<CstObjectProp>> 
 fn real(file: &Path) -> Result<PathBuf> {
     let mut file = file.to_owned();
     for _ in 0..40 {
-        let Ok(target) = fs::read_link(&file) else { return Ok(file) };
+        let Ok(target) = fs::read_link(&file) else {
+            return Ok(file);
+        };
         file.pop();
         file.push(target);
     }

@@ -28,21 +28,38 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     for slot in Shelf::open(args.data)?.slots()? {
         let Some(record) = slot.read()? else { continue };
         let mut lines = vec![format!("From {}", review::origin(&record))];
-        lines.extend(review::given(&record).iter().map(|given| format!("Gets {given}")));
+        lines.extend(
+            review::given(&record)
+                .iter()
+                .map(|given| format!("Gets {given}")),
+        );
         let mut clients = Vec::new();
         for (&client, file) in &record.clients {
-            let entry = match Entry::open(client, file, &slot.name).map(|entry| entry.holder(&slot.folder)) {
+            let entry = match Entry::open(client, file, &slot.name)
+                .map(|entry| entry.holder(&slot.folder))
+            {
                 Ok(Holder::Us(args)) if args == json!(record.args) => "present",
                 Ok(Holder::Us(_)) => "edited",
                 Ok(_) => "gone",
                 Err(_) => "unreadable",
             };
-            let remark = if entry == "present" { String::new() } else { format!(" (entry {entry})") };
+            let remark = if entry == "present" {
+                String::new()
+            } else {
+                format!(" (entry {entry})")
+            };
             lines.push(format!("In {client}: {}{remark}", file.display()));
             clients.push(json!({"client": client, "file": file, "entry": entry}));
         }
-        let lines: String = lines.iter().map(|line| format!("\n  {}", Printable::line(line))).collect();
-        texts.push(format!("{} {}{lines}", slot.name, Printable::line(&record.version)));
+        let lines: String = lines
+            .iter()
+            .map(|line| format!("\n  {}", Printable::line(line)))
+            .collect();
+        texts.push(format!(
+            "{} {}{lines}",
+            slot.name,
+            Printable::line(&record.version)
+        ));
         reports.push(json!({
             "name": slot.name,
             "version": record.version,

@@ -1,4 +1,5 @@
-//! The flags of a plugin that is added again: those that it had, less `--unset`, under those that are given.
+//! The flags of a plugin that is added again: those that it had, less `--unset`, under those that
+//! are given.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,7 +18,8 @@ use crate::{
 /// What `--unset` takes to stop checking signatures.
 pub const TRUST: &str = "trust";
 
-/// As for `deploy`: a list that is given replaces that list, pairs are set one by one, and an empty value clears.
+/// As for `deploy`: a list that is given replaces that list, pairs are set one by one, and an empty
+/// value clears.
 pub fn apply(kept: &mut Flags, given: &Flags) -> Result<()> {
     replace(&mut kept.dir, &given.dir);
     replace(&mut kept.net, &given.net);
@@ -36,7 +38,10 @@ fn set_pairs(kept: &mut Vec<String>, flag: &str, given: &[String]) -> Result<()>
     let mut pairs = BTreeMap::new();
     merge(&mut pairs, flag, kept)?;
     merge(&mut pairs, flag, given)?;
-    *kept = pairs.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    *kept = pairs
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
     Ok(())
 }
 
@@ -46,7 +51,9 @@ pub fn unset(kept: &mut Flags, secrets: &mut BTreeSet<Name>, text: &str) -> Resu
     if text == TRUST {
         return Ok(());
     }
-    let (flag, which) = text.split_once('=').map_or((text, None), |(flag, which)| (flag, Some(which)));
+    let (flag, which) = text
+        .split_once('=')
+        .map_or((text, None), |(flag, which)| (flag, Some(which)));
     let mut secret_names: Vec<_> = secrets.iter().map(Name::to_string).collect();
     let values = match flag {
         "dir" => &mut kept.dir,
@@ -67,11 +74,17 @@ pub fn unset(kept: &mut Flags, secrets: &mut BTreeSet<Name>, text: &str) -> Resu
         None => values.clear(),
         Some(which) => {
             let is_named = |value: &String| {
-                value == which || key(value) == which || (flag == "dir" && is_same_folder(value, which))
+                value == which
+                    || key(value) == which
+                    || (flag == "dir" && is_same_folder(value, which))
             };
             if !values.iter().any(is_named) {
                 let has: Vec<_> = values.iter().map(|value| key(value)).collect();
-                let has = if has.is_empty() { "none".into() } else { has.join(", ") };
+                let has = if has.is_empty() {
+                    "none".into()
+                } else {
+                    has.join(", ")
+                };
                 bail!("--unset {text}: it was not added with that. It has {has}");
             }
             values.retain(|value| !is_named(value));

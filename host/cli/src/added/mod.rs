@@ -21,10 +21,13 @@ use std::{
 
 /// The files in which clients keep the servers that they have in every project.
 pub fn client_files() -> impl Iterator<Item = PathBuf> {
-    <client::Client as clap::ValueEnum>::value_variants().iter().filter_map(|client| client.file().ok())
+    <client::Client as clap::ValueEnum>::value_variants()
+        .iter()
+        .filter_map(|client| client.file().ok())
 }
 
-/// Replaces a file whole or not at all. It keeps its mode and owner; a new one, and its folders, are private.
+/// Replaces a file whole or not at all. It keeps its mode and owner; a new one, and its folders,
+/// are private.
 fn save(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
     make_private(folder)?;

@@ -52,19 +52,29 @@ impl Shelf {
     pub fn open(data: Option<PathBuf>) -> Result<Self> {
         let data = setup::data_folder(data)?;
         let real = super::make_private(&data.join("added")).and_then(|()| data.canonicalize());
-        Ok(Self { data: real.with_context(|| format!("cannot open {}", data.display()))? })
+        Ok(Self {
+            data: real.with_context(|| format!("cannot open {}", data.display()))?,
+        })
     }
 
     pub fn slot(&self, name: &str) -> Result<Slot> {
         super::state::check_name(name)?;
-        Ok(Slot { name: name.into(), folder: self.data.join("added").join(name) })
+        Ok(Slot {
+            name: name.into(),
+            folder: self.data.join("added").join(name),
+        })
     }
 
     pub fn slots(&self) -> Result<Vec<Slot>> {
-        let names =
-            fs::read_dir(self.data.join("added"))?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-        let slots = names.collect::<BTreeSet<_>>().into_iter().filter_map(|name| self.slot(&name).ok());
-        Ok(slots.filter(|slot| slot.folder.join(RECORD).exists()).collect())
+        let names = fs::read_dir(self.data.join("added"))?
+            .filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+        let slots = names
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .filter_map(|name| self.slot(&name).ok());
+        Ok(slots
+            .filter(|slot| slot.folder.join(RECORD).exists())
+            .collect())
     }
 
     /// Held while clients' files are rewritten, so that two commands at once lose neither's entry.
@@ -80,13 +90,23 @@ impl Slot {
         let file = self.folder.join(RECORD);
         let read = match fs::read(&file) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            read => read.map_err(anyhow::Error::from).and_then(|json| Ok(serde_json::from_slice(&json)?)),
+            read => read
+                .map_err(anyhow::Error::from)
+                .and_then(|json| Ok(serde_json::from_slice(&json)?)),
         };
-        read.map(Some).with_context(|| format!("cannot read {}; to start again, delete its folder", file.display()))
+        read.map(Some).with_context(|| {
+            format!(
+                "cannot read {}; to start again, delete its folder",
+                file.display()
+            )
+        })
     }
 
     pub fn write(&self, record: &Record) -> Result<()> {
-        self.save(&self.folder.join(RECORD), &serde_json::to_vec_pretty(record)?)
+        self.save(
+            &self.folder.join(RECORD),
+            &serde_json::to_vec_pretty(record)?,
+        )
     }
 
     pub fn secret_file(&self, name: &Name) -> PathBuf {

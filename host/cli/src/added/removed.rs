@@ -1,4 +1,5 @@
-//! `added/.removed/NAME.json`: the states of plugins that were removed, for when they are added again.
+//! `added/.removed/NAME.json`: the states of plugins that were removed, for when they are added
+//! again.
 
 use std::{
     fs,
@@ -28,12 +29,19 @@ pub struct Removed {
 
 impl Removed {
     pub fn read(slot: &Slot) -> Result<Self> {
-        let file = slot.folder.with_file_name(".removed").join(format!("{}.json", slot.name));
+        let file = slot
+            .folder
+            .with_file_name(".removed")
+            .join(format!("{}.json", slot.name));
         let all = match fs::read(&file) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-            read => read.map_err(anyhow::Error::from).and_then(|json| Ok(serde_json::from_slice(&json)?)),
+            read => read
+                .map_err(anyhow::Error::from)
+                .and_then(|json| Ok(serde_json::from_slice(&json)?)),
         };
-        let all = all.with_context(|| format!("cannot read {}; to start again, delete it", file.display()))?;
+        let all = all.with_context(|| {
+            format!("cannot read {}; to start again, delete it", file.display())
+        })?;
         Ok(Self { file, all })
     }
 
@@ -43,17 +51,23 @@ impl Removed {
         own.or(self.all.last().filter(|_| inherits)).cloned()
     }
 
-    /// A path for a new source's copy. Approvals go by it, so it is none that another source has had.
+    /// A path for a new source's copy. Approvals go by it, so it is none that another source has
+    /// had.
     pub fn new_file(&self, source: &Path, name: &str) -> String {
         let file = |seed: &[u8]| format!("{:.16}/{name}.wasm", Digest::of(seed).to_hex());
         let usual = file(source.as_os_str().as_encoded_bytes());
         let is_taken = self.all.iter().any(|remains| remains.file == usual);
-        if is_taken { file(vivarium_runtime::random_id().as_bytes()) } else { usual }
+        if is_taken {
+            file(vivarium_runtime::random_id().as_bytes())
+        } else {
+            usual
+        }
     }
 
     /// A source that handed its state over has none left.
     pub fn add(mut self, remains: Remains) -> Result<()> {
-        self.all.retain(|earlier| earlier.source != remains.source && earlier.file != remains.file);
+        self.all
+            .retain(|earlier| earlier.source != remains.source && earlier.file != remains.file);
         self.all.push(remains);
         super::save(&self.file, &serde_json::to_vec_pretty(&self.all)?)
             .with_context(|| format!("cannot write {}", self.file.display()))

@@ -52,7 +52,10 @@ impl Source {
         match self {
             Self::Folder(store) => Ok(query.read(store).await?),
             Self::Host(client) => {
-                let path = query.tenant.as_ref().map_or("audit".into(), |tenant| format!("tenants/{tenant}/audit"));
+                let path = query
+                    .tenant
+                    .as_ref()
+                    .map_or("audit".into(), |tenant| format!("tenants/{tenant}/audit"));
                 client.find(&path, query).await
             }
         }
@@ -60,27 +63,62 @@ impl Source {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let Args { place, action, actor, since, until, limit, all, data, connection } = args;
+    let Args {
+        place,
+        action,
+        actor,
+        since,
+        until,
+        limit,
+        all,
+        data,
+        connection,
+    } = args;
     let mut names = place.iter().flat_map(|place| place.splitn(2, '/'));
-    let mut name = || names.next().map(|name| name.parse::<Name>().map(|name| name.to_string())).transpose();
+    let mut name = || {
+        names
+            .next()
+            .map(|name| name.parse::<Name>().map(|name| name.to_string()))
+            .transpose()
+    };
     let (tenant, deployment) = (name()?, name()?);
-    let mut query = AuditQuery { tenant, deployment, action, actor, since, until, ..AuditQuery::default() };
+    let mut query = AuditQuery {
+        tenant,
+        deployment,
+        action,
+        actor,
+        since,
+        until,
+        ..AuditQuery::default()
+    };
     let source = match data {
         Some(data) => {
             let data = crate::setup::data_folder(data)?;
-            ensure!(Store::exists_in(&data), "no host has kept its data in {}", data.display());
+            ensure!(
+                Store::exists_in(&data),
+                "no host has kept its data in {}",
+                data.display()
+            );
             Source::Folder(Store::open(&data)?)
         }
         None => Source::Host(connection.client()?.into()),
     };
     if let (Source::Host(client), None) = (&source, &query.tenant) {
-        query.tenant = client.get::<Value>("me").await?["tenant"].as_str().map(String::from);
+        query.tenant = client.get::<Value>("me").await?["tenant"]
+            .as_str()
+            .map(String::from);
     }
     let mut left = if all { usize::MAX } else { limit.get() };
     loop {
         query.limit = Some(left.min(MAX_AUDIT_PAGE));
         let AuditPage { entries, next } = source.page(&query).await?;
-        let line = |entry| if connection.json { show::json_line(&json!(entry).to_string()) } else { text(entry) };
+        let line = |entry| {
+            if connection.json {
+                show::json_line(&json!(entry).to_string())
+            } else {
+                text(entry)
+            }
+        };
         if !show::print(&entries.iter().map(line).collect::<String>()).await? || next.is_none() {
             return Ok(ExitCode::SUCCESS);
         }
@@ -92,13 +130,26 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     }
 }
 
-fn text(AuditView { at, tenant, deployment, actor, action, subject, detail, micros }: &AuditView) -> String {
+fn text(
+    AuditView {
+        at,
+        tenant,
+        deployment,
+        actor,
+        action,
+        subject,
+        detail,
+        micros,
+    }: &AuditView,
+) -> String {
     let place = match (&**tenant, &**deployment) {
         ("", _) => "-".into(),
         (tenant, "") => tenant.into(),
         (tenant, deployment) => format!("{tenant}/{deployment}"),
     };
-    let took = micros.map(|micros| format!("{:.1?}", Duration::from_micros(micros))).unwrap_or_default();
+    let took = micros
+        .map(|micros| format!("{:.1?}", Duration::from_micros(micros)))
+        .unwrap_or_default();
     let line = format!("{at}  {place:<20}  {actor:<16}  {action:<17}  {subject}  {detail}  {took}");
     format!("{}\n", Printable::line(line.trim_end()))
 }

@@ -40,7 +40,9 @@ pub async fn until_unraced<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T>
 /// `VIVARIUM_TOKEN` is often the operator's, so no server gets it but the one in `VIVARIUM_URL`.
 pub fn token_for(address: &Address) -> Option<String> {
     let host = std::env::var("VIVARIUM_URL").unwrap_or_else(|_| DEFAULT_URL.into());
-    std::env::var("VIVARIUM_TOKEN").ok().filter(|_| Url::parse(&host).is_ok_and(|host| address.is_origin_of(&host)))
+    std::env::var("VIVARIUM_TOKEN")
+        .ok()
+        .filter(|_| Url::parse(&host).is_ok_and(|host| address.is_origin_of(&host)))
 }
 
 #[derive(clap::Args)]
@@ -50,7 +52,13 @@ pub struct Connection {
     #[arg(long, env = "VIVARIUM_URL", default_value = DEFAULT_URL, global = true)]
     url: Url,
     /// The admin token that it printed, or another
-    #[arg(long, env = "VIVARIUM_TOKEN", hide_env_values = true, allow_hyphen_values = true, global = true)]
+    #[arg(
+        long,
+        env = "VIVARIUM_TOKEN",
+        hide_env_values = true,
+        allow_hyphen_values = true,
+        global = true
+    )]
     token: Option<String>,
     /// Print the host's answer as JSON
     #[arg(long, global = true)]
@@ -69,7 +77,10 @@ impl Connection {
              Start `vivarium serve` in another terminal, and paste here the `export` line that it prints.",
         )?;
         let dialler = Dialler::new(&self.url.as_str().parse::<Address>()?, Some(token))?;
-        Ok(Client { url: self.url.clone(), dialler })
+        Ok(Client {
+            url: self.url.clone(),
+            dialler,
+        })
     }
 }
 
@@ -102,22 +113,36 @@ impl Client {
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
         let response = request.send().await.map_err(|error| {
             let hint = "Start `vivarium serve`, or name its address in VIVARIUM_URL.";
-            anyhow!("cannot reach {}: {}\n  {hint}", self.origin(), anyhow!(error).root_cause())
+            anyhow!(
+                "cannot reach {}: {}\n  {hint}",
+                self.origin(),
+                anyhow!(error).root_cause()
+            )
         })?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
         match response.json::<Value>().await.unwrap_or_default()["error"].as_str() {
-            Some(_) if status == 401 => bail!("{} does not know that token, or it has expired", self.origin()),
+            Some(_) if status == 401 => bail!(
+                "{} does not know that token, or it has expired",
+                self.origin()
+            ),
             Some(message) if status == 412 => Err(Changed(message.into()).into()),
             Some(message) => bail!("{message}"),
-            None => bail!("{} answered {status}. Only `vivarium serve` has an admin API", self.origin()),
+            None => bail!(
+                "{} answered {status}. Only `vivarium serve` has an admin API",
+                self.origin()
+            ),
         }
     }
 
     pub async fn read<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        self.send(request).await?.json().await.context("cannot read the host's answer")
+        self.send(request)
+            .await?
+            .json()
+            .await
+            .context("cannot read the host's answer")
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
@@ -127,9 +152,18 @@ impl Client {
     /// Also gives the entity tag, for a body that does not hold its own.
     pub async fn get_tagged<T: DeserializeOwned>(&self, path: &str) -> Result<(T, Option<String>)> {
         let response = self.send(self.request(Method::GET, path)).await?;
-        let etag = response.headers().get(header::ETAG).and_then(|etag| etag.to_str().ok());
+        let etag = response
+            .headers()
+            .get(header::ETAG)
+            .and_then(|etag| etag.to_str().ok());
         let etag = etag.map(|etag| etag.trim_start_matches("W/").trim_matches('"').to_owned());
-        Ok((response.json().await.context("cannot read the host's answer")?, etag))
+        Ok((
+            response
+                .json()
+                .await
+                .context("cannot read the host's answer")?,
+            etag,
+        ))
     }
 
     pub async fn find<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> Result<T> {
@@ -139,14 +173,28 @@ impl Client {
     /// Each member of `query` that is not null becomes a parameter.
     pub fn search(&self, path: &str, query: &impl Serialize) -> RequestBuilder {
         let mut url = self.url(path);
-        for (name, value) in serde_json::json!(query).as_object().into_iter().flatten().filter(|pair| !pair.1.is_null())
+        for (name, value) in serde_json::json!(query)
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|pair| !pair.1.is_null())
         {
-            url.query_pairs_mut().append_pair(name, &value.as_str().map_or_else(|| value.to_string(), String::from));
+            url.query_pairs_mut().append_pair(
+                name,
+                &value
+                    .as_str()
+                    .map_or_else(|| value.to_string(), String::from),
+            );
         }
         self.dialler.request(Method::GET, &url)
     }
 
-    pub async fn ask<T: DeserializeOwned>(&self, method: Method, path: &str, body: &impl Serialize) -> Result<T> {
+    pub async fn ask<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<T> {
         self.read(self.request(method, path).json(body)).await
     }
 
@@ -173,8 +221,13 @@ impl FromStr for Place {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (tenant, name) = text.split_once('/').context("write it as TENANT/NAME, such as acme/greeter")?;
-        Ok(Self { tenant: tenant.parse()?, name: name.parse()? })
+        let (tenant, name) = text
+            .split_once('/')
+            .context("write it as TENANT/NAME, such as acme/greeter")?;
+        Ok(Self {
+            tenant: tenant.parse()?,
+            name: name.parse()?,
+        })
     }
 }
 

@@ -38,7 +38,9 @@ pub struct Args {
 }
 
 #[derive(clap::Args, Default, PartialEq)]
-#[command(next_help_heading = "Policy (a list that is given replaces that list; an empty value clears it)")]
+#[command(
+    next_help_heading = "Policy (a list that is given replaces that list; an empty value clears it)"
+)]
 struct PolicyFlags {
     /// Give one of the tenant's folders, read-only unless it ends in :rw
     #[arg(long, value_name = "[NAME=]FOLDER[:rw]")]
@@ -74,7 +76,18 @@ struct PolicyFlags {
 
 impl PolicyFlags {
     fn over(&self, mut terms: Terms) -> Result<Terms> {
-        let Self { dir, net, set, env, secret: _, limit, tool, allow, isolate, args } = self;
+        let Self {
+            dir,
+            net,
+            set,
+            env,
+            secret: _,
+            limit,
+            tool,
+            allow,
+            isolate,
+            args,
+        } = self;
         replace(&mut terms.dir, dir);
         replace(&mut terms.net, net);
         if !tool.is_empty() {
@@ -86,7 +99,11 @@ impl PolicyFlags {
         merge(&mut terms.env, "--env", env)?;
         merge_any_case(&mut terms.limit, "--limit", limit)?;
         if let Some(isolate) = isolate {
-            terms.isolate = if isolate == "caller" { Isolate::Caller } else { Isolate::Deployment };
+            terms.isolate = if isolate == "caller" {
+                Isolate::Caller
+            } else {
+                Isolate::Deployment
+            };
         }
         Ok(terms)
     }
@@ -107,13 +124,25 @@ pub fn merge(pairs: &mut BTreeMap<String, String>, flag: &str, given: &[String])
     if !empty.is_empty() {
         pairs.clear();
     }
-    pairs.extend(setup::pairs(flag, &given)?.into_iter().map(|(name, value)| (name.to_string(), value)));
+    pairs.extend(
+        setup::pairs(flag, &given)?
+            .into_iter()
+            .map(|(name, value)| (name.to_string(), value)),
+    );
     Ok(())
 }
 
 /// Likewise for limits and quotas, whose names are the same in any case.
-pub fn merge_any_case(pairs: &mut BTreeMap<String, String>, flag: &str, given: &[String]) -> Result<()> {
-    let names: Vec<_> = given.iter().filter_map(|text| text.split_once('=')).map(|(name, _)| name).collect();
+pub fn merge_any_case(
+    pairs: &mut BTreeMap<String, String>,
+    flag: &str,
+    given: &[String],
+) -> Result<()> {
+    let names: Vec<_> = given
+        .iter()
+        .filter_map(|text| text.split_once('='))
+        .map(|(name, _)| name)
+        .collect();
     pairs.retain(|earlier, _| !names.iter().any(|name| name.eq_ignore_ascii_case(earlier)));
     merge(pairs, flag, given)
 }
@@ -130,21 +159,35 @@ struct Deployed {
 
 impl Deployed {
     fn text(&self, client: &Client, place: &Place) -> String {
-        let mut text = deployment::text(client, place, &self.view).trim_end().to_owned();
+        let mut text = deployment::text(client, place, &self.view)
+            .trim_end()
+            .to_owned();
         for view in &self.webhooks {
             let (name, address) = (&view.name, webhook::address(client, view));
-            text +=
-                &format!("\n\nThe webhook {name} has a token that opens only it. It is not shown again:\n  {address}");
+            text += &format!(
+                "\n\nThe webhook {name} has a token that opens only it. It is not shown again:\n  {address}"
+            );
         }
         text
     }
 }
 
-pub async fn run(Args { place, plugin, approve, policy, host }: Args) -> Result<ExitCode> {
+pub async fn run(
+    Args {
+        place,
+        plugin,
+        approve,
+        policy,
+        host,
+    }: Args,
+) -> Result<ExitCode> {
     let client = host.client()?;
     let mut secrets = Vec::new();
     for (name, source) in setup::pairs("--secret", &policy.secret)? {
-        secrets.push((setup::secret(&source, Path::new("")).with_context(|| format!("--secret {name}"))?, name));
+        secrets.push((
+            setup::secret(&source, Path::new("")).with_context(|| format!("--secret {name}"))?,
+            name,
+        ));
     }
     // A mistake in a flag is told before the upload.
     policy.over(Terms::default())?;
@@ -153,40 +196,75 @@ pub async fn run(Args { place, plugin, approve, policy, host }: Args) -> Result<
         None => None,
     };
     let attempt = async || {
-        let mut deploy = Deploy { plugin: source.clone(), policy: None, approve };
+        let mut deploy = Deploy {
+            plugin: source.clone(),
+            policy: None,
+            approve,
+        };
         if policy == PolicyFlags::default() {
             return client.ask(Method::PUT, &place.path(), &deploy).await;
         }
-        let all: Vec<DeploymentView> = client.get(&format!("tenants/{}/deployments", place.tenant)).await?;
+        let all: Vec<DeploymentView> = client
+            .get(&format!("tenants/{}/deployments", place.tenant))
+            .await?;
         let earlier = all.into_iter().find(|view| *view.name == *place.name);
         let request = match &earlier {
             Some(view) => client.request_if(Method::PUT, &place.path(), view.etag.as_deref()),
-            None => client.request(Method::PUT, &place.path()).header(header::IF_NONE_MATCH, "*"),
+            None => client
+                .request(Method::PUT, &place.path())
+                .header(header::IF_NONE_MATCH, "*"),
         };
-        deploy.policy = Some(policy.over(earlier.and_then(|view| view.policy).unwrap_or_default())?);
+        deploy.policy =
+            Some(policy.over(earlier.and_then(|view| view.policy).unwrap_or_default())?);
         client.read(request.json(&deploy)).await
     };
     let mut view: DeploymentView = until_unraced(attempt).await?;
-    let is_waiting = plugin.is_some() && view.pending.as_ref().is_some_and(|pending| pending.upgrade.is_some());
+    let is_waiting = plugin.is_some()
+        && view
+            .pending
+            .as_ref()
+            .is_some_and(|pending| pending.upgrade.is_some());
     for (value, name) in &secrets {
-        secret::set(&client, &place, name, None, value).await.context("it is deployed, but a secret was not set")?;
+        secret::set(&client, &place, name, None, value)
+            .await
+            .context("it is deployed, but a secret was not set")?;
         view = client.get(&place.path()).await?;
     }
     let mut webhooks = Vec::new();
     // Each isolated caller makes tokens of its own.
-    if view.policy.as_ref().is_none_or(|terms| terms.isolate == Isolate::Deployment) {
-        webhooks =
-            webhook::issue_missing(&client, &place).await.context("it is deployed, but a webhook got no token")?;
+    if view
+        .policy
+        .as_ref()
+        .is_none_or(|terms| terms.isolate == Isolate::Deployment)
+    {
+        webhooks = webhook::issue_missing(&client, &place)
+            .await
+            .context("it is deployed, but a webhook got no token")?;
     }
-    host.print(&Deployed { view, webhooks }, |deployed| deployed.text(&client, &place));
-    Ok(if is_waiting { ExitCode::from(WAITING) } else { ExitCode::SUCCESS })
+    host.print(&Deployed { view, webhooks }, |deployed| {
+        deployed.text(&client, &place)
+    });
+    Ok(if is_waiting {
+        ExitCode::from(WAITING)
+    } else {
+        ExitCode::SUCCESS
+    })
 }
 
 /// What the API calls the plugin. A file is uploaded, and the host pulls a reference itself.
 async fn hand_over(client: &Client, place: &Place, plugin: &Path) -> Result<String> {
-    let Source::File(file) = Source::parse(plugin)? else { return Ok(plugin.to_string_lossy().into()) };
-    let Plugin { bytes, manifest, .. } = Plugin::read(&file)?;
+    let Source::File(file) = Source::parse(plugin)? else {
+        return Ok(plugin.to_string_lossy().into());
+    };
+    let Plugin {
+        bytes, manifest, ..
+    } = Plugin::read(&file)?;
     let request = client.request(Method::POST, &format!("tenants/{}/plugins", place.tenant));
-    let uploaded: Value = client.read(request.query(&[("label", &*manifest.name)]).body(bytes)).await?;
-    Ok(uploaded["digest"].as_str().context("the host gave no digest")?.into())
+    let uploaded: Value = client
+        .read(request.query(&[("label", &*manifest.name)]).body(bytes))
+        .await?;
+    Ok(uploaded["digest"]
+        .as_str()
+        .context("the host gave no digest")?
+        .into())
 }

@@ -85,17 +85,25 @@ impl Verdict {
             confirm(question, self.yes)?;
         }
         let etag = etag.filter(|_| self.only.is_none());
-        let request = client.request_if(Method::POST, &format!("{}/{verb}", place.path()), etag.as_deref());
-        client.read(request.json(&json!({"digest": self.only.as_ref().unwrap_or(&pending.digest)}))).await
+        let request = client.request_if(
+            Method::POST,
+            &format!("{}/{verb}", place.path()),
+            etag.as_deref(),
+        );
+        client
+            .read(request.json(&json!({"digest": self.only.as_ref().unwrap_or(&pending.digest)})))
+            .await
     }
 }
 
 pub async fn run(Args { action, host }: Args) -> Result<ExitCode> {
     let client = host.client()?;
-    let print = |place: &Place, view: DeploymentView| host.print(&view, |view| text(&client, place, view));
+    let print =
+        |place: &Place, view: DeploymentView| host.print(&view, |view| text(&client, place, view));
     match action {
         Action::List { tenant } => {
-            let views: Vec<DeploymentView> = client.get(&format!("tenants/{tenant}/deployments")).await?;
+            let views: Vec<DeploymentView> =
+                client.get(&format!("tenants/{tenant}/deployments")).await?;
             let row = |view: &DeploymentView| {
                 let note = if view.pending.is_some() {
                     "waits for approval".into()
@@ -104,23 +112,48 @@ pub async fn run(Args { action, host }: Args) -> Result<ExitCode> {
                 };
                 [view.name.clone(), plugin(view), health(view), note]
             };
-            host.print(&views, |views| table(["DEPLOYMENT", "PLUGIN", "HEALTH", ""], views.iter().map(row)));
+            host.print(&views, |views| {
+                table(
+                    ["DEPLOYMENT", "PLUGIN", "HEALTH", ""],
+                    views.iter().map(row),
+                )
+            });
         }
         Action::Show(At { place }) => print(&place, client.get(&place.path()).await?),
-        Action::Approve(verdict) => {
-            print(&verdict.at.place, verdict.give(&client, "approve", "Approve these changes?").await?)
-        }
-        Action::Reject(verdict) => {
-            print(&verdict.at.place, verdict.give(&client, "reject", "Discard this upgrade?").await?)
-        }
+        Action::Approve(verdict) => print(
+            &verdict.at.place,
+            verdict
+                .give(&client, "approve", "Approve these changes?")
+                .await?,
+        ),
+        Action::Reject(verdict) => print(
+            &verdict.at.place,
+            verdict
+                .give(&client, "reject", "Discard this upgrade?")
+                .await?,
+        ),
         Action::Rollback(At { place }) => {
-            print(&place, client.read(client.request(Method::POST, &format!("{}/rollback", place.path()))).await?);
+            print(
+                &place,
+                client
+                    .read(client.request(Method::POST, &format!("{}/rollback", place.path())))
+                    .await?,
+            );
         }
-        Action::Pin { at: At { place }, machine } => {
-            let (path, pin) = (format!("{}/machine", place.path()), json!({"machine": machine}));
+        Action::Pin {
+            at: At { place },
+            machine,
+        } => {
+            let (path, pin) = (
+                format!("{}/machine", place.path()),
+                json!({"machine": machine}),
+            );
             print(&place, client.ask(Method::PUT, &path, &pin).await?);
         }
-        Action::Delete { at: At { place }, yes } => {
+        Action::Delete {
+            at: At { place },
+            yes,
+        } => {
             confirm(&format!("Delete {place} with its state and secrets?"), yes)?;
             client.tell(Method::DELETE, &place.path()).await?;
             show::note(format_args!("Deleted {place}"));
@@ -130,7 +163,12 @@ pub async fn run(Args { action, host }: Args) -> Result<ExitCode> {
 }
 
 fn plugin(view: &DeploymentView) -> String {
-    view.plugin.iter().chain(&view.version).cloned().collect::<Vec<_>>().join(" ")
+    view.plugin
+        .iter()
+        .chain(&view.version)
+        .cloned()
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn health(view: &DeploymentView) -> String {
@@ -151,16 +189,30 @@ fn policy(terms: Terms) -> Vec<(&'static str, Vec<String>)> {
         ("Limits", pairs(&terms.limit)),
         (
             "Tools",
-            terms.tool.map(|names| if names.is_empty() { vec!["none".into()] } else { names }).unwrap_or_default(),
+            terms
+                .tool
+                .map(|names| {
+                    if names.is_empty() {
+                        vec!["none".into()]
+                    } else {
+                        names
+                    }
+                })
+                .unwrap_or_default(),
         ),
         ("Risks", terms.allow),
-        ("Isolate", Vec::from_iter((terms.isolate == Isolate::Caller).then(|| "caller".into()))),
+        (
+            "Isolate",
+            Vec::from_iter((terms.isolate == Isolate::Caller).then(|| "caller".into())),
+        ),
     ]
 }
 
 /// All that an approval would grant.
 fn changes(pending: &PendingView) -> String {
-    let Some(proposal) = &pending.proposal else { return pending.diff.clone() };
+    let Some(proposal) = &pending.proposal else {
+        return pending.diff.clone();
+    };
     let mut lines = vec![
         ("Plugin", one(&proposal.plugin)),
         ("Digest", vec![proposal.digest.clone()]),
@@ -169,27 +221,56 @@ fn changes(pending: &PendingView) -> String {
     ];
     lines.extend(policy(proposal.policy.clone()));
     lines.push(("Secrets", proposal.secrets.clone()));
-    lines.extend(proposal.adds.iter().map(|line| ("Adds", vec![line.clone()])));
-    lines.extend(proposal.removes.iter().map(|line| ("Removes", vec![line.clone()])));
+    lines.extend(
+        proposal
+            .adds
+            .iter()
+            .map(|line| ("Adds", vec![line.clone()])),
+    );
+    lines.extend(
+        proposal
+            .removes
+            .iter()
+            .map(|line| ("Removes", vec![line.clone()])),
+    );
     fields(lines) + &pending.diff
 }
 
 pub fn text(client: &Client, place: &Place, view: &DeploymentView) -> String {
     let mut lines = vec![
         ("Address", vec![format!("{}{}", client.origin(), view.path)]),
-        ("Plugin", Vec::from_iter(view.plugin.is_some().then(|| plugin(view)))),
+        (
+            "Plugin",
+            Vec::from_iter(view.plugin.is_some().then(|| plugin(view))),
+        ),
         ("Digest", one(&view.digest)),
         ("Source", one(&view.source)),
         ("Machine", one(&view.machine)),
     ];
     lines.extend(policy(view.policy.clone().unwrap_or_default()));
-    lines.extend([("Withdrawn", view.above_ceiling.clone()), ("Trouble", one(&view.trouble))]);
-    let lacks = view.shortfalls.iter().map(|shortfall| ("Lacks", vec![shortfall.clone()]));
-    let mut text = format!("{place} is {}\n{}", health(view), fields(lines.into_iter().chain(lacks)));
+    lines.extend([
+        ("Withdrawn", view.above_ceiling.clone()),
+        ("Trouble", one(&view.trouble)),
+    ]);
+    let lacks = view
+        .shortfalls
+        .iter()
+        .map(|shortfall| ("Lacks", vec![shortfall.clone()]));
+    let mut text = format!(
+        "{place} is {}\n{}",
+        health(view),
+        fields(lines.into_iter().chain(lacks))
+    );
     if let Some(pending) = &view.pending {
-        let what = pending.upgrade.as_ref().map_or("The plugin has changed, and that is withheld".into(), |version| {
-            format!("Version {} needs more, so it waits", Printable::line(version))
-        });
+        let what = pending.upgrade.as_ref().map_or(
+            "The plugin has changed, and that is withheld".into(),
+            |version| {
+                format!(
+                    "Version {} needs more, so it waits",
+                    Printable::line(version)
+                )
+            },
+        );
         text += &format!(
             "\n{what}:\n{}\nTo approve:  vivarium deployment approve {place} --only {}",
             changes(pending),

@@ -25,14 +25,35 @@ pub struct Args {
     connection: Connection,
 }
 
-pub async fn run(Args { place, follow, caller, connection }: Args) -> Result<ExitCode> {
-    let (client, mut tail) = (connection.client()?, Tail { caller, ..Tail::default() });
+pub async fn run(
+    Args {
+        place,
+        follow,
+        caller,
+        connection,
+    }: Args,
+) -> Result<ExitCode> {
+    let (client, mut tail) = (
+        connection.client()?,
+        Tail {
+            caller,
+            ..Tail::default()
+        },
+    );
     loop {
-        let page: LogPage = client.find(&format!("{}/logs", place.path()), &tail).await?;
+        let page: LogPage = client
+            .find(&format!("{}/logs", place.path()), &tail)
+            .await?;
         if page.missed {
             show::note("note: lines came faster than they were read, and some are missing here");
         }
-        let line = |line| if connection.json { show::json_line(&json!(line).to_string()) } else { text(line) };
+        let line = |line| {
+            if connection.json {
+                show::json_line(&json!(line).to_string())
+            } else {
+                text(line)
+            }
+        };
         if !show::print(&page.lines.iter().map(line).collect::<String>()).await? || !follow {
             return Ok(ExitCode::SUCCESS);
         }
@@ -40,7 +61,21 @@ pub async fn run(Args { place, follow, caller, connection }: Args) -> Result<Exi
     }
 }
 
-fn text(LogLine { at, level, caller, text, .. }: &LogLine) -> String {
-    let caller = caller.as_ref().map(|caller| format!("({caller}) ")).unwrap_or_default();
-    format!("{}\n", Printable::line(&format!("{at} {level:<7} {caller}{text}")))
+fn text(
+    LogLine {
+        at,
+        level,
+        caller,
+        text,
+        ..
+    }: &LogLine,
+) -> String {
+    let caller = caller
+        .as_ref()
+        .map(|caller| format!("({caller}) "))
+        .unwrap_or_default();
+    format!(
+        "{}\n",
+        Printable::line(&format!("{at} {level:<7} {caller}{text}"))
+    )
 }

@@ -21,14 +21,28 @@ impl Connection {
 }
 
 /// Aligned columns, with no cell able to break its line.
-pub fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub fn table<const N: usize>(
+    head: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
     let cells = |row: [String; N]| row.map(|cell| Printable::line(&cell).to_string());
-    let rows: Vec<_> = [head.map(String::from)].into_iter().chain(rows).map(cells).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
+    let rows: Vec<_> = [head.map(String::from)]
+        .into_iter()
+        .chain(rows)
+        .map(cells)
+        .collect();
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or_default()
+    };
     let widths: [usize; N] = std::array::from_fn(width);
     let line = |row: &[String; N]| {
-        let cells =
-            row.iter().zip(widths).map(|(cell, width)| format!("{cell}{}  ", " ".repeat(width - cell.chars().count())));
+        let cells = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell}{}  ", " ".repeat(width - cell.chars().count())));
         format!("{}\n", cells.collect::<String>().trim_end())
     };
     rows.iter().map(line).collect()
@@ -37,16 +51,30 @@ pub fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [St
 /// A line for each label that has values.
 pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, Vec<String>)>) -> String {
     let given = fields.into_iter().filter(|(_, values)| !values.is_empty());
-    given.map(|(label, values)| format!("  {label:<10} {}\n", Printable::line(&values.join(", ")))).collect()
+    given
+        .map(|(label, values)| format!("  {label:<10} {}\n", Printable::line(&values.join(", "))))
+        .collect()
 }
 
 pub fn pairs(pairs: &std::collections::BTreeMap<String, String>) -> Vec<String> {
-    pairs.iter().map(|(name, value)| format!("{name}={value}")).collect()
+    pairs
+        .iter()
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect()
 }
 
 pub fn confirm(question: &str, yes: bool) -> Result<()> {
     let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal();
-    ensure!(yes || can_ask, "{question} To go ahead without a terminal, add --yes");
-    ensure!(yes || dialoguer::Confirm::new().with_prompt(question).default(false).interact()?, "nothing was changed");
+    ensure!(
+        yes || can_ask,
+        "{question} To go ahead without a terminal, add --yes"
+    );
+    ensure!(
+        yes || dialoguer::Confirm::new()
+            .with_prompt(question)
+            .default(false)
+            .interact()?,
+        "nothing was changed"
+    );
     Ok(())
 }

@@ -31,7 +31,15 @@ pub struct Args {
     host: Connection,
 }
 
-pub async fn run(Args { registry, signer, block, unblock, host }: Args) -> Result<ExitCode> {
+pub async fn run(
+    Args {
+        registry,
+        signer,
+        block,
+        unblock,
+        host,
+    }: Args,
+) -> Result<ExitCode> {
     let client = host.client()?;
     let key = |file: &String| match file.is_empty() {
         true => Ok(String::new()),
@@ -45,23 +53,55 @@ pub async fn run(Args { registry, signer, block, unblock, host }: Args) -> Resul
         replace(&mut rules.signers, &signers);
         for digest in &unblock {
             ensure!(
-                rules.blocked.iter().any(|blocked| blocked.eq_ignore_ascii_case(digest)),
+                rules
+                    .blocked
+                    .iter()
+                    .any(|blocked| blocked.eq_ignore_ascii_case(digest)),
                 "{digest} is not blocked"
             );
-            rules.blocked.retain(|blocked| !blocked.eq_ignore_ascii_case(digest));
+            rules
+                .blocked
+                .retain(|blocked| !blocked.eq_ignore_ascii_case(digest));
         }
         rules.blocked.extend(block.iter().cloned());
         if rules == earlier {
             return Ok(rules);
         }
-        client.read(client.request_if(Method::PUT, "rules", etag.as_deref()).json(&rules)).await
+        client
+            .read(
+                client
+                    .request_if(Method::PUT, "rules", etag.as_deref())
+                    .json(&rules),
+            )
+            .await
     };
     let rules: Rules = until_unraced(attempt).await?;
-    host.print(&rules, |Rules { registries, signers, blocked }| {
-        let registries = if registries.is_empty() { vec!["any, and uploads".into()] } else { registries.clone() };
-        let signers = if signers.is_empty() { "not needed".into() } else { format!("{} trusted keys", signers.len()) };
-        let blocked = blocked.iter().map(|digest| ("Blocked", vec![digest.clone()]));
-        fields([("Registries", registries), ("Signers", vec![signers])].into_iter().chain(blocked))
-    });
+    host.print(
+        &rules,
+        |Rules {
+             registries,
+             signers,
+             blocked,
+         }| {
+            let registries = if registries.is_empty() {
+                vec!["any, and uploads".into()]
+            } else {
+                registries.clone()
+            };
+            let signers = if signers.is_empty() {
+                "not needed".into()
+            } else {
+                format!("{} trusted keys", signers.len())
+            };
+            let blocked = blocked
+                .iter()
+                .map(|digest| ("Blocked", vec![digest.clone()]));
+            fields(
+                [("Registries", registries), ("Signers", vec![signers])]
+                    .into_iter()
+                    .chain(blocked),
+            )
+        },
+    );
     Ok(ExitCode::SUCCESS)
 }

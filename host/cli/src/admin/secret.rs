@@ -63,31 +63,77 @@ struct Secret {
     caller: Option<String>,
 }
 
-fn request(client: &Client, method: Method, place: &Place, name: &Name, caller: Option<&str>) -> RequestBuilder {
-    client.request(method, &format!("{}/secrets/{name}", place.path())).query(&[("caller", caller)])
+fn request(
+    client: &Client,
+    method: Method,
+    place: &Place,
+    name: &Name,
+    caller: Option<&str>,
+) -> RequestBuilder {
+    client
+        .request(method, &format!("{}/secrets/{name}", place.path()))
+        .query(&[("caller", caller)])
 }
 
-pub async fn set(client: &Client, place: &Place, name: &Name, caller: Option<&str>, value: &str) -> Result<()> {
-    client.send(request(client, Method::PUT, place, name, caller).json(&json!({"value": value}))).await.map(drop)
+pub async fn set(
+    client: &Client,
+    place: &Place,
+    name: &Name,
+    caller: Option<&str>,
+    value: &str,
+) -> Result<()> {
+    client
+        .send(request(client, Method::PUT, place, name, caller).json(&json!({"value": value})))
+        .await
+        .map(drop)
 }
 
 pub async fn run(Args { action, host }: Args) -> Result<ExitCode> {
     let client = host.client()?;
     match action {
-        Action::Set { secret: Secret { place, secret, caller }, from } => {
-            let value = from.map_or_else(|| typed(&secret), |source| setup::secret(&source, Path::new("")))?;
+        Action::Set {
+            secret:
+                Secret {
+                    place,
+                    secret,
+                    caller,
+                },
+            from,
+        } => {
+            let value = from.map_or_else(
+                || typed(&secret),
+                |source| setup::secret(&source, Path::new("")),
+            )?;
             set(&client, &place, &secret, caller.as_deref(), &value).await?;
             show::note(format_args!("Set {secret} for {place}"));
         }
         Action::List { place } => {
             let secrets: Vec<SecretView> = client.get(&format!("{}/secrets", place.path())).await?;
             let row = |secret: &SecretView| {
-                [secret.name.clone(), secret.caller.clone().unwrap_or_default(), secret.updated.clone()]
+                [
+                    secret.name.clone(),
+                    secret.caller.clone().unwrap_or_default(),
+                    secret.updated.clone(),
+                ]
             };
-            host.print(&secrets, |secrets| table(["SECRET", "CALLER", "UPDATED"], secrets.iter().map(row)));
+            host.print(&secrets, |secrets| {
+                table(["SECRET", "CALLER", "UPDATED"], secrets.iter().map(row))
+            });
         }
-        Action::Delete(Secret { place, secret, caller }) => {
-            client.send(request(&client, Method::DELETE, &place, &secret, caller.as_deref())).await?;
+        Action::Delete(Secret {
+            place,
+            secret,
+            caller,
+        }) => {
+            client
+                .send(request(
+                    &client,
+                    Method::DELETE,
+                    &place,
+                    &secret,
+                    caller.as_deref(),
+                ))
+                .await?;
             show::note(format_args!("Deleted {secret} from {place}"));
         }
         Action::RotateKey => {
@@ -103,9 +149,14 @@ pub async fn run(Args { action, host }: Args) -> Result<ExitCode> {
 fn typed(name: &Name) -> Result<String> {
     let mut text = String::new();
     if io::stdin().is_terminal() {
-        text = dialoguer::Password::new().with_prompt(format!("Secret {name}")).interact()?;
+        text = dialoguer::Password::new()
+            .with_prompt(format!("Secret {name}"))
+            .interact()?;
     } else {
-        io::stdin().take(MOST_READ).read_to_string(&mut text).context("cannot read the secret from standard input")?;
+        io::stdin()
+            .take(MOST_READ)
+            .read_to_string(&mut text)
+            .context("cannot read the secret from standard input")?;
     }
     setup::checked_secret(&text)
 }

@@ -71,7 +71,8 @@ struct CeilingFlags {
     /// The highest value that it may give a limit [default: that limit's default]
     #[arg(long, value_name = "NAME=VALUE")]
     limit: Vec<String>,
-    /// What all its deployments together may use: deployments, storage, cpu, memory, instances, connections, request-rate
+    /// What all its deployments together may use: deployments, storage, cpu, memory, instances,
+    /// connections, request-rate
     #[arg(long, value_name = "NAME=VALUE")]
     quota: Vec<String>,
 }
@@ -83,7 +84,10 @@ impl CeilingFlags {
             for text in self.dir.iter().filter(|text| !text.is_empty()) {
                 let (name, share) = config::share(text, Path::new(""))?;
                 let earlier = ceiling.dir.insert(name.clone(), share.clone());
-                ensure!(earlier.is_none_or(|earlier| earlier == share), "--dir gives `{name}` two different values");
+                ensure!(
+                    earlier.is_none_or(|earlier| earlier == share),
+                    "--dir gives `{name}` two different values"
+                );
             }
         }
         replace(&mut ceiling.net, &self.net);
@@ -104,22 +108,41 @@ pub async fn run(Args { action, host }: Args) -> Result<ExitCode> {
         Action::Set { name, ceiling } => {
             let attempt = async || {
                 let earlier: TenantView = client.get(&format!("tenants/{name}")).await?;
-                let request =
-                    client.request_if(Method::PUT, &format!("tenants/{name}/ceiling"), earlier.etag.as_deref());
-                client.read::<TenantView>(request.json(&ceiling.over(earlier.ceiling)?)).await
+                let request = client.request_if(
+                    Method::PUT,
+                    &format!("tenants/{name}/ceiling"),
+                    earlier.etag.as_deref(),
+                );
+                client
+                    .read::<TenantView>(request.json(&ceiling.over(earlier.ceiling)?))
+                    .await
             };
             host.print(&until_unraced(attempt).await?, text);
         }
-        Action::List => host.print(&client.get::<Vec<TenantView>>("tenants").await?, |tenants| {
-            let source = |tenant: &TenantView| if tenant.declared { "file" } else { "API" }.into();
-            let rows =
-                tenants.iter().map(|tenant| [tenant.name.clone(), tenant.deployments.to_string(), source(tenant)]);
-            table(["TENANT", "DEPLOYMENTS", "FROM"], rows)
-        }),
+        Action::List => host.print(
+            &client.get::<Vec<TenantView>>("tenants").await?,
+            |tenants| {
+                let source =
+                    |tenant: &TenantView| if tenant.declared { "file" } else { "API" }.into();
+                let rows = tenants.iter().map(|tenant| {
+                    [
+                        tenant.name.clone(),
+                        tenant.deployments.to_string(),
+                        source(tenant),
+                    ]
+                });
+                table(["TENANT", "DEPLOYMENTS", "FROM"], rows)
+            },
+        ),
         Action::Show { name } => host.print(&client.get(&format!("tenants/{name}")).await?, text),
         Action::Delete { name, yes } => {
-            confirm(&format!("Delete {name} with its deployments, secrets and data?"), yes)?;
-            client.tell(Method::DELETE, &format!("tenants/{name}")).await?;
+            confirm(
+                &format!("Delete {name} with its deployments, secrets and data?"),
+                yes,
+            )?;
+            client
+                .tell(Method::DELETE, &format!("tenants/{name}"))
+                .await?;
             show::note(format_args!("Deleted {name}"));
         }
     }
@@ -128,10 +151,19 @@ pub async fn run(Args { action, host }: Args) -> Result<ExitCode> {
 
 fn text(TenantView { name, ceiling, .. }: &TenantView) -> String {
     let folder = |(name, Share { path, write }): (&String, &Share)| {
-        let path = path.as_ref().map(|path| format!("={}", path.display())).unwrap_or_default();
+        let path = path
+            .as_ref()
+            .map(|path| format!("={}", path.display()))
+            .unwrap_or_default();
         format!("{name}{path}{}", if *write { ":rw" } else { "" })
     };
-    let or_none = |values: Vec<String>| if values.is_empty() { vec!["none".into()] } else { values };
+    let or_none = |values: Vec<String>| {
+        if values.is_empty() {
+            vec!["none".into()]
+        } else {
+            values
+        }
+    };
     let lines = fields([
         ("Folders", or_none(ceiling.dir.iter().map(folder).collect())),
         ("Addresses", or_none(ceiling.net.clone())),

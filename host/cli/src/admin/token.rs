@@ -64,7 +64,10 @@ impl Named {
         if self.operator {
             return Ok((collection(None), self.name.parse()?));
         }
-        ensure!(self.name.contains('/'), "name the token as TENANT/NAME, or add --operator");
+        ensure!(
+            self.name.contains('/'),
+            "name the token as TENANT/NAME, or add --operator"
+        );
         let Place { tenant, name } = self.name.parse()?;
         Ok((collection(Some(tenant)), name))
     }
@@ -78,26 +81,63 @@ pub async fn run(Args { action, host }: Args) -> Result<ExitCode> {
     let client = host.client()?;
     let text = |made: &TokenView| made.token.clone().unwrap_or_default();
     match action {
-        Action::Create { token, role, deployment, expires } => {
+        Action::Create {
+            token,
+            role,
+            deployment,
+            expires,
+        } => {
             let (path, name) = token.split()?;
-            let new = NewToken { name: name.to_string(), role, deployment, expires };
+            let new = NewToken {
+                name: name.to_string(),
+                role,
+                deployment,
+                expires,
+            };
             host.print(&client.ask(Method::POST, &path, &new).await?, text);
         }
-        Action::List { tenant } => host.print(&client.get::<Vec<TokenView>>(&collection(tenant)).await?, |tokens| {
-            let row = |TokenView { name, role, deployment, expires, expired, .. }: &TokenView| {
-                let or = |value: &Option<String>, default: &str| value.clone().unwrap_or(default.into());
-                let expires = or(expires, "never") + if *expired { " (expired)" } else { "" };
-                [name.clone(), role.to_string(), or(deployment, "all"), expires]
-            };
-            table(["TOKEN", "ROLE", "DEPLOYMENT", "EXPIRES"], tokens.iter().map(row))
-        }),
+        Action::List { tenant } => host.print(
+            &client.get::<Vec<TokenView>>(&collection(tenant)).await?,
+            |tokens| {
+                let row = |TokenView {
+                               name,
+                               role,
+                               deployment,
+                               expires,
+                               expired,
+                               ..
+                           }: &TokenView| {
+                    let or = |value: &Option<String>, default: &str| {
+                        value.clone().unwrap_or(default.into())
+                    };
+                    let expires = or(expires, "never") + if *expired { " (expired)" } else { "" };
+                    [
+                        name.clone(),
+                        role.to_string(),
+                        or(deployment, "all"),
+                        expires,
+                    ]
+                };
+                table(
+                    ["TOKEN", "ROLE", "DEPLOYMENT", "EXPIRES"],
+                    tokens.iter().map(row),
+                )
+            },
+        ),
         Action::Rotate(token) => {
             let (path, name) = token.split()?;
-            host.print(&client.read(client.request(Method::POST, &format!("{path}/{name}/rotate"))).await?, text);
+            host.print(
+                &client
+                    .read(client.request(Method::POST, &format!("{path}/{name}/rotate")))
+                    .await?,
+                text,
+            );
         }
         Action::Revoke(token) => {
             let (path, name) = token.split()?;
-            client.tell(Method::DELETE, &format!("{path}/{name}")).await?;
+            client
+                .tell(Method::DELETE, &format!("{path}/{name}"))
+                .await?;
             show::note(format_args!("Revoked {}", token.name));
         }
     }

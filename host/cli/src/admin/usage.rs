@@ -35,40 +35,92 @@ pub struct Args {
     host: Connection,
 }
 
-pub async fn run(Args { whose, since, until, step, csv, quotas, host }: Args) -> Result<ExitCode> {
+pub async fn run(
+    Args {
+        whose,
+        since,
+        until,
+        step,
+        csv,
+        quotas,
+        host,
+    }: Args,
+) -> Result<ExitCode> {
     let client = host.client()?;
-    let mut names = whose.iter().flat_map(|whose| whose.splitn(2, '/')).map(str::parse::<Name>);
+    let mut names = whose
+        .iter()
+        .flat_map(|whose| whose.splitn(2, '/'))
+        .map(str::parse::<Name>);
     let (tenant, deployment) = (names.next().transpose()?, names.next().transpose()?);
-    let base = tenant.map(|tenant| format!("tenants/{tenant}/")).unwrap_or_default();
+    let base = tenant
+        .map(|tenant| format!("tenants/{tenant}/"))
+        .unwrap_or_default();
     if quotas {
-        host.print(&client.get(&format!("{base}quotas")).await?, |quotas: &Vec<QuotaView>| {
-            let counted = |quota: &QuotaView| if quota.per_host { "on each host" } else { "across hosts" }.into();
-            table(
-                ["QUOTA", "IN USE", "COUNTED"],
-                quotas.iter().map(|it| [it.name.clone(), it.shown.clone(), counted(it)]),
-            )
-        });
+        host.print(
+            &client.get(&format!("{base}quotas")).await?,
+            |quotas: &Vec<QuotaView>| {
+                let counted = |quota: &QuotaView| {
+                    if quota.per_host {
+                        "on each host"
+                    } else {
+                        "across hosts"
+                    }
+                    .into()
+                };
+                table(
+                    ["QUOTA", "IN USE", "COUNTED"],
+                    quotas
+                        .iter()
+                        .map(|it| [it.name.clone(), it.shown.clone(), counted(it)]),
+                )
+            },
+        );
         return Ok(ExitCode::SUCCESS);
     }
     let query = json!({"deployment": deployment, "since": since, "until": until, "step": step});
     let path = format!("{base}usage");
     if csv {
         let request = client.search(&path, &query).query(&[("format", "csv")]);
-        let table = client.send(request).await?.text().await.context("cannot read the host's answer")?;
+        let table = client
+            .send(request)
+            .await?
+            .text()
+            .await
+            .context("cannot read the host's answer")?;
         banner::print(&Printable::block(table.trim_end()).to_string());
     } else {
-        host.print(&client.find::<Vec<UsageRow>>(&path, &query).await?, |rows| text(rows));
+        host.print(
+            &client.find::<Vec<UsageRow>>(&path, &query).await?,
+            |rows| text(rows),
+        );
     }
     Ok(ExitCode::SUCCESS)
 }
 
 fn text(rows: &[UsageRow]) -> String {
     let cells = |row: &UsageRow| {
-        let place = [&*row.tenant, &row.deployment].join("/").trim_end_matches('/').into();
+        let place = [&*row.tenant, &row.deployment]
+            .join("/")
+            .trim_end_matches('/')
+            .into();
         let [calls, errors, refused, events] =
             [row.calls, row.errors, row.refused, row.events].map(|it| it.to_string());
         let cpu = format!("{:.3}s", row.cpu_micros as f64 / 1e6);
-        [row.start.clone(), place, calls, errors, refused, cpu, events, show_bytes(row.stored_bytes)]
+        [
+            row.start.clone(),
+            place,
+            calls,
+            errors,
+            refused,
+            cpu,
+            events,
+            show_bytes(row.stored_bytes),
+        ]
     };
-    table(["FROM", "WHOSE", "CALLS", "ERRORS", "REFUSED", "CPU", "EVENTS", "STORED"], rows.iter().map(cells))
+    table(
+        [
+            "FROM", "WHOSE", "CALLS", "ERRORS", "REFUSED", "CPU", "EVENTS", "STORED",
+        ],
+        rows.iter().map(cells),
+    )
 }

@@ -63,7 +63,9 @@ impl Owner {
     }
 
     async fn rotate(&self, client: &Client, webhook: &str) -> Result<WebhookView> {
-        client.read(self.request(client, Method::POST, &format!("/{webhook}/token"))).await
+        client
+            .read(self.request(client, Method::POST, &format!("/{webhook}/token")))
+            .await
     }
 }
 
@@ -84,10 +86,14 @@ pub async fn run(Args { action, host }: Args) -> Result<ExitCode> {
             });
         }
         Action::Rotate(Named { owner, webhook }) => {
-            host.print(&owner.rotate(&client, &webhook).await?, |view| address(&client, view));
+            host.print(&owner.rotate(&client, &webhook).await?, |view| {
+                address(&client, view)
+            });
         }
         Action::Revoke(Named { owner, webhook }) => {
-            client.send(owner.request(&client, Method::DELETE, &format!("/{webhook}/token"))).await?;
+            client
+                .send(owner.request(&client, Method::DELETE, &format!("/{webhook}/token")))
+                .await?;
             show::note(format_args!("Revoked the token of {webhook}"));
         }
     }
@@ -96,8 +102,19 @@ pub async fn run(Args { action, host }: Args) -> Result<ExitCode> {
 
 /// Gives a token to each unsigned webhook that has none, and returns those.
 pub async fn issue_missing(client: &Client, place: &Place) -> Result<Vec<WebhookView>> {
-    let (owner, mut issued) = (Owner { place: place.clone(), caller: None }, Vec::new());
-    for view in owner.list(client).await?.iter().filter(|view| !view.signed && view.token_created.is_none()) {
+    let (owner, mut issued) = (
+        Owner {
+            place: place.clone(),
+            caller: None,
+        },
+        Vec::new(),
+    );
+    for view in owner
+        .list(client)
+        .await?
+        .iter()
+        .filter(|view| !view.signed && view.token_created.is_none())
+    {
         issued.push(owner.rotate(client, &view.name).await?);
     }
     Ok(issued)

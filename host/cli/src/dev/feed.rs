@@ -20,12 +20,21 @@ pub async fn show_events(deployment: &Deployment, mut seq: u64) -> Result<()> {
             seq = event.seq;
             let body: Value = serde_json::from_str(&event.body)?;
             let (source, content) = match event.kind {
-                EventKind::Push => (format!("Event in {}", event.feature_set), &body["payload"]["content"]),
-                EventKind::ChannelMessage => (format!("Message in {}", word(&body["channelId"])), &body["content"]),
+                EventKind::Push => (
+                    format!("Event in {}", event.feature_set),
+                    &body["payload"]["content"],
+                ),
+                EventKind::ChannelMessage => (
+                    format!("Message in {}", word(&body["channelId"])),
+                    &body["content"],
+                ),
             };
             let tags: Vec<_> = items(&body["tags"]).map(word).collect();
-            let block =
-                |block: &Value| block["text"].as_str().map_or(format!("[{}]", word(&block["type"])), Into::into);
+            let block = |block: &Value| {
+                block["text"]
+                    .as_str()
+                    .map_or(format!("[{}]", word(&block["type"])), Into::into)
+            };
             let blocks: Vec<_> = items(content).map(block).collect();
             let line = format!("{source} [{}] {:.1000}", tags.join(" "), blocks.join(" "));
             tracing::info!("{}: {}", deployment.name, Printable::line(&line));
@@ -41,15 +50,25 @@ fn word(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// Stays subscribed, since background work runs only for a subscriber and the author may have no agent yet.
+/// Stays subscribed, since background work runs only for a subscriber and the author may have no
+/// agent yet.
 pub async fn subscribe(address: &Address) -> Result<()> {
-    let url = address.ws.parse::<vivarium_agent::Address>()?.or_subscriber("~dev");
-    let options = Options { token: address.token.clone(), ..Options::default() };
+    let url = address
+        .ws
+        .parse::<vivarium_agent::Address>()?
+        .or_subscriber("~dev");
+    let options = Options {
+        token: address.token.clone(),
+        ..Options::default()
+    };
     loop {
         // A plugin that refuses the session or ends it may be mended by the next save.
         match Agent::connect(&url, options.clone()).await {
             Ok(agent) => while agent.next().await.is_ok() {},
-            Err(error) => tracing::warn!("Cannot subscribe to the plugin: {}", Printable::line(&error.to_string())),
+            Err(error) => tracing::warn!(
+                "Cannot subscribe to the plugin: {}",
+                Printable::line(&error.to_string())
+            ),
         }
         tokio::time::sleep(REDIAL).await;
     }

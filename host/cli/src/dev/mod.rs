@@ -72,17 +72,33 @@ impl Workshop {
         let project = match Project::open(&args.project) {
             Ok(project) => project.dir,
             // The first build says so, and the next save may mend it.
-            Err(error) if matches!(*error.problem, Problem::Manifest(_)) && args.project.is_dir() => {
+            Err(error)
+                if matches!(*error.problem, Problem::Manifest(_)) && args.project.is_dir() =>
+            {
                 args.project.clone()
             }
             Err(error) => return Err(error.into()),
         };
         let folders = args.flags.policy(Path::new(""))?.0.folders.into_iter();
-        let mut written: Vec<_> = folders.filter(|dir| dir.access == Access::Write).map(|dir| dir.path).collect();
+        let mut written: Vec<_> = folders
+            .filter(|dir| dir.access == Access::Write)
+            .map(|dir| dir.path)
+            .collect();
         let ours = [args.flags.data.clone(), vivarium_package::cache_dir().ok()];
-        written.extend(ours.iter().flatten().map(|dir| vivarium_runtime::resolve(dir)));
-        let sources = Sources::watch(project.canonicalize().context("cannot find the project")?, written)?;
-        Ok(Self { file: project.join(sdk::FOLDER).join("dev.wasm"), project, sources })
+        written.extend(
+            ours.iter()
+                .flatten()
+                .map(|dir| vivarium_runtime::resolve(dir)),
+        );
+        let sources = Sources::watch(
+            project.canonicalize().context("cannot find the project")?,
+            written,
+        )?;
+        Ok(Self {
+            file: project.join(sdk::FOLDER).join("dev.wasm"),
+            project,
+            sources,
+        })
     }
 
     async fn build(&self) -> Result<()> {
@@ -101,17 +117,27 @@ impl Workshop {
 
     async fn serve(&mut self, host: &Host, listener: TcpListener, as_json: bool) -> Result<()> {
         let deployment = &host.deployment;
-        let (token, seq) = (deployment.kept_token().await?, deployment.last_event().await?);
+        let (token, seq) = (
+            deployment.kept_token().await?,
+            deployment.last_event().await?,
+        );
         let address = host.listen(listener, Some(token.clone()), Exposure::default())?;
         let webhooks = Webhooks::of(deployment, &address).await?;
         if as_json {
             banner::json(&address, &webhooks);
         } else {
             banner::text(deployment, &address, &webhooks, None);
-            banner::print(&format!("From another terminal:\n  vivarium call {} --token={token} TOOL JSON", address.ws));
+            banner::print(&format!(
+                "From another terminal:\n  vivarium call {} --token={token} TOOL JSON",
+                address.ws
+            ));
         }
         show::note("Watching for changes; Ctrl-C stops");
-        tokio::try_join!(self.swap_on_save(host), feed::show_events(deployment, seq), feed::subscribe(&address))?;
+        tokio::try_join!(
+            self.swap_on_save(host),
+            feed::show_events(deployment, seq),
+            feed::subscribe(&address)
+        )?;
         Ok(())
     }
 
@@ -120,7 +146,11 @@ impl Workshop {
             self.sources.changed().await?;
             let swap = async {
                 self.build().await?;
-                anyhow::Ok(host.runtime.replace(&host.deployment, Plugin::read(&self.file)?).await?)
+                anyhow::Ok(
+                    host.runtime
+                        .replace(&host.deployment, Plugin::read(&self.file)?)
+                        .await?,
+                )
             };
             match swap.await {
                 Ok(true) => show::note("Swapped in the new plugin"),
@@ -132,5 +162,8 @@ impl Workshop {
 }
 
 fn report(error: &anyhow::Error, next: &str) {
-    show::note(format_args!("error: {}\n{next}", Printable::block(&format!("{error:#}"))));
+    show::note(format_args!(
+        "error: {}\n{next}",
+        Printable::block(&format!("{error:#}"))
+    ));
 }

@@ -15,7 +15,14 @@ use tokio::sync::Notify;
 /// An editor saves in several steps, and "save all" several files.
 const SETTLING: Duration = Duration::from_millis(100);
 /// What toolchains, test runners and editors write, which must not cause another build.
-const PRODUCTS: &[&str] = &["target", "node_modules", "__pycache__", "venv", "package-lock.json", "nohup.out"];
+const PRODUCTS: &[&str] = &[
+    "target",
+    "node_modules",
+    "__pycache__",
+    "venv",
+    "package-lock.json",
+    "nohup.out",
+];
 const PRODUCT_ENDINGS: &[&str] = &[".wasm", ".lock", ".log", ".egg-info", "~", "#"];
 
 /// When each file was written, and its length.
@@ -41,7 +48,13 @@ impl Sources {
             }
         });
         let watcher = watcher.context("cannot watch for changes")?;
-        let mut sources = Self { root, excluded, watcher, stirred, seen: Stamps::new() };
+        let mut sources = Self {
+            root,
+            excluded,
+            watcher,
+            stirred,
+            seen: Stamps::new(),
+        };
         sources.seen = sources.survey()?;
         Ok(sources)
     }
@@ -59,19 +72,26 @@ impl Sources {
         }
     }
 
-    /// Watches folders one by one, since a recursive watch would cover the thousands in `node_modules`.
+    /// Watches folders one by one, since a recursive watch would cover the thousands in
+    /// `node_modules`.
     fn survey(&mut self) -> Result<Stamps> {
         let (mut stamps, mut folders) = (Stamps::new(), vec![self.root.clone()]);
         while let Some(folder) = folders.pop() {
             match self.watcher.watch(&folder, RecursiveMode::NonRecursive) {
-                Err(error) if matches!(error.kind, notify::ErrorKind::MaxFilesWatch) || folder == self.root => {
-                    return Err(error).with_context(|| format!("cannot watch {}", folder.display()));
+                Err(error)
+                    if matches!(error.kind, notify::ErrorKind::MaxFilesWatch)
+                        || folder == self.root =>
+                {
+                    return Err(error)
+                        .with_context(|| format!("cannot watch {}", folder.display()));
                 }
                 // One that has just gone, or that cannot be read, holds no source.
                 _ => {}
             }
             for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
-                let (path, Ok(metadata)) = (entry.path(), entry.metadata()) else { continue };
+                let (path, Ok(metadata)) = (entry.path(), entry.metadata()) else {
+                    continue;
+                };
                 if is_product(&path) || self.excluded.contains(&path) {
                     continue;
                 }
@@ -88,7 +108,9 @@ impl Sources {
 
 fn is_product(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.starts_with('.') || PRODUCTS.contains(&&*name) || PRODUCT_ENDINGS.iter().any(|ending| name.ends_with(ending))
+    name.starts_with('.')
+        || PRODUCTS.contains(&&*name)
+        || PRODUCT_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 
 #[cfg(test)]
@@ -104,13 +126,26 @@ mod tests {
             fs::create_dir_all(root.join(name).parent().unwrap()).unwrap();
             fs::write(root.join(name), text).unwrap();
         };
-        for name in ["target/a.rs", ".vivarium/a.py", "out/notes.txt", "a.wasm", "Cargo.lock", "src/a.rs~"] {
+        for name in [
+            "target/a.rs",
+            ".vivarium/a.py",
+            "out/notes.txt",
+            "a.wasm",
+            "Cargo.lock",
+            "src/a.rs~",
+        ] {
             write(name, "");
         }
         for text in ["new", "changed"] {
             write("src/deep/a.rs", text);
-            tokio::time::timeout(Duration::from_secs(60), sources.changed()).await.unwrap().unwrap();
-            assert_eq!(sources.seen.keys().collect::<Vec<_>>(), [&root.join("src/deep/a.rs")]);
+            tokio::time::timeout(Duration::from_secs(60), sources.changed())
+                .await
+                .unwrap()
+                .unwrap();
+            assert_eq!(
+                sources.seen.keys().collect::<Vec<_>>(),
+                [&root.join("src/deep/a.rs")]
+            );
         }
     }
 }

@@ -35,14 +35,34 @@ pub struct Args {
 #[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
 enum Op {
-    Grant { features: Option<Vec<String>>, capabilities: Option<Vec<String>> },
-    Call { tool: String, arguments: Option<Object>, answers: Option<Object> },
-    Request { method: String, params: Option<Object>, answers: Option<Object> },
+    Grant {
+        features: Option<Vec<String>>,
+        capabilities: Option<Vec<String>>,
+    },
+    Call {
+        tool: String,
+        arguments: Option<Object>,
+        answers: Option<Object>,
+    },
+    Request {
+        method: String,
+        params: Option<Object>,
+        answers: Option<Object>,
+    },
     Timers {},
-    FireTimer { name: Option<String> },
-    NextEvent { timeout_ms: Option<u64> },
-    NextMessage { timeout_ms: Option<u64> },
-    AnswerInference { text: String, timeout_ms: Option<u64> },
+    FireTimer {
+        name: Option<String>,
+    },
+    NextEvent {
+        timeout_ms: Option<u64>,
+    },
+    NextMessage {
+        timeout_ms: Option<u64>,
+    },
+    AnswerInference {
+        text: String,
+        timeout_ms: Option<u64>,
+    },
 }
 
 pub async fn run(mut args: Args) -> Result<ExitCode> {
@@ -63,7 +83,15 @@ async fn serve(deployment: &Arc<Deployment>) -> Result<()> {
     deployment.rehearse(Object::new());
     deployment.loaded().await?;
     let mut peer = Peer::open(deployment).await?;
-    perform(Op::Grant { features: None, capabilities: None }, deployment, &mut peer).await?;
+    perform(
+        Op::Grant {
+            features: None,
+            capabilities: None,
+        },
+        deployment,
+        &mut peer,
+    )
+    .await?;
     let mut lines = BufReader::new(tokio::io::stdin()).split(b'\n');
     loop {
         // Reading on meanwhile keeps the host from sending an event again for want of an answer.
@@ -72,7 +100,10 @@ async fn serve(deployment: &Arc<Deployment>) -> Result<()> {
             Some(_) = peer.receive() => continue,
         };
         let Some(line) = line else { break };
-        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        let line = line
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(&line)
+            .trim_ascii();
         if line.is_empty() {
             continue;
         }
@@ -80,7 +111,10 @@ async fn serve(deployment: &Arc<Deployment>) -> Result<()> {
             Ok(op) => perform(op, deployment, &mut peer).await,
             Err(error) => Err(anyhow!("the harness cannot read this request: {error}")),
         };
-        let reply = outcome.map_or_else(|error| json!({"error": format!("{error:#}")}), |value| json!({"ok": value}));
+        let reply = outcome.map_or_else(
+            |error| json!({"error": format!("{error:#}")}),
+            |value| json!({"ok": value}),
+        );
         if !show::print(&show::json_line(&reply.to_string())).await? {
             break;
         }
@@ -89,32 +123,65 @@ async fn serve(deployment: &Arc<Deployment>) -> Result<()> {
 }
 
 async fn perform(op: Op, deployment: &Deployment, peer: &mut Peer) -> Result<Value> {
-    let patience = |timeout_ms: Option<u64>| Duration::from_millis(timeout_ms.unwrap_or(PATIENCE_MS));
+    let patience =
+        |timeout_ms: Option<u64>| Duration::from_millis(timeout_ms.unwrap_or(PATIENCE_MS));
     match op {
-        Op::Grant { features, capabilities } => {
-            peer.request("featureSets/update", json!(update(deployment, features, capabilities)?)).await
+        Op::Grant {
+            features,
+            capabilities,
+        } => {
+            peer.request(
+                "featureSets/update",
+                json!(update(deployment, features, capabilities)?),
+            )
+            .await
         }
-        Op::Call { tool, arguments, answers } => {
+        Op::Call {
+            tool,
+            arguments,
+            answers,
+        } => {
             deployment.rehearse(answers.unwrap_or_default());
-            peer.request("tools/call", json!({"name": tool, "arguments": arguments.unwrap_or_default()})).await
+            peer.request(
+                "tools/call",
+                json!({"name": tool, "arguments": arguments.unwrap_or_default()}),
+            )
+            .await
         }
-        Op::Request { method, params, answers } => {
+        Op::Request {
+            method,
+            params,
+            answers,
+        } => {
             deployment.rehearse(answers.unwrap_or_default());
-            peer.request(&method, params.unwrap_or_default().into()).await
+            peer.request(&method, params.unwrap_or_default().into())
+                .await
         }
-        Op::Timers {} => {
-            Ok(deployment.timers().await?.iter().map(|timer| json!({"name": timer.name, "due": timer.due})).collect())
-        }
-        Op::FireTimer { name } => Ok(deployment.fire_timer(name.as_deref()).await.map(|()| Value::Null)?),
+        Op::Timers {} => Ok(deployment
+            .timers()
+            .await?
+            .iter()
+            .map(|timer| json!({"name": timer.name, "due": timer.due}))
+            .collect()),
+        Op::FireTimer { name } => Ok(deployment
+            .fire_timer(name.as_deref())
+            .await
+            .map(|()| Value::Null)?),
         Op::NextEvent { timeout_ms } => {
-            let Some(request) = peer.take("push/event", patience(timeout_ms)).await else { return Ok(Value::Null) };
+            let Some(request) = peer.take("push/event", patience(timeout_ms)).await else {
+                return Ok(Value::Null);
+            };
             let (event, content) = (&request["params"], &request["params"]["payload"]["content"]);
             let tags = event.get("tags").cloned().unwrap_or(json!([]));
-            Ok(json!({"featureSet": event["featureSet"], "tags": tags, "text": text_of(content), "content": content}))
+            Ok(
+                json!({"featureSet": event["featureSet"], "tags": tags, "text": text_of(content), "content": content}),
+            )
         }
         Op::NextMessage { timeout_ms } => {
             let request = peer.take("channels/incoming", patience(timeout_ms)).await;
-            let Some(mut message) = request.map(|mut request| request["params"]["messages"][0].take()) else {
+            let Some(mut message) =
+                request.map(|mut request| request["params"]["messages"][0].take())
+            else {
                 return Ok(Value::Null);
             };
             message["text"] = text_of(&message["content"]).into();
@@ -123,23 +190,46 @@ async fn perform(op: Op, deployment: &Deployment, peer: &mut Peer) -> Result<Val
         Op::AnswerInference { text, timeout_ms } => {
             let request = peer.take("inference/request", patience(timeout_ms)).await;
             let mut request = request.context("the plugin has not asked for inference")?;
-            peer.answer(&request["id"], json!({"content": text, "model": peer::MODEL, "finishReason": "end_turn"}));
+            peer.answer(
+                &request["id"],
+                json!({"content": text, "model": peer::MODEL, "finishReason": "end_turn"}),
+            );
             Ok(request["params"].take())
         }
     }
 }
 
-/// A misspelt name is an error, since a test would otherwise pass under a grant that it did not mean.
-fn update(deployment: &Deployment, features: Option<Vec<String>>, capabilities: Option<Vec<String>>) -> Result<Update> {
+/// A misspelt name is an error, since a test would otherwise pass under a grant that it did not
+/// mean.
+fn update(
+    deployment: &Deployment,
+    features: Option<Vec<String>>,
+    capabilities: Option<Vec<String>>,
+) -> Result<Update> {
     let offer = deployment.offer();
     for pattern in features.iter().flatten() {
-        let is_known = offer.manifest().features.keys().any(|name| pattern_matches(pattern, name));
-        ensure!(is_known, "`{pattern}` matches no feature set in plugin.toml");
+        let is_known = offer
+            .manifest()
+            .features
+            .keys()
+            .any(|name| pattern_matches(pattern, name));
+        ensure!(
+            is_known,
+            "`{pattern}` matches no feature set in plugin.toml"
+        );
     }
     for pattern in capabilities.iter().flatten() {
-        ensure!(!Capabilities::matching(std::slice::from_ref(pattern)).is_empty(), "`{pattern}` matches no capability");
+        ensure!(
+            !Capabilities::matching(std::slice::from_ref(pattern)).is_empty(),
+            "`{pattern}` matches no capability"
+        );
     }
-    let everything = || Capability::ALL.iter().map(|capability| capability.path().into()).collect();
+    let everything = || {
+        Capability::ALL
+            .iter()
+            .map(|capability| capability.path().into())
+            .collect()
+    };
     Ok(Update {
         effective_capabilities: Some(capabilities.unwrap_or_else(everything)),
         enabled: features,
@@ -148,6 +238,11 @@ fn update(deployment: &Deployment, features: Option<Vec<String>>, capabilities: 
 }
 
 fn text_of(content: &Value) -> String {
-    let texts: Vec<_> = content.as_array().into_iter().flatten().filter_map(|block| block["text"].as_str()).collect();
+    let texts: Vec<_> = content
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|block| block["text"].as_str())
+        .collect();
     texts.join("\n")
 }

@@ -6,7 +6,9 @@ use anyhow::{Context as _, Result, bail};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::Receiver;
 use vivarium_protocol::{BLOB_SCHEME, Revision, mcpl};
-use vivarium_runtime::{Deployment, Handled, Outgoing, Outlet, Session, SessionOptions, SubscriberId};
+use vivarium_runtime::{
+    Deployment, Handled, Outgoing, Outlet, Session, SessionOptions, SubscriberId,
+};
 
 pub const MODEL: &str = "vivarium-harness";
 
@@ -21,11 +23,23 @@ pub struct Peer {
 
 impl Peer {
     pub async fn open(deployment: &Arc<Deployment>) -> Result<Self> {
-        let subscriber = SubscriberId { identity: "owner".into(), name: "harness".into() };
-        let session = deployment.open_session(SessionOptions { subscriber, blob_base: BLOB_SCHEME.into() })?;
+        let subscriber = SubscriberId {
+            identity: "owner".into(),
+            name: "harness".into(),
+        };
+        let session = deployment.open_session(SessionOptions {
+            subscriber,
+            blob_base: BLOB_SCHEME.into(),
+        })?;
         let (outlet, outgoing) = Outlet::new();
         session.attach(outlet.clone());
-        let mut peer = Self { session, outlet, outgoing, held: VecDeque::new(), last_id: 0 };
+        let mut peer = Self {
+            session,
+            outlet,
+            outgoing,
+            held: VecDeque::new(),
+            last_id: 0,
+        };
         let hello = json!({
             "protocolVersion": Revision::V2025_11_25.as_str(),
             "clientInfo": {"name": MODEL, "version": env!("CARGO_PKG_VERSION")},
@@ -43,7 +57,8 @@ impl Peer {
 
     pub async fn request(&mut self, method: &str, params: Value) -> Result<Value> {
         self.last_id += 1;
-        let request = json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params});
+        let request =
+            json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params});
         let mut response = match self.send(request) {
             Handled::Reply(reply) => serde_json::from_str(&reply.text)?,
             Handled::Later | Handled::Done => loop {
@@ -63,7 +78,11 @@ impl Peer {
     pub async fn take(&mut self, method: &str, patience: Duration) -> Option<Value> {
         let waiting = async {
             loop {
-                if let Some(index) = self.held.iter().position(|request| request["method"] == method) {
+                if let Some(index) = self
+                    .held
+                    .iter()
+                    .position(|request| request["method"] == method)
+                {
                     return self.held.remove(index);
                 }
                 self.receive().await?;
@@ -89,7 +108,10 @@ impl Peer {
                 "model/info" => self.answer(id, json!({"id": MODEL})),
                 _ => self.answer(id, json!({"accepted": true})),
             }
-            if matches!(method, "push/event" | "channels/incoming" | "inference/request") {
+            if matches!(
+                method,
+                "push/event" | "channels/incoming" | "inference/request"
+            ) {
                 self.held.push_back(message.clone());
             }
         }

@@ -1,4 +1,5 @@
-//! The states that a store holds for plugins that run by themselves, and what is remembered of each.
+//! The states that a store holds for plugins that run by themselves, and what is remembered of
+//! each.
 
 use std::path::Path;
 
@@ -39,14 +40,20 @@ pub struct States(Vec<State>);
 
 /// What a plugin's place contributes, in words, to the key of a set-up's state.
 pub fn label(place: &Path) -> String {
-    format!("{:.64}", place.file_stem().unwrap_or_default().to_string_lossy())
+    format!(
+        "{:.64}",
+        place.file_stem().unwrap_or_default().to_string_lossy()
+    )
 }
 
 impl State {
     /// The two parts of a key that was made from a set-up's flags.
     fn label_and_digest(&self) -> Option<(&str, &str)> {
-        let is_digest = |text: &str| text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-        self.key.rsplit_once('-').filter(|(_, digest)| is_digest(digest))
+        let is_digest =
+            |text: &str| text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        self.key
+            .rsplit_once('-')
+            .filter(|(_, digest)| is_digest(digest))
     }
 
     /// What the user calls it. One that was given no name has one all the same.
@@ -54,12 +61,17 @@ impl State {
         if let Some(name) = self.key.strip_prefix(NAMED) {
             return Some(name.into());
         }
-        self.label_and_digest().map(|(label, digest)| format!("{:.48}-{digest:.8}", server_id(label)))
+        self.label_and_digest()
+            .map(|(label, digest)| format!("{:.48}-{digest:.8}", server_id(label)))
     }
 
-    /// Whether release 0.1.0 last ran it, from a file or a repository with the same name as this place.
+    /// Whether release 0.1.0 last ran it, from a file or a repository with the same name as this
+    /// place.
     pub fn may_be_from(&self, place: &Path) -> bool {
-        self.note.is_none() && self.label_and_digest().is_some_and(|(found, _)| found == label(place))
+        self.note.is_none()
+            && self
+                .label_and_digest()
+                .is_some_and(|(found, _)| found == label(place))
     }
 }
 
@@ -67,7 +79,9 @@ impl States {
     pub async fn read(store: &Store) -> Result<Self> {
         let states = store.survey(TENANT).await?.into_iter().map(|found| State {
             key: found.deployment,
-            note: found.note.and_then(|note| serde_json::from_slice(&note).ok()),
+            note: found
+                .note
+                .and_then(|note| serde_json::from_slice(&note).ok()),
             is_empty: found.is_empty,
         });
         Ok(Self(states.collect()))
@@ -86,15 +100,18 @@ impl States {
     }
 
     pub fn named(&self, name: &str) -> Option<&State> {
-        self.all().find(|state| state.name().as_deref() == Some(name))
+        self.all()
+            .find(|state| state.name().as_deref() == Some(name))
     }
 
     /// The key of the state with this name, whether or not there is one yet.
     pub fn key_of(&self, name: &str) -> String {
-        self.named(name).map_or_else(|| format!("{NAMED}{name}"), |state| state.key.clone())
+        self.named(name)
+            .map_or_else(|| format!("{NAMED}{name}"), |state| state.key.clone())
     }
 
-    /// How to choose each of these states that holds anything, as `FLAG NAME (what it last ran with)`.
+    /// How to choose each of these states that holds anything, as `FLAG NAME (what it last ran
+    /// with)`.
     pub fn choices(&self, flag: &str, is_offered: impl Fn(&State) -> bool) -> Vec<String> {
         let choice = |state: &State| {
             let last = match &state.note {
@@ -103,6 +120,10 @@ impl States {
             };
             Some(format!("{flag} {} ({})", state.name()?, last.trim_end()))
         };
-        self.all().filter(|state| !state.is_empty && is_offered(state)).filter_map(choice).take(HINTED).collect()
+        self.all()
+            .filter(|state| !state.is_empty && is_offered(state))
+            .filter_map(choice)
+            .take(HINTED)
+            .collect()
     }
 }

@@ -1,4 +1,5 @@
-//! Starts a newly wrapped server with no permissions and asks for its tools, which shows a blocker for certain.
+//! Starts a newly wrapped server with no permissions and asks for its tools, which shows a blocker
+//! for certain.
 
 use std::{env, fmt, fs, path::Path, process::Stdio};
 
@@ -19,18 +20,33 @@ pub enum Trial {
     Listed { tools: usize, blockers: Vec<String> },
     /// It stopped with this blocker as its error.
     Blocked(String),
-    /// It stopped for some other reason, such as a missing argument. These are the last lines of the log.
+    /// It stopped for some other reason, such as a missing argument. These are the last lines of
+    /// the log.
     Stopped(Vec<String>),
 }
 
-pub async fn run(plugin: &[u8], secrets: impl Iterator<Item = &Name>, scratch: &Path) -> Result<Trial> {
+pub async fn run(
+    plugin: &[u8],
+    secrets: impl Iterator<Item = &Name>,
+    scratch: &Path,
+) -> Result<Trial> {
     let (file, log) = (scratch.join("trial.wasm"), scratch.join("trial.log"));
     fs::write(&file, plugin)?;
     let mut host = Command::new(env::current_exe()?);
-    host.arg("run").arg(file).arg("--stdio").arg("--data").arg(scratch.join("data"));
+    host.arg("run")
+        .arg(file)
+        .arg("--stdio")
+        .arg("--data")
+        .arg(scratch.join("data"));
     host.args(secrets.map(|name| format!("--secret={name}=env:VIVARIUM_TRIAL")));
-    host.env("VIVARIUM_TRIAL", "no real secret").env_remove("VIVARIUM_LOG").kill_on_drop(true);
-    let mut host = host.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(fs::File::create(&log)?).spawn()?;
+    host.env("VIVARIUM_TRIAL", "no real secret")
+        .env_remove("VIVARIUM_LOG")
+        .kill_on_drop(true);
+    let mut host = host
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(fs::File::create(&log)?)
+        .spawn()?;
     let mut input = host.stdin.take().context("the host has no input")?;
     let mut output = BufReader::new(host.stdout.take().context("the host has no output")?).lines();
     let client = json!({"name": "vivarium-wrap", "version": env!("CARGO_PKG_VERSION")});
@@ -43,9 +59,17 @@ pub async fn run(plugin: &[u8], secrets: impl Iterator<Item = &Name>, scratch: &
         json!({"id": 2, "method": "tools/list"}),
     ] {
         message["jsonrpc"] = "2.0".into();
-        input.write_all(format!("{message}\n").as_bytes()).await.ok();
-        while message["id"].is_number() && answer["id"] != message["id"] && answer["error"].is_null() {
-            let Some(line) = output.next_line().await? else { break };
+        input
+            .write_all(format!("{message}\n").as_bytes())
+            .await
+            .ok();
+        while message["id"].is_number()
+            && answer["id"] != message["id"]
+            && answer["error"].is_null()
+        {
+            let Some(line) = output.next_line().await? else {
+                break;
+            };
             answer = serde_json::from_str(&line)?;
         }
     }
@@ -59,15 +83,26 @@ fn judge(answer: &Value, log: &str) -> Trial {
     if let Some(tools) = answer["result"]["tools"].as_array() {
         let mut blockers: Vec<_> = log.lines().filter_map(from_blocker).collect();
         blockers.dedup();
-        return Trial::Listed { tools: tools.len(), blockers };
+        return Trial::Listed {
+            tools: tools.len(),
+            blockers,
+        };
     }
-    let fatal = log.lines().rfind(|line| line.contains(&format!("Error: {BLOCKER}")));
+    let fatal = log
+        .lines()
+        .rfind(|line| line.contains(&format!("Error: {BLOCKER}")));
     fatal.and_then(from_blocker).map_or_else(
         || {
             let why = answer["error"]["message"].as_str().unwrap_or(log);
-            let lines: Vec<_> = why.lines().filter(|line| !line.trim_start().starts_with("at ")).collect();
+            let lines: Vec<_> = why
+                .lines()
+                .filter(|line| !line.trim_start().starts_with("at "))
+                .collect();
             Trial::Stopped(
-                lines[lines.len().saturating_sub(LAST_LINES)..].iter().map(|line| format!("{line:.300}")).collect(),
+                lines[lines.len().saturating_sub(LAST_LINES)..]
+                    .iter()
+                    .map(|line| format!("{line:.300}"))
+                    .collect(),
             )
         },
         Trial::Blocked,
@@ -78,8 +113,14 @@ impl fmt::Display for Trial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Listed { tools, blockers } => {
-                write!(f, "It starts, and lists {tools} tool{}", if *tools == 1 { "" } else { "s" })?;
-                blockers.iter().try_for_each(|blocker| write!(f, "\nnote: {blocker}"))
+                write!(
+                    f,
+                    "It starts, and lists {tools} tool{}",
+                    if *tools == 1 { "" } else { "s" }
+                )?;
+                blockers
+                    .iter()
+                    .try_for_each(|blocker| write!(f, "\nnote: {blocker}"))
             }
             Self::Blocked(blocker) => f.write_str(blocker),
             Self::Stopped(lines) => {

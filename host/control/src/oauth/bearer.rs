@@ -46,13 +46,21 @@ struct Audience {
 
 impl Audience {
     fn parse(text: &str, origin: &str) -> Option<Self> {
-        let url = Url::parse(text).ok().filter(|url| url.query().is_none() && url.fragment().is_none())?;
+        let url = Url::parse(text)
+            .ok()
+            .filter(|url| url.query().is_none() && url.fragment().is_none())?;
         (url.origin() == Url::parse(origin).ok()?.origin()).then_some(())?;
         let name = |text: &str| text.parse().ok().map(Some);
         match url.path().split_terminator('/').skip(1).collect::<Vec<_>>()[..] {
             [] => Some(Self::default()),
-            ["t", tenant] => Some(Self { tenant: name(tenant)?, deployment: None }),
-            ["t", tenant, deployment] => Some(Self { tenant: name(tenant)?, deployment: name(deployment)? }),
+            ["t", tenant] => Some(Self {
+                tenant: name(tenant)?,
+                deployment: None,
+            }),
+            ["t", tenant, deployment] => Some(Self {
+                tenant: name(tenant)?,
+                deployment: name(deployment)?,
+            }),
             _ => None,
         }
     }
@@ -69,14 +77,24 @@ pub struct Bearer {
 impl Bearer {
     pub(super) fn new(provider: &Provider, claims: &Value, origin: &str) -> Result<Self, Rejected> {
         let settings = &provider.settings;
-        let is_printable =
-            |text: &&str| (1..=MAX_SUBJECT_BYTES).contains(&text.len()) && !text.contains(char::is_control);
-        let subject = claims["sub"].as_str().filter(is_printable).ok_or(Rejected::Invalid("it has no usable sub"))?;
-        let expires = claims["exp"].as_f64().and_then(|at| Timestamp::from_second(at as i64).ok());
-        let expires = expires.filter(|at| *at > Timestamp::now()).ok_or(Rejected::Invalid("it has expired"))?;
+        let is_printable = |text: &&str| {
+            (1..=MAX_SUBJECT_BYTES).contains(&text.len()) && !text.contains(char::is_control)
+        };
+        let subject = claims["sub"]
+            .as_str()
+            .filter(is_printable)
+            .ok_or(Rejected::Invalid("it has no usable sub"))?;
+        let expires = claims["exp"]
+            .as_f64()
+            .and_then(|at| Timestamp::from_second(at as i64).ok());
+        let expires = expires
+            .filter(|at| *at > Timestamp::now())
+            .ok_or(Rejected::Invalid("it has expired"))?;
         // RFC 9449 §7.2: a token that is bound to a key is no bearer token.
         if claims.get("cnf").is_some() {
-            return Err(Rejected::Invalid("it is bound to a key, which this host cannot check"));
+            return Err(Rejected::Invalid(
+                "it is bound to a key, which this host cannot check",
+            ));
         }
         let texts = |name| values(claims, name).iter().filter_map(Value::as_str);
         let audience = |text: &str| match settings.audiences.iter().any(|alias| alias == text) {
@@ -87,20 +105,50 @@ impl Bearer {
         if audiences.is_empty() {
             return Err(Rejected::Invalid("its audience is not this host"));
         }
-        let words: Vec<_> = texts("scope").chain(texts("scp")).flat_map(str::split_whitespace).collect();
-        let scopes = Scope::ALL.into_iter().filter(|scope| settings.ignore_scopes || words.contains(&scope.name()));
-        let mut bearer = Self { audiences, scopes: scopes.collect(), principals: Vec::new() };
+        let words: Vec<_> = texts("scope")
+            .chain(texts("scp"))
+            .flat_map(str::split_whitespace)
+            .collect();
+        let scopes = Scope::ALL
+            .into_iter()
+            .filter(|scope| settings.ignore_scopes || words.contains(&scope.name()));
+        let mut bearer = Self {
+            audiences,
+            scopes: scopes.collect(),
+            principals: Vec::new(),
+        };
 
         let memberships = settings.memberships(claims);
-        for (role, scope) in [(Role::Admin, Scope::Admin), (Role::Caller, Scope::Call), (Role::Viewer, Scope::View)] {
+        for (role, scope) in [
+            (Role::Admin, Scope::Admin),
+            (Role::Caller, Scope::Call),
+            (Role::Viewer, Scope::View),
+        ] {
             let is_delegated = bearer.has(scope);
-            for (own, _) in memberships.iter().filter(|(_, held)| is_delegated && [role, Role::Admin].contains(held)) {
-                let shared = |audience: &&Audience| own.is_none() || [own, &None].contains(&&audience.tenant);
+            for (own, _) in memberships
+                .iter()
+                .filter(|(_, held)| is_delegated && [role, Role::Admin].contains(held))
+            {
+                let shared = |audience: &&Audience| {
+                    own.is_none() || [own, &None].contains(&&audience.tenant)
+                };
                 for Audience { tenant, deployment } in bearer.audiences.iter().filter(shared) {
                     let tenant = own.clone().or(tenant.clone());
-                    let who = Principal::new(format!("oauth:{subject}"), tenant, deployment.clone(), role);
+                    let who = Principal::new(
+                        format!("oauth:{subject}"),
+                        tenant,
+                        deployment.clone(),
+                        role,
+                    );
                     let revoked = provider.withdrawn.clone();
-                    bearer.principals.push(Principal { expires: Some(expires), revoked, ..who }.into());
+                    bearer.principals.push(
+                        Principal {
+                            expires: Some(expires),
+                            revoked,
+                            ..who
+                        }
+                        .into(),
+                    );
                 }
             }
         }
@@ -114,12 +162,22 @@ impl Bearer {
     /// Whether it was issued for this place, whatever its user may do there.
     pub fn is_meant_for(&self, (tenant, deployment): Place) -> bool {
         let covers = |own: &Option<Name>, asked| own.is_none() || own.as_deref() == asked;
-        self.audiences.iter().any(|own| covers(&own.tenant, tenant) && covers(&own.deployment, deployment))
+        self.audiences
+            .iter()
+            .any(|own| covers(&own.tenant, tenant) && covers(&own.deployment, deployment))
     }
 
-    /// The one that has this right at this place. Failing that, the nearest, which its own checks will refuse.
+    /// The one that has this right at this place. Failing that, the nearest, which its own checks
+    /// will refuse.
     pub fn principal(&self, right: Right, (tenant, deployment): Place) -> Option<Arc<Principal>> {
-        let with = |right| self.principals.iter().find(|who| who.may(right, tenant, deployment));
-        with(right).or_else(|| with(Right::Know)).or(self.principals.first()).cloned()
+        let with = |right| {
+            self.principals
+                .iter()
+                .find(|who| who.may(right, tenant, deployment))
+        };
+        with(right)
+            .or_else(|| with(Right::Know))
+            .or(self.principals.first())
+            .cloned()
     }
 }

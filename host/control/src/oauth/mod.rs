@@ -1,4 +1,5 @@
-//! Users whom an OAuth provider vouches for. The host is a resource server: it issues no OAuth token and stores none.
+//! Users whom an OAuth provider vouches for. The host is a resource server: it issues no OAuth
+//! token and stores none.
 
 mod bearer;
 mod provider;

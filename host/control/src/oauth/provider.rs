@@ -18,7 +18,8 @@ use vivarium_protocol::Printable;
 use super::{Bearer, OAuth, settings::secure_url};
 use crate::{Error, Result};
 
-/// Keys this old are fetched again in the background, so that one which the provider has withdrawn stops working.
+/// Keys this old are fetched again in the background, so that one which the provider has withdrawn
+/// stops working.
 const FRESH: Duration = Duration::from_secs(300);
 /// Keys this old are not used, even if the provider cannot be reached.
 const STALE: Duration = Duration::from_secs(3600);
@@ -66,8 +67,13 @@ pub(super) struct Metadata {
 
 impl Published {
     fn keys_for(&self, header: &Header) -> impl Iterator<Item = &DecodingKey> {
-        let named = self.keys.iter().filter(|(id, _)| header.kid.is_none() || *id == header.kid);
-        named.map(|(_, key)| key).filter(|key| key.family() == header.alg.family())
+        let named = self
+            .keys
+            .iter()
+            .filter(|(id, _)| header.kid.is_none() || *id == header.kid);
+        named
+            .map(|(_, key)| key)
+            .filter(|key| key.family() == header.alg.family())
     }
 }
 
@@ -76,30 +82,52 @@ impl Provider {
     pub(super) fn new(settings: OAuth) -> Result<Arc<Self>> {
         let issuer = secure_url(&settings.issuer).map_err(Error::Invalid)?;
         let client = vivarium_package::client_for(&issuer).map_err(Error::invalid)?;
-        let client = client.timeout(REQUEST_TIME).build().map_err(Error::invalid)?;
+        let client = client
+            .timeout(REQUEST_TIME)
+            .build()
+            .map_err(Error::invalid)?;
         let (withdrawn, published, fetched) = Default::default();
-        Ok(Arc::new(Self { settings, withdrawn, client, published, fetched }))
+        Ok(Arc::new(Self {
+            settings,
+            withdrawn,
+            client,
+            published,
+            fetched,
+        }))
     }
 
     /// `origin` is the host's own, and must not come from the request.
     pub async fn verify(self: &Arc<Self>, token: &str, origin: &str) -> Result<Bearer, Rejected> {
-        let header = (token.len() <= MAX_TOKEN_BYTES).then(|| jsonwebtoken::decode_header(token).ok()).flatten();
-        let header = header.filter(|header| header.alg.family() != AlgorithmFamily::Hmac && header.crit.is_none());
-        let header = header.ok_or(Rejected::Invalid("it is unknown, or no JWT with a public-key signature"))?;
+        let header = (token.len() <= MAX_TOKEN_BYTES)
+            .then(|| jsonwebtoken::decode_header(token).ok())
+            .flatten();
+        let header = header
+            .filter(|header| header.alg.family() != AlgorithmFamily::Hmac && header.crit.is_none());
+        let header = header.ok_or(Rejected::Invalid(
+            "it is unknown, or no JWT with a public-key signature",
+        ))?;
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[&self.settings.issuer]);
         validation.set_required_spec_claims(&["iss"]);
         // `Bearer` checks the audience, and the expiry with no leeway.
-        (validation.validate_aud, validation.validate_exp, validation.validate_nbf) = (false, false, true);
+        (
+            validation.validate_aud,
+            validation.validate_exp,
+            validation.validate_nbf,
+        ) = (false, false, true);
 
-        let published = self.published(|published| published.keys_for(&header).next().is_some()).await;
+        let published = self
+            .published(|published| published.keys_for(&header).next().is_some())
+            .await;
         for key in published.ok_or(Rejected::Unreachable)?.keys_for(&header) {
             match jsonwebtoken::decode(token, key, &validation).map_err(|error| error.into_kind()) {
                 Ok(decoded) => return Bearer::new(self, &decoded.claims, origin),
                 Err(ErrorKind::InvalidIssuer | ErrorKind::MissingRequiredClaim(_)) => {
                     return Err(Rejected::Invalid("it has another issuer"));
                 }
-                Err(ErrorKind::ImmatureSignature) => return Err(Rejected::Invalid("it is not valid yet")),
+                Err(ErrorKind::ImmatureSignature) => {
+                    return Err(Rejected::Invalid("it is not valid yet"));
+                }
                 Err(_) => {}
             }
         }
@@ -107,21 +135,34 @@ impl Provider {
     }
 
     /// Waits for a fetch only if what is cached does not serve.
-    pub(super) async fn published(self: &Arc<Self>, serves: impl Fn(&Published) -> bool) -> Option<Arc<Published>> {
-        let cached = || self.published.read().clone().filter(|published| published.at.elapsed() < STALE);
+    pub(super) async fn published(
+        self: &Arc<Self>,
+        serves: impl Fn(&Published) -> bool,
+    ) -> Option<Arc<Published>> {
+        let cached = || {
+            self.published
+                .read()
+                .clone()
+                .filter(|published| published.at.elapsed() < STALE)
+        };
         let usable = cached().filter(|published| serves(published));
         let fetched = match &usable {
             Some(published) if published.at.elapsed() < FRESH => None,
             Some(_) => self.fetched.clone().try_lock_owned().ok(),
             None => Some(self.fetched.clone().lock_owned().await),
         };
-        if let Some(mut fetched) = fetched.filter(|fetched| fetched.is_none_or(|at| at.elapsed() >= PAUSE)) {
+        if let Some(mut fetched) =
+            fetched.filter(|fetched| fetched.is_none_or(|at| at.elapsed() >= PAUSE))
+        {
             let provider = self.clone();
             // A task of its own, so that a client which hangs up cannot cancel it.
             let fetching = tokio::spawn(async move {
                 match provider.fetch().await {
                     Ok(published) => *provider.published.write() = Some(published.into()),
-                    Err(cause) => tracing::warn!("Cannot get the OAuth provider's keys: {}", Printable::line(&cause)),
+                    Err(cause) => tracing::warn!(
+                        "Cannot get the OAuth provider's keys: {}",
+                        Printable::line(&cause)
+                    ),
                 }
                 *fetched = Some(Instant::now());
             });
@@ -136,25 +177,48 @@ impl Provider {
         let metadata = self.discover().await?;
         let set = self.get(secure_url(&metadata.jwks_uri)?.as_str()).await?;
         // A set may hold keys of kinds that we do not know, and keys for encryption.
-        let signing = set["keys"].as_array().into_iter().flatten().filter(|key| key["use"] != "enc");
+        let signing = set["keys"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|key| key["use"] != "enc");
         let keys = signing.filter_map(|key| Jwk::deserialize(key).ok());
-        let keys = keys.filter_map(|key| Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok()?)));
-        Ok(Published { keys: keys.collect(), metadata, at: Instant::now() })
+        let keys = keys
+            .filter_map(|key| Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok()?)));
+        Ok(Published {
+            keys: keys.collect(),
+            metadata,
+            at: Instant::now(),
+        })
     }
 
     /// OpenID Connect appends to the issuer's path, and RFC 8414 §3.1 inserts before it.
     async fn discover(&self) -> Result<Metadata, String> {
         let issuer = secure_url(&self.settings.issuer)?;
-        let (origin, path) = (issuer.origin().ascii_serialization(), issuer.path().trim_end_matches('/'));
-        let document = match self.get(&format!("{origin}{path}/.well-known/openid-configuration")).await {
+        let (origin, path) = (
+            issuer.origin().ascii_serialization(),
+            issuer.path().trim_end_matches('/'),
+        );
+        let document = match self
+            .get(&format!("{origin}{path}/.well-known/openid-configuration"))
+            .await
+        {
             Ok(document) => document,
-            Err(first) => (self.get(&format!("{origin}/.well-known/oauth-authorization-server{path}")).await)
+            Err(first) => (self
+                .get(&format!(
+                    "{origin}/.well-known/oauth-authorization-server{path}"
+                ))
+                .await)
                 .map_err(|second| format!("{first}; {second}"))?,
         };
-        let metadata = Metadata::deserialize(document).map_err(|cause| format!("its metadata is wrong: {cause}"))?;
+        let metadata = Metadata::deserialize(document)
+            .map_err(|cause| format!("its metadata is wrong: {cause}"))?;
         match metadata.issuer == self.settings.issuer {
             true => Ok(metadata),
-            false => Err(format!("it calls itself {:?}; set `issuer` in [oauth] to exactly that", metadata.issuer)),
+            false => Err(format!(
+                "it calls itself {:?}; set `issuer` in [oauth] to exactly that",
+                metadata.issuer
+            )),
         }
     }
 
@@ -180,5 +244,8 @@ pub(super) async fn answer(request: RequestBuilder) -> Result<(StatusCode, Value
             return Err("the answer is over 1 MiB".into());
         }
     }
-    Ok((response.status(), serde_json::from_slice(&body).unwrap_or_default()))
+    Ok((
+        response.status(),
+        serde_json::from_slice(&body).unwrap_or_default(),
+    ))
 }

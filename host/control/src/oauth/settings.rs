@@ -43,7 +43,8 @@ struct Rule {
 
 impl OAuth {
     pub fn check(&self) -> Result<()> {
-        let issuer = secure_url(&self.issuer).map_err(|cause| Error::Invalid(format!("issuer: {cause}")))?;
+        let issuer =
+            secure_url(&self.issuer).map_err(|cause| Error::Invalid(format!("issuer: {cause}")))?;
         if issuer.query().is_some() || issuer.fragment().is_some() {
             return Err(Error::invalid("issuer: it has no query and no fragment"));
         }
@@ -51,28 +52,54 @@ impl OAuth {
             return Err(Error::invalid("client-secret needs a client-id"));
         }
         if self.rule.is_empty() {
-            return Err(Error::invalid("it would admit nobody. Add an [[oauth.rule]] with a tenant and a role"));
+            return Err(Error::invalid(
+                "it would admit nobody. Add an [[oauth.rule]] with a tenant and a role",
+            ));
         }
         let mut numbered = self.rule.iter().zip(1..);
-        numbered.try_for_each(|(rule, at)| rule.check().map_err(|cause| Error::Invalid(format!("rule {at}: {cause}"))))
+        numbered.try_for_each(|(rule, at)| {
+            rule.check()
+                .map_err(|cause| Error::Invalid(format!("rule {at}: {cause}")))
+        })
     }
 
     /// In the order of the rules. No tenant means the operator.
     pub(super) fn memberships(&self, claims: &Value) -> Vec<(Option<Name>, Role)> {
-        let applies = |rule: &&Rule| rule.when.iter().all(|(name, wanted)| values(claims, name).contains(wanted));
-        self.rule.iter().filter(applies).flat_map(|rule| rule.memberships(claims)).collect()
+        let applies = |rule: &&Rule| {
+            rule.when
+                .iter()
+                .all(|(name, wanted)| values(claims, name).contains(wanted))
+        };
+        self.rule
+            .iter()
+            .filter(applies)
+            .flat_map(|rule| rule.memberships(claims))
+            .collect()
     }
 }
 
 impl Rule {
     fn check(&self) -> Result<(), &'static str> {
-        if [self.tenant.is_some(), self.tenant_claim.is_some(), self.operator].iter().filter(|is| **is).count() != 1 {
+        if [
+            self.tenant.is_some(),
+            self.tenant_claim.is_some(),
+            self.operator,
+        ]
+        .iter()
+        .filter(|is| **is)
+        .count()
+            != 1
+        {
             Err("give one of `tenant`, `tenant-claim` and `operator = true`")
         } else if self.role.is_some() == self.role_claim.is_some() {
             Err("give one of `role` and `role-claim`")
         } else if self.operator && self.when.is_empty() {
             Err("it would make every user of the provider an operator. Say which with `when`")
-        } else if self.when.values().any(|value| value.is_array() || value.is_object()) {
+        } else if self
+            .when
+            .values()
+            .any(|value| value.is_array() || value.is_object())
+        {
             Err("`when` takes one value for each claim. Name a nested claim as \"/outer/inner\"")
         } else {
             Ok(())
@@ -84,14 +111,24 @@ impl Rule {
             Some(name) => parsed(claims, name).into_iter().map(Some).collect(),
             None => vec![self.tenant.clone()],
         };
-        let roles = self.role_claim.as_ref().map_or(Vec::from_iter(self.role), |name| parsed(claims, name));
-        tenants.iter().flat_map(|tenant| roles.iter().map(|role| (tenant.clone(), *role))).collect()
+        let roles = self
+            .role_claim
+            .as_ref()
+            .map_or(Vec::from_iter(self.role), |name| parsed(claims, name));
+        tenants
+            .iter()
+            .flat_map(|tenant| roles.iter().map(|role| (tenant.clone(), *role)))
+            .collect()
     }
 }
 
 /// A claim as a list. A name that starts with `/` is a JSON pointer.
 pub(super) fn values<'a>(claims: &'a Value, name: &str) -> &'a [Value] {
-    match if name.starts_with('/') { claims.pointer(name) } else { claims.get(name) } {
+    match if name.starts_with('/') {
+        claims.pointer(name)
+    } else {
+        claims.get(name)
+    } {
         Some(Value::Array(values)) => values,
         Some(value) => std::slice::from_ref(value),
         None => &[],
@@ -99,12 +136,19 @@ pub(super) fn values<'a>(claims: &'a Value, name: &str) -> &'a [Value] {
 }
 
 fn parsed<T: std::str::FromStr>(claims: &Value, name: &str) -> Vec<T> {
-    values(claims, name).iter().filter_map(|value| value.as_str()?.parse().ok()).collect()
+    values(claims, name)
+        .iter()
+        .filter_map(|value| value.as_str()?.parse().ok())
+        .collect()
 }
 
 /// Keys and codes travel only over TLS, or within the machine.
 pub(super) fn secure_url(text: &str) -> Result<Url, String> {
-    let is_secure = |url: &Url| url.scheme() == "https" || url.scheme() == "http" && vivarium_package::is_loopback(url);
-    let url = Url::parse(text).ok().filter(|url| is_secure(url) && text.trim() == text);
+    let is_secure = |url: &Url| {
+        url.scheme() == "https" || url.scheme() == "http" && vivarium_package::is_loopback(url)
+    };
+    let url = Url::parse(text)
+        .ok()
+        .filter(|url| is_secure(url) && text.trim() == text);
     url.ok_or_else(|| format!("{text:?} must be an https:// URL, or an http:// one on loopback"))
 }

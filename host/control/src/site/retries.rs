@@ -23,7 +23,8 @@ impl Retries {
         self.failures
     }
 
-    /// Fails as the compiler did before, so that each later change to the deployment does not run it again.
+    /// Fails as the compiler did before, so that each later change to the deployment does not run
+    /// it again.
     pub fn require_hope_for(&self, plugin: &Digest) -> Result<()> {
         match &self.hopeless {
             Some((hopeless, why)) if hopeless == plugin => Err(Error::invalid(why)),
@@ -42,7 +43,8 @@ impl Retries {
         self.hopeless = None;
     }
 
-    /// Counts an attempt, and says when to make the next. None if it succeeded, or only a change can help.
+    /// Counts an attempt, and says when to make the next. None if it succeeded, or only a change
+    /// can help.
     pub fn pause_after(&mut self, failure: Option<&Error>) -> Option<Duration> {
         let Some(failure) = failure else {
             *self = Self::default();

@@ -10,7 +10,9 @@ use axum::{
     response::Response,
 };
 use utoipa_axum::routes;
-use vivarium_control::{Audience, AuditPage, AuditQuery, Control, DenialView, EventPage, LogPage, Principal, Tail};
+use vivarium_control::{
+    Audience, AuditPage, AuditQuery, Control, DenialView, EventPage, LogPage, Principal, Tail,
+};
 
 use super::request::{Asker, Failure, Reply};
 use crate::{Routes, listener::Shared};
@@ -29,13 +31,20 @@ pub(super) fn routes() -> Routes {
 }
 
 fn parsed<T>(query: Asked<T>) -> Result<T, Failure> {
-    query.map(|query| query.0).map_err(|cause| Failure::new(StatusCode::BAD_REQUEST, cause.body_text()))
+    query
+        .map(|query| query.0)
+        .map_err(|cause| Failure::new(StatusCode::BAD_REQUEST, cause.body_text()))
 }
 
 /// A reader who waits must not hold up a host that is stopping.
-async fn until_closing<T>(shared: &Shared, reading: impl Future<Output = vivarium_control::Result<T>>) -> Reply<T> {
+async fn until_closing<T>(
+    shared: &Shared,
+    reading: impl Future<Output = vivarium_control::Result<T>>,
+) -> Reply<T> {
     let page = shared.closing.run_until_cancelled(reading).await;
-    Ok(Json(page.ok_or_else(|| Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the host is stopping"))??))
+    Ok(Json(page.ok_or_else(|| {
+        Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the host is stopping")
+    })??))
 }
 
 /// The deployment's recent log lines, or those that follow an earlier page.
@@ -47,7 +56,13 @@ async fn logs(
     Path((tenant, name)): Place,
     tail: Asked<Tail>,
 ) -> Reply<LogPage> {
-    until_closing(&shared, asker.control.logs(&asker.who, &tenant, &name, &parsed(tail)?)).await
+    until_closing(
+        &shared,
+        asker
+            .control
+            .logs(&asker.who, &tenant, &name, &parsed(tail)?),
+    )
+    .await
 }
 
 /// What the deployment was lately denied, each with what would allow it.
@@ -57,7 +72,8 @@ async fn denials(asker: Asker, Path((tenant, name)): Place) -> Reply<Vec<DenialV
     Ok(Json(asker.control.denials(&asker.who, &tenant, &name)?))
 }
 
-/// The deployment's recent events, or those that follow an earlier page. It moves no subscriber's cursor.
+/// The deployment's recent events, or those that follow an earlier page. It moves no subscriber's
+/// cursor.
 #[utoipa::path(get, path = "/api/tenants/{tenant}/deployments/{name}/events", tag = "activity",
     params(("tenant" = String, Path), ("name" = String, Path), Tail), responses((status = OK, body = EventPage)))]
 async fn events(
@@ -66,27 +82,44 @@ async fn events(
     Path((tenant, name)): Place,
     tail: Asked<Tail>,
 ) -> Reply<EventPage> {
-    until_closing(&shared, asker.control.events(&asker.who, &tenant, &name, &parsed(tail)?)).await
+    until_closing(
+        &shared,
+        asker
+            .control
+            .events(&asker.who, &tenant, &name, &parsed(tail)?),
+    )
+    .await
 }
 
 /// The deployment's open sessions and its subscribers, with what each has granted.
 #[utoipa::path(get, path = "/api/tenants/{tenant}/deployments/{name}/sessions", tag = "activity",
     params(("tenant" = String, Path), ("name" = String, Path)), responses((status = OK, body = Audience)))]
 async fn sessions(asker: Asker, Path((tenant, name)): Place) -> Reply<Audience> {
-    Ok(Json(asker.control.sessions(&asker.who, &tenant, &name).await?))
+    Ok(Json(
+        asker.control.sessions(&asker.who, &tenant, &name).await?,
+    ))
 }
 
 /// The audit log of every tenant, and of the installation.
 #[utoipa::path(get, path = "/api/audit", tag = "activity", params(AuditQuery), responses((status = OK, body = AuditPage)))]
 async fn whole_audit(asker: Asker, query: Asked<AuditQuery>) -> Reply<AuditPage> {
-    Ok(Json(asker.control.audit(&asker.who, &parsed(query)?).await?))
+    Ok(Json(
+        asker.control.audit(&asker.who, &parsed(query)?).await?,
+    ))
 }
 
 /// One tenant's audit log.
 #[utoipa::path(get, path = "/api/tenants/{tenant}/audit", tag = "activity",
     params(("tenant" = String, Path), AuditQuery), responses((status = OK, body = AuditPage)))]
-async fn tenant_audit(asker: Asker, Path(tenant): Path<String>, query: Asked<AuditQuery>) -> Reply<AuditPage> {
-    let query = AuditQuery { tenant: Some(tenant), ..parsed(query)? };
+async fn tenant_audit(
+    asker: Asker,
+    Path(tenant): Path<String>,
+    query: Asked<AuditQuery>,
+) -> Reply<AuditPage> {
+    let query = AuditQuery {
+        tenant: Some(tenant),
+        ..parsed(query)?
+    };
     Ok(Json(asker.control.audit(&asker.who, &query).await?))
 }
 
@@ -101,12 +134,24 @@ pub fn identified(parts: &Parts, who: &Arc<Principal>, control: &Arc<Control>) {
     }
 }
 
-pub(crate) async fn audit_refusals(route: MatchedPath, mut request: Request, next: Next) -> Response {
+pub(crate) async fn audit_refusals(
+    route: MatchedPath,
+    mut request: Request,
+    next: Next,
+) -> Response {
     let (identified, method) = (Identified::default(), request.method().clone());
     request.extensions_mut().insert(identified.clone());
     let response = next.run(request).await;
-    if let Some((who, control)) = identified.0.get().filter(|_| response.status() == StatusCode::FORBIDDEN) {
-        control.audit_refusal(who, "admin.refused", &format!("{method} {}", route.as_str()));
+    if let Some((who, control)) = identified
+        .0
+        .get()
+        .filter(|_| response.status() == StatusCode::FORBIDDEN)
+    {
+        control.audit_refusal(
+            who,
+            "admin.refused",
+            &format!("{method} {}", route.as_str()),
+        );
     }
     response
 }

@@ -51,7 +51,8 @@ struct Uploaded {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Approval {
-    /// Of the deployment's `pending`, which for an upgrade names its plugin together with its policy.
+    /// Of the deployment's `pending`, which for an upgrade names its plugin together with its
+    /// policy.
     digest: String,
 }
 
@@ -74,12 +75,29 @@ async fn upload_plugin(
     body: Body,
 ) -> Reply<Uploaded> {
     who.require_some(Right::Manage, &at.tenant)?;
-    let (account, size) = (control.account(&at.tenant)?, axum::body::HttpBody::size_hint(&body).upper());
-    let turn = account.turn_to_upload(size.unwrap_or(u64::MAX).min(MAX_PLUGIN_BYTES)).await;
-    let bytes = turn.receive(read(body, MAX_PLUGIN_BYTES as usize)).await.map_err(Error::from)??;
-    let plugin = control.upload(&who, &at.tenant, bytes.into(), &label.unwrap_or_default()).await?;
-    let (name, version) = (plugin.manifest.name.to_string(), plugin.manifest.version.to_string());
-    Ok(Json(Uploaded { digest: show_digest(&plugin.digest), name, version }))
+    let (account, size) = (
+        control.account(&at.tenant)?,
+        axum::body::HttpBody::size_hint(&body).upper(),
+    );
+    let turn = account
+        .turn_to_upload(size.unwrap_or(u64::MAX).min(MAX_PLUGIN_BYTES))
+        .await;
+    let bytes = turn
+        .receive(read(body, MAX_PLUGIN_BYTES as usize))
+        .await
+        .map_err(Error::from)??;
+    let plugin = control
+        .upload(&who, &at.tenant, bytes.into(), &label.unwrap_or_default())
+        .await?;
+    let (name, version) = (
+        plugin.manifest.name.to_string(),
+        plugin.manifest.version.to_string(),
+    );
+    Ok(Json(Uploaded {
+        digest: show_digest(&plugin.digest),
+        name,
+        version,
+    }))
 }
 
 /// A tenant's deployments.
@@ -87,7 +105,10 @@ async fn upload_plugin(
     get, path = "/api/tenants/{tenant}/deployments", tag = "deployments", params(InTenant),
     responses((status = OK, body = [DeploymentView]))
 )]
-async fn list_deployments(Asker { who, control }: Asker, Path(at): Path<InTenant>) -> Reply<Vec<DeploymentView>> {
+async fn list_deployments(
+    Asker { who, control }: Asker,
+    Path(at): Path<InTenant>,
+) -> Reply<Vec<DeploymentView>> {
     Ok(Json(control.deployments(&who, &at.tenant).await?))
 }
 
@@ -96,11 +117,15 @@ async fn list_deployments(Asker { who, control }: Asker, Path(at): Path<InTenant
     get, path = "/api/tenants/{tenant}/deployments/{name}", tag = "deployments", params(AtDeployment),
     responses((status = OK, body = DeploymentView))
 )]
-async fn get_deployment(Asker { who, control }: Asker, Path(at): Path<AtDeployment>) -> TaggedReply<DeploymentView> {
+async fn get_deployment(
+    Asker { who, control }: Asker,
+    Path(at): Path<AtDeployment>,
+) -> TaggedReply<DeploymentView> {
     Ok(control.deployment(&who, &at.tenant, &at.name).await?.into())
 }
 
-/// Makes a deployment, or changes its plugin or its policy. An upgrade that needs more waits for approval.
+/// Makes a deployment, or changes its plugin or its policy. An upgrade that needs more waits for
+/// approval.
 #[utoipa::path(
     put, path = "/api/tenants/{tenant}/deployments/{name}", tag = "deployments", params(AtDeployment, Expected),
     request_body = Deploy, responses((status = OK, body = DeploymentView))
@@ -111,7 +136,10 @@ async fn deploy(
     Expected(expected): Expected,
     Sent(deploy): Sent<Deploy>,
 ) -> TaggedReply<DeploymentView> {
-    Ok(control.deploy(&who, &at.tenant, &at.name, deploy, &expected).await?.into())
+    Ok(control
+        .deploy(&who, &at.tenant, &at.name, deploy, &expected)
+        .await?
+        .into())
 }
 
 /// Deletes a deployment with its state, its secrets and its own tokens.
@@ -124,7 +152,9 @@ async fn remove_deployment(
     Path(at): Path<AtDeployment>,
     Expected(expected): Expected,
 ) -> Result<StatusCode, Failure> {
-    control.remove(&who, &at.tenant, &at.name, &expected).await?;
+    control
+        .remove(&who, &at.tenant, &at.name, &expected)
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -139,7 +169,10 @@ async fn approve(
     Expected(expected): Expected,
     Sent(approval): Sent<Approval>,
 ) -> TaggedReply<DeploymentView> {
-    Ok(control.approve(&who, &at.tenant, &at.name, &approval.digest, &expected).await?.into())
+    Ok(control
+        .approve(&who, &at.tenant, &at.name, &approval.digest, &expected)
+        .await?
+        .into())
 }
 
 /// Discards the upgrade that waits.
@@ -153,7 +186,10 @@ async fn reject(
     Expected(expected): Expected,
     Sent(rejected): Sent<Approval>,
 ) -> TaggedReply<DeploymentView> {
-    Ok(control.reject(&who, &at.tenant, &at.name, &rejected.digest, &expected).await?.into())
+    Ok(control
+        .reject(&who, &at.tenant, &at.name, &rejected.digest, &expected)
+        .await?
+        .into())
 }
 
 /// Goes back to the plugin before this one, with the policy that it had.
@@ -166,7 +202,10 @@ async fn roll_back(
     Path(at): Path<AtDeployment>,
     Expected(expected): Expected,
 ) -> TaggedReply<DeploymentView> {
-    Ok(control.roll_back(&who, &at.tenant, &at.name, &expected).await?.into())
+    Ok(control
+        .roll_back(&who, &at.tenant, &at.name, &expected)
+        .await?
+        .into())
 }
 
 /// Names the machine that runs it while it has folders. Its files are not copied. For the operator.
@@ -179,5 +218,8 @@ async fn pin(
     Path(at): Path<AtDeployment>,
     Sent(pin): Sent<Pin>,
 ) -> TaggedReply<DeploymentView> {
-    Ok(control.pin(&who, &at.tenant, &at.name, &pin.machine).await?.into())
+    Ok(control
+        .pin(&who, &at.tenant, &at.name, &pin.machine)
+        .await?
+        .into())
 }

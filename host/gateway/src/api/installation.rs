@@ -11,7 +11,10 @@ use super::{
 use crate::Routes;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(me)).routes(routes!(rules, set_rules)).routes(routes!(rotate_key))
+    Routes::new()
+        .routes(routes!(me))
+        .routes(routes!(rules, set_rules))
+        .routes(routes!(rotate_key))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -26,8 +29,14 @@ struct Me {
 /// Who the token stands for.
 #[utoipa::path(get, path = "/api/me", tag = "installation", responses((status = OK, body = Me)))]
 async fn me(Asker { who, .. }: Asker) -> Json<Me> {
-    let [tenant, deployment] = [&who.tenant, &who.deployment].map(|name| name.as_deref().map(String::from));
-    Json(Me { identity: who.identity.clone(), tenant, deployment, role: who.role })
+    let [tenant, deployment] =
+        [&who.tenant, &who.deployment].map(|name| name.as_deref().map(String::from));
+    Json(Me {
+        identity: who.identity.clone(),
+        tenant,
+        deployment,
+        role: who.role,
+    })
 }
 
 /// The registries, signers and blocked digests that are in force.

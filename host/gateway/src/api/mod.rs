@@ -1,4 +1,5 @@
-//! The admin API. Each handler hands its request to [`Control`](vivarium_control::Control), which checks the rights.
+//! The admin API. Each handler hands its request to [`Control`](vivarium_control::Control), which
+//! checks the rights.
 
 mod activity;
 mod conditions;
@@ -44,9 +45,15 @@ pub(crate) fn routes() -> Routes {
 async fn describe() -> Json<OpenApi> {
     let mut api = routes().into_openapi();
     let about = "A failure has a status of 400 or more, and the body `{\"error\": TEXT}`.";
-    api.info = InfoBuilder::new().title("Vivarium").version(env!("CARGO_PKG_VERSION")).description(Some(about)).build();
+    api.info = InfoBuilder::new()
+        .title("Vivarium")
+        .version(env!("CARGO_PKG_VERSION"))
+        .description(Some(about))
+        .build();
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    api.components.get_or_insert_default().add_security_scheme("token", bearer);
+    api.components
+        .get_or_insert_default()
+        .add_security_scheme("token", bearer);
     api.security = Some(vec![SecurityRequirement::new("token", [""; 0])]);
     Json(api)
 }

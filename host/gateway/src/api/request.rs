@@ -31,13 +31,23 @@ impl FromRequestParts<Arc<Shared>> for Asker {
 
     async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Failure> {
         shared.check_admin_request(parts)?;
-        // An admin has both rights. Of the other roles, only a caller changes anything: its own secrets.
-        let right = if parts.method.is_safe() { Right::View } else { Right::Call };
-        let who = shared.identify_at(bearer(&parts.headers), right, place_of(parts.uri.path())).await;
+        // An admin has both rights. Of the other roles, only a caller changes anything: its own
+        // secrets.
+        let right = if parts.method.is_safe() {
+            Right::View
+        } else {
+            Right::Call
+        };
+        let who = shared
+            .identify_at(bearer(&parts.headers), right, place_of(parts.uri.path()))
+            .await;
         let who = who.ok_or_else(Refusal::unauthorized)?;
         super::identified(parts, &who, &shared.control);
         crate::lobby::charge_admin(parts, &shared.control, &who).await?;
-        Ok(Self { who, control: shared.control.clone() })
+        Ok(Self {
+            who,
+            control: shared.control.clone(),
+        })
     }
 }
 
@@ -47,16 +57,21 @@ impl Shared {
         Ok(self.origins.dialled(&parts.headers)?)
     }
 
-    /// Keeps plugins and other origins' pages away from the admin API and the console, whatever token they hold.
+    /// Keeps plugins and other origins' pages away from the admin API and the console, whatever
+    /// token they hold.
     pub fn check_admin_request(&self, parts: &Parts) -> Result<(), Failure> {
         if parts.headers.contains_key(FROM_PLUGIN) {
-            return Err(Failure::new(StatusCode::FORBIDDEN, "a plugin may not use the admin API"));
+            return Err(Failure::new(
+                StatusCode::FORBIDDEN,
+                "a plugin may not use the admin API",
+            ));
         }
         Ok(self.origins.check(&parts.headers)?)
     }
 }
 
-/// A change has steps after its commit, such as deleting state, which a client that hangs up must not cut short.
+/// A change has steps after its commit, such as deleting state, which a client that hangs up must
+/// not cut short.
 pub(super) async fn see_through(request: Request, next: axum::middleware::Next) -> Response {
     if request.method().is_safe() {
         return next.run(request).await;
@@ -73,18 +88,31 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Sent<T> {
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Failure> {
         let body = read(request.into_body(), MAX_JSON_BYTES).await?;
-        let parsed = serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body));
-        parsed.map(Self).map_err(|cause| Failure::new(StatusCode::BAD_REQUEST, format!("the body is wrong: {cause}")))
+        let parsed =
+            serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body));
+        parsed.map(Self).map_err(|cause| {
+            Failure::new(
+                StatusCode::BAD_REQUEST,
+                format!("the body is wrong: {cause}"),
+            )
+        })
     }
 }
 
 pub async fn read(body: Body, most: usize) -> Result<Bytes, Failure> {
-    let too_large = || Failure::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body may have {} KiB", most >> 10));
+    let too_large = || {
+        Failure::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body may have {} KiB", most >> 10),
+        )
+    };
     if axum::body::HttpBody::size_hint(&body).lower() > most as u64 {
         return Err(too_large());
     }
     let reading = tokio::time::timeout(BODY_TIME, axum::body::to_bytes(body, most)).await;
-    reading.map_err(|_| Failure::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"))?.map_err(|_| too_large())
+    reading
+        .map_err(|_| Failure::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"))?
+        .map_err(|_| too_large())
 }
 
 pub struct Failure {
@@ -94,7 +122,10 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(status: StatusCode, message: impl ToString) -> Self {
-        Self { status, message: message.to_string() }
+        Self {
+            status,
+            message: message.to_string(),
+        }
     }
 }
 
@@ -111,22 +142,34 @@ impl From<Error> for Failure {
             Error::Elsewhere { .. } => StatusCode::MISDIRECTED_REQUEST,
             Error::Host(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        Self { status, message: error.public() }
+        Self {
+            status,
+            message: error.public(),
+        }
     }
 }
 
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
-        Self { status: refusal.status, message: refusal.error.message }
+        Self {
+            status: refusal.status,
+            message: refusal.error.message,
+        }
     }
 }
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let mut response = (self.status, Json(serde_json::json!({"error": self.message}))).into_response();
+        let mut response = (
+            self.status,
+            Json(serde_json::json!({"error": self.message})),
+        )
+            .into_response();
         crate::refusal::suggest_retry(&mut response);
         if self.status == StatusCode::UNAUTHORIZED {
-            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            response
+                .headers_mut()
+                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         response
     }

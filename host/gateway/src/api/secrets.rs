@@ -15,7 +15,9 @@ use super::{
 use crate::Routes;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(list_secrets)).routes(routes!(set_secret, delete_secret))
+    Routes::new()
+        .routes(routes!(list_secrets))
+        .routes(routes!(set_secret, delete_secret))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -44,7 +46,10 @@ struct Secret {
     get, path = "/api/tenants/{tenant}/deployments/{name}/secrets", tag = "secrets", params(AtDeployment),
     responses((status = OK, body = [SecretView]))
 )]
-async fn list_secrets(Asker { who, control }: Asker, Path(at): Path<AtDeployment>) -> Reply<Vec<SecretView>> {
+async fn list_secrets(
+    Asker { who, control }: Asker,
+    Path(at): Path<AtDeployment>,
+) -> Reply<Vec<SecretView>> {
     Ok(Json(control.secrets(&who, &at.tenant, &at.name)?))
 }
 
@@ -59,7 +64,15 @@ async fn set_secret(
     Query(Whose { caller }): Query<Whose>,
     Sent(Secret { value }): Sent<Secret>,
 ) -> Result<StatusCode, Failure> {
-    control.set_secret(&who, (&at.tenant, &at.name), &at.secret, caller.as_deref(), Some(&value)).await?;
+    control
+        .set_secret(
+            &who,
+            (&at.tenant, &at.name),
+            &at.secret,
+            caller.as_deref(),
+            Some(&value),
+        )
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -73,6 +86,14 @@ async fn delete_secret(
     Path(at): Path<AtSecret>,
     Query(Whose { caller }): Query<Whose>,
 ) -> Result<StatusCode, Failure> {
-    control.set_secret(&who, (&at.tenant, &at.name), &at.secret, caller.as_deref(), None).await?;
+    control
+        .set_secret(
+            &who,
+            (&at.tenant, &at.name),
+            &at.secret,
+            caller.as_deref(),
+            None,
+        )
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }

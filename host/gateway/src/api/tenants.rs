@@ -39,13 +39,22 @@ async fn list_tenants(Asker { who, control }: Asker) -> Reply<Vec<TenantView>> {
 
 /// Makes a tenant.
 #[utoipa::path(post, path = "/api/tenants", tag = "tenants", request_body = NewTenant, responses((status = OK, body = TenantView)))]
-async fn create_tenant(Asker { who, control }: Asker, Sent(new): Sent<NewTenant>) -> TaggedReply<TenantView> {
-    Ok(control.create_tenant(&who, &new.name, new.ceiling).await?.into())
+async fn create_tenant(
+    Asker { who, control }: Asker,
+    Sent(new): Sent<NewTenant>,
+) -> TaggedReply<TenantView> {
+    Ok(control
+        .create_tenant(&who, &new.name, new.ceiling)
+        .await?
+        .into())
 }
 
 /// One tenant, with its ceiling.
 #[utoipa::path(get, path = "/api/tenants/{tenant}", tag = "tenants", params(InTenant), responses((status = OK, body = TenantView)))]
-async fn get_tenant(Asker { who, control }: Asker, Path(at): Path<InTenant>) -> TaggedReply<TenantView> {
+async fn get_tenant(
+    Asker { who, control }: Asker,
+    Path(at): Path<InTenant>,
+) -> TaggedReply<TenantView> {
     Ok(control.tenant(&who, &at.tenant)?.into())
 }
 
@@ -60,7 +69,10 @@ async fn set_ceiling(
     Expected(expected): Expected,
     Sent(ceiling): Sent<Ceiling>,
 ) -> TaggedReply<TenantView> {
-    Ok(control.set_ceiling(&who, &at.tenant, ceiling, &expected).await?.into())
+    Ok(control
+        .set_ceiling(&who, &at.tenant, ceiling, &expected)
+        .await?
+        .into())
 }
 
 /// Deletes a tenant and all that it has, except its entries in the audit log.

@@ -31,7 +31,10 @@ struct AtToken {
 
 /// A tenant's tokens, without their text.
 #[utoipa::path(get, path = "/api/tenants/{tenant}/tokens", tag = "tokens", params(InTenant), responses((status = OK, body = [TokenView])))]
-async fn list_tokens(Asker { who, control }: Asker, Path(at): Path<InTenant>) -> Reply<Vec<TokenView>> {
+async fn list_tokens(
+    Asker { who, control }: Asker,
+    Path(at): Path<InTenant>,
+) -> Reply<Vec<TokenView>> {
     Ok(Json(control.tokens(&who, Some(&at.tenant))?))
 }
 
@@ -45,7 +48,9 @@ async fn create_token(
     Path(at): Path<InTenant>,
     Sent(new): Sent<NewToken>,
 ) -> Reply<TokenView> {
-    Ok(Json(control.create_token(&who, Some(&at.tenant), new).await?))
+    Ok(Json(
+        control.create_token(&who, Some(&at.tenant), new).await?,
+    ))
 }
 
 /// Gives a token new text and closes its sessions. It keeps its event cursors.
@@ -54,13 +59,22 @@ async fn create_token(
     responses((status = OK, body = TokenView))
 )]
 async fn rotate_token(Asker { who, control }: Asker, Path(at): Path<AtToken>) -> Reply<TokenView> {
-    Ok(Json(control.rotate_token(&who, Some(&at.tenant), &at.token).await?))
+    Ok(Json(
+        control
+            .rotate_token(&who, Some(&at.tenant), &at.token)
+            .await?,
+    ))
 }
 
 /// Deletes a token and closes its sessions.
 #[utoipa::path(delete, path = "/api/tenants/{tenant}/tokens/{token}", tag = "tokens", params(AtToken), responses((status = NO_CONTENT)))]
-async fn revoke_token(Asker { who, control }: Asker, Path(at): Path<AtToken>) -> Result<StatusCode, Failure> {
-    control.revoke_token(&who, Some(&at.tenant), &at.token).await?;
+async fn revoke_token(
+    Asker { who, control }: Asker,
+    Path(at): Path<AtToken>,
+) -> Result<StatusCode, Failure> {
+    control
+        .revoke_token(&who, Some(&at.tenant), &at.token)
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -72,7 +86,10 @@ async fn list_operator_tokens(Asker { who, control }: Asker) -> Reply<Vec<TokenV
 
 /// Makes a token for the operator.
 #[utoipa::path(post, path = "/api/tokens", tag = "tokens", request_body = NewToken, responses((status = OK, body = TokenView)))]
-async fn create_operator_token(Asker { who, control }: Asker, Sent(new): Sent<NewToken>) -> Reply<TokenView> {
+async fn create_operator_token(
+    Asker { who, control }: Asker,
+    Sent(new): Sent<NewToken>,
+) -> Reply<TokenView> {
     Ok(Json(control.create_token(&who, None, new).await?))
 }
 
@@ -81,7 +98,10 @@ async fn create_operator_token(Asker { who, control }: Asker, Sent(new): Sent<Ne
     post, path = "/api/tokens/{token}/rotate", tag = "tokens", params(("token" = String, Path)),
     responses((status = OK, body = TokenView))
 )]
-async fn rotate_operator_token(Asker { who, control }: Asker, Path(token): Path<String>) -> Reply<TokenView> {
+async fn rotate_operator_token(
+    Asker { who, control }: Asker,
+    Path(token): Path<String>,
+) -> Reply<TokenView> {
     Ok(Json(control.rotate_token(&who, None, &token).await?))
 }
 

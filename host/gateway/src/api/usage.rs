@@ -15,11 +15,23 @@ use super::{
 };
 use crate::Routes;
 
-const COLUMNS: [&str; 9] =
-    ["start", "tenant", "deployment", "calls", "errors", "refused", "cpu_micros", "events", "stored_bytes"];
+const COLUMNS: [&str; 9] = [
+    "start",
+    "tenant",
+    "deployment",
+    "calls",
+    "errors",
+    "refused",
+    "cpu_micros",
+    "events",
+    "stored_bytes",
+];
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(all_usage)).routes(routes!(tenant_usage)).routes(routes!(quotas))
+    Routes::new()
+        .routes(routes!(all_usage))
+        .routes(routes!(tenant_usage))
+        .routes(routes!(quotas))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -59,7 +71,11 @@ async fn all_usage(asker: Asker, uri: Uri) -> Result<Response, Failure> {
     get, path = "/api/tenants/{tenant}/usage", tag = "usage", params(InTenant, Selection),
     responses((status = OK, content(([UsageRow] = "application/json"), (String = "text/csv"))))
 )]
-async fn tenant_usage(asker: Asker, Path(at): Path<InTenant>, uri: Uri) -> Result<Response, Failure> {
+async fn tenant_usage(
+    asker: Asker,
+    Path(at): Path<InTenant>,
+    uri: Uri,
+) -> Result<Response, Failure> {
     asker.who.require_some(Right::View, &at.tenant)?;
     report(asker, Some(at.tenant), &uri).await
 }
@@ -73,29 +89,62 @@ async fn quotas(Asker { who, control }: Asker, Path(at): Path<InTenant>) -> Repl
     Ok(Json(control.quotas(&who, &at.tenant).await?))
 }
 
-async fn report(Asker { who, control }: Asker, tenant: Option<String>, uri: &Uri) -> Result<Response, Failure> {
-    let Query(Selection { deployment, since, until, step, format }) =
-        Query::try_from_uri(uri).map_err(|cause| Failure::new(StatusCode::BAD_REQUEST, cause))?;
-    let rows = control.usage(&who, &UsageQuery { tenant, deployment, since, until, step }).await?;
-    let Some(Format::Csv) = format else { return Ok(Json(rows).into_response()) };
-    let csv = to_csv(&rows).map_err(|cause| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, cause))?;
+async fn report(
+    Asker { who, control }: Asker,
+    tenant: Option<String>,
+    uri: &Uri,
+) -> Result<Response, Failure> {
+    let Query(Selection {
+        deployment,
+        since,
+        until,
+        step,
+        format,
+    }) = Query::try_from_uri(uri).map_err(|cause| Failure::new(StatusCode::BAD_REQUEST, cause))?;
+    let rows = control
+        .usage(
+            &who,
+            &UsageQuery {
+                tenant,
+                deployment,
+                since,
+                until,
+                step,
+            },
+        )
+        .await?;
+    let Some(Format::Csv) = format else {
+        return Ok(Json(rows).into_response());
+    };
+    let csv =
+        to_csv(&rows).map_err(|cause| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, cause))?;
     let headers = [
         (header::CONTENT_TYPE, "text/csv; charset=utf-8"),
-        (header::CONTENT_DISPOSITION, "attachment; filename=\"usage.csv\""),
+        (
+            header::CONTENT_DISPOSITION,
+            "attachment; filename=\"usage.csv\"",
+        ),
     ];
     Ok((headers, csv).into_response())
 }
 
 fn to_csv(rows: &[UsageRow]) -> csv::Result<Vec<u8>> {
     // A spreadsheet would run a cell that starts with a sign as a formula.
-    let inert = |name: &String| match name.starts_with(|first: char| !first.is_ascii_alphanumeric()) {
+    let inert = |name: &String| match name.starts_with(|first: char| !first.is_ascii_alphanumeric())
+    {
         true => format!("'{name}"),
         false => name.clone(),
     };
-    let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(Vec::new());
+    let mut csv = csv::WriterBuilder::new()
+        .has_headers(false)
+        .from_writer(Vec::new());
     csv.write_record(COLUMNS)?;
     for row in rows {
-        csv.serialize(UsageRow { tenant: inert(&row.tenant), deployment: inert(&row.deployment), ..row.clone() })?;
+        csv.serialize(UsageRow {
+            tenant: inert(&row.tenant),
+            deployment: inert(&row.deployment),
+            ..row.clone()
+        })?;
     }
     Ok(csv.into_inner().map_err(csv::IntoInnerError::into_error)?)
 }
@@ -106,7 +155,12 @@ mod tests {
 
     #[test]
     fn no_cell_starts_a_formula() {
-        let row = UsageRow { tenant: "-a1".into(), deployment: "=SUM(1,2)".into(), calls: 3, ..UsageRow::default() };
+        let row = UsageRow {
+            tenant: "-a1".into(),
+            deployment: "=SUM(1,2)".into(),
+            calls: 3,
+            ..UsageRow::default()
+        };
         let csv = String::from_utf8(to_csv(&[row]).unwrap()).unwrap();
         assert_eq!(csv.lines().nth(1), Some(",'-a1,\"'=SUM(1,2)\",3,0,0,0,0,0"));
     }

@@ -17,7 +17,9 @@ use super::{
 use crate::Routes;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(list_webhooks)).routes(routes!(rotate_webhook_token, revoke_webhook_token))
+    Routes::new()
+        .routes(routes!(list_webhooks))
+        .routes(routes!(rotate_webhook_token, revoke_webhook_token))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -37,7 +39,11 @@ struct Whose {
 
 impl Whose {
     fn at<'a>(&'a self, tenant: &'a str, deployment: &'a str) -> WebhookOwner<'a> {
-        WebhookOwner { tenant, deployment, caller: self.caller.as_deref() }
+        WebhookOwner {
+            tenant,
+            deployment,
+            caller: self.caller.as_deref(),
+        }
     }
 }
 
@@ -51,10 +57,13 @@ async fn list_webhooks(
     Path(at): Path<AtDeployment>,
     Query(whose): Query<Whose>,
 ) -> Reply<Vec<WebhookView>> {
-    Ok(Json(control.webhooks(&who, whose.at(&at.tenant, &at.name))?))
+    Ok(Json(
+        control.webhooks(&who, whose.at(&at.tenant, &at.name))?,
+    ))
 }
 
-/// Gives an unsigned webhook a token that opens only it, in place of any other. Its text is shown only this once.
+/// Gives an unsigned webhook a token that opens only it, in place of any other. Its text is shown
+/// only this once.
 #[utoipa::path(
     post, path = "/api/tenants/{tenant}/deployments/{name}/webhooks/{hook}/token", tag = "webhooks",
     params(AtWebhook, Whose), responses((status = OK, body = WebhookView))
@@ -64,7 +73,11 @@ async fn rotate_webhook_token(
     Path(at): Path<AtWebhook>,
     Query(whose): Query<Whose>,
 ) -> Reply<WebhookView> {
-    Ok(Json(control.rotate_webhook_token(&who, whose.at(&at.tenant, &at.name), &at.hook).await?))
+    Ok(Json(
+        control
+            .rotate_webhook_token(&who, whose.at(&at.tenant, &at.name), &at.hook)
+            .await?,
+    ))
 }
 
 /// Deletes a webhook's token.
@@ -77,6 +90,8 @@ async fn revoke_webhook_token(
     Path(at): Path<AtWebhook>,
     Query(whose): Query<Whose>,
 ) -> Result<StatusCode, Failure> {
-    control.revoke_webhook_token(&who, whose.at(&at.tenant, &at.name), &at.hook).await?;
+    control
+        .revoke_webhook_token(&who, whose.at(&at.tenant, &at.name), &at.hook)
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,6 +1,7 @@
 //! Tells a refused client how to get a better token (RFC 6750 §3, RFC 9728 §5.1).
 //!
-//! Handlers decide who gets in. This only rewords their refusals, from the token and the path, never from what exists.
+//! Handlers decide who gets in. This only rewords their refusals, from the token and the path,
+//! never from what exists.
 
 use std::sync::Arc;
 
@@ -21,13 +22,26 @@ use super::{
 };
 use crate::{Failure, Shared, auth::bearer, refusal::Refusal};
 
-pub(crate) async fn explain(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
+pub(crate) async fn explain(
+    State(shared): State<Arc<Shared>>,
+    request: Request,
+    next: Next,
+) -> Response {
     let is_agent = request.uri().path().starts_with("/t/");
-    let provider = shared.control.provider().filter(|_| is_agent || request.uri().path().starts_with("/api/"));
-    let Some(provider) = provider else { return next.run(request).await };
+    let provider = shared
+        .control
+        .provider()
+        .filter(|_| is_agent || request.uri().path().starts_with("/api/"));
+    let Some(provider) = provider else {
+        return next.run(request).await;
+    };
     let (uri, reads) = (request.uri().clone(), request.method() == Method::GET);
     let token = bearer(request.headers()).map(String::from);
-    let is_malformed = token.is_none() && request.headers().get(header::AUTHORIZATION).is_some_and(is_bare_scheme);
+    let is_malformed = token.is_none()
+        && request
+            .headers()
+            .get(header::AUTHORIZATION)
+            .is_some_and(is_bare_scheme);
     let response = next.run(request).await;
     let was = response.status();
     let is_unknown = was == StatusCode::UNAUTHORIZED;
@@ -46,22 +60,46 @@ pub(crate) async fn explain(State(shared): State<Arc<Shared>>, request: Request,
         (false, true) => Scope::View,
         (false, false) => Scope::Admin,
     };
-    let invalid = |why| (StatusCode::UNAUTHORIZED, Some("invalid_token"), format!("The token is refused: {why}"));
+    let invalid = |why| {
+        (
+            StatusCode::UNAUTHORIZED,
+            Some("invalid_token"),
+            format!("The token is refused: {why}"),
+        )
+    };
     let (status, error, message) = match verified {
-        Some(Ok(bearer)) if !bearer.is_meant_for(place) => invalid("its audience is another resource"),
-        Some(Ok(bearer)) if !bearer.has(needed) => {
-            (StatusCode::FORBIDDEN, Some("insufficient_scope"), format!("The token lacks the scope {}", needed.name()))
+        Some(Ok(bearer)) if !bearer.is_meant_for(place) => {
+            invalid("its audience is another resource")
         }
+        Some(Ok(bearer)) if !bearer.has(needed) => (
+            StatusCode::FORBIDDEN,
+            Some("insufficient_scope"),
+            format!("The token lacks the scope {}", needed.name()),
+        ),
         _ if !is_unknown => return response,
         // Signing in again would not help, and a 401 would have the client try.
-        Some(Ok(_)) => (StatusCode::FORBIDDEN, None, "The token's user has no role that allows this".into()),
+        Some(Ok(_)) => (
+            StatusCode::FORBIDDEN,
+            None,
+            "The token's user has no role that allows this".into(),
+        ),
         Some(Err(Rejected::Invalid(why))) => invalid(why),
-        Some(Err(unreachable)) => (StatusCode::SERVICE_UNAVAILABLE, None, Error::from(unreachable).to_string()),
-        None if is_malformed => (StatusCode::BAD_REQUEST, Some("invalid_request"), "Bearer needs a token".into()),
+        Some(Err(unreachable)) => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            None,
+            Error::from(unreachable).to_string(),
+        ),
+        None if is_malformed => (
+            StatusCode::BAD_REQUEST,
+            Some("invalid_request"),
+            "Bearer needs a token".into(),
+        ),
         None => (was, None, Refusal::unauthorized().error.message),
     };
 
-    let path = resource_path(place).filter(|_| is_agent).unwrap_or_default();
+    let path = resource_path(place)
+        .filter(|_| is_agent)
+        .unwrap_or_default();
     let mut challenge = format!("Bearer resource_metadata=\"{origin}{WELL_KNOWN}{path}\"");
     if !provider.settings.ignore_scopes {
         challenge += &format!(", scope=\"{}\"", needed.name());
@@ -73,8 +111,14 @@ pub(crate) async fn explain(State(shared): State<Arc<Shared>>, request: Request,
         true => Refusal::new(status, message).into_response(),
         false => Failure::new(status, message).into_response(),
     };
-    if let Some(challenge) = challenge.try_into().ok().filter(|_| error.is_some() || status == was) {
-        response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+    if let Some(challenge) = challenge
+        .try_into()
+        .ok()
+        .filter(|_| error.is_some() || status == was)
+    {
+        response
+            .headers_mut()
+            .insert(header::WWW_AUTHENTICATE, challenge);
     }
     response
 }

@@ -1,4 +1,5 @@
-//! Protected resource metadata (RFC 9728). It is made from the path alone, so it does not show what exists.
+//! Protected resource metadata (RFC 9728). It is made from the path alone, so it does not show what
+//! exists.
 
 use std::sync::Arc;
 
@@ -17,18 +18,26 @@ use crate::{Failure, Routes, Shared};
 pub(super) const WELL_KNOWN: &str = "/.well-known/oauth-protected-resource";
 
 pub(crate) fn routes() -> Routes {
-    Routes::new().routes(routes!(of_host)).routes(routes!(of_tenant)).routes(routes!(of_deployment))
+    Routes::new()
+        .routes(routes!(of_host))
+        .routes(routes!(of_tenant))
+        .routes(routes!(of_deployment))
 }
 
 /// None if no tenant or deployment could have such a name.
 pub(super) fn resource_path((tenant, deployment): Place) -> Option<String> {
-    let names = tenant.into_iter().chain(deployment).map(|name| Some(format!("/{}", name.parse::<Name>().ok()?)));
+    let names = tenant
+        .into_iter()
+        .chain(deployment)
+        .map(|name| Some(format!("/{}", name.parse::<Name>().ok()?)));
     Some(tenant.map_or("", |_| "/t").to_owned() + &names.collect::<Option<String>>()?)
 }
 
 fn describe(shared: &Shared, uri: &Uri) -> Result<Json<Value>, Failure> {
     let provider = shared.provider()?;
-    let path = resource_path(place_of(uri.path().strip_prefix(WELL_KNOWN).unwrap_or_default()));
+    let path = resource_path(place_of(
+        uri.path().strip_prefix(WELL_KNOWN).unwrap_or_default(),
+    ));
     let path = path.ok_or_else(|| Error::NotFound("resource with a name of that form".into()))?;
     let mut metadata = json!({
         "resource": format!("{}{path}", shared.origins.advertised),
@@ -37,7 +46,9 @@ fn describe(shared: &Shared, uri: &Uri) -> Result<Json<Value>, Failure> {
     });
     if !provider.settings.ignore_scopes {
         // Clients ask for all that is listed, and an agent needs only to call.
-        let scopes = Scope::ALL.into_iter().filter(|scope| path.is_empty() || *scope == Scope::Call);
+        let scopes = Scope::ALL
+            .into_iter()
+            .filter(|scope| path.is_empty() || *scope == Scope::Call);
         metadata["scopes_supported"] = scopes.map(Scope::name).collect();
     }
     Ok(Json(metadata))
@@ -54,6 +65,9 @@ async fn of_tenant(State(shared): State<Arc<Shared>>, uri: Uri) -> Result<Json<V
 }
 
 #[utoipa::path(get, path = "/.well-known/oauth-protected-resource/t/{tenant}/{name}")]
-async fn of_deployment(State(shared): State<Arc<Shared>>, uri: Uri) -> Result<Json<Value>, Failure> {
+async fn of_deployment(
+    State(shared): State<Arc<Shared>>,
+    uri: Uri,
+) -> Result<Json<Value>, Failure> {
     describe(&shared, &uri)
 }

@@ -1,4 +1,5 @@
-//! The host as an OAuth resource server: its metadata, its challenges, and the console's way to the provider.
+//! The host as an OAuth resource server: its metadata, its challenges, and the console's way to the
+//! provider.
 
 mod challenge;
 mod metadata;
@@ -17,7 +18,9 @@ use crate::{Failure, Shared};
 /// What a path of an agent's or of the admin API is about.
 pub(crate) fn place_of(path: &str) -> Place<'_> {
     match path.split('/').skip(1).take(5).collect::<Vec<_>>()[..] {
-        ["t", tenant, name, ..] | ["api", "tenants", tenant, "deployments", name] => (Some(tenant), Some(name)),
+        ["t", tenant, name, ..] | ["api", "tenants", tenant, "deployments", name] => {
+            (Some(tenant), Some(name))
+        }
         ["t", tenant] | ["api", "tenants", tenant, ..] => (Some(tenant), None),
         _ => (None, None),
     }
@@ -25,19 +28,33 @@ pub(crate) fn place_of(path: &str) -> Place<'_> {
 
 impl Shared {
     pub fn offers_sign_in(&self) -> bool {
-        self.control.provider().is_some_and(|provider| provider.settings.client_id.is_some())
+        self.control
+            .provider()
+            .is_some_and(|provider| provider.settings.client_id.is_some())
     }
 
     pub async fn begin_sign_in(&self) -> Result<SignIn, Failure> {
-        Ok(self.provider()?.begin_sign_in(&self.origins.advertised).await?)
+        Ok(self
+            .provider()?
+            .begin_sign_in(&self.origins.advertised)
+            .await?)
     }
 
     /// Gives a token that [`Shared::identify`] accepts.
-    pub async fn finish_sign_in(&self, query: &str, pending: Option<&str>) -> Result<String, Failure> {
-        Ok(self.provider()?.finish_sign_in(&self.origins.advertised, query, pending).await?)
+    pub async fn finish_sign_in(
+        &self,
+        query: &str,
+        pending: Option<&str>,
+    ) -> Result<String, Failure> {
+        Ok(self
+            .provider()?
+            .finish_sign_in(&self.origins.advertised, query, pending)
+            .await?)
     }
 
     fn provider(&self) -> Result<Arc<Provider>, Error> {
-        self.control.provider().ok_or_else(|| Error::NotFound("OAuth provider for this host".into()))
+        self.control
+            .provider()
+            .ok_or_else(|| Error::NotFound("OAuth provider for this host".into()))
     }
 }

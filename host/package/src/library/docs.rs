@@ -1,4 +1,5 @@
-//! The comments of a component's WIT, which its `package-docs` section holds as a version byte and JSON.
+//! The comments of a component's WIT, which its `package-docs` section holds as a version byte and
+//! JSON.
 
 use std::{borrow::Cow, path::Path};
 
@@ -10,7 +11,8 @@ use crate::{Error, Problem, sections};
 
 const MAX_BYTES: usize = 1 << 20;
 
-/// Read by name. The decoder would refuse the section, since a component forgets what its world was called.
+/// Read by name. The decoder would refuse the section, since a component forgets what its world was
+/// called.
 pub(super) struct Docs(Value);
 
 impl Docs {
@@ -19,14 +21,22 @@ impl Docs {
         let (mut docs, mut bare, mut copied) = (Value::Null, Vec::new(), 0);
         sections::each_custom(component, |custom| {
             if custom.name == PackageMetadata::SECTION_NAME {
-                docs = parse(custom.data)
-                    .map_err(|fault| Problem::NoWit(format!("its `package-docs` section {fault}")))?;
+                docs = parse(custom.data).map_err(|fault| {
+                    Problem::NoWit(format!("its `package-docs` section {fault}"))
+                })?;
                 bare.extend_from_slice(&component[copied..custom.span.start]);
                 copied = custom.span.end;
             }
             Ok(())
         })?;
-        Ok((Self(docs), if copied == 0 { component.into() } else { [&bare, &component[copied..]].concat().into() }))
+        Ok((
+            Self(docs),
+            if copied == 0 {
+                component.into()
+            } else {
+                [&bare, &component[copied..]].concat().into()
+            },
+        ))
     }
 
     pub fn function(&self, interface: Option<&str>, name: &str) -> Option<&str> {
@@ -40,16 +50,25 @@ impl Docs {
 
     /// An object with the type's own `docs`, and those of its fields or cases under `items`.
     pub fn of_type(&self, resolve: &Resolve, definition: &TypeDef) -> &Value {
-        let entry = definition.name.as_deref().and_then(|name| match definition.owner {
-            TypeOwner::Interface(id) => self.interface(resolve.interfaces[id].name.as_deref()?).get("types")?.get(name),
-            TypeOwner::World(_) | TypeOwner::None => self.in_worlds(&["types"], name),
-        });
+        let entry = definition
+            .name
+            .as_deref()
+            .and_then(|name| match definition.owner {
+                TypeOwner::Interface(id) => self
+                    .interface(resolve.interfaces[id].name.as_deref()?)
+                    .get("types")?
+                    .get(name),
+                TypeOwner::World(_) | TypeOwner::None => self.in_worlds(&["types"], name),
+            });
         entry.unwrap_or(&Value::Null)
     }
 
     fn interface(&self, name: &str) -> &Value {
         let inline = || self.in_worlds(&["interface_exports", "interfaces"], name);
-        self.0["interfaces"].get(name).or_else(inline).unwrap_or(&Value::Null)
+        self.0["interfaces"]
+            .get(name)
+            .or_else(inline)
+            .unwrap_or(&Value::Null)
     }
 
     fn in_worlds(&self, tables: &[&str], name: &str) -> Option<&Value> {
@@ -62,17 +81,25 @@ fn parse(section: &[u8]) -> Result<Value, String> {
     if section.len() > MAX_BYTES {
         return Err(format!("is larger than {} MiB", MAX_BYTES >> 20));
     }
-    serde_json::from_slice(section.get(1..).unwrap_or_default()).map_err(|error| format!("is invalid: {error}"))
+    serde_json::from_slice(section.get(1..).unwrap_or_default())
+        .map_err(|error| format!("is invalid: {error}"))
 }
 
 /// Adds the comments in a project's `wit` folder, if it has one. Compilers leave them out.
 pub fn document(mut component: Vec<u8>, project: &Path) -> Result<Vec<u8>, Error> {
     let (folder, mut resolve) = (project.join("wit"), Resolve::default());
     if folder.is_dir() {
-        let docs =
-            resolve.push_dir(&folder).and_then(|(package, _)| PackageMetadata::extract(&resolve, package).encode());
-        let data = docs.map_err(|error| Problem::Build(format!("{error:#}")).at(&folder))?.into();
-        CustomSection { name: PackageMetadata::SECTION_NAME.into(), data }.append_to_component(&mut component);
+        let docs = resolve
+            .push_dir(&folder)
+            .and_then(|(package, _)| PackageMetadata::extract(&resolve, package).encode());
+        let data = docs
+            .map_err(|error| Problem::Build(format!("{error:#}")).at(&folder))?
+            .into();
+        CustomSection {
+            name: PackageMetadata::SECTION_NAME.into(),
+            data,
+        }
+        .append_to_component(&mut component);
     }
     Ok(component)
 }

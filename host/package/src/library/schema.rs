@@ -1,4 +1,5 @@
-//! JSON Schemas for WIT's types. The sandbox's `exports::library` converts values by the same rules.
+//! JSON Schemas for WIT's types. The sandbox's `exports::library` converts values by the same
+//! rules.
 
 use serde_json::{Value, json};
 use vivarium_protocol::json::Object;
@@ -6,7 +7,8 @@ use wit_parser::{Function, Resolve, Type, TypeDefKind};
 
 use super::docs::Docs;
 
-pub(super) const RESOURCE: &str = "it takes or gives a resource, whose handle would not outlive an instance";
+pub(super) const RESOURCE: &str =
+    "it takes or gives a resource, whose handle would not outlive an instance";
 pub(super) const ASYNC: &str = "it is async, or has a future or a stream, which need WASI 0.3";
 const UNSTABLE: &str = "it has a map or a list of fixed length, which WASI 0.2 lacks";
 const TOO_DEEP: &str = "its types nest more than 24 deep";
@@ -29,19 +31,36 @@ pub(super) struct Schemas<'a> {
 
 impl<'a> Schemas<'a> {
     pub fn new(resolve: &'a Resolve, docs: &'a Docs) -> Self {
-        Self { resolve, docs, bytes_left: MAX_BYTES }
+        Self {
+            resolve,
+            docs,
+            bytes_left: MAX_BYTES,
+        }
     }
 
-    /// Of the arguments, and of the result if there is one. An `err` at the top is a tool error, so it has none.
+    /// Of the arguments, and of the result if there is one. An `err` at the top is a tool error, so
+    /// it has none.
     pub fn of(&mut self, function: &Function) -> Made<(Value, Option<Value>)> {
-        let input = self.object(function.params.iter().map(|param| (&*param.name, param.ty)), &Value::Null, 0)?;
+        let input = self.object(
+            function.params.iter().map(|param| (&*param.name, param.ty)),
+            &Value::Null,
+            0,
+        )?;
         let returned = match function.result.and_then(|result| self.kind(result)) {
-            Some(TypeDefKind::Result(result)) => {
-                result.err.map(|err| self.schema(err, 0)).transpose().and(Ok(result.ok))?
-            }
+            Some(TypeDefKind::Result(result)) => result
+                .err
+                .map(|err| self.schema(err, 0))
+                .transpose()
+                .and(Ok(result.ok))?,
             _ => function.result,
         };
-        Ok((input, returned.map(|ty| self.schema(ty, 0)).transpose()?.map(|schema| tagged("result", schema))))
+        Ok((
+            input,
+            returned
+                .map(|ty| self.schema(ty, 0))
+                .transpose()?
+                .map(|schema| tagged("result", schema)),
+        ))
     }
 
     /// What a type is, through any aliases. None for a primitive.
@@ -67,7 +86,8 @@ impl<'a> Schemas<'a> {
 
     fn schema(&mut self, ty: Type, depth: usize) -> Made {
         self.charge(NODE_BYTES)?;
-        let integer = |least: i64, most: u64| json!({"type": "integer", "minimum": least, "maximum": most});
+        let integer =
+            |least: i64, most: u64| json!({"type": "integer", "minimum": least, "maximum": most});
         let wide = |least, most, pattern| {
             let text = json!({"type": "string", "pattern": pattern, "description": "In decimal, exact beyond 2^53"});
             json!({"anyOf": [integer(least, most), text]})
@@ -83,7 +103,9 @@ impl<'a> Schemas<'a> {
             Type::S32 => integer(i32::MIN.into(), i32::MAX.unsigned_abs().into()),
             Type::U64 => wide(0, u64::MAX, "^[0-9]+$"),
             Type::S64 => wide(i64::MIN, i64::MAX.unsigned_abs(), "^-?[0-9]+$"),
-            Type::F32 | Type::F64 => json!({"anyOf": [{"type": "number"}, names(["NaN", "Infinity", "-Infinity"])]}),
+            Type::F32 | Type::F64 => {
+                json!({"anyOf": [{"type": "number"}, names(["NaN", "Infinity", "-Infinity"])]})
+            }
             Type::Char => json!({"type": "string", "minLength": 1, "maxLength": 1}),
             Type::String => json!({"type": "string"}),
             Type::ErrorContext => return Err(ASYNC),
@@ -100,15 +122,25 @@ impl<'a> Schemas<'a> {
     fn defined(&mut self, kind: &TypeDefKind, docs: &Value, depth: usize) -> Made {
         Ok(match kind {
             TypeDefKind::Type(aliased) => self.schema(*aliased, depth)?,
-            TypeDefKind::List(item) => json!({"type": "array", "items": self.schema(*item, depth)?}),
-            TypeDefKind::Record(record) => {
-                self.object(record.fields.iter().map(|field| (&*field.name, field.ty)), docs, depth)?
+            TypeDefKind::List(item) => {
+                json!({"type": "array", "items": self.schema(*item, depth)?})
             }
+            TypeDefKind::Record(record) => self.object(
+                record.fields.iter().map(|field| (&*field.name, field.ty)),
+                docs,
+                depth,
+            )?,
             TypeDefKind::Tuple(tuple) => {
-                let items = tuple.types.iter().map(|ty| self.schema(*ty, depth)).collect::<Made<Vec<_>>>()?;
+                let items = tuple
+                    .types
+                    .iter()
+                    .map(|ty| self.schema(*ty, depth))
+                    .collect::<Made<Vec<_>>>()?;
                 json!({"type": "array", "minItems": items.len(), "maxItems": items.len(), "prefixItems": items})
             }
-            TypeDefKind::Enum(cases) => self.choice(cases.cases.iter().map(|case| &*case.name), docs)?,
+            TypeDefKind::Enum(cases) => {
+                self.choice(cases.cases.iter().map(|case| &*case.name), docs)?
+            }
             TypeDefKind::Flags(flags) => {
                 let flag = self.choice(flags.flags.iter().map(|flag| &*flag.name), docs)?;
                 json!({"type": "array", "items": flag, "uniqueItems": true})
@@ -117,7 +149,10 @@ impl<'a> Schemas<'a> {
                 let cases = variant.cases.iter().map(|case| {
                     self.charge(NODE_BYTES + 2 * case.name.len())?;
                     let payload = case.ty.map(|ty| self.schema(ty, depth)).transpose()?;
-                    let schema = payload.map_or_else(|| names([&*case.name]), |payload| tagged(&case.name, payload));
+                    let schema = payload.map_or_else(
+                        || names([&*case.name]),
+                        |payload| tagged(&case.name, payload),
+                    );
                     self.described(schema, docs[&case.name].as_str())
                 });
                 json!({"anyOf": cases.collect::<Made<Vec<_>>>()?})
@@ -127,16 +162,25 @@ impl<'a> Schemas<'a> {
                 json!({"anyOf": [if self.is_option(*inner) { tagged("some", some) } else { some }, {"type": "null"}]})
             }
             TypeDefKind::Result(result) => {
-                let mut side = |ty: Option<Type>| ty.map_or(Ok(json!({"type": "null"})), |ty| self.schema(ty, depth));
+                let mut side = |ty: Option<Type>| {
+                    ty.map_or(Ok(json!({"type": "null"})), |ty| self.schema(ty, depth))
+                };
                 json!({"anyOf": [tagged("ok", side(result.ok)?), tagged("err", side(result.err)?)]})
             }
             TypeDefKind::Resource | TypeDefKind::Handle(_) => return Err(RESOURCE),
             TypeDefKind::Future(_) | TypeDefKind::Stream(_) => return Err(ASYNC),
-            TypeDefKind::Map(..) | TypeDefKind::FixedLengthList(..) | TypeDefKind::Unknown => return Err(UNSTABLE),
+            TypeDefKind::Map(..) | TypeDefKind::FixedLengthList(..) | TypeDefKind::Unknown => {
+                return Err(UNSTABLE);
+            }
         })
     }
 
-    fn object<'n>(&mut self, fields: impl Iterator<Item = (&'n str, Type)>, docs: &Value, depth: usize) -> Made {
+    fn object<'n>(
+        &mut self,
+        fields: impl Iterator<Item = (&'n str, Type)>,
+        docs: &Value,
+        depth: usize,
+    ) -> Made {
         let (mut properties, mut required) = (Object::new(), Vec::new());
         for (name, ty) in fields {
             self.charge(2 * name.len())?;
@@ -150,16 +194,24 @@ impl<'a> Schemas<'a> {
     /// An `enum` has no place for a comment on each name, so they go into its description.
     fn choice<'n>(&mut self, cases: impl Iterator<Item = &'n str> + Clone, docs: &Value) -> Made {
         self.charge(cases.clone().map(|name| name.len() + 3).sum())?;
-        let comments = cases.clone().filter_map(|name| Some(format!("{name}: {}", docs[name].as_str()?)));
+        let comments = cases
+            .clone()
+            .filter_map(|name| Some(format!("{name}: {}", docs[name].as_str()?)));
         let comments = comments.collect::<Vec<_>>().join("\n");
-        self.described(names(cases), Some(&*comments).filter(|comments| !comments.is_empty()))
+        self.described(
+            names(cases),
+            Some(&*comments).filter(|comments| !comments.is_empty()),
+        )
     }
 
     /// Puts a comment before any that the schema has.
     fn described(&mut self, mut schema: Value, comment: Option<&str>) -> Made {
         if let Some(comment) = comment {
             self.charge(comment.len())?;
-            let all: Vec<_> = [comment].into_iter().chain(schema["description"].as_str()).collect();
+            let all: Vec<_> = [comment]
+                .into_iter()
+                .chain(schema["description"].as_str())
+                .collect();
             schema["description"] = all.join("\n").into();
         }
         Ok(schema)

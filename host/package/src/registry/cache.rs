@@ -1,4 +1,5 @@
-//! What has been pulled. Content is checked against its digest, and signatures against the keys, at every read.
+//! What has been pulled. Content is checked against its digest, and signatures against the keys, at
+//! every read.
 
 use std::{
     fs::DirBuilder,
@@ -25,11 +26,14 @@ impl Cache {
     }
 
     pub fn content(&self, digest: &str, limit: u64) -> Option<Vec<u8>> {
-        self.read("blobs", hex_of(digest)?, limit).filter(|bytes| digest_of(bytes) == digest)
+        self.read("blobs", hex_of(digest)?, limit)
+            .filter(|bytes| digest_of(bytes) == digest)
     }
 
     pub fn keep_content(&self, digest: &str, bytes: &[u8]) {
-        hex_of(digest).into_iter().for_each(|hex| self.write("blobs", hex, bytes));
+        hex_of(digest)
+            .into_iter()
+            .for_each(|hex| self.write("blobs", hex, bytes));
     }
 
     /// The digest that a tag had when it was last pulled.
@@ -43,8 +47,10 @@ impl Cache {
 
     /// The signatures of an artifact that some key has been trusted for.
     pub fn signatures(&self, digest: &str) -> Vec<Signature> {
-        let kept = hex_of(digest).and_then(|hex| self.read("signatures", hex, 4 * MAX_DOCUMENT_BYTES));
-        kept.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+        let kept =
+            hex_of(digest).and_then(|hex| self.read("signatures", hex, 4 * MAX_DOCUMENT_BYTES));
+        kept.and_then(|json| serde_json::from_slice(&json).ok())
+            .unwrap_or_default()
     }
 
     pub fn keep_signatures(&self, digest: &str, signatures: &[Signature]) {
@@ -59,16 +65,24 @@ impl Cache {
 
     /// By rename, since several hosts may pull at once. A pull succeeds without it.
     fn write(&self, shelf: &str, name: &str, bytes: &[u8]) {
-        let Some(folder) = self.0.as_ref().map(|root| root.join(shelf)) else { return };
+        let Some(folder) = self.0.as_ref().map(|root| root.join(shelf)) else {
+            return;
+        };
         let write = || -> io::Result<()> {
-            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(&folder)?;
             let mut file = tempfile::NamedTempFile::new_in(&folder)?;
             file.write_all(bytes)?;
             file.persist(folder.join(name))?;
             Ok(())
         };
         if let Err(error) = write() {
-            tracing::warn!("Cannot keep a copy for offline use in {}: {error}", folder.display());
+            tracing::warn!(
+                "Cannot keep a copy for offline use in {}: {error}",
+                folder.display()
+            );
         }
     }
 }

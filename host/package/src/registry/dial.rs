@@ -2,7 +2,9 @@
 
 use std::{error::Error as _, net::IpAddr, sync::Arc, time::Duration};
 
-use reqwest::{Client, ClientBuilder, RequestBuilder, Response, StatusCode, header::LOCATION, redirect};
+use reqwest::{
+    Client, ClientBuilder, RequestBuilder, Response, StatusCode, header::LOCATION, redirect,
+};
 use url::{Host, Url};
 
 use super::{Fault, Reference, Transfer};
@@ -20,7 +22,11 @@ pub(super) struct Dialler {
 
 impl Dialler {
     /// `silence` is how long the registry may say nothing.
-    pub async fn open(reference: &Reference, public_only: bool, silence: Option<Duration>) -> Result<Self, Fault> {
+    pub async fn open(
+        reference: &Reference,
+        public_only: bool,
+        silence: Option<Duration>,
+    ) -> Result<Self, Fault> {
         let at = |scheme: &str| {
             Url::parse(&format!("{scheme}://{}", reference.authority()))
                 .map_err(|error| Fault::BadReference(error.to_string()))
@@ -30,11 +36,19 @@ impl Dialler {
         if let Some(silence) = silence {
             builder = builder.read_timeout(silence);
         }
-        let mut dialler = Self { client: builder.build().map_err(unreachable)?, origin, public_only };
+        let mut dialler = Self {
+            client: builder.build().map_err(unreachable)?,
+            origin,
+            public_only,
+        };
         if is_loopback(&dialler.origin) {
             // As Docker does: TLS if it is spoken there, else plain HTTP.
             dialler.check(&dialler.origin).await?;
-            let tried = dialler.client.get(format!("{}v2/", dialler.origin)).send().await;
+            let tried = dialler
+                .client
+                .get(format!("{}v2/", dialler.origin))
+                .send()
+                .await;
             if tried.is_err_and(|error| !is_about_certificate(&error)) {
                 dialler.origin = at("http")?;
             }
@@ -42,7 +56,8 @@ impl Dialler {
         Ok(dialler)
     }
 
-    /// Follows the redirects of a download. Credentials go no further than the origin that they were meant for.
+    /// Follows the redirects of a download. Credentials go no further than the origin that they
+    /// were meant for.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response, Fault> {
         let mut request = request.build().map_err(unreachable)?;
         for _ in 0..=MAX_REDIRECTS {
@@ -74,32 +89,50 @@ impl Dialler {
         if !self.public_only {
             return Ok(());
         }
-        // A name that resolves differently when it is dialled still has to show that name's certificate.
-        // One that does not resolve here is the proxy's to check.
+        // A name that resolves differently when it is dialled still has to show that name's
+        // certificate. One that does not resolve here is the proxy's to check.
         let addresses: Vec<IpAddr> = match url.host() {
             Some(Host::Ipv4(address)) => vec![address.into()],
             Some(Host::Ipv6(address)) => vec![address.into()],
             _ => {
                 let found = tokio::net::lookup_host((url.host_str().unwrap_or_default(), 0)).await;
-                found.into_iter().flatten().map(|address| address.ip()).collect()
+                found
+                    .into_iter()
+                    .flatten()
+                    .map(|address| address.ip())
+                    .collect()
             }
         };
         let is_public = !is_loopback(url) && addresses.into_iter().all(vivarium_policy::is_public);
-        if is_public { Ok(()) } else { Err(Fault::NotPublic(place())) }
+        if is_public {
+            Ok(())
+        } else {
+            Err(Fault::NotPublic(place()))
+        }
     }
 }
 
 pub(super) fn location(response: &Response) -> Result<Url, Fault> {
-    let named = response.headers().get(LOCATION).and_then(|value| response.url().join(value.to_str().ok()?).ok());
+    let named = response
+        .headers()
+        .get(LOCATION)
+        .and_then(|value| response.url().join(value.to_str().ok()?).ok());
     named.ok_or_else(|| Fault::BadAnswer(format!("{} with no location", response.status())))
 }
 
 /// Reads at most `limit` bytes, which is also the total that `progress` is told.
-pub(super) async fn read(mut response: Response, limit: u64, progress: Option<&Transfer>) -> Result<Vec<u8>, Fault> {
+pub(super) async fn read(
+    mut response: Response,
+    limit: u64,
+    progress: Option<&Transfer>,
+) -> Result<Vec<u8>, Fault> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
         if (body.len() + chunk.len()) as u64 > limit {
-            return Err(Fault::TooLarge { what: "the registry's answer", limit });
+            return Err(Fault::TooLarge {
+                what: "the registry's answer",
+                limit,
+            });
         }
         body.extend_from_slice(&chunk);
         progress.inspect(|progress| progress(body.len() as u64, limit));
@@ -114,16 +147,23 @@ pub fn client_for(url: &Url) -> Result<ClientBuilder, Fault> {
         .user_agent(concat!("vivarium/", env!("CARGO_PKG_VERSION")))
         .redirect(redirect::Policy::none())
         .connect_timeout(CONNECT_DEADLINE);
-    Ok(if is_loopback(url) { builder.no_proxy() } else { builder })
+    Ok(if is_loopback(url) {
+        builder.no_proxy()
+    } else {
+        builder
+    })
 }
 
 /// The same trust store as plugins' requests have, which `SSL_CERT_FILE` replaces.
 fn tls() -> Result<rustls::ClientConfig, Fault> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let builder = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-    let builder =
-        builder.with_safe_default_protocol_versions().map_err(|error| Fault::Unreachable(error.to_string()))?;
+    let builder = rustls::ClientConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ));
+    let builder = builder
+        .with_safe_default_protocol_versions()
+        .map_err(|error| Fault::Unreachable(error.to_string()))?;
     Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }
 
@@ -147,5 +187,12 @@ fn is_about_certificate(error: &reqwest::Error) -> bool {
 
 fn unreachable(error: reqwest::Error) -> Fault {
     let hint = ". To trust a private authority, name its certificate in SSL_CERT_FILE";
-    Fault::Unreachable(cause(&error) + if is_about_certificate(&error) { hint } else { "" })
+    Fault::Unreachable(
+        cause(&error)
+            + if is_about_certificate(&error) {
+                hint
+            } else {
+                ""
+            },
+    )
 }

@@ -1,6 +1,7 @@
 use std::fmt::Display;
 
-/// Why a plugin could not be loaded or pushed. The message holds the whole cause, so there is no `source`.
+/// Why a plugin could not be loaded or pushed. The message holds the whole cause, so there is no
+/// `source`.
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
     #[error(transparent)]
@@ -46,20 +47,29 @@ pub enum Fault {
         "a key is trusted, and a file carries no signature\n  Name a signed oci:// artifact, or leave out --trust."
     )]
     UnsignedFile,
-    #[error("the artifact is not signed\n  Its publisher can sign it:  cosign sign --key cosign.key {0}")]
+    #[error(
+        "the artifact is not signed\n  Its publisher can sign it:  cosign sign --key cosign.key {0}"
+    )]
     Unsigned(String),
-    #[error("the artifact is signed, but not by a trusted key\n  Check that --trust names its publisher's cosign.pub.")]
+    #[error(
+        "the artifact is signed, but not by a trusted key\n  Check that --trust names its publisher's cosign.pub."
+    )]
     Untrusted,
     #[error(
         "a trusted key made the signature, but for another artifact or purpose\n  This one may have been altered since it was signed."
     )]
     Misplaced,
-    #[error("{0}\n  Give the public key in PEM, such as the cosign.pub that `cosign generate-key-pair` writes.")]
+    #[error(
+        "{0}\n  Give the public key in PEM, such as the cosign.pub that `cosign generate-key-pair` writes."
+    )]
     BadKey(&'static str),
 }
 
 impl Fault {
     pub(super) fn of(self, subject: impl Display) -> LoadError {
-        LoadError::Registry { subject: subject.to_string(), fault: self }
+        LoadError::Registry {
+            subject: subject.to_string(),
+            fault: self,
+        }
     }
 }

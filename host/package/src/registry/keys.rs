@@ -5,7 +5,8 @@ use rustls::pki_types::{SubjectPublicKeyInfoDer, pem::PemObject as _};
 
 use super::Fault;
 
-/// A signature does not name its scheme. With the larger curves, cosign's hash depends on its version and format.
+/// A signature does not name its scheme. With the larger curves, cosign's hash depends on its
+/// version and format.
 const SCHEMES: [&dyn VerificationAlgorithm; 7] = [
     &scheme::ECDSA_P256_SHA256_ASN1,
     &scheme::ECDSA_P384_SHA256_ASN1,
@@ -29,14 +30,24 @@ impl TrustedKeys {
                 return Err(Fault::BadKey("this is a private key"));
             }
             // A key that was pasted into a configuration is often indented.
-            let lines: Vec<_> = text.trim_start_matches('\u{feff}').lines().map(str::trim).collect();
+            let lines: Vec<_> = text
+                .trim_start_matches('\u{feff}')
+                .lines()
+                .map(str::trim)
+                .collect();
             let found: Result<Vec<_>, _> =
                 SubjectPublicKeyInfoDer::pem_slice_iter(lines.join("\n").as_bytes()).collect();
-            let found =
-                found.ok().filter(|found| !found.is_empty()).ok_or(Fault::BadKey("this is not a public key"))?;
+            let found = found
+                .ok()
+                .filter(|found| !found.is_empty())
+                .ok_or(Fault::BadKey("this is not a public key"))?;
             for der in found {
                 let before = keys.len();
-                keys.extend(SCHEMES.into_iter().filter_map(|scheme| ParsedPublicKey::new(scheme, &der).ok()));
+                keys.extend(
+                    SCHEMES
+                        .into_iter()
+                        .filter_map(|scheme| ParsedPublicKey::new(scheme, &der).ok()),
+                );
                 if keys.len() == before {
                     return Err(Fault::BadKey("this is not an ECDSA, RSA or Ed25519 key"));
                 }
@@ -50,6 +61,8 @@ impl TrustedKeys {
     }
 
     pub(super) fn made(&self, message: &[u8], signature: &[u8]) -> bool {
-        self.0.iter().any(|key| key.verify_sig(message, signature).is_ok())
+        self.0
+            .iter()
+            .any(|key| key.verify_sig(message, signature).is_ok())
     }
 }

@@ -30,7 +30,8 @@ pub type Transfer = Arc<dyn Fn(u64, u64) + Send + Sync>;
 /// How registries are reached, and on whose behalf.
 pub struct Fetcher {
     pub credentials: Credentials,
-    /// The cache folder. What it holds is served to whoever knows its digest, with no registry asked.
+    /// The cache folder. What it holds is served to whoever knows its digest, with no registry
+    /// asked.
     pub cache: Option<PathBuf>,
     /// Refuses loopback and private addresses, wherever a registry redirects.
     pub public_only: bool,
@@ -63,28 +64,47 @@ impl Origin {
 
 impl Fetcher {
     pub fn for_operator(cache: Option<PathBuf>) -> Self {
-        Self { credentials: Credentials::Docker, cache, public_only: false, progress: None }
+        Self {
+            credentials: Credentials::Docker,
+            cache,
+            public_only: false,
+            progress: None,
+        }
     }
 
     /// With none of the operator's credentials, downloads or network.
     pub fn for_tenant() -> Self {
-        Self { credentials: Credentials::Anonymous, cache: None, public_only: true, progress: None }
+        Self {
+            credentials: Credentials::Anonymous,
+            cache: None,
+            public_only: true,
+            progress: None,
+        }
     }
 
     /// If any key is trusted, only an artifact that one of them signed is loaded.
     pub async fn load(&self, source: &Source, trusted: &TrustedKeys) -> Result<Loaded, LoadError> {
         match source {
-            Source::File(path) if trusted.is_empty() => Ok(Loaded { plugin: Plugin::read(path)?, origin: None }),
+            Source::File(path) if trusted.is_empty() => Ok(Loaded {
+                plugin: Plugin::read(path)?,
+                origin: None,
+            }),
             Source::File(path) => Err(Fault::UnsignedFile.of(path.display())),
-            Source::Registry(reference) => {
-                pull::pull(self, reference, trusted).await.map_err(|fault| fault.of(reference))
-            }
+            Source::Registry(reference) => pull::pull(self, reference, trusted)
+                .await
+                .map_err(|fault| fault.of(reference)),
         }
     }
 
     /// The same plugin always gets the same digest, so pushing it again keeps its signatures.
     pub async fn push(&self, plugin: Plugin, reference: &Reference) -> Result<Origin, LoadError> {
-        let digest = push::push(self, plugin, reference).await.map_err(|fault| fault.of(reference))?;
-        Ok(Origin { reference: reference.clone(), digest, signed: false })
+        let digest = push::push(self, plugin, reference)
+            .await
+            .map_err(|fault| fault.of(reference))?;
+        Ok(Origin {
+            reference: reference.clone(),
+            digest,
+            signed: false,
+        })
     }
 }

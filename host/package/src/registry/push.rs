@@ -13,12 +13,23 @@ use super::{
 use crate::Plugin;
 
 /// Gives the artifact's digest.
-pub(super) async fn push(fetcher: &Fetcher, plugin: Plugin, reference: &Reference) -> Result<String, Fault> {
+pub(super) async fn push(
+    fetcher: &Fetcher,
+    plugin: Plugin,
+    reference: &Reference,
+) -> Result<String, Fault> {
     if reference.digest().is_some() {
         return Err(Fault::PushToDigest);
     }
-    let Plugin { bytes, manifest: about, .. } = plugin;
-    let (component, component_digest) = (Bytes::from(bytes), format!("sha256:{}", plugin.digest.to_hex()));
+    let Plugin {
+        bytes,
+        manifest: about,
+        ..
+    } = plugin;
+    let (component, component_digest) = (
+        Bytes::from(bytes),
+        format!("sha256:{}", plugin.digest.to_hex()),
+    );
     let config = json!({
         // The layout's readers need a date, and the real one would change the digest at every push.
         "created": "1970-01-01T00:00:00Z",
@@ -47,9 +58,13 @@ pub(super) async fn push(fetcher: &Fetcher, plugin: Plugin, reference: &Referenc
     let manifest = Bytes::from(manifest.to_string());
 
     let mut repository = Repository::open(fetcher, reference, Purpose::Push).await?;
-    repository.put_blob(&component_digest, component, fetcher.progress.as_ref()).await?;
+    repository
+        .put_blob(&component_digest, component, fetcher.progress.as_ref())
+        .await?;
     repository.put_blob(&config_digest, config, None).await?;
-    repository.put_manifest(reference.version(), manifest.clone()).await?;
+    repository
+        .put_manifest(reference.version(), manifest.clone())
+        .await?;
     Ok(digest_of(&manifest))
 }
 
@@ -61,10 +76,20 @@ fn world(component: &[u8]) -> Value {
             Payload::Version { .. } => depth += 1,
             Payload::End(_) => depth -= 1,
             Payload::ComponentImportSection(section) if depth == 1 => {
-                imports.extend(section.into_iter().map_while(Result::ok).map(|import| import.name.name));
+                imports.extend(
+                    section
+                        .into_iter()
+                        .map_while(Result::ok)
+                        .map(|import| import.name.name),
+                );
             }
             Payload::ComponentExportSection(section) if depth == 1 => {
-                exports.extend(section.into_iter().map_while(Result::ok).map(|export| export.name.name));
+                exports.extend(
+                    section
+                        .into_iter()
+                        .map_while(Result::ok)
+                        .map(|export| export.name.name),
+                );
             }
             _ => {}
         }

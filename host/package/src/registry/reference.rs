@@ -26,14 +26,16 @@ impl Source {
     }
 }
 
-/// `oci://REGISTRY/REPOSITORY[:TAG][@sha256:HEX]`. A digest wins over a tag; with neither, the tag is `latest`.
+/// `oci://REGISTRY/REPOSITORY[:TAG][@sha256:HEX]`. A digest wins over a tag; with neither, the tag
+/// is `latest`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reference(oci_client::Reference);
 
 impl Reference {
     /// Whether the text has the scheme, whatever follows it.
     pub fn is_one(text: &str) -> bool {
-        text.get(..SCHEME.len()).is_some_and(|scheme| scheme.eq_ignore_ascii_case(SCHEME))
+        text.get(..SCHEME.len())
+            .is_some_and(|scheme| scheme.eq_ignore_ascii_case(SCHEME))
     }
 
     /// `HOST[:PORT]`, in lower case.
@@ -78,16 +80,25 @@ impl FromStr for Reference {
         if !Self::is_one(text) {
             return Err(bad(format!("a reference begins with {SCHEME}")));
         }
-        // Docker reads a first part with no dot as a user of Docker Hub, where anyone may take that name.
+        // Docker reads a first part with no dot as a user of Docker Hub, where anyone may take that
+        // name.
         let (host, rest) = text[SCHEME.len()..].split_once('/').unwrap_or_default();
         let host = host.to_ascii_lowercase();
         if !host.contains(['.', ':']) && host != "localhost" {
-            return Err(bad("it names no registry, such as ghcr.io or docker.io".into()));
+            return Err(bad(
+                "it names no registry, such as ghcr.io or docker.io".into()
+            ));
         }
-        let parsed: oci_client::Reference =
-            format!("{host}/{rest}").parse().map_err(|error| bad(format!("{error}")))?;
-        if parsed.digest().is_some_and(|digest| super::artifact::hex_of(digest).is_none()) {
-            return Err(bad("a digest is `sha256:` and 64 lower-case hex digits".into()));
+        let parsed: oci_client::Reference = format!("{host}/{rest}")
+            .parse()
+            .map_err(|error| bad(format!("{error}")))?;
+        if parsed
+            .digest()
+            .is_some_and(|digest| super::artifact::hex_of(digest).is_none())
+        {
+            return Err(bad(
+                "a digest is `sha256:` and 64 lower-case hex digits".into()
+            ));
         }
         Ok(Self(parsed))
     }

@@ -44,10 +44,17 @@ impl Signature {
         let message = match self.format {
             Format::SimpleSigning => payload.clone(),
             Format::Statement => {
-                format!("DSSEv1 {} {STATEMENT_TYPE} {} {payload}", STATEMENT_TYPE.len(), payload.len())
+                format!(
+                    "DSSEv1 {} {STATEMENT_TYPE} {} {payload}",
+                    STATEMENT_TYPE.len(),
+                    payload.len()
+                )
             }
         };
-        if !STANDARD.decode(&self.value).is_ok_and(|value| trusted.made(message.as_bytes(), &value)) {
+        if !STANDARD
+            .decode(&self.value)
+            .is_ok_and(|value| trusted.made(message.as_bytes(), &value))
+        {
             return Err(Fault::Untrusted);
         }
         let claim: Value = serde_json::from_str(payload).unwrap_or_default();
@@ -62,10 +69,15 @@ impl Signature {
             Format::Statement => {
                 let hex = digest.trim_start_matches("sha256:");
                 let mut subjects = claim["subject"].as_array().into_iter().flatten();
-                claim["predicateType"] == SIGNING && subjects.any(|subject| subject["digest"]["sha256"] == hex)
+                claim["predicateType"] == SIGNING
+                    && subjects.any(|subject| subject["digest"]["sha256"] == hex)
             }
         };
-        if is_for_this { Ok(()) } else { Err(Fault::Misplaced) }
+        if is_for_this {
+            Ok(())
+        } else {
+            Err(Fault::Misplaced)
+        }
     }
 }
 
@@ -84,21 +96,51 @@ impl<'a> Search<'a> {
         trusted: &'a TrustedKeys,
     ) -> Result<Signature, Fault> {
         let reference = repository.reference;
-        let unsigned = Fault::Unsigned(format!("{}/{}@{digest}", reference.registry(), reference.repository()));
-        let mut search = Self { digest, trusted, refusal: unsigned };
+        let unsigned = Fault::Unsigned(format!(
+            "{}/{}@{digest}",
+            reference.registry(),
+            reference.repository()
+        ));
+        let mut search = Self {
+            digest,
+            trusted,
+            refusal: unsigned,
+        };
         if let Some(found) = search.under_tag(repository).await? {
             return Ok(found);
         }
-        search.among_referrers(repository).await?.ok_or(search.refusal)
+        search
+            .among_referrers(repository)
+            .await?
+            .ok_or(search.refusal)
     }
 
-    async fn under_tag(&mut self, repository: &mut Repository<'_>) -> Result<Option<Signature>, Fault> {
-        let layers = layers(repository, &format!("{}.sig", self.digest.replace(':', "-"))).await?;
+    async fn under_tag(
+        &mut self,
+        repository: &mut Repository<'_>,
+    ) -> Result<Option<Signature>, Fault> {
+        let layers = layers(
+            repository,
+            &format!("{}.sig", self.digest.replace(':', "-")),
+        )
+        .await?;
         // Cosign appends, so the newest are last.
         for layer in layers.iter().rev().take(MAX_SIGNATURES) {
-            let Some(value) = layer.annotations.as_ref().and_then(|all| all.get(ANNOTATION)) else { continue };
-            let Some(payload) = text(repository, layer).await? else { continue };
-            let signature = Signature { format: Format::SimpleSigning, payload, value: value.clone() };
+            let Some(value) = layer
+                .annotations
+                .as_ref()
+                .and_then(|all| all.get(ANNOTATION))
+            else {
+                continue;
+            };
+            let Some(payload) = text(repository, layer).await? else {
+                continue;
+            };
+            let signature = Signature {
+                format: Format::SimpleSigning,
+                payload,
+                value: value.clone(),
+            };
             if self.holds(&signature) {
                 return Ok(Some(signature));
             }
@@ -106,22 +148,43 @@ impl<'a> Search<'a> {
         Ok(None)
     }
 
-    async fn among_referrers(&mut self, repository: &mut Repository<'_>) -> Result<Option<Signature>, Fault> {
-        // A registry without the referrers API keeps the same index under a tag (distribution spec 1.1).
-        let listed = repository.get(&format!("referrers/{}", self.digest), MAX_DOCUMENT_BYTES, None).await;
+    async fn among_referrers(
+        &mut self,
+        repository: &mut Repository<'_>,
+    ) -> Result<Option<Signature>, Fault> {
+        // A registry without the referrers API keeps the same index under a tag (distribution spec
+        // 1.1).
+        let listed = repository
+            .get(
+                &format!("referrers/{}", self.digest),
+                MAX_DOCUMENT_BYTES,
+                None,
+            )
+            .await;
         let index = match if_usable(listed)? {
             Some(index) => Some(index),
             None => if_usable(repository.manifest(&self.digest.replace(':', "-")).await)?,
         };
-        let Some(Ok(OciManifest::ImageIndex(index))) = index.as_deref().map(artifact::parse) else { return Ok(None) };
+        let Some(Ok(OciManifest::ImageIndex(index))) = index.as_deref().map(artifact::parse) else {
+            return Ok(None);
+        };
         // Not chosen by `artifactType`, which cosign gets wrong in the index under the tag.
-        let referrers = index.manifests.iter().rev().filter(|entry| artifact::hex_of(&entry.digest).is_some());
+        let referrers = index
+            .manifests
+            .iter()
+            .rev()
+            .filter(|entry| artifact::hex_of(&entry.digest).is_some());
         for referrer in referrers.take(MAX_SIGNATURES).collect::<Vec<_>>() {
             let layers = layers(repository, &referrer.digest).await?;
-            let Some(layer) = layers.first().filter(|layer| layer.media_type.starts_with(BUNDLE_TYPE)) else {
+            let Some(layer) = layers
+                .first()
+                .filter(|layer| layer.media_type.starts_with(BUNDLE_TYPE))
+            else {
                 continue;
             };
-            let signature = text(repository, layer).await?.and_then(|bundle| from_bundle(&bundle));
+            let signature = text(repository, layer)
+                .await?
+                .and_then(|bundle| from_bundle(&bundle));
             if let Some(signature) = signature.filter(|signature| self.holds(signature)) {
                 return Ok(Some(signature));
             }
@@ -130,7 +193,9 @@ impl<'a> Search<'a> {
     }
 
     fn holds(&mut self, signature: &Signature) -> bool {
-        let Err(fault) = signature.check(self.digest, self.trusted) else { return true };
+        let Err(fault) = signature.check(self.digest, self.trusted) else {
+            return true;
+        };
         if !matches!(self.refusal, Fault::Misplaced) {
             self.refusal = fault;
         }
@@ -142,17 +207,32 @@ impl<'a> Search<'a> {
 fn from_bundle(bundle: &str) -> Option<Signature> {
     let envelope = &serde_json::from_str::<Value>(bundle).ok()?["dsseEnvelope"];
     let payload = String::from_utf8(STANDARD.decode(envelope["payload"].as_str()?).ok()?).ok()?;
-    Some(Signature { format: Format::Statement, payload, value: envelope["signatures"][0]["sig"].as_str()?.into() })
-}
-
-async fn layers(repository: &mut Repository<'_>, version: &str) -> Result<Vec<OciDescriptor>, Fault> {
-    Ok(match if_usable(repository.manifest(version).await)?.as_deref().map(artifact::parse) {
-        Some(Ok(OciManifest::Image(image))) => image.layers,
-        _ => Vec::new(),
+    Some(Signature {
+        format: Format::Statement,
+        payload,
+        value: envelope["signatures"][0]["sig"].as_str()?.into(),
     })
 }
 
-async fn text(repository: &mut Repository<'_>, layer: &OciDescriptor) -> Result<Option<String>, Fault> {
+async fn layers(
+    repository: &mut Repository<'_>,
+    version: &str,
+) -> Result<Vec<OciDescriptor>, Fault> {
+    Ok(
+        match if_usable(repository.manifest(version).await)?
+            .as_deref()
+            .map(artifact::parse)
+        {
+            Some(Ok(OciManifest::Image(image))) => image.layers,
+            _ => Vec::new(),
+        },
+    )
+}
+
+async fn text(
+    repository: &mut Repository<'_>,
+    layer: &OciDescriptor,
+) -> Result<Option<String>, Fault> {
     let bytes = if_usable(repository.blob(layer, MAX_SIGNATURE_BYTES, None).await)?;
     Ok(bytes.and_then(|bytes| String::from_utf8(bytes).ok()))
 }

@@ -1,14 +1,14 @@
 //! The OCI distribution API, for one repository.
 //!
-//! `oci-client` reads answers of any size and sends credentials wherever a registry says, with or without TLS.
-//! A tenant may name the registry, so only that crate's types are used.
+//! `oci-client` reads answers of any size and sends credentials wherever a registry says, with or
+//! without TLS. A tenant may name the registry, so only that crate's types are used.
 
 use std::{convert::Infallible, time::Duration};
 
 use bytes::Bytes;
 use oci_client::manifest::{
-    IMAGE_MANIFEST_LIST_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE,
-    OciDescriptor,
+    IMAGE_MANIFEST_LIST_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE,
+    OCI_IMAGE_MEDIA_TYPE, OciDescriptor,
 };
 use reqwest::{
     Body, Method, RequestBuilder, Response, StatusCode,
@@ -24,8 +24,12 @@ use super::{
     dial::{Dialler, location, read},
 };
 
-const MANIFEST_TYPES: [&str; 4] =
-    [OCI_IMAGE_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, IMAGE_MANIFEST_LIST_MEDIA_TYPE];
+const MANIFEST_TYPES: [&str; 4] = [
+    OCI_IMAGE_MEDIA_TYPE,
+    OCI_IMAGE_INDEX_MEDIA_TYPE,
+    IMAGE_MANIFEST_MEDIA_TYPE,
+    IMAGE_MANIFEST_LIST_MEDIA_TYPE,
+];
 /// Not for a push, during which a registry says nothing.
 const SILENCE: Duration = Duration::from_secs(30);
 
@@ -46,18 +50,32 @@ pub(super) struct Repository<'a> {
 }
 
 impl<'a> Repository<'a> {
-    pub async fn open(fetcher: &'a Fetcher, reference: &'a Reference, purpose: Purpose) -> Result<Self, Fault> {
+    pub async fn open(
+        fetcher: &'a Fetcher,
+        reference: &'a Reference,
+        purpose: Purpose,
+    ) -> Result<Self, Fault> {
         let silence = (purpose == Purpose::Pull).then_some(SILENCE);
         let dialler = Dialler::open(reference, fetcher.public_only, silence).await?;
-        Ok(Self { reference, credentials: &fetcher.credentials, purpose, dialler, login: None, token: None })
+        Ok(Self {
+            reference,
+            credentials: &fetcher.credentials,
+            purpose,
+            dialler,
+            login: None,
+            token: None,
+        })
     }
 
     /// By tag or by digest.
     pub async fn manifest(&mut self, version: &str) -> Result<Vec<u8>, Fault> {
         if version.contains(':') {
-            return self.by_digest("manifests", version, MAX_DOCUMENT_BYTES, None).await;
+            return self
+                .by_digest("manifests", version, MAX_DOCUMENT_BYTES, None)
+                .await;
         }
-        self.get(&format!("manifests/{version}"), MAX_DOCUMENT_BYTES, None).await
+        self.get(&format!("manifests/{version}"), MAX_DOCUMENT_BYTES, None)
+            .await
     }
 
     /// Only from the registry: the other addresses that a descriptor may name are not tried.
@@ -68,11 +86,16 @@ impl<'a> Repository<'a> {
         progress: Option<&Transfer>,
     ) -> Result<Vec<u8>, Fault> {
         let size = u64::try_from(layer.size).ok().filter(|size| *size <= limit);
-        let size = size.ok_or(Fault::TooLarge { what: "its layer", limit })?;
-        self.by_digest("blobs", &layer.digest, size, progress).await.map_err(|fault| match fault {
-            Fault::TooLarge { .. } => Fault::Altered(layer.digest.clone()),
-            other => other,
-        })
+        let size = size.ok_or(Fault::TooLarge {
+            what: "its layer",
+            limit,
+        })?;
+        self.by_digest("blobs", &layer.digest, size, progress)
+            .await
+            .map_err(|fault| match fault {
+                Fault::TooLarge { .. } => Fault::Altered(layer.digest.clone()),
+                other => other,
+            })
     }
 
     pub async fn by_digest(
@@ -82,36 +105,76 @@ impl<'a> Repository<'a> {
         limit: u64,
         progress: Option<&Transfer>,
     ) -> Result<Vec<u8>, Fault> {
-        hex_of(digest).ok_or_else(|| Fault::BadAnswer("with a digest that is not SHA-256".into()))?;
-        let bytes = self.get(&format!("{kind}/{digest}"), limit, progress).await?;
-        if digest_of(&bytes) == digest { Ok(bytes) } else { Err(Fault::Altered(digest.into())) }
+        hex_of(digest)
+            .ok_or_else(|| Fault::BadAnswer("with a digest that is not SHA-256".into()))?;
+        let bytes = self
+            .get(&format!("{kind}/{digest}"), limit, progress)
+            .await?;
+        if digest_of(&bytes) == digest {
+            Ok(bytes)
+        } else {
+            Err(Fault::Altered(digest.into()))
+        }
     }
 
-    pub async fn get(&mut self, path: &str, limit: u64, progress: Option<&Transfer>) -> Result<Vec<u8>, Fault> {
+    pub async fn get(
+        &mut self,
+        path: &str,
+        limit: u64,
+        progress: Option<&Transfer>,
+    ) -> Result<Vec<u8>, Fault> {
         let accept = |request: RequestBuilder| request.header(ACCEPT, MANIFEST_TYPES.join(", "));
-        read(self.send(Method::GET, self.url(path), accept).await?, limit, progress).await
+        read(
+            self.send(Method::GET, self.url(path), accept).await?,
+            limit,
+            progress,
+        )
+        .await
     }
 
-    pub async fn put_blob(&mut self, digest: &str, bytes: Bytes, progress: Option<&Transfer>) -> Result<(), Fault> {
-        match self.send(Method::HEAD, self.url(&format!("blobs/{digest}")), |request| request).await {
+    pub async fn put_blob(
+        &mut self,
+        digest: &str,
+        bytes: Bytes,
+        progress: Option<&Transfer>,
+    ) -> Result<(), Fault> {
+        match self
+            .send(
+                Method::HEAD,
+                self.url(&format!("blobs/{digest}")),
+                |request| request,
+            )
+            .await
+        {
             Ok(_) => return Ok(()),
             Err(fault @ Fault::Unreachable(_)) => return Err(fault),
             Err(_) => {}
         }
         let empty = |request: RequestBuilder| request.header(CONTENT_LENGTH, 0);
-        let mut url = location(&self.send(Method::POST, self.url("blobs/uploads/"), empty).await?)?;
+        let mut url = location(
+            &self
+                .send(Method::POST, self.url("blobs/uploads/"), empty)
+                .await?,
+        )?;
         url.query_pairs_mut().append_pair("digest", digest);
         let upload = |request: RequestBuilder| {
-            let request = request.header(CONTENT_TYPE, "application/octet-stream").header(CONTENT_LENGTH, bytes.len());
+            let request = request
+                .header(CONTENT_TYPE, "application/octet-stream")
+                .header(CONTENT_LENGTH, bytes.len());
             request.body(metered(bytes.clone(), progress.cloned()))
         };
         self.send(Method::PUT, url, upload).await.map(drop)
     }
 
     pub async fn put_manifest(&mut self, tag: &str, manifest: Bytes) -> Result<(), Fault> {
-        let upload =
-            |request: RequestBuilder| request.header(CONTENT_TYPE, OCI_IMAGE_MEDIA_TYPE).body(manifest.clone());
-        self.send(Method::PUT, self.url(&format!("manifests/{tag}")), upload).await.map(drop)
+        let upload = |request: RequestBuilder| {
+            request
+                .header(CONTENT_TYPE, OCI_IMAGE_MEDIA_TYPE)
+                .body(manifest.clone())
+        };
+        self.send(Method::PUT, self.url(&format!("manifests/{tag}")), upload)
+            .await
+            .map(drop)
     }
 
     fn url(&self, path: &str) -> Url {
@@ -129,7 +192,9 @@ impl<'a> Repository<'a> {
     ) -> Result<Response, Fault> {
         let mut response = self.dialler.send(fill(self.request(&method, &url))).await?;
         // A challenge from where a redirect led must not get the registry's credentials.
-        if response.status() == StatusCode::UNAUTHORIZED && response.url().origin() == self.dialler.origin.origin() {
+        if response.status() == StatusCode::UNAUTHORIZED
+            && response.url().origin() == self.dialler.origin.origin()
+        {
             self.answer(&response).await?;
             response = self.dialler.send(fill(self.request(&method, &url))).await?;
         }
@@ -141,7 +206,9 @@ impl<'a> Repository<'a> {
         match (&self.token, &self.login) {
             _ if url.origin() != self.dialler.origin.origin() => request,
             (Some(token), _) => request.bearer_auth(token),
-            (None, Some(Login::Password(username, password))) => request.basic_auth(username, Some(password)),
+            (None, Some(Login::Password(username, password))) => {
+                request.basic_auth(username, Some(password))
+            }
             (None, _) => request,
         }
     }
@@ -151,27 +218,46 @@ impl<'a> Repository<'a> {
         if self.login.is_none() {
             self.login = Some(self.credentials.login(self.reference).await);
         }
-        let Some((realm, service)) = token_service(refusal) else { return Ok(()) };
-        let actions = if self.purpose == Purpose::Push { "pull,push" } else { "pull" };
-        let mut fields = vec![("scope", format!("repository:{}:{actions}", self.reference.repository()))];
+        let Some((realm, service)) = token_service(refusal) else {
+            return Ok(());
+        };
+        let actions = if self.purpose == Purpose::Push {
+            "pull,push"
+        } else {
+            "pull"
+        };
+        let mut fields = vec![(
+            "scope",
+            format!("repository:{}:{actions}", self.reference.repository()),
+        )];
         fields.extend(service.map(|service| ("service", service)));
         let client = &self.dialler.client;
         let request = match &self.login {
             Some(Login::Refresh(token)) => {
-                let grant = [("grant_type", "refresh_token"), ("client_id", "vivarium"), ("refresh_token", token)];
+                let grant = [
+                    ("grant_type", "refresh_token"),
+                    ("client_id", "vivarium"),
+                    ("refresh_token", token),
+                ];
                 fields.extend(grant.map(|(name, value)| (name, value.to_owned())));
                 client.post(realm).form(&fields)
             }
-            Some(Login::Password(username, password)) => {
-                client.get(realm).query(&fields).basic_auth(username, Some(password))
-            }
+            Some(Login::Password(username, password)) => client
+                .get(realm)
+                .query(&fields)
+                .basic_auth(username, Some(password)),
             _ => client.get(realm).query(&fields),
         };
         let response = self.successful(self.dialler.send(request).await?).await?;
         let answer: Value =
-            serde_json::from_slice(&read(response, MAX_DOCUMENT_BYTES, None).await?).unwrap_or_default();
+            serde_json::from_slice(&read(response, MAX_DOCUMENT_BYTES, None).await?)
+                .unwrap_or_default();
         let token = answer["token"].as_str().or(answer["access_token"].as_str());
-        self.token = Some(token.ok_or_else(|| Fault::BadAnswer("a login with no token".into()))?.into());
+        self.token = Some(
+            token
+                .ok_or_else(|| Fault::BadAnswer("a login with no token".into()))?
+                .into(),
+        );
         Ok(())
     }
 
@@ -201,10 +287,16 @@ impl<'a> Repository<'a> {
 /// The `realm` and `service` of a Bearer challenge.
 fn token_service(refusal: &Response) -> Option<(Url, Option<String>)> {
     let headers = refusal.headers().get_all(WWW_AUTHENTICATE).iter();
-    let mut challenges = headers.filter_map(|header| http_auth::parse_challenges(header.to_str().ok()?).ok()).flatten();
+    let mut challenges = headers
+        .filter_map(|header| http_auth::parse_challenges(header.to_str().ok()?).ok())
+        .flatten();
     let bearer = challenges.find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer"))?;
     let parameter = |wanted: &str| {
-        bearer.params.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value.to_unescaped())
+        bearer
+            .params
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(wanted))
+            .map(|(_, value)| value.to_unescaped())
     };
     Some((parameter("realm")?.parse().ok()?, parameter("service")))
 }
@@ -212,9 +304,13 @@ fn token_service(refusal: &Response) -> Option<(Url, Option<String>)> {
 fn metered(bytes: Bytes, progress: Option<Transfer>) -> Body {
     const STEP: usize = 256 << 10;
     let total = bytes.len();
-    Body::wrap_stream(futures_util::stream::iter((0..total).step_by(STEP).map(move |start| {
-        let end = total.min(start + STEP);
-        progress.as_ref().inspect(|progress| progress(end as u64, total as u64));
-        Ok::<_, Infallible>(bytes.slice(start..end))
-    })))
+    Body::wrap_stream(futures_util::stream::iter((0..total).step_by(STEP).map(
+        move |start| {
+            let end = total.min(start + STEP);
+            progress
+                .as_ref()
+                .inspect(|progress| progress(end as u64, total as u64));
+            Ok::<_, Infallible>(bytes.slice(start..end))
+        },
+    )))
 }

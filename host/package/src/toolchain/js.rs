@@ -1,4 +1,5 @@
-//! TypeScript and JavaScript. This installs what `sdk/js/toolchain/build.js` needs, and that does the rest.
+//! TypeScript and JavaScript. This installs what `sdk/js/toolchain/build.js` needs, and that does
+//! the rest.
 
 use std::{
     fs::{self, File},
@@ -16,7 +17,10 @@ use crate::{
     sdk::{self, Language},
 };
 
-pub(super) const TOOLCHAIN: Toolchain = Toolchain { markers: &[PACKAGE], compile };
+pub(super) const TOOLCHAIN: Toolchain = Toolchain {
+    markers: &[PACKAGE],
+    compile,
+};
 
 const PACKAGE: &str = "package.json";
 const NPM_LOCK: &str = "package-lock.json";
@@ -33,12 +37,31 @@ const QUIETLY: [&str; 3] = ["--no-audit", "--no-fund", "--loglevel=error"];
 
 /// The package managers other than npm, by their lock files.
 const MANAGERS: [(&str, Prerequisite); 3] = [
-    ("pnpm-lock.yaml", Prerequisite { what: "pnpm", install: "npm install --global pnpm" }),
-    ("yarn.lock", Prerequisite { what: "yarn", install: "npm install --global yarn" }),
-    ("bun.lock", Prerequisite { what: "bun", install: "npm install --global bun" }),
+    (
+        "pnpm-lock.yaml",
+        Prerequisite {
+            what: "pnpm",
+            install: "npm install --global pnpm",
+        },
+    ),
+    (
+        "yarn.lock",
+        Prerequisite {
+            what: "yarn",
+            install: "npm install --global yarn",
+        },
+    ),
+    (
+        "bun.lock",
+        Prerequisite {
+            what: "bun",
+            install: "npm install --global bun",
+        },
+    ),
 ];
 
-/// The Bytecode Alliance's package that has WASI's WIT, and where. Nothing else of it is needed, so it is not installed.
+/// The Bytecode Alliance's package that has WASI's WIT, and where. Nothing else of it is needed, so
+/// it is not installed.
 const WASI_PACKAGE: &str = "@bytecodealliance/jco@1.42.0";
 const WASI_FOLDER: &str = "package/lib/wit/builtin/0.2.12";
 
@@ -50,26 +73,52 @@ fn compile(build: &Build) -> Result<PathBuf, Problem> {
     install_dependencies(build)?;
     build.step("Bundling and starting the plugin");
     let component = build.folder("build")?.join("component.wasm");
-    build.run(Command::new("node").arg(scripts.join("build.js")).arg(tools), NODE)?;
+    build.run(
+        Command::new("node")
+            .arg(scripts.join("build.js"))
+            .arg(tools),
+        NODE,
+    )?;
     Ok(component)
 }
 
 pub(crate) fn require_node(build: &Build) -> Result<(), Problem> {
     let version = build.output(Command::new("node").arg("--version"), NODE)?;
-    let major = String::from_utf8_lossy(&version).trim_start_matches('v').split('.').next().map(str::parse::<u32>);
-    if matches!(major, Some(Ok(OLDEST_NODE..))) { Ok(()) } else { Err(NODE.missing()) }
+    let major = String::from_utf8_lossy(&version)
+        .trim_start_matches('v')
+        .split('.')
+        .next()
+        .map(str::parse::<u32>);
+    if matches!(major, Some(Ok(OLDEST_NODE..))) {
+        Ok(())
+    } else {
+        Err(NODE.missing())
+    }
 }
 
 fn install_tools(build: &Build, scripts: &Path) -> Result<PathBuf, Problem> {
     let read = |name| fs::read(scripts.join(name)).map_err(Problem::Unreadable);
     let (package, lock) = (read(PACKAGE)?, read(NPM_LOCK)?);
     let pins = Digest::of(&[&lock, WASI_PACKAGE.as_bytes()].concat()).to_string();
-    let pins: String = pins.chars().rev().filter(char::is_ascii_alphanumeric).take(12).collect();
+    let pins: String = pins
+        .chars()
+        .rev()
+        .filter(char::is_ascii_alphanumeric)
+        .take(12)
+        .collect();
     crate::installed(&format!("javascript-{pins}"), |dir| {
         build.step("Installing the JavaScript toolchain");
         file::write(&dir.join(PACKAGE), &package)?;
         file::write(&dir.join(NPM_LOCK), &lock)?;
-        let npm = |args: &[&str]| build.output(Command::new("npm").args(args).args(QUIETLY).current_dir(dir), NODE);
+        let npm = |args: &[&str]| {
+            build.output(
+                Command::new("npm")
+                    .args(args)
+                    .args(QUIETLY)
+                    .current_dir(dir),
+                NODE,
+            )
+        };
         // The native parts are optional dependencies, which the user's own settings may leave out.
         npm(&["ci", "--ignore-scripts", "--include=optional"])?;
         let archive = npm(&["pack", "--pack-destination=.", WASI_PACKAGE])?;
@@ -90,12 +139,19 @@ fn install_dependencies(build: &Build) -> Result<(), Problem> {
     let text = fs::read_to_string(build.dir.join(PACKAGE)).map_err(Problem::Unreadable)?;
     let package: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| Problem::Build(format!("{PACKAGE} is not JSON: {error}")))?;
-    if ["dependencies", "devDependencies", "optionalDependencies"].iter().all(|key| package.get(key).is_none()) {
+    if ["dependencies", "devDependencies", "optionalDependencies"]
+        .iter()
+        .all(|key| package.get(key).is_none())
+    {
         return Ok(());
     }
-    let manager = MANAGERS.into_iter().find(|(lock, _)| build.dir.join(lock).is_file());
+    let manager = MANAGERS
+        .into_iter()
+        .find(|(lock, _)| build.dir.join(lock).is_file());
     let lock = build.dir.join(manager.map_or(NPM_LOCK, |(lock, _)| lock));
-    let inputs = || Digest::of(&[text.as_bytes(), &fs::read(&lock).unwrap_or_default()].concat()).to_string();
+    let inputs = || {
+        Digest::of(&[text.as_bytes(), &fs::read(&lock).unwrap_or_default()].concat()).to_string()
+    };
     let stamp = build.dir.join("node_modules/.vivarium-installed");
     if fs::read_to_string(&stamp).is_ok_and(|installed| installed == inputs()) {
         return Ok(());

@@ -19,15 +19,31 @@ struct Toolchain {
 }
 
 /// The first that has a marker in the project builds it.
-const TOOLCHAINS: &[Toolchain] = &[rust::TOOLCHAIN, python::TOOLCHAIN, js::TOOLCHAIN, c::TOOLCHAIN];
+const TOOLCHAINS: &[Toolchain] = &[
+    rust::TOOLCHAIN,
+    python::TOOLCHAIN,
+    js::TOOLCHAIN,
+    c::TOOLCHAIN,
+];
 
 pub(crate) fn compile(build: &Build) -> Result<PathBuf, Problem> {
-    let is_marked = |toolchain: &&Toolchain| toolchain.markers.iter().any(|marker| build.dir.join(marker).is_file());
+    let is_marked = |toolchain: &&Toolchain| {
+        toolchain
+            .markers
+            .iter()
+            .any(|marker| build.dir.join(marker).is_file())
+    };
     match TOOLCHAINS.iter().find(is_marked) {
         Some(toolchain) => (toolchain.compile)(build),
         None => {
-            let markers: Vec<_> = TOOLCHAINS.iter().flat_map(|toolchain| toolchain.markers).copied().collect();
-            Err(Problem::NoToolchain { markers: markers.join(", ") })
+            let markers: Vec<_> = TOOLCHAINS
+                .iter()
+                .flat_map(|toolchain| toolchain.markers)
+                .copied()
+                .collect();
+            Err(Problem::NoToolchain {
+                markers: markers.join(", "),
+            })
         }
     }
 }

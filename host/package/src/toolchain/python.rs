@@ -14,7 +14,10 @@ use crate::{
     sdk::{self, Language},
 };
 
-pub(super) const TOOLCHAIN: Toolchain = Toolchain { markers: &[PROJECT_FILE], compile };
+pub(super) const TOOLCHAIN: Toolchain = Toolchain {
+    markers: &[PROJECT_FILE],
+    compile,
+};
 
 const PROJECT_FILE: &str = "pyproject.toml";
 const MAX_PROJECT_FILE_BYTES: u64 = 1 << 20;
@@ -23,7 +26,11 @@ const TOOLS: [&str; 2] = ["componentize-py==0.25.1", "packaging==26.4"];
 
 const PYTHON: Prerequisite = Prerequisite {
     what: "Python 3.10 or later, with its venv module",
-    install: if cfg!(target_os = "macos") { "brew install python" } else { "sudo apt install python3 python3-venv" },
+    install: if cfg!(target_os = "macos") {
+        "brew install python"
+    } else {
+        "sudo apt install python3 python3-venv"
+    },
 };
 
 #[derive(Deserialize)]
@@ -58,9 +65,13 @@ fn compile(build: &Build) -> Result<PathBuf, Problem> {
 
 fn dependencies(dir: &Path) -> Result<Vec<String>, Problem> {
     let text = String::from_utf8(file::read(&dir.join(PROJECT_FILE), MAX_PROJECT_FILE_BYTES)?)
-        .map_err(|_| Problem::Build(format!("{PROJECT_FILE} is not UTF-8 text\n  Save it as UTF-8.")))?;
-    let ProjectFile { project } =
-        toml::from_str(&text).map_err(|error| Problem::Build(format!("{PROJECT_FILE} is invalid: {error}")))?;
+        .map_err(|_| {
+            Problem::Build(format!(
+                "{PROJECT_FILE} is not UTF-8 text\n  Save it as UTF-8."
+            ))
+        })?;
+    let ProjectFile { project } = toml::from_str(&text)
+        .map_err(|error| Problem::Build(format!("{PROJECT_FILE} is invalid: {error}")))?;
     if project.dynamic.iter().any(|key| key == "dependencies") {
         return Err(Problem::Build(format!(
             "{PROJECT_FILE} has dynamic dependencies\n  List them as `dependencies` under [project]."
@@ -77,13 +88,35 @@ fn tools(build: &Build) -> Result<PathBuf, Problem> {
     if version.is_empty() {
         return Err(PYTHON.missing());
     }
-    let name = format!("{}-python{}", TOOLS[0].replace("==", "-"), String::from_utf8_lossy(&version));
+    let name = format!(
+        "{}-python{}",
+        TOOLS[0].replace("==", "-"),
+        String::from_utf8_lossy(&version)
+    );
     let python = |dir: &Path| dir.join("bin/python");
     let fill = |dir: &Path| {
         build.step("Installing componentize-py");
-        build.run(Command::new("python3").args(["-I", "-m", "venv"]).arg(dir), PYTHON)?;
-        let pip = ["-I", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-input", "--no-user"];
-        build.run(Command::new(python(dir)).args(pip).arg("--only-binary=:all:").args(TOOLS), PYTHON)
+        build.run(
+            Command::new("python3").args(["-I", "-m", "venv"]).arg(dir),
+            PYTHON,
+        )?;
+        let pip = [
+            "-I",
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--disable-pip-version-check",
+            "--no-input",
+            "--no-user",
+        ];
+        build.run(
+            Command::new(python(dir))
+                .args(pip)
+                .arg("--only-binary=:all:")
+                .args(TOOLS),
+            PYTHON,
+        )
     };
     let dir = crate::installed(&name, fill)?;
     // An environment links to the Python that made it, which may since have been removed.
@@ -106,13 +139,20 @@ fn install(build: &Build, python: &Path, dependencies: &[String]) -> Result<(), 
     let folder = build.folder("packages/lib/site-packages")?;
     if !dependencies.is_empty() {
         build.step("Installing dependencies");
-        build.run(script(python, "dependencies.py").arg(folder).args(dependencies), PYTHON)?;
+        build.run(
+            script(python, "dependencies.py")
+                .arg(folder)
+                .args(dependencies),
+            PYTHON,
+        )?;
     }
     file::write(&record, wanted.as_bytes())
 }
 
 fn script(python: &Path, name: &str) -> Command {
     let mut command = Command::new(python);
-    command.args(["-I", "-X", "utf8"]).arg(Path::new(sdk::FOLDER).join("sdk/toolchain").join(name));
+    command
+        .args(["-I", "-X", "utf8"])
+        .arg(Path::new(sdk::FOLDER).join("sdk/toolchain").join(name));
     command
 }

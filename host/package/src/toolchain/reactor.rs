@@ -1,4 +1,5 @@
-//! Makes a component from a core module that implements the WIT, for compilers that stop at WASI preview 1.
+//! Makes a component from a core module that implements the WIT, for compilers that stop at WASI
+//! preview 1.
 
 use std::path::PathBuf;
 
@@ -15,10 +16,13 @@ pub(super) fn world() -> Result<(Resolve, WorldId), Problem> {
     world_of(&sdk::wit())
 }
 
-/// The WIT under the version that a module's exports name, since the patch number is no part of linking.
+/// The WIT under the version that a module's exports name, since the patch number is no part of
+/// linking.
 fn wit_for(exported: &[String]) -> String {
     let wit = sdk::wit();
-    let patch = exported.iter().find_map(|name| name.strip_prefix("vivarium:plugin/")?.split_once("@0.1."));
+    let patch = exported
+        .iter()
+        .find_map(|name| name.strip_prefix("vivarium:plugin/")?.split_once("@0.1."));
     match (patch, wit.split_once(';')) {
         (Some((_, patch)), Some((_, body))) if patch.parse::<u32>().is_ok() => {
             format!("package vivarium:plugin@0.1.{patch};{body}")
@@ -29,8 +33,13 @@ fn wit_for(exported: &[String]) -> String {
 
 fn world_of(wit: &str) -> Result<(Resolve, WorldId), Problem> {
     let mut resolve = Resolve::default();
-    let world = resolve.push_str("plugin.wit", wit).and_then(|package| resolve.select_world(&[package], None));
-    Ok((resolve, world.map_err(|error| Problem::Build(format!("cannot read the WIT: {error:#}")))?))
+    let world = resolve
+        .push_str("plugin.wit", wit)
+        .and_then(|package| resolve.select_world(&[package], None));
+    Ok((
+        resolve,
+        world.map_err(|error| Problem::Build(format!("cannot read the WIT: {error:#}")))?,
+    ))
 }
 
 /// Returns the path of the component, which is `path` itself unless that holds a core module.
@@ -41,19 +50,28 @@ pub(super) fn into_component(build: &Build, path: PathBuf) -> Result<PathBuf, Pr
         return Ok(path);
     }
     let unfit = |cause: String| {
-        Problem::Build(format!("{} does not fit the WIT: {cause}\n  To see the WIT:  vivarium wit", path.display()))
+        Problem::Build(format!(
+            "{} does not fit the WIT: {cause}\n  To see the WIT:  vivarium wit",
+            path.display()
+        ))
     };
     let (mut is_typed, mut exported) = (false, Vec::new());
     for payload in Parser::new(0).parse_all(&module).map_while(Result::ok) {
         match payload {
-            Payload::CustomSection(section) => is_typed |= section.name().starts_with("component-type"),
+            Payload::CustomSection(section) => {
+                is_typed |= section.name().starts_with("component-type")
+            }
             Payload::ExportSection(exports) => exported.extend(
-                exports.into_iter().flatten().filter_map(|export| Some(export.name.split_once('#')?.0.to_owned())),
+                exports
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|export| Some(export.name.split_once('#')?.0.to_owned())),
             ),
             _ => {}
         }
     }
-    // A generator of bindings records its world in the module. Hand-written ones implement some part of ours.
+    // A generator of bindings records its world in the module. Hand-written ones implement some
+    // part of ours.
     if !is_typed {
         let (mut resolve, world) = world_of(&wit_for(&exported))?;
         let mut exports = resolve.worlds[world].exports.clone();
@@ -67,10 +85,21 @@ pub(super) fn into_component(build: &Build, path: PathBuf) -> Result<PathBuf, Pr
         wit_component::embed_component_metadata(&mut module, &resolve, world, StringEncoding::UTF8)
             .map_err(|error| unfit(format!("{error:#}")))?;
     }
-    let component = ComponentEncoder::default().validate(true).module(&module).and_then(|encoder| {
-        encoder.adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER)?.encode()
-    });
+    let component = ComponentEncoder::default()
+        .validate(true)
+        .module(&module)
+        .and_then(|encoder| {
+            encoder
+                .adapter(
+                    WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME,
+                    WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER,
+                )?
+                .encode()
+        });
     let output = build.folder("build")?.join("component.wasm");
-    file::write(&output, component.map_err(|error| unfit(format!("{error:#}")))?)?;
+    file::write(
+        &output,
+        component.map_err(|error| unfit(format!("{error:#}")))?,
+    )?;
     Ok(output)
 }

@@ -1,7 +1,9 @@
-//! Turns a Node MCP server into a plugin file: one JavaScript runtime for all, with the server attached.
+//! Turns a Node MCP server into a plugin file: one JavaScript runtime for all, with the server
+//! attached.
 //!
-//! The crate's `wrap/` folder has the three parts that are not Rust for the host. `bundler` runs here, under Node, and
-//! makes the attachment. `runtime` is the component. `launcher` is the start of the attachment, and runs in the sandbox.
+//! The crate's `wrap/` folder has the three parts that are not Rust for the host. `bundler` runs
+//! here, under Node, and makes the attachment. `runtime` is the component. `launcher` is the start
+//! of the attachment, and runs in the sandbox.
 
 mod runtime;
 mod server;
@@ -73,23 +75,45 @@ struct OpenManifest<'a> {
 pub fn wrap(order: &Order, build: &Build) -> Result<Wrapped, Error> {
     let label = order.server.to_string();
     let at_server = |problem: Problem| problem.at(Path::new(&label));
-    let Package { name, version, description, notes } = bundle(order, build).map_err(at_server)?;
-    let attachment = file::read(&build.dir.join("attachment"), MAX_PLUGIN_BYTES).map_err(at_server)?;
+    let Package {
+        name,
+        version,
+        description,
+        notes,
+    } = bundle(order, build).map_err(at_server)?;
+    let attachment =
+        file::read(&build.dir.join("attachment"), MAX_PLUGIN_BYTES).map_err(at_server)?;
     let mut component = runtime::component(build)?;
     plugin::attach(&mut component, &attachment);
     let name = Manifest::stand_in(short_name(&name)).name;
     let version = if version.is_empty() { "0" } else { &version };
     let description = &format!("{description:.1000}");
-    let manifest =
-        toml::to_string(&OpenManifest { name: &name, version, description, open: true, needs: &order.needs })
-            .map_err(|error| Problem::Build(format!("cannot write the manifest: {error}")))?;
-    Ok(Wrapped { plugin: embed(&component, &manifest, &Surface::default())?, name, notes })
+    let manifest = toml::to_string(&OpenManifest {
+        name: &name,
+        version,
+        description,
+        open: true,
+        needs: &order.needs,
+    })
+    .map_err(|error| Problem::Build(format!("cannot write the manifest: {error}")))?;
+    Ok(Wrapped {
+        plugin: embed(&component, &manifest, &Surface::default())?,
+        name,
+        notes,
+    })
 }
 
 /// Without its scope, unless the rest would say nothing.
 fn short_name(package: &str) -> &str {
-    let says_something = |name: &&str| name.split('-').any(|word| !matches!(word, "mcp" | "server"));
-    package.rsplit('/').next().filter(says_something).unwrap_or(package)
+    let says_something = |name: &&str| {
+        name.split('-')
+            .any(|word| !matches!(word, "mcp" | "server"))
+    };
+    package
+        .rsplit('/')
+        .next()
+        .filter(says_something)
+        .unwrap_or(package)
 }
 
 fn bundle(order: &Order, build: &Build) -> Result<Package, Problem> {
@@ -97,13 +121,23 @@ fn bundle(order: &Order, build: &Build) -> Result<Package, Problem> {
     let esbuild = installed(&format!("esbuild-{ESBUILD}"), |dir| {
         build.step("Installing esbuild");
         let mut npm = Command::new("npm");
-        npm.args(["install", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error", "--prefix"]).arg(dir);
+        npm.args([
+            "install",
+            "--ignore-scripts",
+            "--no-audit",
+            "--no-fund",
+            "--loglevel=error",
+            "--prefix",
+        ])
+        .arg(dir);
         build.run(npm.arg(format!("esbuild@{ESBUILD}")), NODE)
     })?;
     let tools = build.dir.join("tools");
     file::write(&tools.join("package.json"), r#"{"type": "module"}"#)?;
     for (name, dir) in [("bundler", &BUNDLER), ("launcher", &LAUNCHER)] {
-        dir.files().try_for_each(|source| file::write(&tools.join(name).join(source.path()), source.contents()))?;
+        dir.files().try_for_each(|source| {
+            file::write(&tools.join(name).join(source.path()), source.contents())
+        })?;
     }
     build.step(&format!("Installing and bundling {}", order.server));
     let mut node = Command::new("node");
@@ -115,6 +149,8 @@ fn bundle(order: &Order, build: &Build) -> Result<Package, Problem> {
     match serde_json::from_slice(&build.output(node.args(&order.bin), NODE)?) {
         Ok(Report::Wrapped(package)) => Ok(package),
         Ok(Report::Refused(why)) => Err(Problem::Build(why)),
-        Err(error) => Err(Problem::Build(format!("the bundler's report cannot be read: {error}"))),
+        Err(error) => Err(Problem::Build(format!(
+            "the bundler's report cannot be read: {error}"
+        ))),
     }
 }

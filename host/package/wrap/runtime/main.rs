@@ -1,6 +1,8 @@
-//! QuickJS with Node's built-in modules, as a `wasi:cli` command that runs the JavaScript attached to its plugin file.
+//! QuickJS with Node's built-in modules, as a `wasi:cli` command that runs the JavaScript attached
+//! to its plugin file.
 //!
-//! This stands where wasm-rquickjs would generate a crate root. `skeleton` is a link to that crate's template.
+//! This stands where wasm-rquickjs would generate a crate root. `skeleton` is a link to that
+//! crate's template.
 
 #[rustfmt::skip]
 #[allow(unused)]

@@ -32,7 +32,8 @@ pub mod host {
     #[rquickjs::function]
     pub fn attachment<'js>(ctx: Ctx<'js>) -> Result<TypedArray<'js, u8>> {
         let mut list = [0; 2];
-        // SAFETY: by the canonical ABI, the host fills in the address and length of bytes that it got from our allocator.
+        // SAFETY: by the canonical ABI, the host fills in the address and length of bytes that it
+        // got from our allocator.
         let bytes = unsafe {
             super::read_attachment(&mut list);
             Vec::from_raw_parts(list[0] as *mut u8, list[1], list[1])
@@ -40,9 +41,14 @@ pub mod host {
         TypedArray::new(ctx, bytes)
     }
 
-    /// Runs UTF-8 source as a script. The skeleton's module loader would take seconds to scan a large one.
+    /// Runs UTF-8 source as a script. The skeleton's module loader would take seconds to scan a
+    /// large one.
     #[rquickjs::function]
-    pub fn evaluate<'js>(ctx: Ctx<'js>, name: String, source: TypedArray<'js, u8>) -> Result<Value<'js>> {
+    pub fn evaluate<'js>(
+        ctx: Ctx<'js>,
+        name: String,
+        source: TypedArray<'js, u8>,
+    ) -> Result<Value<'js>> {
         let mut options = EvalOptions::default();
         options.filename = Some(name);
         ctx.eval_with_options(super::copy(&source), options)
@@ -67,7 +73,10 @@ pub mod host {
     /// The paths of the folders that the host gives.
     #[rquickjs::function]
     pub fn folders() -> Vec<String> {
-        wasip2::filesystem::preopens::get_directories().into_iter().map(|(_, path)| path).collect()
+        wasip2::filesystem::preopens::get_directories()
+            .into_iter()
+            .map(|(_, path)| path)
+            .collect()
     }
 
     #[rquickjs::function]

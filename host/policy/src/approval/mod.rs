@@ -1,9 +1,11 @@
 //! What the operator has approved, and the part of a plugin that stays within it.
 //!
-//! A plugin is taken apart into [`Term`]s. Sifting keeps those that are [`Approved`] and collects the rest, so one
-//! walk decides both what is withheld and what is shown. Sifting against nothing yields every term.
+//! A plugin is taken apart into [`Term`]s. Sifting keeps those that are [`Approved`] and collects
+//! the rest, so one walk decides both what is withheld and what is shown. Sifting against nothing
+//! yields every term.
 //!
-//! Approvals are stored by kind and name, so rewording a name, or reshaping a value, withdraws them all.
+//! Approvals are stored by kind and name, so rewording a name, or reshaping a value, withdraws them
+//! all.
 
 mod manifest;
 mod pending;
@@ -47,10 +49,15 @@ pub struct Term {
 }
 
 impl Term {
-    /// The order of an object's members means nothing, and may differ from one run of a server to the next.
+    /// The order of an object's members means nothing, and may differ from one run of a server to
+    /// the next.
     fn new(kind: Pinned, name: impl ToString, mut value: Value) -> Self {
         value.sort_all_objects();
-        Self { kind, name: name.to_string(), value }
+        Self {
+            kind,
+            name: name.to_string(),
+            value,
+        }
     }
 
     /// A tool or a prompt.
@@ -58,12 +65,14 @@ impl Term {
         Self::keyed(kind, "name", name, item)
     }
 
-    /// An item whose member `by` holds its name. What it lacks is left out, so that a member which a later host adds
-    /// changes no pin.
+    /// An item whose member `by` holds its name. What it lacks is left out, so that a member which
+    /// a later host adds changes no pin.
     fn keyed(kind: Pinned, by: &str, name: &str, item: &impl Serialize) -> Self {
         let mut value = json!(item);
         if let Some(members) = value.as_object_mut() {
-            members.retain(|key, member| key != by && !member.is_null() && (key != "extra" || *member != json!({})));
+            members.retain(|key, member| {
+                key != by && !member.is_null() && (key != "extra" || *member != json!({}))
+            });
         }
         Self::new(kind, name, value)
     }
@@ -71,11 +80,17 @@ impl Term {
 
 impl fmt::Display for Term {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.kind, crate::invisible::reveal(&self.name).replace('\n', "<U+000A>"))
+        write!(
+            f,
+            "{}: {}",
+            self.kind,
+            crate::invisible::reveal(&self.name).replace('\n', "<U+000A>")
+        )
     }
 }
 
-/// The latest approved value of each term, as JSON text. One that a plugin drops stays, so it may come back unchanged.
+/// The latest approved value of each term, as JSON text. One that a plugin drops stays, so it may
+/// come back unchanged.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Approved {
@@ -88,19 +103,30 @@ pub struct Approved {
 impl Approved {
     pub fn add<'a>(&mut self, terms: impl IntoIterator<Item = &'a Term>) {
         for term in terms {
-            self.latest.entry(term.kind).or_default().insert(term.name.clone(), term.value.to_string());
+            self.latest
+                .entry(term.kind)
+                .or_default()
+                .insert(term.name.clone(), term.value.to_string());
         }
     }
 
     /// The same, and also the values that these others approve.
     pub fn along_with(self, others: impl IntoIterator<Item = Self>) -> Self {
-        Self { others: others.into_iter().collect(), ..self }
+        Self {
+            others: others.into_iter().collect(),
+            ..self
+        }
     }
 
     /// Each term, with its latest value.
     pub fn terms(&self) -> Vec<Term> {
-        let names = self.latest.iter().flat_map(|(kind, named)| named.keys().map(|name| (*kind, name)));
-        names.filter_map(|(kind, name)| Some(Term::new(kind, name, self.value(kind, name)?))).collect()
+        let names = self
+            .latest
+            .iter()
+            .flat_map(|(kind, named)| named.keys().map(|name| (*kind, name)));
+        names
+            .filter_map(|(kind, name)| Some(Term::new(kind, name, self.value(kind, name)?)))
+            .collect()
     }
 
     /// Whether a term of this kind and name is approved, with whatever value.
@@ -134,7 +160,11 @@ pub struct Sieve<'a> {
 
 impl<'a> Sieve<'a> {
     pub fn new(approved: &'a Approved, policy: &'a Policy) -> Self {
-        Self { approved, policy, withheld: Vec::new() }
+        Self {
+            approved,
+            policy,
+            withheld: Vec::new(),
+        }
     }
 
     /// Every term that a walk meets, whatever the policy: what a first run approves.
@@ -153,16 +183,24 @@ impl<'a> Sieve<'a> {
 
     /// The term's value if that passes, or else the one that was approved, if any.
     fn settle(&mut self, term: Term) -> Option<Value> {
-        if self.passes(term.clone()) { Some(term.value) } else { self.approved.value(term.kind, &term.name) }
+        if self.passes(term.clone()) {
+            Some(term.value)
+        } else {
+            self.approved.value(term.kind, &term.name)
+        }
     }
 
-    /// The tools, prompts, resources and templates that are approved, less the tools that the policy leaves out.
+    /// The tools, prompts, resources and templates that are approved, less the tools that the
+    /// policy leaves out.
     pub fn offering(&mut self, offering: &Offering) -> Offering {
         let mut offering = offering.clone();
         offering.tools.retain(|tool| {
-            self.policy.allows_tool(&tool.name) && self.passes(Term::listed(Pinned::Tool, &tool.name, tool))
+            self.policy.allows_tool(&tool.name)
+                && self.passes(Term::listed(Pinned::Tool, &tool.name, tool))
         });
-        offering.prompts.retain(|prompt| self.passes(Term::listed(Pinned::Prompt, &prompt.name, prompt)));
+        offering
+            .prompts
+            .retain(|prompt| self.passes(Term::listed(Pinned::Prompt, &prompt.name, prompt)));
         self.resources(&mut offering);
         offering
     }
@@ -173,7 +211,13 @@ impl<'a> Sieve<'a> {
     }
 
     fn text(&mut self, whose: &str, text: &str) -> String {
-        let settled = (!text.is_empty()).then(|| self.settle(Term::new(Pinned::Instructions, whose, text.into())));
-        settled.flatten().as_ref().and_then(Value::as_str).unwrap_or_default().into()
+        let settled = (!text.is_empty())
+            .then(|| self.settle(Term::new(Pinned::Instructions, whose, text.into())));
+        settled
+            .flatten()
+            .as_ref()
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+            .into()
     }
 }

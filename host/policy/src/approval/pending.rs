@@ -35,9 +35,16 @@ impl Pending {
     /// Those of the terms that are not approved. Of two with one name, the later counts.
     pub fn new(approved: &Approved, terms: impl IntoIterator<Item = Term>) -> Self {
         let terms = terms.into_iter().filter(|term| !approved.has(term));
-        let terms: BTreeMap<_, _> = terms.map(|term| ((term.kind, term.name.clone()), term)).collect();
-        let change = |term: Term| Change { approved: approved.value(term.kind, &term.name), term };
-        Self { changes: terms.into_values().map(change).collect() }
+        let terms: BTreeMap<_, _> = terms
+            .map(|term| ((term.kind, term.name.clone()), term))
+            .collect();
+        let change = |term: Term| Change {
+            approved: approved.value(term.kind, &term.name),
+            term,
+        };
+        Self {
+            changes: terms.into_values().map(change).collect(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -53,7 +60,8 @@ impl Pending {
         self.terms().any(|term| term.kind == Pinned::Need)
     }
 
-    /// Names exactly these changes, so that what was reviewed at one time can be approved at another.
+    /// Names exactly these changes, so that what was reviewed at one time can be approved at
+    /// another.
     pub fn digest(&self) -> Digest {
         Digest::of(json::to_string(&self.terms().collect::<Vec<_>>()).as_bytes())
     }
@@ -62,9 +70,19 @@ impl Pending {
     pub fn diff(&self) -> String {
         let (mut out, deadline) = (String::new(), Instant::now() + DIFF_TIME);
         for Change { term, approved } in &self.changes {
-            writeln!(out, "{} {term}", if approved.is_some() { "Changed" } else { "New" }).ok();
-            let (old, new) = (approved.as_ref().map(lines).unwrap_or_default(), lines(&term.value));
-            let diff = TextDiff::configure().deadline(deadline).diff_lines(&old, &new);
+            writeln!(
+                out,
+                "{} {term}",
+                if approved.is_some() { "Changed" } else { "New" }
+            )
+            .ok();
+            let (old, new) = (
+                approved.as_ref().map(lines).unwrap_or_default(),
+                lines(&term.value),
+            );
+            let diff = TextDiff::configure()
+                .deadline(deadline)
+                .diff_lines(&old, &new);
             write!(out, "{}", diff.unified_diff()).ok();
         }
         out

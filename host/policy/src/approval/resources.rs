@@ -12,8 +12,15 @@ const WORDS: [&str; 4] = ["name", "title", "description", "mimeType"];
 impl Term {
     /// A resource in a server's list, unless it has no URI.
     pub fn of_listed_resource(listing: &Object) -> Option<Self> {
-        let words = WORDS.iter().filter_map(|key| Some((key.to_string(), listing.get(*key)?.clone())));
-        Some(Self::keyed(Pinned::Resource, "uri", listing.get("uri")?.as_str()?, &words.collect::<Object>()))
+        let words = WORDS
+            .iter()
+            .filter_map(|key| Some((key.to_string(), listing.get(*key)?.clone())));
+        Some(Self::keyed(
+            Pinned::Resource,
+            "uri",
+            listing.get("uri")?.as_str()?,
+            &words.collect::<Object>(),
+        ))
     }
 }
 
@@ -21,17 +28,25 @@ impl Sieve<'_> {
     /// Takes out the declared resources and the templates that are not approved.
     pub fn resources(&mut self, offering: &mut Offering) {
         let term = |kind, resource: &Resource| Term::keyed(kind, "uri", &resource.uri, resource);
-        offering.resources.retain(|resource| self.passes(term(Pinned::Resource, resource)));
-        offering.templates.retain(|template| self.passes(term(Pinned::Template, template)));
+        offering
+            .resources
+            .retain(|resource| self.passes(term(Pinned::Resource, resource)));
+        offering
+            .templates
+            .retain(|template| self.passes(term(Pinned::Template, template)));
     }
 
     /// Whether a template in a server's list is approved.
     pub fn listed_template(&mut self, listing: &Object) -> bool {
-        let uri = listing.get("uriTemplate").and_then(Value::as_str).unwrap_or_default();
+        let uri = listing
+            .get("uriTemplate")
+            .and_then(Value::as_str)
+            .unwrap_or_default();
         self.passes(Term::keyed(Pinned::Template, "uriTemplate", uri, listing))
     }
 
-    /// Whether a resource in a server's list may keep its words. One that was never pinned is made from data.
+    /// Whether a resource in a server's list may keep its words. One that was never pinned is made
+    /// from data.
     pub fn listed_resource(&mut self, listing: &Object) -> bool {
         match Term::of_listed_resource(listing) {
             Some(term) if self.approved.knows(&term) => self.passes(term),

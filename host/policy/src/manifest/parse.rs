@@ -24,8 +24,18 @@ impl ManifestError {
     fn new(text: &str, offset: Option<usize>, cause: String) -> Self {
         let place = offset.and_then(|offset| text.get(..offset)).map(|before| {
             let start = before.rfind('\n').map_or(0, |newline| newline + 1);
-            let source = text[start..].lines().next().unwrap_or_default().chars().take(200).collect();
-            (before.matches('\n').count() + 1, before[start..].chars().count() + 1, source)
+            let source = text[start..]
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .chars()
+                .take(200)
+                .collect();
+            (
+                before.matches('\n').count() + 1,
+                before[start..].chars().count() + 1,
+                source,
+            )
         });
         Self { cause, place }
     }
@@ -36,7 +46,11 @@ impl fmt::Display for ManifestError {
         let cause = Printable::line(self.cause.trim_end());
         match &self.place {
             Some((line, column, source)) => {
-                write!(f, "line {line}, column {column}: {cause}\n  {line} | {}", Printable::block(source))
+                write!(
+                    f,
+                    "line {line}, column {column}: {cause}\n  {line} | {}",
+                    Printable::block(source)
+                )
             }
             None => cause.fmt(f),
         }
@@ -51,12 +65,23 @@ struct Mistake<'a>(&'a str, String);
 impl Manifest {
     pub fn parse(text: &str) -> Result<Self, ManifestError> {
         if text.len() > MAX_BYTES {
-            return Err(ManifestError::new(text, None, format!("a manifest has at most {} KiB", MAX_BYTES / 1024)));
+            return Err(ManifestError::new(
+                text,
+                None,
+                format!("a manifest has at most {} KiB", MAX_BYTES / 1024),
+            ));
         }
         let text = text.trim_start_matches('\u{feff}');
-        let manifest: Self = toml::from_str(text)
-            .map_err(|error| ManifestError::new(text, error.span().map(|span| span.start), error.message().into()))?;
-        manifest.check().map_err(|Mistake(near, cause)| ManifestError::new(text, locate(text, near), cause))?;
+        let manifest: Self = toml::from_str(text).map_err(|error| {
+            ManifestError::new(
+                text,
+                error.span().map(|span| span.start),
+                error.message().into(),
+            )
+        })?;
+        manifest
+            .check()
+            .map_err(|Mistake(near, cause)| ManifestError::new(text, locate(text, near), cause))?;
         Ok(manifest)
     }
 
@@ -66,22 +91,38 @@ impl Manifest {
 
     fn check(&self) -> Result<(), Mistake<'_>> {
         if self.features.len() > MAX_FEATURES {
-            return Err(Mistake("features", format!("a plugin has at most {MAX_FEATURES} feature sets")));
+            return Err(Mistake(
+                "features",
+                format!("a plugin has at most {MAX_FEATURES} feature sets"),
+            ));
         }
-        self.features.iter().try_for_each(|(name, feature)| feature.check(name))?;
-        self.all_needs().try_for_each(|needs| self.check_needs(needs))?;
+        self.features
+            .iter()
+            .try_for_each(|(name, feature)| feature.check(name))?;
+        self.all_needs()
+            .try_for_each(|needs| self.check_needs(needs))?;
         for (name, webhook) in &self.webhooks {
-            webhook.check().map_err(|cause| Mistake(name, format!("in the webhook `{name}`, {cause}")))?;
+            webhook
+                .check()
+                .map_err(|cause| Mistake(name, format!("in the webhook `{name}`, {cause}")))?;
         }
-        match self.webhooks.keys().find(|name| !self.all_needs().any(|needs| needs.webhooks.contains(name))) {
-            Some(name) => Err(Mistake(name, format!("no `needs.webhooks` names the webhook `{name}`"))),
+        match self
+            .webhooks
+            .keys()
+            .find(|name| !self.all_needs().any(|needs| needs.webhooks.contains(name)))
+        {
+            Some(name) => Err(Mistake(
+                name,
+                format!("no `needs.webhooks` names the webhook `{name}`"),
+            )),
             None => Ok(()),
         }
     }
 
     fn check_needs<'a>(&'a self, needs: &'a Needs) -> Result<(), Mistake<'a>> {
         for name in needs.dirs.keys().filter(|name| *name != UNNAMED) {
-            name.parse::<Name>().map_err(|error| Mistake(name, error.to_string()))?;
+            name.parse::<Name>()
+                .map_err(|error| Mistake(name, error.to_string()))?;
         }
         for name in needs.secrets.keys() {
             if self
@@ -92,16 +133,28 @@ impl Manifest {
             {
                 return Err(Mistake(
                     name,
-                    format!("the secret `{name}` checks a webhook's signature, so the plugin cannot also use it"),
+                    format!(
+                        "the secret `{name}` checks a webhook's signature, so the plugin cannot also use it"
+                    ),
                 ));
             }
         }
-        for rule in needs.net.iter().chain(needs.secrets.values().flat_map(|secret| &secret.to)) {
+        for rule in needs
+            .net
+            .iter()
+            .chain(needs.secrets.values().flat_map(|secret| &secret.to))
+        {
             let expanded = expand(rule, |name| self.settings.contains_key(name).then_some(""))
-                .map_err(|name| Mistake(rule, format!("there is no setting `{name}` under [settings]")))?;
+                .map_err(|name| {
+                    Mistake(
+                        rule,
+                        format!("there is no setting `{name}` under [settings]"),
+                    )
+                })?;
             if expanded == *rule {
-                NetRule::parse_need(rule)
-                    .map_err(|error| Mistake(rule, format!("`{rule}` is not a network rule: {error}")))?;
+                NetRule::parse_need(rule).map_err(|error| {
+                    Mistake(rule, format!("`{rule}` is not a network rule: {error}"))
+                })?;
             }
         }
         Ok(())
@@ -124,12 +177,19 @@ impl Webhook {
 impl Feature {
     fn check<'a>(&self, name: &'a Name) -> Result<(), Mistake<'a>> {
         if self.uses.is_empty() {
-            return Err(Mistake(name, format!("the feature set `{name}` must list at least one capability in `uses`")));
-        }
-        if self.uses.has(Capability::InferenceStreaming) && !self.uses.has(Capability::InferenceRequest) {
             return Err(Mistake(
                 name,
-                format!("the feature set `{name}` streams inference, so it must also use `inferenceRequest`"),
+                format!("the feature set `{name}` must list at least one capability in `uses`"),
+            ));
+        }
+        if self.uses.has(Capability::InferenceStreaming)
+            && !self.uses.has(Capability::InferenceRequest)
+        {
+            return Err(Mistake(
+                name,
+                format!(
+                    "the feature set `{name}` streams inference, so it must also use `inferenceRequest`"
+                ),
             ));
         }
         let declaration = json!({"featureSets": {"any": {"tagOntology": self.tag_ontology}}});
@@ -141,9 +201,24 @@ impl Feature {
 
 /// The first mention outside a comment, preferring one that is quoted or ends a table's name.
 fn locate(text: &str, near: &str) -> Option<usize> {
-    let is_code = |offset: &usize| !text[..*offset].rsplit('\n').next().is_some_and(|line| line.contains('#'));
-    let spellings = [format!("{near}\"]"), format!("{near}]"), format!("\"{near}\""), near.into()];
-    spellings.iter().find_map(|spelling| text.match_indices(spelling).map(|(offset, _)| offset).take(100).find(is_code))
+    let is_code = |offset: &usize| {
+        !text[..*offset]
+            .rsplit('\n')
+            .next()
+            .is_some_and(|line| line.contains('#'))
+    };
+    let spellings = [
+        format!("{near}\"]"),
+        format!("{near}]"),
+        format!("\"{near}\""),
+        near.into(),
+    ];
+    spellings.iter().find_map(|spelling| {
+        text.match_indices(spelling)
+            .map(|(offset, _)| offset)
+            .take(100)
+            .find(is_code)
+    })
 }
 
 #[cfg(test)]
@@ -154,20 +229,44 @@ mod tests {
 
     #[test]
     fn a_manifest_reads_the_same_however_it_was_saved() {
-        let saved = format!("\u{feff}\r\n\r\n{}", CLEAN.replace('\n', "  \r\n").replace("write", "Write"));
-        assert_eq!(Manifest::parse(&saved).unwrap(), Manifest::parse(CLEAN).unwrap());
+        let saved = format!(
+            "\u{feff}\r\n\r\n{}",
+            CLEAN.replace('\n', "  \r\n").replace("write", "Write")
+        );
+        assert_eq!(
+            Manifest::parse(&saved).unwrap(),
+            Manifest::parse(CLEAN).unwrap()
+        );
     }
 
     #[test]
     fn a_mistake_is_reported_with_its_line() {
         for (from, to, expected) in [
             ("uses", "usse", "line 6, column 1: unknown field `usse`"),
-            ("tools", "tool", "line 6, column 8: unknown capability `tool`"),
-            ("\"tools\"", "", "line 4, column 11: the feature set `b` must list"),
-            ("dirs.out = \"write\"", "net = [\"{settings.x}\"]", "line 7, column 15: there is no setting `x`"),
-            ("dirs.out", "dirs.\"../x\"", "line 7, column 12: \"../x\" is not a name"),
+            (
+                "tools",
+                "tool",
+                "line 6, column 8: unknown capability `tool`",
+            ),
+            (
+                "\"tools\"",
+                "",
+                "line 4, column 11: the feature set `b` must list",
+            ),
+            (
+                "dirs.out = \"write\"",
+                "net = [\"{settings.x}\"]",
+                "line 7, column 15: there is no setting `x`",
+            ),
+            (
+                "dirs.out",
+                "dirs.\"../x\"",
+                "line 7, column 12: \"../x\" is not a name",
+            ),
         ] {
-            let error = Manifest::parse(&CLEAN.replace(from, to)).unwrap_err().to_string();
+            let error = Manifest::parse(&CLEAN.replace(from, to))
+                .unwrap_err()
+                .to_string();
             assert!(error.starts_with(expected), "{error}");
         }
     }

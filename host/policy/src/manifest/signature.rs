@@ -10,7 +10,8 @@ const ID: &str = "{id}";
 const MAX_ID_BYTES: usize = 256;
 const MAX_TOLERANCE_SECONDS: u32 = 24 * 3600;
 
-/// An HMAC-SHA-256 in a header. It is pinned as JSON, so a new field must be left out at its default.
+/// An HMAC-SHA-256 in a header. It is pinned as JSON, so a new field must be left out at its
+/// default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Signature {
@@ -84,18 +85,23 @@ impl Signature {
                 TIMESTAMP => {
                     let timestamp = self.timestamp.as_ref()?;
                     let value = header(&timestamp.header)?;
-                    let (signed, tolerance) = (i64::from(value.parse::<u32>().ok()?), i64::from(timestamp.tolerance));
-                    preamble.window = Some((signed - tolerance) * 1000..=(signed + tolerance) * 1000);
+                    let (signed, tolerance) = (
+                        i64::from(value.parse::<u32>().ok()?),
+                        i64::from(timestamp.tolerance),
+                    );
+                    preamble.window =
+                        Some((signed - tolerance) * 1000..=(signed + tolerance) * 1000);
                     value
                 }
                 _ => {
-                    let value =
-                        header(&self.id.as_ref()?.header).filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()))?;
+                    let value = header(&self.id.as_ref()?.header)
+                        .filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()))?;
                     preamble.id = Some(value.into());
                     value
                 }
             };
-            // Otherwise bytes could move between this value and the next, and one signature would fit two deliveries.
+            // Otherwise bytes could move between this value and the next, and one signature would
+            // fit two deliveries.
             if value.contains(after.chars().next()?) {
                 return None;
             }
@@ -109,25 +115,47 @@ impl Signature {
     /// The error is a phrase for the manifest's author.
     pub(super) fn check(&self) -> Result<(), String> {
         let covers = self.covers.as_deref().unwrap_or(BODY);
-        let Some(ahead) = covers.strip_suffix(BODY) else { return Err(format!("`covers` must end with {BODY}")) };
-        for (placeholder, key, is_given) in
-            [(TIMESTAMP, "timestamp", self.timestamp.is_some()), (ID, "id", self.id.is_some())]
-        {
+        let Some(ahead) = covers.strip_suffix(BODY) else {
+            return Err(format!("`covers` must end with {BODY}"));
+        };
+        for (placeholder, key, is_given) in [
+            (TIMESTAMP, "timestamp", self.timestamp.is_some()),
+            (ID, "id", self.id.is_some()),
+        ] {
             if ahead.matches(placeholder).count() != usize::from(is_given) {
                 return Err(format!(
                     "`covers` must have {placeholder} once if `{key}` is given, and otherwise not at all"
                 ));
             }
-            let is_separator = |next: char| next.is_ascii_punctuation() && next != '{' || next.is_ascii_whitespace();
-            if ahead.split_once(placeholder).is_some_and(|(_, after)| !after.starts_with(is_separator)) {
-                return Err(format!("in `covers`, a separator such as a dot must follow {placeholder}"));
+            let is_separator = |next: char| {
+                next.is_ascii_punctuation() && next != '{' || next.is_ascii_whitespace()
+            };
+            if ahead
+                .split_once(placeholder)
+                .is_some_and(|(_, after)| !after.starts_with(is_separator))
+            {
+                return Err(format!(
+                    "in `covers`, a separator such as a dot must follow {placeholder}"
+                ));
             }
         }
-        if ahead.replace(TIMESTAMP, "").replace(ID, "").contains(['{', '}']) {
-            return Err(format!("`covers` has braces only in {TIMESTAMP}, {ID} and a last {BODY}"));
+        if ahead
+            .replace(TIMESTAMP, "")
+            .replace(ID, "")
+            .contains(['{', '}'])
+        {
+            return Err(format!(
+                "`covers` has braces only in {TIMESTAMP}, {ID} and a last {BODY}"
+            ));
         }
-        if self.timestamp.as_ref().is_some_and(|it| !(1..=MAX_TOLERANCE_SECONDS).contains(&it.tolerance)) {
-            return Err(format!("`tolerance` is 1 to {MAX_TOLERANCE_SECONDS} seconds"));
+        if self
+            .timestamp
+            .as_ref()
+            .is_some_and(|it| !(1..=MAX_TOLERANCE_SECONDS).contains(&it.tolerance))
+        {
+            return Err(format!(
+                "`tolerance` is 1 to {MAX_TOLERANCE_SECONDS} seconds"
+            ));
         }
         Ok(())
     }

@@ -1,7 +1,9 @@
-//! Properties of permits, over generated manifests, policies and grants. Seeded, and nothing is dialled.
+//! Properties of permits, over generated manifests, policies and grants. Seeded, and nothing is
+//! dialled.
 //!
-//! Narrowing a grant never widens a permit. Narrowing a policy or a manifest does not either, except that it may
-//! switch a whole feature set on, within what all three inputs allow, in two ways:
+//! Narrowing a grant never widens a permit. Narrowing a policy or a manifest does not either,
+//! except that it may switch a whole feature set on, within what all three inputs allow, in two
+//! ways:
 //!
 //! - A set that observes was withheld because the plugin could send data out, and now it cannot.
 //! - The manifest has dropped, from that very set, a need or a capability that kept it off.
@@ -28,37 +30,71 @@ fn without_one<T: Clone>(list: &[T]) -> impl Iterator<Item = Vec<T>> {
 
 /// Without a need, or with read access in place of write access.
 fn lesser_needs(needs: &[Need]) -> impl Iterator<Item = Vec<Need>> {
-    let read_only = needs
-        .iter()
-        .map(|need| if let Need::Folder(name, _) = need { Need::Folder(name, Access::Read) } else { *need });
+    let read_only = needs.iter().map(|need| {
+        if let Need::Folder(name, _) = need {
+            Need::Folder(name, Access::Read)
+        } else {
+            *need
+        }
+    });
     without_one(needs).chain([read_only.collect()])
 }
 
 #[track_caller]
 fn assert_subset(narrow: &Powers, wide: &Powers) {
-    assert_eq!(narrow.difference(wide).collect::<Vec<_>>(), [] as [&Power; 0], "these were gained");
+    assert_eq!(
+        narrow.difference(wide).collect::<Vec<_>>(),
+        [] as [&Power; 0],
+        "these were gained"
+    );
 }
 
-/// Checks that nothing is gained but by the two exceptions. `edited` is the set whose declaration was narrowed.
-fn assert_no_wider(narrow: &Deployment, edited: Option<&str>, before: &Powers, consent: &Option<Consent>) {
+/// Checks that nothing is gained but by the two exceptions. `edited` is the set whose declaration
+/// was narrowed.
+fn assert_no_wider(
+    narrow: &Deployment,
+    edited: Option<&str>,
+    before: &Powers,
+    consent: &Option<Consent>,
+) {
     let (offer, grant) = (narrow.offer(), grant(consent));
     let after = powers(&Permit::new(&offer, &grant));
-    let is_new = |set: &&Set| after.contains(&Power::Set(set.name)) && !before.contains(&Power::Set(set.name));
+    let is_new = |set: &&Set| {
+        after.contains(&Power::Set(set.name)) && !before.contains(&Power::Set(set.name))
+    };
     let new: Vec<_> = narrow.sets.iter().filter(is_new).collect();
     for set in new.iter().filter(|set| Some(set.name) != edited) {
-        assert!(set.uses.contains(&Capability::Observe), "{} came on in {narrow:?}", set.name);
-        assert!(!powers(&Permit::new(&offer, &Grant::Plain)).iter().any(Power::sends), "{narrow:?} can still send");
+        assert!(
+            set.uses.contains(&Capability::Observe),
+            "{} came on in {narrow:?}",
+            set.name
+        );
+        assert!(
+            !powers(&Permit::new(&offer, &Grant::Plain))
+                .iter()
+                .any(Power::sends),
+            "{narrow:?} can still send"
+        );
     }
     let mut brought = Powers::new();
     if !new.is_empty() {
-        brought = Deployment { sets: new.into_iter().cloned().collect(), needs: Vec::new(), ..narrow.clone() }
-            .expected(consent);
+        brought = Deployment {
+            sets: new.into_iter().cloned().collect(),
+            needs: Vec::new(),
+            ..narrow.clone()
+        }
+        .expected(consent);
     }
     assert_subset(&(&after - &brought), before);
 }
 
 fn config(cases: u32) -> ProptestConfig {
-    ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
 }
 
 proptest! {
@@ -161,8 +197,15 @@ proptest! {
 fn taking_away_the_last_way_to_send_brings_an_observing_set_back() {
     let mut deployment = Deployment {
         needs: vec![Need::Folder("out", Access::Write)],
-        sets: vec![Set { name: "a", uses: vec![Capability::Observe], needs: Vec::new() }],
-        policy: vec![Gift::Folder("out", Access::Read), Gift::Folder("out", Access::Write)],
+        sets: vec![Set {
+            name: "a",
+            uses: vec![Capability::Observe],
+            needs: Vec::new(),
+        }],
+        policy: vec![
+            Gift::Folder("out", Access::Read),
+            Gift::Folder("out", Access::Write),
+        ],
     };
     assert!(!allowed(&deployment, &Grant::Plain).contains(&Power::Set("a")));
     deployment.policy.pop();
@@ -171,9 +214,22 @@ fn taking_away_the_last_way_to_send_brings_an_observing_set_back() {
 
 #[test]
 fn a_plain_session_does_not_extend_an_agents_capability_to_a_set_that_the_agent_disabled() {
-    let set = |name| Set { name, uses: vec![Capability::InferenceRequest], needs: Vec::new() };
-    let offer = Deployment { needs: Vec::new(), sets: vec![set("a"), set("d")], policy: Vec::new() }.offer();
-    let agent = Consent { capabilities: vec![Capability::InferenceRequest], enabled: None, disabled: vec!["d"] };
+    let set = |name| Set {
+        name,
+        uses: vec![Capability::InferenceRequest],
+        needs: Vec::new(),
+    };
+    let offer = Deployment {
+        needs: Vec::new(),
+        sets: vec![set("a"), set("d")],
+        policy: Vec::new(),
+    }
+    .offer();
+    let agent = Consent {
+        capabilities: vec![Capability::InferenceRequest],
+        enabled: None,
+        disabled: vec!["d"],
+    };
     let union = Permit::union(&offer, [&Grant::Plain, &grant(&Some(agent))]).unwrap();
     assert!(union.require(Capability::InferenceRequest, "a").is_ok());
     assert!(union.require(Capability::InferenceRequest, "d").is_err());

@@ -19,25 +19,54 @@ const WILDCARDS: &[(&str, &[&str], &[&str])] = &[
 impl Consent {
     fn enables(&self, set: &Set) -> bool {
         let wildcard = |pattern: &str| WILDCARDS.iter().find(|(known, ..)| *known == pattern);
-        let enables = |pattern: &&str| wildcard(pattern).map_or(*pattern == set.name, |row| row.1.contains(&set.name));
-        let disables = |pattern: &&str| wildcard(pattern).map_or(*pattern == set.name, |row| row.2.contains(&set.name));
-        self.enabled.as_ref().is_none_or(|patterns| patterns.iter().any(enables))
+        let enables = |pattern: &&str| {
+            wildcard(pattern).map_or(*pattern == set.name, |row| row.1.contains(&set.name))
+        };
+        let disables = |pattern: &&str| {
+            wildcard(pattern).map_or(*pattern == set.name, |row| row.2.contains(&set.name))
+        };
+        self.enabled
+            .as_ref()
+            .is_none_or(|patterns| patterns.iter().any(enables))
             && !self.disabled.iter().any(disables)
-            && set.uses.iter().all(|capability| self.capabilities.contains(capability))
+            && set
+                .uses
+                .iter()
+                .all(|capability| self.capabilities.contains(capability))
     }
 }
 
 impl Deployment {
     pub fn expected(&self, consent: &Option<Consent>) -> Powers {
         let plain = vec![Capability::Tools, Capability::PushEvents];
-        let granted = consent.as_ref().map_or(&plain, |consent| &consent.capabilities);
-        let mut powers: Powers = self.needs.iter().flat_map(|need| self.opened_by(*need)).collect();
-        powers.extend(granted.contains(&Capability::Tools).then_some(Power::Capability("tools")));
-        for set in self.on_offer().into_iter().filter(|set| consent.as_ref().is_none_or(|consent| consent.enables(set)))
+        let granted = consent
+            .as_ref()
+            .map_or(&plain, |consent| &consent.capabilities);
+        let mut powers: Powers = self
+            .needs
+            .iter()
+            .flat_map(|need| self.opened_by(*need))
+            .collect();
+        powers.extend(
+            granted
+                .contains(&Capability::Tools)
+                .then_some(Power::Capability("tools")),
+        );
+        for set in self
+            .on_offer()
+            .into_iter()
+            .filter(|set| consent.as_ref().is_none_or(|consent| consent.enables(set)))
         {
             powers.insert(Power::Set(set.name));
-            for capability in set.uses.iter().filter(|capability| granted.contains(capability)) {
-                powers.extend([Power::Capability(capability.path()), Power::CapabilityIn(capability.path(), set.name)]);
+            for capability in set
+                .uses
+                .iter()
+                .filter(|capability| granted.contains(capability))
+            {
+                powers.extend([
+                    Power::Capability(capability.path()),
+                    Power::CapabilityIn(capability.path(), set.name),
+                ]);
             }
             powers.extend(set.needs.iter().flat_map(|need| self.opened_by(*need)));
         }
@@ -45,25 +74,49 @@ impl Deployment {
     }
 
     pub fn accepts(&self, risk: Risk) -> bool {
-        self.policy.iter().any(|gift| matches!(gift, Gift::Risk(accepted) if *accepted == risk))
+        self.policy
+            .iter()
+            .any(|gift| matches!(gift, Gift::Risk(accepted) if *accepted == risk))
     }
 
     fn on_offer(&self) -> Vec<&Set> {
-        let mut sets: Vec<_> = self.sets.iter().filter(|set| set.needs.iter().all(|need| self.meets(*need))).collect();
-        let is_outlet = |need: &Need| matches!(need, Need::Folder(_, Access::Write) | Need::Net(_) | Need::Webhook(_));
-        let mut needs = self.needs.iter().chain(sets.iter().flat_map(|set| &set.needs));
-        if needs.any(|need| is_outlet(need) && self.meets(*need)) && !self.accepts(Risk::ObserveAndSend) {
+        let mut sets: Vec<_> = self
+            .sets
+            .iter()
+            .filter(|set| set.needs.iter().all(|need| self.meets(*need)))
+            .collect();
+        let is_outlet = |need: &Need| {
+            matches!(
+                need,
+                Need::Folder(_, Access::Write) | Need::Net(_) | Need::Webhook(_)
+            )
+        };
+        let mut needs = self
+            .needs
+            .iter()
+            .chain(sets.iter().flat_map(|set| &set.needs));
+        if needs.any(|need| is_outlet(need) && self.meets(*need))
+            && !self.accepts(Risk::ObserveAndSend)
+        {
             sets.retain(|set| !set.uses.contains(&Capability::Observe));
         }
         sets
     }
 
     fn rules(&self) -> impl Iterator<Item = Rule> {
-        self.policy.iter().filter_map(|gift| if let Gift::Net(rule) = gift { Some(*rule) } else { None })
+        self.policy.iter().filter_map(|gift| {
+            if let Gift::Net(rule) = gift {
+                Some(*rule)
+            } else {
+                None
+            }
+        })
     }
 
     fn targets(&self, asked: Rule) -> impl Iterator<Item = Target> {
-        Target::all().filter(move |target| asked.covers(*target) && self.rules().any(|rule| rule.covers(*target)))
+        Target::all().filter(move |target| {
+            asked.covers(*target) && self.rules().any(|rule| rule.covers(*target))
+        })
     }
 
     fn gives(&self, wanted: &str, least: Access) -> bool {
@@ -94,22 +147,33 @@ impl Deployment {
     fn opened_by(&self, need: Need) -> Vec<Power> {
         match need {
             Need::Folder(name, asked) => {
-                let given = [Access::Read, asked].into_iter().filter(|access| self.gives(name, *access));
-                given.map(|access| Power::Mount(format!("/{name}"), format!("/srv/{name}"), access)).collect()
+                let given = [Access::Read, asked]
+                    .into_iter()
+                    .filter(|access| self.gives(name, *access));
+                given
+                    .map(|access| Power::Mount(format!("/{name}"), format!("/srv/{name}"), access))
+                    .collect()
             }
             Need::Net(asked) => self
                 .targets(asked)
                 .flat_map(|target| target.addresses().map(move |address| (target, address)))
-                .filter(|(target, address)| self.rules().any(|rule| rule.lets_resolve(*target, address)))
+                .filter(|(target, address)| {
+                    self.rules().any(|rule| rule.lets_resolve(*target, address))
+                })
                 .map(|(target, address)| Power::Reach(target, address))
                 .collect(),
             Need::Secret { name, to, place } if self.gives(name, Access::Read) => {
                 let mut powers = vec![Power::Placeholder(name)];
                 if let Some(variable) = place.strip_prefix("env:") {
-                    powers.extend(self.meets(need).then(|| Power::SecretInVariable(name.into(), variable.into())));
+                    powers.extend(
+                        self.meets(need)
+                            .then(|| Power::SecretInVariable(name.into(), variable.into())),
+                    );
                 } else {
-                    let is_safe = |target: &Target| target.tls || self.accepts(Risk::PlainHttpSecrets);
-                    let targets = Target::all().filter(|target| to.covers(*target) && is_safe(target));
+                    let is_safe =
+                        |target: &Target| target.tls || self.accepts(Risk::PlainHttpSecrets);
+                    let targets =
+                        Target::all().filter(|target| to.covers(*target) && is_safe(target));
                     powers.extend(targets.map(|target| Power::SendSecret(name, target, place)));
                 }
                 powers

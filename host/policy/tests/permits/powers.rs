@@ -30,29 +30,65 @@ pub type Powers = BTreeSet<Power>;
 
 impl Power {
     pub fn sends(&self) -> bool {
-        matches!(self, Self::Mount(.., Access::Write) | Self::Reach(..) | Self::Webhook(_))
+        matches!(
+            self,
+            Self::Mount(.., Access::Write) | Self::Reach(..) | Self::Webhook(_)
+        )
     }
 }
 
 pub fn powers(permit: &Permit) -> Powers {
-    let mut powers: Powers =
-        permit.capabilities().iter().map(|capability| Power::Capability(capability.path())).collect();
+    let mut powers: Powers = permit
+        .capabilities()
+        .iter()
+        .map(|capability| Power::Capability(capability.path()))
+        .collect();
     for set in SETS {
-        powers.extend(permit.require_feature_set(set).is_ok().then_some(Power::Set(set)));
-        let allowed = Capability::ALL.iter().filter(|capability| permit.require(**capability, set).is_ok());
+        powers.extend(
+            permit
+                .require_feature_set(set)
+                .is_ok()
+                .then_some(Power::Set(set)),
+        );
+        let allowed = Capability::ALL
+            .iter()
+            .filter(|capability| permit.require(**capability, set).is_ok());
         powers.extend(allowed.map(|capability| Power::CapabilityIn(capability.path(), set)));
     }
     for mount in &permit.environment().mounts {
-        let with = |access| Power::Mount(mount.guest_path.clone(), mount.host_path.display().to_string(), access);
+        let with = |access| {
+            Power::Mount(
+                mount.guest_path.clone(),
+                mount.host_path.display().to_string(),
+                access,
+            )
+        };
         powers.extend([with(Access::Read), with(mount.access)]);
     }
-    powers.extend(permit.environment().variables.iter().map(|(name, variable)| match variable {
-        Variable::Text(_) | Variable::Placeholder(_) => Power::Variable(name.clone()),
-        Variable::Secret(secret) => Power::SecretInVariable(secret.to_string(), name.clone()),
-    }));
-    powers.extend(WEBHOOKS.iter().filter(|name| permit.has_webhook(name)).map(|name| Power::Webhook(name)));
-    powers
-        .extend(SECRETS.iter().filter(|name| permit.require_secret(name).is_ok()).map(|name| Power::Placeholder(name)));
+    powers.extend(
+        permit
+            .environment()
+            .variables
+            .iter()
+            .map(|(name, variable)| match variable {
+                Variable::Text(_) | Variable::Placeholder(_) => Power::Variable(name.clone()),
+                Variable::Secret(secret) => {
+                    Power::SecretInVariable(secret.to_string(), name.clone())
+                }
+            }),
+    );
+    powers.extend(
+        WEBHOOKS
+            .iter()
+            .filter(|name| permit.has_webhook(name))
+            .map(|name| Power::Webhook(name)),
+    );
+    powers.extend(
+        SECRETS
+            .iter()
+            .filter(|name| permit.require_secret(name).is_ok())
+            .map(|name| Power::Placeholder(name)),
+    );
     for target in Target::all() {
         let destination = target.destination();
         if permit.require_destination(&destination).is_ok() {
@@ -61,10 +97,20 @@ pub fn powers(permit: &Permit) -> Powers {
                 // An address in the URL is dialled as it is, so the first check must be enough.
                 destination.literal().is_some() || permit.require_address(&destination, ip).is_ok()
             };
-            powers.extend(target.addresses().filter(is_allowed).map(|address| Power::Reach(target, address)));
+            powers.extend(
+                target
+                    .addresses()
+                    .filter(is_allowed)
+                    .map(|address| Power::Reach(target, address)),
+            );
         }
-        for (place, text) in [Place::Header("x-key".into()), Place::Path].iter().zip(PLACES) {
-            let sent = SECRETS.iter().filter(|name| permit.require_secret_at(name, &destination, place).is_ok());
+        for (place, text) in [Place::Header("x-key".into()), Place::Path]
+            .iter()
+            .zip(PLACES)
+        {
+            let sent = SECRETS
+                .iter()
+                .filter(|name| permit.require_secret_at(name, &destination, place).is_ok());
             powers.extend(sent.map(|name| Power::SendSecret(name, target, text)));
         }
     }

@@ -1,5 +1,5 @@
-//! Reading JSON that another language wrote. Its strings may hold half of a surrogate pair, and its integers may have
-//! any number of digits. Rust's types hold neither.
+//! Reading JSON that another language wrote. Its strings may hold half of a surrogate pair, and its
+//! integers may have any number of digits. Rust's types hold neither.
 
 use std::borrow::Cow;
 
@@ -15,7 +15,8 @@ pub fn read<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     serde_json::from_str(&mend(text))
 }
 
-/// The same for a value that will be written out again, so it also fails where that would change an integer.
+/// The same for a value that will be written out again, so it also fails where that would change an
+/// integer.
 pub fn read_exactly<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     let value = read(text)?;
     match rounded_integer(text) {
@@ -29,11 +30,16 @@ pub fn read_exactly<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
 /// Replaces each escape of a lone surrogate, such as `\ud83d`, with that of U+FFFD.
 pub fn mend(text: &str) -> Cow<'_, str> {
     let (bytes, mut mended, mut next) = (text.as_bytes(), Cow::from(text), 0);
-    while let Some(found) = bytes.get(next..).and_then(|rest| memchr::memchr(b'\\', rest)) {
+    while let Some(found) = bytes
+        .get(next..)
+        .and_then(|rest| memchr::memchr(b'\\', rest))
+    {
         let start = next + found;
         let end = start + ESCAPE_BYTES;
         next = match code_unit(text, start) {
-            Some(0xD800..=0xDBFF) if matches!(code_unit(text, end), Some(0xDC00..=0xDFFF)) => end + ESCAPE_BYTES,
+            Some(0xD800..=0xDBFF) if matches!(code_unit(text, end), Some(0xDC00..=0xDFFF)) => {
+                end + ESCAPE_BYTES
+            }
             Some(0xD800..=0xDFFF) => {
                 mended.to_mut().replace_range(start..end, r"\ufffd");
                 end
@@ -46,7 +52,11 @@ pub fn mend(text: &str) -> Cow<'_, str> {
 
 /// The UTF-16 code unit whose escape starts at this offset, if one does.
 fn code_unit(text: &str, start: usize) -> Option<u16> {
-    u16::from_str_radix(text.get(start..start + ESCAPE_BYTES)?.strip_prefix(r"\u")?, 16).ok()
+    u16::from_str_radix(
+        text.get(start..start + ESCAPE_BYTES)?.strip_prefix(r"\u")?,
+        16,
+    )
+    .ok()
 }
 
 /// The first integer that neither 64 bits nor a double would give back as it was written.
@@ -58,7 +68,10 @@ pub fn rounded_integer(text: &str) -> Option<&str> {
         match byte {
             b'"' => next = end_of_string(bytes, next)?,
             b'-' | b'0'..=b'9' => {
-                next += bytes[next..].iter().take_while(|byte| b"0123456789+-.eE".contains(byte)).count();
+                next += bytes[next..]
+                    .iter()
+                    .take_while(|byte| b"0123456789+-.eE".contains(byte))
+                    .count();
                 if is_rounded(&text[start..next]) {
                     return Some(&text[start..next]);
                 }
@@ -85,7 +98,9 @@ fn is_rounded(number: &str) -> bool {
         && !number.contains(['.', 'e', 'E'])
         && number.parse::<u64>().is_err()
         && number.parse::<i64>().is_err()
-        && number.parse::<f64>().is_ok_and(|double| double.to_string() != number)
+        && number
+            .parse::<f64>()
+            .is_ok_and(|double| double.to_string() != number)
 }
 
 #[cfg(test)]
@@ -111,6 +126,9 @@ mod tests {
         let kept = r#"[18446744073709551615, -9223372036854775808, 100000000000000000000, 0.12345678901234567890123,
                        "\" 18446744073709551617"]"#;
         assert_eq!(rounded_integer(kept), None);
-        assert_eq!(rounded_integer(r#"{"\\":-18446744073709551617}"#), Some("-18446744073709551617"));
+        assert_eq!(
+            rounded_integer(r#"{"\\":-18446744073709551617}"#),
+            Some("-18446744073709551617")
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! Finding the request that a broken response was meant for, so that it fails at once and with the cause.
+//! Finding the request that a broken response was meant for, so that it fails at once and with the
+//! cause.
 
 use std::fmt;
 
@@ -39,10 +40,14 @@ impl<'de> Visitor<'de> for &mut Readable {
     }
 }
 
-/// The id in text that is no message, if it was meant as a response. Python, for one, writes `NaN` in a result.
+/// The id in text that is no message, if it was meant as a response. Python, for one, writes `NaN`
+/// in a result.
 pub fn id_of_broken_response(text: &str) -> Option<Id> {
     let mut readable = Readable::default();
-    let is_json = serde_json::Deserializer::from_str(text).deserialize_map(&mut readable).is_ok();
-    let is_response = !readable.has_method && (is_json || readable.is_jsonrpc && readable.has_outcome);
+    let is_json = serde_json::Deserializer::from_str(text)
+        .deserialize_map(&mut readable)
+        .is_ok();
+    let is_response =
+        !readable.has_method && (is_json || readable.is_jsonrpc && readable.has_outcome);
     readable.id.filter(|_| is_response)
 }

@@ -47,15 +47,21 @@ vocabulary! {
 
 impl Capability {
     pub fn parse(path: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|capability| capability.path() == path)
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|capability| capability.path() == path)
     }
 }
 
 /// Whether a dotted path fits a pattern in which `*` stands for exactly one segment (MCPL §5.4).
 pub fn pattern_matches(pattern: &str, path: &str) -> bool {
     let mut segments = path.split('.');
-    pattern.split('.').all(|part| segments.next().is_some_and(|segment| part == "*" || part == segment))
-        && segments.next().is_none()
+    pattern.split('.').all(|part| {
+        segments
+            .next()
+            .is_some_and(|segment| part == "*" || part == segment)
+    }) && segments.next().is_none()
 }
 
 /// A set of capabilities.
@@ -78,13 +84,19 @@ impl Capabilities {
     }
 
     pub fn iter(self) -> impl Iterator<Item = Capability> {
-        Capability::ALL.iter().copied().filter(move |capability| self.has(*capability))
+        Capability::ALL
+            .iter()
+            .copied()
+            .filter(move |capability| self.has(*capability))
     }
 
     /// What a grant's patterns name. Those that name nothing we know are harmless.
     pub fn matching(patterns: &[String]) -> Self {
-        let is_named =
-            |capability: &Capability| patterns.iter().any(|pattern| pattern_matches(pattern, capability.path()));
+        let is_named = |capability: &Capability| {
+            patterns
+                .iter()
+                .any(|pattern| pattern_matches(pattern, capability.path()))
+        };
         Capability::ALL.iter().copied().filter(is_named).collect()
     }
 
@@ -119,7 +131,10 @@ fn advertise(node: &mut Object, path: &str) {
         node.insert(path.into(), true.into());
         return;
     };
-    let mut child = node.remove(head).and_then(|child| child.as_object().cloned()).unwrap_or_default();
+    let mut child = node
+        .remove(head)
+        .and_then(|child| child.as_object().cloned())
+        .unwrap_or_default();
     advertise(&mut child, rest);
     node.insert(head.into(), child.into());
 }
@@ -127,7 +142,9 @@ fn advertise(node: &mut Object, path: &str) {
 fn is_advertised<'a>(node: &Value, mut path: impl Iterator<Item = &'a str>) -> bool {
     match (node, path.next()) {
         (Value::Bool(all), _) => *all,
-        (Value::Object(members), Some(segment)) => members.get(segment).is_some_and(|child| is_advertised(child, path)),
+        (Value::Object(members), Some(segment)) => members
+            .get(segment)
+            .is_some_and(|child| is_advertised(child, path)),
         (node, _) => node.is_object(),
     }
 }
@@ -140,7 +157,9 @@ impl From<Capability> for Capabilities {
 
 impl FromIterator<Capability> for Capabilities {
     fn from_iter<I: IntoIterator<Item = Capability>>(capabilities: I) -> Self {
-        capabilities.into_iter().fold(Self::NONE, |set, capability| set | capability.into())
+        capabilities
+            .into_iter()
+            .fold(Self::NONE, |set, capability| set | capability.into())
     }
 }
 
@@ -176,7 +195,13 @@ impl fmt::Display for Capability {
 
 impl fmt::Display for Capabilities {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.iter().map(Capability::path).collect::<Vec<_>>().join(", "))
+        f.write_str(
+            &self
+                .iter()
+                .map(Capability::path)
+                .collect::<Vec<_>>()
+                .join(", "),
+        )
     }
 }
 
@@ -196,8 +221,11 @@ impl<'de> Deserialize<'de> for Capability {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let path = String::deserialize(deserializer)?;
         let all: Capabilities = Self::ALL.iter().copied().collect();
-        Self::parse(&path)
-            .ok_or_else(|| D::Error::custom(format!("unknown capability `{path}`, expected one of {all}")))
+        Self::parse(&path).ok_or_else(|| {
+            D::Error::custom(format!(
+                "unknown capability `{path}`, expected one of {all}"
+            ))
+        })
     }
 }
 
@@ -217,9 +245,15 @@ mod tests {
 
     #[test]
     fn a_wildcard_stands_for_exactly_one_segment() {
-        assert_eq!(granted("*"), "inferenceLifecycle, inferenceRequest, modelInfo, pushEvents, tools");
+        assert_eq!(
+            granted("*"),
+            "inferenceLifecycle, inferenceRequest, modelInfo, pushEvents, tools"
+        );
         assert_eq!(granted("contextHooks.*"), "");
-        assert_eq!(granted("contextHooks.*.*"), "contextHooks.beforeInference.observe");
+        assert_eq!(
+            granted("contextHooks.*.*"),
+            "contextHooks.beforeInference.observe"
+        );
         assert_eq!(granted("inferenceRequest.*"), "inferenceRequest.streaming");
     }
 
@@ -232,9 +266,11 @@ mod tests {
     #[test]
     fn an_advertisement_claims_exactly_its_capabilities() {
         use Capability::*;
-        for set in
-            [&[InferenceRequest][..], &[InferenceRequest, InferenceStreaming], &[InjectSystem, Observe, ChannelsTyping]]
-        {
+        for set in [
+            &[InferenceRequest][..],
+            &[InferenceRequest, InferenceStreaming],
+            &[InjectSystem, Observe, ChannelsTyping],
+        ] {
             let set: Capabilities = set.iter().copied().collect();
             assert_eq!(Capabilities::advertised(&set.advertisement().into()), set);
         }

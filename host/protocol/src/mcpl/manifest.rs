@@ -42,13 +42,20 @@ pub fn changed_domains(old: &Value, new: &Value) -> Vec<&'static str> {
 
 /// Each domain's part of a manifest. An absent member differs from an empty one.
 fn domains(manifest: &Value) -> [Option<Value>; 3] {
-    let canonical = canonical(manifest).ok().and_then(|text| serde_json::from_str(&text).ok());
-    let mut rest = canonical.or_else(|| manifest.as_object().cloned()).unwrap_or_default();
+    let canonical = canonical(manifest)
+        .ok()
+        .and_then(|text| serde_json::from_str(&text).ok());
+    let mut rest = canonical
+        .or_else(|| manifest.as_object().cloned())
+        .unwrap_or_default();
     rest.retain(|key, _| key != "version" && key != "revision");
     let mut feature_sets = rest.remove("featureSets");
     let ontologies = feature_sets.as_mut().map(|sets| {
         let sets = sets.as_object_mut().into_iter().flatten();
-        sets.filter_map(|(name, set)| Some((name.clone(), set.as_object_mut()?.remove("tagOntology")?))).collect()
+        sets.filter_map(|(name, set)| {
+            Some((name.clone(), set.as_object_mut()?.remove("tagOntology")?))
+        })
+        .collect()
     });
     [Some(Value::Object(rest)), feature_sets, ontologies]
 }
@@ -67,19 +74,29 @@ fn capability(node: &mut Value) -> Checked {
 
 fn feature_set(declaration: &mut Value) -> Checked {
     set(declaration.get_mut("uses"))?;
-    let Some(ontology) = declaration.get_mut("tagOntology") else { return Ok(()) };
+    let Some(ontology) = declaration.get_mut("tagOntology") else {
+        return Ok(());
+    };
     set(ontology.get_mut("coreTags"))?;
     if let Some(tags) = ontology.get_mut("tags") {
         members(tags, |tag| {
-            tag.get("facet").and_then(Value::as_str).map_or(Ok(()), identifier)?;
+            tag.get("facet")
+                .and_then(Value::as_str)
+                .map_or(Ok(()), identifier)?;
             set(tag.get_mut("implies"))
         })?;
     }
     if let Some(keyed) = ontology.get_mut("keyed") {
         members(keyed, |family| list(family.get("values")))?;
     }
-    let rules = ontology.get("suggestedTreatment").and_then(Value::as_array).into_iter().flatten();
-    rules.flat_map(|rule| ["tagsAny", "tagsAll", "tagsNone"].map(|matcher| rule.get(matcher))).try_for_each(list)
+    let rules = ontology
+        .get("suggestedTreatment")
+        .and_then(Value::as_array)
+        .into_iter()
+        .flatten();
+    rules
+        .flat_map(|rule| ["tagsAny", "tagsAll", "tagsNone"].map(|matcher| rule.get(matcher)))
+        .try_for_each(list)
 }
 
 /// Visits an object whose keys are identifiers. Anything else is hashed as it is.
@@ -94,19 +111,33 @@ fn set(node: Option<&mut Value>) -> Checked {
     match node {
         Some(Value::Array(items)) if items.iter().all(Value::is_string) => {
             sort_set(items);
-            items.iter().filter_map(Value::as_str).try_for_each(identifier)
+            items
+                .iter()
+                .filter_map(Value::as_str)
+                .try_for_each(identifier)
         }
         _ => Ok(()),
     }
 }
 
 fn list(node: Option<&Value>) -> Checked {
-    node.and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str).try_for_each(identifier)
+    node.and_then(Value::as_array)
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
+        .try_for_each(identifier)
 }
 
 fn identifier(name: &str) -> Checked {
-    let fits = !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"._:*-".contains(&b));
-    if fits { Ok(()) } else { Err(IdentifierCharset(name.into())) }
+    let fits = !name.is_empty()
+        && name
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b"._:*-".contains(&b));
+    if fits {
+        Ok(())
+    } else {
+        Err(IdentifierCharset(name.into()))
+    }
 }
 
 #[cfg(test)]
@@ -118,8 +149,12 @@ mod tests {
     #[test]
     fn the_canonical_form_sorts_sets_and_drops_only_the_root_revision() {
         let manifest = json!({"version": "0.5", "revision": "x", "featureSets": {"a": {"uses": ["tools", "modelInfo", "tools"], "revision": 1}}});
-        let expected = r#"{"featureSets":{"a":{"revision":1,"uses":["modelInfo","tools"]}},"version":"0.5"}"#;
+        let expected =
+            r#"{"featureSets":{"a":{"revision":1,"uses":["modelInfo","tools"]}},"version":"0.5"}"#;
         assert_eq!(canonical(&manifest).unwrap(), expected);
-        assert_eq!(revision(&json!({"featureSets": {"é": {}}})), Err(IdentifierCharset("é".into())));
+        assert_eq!(
+            revision(&json!({"featureSets": {"é": {}}})),
+            Err(IdentifierCharset("é".into()))
+        );
     }
 }

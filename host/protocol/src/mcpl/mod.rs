@@ -19,9 +19,13 @@ pub fn sends_grants(version: &str) -> bool {
     matches!((numbers.next(), numbers.next()), (Some(Ok(major)), Some(Ok(minor))) if (major, minor) >= (0, 5))
 }
 
-/// Removes the `_meta` keys under `mcpl/` that MCPL does not define; the prefix is reserved (MCPL §13.6.1).
+/// Removes the `_meta` keys under `mcpl/` that MCPL does not define; the prefix is reserved (MCPL
+/// §13.6.1).
 pub fn drop_reserved_meta(object: &mut crate::json::Object) {
-    if let Some(meta) = object.get_mut("_meta").and_then(serde_json::Value::as_object_mut) {
+    if let Some(meta) = object
+        .get_mut("_meta")
+        .and_then(serde_json::Value::as_object_mut)
+    {
         meta.retain(|key, _| key == "mcpl/class" || !key.starts_with("mcpl/"));
     }
 }

@@ -6,7 +6,8 @@ use url::Url;
 
 const SCHEME: &str = "mcpl://";
 
-/// An `mcpl://` address with its three values (§18.4). Two are equal when their canonical forms are.
+/// An `mcpl://` address with its three values (§18.4). Two are equal when their canonical forms
+/// are.
 #[derive(Clone, Debug)]
 pub struct Uri {
     configured: String,
@@ -59,27 +60,44 @@ impl FromStr for Uri {
     type Err = InvalidUri;
 
     fn from_str(configured: &str) -> Result<Self, InvalidUri> {
-        // The checks must see what the parser will: it drops these characters, and reads `\` as `/`.
-        let text = configured.trim_matches(|c| c <= ' ').replace(['\t', '\n', '\r'], "");
-        let (scheme, rest) = text.split_at_checked(SCHEME.len()).ok_or(InvalidUri::Scheme)?;
+        // The checks must see what the parser will: it drops these characters, and reads `\` as
+        // `/`.
+        let text = configured
+            .trim_matches(|c| c <= ' ')
+            .replace(['\t', '\n', '\r'], "");
+        let (scheme, rest) = text
+            .split_at_checked(SCHEME.len())
+            .ok_or(InvalidUri::Scheme)?;
         if !scheme.eq_ignore_ascii_case(SCHEME) {
             return Err(InvalidUri::Scheme);
         }
         if rest.contains('#') {
             return Err(InvalidUri::Fragment);
         }
-        let mut segments = rest.split_once('?').map_or(rest, |(before, _)| before).split(['/', '\\']);
+        let mut segments = rest
+            .split_once('?')
+            .map_or(rest, |(before, _)| before)
+            .split(['/', '\\']);
         match segments.next() {
             None | Some("") => return Err(InvalidUri::EmptyAuthority),
             Some(authority) if authority.contains('@') => return Err(InvalidUri::Userinfo),
             Some(_) => {}
         }
-        if segments.any(|segment| matches!(&*segment.to_ascii_lowercase().replace("%2e", "."), "." | "..")) {
+        if segments.any(|segment| {
+            matches!(
+                &*segment.to_ascii_lowercase().replace("%2e", "."),
+                "." | ".."
+            )
+        }) {
             return Err(InvalidUri::DotSegment);
         }
         let resolved = Url::parse(&format!("wss://{rest}"))?;
         let canonical = resolved.as_str().replacen("wss://", SCHEME, 1);
-        Ok(Self { configured: configured.into(), canonical, resolved })
+        Ok(Self {
+            configured: configured.into(),
+            canonical,
+            resolved,
+        })
     }
 }
 
@@ -91,9 +109,18 @@ mod tests {
     fn an_address_keeps_what_was_written_and_resolves_to_tls() {
         for (written, rest) in [
             ("mcpl://localhost", "localhost/"),
-            ("McPl://Plugins.TEST:443?z=1&a=2&a=3", "plugins.test/?z=1&a=2&a=3"),
-            ("mcpl://bücher.test:80/%7et%2Fx", "xn--bcher-kva.test:80/%7et%2Fx"),
-            ("mcpl://[FE80::A]:9/...?next=/../@", "[fe80::a]:9/...?next=/../@"),
+            (
+                "McPl://Plugins.TEST:443?z=1&a=2&a=3",
+                "plugins.test/?z=1&a=2&a=3",
+            ),
+            (
+                "mcpl://bücher.test:80/%7et%2Fx",
+                "xn--bcher-kva.test:80/%7et%2Fx",
+            ),
+            (
+                "mcpl://[FE80::A]:9/...?next=/../@",
+                "[fe80::a]:9/...?next=/../@",
+            ),
         ] {
             let uri: Uri = written.parse().unwrap();
             assert_eq!(uri.configured(), written);

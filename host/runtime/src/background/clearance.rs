@@ -8,7 +8,8 @@ use vivarium_sandbox::Failure;
 use super::Shift;
 use crate::authority::Ticket;
 
-/// A narrowing waits for this, so whoever holds one must keep polling it, and must end the I/O before dropping it.
+/// A narrowing waits for this, so whoever holds one must keep polling it, and must end the I/O
+/// before dropping it.
 pub(super) struct Clearance<'a> {
     shift: &'a Shift,
     destination: Destination,
@@ -17,18 +18,27 @@ pub(super) struct Clearance<'a> {
 
 impl<'a> Clearance<'a> {
     pub fn new(shift: &'a Shift, url: &str) -> Result<Self, Failure> {
-        let destination = Destination::of(&url.parse().map_err(Failure::invalid)?).map_err(Failure::invalid)?;
-        Ok(Self { shift, destination, ticket: shift.deployment.background.authority.ticket() })
+        let destination =
+            Destination::of(&url.parse().map_err(Failure::invalid)?).map_err(Failure::invalid)?;
+        Ok(Self {
+            shift,
+            destination,
+            ticket: shift.deployment.background.authority.ticket(),
+        })
     }
 
     pub fn permit(&self) -> Arc<Permit> {
         self.ticket.term.permit.clone()
     }
 
-    /// Moves on to the permit that is now in force. False if that takes away something that the I/O may rely on.
+    /// Moves on to the permit that is now in force. False if that takes away something that the I/O
+    /// may rely on.
     pub fn renew(&mut self) -> bool {
         let ticket = self.shift.deployment.background.authority.ticket();
-        let is_kept = ticket.term.permit.keeps_access(&self.ticket.term.permit, &self.destination);
+        let is_kept = ticket
+            .term
+            .permit
+            .keeps_access(&self.ticket.term.permit, &self.destination);
         if is_kept {
             self.ticket = ticket;
         }

@@ -15,7 +15,12 @@ impl Deployment {
             state.shifts.values().cloned().collect()
         };
         shifts.iter().for_each(|shift| shift.leaving.cancel());
-        tokio::time::timeout(patience, join_all(shifts.iter().map(|shift| shift.left.cancelled()))).await.ok();
+        tokio::time::timeout(
+            patience,
+            join_all(shifts.iter().map(|shift| shift.left.cancelled())),
+        )
+        .await
+        .ok();
         self.end_background().await;
     }
 }

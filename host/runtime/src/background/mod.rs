@@ -1,7 +1,8 @@
 //! Work that no agent is waiting for.
 //!
 //! It runs under the union of the subscribers' permits, on the one host that holds the lease. Each
-//! enabled feature set that has handlers gets a [`Shift`], which ends when the set or the lease does.
+//! enabled feature set that has handlers gets a [`Shift`], which ends when the set or the lease
+//! does.
 
 mod clearance;
 mod handover;
@@ -33,7 +34,8 @@ const LEASE: &str = "background";
 pub(crate) const LEASE_POLL: Duration = Duration::from_millis(500);
 /// For a wait that is rare or short, and that may have begun with a failed read.
 pub(crate) const SLOW_POLL: Duration = Duration::from_secs(30);
-/// The deadline of a wait that every idle deployment may be in. The store's changes end it, whoever made them.
+/// The deadline of a wait that every idle deployment may be in. The store's changes end it, whoever
+/// made them.
 pub(crate) const IDLE_POLL: Duration = Duration::from_secs(24 * 3600);
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -83,17 +85,28 @@ impl Background {
 
 impl Deployment {
     pub(crate) fn supervise(self: &Arc<Self>) {
-        if self.release().surface.handlers.is_empty() || self.background.is_supervised.set(()).is_err() {
+        if self.release().surface.handlers.is_empty()
+            || self.background.is_supervised.set(()).is_err()
+        {
             return;
         }
         let deployment = self.clone();
         tokio::spawn(async move {
             let mut changes = deployment.scope.changes();
             loop {
-                let refreshed = Box::pin(deployment.refresh_background()).await.inspect_err(|error| {
-                    deployment.warn(format_args!("Background work is waiting for the store: {error}"));
-                });
-                let wait = if refreshed.is_ok() { IDLE_POLL } else { LEASE_POLL };
+                let refreshed =
+                    Box::pin(deployment.refresh_background())
+                        .await
+                        .inspect_err(|error| {
+                            deployment.warn(format_args!(
+                                "Background work is waiting for the store: {error}"
+                            ));
+                        });
+                let wait = if refreshed.is_ok() {
+                    IDLE_POLL
+                } else {
+                    LEASE_POLL
+                };
                 tokio::select! {
                     () = deployment.draining.cancelled() => return,
                     _ = changes.changed() => {}
@@ -108,7 +121,9 @@ impl Deployment {
     pub(crate) async fn restart_background(self: &Arc<Self>) {
         self.background.state.lock().await.end_shifts(|_| false);
         if let Err(error) = self.refresh_background().await {
-            self.warn(format_args!("Background work is waiting for the store: {error}"));
+            self.warn(format_args!(
+                "Background work is waiting for the store: {error}"
+            ));
             self.background.stale.notify_one();
         }
         self.supervise();
@@ -118,10 +133,14 @@ impl Deployment {
     pub(crate) async fn end_background(&self) {
         let mut state = self.background.state.lock().await;
         state.end_shifts(|_| false);
-        state.lease.take().inspect(|lease| self.scope.release(lease));
+        state
+            .lease
+            .take()
+            .inspect(|lease| self.scope.release(lease));
     }
 
-    /// Resolves once the background authority reflects the grants that are stored now. Hold no ticket meanwhile.
+    /// Resolves once the background authority reflects the grants that are stored now. Hold no
+    /// ticket meanwhile.
     pub(crate) async fn catch_up(&self) -> Result<(), Failure> {
         let stored = self.scope.subscribers().await?.version;
         if self.background.version() >= stored {
@@ -129,12 +148,15 @@ impl Deployment {
         }
         self.background.stale.notify_one();
         let mut version = self.background.version.subscribe();
-        let waiting = self.draining.run_until_cancelled(version.wait_for(|version| *version >= stored));
+        let waiting = self
+            .draining
+            .run_until_cancelled(version.wait_for(|version| *version >= stored));
         match tokio::time::timeout(CATCH_UP_PATIENCE, waiting).await {
             Ok(Some(_)) => Ok(()),
-            _ => {
-                Err(Failure::new(ErrorKind::Unavailable, "The host is stopping, or has yet to apply the latest grants"))
-            }
+            _ => Err(Failure::new(
+                ErrorKind::Unavailable,
+                "The host is stopping, or has yet to apply the latest grants",
+            )),
         }
     }
 
@@ -143,21 +165,46 @@ impl Deployment {
     pub(crate) async fn refresh_background(self: &Arc<Self>) -> vivarium_store::Result<()> {
         let mut state = self.background.state.lock().await;
         let subscribers = self.scope.subscribers().await?;
-        let grants: Vec<Grant> =
-            subscribers.list.iter().filter_map(|subscriber| serde_json::from_str(&subscriber.grant).ok()).collect();
+        let grants: Vec<Grant> = subscribers
+            .list
+            .iter()
+            .filter_map(|subscriber| serde_json::from_str(&subscriber.grant).ok())
+            .collect();
         let release = self.release();
         let permit = Permit::union(&release.offer, &grants).map(Arc::new);
 
-        let handlers = release.surface.handlers.iter().filter(|handler| Shift::runs(handler.kind));
-        let is_wanted = |set: &Option<Name>| permit.as_ref().is_some_and(|permit| permit.enables(set.as_deref()));
-        state.wanted = handlers.map(|handler| handler.feature_set.clone()).filter(is_wanted).collect();
-        // A plain client enables sets whose capabilities it cannot grant. When those come, `start` runs again.
-        let gained = permit.as_ref().map(|permit| permit.capabilities()).unwrap_or_default()
+        let handlers = release
+            .surface
+            .handlers
+            .iter()
+            .filter(|handler| Shift::runs(handler.kind));
+        let is_wanted = |set: &Option<Name>| {
+            permit
+                .as_ref()
+                .is_some_and(|permit| permit.enables(set.as_deref()))
+        };
+        state.wanted = handlers
+            .map(|handler| handler.feature_set.clone())
+            .filter(is_wanted)
+            .collect();
+        // A plain client enables sets whose capabilities it cannot grant. When those come, `start`
+        // runs again.
+        let gained = permit
+            .as_ref()
+            .map(|permit| permit.capabilities())
+            .unwrap_or_default()
             - self.background.authority.permit().capabilities();
         let features = &release.offer.manifest().features;
-        let has_gained = |name: &Name| features.get(name).is_some_and(|feature| !(feature.uses & gained).is_empty());
+        let has_gained = |name: &Name| {
+            features
+                .get(name)
+                .is_some_and(|feature| !(feature.uses & gained).is_empty())
+        };
         state.end_shifts(|set| is_wanted(set) && !set.as_ref().is_some_and(has_gained));
-        let stopping = self.background.authority.replace(permit.clone().unwrap_or_else(|| release.nothing.clone()));
+        let stopping = self
+            .background
+            .authority
+            .replace(permit.clone().unwrap_or_else(|| release.nothing.clone()));
         self.background.version.send_replace(subscribers.version);
         if stopping.await {
             self.pool.clear();
@@ -165,7 +212,8 @@ impl Deployment {
         self.staff(&mut state).await
     }
 
-    /// Holds the lease for as long as there is work, and runs a shift for each feature set under it.
+    /// Holds the lease for as long as there is work, and runs a shift for each feature set under
+    /// it.
     async fn staff(self: &Arc<Self>, state: &mut State) -> vivarium_store::Result<()> {
         if let Some(lease) = &state.lease
             && (state.wanted.is_empty() || !self.scope.holds(lease).await?)
@@ -174,7 +222,11 @@ impl Deployment {
             state.lease = None;
             state.end_shifts(|_| false);
         }
-        if state.wanted.is_empty() || state.is_handed_over || self.is_elsewhere || self.draining.is_cancelled() {
+        if state.wanted.is_empty()
+            || state.is_handed_over
+            || self.is_elsewhere
+            || self.draining.is_cancelled()
+        {
             return Ok(());
         }
         if state.lease.is_none() {
@@ -183,7 +235,9 @@ impl Deployment {
                 self.announce_caller().await?;
             }
         }
-        let Some(lease) = &state.lease else { return Ok(()) };
+        let Some(lease) = &state.lease else {
+            return Ok(());
+        };
         state.shifts.retain(|_, shift| !shift.ended.is_cancelled());
         for feature_set in &state.wanted {
             if !state.shifts.contains_key(feature_set) {
@@ -197,13 +251,18 @@ impl Deployment {
 
 impl State {
     fn end_shifts(&mut self, is_kept: impl Fn(&Option<Name>) -> bool) {
-        self.shifts.extract_if(|feature_set, _| !is_kept(feature_set)).for_each(|(_, shift)| shift.ended.cancel());
+        self.shifts
+            .extract_if(|feature_set, _| !is_kept(feature_set))
+            .for_each(|(_, shift)| shift.ended.cancel());
     }
 }
 
 impl Shift {
     /// The kinds of handler that need the lease. Any host answers a webhook.
     fn runs(kind: HandlerKind) -> bool {
-        matches!(kind, HandlerKind::Start | HandlerKind::Timer | HandlerKind::Response | HandlerKind::Socket)
+        matches!(
+            kind,
+            HandlerKind::Start | HandlerKind::Timer | HandlerKind::Response | HandlerKind::Socket
+        )
     }
 }

@@ -20,12 +20,14 @@ use crate::{
 /// The pause after a call that was interrupted through no fault of the plugin's.
 pub(super) const INTERRUPTED: Duration = Duration::from_millis(100);
 
-/// One feature set's background work, for as long as this host holds the lease and the set is enabled.
+/// One feature set's background work, for as long as this host holds the lease and the set is
+/// enabled.
 pub(super) struct Shift {
     pub deployment: Arc<Deployment>,
     pub feature_set: Option<Name>,
     pub lease: Lease,
-    /// Keeps the ids of its calls apart from those of another data folder, whose jobs have the same numbers.
+    /// Keeps the ids of its calls apart from those of another data folder, whose jobs have the same
+    /// numbers.
     salt: u64,
     /// Stops its calls too.
     pub ended: CancellationToken,
@@ -48,7 +50,8 @@ pub(crate) struct Duty<'a> {
 impl Duty<'_> {
     /// Whether some subscriber wants this work.
     pub fn is_wanted(&self, permit: &Permit) -> bool {
-        !permit.capabilities().is_empty() && self.webhook.is_none_or(|name| permit.has_webhook(name))
+        !permit.capabilities().is_empty()
+            && self.webhook.is_none_or(|name| permit.has_webhook(name))
     }
 
     pub fn begin(&self, call: &mut Call) {
@@ -60,8 +63,10 @@ impl Duty<'_> {
     }
 
     pub fn fence(&self, call: &mut Call) {
-        call.transaction
-            .fence(Fence { lease: self.lease.cloned(), subscribers_version: Some(self.background.version()) });
+        call.transaction.fence(Fence {
+            lease: self.lease.cloned(),
+            subscribers_version: Some(self.background.version()),
+        });
     }
 }
 
@@ -74,8 +79,18 @@ impl Background {
         job: Option<(&'a Job, Option<Due>)>,
     ) -> Order<'a> {
         let caller = job.and_then(|(job, _)| job.owner.clone().map(Arc::new));
-        let duty = Some(Duty { background: self, lease, job, webhook: None, pace: Pace::default() });
-        Order { caller, duty, ..Order::new(&self.authority, feature_set, cancel) }
+        let duty = Some(Duty {
+            background: self,
+            lease,
+            job,
+            webhook: None,
+            pace: Pace::default(),
+        });
+        Order {
+            caller,
+            duty,
+            ..Order::new(&self.authority, feature_set, cancel)
+        }
     }
 }
 
@@ -85,11 +100,23 @@ impl Shift {
         feature_set: Option<Name>,
         lease: Lease,
     ) -> vivarium_store::Result<Arc<Self>> {
-        let salt = deployment.scope.keep("call-ids", &RandomState::new().hash_one(()).to_le_bytes()).await?;
+        let salt = deployment
+            .scope
+            .keep("call-ids", &RandomState::new().hash_one(()).to_le_bytes())
+            .await?;
         let salt = u64::from_le_bytes(salt.try_into().unwrap_or_default());
         let ended = deployment.halted.child_token();
         let [started, leaving, left] = [(); 3].map(|()| ended.child_token());
-        let shift = Arc::new(Self { deployment, feature_set, lease, salt, started, leaving, left, ended });
+        let shift = Arc::new(Self {
+            deployment,
+            feature_set,
+            lease,
+            salt,
+            started,
+            leaving,
+            left,
+            ended,
+        });
         shift.discard_socket_commands().await?;
         let running = shift.clone();
         tokio::spawn(async move {
@@ -106,7 +133,8 @@ impl Shift {
         Ok(shift)
     }
 
-    /// A host that cannot reach the database is about to lose its lease unawares, and its sockets must go first.
+    /// A host that cannot reach the database is about to lose its lease unawares, and its sockets
+    /// must go first.
     async fn end_if_cut_off(&self) {
         let scope = &self.deployment.scope;
         if !scope.is_shared() || self.handlers(HandlerKind::Socket).is_empty() {
@@ -123,7 +151,12 @@ impl Shift {
 
     pub fn handlers(&self, kind: HandlerKind) -> Vec<Handler> {
         let release = self.deployment.release();
-        release.surface.handlers(kind).filter(|handler| handler.feature_set == self.feature_set).cloned().collect()
+        release
+            .surface
+            .handlers(kind)
+            .filter(|handler| handler.feature_set == self.feature_set)
+            .cloned()
+            .collect()
     }
 
     /// An order whose commit needs the lease, and consumes or reschedules `job`.
@@ -133,9 +166,22 @@ impl Shift {
 
     /// The same, for a call that hears of a failure and may want to try again at once.
     pub fn paced_order<'a>(&'a self, job: Option<(&'a Job, Option<Due>)>, pace: Pace) -> Order<'a> {
-        let order = self.deployment.background.order(self.feature_set.as_ref(), &self.ended, Some(&self.lease), job);
-        let id = job.map_or(order.id, |(job, _)| CallId::Job { salt: self.salt, id: job.id, firing: job.firing });
-        Order { id, duty: order.duty.map(|duty| Duty { pace, ..duty }), ..order }
+        let order = self.deployment.background.order(
+            self.feature_set.as_ref(),
+            &self.ended,
+            Some(&self.lease),
+            job,
+        );
+        let id = job.map_or(order.id, |(job, _)| CallId::Job {
+            salt: self.salt,
+            id: job.id,
+            firing: job.firing,
+        });
+        Order {
+            id,
+            duty: order.duty.map(|duty| Duty { pace, ..duty }),
+            ..order
+        }
     }
 
     /// Resolves when no new work should begin.
@@ -155,59 +201,90 @@ impl Shift {
         tokio::time::timeout(duration, self.over()).await.is_err()
     }
 
-    /// Logs a failure of the plugin's, and returns how long to back off. None if it was only interrupted.
+    /// Logs a failure of the plugin's, and returns how long to back off. None if it was only
+    /// interrupted.
     pub fn blame(&self, what: &str, error: &CallError, earlier: u32) -> Option<Duration> {
-        if matches!(error, CallError::Stopped(_) | CallError::Fenced | CallError::Denied(_)) {
+        if matches!(
+            error,
+            CallError::Stopped(_) | CallError::Fenced | CallError::Denied(_)
+        ) {
             // The lease may be gone, and then the work must not be tried again and again.
             self.deployment.background.stale.notify_one();
             return None;
         }
         let pause = backoff(earlier);
-        self.deployment.warn(format_args!("{what} failed, and will be tried again in {} s: {error}", pause.as_secs()));
+        self.deployment.warn(format_args!(
+            "{what} failed, and will be tried again in {} s: {error}",
+            pause.as_secs()
+        ));
         Some(pause)
     }
 
     async fn run_start_handlers(&self) {
         let handlers = self.handlers(HandlerKind::Start);
-        let start = |handler: &Handler| self.deployment.call(self.order(None), Start { handler: handler.name.clone() });
+        let start = |handler: &Handler| {
+            self.deployment.call(
+                self.order(None),
+                Start {
+                    handler: handler.name.clone(),
+                },
+            )
+        };
         let first = join_all(handlers.iter().map(start)).await;
         self.started.cancel();
-        let retries = handlers.iter().zip(first).map(|(handler, mut outcome)| async move {
-            let mut failures = 0;
-            while let Err(error) = &outcome {
-                let pause = self.blame(&format!("The start handler `{}`", handler.name), error, failures);
-                failures += u32::from(pause.is_some());
-                if !self.pause(pause.unwrap_or(INTERRUPTED)).await {
-                    return;
+        let retries = handlers
+            .iter()
+            .zip(first)
+            .map(|(handler, mut outcome)| async move {
+                let mut failures = 0;
+                while let Err(error) = &outcome {
+                    let pause = self.blame(
+                        &format!("The start handler `{}`", handler.name),
+                        error,
+                        failures,
+                    );
+                    failures += u32::from(pause.is_some());
+                    if !self.pause(pause.unwrap_or(INTERRUPTED)).await {
+                        return;
+                    }
+                    outcome = start(handler).await;
                 }
-                outcome = start(handler).await;
-            }
-        });
+            });
         join_all(retries).await;
     }
 
-    /// Runs this feature set's jobs of one kind as they fall due, `width` at a time, until the shift is over.
-    /// `run` must consume or reschedule the job; if it fails, the job is postponed.
+    /// Runs this feature set's jobs of one kind as they fall due, `width` at a time, until the
+    /// shift is over. `run` must consume or reschedule the job; if it fails, the job is postponed.
     pub async fn work_through<F>(&self, kind: JobKind, width: usize, run: impl Fn(Job) -> F)
     where
         F: Future<Output = Result<(), CallError>>,
     {
         let scope = &self.deployment.scope;
         let feature_sets = [self.feature_set.as_deref().unwrap_or_default()];
-        let (mut changes, mut running, mut ids) = (scope.changes(), FuturesUnordered::new(), Vec::new());
+        let (mut changes, mut running, mut ids) =
+            (scope.changes(), FuturesUnordered::new(), Vec::new());
         loop {
             let mut wait = IDLE_POLL;
             if ids.len() < width {
-                match scope.jobs(kind, &feature_sets, &ids, width - ids.len()).await {
+                match scope
+                    .jobs(kind, &feature_sets, &ids, width - ids.len())
+                    .await
+                {
                     Ok(jobs) => {
-                        // Sleeps are monotonic, but the store counts a jump of the clock as a change.
+                        // Sleeps are monotonic, but the store counts a jump of the clock as a
+                        // change.
                         wait = jobs.next.map_or(wait, |next| next.min(wait));
                         ids.extend(jobs.due.iter().map(|job| job.id));
                         // Boxed, since even an empty set holds the room for one.
-                        running.extend(jobs.due.into_iter().map(|job| Box::pin(self.see_to(job.clone(), run(job)))));
+                        running.extend(
+                            jobs.due
+                                .into_iter()
+                                .map(|job| Box::pin(self.see_to(job.clone(), run(job)))),
+                        );
                     }
                     Err(error) => {
-                        self.deployment.warn(format_args!("Cannot read the waiting jobs: {error}"));
+                        self.deployment
+                            .warn(format_args!("Cannot read the waiting jobs: {error}"));
                         wait = LEASE_POLL;
                     }
                 }

@@ -1,4 +1,5 @@
-//! Deliveries from outside. Any host answers one, so its commit is fenced by the grants and needs no lease.
+//! Deliveries from outside. Any host answers one, so its commit is fenced by the grants and needs
+//! no lease.
 
 mod tokens;
 
@@ -23,8 +24,8 @@ use crate::{
     dispatch::{CallError, Order},
 };
 
-/// A lock for each delivery that is running here, by its scope and its digest. Its replays wait for it, and so run
-/// nothing. Between hosts, the commit decides.
+/// A lock for each delivery that is running here, by its scope and its digest. Its replays wait for
+/// it, and so run nothing. Between hosts, the commit decides.
 static RUNNING: LazyLock<WeakMap<(i64, Digest), Mutex<()>>> = LazyLock::new(WeakMap::default);
 
 /// One of a plugin's webhooks, whether or not anybody wants it now.
@@ -78,7 +79,10 @@ impl Verifier {
 
     /// What the signature covers besides the body, if it is right. Compares in constant time.
     pub fn verify(self) -> Option<Preamble> {
-        self.mac.verify_slice(&self.claimed).is_ok().then_some(self.preamble)
+        self.mac
+            .verify_slice(&self.claimed)
+            .is_ok()
+            .then_some(self.preamble)
     }
 }
 
@@ -86,14 +90,26 @@ impl Deployment {
     pub fn webhook(self: &Arc<Self>, name: &str) -> Option<Webhook> {
         let release = self.release();
         let handler = release.surface.handler(HandlerKind::Webhook, name)?.clone();
-        let declared = release.offer.manifest().webhooks.get(name).cloned().unwrap_or_default();
+        let declared = release
+            .offer
+            .manifest()
+            .webhooks
+            .get(name)
+            .cloned()
+            .unwrap_or_default();
         let (signature, has_unique_bodies) = (declared.signature, declared.unique_bodies);
-        Some(Webhook { deployment: self.clone(), handler, signature, has_unique_bodies })
+        Some(Webhook {
+            deployment: self.clone(),
+            handler,
+            signature,
+            has_unique_bodies,
+        })
     }
 }
 
 impl Webhook {
-    /// What every delivery must carry. Without one, the transport must authenticate the sender itself.
+    /// What every delivery must carry. Without one, the transport must authenticate the sender
+    /// itself.
     pub fn signature(&self) -> Option<&Signature> {
         self.signature.as_ref()
     }
@@ -101,7 +117,12 @@ impl Webhook {
     /// None if no body can match these headers, or the host was not given the secret.
     pub fn verifier<'h>(&self, header: impl Fn(&str) -> Option<&'h str>) -> Option<Verifier> {
         let signature = self.signature.as_ref()?;
-        let Signature { secret, prefix, encoding, .. } = signature;
+        let Signature {
+            secret,
+            prefix,
+            encoding,
+            ..
+        } = signature;
         let secrets = self.deployment.enclosure.secrets();
         let key = secrets.expose(secret).filter(|key| !key.is_empty())?;
         let encoded = header(&signature.header)?.strip_prefix(prefix.as_str())?;
@@ -110,34 +131,65 @@ impl Webhook {
             Encoding::Base64 => BASE64_STANDARD.decode(encoded).ok()?,
         };
         let preamble = signature.preamble(header)?;
-        let mac = Hmac::<Sha256>::new_from_slice(key.as_bytes()).ok()?.chain_update(&preamble.bytes);
-        Some(Verifier { mac, claimed, preamble })
+        let mac = Hmac::<Sha256>::new_from_slice(key.as_bytes())
+            .ok()?
+            .chain_update(&preamble.bytes);
+        Some(Verifier {
+            mac,
+            claimed,
+            preamble,
+        })
     }
 
-    /// Takes an authenticated request, with what its signature covers, and finds out whether it is a replay. That
-    /// takes no instance and no place in the queue.
-    pub async fn receive(self, request: HttpRequest, preamble: Preamble) -> Result<Delivery, WebhookError> {
+    /// Takes an authenticated request, with what its signature covers, and finds out whether it is
+    /// a replay. That takes no instance and no place in the queue.
+    pub async fn receive(
+        self,
+        request: HttpRequest,
+        preamble: Preamble,
+    ) -> Result<Delivery, WebhookError> {
         let digest = self.digest(&preamble, &request.body);
         let entry = exports::Webhook::new(self.handler.name.clone(), request);
         let Some(digest) = digest else {
-            return Ok(Delivery { webhook: self, entry: entry.into(), earlier: None, _turn: None });
+            return Ok(Delivery {
+                webhook: self,
+                entry: entry.into(),
+                earlier: None,
+                _turn: None,
+            });
         };
-        let entry = Arc::new(entry.once(digest, preamble.window.as_ref().map(|window| *window.end())));
+        let entry =
+            Arc::new(entry.once(digest, preamble.window.as_ref().map(|window| *window.end())));
         let (mut earlier, mut turn) = (self.earlier_answer(&entry).await?, None);
         if earlier.is_none() {
             let making = async { Ok::<_, Infallible>(Arc::default()) };
-            let Ok(lock) = RUNNING.get_or_make((self.deployment.state_id(), digest), making).await;
+            let Ok(lock) = RUNNING
+                .get_or_make((self.deployment.state_id(), digest), making)
+                .await;
             turn = Some(lock.lock_owned().await);
             earlier = self.earlier_answer(&entry).await?;
         }
-        // After the search, so that a receipt which had expired cannot have been missed for a time that has not.
-        if earlier.is_none() && preamble.window.is_some_and(|window| !window.contains(&self.deployment.scope.now())) {
-            return Err(WebhookError::Invalid("The time that the delivery signs is too far from the host's".into()));
+        // After the search, so that a receipt which had expired cannot have been missed for a time
+        // that has not.
+        if earlier.is_none()
+            && preamble
+                .window
+                .is_some_and(|window| !window.contains(&self.deployment.scope.now()))
+        {
+            return Err(WebhookError::Invalid(
+                "The time that the delivery signs is too far from the host's".into(),
+            ));
         }
-        Ok(Delivery { webhook: self, entry, earlier, _turn: turn })
+        Ok(Delivery {
+            webhook: self,
+            entry,
+            earlier,
+            _turn: turn,
+        })
     }
 
-    /// What a delivery shares with its replays, made only of what is signed. None if it may rightly come twice.
+    /// What a delivery shares with its replays, made only of what is signed. None if it may rightly
+    /// come twice.
     fn digest(&self, preamble: &Preamble, body: &[u8]) -> Option<Digest> {
         let hash = Sha256::new().chain_update(self.handler.name.as_bytes());
         let hash = if let Some(id) = &preamble.id {
@@ -145,15 +197,23 @@ impl Webhook {
         } else if self.has_unique_bodies {
             hash.chain_update("\0body\0").chain_update(body)
         } else if preamble.window.is_some() {
-            hash.chain_update("\0signed\0").chain_update(&preamble.bytes).chain_update(body)
+            hash.chain_update("\0signed\0")
+                .chain_update(&preamble.bytes)
+                .chain_update(body)
         } else {
             return None;
         };
         Some(Digest::from(<[u8; 32]>::from(hash.finalize())))
     }
 
-    async fn earlier_answer(&self, entry: &exports::Webhook) -> Result<Option<HttpResponse>, WebhookError> {
-        entry.earlier_answer(&self.deployment.scope).await.map_err(|failure| self.explain(CallError::Failed(failure)))
+    async fn earlier_answer(
+        &self,
+        entry: &exports::Webhook,
+    ) -> Result<Option<HttpResponse>, WebhookError> {
+        entry
+            .earlier_answer(&self.deployment.scope)
+            .await
+            .map_err(|failure| self.explain(CallError::Failed(failure)))
     }
 
     async fn call(
@@ -161,14 +221,26 @@ impl Webhook {
         entry: &Arc<exports::Webhook>,
         check: fn(&HttpResponse) -> Result<(), String>,
     ) -> Result<Option<HttpResponse>, CallError> {
-        let Self { deployment, handler, .. } = self;
+        let Self {
+            deployment,
+            handler,
+            ..
+        } = self;
         deployment.catch_up().await.map_err(CallError::Failed)?;
         let (background, never) = (&deployment.background, CancellationToken::new());
         let mut order = Order::new(&background.authority, handler.feature_set.as_ref(), &never);
-        order.duty =
-            Some(Duty { background, lease: None, job: None, webhook: Some(&handler.name), pace: Pace::default() });
+        order.duty = Some(Duty {
+            background,
+            lease: None,
+            job: None,
+            webhook: Some(&handler.name),
+            pace: Pace::default(),
+        });
         let check = |response: &Option<HttpResponse>| {
-            response.as_ref().map_or(Ok(()), check).map_err(|cause| Failure::new(ErrorKind::Other, cause))
+            response
+                .as_ref()
+                .map_or(Ok(()), check)
+                .map_err(|cause| Failure::new(ErrorKind::Other, cause))
         };
         deployment.call_checked(&order, entry, check).await
     }
@@ -176,13 +248,24 @@ impl Webhook {
     fn explain(&self, error: CallError) -> WebhookError {
         let name = &self.handler.name;
         if let CallError::Denied(_) = error {
-            self.deployment.warn(format_args!("Refused a delivery to the webhook `{name}`: {error}"));
+            self.deployment.warn(format_args!(
+                "Refused a delivery to the webhook `{name}`: {error}"
+            ));
             return WebhookError::Unavailable("No agent wants this webhook now".into());
         }
-        self.deployment.warn(format_args!("The webhook `{name}` failed: {error}"));
-        let text = self.deployment.enclosure.secrets().redact(&error.to_string()).into_owned();
+        self.deployment
+            .warn(format_args!("The webhook `{name}` failed: {error}"));
+        let text = self
+            .deployment
+            .enclosure
+            .secrets()
+            .redact(&error.to_string())
+            .into_owned();
         match error {
-            CallError::Failed(Failure { kind: ErrorKind::Invalid, .. }) => WebhookError::Invalid(text),
+            CallError::Failed(Failure {
+                kind: ErrorKind::Invalid,
+                ..
+            }) => WebhookError::Invalid(text),
             CallError::Overloaded(_)
             | CallError::Stopped(_)
             | CallError::Fenced
@@ -201,24 +284,47 @@ impl Delivery {
         self.earlier.is_some()
     }
 
-    /// Runs the handler, unless it is a replay. Nothing commits unless `check` accepts the response.
-    /// The call runs to its end even if the sender leaves.
-    pub async fn answer(mut self, check: fn(&HttpResponse) -> Result<(), String>) -> Result<Delivered, WebhookError> {
+    /// Runs the handler, unless it is a replay. Nothing commits unless `check` accepts the
+    /// response. The call runs to its end even if the sender leaves.
+    pub async fn answer(
+        mut self,
+        check: fn(&HttpResponse) -> Result<(), String>,
+    ) -> Result<Delivered, WebhookError> {
         if let Some(response) = self.earlier.take() {
-            return Ok(Delivered { response, is_replay: true });
+            return Ok(Delivered {
+                response,
+                is_replay: true,
+            });
         }
-        tokio::spawn(self.run(check)).await.unwrap_or(Err(WebhookError::Failed))
+        tokio::spawn(self.run(check))
+            .await
+            .unwrap_or(Err(WebhookError::Failed))
     }
 
-    async fn run(self, check: fn(&HttpResponse) -> Result<(), String>) -> Result<Delivered, WebhookError> {
+    async fn run(
+        self,
+        check: fn(&HttpResponse) -> Result<(), String>,
+    ) -> Result<Delivered, WebhookError> {
         let error = match self.webhook.call(&self.entry, check).await {
-            Ok(Some(response)) => return Ok(Delivered { response, is_replay: false }),
+            Ok(Some(response)) => {
+                return Ok(Delivered {
+                    response,
+                    is_replay: false,
+                });
+            }
             Ok(None) => CallError::Failed(vivarium_store::Error::Conflict.into()),
             Err(error) => error,
         };
         // Another host may have committed it meanwhile.
-        match self.entry.earlier_answer(&self.webhook.deployment.scope).await {
-            Ok(Some(response)) => Ok(Delivered { response, is_replay: true }),
+        match self
+            .entry
+            .earlier_answer(&self.webhook.deployment.scope)
+            .await
+        {
+            Ok(Some(response)) => Ok(Delivered {
+                response,
+                is_replay: true,
+            }),
             _ => Err(self.webhook.explain(error)),
         }
     }

@@ -1,7 +1,8 @@
-//! Bringing pins that are stored in several scopes under one, so that they follow a plugin's source.
+//! Bringing pins that are stored in several scopes under one, so that they follow a plugin's
+//! source.
 //!
-//! Release 0.1.0 kept pins with each set-up's state, under a key that tells only the file's name. Those pins are read
-//! and left as they are.
+//! Release 0.1.0 kept pins with each set-up's state, under a key that tells only the file's name.
+//! Those pins are read and left as they are.
 
 use std::collections::BTreeSet;
 
@@ -17,10 +18,18 @@ use crate::{Runtime, Spec, runtime::quotas};
 type Found = (String, Pins);
 
 impl Runtime {
-    /// Has the pins under `key` take over those of other scopes, once each, less whatever any two disagree on.
+    /// Has the pins under `key` take over those of other scopes, once each, less whatever any two
+    /// disagree on.
     ///
-    /// `own` are known to be this plugin's. `namesakes` may be, and count only while `key` has no pins.
-    pub async fn inherit_pins(&self, spec: &Spec, key: &str, own: &[String], namesakes: &[String]) -> Result<()> {
+    /// `own` are known to be this plugin's. `namesakes` may be, and count only while `key` has no
+    /// pins.
+    pub async fn inherit_pins(
+        &self,
+        spec: &Spec,
+        key: &str,
+        own: &[String],
+        namesakes: &[String],
+    ) -> Result<()> {
         if own.is_empty() && namesakes.is_empty() {
             return Ok(());
         }
@@ -38,17 +47,26 @@ impl Runtime {
             if earlier.is_empty() {
                 return Ok(());
             }
-            let all: Vec<_> = current.iter().chain(earlier.iter().map(|(_, pins)| pins)).collect();
+            let all: Vec<_> = current
+                .iter()
+                .chain(earlier.iter().map(|(_, pins)| pins))
+                .collect();
             let mut pins = agreed(&all, spec.plugin.kind.is_server());
-            pins.inherited.extend(earlier.iter().map(|(key, _)| key.clone()));
-            if scope.swap_kept(PINS, stored, json::to_string(&pins).into()).await? {
+            pins.inherited
+                .extend(earlier.iter().map(|(key, _)| key.clone()));
+            if scope
+                .swap_kept(PINS, stored, json::to_string(&pins).into())
+                .await?
+            {
                 return Ok(());
             }
         }
     }
 
     async fn scope_of(&self, spec: &Spec, key: &str) -> Result<Scope> {
-        self.store().scope(&spec.tenant, key, quotas(spec.offer.limits())).await
+        self.store()
+            .scope(&spec.tenant, key, quotas(spec.offer.limits()))
+            .await
     }
 
     async fn pins_in(&self, spec: &Spec, keys: &[String]) -> Result<Vec<Found>> {
@@ -62,16 +80,20 @@ impl Runtime {
     }
 }
 
-/// The namesakes that began with the same file, or share a tool's name or a description. If nothing else speaks for
-/// the plugin they all count, since one that has changed everything must not get a first run for that.
+/// The namesakes that began with the same file, or share a tool's name or a description. If nothing
+/// else speaks for the plugin they all count, since one that has changed everything must not get a
+/// first run for that.
 fn related(mut namesakes: Vec<Found>, own: &[Found], plugin: &Plugin) -> Vec<Found> {
     let mut terms = Sieve::all_terms(|sieve| {
         sieve.manifest(&plugin.manifest);
         sieve.offering(&plugin.surface.offering);
     });
     terms.extend(own.iter().flat_map(|(_, pins)| pins.approved.terms()));
-    let files: BTreeSet<_> =
-        own.iter().map(|(_, pins)| pins.first.clone()).chain([plugin.digest.to_string()]).collect();
+    let files: BTreeSet<_> = own
+        .iter()
+        .map(|(_, pins)| pins.first.clone())
+        .chain([plugin.digest.to_string()])
+        .collect();
     let is_related = |(_, pins): &Found| {
         let is_shared = |term: &Term| match term.kind {
             Pinned::Tool => pins.approved.knows(term),
@@ -91,8 +113,16 @@ fn agreed(all: &[&Pins], is_server: bool) -> Pins {
     let mut agreed = all[0].clone();
     agreed.approved = Approved::default();
     for pins in all {
-        let is_disputed = |term: &Term| all.iter().any(|other| disputes(other, term, &pins.first, is_server));
-        agreed.approved.add(pins.approved.terms().iter().filter(|term| !is_disputed(term)));
+        let is_disputed = |term: &Term| {
+            all.iter()
+                .any(|other| disputes(other, term, &pins.first, is_server))
+        };
+        agreed.approved.add(
+            pins.approved
+                .terms()
+                .iter()
+                .filter(|term| !is_disputed(term)),
+        );
         agreed.seen.extend(&pins.seen);
         agreed.inherited.extend(pins.inherited.iter().cloned());
         agreed.covers_resources |= pins.covers_resources;
@@ -106,8 +136,9 @@ fn agreed(all: &[&Pins], is_server: bool) -> Pins {
     agreed
 }
 
-/// Whether `other` would withhold a term of pins that began with the file `first`. One file may offer more under
-/// other flags, so between pins that began with the same one, lacking a term is no dispute.
+/// Whether `other` would withhold a term of pins that began with the file `first`. One file may
+/// offer more under other flags, so between pins that began with the same one, lacking a term is no
+/// dispute.
 fn disputes(other: &Pins, term: &Term, first: &str, is_server: bool) -> bool {
     if other.approved.knows(term) {
         return !other.approved.has(term);

@@ -38,17 +38,24 @@ impl Deployment {
 
     /// Whether stopping it would cut something short: a connection, a request, a call or a socket.
     pub fn is_busy(&self) -> bool {
-        let sessions: Vec<_> = self.sessions.lock().values().filter_map(Weak::upgrade).collect();
+        let sessions: Vec<_> = self
+            .sessions
+            .lock()
+            .values()
+            .filter_map(Weak::upgrade)
+            .collect();
         if sessions.iter().any(|session| !session.is_idle()) {
             return true;
         }
         let release = self.release();
-        // A server counts as one call for as long as it lives, and its sessions have shown that it is idle.
+        // A server counts as one call for as long as it lives, and its sessions have shown that it
+        // is idle.
         if !release.kind.is_server() && !self.calls.is_empty() {
             return true;
         }
         let permit = self.background.authority.permit();
         let mut sockets = release.surface.handlers(HandlerKind::Socket);
-        !permit.capabilities().is_empty() && sockets.any(|socket| permit.enables(socket.feature_set.as_deref()))
+        !permit.capabilities().is_empty()
+            && sockets.any(|socket| permit.enables(socket.feature_set.as_deref()))
     }
 }

@@ -1,4 +1,5 @@
-//! A view of a JSON value that charges the validator for each look, and stops it when it has spent too much.
+//! A view of a JSON value that charges the validator for each look, and stops it when it has spent
+//! too much.
 //!
 //! The validator has no way to be interrupted, so the meter unwinds through it.
 
@@ -48,12 +49,24 @@ thread_local! {
 }
 
 /// Runs a validator for a moment, or for as much CPU `time` as is given.
-pub(super) fn metered<T>(prices: Prices, time: Option<Duration>, validate: impl FnOnce() -> T) -> Result<T, Spent> {
-    TERMS.set(Some(Terms { prices, deadline: time.map(|time| cpu_time() + time), stack_top: stack_position() }));
+pub(super) fn metered<T>(
+    prices: Prices,
+    time: Option<Duration>,
+    validate: impl FnOnce() -> T,
+) -> Result<T, Spent> {
+    TERMS.set(Some(Terms {
+        prices,
+        deadline: time.map(|time| cpu_time() + time),
+        stack_top: stack_position(),
+    }));
     LEFT.set(STEPS);
     let outcome = panic::catch_unwind(AssertUnwindSafe(validate));
     TERMS.set(None);
-    outcome.map_err(|cause| cause.downcast().map_or_else(|other| panic::resume_unwind(other), |spent| *spent))
+    outcome.map_err(|cause| {
+        cause
+            .downcast()
+            .map_or_else(|other| panic::resume_unwind(other), |spent| *spent)
+    })
 }
 
 fn cpu_time() -> Duration {
@@ -74,7 +87,10 @@ fn charge(steps: u64) {
     if terms.stack_top.abs_diff(stack_position()) > MAX_STACK_BYTES {
         stop(Spent::Stack);
     }
-    match LEFT.get().checked_sub(steps.saturating_add(terms.prices.look)) {
+    match LEFT
+        .get()
+        .checked_sub(steps.saturating_add(terms.prices.look))
+    {
         Some(left) => LEFT.set(left),
         None if terms.deadline.is_some_and(|deadline| cpu_time() < deadline) => LEFT.set(STEPS),
         None => stop(Spent::Time),
@@ -142,11 +158,16 @@ impl<'a> Node<'a, MeteredJson> for Metered<&'a Value> {
     }
 
     fn as_array(&self) -> Option<Self::Array> {
-        self.look().as_array().map(|items| Metered(items.as_slice()))
+        self.look()
+            .as_array()
+            .map(|items| Metered(items.as_slice()))
     }
 
     fn as_string(&self) -> Option<Cow<'a, str>> {
-        self.look().as_str().inspect(|text| charge_text(text)).map(Cow::Borrowed)
+        self.look()
+            .as_str()
+            .inspect(|text| charge_text(text))
+            .map(Cow::Borrowed)
     }
 
     fn string_length(&self) -> Option<u64> {
@@ -191,7 +212,8 @@ type Member<'a> = (&'a str, Metered<&'a Value>);
 impl<'a> Object<'a, MeteredJson> for Metered<&'a Map<String, Value>> {
     type Node = Metered<&'a Value>;
     type MemberName = &'a str;
-    type MembersIter = std::iter::Map<serde_json::map::Iter<'a>, fn((&'a String, &'a Value)) -> Member<'a>>;
+    type MembersIter =
+        std::iter::Map<serde_json::map::Iter<'a>, fn((&'a String, &'a Value)) -> Member<'a>>;
 
     fn len(&self) -> usize {
         self.0.len()
@@ -211,7 +233,8 @@ impl<'a> Object<'a, MeteredJson> for Metered<&'a Map<String, Value>> {
 
 impl<'a> Array<'a, MeteredJson> for Metered<&'a [Value]> {
     type Node = Metered<&'a Value>;
-    type ElementsIter = std::iter::Map<std::slice::Iter<'a, Value>, fn(&'a Value) -> Metered<&'a Value>>;
+    type ElementsIter =
+        std::iter::Map<std::slice::Iter<'a, Value>, fn(&'a Value) -> Metered<&'a Value>>;
 
     fn len(&self) -> usize {
         self.0.len()

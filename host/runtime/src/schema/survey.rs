@@ -1,6 +1,7 @@
 //! What a schema can cost, worked out before it is compiled.
 //!
-//! The meter sees a validator only when that looks at the value. This bounds what it can do between two looks.
+//! The meter sees a validator only when that looks at the value. This bounds what it can do between
+//! two looks.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,7 +10,8 @@ use serde_json::Value;
 
 const MAX_VALUES: usize = 20_000;
 const MAX_PATTERN_TEXT: usize = 16 * 1024;
-/// Subschemas that apply to one value, with every reference written out, and how deeply they may nest.
+/// Subschemas that apply to one value, with every reference written out, and how deeply they may
+/// nest.
 const MAX_SPREAD: u64 = 5_000;
 const MAX_DEPTH: u32 = 32;
 /// The sum of every subschema's spread. Compiling `unevaluatedProperties` costs that much.
@@ -56,7 +58,8 @@ struct Extent {
 struct Survey<'a> {
     root: &'a Value,
     anchors: HashMap<&'a str, Vec<&'a Value>>,
-    /// Something other than the root has an `$id`, so what a reference means depends on where it is.
+    /// Something other than the root has an `$id`, so what a reference means depends on where it
+    /// is.
     has_inner_base: bool,
     extents: HashMap<*const Value, Extent>,
     waiting: Vec<&'a Value>,
@@ -70,12 +73,16 @@ pub(super) fn survey(root: &Value) -> Result<Prices, String> {
     }
     let spreads = || survey.extents.values().map(|extent| extent.spread);
     if spreads().sum::<u64>() > MAX_TOTAL_SPREAD {
-        return Err(format!("with its references written out, it has more than {MAX_TOTAL_SPREAD} subschemas"));
+        return Err(format!(
+            "with its references written out, it has more than {MAX_TOTAL_SPREAD} subschemas"
+        ));
     }
     let patterns = || survey.patterns.iter().copied();
     let pattern_text = patterns().map(str::len).sum();
     if pattern_text > MAX_PATTERN_TEXT {
-        return Err(format!("its patterns come to more than {MAX_PATTERN_TEXT} bytes"));
+        return Err(format!(
+            "its patterns come to more than {MAX_PATTERN_TEXT} bytes"
+        ));
     }
     Ok(Prices {
         pattern_text,
@@ -90,19 +97,34 @@ impl<'a> Survey<'a> {
         let mut values = vec![root];
         let mut visited = 0;
         while let Some(value) = values.get(visited).copied() {
-            values.extend(members(value).chain(value.as_array().into_iter().flatten()).take(MAX_VALUES));
+            values.extend(
+                members(value)
+                    .chain(value.as_array().into_iter().flatten())
+                    .take(MAX_VALUES),
+            );
             visited += 1;
             if values.len() > MAX_VALUES {
                 return Err(format!("it has more than {MAX_VALUES} values"));
             }
         }
-        let is_draft_4 =
-            values.iter().any(|value| value["$schema"].as_str().is_some_and(|uri| uri.contains("draft-04")));
+        let is_draft_4 = values.iter().any(|value| {
+            value["$schema"]
+                .as_str()
+                .is_some_and(|uri| uri.contains("draft-04"))
+        });
         let (mut anchors, mut has_inner_base) = (HashMap::<_, Vec<_>>::new(), false);
         for value in values {
-            let ids = [value["$id"].as_str(), value["id"].as_str().filter(|_| is_draft_4)].into_iter().flatten();
-            has_inner_base |= !std::ptr::eq(value, root) && ids.clone().any(|id| !id.starts_with('#'));
-            let names = ["$anchor", "$dynamicAnchor"].into_iter().filter_map(|key| value[key].as_str());
+            let ids = [
+                value["$id"].as_str(),
+                value["id"].as_str().filter(|_| is_draft_4),
+            ]
+            .into_iter()
+            .flatten();
+            has_inner_base |=
+                !std::ptr::eq(value, root) && ids.clone().any(|id| !id.starts_with('#'));
+            let names = ["$anchor", "$dynamicAnchor"]
+                .into_iter()
+                .filter_map(|key| value[key].as_str());
             for name in names.chain(ids.filter_map(|id| Some(id.split_once('#')?.1))) {
                 anchors.entry(name).or_default().push(value);
             }
@@ -118,8 +140,11 @@ impl<'a> Survey<'a> {
     }
 
     fn extent(&mut self, schema: &'a Value, above: u32) -> Result<Extent, String> {
-        let too_deep =
-            || format!("its references go round in a circle, or nest more than {MAX_DEPTH} deep on one value");
+        let too_deep = || {
+            format!(
+                "its references go round in a circle, or nest more than {MAX_DEPTH} deep on one value"
+            )
+        };
         if let Some(extent) = self.extents.get(&std::ptr::from_ref(schema)) {
             return Ok(*extent);
         }
@@ -127,22 +152,37 @@ impl<'a> Survey<'a> {
             return Err(too_deep());
         }
         self.patterns.extend(schema["pattern"].as_str());
-        self.patterns.extend(schema["patternProperties"].as_object().into_iter().flatten().map(|(key, _)| &**key));
-        self.waiting.extend(subschemas(schema, &INNER_VALUE, &INNER_VALUE_BY_NAME));
+        self.patterns.extend(
+            schema["patternProperties"]
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(key, _)| &**key),
+        );
+        self.waiting
+            .extend(subschemas(schema, &INNER_VALUE, &INNER_VALUE_BY_NAME));
         let mut applied: Vec<_> = subschemas(schema, &SAME_VALUE, &SAME_VALUE_BY_NAME).collect();
         for reference in REFERENCES.iter().filter_map(|key| schema[key].as_str()) {
             applied.extend(self.targets(reference)?);
         }
-        let mut extent = Extent { spread: 1, depth: 0 };
+        let mut extent = Extent {
+            spread: 1,
+            depth: 0,
+        };
         for subschema in applied {
             let inner = self.extent(subschema, above + 1)?;
-            extent = Extent { spread: extent.spread + inner.spread, depth: extent.depth.max(inner.depth + 1) };
+            extent = Extent {
+                spread: extent.spread + inner.spread,
+                depth: extent.depth.max(inner.depth + 1),
+            };
         }
         if extent.depth > MAX_DEPTH {
             return Err(too_deep());
         }
         if extent.spread > MAX_SPREAD {
-            return Err(format!("it applies more than {MAX_SPREAD} subschemas to one value"));
+            return Err(format!(
+                "it applies more than {MAX_SPREAD} subschemas to one value"
+            ));
         }
         self.extents.insert(schema, extent);
         Ok(extent)
@@ -153,35 +193,67 @@ impl<'a> Survey<'a> {
             return Err("a schema with references may have an `$id` only at its root".into());
         }
         let (base, fragment) = reference.split_once('#').unwrap_or((reference, ""));
-        let is_local = base.is_empty() || self.root["$id"].as_str().is_some_and(|id| id.trim_end_matches('#') == base);
-        // The validator must find the same part, so a form that could be read in two ways finds none.
+        let is_local = base.is_empty()
+            || self.root["$id"]
+                .as_str()
+                .is_some_and(|id| id.trim_end_matches('#') == base);
+        // The validator must find the same part, so a form that could be read in two ways finds
+        // none.
         let found = if !is_local || fragment.contains('#') {
             None
         } else if fragment.is_empty() || fragment.starts_with('/') {
-            self.root.pointer(&percent_decode_str(fragment).decode_utf8_lossy()).map(|target| vec![target])
+            self.root
+                .pointer(&percent_decode_str(fragment).decode_utf8_lossy())
+                .map(|target| vec![target])
         } else {
-            self.anchors.get(fragment).filter(|_| !fragment.contains('%')).cloned()
+            self.anchors
+                .get(fragment)
+                .filter(|_| !fragment.contains('%'))
+                .cloned()
         };
         found.ok_or_else(|| format!("the reference {reference:.200} names no part of this schema"))
     }
 }
 
 fn members(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_object().into_iter().flat_map(|object| object.values())
+    value
+        .as_object()
+        .into_iter()
+        .flat_map(|object| object.values())
 }
 
-fn subschemas<'a>(schema: &'a Value, direct: &[&str], by_name: &[&str]) -> impl Iterator<Item = &'a Value> {
-    let one_or_many = |value: &'a Value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-    let direct = direct.iter().filter_map(|key| schema.get(key)).flat_map(one_or_many);
+fn subschemas<'a>(
+    schema: &'a Value,
+    direct: &[&str],
+    by_name: &[&str],
+) -> impl Iterator<Item = &'a Value> {
+    let one_or_many = |value: &'a Value| {
+        value
+            .as_array()
+            .map_or(std::slice::from_ref(value), Vec::as_slice)
+    };
+    let direct = direct
+        .iter()
+        .filter_map(|key| schema.get(key))
+        .flat_map(one_or_many);
     direct.chain(by_name.iter().flat_map(|key| members(&schema[key])))
 }
 
-/// An overestimate that needs no parser: a count that may follow a group multiplies the whole pattern.
+/// An overestimate that needs no parser: a count that may follow a group multiplies the whole
+/// pattern.
 fn states(pattern: &str) -> u64 {
     let (mut atoms, mut factor) = (pattern.len() as u64, 1u64);
     for (at, _) in pattern.match_indices('{') {
-        let counts = pattern[at + 1..].split(['{', '}']).next().unwrap_or_default().split(',');
-        let count = counts.filter_map(|count| count.trim().parse::<u64>().ok()).max().unwrap_or(1).max(1);
+        let counts = pattern[at + 1..]
+            .split(['{', '}'])
+            .next()
+            .unwrap_or_default()
+            .split(',');
+        let count = counts
+            .filter_map(|count| count.trim().parse::<u64>().ok())
+            .max()
+            .unwrap_or(1)
+            .max(1);
         if pattern[..at].ends_with(|last: char| ")}*+?".contains(last) || last.is_whitespace()) {
             factor = factor.saturating_mul(count);
         } else {
@@ -193,7 +265,13 @@ fn states(pattern: &str) -> u64 {
 
 fn longest_string(pattern: &str) -> u64 {
     let linear = MAX_MATCH_STEPS / states(pattern);
-    let has_look_around = ["(?=", "(?!", "(?<=", "(?<!"].iter().any(|opening| pattern.contains(opening));
+    let has_look_around = ["(?=", "(?!", "(?<=", "(?<!"]
+        .iter()
+        .any(|opening| pattern.contains(opening));
     // Each look may read the rest of the string again.
-    if has_look_around { linear.isqrt().max(ALWAYS_MATCHED_BYTES) } else { linear }
+    if has_look_around {
+        linear.isqrt().max(ALWAYS_MATCHED_BYTES)
+    } else {
+        linear
+    }
 }

@@ -3,7 +3,10 @@ use serde_json::{Value, json};
 use super::{Mismatch, Schema, Spent};
 
 fn refusal(schema: Value) -> String {
-    Schema::new(schema).compile().expect_err("the schema was accepted").to_string()
+    Schema::new(schema)
+        .compile()
+        .expect_err("the schema was accepted")
+        .to_string()
 }
 
 /// Definitions 0 to `count`, each made from a reference to the next.
@@ -29,7 +32,9 @@ fn ordinary_schemas_say_where_a_value_is_wrong() {
         },
         "$defs": {"size": {"$anchor": "size", "minimum": 0}, "a kind": {"enum": ["leaf"]}},
     }));
-    schema.check(&json!({"id": "ab", "kind": "leaf", "children": [{"size": 1}, {"size": 2}]})).unwrap();
+    schema
+        .check(&json!({"id": "ab", "kind": "leaf", "children": [{"size": 1}, {"size": 2}]}))
+        .unwrap();
     for (value, place) in [
         (json!({"id": "xy"}), "at /id"),
         (json!({"kind": "root"}), "at /kind"),
@@ -43,19 +48,33 @@ fn ordinary_schemas_say_where_a_value_is_wrong() {
 
 #[test]
 fn large_and_deep_values_pass_an_ordinary_schema() {
-    Schema::new(json!({"items": {"type": "integer"}})).check(&Value::from_iter(0..200_000)).unwrap();
+    Schema::new(json!({"items": {"type": "integer"}}))
+        .check(&Value::from_iter(0..200_000))
+        .unwrap();
     let tree = json!({"anyOf": [{"type": "integer"}, {"properties": {"a": {"$ref": "#"}}, "type": "object"}]});
     Schema::new(tree).check(&nested(64)).unwrap();
     let file = json!({"properties": {"name": {"pattern": "^(?!-)"}, "text": {"type": "string", "minLength": 1}}});
-    Schema::new(file).check(&json!({"name": "a", "text": "a".repeat(8 << 20)})).unwrap();
+    Schema::new(file)
+        .check(&json!({"name": "a", "text": "a".repeat(8 << 20)}))
+        .unwrap();
 }
 
 #[test]
 fn schemas_that_could_spin_without_reading_the_value_are_refused() {
     assert!(refusal(json!({"$ref": "#"})).contains("circle"));
-    assert!(refusal(json!({"items": {"$dynamicAnchor": "a", "not": {"$dynamicRef": "#a"}}})).contains("circle"));
+    assert!(
+        refusal(json!({"items": {"$dynamicAnchor": "a", "not": {"$dynamicRef": "#a"}}}))
+            .contains("circle")
+    );
     assert!(refusal(chain(3000, |next| next, json!(true))).contains("nest more than"));
-    assert!(refusal(chain(14, |next| json!({"allOf": [next, next]}), json!(true))).contains("subschemas"));
+    assert!(
+        refusal(chain(
+            14,
+            |next| json!({"allOf": [next, next]}),
+            json!(true)
+        ))
+        .contains("subschemas")
+    );
     assert!(refusal(json!({"$ref": "file:///etc/hostname"})).contains("names no part"));
     assert!(refusal(json!({"items": {"$id": "inner", "$ref": "#"}})).contains("$id"));
 }
@@ -69,7 +88,10 @@ fn a_reference_cannot_lead_the_survey_to_a_decoy() {
         json!({"$ref": "#%61", "$defs": {"x": {"$anchor": "a"}, "y": {"$anchor": "%61", "allOf": [costly]}}}),
         json!({"$id": id, "$ref": format!("{id}#/x#/y"), "x#": {"y": true}, "y": costly}),
     ] {
-        assert!(refusal(schema.clone()).contains("names no part"), "{schema}");
+        assert!(
+            refusal(schema.clone()).contains("names no part"),
+            "{schema}"
+        );
     }
 }
 
@@ -83,44 +105,78 @@ fn huge_schemas_and_patterns_are_refused() {
 
 #[test]
 fn long_chain_of_definitions_compiles_without_overflowing_the_stack() {
-    let schema = Schema::new(chain(4000, |next| json!({"properties": {"a": next}}), json!(false)));
+    let schema = Schema::new(chain(
+        4000,
+        |next| json!({"properties": {"a": next}}),
+        json!(false),
+    ));
     schema.check(&nested(20)).unwrap();
 }
 
 #[test]
 fn check_that_multiplies_with_the_value_is_stopped() {
-    let schema = Schema::new(json!({"items": {"allOf": vec![json!({"not": {"const": -1}}); 2000]}}));
-    assert!(matches!(schema.check(&Value::from_iter(0..1_000_000)), Err(Mismatch::Costly(Spent::Time))));
+    let schema =
+        Schema::new(json!({"items": {"allOf": vec![json!({"not": {"const": -1}}); 2000]}}));
+    assert!(matches!(
+        schema.check(&Value::from_iter(0..1_000_000)),
+        Err(Mismatch::Costly(Spent::Time))
+    ));
     schema.check(&json!([1])).unwrap();
 }
 
 #[test]
 fn check_that_would_overflow_the_stack_is_stopped() {
     let descend = json!({"properties": {"a": {"$ref": "#"}}});
-    let schema = Schema::new(chain(15, |next| json!({"allOf": [next, {"minProperties": 0}]}), descend));
+    let schema = Schema::new(chain(
+        15,
+        |next| json!({"allOf": [next, {"minProperties": 0}]}),
+        descend,
+    ));
     let deep = nested(1000);
-    assert!(matches!(schema.check(&deep), Err(Mismatch::Costly(Spent::Stack))));
+    assert!(matches!(
+        schema.check(&deep),
+        Err(Mismatch::Costly(Spent::Stack))
+    ));
 }
 
 #[test]
 fn backtracking_pattern_gives_up_and_heavy_one_refuses_a_long_string() {
     let schema = Schema::new(json!({"pattern": "^((?=a)a+)+$"}));
-    schema.check(&json!(format!("{}b", "a".repeat(200)))).unwrap_err();
+    schema
+        .check(&json!(format!("{}b", "a".repeat(200))))
+        .unwrap_err();
     let schema = Schema::new(json!({"pattern": "a(?:[ab]{100}){100}c"}));
-    assert!(matches!(schema.check(&json!("a".repeat(1 << 20))), Err(Mismatch::Costly(Spent::String(_)))));
+    assert!(matches!(
+        schema.check(&json!("a".repeat(1 << 20))),
+        Err(Mismatch::Costly(Spent::String(_)))
+    ));
 }
 
 #[test]
 fn check_that_doubles_with_each_level_of_the_schema_is_stopped() {
-    let schema = (0..30).fold(json!({}), |inner, _| json!({"anyOf": [inner], "unevaluatedProperties": false}));
-    assert!(matches!(Schema::new(schema).check(&json!({})), Err(Mismatch::Costly(Spent::Time))));
+    let schema = (0..30).fold(
+        json!({}),
+        |inner, _| json!({"anyOf": [inner], "unevaluatedProperties": false}),
+    );
+    assert!(matches!(
+        Schema::new(schema).check(&json!({})),
+        Err(Mismatch::Costly(Spent::Time))
+    ));
 }
 
 #[test]
 fn only_a_short_plain_schema_compiles_on_a_thread_that_serves_connections() {
     let is_slight = |schema| Schema::new(schema).is_slight();
-    assert!(is_slight(json!({"properties": {"text": {"anyOf": [{"type": "string"}, {"type": "null"}]}}})));
-    assert!(!is_slight(json!({"properties": {"text": {"pattern": "a{1000}"}}})));
+    assert!(is_slight(
+        json!({"properties": {"text": {"anyOf": [{"type": "string"}, {"type": "null"}]}}})
+    ));
+    assert!(!is_slight(
+        json!({"properties": {"text": {"pattern": "a{1000}"}}})
+    ));
     assert!(!is_slight(json!({"enum": Vec::from_iter(0..1000)})));
-    assert!(!is_slight(chain(8, |next| json!({"allOf": [next, next]}), json!({"unevaluatedProperties": false}))));
+    assert!(!is_slight(chain(
+        8,
+        |next| json!({"allOf": [next, next]}),
+        json!({"unevaluatedProperties": false})
+    )));
 }

@@ -11,8 +11,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use vivarium_policy::Name;
-use vivarium_protocol::{Digest, RpcError, json::Object, jsonrpc::Params, mcpl::Capability, object};
-use vivarium_sandbox::{Answered, CallId, ErrorKind, Failure, Held, Question, Respondent, Stop, Weigh as _};
+use vivarium_protocol::{
+    Digest, RpcError, json::Object, jsonrpc::Params, mcpl::Capability, object,
+};
+use vivarium_sandbox::{
+    Answered, CallId, ErrorKind, Failure, Held, Question, Respondent, Stop, Weigh as _,
+};
 
 use super::{proxy::Members, request::Request, request_state::RequestState};
 use crate::{
@@ -44,29 +48,60 @@ pub(super) struct Inquiry {
 }
 
 impl Inquiry {
-    pub fn new(request: &Request, method: &'static str, params: Params<'_>) -> Result<Self, RpcError> {
-        let Self { input_responses, request_state, .. } =
-            if request.edge.revision.is_stateless() { params.parse()? } else { Self::default() };
-        Ok(Self { input_responses, request_state, ..Self::first(request, method, params) })
+    pub fn new(
+        request: &Request,
+        method: &'static str,
+        params: Params<'_>,
+    ) -> Result<Self, RpcError> {
+        let Self {
+            input_responses,
+            request_state,
+            ..
+        } = if request.edge.revision.is_stateless() {
+            params.parse()?
+        } else {
+            Self::default()
+        };
+        Ok(Self {
+            input_responses,
+            request_state,
+            ..Self::first(request, method, params)
+        })
     }
 
     /// For a request that is known to bring nothing.
     pub fn first(request: &Request, method: &'static str, params: Params<'_>) -> Self {
-        let params = if request.edge.revision.is_stateless() { params.text().into() } else { String::new() };
-        Self { method, params, ..Self::default() }
+        let params = if request.edge.revision.is_stateless() {
+            params.text().into()
+        } else {
+            String::new()
+        };
+        Self {
+            method,
+            params,
+            ..Self::default()
+        }
     }
 
     /// Names the request and who makes it, the same in every round.
     pub fn subject(&self, request: &Request) -> Digest {
         let params: Members = serde_json::from_str(&self.params).unwrap_or_default();
-        // A member that no value can hold counts by its text, or all requests that have one would be the same.
+        // A member that no value can hold counts by its text, or all requests that have one would
+        // be the same.
         let read = |key: &str| {
             let text = params.get(key).map_or("null", |member| member.get());
             serde_json::from_str(text).unwrap_or_else(|_| Value::from(text))
         };
-        let arguments = Some(read("arguments")).filter(|arguments| !arguments.is_null()).unwrap_or(json!({}));
-        let mut subject =
-            json!([request.session.subscriber.identity, self.method, read("name"), read("uri"), arguments]);
+        let arguments = Some(read("arguments"))
+            .filter(|arguments| !arguments.is_null())
+            .unwrap_or(json!({}));
+        let mut subject = json!([
+            request.session.subscriber.identity,
+            self.method,
+            read("name"),
+            read("uri"),
+            arguments
+        ]);
         subject.sort_all_objects();
         Digest::of(subject.to_string().as_bytes())
     }
@@ -84,16 +119,26 @@ impl Request {
     ) -> Result<Asked<E::Output>, CallError> {
         let deployment = &self.session.deployment;
         let mut state = match &inquiry.request_state {
-            Some(sealed) => Box::pin(RequestState::open(deployment, sealed, inquiry.subject(self)))
-                .await
-                .map_err(CallError::Rejected)?,
+            Some(sealed) => Box::pin(RequestState::open(
+                deployment,
+                sealed,
+                inquiry.subject(self),
+            ))
+            .await
+            .map_err(CallError::Rejected)?,
             None => RequestState::new(CallId::fresh()),
         };
         for (name, answer) in std::mem::take(&mut inquiry.input_responses) {
             // With a state, only what it asked counts.
             let question = state.open.remove(&name);
             if question.is_some() || inquiry.request_state.is_none() {
-                state.answers.insert(name, Answered { question, answer: Ok(answer) });
+                state.answers.insert(
+                    name,
+                    Answered {
+                        question,
+                        answer: Ok(answer),
+                    },
+                );
             }
         }
 
@@ -101,14 +146,25 @@ impl Request {
         let kept = Mutex::default();
         loop {
             let (edge, capabilities) = (self.edge.clone(), self.client.clone());
-            let respondent =
-                Some(Arc::new(Respondent { edge, capabilities, answers: state.answers.clone(), validate }));
-            let order = Order { id: state.call, respondent, ..self.order(capability, feature_set) };
+            let respondent = Some(Arc::new(Respondent {
+                edge,
+                capabilities,
+                answers: state.answers.clone(),
+                validate,
+            }));
+            let order = Order {
+                id: state.call,
+                respondent,
+                ..self.order(capability, feature_set)
+            };
             let questions = match deployment.call_checked(&order, &entry, &check).await {
                 Err(CallError::Unanswered(questions)) => questions,
                 other => return other.map(Asked::Done),
             };
-            let _held = deployment.account().hold_message(2 * questions.weight()).map_err(CallError::Overloaded)?;
+            let _held = deployment
+                .account()
+                .hold_message(2 * questions.weight())
+                .map_err(CallError::Overloaded)?;
             state.rounds += 1;
             if state.rounds > MAX_ROUNDS {
                 return Err(CallError::Failed(Failure::new(
@@ -118,8 +174,11 @@ impl Request {
             }
             let task = || self.task.as_ref().filter(|task| task.is_wanted());
             if self.edge.revision.is_stateless() && task().is_none() {
-                let required = Box::pin(self.input_required(&mut state, &questions, inquiry.subject(self))).await?;
-                // Sealing may wait for the store, and a call that became a task meanwhile cannot end this way.
+                let required =
+                    Box::pin(self.input_required(&mut state, &questions, inquiry.subject(self)))
+                        .await?;
+                // Sealing may wait for the store, and a call that became a task meanwhile cannot
+                // end this way.
                 if task().is_none() {
                     return Ok(Asked::InputRequired(required));
                 }
@@ -128,29 +187,49 @@ impl Request {
                 match task() {
                     Some(task) => {
                         let answers = task.ask(deployment, state.rounds, &questions).await;
-                        answers.into_iter().map(|answer| self.keep(answer, &kept)).collect()
+                        answers
+                            .into_iter()
+                            .map(|answer| self.keep(answer, &kept))
+                            .collect()
                     }
                     None => {
-                        join_all(
-                            questions.iter().map(|question| self.put(question).map(|answer| self.keep(answer, &kept))),
-                        )
+                        join_all(questions.iter().map(|question| {
+                            self.put(question).map(|answer| self.keep(answer, &kept))
+                        }))
                         .await
                     }
                 }
             };
             let answers = Box::pin(self.wait_for(answers)).await?;
             let answered = questions.into_iter().zip(answers);
-            state.answers.extend(
-                answered
-                    .map(|(question, answer)| (question.name, Answered { question: Some(question.digest), answer })),
-            );
+            state.answers.extend(answered.map(|(question, answer)| {
+                (
+                    question.name,
+                    Answered {
+                        question: Some(question.digest),
+                        answer,
+                    },
+                )
+            }));
         }
     }
 
-    /// An answer for which the tenant has no memory becomes an error that says so. Each round copies those that are kept.
-    fn keep(&self, answer: Result<Object, String>, kept: &Mutex<Vec<Held>>) -> Result<Object, String> {
-        let weight = answer.as_ref().map_or_else(|error| error.weight(), |answer| answer.weight());
-        let held = self.session.deployment.account().reserve(2 * weight).map_err(|reached| reached.to_string())?;
+    /// An answer for which the tenant has no memory becomes an error that says so. Each round
+    /// copies those that are kept.
+    fn keep(
+        &self,
+        answer: Result<Object, String>,
+        kept: &Mutex<Vec<Held>>,
+    ) -> Result<Object, String> {
+        let weight = answer
+            .as_ref()
+            .map_or_else(|error| error.weight(), |answer| answer.weight());
+        let held = self
+            .session
+            .deployment
+            .account()
+            .reserve(2 * weight)
+            .map_err(|reached| reached.to_string())?;
         kept.lock().push(held);
         answer
     }
@@ -161,11 +240,21 @@ impl Request {
         questions: &[Question],
         subject: Digest,
     ) -> Result<Object, CallError> {
-        state.open = questions.iter().map(|question| (question.name.clone(), question.digest.clone())).collect();
-        let requests: Object =
-            questions.iter().map(|question| (question.name.clone(), input_request(question))).collect();
-        let sealed = state.seal(&self.session.deployment, subject).await.map_err(CallError::Rejected)?;
-        Ok(object! { "resultType": "input_required", "inputRequests": requests, "requestState": sealed })
+        state.open = questions
+            .iter()
+            .map(|question| (question.name.clone(), question.digest.clone()))
+            .collect();
+        let requests: Object = questions
+            .iter()
+            .map(|question| (question.name.clone(), input_request(question)))
+            .collect();
+        let sealed = state
+            .seal(&self.session.deployment, subject)
+            .await
+            .map_err(CallError::Rejected)?;
+        Ok(
+            object! { "resultType": "input_required", "inputRequests": requests, "requestState": sealed },
+        )
     }
 
     /// Sends a question as a request, beside the one that caused it.
@@ -180,9 +269,9 @@ impl Request {
             question.method,
             &question.params,
             move |answer| {
-                let answer = answer
-                    .map_err(|error| error.message)
-                    .and_then(|result| serde_json::from_str(result.get()).map_err(|error| error.to_string()));
+                let answer = answer.map_err(|error| error.message).and_then(|result| {
+                    serde_json::from_str(result.get()).map_err(|error| error.to_string())
+                });
                 sender.send(answer).ok();
             },
         );
@@ -210,7 +299,9 @@ struct Withdrawal<'a> {
 
 impl Drop for Withdrawal<'_> {
     fn drop(&mut self) {
-        self.request.outlet.hint("notifications/cancelled", json!({"requestId": self.id}));
+        self.request
+            .outlet
+            .hint("notifications/cancelled", json!({"requestId": self.id}));
     }
 }
 
@@ -219,5 +310,7 @@ pub(super) fn input_request(question: &Question) -> Value {
 }
 
 fn validate(schema: &Value, content: &Value) -> Result<(), String> {
-    Schema::new(schema.clone()).check(content).map_err(|mismatch| mismatch.to_string())
+    Schema::new(schema.clone())
+        .check(content)
+        .map_err(|mismatch| mismatch.to_string())
 }

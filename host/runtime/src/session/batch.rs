@@ -43,7 +43,11 @@ pub(super) fn receive(
     tasks.spawn(async move {
         // A cancelled request is never answered, but drops its outlet like the rest.
         while let Some(message) = receiver.recv().await {
-            if message.is_response { responses.push(gathered.count(message)) } else { outlet.send(message).await }
+            if message.is_response {
+                responses.push(gathered.count(message))
+            } else {
+                outlet.send(message).await
+            }
         }
         if !responses.is_empty() {
             outlet.send(join(responses)).await;
@@ -54,7 +58,13 @@ pub(super) fn receive(
 
 /// Each response is freed as it is copied.
 fn join(responses: Vec<Outgoing>) -> Outgoing {
-    let mut text = String::with_capacity(responses.iter().map(|response| response.text.len() + 1).sum::<usize>() + 1);
+    let mut text = String::with_capacity(
+        responses
+            .iter()
+            .map(|response| response.text.len() + 1)
+            .sum::<usize>()
+            + 1,
+    );
     for response in responses {
         text.push(if text.is_empty() { '[' } else { ',' });
         text.push_str(&response.text);

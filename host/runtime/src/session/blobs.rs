@@ -13,7 +13,8 @@ use super::{
 
 /// Small enough for every client's line buffer, once in base64.
 const PART_BYTES: u64 = 4 << 20;
-/// In base64 this is just under the 10 MiB line at which the TypeScript SDKs close a connection on stdio.
+/// In base64 this is just under the 10 MiB line at which the TypeScript SDKs close a connection on
+/// stdio.
 const WHOLE_BYTES: u64 = 7 << 20;
 /// The bytes are held as chunks, whole, and in base64 on their way into a response.
 const COPIES: u64 = 4;
@@ -22,12 +23,25 @@ impl Request {
     /// The whole blob, or with `?part=N` one piece of it, counted from 1.
     pub async fn read_blob(&self, uri: &str) -> Outcome {
         let turn = self.turn();
-        let _alone = if let Some(turn) = &turn { Some(turn.alone().await) } else { None };
-        let not_found = || super::resources::not_found(uri, "There is no such resource; it may have expired");
-        let path = uri.strip_prefix(&*self.edge.blob_base).ok_or_else(not_found)?;
-        let (id, part) = path.split_once("?part=").map_or((path, None), |(id, part)| (id, Some(part)));
+        let _alone = if let Some(turn) = &turn {
+            Some(turn.alone().await)
+        } else {
+            None
+        };
+        let not_found =
+            || super::resources::not_found(uri, "There is no such resource; it may have expired");
+        let path = uri
+            .strip_prefix(&*self.edge.blob_base)
+            .ok_or_else(not_found)?;
+        let (id, part) = path
+            .split_once("?part=")
+            .map_or((path, None), |(id, part)| (id, Some(part)));
         let deployment = &self.session.deployment;
-        let blob = deployment.blob(id).await.map_err(store_failure)?.ok_or_else(not_found)?;
+        let blob = deployment
+            .blob(id)
+            .await
+            .map_err(store_failure)?
+            .ok_or_else(not_found)?;
 
         let (size, mime_type) = (blob.info().size, blob.info().mime_type.clone());
         let parts = size.div_ceil(PART_BYTES).max(1);
@@ -37,15 +51,25 @@ impl Request {
                 let message = format!(
                     "{size} bytes are too many for one message. Read {uri}?part=1 to ?part={parts} and join them"
                 );
-                return Err(RpcError::invalid_params(message).with_data(json!({"uri": uri, "parts": parts})));
+                return Err(RpcError::invalid_params(message)
+                    .with_data(json!({"uri": uri, "parts": parts})));
             }
-            Some(Ok(part)) if (1..=parts).contains(&part) => (part - 1) * PART_BYTES..size.min(part * PART_BYTES),
+            Some(Ok(part)) if (1..=parts).contains(&part) => {
+                (part - 1) * PART_BYTES..size.min(part * PART_BYTES)
+            }
             Some(_) => return Err(not_found()),
         };
-        let _held =
-            deployment.account().hold_message((COPIES * (range.end - range.start)) as usize).map_err(overloaded)?;
-        let chunks: Vec<_> =
-            blob.stream(range).await.map_err(store_failure)?.try_collect().await.map_err(RpcError::internal)?;
+        let _held = deployment
+            .account()
+            .hold_message((COPIES * (range.end - range.start)) as usize)
+            .map_err(overloaded)?;
+        let chunks: Vec<_> = blob
+            .stream(range)
+            .await
+            .map_err(store_failure)?
+            .try_collect()
+            .await
+            .map_err(RpcError::internal)?;
         let bytes = chunks.concat();
         let mut contents = object! { "uri": uri, "mimeType": mime_type };
         match str::from_utf8(&bytes) {

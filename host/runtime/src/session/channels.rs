@@ -13,15 +13,27 @@ use crate::dispatch::{CallError, admit};
 
 impl Request {
     pub fn list_channels(self) -> Result<Answer, RpcError> {
-        admit(&self.session.authority.permit(), Some(Capability::ChannelsRegister), None)?;
+        admit(
+            &self.session.authority.permit(),
+            Some(Capability::ChannelsRegister),
+            None,
+        )?;
         Answer::soon(async move {
-            let declared = Declared::all(&mut self.session.deployment.scope.begin()).await.map_err(store_failure)?;
-            let visible = self.session.visible_channels(declared, &self.session.authority.permit());
+            let declared = Declared::all(&mut self.session.deployment.scope.begin())
+                .await
+                .map_err(store_failure)?;
+            let visible = self
+                .session
+                .visible_channels(declared, &self.session.authority.permit());
             raw(json!({"channels": visible.values().collect::<Vec<_>>()}))
         })
     }
 
-    pub fn use_channel(self, method: ChannelMethod, params: Params<'_>) -> Result<Answer, RpcError> {
+    pub fn use_channel(
+        self,
+        method: ChannelMethod,
+        params: Params<'_>,
+    ) -> Result<Answer, RpcError> {
         let capability = match method {
             ChannelMethod::Open | ChannelMethod::Close => Capability::ChannelsLifecycle,
             ChannelMethod::Publish => Capability::ChannelsPublish,
@@ -32,9 +44,13 @@ impl Request {
         admit(&self.session.authority.permit(), Some(capability), None)?;
         let params: Object = params.parse()?;
         if method == ChannelMethod::Publish
-            && !params.get("content").is_some_and(|content| content.is_array() || content.is_string())
+            && !params
+                .get("content")
+                .is_some_and(|content| content.is_array() || content.is_string())
         {
-            return Err(RpcError::invalid_params("Invalid params: `content` must be a list of content blocks"));
+            return Err(RpcError::invalid_params(
+                "Invalid params: `content` must be a list of content blocks",
+            ));
         }
         Answer::soon(async move {
             let _in_order = self.session.channel_lane.lock().await;
@@ -44,7 +60,14 @@ impl Request {
             let failure = match self
                 .session
                 .deployment
-                .call(order, Channel { handler: handler.name.clone(), method, params })
+                .call(
+                    order,
+                    Channel {
+                        handler: handler.name.clone(),
+                        method,
+                        params,
+                    },
+                )
                 .await
             {
                 Ok(result) => return raw(result),
@@ -66,33 +89,64 @@ impl Request {
     }
 
     /// The handler that declared the channel; or, to open a new one, the handler of its type.
-    async fn channel_handler(&self, method: ChannelMethod, params: &Object) -> Result<Handler, RpcError> {
-        let (release, text) = (self.session.deployment.release(), |key| params.get(key).and_then(Value::as_str));
+    async fn channel_handler(
+        &self,
+        method: ChannelMethod,
+        params: &Object,
+    ) -> Result<Handler, RpcError> {
+        let (release, text) = (self.session.deployment.release(), |key| {
+            params.get(key).and_then(Value::as_str)
+        });
         let Some(id) = text("channelId") else {
             let kind = text("type").filter(|_| method == ChannelMethod::Open);
-            let kind = kind.ok_or_else(|| RpcError::invalid_params("Invalid params: `channelId` must be a string"))?;
+            let kind = kind.ok_or_else(|| {
+                RpcError::invalid_params("Invalid params: `channelId` must be a string")
+            })?;
             let unknown = || {
-                RpcError::new(code::CHANNEL_OPEN_FAILED, format!("The plugin has no channels of the type {kind:.64}"))
+                RpcError::new(
+                    code::CHANNEL_OPEN_FAILED,
+                    format!("The plugin has no channels of the type {kind:.64}"),
+                )
             };
-            return release.surface.handler(HandlerKind::Channel, kind).cloned().ok_or_else(unknown);
+            return release
+                .surface
+                .handler(HandlerKind::Channel, kind)
+                .cloned()
+                .ok_or_else(unknown);
         };
-        let refuse =
-            |code, why: &str| RpcError::new(code, format!("{why} {id:.200}")).with_data(json!({"channelId": id}));
+        let refuse = |code, why: &str| {
+            RpcError::new(code, format!("{why} {id:.200}")).with_data(json!({"channelId": id}))
+        };
         let channel = match Declared::get(&mut self.session.deployment.scope.begin(), id).await {
             Err(vivarium_store::Error::Invalid(_)) => None,
             found => found.map_err(store_failure)?,
         };
-        let found = channel
-            .and_then(|channel| Some((release.surface.handler(HandlerKind::Channel, &channel.handler)?, channel)));
-        let (handler, channel) = found.ok_or_else(|| refuse(code::UNKNOWN_CHANNEL, "Unknown channel"))?;
-        if !self.session.authority.permit().enables(handler.feature_set.as_deref()) {
+        let found = channel.and_then(|channel| {
+            Some((
+                release
+                    .surface
+                    .handler(HandlerKind::Channel, &channel.handler)?,
+                channel,
+            ))
+        });
+        let (handler, channel) =
+            found.ok_or_else(|| refuse(code::UNKNOWN_CHANNEL, "Unknown channel"))?;
+        if !self
+            .session
+            .authority
+            .permit()
+            .enables(handler.feature_set.as_deref())
+        {
             return Err(refuse(
                 code::CHANNEL_NOT_PERMITTED,
                 "This session has not enabled the feature set of the channel",
             ));
         }
         if method == ChannelMethod::Publish && channel.is("inbound") {
-            return Err(refuse(code::CHANNEL_NOT_PERMITTED, "Nothing can be published to the inbound channel"));
+            return Err(refuse(
+                code::CHANNEL_NOT_PERMITTED,
+                "Nothing can be published to the inbound channel",
+            ));
         }
         Ok(handler.clone())
     }

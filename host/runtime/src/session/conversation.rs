@@ -32,7 +32,8 @@ impl Conversation {
         }
     }
 
-    /// Resolves when the agent's next message should be read. One busy deployment must not stop an aggregate's input.
+    /// Resolves when the agent's next message should be read. One busy deployment must not stop an
+    /// aggregate's input.
     pub async fn room(&self) {
         if let Self::One(session) = self {
             session.deployment.room().await;

@@ -43,17 +43,24 @@ impl Session {
     /// A transient subscriber looks on at everything of its identity.
     pub(super) fn is_addressee(&self, event: &Event) -> bool {
         let own = &*self.subscriber;
-        event.to.as_ref().is_none_or(|to| to == own || self.is_transient() && to.identity == own.identity)
+        event
+            .to
+            .as_ref()
+            .is_none_or(|to| to == own || self.is_transient() && to.identity == own.identity)
     }
 
     /// A subscriber's newest session takes delivery over; the others wait for it to end.
     pub(super) async fn deliver(self: &Arc<Self>) {
-        let name = format!("deliver/{}/{}", self.subscriber.identity, self.subscriber.name);
+        let name = format!(
+            "deliver/{}/{}",
+            self.subscriber.identity, self.subscriber.name
+        );
         let (mut take, mut changes) = (Take::Over, self.deployment.scope.changes());
         loop {
             let delivered = match Held::acquire(&self.deployment, name.clone(), take).await {
                 Ok(Some(lease)) => {
-                    // Other hosts remove a silent host's transient subscribers along with its leases.
+                    // Other hosts remove a silent host's transient subscribers along with its
+                    // leases.
                     if take == Take::IfFree && self.is_transient() {
                         Box::pin(self.store_grant_over(None)).await.ok();
                     }
@@ -61,7 +68,9 @@ impl Session {
                     Courier::new(self, lease).run().await
                 }
                 Ok(None) => {
-                    tokio::time::timeout(IDLE_POLL, changes.changed()).await.ok();
+                    tokio::time::timeout(IDLE_POLL, changes.changed())
+                        .await
+                        .ok();
                     Ok(())
                 }
                 Err(error) => Err(error),
@@ -69,7 +78,8 @@ impl Session {
             if let Err(error) = delivered
                 && !self.closed.is_cancelled()
             {
-                self.deployment.warn(format_args!("Events are waiting for the store: {error}"));
+                self.deployment
+                    .warn(format_args!("Events are waiting for the store: {error}"));
             }
             sleep(LEASE_POLL).await;
         }
@@ -114,8 +124,14 @@ impl FlightState {
 
 impl<'a> Courier<'a> {
     fn new(session: &'a Arc<Session>, lease: Held) -> Self {
-        let state = Mutex::new(FlightState { window: FIRST_WINDOW, ..FlightState::default() });
-        let flight = Arc::new(Flight { state, changed: Notify::new() });
+        let state = Mutex::new(FlightState {
+            window: FIRST_WINDOW,
+            ..FlightState::default()
+        });
+        let flight = Arc::new(Flight {
+            state,
+            changed: Notify::new(),
+        });
         Self {
             session,
             lease,
@@ -142,7 +158,8 @@ impl<'a> Courier<'a> {
                 }
             }
             let (is_open, retry, deadline) = self.flight.review(&mut unsettled);
-            self.memory.shrink_to(weight(unsettled.values().chain(&self.queue)));
+            self.memory
+                .shrink_to(weight(unsettled.values().chain(&self.queue)));
             if let Some(pause) = retry {
                 sleep(pause).await;
                 self.requeue(&mut unsettled);
@@ -150,10 +167,16 @@ impl<'a> Courier<'a> {
             }
             if is_open && self.queue.is_empty() && may_have_more {
                 let page = scope.pending(subscriber, self.read, page_size).await?;
-                if !self.memory.try_cover(weight(unsettled.values().chain(&page))) && !page.is_empty() {
+                if !self
+                    .memory
+                    .try_cover(weight(unsettled.values().chain(&page)))
+                    && !page.is_empty()
+                {
                     drop(page);
                     if std::mem::replace(&mut page_size, 1) == 1 {
-                        tokio::time::timeout(NO_ROOM_PAUSE, self.flight.changed.notified()).await.ok();
+                        tokio::time::timeout(NO_ROOM_PAUSE, self.flight.changed.notified())
+                            .await
+                            .ok();
                     }
                     continue;
                 }
@@ -168,7 +191,8 @@ impl<'a> Courier<'a> {
                         unsettled.insert(event.seq, event);
                     }
                     tokio::task::coop::consume_budget().await;
-                    if changes.has_changed().unwrap_or(false) || !self.flight.state.lock().is_open() {
+                    if changes.has_changed().unwrap_or(false) || !self.flight.state.lock().is_open()
+                    {
                         break;
                     }
                 }
@@ -189,7 +213,11 @@ impl<'a> Courier<'a> {
     /// Puts the events that failed, and have had no late answer, back at the front.
     fn requeue(&mut self, unsettled: &mut BTreeMap<u64, Event>) {
         let failed = std::mem::take(&mut self.flight.state.lock().failed);
-        failed.iter().rev().filter_map(|seq| unsettled.remove(seq)).for_each(|event| self.queue.push_front(event));
+        failed
+            .iter()
+            .rev()
+            .filter_map(|seq| unsettled.remove(seq))
+            .for_each(|event| self.queue.push_front(event));
     }
 
     /// Returns false if the event was settled without being sent.
@@ -206,25 +234,37 @@ impl<'a> Courier<'a> {
                 sleep(CATCH_UP_GAP).await;
             }
         }
-        let Some(Parcel { floor, method, params }) = self.pack(event).await else {
+        let Some(Parcel {
+            floor,
+            method,
+            params,
+        }) = self.pack(event).await
+        else {
             let (feature_set, name) = (&event.feature_set, &subscriber.name);
-            session
-                .deployment
-                .warn(format_args!("Skipped an event of {feature_set} for {name}, whose grant denies it"));
+            session.deployment.warn(format_args!(
+                "Skipped an event of {feature_set} for {name}, whose grant denies it"
+            ));
             scope.settle(subscriber, event.seq, Outcome::Skipped);
             return false;
         };
         self.flight.depart(event.seq);
         let (flight, subscriber, seq) = (self.flight.clone(), subscriber.clone(), event.seq);
         let deployment = session.deployment.clone();
-        session.peer.request(floor.room, method, params, move |answer| {
-            let outcome = settlement(answer);
-            if outcome == Some(Outcome::Skipped) {
-                deployment.warn(format_args!("Skipped an event for {}, which refused it", subscriber.name));
-            }
-            outcome.into_iter().for_each(|outcome| deployment.scope.settle(&subscriber, seq, outcome));
-            flight.land(seq, outcome.is_some());
-        });
+        session
+            .peer
+            .request(floor.room, method, params, move |answer| {
+                let outcome = settlement(answer);
+                if outcome == Some(Outcome::Skipped) {
+                    deployment.warn(format_args!(
+                        "Skipped an event for {}, which refused it",
+                        subscriber.name
+                    ));
+                }
+                outcome
+                    .into_iter()
+                    .for_each(|outcome| deployment.scope.settle(&subscriber, seq, outcome));
+                flight.land(seq, outcome.is_some());
+            });
         true
     }
 
@@ -234,7 +274,10 @@ impl<'a> Courier<'a> {
         let edge = &session.handshake.get()?.edge;
         let parse = || {
             let report = |cause: &serde_json::Error| {
-                session.deployment.warn(format_args!("The event {} cannot be read: {cause}", event.id));
+                session.deployment.warn(format_args!(
+                    "The event {} cannot be read: {cause}",
+                    event.id
+                ));
             };
             json::read::<Object>(&event.body).inspect_err(report).ok()
         };
@@ -242,7 +285,12 @@ impl<'a> Courier<'a> {
         match event.kind {
             EventKind::Push => {
                 let floor = session.floor().await;
-                floor.ticket.term.permit.require(Capability::PushEvents, &event.feature_set).ok()?;
+                floor
+                    .ticket
+                    .term
+                    .permit
+                    .require(Capability::PushEvents, &event.feature_set)
+                    .ok()?;
                 let body = if edge.takes_unchanged(&event.body) {
                     Cow::from(&event.body)
                 } else {
@@ -252,16 +300,30 @@ impl<'a> Courier<'a> {
                 };
                 // A stored body has a payload, and none of these members.
                 let (members, at) = (body.strip_prefix('{')?, timestamp(event.at));
-                let (feature_set, id) = (json::to_string(&event.feature_set), json::to_string(&event.id));
-                let params = format!(r#"{{"featureSet":{feature_set},"eventId":{id},"timestamp":"{at}",{members}"#);
-                Some(Parcel { floor, method: "push/event", params: RawValue::from_string(params).ok()? })
+                let (feature_set, id) = (
+                    json::to_string(&event.feature_set),
+                    json::to_string(&event.id),
+                );
+                let params = format!(
+                    r#"{{"featureSet":{feature_set},"eventId":{id},"timestamp":"{at}",{members}"#
+                );
+                Some(Parcel {
+                    floor,
+                    method: "push/event",
+                    params: RawValue::from_string(params).ok()?,
+                })
             }
             EventKind::ChannelMessage => {
                 let mut body = parse()?;
-                session.is_registered(body.get("channelId")?.as_str()?).await.then_some(())?;
+                session
+                    .is_registered(body.get("channelId")?.as_str()?)
+                    .await
+                    .then_some(())?;
                 let floor = session.floor().await;
-                let (permit, feature_set) =
-                    (&floor.ticket.term.permit, Some(&*event.feature_set).filter(|name| !name.is_empty()));
+                let (permit, feature_set) = (
+                    &floor.ticket.term.permit,
+                    Some(&*event.feature_set).filter(|name| !name.is_empty()),
+                );
                 (permit.enables(feature_set)
                     && [Capability::ChannelsRegister, Capability::ChannelsIncoming]
                         .into_iter()
@@ -315,9 +377,17 @@ impl Flight {
     }
 
     /// Whether another event may be sent, how long to pause before a retry, and when to look again.
-    fn review(&self, unsettled: &mut BTreeMap<u64, Event>) -> (bool, Option<Duration>, Option<Instant>) {
+    fn review(
+        &self,
+        unsettled: &mut BTreeMap<u64, Event>,
+    ) -> (bool, Option<Duration>, Option<Instant>) {
         let (state, now) = (&mut *self.state.lock(), Instant::now());
-        state.failed.extend(state.sent.extract_if(.., |_, deadline| *deadline <= now).map(|(seq, _)| seq));
+        state.failed.extend(
+            state
+                .sent
+                .extract_if(.., |_, deadline| *deadline <= now)
+                .map(|(seq, _)| seq),
+        );
         unsettled.retain(|seq, _| state.sent.contains_key(seq) || state.failed.contains(seq));
         let retry = (!state.failed.is_empty() && state.sent.is_empty()).then(|| {
             (state.window, state.failures) = (1, state.failures + 1);
@@ -344,7 +414,11 @@ fn settlement(answer: Result<&RawValue, RpcError>) -> Option<Outcome> {
         let verdict = result.results.iter().flatten().next().unwrap_or(&result);
         verdict.accepted != Some(false)
     });
-    Some(if is_accepted { Outcome::Delivered } else { Outcome::Skipped })
+    Some(if is_accepted {
+        Outcome::Delivered
+    } else {
+        Outcome::Skipped
+    })
 }
 
 /// Fits stored content to a session. Its blobs are sure to last until the given time.

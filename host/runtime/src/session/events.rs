@@ -1,4 +1,5 @@
-//! A deployment's events as a resource, for clients that do not speak MCPL. Reading settles nothing.
+//! A deployment's events as a resource, for clients that do not speak MCPL. Reading settles
+//! nothing.
 
 use serde_json::{Value, json};
 use vivarium_policy::Permit;
@@ -16,7 +17,8 @@ use super::{
 
 pub(super) const URI: &str = "vivarium://events";
 const PAGE: usize = 100;
-/// Quoting can double this, and the TypeScript SDKs close a connection on stdio at a line of 10 MiB.
+/// Quoting can double this, and the TypeScript SDKs close a connection on stdio at a line of 10
+/// MiB.
 const PAGE_BYTES: usize = 4 << 20;
 
 pub(super) fn are_readable(permit: &Permit) -> bool {
@@ -25,9 +27,12 @@ pub(super) fn are_readable(permit: &Permit) -> bool {
 
 pub(super) fn listing(list: List) -> Option<Object> {
     let (key, uri, name, description) = match list {
-        List::Resources => {
-            ("uri", URI.into(), "events", "The latest events, oldest first. Subscribe to hear of new ones")
-        }
+        List::Resources => (
+            "uri",
+            URI.into(),
+            "events",
+            "The latest events, oldest first. Subscribe to hear of new ones",
+        ),
         List::Templates => (
             "uriTemplate",
             format!("{URI}{{?after}}"),
@@ -36,22 +41,31 @@ pub(super) fn listing(list: List) -> Option<Object> {
         ),
         List::Tools | List::Prompts => return None,
     };
-    Some(object! { key: uri, "name": name, "description": description, "mimeType": "application/json" })
+    Some(
+        object! { key: uri, "name": name, "description": description, "mimeType": "application/json" },
+    )
 }
 
 impl Session {
     fn may_read(&self, event: &Event, permit: &Permit) -> bool {
         event.kind == EventKind::Push
             && self.is_addressee(event)
-            && permit.require(Capability::PushEvents, &event.feature_set).is_ok()
+            && permit
+                .require(Capability::PushEvents, &event.feature_set)
+                .is_ok()
     }
 
     /// The number of the newest event that this session may read, if one of the latest few is.
-    pub(super) async fn newest_event(&self, known: Option<u64>) -> vivarium_store::Result<Option<u64>> {
+    pub(super) async fn newest_event(
+        &self,
+        known: Option<u64>,
+    ) -> vivarium_store::Result<Option<u64>> {
         let (scope, permit) = (&self.deployment.scope, self.authority.permit());
         for count in [1, PAGE] {
             let events = scope.recent(count).await?;
-            if let Some(event) = events.iter().rfind(|event| Some(event.seq) == known || self.may_read(event, &permit))
+            if let Some(event) = events
+                .iter()
+                .rfind(|event| Some(event.seq) == known || self.may_read(event, &permit))
             {
                 return Ok(Some(event.seq));
             }
@@ -65,11 +79,21 @@ impl Request {
     pub async fn read_events(&self, uri: &str, query: &str) -> Outcome {
         let (session, scope) = (&self.session, &self.session.deployment.scope);
         let turn = self.turn();
-        let _alone = if let Some(turn) = &turn { Some(turn.alone().await) } else { None };
-        let after = query.strip_prefix("?after=").and_then(|after| after.parse().ok());
+        let _alone = if let Some(turn) = &turn {
+            Some(turn.alone().await)
+        } else {
+            None
+        };
+        let after = query
+            .strip_prefix("?after=")
+            .and_then(|after| after.parse().ok());
         let events = match after {
             None if query.is_empty() => scope.recent(PAGE).await,
-            None => return Err(RpcError::invalid_params(format!("Read {URI} or {URI}?after=NUMBER"))),
+            None => {
+                return Err(RpcError::invalid_params(format!(
+                    "Read {URI} or {URI}?after=NUMBER"
+                )));
+            }
             Some(after) => scope.events_after(after, PAGE).await,
         };
         let mut events = events.map_err(store_failure)?;
@@ -77,19 +101,40 @@ impl Request {
             Some(_) => events.truncate(how_many_fit(events.iter())),
             None => events = events.split_off(events.len() - how_many_fit(events.iter().rev())),
         }
-        let weight = events.iter().map(|event| 2 * event.body.len() + parsing_overhead(&event.body)).sum();
-        let _held = session.deployment.account().hold_message(weight).map_err(overloaded)?;
+        let weight = events
+            .iter()
+            .map(|event| 2 * event.body.len() + parsing_overhead(&event.body))
+            .sum();
+        let _held = session
+            .deployment
+            .account()
+            .hold_message(weight)
+            .map_err(overloaded)?;
         let permit = session.authority.permit();
-        let next = format!("{URI}?after={}", events.last().map(|event| event.seq).or(after).unwrap_or(0));
-        let readable = events.iter().filter(|event| session.may_read(event, &permit));
+        let next = format!(
+            "{URI}?after={}",
+            events.last().map(|event| event.seq).or(after).unwrap_or(0)
+        );
+        let readable = events
+            .iter()
+            .filter(|event| session.may_read(event, &permit));
         let unreadable = |event: &Event| json!({"seq": event.seq, "eventId": event.id, "content": [Block::text("[This event cannot be read]")]});
-        let shown: Vec<_> =
-            readable.map(|event| show(event, &self.edge, scope.now()).unwrap_or_else(|| unreadable(event))).collect();
+        let shown: Vec<_> = readable
+            .map(|event| show(event, &self.edge, scope.now()).unwrap_or_else(|| unreadable(event)))
+            .collect();
         let mut page = object! { "events": shown, "next": next };
         // Events are numbered without gaps, so a gap counts those that are no longer kept.
-        let missed = after.zip(events.first()).map(|(after, first)| first.seq - 1 - after);
-        page.extend(missed.filter(|missed| *missed > 0).map(|missed| ("missed".into(), missed.into())));
-        raw(json!({"contents": [{"uri": uri, "mimeType": "application/json", "text": Value::from(page).to_string()}]}))
+        let missed = after
+            .zip(events.first())
+            .map(|(after, first)| first.seq - 1 - after);
+        page.extend(
+            missed
+                .filter(|missed| *missed > 0)
+                .map(|missed| ("missed".into(), missed.into())),
+        );
+        raw(
+            json!({"contents": [{"uri": uri, "mimeType": "application/json", "text": Value::from(page).to_string()}]}),
+        )
     }
 }
 
@@ -109,7 +154,11 @@ fn show(event: &Event, edge: &Edge, now: i64) -> Option<Value> {
     // This is text to the client, so it can hold links whatever the revision.
     adapt(
         &mut content,
-        &Edge { revision: vivarium_protocol::Revision::NEWEST, mcpl: false, ..edge.clone() },
+        &Edge {
+            revision: vivarium_protocol::Revision::NEWEST,
+            mcpl: false,
+            ..edge.clone()
+        },
         event.blobs_last_until(now),
     )?;
     let mut shown = object! { "seq": event.seq, "eventId": event.id, "timestamp": timestamp(event.at), "featureSet": event.feature_set, "content": content };

@@ -1,4 +1,5 @@
-//! When the host may speak first: only behind every receipt that it owes, and under the grant of that moment.
+//! When the host may speak first: only behind every receipt that it owes, and under the grant of
+//! that moment.
 
 use std::{
     sync::{Arc, OnceLock},
@@ -22,7 +23,8 @@ pub(super) struct Receipts {
     is_live: OnceLock<()>,
 }
 
-/// Room for one message. A receipt waits for its ticket, so nothing that a grant denies can follow that receipt.
+/// Room for one message. A receipt waits for its ticket, so nothing that a grant denies can follow
+/// that receipt.
 pub(super) struct Floor {
     pub room: Room,
     pub ticket: Ticket,
@@ -39,10 +41,17 @@ impl Session {
         self.spawn_until_closed(async move {
             tokio::time::sleep(AFTER_RECEIPT).await;
             session.receipts.owed.send_modify(|owed| *owed -= 1);
-            if has_grant && session.deployment.release().is_live() && session.receipts.is_live.set(()).is_ok() {
+            if has_grant
+                && session.deployment.release().is_live()
+                && session.receipts.is_live.set(()).is_ok()
+            {
                 // Boxed, since most sessions never get here.
                 let speak = || async {
-                    tokio::join!(session.deliver(), session.keep_channels_registered(), session.serve_inference())
+                    tokio::join!(
+                        session.deliver(),
+                        session.keep_channels_registered(),
+                        session.serve_inference()
+                    )
                 };
                 match session.replica.get() {
                     Some(replica) => Box::pin(replica.while_holder(speak)).await,
@@ -60,31 +69,45 @@ impl Session {
             }
             let room = self.peer.room().await;
             self.deployment.scope.freshness().regained().await;
-            let floor = Floor { room, ticket: self.authority.ticket() };
+            let floor = Floor {
+                room,
+                ticket: self.authority.ticket(),
+            };
             if *owed.borrow() == 0 {
                 return floor;
             }
         }
     }
 
-    /// Sends a request, and returns its id and its answer. The answer is None after `patience`, or if the session ends.
+    /// Sends a request, and returns its id and its answer. The answer is None after `patience`, or
+    /// if the session ends.
     pub(super) fn send_request<P: Serialize>(
         &self,
         floor: Floor,
         method: &str,
         params: P,
         patience: Duration,
-    ) -> (u64, impl Future<Output = Option<Result<Object, RpcError>>> + use<P>) {
+    ) -> (
+        u64,
+        impl Future<Output = Option<Result<Object, RpcError>>> + use<P>,
+    ) {
         let (sender, answer) = oneshot::channel();
-        let id = self.peer.request(floor.room, method, params, move |answer| {
-            let answer = answer.and_then(|result| {
-                let unreadable = |cause: serde_json::Error| {
-                    RpcError::internal(format!("The agent's answer cannot be read: {:.300}", cause.to_string()))
-                };
-                serde_json::from_str::<Option<Object>>(result.get()).map_err(unreadable)
+        let id = self
+            .peer
+            .request(floor.room, method, params, move |answer| {
+                let answer = answer.and_then(|result| {
+                    let unreadable = |cause: serde_json::Error| {
+                        RpcError::internal(format!(
+                            "The agent's answer cannot be read: {:.300}",
+                            cause.to_string()
+                        ))
+                    };
+                    serde_json::from_str::<Option<Object>>(result.get()).map_err(unreadable)
+                });
+                sender.send(answer.map(Option::unwrap_or_default)).ok();
             });
-            sender.send(answer.map(Option::unwrap_or_default)).ok();
-        });
-        (id, async move { tokio::time::timeout(patience, answer).await.ok()?.ok() })
+        (id, async move {
+            tokio::time::timeout(patience, answer).await.ok()?.ok()
+        })
     }
 }

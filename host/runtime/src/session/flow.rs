@@ -1,7 +1,8 @@
-//! Back-pressure: what one way to an agent has yet to send, and what its requests hold while they wait.
+//! Back-pressure: what one way to an agent has yet to send, and what its requests hold while they
+//! wait.
 //!
-//! An agent that does not read has no more of its calls started. The answers of those that have run are kept, and count
-//! towards the tenant's `memory` until they are written.
+//! An agent that does not read has no more of its calls started. The answers of those that have run
+//! are kept, and count towards the tenant's `memory` until they are written.
 
 use std::{
     sync::{
@@ -62,7 +63,13 @@ pub(super) struct Waiting {
 
 impl Flow {
     pub fn new(account: Option<Arc<Account>>, is_duplex: bool) -> Arc<Self> {
-        Arc::new(Self { account, is_duplex, unsent: 0.into(), waiting: 0.into(), sent: Notify::new() })
+        Arc::new(Self {
+            account,
+            is_duplex,
+            unsent: 0.into(),
+            waiting: 0.into(),
+            sent: Notify::new(),
+        })
     }
 
     pub fn account(&self) -> Option<&Arc<Account>> {
@@ -78,15 +85,25 @@ impl Flow {
     /// Counts a message that can be done without.
     pub fn reserve(self: &Arc<Self>, length: usize) -> Result<Unsent, LimitReached> {
         let bytes = length + MESSAGE_OVERHEAD;
-        Ok(self.count(bytes, self.account().map(|account| account.reserve(bytes)).transpose()?))
+        Ok(self.count(
+            bytes,
+            self.account()
+                .map(|account| account.reserve(bytes))
+                .transpose()?,
+        ))
     }
 
     fn count(self: &Arc<Self>, bytes: usize, held: Option<Held>) -> Unsent {
         self.unsent.fetch_add(bytes, SeqCst);
-        Unsent { flow: self.clone(), bytes, _held: held }
+        Unsent {
+            flow: self.clone(),
+            bytes,
+            _held: held,
+        }
     }
 
-    /// Counts a request towards this account. One that `must_pass` does so past the quota, if it is small.
+    /// Counts a request towards this account. One that `must_pass` does so past the quota, if it is
+    /// small.
     pub fn admit(
         self: &Arc<Self>,
         account: &Arc<Account>,
@@ -103,11 +120,16 @@ impl Flow {
             account.reserve(bytes).map_err(overloaded)?
         };
         self.waiting.fetch_add(bytes, SeqCst);
-        Ok(Some(Waiting { flow: self.clone(), bytes, _held: held }))
+        Ok(Some(Waiting {
+            flow: self.clone(),
+            bytes,
+            _held: held,
+        }))
     }
 
     fn share_of_quota(&self, parts: u64) -> u64 {
-        self.account().map_or(u64::MAX, |account| account.quota(Quota::Memory) / parts)
+        self.account()
+            .map_or(u64::MAX, |account| account.quota(Quota::Memory) / parts)
     }
 
     /// Whether the agent is so far behind that nothing more should be made for it.
@@ -129,14 +151,19 @@ impl Flow {
         }
     }
 
-    /// Whether it carries many requests, and their answers would pile up behind what it has yet to send.
+    /// Whether it carries many requests, and their answers would pile up behind what it has yet to
+    /// send.
     pub fn holds_up_calls(&self) -> bool {
         self.is_duplex && self.is_congested()
     }
 
     /// None where each request has a way to the agent of its own, on which nothing is ahead of it.
     pub fn turn<'a>(&'a self, queue: &'a CallQueue) -> Option<Turn<'a>> {
-        self.is_duplex.then(|| Turn { flow: self, queue, has_come: AtomicBool::new(false) })
+        self.is_duplex.then(|| Turn {
+            flow: self,
+            queue,
+            has_come: AtomicBool::new(false),
+        })
     }
 }
 
@@ -166,11 +193,17 @@ pub(crate) struct Turn<'a> {
 }
 
 impl Turn<'_> {
-    /// Gives what `take` does, at a moment when the agent is keeping up. Until then it holds nothing that others need.
+    /// Gives what `take` does, at a moment when the agent is keeping up. Until then it holds
+    /// nothing that others need.
     pub async fn take<F: Future>(&self, is_urgent: bool, take: impl Fn() -> F) -> F::Output {
-        // A call that is running again after a conflict keeps its rivals waiting, so it does not wait itself.
+        // A call that is running again after a conflict keeps its rivals waiting, so it does not
+        // wait itself.
         let is_first = !self.has_come.load(SeqCst);
-        let _in_order = if is_first && !is_urgent { Some(self.queue.0.lock().await) } else { None };
+        let _in_order = if is_first && !is_urgent {
+            Some(self.queue.0.lock().await)
+        } else {
+            None
+        };
         loop {
             let taken = take().await;
             if !is_first || !self.flow.is_congested() {

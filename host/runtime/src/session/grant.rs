@@ -25,10 +25,16 @@ impl Request {
         if !self.edge.mcpl {
             return Err(needs_mcpl());
         }
-        let asked = params.parse().and_then(|update| Grant::from_request(update).map_err(RpcError::invalid_params));
+        let asked = params
+            .parse()
+            .and_then(|update| Grant::from_request(update).map_err(RpcError::invalid_params));
         let release = session.deployment.release();
-        let receipt = asked.as_ref().map(|grant| release.offer.receipt(grant)).map_err(RpcError::clone);
-        // The agent may have meant a malformed policy to take something away, so it takes everything.
+        let receipt = asked
+            .as_ref()
+            .map(|grant| release.offer.receipt(grant))
+            .map_err(RpcError::clone);
+        // The agent may have meant a malformed policy to take something away, so it takes
+        // everything.
         let grant = match (asked, &receipt) {
             (Ok(grant), Ok(receipt)) if receipt.accepted => grant.pinned(&release.offer),
             (Ok(grant), _) => grant.mcp_only(),
@@ -45,7 +51,9 @@ impl Request {
             if let Some(replica) = waiting.replica.get() {
                 replica.saved().await.map_err(RpcError::internal)?;
             }
-            tokio::time::timeout(START_PATIENCE, waiting.deployment.background.started()).await.ok();
+            tokio::time::timeout(START_PATIENCE, waiting.deployment.background.started())
+                .await
+                .ok();
             raw(receipt?)
         };
         Ok(Answer::InOrder(
@@ -63,27 +71,52 @@ impl Session {
     /// The Notification form, which can only disable.
     pub(super) fn narrow_grant(self: &Arc<Self>, params: Params<'_>) -> Result<(), RpcError> {
         let update: Members = params.parse()?;
-        let is_mcpl = self.handshake.get().is_some_and(|handshake| handshake.edge.mcpl);
-        if let Some(disabled) = update.get("disabled").filter(|disabled| is_mcpl && disabled.get() != "null") {
+        let is_mcpl = self
+            .handshake
+            .get()
+            .is_some_and(|handshake| handshake.edge.mcpl);
+        if let Some(disabled) = update
+            .get("disabled")
+            .filter(|disabled| is_mcpl && disabled.get() != "null")
+        {
             let disabled = serde_json::from_str::<Vec<String>>(disabled.get()).ok();
             let is_malformed = disabled.is_none();
             // As in the Request form, what cannot be read takes everything.
-            let narrow =
-                move |grant: &Grant| disabled.clone().map_or(Grant::NOTHING, |disabled| grant.without(disabled));
+            let narrow = move |grant: &Grant| {
+                disabled
+                    .clone()
+                    .map_or(Grant::NOTHING, |disabled| grant.without(disabled))
+            };
             // A grant can narrow only so often, which bounds the work that these cause.
-            let narrowed = self.grant.lock().as_ref().and_then(|grant| Some(narrow(grant)).filter(|new| new != grant));
+            let narrowed = self
+                .grant
+                .lock()
+                .as_ref()
+                .and_then(|grant| Some(narrow(grant)).filter(|new| new != grant));
             if let Some(narrowed) = narrowed {
                 // So does a list that the tenant has no memory to keep.
                 let has_room = self.kept.count_grant(&narrowed).is_ok();
-                let narrow = move |grant: &Grant| if has_room { narrow(grant) } else { Grant::NOTHING };
-                self.tasks.spawn(self.change_grant(move |grant| grant.map(narrow)));
+                let narrow = move |grant: &Grant| {
+                    if has_room {
+                        narrow(grant)
+                    } else {
+                        Grant::NOTHING
+                    }
+                };
+                self.tasks
+                    .spawn(self.change_grant(move |grant| grant.map(narrow)));
                 self.replicate_grant();
             }
             if is_malformed {
-                return Err(RpcError::invalid_params("`disabled` is not a list of names, so nothing is granted now"));
+                return Err(RpcError::invalid_params(
+                    "`disabled` is not a list of names, so nothing is granted now",
+                ));
             }
         }
-        if ["effectiveCapabilities", "enabled"].iter().any(|field| update.contains_key(*field)) {
+        if ["effectiveCapabilities", "enabled"]
+            .iter()
+            .any(|field| update.contains_key(*field))
+        {
             return Err(RpcError::invalid_params(
                 "a grant sent as a notification is ignored; only a request can carry one",
             ));
@@ -102,15 +135,17 @@ impl Session {
         let (stopping, session) = (self.apply_grant(change), self.clone());
         async move {
             stopping.await;
-            session
-                .store_grant()
-                .await
-                .map_err(|error| RpcError::internal(format!("The grant holds, but cannot be stored: {error}")))
+            session.store_grant().await.map_err(|error| {
+                RpcError::internal(format!("The grant holds, but cannot be stored: {error}"))
+            })
         }
     }
 
     /// The same, for this session alone: the subscriber's stored grant stays.
-    pub(super) fn apply_grant<F>(self: &Arc<Self>, change: F) -> impl Future<Output = ()> + Send + use<F>
+    pub(super) fn apply_grant<F>(
+        self: &Arc<Self>,
+        change: F,
+    ) -> impl Future<Output = ()> + Send + use<F>
     where
         F: FnOnce(Option<&Grant>) -> Option<Grant>,
     {
@@ -118,7 +153,10 @@ impl Session {
         let mut grant = self.grant.lock();
         let changed = change(grant.as_ref());
         let is_news = std::mem::replace(&mut *grant, changed) != *grant;
-        let permit = Arc::new(Permit::new(&release.offer, grant.as_ref().unwrap_or(&Grant::NOTHING)));
+        let permit = Arc::new(Permit::new(
+            &release.offer,
+            grant.as_ref().unwrap_or(&Grant::NOTHING),
+        ));
         if is_news {
             self.audit_grant(&permit);
         }
@@ -142,13 +180,22 @@ impl Session {
             return Ok(());
         }
         let _storing = self.storing.lock().await;
-        let Some(grant) = self.grant.lock().clone() else { return Ok(()) };
+        let Some(grant) = self.grant.lock().clone() else {
+            return Ok(());
+        };
         let presence = match grant {
             _ if self.is_transient() => Presence::Transient,
             Grant::Plain => Presence::Passive,
             Grant::Mcpl { .. } => Presence::Durable,
         };
-        deployment.scope.subscribe(&self.subscriber, &vivarium_protocol::json::to_string(&grant), presence).await?;
+        deployment
+            .scope
+            .subscribe(
+                &self.subscriber,
+                &vivarium_protocol::json::to_string(&grant),
+                presence,
+            )
+            .await?;
         if self.is_transient() && self.closed.is_cancelled() {
             deployment.scope.unsubscribe(&self.subscriber);
         }

@@ -8,7 +8,9 @@ use std::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 use vivarium_policy::Grant;
-use vivarium_protocol::{Edge, Revision, RpcError, envelope, json::Object, jsonrpc::Params, mcpl, object};
+use vivarium_protocol::{
+    Edge, Revision, RpcError, envelope, json::Object, jsonrpc::Params, mcpl, object,
+};
 use vivarium_sandbox::Held;
 
 use super::{
@@ -26,7 +28,8 @@ pub(super) struct Handshake {
     pub edge: Edge,
     /// The client's capabilities.
     pub client: Arc<Value>,
-    /// Counts a large `initialize`, of which the session, its server and its replica each keep parts.
+    /// Counts a large `initialize`, of which the session, its server and its replica each keep
+    /// parts.
     _held: Option<Held>,
 }
 
@@ -41,13 +44,22 @@ pub(super) struct Initialize {
 impl Initialize {
     /// The revision, and whether the agent sends grants.
     pub fn settle(&self) -> (Revision, bool) {
-        let version = self.capabilities.pointer("/experimental/mcpl/version").and_then(Value::as_str);
-        (Revision::negotiate(&self.protocol_version), version.is_some_and(mcpl::sends_grants))
+        let version = self
+            .capabilities
+            .pointer("/experimental/mcpl/version")
+            .and_then(Value::as_str);
+        (
+            Revision::negotiate(&self.protocol_version),
+            version.is_some_and(mcpl::sends_grants),
+        )
     }
 
-    /// Only the handshake reads the experimental ones, and a session keeps the rest for as long as it is open.
+    /// Only the handshake reads the experimental ones, and a session keeps the rest for as long as
+    /// it is open.
     fn lasting_capabilities(mut self) -> Value {
-        self.capabilities.as_object_mut().and_then(|capabilities| capabilities.remove("experimental"));
+        self.capabilities
+            .as_object_mut()
+            .and_then(|capabilities| capabilities.remove("experimental"));
         self.capabilities
     }
 }
@@ -57,24 +69,45 @@ pub(super) fn already_initialized() -> RpcError {
 }
 
 pub(super) fn not_initialized() -> RpcError {
-    RpcError::invalid_params("Send `initialize` first, or the `_meta` of MCP 2026-07-28 with every request")
+    RpcError::invalid_params(
+        "Send `initialize` first, or the `_meta` of MCP 2026-07-28 with every request",
+    )
 }
 
 impl Session {
     pub(super) fn initialize(self: &Arc<Self>, params: Params<'_>) -> Result<Answer, RpcError> {
-        let held = self.deployment.account().hold_message(2 * weight_of(params)).map_err(overloaded)?;
+        let held = self
+            .deployment
+            .account()
+            .hold_message(2 * weight_of(params))
+            .map_err(overloaded)?;
         let asked: Initialize = params.parse()?;
         let (revision, is_mcpl) = asked.settle();
-        let edge = Edge { revision, mcpl: is_mcpl, blob_base: self.blob_base.clone() };
+        let edge = Edge {
+            revision,
+            mcpl: is_mcpl,
+            blob_base: self.blob_base.clone(),
+        };
         // A second one could trade a narrow grant for a plain session's.
-        let handshake = Handshake { edge, client: Arc::new(asked.lasting_capabilities()), _held: held };
-        self.handshake.set(handshake).map_err(|_| already_initialized())?;
+        let handshake = Handshake {
+            edge,
+            client: Arc::new(asked.lasting_capabilities()),
+            _held: held,
+        };
+        self.handshake
+            .set(handshake)
+            .map_err(|_| already_initialized())?;
 
         let release = self.deployment.release();
-        let mut result = object! { "protocolVersion": revision.as_str(), "serverInfo": release.server_info };
+        let mut result =
+            object! { "protocolVersion": revision.as_str(), "serverInfo": release.server_info };
         result.extend(introduction(&release, revision));
         // Stateless requests may have come first, with a plain session's permit.
-        let (grant, permit) = if is_mcpl { (None, &release.nothing) } else { (Some(Grant::Plain), &release.plain) };
+        let (grant, permit) = if is_mcpl {
+            (None, &release.nothing)
+        } else {
+            (Some(Grant::Plain), &release.plain)
+        };
         *self.grant.lock() = grant;
         drop(self.authority.replace(permit.clone()));
         if is_mcpl && !release.kind.is_server() {
@@ -94,23 +127,38 @@ impl Session {
     /// Gives a session with no handshake a plain one's permit, for a request that stands by itself.
     pub(super) fn admit_stateless(self: &Arc<Self>) {
         let mut enrolled = self.enrolled.lock();
-        if self.handshake.get().is_some() || enrolled.is_some_and(|since| since.elapsed() < PRESENCE) {
+        if self.handshake.get().is_some()
+            || enrolled.is_some_and(|since| since.elapsed() < PRESENCE)
+        {
             return;
         }
         *enrolled = Some(Instant::now());
         *self.grant.lock() = Some(Grant::Plain);
-        drop(self.authority.replace(self.deployment.release().plain.clone()));
+        drop(
+            self.authority
+                .replace(self.deployment.release().plain.clone()),
+        );
         let session = self.clone();
         self.tasks.spawn(async move { session.enrol().await });
     }
 
     /// Tools still work when the store cannot take one more subscriber.
     pub(super) async fn enrol(&self) {
-        // The subscriber may have sent a later grant since an adopted session began. A transient one went with its host.
-        let is_adopted = self.replica.get().is_some_and(|replica| replica.is_adopted()) && !self.is_transient();
-        let stored = if is_adopted { self.store_grant_over(None).await } else { self.store_grant().await };
+        // The subscriber may have sent a later grant since an adopted session began. A transient
+        // one went with its host.
+        let is_adopted = self
+            .replica
+            .get()
+            .is_some_and(|replica| replica.is_adopted())
+            && !self.is_transient();
+        let stored = if is_adopted {
+            self.store_grant_over(None).await
+        } else {
+            self.store_grant().await
+        };
         if let Err(error) = stored {
-            self.deployment.warn(format_args!("A session will get no events: {error}"));
+            self.deployment
+                .warn(format_args!("A session will get no events: {error}"));
         }
     }
 }
@@ -137,7 +185,8 @@ pub(super) fn capabilities(revision: Revision, manifest: &Value) -> Object {
         "resources": {"listChanged": true, "subscribe": true},
         "logging": {},
     };
-    capabilities.extend((revision >= Revision::V2025_03_26).then(|| ("completions".into(), json!({}))));
+    capabilities
+        .extend((revision >= Revision::V2025_03_26).then(|| ("completions".into(), json!({}))));
     // MCPL needs a handshake.
     capabilities.extend(match revision.is_stateless() {
         true => object! { "extensions": {envelope::TASKS: {}} },
@@ -147,8 +196,11 @@ pub(super) fn capabilities(revision: Revision, manifest: &Value) -> Object {
 }
 
 fn introduction(release: &Release, revision: Revision) -> Object {
-    let mut introduction = object! { "capabilities": capabilities(revision, &release.advertisement) };
+    let mut introduction =
+        object! { "capabilities": capabilities(revision, &release.advertisement) };
     let description = &release.offer.manifest().description;
-    introduction.extend((!description.is_empty()).then(|| ("instructions".into(), description.as_str().into())));
+    introduction.extend(
+        (!description.is_empty()).then(|| ("instructions".into(), description.as_str().into())),
+    );
     introduction
 }

@@ -32,7 +32,9 @@ pub(super) fn admit_hook(permit: &Permit) -> Result<(), RpcError> {
     let first = |held: Capabilities| (held & BeforeInference::capabilities()).iter().next();
     admit(
         permit,
-        first(permit.capabilities()).or(first(permit.offer().capabilities())).or(Some(Capability::Observe)),
+        first(permit.capabilities())
+            .or(first(permit.offer().capabilities()))
+            .or(Some(Capability::Observe)),
         None,
     )
 }
@@ -48,11 +50,18 @@ impl Request {
             let handlers = self.handlers(HandlerKind::BeforeInference);
             let deadline = self.cancel.child_token();
             let hooks = join_all(handlers.iter().map(|handler| {
-                let order =
-                    Order { is_urgent: true, cancel: &deadline, ..self.order(None, handler.feature_set.as_ref()) };
-                self.session
-                    .deployment
-                    .call(order, BeforeInference { handler: handler.name.clone(), params: params.clone() })
+                let order = Order {
+                    is_urgent: true,
+                    cancel: &deadline,
+                    ..self.order(None, handler.feature_set.as_ref())
+                };
+                self.session.deployment.call(
+                    order,
+                    BeforeInference {
+                        handler: handler.name.clone(),
+                        params: params.clone(),
+                    },
+                )
             }));
             let mut hooks = std::pin::pin!(hooks);
             let returned = match tokio::time::timeout(DEADLINE, &mut hooks).await {
@@ -66,7 +75,8 @@ impl Request {
         })
     }
 
-    /// Keeps each injection that the grant allows now. One failed hook does not cost the others theirs.
+    /// Keeps each injection that the grant allows now. One failed hook does not cost the others
+    /// theirs.
     fn injections<'a>(
         &self,
         returned: impl Iterator<Item = (&'a Handler, Result<Vec<Injection>, CallError>)>,
@@ -74,7 +84,9 @@ impl Request {
         let (deployment, permit) = (&self.session.deployment, self.session.authority.permit());
         admit_hook(&permit)?;
         let (mut kept, mut feature_set, mut failure) = (Vec::new(), None, None);
-        for (handler, injections) in returned.filter(|(handler, _)| permit.enables(handler.feature_set.as_deref())) {
+        for (handler, injections) in
+            returned.filter(|(handler, _)| permit.enables(handler.feature_set.as_deref()))
+        {
             let injections = injections.unwrap_or_else(|error| {
                 let error = match error {
                     CallError::Stopped(Stop::Cancelled) => {
@@ -83,11 +95,18 @@ impl Request {
                     CallError::Failed(failure) => RpcError::internal(failure.message),
                     error => error.into(),
                 };
-                deployment.warn(format_args!("The hook `{}` failed: {}", handler.name, error.message));
+                deployment.warn(format_args!(
+                    "The hook `{}` failed: {}",
+                    handler.name, error.message
+                ));
                 failure = Some(error);
                 Vec::new()
             });
-            for Injection { capability, mut object } in injections {
+            for Injection {
+                capability,
+                mut object,
+            } in injections
+            {
                 match permit.require_capability(capability) {
                     Err(denial) => deployment.drop_injection(&self.session.subscriber, &denial),
                     Ok(()) => {
@@ -105,16 +124,30 @@ impl Request {
     }
 
     pub fn lifecycle(self, params: Params<'_>) -> Result<Answer, RpcError> {
-        admit(&self.session.authority.permit(), Some(Capability::InferenceLifecycle), None)?;
+        admit(
+            &self.session.authority.permit(),
+            Some(Capability::InferenceLifecycle),
+            None,
+        )?;
         let params = Arc::new(identified(params)?);
         let phase = params
             .get("phase")
             .and_then(Value::as_str)
             .ok_or_else(|| RpcError::invalid_params("`phase` must be a string"))?;
         let id = Digest::of(params["inferenceId"].to_string().as_bytes());
-        match (matches!(phase, "completed" | "aborted" | "failed"), self.session.inferences.lock().note(id, phase)) {
-            (true, Some(true)) => return Err(RpcError::invalid_params("a second end of one inference is ignored")),
-            (true, None) => self.session.deployment.warn("An agent ended an inference that it never started"),
+        match (
+            matches!(phase, "completed" | "aborted" | "failed"),
+            self.session.inferences.lock().note(id, phase),
+        ) {
+            (true, Some(true)) => {
+                return Err(RpcError::invalid_params(
+                    "a second end of one inference is ignored",
+                ));
+            }
+            (true, None) => self
+                .session
+                .deployment
+                .warn("An agent ended an inference that it never started"),
             _ => {}
         }
         Answer::soon(async move {
@@ -123,9 +156,15 @@ impl Request {
             for handler in self.handlers(HandlerKind::Lifecycle) {
                 let order = Order {
                     is_urgent: true,
-                    ..self.order(Some(Capability::InferenceLifecycle), handler.feature_set.as_ref())
+                    ..self.order(
+                        Some(Capability::InferenceLifecycle),
+                        handler.feature_set.as_ref(),
+                    )
                 };
-                let entry = Lifecycle { handler: handler.name.clone(), params: params.clone() };
+                let entry = Lifecycle {
+                    handler: handler.name.clone(),
+                    params: params.clone(),
+                };
                 outcome = outcome.and(self.session.deployment.call(order, entry).await);
             }
             outcome?;
@@ -160,5 +199,7 @@ fn identified(params: Params<'_>) -> Result<Object, RpcError> {
 /// A response must name a feature set (MCPL §6.5), even when its hook belongs to none.
 fn hook_feature_set(permit: &Permit) -> Option<&Name> {
     let features = &permit.offer().manifest().features;
-    permit.feature_sets().find(|name| !(features[*name].uses & BeforeInference::capabilities()).is_empty())
+    permit
+        .feature_sets()
+        .find(|name| !(features[*name].uses & BeforeInference::capabilities()).is_empty())
 }

@@ -15,12 +15,17 @@ pub(super) struct Kept {
 
 impl Kept {
     pub fn new(account: &Arc<Account>) -> Self {
-        Self { grant: account.hold().into(), model: account.hold().into() }
+        Self {
+            grant: account.hold().into(),
+            model: account.hold().into(),
+        }
     }
 
     pub fn count_grant(&self, grant: &Grant) -> Result<(), LimitReached> {
         let text = json::to_string(grant);
-        self.grant.lock().cover(text.len() + parsing_overhead(&text))
+        self.grant
+            .lock()
+            .cover(text.len() + parsing_overhead(&text))
     }
 
     pub fn count_model(&self, model: &Object) -> Result<(), LimitReached> {

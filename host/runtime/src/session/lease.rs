@@ -13,10 +13,17 @@ pub(super) struct Held {
 }
 
 impl Held {
-    pub async fn acquire(deployment: &Arc<Deployment>, name: String, take: Take) -> Result<Option<Self>> {
+    pub async fn acquire(
+        deployment: &Arc<Deployment>,
+        name: String,
+        take: Take,
+    ) -> Result<Option<Self>> {
         // Boxed, so that an idle session does not hold the room for it.
         let lease = Box::pin(deployment.scope.acquire(&name, take)).await?;
-        Ok(lease.map(|lease| Self { deployment: deployment.clone(), lease }))
+        Ok(lease.map(|lease| Self {
+            deployment: deployment.clone(),
+            lease,
+        }))
     }
 }
 

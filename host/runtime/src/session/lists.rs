@@ -34,8 +34,13 @@ impl Request {
             if !self.edge.revision.is_stateless() {
                 self.session.follow_list(list).await?;
             }
-            match cursor.as_deref().and_then(|cursor| cursor.strip_prefix("from:")) {
-                Some(cursor) if list == List::Resources => self.changing_resources(Vec::new(), cursor).await,
+            match cursor
+                .as_deref()
+                .and_then(|cursor| cursor.strip_prefix("from:"))
+            {
+                Some(cursor) if list == List::Resources => {
+                    self.changing_resources(Vec::new(), cursor).await
+                }
                 _ => self.described(list, cursor.as_deref()).await,
             }
         })
@@ -58,12 +63,21 @@ impl Request {
             ),
             List::Prompts => ("prompts", catalog.prompts.listings(&permit).collect()),
             List::Resources => ("resources", catalog.resources.listings(&permit).collect()),
-            List::Templates => ("resourceTemplates", catalog.templates.listings(&permit).collect()),
+            List::Templates => (
+                "resourceTemplates",
+                catalog.templates.listings(&permit).collect(),
+            ),
         };
         all.extend(&own);
         let offset = cursor.map_or(Some(0), |cursor| cursor.strip_prefix("at:")?.parse().ok());
-        let (offset, rest) = offset.and_then(|offset| Some((offset, all.get(offset..)?))).ok_or_else(bad_cursor)?;
-        let page: Vec<_> = rest.iter().take(PAGE).map(|listing| self.edge.listing((*listing).clone())).collect();
+        let (offset, rest) = offset
+            .and_then(|offset| Some((offset, all.get(offset..)?)))
+            .ok_or_else(bad_cursor)?;
+        let page: Vec<_> = rest
+            .iter()
+            .take(PAGE)
+            .map(|listing| self.edge.listing((*listing).clone()))
+            .collect();
         match rest.len() > PAGE {
             true => raw(json!({key: page, "nextCursor": format!("at:{}", offset + PAGE)})),
             false if list == List::Resources => self.changing_resources(page, "0:").await,
@@ -71,7 +85,8 @@ impl Request {
         }
     }
 
-    /// Adds a page from a `resource-list` handler. Its cursor is `from:`, the handler's number, and the handler's own.
+    /// Adds a page from a `resource-list` handler. Its cursor is `from:`, the handler's number, and
+    /// the handler's own.
     async fn changing_resources(&self, mut page: Vec<Object>, cursor: &str) -> Outcome {
         let (index, cursor) = cursor
             .split_once(':')
@@ -87,11 +102,21 @@ impl Request {
                 handler: handler.name.clone(),
                 cursor: Some(cursor.to_owned()).filter(|cursor| !cursor.is_empty()),
             };
-            let (entries, more) =
-                self.session.deployment.call(self.order(None, handler.feature_set.as_ref()), entry).await?;
-            page.extend(entries.into_iter().map(|listing| self.edge.listing(listing)));
+            let (entries, more) = self
+                .session
+                .deployment
+                .call(self.order(None, handler.feature_set.as_ref()), entry)
+                .await?;
+            page.extend(
+                entries
+                    .into_iter()
+                    .map(|listing| self.edge.listing(listing)),
+            );
             let following = (index + 1 < handlers.len()).then(|| format!("from:{}:", index + 1));
-            next = more.filter(|more| !more.is_empty()).map(|more| format!("from:{index}:{more}")).or(following);
+            next = more
+                .filter(|more| !more.is_empty())
+                .map(|more| format!("from:{index}:{more}"))
+                .or(following);
         }
         let mut result = object! { "resources": page };
         result.extend(next.map(|next| ("nextCursor".into(), next.into())));
@@ -100,5 +125,7 @@ impl Request {
 }
 
 pub(super) fn bad_cursor() -> RpcError {
-    RpcError::invalid_params("Invalid params: that cursor is not from this list, or the list has changed")
+    RpcError::invalid_params(
+        "Invalid params: that cursor is not from this list, or the list has changed",
+    )
 }

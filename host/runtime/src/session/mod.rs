@@ -119,7 +119,10 @@ pub enum Handled {
 }
 
 impl Deployment {
-    pub fn open_session(self: &Arc<Self>, options: SessionOptions) -> Result<Arc<Session>, LimitReached> {
+    pub fn open_session(
+        self: &Arc<Self>,
+        options: SessionOptions,
+    ) -> Result<Arc<Session>, LimitReached> {
         let mut sessions = self.sessions.lock();
         if sessions.len() >= self.limits().size(Limit::Sessions) {
             sessions.retain(|_, session| session.strong_count() > 0);
@@ -182,14 +185,22 @@ impl Session {
     pub fn receive(self: &Arc<Self>, text: &str, outlet: &Outlet) -> Handled {
         let edge = self.handshake.get().map(|handshake| &handshake.edge);
         let may_batch = edge.is_some_and(|edge| batch::is_allowed(edge.revision, edge.mcpl));
-        let batch = may_batch.then(|| batch::receive(text, outlet, &self.tasks, |text, to| self.receive_one(text, to)));
-        batch.flatten().unwrap_or_else(|| self.receive_one(text, outlet))
+        let batch = may_batch.then(|| {
+            batch::receive(text, outlet, &self.tasks, |text, to| {
+                self.receive_one(text, to)
+            })
+        });
+        batch
+            .flatten()
+            .unwrap_or_else(|| self.receive_one(text, outlet))
     }
 
     fn receive_one(self: &Arc<Self>, text: &str, outlet: &Outlet) -> Handled {
         match Message::parse(text, self.deployment.limits().size(Limit::JsonDepth)) {
             Ok(message) => self.handle(message, outlet),
-            Err(malformed) => Handled::Reply(Outgoing::error(malformed.id.as_ref(), &malformed.error)),
+            Err(malformed) => {
+                Handled::Reply(Outgoing::error(malformed.id.as_ref(), &malformed.error))
+            }
         }
     }
 
@@ -226,15 +237,23 @@ impl Session {
     /// Ends the session and stops its calls. Its subscriber lives on, unless it is transient.
     pub fn close(&self) {
         {
-            let (mut open, mut lingering) = (self.deployment.sessions.lock(), self.deployment.lingering.lock());
-            let Some(own) = open.remove(&std::ptr::from_ref(self).addr()) else { return };
+            let (mut open, mut lingering) = (
+                self.deployment.sessions.lock(),
+                self.deployment.lingering.lock(),
+            );
+            let Some(own) = open.remove(&std::ptr::from_ref(self).addr()) else {
+                return;
+            };
             lingering.retain(|session| session.strong_count() > 0);
             lingering.push(own);
         }
         self.seat.lock().take();
         self.closed.cancel();
         self.peer.detach();
-        let goes_on_elsewhere = self.replica.get().is_some_and(|replica| !replica.is_holder());
+        let goes_on_elsewhere = self
+            .replica
+            .get()
+            .is_some_and(|replica| !replica.is_holder());
         if self.is_transient()
             && !goes_on_elsewhere
             && self.grant.lock().is_some()
@@ -246,7 +265,11 @@ impl Session {
 
     fn spawn_until_closed(&self, work: impl Future<Output = ()> + Send + 'static) {
         // Boxed, or the task would hold the room for it twice.
-        tokio::spawn(self.closed.clone().run_until_cancelled_owned(Box::pin(work)));
+        tokio::spawn(
+            self.closed
+                .clone()
+                .run_until_cancelled_owned(Box::pin(work)),
+        );
     }
 
     fn is_transient(&self) -> bool {

@@ -18,7 +18,8 @@ use super::{
     tasks::Task,
 };
 
-/// A call may report progress this many times, and once more for each `PROGRESS_PACE` that it has run.
+/// A call may report progress this many times, and once more for each `PROGRESS_PACE` that it has
+/// run.
 const PROGRESS_BURST: u32 = 100;
 const PROGRESS_PACE: Duration = Duration::from_millis(10);
 
@@ -74,8 +75,11 @@ impl Request {
 
     /// None unless the agent follows the call in some way.
     pub fn observer(&self) -> Option<Arc<dyn Observer>> {
-        let progress_token =
-            self.meta.get("progressToken").filter(|token| token.is_string() || token.is_i64()).cloned();
+        let progress_token = self
+            .meta
+            .get("progressToken")
+            .filter(|token| token.is_string() || token.is_i64())
+            .cloned();
         let (least, task) = (self.log_level().ok().flatten(), self.task.clone());
         (progress_token.is_some() || least.is_some() || task.is_some()).then(|| {
             let (outlet, revision) = (self.outlet.clone(), self.edge.revision);
@@ -111,9 +115,15 @@ impl Observer for Follower {
         }
         (*last, *count) = (done, *count + 1);
         let mut params = object! { "progressToken": self.progress_token, "progress": done };
-        params.extend(total.filter(|total| total.is_finite()).map(|total| ("total".into(), total.into())));
         params.extend(
-            message.filter(|_| self.revision >= Revision::V2025_03_26).map(|text| ("message".into(), text.into())),
+            total
+                .filter(|total| total.is_finite())
+                .map(|total| ("total".into(), total.into())),
+        );
+        params.extend(
+            message
+                .filter(|_| self.revision >= Revision::V2025_03_26)
+                .map(|text| ("message".into(), text.into())),
         );
         self.outlet.hint("notifications/progress", params);
     }
@@ -126,7 +136,10 @@ impl Observer for Follower {
             Level::Error => (Severity::Error, "error"),
         };
         if self.least.is_some_and(|least| severity >= least) && self.is_heard() {
-            self.outlet.hint("notifications/message", json!({"level": name, "data": message}));
+            self.outlet.hint(
+                "notifications/message",
+                json!({"level": name, "data": message}),
+            );
         }
     }
 

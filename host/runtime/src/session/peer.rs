@@ -37,15 +37,27 @@ impl AsRef<str> for Outgoing {
 
 impl Outgoing {
     pub(crate) fn response(text: String) -> Self {
-        Self { is_response: true, ..Self::other(text) }
+        Self {
+            is_response: true,
+            ..Self::other(text)
+        }
     }
 
     pub fn error(id: Option<&Id>, error: &RpcError) -> Self {
-        Self { error: Some(error.code), ..Self::response(jsonrpc::error(id, error)) }
+        Self {
+            error: Some(error.code),
+            ..Self::response(jsonrpc::error(id, error))
+        }
     }
 
     fn other(text: String) -> Self {
-        Self { text, is_response: false, error: None, repeatable: None, unsent: None }
+        Self {
+            text,
+            is_response: false,
+            error: None,
+            repeatable: None,
+            unsent: None,
+        }
     }
 
     /// The text, which stays counted for as long as any part of it is kept.
@@ -56,7 +68,11 @@ impl Outgoing {
                 self.0.text.as_bytes()
             }
         }
-        if self.unsent.is_some() { Bytes::from_owner(Counted(self)) } else { self.text.into() }
+        if self.unsent.is_some() {
+            Bytes::from_owner(Counted(self))
+        } else {
+            self.text.into()
+        }
     }
 }
 
@@ -94,7 +110,8 @@ impl Outlet {
         Self::for_response(None)
     }
 
-    /// For what belongs to one request or stream. Until it is sent, that counts towards the account.
+    /// For what belongs to one request or stream. Until it is sent, that counts towards the
+    /// account.
     pub fn for_response(account: Option<Arc<Account>>) -> (Self, mpsc::Receiver<Outgoing>) {
         Self::with(Flow::new(account, false))
     }
@@ -106,7 +123,14 @@ impl Outlet {
 
     fn with(flow: Arc<Flow>) -> (Self, mpsc::Receiver<Outgoing>) {
         let (sender, receiver) = mpsc::channel(OUTLET_CAPACITY);
-        (Self { sender, filter: Filter(None), flow }, receiver)
+        (
+            Self {
+                sender,
+                filter: Filter(None),
+                flow,
+            },
+            receiver,
+        )
     }
 
     pub(super) fn flow(&self) -> &Arc<Flow> {
@@ -118,8 +142,15 @@ impl Outlet {
     }
 
     /// The same way to the agent, through this filter and no other.
-    pub(crate) fn through(&self, filter: impl Fn(Outgoing) -> Option<Outgoing> + Send + Sync + 'static) -> Self {
-        Self { sender: self.sender.clone(), filter: Filter(Some(Arc::new(filter))), flow: self.flow.clone() }
+    pub(crate) fn through(
+        &self,
+        filter: impl Fn(Outgoing) -> Option<Outgoing> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            sender: self.sender.clone(),
+            filter: Filter(Some(Arc::new(filter))),
+            flow: self.flow.clone(),
+        }
     }
 
     /// Counts a message as one that this outlet has yet to send.
@@ -127,11 +158,19 @@ impl Outlet {
         message.unsent = None;
         if let Some(id) = message.repeatable.take() {
             match self.flow.reserve(message.text.len()) {
-                Ok(unsent) => return Outgoing { unsent: Some(unsent), ..message },
+                Ok(unsent) => {
+                    return Outgoing {
+                        unsent: Some(unsent),
+                        ..message
+                    };
+                }
                 Err(reached) => message = Outgoing::error(Some(&id), &overloaded(reached)),
             }
         }
-        Outgoing { unsent: Some(self.flow.owe(message.text.len())), ..message }
+        Outgoing {
+            unsent: Some(self.flow.owe(message.text.len())),
+            ..message
+        }
     }
 
     pub(crate) async fn send(&self, message: Outgoing) {
@@ -149,25 +188,48 @@ impl Outlet {
     pub(crate) fn hint(&self, method: &str, params: impl Serialize) {
         if self.sender.capacity() > OUTLET_CAPACITY / 2
             && !self.flow.is_congested()
-            && let Some(message) = self.filter.pass(Outgoing::other(jsonrpc::notification(method, params)))
+            && let Some(message) = self
+                .filter
+                .pass(Outgoing::other(jsonrpc::notification(method, params)))
             && let Ok(unsent) = self.flow.reserve(message.text.len())
         {
-            self.sender.try_send(Outgoing { unsent: Some(unsent), ..message }).ok();
+            self.sender
+                .try_send(Outgoing {
+                    unsent: Some(unsent),
+                    ..message
+                })
+                .ok();
         }
     }
 
     fn room_now(self) -> Option<Room> {
-        let Self { sender, filter, flow } = self;
+        let Self {
+            sender,
+            filter,
+            flow,
+        } = self;
         if flow.is_congested() {
             return None;
         }
-        Some(Room { permit: sender.try_reserve_owned().ok()?, filter, flow })
+        Some(Room {
+            permit: sender.try_reserve_owned().ok()?,
+            filter,
+            flow,
+        })
     }
 
     pub(crate) async fn room(&self) -> Option<Room> {
         self.flow.drained().await;
-        let Self { sender, filter, flow } = self.clone();
-        Some(Room { permit: sender.reserve_owned().await.ok()?, filter, flow })
+        let Self {
+            sender,
+            filter,
+            flow,
+        } = self.clone();
+        Some(Room {
+            permit: sender.reserve_owned().await.ok()?,
+            filter,
+            flow,
+        })
     }
 }
 
@@ -178,7 +240,10 @@ impl Room {
 
     fn send(self, text: String) {
         if let Some(message) = self.filter.pass(Outgoing::other(text)) {
-            self.permit.send(Outgoing { unsent: Some(self.flow.owe(message.text.len())), ..message });
+            self.permit.send(Outgoing {
+                unsent: Some(self.flow.owe(message.text.len())),
+                ..message
+            });
         }
     }
 }
@@ -202,13 +267,17 @@ impl Peer {
         self.outlet.send_replace(Some(outlet));
     }
 
-    /// Gives its requests the ids after this one, for an agent that has other peers on the same connection.
+    /// Gives its requests the ids after this one, for an agent that has other peers on the same
+    /// connection.
     pub fn number_from(&self, id: u64) {
         self.requests.lock().last_id = id;
     }
 
     pub fn is_attached(&self) -> bool {
-        self.outlet.borrow().as_ref().is_some_and(|outlet| !outlet.sender.is_closed())
+        self.outlet
+            .borrow()
+            .as_ref()
+            .is_some_and(|outlet| !outlet.sender.is_closed())
     }
 
     pub fn outlet(&self) -> Option<Outlet> {
@@ -258,7 +327,9 @@ impl Peer {
 
     pub fn resolve(&self, id: Option<Id>, outcome: Result<&RawValue, RpcError>) {
         let Some(Id::Number(id)) = id else { return };
-        let on_answer = u64::try_from(id).ok().and_then(|id| self.requests.lock().unanswered.remove(&id));
+        let on_answer = u64::try_from(id)
+            .ok()
+            .and_then(|id| self.requests.lock().unanswered.remove(&id));
         if let Some(on_answer) = on_answer {
             on_answer(outcome);
         }

@@ -1,4 +1,5 @@
-//! Keeps a session's registered channels equal to those that the plugin declares and the grant allows (MCPL §14.5).
+//! Keeps a session's registered channels equal to those that the plugin declares and the grant
+//! allows (MCPL §14.5).
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -24,15 +25,20 @@ const PACE: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub(super) struct Registrar {
     state: tokio::sync::Mutex<Registration>,
-    /// Counts the grants. An agent narrows by channel on its own side, so two that read alike may differ.
+    /// Counts the grants. An agent narrows by channel on its own side, so two that read alike may
+    /// differ.
     grants: AtomicU64,
-    /// A grant lacked `channels.register`, however briefly, so the agent may have forgotten every channel.
+    /// A grant lacked `channels.register`, however briefly, so the agent may have forgotten every
+    /// channel.
     has_lapsed: AtomicBool,
 }
 
 impl Registrar {
     pub fn note_grant(&self, permit: &Permit) {
-        self.has_lapsed.fetch_or(!permit.capabilities().has(Capability::ChannelsRegister), SeqCst);
+        self.has_lapsed.fetch_or(
+            !permit.capabilities().has(Capability::ChannelsRegister),
+            SeqCst,
+        );
         self.grants.fetch_add(1, SeqCst);
     }
 }
@@ -62,7 +68,9 @@ impl Session {
     ) -> BTreeMap<String, Object> {
         let release = self.deployment.release();
         let is_visible = |channel: &Declared| {
-            let handler = release.surface.handler(HandlerKind::Channel, &channel.handler);
+            let handler = release
+                .surface
+                .handler(HandlerKind::Channel, &channel.handler);
             handler.is_some_and(|handler| permit.enables(handler.feature_set.as_deref()))
         };
         declared
@@ -73,10 +81,18 @@ impl Session {
     }
 
     pub(super) async fn keep_channels_registered(&self) {
-        let (mut changes, mut grants) = (self.deployment.scope.changes(), self.receipts.owed.subscribe());
+        let (mut changes, mut grants) = (
+            self.deployment.scope.changes(),
+            self.receipts.owed.subscribe(),
+        );
         loop {
-            self.register(&mut *self.registration.state.lock().await).await;
-            let is_granted = self.authority.permit().capabilities().has(Capability::ChannelsRegister);
+            self.register(&mut *self.registration.state.lock().await)
+                .await;
+            let is_granted = self
+                .authority
+                .permit()
+                .capabilities()
+                .has(Capability::ChannelsRegister);
             tokio::select! {
                 _ = grants.changed() => {}
                 _ = tokio::time::timeout(IDLE_POLL, changes.changed()), if is_granted => tokio::time::sleep(PACE).await,
@@ -88,7 +104,10 @@ impl Session {
     pub(super) async fn is_registered(&self, channel: &str) -> bool {
         let mut registration = self.registration.state.lock().await;
         self.register(&mut registration).await;
-        registration.told.as_ref().is_some_and(|told| told.contains_key(channel))
+        registration
+            .told
+            .as_ref()
+            .is_some_and(|told| told.contains_key(channel))
             && !registration.refused.contains(channel)
     }
 
@@ -97,7 +116,9 @@ impl Session {
             match Box::pin(self.try_register(registration)).await {
                 Ok(true) => return,
                 Ok(false) => {}
-                Err(error) => self.deployment.warn(format_args!("Cannot read the channels: {error}")),
+                Err(error) => self
+                    .deployment
+                    .warn(format_args!("Cannot read the channels: {error}")),
             }
             tokio::time::sleep(backoff(failures).min(PATIENCE)).await;
         }
@@ -116,17 +137,26 @@ impl Session {
             return Ok(true);
         }
         let mut transaction = self.deployment.scope.begin();
-        let edition = vivarium_sandbox::Topic::Channels.edition(&mut transaction).await?;
+        let edition = vivarium_sandbox::Topic::Channels
+            .edition(&mut transaction)
+            .await?;
         let is_same_grant = registration
             .basis
             .as_ref()
             .is_some_and(|basis| basis.grants == grants && Arc::ptr_eq(&basis.permit, &permit));
-        if is_same_grant && registration.basis.as_ref().is_some_and(|basis| basis.edition == edition) {
+        if is_same_grant
+            && registration
+                .basis
+                .as_ref()
+                .is_some_and(|basis| basis.edition == edition)
+        {
             return Ok(true);
         }
         let wanted = self.visible_channels(Declared::all(&mut transaction).await?, &permit);
-        let (weight, mut held) =
-            (wanted.values().map(|channel| channel.weight()).sum(), self.deployment.account().hold());
+        let (weight, mut held) = (
+            wanted.values().map(|channel| channel.weight()).sum(),
+            self.deployment.account().hold(),
+        );
         // The list is also copied into the request, and compared with a copy of the last one.
         if !held.try_cover(3 * weight) {
             return Ok(false);
@@ -142,37 +172,64 @@ impl Session {
 
         if !(added.is_empty() && updated.is_empty() && removed.is_empty()) {
             let descriptors = |channels: &[(&String, &Object)]| {
-                channels.iter().map(|(_, channel)| Value::Object((*channel).clone())).collect::<Vec<_>>()
+                channels
+                    .iter()
+                    .map(|(_, channel)| Value::Object((*channel).clone()))
+                    .collect::<Vec<_>>()
             };
             // Always the Request form, which every agent may demand.
             let (method, params) = match registration.told {
-                None => ("channels/register", json!({"channels": descriptors(&added)})),
+                None => (
+                    "channels/register",
+                    json!({"channels": descriptors(&added)}),
+                ),
                 Some(_) => (
                     "channels/changed",
                     json!({"added": descriptors(&added), "removed": removed, "updated": descriptors(&updated)}),
                 ),
             };
-            let submitted: BTreeSet<_> = added.iter().chain(&updated).map(|(id, _)| (*id).clone()).collect();
+            let submitted: BTreeSet<_> = added
+                .iter()
+                .chain(&updated)
+                .map(|(id, _)| (*id).clone())
+                .collect();
             let refused = match self.send_request(floor, method, params, PATIENCE).1.await {
                 Some(Ok(result)) => refusals(&result),
                 Some(Err(error)) if !error.is_transient() => submitted.clone(),
                 _ => return Ok(false),
             };
             if let Some(first) = refused.first() {
-                self.deployment
-                    .warn(format_args!("An agent refused {} of the channels, such as {first}", refused.len()));
+                self.deployment.warn(format_args!(
+                    "An agent refused {} of the channels, such as {first}",
+                    refused.len()
+                ));
             }
-            registration.refused.retain(|id| wanted.contains_key(id) && !submitted.contains(id));
-            registration.refused.extend(refused.intersection(&submitted).cloned());
+            registration
+                .refused
+                .retain(|id| wanted.contains_key(id) && !submitted.contains(id));
+            registration
+                .refused
+                .extend(refused.intersection(&submitted).cloned());
             held.shrink_to(weight);
             (registration.told, registration._held) = (Some(wanted), Some(held));
         }
-        registration.basis = Some(Basis { edition, permit, grants });
+        registration.basis = Some(Basis {
+            edition,
+            permit,
+            grants,
+        });
         Ok(true)
     }
 }
 
 fn refusals(result: &Object) -> BTreeSet<String> {
-    let results = result.get("results").and_then(Value::as_array).into_iter().flatten();
-    results.filter(|item| item["accepted"] == false).filter_map(|item| item["id"].as_str().map(String::from)).collect()
+    let results = result
+        .get("results")
+        .and_then(Value::as_array)
+        .into_iter()
+        .flatten();
+    results
+        .filter(|item| item["accepted"] == false)
+        .filter_map(|item| item["id"].as_str().map(String::from))
+        .collect()
 }

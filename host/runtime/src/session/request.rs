@@ -29,7 +29,10 @@ pub(super) enum Answer {
     Now(Box<RawValue>),
     Soon(Pin<Box<dyn Future<Output = Outcome> + Send>>),
     /// Sends the response through the outlet, behind whatever is there, and then runs the closure.
-    InOrder(Pin<Box<dyn Future<Output = Outcome> + Send>>, Box<dyn FnOnce() + Send>),
+    InOrder(
+        Pin<Box<dyn Future<Output = Outcome> + Send>>,
+        Box<dyn FnOnce() + Send>,
+    ),
 }
 
 impl Answer {
@@ -69,7 +72,10 @@ pub(super) struct Request {
 impl Request {
     /// The handlers of a kind that exist under the session's permit.
     pub fn handlers(&self, kind: HandlerKind) -> Vec<Handler> {
-        let (release, permit) = (self.session.deployment.release(), self.session.authority.permit());
+        let (release, permit) = (
+            self.session.deployment.release(),
+            self.session.authority.permit(),
+        );
         release
             .surface
             .handlers(kind)
@@ -78,10 +84,23 @@ impl Request {
             .collect()
     }
 
-    /// Records a call that does not get as far as an order, with this verdict unless it is given another.
-    pub fn witness<'a>(&'a self, action: &'static str, name: &'a str, verdict: Verdict) -> Witness<'a> {
-        let Self { session, parent, .. } = self;
-        session.deployment.witness((action, name), Some(&session.subscriber), parent.as_deref(), verdict)
+    /// Records a call that does not get as far as an order, with this verdict unless it is given
+    /// another.
+    pub fn witness<'a>(
+        &'a self,
+        action: &'static str,
+        name: &'a str,
+        verdict: Verdict,
+    ) -> Witness<'a> {
+        let Self {
+            session, parent, ..
+        } = self;
+        session.deployment.witness(
+            (action, name),
+            Some(&session.subscriber),
+            parent.as_deref(),
+            verdict,
+        )
     }
 
     /// Its place among the session's calls that wait for the agent to read.
@@ -90,7 +109,11 @@ impl Request {
     }
 
     /// An order under the session's permit, on behalf of its subscriber.
-    pub fn order<'a>(&'a self, capability: Option<Capability>, feature_set: Option<&'a Name>) -> Order<'a> {
+    pub fn order<'a>(
+        &'a self,
+        capability: Option<Capability>,
+        feature_set: Option<&'a Name>,
+    ) -> Order<'a> {
         let session = &self.session;
         // What a transient subscriber sets in motion outlives it, so it belongs to nobody.
         let caller = (!session.is_transient()).then(|| session.subscriber.clone());
@@ -119,14 +142,24 @@ pub(super) struct Reply {
 
 impl Reply {
     pub fn new(id: Id, method: &str, meta: &Meta) -> Self {
-        let is_repeatable =
-            method.ends_with("/list") || matches!(method, "server/discover" | "mcpl/manifest" | "tasks/get");
-        Self { id, is_stateless: meta.is_stateless(), is_cacheable: envelope::is_cacheable(method), is_repeatable }
+        let is_repeatable = method.ends_with("/list")
+            || matches!(method, "server/discover" | "mcpl/manifest" | "tasks/get");
+        Self {
+            id,
+            is_stateless: meta.is_stateless(),
+            is_cacheable: envelope::is_cacheable(method),
+            is_repeatable,
+        }
     }
 
     fn write(&self, session: &Session, outcome: Outcome) -> Outgoing {
         let release = self.is_stateless.then(|| session.deployment.release());
-        self.write_as(release.as_ref().map_or(&serde_json::Value::Null, |release| &release.server_info), outcome)
+        self.write_as(
+            release
+                .as_ref()
+                .map_or(&serde_json::Value::Null, |release| &release.server_info),
+            outcome,
+        )
     }
 
     pub fn write_as(&self, server_info: &serde_json::Value, outcome: Outcome) -> Outgoing {
@@ -137,31 +170,48 @@ impl Reply {
                 Ok(jsonrpc::result(&self.id, sealed))
             }),
         };
-        let mut response = written.map_or_else(|error| Outgoing::error(Some(&self.id), &error), Outgoing::response);
-        response.repeatable = (self.is_repeatable && response.text.len() > Held::FREE).then(|| self.id.clone());
+        let mut response = written.map_or_else(
+            |error| Outgoing::error(Some(&self.id), &error),
+            Outgoing::response,
+        );
+        response.repeatable =
+            (self.is_repeatable && response.text.len() > Held::FREE).then(|| self.id.clone());
         response
     }
 }
 
 impl Session {
     /// Handles a request, whose `_meta` has been read.
-    pub fn answer(self: &Arc<Self>, id: Id, method: &str, params: Params<'_>, meta: Meta, outlet: &Outlet) -> Handled {
+    pub fn answer(
+        self: &Arc<Self>,
+        id: Id,
+        method: &str,
+        params: Params<'_>,
+        meta: Meta,
+        outlet: &Outlet,
+    ) -> Handled {
         let cancel = CancellationToken::new();
         let reply = Reply::new(id, method, &meta);
-        let routed =
-            self.check_room().and_then(|()| self.route(Some(&reply.id), method, params, meta, outlet, &cancel));
+        let routed = self
+            .check_room()
+            .and_then(|()| self.route(Some(&reply.id), method, params, meta, outlet, &cancel));
         let (mut outcome, afterwards) = match routed {
             Err(error) => return Handled::Reply(reply.write(self, Err(error))),
             Ok(Answer::Now(result)) => return Handled::Reply(reply.write(self, Ok(result))),
-            // Unconstrained, so that it always gets as far as its place in the queue, in the order of arrival.
-            Ok(Answer::Soon(mut outcome)) => match tokio::task::unconstrained(&mut outcome).now_or_never() {
-                Some(outcome) => return Handled::Reply(reply.write(self, outcome)),
-                None => (outcome, None),
-            },
+            // Unconstrained, so that it always gets as far as its place in the queue, in the order
+            // of arrival.
+            Ok(Answer::Soon(mut outcome)) => {
+                match tokio::task::unconstrained(&mut outcome).now_or_never() {
+                    Some(outcome) => return Handled::Reply(reply.write(self, outcome)),
+                    None => (outcome, None),
+                }
+            }
             Ok(Answer::InOrder(outcome, afterwards)) => (outcome, Some(afterwards)),
         };
         if method != "initialize" {
-            self.unfinished.lock().insert(reply.id.clone(), cancel.clone());
+            self.unfinished
+                .lock()
+                .insert(reply.id.clone(), cancel.clone());
         }
         let (session, outlet) = (self.clone(), outlet.clone());
         self.tasks.spawn(async move {
@@ -189,11 +239,22 @@ impl Session {
     }
 
     /// Runs a method that came as a notification, in the order of arrival. Its result is dropped.
-    pub(super) fn obey(self: &Arc<Self>, method: &str, params: Params<'_>, outlet: &Outlet) -> Result<(), RpcError> {
+    pub(super) fn obey(
+        self: &Arc<Self>,
+        method: &str,
+        params: Params<'_>,
+        outlet: &Outlet,
+    ) -> Result<(), RpcError> {
         self.check_room()?;
         // What the agent said just before leaving should still take effect, so nothing cancels it.
-        let Answer::Soon(mut outcome) =
-            self.route(None, method, params, Meta::default(), outlet, &CancellationToken::new())?
+        let Answer::Soon(mut outcome) = self.route(
+            None,
+            method,
+            params,
+            Meta::default(),
+            outlet,
+            &CancellationToken::new(),
+        )?
         else {
             return Ok(());
         };
@@ -201,15 +262,24 @@ impl Session {
             return outcome.map(drop);
         }
         let (session, method) = (self.clone(), method.to_owned());
-        self.tasks.spawn(async move { outcome.await.map_err(|error| session.complain(&method, &error)) });
+        self.tasks.spawn(async move {
+            outcome
+                .await
+                .map_err(|error| session.complain(&method, &error))
+        });
         Ok(())
     }
 
     /// Bounds the requests of every kind that one session has waiting, with room above its calls.
     pub(super) fn check_room(&self) -> Result<(), RpcError> {
         let limits = self.deployment.limits();
-        if self.tasks.len() >= 2 * (limits.size(Limit::QueuedCalls) + limits.size(Limit::Instances)) + 256 {
-            return Err(RpcError::new(code::OVERLOADED, limits.reached(Limit::QueuedCalls)));
+        if self.tasks.len()
+            >= 2 * (limits.size(Limit::QueuedCalls) + limits.size(Limit::Instances)) + 256
+        {
+            return Err(RpcError::new(
+                code::OVERLOADED,
+                limits.reached(Limit::QueuedCalls),
+            ));
         }
         Ok(())
     }
@@ -223,11 +293,14 @@ impl Session {
             reason: Option<String>,
         }
         let Cancelled { request_id, reason } = params.parse()?;
-        if let Some(cancel) = Id::parse(request_id).and_then(|id| self.unfinished.lock().remove(&id)) {
+        if let Some(cancel) =
+            Id::parse(request_id).and_then(|id| self.unfinished.lock().remove(&id))
+        {
             let reason = reason.as_deref().unwrap_or("no reason given");
-            self.deployment
-                .enclosure
-                .log(vivarium_sandbox::Level::Debug, &format!("An agent cancelled a request: {reason:.200}"));
+            self.deployment.enclosure.log(
+                vivarium_sandbox::Level::Debug,
+                &format!("An agent cancelled a request: {reason:.200}"),
+            );
             cancel.cancel();
         }
         Ok(())

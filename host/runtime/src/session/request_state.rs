@@ -1,4 +1,5 @@
-//! What a stateless client carries between the rounds of one request. Any host on the store can open it.
+//! What a stateless client carries between the rounds of one request. Any host on the store can
+//! open it.
 
 use std::collections::BTreeMap;
 
@@ -26,17 +27,34 @@ pub(super) struct RequestState {
 
 impl RequestState {
     pub fn new(call: CallId) -> Self {
-        Self { call, rounds: 0, answers: BTreeMap::new(), open: BTreeMap::new(), expires: 0 }
+        Self {
+            call,
+            rounds: 0,
+            answers: BTreeMap::new(),
+            open: BTreeMap::new(),
+            expires: 0,
+        }
     }
 
-    pub async fn seal(&mut self, deployment: &Deployment, subject: Digest) -> Result<String, RpcError> {
+    pub async fn seal(
+        &mut self,
+        deployment: &Deployment,
+        subject: Digest,
+    ) -> Result<String, RpcError> {
         self.expires = deployment.scope.now() + PATIENCE.as_millis() as Millis;
         let body = URL_SAFE_NO_PAD.encode(json::to_string(&self));
-        let tag = mac(deployment, subject, &body).await?.finalize().into_bytes();
+        let tag = mac(deployment, subject, &body)
+            .await?
+            .finalize()
+            .into_bytes();
         Ok(format!("{body}.{}", URL_SAFE_NO_PAD.encode(tag)))
     }
 
-    pub async fn open(deployment: &Deployment, sealed: &str, subject: Digest) -> Result<Self, RpcError> {
+    pub async fn open(
+        deployment: &Deployment,
+        sealed: &str,
+        subject: Digest,
+    ) -> Result<Self, RpcError> {
         let invalid = || {
             RpcError::invalid_params(
                 "Invalid params: `requestState` was altered, has expired, or is from another request",
@@ -44,7 +62,10 @@ impl RequestState {
         };
         let decode = |text| URL_SAFE_NO_PAD.decode(text).map_err(|_| invalid());
         let (body, tag) = sealed.split_once('.').ok_or_else(invalid)?;
-        mac(deployment, subject, body).await?.verify_slice(&decode(tag)?).map_err(|_| invalid())?;
+        mac(deployment, subject, body)
+            .await?
+            .verify_slice(&decode(tag)?)
+            .map_err(|_| invalid())?;
         serde_json::from_slice(&decode(body)?)
             .ok()
             .filter(|state: &Self| state.expires > deployment.scope.now())
@@ -52,11 +73,18 @@ impl RequestState {
     }
 }
 
-async fn mac(deployment: &Deployment, subject: Digest, body: &str) -> Result<Hmac<Sha256>, RpcError> {
+async fn mac(
+    deployment: &Deployment,
+    subject: Digest,
+    body: &str,
+) -> Result<Hmac<Sha256>, RpcError> {
     let key = deployment
         .scope
         .keep("request-state-key", (random_id() + &random_id()).as_bytes())
         .await
         .map_err(store_failure)?;
-    Ok(Hmac::new_from_slice(&key).map_err(RpcError::internal)?.chain_update(subject.as_bytes()).chain_update(body))
+    Ok(Hmac::new_from_slice(&key)
+        .map_err(RpcError::internal)?
+        .chain_update(subject.as_bytes())
+        .chain_update(body))
 }

@@ -44,7 +44,10 @@ impl Request {
         let uri = uri_of(params)?;
         let inquiry = Inquiry::new(&self, "resources/read", params)?;
         Answer::soon(async move {
-            match uri.strip_prefix(events::URI).filter(|_| events::are_readable(&self.session.authority.permit())) {
+            match uri
+                .strip_prefix(events::URI)
+                .filter(|_| events::are_readable(&self.session.authority.permit()))
+            {
                 Some(query) => self.read_events(&uri, query).await,
                 None if uri.starts_with(&*self.edge.blob_base) => self.read_blob(&uri).await,
                 None => self.read_from_plugin(uri, inquiry).await,
@@ -55,13 +58,32 @@ impl Request {
     async fn read_from_plugin(&self, uri: String, inquiry: Inquiry) -> Outcome {
         self.session.deployment.refresh_offering().await;
         let witness = self.witness(ReadResource::ACTION, "", Verdict::Invalid);
-        let (resource, variables) =
-            self.session.find_resource(&uri).ok_or_else(|| not_found(&uri, "Resource not found"))?;
+        let (resource, variables) = self
+            .session
+            .find_resource(&uri)
+            .ok_or_else(|| not_found(&uri, "Resource not found"))?;
         witness.dismiss();
-        let entry = ReadResource { name: resource.name, uri: uri.clone(), variables, mime_type: resource.mime_type };
-        match self.converse(inquiry, None, resource.feature_set.as_ref(), entry.into(), |_| Ok(())).await {
+        let entry = ReadResource {
+            name: resource.name,
+            uri: uri.clone(),
+            variables,
+            mime_type: resource.mime_type,
+        };
+        match self
+            .converse(
+                inquiry,
+                None,
+                resource.feature_set.as_ref(),
+                entry.into(),
+                |_| Ok(()),
+            )
+            .await
+        {
             Ok(Asked::Done(result) | Asked::InputRequired(result)) => raw(result),
-            Err(CallError::Failed(Failure { kind: ErrorKind::NotFound, message })) => Err(not_found(&uri, message)),
+            Err(CallError::Failed(Failure {
+                kind: ErrorKind::NotFound,
+                message,
+            })) => Err(not_found(&uri, message)),
             Err(error) => Err(error.into()),
         }
     }
@@ -72,11 +94,19 @@ impl super::Session {
     pub(super) fn find_resource(&self, uri: &str) -> Option<(Resource, Vec<(String, String)>)> {
         let (catalog, permit) = (self.deployment.release().catalog(), self.authority.permit());
         if let Some(fixed) = catalog.resources.get(uri) {
-            return permit.enables(fixed.feature_set.as_deref()).then(|| (fixed.detail.clone(), Vec::new()));
+            return permit
+                .enables(fixed.feature_set.as_deref())
+                .then(|| (fixed.detail.clone(), Vec::new()));
         }
-        let mut templates = catalog.templates.permitted(&permit).map(|template| &template.detail);
+        let mut templates = catalog
+            .templates
+            .permitted(&permit)
+            .map(|template| &template.detail);
         templates.find_map(|(resource, template)| {
-            template.as_ref()?.matches(uri).map(|variables| (resource.clone(), variables))
+            template
+                .as_ref()?
+                .matches(uri)
+                .map(|variables| (resource.clone(), variables))
         })
     }
 }

@@ -21,13 +21,20 @@ pub struct OpenSession {
 impl Deployment {
     /// Those on this host.
     pub fn open_sessions(&self) -> Vec<OpenSession> {
-        let sessions: Vec<_> = self.sessions.lock().values().filter_map(Weak::upgrade).collect();
+        let sessions: Vec<_> = self
+            .sessions
+            .lock()
+            .values()
+            .filter_map(Weak::upgrade)
+            .collect();
         let describe = |session: &Arc<Session>| {
             let edge = session.handshake.get().map(|handshake| &handshake.edge);
             OpenSession {
                 subscriber: session.subscriber.clone(),
                 opened: session.opened,
-                revision: edge.map(|edge| edge.revision).or(session.is_initialized().then_some(Revision::NEWEST)),
+                revision: edge
+                    .map(|edge| edge.revision)
+                    .or(session.is_initialized().then_some(Revision::NEWEST)),
                 is_mcpl: edge.is_some_and(|edge| edge.mcpl),
                 permit: session.authority.permit(),
             }
@@ -43,7 +50,10 @@ impl Deployment {
     pub async fn subscribers(&self) -> vivarium_store::Result<Vec<(Subscriber, Permit)>> {
         let (subscribers, offer) = (self.scope.subscribers().await?.list, self.offer());
         let with_permit = |subscriber: Subscriber| {
-            let permit = Permit::new(&offer, &serde_json::from_str(&subscriber.grant).unwrap_or(Grant::NOTHING));
+            let permit = Permit::new(
+                &offer,
+                &serde_json::from_str(&subscriber.grant).unwrap_or(Grant::NOTHING),
+            );
             (subscriber, permit)
         };
         Ok(subscribers.into_iter().map(with_permit).collect())
@@ -56,6 +66,8 @@ impl Session {
         let feature_sets: Vec<_> = permit.feature_sets().collect();
         let detail = serde_json::json!({"capabilities": permit.capabilities(), "feature_sets": feature_sets});
         let SubscriberId { identity, name } = &*self.subscriber;
-        self.deployment.journal().audit(identity, "grant", name, &detail.to_string(), None);
+        self.deployment
+            .journal()
+            .audit(identity, "grant", name, &detail.to_string(), None);
     }
 }

@@ -31,7 +31,14 @@ impl Session {
         let (edge, client) = match (method, self.handshake.get()) {
             _ if meta.is_stateless() || method == "server/discover" => {
                 let (revision, client) = meta.open()?;
-                (Edge { revision, mcpl: false, blob_base: self.blob_base.clone() }, Arc::new(client))
+                (
+                    Edge {
+                        revision,
+                        mcpl: false,
+                        blob_base: self.blob_base.clone(),
+                    },
+                    Arc::new(client),
+                )
             }
             ("ping", _) => return Answer::now(json!({})),
             ("initialize", _) => return self.initialize(params),
@@ -39,11 +46,13 @@ impl Session {
             (_, None) => return Err(super::handshake::not_initialized()),
         };
         let is_stateless = edge.revision.is_stateless();
-        // Clients probe with this in a process that they then throw away, so it must leave no trace.
+        // Clients probe with this in a process that they then throw away, so it must leave no
+        // trace.
         if is_stateless && method != "server/discover" {
             self.admit_stateless();
         }
-        // A full quota must not keep an agent from taking a permission away, or from freeing memory.
+        // A full quota must not keep an agent from taking a permission away, or from freeing
+        // memory.
         let must_pass = match method {
             "featureSets/update" => *self.receipts.owed.borrow() < MOST_RECEIPTS_PAST_QUOTA,
             "resources/unsubscribe" | "tasks/cancel" => true,
@@ -58,10 +67,15 @@ impl Session {
             meta,
             client,
             task: None,
-            _waiting: outlet.flow().admit(self.deployment.account(), params, must_pass)?,
+            _waiting: outlet
+                .flow()
+                .admit(self.deployment.account(), params, must_pass)?,
         };
         request.log_level()?;
-        if matches!(method, "tools/call" | "prompts/get" | "resources/read" | "completion/complete") {
+        if matches!(
+            method,
+            "tools/call" | "prompts/get" | "resources/read" | "completion/complete"
+        ) {
             self.deployment.enclosure.charge_call().map_err(|reached| {
                 drop(action_of(method).map(|action| request.witness(action, "", Verdict::Limited)));
                 overloaded(reached)
@@ -86,7 +100,12 @@ impl Session {
 }
 
 impl Request {
-    fn route_stateless(self, id: Option<&Id>, method: &str, params: Params<'_>) -> Result<Answer, RpcError> {
+    fn route_stateless(
+        self,
+        id: Option<&Id>,
+        method: &str,
+        params: Params<'_>,
+    ) -> Result<Answer, RpcError> {
         match (method, id) {
             ("server/discover", _) => self.discover(),
             ("subscriptions/listen", Some(id)) => self.listen(id, params),
@@ -130,7 +149,9 @@ impl Session {
                 self.tell_server("notifications/roots/list_changed", json!({}));
                 Ok(())
             }
-            "inference/chunk" if self.deployment.release().kind.is_server() => self.stream_to_server(params),
+            "inference/chunk" if self.deployment.release().kind.is_server() => {
+                self.stream_to_server(params)
+            }
             "inference/chunk" => self.inference_chunk(params),
             "inference/lifecycle"
             | "channels/publish"
@@ -144,6 +165,7 @@ impl Session {
     }
 
     pub(super) fn complain(&self, method: &str, error: &RpcError) {
-        self.deployment.warn(format_args!("In an agent's {method}: {}", error.message));
+        self.deployment
+            .warn(format_args!("In an agent's {method}: {}", error.message));
     }
 }

@@ -25,7 +25,8 @@ impl Request {
     pub fn roll_back(self, params: Params<'_>) -> Result<Answer, RpcError> {
         let rollback: Rollback = params.parse()?;
         Answer::soon(async move {
-            let mut witness = self.witness("call.rollback", &rollback.feature_set, Verdict::Cancelled);
+            let mut witness =
+                self.witness("call.rollback", &rollback.feature_set, Verdict::Cancelled);
             let restored = self.restore(&rollback, witness.entry()).await;
             witness.end(match &restored {
                 Ok(None) => Verdict::Ok,
@@ -34,7 +35,9 @@ impl Request {
             });
             match restored? {
                 None => raw(json!({"checkpoint": rollback.checkpoint, "success": true})),
-                Some(reason) => raw(json!({"checkpoint": rollback.checkpoint, "success": false, "reason": reason})),
+                Some(reason) => raw(
+                    json!({"checkpoint": rollback.checkpoint, "success": false, "reason": reason}),
+                ),
             }
         })
     }
@@ -42,15 +45,25 @@ impl Request {
     /// Returns the reason if the state stays as it was.
     async fn restore(
         &self,
-        Rollback { feature_set, checkpoint }: &Rollback,
+        Rollback {
+            feature_set,
+            checkpoint,
+        }: &Rollback,
         audit: Arc<CallEntry>,
     ) -> Result<Option<String>, RpcError> {
         let deployment = &self.session.deployment;
         let _counted = deployment.calls.token();
         let ticket = self.session.authority.ticket();
         let permit = &ticket.term.permit;
-        let Some((name, feature)) = permit.offer().feature_sets().find(|(name, _)| ***name == **feature_set) else {
-            let error = RpcError::new(code::UNKNOWN_FEATURE_SET, format!("Unknown feature set {feature_set:.64}"));
+        let Some((name, feature)) = permit
+            .offer()
+            .feature_sets()
+            .find(|(name, _)| ***name == **feature_set)
+        else {
+            let error = RpcError::new(
+                code::UNKNOWN_FEATURE_SET,
+                format!("Unknown feature set {feature_set:.64}"),
+            );
             return Err(error.with_data(json!({"featureSet": feature_set})));
         };
         admit(permit, None, Some(name))?;
@@ -62,8 +75,10 @@ impl Request {
             transaction.audit(audit.clone(), Some(Verdict::Ok.name()));
             let restored = match transaction.roll_back(name, checkpoint).await {
                 Ok(false) => {
-                    let error =
-                        RpcError::new(code::CHECKPOINT_NOT_FOUND, "Checkpoint not found; it may have been pruned");
+                    let error = RpcError::new(
+                        code::CHECKPOINT_NOT_FOUND,
+                        "Checkpoint not found; it may have been pruned",
+                    );
                     return Err(error.with_data(json!({"checkpoint": checkpoint})));
                 }
                 Ok(true) => transaction.commit().await,

@@ -1,4 +1,5 @@
-//! Change notifications: for a whole session before 2026-07-28, and for one `subscriptions/listen` since.
+//! Change notifications: for a whole session before 2026-07-28, and for one `subscriptions/listen`
+//! since.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -47,16 +48,28 @@ pub(super) struct Following {
 
 impl Following {
     fn new(session: &Session) -> Self {
-        let seen = (session.deployment.release().catalog(), session.authority.permit());
+        let seen = (
+            session.deployment.release().catalog(),
+            session.authority.permit(),
+        );
         let (at_server, server_lists) = (BTreeMap::new(), session.server_editions());
-        Self { lists: BTreeSet::new(), seen, resource_list: None, resources: BTreeMap::new(), at_server, server_lists }
+        Self {
+            lists: BTreeSet::new(),
+            seen,
+            resource_list: None,
+            resources: BTreeMap::new(),
+            at_server,
+            server_lists,
+        }
     }
 
     async fn add_list(&mut self, session: &Session, list: List) -> Result<(), RpcError> {
         let list = list.min(List::Resources);
         if self.lists.insert(list) && list == List::Resources {
-            self.resource_list =
-                Topic::ResourceList.edition(&mut session.deployment.scope.begin()).await.map_err(store_failure)?;
+            self.resource_list = Topic::ResourceList
+                .edition(&mut session.deployment.scope.begin())
+                .await
+                .map_err(store_failure)?;
         }
         Ok(())
     }
@@ -66,20 +79,42 @@ impl Following {
             return Ok(());
         }
         if self.resources.len() >= MAX_RESOURCES {
-            return Err(RpcError::invalid_params(format!("At most {MAX_RESOURCES} resources can be followed at once")));
+            return Err(RpcError::invalid_params(format!(
+                "At most {MAX_RESOURCES} resources can be followed at once"
+            )));
         }
-        // An address is kept here and in its notification, and for a server also in what that has been told.
-        let copies = if session.deployment.release().kind.is_server() { 6 } else { 2 };
-        let held = session.deployment.account().reserve(copies * (uri.len() + URI_OVERHEAD)).map_err(overloaded)?;
-        self.at_server.extend(session.subscribe_at_server(&uri).await?.map(|held| (uri.clone(), held)));
+        // An address is kept here and in its notification, and for a server also in what that has
+        // been told.
+        let copies = if session.deployment.release().kind.is_server() {
+            6
+        } else {
+            2
+        };
+        let held = session
+            .deployment
+            .account()
+            .reserve(copies * (uri.len() + URI_OVERHEAD))
+            .map_err(overloaded)?;
+        self.at_server.extend(
+            session
+                .subscribe_at_server(&uri)
+                .await?
+                .map(|held| (uri.clone(), held)),
+        );
         let edition = edition(session, &uri, &None).await.map_err(store_failure)?;
         self.resources.insert(uri, (edition, held));
         Ok(())
     }
 
     /// The notifications for whatever has changed since the last look.
-    async fn news(&mut self, session: &Session) -> vivarium_store::Result<Vec<(&'static str, Object)>> {
-        let (catalog, permit) = (session.deployment.release().catalog(), session.authority.permit());
+    async fn news(
+        &mut self,
+        session: &Session,
+    ) -> vivarium_store::Result<Vec<(&'static str, Object)>> {
+        let (catalog, permit) = (
+            session.deployment.release().catalog(),
+            session.authority.permit(),
+        );
         let (old, before) = std::mem::replace(&mut self.seen, (catalog.clone(), permit.clone()));
         let may_differ = !(Arc::ptr_eq(&old, &catalog) && Arc::ptr_eq(&before, &permit));
         let told = std::mem::replace(&mut self.server_lists, session.server_editions());
@@ -88,14 +123,24 @@ impl Following {
             let (method, differs) = match list {
                 List::Tools => (
                     "notifications/tools/list_changed",
-                    may_differ && old.tools.listings(&before).ne(catalog.tools.listings(&permit)),
+                    may_differ
+                        && old
+                            .tools
+                            .listings(&before)
+                            .ne(catalog.tools.listings(&permit)),
                 ),
                 List::Prompts => (
                     "notifications/prompts/list_changed",
-                    may_differ && old.prompts.listings(&before).ne(catalog.prompts.listings(&permit)),
+                    may_differ
+                        && old
+                            .prompts
+                            .listings(&before)
+                            .ne(catalog.prompts.listings(&permit)),
                 ),
                 List::Resources | List::Templates => {
-                    let edition = Topic::ResourceList.edition(&mut session.deployment.scope.begin()).await?;
+                    let edition = Topic::ResourceList
+                        .edition(&mut session.deployment.scope.begin())
+                        .await?;
                     let all = |catalog: &Catalog, permit| {
                         (
                             events::are_readable(permit),
@@ -107,7 +152,8 @@ impl Following {
                                 .collect::<Vec<_>>(),
                         )
                     };
-                    let is_touched = std::mem::replace(&mut self.resource_list, edition.clone()) != edition;
+                    let is_touched =
+                        std::mem::replace(&mut self.resource_list, edition.clone()) != edition;
                     (
                         "notifications/resources/list_changed",
                         is_touched || may_differ && all(&old, &before) != all(&catalog, &permit),
@@ -129,15 +175,25 @@ impl Following {
 
 async fn edition(session: &Session, uri: &str, known: &Edition) -> vivarium_store::Result<Edition> {
     if uri.starts_with(events::URI) {
-        let known = known.as_deref().and_then(|bytes| bytes.try_into().ok()).map(u64::from_le_bytes);
-        return Ok(session.newest_event(known).await?.map(|seq| seq.to_le_bytes().into()));
+        let known = known
+            .as_deref()
+            .and_then(|bytes| bytes.try_into().ok())
+            .map(u64::from_le_bytes);
+        return Ok(session
+            .newest_event(known)
+            .await?
+            .map(|seq| seq.to_le_bytes().into()));
     }
     if let Some(edition) = session.server_edition(uri) {
         return Ok(Some(edition.to_le_bytes().into()));
     }
     // Whether a resource changes is itself something that a disabled feature set must not show.
     match session.find_resource(uri) {
-        Some(_) => Topic::Resource(uri).edition(&mut session.deployment.scope.begin()).await,
+        Some(_) => {
+            Topic::Resource(uri)
+                .edition(&mut session.deployment.scope.begin())
+                .await
+        }
         None => Ok(known.clone()),
     }
 }
@@ -150,7 +206,10 @@ struct Stirrings {
 
 impl Stirrings {
     fn new(session: &Session) -> Self {
-        Self { session: session.receipts.owed.subscribe(), store: None }
+        Self {
+            session: session.receipts.owed.subscribe(),
+            store: None,
+        }
     }
 
     async fn next(&mut self, session: &Session, poll: Option<Duration>) {
@@ -160,7 +219,11 @@ impl Stirrings {
             self.store = Some(session.deployment.scope.changes());
             return;
         }
-        let store = async { tokio::time::timeout(poll?, self.store.as_mut()?.changed()).await.ok() };
+        let store = async {
+            tokio::time::timeout(poll?, self.store.as_mut()?.changed())
+                .await
+                .ok()
+        };
         tokio::select! {
             _ = self.session.changed() => {}
             _ = store, if needs_store => tokio::time::sleep(PACE).await,
@@ -175,19 +238,25 @@ impl Session {
     }
 
     /// Also says how long to wait for the store before the next look, if that depends on it.
-    async fn look(&self, following: &mut Following) -> (Vec<(&'static str, Object)>, Option<Duration>) {
+    async fn look(
+        &self,
+        following: &mut Following,
+    ) -> (Vec<(&'static str, Object)>, Option<Duration>) {
         // Boxed, so that a session which waits does not hold the room for it.
-        let news = Box::pin(following.news(self))
-            .await
-            .inspect_err(|error| self.deployment.warn(format_args!("Cannot look for changes: {error}")));
-        let needs_store = !following.resources.is_empty() || following.lists.contains(&List::Resources);
+        let news = Box::pin(following.news(self)).await.inspect_err(|error| {
+            self.deployment
+                .warn(format_args!("Cannot look for changes: {error}"))
+        });
+        let needs_store =
+            !following.resources.is_empty() || following.lists.contains(&List::Resources);
         let poll = needs_store.then_some(if news.is_ok() { IDLE_POLL } else { SLOW_POLL });
         (news.unwrap_or_default(), poll)
     }
 
     /// An agent hears of changes to the lists that it has asked for.
     pub(super) async fn follow_list(self: &Arc<Self>, list: List) -> Result<(), RpcError> {
-        self.follow(async |following| following.add_list(self, list).await).await
+        self.follow(async |following| following.add_list(self, list).await)
+            .await
     }
 
     async fn follow(
@@ -239,11 +308,20 @@ impl Request {
         Answer::soon(async move {
             let (session, _waiting) = (&self.session, self._waiting);
             match is_wanted {
-                true => session.follow(async |following| following.add_resource(session, uri).await).await?,
-                false => session.following.lock().await.iter_mut().for_each(|following| {
-                    following.resources.remove(&uri);
-                    following.at_server.remove(&uri);
-                }),
+                true => {
+                    session
+                        .follow(async |following| following.add_resource(session, uri).await)
+                        .await?
+                }
+                false => session
+                    .following
+                    .lock()
+                    .await
+                    .iter_mut()
+                    .for_each(|following| {
+                        following.resources.remove(&uri);
+                        following.at_server.remove(&uri);
+                    }),
             }
             raw(json!({}))
         })
@@ -259,16 +337,22 @@ impl Request {
             self.require_tasks()?;
         }
         let meta = json!({envelope::SUBSCRIPTION_ID: id});
-        let (outlet, cancel, is_over) = (self.outlet.clone(), self.cancel.clone(), CancellationToken::new());
+        let (outlet, cancel, is_over) = (
+            self.outlet.clone(),
+            self.cancel.clone(),
+            CancellationToken::new(),
+        );
         let (farewell, was_listening) = (json!({"requestId": id, "_meta": meta}), is_over.clone());
-        // After the result, so that the client sees a graceful end. On HTTP the result has closed the stream.
+        // After the result, so that the client sees a graceful end. On HTTP the result has closed
+        // the stream.
         let afterwards = move || {
             if was_listening.is_cancelled() && !cancel.is_cancelled() {
                 outlet.hint("notifications/cancelled", farewell);
             }
         };
         let listened = async move {
-            // The block takes only the fields that it names, and the request must count for as long as it listens.
+            // The block takes only the fields that it names, and the request must count for as long
+            // as it listens.
             let (session, _waiting) = (&self.session, self._waiting);
             session.deployment.refresh_offering().await;
             let (mut following, mut stirrings) = (Following::new(session), Stirrings::new(session));
@@ -281,13 +365,22 @@ impl Request {
                 following.add_list(session, list).await?;
             }
             for uri in &filter.resource_subscriptions {
-                following.add_resource(session, check_uri(uri.clone())?).await?;
+                following
+                    .add_resource(session, check_uri(uri.clone())?)
+                    .await?;
             }
             let send = async |method, mut params: Object| {
                 params.insert("_meta".into(), meta.clone());
-                self.outlet.room().await.map(|room| room.notify(method, params))
+                self.outlet
+                    .room()
+                    .await
+                    .map(|room| room.notify(method, params))
             };
-            send("notifications/subscriptions/acknowledged", object! { "notifications": filter }).await;
+            send(
+                "notifications/subscriptions/acknowledged",
+                object! { "notifications": filter },
+            )
+            .await;
             let listening = async {
                 loop {
                     let (news, poll) = session.look(&mut following).await;

@@ -1,12 +1,14 @@
 //! The answers of a tenant's admin API and console that have not been read yet.
 //!
-//! They have a room of their own, so that a tenant whose `memory` is full can still be administered.
+//! They have a room of their own, so that a tenant whose `memory` is full can still be
+//! administered.
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use super::Account;
 
-/// With this much unread, further requests are refused. An admin's room is larger, so that nobody else can fill it.
+/// With this much unread, further requests are refused. An admin's room is larger, so that nobody
+/// else can fill it.
 const MEMBER_ROOM: u64 = 16 << 20;
 const ADMIN_ROOM: u64 = 64 << 20;
 
@@ -29,6 +31,9 @@ impl Account {
 
     pub fn count_admin_answer(self: &Arc<Self>, bytes: usize) -> AdminAnswer {
         self.admin_answers.fetch_add(bytes as u64, Relaxed);
-        AdminAnswer { account: self.clone(), bytes: bytes as u64 }
+        AdminAnswer {
+            account: self.clone(),
+            bytes: bytes as u64,
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! Rates that can change while in use, and costs that are known only afterwards. `governor` has neither.
+//! Rates that can change while in use, and costs that are known only afterwards. `governor` has
+//! neither.
 
 use std::{
     sync::{
@@ -33,7 +34,12 @@ impl Backlog {
     pub fn add(&self, cost: Duration) -> Duration {
         let now = now();
         let later = |paid_at: u64| Some(paid_at.max(now).saturating_add(cost.as_nanos() as u64));
-        Duration::from_nanos(self.paid_at.fetch_update(Relaxed, Relaxed, later).unwrap_or(now).saturating_sub(now))
+        Duration::from_nanos(
+            self.paid_at
+                .fetch_update(Relaxed, Relaxed, later)
+                .unwrap_or(now)
+                .saturating_sub(now),
+        )
     }
 
     pub fn forgive(&self) {
@@ -58,7 +64,10 @@ impl Gauge {
         let mut look = self.look.lock();
         let (now, then) = (now(), look.0);
         if now - then >= SECOND {
-            *look = (now, self.count.swap(0, Relaxed) * 1000 / ((now - then) / 1_000_000));
+            *look = (
+                now,
+                self.count.swap(0, Relaxed) * 1000 / ((now - then) / 1_000_000),
+            );
         }
         look.1
     }

@@ -38,7 +38,10 @@ impl Commons {
     /// Opens a tenant's account, or changes its quotas.
     pub fn allot(self: &Arc<Self>, tenant: &str, allotment: &Allotment) {
         let mut accounts = self.accounts.write();
-        accounts.entry(tenant.into()).or_insert_with(|| Account::new(Some(self.clone()))).allot(allotment);
+        accounts
+            .entry(tenant.into())
+            .or_insert_with(|| Account::new(Some(self.clone())))
+            .allot(allotment);
     }
 
     pub fn close(&self, tenant: &str) {
@@ -58,6 +61,9 @@ impl Account {
     /// A tenant has at most one place in the host's queue, so tenants are served in turn.
     pub(crate) async fn turn_to_compile(&self) -> Option<[SemaphorePermit<'_>; 2]> {
         let shared = &self.commons.as_ref()?.compiling;
-        Some([self.compiling.acquire().await.ok()?, shared.acquire().await.ok()?])
+        Some([
+            self.compiling.acquire().await.ok()?,
+            shared.acquire().await.ok()?,
+        ])
     }
 }

@@ -1,7 +1,8 @@
 //! The host's own memory that a tenant's callers and plugins make it hold.
 //!
-//! Whatever may still be refused is reserved, and fails if the quota has no room. What exists already and must not be
-//! lost is owed, which may overdraw the account. Nothing new is reserved until that has been paid back.
+//! Whatever may still be refused is reserved, and fails if the quota has no room. What exists
+//! already and must not be lost is owed, which may overdraw the account. Nothing new is reserved
+//! until that has been paid back.
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -22,12 +23,17 @@ pub struct Held {
 }
 
 impl Held {
-    /// [`Self::cover`] counts no buffer of up to this size: the quotas on connections and instances bound those.
+    /// [`Self::cover`] counts no buffer of up to this size: the quotas on connections and instances
+    /// bound those.
     pub const FREE: usize = 16 << 10;
 
     /// Grows to cover a buffer of this size. It never shrinks.
     pub fn cover(&mut self, bytes: usize) -> Result<(), LimitReached> {
-        if self.try_cover(bytes) { Ok(()) } else { Err(self.account.refuse(Quota::Memory)) }
+        if self.try_cover(bytes) {
+            Ok(())
+        } else {
+            Err(self.account.refuse(Quota::Memory))
+        }
     }
 
     /// The same where the lack of room refuses nobody, and so is not counted as a refusal.
@@ -36,12 +42,18 @@ impl Held {
     }
 
     /// The same, but it waits for room while there could be any.
-    pub async fn cover_within(&mut self, bytes: usize, patience: Duration) -> Result<(), LimitReached> {
+    pub async fn cover_within(
+        &mut self,
+        bytes: usize,
+        patience: Duration,
+    ) -> Result<(), LimitReached> {
         if self.try_cover(bytes) {
             return Ok(());
         }
         let began = Instant::now();
-        while bytes as u64 <= self.account.quota(Quota::Memory) && began.elapsed() < patience && !self.try_cover(bytes)
+        while bytes as u64 <= self.account.quota(Quota::Memory)
+            && began.elapsed() < patience
+            && !self.try_cover(bytes)
         {
             tokio::time::sleep(RETRY).await;
         }
@@ -87,17 +99,23 @@ impl Drop for Held {
 impl Account {
     /// For a buffer that is still empty.
     pub fn hold(self: &Arc<Self>) -> Held {
-        Held { account: self.clone(), bytes: 0 }
+        Held {
+            account: self.clone(),
+            bytes: 0,
+        }
     }
 
     /// For a whole message. None if it is too small to be counted.
     pub fn hold_message(self: &Arc<Self>, bytes: usize) -> Result<Option<Held>, LimitReached> {
-        (bytes > Held::FREE).then(|| self.reserve(bytes)).transpose()
+        (bytes > Held::FREE)
+            .then(|| self.reserve(bytes))
+            .transpose()
     }
 
     /// For something of which there can be many, so that it counts however small it is.
     pub fn reserve(self: &Arc<Self>, bytes: usize) -> Result<Held, LimitReached> {
-        self.try_reserve(bytes).ok_or_else(|| self.refuse(Quota::Memory))
+        self.try_reserve(bytes)
+            .ok_or_else(|| self.refuse(Quota::Memory))
     }
 
     /// The same where the lack of room refuses nobody.

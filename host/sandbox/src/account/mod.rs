@@ -1,6 +1,7 @@
 //! Tenants' quotas and their shares of one host.
 //!
-//! All of a tenant's deployments draw on one [`Account`], and all accounts on the host's [`Commons`].
+//! All of a tenant's deployments draw on one [`Account`], and all accounts on the host's
+//! [`Commons`].
 
 mod admin_answers;
 mod backlog;
@@ -90,7 +91,8 @@ impl Account {
 
     fn allot(&self, allotment: &Allotment) {
         for &quota in Quota::ALL {
-            let has_changed = self.quotas[quota as usize].swap(allotment.get(quota), Relaxed) != allotment.get(quota);
+            let has_changed = self.quotas[quota as usize].swap(allotment.get(quota), Relaxed)
+                != allotment.get(quota);
             // What was owed at the old rate says nothing at the new one.
             match quota {
                 Quota::Cpu if has_changed => self.cpu.spent.forgive(),
@@ -113,12 +115,19 @@ impl Account {
 
     /// Adds to `used`, unless that would pass the quota.
     fn take(&self, quota: Quota, used: &AtomicU64, more: u64) -> bool {
-        let within = |used: u64| used.checked_add(more).filter(|used| *used <= self.quota(quota));
+        let within = |used: u64| {
+            used.checked_add(more)
+                .filter(|used| *used <= self.quota(quota))
+        };
         used.fetch_update(Relaxed, Relaxed, within).is_ok()
     }
 
     pub(crate) fn take_memory(&self, bytes: u64) -> Result<(), LimitReached> {
-        if self.try_take_memory(bytes) { Ok(()) } else { Err(self.refuse(Quota::Memory)) }
+        if self.try_take_memory(bytes) {
+            Ok(())
+        } else {
+            Err(self.refuse(Quota::Memory))
+        }
     }
 
     /// Idle instances give way.

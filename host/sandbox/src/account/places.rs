@@ -1,7 +1,7 @@
 //! Who gets the engine's instance slots.
 //!
-//! An idle instance has no claim on its slot. A tenant may have as many busy as there are left for the others, and one
-//! slot is kept for each tenant that has none.
+//! An idle instance has no claim on its slot. A tenant may have as many busy as there are left for
+//! the others, and one slot is kept for each tenant that has none.
 
 use std::{
     cmp::Reverse,
@@ -57,15 +57,26 @@ impl Drop for Shelved {
 }
 
 impl Account {
-    pub fn shelve(self: &Arc<Self>, shelf: impl Fn() -> Option<Box<Instance>> + Send + 'static) -> Shelved {
+    pub fn shelve(
+        self: &Arc<Self>,
+        shelf: impl Fn() -> Option<Box<Instance>> + Send + 'static,
+    ) -> Shelved {
         let number = self.instances.shelved.fetch_add(1, Relaxed);
-        self.instances.shelves.lock().insert(number, Box::new(shelf));
+        self.instances
+            .shelves
+            .lock()
+            .insert(number, Box::new(shelf));
         Shelved(self.clone(), number)
     }
 
     /// Drops one of its idle instances, if it has any.
     pub(super) fn evict(&self) -> bool {
-        let evicted = self.instances.shelves.lock().values().find_map(|shelf| shelf());
+        let evicted = self
+            .instances
+            .shelves
+            .lock()
+            .values()
+            .find_map(|shelf| shelf());
         evicted.is_some()
     }
 }
@@ -74,9 +85,19 @@ impl Commons {
     /// Drops an idle instance of the tenant that has the most.
     fn evict(&self) -> bool {
         let idle = |account: &Account| {
-            account.instances.held.load(Relaxed).saturating_sub(account.instances.busy.load(Relaxed))
+            account
+                .instances
+                .held
+                .load(Relaxed)
+                .saturating_sub(account.instances.busy.load(Relaxed))
         };
-        let mut accounts: Vec<_> = self.accounts.read().values().filter(|it| idle(it) > 0).cloned().collect();
+        let mut accounts: Vec<_> = self
+            .accounts
+            .read()
+            .values()
+            .filter(|it| idle(it) > 0)
+            .cloned()
+            .collect();
         accounts.sort_by_cached_key(|account| Reverse(idle(account)));
         accounts.iter().any(|account| account.evict())
     }
@@ -84,7 +105,11 @@ impl Commons {
 
 impl Occupancy {
     fn has_share(&self, slots: u64, tenants: u64, own: u64) -> bool {
-        let kept = if own == 0 { 0 } else { tenants.saturating_sub(self.busy_tenants).min(slots / 2) };
+        let kept = if own == 0 {
+            0
+        } else {
+            tenants.saturating_sub(self.busy_tenants).min(slots / 2)
+        };
         slots - self.busy > own.max(kept)
     }
 }
@@ -92,8 +117,14 @@ impl Occupancy {
 impl Place {
     /// For a new instance, which is busy.
     pub fn take(account: &Arc<Account>) -> Result<Self, LimitReached> {
-        let mut place = Self { account: account.clone(), is_held: false, is_busy: false };
-        let Some(commons) = &account.commons else { return Ok(place) };
+        let mut place = Self {
+            account: account.clone(),
+            is_held: false,
+            is_busy: false,
+        };
+        let Some(commons) = &account.commons else {
+            return Ok(place);
+        };
         place.wake().inspect_err(|_| account.count_refusal())?;
         let (held, mut misses) = (&account.instances.held, 0);
         while misses < LOOKS {
@@ -106,7 +137,11 @@ impl Place {
                 return Ok(place);
             }
             drop(all);
-            let has_evicted = if is_within { commons.evict() } else { account.evict() };
+            let has_evicted = if is_within {
+                commons.evict()
+            } else {
+                account.evict()
+            };
             if !has_evicted {
                 misses += 1;
                 std::thread::yield_now();
@@ -116,7 +151,9 @@ impl Place {
     }
 
     pub fn wake(&mut self) -> Result<(), LimitReached> {
-        let Some(commons) = self.account.commons.as_ref().filter(|_| !self.is_busy) else { return Ok(()) };
+        let Some(commons) = self.account.commons.as_ref().filter(|_| !self.is_busy) else {
+            return Ok(());
+        };
         let tenants = commons.accounts.read().len() as u64;
         let (mut all, busy) = (commons.occupancy.lock(), &self.account.instances.busy);
         let (own, most) = (busy.load(Relaxed), self.account.quota(Quota::Instances));
@@ -133,7 +170,9 @@ impl Place {
     }
 
     pub fn rest(&mut self) {
-        let Some(commons) = self.account.commons.as_ref().filter(|_| self.is_busy) else { return };
+        let Some(commons) = self.account.commons.as_ref().filter(|_| self.is_busy) else {
+            return;
+        };
         let mut all = commons.occupancy.lock();
         all.busy -= 1;
         all.busy_tenants -= u64::from(self.account.instances.busy.fetch_sub(1, Relaxed) == 1);
@@ -160,7 +199,9 @@ mod tests {
     fn every_tenant_gets_a_slot_after_all_before_it_have_taken_what_they_can() {
         let commons = Commons::new(64);
         (0..32).for_each(|tenant| commons.allot(&tenant.to_string(), &Default::default()));
-        let greedy = |(_, account): &(_, _)| std::iter::from_fn(|| Place::take(account).ok()).collect::<Vec<_>>();
+        let greedy = |(_, account): &(_, _)| {
+            std::iter::from_fn(|| Place::take(account).ok()).collect::<Vec<_>>()
+        };
         let places: Vec<_> = commons.accounts().iter().map(greedy).collect();
         assert_eq!(places[0].len(), 32);
         assert!(places.iter().all(|places| !places.is_empty()));

@@ -20,12 +20,14 @@ use super::{
 const BURST: u64 = 256;
 /// A message counts as one more request for each of these in it.
 const BYTES_PER_REQUEST: usize = 16 << 10;
-/// Handling a tenant's messages may take one part in this many of the cores, whatever its rate allows.
+/// Handling a tenant's messages may take one part in this many of the cores, whatever its rate
+/// allows.
 const EFFORT_SHARE: u32 = 12;
 const EFFORT_BURST: Duration = Duration::from_millis(12);
 /// About what an HTTP request costs besides the handling of its message.
 const HTTP_EFFORT: Duration = Duration::from_micros(20);
-/// The admin API is metered apart, so that a tenant's flood does not keep its admin from stopping it.
+/// The admin API is metered apart, so that a tenant's flood does not keep its admin from stopping
+/// it.
 const ADMIN_INTERVAL: Duration = Duration::from_millis(2);
 const ADMIN_BURST: Duration = Duration::from_millis(200);
 const ADMIN_CONNECTIONS: u64 = 256;
@@ -45,8 +47,13 @@ pub(super) struct Traffic {
 
 impl Traffic {
     fn admin_wait(&self, is_admin: bool) -> Option<Duration> {
-        let has_room = self.admin_requests.owed() < if is_admin { ADMIN_QUEUE } else { MEMBER_QUEUE };
-        has_room.then(|| self.admin_requests.add(ADMIN_INTERVAL).saturating_sub(ADMIN_BURST))
+        let has_room =
+            self.admin_requests.owed() < if is_admin { ADMIN_QUEUE } else { MEMBER_QUEUE };
+        has_room.then(|| {
+            self.admin_requests
+                .add(ADMIN_INTERVAL)
+                .saturating_sub(ADMIN_BURST)
+        })
     }
 }
 
@@ -64,15 +71,27 @@ impl Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        let Traffic { connections, admin_connections, .. } = &self.account.traffic;
-        if self.is_admin { admin_connections } else { connections }.fetch_sub(1, Relaxed);
+        let Traffic {
+            connections,
+            admin_connections,
+            ..
+        } = &self.account.traffic;
+        if self.is_admin {
+            admin_connections
+        } else {
+            connections
+        }
+        .fetch_sub(1, Relaxed);
     }
 }
 
 impl Account {
     pub fn seat(self: &Arc<Self>) -> Result<Seat, LimitReached> {
         match self.take(Quota::Connections, &self.traffic.connections, 1) {
-            true => Ok(Seat { account: self.clone(), is_admin: false }),
+            true => Ok(Seat {
+                account: self.clone(),
+                is_admin: false,
+            }),
             false => Err(self.refuse(Quota::Connections)),
         }
     }
@@ -83,7 +102,11 @@ impl Account {
 
     pub fn admin_seat(self: &Arc<Self>) -> Option<Seat> {
         let before = self.traffic.admin_connections.fetch_add(1, Relaxed);
-        Some(Seat { account: self.clone(), is_admin: true }).filter(|_| before < ADMIN_CONNECTIONS)
+        Some(Seat {
+            account: self.clone(),
+            is_admin: true,
+        })
+        .filter(|_| before < ADMIN_CONNECTIONS)
     }
 
     /// How long a request to the admin API must wait. None if too many wait already.
@@ -100,11 +123,15 @@ impl Account {
         self.cost(self.quota(Quota::RequestRate).min(BURST) - 1)
     }
 
-    /// Handles a message on a thread that all tenants' connections need. Also returns when to read the next.
+    /// Handles a message on a thread that all tenants' connections need. Also returns when to read
+    /// the next.
     pub fn attend<T>(&self, handle: impl FnOnce() -> T) -> (T, Option<Instant>) {
         let before = crate::cpu::thread_time();
         let handled = handle();
-        (handled, self.exert(crate::cpu::thread_time().saturating_sub(before)))
+        (
+            handled,
+            self.exert(crate::cpu::thread_time().saturating_sub(before)),
+        )
     }
 
     /// Holds back an HTTP request in the same way, since its connection cannot be read more slowly.
@@ -129,7 +156,8 @@ impl Account {
         Ok(())
     }
 
-    /// For requests that have been read. Returns when their connection may be read again, if not at once.
+    /// For requests that have been read. Returns when their connection may be read again, if not at
+    /// once.
     pub fn count_requests(&self, requests: usize, bytes: usize) -> Option<Instant> {
         let requests = (requests + bytes / BYTES_PER_REQUEST) as u64;
         if !self.is_shared() || requests == 0 {
@@ -149,9 +177,15 @@ mod tests {
     #[test]
     fn a_flood_that_waits_for_no_answer_leaves_the_admin_a_short_wait() {
         let traffic = Traffic::default();
-        let admitted = (0..100_000).filter_map(|_| traffic.admin_wait(false)).count();
+        let admitted = (0..100_000)
+            .filter_map(|_| traffic.admin_wait(false))
+            .count();
         assert!((500..100_000).contains(&admitted), "{admitted}");
         assert!(traffic.admin_wait(true).unwrap() < MEMBER_QUEUE);
-        assert!((0..100_000).filter_map(|_| traffic.admin_wait(true)).all(|wait| wait < ADMIN_QUEUE));
+        assert!(
+            (0..100_000)
+                .filter_map(|_| traffic.admin_wait(true))
+                .all(|wait| wait < ADMIN_QUEUE)
+        );
     }
 }

@@ -35,16 +35,32 @@ impl Tally {
     }
 
     fn counts(&self) -> Counts {
-        let [calls, errors, refused, cpu_nanos, events] =
-            [&self.calls, &self.errors, &self.refused, &self.cpu_nanos, &*self.events].map(|count| count.load(Relaxed));
-        Counts { calls, errors, refused, cpu_micros: cpu_nanos / 1000, events }
+        let [calls, errors, refused, cpu_nanos, events] = [
+            &self.calls,
+            &self.errors,
+            &self.refused,
+            &self.cpu_nanos,
+            &*self.events,
+        ]
+        .map(|count| count.load(Relaxed));
+        Counts {
+            calls,
+            errors,
+            refused,
+            cpu_micros: cpu_nanos / 1000,
+            events,
+        }
     }
 }
 
 impl Account {
     /// All of a deployment's callers share one.
     pub fn tally(&self, deployment: &str) -> Arc<Tally> {
-        self.tallies.lock().entry(deployment.into()).or_default().clone()
+        self.tallies
+            .lock()
+            .entry(deployment.into())
+            .or_default()
+            .clone()
     }
 
     pub(super) fn count_refusal(&self) {
@@ -53,13 +69,21 @@ impl Account {
 
     /// Since the host started, by deployment.
     pub fn counts(&self) -> Vec<(String, Counts)> {
-        self.tallies.lock().iter().map(|(deployment, tally)| (deployment.clone(), tally.counts())).collect()
+        self.tallies
+            .lock()
+            .iter()
+            .map(|(deployment, tally)| (deployment.clone(), tally.counts()))
+            .collect()
     }
 
-    /// Forgets a deployment that has stopped, once these, its last counts, are recorded. Returns whether it did.
+    /// Forgets a deployment that has stopped, once these, its last counts, are recorded. Returns
+    /// whether it did.
     pub fn settle(&self, deployment: &str, recorded: Counts) -> bool {
         let mut tallies = self.tallies.lock();
-        let is_over = |tally: &Arc<Tally>| Arc::strong_count(tally) == 1 && tally.counts() == recorded;
-        !deployment.is_empty() && tallies.get(deployment).is_some_and(is_over) && tallies.remove(deployment).is_some()
+        let is_over =
+            |tally: &Arc<Tally>| Arc::strong_count(tally) == 1 && tally.counts() == recorded;
+        !deployment.is_empty()
+            && tallies.get(deployment).is_some_and(is_over)
+            && tallies.remove(deployment).is_some()
     }
 }

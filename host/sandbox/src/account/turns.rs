@@ -18,7 +18,8 @@ use crate::cpu::cores;
 const BURST: Duration = Duration::from_secs(1);
 /// A turn takes the part of this that leaves room for the tenant's share of the cores.
 const WHOLE: usize = 1 << 20;
-/// Calls start on I/O threads only while their tenant's guests use under one part in this many of a core.
+/// Calls start on I/O threads only while their tenant's guests use under one part in this many of a
+/// core.
 const INLINE_SHARE: u32 = 4;
 const INLINE_BURST: Duration = Duration::from_millis(8);
 /// The longest that a tenant which has calmed down waits to have them back.
@@ -35,7 +36,13 @@ pub(super) struct Cpu {
 impl Cpu {
     pub fn new() -> Self {
         let (spent, heat, micros) = Default::default();
-        Self { turns: Semaphore::new(WHOLE), wanted: 0.into(), spent, heat, micros }
+        Self {
+            turns: Semaphore::new(WHOLE),
+            wanted: 0.into(),
+            spent,
+            heat,
+            micros,
+        }
     }
 }
 
@@ -55,7 +62,8 @@ impl Drop for Turn<'_> {
 }
 
 impl Account {
-    /// Waits until the tenant is within its quota, and has fewer guests running than its share of the cores.
+    /// Waits until the tenant is within its quota, and has fewer guests running than its share of
+    /// the cores.
     pub(crate) async fn turn(&self) -> Option<Turn<'_>> {
         let (cpu, commons) = (&self.cpu, self.commons.as_deref()?);
         let excess = cpu.spent.owed().saturating_sub(BURST);
@@ -65,7 +73,11 @@ impl Account {
         if cpu.wanted.fetch_add(1, Relaxed) == 0 {
             commons.contenders.fetch_add(1, Relaxed);
         }
-        let mut turn = Turn { cpu, commons, permit: None };
+        let mut turn = Turn {
+            cpu,
+            commons,
+            permit: None,
+        };
         let width = cores().div_ceil(commons.contenders.load(Relaxed).max(1));
         turn.permit = cpu.turns.acquire_many((WHOLE / width) as u32).await.ok();
         Some(turn)
@@ -74,7 +86,8 @@ impl Account {
     pub(crate) fn spend(&self, time: Duration) {
         let cpu = &self.cpu;
         cpu.micros.add(time.as_micros() as u64);
-        cpu.spent.add(time * 100 / u32::try_from(self.quota(Quota::Cpu)).unwrap_or(u32::MAX));
+        cpu.spent
+            .add(time * 100 / u32::try_from(self.quota(Quota::Cpu)).unwrap_or(u32::MAX));
         if cpu.heat.owed() < COOLING {
             cpu.heat.add(time * INLINE_SHARE);
         }

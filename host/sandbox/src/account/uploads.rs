@@ -29,7 +29,10 @@ pub struct SlowUpload;
 
 impl UploadRoom {
     pub(super) fn new() -> Self {
-        Self { mebibytes: Semaphore::new(ROOM_MIB as usize), waiting: watch::Sender::new(0) }
+        Self {
+            mebibytes: Semaphore::new(ROOM_MIB as usize),
+            waiting: watch::Sender::new(0),
+        }
     }
 
     async fn take(&self, bytes: u64) -> Option<SemaphorePermit<'_>> {
@@ -61,10 +64,16 @@ impl Drop for Waiting<'_> {
 impl UploadTurn<'_> {
     /// Waits for the file to arrive. A slow one is given up once another tenant needs its room.
     pub async fn receive<T>(&self, arrival: impl Future<Output = T>) -> Result<T, SlowUpload> {
-        let Some((room, _)) = &self.place else { return Ok(arrival.await) };
+        let Some((room, _)) = &self.place else {
+            return Ok(arrival.await);
+        };
         let is_in_the_way = async {
             tokio::time::sleep(PATIENCE).await;
-            let _ = room.waiting.subscribe().wait_for(|waiting| *waiting > 0).await;
+            let _ = room
+                .waiting
+                .subscribe()
+                .wait_for(|waiting| *waiting > 0)
+                .await;
         };
         tokio::select! {
             file = arrival => Ok(file),
@@ -74,12 +83,18 @@ impl UploadTurn<'_> {
 }
 
 impl Account {
-    /// Waits for room to hold a plugin file of up to this size in memory. A tenant has at most one place in the host's
-    /// queue, so tenants are served in turn.
+    /// Waits for room to hold a plugin file of up to this size in memory. A tenant has at most one
+    /// place in the host's queue, so tenants are served in turn.
     pub async fn turn_to_upload(&self, bytes: u64) -> UploadTurn<'_> {
         let place = async {
             let room = &self.commons.as_ref()?.uploads;
-            Some((room, [self.uploading.acquire().await.ok()?, room.take(bytes).await?]))
+            Some((
+                room,
+                [
+                    self.uploading.acquire().await.ok()?,
+                    room.take(bytes).await?,
+                ],
+            ))
         };
         UploadTurn { place: place.await }
     }

@@ -1,4 +1,5 @@
-//! Which compiled code stays in the cache: all that a deployment runs, and as much of the rest as there is room for.
+//! Which compiled code stays in the cache: all that a deployment runs, and as much of the rest as
+//! there is room for.
 
 use std::{
     collections::HashMap,
@@ -13,7 +14,8 @@ use vivarium_policy::Quota;
 
 use crate::Account;
 
-/// A host that is killed while it compiles leaves a file, which no compiler can still be writing after this long.
+/// A host that is killed while it compiles leaves a file, which no compiler can still be writing
+/// after this long.
 const ABANDONED: Duration = Duration::from_secs(24 * 3600);
 /// A tenant with few deployments can still go back through their histories without compiling.
 const FEWEST_FILES: u64 = 64;
@@ -30,12 +32,24 @@ pub(super) struct Room {
 
 impl Room {
     /// The room of the folder that all commands but `serve` share.
-    pub const OF_USER: Self = Self { files: 256, bytes: u64::MAX };
+    pub const OF_USER: Self = Self {
+        files: 256,
+        bytes: u64::MAX,
+    };
 
     /// Each deployment has room for the plugin that it runs, and for the one before or after it.
     pub fn of_tenant(account: &Account) -> Self {
-        let files = account.quota(Quota::Deployments).saturating_mul(2).max(FEWEST_FILES);
-        Self { files, bytes: account.quota(Quota::Storage).saturating_mul(GROWTH).max(FEWEST_BYTES) }
+        let files = account
+            .quota(Quota::Deployments)
+            .saturating_mul(2)
+            .max(FEWEST_FILES);
+        Self {
+            files,
+            bytes: account
+                .quota(Quota::Storage)
+                .saturating_mul(GROWTH)
+                .max(FEWEST_BYTES),
+        }
     }
 }
 
@@ -59,21 +73,36 @@ impl Retention {
     }
 
     fn is_kept(&self, tenant: &str, name: &str) -> bool {
-        self.0.lock().get(&(tenant.into(), name.into())).is_some_and(|holders| holders.strong_count() > 0)
+        self.0
+            .lock()
+            .get(&(tenant.into(), name.into()))
+            .is_some_and(|holders| holders.strong_count() > 0)
     }
 
     /// Whether a new file of this size fits beside those that no pruning removes.
     pub fn fits(&self, tenant: &str, dir: &Path, size: u64, room: Room) -> bool {
         let files = fs::read_dir(dir).into_iter().flatten().flatten();
-        let kept = files.filter(|file| file.file_name().to_str().is_some_and(|name| self.is_kept(tenant, name)));
-        kept.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum::<u64>() + size <= room.bytes
+        let kept = files.filter(|file| {
+            file.file_name()
+                .to_str()
+                .is_some_and(|name| self.is_kept(tenant, name))
+        });
+        kept.filter_map(|file| file.metadata().ok())
+            .map(|file| file.len())
+            .sum::<u64>()
+            + size
+            <= room.bytes
     }
 
-    /// Removes the code that has gone unused longest, until the folder fits its room. The file `newest` stays.
+    /// Removes the code that has gone unused longest, until the folder fits its room. The file
+    /// `newest` stays.
     pub fn prune(&self, tenant: &str, dir: &Path, newest: &str, room: Room) {
         let (mut files, mut bytes, mut unused) = (0, 0, Vec::new());
         for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
-            let (Ok(name), Ok(metadata)) = (entry.file_name().into_string(), entry.metadata()) else { continue };
+            let (Ok(name), Ok(metadata)) = (entry.file_name().into_string(), entry.metadata())
+            else {
+                continue;
+            };
             let used = metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH);
             if name.ends_with(".cwasm") {
                 files += 1;
@@ -81,7 +110,9 @@ impl Retention {
                 if name != newest && !self.is_kept(tenant, &name) {
                     unused.push((used, metadata.len(), entry.path()));
                 }
-            } else if name.ends_with(".compiling") && used.elapsed().is_ok_and(|age| age > ABANDONED) {
+            } else if name.ends_with(".compiling")
+                && used.elapsed().is_ok_and(|age| age > ABANDONED)
+            {
                 let _ = fs::remove_file(entry.path());
             }
         }
@@ -110,7 +141,17 @@ mod tests {
     #[test]
     fn only_code_that_deployments_run_keeps_new_code_out() {
         let (retention, dir) = (Retention::default(), tempfile::tempdir().unwrap());
-        let fits = |size| retention.fits("acme", dir.path(), size, Room { files: 10, bytes: 100 });
+        let fits = |size| {
+            retention.fits(
+                "acme",
+                dir.path(),
+                size,
+                Room {
+                    files: 10,
+                    bytes: 100,
+                },
+            )
+        };
         fs::write(dir.path().join("old.cwasm"), [0; 60]).unwrap();
         let deployed = retention.keep("acme", "old.cwasm".into());
         assert!(fits(40) && !fits(41));

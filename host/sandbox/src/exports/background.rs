@@ -7,7 +7,9 @@ use vivarium_store::{Millis, Scope};
 use wasmtime::Store;
 
 use super::{Entered, Entry, Exports, value};
-use crate::{Failure, HttpRequest, HttpResponse, SocketMessage, bindings::background, guest::Guest};
+use crate::{
+    Failure, HttpRequest, HttpResponse, SocketMessage, bindings::background, guest::Guest,
+};
 
 pub struct Start {
     pub handler: Name,
@@ -33,8 +35,15 @@ impl Entry for Timer {
 
     async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<()> {
         let due = self.due.try_into().unwrap_or(0);
-        let timer = background::FiredTimer { name: self.name.clone(), payload: self.payload.clone(), due };
-        exports.background()?.call_timer(store, &self.handler, &timer).await
+        let timer = background::FiredTimer {
+            name: self.name.clone(),
+            payload: self.payload.clone(),
+            due,
+        };
+        exports
+            .background()?
+            .call_timer(store, &self.handler, &timer)
+            .await
     }
 }
 
@@ -47,17 +56,27 @@ pub struct Webhook {
 
 impl Webhook {
     pub fn new(name: Name, request: HttpRequest) -> Self {
-        Self { name, request, identity: None }
+        Self {
+            name,
+            request,
+            identity: None,
+        }
     }
 
-    /// Lets only one delivery with this digest commit. It is remembered at least until the given time.
+    /// Lets only one delivery with this digest commit. It is remembered at least until the given
+    /// time.
     pub fn once(self, digest: Digest, replayable_until: Option<Millis>) -> Self {
-        Self { identity: Some(Identity::new(digest, replayable_until)), ..self }
+        Self {
+            identity: Some(Identity::new(digest, replayable_until)),
+            ..self
+        }
     }
 
     /// The answer that this delivery got, if it has committed before.
     pub async fn earlier_answer(&self, scope: &Scope) -> Result<Option<HttpResponse>, Failure> {
-        let Some(identity) = &self.identity else { return Ok(None) };
+        let Some(identity) = &self.identity else {
+            return Ok(None);
+        };
         identity.earlier_answer(&mut scope.begin()).await
     }
 }
@@ -66,9 +85,17 @@ impl Entry for Webhook {
     /// None if the delivery has committed before, and so did not run.
     type Output = Option<HttpResponse>;
 
-    async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<Option<HttpResponse>> {
+    async fn enter(
+        &self,
+        exports: &Exports,
+        store: &mut Store<Guest>,
+    ) -> Entered<Option<HttpResponse>> {
         let Some(identity) = &self.identity else {
-            return Ok(exports.background()?.call_webhook(store, &self.name, &self.request).await?.map(Some));
+            return Ok(exports
+                .background()?
+                .call_webhook(store, &self.name, &self.request)
+                .await?
+                .map(Some));
         };
         let call = store.data_mut().call();
         if value!(identity.earlier_answer(&mut call.transaction).await).is_some() {
@@ -76,10 +103,16 @@ impl Entry for Webhook {
         }
         let (scope, permit) = (call.scope.clone(), call.permit.clone());
         let evictions = value!(identity.make_room(&scope, permit.limits()).await);
-        let response = value!(exports.background()?.call_webhook(&mut *store, &self.name, &self.request).await?);
+        let response = value!(
+            exports
+                .background()?
+                .call_webhook(&mut *store, &self.name, &self.request)
+                .await?
+        );
 
         let transaction = &mut store.data_mut().call().transaction;
-        // A refusal that writes nothing may be the fault of an unsigned header, so the true delivery can still follow.
+        // A refusal that writes nothing may be the fault of an unsigned header, so the true
+        // delivery can still follow.
         if (200..300).contains(&response.status) || transaction.has_writes() {
             // Read again, since an early commit forgets what the call has read.
             if value!(identity.earlier_answer(transaction).await).is_some() {
@@ -102,10 +135,22 @@ impl Entry for Response {
     type Output = ();
 
     async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<()> {
-        let (name, payload, response) = (self.name.clone(), self.payload.clone(), self.response.clone());
+        let (name, payload, response) = (
+            self.name.clone(),
+            self.payload.clone(),
+            self.response.clone(),
+        );
         exports
             .background()?
-            .call_response(store, &self.handler, &background::AnsweredRequest { name, payload, response })
+            .call_response(
+                store,
+                &self.handler,
+                &background::AnsweredRequest {
+                    name,
+                    payload,
+                    response,
+                },
+            )
             .await
     }
 }
@@ -130,11 +175,20 @@ impl Entry for Socket {
         match &self.event {
             SocketEvent::Opened => background.call_socket_opened(store, &self.name).await,
             SocketEvent::Message(message) => {
-                background.call_socket_message(store, &self.name, &message.clone().into()).await
+                background
+                    .call_socket_message(store, &self.name, &message.clone().into())
+                    .await
             }
             SocketEvent::Closed { code, reason } => {
                 background
-                    .call_socket_closed(store, &self.name, &background::Closure { code: *code, reason: reason.clone() })
+                    .call_socket_closed(
+                        store,
+                        &self.name,
+                        &background::Closure {
+                            code: *code,
+                            reason: reason.clone(),
+                        },
+                    )
                     .await
             }
         }

@@ -15,6 +15,15 @@ impl Entry for Complete {
     type Output = Vec<String>;
 
     async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<Vec<String>> {
-        exports.completion()?.call_complete(store, &self.handler, &self.argument, &self.typed, &self.context).await
+        exports
+            .completion()?
+            .call_complete(
+                store,
+                &self.handler,
+                &self.argument,
+                &self.typed,
+                &self.context,
+            )
+            .await
     }
 }

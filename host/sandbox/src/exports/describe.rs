@@ -21,8 +21,17 @@ impl Entry for Describe {
 
 fn surface(surface: describe::Surface) -> Result<Surface, Failure> {
     Ok(Surface {
-        offering: offering(surface.tools, surface.prompts, surface.resources, surface.templates)?,
-        handlers: surface.handlers.into_iter().map(handler).collect::<Result<_, _>>()?,
+        offering: offering(
+            surface.tools,
+            surface.prompts,
+            surface.resources,
+            surface.templates,
+        )?,
+        handlers: surface
+            .handlers
+            .into_iter()
+            .map(handler)
+            .collect::<Result<_, _>>()?,
         ..Surface::default()
     })
 }
@@ -42,8 +51,14 @@ fn handler(handler: describe::Handler) -> Result<Handler, Failure> {
         describe::HandlerKind::ResourceList => HandlerKind::ResourceList,
         describe::HandlerKind::Completion => HandlerKind::Completion,
         describe::HandlerKind::Other(kind) => {
-            return Err(Failure::invalid(format!("This host knows no handler of the kind {kind:?}")));
+            return Err(Failure::invalid(format!(
+                "This host knows no handler of the kind {kind:?}"
+            )));
         }
     };
-    Ok(Handler { kind, name: name(handler.name)?, feature_set: handler.feature_set.map(name).transpose()? })
+    Ok(Handler {
+        kind,
+        name: name(handler.name)?,
+        feature_set: handler.feature_set.map(name).transpose()?,
+    })
 }

@@ -27,9 +27,14 @@ pub struct BeforeInference {
 impl BeforeInference {
     /// Those of which it needs at least one.
     pub fn capabilities() -> Capabilities {
-        [Capability::Observe, Capability::InjectSystem, Capability::InjectBeforeUser, Capability::InjectAfterUser]
-            .into_iter()
-            .collect()
+        [
+            Capability::Observe,
+            Capability::InjectSystem,
+            Capability::InjectBeforeUser,
+            Capability::InjectAfterUser,
+        ]
+        .into_iter()
+        .collect()
     }
 }
 
@@ -48,11 +53,20 @@ impl Entry for BeforeInference {
         let granted = store.data_mut().call().permit.capabilities() & Self::capabilities();
         // The grant may have narrowed since the hook was queued.
         if granted.is_empty() {
-            return Ok(Err(Failure::new(ErrorKind::Denied, "The hook is no longer granted")));
+            return Ok(Err(Failure::new(
+                ErrorKind::Denied,
+                "The hook is no longer granted",
+            )));
         }
         if !granted.has(Capability::Observe) {
             // A member that we do not know could hold the user's words as well.
-            params.keep_only(&["inferenceId", "conversationId", "turnIndex", "model", "channels"]);
+            params.keep_only(&[
+                "inferenceId",
+                "conversationId",
+                "turnIndex",
+                "model",
+                "channels",
+            ]);
         }
         let turn = hooks::Turn {
             inference_id: params.text("inferenceId"),
@@ -62,9 +76,16 @@ impl Entry for BeforeInference {
             model: params.model("model"),
             extra: params.extra(),
         };
-        let returned = value!(exports.hooks()?.call_before_inference(&mut *store, &self.handler, &turn).await?);
+        let returned = value!(
+            exports
+                .hooks()?
+                .call_before_inference(&mut *store, &self.handler, &turn)
+                .await?
+        );
         if returned.len() > MAX_INJECTIONS {
-            return Ok(Err(Failure::invalid(format!("A hook returns at most {MAX_INJECTIONS} injections"))));
+            return Ok(Err(Failure::invalid(format!(
+                "A hook returns at most {MAX_INJECTIONS} injections"
+            ))));
         }
         let mut injections = Vec::new();
         for injection in returned {
@@ -90,7 +111,10 @@ impl Guest {
             "content": content,
             "metadata": optional("An injection's metadata", injection.metadata)?,
         };
-        Ok(Injection { capability, object: assemble(object, injection.extra)? })
+        Ok(Injection {
+            capability,
+            object: assemble(object, injection.extra)?,
+        })
     }
 }
 
@@ -106,8 +130,20 @@ impl Entry for Lifecycle {
     async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<()> {
         let mut params = Members::of(&self.params);
         // It must carry no content (MCPL §10.5), even if the agent put some in.
-        let mut kept = vec!["inferenceId", "conversationId", "turnIndex", "phase", "usage"];
-        if store.data_mut().call().permit.capabilities().has(Capability::ModelInfo) {
+        let mut kept = vec![
+            "inferenceId",
+            "conversationId",
+            "turnIndex",
+            "phase",
+            "usage",
+        ];
+        if store
+            .data_mut()
+            .call()
+            .permit
+            .capabilities()
+            .has(Capability::ModelInfo)
+        {
             kept.push("model");
         }
         params.keep_only(&kept);
@@ -126,7 +162,10 @@ impl Entry for Lifecycle {
             usage: params.usage(),
             extra: params.extra(),
         };
-        exports.hooks()?.call_lifecycle(store, &self.handler, &event).await
+        exports
+            .hooks()?
+            .call_lifecycle(store, &self.handler, &event)
+            .await
     }
 
     const IS_HOOK: bool = true;

@@ -23,12 +23,30 @@ impl Entry for InferenceResult {
     type Output = ();
 
     async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<()> {
-        let (results, Self { handler, id, payload, part }) = (exports.inference_results()?, self);
+        let (
+            results,
+            Self {
+                handler,
+                id,
+                payload,
+                part,
+            },
+        ) = (exports.inference_results()?, self);
         match part {
-            InferencePart::Chunk(delta) => results.call_chunk(store, handler, id, payload, delta).await,
+            InferencePart::Chunk(delta) => {
+                results.call_chunk(store, handler, id, payload, delta).await
+            }
             InferencePart::Done(outcome) => {
                 let completion = outcome.as_ref().map(completion);
-                results.call_done(store, handler, id, payload, completion.as_ref().map_err(|failure| *failure)).await
+                results
+                    .call_done(
+                        store,
+                        handler,
+                        id,
+                        payload,
+                        completion.as_ref().map_err(|failure| *failure),
+                    )
+                    .await
             }
         }
     }
@@ -38,12 +56,23 @@ fn completion(result: &Object) -> Completion {
     use crate::bindings::types::Content;
     let mut rest = Members::of(result);
     let content = rest.content();
-    let is_all_text = content.iter().all(|block| matches!(block, Content::Text(_)));
-    let text =
-        content.into_iter().filter_map(|block| if let Content::Text(block) = block { Some(block.text) } else { None });
+    let is_all_text = content
+        .iter()
+        .all(|block| matches!(block, Content::Text(_)));
+    let text = content.into_iter().filter_map(|block| {
+        if let Content::Text(block) = block {
+            Some(block.text)
+        } else {
+            None
+        }
+    });
     let text = text.collect();
     // The record has room only for text, so content with other blocks also stays whole in `extra`.
-    let mut result = if is_all_text { rest } else { Members::of(result) };
+    let mut result = if is_all_text {
+        rest
+    } else {
+        Members::of(result)
+    };
     Completion {
         text,
         model: result.take("model"),

@@ -32,17 +32,23 @@ pub trait Entry: Send + Sync + 'static {
     /// Whether the agent's own inference causes it, so that asking for more could loop.
     const IS_HOOK: bool = false;
 
-    /// Some for a guest that stays to serve many requests, and so has no `wall-time`. Setting it renews `cpu-time`.
+    /// Some for a guest that stays to serve many requests, and so has no `wall-time`. Setting it
+    /// renews `cpu-time`.
     fn renewal(&self) -> Option<&std::sync::atomic::AtomicBool> {
         None
     }
 
-    fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> impl Future<Output = Entered<Self::Output>> + Send;
+    fn enter(
+        &self,
+        exports: &Exports,
+        store: &mut Store<Guest>,
+    ) -> impl Future<Output = Entered<Self::Output>> + Send;
 }
 
 pub type Entered<T> = wasmtime::Result<Result<T, Failure>>;
 
-/// Each interface is looked up by itself, so that a plugin need not export those added after it was built.
+/// Each interface is looked up by itself, so that a plugin need not export those added after it was
+/// built.
 macro_rules! interfaces {
     ($($name:ident,)*) => {
         pub(crate) struct Indices {
@@ -92,7 +98,8 @@ interfaces! {
 impl Indices {
     pub(crate) fn new(pre: &InstancePre<Guest>, surface: &Surface) -> wasmtime::Result<Self> {
         let indices = Self::find(pre);
-        if indices.tools.is_none() && surface.offering.tools.len() > surface.library.functions.len() {
+        if indices.tools.is_none() && surface.offering.tools.len() > surface.library.functions.len()
+        {
             return Err(missing("tools"));
         }
         Ok(indices)
@@ -100,7 +107,10 @@ impl Indices {
 }
 
 fn missing(interface: &str) -> wasmtime::Error {
-    format_err!("the component does not export vivarium:plugin/{} as this host knows it", interface.replace('_', "-"))
+    format_err!(
+        "the component does not export vivarium:plugin/{} as this host knows it",
+        interface.replace('_', "-")
+    )
 }
 
 /// Passes on a failure as a value, where `?` would make it a trap.

@@ -17,12 +17,23 @@ impl Entry for GetPrompt {
     type Output = Object;
 
     async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<Object> {
-        let prompt = value!(exports.prompts()?.call_get(&mut *store, &self.name, &self.arguments).await?);
-        let (roles, content): (Vec<_>, Vec<_>) =
-            prompt.messages.into_iter().map(|message| (message.role, message.content)).unzip();
+        let prompt = value!(
+            exports
+                .prompts()?
+                .call_get(&mut *store, &self.name, &self.arguments)
+                .await?
+        );
+        let (roles, content): (Vec<_>, Vec<_>) = prompt
+            .messages
+            .into_iter()
+            .map(|message| (message.role, message.content))
+            .unzip();
         let blocks = value!(store.data_mut().blocks(content).await).blocks;
         // Prompts are not among the places where MCPL allows a reference (MCPL §19.4).
-        let edge = Edge { mcpl: false, ..self.edge.clone() };
+        let edge = Edge {
+            mcpl: false,
+            ..self.edge.clone()
+        };
         let messages = roles.into_iter().zip(blocks).map(|(role, mut block)| {
             edge.adapt(&mut block);
             json!({"role": if role == Role::User { "user" } else { "assistant" }, "content": block})

@@ -25,23 +25,50 @@ impl Entry for ReadResource {
     type Output = Object;
 
     async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<Object> {
-        let read = value!(exports.resources()?.call_read(store, &self.name, &self.uri, &self.variables).await?);
-        let contents = |Contents { uri, mime_type, body, extra }: Contents| {
+        let read = value!(
+            exports
+                .resources()?
+                .call_read(store, &self.name, &self.uri, &self.variables)
+                .await?
+        );
+        let contents = |Contents {
+                            uri,
+                            mime_type,
+                            body,
+                            extra,
+                        }: Contents| {
             let (text, blob) = match body {
                 Body::Text(text) => (Some(text), None),
                 Body::Binary(bytes) => (None, Some(STANDARD.encode(bytes))),
             };
-            uri.as_deref().map_or(Ok(()), wellformed::uri).map_err(malformed)?;
-            let (uri, mime_type) =
-                (uri.unwrap_or_else(|| self.uri.clone()), mime_type.or_else(|| self.mime_type.clone()));
-            assemble_checked(object! { "uri": uri, "mimeType": mime_type, "text": text, "blob": blob }, extra)
+            uri.as_deref()
+                .map_or(Ok(()), wellformed::uri)
+                .map_err(malformed)?;
+            let (uri, mime_type) = (
+                uri.unwrap_or_else(|| self.uri.clone()),
+                mime_type.or_else(|| self.mime_type.clone()),
+            );
+            assemble_checked(
+                object! { "uri": uri, "mimeType": mime_type, "text": text, "blob": blob },
+                extra,
+            )
         };
         if read.contents.is_empty() {
             return Ok(Err(Failure::new(ErrorKind::NotFound, "Resource not found")));
         }
-        let contents: Vec<_> = value!(read.contents.into_iter().map(contents).collect::<Result<_, _>>());
-        let result = value!(assemble_checked(object! { "contents": contents, "resultType": null }, read.extra));
-        Ok(wellformed::caching(&result).map(|()| result).map_err(malformed))
+        let contents: Vec<_> = value!(
+            read.contents
+                .into_iter()
+                .map(contents)
+                .collect::<Result<_, _>>()
+        );
+        let result = value!(assemble_checked(
+            object! { "contents": contents, "resultType": null },
+            read.extra
+        ));
+        Ok(wellformed::caching(&result)
+            .map(|()| result)
+            .map_err(malformed))
     }
 }
 
@@ -55,9 +82,20 @@ impl Entry for ListResources {
     type Output = (Vec<Object>, Option<String>);
 
     async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<Self::Output> {
-        let page = value!(exports.resources()?.call_list(&mut *store, &self.handler, self.cursor.as_deref()).await?);
+        let page = value!(
+            exports
+                .resources()?
+                .call_list(&mut *store, &self.handler, self.cursor.as_deref())
+                .await?
+        );
         let permit = &store.data_mut().call().permit;
-        let entries = page.entries.into_iter().filter(|entry| permit.enables(entry.feature_set.as_deref()));
-        Ok(Ok((value!(entries.map(listing).collect::<Result<_, _>>()), page.next_cursor)))
+        let entries = page
+            .entries
+            .into_iter()
+            .filter(|entry| permit.enables(entry.feature_set.as_deref()));
+        Ok(Ok((
+            value!(entries.map(listing).collect::<Result<_, _>>()),
+            page.next_cursor,
+        )))
     }
 }

@@ -29,19 +29,47 @@ impl Entry for Tool {
     type Output = Box<ToolResult>;
 
     async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<Box<ToolResult>> {
-        if let Some(function) = store.data().surface.library.functions.get(&*self.name).cloned() {
+        if let Some(function) = store
+            .data()
+            .surface
+            .library
+            .functions
+            .get(&*self.name)
+            .cloned()
+        {
             // Boxed, so that other calls do not carry its state.
-            let result = Box::pin(library::call(&exports.instance, store, &function, &self.arguments)).await?;
+            let result = Box::pin(library::call(
+                &exports.instance,
+                store,
+                &function,
+                &self.arguments,
+            ))
+            .await?;
             return Ok(result.map(Box::new));
         }
-        let result = value!(exports.tools()?.call_call(&mut *store, &self.name, &self.arguments, &self.extra).await?);
-        let inexact = result.structured.as_deref().filter(|text| json::rounded_integer(text).is_some());
-        let verbatim = value!(inexact.map(|text| content::parse("The structured result", text)).transpose());
+        let result = value!(
+            exports
+                .tools()?
+                .call_call(&mut *store, &self.name, &self.arguments, &self.extra)
+                .await?
+        );
+        let inexact = result
+            .structured
+            .as_deref()
+            .filter(|text| json::rounded_integer(text).is_some());
+        let verbatim = value!(
+            inexact
+                .map(|text| content::parse("The structured result", text))
+                .transpose()
+        );
         Ok(Ok(Box::new(ToolResult {
             verbatim,
             content: value!(store.data_mut().blocks(result.content).await).blocks,
             structured: value!(
-                result.structured.map(|text| content::parse("The structured result", &text)).transpose()
+                result
+                    .structured
+                    .map(|text| content::parse("The structured result", &text))
+                    .transpose()
             ),
             extra: value!(content::result_extra(result.extra)),
             checkpoint: value!(store.data_mut().call().checkpoint().await).cloned(),

@@ -37,7 +37,10 @@ pub(crate) fn expire(handle: &mut (dyn Any + Send)) {
 }
 
 pub(crate) fn not_found(id: &str) -> Failure {
-    Failure::new(ErrorKind::NotFound, format!("There is no blob {id:.64}; it may have expired"))
+    Failure::new(
+        ErrorKind::NotFound,
+        format!("There is no blob {id:.64}; it may have expired"),
+    )
 }
 
 fn dead() -> Failure {
@@ -45,7 +48,14 @@ fn dead() -> Failure {
 }
 
 fn describe(info: &BlobInfo) -> blobs::Blob {
-    let BlobInfo { id, name, mime_type, size, digest, .. } = info;
+    let BlobInfo {
+        id,
+        name,
+        mime_type,
+        size,
+        digest,
+        ..
+    } = info;
     blobs::Blob {
         id: id.clone(),
         name: name.clone(),
@@ -57,17 +67,31 @@ fn describe(info: &BlobInfo) -> blobs::Blob {
 
 impl blobs::Host for Guest {
     async fn create(&mut self, options: blobs::Options) -> Entered<Resource<Writer>> {
-        let keep = options.keep_seconds.map_or(DEFAULT_KEEP, Duration::from_secs);
-        let options = BlobOptions { name: options.name, mime_type: options.mime_type, keep };
+        let keep = options
+            .keep_seconds
+            .map_or(DEFAULT_KEEP, Duration::from_secs);
+        let options = BlobOptions {
+            name: options.name,
+            mime_type: options.mime_type,
+            keep,
+        };
         let writer = value!(self.call().transaction.create_blob(options).await);
-        let unfinished = Unfinished { writer, held: self.enclosure.account.hold() };
+        let unfinished = Unfinished {
+            writer,
+            held: self.enclosure.account.hold(),
+        };
         Ok(Ok(self.table.push(Writer(Some(unfinished)))?))
     }
 
     async fn open(&mut self, id: String) -> Entered<Resource<Reader>> {
-        let reader = value!(value!(self.call().transaction.open_blob(&id).await).ok_or_else(|| not_found(&id)));
+        let reader = value!(
+            value!(self.call().transaction.open_blob(&id).await).ok_or_else(|| not_found(&id))
+        );
         let held = value!(self.enclosure.account.hold_message(reader.read_ahead()));
-        Ok(Ok(self.table.push(Reader { info: describe(reader.info()), open: Some((reader, held)) })?))
+        Ok(Ok(self.table.push(Reader {
+            info: describe(reader.info()),
+            open: Some((reader, held)),
+        })?))
     }
 
     fn delete(&mut self, id: String) -> Result<(), Failure> {
@@ -77,14 +101,20 @@ impl blobs::Host for Guest {
 
 impl blobs::HostWriter for Guest {
     async fn write(&mut self, writer: Resource<Writer>, bytes: Vec<u8>) -> Entered<()> {
-        let Unfinished { writer, held } = value!(self.table.get_mut(&writer)?.0.as_mut().ok_or_else(dead));
+        let Unfinished { writer, held } =
+            value!(self.table.get_mut(&writer)?.0.as_mut().ok_or_else(dead));
         value!(held.cover(writer.buffer_after(bytes.len())));
         Ok(writer.write(&bytes).await.map_err(Failure::from))
     }
 
     async fn finish(&mut self, writer: Resource<Writer>) -> Entered<blobs::Blob> {
-        let Unfinished { writer, held: _held } = value!(self.table.get_mut(&writer)?.0.take().ok_or_else(dead));
-        Ok(Ok(describe(&value!(self.call().transaction.finish_blob(writer).await))))
+        let Unfinished {
+            writer,
+            held: _held,
+        } = value!(self.table.get_mut(&writer)?.0.take().ok_or_else(dead));
+        Ok(Ok(describe(&value!(
+            self.call().transaction.finish_blob(writer).await
+        ))))
     }
 
     fn drop(&mut self, writer: Resource<Writer>) -> wasmtime::Result<()> {
@@ -99,7 +129,10 @@ impl blobs::HostReader for Guest {
 
     async fn read(&mut self, reader: Resource<Reader>, length: u32) -> Entered<Vec<u8>> {
         let (reader, _) = value!(self.table.get_mut(&reader)?.open.as_mut().ok_or_else(dead));
-        Ok(reader.read(MAX_READ_BYTES.min(length as usize)).await.map_err(Failure::from))
+        Ok(reader
+            .read(MAX_READ_BYTES.min(length as usize))
+            .await
+            .map_err(Failure::from))
     }
 
     fn drop(&mut self, reader: Resource<Reader>) -> wasmtime::Result<()> {

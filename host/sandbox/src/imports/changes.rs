@@ -27,7 +27,8 @@ impl Topic<'_> {
             Self::Channels => "channels".into(),
             Self::Offering => "offering".into(),
             Self::ResourceList => "resources".into(),
-            // A fixed number of keys, however many resources come and go. Two that share one cost a spare notification.
+            // A fixed number of keys, however many resources come and go. Two that share one cost a
+            // spare notification.
             Self::Resource(uri) => format!("{:.4}", Digest::of(uri.as_bytes()).to_hex()),
         }
     }
@@ -44,12 +45,17 @@ impl Topic<'_> {
 }
 
 /// What the plugin with this digest has put in place of its own description, if anything.
-pub async fn replaced_offering(transaction: &mut Transaction, plugin: Digest) -> Result<Option<Offering>> {
+pub async fn replaced_offering(
+    transaction: &mut Transaction,
+    plugin: Digest,
+) -> Result<Option<Offering>> {
     let stored = transaction
         .get(OFFERINGS, "")
         .await?
         .and_then(|stored| serde_json::from_slice::<(String, Offering)>(&stored).ok());
-    Ok(stored.filter(|(author, _)| *author == plugin.to_string()).map(|(_, offering)| offering))
+    Ok(stored
+        .filter(|(author, _)| *author == plugin.to_string())
+        .map(|(_, offering)| offering))
 }
 
 impl changes::Host for Guest {
@@ -69,16 +75,22 @@ impl changes::Host for Guest {
         templates: Vec<wit::Template>,
     ) -> Result<(), Failure> {
         let permit = self.call().permit.clone();
-        permit.require_dynamic().map_err(|denial| self.refuse(denial))?;
+        permit
+            .require_dynamic()
+            .map_err(|denial| self.refuse(denial))?;
         let surface = Surface {
             offering: offering(tools, prompts, resources, templates)?,
             handlers: self.surface.handlers.clone(),
             ..Surface::default()
         };
-        surface.check(permit.offer().declared()).map_err(Failure::invalid)?;
+        surface
+            .check(permit.offer().declared())
+            .map_err(Failure::invalid)?;
         let stored = json::to_string(&(self.digest.to_string(), surface.offering));
         if stored.len() > MAX_OFFERING_BYTES {
-            return Err(Failure::invalid(format!("An offering has at most {MAX_OFFERING_BYTES} bytes")));
+            return Err(Failure::invalid(format!(
+                "An offering has at most {MAX_OFFERING_BYTES} bytes"
+            )));
         }
         let transaction = &mut self.call().transaction;
         transaction.set(OFFERINGS, "", stored.into())?;

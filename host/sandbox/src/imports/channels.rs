@@ -30,13 +30,18 @@ pub struct Declared {
 }
 
 impl Declared {
-    pub(crate) fn new(handler: &Name, channel: channels::Channel) -> Result<(String, Self), Failure> {
+    pub(crate) fn new(
+        handler: &Name,
+        channel: channels::Channel,
+    ) -> Result<(String, Self), Failure> {
         let direction = match channel.direction {
             Direction::Inbound => "inbound",
             Direction::Outbound => "outbound",
             Direction::Bidirectional => "bidirectional",
             Direction::Other(other) => {
-                return Err(Failure::invalid(format!("MCPL has no channel direction {other:.64}")));
+                return Err(Failure::invalid(format!(
+                    "MCPL has no channel direction {other:.64}"
+                )));
             }
         };
         let descriptor = object! {
@@ -53,30 +58,54 @@ impl Declared {
                 "A channel needs an id, and has at most {MAX_DESCRIPTOR_BYTES} bytes in all"
             )));
         }
-        Ok((channel.id, Self { handler: handler.clone(), descriptor }))
+        Ok((
+            channel.id,
+            Self {
+                handler: handler.clone(),
+                descriptor,
+            },
+        ))
     }
 
-    pub async fn get(transaction: &mut Transaction, id: &str) -> vivarium_store::Result<Option<Self>> {
-        Ok(transaction.get(BUCKET, id).await?.and_then(|stored| serde_json::from_slice(&stored).ok()))
+    pub async fn get(
+        transaction: &mut Transaction,
+        id: &str,
+    ) -> vivarium_store::Result<Option<Self>> {
+        Ok(transaction
+            .get(BUCKET, id)
+            .await?
+            .and_then(|stored| serde_json::from_slice(&stored).ok()))
     }
 
-    pub async fn all(transaction: &mut Transaction) -> vivarium_store::Result<BTreeMap<String, Self>> {
+    pub async fn all(
+        transaction: &mut Transaction,
+    ) -> vivarium_store::Result<BTreeMap<String, Self>> {
         let (mut all, mut after) = (BTreeMap::new(), None);
         loop {
-            let page = transaction.scan(BUCKET, "", after.as_deref(), usize::MAX).await?;
-            let Some((last, _)) = page.last() else { return Ok(all) };
+            let page = transaction
+                .scan(BUCKET, "", after.as_deref(), usize::MAX)
+                .await?;
+            let Some((last, _)) = page.last() else {
+                return Ok(all);
+            };
             after = Some(last.clone());
-            all.extend(page.into_iter().filter_map(|(id, stored)| Some((id, serde_json::from_slice(&stored).ok()?))));
+            all.extend(
+                page.into_iter()
+                    .filter_map(|(id, stored)| Some((id, serde_json::from_slice(&stored).ok()?))),
+            );
         }
     }
 
     pub fn is(&self, direction: &str) -> bool {
-        self.descriptor.get("direction").is_some_and(|own| own == direction)
+        self.descriptor
+            .get("direction")
+            .is_some_and(|own| own == direction)
     }
 }
 
 impl Guest {
-    /// Stores channels for a handler, in place of all its others if `is_whole`. Writes only what differs.
+    /// Stores channels for a handler, in place of all its others if `is_whole`. Writes only what
+    /// differs.
     pub(crate) async fn store_channels(
         &mut self,
         handler: &Name,
@@ -88,33 +117,61 @@ impl Guest {
         let old = Declared::all(transaction).await?;
         // An earlier version of the plugin may have had other handlers.
         let is_foreign = |channel: &Declared| {
-            channel.handler != *handler && surface.handler(HandlerKind::Channel, &channel.handler).is_some()
+            channel.handler != *handler
+                && surface
+                    .handler(HandlerKind::Channel, &channel.handler)
+                    .is_some()
         };
         if let Some(id) = new.keys().find(|id| old.get(*id).is_some_and(is_foreign)) {
-            return Err(Failure::invalid(format!("The channel {id} belongs to another handler")));
+            return Err(Failure::invalid(format!(
+                "The channel {id} belongs to another handler"
+            )));
         }
-        let removed: Vec<_> =
-            old.iter().filter(|(id, channel)| is_whole && !is_foreign(channel) && !new.contains_key(*id)).collect();
-        if old.len() - removed.len() + new.keys().filter(|id| !old.contains_key(*id)).count() > MAX_CHANNELS {
-            return Err(Failure::new(ErrorKind::Limit, format!("A plugin has at most {MAX_CHANNELS} channels")));
+        let removed: Vec<_> = old
+            .iter()
+            .filter(|(id, channel)| is_whole && !is_foreign(channel) && !new.contains_key(*id))
+            .collect();
+        if old.len() - removed.len() + new.keys().filter(|id| !old.contains_key(*id)).count()
+            > MAX_CHANNELS
+        {
+            return Err(Failure::new(
+                ErrorKind::Limit,
+                format!("A plugin has at most {MAX_CHANNELS} channels"),
+            ));
         }
-        let changed: Vec<_> = new.iter().filter(|(id, channel)| old.get(*id) != Some(channel)).collect();
+        let changed: Vec<_> = new
+            .iter()
+            .filter(|(id, channel)| old.get(*id) != Some(channel))
+            .collect();
         if removed.is_empty() && changed.is_empty() {
             return Ok(());
         }
-        changed.iter().try_for_each(|(id, channel)| transaction.set(BUCKET, id, json::to_string(channel).into()))?;
-        removed.iter().try_for_each(|(id, _)| transaction.delete(BUCKET, id))?;
+        changed.iter().try_for_each(|(id, channel)| {
+            transaction.set(BUCKET, id, json::to_string(channel).into())
+        })?;
+        removed
+            .iter()
+            .try_for_each(|(id, _)| transaction.delete(BUCKET, id))?;
         Ok(crate::Topic::Channels.touch(transaction)?)
     }
 }
 
 impl channels::Host for Guest {
-    async fn declare(&mut self, handler: String, channels: Vec<channels::Channel>) -> Result<(), Failure> {
+    async fn declare(
+        &mut self,
+        handler: String,
+        channels: Vec<channels::Channel>,
+    ) -> Result<(), Failure> {
         let handler = self.handler(HandlerKind::Channel, &handler)?.name;
-        self.call().permit.require_capability(Capability::ChannelsRegister).map_err(|denial| self.refuse(denial))?;
+        self.call()
+            .permit
+            .require_capability(Capability::ChannelsRegister)
+            .map_err(|denial| self.refuse(denial))?;
         let count = channels.len();
-        let channels: BTreeMap<_, _> =
-            channels.into_iter().map(|channel| Declared::new(&handler, channel)).collect::<Result<_, _>>()?;
+        let channels: BTreeMap<_, _> = channels
+            .into_iter()
+            .map(|channel| Declared::new(&handler, channel))
+            .collect::<Result<_, _>>()?;
         if channels.len() < count {
             return Err(Failure::invalid("Two channels have the same id"));
         }
@@ -122,22 +179,30 @@ impl channels::Host for Guest {
     }
 
     async fn deliver(&mut self, message: channels::Incoming) -> Result<(), Failure> {
-        self.call().permit.require_capability(Capability::ChannelsIncoming).map_err(|denial| self.refuse(denial))?;
+        self.call()
+            .permit
+            .require_capability(Capability::ChannelsIncoming)
+            .map_err(|denial| self.refuse(denial))?;
         let channel = Declared::get(&mut self.call().transaction, &message.channel_id)
             .await?
             .filter(|channel| !channel.is("outbound"));
         let unknown = || {
             Failure::new(
                 ErrorKind::NotFound,
-                format!("No channel {:.200} is declared for incoming messages", message.channel_id),
+                format!(
+                    "No channel {:.200} is declared for incoming messages",
+                    message.channel_id
+                ),
             )
         };
         let handler = self.handler(HandlerKind::Channel, &channel.ok_or_else(unknown)?.handler)?;
 
         let content = self.blocks(message.content).await?;
         let tags = tags::normalize(message.tags).map_err(Failure::invalid)?;
-        let sent =
-            message.timestamp.map_or_else(|| self.call().scope.now(), |millis| millis.try_into().unwrap_or(i64::MAX));
+        let sent = message.timestamp.map_or_else(
+            || self.call().scope.now(),
+            |millis| millis.try_into().unwrap_or(i64::MAX),
+        );
         let body = object! {
             "channelId": message.channel_id,
             "messageId": message.message_id,
@@ -150,9 +215,17 @@ impl channels::Host for Guest {
         };
         let body = json::to_string(&assemble(body, message.extra)?);
 
-        self.enclosure.charge_event().map_err(|limit| self.refuse(limit))?;
+        self.enclosure
+            .charge_event()
+            .map_err(|limit| self.refuse(limit))?;
         let feature_set = handler.feature_set.as_deref().unwrap_or_default().into();
-        let event = NewEvent { kind: EventKind::ChannelMessage, feature_set, to: None, body, blobs: content.blobs };
+        let event = NewEvent {
+            kind: EventKind::ChannelMessage,
+            feature_set,
+            to: None,
+            body,
+            blobs: content.blobs,
+        };
         Ok(self.call().transaction.push(event).await.map(drop)?)
     }
 }

@@ -27,25 +27,59 @@ struct Payload {
 
 impl events::Host for Guest {
     async fn push(&mut self, event: events::Event) -> Result<String, Failure> {
-        let feature_set = event.feature_set.or_else(|| self.call().feature_set.as_ref().map(ToString::to_string));
-        let feature_set = feature_set
-            .ok_or_else(|| Failure::invalid("An event needs a feature set, and the running handler belongs to none"))?;
-        self.call().permit.require(Capability::PushEvents, &feature_set).map_err(|denial| self.refuse(denial))?;
+        let feature_set = event
+            .feature_set
+            .or_else(|| self.call().feature_set.as_ref().map(ToString::to_string));
+        let feature_set = feature_set.ok_or_else(|| {
+            Failure::invalid(
+                "An event needs a feature set, and the running handler belongs to none",
+            )
+        })?;
+        self.call()
+            .permit
+            .require(Capability::PushEvents, &feature_set)
+            .map_err(|denial| self.refuse(denial))?;
 
         let content = self.blocks(event.content).await?;
-        let tags =
-            (!event.tags.is_empty()).then(|| tags::normalize(event.tags).map_err(Failure::invalid)).transpose()?;
-        let origin = event.origin.map(|origin| content::object("The event's origin", &origin)).transpose()?;
+        let tags = (!event.tags.is_empty())
+            .then(|| tags::normalize(event.tags).map_err(Failure::invalid))
+            .transpose()?;
+        let origin = event
+            .origin
+            .map(|origin| content::object("The event's origin", &origin))
+            .transpose()?;
         let mut extra = content::extra(event.extra)?;
-        extra
-            .retain(|key, _| !matches!(&**key, "featureSet" | "eventId" | "timestamp" | "payload" | "tags" | "origin"));
-        let body = Body { payload: Payload { content: content.blocks }, tags, origin, extra };
+        extra.retain(|key, _| {
+            !matches!(
+                &**key,
+                "featureSet" | "eventId" | "timestamp" | "payload" | "tags" | "origin"
+            )
+        });
+        let body = Body {
+            payload: Payload {
+                content: content.blocks,
+            },
+            tags,
+            origin,
+            extra,
+        };
 
-        self.enclosure.charge_event().map_err(|limit| self.refuse(limit))?;
+        self.enclosure
+            .charge_event()
+            .map_err(|limit| self.refuse(limit))?;
         let call = self.call();
-        let to = call.caller.as_deref().filter(|_| event.audience == events::Audience::Caller).cloned();
-        let event =
-            NewEvent { kind: EventKind::Push, feature_set, to, body: json::to_string(&body), blobs: content.blobs };
+        let to = call
+            .caller
+            .as_deref()
+            .filter(|_| event.audience == events::Audience::Caller)
+            .cloned();
+        let event = NewEvent {
+            kind: EventKind::Push,
+            feature_set,
+            to,
+            body: json::to_string(&body),
+            blobs: content.blobs,
+        };
         Ok(call.transaction.push(event).await?)
     }
 }

@@ -1,4 +1,5 @@
-//! Byte-range locks. They belong to an open file and not to the process, so the kernel also keeps instances apart.
+//! Byte-range locks. They belong to an open file and not to the process, so the kernel also keeps
+//! instances apart.
 
 use std::{any::Any, collections::BTreeSet, io, os::fd::AsRawFd as _};
 
@@ -45,8 +46,13 @@ pub(crate) fn expire(handle: &mut (dyn Any + Send)) {
 impl Range {
     fn new(start: u64, length: u64) -> Result<Self, Failure> {
         match start.checked_add(length).map(i64::try_from) {
-            Some(Ok(_)) => Ok(Self { start: start.cast_signed(), length: length.cast_signed() }),
-            _ => Err(Failure::invalid(format!("{length} bytes from {start} pass the largest offset of a file"))),
+            Some(Ok(_)) => Ok(Self {
+                start: start.cast_signed(),
+                length: length.cast_signed(),
+            }),
+            _ => Err(Failure::invalid(format!(
+                "{length} bytes from {start} pass the largest offset of a file"
+            ))),
         }
     }
 }
@@ -59,36 +65,49 @@ fn lock_type(mode: Mode) -> c_short {
 }
 
 fn unavailable(error: io::Error) -> Failure {
-    Failure::new(ErrorKind::Unavailable, format!("The file system cannot lock this file: {error}"))
+    Failure::new(
+        ErrorKind::Unavailable,
+        format!("The file system cannot lock this file: {error}"),
+    )
 }
 
 impl Locks {
     fn try_lock(&mut self, range: Range, mode: Mode) -> Result<bool, Failure> {
         if mode == Mode::Exclusive && self.strongest == Mode::Shared {
-            return Err(Failure::invalid("This file was opened for shared locks only"));
+            return Err(Failure::invalid(
+                "This file was opened for shared locks only",
+            ));
         }
         self.count_edges(range)?;
         match self.fcntl(libc::F_OFD_SETLK, lock_type(mode), range) {
             Ok(_) => Ok(true),
-            Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => Ok(false),
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
+                Ok(false)
+            }
             Err(error) => Err(unavailable(error)),
         }
     }
 
     fn unlock(&mut self, range: Range) -> Result<(), Failure> {
         self.count_edges(range)?;
-        self.fcntl(libc::F_OFD_SETLK, UNLOCKED, range).map_err(unavailable)?;
+        self.fcntl(libc::F_OFD_SETLK, UNLOCKED, range)
+            .map_err(unavailable)?;
         Ok(())
     }
 
     fn is_free(&self, range: Range, mode: Mode) -> Result<bool, Failure> {
-        Ok(self.fcntl(libc::F_OFD_GETLK, lock_type(mode), range).map_err(unavailable)? == UNLOCKED)
+        Ok(self
+            .fcntl(libc::F_OFD_GETLK, lock_type(mode), range)
+            .map_err(unavailable)?
+            == UNLOCKED)
     }
 
     fn count_edges(&mut self, range: Range) -> Result<(), Failure> {
         let edges = BTreeSet::from([range.start, range.start + range.length]);
         if self.edges.union(&edges).count() > MAX_EDGES {
-            let message = format!("The locks of one handle may start and end in at most {MAX_EDGES} different places");
+            let message = format!(
+                "The locks of one handle may start and end in at most {MAX_EDGES} different places"
+            );
             return Err(Failure::new(ErrorKind::Limit, message));
         }
         self.edges.extend(edges);
@@ -104,8 +123,10 @@ impl Locks {
             l_len: range.length,
             l_pid: 0,
         };
-        // SAFETY: the descriptor is open, and both commands take a `flock` that they use only during the call.
-        if unsafe { libc::fcntl(self.file.as_file().as_raw_fd(), command, &raw mut request) } == -1 {
+        // SAFETY: the descriptor is open, and both commands take a `flock` that they use only
+        // during the call.
+        if unsafe { libc::fcntl(self.file.as_file().as_raw_fd(), command, &raw mut request) } == -1
+        {
             return Err(io::Error::last_os_error());
         }
         Ok(request.l_type)
@@ -113,9 +134,17 @@ impl Locks {
 }
 
 impl Drop for Locks {
-    /// Closing is not enough, since a child process that is starting shares the open file until it executes.
+    /// Closing is not enough, since a child process that is starting shares the open file until it
+    /// executes.
     fn drop(&mut self) {
-        let _ = self.fcntl(libc::F_OFD_SETLK, UNLOCKED, Range { start: 0, length: 0 });
+        let _ = self.fcntl(
+            libc::F_OFD_SETLK,
+            UNLOCKED,
+            Range {
+                start: 0,
+                length: 0,
+            },
+        );
     }
 }
 
@@ -129,7 +158,9 @@ impl Guest {
         cpu::step_aside().await;
         let locks = self.table.get_mut(&handle)?.0.as_mut();
         Ok(locks
-            .ok_or_else(|| Failure::invalid("This handle belongs to an earlier call, and its locks have ended"))
+            .ok_or_else(|| {
+                Failure::invalid("This handle belongs to an earlier call, and its locks have ended")
+            })
             .and_then(act))
     }
 }
@@ -137,25 +168,49 @@ impl Guest {
 impl locks::Host for Guest {
     async fn open(&mut self, path: String, strongest: Mode) -> Entered<Resource<Handle>> {
         let file = value!(self.open_named(&path, strongest == Mode::Exclusive).await?);
-        Ok(Ok(self.table.push(Handle(Some(Locks { file, strongest, edges: BTreeSet::new() })))?))
+        Ok(Ok(self.table.push(Handle(Some(Locks {
+            file,
+            strongest,
+            edges: BTreeSet::new(),
+        })))?))
     }
 }
 
 impl locks::HostFile for Guest {
-    async fn try_lock(&mut self, handle: Resource<Handle>, start: u64, length: u64, mode: Mode) -> Entered<bool> {
-        self.with_locks(handle, |locks| locks.try_lock(Range::new(start, length)?, mode)).await
+    async fn try_lock(
+        &mut self,
+        handle: Resource<Handle>,
+        start: u64,
+        length: u64,
+        mode: Mode,
+    ) -> Entered<bool> {
+        self.with_locks(handle, |locks| {
+            locks.try_lock(Range::new(start, length)?, mode)
+        })
+        .await
     }
 
     async fn unlock(&mut self, handle: Resource<Handle>, start: u64, length: u64) -> Entered<()> {
-        self.with_locks(handle, |locks| locks.unlock(Range::new(start, length)?)).await
+        self.with_locks(handle, |locks| locks.unlock(Range::new(start, length)?))
+            .await
     }
 
-    async fn is_free(&mut self, handle: Resource<Handle>, start: u64, length: u64, mode: Mode) -> Entered<bool> {
-        self.with_locks(handle, |locks| locks.is_free(Range::new(start, length)?, mode)).await
+    async fn is_free(
+        &mut self,
+        handle: Resource<Handle>,
+        start: u64,
+        length: u64,
+        mode: Mode,
+    ) -> Entered<bool> {
+        self.with_locks(handle, |locks| {
+            locks.is_free(Range::new(start, length)?, mode)
+        })
+        .await
     }
 
     async fn is_in_place(&mut self, handle: Resource<Handle>) -> Entered<bool> {
-        self.with_locks(handle, |locks| Ok(locks.file.is_in_place())).await
+        self.with_locks(handle, |locks| Ok(locks.file.is_in_place()))
+            .await
     }
 
     fn drop(&mut self, handle: Resource<Handle>) -> wasmtime::Result<()> {

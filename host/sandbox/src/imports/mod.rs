@@ -27,7 +27,8 @@ use vivarium_store::{Due, JobKind, NewJob};
 use crate::{Failure, guest::Guest};
 
 impl Guest {
-    /// A job that will reach this handler on behalf of the call's caller. Its body is stored as JSON.
+    /// A job that will reach this handler on behalf of the call's caller. Its body is stored as
+    /// JSON.
     fn job(
         &mut self,
         kind: JobKind,
@@ -49,10 +50,14 @@ impl Guest {
 
     /// Refuses now an address that the host would refuse to dial later.
     fn check_url(&mut self, url: &str) -> Result<(), Failure> {
-        let invalid =
-            |cause: &dyn std::fmt::Display| Failure::invalid(format!("{url:.200} is not an address: {cause}"));
+        let invalid = |cause: &dyn std::fmt::Display| {
+            Failure::invalid(format!("{url:.200} is not an address: {cause}"))
+        };
         let parsed = url.parse().map_err(|error| invalid(&error))?;
         let destination = Destination::of(&parsed).map_err(|error| invalid(&error))?;
-        self.call().permit.require_destination(&destination).map_err(|denial| self.refuse(denial))
+        self.call()
+            .permit
+            .require_destination(&destination)
+            .map_err(|denial| self.refuse(denial))
     }
 }

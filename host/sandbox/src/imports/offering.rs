@@ -19,19 +19,40 @@ pub(crate) fn offering(
     resources: Vec<offering::ResourceEntry>,
     templates: Vec<offering::Template>,
 ) -> Result<Offering, Failure> {
-    let template = |offering::Template { uri_template, name, description, feature_set, mime_type, extra }| {
-        resource(offering::ResourceEntry { uri: uri_template, name, description, feature_set, mime_type, extra })
+    let template = |offering::Template {
+                        uri_template,
+                        name,
+                        description,
+                        feature_set,
+                        mime_type,
+                        extra,
+                    }| {
+        resource(offering::ResourceEntry {
+            uri: uri_template,
+            name,
+            description,
+            feature_set,
+            mime_type,
+            extra,
+        })
     };
     Ok(Offering {
         tools: tools.into_iter().map(tool).collect::<Result<_, _>>()?,
         prompts: prompts.into_iter().map(prompt).collect::<Result<_, _>>()?,
-        resources: resources.into_iter().map(resource).collect::<Result<_, _>>()?,
-        templates: templates.into_iter().map(template).collect::<Result<_, _>>()?,
+        resources: resources
+            .into_iter()
+            .map(resource)
+            .collect::<Result<_, _>>()?,
+        templates: templates
+            .into_iter()
+            .map(template)
+            .collect::<Result<_, _>>()?,
     })
 }
 
 fn tool(tool: offering::Tool) -> Result<Tool, Failure> {
-    let schema = |text: &str| content::parse(&format!("A schema of the tool `{:.64}`", tool.name), text);
+    let schema =
+        |text: &str| content::parse(&format!("A schema of the tool `{:.64}`", tool.name), text);
     Ok(Tool {
         input_schema: schema(&tool.input_schema)?,
         output_schema: tool.output_schema.as_deref().map(schema).transpose()?,
@@ -43,7 +64,12 @@ fn tool(tool: offering::Tool) -> Result<Tool, Failure> {
 }
 
 fn prompt(prompt: offering::Prompt) -> Result<Prompt, Failure> {
-    let argument = |offering::PromptArgument { name, description, required, extra }| {
+    let argument = |offering::PromptArgument {
+                        name,
+                        description,
+                        required,
+                        extra,
+                    }| {
         Ok::<_, Failure>(PromptArgument {
             name,
             required,
@@ -54,7 +80,11 @@ fn prompt(prompt: offering::Prompt) -> Result<Prompt, Failure> {
         name: name(prompt.name)?,
         description: prompt.description,
         feature_set: prompt.feature_set.map(name).transpose()?,
-        arguments: prompt.arguments.into_iter().map(argument).collect::<Result<_, _>>()?,
+        arguments: prompt
+            .arguments
+            .into_iter()
+            .map(argument)
+            .collect::<Result<_, _>>()?,
         extra: content::extra(prompt.extra)?,
     })
 }

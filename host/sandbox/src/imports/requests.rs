@@ -25,13 +25,23 @@ pub struct RequestJob {
 impl requests::Host for Guest {
     fn send(&mut self, request: requests::Request) -> Result<String, Failure> {
         let handler = self.handler(HandlerKind::Response, &request.handler)?;
-        let crate::HttpRequest { method, url, headers, body } = request.http;
+        let crate::HttpRequest {
+            method,
+            url,
+            headers,
+            body,
+        } = request.http;
         self.check_url(&url)?;
-        let parsed = method.parse().map_err(|_| Failure::invalid(format!("`{method:.64}` is not an HTTP method")))?;
+        let parsed = method
+            .parse()
+            .map_err(|_| Failure::invalid(format!("`{method:.64}` is not an HTTP method")))?;
         net::check_method(&self.call().permit, &parsed).map_err(|denial| self.refuse(denial))?;
         net::header_map(&headers).map_err(|error| error.failure)?;
         let Pace { failures, pause } = self.call().pace;
-        let timeout_ms = request.timeout_ms.unwrap_or(DEFAULT_TIMEOUT_MS).min(MAX_TIMEOUT_MS);
+        let timeout_ms = request
+            .timeout_ms
+            .unwrap_or(DEFAULT_TIMEOUT_MS)
+            .min(MAX_TIMEOUT_MS);
         let body = RequestJob {
             handler: handler.name.clone(),
             payload: request.payload,
@@ -42,13 +52,22 @@ impl requests::Host for Guest {
             headers,
             body,
         };
-        let job = self.job(JobKind::Request, request.name, &handler, &body, Due::In(pause));
+        let job = self.job(
+            JobKind::Request,
+            request.name,
+            &handler,
+            &body,
+            Due::In(pause),
+        );
         let name = job.name.clone();
         self.call().transaction.put_job(job)?;
         Ok(name)
     }
 
     fn cancel(&mut self, name: String) -> Result<(), Failure> {
-        Ok(self.call().transaction.cancel_job(JobKind::Request, &name)?)
+        Ok(self
+            .call()
+            .transaction
+            .cancel_job(JobKind::Request, &name)?)
     }
 }

@@ -6,7 +6,10 @@ impl settings::Host for Guest {
     }
 
     fn secret(&mut self, name: String) -> Result<String, Failure> {
-        self.call().permit.require_secret(&name).map_err(|denial| self.refuse(denial))?;
+        self.call()
+            .permit
+            .require_secret(&name)
+            .map_err(|denial| self.refuse(denial))?;
         Ok(Secrets::placeholder(&name))
     }
 }

@@ -16,9 +16,15 @@ use crate::{
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum SocketCommand {
-    Open { url: String, headers: Vec<(String, Vec<u8>)> },
+    Open {
+        url: String,
+        headers: Vec<(String, Vec<u8>)>,
+    },
     Send(SocketMessage),
-    Close { code: u16, reason: String },
+    Close {
+        code: u16,
+        reason: String,
+    },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -40,14 +46,28 @@ impl From<SocketMessage> for sockets::Message {
 impl Guest {
     fn order(&mut self, socket: &str, command: SocketCommand) -> Result<(), Failure> {
         let handler = self.handler(HandlerKind::Socket, socket)?;
-        let job = self.job(JobKind::Socket, None, &handler, &command, Due::In(Duration::ZERO));
+        let job = self.job(
+            JobKind::Socket,
+            None,
+            &handler,
+            &command,
+            Due::In(Duration::ZERO),
+        );
         // Each socket has a queue to itself, so that a slow one holds up no other.
-        Ok(self.call().transaction.put_job(NewJob { feature_set: socket.into(), ..job })?)
+        Ok(self.call().transaction.put_job(NewJob {
+            feature_set: socket.into(),
+            ..job
+        })?)
     }
 }
 
 impl sockets::Host for Guest {
-    fn open(&mut self, name: String, url: String, headers: Vec<(String, Vec<u8>)>) -> Result<(), Failure> {
+    fn open(
+        &mut self,
+        name: String,
+        url: String,
+        headers: Vec<(String, Vec<u8>)>,
+    ) -> Result<(), Failure> {
         self.check_url(&url)?;
         net::header_map(&headers).map_err(|error| error.failure)?;
         self.order(&name, SocketCommand::Open { url, headers })

@@ -22,12 +22,25 @@ impl store::Host for Guest {
         after: Option<String>,
         limit: u32,
     ) -> Result<Vec<store::Entry>, Failure> {
-        let page = self.call().transaction.scan(own(&bucket)?, &prefix, after.as_deref(), limit as usize).await?;
-        Ok(page.into_iter().map(|(key, value)| store::Entry { key, value }).collect())
+        let page = self
+            .call()
+            .transaction
+            .scan(own(&bucket)?, &prefix, after.as_deref(), limit as usize)
+            .await?;
+        Ok(page
+            .into_iter()
+            .map(|(key, value)| store::Entry { key, value })
+            .collect())
     }
 }
 
 fn own(bucket: &str) -> Result<&str, Failure> {
-    let reserved = || Failure::invalid(format!("Buckets that start with `{HOST_BUCKETS}` are the host's"));
-    Some(bucket).filter(|bucket| !bucket.starts_with(HOST_BUCKETS)).ok_or_else(reserved)
+    let reserved = || {
+        Failure::invalid(format!(
+            "Buckets that start with `{HOST_BUCKETS}` are the host's"
+        ))
+    };
+    Some(bucket)
+        .filter(|bucket| !bucket.starts_with(HOST_BUCKETS))
+        .ok_or_else(reserved)
 }

@@ -1,7 +1,8 @@
 //! Counts a socket's buffers towards its tenant's `memory`.
 //!
-//! The WebSocket library keeps the buffers of the largest messages in and out, and shows nothing of a message until it
-//! is whole. So the bytes are counted beneath it, and held until the socket closes.
+//! The WebSocket library keeps the buffers of the largest messages in and out, and shows nothing of
+//! a message until it is whole. So the bytes are counted beneath it, and held until the socket
+//! closes.
 
 use std::sync::{
     Arc,
@@ -33,14 +34,23 @@ impl Buffers {
         let stream = InspectReader::new(stream, move |bytes: &[u8]| {
             arrived.fetch_add(bytes.len(), Relaxed);
         });
-        (Self { unfinished, incoming: account.hold(), outgoing: account.hold() }, Box::new(stream))
+        (
+            Self {
+                unfinished,
+                incoming: account.hold(),
+                outgoing: account.hold(),
+            },
+            Box::new(stream),
+        )
     }
 
     /// Call it after each read, with the message that the read gave.
     pub fn count_incoming(&mut self, message: Option<&Message>) -> Result<(), LimitReached> {
         let arrived = self.unfinished.load(Relaxed);
         let left = match message {
-            Some(Message::Ping(data) | Message::Pong(data)) => arrived.saturating_sub(CONTROL_HEAD + data.len()),
+            Some(Message::Ping(data) | Message::Pong(data)) => {
+                arrived.saturating_sub(CONTROL_HEAD + data.len())
+            }
             Some(_) => 0,
             None => arrived,
         };

@@ -36,16 +36,28 @@ pub(super) struct Dial<'a> {
 
 impl Dial<'_> {
     /// Also returns the proxy, if the stream ends at one that forwards requests.
-    pub fn connect(&self, patience: Option<Duration>) -> BoxFuture<'_, Result<(Stream, Option<Proxy>), NetError>> {
+    pub fn connect(
+        &self,
+        patience: Option<Duration>,
+    ) -> BoxFuture<'_, Result<(Stream, Option<Proxy>), NetError>> {
         Box::pin(async move {
             let connected = timeout(patience.unwrap_or(CONNECT_TIME), self.route()).await;
-            connected
-                .map_err(|_| NetError::unavailable(Code::ConnectionTimeout, self.destination, "connecting timed out"))?
+            connected.map_err(|_| {
+                NetError::unavailable(
+                    Code::ConnectionTimeout,
+                    self.destination,
+                    "connecting timed out",
+                )
+            })?
         })
     }
 
     async fn route(&self) -> Result<(Stream, Option<Proxy>), NetError> {
-        let Self { permit, destination, .. } = *self;
+        let Self {
+            permit,
+            destination,
+            ..
+        } = *self;
         permit.require_destination(destination)?;
         let Some(proxy) = Proxy::towards(destination)? else {
             let addresses = allowed(permit, destination, self.resolve(destination).await?)?;
@@ -53,60 +65,111 @@ impl Dial<'_> {
         };
         self.check_proxied().await?;
         // The operator chose the proxy, so its own address needs no rule.
-        let stream = async { open(&proxy.address, &self.resolve(&proxy.address).await?).await }.await;
+        let stream =
+            async { open(&proxy.address, &self.resolve(&proxy.address).await?).await }.await;
         let stream = stream.map_err(|error| {
-            NetError::unavailable(error.code, destination, format!("the proxy failed. {}", error.failure.message))
+            NetError::unavailable(
+                error.code,
+                destination,
+                format!("the proxy failed. {}", error.failure.message),
+            )
         })?;
         if destination.tls || self.needs_tunnel {
-            return Ok((tls::secure(proxy.tunnel(stream, destination).await?, destination).await?, None));
+            return Ok((
+                tls::secure(proxy.tunnel(stream, destination).await?, destination).await?,
+                None,
+            ));
         }
         Ok((stream, Some(proxy)))
     }
 
-    /// The proxy resolves the name again and may use any of its addresses, so each must pass. A name that this machine
-    /// cannot resolve is left to the proxy, since on many networks only the proxy can.
+    /// The proxy resolves the name again and may use any of its addresses, so each must pass. A
+    /// name that this machine cannot resolve is left to the proxy, since on many networks only the
+    /// proxy can.
     async fn check_proxied(&self) -> Result<(), Denial> {
-        let Self { permit, destination, .. } = *self;
-        let Host::Domain(name) = &destination.host else { return Ok(()) };
+        let Self {
+            permit,
+            destination,
+            ..
+        } = *self;
+        let Host::Domain(name) = &destination.host else {
+            return Ok(());
+        };
         // These mean loopback everywhere (RFC 6761 §6.3).
         if name.trim_end_matches('.').rsplit('.').next() == Some("localhost") {
             return permit.require_address(destination, Ipv4Addr::LOCALHOST.into());
         }
-        let Ok(Ok(addresses)) = timeout(PROXIED_LOOKUP_TIME, self.resolve(destination)).await else { return Ok(()) };
-        addresses.into_iter().try_for_each(|address| permit.require_address(destination, address))
+        let Ok(Ok(addresses)) = timeout(PROXIED_LOOKUP_TIME, self.resolve(destination)).await
+        else {
+            return Ok(());
+        };
+        addresses
+            .into_iter()
+            .try_for_each(|address| permit.require_address(destination, address))
     }
 
     async fn resolve(&self, destination: &Destination) -> Result<Vec<IpAddr>, NetError> {
         if let Some(address) = destination.literal() {
             return Ok(vec![address]);
         }
-        let (name, turn) = (destination.host.to_string(), self.meters.lookups.clone().acquire_owned().await);
+        let (name, turn) = (
+            destination.host.to_string(),
+            self.meters.lookups.clone().acquire_owned().await,
+        );
         let lookup = tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            Ok((name, 0).to_socket_addrs()?.map(|address| address.ip()).collect())
+            Ok((name, 0)
+                .to_socket_addrs()?
+                .map(|address| address.ip())
+                .collect())
         });
         lookup
             .await
             .unwrap_or_else(|error| Err(io::Error::from(error)))
-            .map_err(|error| NetError::unavailable(Code::DnsError { rcode: None, info_code: None }, destination, error))
+            .map_err(|error| {
+                NetError::unavailable(
+                    Code::DnsError {
+                        rcode: None,
+                        info_code: None,
+                    },
+                    destination,
+                    error,
+                )
+            })
     }
 }
 
 /// The addresses that pass, or the first denial if none does.
-fn allowed(permit: &Permit, destination: &Destination, mut addresses: Vec<IpAddr>) -> Result<Vec<IpAddr>, Denial> {
+fn allowed(
+    permit: &Permit,
+    destination: &Destination,
+    mut addresses: Vec<IpAddr>,
+) -> Result<Vec<IpAddr>, Denial> {
     let mut denial = None;
     addresses.retain(|address| {
-        permit.require_address(destination, *address).map_err(|refused| _ = denial.get_or_insert(refused)).is_ok()
+        permit
+            .require_address(destination, *address)
+            .map_err(|refused| _ = denial.get_or_insert(refused))
+            .is_ok()
     });
-    denial.filter(|_| addresses.is_empty()).map_or(Ok(addresses), Err)
+    denial
+        .filter(|_| addresses.is_empty())
+        .map_or(Ok(addresses), Err)
 }
 
 async fn open(destination: &Destination, addresses: &[IpAddr]) -> Result<Stream, NetError> {
     let mut last = io::Error::other("the name has no address");
     for (index, address) in addresses.iter().enumerate() {
-        let patience = if index + 1 < addresses.len() { ATTEMPT_TIME } else { Duration::MAX };
+        let patience = if index + 1 < addresses.len() {
+            ATTEMPT_TIME
+        } else {
+            Duration::MAX
+        };
         let attempt = timeout(patience, TcpStream::connect((*address, destination.port))).await;
-        match attempt.unwrap_or_else(|elapsed| Err(elapsed.into())).and_then(Wire::new) {
+        match attempt
+            .unwrap_or_else(|elapsed| Err(elapsed.into()))
+            .and_then(Wire::new)
+        {
             Ok(wire) => return tls::secure(Box::new(wire), destination).await,
             Err(error) => last = error,
         }

@@ -15,13 +15,20 @@ pub(crate) struct NetError {
 
 impl NetError {
     pub fn invalid(code: Code, message: impl ToString) -> Self {
-        Self { code, failure: Failure::invalid(message), denial: None }
+        Self {
+            code,
+            failure: Failure::invalid(message),
+            denial: None,
+        }
     }
 
     pub fn unavailable(code: Code, destination: &Destination, cause: impl fmt::Display) -> Self {
         Self {
             code,
-            failure: Failure::new(ErrorKind::Unavailable, format!("No answer from {destination}: {cause}")),
+            failure: Failure::new(
+                ErrorKind::Unavailable,
+                format!("No answer from {destination}: {cause}"),
+            ),
             denial: None,
         }
     }
@@ -32,7 +39,10 @@ impl NetError {
             _ if error.is_incomplete_message() => Code::HttpResponseIncomplete,
             _ => Code::ConnectionTerminated,
         };
-        let cause = error.source().map(|cause| format!(": {cause}")).unwrap_or_default();
+        let cause = error
+            .source()
+            .map(|cause| format!(": {cause}"))
+            .unwrap_or_default();
         Self::unavailable(code, destination, format!("{error}{cause}"))
     }
 
@@ -57,13 +67,20 @@ impl From<Failure> for NetError {
             ErrorKind::Denied | ErrorKind::Limit => Code::HttpRequestDenied,
             _ => Code::InternalError(Some(failure.message.clone())),
         };
-        Self { code, failure, denial: None }
+        Self {
+            code,
+            failure,
+            denial: None,
+        }
     }
 }
 
 impl From<Denial> for NetError {
     fn from(denial: Denial) -> Self {
-        Self { denial: Some(denial.clone().into()), ..Failure::from(denial).into() }
+        Self {
+            denial: Some(denial.clone().into()),
+            ..Failure::from(denial).into()
+        }
     }
 }
 
@@ -71,7 +88,11 @@ impl From<LimitReached> for NetError {
     fn from(reached: LimitReached) -> Self {
         let is_open = reached.bound == vivarium_policy::Bound::Limit(Limit::OpenRequests);
         Self {
-            code: if is_open { Code::ConnectionLimitReached } else { Code::HttpRequestDenied },
+            code: if is_open {
+                Code::ConnectionLimitReached
+            } else {
+                Code::HttpRequestDenied
+            },
             failure: reached.into(),
             denial: None,
         }

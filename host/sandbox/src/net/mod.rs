@@ -53,8 +53,14 @@ impl Meters {
 
     /// Counts a request. It is open until the result is dropped.
     fn admit(&self, limits: &Limits) -> Result<OwnedSemaphorePermit, LimitReached> {
-        let slot = self.open.clone().try_acquire_owned().map_err(|_| limits.reached(Limit::OpenRequests))?;
-        self.rate.check().map_err(|_| limits.reached(Limit::OutboundRate))?;
+        let slot = self
+            .open
+            .clone()
+            .try_acquire_owned()
+            .map_err(|_| limits.reached(Limit::OpenRequests))?;
+        self.rate
+            .check()
+            .map_err(|_| limits.reached(Limit::OutboundRate))?;
         Ok(slot)
     }
 }

@@ -43,34 +43,65 @@ impl Outbound {
     ) -> Result<Self, NetError> {
         check_method(permit, &method)?;
         let bad_url = |cause: &dyn std::fmt::Display| {
-            NetError::invalid(Code::HttpRequestUriInvalid, format!("{url:.200} is not an address: {cause}"))
+            NetError::invalid(
+                Code::HttpRequestUriInvalid,
+                format!("{url:.200} is not an address: {cause}"),
+            )
         };
         if url.len() > MAX_FIELD_BYTES {
-            return Err(bad_url(&format!("it is longer than {MAX_FIELD_BYTES} bytes")));
+            return Err(bad_url(&format!(
+                "it is longer than {MAX_FIELD_BYTES} bytes"
+            )));
         }
         let url = Url::parse(url).map_err(|error| bad_url(&error))?;
         if !url.username().is_empty() || url.password().is_some() {
-            return Err(bad_url(&"a user name or password belongs in the Authorization header"));
+            return Err(bad_url(
+                &"a user name or password belongs in the Authorization header",
+            ));
         }
         let destination = Destination::of(&url).map_err(|error| bad_url(&error))?;
         permit.require_destination(&destination)?;
 
-        let swap = Swap { secrets: &enclosure.secrets(), permit, destination: &destination };
-        let target = swap.target(&url)?.try_into().map_err(|error| bad_url(&error))?;
-        headers.iter_mut().try_for_each(|(name, value)| swap.header(name, value))?;
+        let swap = Swap {
+            secrets: &enclosure.secrets(),
+            permit,
+            destination: &destination,
+        };
+        let target = swap
+            .target(&url)?
+            .try_into()
+            .map_err(|error| bad_url(&error))?;
+        headers
+            .iter_mut()
+            .try_for_each(|(name, value)| swap.header(name, value))?;
         if !enclosure.secrets().is_empty() {
             DISGUISES.iter().for_each(|name| _ = headers.remove(*name));
-            headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            headers.insert(
+                header::ACCEPT_ENCODING,
+                HeaderValue::from_static("identity"),
+            );
         }
         let host = &url[Position::BeforeHost..Position::AfterPort];
-        headers.insert(header::HOST, host.try_into().map_err(|error| bad_url(&error))?);
+        headers.insert(
+            header::HOST,
+            host.try_into().map_err(|error| bad_url(&error))?,
+        );
         // Some services turn away a request that has none.
         let agent = HeaderValue::from_static(concat!("vivarium/", env!("CARGO_PKG_VERSION")));
         headers.entry(header::USER_AGENT).or_insert(agent);
-        headers.insert(vivarium_protocol::FROM_PLUGIN, HeaderValue::from_static("1"));
+        headers.insert(
+            vivarium_protocol::FROM_PLUGIN,
+            HeaderValue::from_static("1"),
+        );
 
         let slot = enclosure.net.admit(&enclosure.limits)?;
-        Ok(Self { destination, method, target, headers, slot })
+        Ok(Self {
+            destination,
+            method,
+            target,
+            headers,
+            slot,
+        })
     }
 
     pub fn method(&self) -> &Method {
@@ -80,7 +111,10 @@ impl Outbound {
 
 /// Refuses the methods that would open a tunnel, or have the server echo the request.
 pub(crate) fn check_method(permit: &Permit, method: &Method) -> Result<(), Denial> {
-    if ["CONNECT", "TRACE", "TRACK"].iter().any(|refused| method.as_str().eq_ignore_ascii_case(refused)) {
+    if ["CONNECT", "TRACE", "TRACK"]
+        .iter()
+        .any(|refused| method.as_str().eq_ignore_ascii_case(refused))
+    {
         return Err(permit.deny(format!("send a {method} request"), "No plugin may", None));
     }
     Ok(())
@@ -89,14 +123,26 @@ pub(crate) fn check_method(permit: &Permit, method: &Method) -> Result<(), Denia
 /// Reads headers as `wit/` gives them, by the rules that `wasi:http` applies to its own.
 pub(crate) fn header_map(headers: &[(String, Vec<u8>)]) -> Result<HeaderMap, NetError> {
     let invalid = |message: String| NetError::invalid(Code::HttpProtocolError, message);
-    let size: usize = headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+    let size: usize = headers
+        .iter()
+        .map(|(name, value)| name.len() + value.len())
+        .sum();
     if headers.len() > MAX_HEADERS || size > MAX_FIELD_BYTES {
-        return Err(invalid(format!("A request has at most {MAX_HEADERS} headers, of {MAX_FIELD_BYTES} bytes in all")));
+        return Err(invalid(format!(
+            "A request has at most {MAX_HEADERS} headers, of {MAX_FIELD_BYTES} bytes in all"
+        )));
     }
-    let parse = |(name, value): &(String, Vec<u8>)| match (HeaderName::try_from(name), HeaderValue::from_bytes(value)) {
-        (Ok(name), _) if is_reserved_header(&name) => Err(invalid(format!("Only the host sets the header {name}"))),
+    let parse = |(name, value): &(String, Vec<u8>)| match (
+        HeaderName::try_from(name),
+        HeaderValue::from_bytes(value),
+    ) {
+        (Ok(name), _) if is_reserved_header(&name) => {
+            Err(invalid(format!("Only the host sets the header {name}")))
+        }
         (Ok(name), Ok(value)) => Ok((name, value)),
-        _ => Err(invalid(format!("The header {name:.64} has a character that HTTP does not allow"))),
+        _ => Err(invalid(format!(
+            "The header {name:.64} has a character that HTTP does not allow"
+        ))),
     };
     headers.iter().map(parse).collect()
 }

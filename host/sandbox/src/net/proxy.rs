@@ -21,19 +21,36 @@ impl Proxy {
     pub fn towards(destination: &Destination) -> Result<Option<Self>, NetError> {
         static VARIABLES: LazyLock<Matcher> = LazyLock::new(Matcher::from_env);
         let uri = destination.to_string().parse().map_err(|error| {
-            NetError::invalid(Code::HttpRequestUriInvalid, format!("{destination} is not an address: {error}"))
+            NetError::invalid(
+                Code::HttpRequestUriInvalid,
+                format!("{destination} is not an address: {error}"),
+            )
         })?;
-        let Some(proxy) = VARIABLES.intercept(&uri) else { return Ok(None) };
-        let address = proxy.uri().to_string().parse().ok().and_then(|url| Destination::of(&url).ok());
+        let Some(proxy) = VARIABLES.intercept(&uri) else {
+            return Ok(None);
+        };
+        let address = proxy
+            .uri()
+            .to_string()
+            .parse()
+            .ok()
+            .and_then(|url| Destination::of(&url).ok());
         let address = address.ok_or_else(|| {
             let cause = "the proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY must be an http:// or https:// address";
             NetError::unavailable(Code::ConfigurationError, destination, cause)
         })?;
-        Ok(Some(Self { address, credentials: proxy.basic_auth().cloned() }))
+        Ok(Some(Self {
+            address,
+            credentials: proxy.basic_auth().cloned(),
+        }))
     }
 
     /// Turns a connection to the proxy into one to the destination.
-    pub async fn tunnel(&self, stream: Stream, destination: &Destination) -> Result<Stream, NetError> {
+    pub async fn tunnel(
+        &self,
+        stream: Stream,
+        destination: &Destination,
+    ) -> Result<Stream, NetError> {
         let broken = |error| NetError::broken(&self.address, &error);
         let authority = format!("{}:{}", destination.host, destination.port);
         let mut request = Request::connect(&authority).header(header::HOST, &authority);
@@ -43,15 +60,26 @@ impl Proxy {
         let request = request
             .body(Empty::<Bytes>::new())
             .map_err(|error| NetError::invalid(Code::HttpRequestUriInvalid, error))?;
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(broken)?;
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
+            .await
+            .map_err(broken)?;
         alongside(Box::pin(connection.with_upgrades()), async {
             let response = sender.send_request(request).await.map_err(broken)?;
             if !response.status().is_success() {
-                let cause = format!("the proxy at {} answered {}", self.address, response.status());
-                return Err(NetError::unavailable(Code::DestinationUnavailable, destination, cause));
+                let cause = format!(
+                    "the proxy at {} answered {}",
+                    self.address,
+                    response.status()
+                );
+                return Err(NetError::unavailable(
+                    Code::DestinationUnavailable,
+                    destination,
+                    cause,
+                ));
             }
-            Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await.map_err(broken)?)) as Stream)
+            Ok(Box::new(TokioIo::new(
+                hyper::upgrade::on(response).await.map_err(broken)?,
+            )) as Stream)
         })
         .await
     }

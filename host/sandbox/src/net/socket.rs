@@ -67,7 +67,9 @@ impl Enclosure {
         url: &str,
         headers: &[(String, Vec<u8>)],
     ) -> Result<Socket, Failure> {
-        Socket::open(self, permit, url, headers).await.map_err(|error| error.report(self))
+        Socket::open(self, permit, url, headers)
+            .await
+            .map_err(|error| error.report(self))
     }
 }
 
@@ -79,22 +81,38 @@ impl Socket {
         headers: &[(String, Vec<u8>)],
     ) -> Result<Self, NetError> {
         let invalid = |message: String| NetError::invalid(Code::HttpProtocolError, message);
-        let secrets = HandedSecrets::in_request(&enclosure.secrets(), permit.environment(), url, headers);
+        let secrets =
+            HandedSecrets::in_request(&enclosure.secrets(), permit.environment(), url, headers);
         let outbound = Outbound::new(enclosure, permit, Method::GET, url, header_map(headers)?)?;
         for (name, value) in &outbound.headers {
-            let is_handshake = name.as_str().starts_with("sec-websocket-") && name != "sec-websocket-protocol";
+            let is_handshake =
+                name.as_str().starts_with("sec-websocket-") && name != "sec-websocket-protocol";
             if is_handshake || name == "content-length" {
                 return Err(invalid(format!("Only the host sets the header {name}")));
             }
             // tungstenite would quote the value, secret and all, in its own error.
-            value.to_str().map_err(|_| invalid(format!("The header {name} of a socket must be ASCII")))?;
+            value
+                .to_str()
+                .map_err(|_| invalid(format!("The header {name} of a socket must be ASCII")))?;
         }
-        let Outbound { destination, target, headers, slot, .. } = outbound;
-        let dial = Dial { meters: &enclosure.net, permit, destination: &destination, needs_tunnel: true };
+        let Outbound {
+            destination,
+            target,
+            headers,
+            slot,
+            ..
+        } = outbound;
+        let dial = Dial {
+            meters: &enclosure.net,
+            permit,
+            destination: &destination,
+            needs_tunnel: true,
+        };
         let (stream, _) = dial.connect(None).await?;
         let (buffers, stream) = Buffers::beneath(stream, &enclosure.account);
-        let failed =
-            |cause: &dyn std::fmt::Display| NetError::unavailable(Code::HttpUpgradeFailed, &destination, cause);
+        let failed = |cause: &dyn std::fmt::Display| {
+            NetError::unavailable(Code::HttpUpgradeFailed, &destination, cause)
+        };
         // The stream has its TLS already, and `headers` has the Host.
         let request = format!("ws://{}{target}", destination.host).into_client_request();
         let mut request = request.map_err(|error| failed(&error))?;
@@ -106,8 +124,14 @@ impl Socket {
             .max_write_buffer_size(most + BUFFER_BYTES)
             .max_message_size(Some(most))
             .max_frame_size(Some(most));
-        let handshake = timeout(WRITE_TIME, client_async_with_config(request, stream, Some(config))).await;
-        let (stream, _) = handshake.map_err(|_| failed(&"the handshake timed out"))?.map_err(|error| failed(&error))?;
+        let handshake = timeout(
+            WRITE_TIME,
+            client_async_with_config(request, stream, Some(config)),
+        )
+        .await;
+        let (stream, _) = handshake
+            .map_err(|_| failed(&"the handshake timed out"))?
+            .map_err(|error| failed(&error))?;
         Ok(Self {
             enclosure: enclosure.clone(),
             destination,
@@ -121,7 +145,8 @@ impl Socket {
         })
     }
 
-    /// An `unavailable` failure means that the connection is lost, and [`Self::receive`] says so next.
+    /// An `unavailable` failure means that the connection is lost, and [`Self::receive`] says so
+    /// next.
     pub async fn send(&mut self, permit: &Permit, message: SocketMessage) -> Result<(), Failure> {
         permit
             .require_destination(&self.destination)
@@ -129,14 +154,21 @@ impl Socket {
         if self.secrets.is_outdated() {
             return Err(Failure::new(ErrorKind::Unavailable, SECRET_CHANGED));
         }
-        let swap = Swap { secrets: &self.enclosure.secrets(), permit, destination: &self.destination };
+        let swap = Swap {
+            secrets: &self.enclosure.secrets(),
+            permit,
+            destination: &self.destination,
+        };
         if let SocketMessage::Text(text) = &message
             && swap.has_json_fields()
         {
             self.secrets.add_named_in(swap.secrets, text);
         }
         let message = match message {
-            SocketMessage::Text(text) => Message::text(swap.json(text).map_err(|error| error.report(&self.enclosure))?),
+            SocketMessage::Text(text) => Message::text(
+                swap.json(text)
+                    .map_err(|error| error.report(&self.enclosure))?,
+            ),
             SocketMessage::Binary(bytes) => Message::binary(bytes),
         };
         if message.len() > self.enclosure.limits.size(Limit::MessageSize) {
@@ -178,12 +210,21 @@ impl Socket {
         if self.pulse == Pulse::PingDue {
             self.deadline = Instant::now() + QUIET_TIME;
             // A ping that cannot be written shows as silence or as an error in reading.
-            let _ = timeout_at(self.deadline, self.stream.send(Message::Ping(Default::default()))).await;
+            let _ = timeout_at(
+                self.deadline,
+                self.stream.send(Message::Ping(Default::default())),
+            )
+            .await;
             self.pulse = Pulse::Pinged;
         }
         let Ok(heard) = timeout_at(self.deadline, self.next_within_quota()).await else {
             match self.pulse {
-                Pulse::Pinged => self.closure = Some((None, format!("{} stopped answering pings", self.destination))),
+                Pulse::Pinged => {
+                    self.closure = Some((
+                        None,
+                        format!("{} stopped answering pings", self.destination),
+                    ))
+                }
                 _ => self.pulse = Pulse::PingDue,
             }
             return None;
@@ -191,10 +232,17 @@ impl Socket {
         (self.pulse, self.deadline) = (Pulse::Heard, Instant::now() + QUIET_TIME);
         let secrets = &self.enclosure.secrets();
         let closure = match heard.unwrap_or(Err(Error::ConnectionClosed)) {
-            Ok(Message::Text(text)) => return Some(SocketMessage::Text(secrets.redact(&text).into())),
-            Ok(Message::Binary(bytes)) => return Some(SocketMessage::Binary(secrets.redact_bytes(&bytes).into())),
+            Ok(Message::Text(text)) => {
+                return Some(SocketMessage::Text(secrets.redact(&text).into()));
+            }
+            Ok(Message::Binary(bytes)) => {
+                return Some(SocketMessage::Binary(secrets.redact_bytes(&bytes).into()));
+            }
             Ok(Message::Ping(_) | Message::Pong(_) | Message::Frame(_)) => return None,
-            Ok(Message::Close(Some(frame))) => (Some(frame.code.into()), secrets.redact(&frame.reason).into()),
+            Ok(Message::Close(Some(frame))) => (
+                Some(frame.code.into()),
+                secrets.redact(&frame.reason).into(),
+            ),
             Ok(Message::Close(None)) => (Some(NO_STATUS), String::new()),
             Err(error) => (None, self.explain(&error)),
         };
@@ -202,34 +250,67 @@ impl Socket {
         None
     }
 
-    /// Ends the socket if its tenant has no memory for what is arriving. A message that is whole is still given.
+    /// Ends the socket if its tenant has no memory for what is arriving. A message that is whole is
+    /// still given.
     async fn next_within_quota(&mut self) -> Option<Result<Message, Error>> {
         poll_fn(|context| {
             let heard = self.stream.poll_next_unpin(context);
-            let message = if let Poll::Ready(Some(Ok(message))) = &heard { Some(message) } else { None };
-            let Err(reached) = self.buffers.count_incoming(message) else { return heard };
+            let message = if let Poll::Ready(Some(Ok(message))) = &heard {
+                Some(message)
+            } else {
+                None
+            };
+            let Err(reached) = self.buffers.count_incoming(message) else {
+                return heard;
+            };
             self.closure = Some((None, reached.to_string()));
-            if heard.is_ready() { heard } else { Poll::Ready(None) }
+            if heard.is_ready() {
+                heard
+            } else {
+                Poll::Ready(None)
+            }
         })
         .await
     }
 
     fn explain(&self, error: &Error) -> String {
         match error {
-            Error::Capacity(_) => self.enclosure.limits.reached(Limit::MessageSize).to_string(),
+            Error::Capacity(_) => self
+                .enclosure
+                .limits
+                .reached(Limit::MessageSize)
+                .to_string(),
             // Its own words may quote the frame.
             Error::Utf8(_) => format!("{} sent text that is not UTF-8", self.destination),
-            _ => self.enclosure.secrets().redact(&format!("The socket to {} broke: {error}", self.destination)).into(),
+            _ => self
+                .enclosure
+                .secrets()
+                .redact(&format!(
+                    "The socket to {} broke: {error}",
+                    self.destination
+                ))
+                .into(),
         }
     }
 
     /// Says goodbye and waits briefly for the peer's. A code that may not be sent becomes 1000.
     pub async fn close(mut self, code: u16, reason: &str) {
-        let code = Some(CloseCode::from(code)).filter(|code| code.is_allowed()).unwrap_or(CloseCode::Normal);
-        let frame = CloseFrame { code, reason: reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].into() };
+        let code = Some(CloseCode::from(code))
+            .filter(|code| code.is_allowed())
+            .unwrap_or(CloseCode::Normal);
+        let frame = CloseFrame {
+            code,
+            reason: reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].into(),
+        };
         let goodbye = async {
             if self.stream.close(Some(frame)).await.is_ok() {
-                while self.stream.next().await.is_some_and(|heard| heard.is_ok_and(|message| !message.is_close())) {}
+                while self
+                    .stream
+                    .next()
+                    .await
+                    .is_some_and(|heard| heard.is_ok_and(|message| !message.is_close()))
+                {
+                }
             }
             self.hang_up().await;
         };

@@ -16,20 +16,25 @@ fn load() -> io::Result<TlsConnector> {
     }
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(found.certs);
-    let mut config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-        .with_safe_default_protocol_versions()
-        .map_err(io::Error::other)?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
+    let mut config = ClientConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ))
+    .with_safe_default_protocol_versions()
+    .map_err(io::Error::other)?
+    .with_root_certificates(roots)
+    .with_no_client_auth();
     config.alpn_protocols = vec![b"http/1.1".into()];
-    // Every deployment shares this, and a resumed session would tell a server that two are on one host.
+    // Every deployment shares this, and a resumed session would tell a server that two are on one
+    // host.
     config.resumption = rustls::client::Resumption::disabled();
     Ok(Arc::new(config).into())
 }
 
 async fn handshake(stream: Stream, host: &Host) -> io::Result<Stream> {
     static CONNECTOR: OnceCell<TlsConnector> = OnceCell::const_new();
-    let connector = CONNECTOR.get_or_try_init(|| async { tokio::task::spawn_blocking(load).await? }).await?;
+    let connector = CONNECTOR
+        .get_or_try_init(|| async { tokio::task::spawn_blocking(load).await? })
+        .await?;
     let name = match host {
         Host::Domain(name) => ServerName::try_from(name.clone()).map_err(io::Error::other)?,
         Host::Ipv4(address) => (*address).into(),
@@ -46,10 +51,16 @@ pub(super) async fn secure(stream: Stream, destination: &Destination) -> Result<
     handshake(stream, &destination.host).await.map_err(|error| {
         match error.get_ref().and_then(|cause| cause.downcast_ref()) {
             Some(rustls::Error::InvalidCertificate(_)) => {
-                let cause = format!("{error}. To trust a private authority, name its certificate in SSL_CERT_FILE");
+                let cause = format!(
+                    "{error}. To trust a private authority, name its certificate in SSL_CERT_FILE"
+                );
                 NetError::unavailable(Code::TlsCertificateError, destination, cause)
             }
-            _ => NetError::unavailable(Code::TlsProtocolError, destination, format!("TLS failed: {error}")),
+            _ => NetError::unavailable(
+                Code::TlsProtocolError,
+                destination,
+                format!("TLS failed: {error}"),
+            ),
         }
     })
 }

@@ -20,7 +20,12 @@ pub(crate) struct Upload {
 
 impl Upload {
     pub fn new(body: WasiBody, length: Option<u64>, call_ended: CancellationToken) -> Self {
-        Self { body, remaining: length, last: None, call_ended }
+        Self {
+            body,
+            remaining: length,
+            last: None,
+            call_ended,
+        }
     }
 }
 
@@ -28,10 +33,14 @@ impl Body for Upload {
     type Data = Bytes;
     type Error = Code;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Code>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Code>>> {
         loop {
             let frame = ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose()?;
-            // Dropping an instance ends its bodies as if they were finished. The token is cancelled before that.
+            // Dropping an instance ends its bodies as if they were finished. The token is cancelled
+            // before that.
             if self.call_ended.is_cancelled() {
                 return Poll::Ready(Some(Err(Code::ConnectionTerminated)));
             }
@@ -40,7 +49,9 @@ impl Body for Upload {
                 return Poll::Ready(self.last.take().map(|last| Ok(Frame::data(last))));
             };
             if let Some(remaining) = self.remaining {
-                let remaining = remaining.checked_sub(data.len() as u64).ok_or(Code::HttpRequestBodySize(None))?;
+                let remaining = remaining
+                    .checked_sub(data.len() as u64)
+                    .ok_or(Code::HttpRequestBodySize(None))?;
                 self.remaining = Some(remaining);
                 if remaining == 0 && !data.is_empty() {
                     self.last = Some(data.split_off(data.len() - 1));

@@ -1,4 +1,5 @@
-//! The secrets whose values an instance or a connection was handed, and goes on using after they have changed.
+//! The secrets whose values an instance or a connection was handed, and goes on using after they
+//! have changed.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +10,8 @@ use vivarium_policy::{Environment, Name, Variable};
 
 use super::{Secrets, swap::basic_credentials};
 
-/// Tells when one of these secrets changes. Make it before their values are read, so that no change is missed.
+/// Tells when one of these secrets changes. Make it before their values are read, so that no change
+/// is missed.
 #[derive(Clone, Default)]
 pub struct HandedSecrets(BTreeMap<Name, CancellationToken>);
 
@@ -27,7 +29,8 @@ impl HandedSecrets {
         handed
     }
 
-    /// The secrets that the head of a request may carry: those that it names, and those that its guest could read.
+    /// The secrets that the head of a request may carry: those that it names, and those that its
+    /// guest could read.
     pub(crate) fn in_request(
         secrets: &Secrets,
         environment: &Environment,
@@ -38,7 +41,10 @@ impl HandedSecrets {
         handed.add_named_in(secrets, &percent_decode_str(url).decode_utf8_lossy());
         for (_, value) in headers {
             let value = String::from_utf8_lossy(value);
-            handed.add_named_in(secrets, basic_credentials(&value).as_deref().unwrap_or(&value));
+            handed.add_named_in(
+                secrets,
+                basic_credentials(&value).as_deref().unwrap_or(&value),
+            );
         }
         handed
     }
@@ -46,7 +52,9 @@ impl HandedSecrets {
     /// Adds the secrets whose placeholders are in the text.
     pub(crate) fn add_named_in(&mut self, secrets: &Secrets, text: &str) {
         for (name, secret) in secrets.named_in(text) {
-            self.0.entry(name.clone()).or_insert_with(|| secret.outdated.clone());
+            self.0
+                .entry(name.clone())
+                .or_insert_with(|| secret.outdated.clone());
         }
     }
 
@@ -59,6 +67,11 @@ impl HandedSecrets {
         if self.0.is_empty() {
             return std::future::pending().await;
         }
-        select_all(self.0.values().map(|outdated| Box::pin(outdated.cancelled()))).await;
+        select_all(
+            self.0
+                .values()
+                .map(|outdated| Box::pin(outdated.cancelled())),
+        )
+        .await;
     }
 }

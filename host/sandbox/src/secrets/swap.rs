@@ -14,8 +14,12 @@ use super::Secrets;
 use crate::{Failure, net::NetError};
 
 /// `:` stays, since some services do not decode the path that holds their token.
-pub(super) const ESCAPED_IN_URLS: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b':');
+pub(super) const ESCAPED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~')
+    .remove(b':');
 
 fn escape(text: &str) -> Cow<'_, str> {
     utf8_percent_encode(text, ESCAPED_IN_URLS).into()
@@ -29,13 +33,21 @@ pub(crate) struct Swap<'a> {
 }
 
 impl Swap<'_> {
-    /// None if the text has no placeholder; a denial if it has one that does not belong at this place.
-    fn at(&self, place: &Place, text: &str, encode: fn(&str) -> Cow<'_, str>) -> Result<Option<String>, NetError> {
+    /// None if the text has no placeholder; a denial if it has one that does not belong at this
+    /// place.
+    fn at(
+        &self,
+        place: &Place,
+        text: &str,
+        encode: fn(&str) -> Cow<'_, str>,
+    ) -> Result<Option<String>, NetError> {
         let mut swapped = None;
         for (name, secret) in self.secrets.named_in(text) {
-            self.permit.require_secret_at(name, self.destination, place)?;
+            self.permit
+                .require_secret_at(name, self.destination, place)?;
             let so_far = swapped.as_deref().unwrap_or(text);
-            swapped = Some(so_far.replace(&secret.placeholder, &encode(secret.value.expose_secret())));
+            swapped =
+                Some(so_far.replace(&secret.placeholder, &encode(secret.value.expose_secret())));
         }
         Ok(swapped)
     }
@@ -45,42 +57,79 @@ impl Swap<'_> {
         let path = url.path();
         for (_, secret) in self.secrets.named_in(path) {
             // The server would decode the start of the secret, and its echo would no longer match.
-            if path.match_indices(&secret.placeholder).any(|(at, _)| path[at.saturating_sub(2)..at].contains('%')) {
-                return Err(Failure::invalid("A secret in a path cannot follow an unfinished % escape").into());
+            if path
+                .match_indices(&secret.placeholder)
+                .any(|(at, _)| path[at.saturating_sub(2)..at].contains('%'))
+            {
+                return Err(Failure::invalid(
+                    "A secret in a path cannot follow an unfinished % escape",
+                )
+                .into());
             }
         }
-        let path = self.at(&Place::Path, path, escape)?.unwrap_or_else(|| path.into());
-        let Some(query) = url.query() else { return Ok(path) };
-        let pairs: Vec<_> = query.split('&').map(|pair| self.pair(pair)).collect::<Result<_, _>>()?;
+        let path = self
+            .at(&Place::Path, path, escape)?
+            .unwrap_or_else(|| path.into());
+        let Some(query) = url.query() else {
+            return Ok(path);
+        };
+        let pairs: Vec<_> = query
+            .split('&')
+            .map(|pair| self.pair(pair))
+            .collect::<Result<_, _>>()?;
         Ok(format!("{path}?{}", pairs.join("&")))
     }
 
     fn pair<'p>(&self, pair: &'p str) -> Result<Cow<'p, str>, NetError> {
-        let Some((key, value)) = url::form_urlencoded::parse(pair.as_bytes()).next() else { return Ok(pair.into()) };
+        let Some((key, value)) = url::form_urlencoded::parse(pair.as_bytes()).next() else {
+            return Ok(pair.into());
+        };
         self.forbid(&key, "the key of a query", "query:KEY")?;
-        // The whole value is escaped again, so that no `;` or `%` in it can move or alter the secret.
-        Ok(match self.at(&Place::Query(key.to_string()), &value, |value| value.into())? {
-            Some(value) => format!("{}={}", pair.split('=').next().unwrap_or_default(), escape(&value)).into(),
-            None => pair.into(),
-        })
+        // The whole value is escaped again, so that no `;` or `%` in it can move or alter the
+        // secret.
+        Ok(
+            match self.at(&Place::Query(key.to_string()), &value, |value| value.into())? {
+                Some(value) => format!(
+                    "{}={}",
+                    pair.split('=').next().unwrap_or_default(),
+                    escape(&value)
+                )
+                .into(),
+                None => pair.into(),
+            },
+        )
     }
 
     fn forbid(&self, text: &str, spot: &str, place: &str) -> Result<(), NetError> {
-        let Some((name, _)) = self.secrets.named_in(text).next() else { return Ok(()) };
+        let Some((name, _)) = self.secrets.named_in(text).next() else {
+            return Ok(());
+        };
         let remedy = format!("send it as the value, with in = \"{place}\" in plugin.toml");
-        Err(self.permit.deny(format!("send the secret {name} as {spot}"), "No secret goes there", Some(remedy)).into())
+        Err(self
+            .permit
+            .deny(
+                format!("send the secret {name} as {spot}"),
+                "No secret goes there",
+                Some(remedy),
+            )
+            .into())
     }
 
     pub fn header(&self, name: &HeaderName, value: &mut HeaderValue) -> Result<(), NetError> {
         self.forbid(name.as_str(), "the name of a header", "header:NAME")?;
-        let (place, text) = (Place::Header(name.to_string()), String::from_utf8_lossy(value.as_bytes()));
+        let (place, text) = (
+            Place::Header(name.to_string()),
+            String::from_utf8_lossy(value.as_bytes()),
+        );
         let swapped = match basic_credentials(&text) {
             Some(credentials) => self.basic(&place, &credentials)?,
             None => self.at(&place, &text, |value| value.into())?,
         };
         if let Some(swapped) = swapped {
             *value = HeaderValue::try_from(swapped).map_err(|_| {
-                Failure::invalid(format!("The secret for {place} has a line break or another control character"))
+                Failure::invalid(format!(
+                    "The secret for {place} has a line break or another control character"
+                ))
             })?;
             value.set_sensitive(true);
         }
@@ -88,13 +137,20 @@ impl Swap<'_> {
     }
 
     fn basic(&self, place: &Place, credentials: &str) -> Result<Option<String>, NetError> {
-        let Some(swapped) = self.at(place, credentials, |value| value.into())? else { return Ok(None) };
+        let Some(swapped) = self.at(place, credentials, |value| value.into())? else {
+            return Ok(None);
+        };
         // Redaction knows the base64 of these positions only.
-        let is_whole = |part: &str| self.secrets.named_in(part).all(|(_, secret)| secret.placeholder == part);
+        let is_whole = |part: &str| {
+            self.secrets
+                .named_in(part)
+                .all(|(_, secret)| secret.placeholder == part)
+        };
         if !credentials.splitn(2, ':').all(is_whole) {
-            return Err(
-                Failure::invalid("A secret in Basic credentials must be the whole user name or password").into()
-            );
+            return Err(Failure::invalid(
+                "A secret in Basic credentials must be the whole user name or password",
+            )
+            .into());
         }
         Ok(Some(format!("Basic {}", STANDARD.encode(swapped))))
     }
@@ -106,15 +162,26 @@ impl Swap<'_> {
     /// Swaps inside the declared fields. Every other byte stays, and so does text that is not JSON.
     pub fn json(&self, mut text: String) -> Result<String, NetError> {
         for (name, path) in self.permit.secret_fields(self.destination) {
-            let Some(secret) = self.secrets.values.get(name) else { continue };
-            let Some(raw) = field(&text, path) else { continue };
-            let Ok(string) = serde_json::from_str::<String>(raw) else { continue };
+            let Some(secret) = self.secrets.values.get(name) else {
+                continue;
+            };
+            let Some(raw) = field(&text, path) else {
+                continue;
+            };
+            let Ok(string) = serde_json::from_str::<String>(raw) else {
+                continue;
+            };
             if string.contains(&secret.placeholder) {
-                self.permit.require_secret_at(name, self.destination, &Place::Json(path.into()))?;
-                // Once only, so that a body cannot grow by the secret's length for each placeholder in it.
+                self.permit
+                    .require_secret_at(name, self.destination, &Place::Json(path.into()))?;
+                // Once only, so that a body cannot grow by the secret's length for each placeholder
+                // in it.
                 let swapped = string.replacen(&secret.placeholder, secret.value.expose_secret(), 1);
                 let start = raw.as_ptr().addr() - text.as_ptr().addr();
-                text.replace_range(start..start + raw.len(), &serde_json::Value::from(swapped).to_string());
+                text.replace_range(
+                    start..start + raw.len(),
+                    &serde_json::Value::from(swapped).to_string(),
+                );
             }
         }
         Ok(text)
@@ -122,16 +189,21 @@ impl Swap<'_> {
 }
 
 pub(super) fn basic_credentials(value: &str) -> Option<String> {
-    let (_, encoded) = value.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
+    let (_, encoded) = value
+        .split_once(' ')
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
     String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok()
 }
 
-/// The part of `json` that is the value at a dotted path. A number in the path also indexes an array.
+/// The part of `json` that is the value at a dotted path. A number in the path also indexes an
+/// array.
 fn field<'a>(json: &'a str, path: &str) -> Option<&'a str> {
     path.split('.').try_fold(json, |parent, step| {
         let child = match serde_json::from_str::<HashMap<String, &RawValue>>(parent) {
             Ok(members) => *members.get(step)?,
-            Err(_) => *serde_json::from_str::<Vec<&RawValue>>(parent).ok()?.get(step.parse::<usize>().ok()?)?,
+            Err(_) => *serde_json::from_str::<Vec<&RawValue>>(parent)
+                .ok()?
+                .get(step.parse::<usize>().ok()?)?,
         };
         Some(child.get())
     })

@@ -38,7 +38,10 @@ impl Entry for Run {
     async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<Self::Output> {
         let stdout = self.stdout.lock().take().expect("a server is entered once");
         store.data_mut().pipe(self.stdin.clone(), stdout);
-        let status = Command::new(&mut *store, &exports.instance)?.wasi_cli_run().call_run(store).await?;
+        let status = Command::new(&mut *store, &exports.instance)?
+            .wasi_cli_run()
+            .call_run(store)
+            .await?;
         // However it ends, its last words are the explanation.
         Err(I32Exit(status.is_err().into()).into())
     }
@@ -51,9 +54,14 @@ impl Berth {
             Ok(instance) => instance,
             Err(fault) => return fault,
         };
-        let (took_request, (stdout, chunks)) = (Arc::<AtomicBool>::default(), mpsc::channel(QUEUED_CHUNKS));
+        let (took_request, (stdout, chunks)) =
+            (Arc::<AtomicBool>::default(), mpsc::channel(QUEUED_CHUNKS));
         let stdin = Stdin::new(input, took_request.clone());
-        let entry = Run { stdin: stdin.clone(), stdout: Mutex::new(Some(Stdout(stdout))), took_request };
+        let entry = Run {
+            stdin: stdin.clone(),
+            stdout: Mutex::new(Some(Stdout(stdout))),
+            took_request,
+        };
         let stop = self.stop.child_token();
         let reading = async { self.read_lines(chunks).await.inspect_err(|_| stop.cancel()) };
         let running = async { tokio::join!(self.enter(instance, entry, stop.clone()), reading) };
@@ -75,11 +83,16 @@ impl Berth {
             for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
                 let last = piece.strip_suffix(b"\n");
                 let piece = last.unwrap_or(piece);
-                let room = self.stop.run_until_cancelled(self.make_room(&mut held, line.len() + piece.len()));
-                let Some(()) = room.await.transpose()? else { return Ok(()) };
+                let room = self
+                    .stop
+                    .run_until_cancelled(self.make_room(&mut held, line.len() + piece.len()));
+                let Some(()) = room.await.transpose()? else {
+                    return Ok(());
+                };
                 line.extend_from_slice(piece);
                 if last.is_some() {
-                    self.say_text(into_text(std::mem::take(&mut line)), &mut held, None).await;
+                    self.say_text(into_text(std::mem::take(&mut line)), &mut held, None)
+                        .await;
                 }
             }
         }

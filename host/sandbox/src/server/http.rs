@@ -1,7 +1,8 @@
-//! A `wasi:http` server: each message is a POST to its handler, answered in JSON or as a stream of events.
+//! A `wasi:http` server: each message is a POST to its handler, answered in JSON or as a stream of
+//! events.
 //!
-//! Few handlers expect a second request, so each gets a fresh instance. A server that opens a session may keep it
-//! in memory, so that one keeps its instance, and takes its requests in turn.
+//! Few handlers expect a second request, so each gets a fresh instance. A server that opens a
+//! session may keep it in memory, so that one keeps its instance, and takes its requests in turn.
 
 use std::{
     collections::HashMap,
@@ -53,10 +54,17 @@ impl Entry for Handle {
 
     async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<()> {
         let (request, head) = self.0.lock().take().expect("a request is handled once");
-        let request = store.data_mut().http().new_incoming_request(Scheme::Http, request)?;
+        let request = store
+            .data_mut()
+            .http()
+            .new_incoming_request(Scheme::Http, request)?;
         let response = store.data_mut().http().new_response_outparam(head)?;
         let proxy = Proxy::new(&mut *store, &exports.instance)?;
-        proxy.wasi_http_incoming_handler().call_handle(store, request, response).await.map(Ok)
+        proxy
+            .wasi_http_incoming_handler()
+            .call_handle(store, request, response)
+            .await
+            .map(Ok)
     }
 }
 
@@ -71,12 +79,22 @@ struct Site {
 }
 
 impl Berth {
-    /// Serves until it is stopped or the server loses its session, and its I/O has ended. Returns why.
+    /// Serves until it is stopped or the server loses its session, and its I/O has ended. Returns
+    /// why.
     pub async fn run_http(self, mut input: mpsc::Receiver<Line>) -> Fault {
         let (own, session, is_at_root, has_lost_session) = Default::default();
-        let site = Site { berth: self, own, session, is_at_root, has_lost_session };
+        let site = Site {
+            berth: self,
+            own,
+            session,
+            is_at_root,
+            has_lost_session,
+        };
         let (stop, mut fault) = (site.berth.stop.child_token(), Stop::Cancelled.into());
-        let (mut posts, mut requests) = (FuturesUnordered::new(), HashMap::<u64, CancellationToken>::new());
+        let (mut posts, mut requests) = (
+            FuturesUnordered::new(),
+            HashMap::<u64, CancellationToken>::new(),
+        );
         // What follows a notification waits for it, as it would on a pipe.
         let mut notifications = 0;
         while !site.has_lost_session.load(Relaxed) {
@@ -108,8 +126,15 @@ impl Berth {
         while posts.next().await.is_some() {}
         if site.session.get().is_some() && site.berth.closing.is_cancelled() {
             let held = site.berth.enclosure.account.hold();
-            let farewell = Line { text: String::new(), purpose: Purpose::Other, headers: Vec::new(), held };
-            site.exchange(Method::DELETE, &farewell, &site.berth.stop).await.ok();
+            let farewell = Line {
+                text: String::new(),
+                purpose: Purpose::Other,
+                headers: Vec::new(),
+                held,
+            };
+            site.exchange(Method::DELETE, &farewell, &site.berth.stop)
+                .await
+                .ok();
         }
         fault
     }
@@ -119,15 +144,35 @@ impl Site {
     /// Returns the fault if it cost the server its session.
     async fn post(&self, line: Line, stop: CancellationToken) -> (Purpose, Option<Fault>) {
         let mut outcome = self.exchange(Method::POST, &line, &stop).await;
-        let is_missing = matches!(&outcome, Err(Fault::Failed(Failure { kind: ErrorKind::NotFound, .. })));
+        let is_missing = matches!(
+            &outcome,
+            Err(Fault::Failed(Failure {
+                kind: ErrorKind::NotFound,
+                ..
+            }))
+        );
         if self.is_at_root.set(is_missing).is_ok() && is_missing {
             outcome = self.exchange(Method::POST, &line, &stop).await;
         }
-        let Purpose::Request(id) = line.purpose else { return (line.purpose, None) };
-        let why =
-            outcome.as_ref().err().map_or("The server ended its response with no answer".into(), Fault::to_string);
-        let is_harmless = |fault: &Fault| matches!(fault, Fault::Failed(Failure { kind: ErrorKind::Other, .. }));
-        let loss = outcome.err().filter(|fault| self.session.get().is_some() && !is_harmless(fault));
+        let Purpose::Request(id) = line.purpose else {
+            return (line.purpose, None);
+        };
+        let why = outcome.as_ref().err().map_or(
+            "The server ended its response with no answer".into(),
+            Fault::to_string,
+        );
+        let is_harmless = |fault: &Fault| {
+            matches!(
+                fault,
+                Fault::Failed(Failure {
+                    kind: ErrorKind::Other,
+                    ..
+                })
+            )
+        };
+        let loss = outcome
+            .err()
+            .filter(|fault| self.session.get().is_some() && !is_harmless(fault));
         self.has_lost_session.fetch_or(loss.is_some(), Relaxed);
         // Otherwise the end of the server fails it, once a retry would find a new one.
         if loss.is_none() {
@@ -136,64 +181,118 @@ impl Site {
         (line.purpose, loss)
     }
 
-    async fn exchange(&self, method: Method, line: &Line, stop: &CancellationToken) -> Result<(), Fault> {
+    async fn exchange(
+        &self,
+        method: Method,
+        line: &Line,
+        stop: &CancellationToken,
+    ) -> Result<(), Fault> {
         let berth = &self.berth;
-        // An answer to the server's own question cannot wait for the instance that is waiting for it.
-        let takes_turns = self.session.get().is_some() && matches!(line.purpose, Purpose::Request(_));
+        // An answer to the server's own question cannot wait for the instance that is waiting for
+        // it.
+        let takes_turns =
+            self.session.get().is_some() && matches!(line.purpose, Purpose::Request(_));
         let (mut own, _place) = tokio::select! {
             biased;
             () = stop.cancelled() => return Err(Stop::Cancelled.into()),
             own = self.own.lock() => (Some(own), None),
             place = berth.places.acquire(), if !takes_turns => (None, place.ok()),
         };
-        let instance = own.as_mut().and_then(|own| own.take()).map_or_else(|| berth.instance(), Ok)?;
+        let instance = own
+            .as_mut()
+            .and_then(|own| own.take())
+            .map_or_else(|| berth.instance(), Ok)?;
         let (head, response) = oneshot::channel();
-        let entry = Handle(Mutex::new(Some((self.request(method, line).map_err(refusal)?, head))));
+        let entry = Handle(Mutex::new(Some((
+            self.request(method, line).map_err(refusal)?,
+            head,
+        ))));
         let (limits, abort) = (berth.permit.limits(), stop.child_token());
         let reading = async {
             let read = abort.run_until_cancelled(self.read(response, line.purpose));
             let read = tokio::time::timeout(limits.time(Limit::WallTime), read).await;
-            let read = read.map_err(|_| limits.reached(Limit::WallTime).into()).and_then(|read| read.unwrap_or(Ok(())));
-            read.inspect_err(|fault| matches!(fault, Fault::Limit(_)).then(|| abort.cancel()).unwrap_or_default())
+            let read = read
+                .map_err(|_| limits.reached(Limit::WallTime).into())
+                .and_then(|read| read.unwrap_or(Ok(())));
+            read.inspect_err(|fault| {
+                matches!(fault, Fault::Limit(_))
+                    .then(|| abort.cancel())
+                    .unwrap_or_default()
+            })
         };
         let (finished, read) = tokio::join!(berth.enter(instance, entry, abort.clone()), reading);
         if let Some(own) = own.as_mut().filter(|_| self.session.get().is_some()) {
             **own = finished.instance;
         }
-        if matches!(read, Err(Fault::Limit(_))) { read } else { finished.outcome.and(read) }
+        if matches!(read, Err(Fault::Limit(_))) {
+            read
+        } else {
+            finished.outcome.and(read)
+        }
     }
 
     fn request(&self, method: Method, line: &Line) -> http::Result<Request<WasiBody>> {
         let mut request = Request::builder()
             .method(method)
-            .uri(if self.is_at_root.get() == Some(&true) { "http://localhost/" } else { "http://localhost/mcp" })
+            .uri(if self.is_at_root.get() == Some(&true) {
+                "http://localhost/"
+            } else {
+                "http://localhost/mcp"
+            })
             .header(header::CONTENT_TYPE, "application/json")
             .header(header::CONTENT_LENGTH, line.text.len())
             .header(header::ACCEPT, "application/json, text/event-stream");
-        request = self.session.get().into_iter().fold(request, |request, id| request.header(SESSION_ID, id));
-        request = line.headers.iter().fold(request, |request, (name, value)| request.header(*name, value));
+        request = self
+            .session
+            .get()
+            .into_iter()
+            .fold(request, |request, id| request.header(SESSION_ID, id));
+        request = line.headers.iter().fold(request, |request, (name, value)| {
+            request.header(*name, value)
+        });
         request.body(whole(line.text.clone().into()))
     }
 
     async fn read(&self, response: oneshot::Receiver<Head>, purpose: Purpose) -> Result<(), Fault> {
-        let during = if let Purpose::Request(id) = purpose { Some(id) } else { None };
-        let (parts, body) = response.await.map_err(|_| refusal("no response"))?.map_err(refusal)?.into_parts();
-        parts.headers.get(SESSION_ID).map(|id| self.session.set(id.clone()));
-        let kind = parts.headers.get(header::CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
+        let during = if let Purpose::Request(id) = purpose {
+            Some(id)
+        } else {
+            None
+        };
+        let (parts, body) = response
+            .await
+            .map_err(|_| refusal("no response"))?
+            .map_err(refusal)?
+            .into_parts();
+        parts
+            .headers
+            .get(SESSION_ID)
+            .map(|id| self.session.set(id.clone()));
+        let kind = parts
+            .headers
+            .get(header::CONTENT_TYPE)
+            .map(|kind| kind.as_bytes().to_ascii_lowercase());
         let kind = kind.unwrap_or_default();
         if kind.starts_with(b"text/event-stream") {
             return self.read_events(body, during).await;
         }
-        let (mut chunks, mut whole, mut held) =
-            (body.into_data_stream(), Vec::new(), self.berth.enclosure.account.hold());
+        let (mut chunks, mut whole, mut held) = (
+            body.into_data_stream(),
+            Vec::new(),
+            self.berth.enclosure.account.hold(),
+        );
         while let Some(chunk) = chunks.next().await {
             let chunk = chunk.map_err(refusal)?;
-            self.berth.make_room(&mut held, whole.len() + chunk.len()).await?;
+            self.berth
+                .make_room(&mut held, whole.len() + chunk.len())
+                .await?;
             whole.extend_from_slice(&chunk);
         }
         let text = into_text(whole);
         let said = format!("The server answered {}: {:.300}", parts.status, text.trim());
-        if parts.status.is_success() || kind.starts_with(b"application/json") && parts.status != StatusCode::NOT_FOUND {
+        if parts.status.is_success()
+            || kind.starts_with(b"application/json") && parts.status != StatusCode::NOT_FOUND
+        {
             self.berth.say_text(text, &mut held, during).await;
         }
         match parts.status {
@@ -204,26 +303,43 @@ impl Site {
     }
 
     async fn read_events(&self, body: WasiBody, during: Option<u64>) -> Result<(), Fault> {
-        // The bytes that the parser has been given since its last event, with their part of the tenant's `memory`.
+        // The bytes that the parser has been given since its last event, with their part of the
+        // tenant's `memory`.
         let unsaid = &tokio::sync::Mutex::new((0, self.berth.enclosure.account.hold()));
         let reached = &OnceLock::new();
         let chunks = stream::unfold(body.into_data_stream(), move |mut chunks| async move {
             let chunk = chunks.next().await?.ok()?;
             let (bytes, held) = &mut *unsaid.lock().await;
             *bytes += chunk.len();
-            self.berth.make_room(held, *bytes).await.map_err(|limit| reached.set(limit)).ok()?;
+            self.berth
+                .make_room(held, *bytes)
+                .await
+                .map_err(|limit| reached.set(limit))
+                .ok()?;
             Some((Ok::<_, Infallible>(chunk), chunks))
         });
         let mut events = std::pin::pin!(SseByteStream::new(chunks.boxed()));
         while let Some(event) = events.next().await {
             let (bytes, held) = &mut *unsaid.lock().await;
             *bytes = 0;
-            self.berth.say_text(event.map_err(refusal)?.data.unwrap_or_default(), held, during).await;
+            self.berth
+                .say_text(
+                    event.map_err(refusal)?.data.unwrap_or_default(),
+                    held,
+                    during,
+                )
+                .await;
         }
-        reached.get().map_or(Ok(()), |reached| Err((*reached).into()))
+        reached
+            .get()
+            .map_or(Ok(()), |reached| Err((*reached).into()))
     }
 }
 
 fn refusal(cause: impl std::fmt::Display) -> Fault {
-    Failure::new(ErrorKind::Other, format!("The server's handler failed: {cause}")).into()
+    Failure::new(
+        ErrorKind::Other,
+        format!("The server's handler failed: {cause}"),
+    )
+    .into()
 }

@@ -1,4 +1,5 @@
-//! Guests that speak MCP themselves. Whatever their transport, they take [`Line`]s and give what they have [`Said`].
+//! Guests that speak MCP themselves. Whatever their transport, they take [`Line`]s and give what
+//! they have [`Said`].
 
 mod command;
 mod http;
@@ -12,7 +13,9 @@ use vivarium_policy::{Limit, LimitReached, Permit};
 use vivarium_store::{Scope, SubscriberId};
 
 pub use crate::io::Notes;
-use crate::{Call, CallId, Enclosure, Entry, Failure, Fault, Finished, Held, Instance, Program, Stop};
+use crate::{
+    Call, CallId, Enclosure, Entry, Failure, Fault, Finished, Held, Instance, Program, Stop,
+};
 
 /// One message for a server.
 pub struct Line {
@@ -69,16 +72,31 @@ pub struct Berth {
 
 impl Berth {
     fn instance(&self) -> Result<Box<Instance>, Fault> {
-        // Those check a permit that would not follow the grant, and commit behind the session's back.
+        // Those check a permit that would not follow the grant, and commit behind the session's
+        // back.
         let component = self.program.pre.component().component_type();
-        let mut imports = component.imports(self.program.pre.engine()).map(|(name, _)| name);
+        let mut imports = component
+            .imports(self.program.pre.engine())
+            .map(|(name, _)| name);
         if let Some(name) = imports.find(|name| name.starts_with("vivarium:plugin/")) {
-            return Err(Failure::invalid(format!("A server may import only WASI, and this imports {name:.100}")).into());
+            return Err(Failure::invalid(format!(
+                "A server may import only WASI, and this imports {name:.100}"
+            ))
+            .into());
         }
-        Ok(Instance::new(&self.program, &self.enclosure, self.permit.environment())?)
+        Ok(Instance::new(
+            &self.program,
+            &self.enclosure,
+            self.permit.environment(),
+        )?)
     }
 
-    async fn enter<E: Entry>(&self, instance: Box<Instance>, entry: E, stop: CancellationToken) -> Finished<E::Output> {
+    async fn enter<E: Entry>(
+        &self,
+        instance: Box<Instance>,
+        entry: E,
+        stop: CancellationToken,
+    ) -> Finished<E::Output> {
         let mut call = Call::new(CallId::fresh(), self.permit.clone(), &self.scope);
         call.agent = Some(self.agent.clone());
         call.io.share_notes(self.refusals.clone());
@@ -89,13 +107,15 @@ impl Berth {
         instance.run(call, Arc::new(entry), stopped).await
     }
 
-    /// Counts a message that has come this far. While the tenant has no room, the server is kept waiting for a time.
+    /// Counts a message that has come this far. While the tenant has no room, the server is kept
+    /// waiting for a time.
     async fn make_room(&self, held: &mut Held, bytes: usize) -> Result<(), LimitReached> {
         let limits = self.permit.limits();
         if bytes > limits.size(Limit::ResultSize) {
             return Err(limits.reached(Limit::ResultSize));
         }
-        held.cover_within(bytes, limits.time(Limit::HandshakeTime)).await
+        held.cover_within(bytes, limits.time(Limit::HandshakeTime))
+            .await
     }
 
     /// Passes on a whole message, which from here on counts by itself.
@@ -111,5 +131,6 @@ impl Berth {
 }
 
 fn into_text(bytes: Vec<u8>) -> String {
-    String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+    String::from_utf8(bytes)
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }

@@ -1,4 +1,5 @@
-//! A server's standard input and output. Both are bounded, so whichever side is ahead waits for the other.
+//! A server's standard input and output. Both are bounded, so whichever side is ahead waits for the
+//! other.
 
 use std::{
     future::poll_fn,
@@ -34,7 +35,12 @@ struct Unread {
 
 impl Stdin {
     pub fn new(lines: mpsc::Receiver<Line>, took_request: Arc<AtomicBool>) -> Self {
-        Self(Arc::new(Mutex::new(Unread { lines, rest: Bytes::new(), took_request, reader: Waker::noop().clone() })))
+        Self(Arc::new(Mutex::new(Unread {
+            lines,
+            rest: Bytes::new(),
+            took_request,
+            reader: Waker::noop().clone(),
+        })))
     }
 
     /// The guest reads what is queued, and then the end.
@@ -49,8 +55,11 @@ impl Unread {
     /// False at the end of input.
     fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         if self.rest.is_empty() {
-            let Some(mut line) = ready!(self.lines.poll_recv(cx)) else { return Poll::Ready(false) };
-            self.took_request.fetch_or(matches!(line.purpose, Purpose::Request(_)), Relaxed);
+            let Some(mut line) = ready!(self.lines.poll_recv(cx)) else {
+                return Poll::Ready(false);
+            };
+            self.took_request
+                .fetch_or(matches!(line.purpose, Purpose::Request(_)), Relaxed);
             line.text.reserve_exact(1);
             line.text.push('\n');
             self.rest = Bytes::from_owner(line);
@@ -105,7 +114,9 @@ impl OutputStream for Stdout {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
         match bytes.len() {
             0 => Ok(()),
-            length if length > self.check_write()? => Err(StreamError::trap("it wrote more than check-write allowed")),
+            length if length > self.check_write()? => {
+                Err(StreamError::trap("it wrote more than check-write allowed"))
+            }
             _ => self.0.try_send(bytes).map_err(|_| StreamError::Closed),
         }
     }
@@ -115,7 +126,11 @@ impl OutputStream for Stdout {
     }
 
     fn check_write(&mut self) -> StreamResult<usize> {
-        Ok(if self.0.capacity() > 0 { CHUNK_BYTES } else { 0 })
+        Ok(if self.0.capacity() > 0 {
+            CHUNK_BYTES
+        } else {
+            0
+        })
     }
 }
 

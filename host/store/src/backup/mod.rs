@@ -13,14 +13,16 @@ use crate::sqlite::FILE;
 use crate::store::{BLOBS, create_private_dir};
 use crate::{Copied, Error, Location, Result, Store, blocking};
 
-/// A backup that has been verified, and waits in a hidden folder of the data folder. Dropping it leaves nothing.
+/// A backup that has been verified, and waits in a hidden folder of the data folder. Dropping it
+/// leaves nothing.
 pub struct Unpacked {
     pub store: Store,
     stage: TempDir,
 }
 
 impl Store {
-    /// Writes one consistent state of this store, which may be in use. The file is replaced whole, or not at all.
+    /// Writes one consistent state of this store, which may be in use. The file is replaced whole,
+    /// or not at all.
     pub async fn back_up(&self, file: &Path) -> Result<Copied> {
         let file = std::path::absolute(file).map_err(|cause| Error::io(file, cause))?;
         let folder = file.parent().unwrap_or(&file).to_owned();
@@ -30,7 +32,9 @@ impl Store {
         copy.settle().await?;
         let copied = copied?;
         if copied.rows == 0 {
-            return Err(Error::Invalid("no host has used this store, so there is nothing to back up".into()));
+            return Err(Error::Invalid(
+                "no host has used this store, so there is nothing to back up".into(),
+            ));
         }
         create_private_dir(&dir.join(BLOBS))?;
         let seconds = self.now().unsigned_abs() / 1000;
@@ -50,7 +54,12 @@ impl Store {
     async fn settle(&self) -> Result<()> {
         self.close().await;
         let dir = self.0.database.host.dir().map(PathBuf::from);
-        blocking(move || dir.map_or(Ok(()), |dir| crate::sqlite::Connection::open(&dir)?.empty_log())).await
+        blocking(move || {
+            dir.map_or(Ok(()), |dir| {
+                crate::sqlite::Connection::open(&dir)?.empty_log()
+            })
+        })
+        .await
     }
 }
 
@@ -61,7 +70,10 @@ impl Unpacked {
         let stage = stage_in(data)?;
         let (file, dir) = (file.to_owned(), stage.path().to_owned());
         blocking(move || archive::unpack(&file, &dir)).await?;
-        Ok(Self { store: Store::open(stage.path())?, stage })
+        Ok(Self {
+            store: Store::open(stage.path())?,
+            stage,
+        })
     }
 
     /// Makes it the store at `target`, which must be empty.
@@ -78,7 +90,10 @@ impl Unpacked {
         for name in [BLOBS, FILE] {
             let to = target.dir.join(name);
             if to.exists() {
-                return Err(Error::Invalid(format!("{} has appeared meanwhile; stop the host first", to.display())));
+                return Err(Error::Invalid(format!(
+                    "{} has appeared meanwhile; stop the host first",
+                    to.display()
+                )));
             }
             fs::rename(self.stage.path().join(name), &to).map_err(|cause| Error::io(&to, cause))?;
             sync_dir(&target.dir)?;
@@ -89,6 +104,10 @@ impl Unpacked {
 
 fn stage_in(folder: &Path) -> Result<TempDir> {
     let mut builder = tempfile::Builder::new();
-    let builder = builder.prefix(".vivarium-unfinished-").permissions(fs::Permissions::from_mode(0o700));
-    builder.tempdir_in(folder).map_err(|cause| Error::io(folder, cause.kind().into()))
+    let builder = builder
+        .prefix(".vivarium-unfinished-")
+        .permissions(fs::Permissions::from_mode(0o700));
+    builder
+        .tempdir_in(folder)
+        .map_err(|cause| Error::io(folder, cause.kind().into()))
 }

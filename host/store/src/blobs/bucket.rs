@@ -39,7 +39,9 @@ impl Bucket {
         // The HTTP client takes its cryptography from this.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let builder = AmazonS3Builder::from_env().with_bucket_name(name);
-        let mut builder = options.iter().fold(builder, |builder, (key, value)| builder.with_config(*key, value));
+        let mut builder = options.iter().fold(builder, |builder, (key, value)| {
+            builder.with_config(*key, value)
+        });
         if let Some((_, endpoint)) = options.iter().rfind(|(key, _)| *key == Key::Endpoint) {
             builder = builder.with_config(Key::S3Endpoint, endpoint);
         }
@@ -56,11 +58,24 @@ impl Bucket {
                  or for an EC2 instance's role, AWS_METADATA_ENDPOINT."
             )));
         }
-        let endpoint = [Key::S3Endpoint, Key::Endpoint].iter().find_map(|key| builder.get_config_value(key));
-        let retry = RetryConfig { max_retries: 5, retry_timeout: RETRY_FOR, ..RetryConfig::default() };
-        let builder = builder.with_allow_http(endpoint.is_some_and(|url| url.starts_with("http://"))).with_retry(retry);
+        let endpoint = [Key::S3Endpoint, Key::Endpoint]
+            .iter()
+            .find_map(|key| builder.get_config_value(key));
+        let retry = RetryConfig {
+            max_retries: 5,
+            retry_timeout: RETRY_FOR,
+            ..RetryConfig::default()
+        };
+        let builder = builder
+            .with_allow_http(endpoint.is_some_and(|url| url.starts_with("http://")))
+            .with_retry(retry);
         let (client, runtime) = (builder.build()?, Handle::current());
-        Ok(Self(Arc::new(Inner { client, prefix: prefix.into(), runtime, tidying: TaskTracker::new() })))
+        Ok(Self(Arc::new(Inner {
+            client,
+            prefix: prefix.into(),
+            runtime,
+            tidying: TaskTracker::new(),
+        })))
     }
 
     fn path(&self, id: &str) -> Path {
@@ -75,16 +90,28 @@ impl Bucket {
     }
 
     pub async fn read(&self, id: &str, range: Range<u64>) -> Result<Bytes> {
-        let bytes = self.0.client.get_range(&self.path(id), range.clone()).await?;
+        let bytes = self
+            .0
+            .client
+            .get_range(&self.path(id), range.clone())
+            .await?;
         match bytes.len() as u64 == range.end - range.start {
             true => Ok(bytes),
-            false => Err(Error::Blobs(format!("{} is shorter than it was stored", self.path(id)))),
+            false => Err(Error::Blobs(format!(
+                "{} is shorter than it was stored",
+                self.path(id)
+            ))),
         }
     }
 
     pub async fn remove_now(&self, ids: &[String]) -> Result<()> {
         let paths = Vec::from_iter(ids.iter().map(|id| Ok(self.path(id))));
-        Ok(self.0.client.delete_stream(stream::iter(paths).boxed()).try_for_each(async |_| Ok(())).await?)
+        Ok(self
+            .0
+            .client
+            .delete_stream(stream::iter(paths).boxed())
+            .try_for_each(async |_| Ok(()))
+            .await?)
     }
 
     /// An object that cannot be removed now is an orphan for a later sweep.
@@ -96,20 +123,25 @@ impl Bucket {
     }
 
     fn tidy(&self, work: impl Future<Output = Result<()>> + Send + 'static) {
-        let work = async { work.await.unwrap_or_else(|error| tracing::warn!("Cannot tidy up: {error}")) };
+        let work = async {
+            work.await
+                .unwrap_or_else(|error| tracing::warn!("Cannot tidy up: {error}"))
+        };
         self.0.tidying.spawn_on(work, &self.0.runtime);
     }
 
     /// The objects that are older than the grace period. It blocks.
     pub fn stale(&self, now: Millis) -> impl Iterator<Item = Result<String>> {
         let mut objects = self.0.client.list(Some(&self.0.prefix)).fuse();
-        std::iter::from_fn(move || self.0.runtime.block_on(objects.next())).filter_map(move |object| match object {
-            Ok(object) if now - object.last_modified.timestamp_millis() > ORPHAN_GRACE => {
-                object.location.filename().map(|id| Ok(id.to_owned()))
-            }
-            Ok(_) => None,
-            Err(error) => Some(Err(error.into())),
-        })
+        std::iter::from_fn(move || self.0.runtime.block_on(objects.next())).filter_map(
+            move |object| match object {
+                Ok(object) if now - object.last_modified.timestamp_millis() > ORPHAN_GRACE => {
+                    object.location.filename().map(|id| Ok(id.to_owned()))
+                }
+                Ok(_) => None,
+                Err(error) => Some(Err(error.into())),
+            },
+        )
     }
 
     pub async fn close(&self) {
@@ -118,7 +150,8 @@ impl Bucket {
     }
 }
 
-/// An object on its way up: in one request if it is smaller than a part. Dropping it abandons the parts.
+/// An object on its way up: in one request if it is smaller than a part. Dropping it abandons the
+/// parts.
 pub(super) struct Parts {
     bucket: Bucket,
     path: Path,
@@ -127,7 +160,11 @@ pub(super) struct Parts {
 
 impl Parts {
     pub fn new(bucket: &Bucket, id: &str) -> Self {
-        Self { path: bucket.path(id), bucket: bucket.clone(), upload: None }
+        Self {
+            path: bucket.path(id),
+            bucket: bucket.clone(),
+            upload: None,
+        }
     }
 
     pub async fn add(&mut self, part: Vec<u8>) -> Result<()> {
@@ -141,7 +178,13 @@ impl Parts {
     /// Returns once the service has the whole object.
     pub async fn finish(mut self, rest: Vec<u8>) -> Result<()> {
         let Some(upload) = &mut self.upload else {
-            return Ok(self.bucket.0.client.put(&self.path, rest.into()).await.map(drop)?);
+            return Ok(self
+                .bucket
+                .0
+                .client
+                .put(&self.path, rest.into())
+                .await
+                .map(drop)?);
         };
         if !rest.is_empty() {
             upload.put_part(rest.into()).await?;

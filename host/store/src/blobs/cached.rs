@@ -1,4 +1,5 @@
-//! Getting at a file's bytes without waiting for the disk, which saves handing them from one thread to another.
+//! Getting at a file's bytes without waiting for the disk, which saves handing them from one thread
+//! to another.
 
 use std::fs::File;
 use std::io;
@@ -19,15 +20,21 @@ impl Stretch {
     /// Fewer bytes cost less to copy.
     const LEAST: usize = 64 << 10;
 
-    /// The start of `unread`, if its ends are cached. Sending it waits for the disk if its middle is not.
+    /// The start of `unread`, if its ends are cached. Sending it waits for the disk if its middle
+    /// is not.
     pub(super) fn find(file: &Arc<(File, PathBuf)>, unread: &Range<u64>) -> Option<Self> {
-        let (offset, length) = (unread.start, (unread.end - unread.start).min(Self::MOST as u64) as usize);
+        let (offset, length) = (
+            unread.start,
+            (unread.end - unread.start).min(Self::MOST as u64) as usize,
+        );
         let is_cached = |offset| read_cached(&file.0, &mut [0], offset);
-        (length >= Self::LEAST && is_cached(offset) && is_cached(offset + length as u64 - 1)).then(|| Self {
-            file: file.clone(),
-            offset,
-            length,
-        })
+        (length >= Self::LEAST && is_cached(offset) && is_cached(offset + length as u64 - 1)).then(
+            || Self {
+                file: file.clone(),
+                offset,
+                length,
+            },
+        )
     }
 
     /// Sends as much as the socket takes, and keeps the rest.
@@ -47,7 +54,12 @@ pub(super) fn read_cached(file: &File, bytes: &mut [u8], offset: u64) -> bool {
 
 #[cfg(target_os = "linux")]
 fn sendfile(socket: impl AsFd, file: &File, mut offset: u64, length: usize) -> io::Result<usize> {
-    Ok(rustix::fs::sendfile(socket, file, Some(&mut offset), length)?)
+    Ok(rustix::fs::sendfile(
+        socket,
+        file,
+        Some(&mut offset),
+        length,
+    )?)
 }
 
 #[cfg(not(target_os = "linux"))]

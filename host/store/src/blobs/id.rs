@@ -1,4 +1,5 @@
-//! A blob's id, which names its file. It starts with its scope, so that a file with no row still has an owner.
+//! A blob's id, which names its file. It starts with its scope, so that a file with no row still
+//! has an owner.
 
 use crate::random_id;
 use crate::scope::ScopeId;

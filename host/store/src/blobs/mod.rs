@@ -65,7 +65,11 @@ impl Scope {
 
 impl Transaction {
     pub async fn create_blob(&mut self, options: BlobOptions) -> Result<BlobWriter> {
-        check_length("a blob's name", options.name.as_deref().unwrap_or_default(), 1024)?;
+        check_length(
+            "a blob's name",
+            options.name.as_deref().unwrap_or_default(),
+            1024,
+        )?;
         check_length("a blob's MIME type", &options.mime_type, 255)?;
         BlobWriter::create(self.scope.clone(), options, self.writes.blobs.len() as u64).await
     }
@@ -74,7 +78,10 @@ impl Transaction {
     pub async fn finish_blob(&mut self, writer: BlobWriter) -> Result<BlobInfo> {
         let blob = writer.finish(&self.scope).await?;
         let info = blob.info.clone();
-        self.writes.charge(info.id.len() + info.mime_type.len() + info.name.as_ref().map_or(0, String::len), None)?;
+        self.writes.charge(
+            info.id.len() + info.mime_type.len() + info.name.as_ref().map_or(0, String::len),
+            None,
+        )?;
         self.writes.blobs.insert(info.id.clone(), blob);
         Ok(info)
     }
@@ -95,7 +102,8 @@ impl Transaction {
 
     /// Deletes the blob, if there is one, at the commit or once no undelivered event needs it.
     pub fn delete_blob(&mut self, id: &str) -> Result<()> {
-        self.writes.charge(id.len(), self.writes.deleted_blobs.get(id).map(String::len))?;
+        self.writes
+            .charge(id.len(), self.writes.deleted_blobs.get(id).map(String::len))?;
         self.writes.deleted_blobs.insert(id.to_owned());
         Ok(())
     }

@@ -50,7 +50,12 @@ impl BlobReader {
                 }
             }
         };
-        Ok(Some(Self { unread: 0..info.size, info, source, stand_in: None }))
+        Ok(Some(Self {
+            unread: 0..info.size,
+            info,
+            source,
+            stand_in: None,
+        }))
     }
 
     pub fn info(&self) -> &BlobInfo {
@@ -59,7 +64,11 @@ impl BlobReader {
 
     /// The most memory that it keeps between two reads.
     pub fn read_ahead(&self) -> usize {
-        if matches!(self.source, Source::Object(..)) { self.info.size.min(RANGE) as usize } else { 0 }
+        if matches!(self.source, Source::Object(..)) {
+            self.info.size.min(RANGE) as usize
+        } else {
+            0
+        }
     }
 
     /// The most memory that its stream keeps while nobody takes the chunks.
@@ -87,7 +96,8 @@ impl BlobReader {
                 } else {
                     blocking(move || {
                         let (file, path) = &*file;
-                        file.read_exact_at(&mut bytes, start).map_err(|cause| Error::io(path, cause))?;
+                        file.read_exact_at(&mut bytes, start)
+                            .map_err(|cause| Error::io(path, cause))?;
                         Ok(bytes)
                     })
                     .await?
@@ -95,7 +105,9 @@ impl BlobReader {
             }
             Source::Object(bucket, ahead) => {
                 if ahead.is_empty() {
-                    *ahead = bucket.read(&self.info.id, start..end.min(start + RANGE)).await?;
+                    *ahead = bucket
+                        .read(&self.info.id, start..end.min(start + RANGE))
+                        .await?;
                 }
                 ahead.split_to(ahead.len().min(length as usize)).into()
             }
@@ -104,13 +116,16 @@ impl BlobReader {
         Ok(bytes)
     }
 
-    /// Has its stream give what `stand_in` makes of each cached stretch, in place of that stretch's bytes.
+    /// Has its stream give what `stand_in` makes of each cached stretch, in place of that stretch's
+    /// bytes.
     pub fn divert(&mut self, stand_in: impl Fn(Stretch) -> Bytes + Send + Sync + 'static) {
         self.stand_in = Some(Box::new(stand_in));
     }
 
     fn next_stand_in(&mut self) -> Option<Bytes> {
-        let (Source::File(file), Some(stand_in)) = (&self.source, &self.stand_in) else { return None };
+        let (Source::File(file), Some(stand_in)) = (&self.source, &self.stand_in) else {
+            return None;
+        };
         let stretch = Stretch::find(file, &self.unread)?;
         self.unread.start += stretch.length as u64;
         Some(stand_in(stretch))
@@ -121,23 +136,38 @@ impl BlobReader {
         range: Range<u64>,
     ) -> Result<impl Stream<Item = io::Result<Bytes>> + Send + Unpin + 'static> {
         if range.start > range.end || range.end > self.info.size {
-            return Err(Error::Invalid(format!("bytes {range:?} are not within a blob of {}", self.info.size)));
+            return Err(Error::Invalid(format!(
+                "bytes {range:?} are not within a blob of {}",
+                self.info.size
+            )));
         }
         self.unread = range;
         if let Source::Object(_, ahead) = &mut self.source {
             ahead.clear();
         }
-        Ok(Box::pin(stream::try_unfold((self, VecDeque::<Bytes>::new()), |(mut reader, mut sent)| async move {
-            if let Some(stand_in) = reader.next_stand_in() {
-                return Ok(Some((stand_in, (reader, sent))));
-            }
-            // The allocator would give a freed chunk back to the system, and each page would cost a fault again.
-            let spare = sent.pop_front_if(|oldest| oldest.is_unique()).map(Vec::from).unwrap_or_default();
-            let chunk = Bytes::from(reader.read_reusing(spare, CHUNK).await.map_err(io::Error::other)?);
-            if sent.len() < REUSED_CHUNKS && matches!(reader.source, Source::File(_)) {
-                sent.push_back(chunk.clone());
-            }
-            Ok((!chunk.is_empty()).then_some((chunk, (reader, sent))))
-        })))
+        Ok(Box::pin(stream::try_unfold(
+            (self, VecDeque::<Bytes>::new()),
+            |(mut reader, mut sent)| async move {
+                if let Some(stand_in) = reader.next_stand_in() {
+                    return Ok(Some((stand_in, (reader, sent))));
+                }
+                // The allocator would give a freed chunk back to the system, and each page would
+                // cost a fault again.
+                let spare = sent
+                    .pop_front_if(|oldest| oldest.is_unique())
+                    .map(Vec::from)
+                    .unwrap_or_default();
+                let chunk = Bytes::from(
+                    reader
+                        .read_reusing(spare, CHUNK)
+                        .await
+                        .map_err(io::Error::other)?,
+                );
+                if sent.len() < REUSED_CHUNKS && matches!(reader.source, Source::File(_)) {
+                    sent.push_back(chunk.clone());
+                }
+                Ok((!chunk.is_empty()).then_some((chunk, (reader, sent))))
+            },
+        )))
     }
 }

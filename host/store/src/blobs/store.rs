@@ -1,7 +1,8 @@
 //! Where an installation's blobs are.
 //!
-//! Outside the data folder they lie under a random name that the database records, beside a marker. So installations
-//! can share a bucket without seeing each other's blobs, and a place without the marker is the wrong one.
+//! Outside the data folder they lie under a random name that the database records, beside a marker.
+//! So installations can share a bucket without seeing each other's blobs, and a place without the
+//! marker is the wrong one.
 
 use std::path::Path;
 
@@ -40,7 +41,10 @@ impl BlobStore {
         };
         let store = Self::under(url, &name)?;
         let is_marked = match &store {
-            Self::Folder(folder) => folder.path(MARKER).try_exists().map_err(|cause| Error::io(folder.dir(), cause))?,
+            Self::Folder(folder) => folder
+                .path(MARKER)
+                .try_exists()
+                .map_err(|cause| Error::io(folder.dir(), cause))?,
             Self::Bucket(bucket) => bucket.has(MARKER).await?,
         };
         is_marked.then_some(store).ok_or_else(|| {
@@ -55,25 +59,40 @@ impl BlobStore {
     async fn claim(url: &BlobsUrl, database: &Database) -> Result<String> {
         let fresh = random_id();
         let (store, proposed) = (Self::under(url, &fresh)?, fresh.clone());
-        let (_, marker) = Upload::start(&store, MARKER, 0).await?.write(fresh.as_bytes()).await?.finish().await?;
+        let (_, marker) = Upload::start(&store, MARKER, 0)
+            .await?
+            .write(fresh.as_bytes())
+            .await?
+            .finish()
+            .await?;
         marker.keep();
-        let name = database.write(move |batch| batch.name_installation(&proposed)).await?;
+        let name = database
+            .write(move |batch| batch.name_installation(&proposed))
+            .await?;
         if name.as_ref() != Some(&fresh) {
             store.remove_now(&[MARKER.into()]).await?;
             store.folder().map(std::fs::remove_dir);
         }
         name.ok_or_else(|| {
             let way = "Leave --blobs out, or copy the installation with `vivarium move`.";
-            Error::Invalid(format!("this installation keeps its blobs in its data folder, not in {url}\n  {way}"))
+            Error::Invalid(format!(
+                "this installation keeps its blobs in its data folder, not in {url}\n  {way}"
+            ))
         })
     }
 
     fn under(url: &BlobsUrl, installation: &str) -> Result<Self> {
         Ok(match &url.0 {
             Place::Folder(dir) => Self::Folder(Folder::new(dir.join(installation))),
-            Place::Bucket { name, prefix, options } => {
-                Self::Bucket(Bucket::open(name, &format!("{prefix}/{installation}"), options)?)
-            }
+            Place::Bucket {
+                name,
+                prefix,
+                options,
+            } => Self::Bucket(Bucket::open(
+                name,
+                &format!("{prefix}/{installation}"),
+                options,
+            )?),
         })
     }
 
@@ -101,14 +120,22 @@ impl BlobStore {
     }
 
     /// It blocks.
-    pub fn remove_orphans(&self, now: Millis, without_rows: impl Fn(Vec<String>) -> Result<Vec<String>>) -> Result<()> {
+    pub fn remove_orphans(
+        &self,
+        now: Millis,
+        without_rows: impl Fn(Vec<String>) -> Result<Vec<String>>,
+    ) -> Result<()> {
         let stale: Box<dyn Iterator<Item = Result<String>>> = match self {
             Self::Folder(folder) => Box::new(folder.stale(now)?.map(Ok)),
             Self::Bucket(bucket) => Box::new(bucket.stale(now)),
         };
-        let mut ours = stale.filter(|name| name.as_deref().ok().is_none_or(super::is_id)).peekable();
+        let mut ours = stale
+            .filter(|name| name.as_deref().ok().is_none_or(super::is_id))
+            .peekable();
         while ours.peek().is_some() {
-            self.remove(&without_rows(ours.by_ref().take(STEP).collect::<Result<_>>()?)?);
+            self.remove(&without_rows(
+                ours.by_ref().take(STEP).collect::<Result<_>>()?,
+            )?);
         }
         Ok(())
     }

@@ -14,7 +14,8 @@ use crate::{Error, Millis, Result, blocking};
 
 pub(super) const FILE_BUFFER: usize = 512 << 10;
 
-/// Its methods consume it, so that one which failed or was dropped part-way leaves no blob with a gap.
+/// Its methods consume it, so that one which failed or was dropped part-way leaves no blob with a
+/// gap.
 pub(crate) struct Upload {
     target: Target,
     hash: Sha256,
@@ -37,18 +38,38 @@ pub(crate) struct Loose {
 
 impl Upload {
     pub async fn start(store: &BlobStore, id: &str, now: Millis) -> Result<Self> {
-        let loose = Loose { store: store.clone(), id: id.to_owned(), started: now, is_kept: false };
-        let with = |target, loose| Self { target, hash: Sha256::new(), buffer: Vec::new(), loose };
+        let loose = Loose {
+            store: store.clone(),
+            id: id.to_owned(),
+            started: now,
+            is_kept: false,
+        };
+        let with = |target, loose| Self {
+            target,
+            hash: Sha256::new(),
+            buffer: Vec::new(),
+            loose,
+        };
         match store.clone() {
             BlobStore::Bucket(bucket) => Ok(with(Target::Object(Parts::new(&bucket, id)), loose)),
             BlobStore::Folder(folder) => {
-                blocking(move || Ok(with(Target::File(folder.create(&folder.path(&loose.id))?, folder), loose))).await
+                blocking(move || {
+                    Ok(with(
+                        Target::File(folder.create(&folder.path(&loose.id))?, folder),
+                        loose,
+                    ))
+                })
+                .await
             }
         }
     }
 
     pub async fn write(mut self, mut bytes: &[u8]) -> Result<Self> {
-        let size = if matches!(self.target, Target::File(..)) { FILE_BUFFER } else { PART };
+        let size = if matches!(self.target, Target::File(..)) {
+            FILE_BUFFER
+        } else {
+            PART
+        };
         while !bytes.is_empty() {
             let (now, later) = bytes.split_at(bytes.len().min(size - self.buffer.len()));
             self.buffer.extend_from_slice(now);
@@ -65,10 +86,16 @@ impl Upload {
 
     /// Returns once the bytes are durable.
     pub async fn finish(self) -> Result<(Digest, Loose)> {
-        let Self { target, hash, buffer, loose } = blocking(move || {
+        let Self {
+            target,
+            hash,
+            buffer,
+            loose,
+        } = blocking(move || {
             let upload = self.digest_buffer()?;
             if let Target::File(file, folder) = &upload.target {
-                file.sync_all().map_err(|cause| Error::io(&folder.path(&upload.loose.id), cause))?;
+                file.sync_all()
+                    .map_err(|cause| Error::io(&folder.path(&upload.loose.id), cause))?;
                 folder.sync()?;
             }
             Ok(upload)
@@ -84,7 +111,8 @@ impl Upload {
     fn digest_buffer(mut self) -> Result<Self> {
         self.hash.update(&self.buffer);
         if let Target::File(file, folder) = &mut self.target {
-            file.write_all(&self.buffer).map_err(|cause| Error::io(&folder.path(&self.loose.id), cause))?;
+            file.write_all(&self.buffer)
+                .map_err(|cause| Error::io(&folder.path(&self.loose.id), cause))?;
             self.buffer.clear();
         }
         Ok(self)
@@ -97,10 +125,15 @@ impl Loose {
         match &self.store {
             BlobStore::Folder(folder) => {
                 let path = folder.path(&self.id);
-                fs::metadata(&path).map(drop).map_err(|cause| Error::io(&path, cause))
+                fs::metadata(&path)
+                    .map(drop)
+                    .map_err(|cause| Error::io(&path, cause))
             }
             BlobStore::Bucket(_) if now - self.started < ORPHAN_GRACE / 2 => Ok(()),
-            BlobStore::Bucket(_) => Err(Error::Blobs(format!("the blob {} waited too long for its commit", self.id))),
+            BlobStore::Bucket(_) => Err(Error::Blobs(format!(
+                "the blob {} waited too long for its commit",
+                self.id
+            ))),
         }
     }
 

@@ -8,14 +8,19 @@ use url::Url;
 
 use crate::{Error, Result};
 
-/// `s3://BUCKET/PREFIX?OPTIONS` or `file:///PATH`. It is shown without its options, which may hold keys.
+/// `s3://BUCKET/PREFIX?OPTIONS` or `file:///PATH`. It is shown without its options, which may hold
+/// keys.
 #[derive(Clone)]
 pub struct BlobsUrl(pub(super) Place);
 
 #[derive(Clone)]
 pub(super) enum Place {
     Folder(PathBuf),
-    Bucket { name: String, prefix: String, options: Vec<(AmazonS3ConfigKey, String)> },
+    Bucket {
+        name: String,
+        prefix: String,
+        options: Vec<(AmazonS3ConfigKey, String)>,
+    },
 }
 
 impl FromStr for BlobsUrl {
@@ -29,18 +34,38 @@ impl FromStr for BlobsUrl {
                 .map(|dir| Self(Place::Folder(dir)))
                 .map_err(|()| invalid("its path is relative"));
         }
-        let name = url.host_str().filter(|_| url.scheme() == "s3").ok_or_else(|| invalid("it names no bucket"))?;
+        let name = url
+            .host_str()
+            .filter(|_| url.scheme() == "s3")
+            .ok_or_else(|| invalid("it names no bucket"))?;
         if url.authority() != name {
-            return Err(invalid("keys go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and a server in ?endpoint="));
+            return Err(invalid(
+                "keys go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and a server in ?endpoint=",
+            ));
         }
         // Not read as a form, where the + in a key would be a space.
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let mut options = Vec::new();
-        for pair in url.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty()) {
-            let (key, value) = pair.split_once('=').ok_or_else(|| invalid("an option has no value"))?;
-            options.push((key.parse().map_err(|_| invalid(format!("there is no option {key:?}")))?, decode(value)));
+        for pair in url
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .filter(|pair| !pair.is_empty())
+        {
+            let (key, value) = pair
+                .split_once('=')
+                .ok_or_else(|| invalid("an option has no value"))?;
+            options.push((
+                key.parse()
+                    .map_err(|_| invalid(format!("there is no option {key:?}")))?,
+                decode(value),
+            ));
         }
-        Ok(Self(Place::Bucket { name: name.into(), prefix: decode(url.path().trim_matches('/')), options }))
+        Ok(Self(Place::Bucket {
+            name: name.into(),
+            prefix: decode(url.path().trim_matches('/')),
+            options,
+        }))
     }
 }
 

@@ -45,8 +45,18 @@ impl BlobWriter {
         let id = super::id::fresh(scope.0.id);
         let upload = Upload::start(&scope.0.store.blobs, &id, scope.now()).await?;
         let allowance = scope.0.meter.as_ref().map(|meter| meter.allowance.clone());
-        let claim = Claim { local: scope.0.local.clone(), allowance, bytes: 0 };
-        Ok(Self { scope, id, options, open: Some((upload, claim)), place: None })
+        let claim = Claim {
+            local: scope.0.local.clone(),
+            allowance,
+            bytes: 0,
+        };
+        Ok(Self {
+            scope,
+            id,
+            options,
+            open: Some((upload, claim)),
+            place: None,
+        })
     }
 
     /// Appends the bytes. Past `blob-bytes`, it appends none and fails with `Limit`.
@@ -54,7 +64,10 @@ impl BlobWriter {
         let (upload, mut claim) = self.open.take().ok_or_else(broken)?;
         let before = claim.bytes;
         claim.resize(before + bytes.len() as u64);
-        if let Err(error) = make_room(&self.scope, 0).await.and_then(|()| self.take_place(claim.bytes)) {
+        if let Err(error) = make_room(&self.scope, 0)
+            .await
+            .and_then(|()| self.take_place(claim.bytes))
+        {
             claim.resize(before);
             self.open = Some((upload, claim));
             return Err(error);
@@ -65,18 +78,29 @@ impl BlobWriter {
 
     /// The most memory that it keeps, once it has been given this many bytes more.
     pub fn buffer_after(&self, more: usize) -> usize {
-        let most = if self.scope.0.store.blobs.folder().is_some() { FILE_BUFFER } else { PART };
+        let most = if self.scope.0.store.blobs.folder().is_some() {
+            FILE_BUFFER
+        } else {
+            PART
+        };
         let written = self.open.as_ref().map_or(0, |(_, claim)| claim.bytes);
         (written + more as u64).min(most as u64) as usize
     }
 
     fn take_place(&mut self, bytes: u64) -> Result<()> {
         let handle = &self.scope.0;
-        if self.place.is_none() && bytes > FILE_BUFFER as u64 && handle.store.blobs.folder().is_none() {
+        if self.place.is_none()
+            && bytes > FILE_BUFFER as u64
+            && handle.store.blobs.folder().is_none()
+        {
             let place = handle.local.uploads.clone();
             // The scope's own is one more.
             if Arc::strong_count(&place) > MAX_UPLOADS + 1 {
-                return Err(Error::limit("blob-uploads", MAX_UPLOADS, "unfinished blobs of over 512 KiB at once"));
+                return Err(Error::limit(
+                    "blob-uploads",
+                    MAX_UPLOADS,
+                    "unfinished blobs of over 512 KiB at once",
+                ));
             }
             self.place = Some(place);
         }
@@ -85,19 +109,35 @@ impl BlobWriter {
 
     pub(super) async fn finish(self, scope: &Scope) -> Result<NewBlob> {
         if !Arc::ptr_eq(&self.scope.0.local, &scope.0.local) {
-            return Err(Error::Invalid("the blob was started in another scope".into()));
+            return Err(Error::Invalid(
+                "the blob was started in another scope".into(),
+            ));
         }
         let (upload, claim) = self.open.ok_or_else(broken)?;
         let (digest, file) = upload.finish().await?;
-        let BlobOptions { name, mime_type, keep } = self.options;
-        let info =
-            BlobInfo { id: self.id, name, mime_type, size: claim.bytes, digest, expires: after(scope.now(), keep) };
-        Ok(NewBlob { info, file, _claim: claim })
+        let BlobOptions {
+            name,
+            mime_type,
+            keep,
+        } = self.options;
+        let info = BlobInfo {
+            id: self.id,
+            name,
+            mime_type,
+            size: claim.bytes,
+            digest,
+            expires: after(scope.now(), keep),
+        };
+        Ok(NewBlob {
+            info,
+            file,
+            _claim: claim,
+        })
     }
 }
 
-/// Checks that the quota has room for every uncommitted byte and `blobs` more blobs, without waiting for a sweep to
-/// clear the expired ones.
+/// Checks that the quota has room for every uncommitted byte and `blobs` more blobs, without
+/// waiting for a sweep to clear the expired ones.
 async fn make_room(scope: &Scope, blobs: u64) -> Result<()> {
     let handle = &scope.0;
     loop {
@@ -108,13 +148,23 @@ async fn make_room(scope: &Scope, blobs: u64) -> Result<()> {
             allowance.map_or(Ok(()), |allowance| allowance.check_room(db, id))
         });
         let checked = checked.await;
-        if !matches!(checked, Err(Error::Limit(_))) || scope.read(|db, id| db.reclaimable_blob(id)).await?.is_none() {
+        if !matches!(checked, Err(Error::Limit(_)))
+            || scope
+                .read(|db, id| db.reclaimable_blob(id))
+                .await?
+                .is_none()
+        {
             return checked;
         }
         let (id, store) = (handle.id, handle.store.blobs.clone());
         let expire = move |batch: &Batch| batch.reclaim_blobs(id);
-        let remove = move |ids: Vec<String>, committed: Result<()>| committed.map(|()| store.remove(&ids));
-        handle.store.database.write_then(Lane::Scope(id), expire, remove).await?;
+        let remove =
+            move |ids: Vec<String>, committed: Result<()>| committed.map(|()| store.remove(&ids));
+        handle
+            .store
+            .database
+            .write_then(Lane::Scope(id), expire, remove)
+            .await?;
     }
 }
 

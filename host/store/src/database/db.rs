@@ -25,7 +25,10 @@ impl Db {
             Backend::Sqlite(dir) => Link::Sqlite(Box::new(sqlite::Connection::open(dir)?)),
             Backend::Postgres(server) => Link::Postgres(Box::new(server.connect(host)?.into())),
         };
-        Ok(Self { link, host: host.clone() })
+        Ok(Self {
+            link,
+            host: host.clone(),
+        })
     }
 
     /// False if it has failed, was closed by the server or was left in a transaction.
@@ -45,7 +48,9 @@ impl Db {
     pub fn exact_now(&self) -> Result<Millis> {
         match &self.link {
             Link::Sqlite(_) => Ok(self.now()),
-            Link::Postgres(_) => self.row(postgres::NOW, ()).map(|(now,)| self.host.clock.shifted(now)),
+            Link::Postgres(_) => self
+                .row(postgres::NOW, ())
+                .map(|(now,)| self.host.clock.shifted(now)),
         }
     }
 
@@ -53,7 +58,9 @@ impl Db {
     pub fn snapshot<T>(&self, read: impl FnOnce() -> Result<T>) -> Result<T> {
         match &self.link {
             Link::Sqlite(_) => self.send("BEGIN", ())?,
-            Link::Postgres(_) => self.send("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", ())?,
+            Link::Postgres(_) => {
+                self.send("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", ())?
+            }
         }
         let result = read();
         let ended = self.run("ROLLBACK", ());
@@ -64,11 +71,15 @@ impl Db {
     pub fn run(&self, sql: &str, params: impl Params) -> Result<usize> {
         match &self.link {
             Link::Sqlite(connection) => connection.run(sql, params.values().as_ref()),
-            Link::Postgres(session) => Ok(session.borrow_mut().ask(sql, params.values().as_ref())?.changed),
+            Link::Postgres(session) => Ok(session
+                .borrow_mut()
+                .ask(sql, params.values().as_ref())?
+                .changed),
         }
     }
 
-    /// As `run`, but costs no round trip: the statement may travel with a later one, which then reports its error.
+    /// As `run`, but costs no round trip: the statement may travel with a later one, which then
+    /// reports its error.
     pub fn send(&self, sql: &str, params: impl Params) -> Result<()> {
         match &self.link {
             Link::Sqlite(connection) => connection.run(sql, params.values().as_ref()).map(drop),
@@ -80,17 +91,29 @@ impl Db {
         Ok(self.first(sql, params, |_| Ok(()))?.is_some())
     }
 
-    pub fn first<T>(&self, sql: &str, params: impl Params, parse: impl FnOnce(&Row) -> Result<T>) -> Result<Option<T>> {
+    pub fn first<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        parse: impl FnOnce(&Row) -> Result<T>,
+    ) -> Result<Option<T>> {
         match &self.link {
             Link::Sqlite(connection) => connection.first(sql, params.values().as_ref(), parse),
             Link::Postgres(session) => {
-                let reply = session.borrow_mut().ask(&postgres::first_of(sql), params.values().as_ref())?;
-                reply.rows.first().map(|row| parse(&Row::Postgres(row))).transpose()
+                let reply = session
+                    .borrow_mut()
+                    .ask(&postgres::first_of(sql), params.values().as_ref())?;
+                reply
+                    .rows
+                    .first()
+                    .map(|row| parse(&Row::Postgres(row)))
+                    .transpose()
             }
         }
     }
 
-    /// As `first` for each set of parameters, in one round trip, of a query that gives at most one row.
+    /// As `first` for each set of parameters, in one round trip, of a query that gives at most one
+    /// row.
     pub fn first_of_each<T, P: Params>(
         &self,
         sql: &str,
@@ -98,10 +121,22 @@ impl Db {
         parse: impl Fn(&Row) -> Result<T>,
     ) -> Result<Vec<Option<T>>> {
         let Link::Postgres(session) = &self.link else {
-            return each.into_iter().map(|params| self.first(sql, params, &parse)).collect();
+            return each
+                .into_iter()
+                .map(|params| self.first(sql, params, &parse))
+                .collect();
         };
         let replies = session.borrow_mut().ask_each(sql, each)?;
-        replies.iter().map(|reply| reply.rows.first().map(|row| parse(&Row::Postgres(row))).transpose()).collect()
+        replies
+            .iter()
+            .map(|reply| {
+                reply
+                    .rows
+                    .first()
+                    .map(|row| parse(&Row::Postgres(row)))
+                    .transpose()
+            })
+            .collect()
     }
 
     /// The first row, as a tuple, of a query that always has one.
@@ -109,10 +144,16 @@ impl Db {
     where
         T: for<'a, 'b> TryFrom<&'a Row<'b>, Error = Error>,
     {
-        self.first(sql, params, |row| row.try_into())?.ok_or_else(|| Error::Database("a row is missing".into()))
+        self.first(sql, params, |row| row.try_into())?
+            .ok_or_else(|| Error::Database("a row is missing".into()))
     }
 
-    pub fn all<T>(&self, sql: &str, params: impl Params, parse: impl FnMut(&Row) -> Result<T>) -> Result<Vec<T>> {
+    pub fn all<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        parse: impl FnMut(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
         match &self.link {
             Link::Sqlite(_) => self.take(sql, params, usize::MAX, parse),
             Link::Postgres(session) => {
@@ -122,7 +163,8 @@ impl Db {
         }
     }
 
-    /// The first `limit` rows of a query that has no LIMIT. SQLite would plan anew for each value of one.
+    /// The first `limit` rows of a query that has no LIMIT. SQLite would plan anew for each value
+    /// of one.
     pub fn take<T>(
         &self,
         sql: &str,
@@ -133,7 +175,8 @@ impl Db {
         self.limited(sql, params, limit, None, parse)
     }
 
-    /// As `take`, ending early with the row that takes the column named `large` to [`PAGE_BYTES`] in all.
+    /// As `take`, ending early with the row that takes the column named `large` to [`PAGE_BYTES`]
+    /// in all.
     pub fn page<T>(
         &self,
         sql: &str,
@@ -161,7 +204,8 @@ impl Db {
                 connection.visit(sql, values.as_ref(), |row| {
                     page.push(parse(&Row::Sqlite(row))?);
                     if let Some(large) = large {
-                        let column = *column.insert(column.map_or_else(|| row.as_ref().column_index(large), Ok)?);
+                        let column = *column
+                            .insert(column.map_or_else(|| row.as_ref().column_index(large), Ok)?);
                         bytes += row.get_ref(column)?.as_bytes().map_or(0, <[u8]>::len);
                     }
                     Ok(page.len() < limit && bytes < PAGE_BYTES)
@@ -169,8 +213,14 @@ impl Db {
                 Ok(page)
             }
             Link::Postgres(session) => {
-                let values = [values.as_ref(), &[Value::Integer(Some(limit.try_into().unwrap_or(i64::MAX)))]].concat();
-                let reply = session.borrow_mut().ask(&postgres::page_of(sql, large), &values)?;
+                let values = [
+                    values.as_ref(),
+                    &[Value::Integer(Some(limit.try_into().unwrap_or(i64::MAX)))],
+                ]
+                .concat();
+                let reply = session
+                    .borrow_mut()
+                    .ask(&postgres::page_of(sql, large), &values)?;
                 reply.parse(parse)
             }
         }
@@ -179,8 +229,12 @@ impl Db {
     /// Shows `visit` every row, without holding them all. It must not use this connection.
     pub fn stream(&self, sql: &str, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
         match &self.link {
-            Link::Sqlite(connection) => connection.visit(sql, &[], |row| visit(&Row::Sqlite(row)).map(|()| true)),
-            Link::Postgres(session) => session.borrow_mut().stream(sql, |row| visit(&Row::Postgres(row))),
+            Link::Sqlite(connection) => {
+                connection.visit(sql, &[], |row| visit(&Row::Sqlite(row)).map(|()| true))
+            }
+            Link::Postgres(session) => session
+                .borrow_mut()
+                .stream(sql, |row| visit(&Row::Postgres(row))),
         }
     }
 }

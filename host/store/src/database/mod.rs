@@ -1,7 +1,8 @@
 //! Runs the queries of [`crate::sql`] on SQLite or PostgreSQL.
 //!
-//! SQLite reads inline, since in WAL mode that waits for no writer, and writes on one thread. PostgreSQL does both
-//! on threads that have a connection each, and writes to different scopes in parallel.
+//! SQLite reads inline, since in WAL mode that waits for no writer, and writes on one thread.
+//! PostgreSQL does both on threads that have a connection each, and writes to different scopes in
+//! parallel.
 
 mod db;
 mod queue;
@@ -62,8 +63,8 @@ impl Host {
     }
 }
 
-/// What a write has to itself, in every host. A transaction locks one lane and no other, so none can deadlock.
-/// With SQLite, all are one.
+/// What a write has to itself, in every host. A transaction locks one lane and no other, so none
+/// can deadlock. With SQLite, all are one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Lane {
     Scope(ScopeId),
@@ -77,7 +78,8 @@ pub(crate) struct Database {
     pub host: Arc<Host>,
     readers: Readers,
     queue: Arc<Queue>,
-    /// With PostgreSQL a queue of its own, so that writes which wait for locks cannot cost this host its leases.
+    /// With PostgreSQL a queue of its own, so that writes which wait for locks cannot cost this
+    /// host its leases.
     beats: Arc<Queue>,
     lifeline: Mutex<Option<Lifeline>>,
 }
@@ -86,13 +88,25 @@ impl Database {
     /// Creates or migrates the schema if need be. It blocks.
     pub fn open(backend: Backend, clock: Clock, scopes: Arc<Scopes>) -> Result<Self> {
         let (beating, disk, allowances, enrolment) = Default::default();
-        let host = Arc::new(Host { id: random_id(), backend, clock, scopes, beating, disk, allowances, enrolment });
+        let host = Arc::new(Host {
+            id: random_id(),
+            backend,
+            clock,
+            scopes,
+            beating,
+            disk,
+            allowances,
+            enrolment,
+        });
         let (readers, queue, beats, lifeline);
         match &host.backend {
             Backend::Sqlite(dir) => {
                 ReserveFile::make_room_to_open(dir);
                 let first = Link::Sqlite(Box::new(crate::sqlite::Connection::migrated(dir)?));
-                readers = Readers::inline(Db { link: first, host: host.clone() });
+                readers = Readers::inline(Db {
+                    link: first,
+                    host: host.clone(),
+                });
                 queue = Queue::new(&host, 1, crate::sqlite::MAX_BATCH);
                 beats = queue.clone();
                 lifeline = Lifeline::hold(dir, &host.id);
@@ -105,23 +119,36 @@ impl Database {
                 lifeline = None;
             }
         }
-        Ok(Self { host, readers, queue, beats, lifeline: Mutex::new(lifeline) })
+        Ok(Self {
+            host,
+            readers,
+            queue,
+            beats,
+            lifeline: Mutex::new(lifeline),
+        })
     }
 
     pub fn is_shared(&self) -> bool {
         self.host.dir().is_none()
     }
 
-    pub async fn read<T: Send + 'static>(&self, read: impl FnOnce(&Db) -> Result<T> + Send + 'static) -> Result<T> {
+    pub async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         self.readers.read(read).await
     }
 
     /// With PostgreSQL, not for a thread that serves connections.
-    pub fn read_blocking<T: Send + 'static>(&self, read: impl FnOnce(&Db) -> Result<T> + Send + 'static) -> Result<T> {
+    pub fn read_blocking<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         self.readers.read_blocking(read)
     }
 
-    /// Applies `write`, which changes no scope's rows, whole or not at all, and returns once it is durable.
+    /// Applies `write`, which changes no scope's rows, whole or not at all, and returns once it is
+    /// durable.
     pub async fn write<T: Send + 'static>(
         &self,
         write: impl FnOnce(&Batch) -> Result<T> + Send + 'static,
@@ -134,17 +161,20 @@ impl Database {
         lane: Lane,
         write: impl FnOnce(&Batch) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.write_then(lane, write, |value, committed| committed.map(|()| value)).await
+        self.write_then(lane, write, |value, committed| committed.map(|()| value))
+            .await
     }
 
-    /// If `write` succeeds, gives `then` the outcome of its commit, even if the caller has stopped waiting.
+    /// If `write` succeeds, gives `then` the outcome of its commit, even if the caller has stopped
+    /// waiting.
     pub async fn write_then<T: 'static, U: Send + 'static>(
         &self,
         lane: Lane,
         write: impl FnOnce(&Batch) -> Result<T> + Send + 'static,
         then: impl FnOnce(T, Result<()>) -> Result<U> + Send + 'static,
     ) -> Result<U> {
-        self.write_bare_then(lane, |batch| batch.atomically(write), then).await
+        self.write_bare_then(lane, |batch| batch.atomically(write), then)
+            .await
     }
 
     /// The same, for a `write` that itself calls [`Batch::atomically`] or [`Batch::irrevocably`].
@@ -154,7 +184,9 @@ impl Database {
         write: impl FnOnce(&Batch) -> Result<T> + Send + 'static,
         then: impl FnOnce(T, Result<()>) -> Result<U> + Send + 'static,
     ) -> Result<U> {
-        self.submit(lane, write, then)?.await.map_err(|_| Error::Closed)?
+        self.submit(lane, write, then)?
+            .await
+            .map_err(|_| Error::Closed)?
     }
 
     pub fn write_blocking<T: Send + 'static>(
@@ -162,8 +194,11 @@ impl Database {
         lane: Lane,
         write: impl FnOnce(&Batch) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let answer =
-            self.submit(lane, |batch| batch.atomically(write), |value, committed| committed.map(|()| value))?;
+        let answer = self.submit(
+            lane,
+            |batch| batch.atomically(write),
+            |value, committed| committed.map(|()| value),
+        )?;
         answer.blocking_recv().map_err(|_| Error::Closed)?
     }
 
@@ -180,7 +215,11 @@ impl Database {
                 let _ = reply.send(applied.and_then(|value| then(value, committed)));
             })
         };
-        self.push(lane, Task::Request(Instant::now(), Box::new(request)), Urgency::Now)?;
+        self.push(
+            lane,
+            Task::Request(Instant::now(), Box::new(request)),
+            Urgency::Now,
+        )?;
         Ok(answer)
     }
 
@@ -197,7 +236,12 @@ impl Database {
         self.note_with(lane, Urgency::Now, write);
     }
 
-    pub fn note_with(&self, lane: Lane, urgency: Urgency, write: impl Fn(&Batch) -> Result<()> + Send + 'static) {
+    pub fn note_with(
+        &self,
+        lane: Lane,
+        urgency: Urgency,
+        write: impl Fn(&Batch) -> Result<()> + Send + 'static,
+    ) {
         match self.push(lane, Task::Note(Box::new(write)), urgency) {
             Ok(()) | Err(Error::Closed) => {}
             Err(error) => tracing::warn!("an acknowledgement or release was not recorded: {error}"),
@@ -207,7 +251,11 @@ impl Database {
     /// Renews this host's heartbeat, if it needs one. The next beat makes up for one that fails.
     pub fn beat(&self) {
         if self.host.beating.load(Ordering::SeqCst) {
-            let _ = self.submit(Lane::Heartbeat, |batch| batch.atomically(Batch::beat), |(), committed| committed);
+            let _ = self.submit(
+                Lane::Heartbeat,
+                |batch| batch.atomically(Batch::beat),
+                |(), committed| committed,
+            );
         }
     }
 
@@ -226,8 +274,14 @@ impl Database {
         if !self.is_shared() {
             return self.note(Lane::Heartbeat, |batch| batch.clear_host(&batch.host.id));
         }
-        for scope in self.read(|db| db.scopes_held_by(&db.host.id)).await.unwrap_or_default() {
-            self.note(Lane::Scope(scope), move |batch| batch.clear_host_from(scope, &batch.host.id));
+        for scope in self
+            .read(|db| db.scopes_held_by(&db.host.id))
+            .await
+            .unwrap_or_default()
+        {
+            self.note(Lane::Scope(scope), move |batch| {
+                batch.clear_host_from(scope, &batch.host.id)
+            });
         }
         // The others clear whatever that missed.
         self.note(Lane::Heartbeat, |batch| batch.stop_beating());
@@ -248,7 +302,10 @@ impl Drop for Database {
     }
 }
 
-pub(crate) fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<thread::JoinHandle<()>> {
+pub(crate) fn spawn(
+    name: &str,
+    run: impl FnOnce() + Send + 'static,
+) -> Result<thread::JoinHandle<()>> {
     let spawned = thread::Builder::new().name(name.into()).spawn(run);
     spawned.map_err(|cause| Error::Database(format!("cannot start a thread: {cause}")))
 }

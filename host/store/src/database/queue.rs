@@ -1,4 +1,5 @@
-//! The writes that wait for a writer thread. A lane's are written in order, by one thread at a time.
+//! The writes that wait for a writer thread. A lane's are written in order, by one thread at a
+//! time.
 
 use std::collections::{HashMap, VecDeque};
 use std::mem;
@@ -71,22 +72,38 @@ struct Waiting {
 
 impl State {
     fn wake(&mut self, lane: Lane) {
-        if self.lanes.get_mut(&lane).is_some_and(|waiting| mem::take(&mut waiting.is_resting)) {
+        if self
+            .lanes
+            .get_mut(&lane)
+            .is_some_and(|waiting| mem::take(&mut waiting.is_resting))
+        {
             self.ready.push_back(lane);
         }
     }
 
     fn rest(&mut self, lane: Lane, duration: Duration) {
-        let (Some(waiting), at) = (self.lanes.get_mut(&lane), Instant::now() + duration) else { return };
+        let (Some(waiting), at) = (self.lanes.get_mut(&lane), Instant::now() + duration) else {
+            return;
+        };
         (waiting.is_resting, waiting.alarm) = (true, Some(at));
-        self.alarms.insert(self.alarms.partition_point(|(other, _)| *other <= at), (at, lane));
+        self.alarms.insert(
+            self.alarms.partition_point(|(other, _)| *other <= at),
+            (at, lane),
+        );
     }
 }
 
 impl Queue {
     pub fn new(host: &Arc<Host>, most_threads: usize, most_batched: usize) -> Arc<Self> {
         let (host, running) = (host.clone(), watch::Sender::new(()));
-        Arc::new(Self { host, most_threads, most_batched, state: Mutex::default(), filled: Condvar::new(), running })
+        Arc::new(Self {
+            host,
+            most_threads,
+            most_batched,
+            state: Mutex::default(),
+            filled: Condvar::new(),
+            running,
+        })
     }
 
     pub fn push(self: &Arc<Self>, lane: Lane, task: Task, urgency: Urgency) -> Result<()> {
@@ -97,7 +114,10 @@ impl Queue {
         if state.tasks >= MAX_WAITING {
             return Err(Error::Busy);
         }
-        let needs_thread = state.lanes.get(&lane).is_none_or(|waiting| waiting.is_resting);
+        let needs_thread = state
+            .lanes
+            .get(&lane)
+            .is_none_or(|waiting| waiting.is_resting);
         if needs_thread && state.ready.len() >= state.idle && state.threads < self.most_threads {
             let (queue, running) = (self.clone(), self.running.subscribe());
             spawn("store-writer", move || {
@@ -107,14 +127,21 @@ impl Queue {
             state.threads += 1;
         }
         state.tasks += 1;
-        let fresh =
-            || Waiting { tasks: VecDeque::new(), backlog: Vec::new(), is_resting: true, alarm: None, is_urgent: false };
+        let fresh = || Waiting {
+            tasks: VecDeque::new(),
+            backlog: Vec::new(),
+            is_resting: true,
+            alarm: None,
+            is_urgent: false,
+        };
         let waiting = state.lanes.entry(lane).or_insert_with(fresh);
         waiting.tasks.push_back(task);
         waiting.is_urgent |= urgency == Urgency::Now;
         match urgency {
             Urgency::Now if needs_thread => state.wake(lane),
-            Urgency::Shortly if needs_thread && waiting.tasks.len() == 1 => state.rest(lane, SHORTLY),
+            Urgency::Shortly if needs_thread && waiting.tasks.len() == 1 => {
+                state.rest(lane, SHORTLY)
+            }
             _ => return Ok(()),
         }
         self.filled.notify_one();
@@ -125,9 +152,17 @@ impl Queue {
         let mut writer = Writer::new(self.host.clone(), self.most_batched);
         let mut state = self.state.lock();
         loop {
-            while let Some(&(at, lane)) = state.alarms.front().filter(|(at, _)| state.closed || *at <= Instant::now()) {
+            while let Some(&(at, lane)) = state
+                .alarms
+                .front()
+                .filter(|(at, _)| state.closed || *at <= Instant::now())
+            {
                 state.alarms.pop_front();
-                if state.lanes.get(&lane).is_some_and(|waiting| waiting.alarm == Some(at)) {
+                if state
+                    .lanes
+                    .get(&lane)
+                    .is_some_and(|waiting| waiting.alarm == Some(at))
+                {
                     state.wake(lane);
                 }
             }
@@ -148,15 +183,22 @@ impl Queue {
     }
 
     fn take_turn(&self, state: &mut MutexGuard<State>, writer: &mut Writer, lane: Lane) {
-        let Some(waiting) = state.lanes.get_mut(&lane) else { return };
+        let Some(waiting) = state.lanes.get_mut(&lane) else {
+            return;
+        };
         let count = waiting.tasks.len().min(self.most_batched);
-        let (tasks, backlog) = (waiting.tasks.drain(..count).collect(), mem::take(&mut waiting.backlog));
+        let (tasks, backlog) = (
+            waiting.tasks.drain(..count).collect(),
+            mem::take(&mut waiting.backlog),
+        );
         waiting.is_urgent = !waiting.tasks.is_empty();
         state.tasks -= count;
         let backlog = MutexGuard::unlocked(state, || writer.write(lane, backlog, tasks));
 
         let state = &mut **state;
-        let Some(waiting) = state.lanes.get_mut(&lane) else { return };
+        let Some(waiting) = state.lanes.get_mut(&lane) else {
+            return;
+        };
         waiting.backlog = backlog;
         if waiting.is_urgent {
             state.ready.push_back(lane);

@@ -46,19 +46,39 @@ impl Readers {
     }
 
     pub fn on_threads(host: &Arc<Host>, most: usize) -> Self {
-        Self::Threads(Arc::new(Pool { host: host.clone(), most, state: Mutex::default(), filled: Condvar::new() }))
+        Self::Threads(Arc::new(Pool {
+            host: host.clone(),
+            most,
+            state: Mutex::default(),
+            filled: Condvar::new(),
+        }))
     }
 
-    pub async fn read<T: Send + 'static>(&self, read: impl FnOnce(&Db) -> Result<T> + Send + 'static) -> Result<T> {
-        let Self::Threads(pool) = self else { return self.read_blocking(read) };
+    pub async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let Self::Threads(pool) = self else {
+            return self.read_blocking(read);
+        };
         let answer = tokio::time::timeout(DEADLINE, pool.submit(read)?).await;
-        answer.map_err(|_| Error::Busy)?.map_err(|_| Error::Closed)?
+        answer
+            .map_err(|_| Error::Busy)?
+            .map_err(|_| Error::Closed)?
     }
 
-    pub fn read_blocking<T: Send + 'static>(&self, read: impl FnOnce(&Db) -> Result<T> + Send + 'static) -> Result<T> {
+    pub fn read_blocking<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (host, idle) = match self {
             Self::Inline(host, idle) => (host, idle),
-            Self::Threads(pool) => return pool.submit(read)?.blocking_recv().map_err(|_| Error::Closed)?,
+            Self::Threads(pool) => {
+                return pool
+                    .submit(read)?
+                    .blocking_recv()
+                    .map_err(|_| Error::Closed)?;
+            }
         };
         let db = idle.lock().pop();
         let db = db.map_or_else(|| Db::connect(host), Ok)?;
@@ -105,7 +125,10 @@ impl Pool {
         let ((reply, answer), host) = (oneshot::channel(), self.host.clone());
         state.reads.push_back(Box::new(move |kept| {
             if !reply.is_closed() {
-                let db = kept.take().filter(Db::is_reusable).map_or_else(|| Db::connect(&host), Ok);
+                let db = kept
+                    .take()
+                    .filter(Db::is_reusable)
+                    .map_or_else(|| Db::connect(&host), Ok);
                 let _ = reply.send(db.and_then(|db| read(kept.insert(db))));
             }
         }));

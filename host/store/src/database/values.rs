@@ -88,7 +88,8 @@ pub(crate) enum Row<'a> {
 impl Row<'_> {
     pub fn get<T: FromSql>(&self, column: usize) -> Result<T> {
         let parse = |value: ValueRef| {
-            T::column_result(value).map_err(|cause| Error::Database(format!("column {column}: {cause}")))
+            T::column_result(value)
+                .map_err(|cause| Error::Database(format!("column {column}: {cause}")))
         };
         match self {
             Self::Sqlite(row) => parse(row.get_ref(column)?),

@@ -1,4 +1,5 @@
-//! Group commit: a lane's waiting tasks share one database transaction and one sync, with a savepoint each.
+//! Group commit: a lane's waiting tasks share one database transaction and one sync, with a
+//! savepoint each.
 
 use std::cell::RefCell;
 use std::mem;
@@ -70,13 +71,20 @@ impl Batch {
         }
         let announced = self.changed.borrow().len();
         let result = self.send("SAVEPOINT task", ()).and_then(|()| write(self));
-        let undone = if result.is_ok() { Ok(()) } else { self.send("ROLLBACK TO task", ()) };
+        let undone = if result.is_ok() {
+            Ok(())
+        } else {
+            self.send("ROLLBACK TO task", ())
+        };
         if result.is_err() {
             self.changed.borrow_mut().truncate(announced);
         }
         if let Err(error) = undone.and_then(|()| self.send("RELEASE task", ())) {
             // One task's conflict is not the others', but its full disk is.
-            let cause = result.as_ref().err().filter(|cause| !matches!(cause, Error::Conflict | Error::Fenced));
+            let cause = result
+                .as_ref()
+                .err()
+                .filter(|cause| !matches!(cause, Error::Conflict | Error::Fenced));
             self.aborted.replace(Some(cause.cloned().unwrap_or(error)));
         }
         result
@@ -118,16 +126,30 @@ pub(super) struct Writer {
 
 impl Writer {
     pub fn new(host: Arc<Host>, most_batched: usize) -> Self {
-        Self { host, most_batched, db: None, failed: Vec::new(), behind: None }
+        Self {
+            host,
+            most_batched,
+            db: None,
+            failed: Vec::new(),
+            behind: None,
+        }
     }
 
     /// Returns the notes to try again.
     pub fn write(&mut self, lane: Lane, backlog: Vec<Note>, tasks: Vec<Task>) -> Vec<Note> {
         self.behind = None;
-        // The backlog has transactions of its own, so that it cannot fail the deletions that would make room for it.
+        // The backlog has transactions of its own, so that it cannot fail the deletions that would
+        // make room for it.
         let mut backlog = backlog.into_iter();
         while backlog.len() > 0 && self.behind.is_none() {
-            self.transact(lane, backlog.by_ref().take(self.most_batched).map(Task::Note).collect());
+            self.transact(
+                lane,
+                backlog
+                    .by_ref()
+                    .take(self.most_batched)
+                    .map(Task::Note)
+                    .collect(),
+            );
         }
         self.failed.extend(backlog);
         if !tasks.is_empty() {
@@ -139,7 +161,11 @@ impl Writer {
     }
 
     fn transact(&mut self, lane: Lane, tasks: Vec<Task>) {
-        let db = self.db.take().filter(Db::is_reusable).map_or_else(|| Db::connect(&self.host), Ok);
+        let db = self
+            .db
+            .take()
+            .filter(Db::is_reusable)
+            .map_or_else(|| Db::connect(&self.host), Ok);
         let mut begun = db.and_then(|db| Batch::begin(db, lane));
         let (mut replies, mut notes, is_alone) = (Vec::new(), Vec::new(), tasks.len() == 1);
         for task in tasks {
@@ -159,7 +185,9 @@ impl Writer {
             }
         }
         let committed = begun.and_then(|batch| {
-            let admitted = batch.end_appending().and_then(|()| self.host.disk.admit(&batch));
+            let admitted = batch
+                .end_appending()
+                .and_then(|()| self.host.disk.admit(&batch));
             let committed = admitted.and_then(|()| batch.commit_all());
             // Closing a connection rolls back too. SQLite may have done so by itself.
             if committed.is_ok() || batch.run("ROLLBACK", ()).is_ok() || batch.is_reusable() {
@@ -168,7 +196,9 @@ impl Writer {
             committed
         });
         if let Err(error) = &committed {
-            self.host.disk.note_failure(&self.host, self.db.as_ref(), error);
+            self.host
+                .disk
+                .note_failure(&self.host, self.db.as_ref(), error);
         }
         match &committed {
             Err(error) if !notes.is_empty() => self.retry_later(notes, error.clone()),

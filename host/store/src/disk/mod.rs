@@ -1,7 +1,9 @@
-//! A full disk: noticing it, and keeping space in reserve for the writes that get an operator out of it.
+//! A full disk: noticing it, and keeping space in reserve for the writes that get an operator out
+//! of it.
 //!
-//! Revoking a token or deleting a tenant is itself a write. So a host sets some space aside, in a file beside SQLite's
-//! or in tables of PostgreSQL, and gives that back a piece at a time when such a write finds no room.
+//! Revoking a token or deleting a tenant is itself a write. So a host sets some space aside, in a
+//! file beside SQLite's or in tables of PostgreSQL, and gives that back a piece at a time when such
+//! a write finds no room.
 
 mod reserve_file;
 mod reserve_tables;
@@ -16,7 +18,8 @@ pub(crate) use reserve_file::ReserveFile;
 use crate::database::{Batch, Database, Db, Host, Lane, Link};
 use crate::{Error, Result, Store, blocking};
 
-/// The most that is set aside beside SQLite. It covers what a usual write-ahead log has yet to add to the database.
+/// The most that is set aside beside SQLite. It covers what a usual write-ahead log has yet to add
+/// to the database.
 const MOST_RESERVED: u64 = 8 << 20;
 /// How long a write that a disk quota or `ulimit -f` refused counts as a sign of a full disk.
 const REFUSAL_LASTS: Duration = Duration::from_secs(10);
@@ -28,7 +31,8 @@ const PROBE_PAUSE: Duration = Duration::from_secs(1);
 pub(crate) struct Disk {
     /// Set if the host keeps a reserve beside SQLite.
     file: OnceLock<ReserveFile>,
-    /// When the database last refused a write for want of room that the file system's figures would not show.
+    /// When the database last refused a write for want of room that the file system's figures would
+    /// not show.
     refused: Mutex<Option<Instant>>,
 }
 
@@ -48,7 +52,10 @@ impl Space {
                 available: figures.f_bavail.saturating_mul(figures.f_frsize),
                 margin: (figures.f_blocks.saturating_mul(figures.f_frsize) / 8).min(MOST_RESERVED),
             },
-            _ => Self { available: u64::MAX, margin: MOST_RESERVED },
+            _ => Self {
+                available: u64::MAX,
+                margin: MOST_RESERVED,
+            },
         }
     }
 
@@ -66,7 +73,8 @@ impl Disk {
         }
     }
 
-    /// Fails with `Full` while the reserve is short, since a new file would take what was given back from it.
+    /// Fails with `Full` while the reserve is short, since a new file would take what was given
+    /// back from it.
     pub fn admit_file(&self) -> Result<()> {
         if self.file.get().is_some_and(|reserve| !reserve.replenish()) {
             return Err(Error::Full);
@@ -82,13 +90,15 @@ impl Disk {
         if host.dir().is_none() || matches!(error, Error::Unwritable(_)) {
             *self.refused.lock() = Some(Instant::now());
         }
-        // SQLite moves its log into the database only after a commit, so a log that cannot grow would stay full.
+        // SQLite moves its log into the database only after a commit, so a log that cannot grow
+        // would stay full.
         if let Some(Link::Sqlite(connection)) = db.map(|db| &db.link) {
             let _ = connection.checkpoint();
         }
     }
 
-    /// Runs `work` on SQLite's files, again with more of the reserve each time that it finds no room. It blocks.
+    /// Runs `work` on SQLite's files, again with more of the reserve each time that it finds no
+    /// room. It blocks.
     pub fn spend_file<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
         match self.file.get() {
             Some(reserve) => reserve.spend(work),
@@ -97,7 +107,12 @@ impl Disk {
     }
 
     fn is_sqlite_full(&self, database: &Database, dir: &Path) -> bool {
-        if self.admit_file().is_err() || self.refused.lock().is_some_and(|at| at.elapsed() < REFUSAL_LASTS) {
+        if self.admit_file().is_err()
+            || self
+                .refused
+                .lock()
+                .is_some_and(|at| at.elapsed() < REFUSAL_LASTS)
+        {
             return true;
         }
         let space = Space::of(dir);
@@ -108,10 +123,12 @@ impl Disk {
                 Link::Postgres(_) => Ok(0),
             })
         };
-        space.is_low() && (space.available < space.margin / 8 || unused().unwrap_or(0) < space.margin)
+        space.is_low()
+            && (space.available < space.margin / 8 || unused().unwrap_or(0) < space.margin)
     }
 
-    /// The server does not tell its free space, so it counts as full from a refusal until the reserve fits again.
+    /// The server does not tell its free space, so it counts as full from a refusal until the
+    /// reserve fits again.
     fn is_postgres_full(&self, host: &Arc<Host>) -> bool {
         {
             let mut refused = self.refused.lock();
@@ -139,12 +156,16 @@ impl Database {
         let write = Arc::new(write);
         let first = write.clone();
         match self.write_in(lane, move |batch| first(batch)).await {
-            Err(error) if error.is_lack_of_room() => self.write_from_reserve(lane, move |batch| write(batch)).await,
+            Err(error) if error.is_lack_of_room() => {
+                self.write_from_reserve(lane, move |batch| write(batch))
+                    .await
+            }
             outcome => outcome,
         }
     }
 
-    /// Writes on a connection of its own, so that no other write shares the space that is given back for this one.
+    /// Writes on a connection of its own, so that no other write shares the space that is given
+    /// back for this one.
     pub async fn write_from_reserve<T: Send + 'static>(
         &self,
         lane: Lane,
@@ -157,7 +178,11 @@ impl Database {
                 let value = write(&batch)?;
                 batch.commit_all().map(|()| value)
             };
-            if host.dir().is_some() { host.disk.spend_file(attempt) } else { reserve_tables::spend(&host, attempt) }
+            if host.dir().is_some() {
+                host.disk.spend_file(attempt)
+            } else {
+                reserve_tables::spend(&host, attempt)
+            }
         })
         .await
     }
@@ -169,7 +194,10 @@ impl Store {
         let host = self.0.database.host.clone();
         blocking(move || {
             if let Some(dir) = host.dir() {
-                host.disk.file.get_or_init(|| ReserveFile::new(dir)).replenish();
+                host.disk
+                    .file
+                    .get_or_init(|| ReserveFile::new(dir))
+                    .replenish();
             } else if let Err(error) = reserve_tables::establish(&host) {
                 tracing::warn!("Cannot set space aside in the database: {error}");
                 host.disk.note_failure(&host, None, &error);
@@ -179,13 +207,16 @@ impl Store {
         .await
     }
 
-    /// Whether the database, the data folder or the folder of blobs is out of room, or nearly. Asking also takes back
-    /// as much of the reserve as there is room for.
+    /// Whether the database, the data folder or the folder of blobs is out of room, or nearly.
+    /// Asking also takes back as much of the reserve as there is room for.
     pub async fn is_full(&self) -> bool {
         let store = self.0.clone();
         let looking = blocking(move || {
             let (database, host) = (&store.database, &store.database.host);
-            let elsewhere = store.blobs.folder().filter(|folder| !folder.starts_with(&store.dir));
+            let elsewhere = store
+                .blobs
+                .folder()
+                .filter(|folder| !folder.starts_with(&store.dir));
             let is_full = match host.dir() {
                 Some(dir) => host.disk.is_sqlite_full(database, dir),
                 None => host.disk.is_postgres_full(host) || Space::of(&store.dir).is_low(),

@@ -1,7 +1,8 @@
-//! The reserve beside SQLite: a file that holds nothing but its blocks. The hosts on one data folder share it.
+//! The reserve beside SQLite: a file that holds nothing but its blocks. The hosts on one data
+//! folder share it.
 //!
-//! Whoever spends it holds its lock, so that nobody takes the space back meanwhile. While it is short, no commit may
-//! make the database grow.
+//! Whoever spends it holds its lock, so that nobody takes the space back meanwhile. While it is
+//! short, no commit may make the database grow.
 
 use std::fs::{self, File};
 use std::io;
@@ -25,7 +26,10 @@ pub(crate) struct ReserveFile {
 
 impl ReserveFile {
     pub fn new(dir: &Path) -> Self {
-        Self { dir: dir.to_owned(), size: Space::of(dir).margin }
+        Self {
+            dir: dir.to_owned(),
+            size: Space::of(dir).margin,
+        }
     }
 
     /// Opening SQLite makes files, so a host that starts on a full disk needs a piece for that.
@@ -48,12 +52,18 @@ impl ReserveFile {
     }
 
     fn open(&self) -> io::Result<File> {
-        File::options().write(true).create(true).truncate(false).mode(0o600).open(self.dir.join(FILE))
+        File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(self.dir.join(FILE))
     }
 
     /// Fails with `Full` unless a commit may leave the database this long.
     pub fn admit(&self, database_bytes: u64) -> Result<()> {
-        // The file grows only when the log is moved into it, and until that is done the log cannot start again.
+        // The file grows only when the log is moved into it, and until that is done the log cannot
+        // start again.
         let owed = database_bytes.saturating_sub(self.length_of(sqlite::FILE));
         if owed == 0 {
             return Ok(());
@@ -71,8 +81,12 @@ impl ReserveFile {
             return true;
         }
         // A file system that cannot set blocks aside must not stop every write.
-        self.grow()
-            .unwrap_or_else(|cause| !matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
+        self.grow().unwrap_or_else(|cause| {
+            !matches!(
+                cause.kind(),
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+            )
+        })
     }
 
     fn grow(&self) -> io::Result<bool> {
@@ -81,7 +95,9 @@ impl ReserveFile {
             return Ok(false);
         }
         let held = file.metadata()?.len();
-        let spare = Space::of(&self.dir).available.saturating_sub(self.headroom());
+        let spare = Space::of(&self.dir)
+            .available
+            .saturating_sub(self.headroom());
         let more = self.size.saturating_sub(held).min(spare);
         if more > 0 {
             fallocate(&file, FallocateFlags::empty(), held, more)?;
@@ -92,7 +108,10 @@ impl ReserveFile {
     /// Returns false if nothing was left to give back.
     fn release(&self, file: &File) -> bool {
         let held = file.metadata().map_or(0, |metadata| metadata.len());
-        held > 0 && file.set_len(held.saturating_sub(self.size.div_ceil(PIECES))).is_ok()
+        held > 0
+            && file
+                .set_len(held.saturating_sub(self.size.div_ceil(PIECES)))
+                .is_ok()
     }
 
     /// Runs `work`, again with one more piece each time that it finds no room. It blocks.
@@ -100,14 +119,16 @@ impl ReserveFile {
         let Ok(file) = self.open() else { return work() };
         let _ = file.lock();
         let outcome = loop {
-            // This has the first claim on each piece, since it makes the whole log free to be written again.
+            // This has the first claim on each piece, since it makes the whole log free to be
+            // written again.
             let _ = Connection::open(&self.dir).and_then(Connection::restart_log);
             match work() {
                 Err(error) if error.is_lack_of_room() && self.release(&file) => {}
                 outcome => break outcome,
             }
         };
-        // A child process that is being started may still share the descriptor, and with it the lock.
+        // A child process that is being started may still share the descriptor, and with it the
+        // lock.
         let _ = file.unlock();
         self.replenish();
         outcome

@@ -1,4 +1,5 @@
-//! The reserve in PostgreSQL: tables of filler. Dropping one gives its file back at once, which deleting rows does not.
+//! The reserve in PostgreSQL: tables of filler. Dropping one gives its file back at once, which
+//! deleting rows does not.
 
 use std::sync::Arc;
 
@@ -12,15 +13,24 @@ const IS_PRESENT: &str = "SELECT 1 FROM pg_tables WHERE schemaname = 'vivarium' 
 
 /// Makes the tables, unless they are all there.
 pub(super) fn establish(host: &Arc<Host>) -> Result<()> {
-    let found = Db::connect(host)?.first_of_each(IS_PRESENT, TABLES.map(|table| [table]), |_| Ok(()))?;
-    if found.contains(&None) { replenish(host) } else { Ok(()) }
+    let found =
+        Db::connect(host)?.first_of_each(IS_PRESENT, TABLES.map(|table| [table]), |_| Ok(()))?;
+    if found.contains(&None) {
+        replenish(host)
+    } else {
+        Ok(())
+    }
 }
 
-/// Makes the tables that are missing. Fails with `Full`, and makes none, unless there is room for one more as well.
+/// Makes the tables that are missing. Fails with `Full`, and makes none, unless there is room for
+/// one more as well.
 pub(super) fn replenish(host: &Arc<Host>) -> Result<()> {
     let batch = Batch::begin(Db::connect(host)?, Lane::Installation)?;
     for table in TABLES.into_iter().chain(["reserve_probe"]) {
-        batch.run(&format!("CREATE TABLE IF NOT EXISTS {table} AS {FILLER}"), ())?;
+        batch.run(
+            &format!("CREATE TABLE IF NOT EXISTS {table} AS {FILLER}"),
+            (),
+        )?;
     }
     batch.run("DROP TABLE reserve_probe", ())?;
     batch.commit_all()

@@ -1,8 +1,8 @@
 //! How a host learns which scopes the others have changed, on a thread and a connection of its own.
 //!
-//! NOTIFY makes that quick. It is sent after the commit, since within one it takes a lock that all databases share.
-//! So it may be lost, and polling makes up for that: each poll reads, by an index, only the scopes that were stamped
-//! by transactions which the last poll could not see.
+//! NOTIFY makes that quick. It is sent after the commit, since within one it takes a lock that all
+//! databases share. So it may be lost, and polling makes up for that: each poll reads, by an index,
+//! only the scopes that were stamped by transactions which the last poll could not see.
 
 use std::collections::HashMap;
 use std::mem;
@@ -61,7 +61,9 @@ pub(super) fn start(db: Db) -> Result<()> {
 }
 
 fn run(host: &Arc<Host>, mut listener: Listener) {
-    let Backend::Postgres(server) = &host.backend else { return };
+    let Backend::Postgres(server) = &host.backend else {
+        return;
+    };
     while let Err(error) = listener.serve(&server.hints) {
         tracing::warn!("{error}; trying again");
         listener = loop {
@@ -99,12 +101,19 @@ impl Listener {
         while !hints.stopped.load(Ordering::SeqCst) {
             if let Link::Postgres(session) = &self.db.link {
                 let rest = POLL.saturating_sub(polled.elapsed());
-                session.borrow().idle(async { drop(tokio::time::timeout(rest, hints.filled.notified()).await) });
+                session.borrow().idle(async {
+                    drop(tokio::time::timeout(rest, hints.filled.notified()).await)
+                });
             }
             let untold = mem::take(&mut *hints.untold.lock());
-            let pairs = Vec::from_iter(untold.iter().map(|(scope, stamp)| format!("{scope}:{stamp}")));
+            let pairs = Vec::from_iter(
+                untold
+                    .iter()
+                    .map(|(scope, stamp)| format!("{scope}:{stamp}")),
+            );
             for pairs in pairs.chunks(PER_NOTICE) {
-                self.db.run("SELECT pg_notify('vivarium', ?)", [pairs.join(" ")])?;
+                self.db
+                    .run("SELECT pg_notify('vivarium', ?)", [pairs.join(" ")])?;
             }
             if polled.elapsed() >= POLL {
                 self.poll()?;
@@ -120,7 +129,10 @@ impl Listener {
                    WHERE changed_by >= pg_snapshot_xmax(?1::pg_snapshot) AND changed_by < pg_snapshot_xmax(?2::pg_snapshot)
                    UNION ALL
                    SELECT id, changed FROM scopes WHERE changed_by = ANY (ARRAY(SELECT pg_snapshot_xip(?1::pg_snapshot)))";
-        for (scope, stamp) in self.db.all(sql, [&self.snapshot, &next], |row| row.try_into())? {
+        for (scope, stamp) in self
+            .db
+            .all(sql, [&self.snapshot, &next], |row| row.try_into())?
+        {
             self.db.host.scopes.announce(scope, stamp);
         }
         self.snapshot = next;

@@ -26,8 +26,10 @@ use crate::{Error, Result};
 
 /// PostgreSQL slows every session down once a transaction has more savepoints than this.
 pub(crate) const MAX_BATCH: usize = 64;
-pub(crate) const NOW: &str = "SELECT CAST(floor(extract(epoch FROM clock_timestamp()) * 1000) AS BIGINT)";
-/// For this long after a failure to connect, work fails at once. Else each waiting task would sit out a timeout.
+pub(crate) const NOW: &str =
+    "SELECT CAST(floor(extract(epoch FROM clock_timestamp()) * 1000) AS BIGINT)";
+/// For this long after a failure to connect, work fails at once. Else each waiting task would sit
+/// out a timeout.
 const RESPITE: Duration = Duration::from_millis(100);
 
 /// What one host's connections to the server share.
@@ -40,7 +42,12 @@ pub(crate) struct Server {
 
 impl Server {
     pub fn new(url: DatabaseUrl) -> Result<Self> {
-        Ok(Self { tls: url.tls.connector()?, url, refused: Mutex::default(), hints: Hints::default() })
+        Ok(Self {
+            tls: url.tls.connector()?,
+            url,
+            refused: Mutex::default(),
+            hints: Hints::default(),
+        })
     }
 
     pub fn pool_size(&self) -> usize {
@@ -48,14 +55,21 @@ impl Server {
     }
 
     pub fn connect(&self, host: &Host) -> Result<Session> {
-        if let Some((_, error)) = self.refused.lock().as_ref().filter(|(at, _)| at.elapsed() < RESPITE) {
+        if let Some((_, error)) = self
+            .refused
+            .lock()
+            .as_ref()
+            .filter(|(at, _)| at.elapsed() < RESPITE)
+        {
             return Err(error.clone());
         }
-        Session::open(self, host).inspect_err(|error| *self.refused.lock() = Some((Instant::now(), error.clone())))
+        Session::open(self, host)
+            .inspect_err(|error| *self.refused.lock() = Some((Instant::now(), error.clone())))
     }
 }
 
-/// Migrates the database, sets the host's clock by it and starts to listen for other hosts' changes.
+/// Migrates the database, sets the host's clock by it and starts to listen for other hosts'
+/// changes.
 pub(crate) fn start(host: &Arc<Host>) -> Result<()> {
     let db = Db::connect(host)?;
     schema::migrate(&db)?;

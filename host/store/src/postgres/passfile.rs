@@ -10,14 +10,25 @@ use crate::Result;
 /// The password on the first line that fits a host, port, database and user.
 pub(super) fn password(file: &Path, wanted: [&str; 4]) -> Result<Option<String>> {
     if fs::metadata(file).is_ok_and(|metadata| metadata.permissions().mode() & 0o077 != 0) {
-        tracing::warn!("{} is not used, since others can open it: run chmod 600 on it", file.display());
+        tracing::warn!(
+            "{} is not used, since others can open it: run chmod 600 on it",
+            file.display()
+        );
         return Ok(None);
     }
     let fits = |fields: &Vec<String>| {
-        fields.len() > wanted.len() && wanted.iter().zip(fields).all(|(wanted, field)| field == "*" || field == wanted)
+        fields.len() > wanted.len()
+            && wanted
+                .iter()
+                .zip(fields)
+                .all(|(wanted, field)| field == "*" || field == wanted)
     };
     let text = read_if_present(file)?;
-    let line = text.lines().filter(|line| !line.starts_with('#')).map(fields).find(fits);
+    let line = text
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+        .map(fields)
+        .find(fits);
     Ok(line.and_then(|fields| fields.into_iter().nth(wanted.len())))
 }
 

@@ -1,7 +1,9 @@
-//! One connection, driven by the thread that uses it. Statements whose answers nobody needs travel with the next.
+//! One connection, driven by the thread that uses it. Statements whose answers nobody needs travel
+//! with the next.
 //!
-//! Any failure ends the session, and the server then rolls back. So a statement that fails late cannot be blamed on
-//! the wrong savepoint, and the only doubt left is over a COMMIT that got no answer.
+//! Any failure ends the session, and the server then rolls back. So a statement that fails late
+//! cannot be blamed on the wrong savepoint, and the only doubt left is over a COMMIT that got no
+//! answer.
 
 use std::collections::HashMap;
 use std::error::Error as _;
@@ -24,8 +26,8 @@ use crate::scope::ScopeId;
 use crate::sql::{MIGRATIONS, known_version};
 use crate::{Error, Result};
 
-/// The server ends a session that stalls inside a transaction, sooner than others give up on its locks.
-/// A commit must reach the disk, and JIT costs more than any of these queries.
+/// The server ends a session that stalls inside a transaction, sooner than others give up on its
+/// locks. A commit must reach the disk, and JIT costs more than any of these queries.
 const SETTINGS: &str = "
     SET search_path = vivarium; SET jit = off;
     SET idle_in_transaction_session_timeout = '4s'; SET lock_timeout = '10s'; SET statement_timeout = '12s';
@@ -62,7 +64,10 @@ pub(crate) struct Reply {
 
 impl Reply {
     pub fn parse<T>(&self, mut parse: impl FnMut(&Row) -> Result<T>) -> Result<Vec<T>> {
-        self.rows.iter().map(|row| parse(&Row::Postgres(row))).collect()
+        self.rows
+            .iter()
+            .map(|row| parse(&Row::Postgres(row)))
+            .collect()
     }
 }
 
@@ -71,14 +76,23 @@ type Failure = Option<tokio_postgres::Error>;
 
 impl Session {
     pub(super) fn open(server: &Server, host: &Host) -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|cause| Error::Database(format!("cannot start a runtime: {cause}")))?;
-        let (mut config, scopes, place) = (server.url.config.clone(), host.scopes.clone(), server.url.to_string());
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
+        let runtime =
+            runtime.map_err(|cause| Error::Database(format!("cannot start a runtime: {cause}")))?;
+        let (mut config, scopes, place) = (
+            server.url.config.clone(),
+            host.scopes.clone(),
+            server.url.to_string(),
+        );
         config.application_name(format!("vivarium {}", host.id));
         let connect = async {
             let (client, mut connection) = config.connect(server.tls.clone()).await?;
             tokio::spawn(async move {
-                while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
+                while let Some(Ok(message)) =
+                    poll_fn(|context| connection.poll_message(context)).await
+                {
                     if let AsyncMessage::Notification(notice) = message {
                         hints::hear(&scopes, notice.payload());
                     }
@@ -86,7 +100,8 @@ impl Session {
             });
             client.batch_execute(SETTINGS).await.map(|()| client)
         };
-        let client = wait(&runtime, DEADLINE, connect).map_err(|failure| unreachable(&place, &failure))?;
+        let client =
+            wait(&runtime, DEADLINE, connect).map_err(|failure| unreachable(&place, &failure))?;
         let (statements, unsent) = Default::default();
         Ok(Self {
             client,
@@ -109,7 +124,8 @@ impl Session {
     /// Looks at the socket, to learn whether the server went away while this was idle.
     pub fn is_sound(&self) -> bool {
         self.idle(async {
-            // The first lets the runtime poll the socket, and the second lets the connection read it.
+            // The first lets the runtime poll the socket, and the second lets the connection read
+            // it.
             tokio::task::yield_now().await;
             tokio::task::yield_now().await;
         });
@@ -141,7 +157,8 @@ impl Session {
     /// Runs several statements, as they are.
     pub fn script(&mut self, sql: &str) -> Result<()> {
         self.flush()?;
-        wait(&self.runtime, self.deadline, self.client.batch_execute(sql)).map_err(|failure| self.fail(&failure))
+        wait(&self.runtime, self.deadline, self.client.batch_execute(sql))
+            .map_err(|failure| self.fail(&failure))
     }
 
     pub fn send(&mut self, sql: &str, values: &[Value]) -> Result<()> {
@@ -156,21 +173,37 @@ impl Session {
         Ok(self.flush()?.pop().unwrap_or_default())
     }
 
-    pub fn ask_each(&mut self, sql: &str, each: impl IntoIterator<Item = impl Params>) -> Result<Vec<Reply>> {
+    pub fn ask_each(
+        &mut self,
+        sql: &str,
+        each: impl IntoIterator<Item = impl Params>,
+    ) -> Result<Vec<Reply>> {
         let (mut each, mut replies) = (each.into_iter().peekable(), Vec::new());
         while each.peek().is_some() {
             let earlier = self.unsent.len();
-            each.by_ref().take(MAX_UNSENT).try_for_each(|params| self.queue(sql, params.values().as_ref()))?;
+            each.by_ref()
+                .take(MAX_UNSENT)
+                .try_for_each(|params| self.queue(sql, params.values().as_ref()))?;
             replies.extend(self.flush()?.into_iter().skip(earlier));
         }
         Ok(replies)
     }
 
-    pub fn stream(&mut self, sql: &str, mut visit: impl FnMut(&tokio_postgres::Row) -> Result<()>) -> Result<()> {
+    pub fn stream(
+        &mut self,
+        sql: &str,
+        mut visit: impl FnMut(&tokio_postgres::Row) -> Result<()>,
+    ) -> Result<()> {
         self.flush()?;
-        let rows = wait(&self.runtime, self.deadline, self.client.query_raw(sql, Vec::<Bound>::new()));
+        let rows = wait(
+            &self.runtime,
+            self.deadline,
+            self.client.query_raw(sql, Vec::<Bound>::new()),
+        );
         let mut rows = pin!(rows.map_err(|failure| self.fail(&failure))?);
-        while let Some(row) = wait(&self.runtime, self.deadline, rows.try_next()).map_err(|why| self.fail(&why))? {
+        while let Some(row) =
+            wait(&self.runtime, self.deadline, rows.try_next()).map_err(|why| self.fail(&why))?
+        {
             visit(&row)?;
         }
         Ok(())
@@ -184,20 +217,27 @@ impl Session {
             Lane::Installation => None,
             Lane::Heartbeat => return Ok(()),
         };
-        self.queue("SELECT enter(?, ?)", (scope, MIGRATIONS.len() as i64).values().as_ref())
+        self.queue(
+            "SELECT enter(?, ?)",
+            (scope, MIGRATIONS.len() as i64).values().as_ref(),
+        )
     }
 
-    /// Stamps each changed scope from its own counter, and with the transaction's id for other hosts to poll by.
+    /// Stamps each changed scope from its own counter, and with the transaction's id for other
+    /// hosts to poll by.
     pub fn commit(&mut self, changed: &[ScopeId]) -> Result<Vec<(ScopeId, Stamp)>> {
         let earlier = self.unsent.len();
         let sql = "UPDATE scopes SET changed = changed + 1, changed_by = pg_current_xact_id() WHERE id = ?
                    RETURNING id, changed";
-        changed.iter().try_for_each(|scope| self.queue(sql, [*scope].values().as_ref()))?;
+        changed
+            .iter()
+            .try_for_each(|scope| self.queue(sql, [*scope].values().as_ref()))?;
         self.queue("COMMIT", &[])?;
         let last = self.unsent.len() - 1;
         let replies = self.exchange().map_err(|(index, failure)| {
             let error = self.fail(&failure);
-            // Only the server's refusal of an earlier statement shows that it never came to the COMMIT.
+            // Only the server's refusal of an earlier statement shows that it never came to the
+            // COMMIT.
             if index < last && failure.is_some_and(|failure| failure.as_db_error().is_some()) {
                 return error;
             }
@@ -213,8 +253,15 @@ impl Session {
         let statement = match self.statements.get(sql) {
             Some(statement) => statement.clone(),
             None => {
-                let (text, types) = (dialect::statement(sql), Vec::from_iter(values.iter().map(dialect::type_of)));
-                let prepared = wait(&self.runtime, self.deadline, self.client.prepare_typed(&text, &types));
+                let (text, types) = (
+                    dialect::statement(sql),
+                    Vec::from_iter(values.iter().map(dialect::type_of)),
+                );
+                let prepared = wait(
+                    &self.runtime,
+                    self.deadline,
+                    self.client.prepare_typed(&text, &types),
+                );
                 let statement = prepared.map_err(|failure| self.fail(&failure))?;
                 self.statements.insert(sql.to_owned(), statement.clone());
                 statement
@@ -227,7 +274,8 @@ impl Session {
                 _ => 0,
             };
         }
-        self.unsent.push((statement, values.iter().map(dialect::bind).collect()));
+        self.unsent
+            .push((statement, values.iter().map(dialect::bind).collect()));
         Ok(())
     }
 
@@ -249,7 +297,10 @@ impl Session {
             let mut request = Box::pin(maybe_done(async move {
                 let mut stream = pin!(client.query_raw(&statement, values).await?);
                 let rows = stream.as_mut().try_collect().await?;
-                Ok(Reply { rows, changed: stream.rows_affected().unwrap_or_default() as usize })
+                Ok(Reply {
+                    rows,
+                    changed: stream.rows_affected().unwrap_or_default() as usize,
+                })
             }));
             // The first poll is what queues a request, so this fixes their order.
             let is_unsendable = request.as_mut().now_or_never().is_some();
@@ -273,16 +324,26 @@ impl Session {
     }
 
     fn fail(&mut self, failure: &Failure) -> Error {
-        let error = match failure.as_ref().and_then(tokio_postgres::Error::as_db_error) {
+        let error = match failure
+            .as_ref()
+            .and_then(tokio_postgres::Error::as_db_error)
+        {
             Some(refusal) if refusal.code().code() == NEWER_SCHEMA => {
-                known_version(refusal.message().parse().unwrap_or(-1), &self.place).err().unwrap_or(Error::Busy)
+                known_version(refusal.message().parse().unwrap_or(-1), &self.place)
+                    .err()
+                    .unwrap_or(Error::Busy)
             }
-            Some(refusal) if [SqlState::LOCK_NOT_AVAILABLE, SqlState::QUERY_CANCELED].contains(refusal.code()) => {
+            Some(refusal)
+                if [SqlState::LOCK_NOT_AVAILABLE, SqlState::QUERY_CANCELED]
+                    .contains(refusal.code()) =>
+            {
                 Error::Busy
             }
             Some(refusal) if *refusal.code() == SqlState::DISK_FULL => Error::Full,
             // The detail is left out, since it may quote a tenant's data.
-            Some(refusal) if refusal.parsed_severity() == Some(tokio_postgres::error::Severity::Error) => {
+            Some(refusal)
+                if refusal.parsed_severity() == Some(tokio_postgres::error::Severity::Error) =>
+            {
                 Error::Database(format!("{}: {}", self.place, refusal.message()))
             }
             _ => unreachable(&self.place, failure),
@@ -296,11 +357,21 @@ fn wait<T>(
     deadline: Duration,
     work: impl Future<Output = Result<T, tokio_postgres::Error>>,
 ) -> Result<T, Failure> {
-    runtime.block_on(async { tokio::time::timeout(deadline, work).await.map_err(|_| None)?.map_err(Some) })
+    runtime.block_on(async {
+        tokio::time::timeout(deadline, work)
+            .await
+            .map_err(|_| None)?
+            .map_err(Some)
+    })
 }
 
 fn unreachable(place: &str, failure: &Failure) -> Error {
-    Error::Unreachable(format!("{place}: {}", failure.as_ref().map_or_else(|| "it did not answer".into(), describe)))
+    Error::Unreachable(format!(
+        "{place}: {}",
+        failure
+            .as_ref()
+            .map_or_else(|| "it did not answer".into(), describe)
+    ))
 }
 
 pub(super) fn describe(error: &tokio_postgres::Error) -> String {

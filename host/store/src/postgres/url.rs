@@ -14,13 +14,16 @@ use super::tls::Tls;
 use crate::{Error, Result};
 
 const POOL_SIZE: usize = 8;
-/// Demands that the driver cannot enforce, each with the values that demand nothing. To connect regardless would be
-/// less safe than what was asked for.
-const UNENFORCED: &[(&str, &[&str])] =
-    &[("gssencmode", &["disable", "prefer"]), ("require_auth", &[]), ("requirepeer", &[])];
+/// Demands that the driver cannot enforce, each with the values that demand nothing. To connect
+/// regardless would be less safe than what was asked for.
+const UNENFORCED: &[(&str, &[&str])] = &[
+    ("gssencmode", &["disable", "prefer"]),
+    ("require_auth", &[]),
+    ("requirepeer", &[]),
+];
 
-/// A `postgres://` URL as libpq reads it, with what libpq's variables and files add. It is shown without its
-/// password, in errors too.
+/// A `postgres://` URL as libpq reads it, with what libpq's variables and files add. It is shown
+/// without its password, in errors too.
 #[derive(Clone)]
 pub struct DatabaseUrl {
     pub(super) config: Config,
@@ -37,7 +40,11 @@ impl FromStr for DatabaseUrl {
         refuse_unenforced(&mut settings)?;
         let pool_size = match settings.take("pool_size") {
             Some(given) => {
-                let size = given.value.parse().ok().filter(|size| (1..=256).contains(size));
+                let size = given
+                    .value
+                    .parse()
+                    .ok()
+                    .filter(|size| (1..=256).contains(size));
                 size.ok_or_else(|| given.invalid("pool_size is a number from 1 to 256"))?
             }
             None => POOL_SIZE,
@@ -57,19 +64,35 @@ impl FromStr for DatabaseUrl {
             config.connect_timeout(Duration::from_secs(5));
         }
         // PostgreSQL has no TLS on a Unix socket, so libpq ignores `sslmode` there.
-        let is_local =
-            config.get_hostaddrs().is_empty() && config.get_hosts().iter().all(|host| matches!(host, Host::Unix(_)));
-        config.ssl_mode(if is_local { SslMode::Disable } else { tls.mode() });
+        let is_local = config.get_hostaddrs().is_empty()
+            && config
+                .get_hosts()
+                .iter()
+                .all(|host| matches!(host, Host::Unix(_)));
+        config.ssl_mode(if is_local {
+            SslMode::Disable
+        } else {
+            tls.mode()
+        });
         // Among several hosts, this finds the primary.
         config.target_session_attrs(TargetSessionAttrs::ReadWrite);
-        config.keepalives_idle(Duration::from_secs(30)).tcp_user_timeout(Duration::from_secs(10));
-        Ok(Self { config, tls, pool_size })
+        config
+            .keepalives_idle(Duration::from_secs(30))
+            .tcp_user_timeout(Duration::from_secs(10));
+        Ok(Self {
+            config,
+            tls,
+            pool_size,
+        })
     }
 }
 
 fn refuse_unenforced(settings: &mut Settings) -> Result<()> {
     for (keyword, harmless) in UNENFORCED {
-        if let Some(given) = settings.take(keyword).filter(|given| !harmless.contains(&&*given.value)) {
+        if let Some(given) = settings
+            .take(keyword)
+            .filter(|given| !harmless.contains(&&*given.value))
+        {
             return Err(given.invalid(&format!(
                 "Vivarium cannot enforce {keyword}\n  To be sure of the server, use sslmode=verify-full or \
                  channel_binding=require in its place"
@@ -86,33 +109,61 @@ fn driver_config(settings: Settings) -> Result<Config> {
     };
     let mut pairs = Vec::new();
     for (keyword, setting) in settings.into_rest() {
-        if keyword.is_empty() || !keyword.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+        if keyword.is_empty()
+            || !keyword
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        {
             return Err(setting.invalid("an option's name is not a word"));
         }
-        let pair = format!("{keyword}='{}'", setting.value.replace('\\', "\\\\").replace('\'', "\\'"));
+        let pair = format!(
+            "{keyword}='{}'",
+            setting.value.replace('\\', "\\\\").replace('\'', "\\'")
+        );
         // Each is tried alone, so that the message says where the wrong one was written.
-        pair.parse::<Config>().map_err(|error| setting.invalid(&cause(error)))?;
+        pair.parse::<Config>()
+            .map_err(|error| setting.invalid(&cause(error)))?;
         pairs.push(pair);
     }
-    pairs.join(" ").parse().map_err(|error| invalid_url(&cause(error)))
+    pairs
+        .join(" ")
+        .parse()
+        .map_err(|error| invalid_url(&cause(error)))
 }
 
 /// The driver has one password for all hosts, so the first host's is looked up.
 fn filed_password(config: &Config, file: &Path) -> Result<Option<String>> {
     let user = match config.get_user() {
         Some(user) => user.to_owned(),
-        None => whoami::username().map_err(|cause| invalid_url(&format!("it names no user: {cause}")))?,
+        None => whoami::username()
+            .map_err(|cause| invalid_url(&format!("it names no user: {cause}")))?,
     };
     let (host, port) = first_server(config);
-    let host = if host.starts_with('/') { "localhost" } else { &host };
-    passfile::password(file, [host, &port.to_string(), config.get_dbname().unwrap_or(&user), &user])
+    let host = if host.starts_with('/') {
+        "localhost"
+    } else {
+        &host
+    };
+    passfile::password(
+        file,
+        [
+            host,
+            &port.to_string(),
+            config.get_dbname().unwrap_or(&user),
+            &user,
+        ],
+    )
 }
 
 fn first_server(config: &Config) -> (String, u16) {
     let host = match config.get_hosts().first() {
         Some(Host::Tcp(name)) => name.clone(),
         Some(Host::Unix(dir)) => dir.display().to_string(),
-        None => config.get_hostaddrs().first().map(ToString::to_string).unwrap_or_default(),
+        None => config
+            .get_hostaddrs()
+            .first()
+            .map(ToString::to_string)
+            .unwrap_or_default(),
     };
     (host, config.get_ports().first().copied().unwrap_or(5432))
 }
@@ -120,6 +171,10 @@ fn first_server(config: &Config) -> (String, u16) {
 impl fmt::Display for DatabaseUrl {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (host, port) = first_server(&self.config);
-        write!(out, "postgres://{host}:{port}/{}", self.config.get_dbname().unwrap_or_default())
+        write!(
+            out,
+            "postgres://{host}:{port}/{}",
+            self.config.get_dbname().unwrap_or_default()
+        )
     }
 }

@@ -25,7 +25,9 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let Some(authorities) = &self.authorities else { return Ok(ServerCertVerified::assertion()) };
+        let Some(authorities) = &self.authorities else {
+            return Ok(ServerCertVerified::assertion());
+        };
         match authorities.verify_server_cert(certificate, chain, name, ocsp, now) {
             // The name is checked last, so the chain has passed.
             Err(rustls::Error::InvalidCertificate(

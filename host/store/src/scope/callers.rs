@@ -5,30 +5,44 @@ use crate::Result;
 use crate::changes::Stamp;
 
 /// The rows `c` of `scopes` that belong to the callers of the scope `?1`.
-const CALLERS: &str = "scopes own JOIN scopes c ON c.tenant = own.tenant AND c.deployment = own.deployment
+const CALLERS: &str =
+    "scopes own JOIN scopes c ON c.tenant = own.tenant AND c.deployment = own.deployment
                        WHERE own.id = ?1 AND c.caller != ''";
 const IS_SUBSCRIBED: &str = "EXISTS (SELECT 1 FROM subscribers WHERE subscribers.scope = c.id)";
 
 impl Scope {
     /// The state that a caller already has. Its commits count towards no tenant's storage.
     pub async fn of_caller(&self, caller: &str) -> Result<Option<Scope>> {
-        let (caller, sql) = (caller.to_owned(), format!("SELECT c.id, c.changed FROM {CALLERS} AND c.caller = ?2"));
-        let found: Option<(ScopeId, Stamp)> =
-            self.read(move |db, scope| db.first(&sql, (scope, &caller), |row| row.try_into())).await?;
+        let (caller, sql) = (
+            caller.to_owned(),
+            format!("SELECT c.id, c.changed FROM {CALLERS} AND c.caller = ?2"),
+        );
+        let found: Option<(ScopeId, Stamp)> = self
+            .read(move |db, scope| db.first(&sql, (scope, &caller), |row| row.try_into()))
+            .await?;
         let store = &self.0.store;
-        Ok(found.map(|(id, stamp)| Scope::new(store.clone(), id, self.0.quotas, store.scopes.local(id, stamp))))
+        Ok(found.map(|(id, stamp)| {
+            Scope::new(
+                store.clone(),
+                id,
+                self.0.quotas,
+                store.scopes.local(id, stamp),
+            )
+        }))
     }
 
     /// The callers that have a subscriber.
     pub async fn subscribed_callers(&self) -> Result<Vec<String>> {
         let sql = format!("SELECT c.caller FROM {CALLERS} AND {IS_SUBSCRIBED}");
-        self.read(move |db, scope| db.all(&sql, [scope], |row| row.get(0))).await
+        self.read(move |db, scope| db.all(&sql, [scope], |row| row.get(0)))
+            .await
     }
 
     /// The callers that have a subscriber, and a job that is due or under way.
     pub async fn due_callers(&self) -> Result<Vec<String>> {
         let is_due = "EXISTS (SELECT 1 FROM jobs WHERE jobs.scope = c.id AND jobs.due <= ?2)";
         let sql = format!("SELECT c.caller FROM {CALLERS} AND {IS_SUBSCRIBED} AND {is_due}");
-        self.read(move |db, scope| db.all(&sql, (scope, db.now()), |row| row.get(0))).await
+        self.read(move |db, scope| db.all(&sql, (scope, db.now()), |row| row.get(0)))
+            .await
     }
 }

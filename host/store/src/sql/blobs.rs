@@ -1,4 +1,5 @@
-//! Blob rows. A blob lives until it has expired and the outbox's tail has passed the last event that refers to it.
+//! Blob rows. A blob lives until it has expired and the outbox's tail has passed the last event
+//! that refers to it.
 
 use vivarium_protocol::Digest;
 
@@ -21,13 +22,22 @@ impl Db {
 
     /// A page of every scope's blobs, by id.
     pub fn blobs_after(&self, id: &str) -> Result<Vec<BlobInfo>> {
-        let sql = "SELECT id, name, mime_type, size, digest, expires FROM blobs WHERE id > ? ORDER BY id";
+        let sql =
+            "SELECT id, name, mime_type, size, digest, expires FROM blobs WHERE id > ? ORDER BY id";
         self.take(sql, [id], 1000, blob)
     }
 
     pub fn without_blob_rows(&self, ids: Vec<String>) -> Result<Vec<String>> {
-        let rows = self.first_of_each("SELECT 1 FROM blobs WHERE id = ?", ids.iter().map(|id| [id]), |_| Ok(()))?;
-        Ok(ids.into_iter().zip(rows).filter_map(|(id, row)| row.is_none().then_some(id)).collect())
+        let rows = self.first_of_each(
+            "SELECT 1 FROM blobs WHERE id = ?",
+            ids.iter().map(|id| [id]),
+            |_| Ok(()),
+        )?;
+        Ok(ids
+            .into_iter()
+            .zip(rows)
+            .filter_map(|(id, row)| row.is_none().then_some(id))
+            .collect())
     }
 
     /// The name that the blobs are under, if they are outside the data folder.
@@ -37,16 +47,28 @@ impl Db {
 
     /// Among the expired blobs that no durable subscriber needs, the lowest `held_by`.
     pub fn reclaimable_blob(&self, scope: ScopeId) -> Result<Option<i64>> {
-        let sql = "SELECT min(held_by) FROM blobs WHERE scope = ? AND expires <= ? AND held_by <= ?";
-        self.row(sql, (scope, self.now(), self.outbox(scope)?.held)).map(|(seq,)| seq)
+        let sql =
+            "SELECT min(held_by) FROM blobs WHERE scope = ? AND expires <= ? AND held_by <= ?";
+        self.row(sql, (scope, self.now(), self.outbox(scope)?.held))
+            .map(|(seq,)| seq)
     }
 
     /// Fails with `Limit` unless this many more blobs and bytes fit.
-    pub fn check_blob_room(&self, scope: ScopeId, quotas: &Quotas, blobs: u64, bytes: u64) -> Result<()> {
+    pub fn check_blob_room(
+        &self,
+        scope: ScopeId,
+        quotas: &Quotas,
+        blobs: u64,
+        bytes: u64,
+    ) -> Result<()> {
         let (stored, stored_bytes): (i64, i64) =
             self.row("SELECT blobs, blob_bytes FROM scopes WHERE id = ?", [scope])?;
         if stored_bytes.saturating_add(signed(bytes)) > signed(quotas.blob_bytes) {
-            return Err(Error::quota("blob-bytes", quotas.blob_bytes, "bytes of blobs"));
+            return Err(Error::quota(
+                "blob-bytes",
+                quotas.blob_bytes,
+                "bytes of blobs",
+            ));
         }
         let most = (quotas.blob_bytes / BLOCK).max(MIN_BLOBS);
         if stored + signed(blobs) > signed(most) {
@@ -57,10 +79,14 @@ impl Db {
 }
 
 impl Batch {
-    /// Returns the name that stands, which is another if some host came first. None if the data folder has blobs.
+    /// Returns the name that stands, which is another if some host came first. None if the data
+    /// folder has blobs.
     pub fn name_installation(&self, name: &str) -> Result<Option<String>> {
         // A host that is running on the data folder's blobs would go on adding to them.
-        if self.host.dir().is_some() && self.has_other_hosts()? && self.exists("SELECT 1 FROM scopes", ())? {
+        if self.host.dir().is_some()
+            && self.has_other_hosts()?
+            && self.exists("SELECT 1 FROM scopes", ())?
+        {
             return self.installation();
         }
         let sql = "INSERT INTO blob_store (installation) SELECT ?
@@ -70,15 +96,36 @@ impl Batch {
     }
 
     pub(super) fn add_blob(&self, scope: ScopeId, blob: &BlobInfo) -> Result<()> {
-        let BlobInfo { id, name, mime_type, size, digest, expires } = blob;
+        let BlobInfo {
+            id,
+            name,
+            mime_type,
+            size,
+            digest,
+            expires,
+        } = blob;
         let sql = "INSERT INTO blobs (id, scope, size, expires, digest, mime_type, name) VALUES (?, ?, ?, ?, ?, ?, ?)";
-        self.send(sql, (id, scope, signed(*size), expires, &digest.as_bytes()[..], mime_type, name))?;
+        self.send(
+            sql,
+            (
+                id,
+                scope,
+                signed(*size),
+                expires,
+                &digest.as_bytes()[..],
+                mime_type,
+                name,
+            ),
+        )?;
         self.count_blobs(scope, 1, signed(*size))
     }
 
     /// Fails with `Conflict` if the blob went after the event was pushed.
     pub(super) fn hold_blob(&self, scope: ScopeId, id: &str, seq: i64) -> Result<()> {
-        let held = self.run("UPDATE blobs SET held_by = ? WHERE id = ? AND scope = ?", (seq, id, scope))?;
+        let held = self.run(
+            "UPDATE blobs SET held_by = ? WHERE id = ? AND scope = ?",
+            (seq, id, scope),
+        )?;
         if held == 0 {
             return Err(Error::Conflict);
         }
@@ -96,7 +143,10 @@ impl Batch {
     }
 
     pub fn expire_blob(&self, scope: ScopeId, id: &str) -> Result<()> {
-        self.send("UPDATE blobs SET expires = 0 WHERE id = ? AND scope = ?", (id, scope))
+        self.send(
+            "UPDATE blobs SET expires = 0 WHERE id = ? AND scope = ?",
+            (id, scope),
+        )
     }
 
     /// Removes a bounded number of rows, the deleted blobs first, and returns their ids.
@@ -106,14 +156,20 @@ impl Batch {
                        WHERE scope = ?1 AND expires <= ?2 AND held_by <= (SELECT tail FROM tails WHERE scope = ?1)
                        ORDER BY expires LIMIT 1024)
                    RETURNING id, size";
-        let removed: Vec<(String, i64)> = self.all(sql, (scope, self.now()), |row| row.try_into())?;
+        let removed: Vec<(String, i64)> =
+            self.all(sql, (scope, self.now()), |row| row.try_into())?;
         if !removed.is_empty() {
-            self.count_blobs(scope, -signed(removed.len()), -removed.iter().map(|(_, size)| size).sum::<i64>())?;
+            self.count_blobs(
+                scope,
+                -signed(removed.len()),
+                -removed.iter().map(|(_, size)| size).sum::<i64>(),
+            )?;
         }
         Ok(removed.into_iter().map(|(id, _)| id).collect())
     }
 
-    /// As `remove_expired_blobs`, but drops the events of passive and transient subscribers if nothing else will do.
+    /// As `remove_expired_blobs`, but drops the events of passive and transient subscribers if
+    /// nothing else will do.
     pub fn reclaim_blobs(&self, scope: ScopeId) -> Result<Vec<String>> {
         if let Some(seq) = self.reclaimable_blob(scope)? {
             self.expire_through(scope, seq)?;

@@ -40,11 +40,16 @@ pub(super) fn unsigned(row: &Row, column: usize) -> Result<u64> {
 }
 
 pub(super) fn split(id: &Option<SubscriberId>) -> (Option<&str>, Option<&str>) {
-    id.as_ref().map(|id| (id.identity.as_str(), id.name.as_str())).unzip()
+    id.as_ref()
+        .map(|id| (id.identity.as_str(), id.name.as_str()))
+        .unzip()
 }
 
 /// Reads an identity, and a name from the next column.
 pub(super) fn subscriber(row: &Row, column: usize) -> Result<Option<SubscriberId>> {
-    let (identity, name): (Option<String>, Option<String>) = (row.get(column)?, row.get(column + 1)?);
-    Ok(identity.zip(name).map(|(identity, name)| SubscriberId { identity, name }))
+    let (identity, name): (Option<String>, Option<String>) =
+        (row.get(column)?, row.get(column + 1)?);
+    Ok(identity
+        .zip(name)
+        .map(|(identity, name)| SubscriberId { identity, name }))
 }

@@ -39,17 +39,36 @@ impl Batch {
         self.change_jobs(scope, &writes.jobs, &mut growth)?;
         growth.bytes += self.write_entries(scope, version + 1, reads, &writes.entries)?;
         for log in writes.bypassed_logs() {
-            self.send("DELETE FROM entries WHERE scope = ? AND bucket = ?", (scope, &log))?;
+            self.send(
+                "DELETE FROM entries WHERE scope = ? AND bucket = ?",
+                (scope, &log),
+            )?;
         }
         if growth.bytes > 0 && store_bytes + growth.bytes > signed(quotas.store_bytes) {
-            return Err(Error::quota("store-bytes", quotas.store_bytes, "bytes in the store"));
+            return Err(Error::quota(
+                "store-bytes",
+                quotas.store_bytes,
+                "bytes in the store",
+            ));
         }
         if growth.jobs > 0 && jobs + growth.jobs > signed(quotas.jobs) {
-            return Err(Error::quota("timers", quotas.jobs, "waiting timers, requests and socket messages"));
+            return Err(Error::quota(
+                "timers",
+                quotas.jobs,
+                "waiting timers, requests and socket messages",
+            ));
         }
         if !writes.entries.is_empty() || growth.bytes != 0 || growth.jobs != 0 {
             let sql = "UPDATE scopes SET version = ?, store_bytes = ?, jobs = ? WHERE id = ?";
-            self.send(sql, (version + 1, store_bytes + growth.bytes, jobs + growth.jobs, scope))?;
+            self.send(
+                sql,
+                (
+                    version + 1,
+                    store_bytes + growth.bytes,
+                    jobs + growth.jobs,
+                    scope,
+                ),
+            )?;
         }
 
         if writes.announces {
@@ -76,9 +95,19 @@ impl Batch {
         Ok(removed)
     }
 
-    pub(super) fn check_fence(&self, scope: ScopeId, fence: &Fence, subscribers_version: i64) -> Result<()> {
-        let stands = fence.subscribers_version.is_none_or(|fenced| signed(fenced) == subscribers_version)
-            && fence.lease.as_ref().map_or(Ok(true), |lease| self.holds(scope, lease))?;
+    pub(super) fn check_fence(
+        &self,
+        scope: ScopeId,
+        fence: &Fence,
+        subscribers_version: i64,
+    ) -> Result<()> {
+        let stands = fence
+            .subscribers_version
+            .is_none_or(|fenced| signed(fenced) == subscribers_version)
+            && fence
+                .lease
+                .as_ref()
+                .map_or(Ok(true), |lease| self.holds(scope, lease))?;
         stands.then_some(()).ok_or(Error::Fenced)
     }
 }

@@ -14,9 +14,18 @@ impl Db {
     }
 
     /// A page of the keys, versions and values from `start` up to but excluding `end`.
-    pub fn entries(&self, scope: ScopeId, bucket: &str, start: &[u8], end: &[u8], limit: usize) -> Result<Vec<Entry>> {
+    pub fn entries(
+        &self,
+        scope: ScopeId,
+        bucket: &str,
+        start: &[u8],
+        end: &[u8],
+        limit: usize,
+    ) -> Result<Vec<Entry>> {
         let sql = "SELECT key, version, value FROM entries WHERE scope = ? AND bucket = ? AND key >= ? AND key < ? ORDER BY key";
-        self.page(sql, (scope, bucket, start, end), limit, "value", |row| row.try_into())
+        self.page(sql, (scope, bucket, start, end), limit, "value", |row| {
+            row.try_into()
+        })
     }
 
     /// Fails with `Conflict` unless every read would give the same answer now.
@@ -26,15 +35,33 @@ impl Db {
         }
         let sql = "SELECT version FROM entries WHERE scope = ? AND bucket = ? AND key = ?";
         let keys = reads.keys.keys().map(|(bucket, key)| (scope, bucket, key));
-        let versions = reads.keys.values().map(|seen| seen.map(|seen| seen.version));
-        if !self.first_of_each(sql, keys, |row| row.get(0))?.into_iter().eq(versions) {
+        let versions = reads
+            .keys
+            .values()
+            .map(|seen| seen.map(|seen| seen.version));
+        if !self
+            .first_of_each(sql, keys, |row| row.get(0))?
+            .into_iter()
+            .eq(versions)
+        {
             return Err(Error::Conflict);
         }
         let sql = "SELECT count(*), coalesce(max(version), 0) FROM entries
                    WHERE scope = ? AND bucket = ? AND key >= ? AND key < ?";
-        let ranges = reads.ranges.iter().map(|Range { bucket, start, end, .. }| (scope, bucket, start, end));
-        let contents = reads.ranges.iter().map(|range| Some((range.entries, range.newest)));
-        if !self.first_of_each(sql, ranges, |row| row.try_into())?.into_iter().eq(contents) {
+        let ranges = reads.ranges.iter().map(
+            |Range {
+                 bucket, start, end, ..
+             }| (scope, bucket, start, end),
+        );
+        let contents = reads
+            .ranges
+            .iter()
+            .map(|range| Some((range.entries, range.newest)));
+        if !self
+            .first_of_each(sql, ranges, |row| row.try_into())?
+            .into_iter()
+            .eq(contents)
+        {
             return Err(Error::Conflict);
         }
         Ok(())
@@ -51,14 +78,23 @@ impl Batch {
         entries: &BTreeMap<Key, Option<Vec<u8>>>,
     ) -> Result<i64> {
         let sql = "SELECT length(value) FROM entries WHERE scope = ? AND bucket = ? AND key = ?";
-        let unread =
-            entries.keys().filter(|key| !reads.keys.contains_key(key)).map(|(bucket, key)| (scope, bucket, key));
-        let mut lengths = self.first_of_each(sql, unread, |row| row.get(0))?.into_iter();
+        let unread = entries
+            .keys()
+            .filter(|key| !reads.keys.contains_key(key))
+            .map(|(bucket, key)| (scope, bucket, key));
+        let mut lengths = self
+            .first_of_each(sql, unread, |row| row.get(0))?
+            .into_iter();
         let mut growth = 0;
         for (place @ (bucket, key), value) in entries {
             let is_charged = !bucket.starts_with(crate::checkpoints::LOGS);
-            let size =
-                |value: i64| if is_charged { value + signed(bucket.len() + key.len()) + ROW_OVERHEAD } else { 0 };
+            let size = |value: i64| {
+                if is_charged {
+                    value + signed(bucket.len() + key.len()) + ROW_OVERHEAD
+                } else {
+                    0
+                }
+            };
             let old = match reads.keys.get(place) {
                 Some(seen) => seen.map(|seen| signed(seen.length)),
                 None => lengths.next().flatten(),
@@ -71,7 +107,10 @@ impl Batch {
                            DO UPDATE SET version = excluded.version, value = excluded.value";
                 self.send(sql, (scope, bucket, key, version, value))?;
             } else {
-                self.send("DELETE FROM entries WHERE scope = ? AND bucket = ? AND key = ?", (scope, bucket, key))?;
+                self.send(
+                    "DELETE FROM entries WHERE scope = ? AND bucket = ? AND key = ?",
+                    (scope, bucket, key),
+                )?;
             }
         }
         Ok(growth)

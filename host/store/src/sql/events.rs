@@ -1,4 +1,5 @@
-//! A scope's events. They are numbered without gaps and carry a running size, so measuring a backlog never walks it.
+//! A scope's events. They are numbered without gaps and carry a running size, so measuring a
+//! backlog never walks it.
 
 use std::ops::Add;
 
@@ -33,16 +34,30 @@ pub(crate) struct Backlog {
 
 impl Backlog {
     pub fn of(events: &[(String, NewEvent)]) -> Self {
-        Self { events: events.len() as u64, bytes: events.iter().map(|(_, event)| event.body.len() as u64).sum() }
+        Self {
+            events: events.len() as u64,
+            bytes: events
+                .iter()
+                .map(|(_, event)| event.body.len() as u64)
+                .sum(),
+        }
     }
 
     /// Fails with `Limit` unless it fits.
     pub fn check(self, quotas: &Quotas) -> Result<()> {
         if self.events > quotas.outbox_events {
-            return Err(Error::quota("outbox-events", quotas.outbox_events, "undelivered events"));
+            return Err(Error::quota(
+                "outbox-events",
+                quotas.outbox_events,
+                "undelivered events",
+            ));
         }
         if self.bytes > quotas.outbox_bytes {
-            return Err(Error::quota("outbox-bytes", quotas.outbox_bytes, "bytes of undelivered events"));
+            return Err(Error::quota(
+                "outbox-bytes",
+                quotas.outbox_bytes,
+                "bytes of undelivered events",
+            ));
         }
         Ok(())
     }
@@ -52,7 +67,10 @@ impl Add for Backlog {
     type Output = Self;
 
     fn add(self, more: Self) -> Self {
-        Self { events: self.events + more.events, bytes: self.bytes + more.bytes }
+        Self {
+            events: self.events + more.events,
+            bytes: self.bytes + more.bytes,
+        }
     }
 }
 
@@ -64,11 +82,18 @@ impl Db {
                    FROM scopes WHERE id = ?1";
         let (head, pushed_bytes, claimed, durable, any): (i64, i64, i64, Option<i64>, Option<i64>) =
             self.row(sql, [scope])?;
-        // With no subscriber at all, events wait for the first; dropping them would be a loss that nothing counts.
+        // With no subscriber at all, events wait for the first; dropping them would be a loss that
+        // nothing counts.
         let holds_new_events = durable.is_some() || any.is_none();
         let held = durable.unwrap_or(if holds_new_events { claimed } else { head });
         let tail = any.map_or(claimed, |cursor| cursor.min(claimed));
-        Ok(Outbox { head, pushed_bytes, held, holds_new_events, tail })
+        Ok(Outbox {
+            head,
+            pushed_bytes,
+            held,
+            holds_new_events,
+            tail,
+        })
     }
 
     pub fn backlog(&self, scope: ScopeId) -> Result<Backlog> {
@@ -76,22 +101,40 @@ impl Db {
     }
 
     pub(super) fn backlog_of(&self, scope: ScopeId, outbox: &Outbox) -> Result<Backlog> {
-        let sql = "SELECT bytes_before FROM events WHERE scope = ? AND seq > ? ORDER BY seq LIMIT 1";
+        let sql =
+            "SELECT bytes_before FROM events WHERE scope = ? AND seq > ? ORDER BY seq LIMIT 1";
         let oldest = match outbox.held < outbox.head {
             true => self.first(sql, (scope, outbox.held), |row| row.get(0))?,
             false => None,
         };
-        let since = |start: Option<i64>, end: i64| start.and_then(|start| (end - start).try_into().ok()).unwrap_or(0);
-        Ok(Backlog { events: since(Some(outbox.held), outbox.head), bytes: since(oldest, outbox.pushed_bytes) })
+        let since = |start: Option<i64>, end: i64| {
+            start
+                .and_then(|start| (end - start).try_into().ok())
+                .unwrap_or(0)
+        };
+        Ok(Backlog {
+            events: since(Some(outbox.held), outbox.head),
+            bytes: since(oldest, outbox.pushed_bytes),
+        })
     }
 
-    pub fn pending(&self, scope: ScopeId, id: &SubscriberId, after: u64, limit: usize) -> Result<Vec<Event>> {
+    pub fn pending(
+        &self,
+        scope: ScopeId,
+        id: &SubscriberId,
+        after: u64,
+        limit: usize,
+    ) -> Result<Vec<Event>> {
         let place = self.place(scope, id)?.ok_or(Error::Fenced)?;
         let sql = "SELECT seq, id, at, kind, feature_set, to_identity, to_name, has_blobs, body FROM events
                    WHERE scope = ? AND seq > ?
                    AND NOT EXISTS (SELECT 1 FROM settled WHERE subscriber = ? AND settled.seq = events.seq)
                    ORDER BY seq";
-        self.event_page(sql, (scope, place.cursor.max(signed(after)), place.row), limit)
+        self.event_page(
+            sql,
+            (scope, place.cursor.max(signed(after)), place.row),
+            limit,
+        )
     }
 
     pub fn events_after(&self, scope: ScopeId, after: u64, limit: usize) -> Result<Vec<Event>> {
@@ -109,7 +152,13 @@ impl Db {
     }
 
     fn event_page(&self, sql: &str, params: impl Params, limit: usize) -> Result<Vec<Event>> {
-        self.page(sql, params, limit.min(PAGE_BYTES / size_of::<Event>()), "body", event)
+        self.page(
+            sql,
+            params,
+            limit.min(PAGE_BYTES / size_of::<Event>()),
+            "body",
+            event,
+        )
     }
 }
 

@@ -12,24 +12,45 @@ impl Db {
     fn folder_paths(&self, owner: &FolderOwner) -> Result<Vec<(i64, PathBuf)>> {
         let sql = "SELECT id, path FROM folder_counts JOIN folder_paths ON count_id = id
                    WHERE tenant = ? AND plugin = ?";
-        self.all(sql, (&owner.tenant, &owner.plugin), |row| Ok((row.get(0)?, OsString::from_vec(row.get(1)?).into())))
+        self.all(sql, (&owner.tenant, &owner.plugin), |row| {
+            Ok((row.get(0)?, OsString::from_vec(row.get(1)?).into()))
+        })
     }
 
     pub fn folder_count(&self, owner: &FolderOwner, folder: &Path) -> Result<Option<FolderCount>> {
         let known = self.folder_paths(owner)?;
-        let Some(&(id, _)) = known.iter().find(|(_, path)| path == folder) else { return Ok(None) };
-        let folders = known.into_iter().filter(|(other, _)| *other == id).map(|(_, path)| path).collect();
-        let (bytes, version): (i64, i64) = self.row("SELECT bytes, version FROM folder_counts WHERE id = ?", [id])?;
-        let files: Vec<(FileId, i64)> =
-            self.all("SELECT file, bytes FROM folder_files WHERE count_id = ?", [id], |row| row.try_into())?;
-        Ok(Some(FolderCount { id, version, bytes, folders, files: files.into_iter().collect() }))
+        let Some(&(id, _)) = known.iter().find(|(_, path)| path == folder) else {
+            return Ok(None);
+        };
+        let folders = known
+            .into_iter()
+            .filter(|(other, _)| *other == id)
+            .map(|(_, path)| path)
+            .collect();
+        let (bytes, version): (i64, i64) = self.row(
+            "SELECT bytes, version FROM folder_counts WHERE id = ?",
+            [id],
+        )?;
+        let files: Vec<(FileId, i64)> = self.all(
+            "SELECT file, bytes FROM folder_files WHERE count_id = ?",
+            [id],
+            |row| row.try_into(),
+        )?;
+        Ok(Some(FolderCount {
+            id,
+            version,
+            bytes,
+            folders,
+            files: files.into_iter().collect(),
+        }))
     }
 }
 
 impl Batch {
     pub fn report_folders(&self, report: &FolderReport) -> Result<i64> {
         let id = self.count_for(&report.owner, &report.folders)?;
-        let (mut bytes,): (i64,) = self.row("SELECT bytes FROM folder_counts WHERE id = ?", [id])?;
+        let (mut bytes,): (i64,) =
+            self.row("SELECT bytes FROM folder_counts WHERE id = ?", [id])?;
         if let Some(changes) = &report.changes {
             bytes = bytes.saturating_sub(changes.returned);
             for (file, growth) in &changes.files {
@@ -37,7 +58,10 @@ impl Batch {
             }
         }
         let mut reserved = 0;
-        if let Some(wanted) = report.wanted.filter(|wanted| wanted.least <= wanted.limit.saturating_sub(bytes)) {
+        if let Some(wanted) = report
+            .wanted
+            .filter(|wanted| wanted.least <= wanted.limit.saturating_sub(bytes))
+        {
             reserved = wanted.most.min(wanted.limit.saturating_sub(bytes));
             if let Some(file) = wanted.file {
                 self.grow_folder_file(id, file, reserved)?;
@@ -53,8 +77,16 @@ impl Batch {
     /// The one count that covers these folders. It takes in every other that covers a part of them.
     fn count_for(&self, owner: &FolderOwner, folders: &[PathBuf]) -> Result<i64> {
         let known = self.folder_paths(owner)?;
-        let overlaps = |path: &Path| folders.iter().any(|folder| folder.starts_with(path) || path.starts_with(folder));
-        let mut ids: Vec<i64> = known.iter().filter(|(_, path)| overlaps(path)).map(|(id, _)| *id).collect();
+        let overlaps = |path: &Path| {
+            folders
+                .iter()
+                .any(|folder| folder.starts_with(path) || path.starts_with(folder))
+        };
+        let mut ids: Vec<i64> = known
+            .iter()
+            .filter(|(_, path)| overlaps(path))
+            .map(|(id, _)| *id)
+            .collect();
         ids.sort_unstable();
         ids.dedup();
         let id = match ids.first() {
@@ -67,7 +99,10 @@ impl Batch {
         for other in ids.into_iter().skip(1) {
             self.merge_folder_counts(id, other)?;
         }
-        for folder in folders.iter().filter(|folder| !known.iter().any(|(_, path)| path == *folder)) {
+        for folder in folders
+            .iter()
+            .filter(|folder| !known.iter().any(|(_, path)| path == *folder))
+        {
             let sql = "INSERT INTO folder_paths (count_id, path) VALUES (?, ?) ON CONFLICT (count_id, path) DO NOTHING";
             self.send(sql, (id, folder.as_os_str().as_bytes()))?;
         }
@@ -95,7 +130,10 @@ impl Batch {
                    ON CONFLICT (count_id, file) DO UPDATE SET bytes = folder_files.bytes + excluded.bytes";
         self.send(sql, (id, file, growth))?;
         if growth <= 0 {
-            self.send("DELETE FROM folder_files WHERE count_id = ? AND file = ? AND bytes <= 0", (id, file))?;
+            self.send(
+                "DELETE FROM folder_files WHERE count_id = ? AND file = ? AND bytes <= 0",
+                (id, file),
+            )?;
         }
         Ok(())
     }
@@ -109,9 +147,13 @@ impl Batch {
     /// Takes each file from its old figure to its new one, unless it has another by now.
     pub fn lower_folder_files(&self, id: i64, files: &[(FileId, i64, i64)]) -> Result<()> {
         for &(file, old, new) in files {
-            let sql = "UPDATE folder_files SET bytes = ? WHERE count_id = ? AND file = ? AND bytes = ?";
+            let sql =
+                "UPDATE folder_files SET bytes = ? WHERE count_id = ? AND file = ? AND bytes = ?";
             self.send(sql, (new, id, file, old))?;
-            self.send("DELETE FROM folder_files WHERE count_id = ? AND file = ? AND bytes <= 0", (id, file))?;
+            self.send(
+                "DELETE FROM folder_files WHERE count_id = ? AND file = ? AND bytes <= 0",
+                (id, file),
+            )?;
         }
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! Measuring what tenants and scopes hold. The sizes of rows here are estimates, with their indexes.
+//! Measuring what tenants and scopes hold. The sizes of rows here are estimates, with their
+//! indexes.
 
 use super::events::TRIM_STEP;
 use crate::Result;
@@ -18,7 +19,8 @@ pub(crate) const JOB_BYTES: usize = 512;
 /// The note that a subscriber has settled one event ahead of its cursor.
 const SETTLED_BYTES: usize = 32;
 
-/// The size of all that was pushed to the scope `s` before its first event that meets the condition.
+/// The size of all that was pushed to the scope `s` before its first event that meets the
+/// condition.
 fn pushed_before(condition: &str) -> String {
     format!(
         "coalesce((SELECT bytes_before FROM events WHERE events.scope = s.id AND {condition} ORDER BY seq LIMIT 1),
@@ -28,7 +30,8 @@ fn pushed_before(condition: &str) -> String {
 
 impl Db {
     pub fn tenant_of(&self, scope: ScopeId) -> Result<String> {
-        self.row("SELECT tenant FROM scopes WHERE id = ?", [scope]).map(|(tenant,)| tenant)
+        self.row("SELECT tenant FROM scopes WHERE id = ?", [scope])
+            .map(|(tenant,)| tenant)
     }
 
     /// `condition` picks rows `s` of `scopes`, and `more` is further bookkeeping.
@@ -42,16 +45,30 @@ impl Db {
              + (SELECT coalesce(sum(64 + length(value)), 0) FROM entries WHERE entries.scope = s.id
                 AND bucket >= 'vivarium/checkpoints/' AND bucket < 'vivarium/checkpoints0')"
         );
-        let settled_rows = "coalesce(t.tail + 1 - (SELECT min(seq) FROM events WHERE events.scope = s.id), 0)";
+        let settled_rows =
+            "coalesce(t.tail + 1 - (SELECT min(seq) FROM events WHERE events.scope = s.id), 0)";
         let (waiting_from, kept_from) = (pushed_before("seq > t.tail"), pushed_before("seq > 0"));
-        let terms =
-            ["s.store_bytes + s.blob_bytes + s.pushed_bytes", &*waiting_from, &*kept_from, settled_rows, &*bookkeeping];
-        let sums = terms.map(|term| format!("CAST(coalesce(sum({term}), 0) AS BIGINT)")).join(", ");
+        let terms = [
+            "s.store_bytes + s.blob_bytes + s.pushed_bytes",
+            &*waiting_from,
+            &*kept_from,
+            settled_rows,
+            &*bookkeeping,
+        ];
+        let sums = terms
+            .map(|term| format!("CAST(coalesce(sum({term}), 0) AS BIGINT)"))
+            .join(", ");
         let sql = format!(
             "SELECT {sums}, CAST({more} AS BIGINT) FROM scopes s JOIN tails t ON t.scope = s.id WHERE {condition}"
         );
-        let (ever, waiting_from, kept_from, settled_rows, bookkeeping, more): (i64, i64, i64, i64, i64, i64) =
-            self.row(&sql, params)?;
+        let (ever, waiting_from, kept_from, settled_rows, bookkeeping, more): (
+            i64,
+            i64,
+            i64,
+            i64,
+            i64,
+            i64,
+        ) = self.row(&sql, params)?;
         let bytes = |sum: i64| u64::try_from(sum).unwrap_or(0);
         Ok(Holdings {
             data: bytes(ever - waiting_from),

@@ -29,9 +29,20 @@ impl Growth {
 
 impl Db {
     /// Must run in a snapshot.
-    pub fn jobs(&self, scope: ScopeId, kind: JobKind, sets: &[String], skip: &[i64], limit: usize) -> Result<Jobs> {
-        // The first read fixes the snapshot. With the clock read after it, no job in view can seem to be set in the future.
-        if !self.exists("SELECT 1 FROM jobs WHERE scope = ? AND kind = ?", (scope, kind))? {
+    pub fn jobs(
+        &self,
+        scope: ScopeId,
+        kind: JobKind,
+        sets: &[String],
+        skip: &[i64],
+        limit: usize,
+    ) -> Result<Jobs> {
+        // The first read fixes the snapshot. With the clock read after it, no job in view can seem
+        // to be set in the future.
+        if !self.exists(
+            "SELECT 1 FROM jobs WHERE scope = ? AND kind = ?",
+            (scope, kind),
+        )? {
             return Ok(Jobs::default());
         }
         let now = self.now();
@@ -41,8 +52,14 @@ impl Db {
         for set in sets {
             let first = |sql, time, count: usize| -> Result<Vec<(Millis, i64)>> {
                 let limit = skip.len().saturating_add(count);
-                let rows = self.take(sql, (scope, kind, set, time), limit, |row| <(Millis, i64)>::try_from(row))?;
-                Ok(rows.into_iter().filter(|(_, id)| !skip.contains(id)).take(count).collect())
+                let rows = self.take(sql, (scope, kind, set, time), limit, |row| {
+                    <(Millis, i64)>::try_from(row)
+                })?;
+                Ok(rows
+                    .into_iter()
+                    .filter(|(_, id)| !skip.contains(id))
+                    .take(count)
+                    .collect())
             };
             let reached = "SELECT due, id FROM jobs INDEXED BY jobs_by_due
                            WHERE scope = ? AND kind = ? AND feature_set = ? AND due <= ? ORDER BY due, id";
@@ -51,24 +68,38 @@ impl Db {
             let later = "SELECT due, id FROM jobs INDEXED BY jobs_by_due
                          WHERE scope = ?1 AND kind = ?2 AND feature_set = ?3 AND due > ?4 ORDER BY due, id";
             let count = if by_id { usize::MAX } else { limit };
-            for (at, id) in [first(reached, now, count)?, first(set_back, now + CLOCK_STEP, count)?].concat() {
+            for (at, id) in [
+                first(reached, now, count)?,
+                first(set_back, now + CLOCK_STEP, count)?,
+            ]
+            .concat()
+            {
                 due.insert((if by_id { 0 } else { at }, id));
             }
-            next = first(later, now, 1)?.into_iter().map(|(at, _)| at).chain(next).min();
+            next = first(later, now, 1)?
+                .into_iter()
+                .map(|(at, _)| at)
+                .chain(next)
+                .min();
         }
 
         let (mut page, mut bytes) = (Vec::new(), 0);
         for (_, id) in due.into_iter().take(limit) {
             let sql = "SELECT id, kind, name, feature_set, owner_identity, owner_name, due, attempts, firing, body
                        FROM jobs WHERE id = ?";
-            let Some(job) = self.first(sql, [id], job)? else { continue };
+            let Some(job) = self.first(sql, [id], job)? else {
+                continue;
+            };
             bytes += job.body.len();
             page.push(job);
             if bytes >= PAGE_BYTES {
                 break;
             }
         }
-        Ok(Jobs { due: page, next: next.map(|at| Duration::from_millis(at.abs_diff(now))) })
+        Ok(Jobs {
+            due: page,
+            next: next.map(|at| Duration::from_millis(at.abs_diff(now))),
+        })
     }
 
     pub fn all_jobs(&self, scope: ScopeId, kind: JobKind) -> Result<Vec<Job>> {
@@ -105,8 +136,11 @@ impl Batch {
     pub(super) fn settle_jobs(&self, scope: ScopeId, settled: &[Settlement]) -> Result<Growth> {
         let mut growth = Growth::default();
         for Settlement { id, firing, next } in settled {
-            let sql = "SELECT name, length(body) FROM jobs WHERE id = ? AND scope = ? AND firing = ?";
-            let length = self.first(sql, (id, scope, firing), length)?.ok_or(Error::Fenced)?;
+            let sql =
+                "SELECT name, length(body) FROM jobs WHERE id = ? AND scope = ? AND firing = ?";
+            let length = self
+                .first(sql, (id, scope, firing), length)?
+                .ok_or(Error::Fenced)?;
             if let Some(next) = next {
                 let (due, since) = self.schedule(*next);
                 let sql = "UPDATE jobs SET due = ?, since = ?, attempts = 0, firing = firing + 1 WHERE id = ?";
@@ -120,7 +154,12 @@ impl Batch {
         Ok(growth)
     }
 
-    pub(super) fn change_jobs(&self, scope: ScopeId, changes: &[JobChange], growth: &mut Growth) -> Result<()> {
+    pub(super) fn change_jobs(
+        &self,
+        scope: ScopeId,
+        changes: &[JobChange],
+        growth: &mut Growth,
+    ) -> Result<()> {
         for change in changes {
             match change {
                 JobChange::Put(job) => self.put_job(scope, job, growth)?,
@@ -131,24 +170,56 @@ impl Batch {
     }
 
     fn put_job(&self, scope: ScopeId, job: &NewJob, growth: &mut Growth) -> Result<()> {
-        let NewJob { kind, name, feature_set, owner, body, due, keep_if_same } = job;
+        let NewJob {
+            kind,
+            name,
+            feature_set,
+            owner,
+            body,
+            due,
+            keep_if_same,
+        } = job;
         let (identity, owner_name) = split(owner);
         self.announce(scope);
         let sql = "UPDATE jobs SET feature_set = ?, owner_identity = ?, owner_name = ?
                    WHERE scope = ? AND kind = ? AND name = ? AND body = ?";
-        if *keep_if_same && self.run(sql, (feature_set, identity, owner_name, scope, kind, name, body))? > 0 {
+        if *keep_if_same
+            && self.run(
+                sql,
+                (feature_set, identity, owner_name, scope, kind, name, body),
+            )? > 0
+        {
             return Ok(());
         }
         self.cancel_job(scope, *kind, name, growth)?;
         let (due, since) = self.schedule(*due);
         let sql = "INSERT INTO jobs (scope, kind, name, feature_set, owner_identity, owner_name, due, since, body)
                    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
-        self.send(sql, (scope, kind, name, feature_set, identity, owner_name, due, since, body))?;
+        self.send(
+            sql,
+            (
+                scope,
+                kind,
+                name,
+                feature_set,
+                identity,
+                owner_name,
+                due,
+                since,
+                body,
+            ),
+        )?;
         growth.count(1, signed(name.len() + body.len()));
         Ok(())
     }
 
-    fn cancel_job(&self, scope: ScopeId, kind: JobKind, name: &str, growth: &mut Growth) -> Result<()> {
+    fn cancel_job(
+        &self,
+        scope: ScopeId,
+        kind: JobKind,
+        name: &str,
+        growth: &mut Growth,
+    ) -> Result<()> {
         let sql = "DELETE FROM jobs WHERE scope = ? AND kind = ? AND name = ? RETURNING name, length(body)";
         for length in self.all(sql, (scope, kind, name), length)? {
             growth.count(-1, length);

@@ -16,36 +16,56 @@ pub(crate) struct Heartbeat {
 }
 
 impl Db {
-    /// `now` is read after the heartbeat, which can then be in the future only if the clock was set back.
-    /// That counts as silence: a live host soon beats again, and a dead one must not hold on until time catches up.
+    /// `now` is read after the heartbeat, which can then be in the future only if the clock was set
+    /// back. That counts as silence: a live host soon beats again, and a dead one must not hold on
+    /// until time catches up.
     pub(super) fn is_live(&self, heartbeat: &Heartbeat, now: Millis) -> bool {
         let is_recent = (0..LIFE).contains(&now.saturating_sub(heartbeat.at));
-        let is_cut = || self.host.dir().is_some_and(|dir| lifeline::is_cut(dir, &heartbeat.host));
+        let is_cut = || {
+            self.host
+                .dir()
+                .is_some_and(|dir| lifeline::is_cut(dir, &heartbeat.host))
+        };
         heartbeat.host == self.host.id || is_recent && !is_cut()
     }
 
-    /// A dead host's file stays for as long as its heartbeat does, which would look alive without it.
+    /// A dead host's file stays for as long as its heartbeat does, which would look alive without
+    /// it.
     pub fn remove_cut_lifelines(&self) {
-        let has_heartbeat = |host: &str| self.exists("SELECT 1 FROM hosts WHERE id = ?", [host]).unwrap_or(true);
-        self.host.dir().inspect(|dir| lifeline::remove_cut(dir, has_heartbeat));
+        let has_heartbeat = |host: &str| {
+            self.exists("SELECT 1 FROM hosts WHERE id = ?", [host])
+                .unwrap_or(true)
+        };
+        self.host
+            .dir()
+            .inspect(|dir| lifeline::remove_cut(dir, has_heartbeat));
     }
 
     /// Whether another host has the store open.
     pub fn has_other_hosts(&self) -> Result<bool> {
         let sql = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database()
                    AND application_name LIKE 'vivarium %' AND application_name != current_setting('application_name')";
-        self.host.dir().map_or_else(|| self.exists(sql, ()), |dir| Ok(lifeline::has_others(dir, &self.host.id)))
+        self.host.dir().map_or_else(
+            || self.exists(sql, ()),
+            |dir| Ok(lifeline::has_others(dir, &self.host.id)),
+        )
     }
 
     pub fn is_leased(&self, scope: ScopeId, name: &str) -> Result<bool> {
         let sql = "SELECT host, beat FROM leases JOIN hosts ON hosts.id = host WHERE scope = ? AND name = ?";
-        let Some(holder) = self.first(sql, (scope, name), heartbeat)? else { return Ok(false) };
+        let Some(holder) = self.first(sql, (scope, name), heartbeat)? else {
+            return Ok(false);
+        };
         Ok(self.is_live(&holder, self.exact_now()?))
     }
 
-    /// A lease that has lapsed still holds until somebody takes it, since nobody else can have acted under it.
+    /// A lease that has lapsed still holds until somebody takes it, since nobody else can have
+    /// acted under it.
     pub fn holds(&self, scope: ScopeId, lease: &Lease) -> Result<bool> {
-        self.exists("SELECT 1 FROM leases WHERE epoch = ? AND scope = ?", (lease.epoch, scope))
+        self.exists(
+            "SELECT 1 FROM leases WHERE epoch = ? AND scope = ?",
+            (lease.epoch, scope),
+        )
     }
 
     pub fn silent_hosts(&self) -> Result<Vec<Heartbeat>> {
@@ -73,14 +93,18 @@ impl Batch {
             return Ok(None);
         }
         self.start_beating()?;
-        self.send("DELETE FROM leases WHERE scope = ? AND name = ?", (scope, name))?;
+        self.send(
+            "DELETE FROM leases WHERE scope = ? AND name = ?",
+            (scope, name),
+        )?;
         self.announce(scope);
         self.add_lease(scope, name).map(Some)
     }
 
     pub(super) fn add_lease(&self, scope: ScopeId, name: &str) -> Result<Lease> {
         let sql = "INSERT INTO leases (scope, name, host) VALUES (?, ?, ?) RETURNING epoch";
-        self.row(sql, (scope, name, &self.host.id)).map(|(epoch,)| Lease { epoch })
+        self.row(sql, (scope, name, &self.host.id))
+            .map(|(epoch,)| Lease { epoch })
     }
 
     pub fn release(&self, scope: ScopeId, lease: &Lease) -> Result<()> {
@@ -96,10 +120,19 @@ impl Batch {
         let Some(dir) = self.host.dir() else {
             // Writing the row each time would have this host's scopes take turns for it.
             let sql = "SELECT 1 FROM hosts WHERE id = ? AND beat > ?";
-            return if self.exists(sql, (&self.host.id, self.now() - LIFE / 2))? { Ok(()) } else { self.write_beat() };
+            return if self.exists(sql, (&self.host.id, self.now() - LIFE / 2))? {
+                Ok(())
+            } else {
+                self.write_beat()
+            };
         };
-        // Not left to the upkeep thread, or hosts that each die young would pile up transient subscribers.
-        let others: Vec<String> = self.all("SELECT id FROM hosts WHERE id != ?", [&self.host.id], |row| row.get(0))?;
+        // Not left to the upkeep thread, or hosts that each die young would pile up transient
+        // subscribers.
+        let others: Vec<String> = self.all(
+            "SELECT id FROM hosts WHERE id != ?",
+            [&self.host.id],
+            |row| row.get(0),
+        )?;
         for host in others.iter().filter(|host| lifeline::is_cut(dir, host)) {
             self.clear_host(host)?;
         }
@@ -107,11 +140,13 @@ impl Batch {
     }
 
     fn write_beat(&self) -> Result<()> {
-        let sql = "INSERT INTO hosts (id, beat) VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET beat = ?2";
+        let sql =
+            "INSERT INTO hosts (id, beat) VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET beat = ?2";
         self.send(sql, (&self.host.id, self.exact_now()?))
     }
 
-    /// Renews the heartbeat. With SQLite, where nothing can be acquired meanwhile, ends it if nothing depends on it.
+    /// Renews the heartbeat. With SQLite, where nothing can be acquired meanwhile, ends it if
+    /// nothing depends on it.
     pub fn beat(&self) -> Result<()> {
         if self.host.dir().is_none() {
             return self.write_beat();
@@ -129,7 +164,10 @@ impl Batch {
 
     /// Does nothing if the host has beaten since.
     pub fn clear_dead_host_from(&self, scope: ScopeId, last: &Heartbeat) -> Result<()> {
-        if self.exists("SELECT 1 FROM hosts WHERE id = ? AND beat = ?", (&last.host, last.at))? {
+        if self.exists(
+            "SELECT 1 FROM hosts WHERE id = ? AND beat = ?",
+            (&last.host, last.at),
+        )? {
             self.clear_host_from(scope, &last.host)?;
         }
         Ok(())
@@ -138,16 +176,27 @@ impl Batch {
     /// Likewise. The row stays for as long as anything has yet to be cleared.
     pub fn forget_dead_host(&self, last: &Heartbeat) -> Result<()> {
         if !self.holds_anything(&last.host)? {
-            self.send("DELETE FROM hosts WHERE id = ? AND beat = ?", (&last.host, last.at))?;
+            self.send(
+                "DELETE FROM hosts WHERE id = ? AND beat = ?",
+                (&last.host, last.at),
+            )?;
         }
         Ok(())
     }
 
     pub fn clear_host_from(&self, scope: ScopeId, host: &str) -> Result<()> {
-        if self.run("DELETE FROM leases WHERE scope = ? AND host = ?", (scope, host))? > 0 {
+        if self.run(
+            "DELETE FROM leases WHERE scope = ? AND host = ?",
+            (scope, host),
+        )? > 0
+        {
             self.announce(scope);
         }
-        if self.run("DELETE FROM subscribers WHERE scope = ? AND host = ?", (scope, host))? > 0 {
+        if self.run(
+            "DELETE FROM subscribers WHERE scope = ? AND host = ?",
+            (scope, host),
+        )? > 0
+        {
             self.subscribers_changed(scope)?;
         }
         Ok(())
@@ -155,11 +204,16 @@ impl Batch {
 
     /// For SQLite, whose one lane covers every scope.
     pub fn clear_host(&self, host: &str) -> Result<()> {
-        self.scopes_held_by(host)?.into_iter().try_for_each(|scope| self.clear_host_from(scope, host))?;
+        self.scopes_held_by(host)?
+            .into_iter()
+            .try_for_each(|scope| self.clear_host_from(scope, host))?;
         self.send("DELETE FROM hosts WHERE id = ?", [host])
     }
 }
 
 pub(super) fn heartbeat(row: &Row) -> Result<Heartbeat> {
-    Ok(Heartbeat { host: row.get(0)?, at: row.get(1)? })
+    Ok(Heartbeat {
+        host: row.get(0)?,
+        at: row.get(1)?,
+    })
 }

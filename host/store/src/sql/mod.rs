@@ -1,12 +1,13 @@
 //! The store's queries, for both databases, as methods of `Db` (reads) and `Batch` (writes).
 //!
-//! They are written in the SQL that SQLite and PostgreSQL share, with SQLite's parameters (`?`, `?2`) and its
-//! two-argument `min` and `max`. To stay within that:
+//! They are written in the SQL that SQLite and PostgreSQL share, with SQLite's parameters (`?`,
+//! `?2`) and its two-argument `min` and `max`. To stay within that:
 //! - name the columns in `ON CONFLICT (…)`, and the table before an old value in its `DO UPDATE`;
 //! - write `CAST(sum(x) AS BIGINT)`, and give a subquery in `FROM` a name;
 //! - use no integer as a truth value.
 //!
-//! Each statement but `send` costs PostgreSQL a round trip. A `Batch` may change only what its lane covers.
+//! Each statement but `send` costs PostgreSQL a round trip. A `Batch` may change only what its lane
+//! covers.
 
 mod appends;
 mod audit;
@@ -41,7 +42,8 @@ use crate::{Error, Result};
 
 /// A released one never changes.
 pub(crate) struct Migration {
-    /// In SQLite's types, which are translated for PostgreSQL. What only one database needs runs after it.
+    /// In SQLite's types, which are translated for PostgreSQL. What only one database needs runs
+    /// after it.
     pub both: &'static str,
     pub sqlite: &'static str,
     pub postgres: &'static str,
@@ -53,15 +55,26 @@ pub(crate) const MIGRATIONS: &[Migration] = &[
         sqlite: include_str!("migrations/001_initial.sqlite.sql"),
         postgres: include_str!("migrations/001_initial.postgres.sql"),
     },
-    Migration { both: include_str!("migrations/002_disk_bounds.sql"), sqlite: "", postgres: "" },
-    Migration { both: include_str!("migrations/003_folders.sql"), sqlite: "", postgres: "" },
+    Migration {
+        both: include_str!("migrations/002_disk_bounds.sql"),
+        sqlite: "",
+        postgres: "",
+    },
+    Migration {
+        both: include_str!("migrations/003_folders.sql"),
+        sqlite: "",
+        postgres: "",
+    },
 ];
 
 /// Fails if the migrations that have run include one that this version does not know.
 pub(crate) fn known_version(found: i64, place: impl Display) -> Result<usize> {
-    usize::try_from(found).ok().filter(|found| *found <= MIGRATIONS.len()).ok_or_else(|| Error::NewerVersion {
-        place: place.to_string(),
-        found,
-        supported: MIGRATIONS.len() as i64,
-    })
+    usize::try_from(found)
+        .ok()
+        .filter(|found| *found <= MIGRATIONS.len())
+        .ok_or_else(|| Error::NewerVersion {
+            place: place.to_string(),
+            found,
+            supported: MIGRATIONS.len() as i64,
+        })
 }

@@ -2,8 +2,9 @@ use crate::changes::Stamp;
 use crate::database::{Batch, Db};
 use crate::{Error, Record, RecordKey, Result};
 
-/// The row of a deleted record goes to a new one after this many changes, so that such rows do not pile up. A host
-/// that missed the deletion learns of it from the new record. One of release 0.1.0 does not, and gets this long to stop.
+/// The row of a deleted record goes to a new one after this many changes, so that such rows do not
+/// pile up. A host that missed the deletion learns of it from the new record. One of release 0.1.0
+/// does not, and gets this long to stop.
 const TOMBSTONE_CHANGES: Stamp = 100;
 
 impl Db {
@@ -12,10 +13,21 @@ impl Db {
         let sql = "SELECT id, stamp, tenant, kind, name, value FROM records WHERE stamp > ? ORDER BY stamp, id";
         self.all(sql, [stamp], |row| {
             let content = match row.get(5)? {
-                Some(value) => Some((RecordKey { tenant: row.get(2)?, kind: row.get(3)?, name: row.get(4)? }, value)),
+                Some(value) => Some((
+                    RecordKey {
+                        tenant: row.get(2)?,
+                        kind: row.get(3)?,
+                        name: row.get(4)?,
+                    },
+                    value,
+                )),
                 None => None,
             };
-            Ok(Record { id: row.get(0)?, stamp: row.get(1)?, content })
+            Ok(Record {
+                id: row.get(0)?,
+                stamp: row.get(1)?,
+                content,
+            })
         })
     }
 }
@@ -26,12 +38,14 @@ impl Batch {
         if newest != seen {
             return Err(Error::Conflict);
         }
-        let set = "INSERT INTO records (stamp, tenant, kind, name, value) VALUES (?1, ?2, ?3, ?4, ?5)
+        let set =
+            "INSERT INTO records (stamp, tenant, kind, name, value) VALUES (?1, ?2, ?3, ?4, ?5)
                    ON CONFLICT (tenant, kind, name) DO UPDATE SET stamp = ?1, value = ?5";
         let reuse = "UPDATE records SET tenant = ?1, kind = ?2, name = ?3
                      WHERE id = (SELECT id FROM records INDEXED BY records_deleted WHERE tenant IS NULL AND stamp < ?4 LIMIT 1)
                      AND NOT EXISTS (SELECT 1 FROM records WHERE tenant = ?1 AND kind = ?2 AND name = ?3)";
-        let delete = "UPDATE records SET stamp = ?, tenant = NULL, kind = NULL, name = NULL, value = NULL
+        let delete =
+            "UPDATE records SET stamp = ?, tenant = NULL, kind = NULL, name = NULL, value = NULL
                       WHERE tenant = ? AND kind = ? AND name = ?";
         for (RecordKey { tenant, kind, name }, value) in writes {
             match value {

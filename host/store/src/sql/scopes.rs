@@ -8,11 +8,18 @@ use crate::{Result, Surveyed};
 
 impl Db {
     pub(super) fn deployment_name(&self, scope: ScopeId) -> Result<String> {
-        self.row("SELECT deployment FROM scopes WHERE id = ?", [scope]).map(|(name,)| name)
+        self.row("SELECT deployment FROM scopes WHERE id = ?", [scope])
+            .map(|(name,)| name)
     }
 
-    pub fn find_scope(&self, tenant: &str, deployment: &str, caller: &str) -> Result<Option<(ScopeId, Stamp)>> {
-        let sql = "SELECT id, changed FROM scopes WHERE tenant = ? AND deployment = ? AND caller = ?";
+    pub fn find_scope(
+        &self,
+        tenant: &str,
+        deployment: &str,
+        caller: &str,
+    ) -> Result<Option<(ScopeId, Stamp)>> {
+        let sql =
+            "SELECT id, changed FROM scopes WHERE tenant = ? AND deployment = ? AND caller = ?";
         self.first(sql, (tenant, deployment, caller), |row| row.try_into())
     }
 
@@ -23,7 +30,11 @@ impl Db {
 
     /// For SQLite, whose stamps come from one counter. One index probe when nothing changed.
     pub fn changed_scopes(&self, since: Stamp) -> Result<Vec<(ScopeId, Stamp)>> {
-        self.all("SELECT id, changed FROM scopes WHERE changed > ?", [since], |row| row.try_into())
+        self.all(
+            "SELECT id, changed FROM scopes WHERE changed > ?",
+            [since],
+            |row| row.try_into(),
+        )
     }
 
     /// A tenant's deployments' own scopes, newest first, each with its kept value named `note`.
@@ -32,17 +43,30 @@ impl Db {
                    FROM scopes LEFT JOIN kept ON kept.scope = scopes.id AND kept.name = ?
                    WHERE tenant = ? AND caller = '' ORDER BY scopes.id DESC";
         self.all(sql, (note, tenant), |row| {
-            Ok(Surveyed { deployment: row.get(0)?, is_empty: row.get::<i64>(1)? == 0, note: row.get(2)? })
+            Ok(Surveyed {
+                deployment: row.get(0)?,
+                is_empty: row.get::<i64>(1)? == 0,
+                note: row.get(2)?,
+            })
         })
     }
 
     pub fn kept(&self, scope: ScopeId, name: &str) -> Result<Option<Vec<u8>>> {
-        self.first("SELECT value FROM kept WHERE scope = ? AND name = ?", (scope, name), |row| row.get(0))
+        self.first(
+            "SELECT value FROM kept WHERE scope = ? AND name = ?",
+            (scope, name),
+            |row| row.get(0),
+        )
     }
 }
 
 impl Batch {
-    pub fn create_scope(&self, tenant: &str, deployment: &str, caller: &str) -> Result<(ScopeId, Stamp)> {
+    pub fn create_scope(
+        &self,
+        tenant: &str,
+        deployment: &str,
+        caller: &str,
+    ) -> Result<(ScopeId, Stamp)> {
         if let Some(found) = self.find_scope(tenant, deployment, caller)? {
             return Ok(found);
         }
@@ -58,11 +82,20 @@ impl Batch {
         if let Some(value) = self.kept(scope, name)? {
             return Ok(value);
         }
-        self.send("INSERT INTO kept (scope, name, value) VALUES (?, ?, ?)", (scope, name, &fresh))?;
+        self.send(
+            "INSERT INTO kept (scope, name, value) VALUES (?, ?, ?)",
+            (scope, name, &fresh),
+        )?;
         Ok(fresh)
     }
 
-    pub fn swap_kept(&self, scope: ScopeId, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool> {
+    pub fn swap_kept(
+        &self,
+        scope: ScopeId,
+        name: &str,
+        old: Option<&[u8]>,
+        new: &[u8],
+    ) -> Result<bool> {
         if self.kept(scope, name)?.as_deref() != old {
             return Ok(false);
         }

@@ -1,7 +1,7 @@
 //! Staged audit entries, and the hosts that may have entries in memory.
 //!
-//! A call's row in `staged_audit` is written in its scope's lane, and deleted in the installation's once it has an
-//! outcome. By then the call no longer writes to it.
+//! A call's row in `staged_audit` is written in its scope's lane, and deleted in the installation's
+//! once it has an outcome. By then the call no longer writes to it.
 
 use super::columns::unsigned;
 use crate::database::{Batch, Db};
@@ -29,38 +29,69 @@ impl Db {
                    UNION SELECT writer, FALSE FROM staged_audit WHERE outcome IS NULL";
         let writer = |(id, is_enrolled): (String, bool)| {
             let is_gone = id != self.host.id && !self.is_present(&id)?;
-            Ok(AuditWriter { id, is_enrolled, is_gone })
+            Ok(AuditWriter {
+                id,
+                is_enrolled,
+                is_gone,
+            })
         };
-        self.all(sql, (), |row| row.try_into())?.into_iter().map(writer).collect()
+        self.all(sql, (), |row| row.try_into())?
+            .into_iter()
+            .map(writer)
+            .collect()
     }
 
-    /// Whether a host has the store open. Each keeps a lock in the data folder, or a connection to PostgreSQL.
+    /// Whether a host has the store open. Each keeps a lock in the data folder, or a connection to
+    /// PostgreSQL.
     fn is_present(&self, host: &str) -> Result<bool> {
         match self.host.dir() {
             Some(dir) => Ok(lifeline::is_held(dir, host)),
-            None => {
-                self.exists("SELECT 1 FROM pg_stat_activity WHERE application_name = ?", [format!("vivarium {host}")])
-            }
+            None => self.exists(
+                "SELECT 1 FROM pg_stat_activity WHERE application_name = ?",
+                [format!("vivarium {host}")],
+            ),
         }
     }
 }
 
 impl Batch {
-    pub fn stage_audit(&self, Staging { entry, at, took, outcome, has_row }: &Staging) -> Result<()> {
+    pub fn stage_audit(
+        &self,
+        Staging {
+            entry,
+            at,
+            took,
+            outcome,
+            has_row,
+        }: &Staging,
+    ) -> Result<()> {
         let (writer, number) = (&self.host.id, entry.number);
         if *has_row {
             let sql = "UPDATE staged_audit SET at = ?, took = ?, outcome = ?
                        WHERE writer = ? AND number = ? AND outcome IS NULL";
             return self.send(sql, (at, took, outcome, writer, number));
         }
-        let AuditEntry { tenant, deployment, actor, action, subject, .. } = &entry.about;
+        let AuditEntry {
+            tenant,
+            deployment,
+            actor,
+            action,
+            subject,
+            ..
+        } = &entry.about;
         let sql =
             "INSERT INTO staged_audit (writer, number, at, took, outcome, tenant, deployment, actor, action, subject)
                    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-        self.send(sql, (writer, number, at, took, outcome, tenant, deployment, actor, action, subject))
+        self.send(
+            sql,
+            (
+                writer, number, at, took, outcome, tenant, deployment, actor, action, subject,
+            ),
+        )
     }
 
-    /// Deletes and returns a bounded number of the entries that have an outcome, and says whether there may be more.
+    /// Deletes and returns a bounded number of the entries that have an outcome, and says whether
+    /// there may be more.
     pub fn take_staged_audit(&self) -> Result<(Vec<StagedEntry>, bool)> {
         let sql = format!(
             "DELETE FROM staged_audit
@@ -69,8 +100,19 @@ impl Batch {
         );
         let entries = self.all(&sql, (), |row| {
             let (at, tenant, deployment, actor, action, subject, detail) = row.try_into()?;
-            let entry = AuditEntry { at, tenant, deployment, actor, action, subject, detail };
-            Ok(StagedEntry { entry, took: unsigned(row, 7)? })
+            let entry = AuditEntry {
+                at,
+                tenant,
+                deployment,
+                actor,
+                action,
+                subject,
+                detail,
+            };
+            Ok(StagedEntry {
+                entry,
+                took: unsigned(row, 7)?,
+            })
         })?;
         let has_more = entries.len() == STEP;
         Ok((entries, has_more))
@@ -86,17 +128,37 @@ impl Batch {
     }
 
     pub fn delete_enrolment(&self) -> Result<()> {
-        self.send("DELETE FROM audit_writers WHERE writer = ?", [&self.host.id])
+        self.send(
+            "DELETE FROM audit_writers WHERE writer = ?",
+            [&self.host.id],
+        )
     }
 
     /// Does nothing if another host has done it since.
     pub fn mark_audit_gap(&self, writer: &str, describe: fn(i64) -> String) -> Result<()> {
-        let sql = "DELETE FROM audit_writers WHERE writer = ? RETURNING tenant, deployment, written";
+        let sql =
+            "DELETE FROM audit_writers WHERE writer = ? RETURNING tenant, deployment, written";
         let places: Vec<(String, String, i64)> = self.all(sql, [writer], |row| row.try_into())?;
         for (tenant, deployment, written) in places {
-            let (at, actor, action, detail) = (self.now(), HOST_ACTOR.into(), AUDIT_GAP.into(), describe(written));
-            self.append_mark(&AuditEntry { at, tenant, deployment, actor, action, subject: String::new(), detail })?;
+            let (at, actor, action, detail) = (
+                self.now(),
+                HOST_ACTOR.into(),
+                AUDIT_GAP.into(),
+                describe(written),
+            );
+            self.append_mark(&AuditEntry {
+                at,
+                tenant,
+                deployment,
+                actor,
+                action,
+                subject: String::new(),
+                detail,
+            })?;
         }
-        self.send("UPDATE staged_audit SET outcome = 'interrupted' WHERE writer = ? AND outcome IS NULL", [writer])
+        self.send(
+            "UPDATE staged_audit SET outcome = 'interrupted' WHERE writer = ? AND outcome IS NULL",
+            [writer],
+        )
     }
 }

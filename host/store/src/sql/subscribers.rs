@@ -24,7 +24,12 @@ impl Db {
     pub(super) fn place(&self, scope: ScopeId, id: &SubscriberId) -> Result<Option<Place>> {
         let sql = "SELECT id, cursor, presence, seen FROM subscribers WHERE scope = ? AND identity = ? AND name = ?";
         self.first(sql, (scope, &id.identity, &id.name), |row| {
-            Ok(Place { row: row.get(0)?, cursor: row.get(1)?, presence: row.get(2)?, seen: row.get(3)? })
+            Ok(Place {
+                row: row.get(0)?,
+                cursor: row.get(1)?,
+                presence: row.get(2)?,
+                seen: row.get(3)?,
+            })
         })
     }
 
@@ -33,72 +38,121 @@ impl Db {
     }
 
     fn has_grant(&self, place: &Place, grant: &str) -> Result<bool> {
-        self.exists("SELECT 1 FROM subscribers WHERE id = ? AND granted = ?", (place.row, grant))
+        self.exists(
+            "SELECT 1 FROM subscribers WHERE id = ? AND granted = ?",
+            (place.row, grant),
+        )
     }
 
     pub fn was_just_seen(&self, scope: ScopeId, id: &SubscriberId) -> Result<bool> {
-        Ok(self.place(scope, id)?.is_some_and(|place| self.is_fresh(&place)))
+        Ok(self
+            .place(scope, id)?
+            .is_some_and(|place| self.is_fresh(&place)))
     }
 
     /// Whether subscribing passively would change nothing.
     pub fn knows_passive(&self, scope: ScopeId, id: &SubscriberId, grant: &str) -> Result<bool> {
-        let Some(place) = self.place(scope, id)?.filter(|place| self.is_fresh(place)) else { return Ok(false) };
+        let Some(place) = self.place(scope, id)?.filter(|place| self.is_fresh(place)) else {
+            return Ok(false);
+        };
         Ok(place.presence != Presence::Passive || self.has_grant(&place, grant)?)
     }
 
     pub fn subscribers(&self, scope: ScopeId) -> Result<Subscribers> {
-        let (version, head): (i64, i64) =
-            self.row("SELECT subscribers_version, head FROM scopes WHERE id = ?", [scope])?;
+        let (version, head): (i64, i64) = self.row(
+            "SELECT subscribers_version, head FROM scopes WHERE id = ?",
+            [scope],
+        )?;
         let sql = "SELECT identity, name, granted, skipped, expired,
                           ? - cursor - (SELECT count(*) FROM settled WHERE subscriber = subscribers.id)
                    FROM subscribers WHERE scope = ? ORDER BY identity, name";
         let list = self.all(sql, (head, scope), |row| {
             Ok(Subscriber {
-                id: SubscriberId { identity: row.get(0)?, name: row.get(1)? },
+                id: SubscriberId {
+                    identity: row.get(0)?,
+                    name: row.get(1)?,
+                },
                 grant: row.get(2)?,
                 skipped: unsigned(row, 3)?,
                 expired: unsigned(row, 4)?,
                 waiting: unsigned(row, 5)?,
             })
         })?;
-        Ok(Subscribers { version: version.unsigned_abs(), list })
+        Ok(Subscribers {
+            version: version.unsigned_abs(),
+            list,
+        })
     }
 }
 
 impl Batch {
-    pub fn subscribe(&self, scope: ScopeId, id: &SubscriberId, grant: &str, presence: Presence) -> Result<()> {
+    pub fn subscribe(
+        &self,
+        scope: ScopeId,
+        id: &SubscriberId,
+        grant: &str,
+        presence: Presence,
+    ) -> Result<()> {
         self.require_order()?;
         let host = (presence == Presence::Transient).then_some(&self.host.id);
         if host.is_some() {
             self.start_beating()?;
         }
         let Some(place) = self.place(scope, id)? else {
-            let (count,): (i64,) = self.row("SELECT count(*) FROM subscribers WHERE scope = ?", [scope])?;
+            let (count,): (i64,) =
+                self.row("SELECT count(*) FROM subscribers WHERE scope = ?", [scope])?;
             if count >= MAX_SUBSCRIBERS {
-                return Err(Error::limit("subscribers", MAX_SUBSCRIBERS, "subscribers to one deployment"));
+                return Err(Error::limit(
+                    "subscribers",
+                    MAX_SUBSCRIBERS,
+                    "subscribers to one deployment",
+                ));
             }
             self.charge_scope(scope, SUBSCRIBER_BYTES + id.name.len() + grant.len())?;
             let sql = "INSERT INTO subscribers (scope, identity, name, presence, host, seen, granted, cursor)
                        SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, CASE ?4 WHEN 'transient' THEN head ELSE claimed END
                        FROM scopes WHERE id = ?1";
-            self.send(sql, (scope, &id.identity, &id.name, presence, host, self.now(), grant))?;
+            self.send(
+                sql,
+                (
+                    scope,
+                    &id.identity,
+                    &id.name,
+                    presence,
+                    host,
+                    self.now(),
+                    grant,
+                ),
+            )?;
             return self.subscribers_changed(scope);
         };
         match (place.presence, presence) {
-            (Presence::Durable | Presence::Transient, Presence::Passive) => return self.mark_seen(scope, id),
+            (Presence::Durable | Presence::Transient, Presence::Passive) => {
+                return self.mark_seen(scope, id);
+            }
             (Presence::Durable | Presence::Passive, Presence::Transient) => {
-                return Err(Error::Invalid(format!("the name {:?} belongs to a lasting subscriber", id.name)));
+                return Err(Error::Invalid(format!(
+                    "the name {:?} belongs to a lasting subscriber",
+                    id.name
+                )));
             }
             _ => {}
         }
         if grant.len() > SUBSCRIBER_BYTES {
-            let (old,): (i64,) = self.row("SELECT octet_length(granted) FROM subscribers WHERE id = ?", [place.row])?;
-            self.charge_scope(scope, grant.len().saturating_sub(old.try_into().unwrap_or(0)))?;
+            let (old,): (i64,) = self.row(
+                "SELECT octet_length(granted) FROM subscribers WHERE id = ?",
+                [place.row],
+            )?;
+            self.charge_scope(
+                scope,
+                grant.len().saturating_sub(old.try_into().unwrap_or(0)),
+            )?;
         }
         if !self.has_grant(&place, grant)? {
             self.subscribers_changed(scope)?;
         }
-        let sql = "UPDATE subscribers SET presence = ?, host = ?, seen = ?, granted = ? WHERE id = ?";
+        let sql =
+            "UPDATE subscribers SET presence = ?, host = ?, seen = ?, granted = ? WHERE id = ?";
         self.send(sql, (presence, host, self.now(), grant, place.row))
     }
 
@@ -108,8 +162,7 @@ impl Batch {
     }
 
     pub fn unsubscribe(&self, scope: ScopeId, id: &SubscriberId) -> Result<()> {
-        let sql =
-            "DELETE FROM subscribers WHERE scope = ? AND identity = ? AND name = ? AND (host IS NULL OR host = ?)";
+        let sql = "DELETE FROM subscribers WHERE scope = ? AND identity = ? AND name = ? AND (host IS NULL OR host = ?)";
         if self.run(sql, (scope, &id.identity, &id.name, &self.host.id))? > 0 {
             self.subscribers_changed(scope)?;
         }
@@ -118,29 +171,57 @@ impl Batch {
 
     pub(super) fn subscribers_changed(&self, scope: ScopeId) -> Result<()> {
         self.announce(scope);
-        self.send("UPDATE scopes SET subscribers_version = subscribers_version + 1 WHERE id = ?", [scope])
+        self.send(
+            "UPDATE scopes SET subscribers_version = subscribers_version + 1 WHERE id = ?",
+            [scope],
+        )
     }
 
     /// Events that follow on from the cursor cost the same few statements, however many they are.
-    pub fn settle(&self, scope: ScopeId, id: &SubscriberId, outcomes: &BTreeMap<i64, Outcome>) -> Result<()> {
-        let Some(place) = self.place(scope, id)? else { return Ok(()) };
-        let (head, claimed): (i64, i64) = self.row("SELECT head, claimed FROM scopes WHERE id = ?", [scope])?;
-        let mut fresh: Vec<_> = outcomes.iter().map(|(seq, outcome)| (*seq, *outcome)).collect();
+    pub fn settle(
+        &self,
+        scope: ScopeId,
+        id: &SubscriberId,
+        outcomes: &BTreeMap<i64, Outcome>,
+    ) -> Result<()> {
+        let Some(place) = self.place(scope, id)? else {
+            return Ok(());
+        };
+        let (head, claimed): (i64, i64) =
+            self.row("SELECT head, claimed FROM scopes WHERE id = ?", [scope])?;
+        let mut fresh: Vec<_> = outcomes
+            .iter()
+            .map(|(seq, outcome)| (*seq, *outcome))
+            .collect();
         fresh.retain(|(seq, _)| (place.cursor + 1..=head).contains(seq));
-        let (Some(&(first, _)), Some(&(last, _))) = (fresh.first(), fresh.last()) else { return Ok(()) };
-        let sql = "SELECT seq FROM settled WHERE subscriber = ? AND seq BETWEEN ? AND ? ORDER BY seq";
+        let (Some(&(first, _)), Some(&(last, _))) = (fresh.first(), fresh.last()) else {
+            return Ok(());
+        };
+        let sql =
+            "SELECT seq FROM settled WHERE subscriber = ? AND seq BETWEEN ? AND ? ORDER BY seq";
         let earlier: Vec<i64> = self.all(sql, (place.row, first, last), |row| row.get(0))?;
         fresh.retain(|(seq, _)| earlier.binary_search(seq).is_err());
 
-        let in_order = fresh.iter().zip(place.cursor + 1..).take_while(|((seq, _), next)| seq == next).count();
+        let in_order = fresh
+            .iter()
+            .zip(place.cursor + 1..)
+            .take_while(|((seq, _), next)| seq == next)
+            .count();
         for (seq, _) in &fresh[in_order..] {
-            self.send("INSERT INTO settled (subscriber, seq) VALUES (?, ?)", (place.row, *seq))?;
+            self.send(
+                "INSERT INTO settled (subscriber, seq) VALUES (?, ?)",
+                (place.row, *seq),
+            )?;
         }
         if in_order > 0 {
             let cursor = self.move_cursor(place.row, place.cursor + signed(in_order))?;
-            // A transient subscriber may have started past events that still wait for their first reader.
+            // A transient subscriber may have started past events that still wait for their first
+            // reader.
             if (place.cursor..cursor).contains(&claimed) {
-                self.send("UPDATE scopes SET claimed = ? WHERE id = ?", (cursor, scope))?;
+                self.send(
+                    "UPDATE scopes SET claimed = ? WHERE id = ?",
+                    (cursor, scope),
+                )?;
             }
         }
         for alike in fresh.chunk_by(|(seq, outcome), next| (seq + 1, *outcome) == *next) {
@@ -149,38 +230,64 @@ impl Batch {
                 self.extend_blobs(scope, first, first + count - 1)?;
             }
             if outcome == Outcome::Skipped {
-                self.send("UPDATE subscribers SET skipped = skipped + ? WHERE id = ?", (count, place.row))?;
+                self.send(
+                    "UPDATE subscribers SET skipped = skipped + ? WHERE id = ?",
+                    (count, place.row),
+                )?;
             }
         }
-        if self.is_fresh(&place) { Ok(()) } else { self.mark_seen(scope, id) }
+        if self.is_fresh(&place) {
+            Ok(())
+        } else {
+            self.mark_seen(scope, id)
+        }
     }
 
     /// Moves the cursor to `seq` and on through whatever was settled right after it.
     fn move_cursor(&self, subscriber: i64, mut seq: i64) -> Result<i64> {
-        while self.run("DELETE FROM settled WHERE subscriber = ? AND seq = ?", (subscriber, seq + 1))? > 0 {
+        while self.run(
+            "DELETE FROM settled WHERE subscriber = ? AND seq = ?",
+            (subscriber, seq + 1),
+        )? > 0
+        {
             seq += 1;
         }
-        self.send("UPDATE subscribers SET cursor = ? WHERE id = ?", (seq, subscriber))?;
+        self.send(
+            "UPDATE subscribers SET cursor = ? WHERE id = ?",
+            (seq, subscriber),
+        )?;
         Ok(seq)
     }
 
-    /// Gives up on the events up to `seq`, and counts each against the subscribers that it was waiting for.
+    /// Gives up on the events up to `seq`, and counts each against the subscribers that it was
+    /// waiting for.
     pub(super) fn expire_through(&self, scope: ScopeId, seq: i64) -> Result<()> {
         let sql = "SELECT id, name, expired, (
                        SELECT count(*) FROM events e WHERE e.scope = ?1 AND e.seq > s.cursor AND e.seq <= ?2
                        AND (to_identity IS NULL OR (to_identity = s.identity AND to_name = s.name))
                        AND NOT EXISTS (SELECT 1 FROM settled WHERE subscriber = s.id AND settled.seq = e.seq))
                    FROM subscribers s WHERE scope = ?1 AND cursor < ?2";
-        let behind = self.all(sql, (scope, seq), |row| <(i64, String, i64, i64)>::try_from(row))?;
+        let behind = self.all(sql, (scope, seq), |row| {
+            <(i64, String, i64, i64)>::try_from(row)
+        })?;
         for (subscriber, name, earlier, missed) in behind {
             let expired = earlier + missed;
             // A full outbox drops an event for each push, so the count is shown only as it doubles.
             if expired.checked_ilog2() != earlier.checked_ilog2() {
                 let deployment = self.deployment_name(scope)?;
-                tracing::warn!(expired, "{deployment}: Events expired before the subscriber {name:?} took them");
+                tracing::warn!(
+                    expired,
+                    "{deployment}: Events expired before the subscriber {name:?} took them"
+                );
             }
-            self.send("UPDATE subscribers SET expired = ? WHERE id = ?", (expired, subscriber))?;
-            self.send("DELETE FROM settled WHERE subscriber = ? AND seq <= ?", (subscriber, seq))?;
+            self.send(
+                "UPDATE subscribers SET expired = ? WHERE id = ?",
+                (expired, subscriber),
+            )?;
+            self.send(
+                "DELETE FROM settled WHERE subscriber = ? AND seq <= ?",
+                (subscriber, seq),
+            )?;
             self.move_cursor(subscriber, seq)?;
         }
         let sql = "UPDATE scopes SET claimed = max(max(claimed, ?2), coalesce(

@@ -11,7 +11,8 @@ use crate::{Millis, Result, Subscriber, SubscriberId};
 
 /// How long an event waits, and how long a subscriber may be absent.
 const RETENTION: Millis = 14 * 24 * 60 * 60 * 1000;
-/// The scopes that one sweep looks at for old events and subscribers, so that it costs the same however many there are.
+/// The scopes that one sweep looks at for old events and subscribers, so that it costs the same
+/// however many there are.
 const VISITED: usize = 1000;
 
 pub(crate) struct Round {
@@ -30,20 +31,31 @@ impl Db {
     /// Every scope that has a blob to remove, and those among the next few that have anything else.
     pub fn plan_sweep(&self) -> Result<Round> {
         let now = self.now();
-        let from = self.first("SELECT reached FROM sweeps", (), |row| row.get(0))?.unwrap_or(0);
+        let from = self
+            .first("SELECT reached FROM sweeps", (), |row| row.get(0))?
+            .unwrap_or(0);
         let sql = "SELECT scope, coalesce(
                        (SELECT seq <= t.tail - ?2 OR at < ?1 FROM events WHERE scope = t.scope ORDER BY seq LIMIT 1), FALSE)
                    OR (SELECT count(*) > 0 FROM subscribers WHERE scope = t.scope AND host IS NULL AND seen < ?1)
                    FROM tails t WHERE scope > ?3 ORDER BY scope";
         let visited: Vec<(ScopeId, bool)> =
-            self.take(sql, (now - RETENTION, KEPT_SETTLED, from), VISITED, |row| row.try_into())?;
+            self.take(sql, (now - RETENTION, KEPT_SETTLED, from), VISITED, |row| {
+                row.try_into()
+            })?;
         let reached = visited.get(VISITED - 1).map_or(0, |(last, _)| *last);
 
         let sql = "SELECT scope FROM blobs
                    WHERE expires <= ? AND held_by <= (SELECT tail FROM tails WHERE tails.scope = blobs.scope)";
         let mut due = BTreeSet::from_iter(self.all(sql, [now], |row| row.get::<ScopeId>(0))?);
-        due.extend(visited.into_iter().filter_map(|(scope, is_due)| is_due.then_some(scope)));
-        Ok(Round { due, reached: (reached != from).then_some(reached) })
+        due.extend(
+            visited
+                .into_iter()
+                .filter_map(|(scope, is_due)| is_due.then_some(scope)),
+        );
+        Ok(Round {
+            due,
+            reached: (reached != from).then_some(reached),
+        })
     }
 }
 
@@ -66,9 +78,20 @@ impl Batch {
         let cutoff = self.now() - RETENTION;
         let (deployment, before) = (self.deployment_name(scope)?, self.subscribers(scope)?.list);
         let sql = "DELETE FROM subscribers WHERE scope = ? AND host IS NULL AND seen < ? RETURNING identity, name";
-        let lapsed =
-            self.all(sql, (scope, cutoff), |row| Ok(SubscriberId { identity: row.get(0)?, name: row.get(1)? }))?;
-        for Subscriber { id, waiting, skipped, expired, .. } in before.iter().filter(|was| lapsed.contains(&was.id)) {
+        let lapsed = self.all(sql, (scope, cutoff), |row| {
+            Ok(SubscriberId {
+                identity: row.get(0)?,
+                name: row.get(1)?,
+            })
+        })?;
+        for Subscriber {
+            id,
+            waiting,
+            skipped,
+            expired,
+            ..
+        } in before.iter().filter(|was| lapsed.contains(&was.id))
+        {
             let name = &id.name;
             tracing::warn!(
                 waiting,
@@ -85,11 +108,17 @@ impl Batch {
         let (too_old,): (i64,) = self.row(sql, (scope, cutoff))?;
         let (tail,): (i64,) = self.row("SELECT tail FROM tails WHERE scope = ?", [scope])?;
         if too_old > tail {
-            tracing::warn!(events = too_old - tail, "{deployment}: Undelivered events expired after 14 days");
+            tracing::warn!(
+                events = too_old - tail,
+                "{deployment}: Undelivered events expired after 14 days"
+            );
             self.expire_through(scope, too_old)?;
         }
         let events = self.delete_events(scope, too_old.max(tail - KEPT_SETTLED), TRIM_STEP)?;
         let blobs = self.remove_expired_blobs(scope)?;
-        Ok(Swept { more: events == TRIM_STEP || !blobs.is_empty(), blobs })
+        Ok(Swept {
+            more: events == TRIM_STEP || !blobs.is_empty(),
+            blobs,
+        })
     }
 }

@@ -1,4 +1,5 @@
-//! Places in a scope's queue: the leases whose names start with `turn/`. Waiters poll, so nothing is announced.
+//! Places in a scope's queue: the leases whose names start with `turn/`. Waiters poll, so nothing
+//! is announced.
 
 use super::leases::heartbeat;
 use crate::database::{Batch, Db};
@@ -9,19 +10,37 @@ use crate::{Error, Lease, Result, random_id};
 impl Db {
     /// Each place in order, and whether its host lives.
     fn queue(&self, scope: ScopeId) -> Result<Vec<(Lease, bool)>> {
-        let sql = "SELECT host, coalesce(beat, 0), epoch FROM leases LEFT JOIN hosts ON hosts.id = host
+        let sql =
+            "SELECT host, coalesce(beat, 0), epoch FROM leases LEFT JOIN hosts ON hosts.id = host
                    WHERE scope = ? AND name > 'turn/' AND name < 'turn0' ORDER BY epoch";
-        let places = self.all(sql, [scope], |row| Ok((Lease { epoch: row.get(2)? }, heartbeat(row)?)))?;
-        let is_ours = places.iter().all(|(_, heartbeat)| heartbeat.host == self.host.id);
-        let now = if is_ours { self.now() } else { self.exact_now()? };
-        Ok(places.into_iter().map(|(lease, heartbeat)| (lease, self.is_live(&heartbeat, now))).collect())
+        let places = self.all(sql, [scope], |row| {
+            Ok((Lease { epoch: row.get(2)? }, heartbeat(row)?))
+        })?;
+        let is_ours = places
+            .iter()
+            .all(|(_, heartbeat)| heartbeat.host == self.host.id);
+        let now = if is_ours {
+            self.now()
+        } else {
+            self.exact_now()?
+        };
+        Ok(places
+            .into_iter()
+            .map(|(lease, heartbeat)| (lease, self.is_live(&heartbeat, now)))
+            .collect())
     }
 
     /// How many dead hosts' places are ahead of this one, or None if a live host's is.
     pub fn ahead_of(&self, scope: ScopeId, own: &Lease) -> Result<Option<usize>> {
         let queue = self.queue(scope)?;
-        let place = queue.iter().position(|(lease, _)| lease == own).ok_or(Error::Conflict)?;
-        Ok(queue[..place].iter().all(|(_, is_live)| !is_live).then_some(place))
+        let place = queue
+            .iter()
+            .position(|(lease, _)| lease == own)
+            .ok_or(Error::Conflict)?;
+        Ok(queue[..place]
+            .iter()
+            .all(|(_, is_live)| !is_live)
+            .then_some(place))
     }
 }
 
@@ -43,7 +62,10 @@ impl Batch {
     }
 
     pub fn leave_queue(&self, scope: ScopeId, own: &Lease) -> Result<()> {
-        self.send("DELETE FROM leases WHERE epoch = ? AND scope = ? AND host = ?", (own.epoch, scope, &self.host.id))
+        self.send(
+            "DELETE FROM leases WHERE epoch = ? AND scope = ? AND host = ?",
+            (own.epoch, scope, &self.host.id),
+        )
     }
 
     /// For a commit to a scope whose queue is not empty.
@@ -54,6 +76,10 @@ impl Batch {
             Standing::Has(own) => Some(own),
         };
         let first = self.queue(scope)?.into_iter().find(|(_, is_live)| *is_live);
-        if first.is_none_or(|(lease, _)| Some(&lease) == own) { Ok(()) } else { Err(Error::Conflict) }
+        if first.is_none_or(|(lease, _)| Some(&lease) == own) {
+            Ok(())
+        } else {
+            Err(Error::Conflict)
+        }
     }
 }

@@ -1,5 +1,6 @@
-//! A locked file for each host. The kernel unlocks it when the process dies, so that the others need not wait for
-//! its heartbeat to lapse. It is only a shortcut: where there is no file, or no locking, the heartbeat decides.
+//! A locked file for each host. The kernel unlocks it when the process dies, so that the others
+//! need not wait for its heartbeat to lapse. It is only a shortcut: where there is no file, or no
+//! locking, the heartbeat decides.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -17,7 +18,10 @@ impl Lifeline {
     pub fn hold(dir: &Path, host: &str) -> Option<Self> {
         create_private_dir(&dir.join(FOLDER)).ok()?;
         let path = dir.join(FOLDER).join(host);
-        let lifeline = Self { file: File::create_new(&path).ok()?, path };
+        let lifeline = Self {
+            file: File::create_new(&path).ok()?,
+            path,
+        };
         lifeline.file.try_lock().is_ok().then_some(lifeline)
     }
 }
@@ -39,8 +43,16 @@ pub(crate) fn is_held(dir: &Path, host: &str) -> bool {
 
 /// Removes the files that dead hosts left, unless `is_wanted`.
 pub(crate) fn remove_cut(dir: &Path, is_wanted: impl Fn(&str) -> bool) {
-    for file in fs::read_dir(dir.join(FOLDER)).into_iter().flatten().flatten() {
-        if file.file_name().to_str().is_some_and(|host| is_cut(dir, host) && !is_wanted(host)) {
+    for file in fs::read_dir(dir.join(FOLDER))
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        if file
+            .file_name()
+            .to_str()
+            .is_some_and(|host| is_cut(dir, host) && !is_wanted(host))
+        {
             let _ = fs::remove_file(file.path());
         }
     }
@@ -48,6 +60,13 @@ pub(crate) fn remove_cut(dir: &Path, is_wanted: impl Fn(&str) -> bool) {
 
 /// Whether any other host has the folder open.
 pub(crate) fn has_others(dir: &Path, host: &str) -> bool {
-    let mut files = fs::read_dir(dir.join(FOLDER)).into_iter().flatten().flatten();
-    files.any(|file| file.file_name().to_str().is_some_and(|other| other != host && !is_cut(dir, other)))
+    let mut files = fs::read_dir(dir.join(FOLDER))
+        .into_iter()
+        .flatten()
+        .flatten();
+    files.any(|file| {
+        file.file_name()
+            .to_str()
+            .is_some_and(|other| other != host && !is_cut(dir, other))
+    })
 }

@@ -24,22 +24,27 @@ pub(crate) const FILE: &str = "store.sqlite";
 pub(crate) const MAX_BATCH: usize = 1024;
 /// The longest wait for another host's lock.
 const LOCK_DEADLINE: Duration = Duration::from_secs(10);
-/// The turnstile is only a courtesy, so a host that froze while in it holds up the others no longer than this.
+/// The turnstile is only a courtesy, so a host that froze while in it holds up the others no longer
+/// than this.
 const TURN_DEADLINE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Connection {
     inner: rusqlite::Connection,
     dir: PathBuf,
-    /// Held while waiting for the database's lock, so that the host which just had the lock cannot take it straight back.
+    /// Held while waiting for the database's lock, so that the host which just had the lock cannot
+    /// take it straight back.
     turnstile: OnceCell<File>,
 }
 
 impl Connection {
     pub fn open(dir: &Path) -> Result<Self> {
-        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE
+            | OpenFlags::SQLITE_OPEN_CREATE
+            | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let mut inner = rusqlite::Connection::open_with_flags(dir.join(FILE), flags)?;
         let mut since = Instant::now();
-        // SQLite's own handler backs off to 100 ms, by when a busy host has taken the lock many times over.
+        // SQLite's own handler backs off to 100 ms, by when a busy host has taken the lock many
+        // times over.
         inner.busy_handler(Some(move |tries| {
             if tries == 0 {
                 since = Instant::now();
@@ -47,10 +52,15 @@ impl Connection {
             pause(since);
             since.elapsed() < LOCK_DEADLINE
         }))?;
-        // Otherwise a statement whose plan could depend on its parameters is compiled anew each time that it runs.
+        // Otherwise a statement whose plan could depend on its parameters is compiled anew each
+        // time that it runs.
         inner.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         inner.set_prepared_statement_cache_capacity(128);
-        Ok(Self { inner, dir: dir.to_owned(), turnstile: OnceCell::new() })
+        Ok(Self {
+            inner,
+            dir: dir.to_owned(),
+            turnstile: OnceCell::new(),
+        })
     }
 
     pub fn in_transaction(&self) -> bool {
@@ -58,10 +68,18 @@ impl Connection {
     }
 
     pub fn run(&self, sql: &str, values: &[Value]) -> Result<usize> {
-        Ok(self.inner.prepare_cached(sql)?.execute(params_from_iter(values))?)
+        Ok(self
+            .inner
+            .prepare_cached(sql)?
+            .execute(params_from_iter(values))?)
     }
 
-    pub fn first<T>(&self, sql: &str, values: &[Value], parse: impl FnOnce(&Row) -> Result<T>) -> Result<Option<T>> {
+    pub fn first<T>(
+        &self,
+        sql: &str,
+        values: &[Value],
+        parse: impl FnOnce(&Row) -> Result<T>,
+    ) -> Result<Option<T>> {
         let mut statement = self.inner.prepare_cached(sql)?;
         let mut rows = statement.query(params_from_iter(values))?;
         rows.next()?.map(|row| parse(&Row::Sqlite(row))).transpose()
@@ -84,7 +102,9 @@ impl Connection {
 
     pub fn begin(&self) -> Result<()> {
         let (turnstile, since) = (self.turnstile()?, Instant::now());
-        while matches!(turnstile.try_lock(), Err(TryLockError::WouldBlock)) && since.elapsed() < TURN_DEADLINE {
+        while matches!(turnstile.try_lock(), Err(TryLockError::WouldBlock))
+            && since.elapsed() < TURN_DEADLINE
+        {
             pause(since);
         }
         let begun = self.run("BEGIN IMMEDIATE", &[]);
@@ -100,7 +120,11 @@ impl Connection {
         }
         self.prepare_to_write()?;
         let path = self.dir.join("store.turn");
-        let file = File::options().append(true).create(true).open(&path).map_err(|cause| Error::io(&path, cause))?;
+        let file = File::options()
+            .append(true)
+            .create(true)
+            .open(&path)
+            .map_err(|cause| Error::io(&path, cause))?;
         Ok(self.turnstile.get_or_init(|| file))
     }
 
@@ -122,7 +146,9 @@ impl Connection {
 
 /// Sleeps between tries for a lock, for longer once its holder seems stuck.
 fn pause(waiting_since: Instant) {
-    thread::sleep((waiting_since.elapsed() / 50).clamp(Duration::from_micros(100), Duration::from_millis(5)));
+    thread::sleep(
+        (waiting_since.elapsed() / 50).clamp(Duration::from_micros(100), Duration::from_millis(5)),
+    );
 }
 
 impl ToSql for Value<'_> {

@@ -11,14 +11,20 @@ use crate::{Error, Result};
 
 impl Connection {
     pub fn migrated(dir: &Path) -> Result<Self> {
-        Self::open(dir).and_then(|connection| connection.migrate().map(|()| connection)).map_err(|error| match error {
-            Error::Database(cause) => Error::Database(format!("{}: {cause}", dir.join(FILE).display())),
-            other => other,
-        })
+        Self::open(dir)
+            .and_then(|connection| connection.migrate().map(|()| connection))
+            .map_err(|error| match error {
+                Error::Database(cause) => {
+                    Error::Database(format!("{}: {cause}", dir.join(FILE).display()))
+                }
+                other => other,
+            })
     }
 
     pub(super) fn schema_version(&self) -> Result<usize> {
-        let found = self.first("PRAGMA user_version", &[], |row| row.get(0))?.unwrap_or_default();
+        let found = self
+            .first("PRAGMA user_version", &[], |row| row.get(0))?
+            .unwrap_or_default();
         known_version(found, self.dir.display())
     }
 
@@ -28,7 +34,8 @@ impl Connection {
         }
         // The file will hold tokens, and a folder that the user made may be open to others.
         let file = self.dir.join(FILE);
-        fs::set_permissions(&file, Permissions::from_mode(0o600)).map_err(|cause| Error::io(&file, cause))?;
+        fs::set_permissions(&file, Permissions::from_mode(0o600))
+            .map_err(|cause| Error::io(&file, cause))?;
         self.enter_wal_mode()?;
         self.prepare_to_write()?;
         self.run("BEGIN IMMEDIATE", &[])?;
@@ -36,7 +43,8 @@ impl Connection {
         for (done, migration) in MIGRATIONS.iter().enumerate().skip(self.schema_version()?) {
             self.inner.execute_batch(migration.both)?;
             self.inner.execute_batch(migration.sqlite)?;
-            self.inner.pragma_update(None, "user_version", done as i64 + 1)?;
+            self.inner
+                .pragma_update(None, "user_version", done as i64 + 1)?;
         }
         self.run("COMMIT", &[]).map(drop)
     }
@@ -47,7 +55,11 @@ impl Connection {
         loop {
             match self.first("PRAGMA journal_mode = WAL", &[], |row| row.get::<String>(0)) {
                 Ok(Some(mode)) if mode == "wal" => return Ok(()),
-                Ok(_) => return Err(Error::Database("its file system cannot hold a write-ahead log".into())),
+                Ok(_) => {
+                    return Err(Error::Database(
+                        "its file system cannot hold a write-ahead log".into(),
+                    ));
+                }
                 Err(Error::Busy) if since.elapsed() < LOCK_DEADLINE => pause(since),
                 Err(error) => return Err(error),
             }

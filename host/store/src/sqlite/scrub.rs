@@ -1,7 +1,7 @@
 //! Getting deleted rows out of SQLite's files, and space back from them.
 //!
-//! `secure_delete` zeroes a row where it lies. Older copies of it remain in the write-ahead log, and may in the unused
-//! part of a page that it was once moved from.
+//! `secure_delete` zeroes a row where it lies. Older copies of it remain in the write-ahead log,
+//! and may in the unused part of a page that it was once moved from.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -16,7 +16,10 @@ const HOLD: Duration = Duration::from_millis(100);
 
 impl Connection {
     fn pragma(&self, sql: &str) -> Result<u64> {
-        Ok(self.first(sql, &[], |row| row.get::<i64>(0))?.unwrap_or_default().unsigned_abs())
+        Ok(self
+            .first(sql, &[], |row| row.get::<i64>(0))?
+            .unwrap_or_default()
+            .unsigned_abs())
     }
 
     /// The length of the database's file once the log has been moved into it.
@@ -29,7 +32,8 @@ impl Connection {
         Ok(self.pragma("PRAGMA freelist_count")? * self.pragma("PRAGMA page_size")?)
     }
 
-    /// Writes the database afresh, unless it is large. That needs room in the log for all that it holds.
+    /// Writes the database afresh, unless it is large. That needs room in the log for all that it
+    /// holds.
     pub fn rebuild(self) -> Result<()> {
         self.prepare_to_write()?;
         if self.bytes()?.saturating_sub(self.unused_bytes()?) <= MAX_REBUILT_BYTES {
@@ -58,7 +62,10 @@ impl Connection {
     pub fn empty_log(self) -> Result<()> {
         self.inner.busy_timeout(HOLD)?;
         let since = Instant::now();
-        while self.first("PRAGMA wal_checkpoint(TRUNCATE)", &[], |row| row.get::<i64>(0))? != Some(0) {
+        while self.first("PRAGMA wal_checkpoint(TRUNCATE)", &[], |row| {
+            row.get::<i64>(0)
+        })? != Some(0)
+        {
             if since.elapsed() > LOCK_DEADLINE {
                 return Err(Error::Busy);
             }

@@ -7,7 +7,9 @@ use crate::database::{Batch, Link};
 
 /// Sets it on the writer's connection.
 fn pragma(batch: &Batch, name: &str, value: i64) -> Result<()> {
-    let Link::Sqlite(connection) = &batch.link else { panic!("these tests are of SQLite") };
+    let Link::Sqlite(connection) = &batch.link else {
+        panic!("these tests are of SQLite")
+    };
     connection.set_pragma(name, value)
 }
 
@@ -28,15 +30,29 @@ async fn five_processes_open_one_new_folder_and_count_exactly() {
     let dir = parent.path().join("new/data");
     let spawn = |_| {
         let mut command = Command::new(std::env::current_exe().unwrap());
-        command.arg("five_processes_open_one_new_folder").env(CHILD, &dir).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command
+            .arg("five_processes_open_one_new_folder")
+            .env(CHILD, &dir)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
         command.spawn().unwrap()
     };
     let mut children = [(); 5].map(spawn);
-    children.iter_mut().for_each(|child| drop(child.stdin.take()));
+    children
+        .iter_mut()
+        .for_each(|child| drop(child.stdin.take()));
     for output in children.map(|child| child.wait_with_output().unwrap()) {
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stdout)
+        );
     }
-    let scope = Store::open(&dir).unwrap().scope("local", "test", ROOMY).await.unwrap();
+    let scope = Store::open(&dir)
+        .unwrap()
+        .scope("local", "test", ROOMY)
+        .await
+        .unwrap();
     assert_eq!(get(&scope, "count").await.unwrap(), 100u32.to_le_bytes());
     let mode = |name| fs::metadata(dir.join(name)).unwrap().permissions().mode() & 0o777;
     assert_eq!((mode(""), mode("store.sqlite")), (0o700, 0o600));
@@ -47,29 +63,49 @@ async fn reopening_finds_everything_and_writes_nothing() {
     let site = Site::new(ROOMY).await;
     set(&site.scope, "key", b"value").await.unwrap();
     site.scope.keep("token", b"first").await.unwrap();
-    site.scope.subscribe(&agent("a"), "{}", Presence::Passive).await.unwrap();
+    site.scope
+        .subscribe(&agent("a"), "{}", Presence::Passive)
+        .await
+        .unwrap();
     site.store.close().await;
-    assert!(matches!(set(&site.scope, "key", b"late").await, Err(Error::Closed)));
+    assert!(matches!(
+        set(&site.scope, "key", b"late").await,
+        Err(Error::Closed)
+    ));
 
-    let files =
-        || ["store.sqlite", "store.sqlite-wal"].map(|name| fs::read(site.dir.path().join(name)).unwrap_or_default());
+    let files = || {
+        ["store.sqlite", "store.sqlite-wal"]
+            .map(|name| fs::read(site.dir.path().join(name)).unwrap_or_default())
+    };
     let before = files();
     let (_store, scope) = site.another_host().await;
     assert_eq!(get(&scope, "key").await.unwrap(), b"value");
     assert_eq!(scope.keep("token", b"second").await.unwrap(), b"first");
-    scope.subscribe(&agent("a"), "{}", Presence::Passive).await.unwrap();
+    scope
+        .subscribe(&agent("a"), "{}", Presence::Passive)
+        .await
+        .unwrap();
     assert!(files() == before);
 }
 
 #[tokio::test]
 async fn a_newer_schema_is_refused_untouched_even_by_a_running_host() {
     let site = Site::new(ROOMY).await;
-    site.scope.write(|batch, _| pragma(batch, "user_version", 99)).await.unwrap();
-    assert!(matches!(set(&site.scope, "key", b"value").await, Err(Error::NewerVersion { found: 99, .. })));
+    site.scope
+        .write(|batch, _| pragma(batch, "user_version", 99))
+        .await
+        .unwrap();
+    assert!(matches!(
+        set(&site.scope, "key", b"value").await,
+        Err(Error::NewerVersion { found: 99, .. })
+    ));
     site.store.close().await;
     let file = site.dir.path().join("store.sqlite");
     let before = fs::read(&file).unwrap();
-    assert!(matches!(Store::open(site.dir.path()), Err(Error::NewerVersion { found: 99, .. })));
+    assert!(matches!(
+        Store::open(site.dir.path()),
+        Err(Error::NewerVersion { found: 99, .. })
+    ));
     assert!(fs::read(&file).unwrap() == before);
 }
 
@@ -80,7 +116,10 @@ fn a_file_that_is_no_database_or_no_folder_is_named_and_left_alone() {
     fs::write(&file, &text).unwrap();
     for (path, cause) in [(dir.path(), "not a database"), (&file, "not a directory")] {
         let message = Store::open(path).err().unwrap().to_string();
-        assert!(message.contains("store.sqlite") && message.contains(cause), "{message}");
+        assert!(
+            message.contains("store.sqlite") && message.contains(cause),
+            "{message}"
+        );
     }
     assert_eq!(fs::read_to_string(&file).unwrap(), text);
 }
@@ -89,8 +128,12 @@ fn a_file_that_is_no_database_or_no_folder_is_named_and_left_alone() {
 async fn a_full_database_gives_errors_and_then_recovers() {
     let site = Site::new(ROOMY).await;
     let (scope, value) = (&site.scope, vec![7; 100_000]);
-    scope.write(|batch, _| pragma(batch, "max_page_count", 200)).await.unwrap();
-    let writes = (0..20).map(|key| async move { set(scope, &key.to_string(), &[7; 100_000]).await });
+    scope
+        .write(|batch, _| pragma(batch, "max_page_count", 200))
+        .await
+        .unwrap();
+    let writes =
+        (0..20).map(|key| async move { set(scope, &key.to_string(), &[7; 100_000]).await });
     set(scope, "first", &value).await.unwrap();
     let results = futures_util::future::join_all(writes).await;
     assert!(results.iter().any(Result::is_err));
@@ -110,31 +153,59 @@ async fn a_full_database_gives_errors_and_then_recovers() {
 async fn a_queued_write_that_fails_is_retried_and_not_overtaken() {
     let site = Site::new(ROOMY).await;
     let scope = &site.scope;
-    scope.write(|batch, _| pragma(batch, "max_page_count", 1)).await.unwrap();
+    scope
+        .write(|batch, _| pragma(batch, "max_page_count", 1))
+        .await
+        .unwrap();
     scope.note(|batch, scope| batch.keep(scope, "late", vec![1; 100_000]).map(drop));
-    assert!(matches!(scope.subscribe(&agent("a"), "{}", Presence::Durable).await, Err(Error::Full)));
-    scope.write(|batch, _| pragma(batch, "max_page_count", 10_000)).await.unwrap();
+    assert!(matches!(
+        scope.subscribe(&agent("a"), "{}", Presence::Durable).await,
+        Err(Error::Full)
+    ));
+    scope
+        .write(|batch, _| pragma(batch, "max_page_count", 10_000))
+        .await
+        .unwrap();
     until(async || scope.kept("late").await.unwrap().is_some()).await;
-    scope.subscribe(&agent("a"), "{}", Presence::Durable).await.unwrap();
+    scope
+        .subscribe(&agent("a"), "{}", Presence::Durable)
+        .await
+        .unwrap();
 }
 
 #[tokio::test]
 async fn a_hosts_leases_and_transient_subscribers_go_as_soon_as_its_file_is_unlocked() {
     let site = Site::new(ROOMY).await;
-    let files = || fs::read_dir(site.dir.path().join("hosts")).unwrap().map(|file| file.unwrap().path());
+    let files = || {
+        fs::read_dir(site.dir.path().join("hosts"))
+            .unwrap()
+            .map(|file| file.unwrap().path())
+    };
     let own = files().next().unwrap();
     let (store, other) = site.another_host().await;
     let lease = other.acquire("work", Take::IfFree).await.unwrap().unwrap();
-    other.subscribe(&agent("~watch"), "{}", Presence::Transient).await.unwrap();
+    other
+        .subscribe(&agent("~watch"), "{}", Presence::Transient)
+        .await
+        .unwrap();
     site.sweep().await;
-    assert_eq!(site.scope.acquire("work", Take::IfFree).await.unwrap(), None);
+    assert_eq!(
+        site.scope.acquire("work", Take::IfFree).await.unwrap(),
+        None
+    );
 
     // What a killed host leaves: a fresh heartbeat, and a file that nobody has locked.
     let theirs = files().find(|file| *file != own).unwrap();
     fs::remove_file(&theirs).unwrap();
     fs::write(&theirs, "").unwrap();
     fs::write(own.with_file_name("long-gone"), "").unwrap();
-    assert!(site.scope.acquire("work", Take::IfFree).await.unwrap().is_some());
+    assert!(
+        site.scope
+            .acquire("work", Take::IfFree)
+            .await
+            .unwrap()
+            .is_some()
+    );
     assert!(!other.holds(&lease).await.unwrap());
     assert_eq!(site.scope.subscribers().await.unwrap().list, []);
     store.close().await;

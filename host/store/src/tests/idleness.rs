@@ -28,34 +28,63 @@ async fn whoever_waits_for_a_lease_is_woken_before_its_dead_holder_is_cleared() 
     store.0.upkeep.stop();
     let mut changes = site.scope.changes();
     let lease = other.acquire("work", Take::IfFree).await.unwrap().unwrap();
-    tokio::time::timeout(DEADLINE, changes.changed()).await.unwrap().unwrap();
+    tokio::time::timeout(DEADLINE, changes.changed())
+        .await
+        .unwrap()
+        .unwrap();
 
-    store.0.database.write_in(database::Lane::Heartbeat, |batch| batch.stop_beating()).await.unwrap();
-    tokio::time::timeout(DEADLINE, changes.changed()).await.unwrap().unwrap();
+    store
+        .0
+        .database
+        .write_in(database::Lane::Heartbeat, |batch| batch.stop_beating())
+        .await
+        .unwrap();
+    tokio::time::timeout(DEADLINE, changes.changed())
+        .await
+        .unwrap()
+        .unwrap();
     assert!(other.holds(&lease).await.unwrap());
-    assert!(site.scope.acquire("work", Take::IfFree).await.unwrap().is_some());
+    assert!(
+        site.scope
+            .acquire("work", Take::IfFree)
+            .await
+            .unwrap()
+            .is_some()
+    );
 }
 
 #[tokio::test]
 async fn sweeps_take_scopes_in_turn_but_expired_blobs_at_once() {
     let site = Site::new(ROOMY).await;
     site.store.0.upkeep.stop();
-    let fill =
-        |batch: &database::Batch| (0..1500).try_for_each(|n| batch.create_scope("many", &n.to_string(), "").map(drop));
+    let fill = |batch: &database::Batch| {
+        (0..1500).try_for_each(|n| batch.create_scope("many", &n.to_string(), "").map(drop))
+    };
     site.store.0.database.write(fill).await.unwrap();
     let last = site.store.scope("local", "last", ROOMY).await.unwrap();
-    let mut transaction = site.store.scope("local", "blob", ROOMY).await.unwrap().begin();
+    let mut transaction = site
+        .store
+        .scope("local", "blob", ROOMY)
+        .await
+        .unwrap()
+        .begin();
     add(&mut transaction, b"brief").await.unwrap();
     transaction.commit().await.unwrap();
 
     let count = async |scope: &Scope| scope.subscribers().await.unwrap().list.len();
     for _ in 0..2 {
         for scope in [&site.scope, &last] {
-            scope.subscribe(&agent("absent"), "{}", Presence::Durable).await.unwrap();
+            scope
+                .subscribe(&agent("absent"), "{}", Presence::Durable)
+                .await
+                .unwrap();
         }
         site.clock.shift(15 * DAY);
         site.sweep().await;
-        assert_eq!((count(&site.scope).await, count(&last).await, site.blobs()), (0, 1, 0));
+        assert_eq!(
+            (count(&site.scope).await, count(&last).await, site.blobs()),
+            (0, 1, 0)
+        );
         site.sweep().await;
         assert_eq!(count(&last).await, 0);
     }

@@ -4,7 +4,8 @@ const HOUR: Duration = Duration::from_secs(3600);
 
 async fn put(scope: &Scope, jobs: impl IntoIterator<Item = NewJob>) -> Result<()> {
     let mut transaction = scope.begin();
-    jobs.into_iter().try_for_each(|job| transaction.put_job(job))?;
+    jobs.into_iter()
+        .try_for_each(|job| transaction.put_job(job))?;
     transaction.commit().await
 }
 
@@ -15,7 +16,11 @@ async fn settle(scope: &Scope, job: &Job, next: Option<Due>) -> Result<()> {
 }
 
 async fn due(scope: &Scope) -> Vec<Job> {
-    scope.jobs(JobKind::Timer, &[""], &[], 99).await.unwrap().due
+    scope
+        .jobs(JobKind::Timer, &[""], &[], 99)
+        .await
+        .unwrap()
+        .due
 }
 
 fn names(jobs: &[Job]) -> Vec<&str> {
@@ -25,18 +30,62 @@ fn names(jobs: &[Job]) -> Vec<&str> {
 #[tokio::test]
 async fn due_jobs_come_in_order_from_the_listed_feature_sets() {
     let site = Site::new(ROOMY).await;
-    let of = |set: &str, name, at| NewJob { feature_set: set.into(), ..timer(name, Due::At(at)) };
-    put(&site.scope, [of("", "c", 3), of("on", "b", 2), of("off", "x", 0), of("", "a", 1)]).await.unwrap();
-    put(&site.scope, [timer("later", Due::In(HOUR))]).await.unwrap();
-    let jobs = site.scope.jobs(JobKind::Timer, &["", "on"], &[], 9).await.unwrap();
+    let of = |set: &str, name, at| NewJob {
+        feature_set: set.into(),
+        ..timer(name, Due::At(at))
+    };
+    put(
+        &site.scope,
+        [
+            of("", "c", 3),
+            of("on", "b", 2),
+            of("off", "x", 0),
+            of("", "a", 1),
+        ],
+    )
+    .await
+    .unwrap();
+    put(&site.scope, [timer("later", Due::In(HOUR))])
+        .await
+        .unwrap();
+    let jobs = site
+        .scope
+        .jobs(JobKind::Timer, &["", "on"], &[], 9)
+        .await
+        .unwrap();
     assert_eq!(names(&jobs.due), ["a", "b", "c"]);
-    assert!(jobs.next.is_some_and(|next| next > HOUR / 2 && next <= HOUR));
-    let rest = site.scope.jobs(JobKind::Timer, &["", "on"], &[jobs.due[0].id], 1).await.unwrap();
+    assert!(
+        jobs.next
+            .is_some_and(|next| next > HOUR / 2 && next <= HOUR)
+    );
+    let rest = site
+        .scope
+        .jobs(JobKind::Timer, &["", "on"], &[jobs.due[0].id], 1)
+        .await
+        .unwrap();
     assert_eq!(names(&rest.due), ["b"]);
 
-    let socket = |name, at| NewJob { kind: JobKind::Socket, ..timer(name, Due::At(at)) };
-    put(&site.scope, [socket("open", 9), socket("send", 5), socket("close", 1)]).await.unwrap();
-    assert_eq!(names(&site.scope.jobs(JobKind::Socket, &[""], &[], 2).await.unwrap().due), ["open", "send"]);
+    let socket = |name, at| NewJob {
+        kind: JobKind::Socket,
+        ..timer(name, Due::At(at))
+    };
+    put(
+        &site.scope,
+        [socket("open", 9), socket("send", 5), socket("close", 1)],
+    )
+    .await
+    .unwrap();
+    assert_eq!(
+        names(
+            &site
+                .scope
+                .jobs(JobKind::Socket, &[""], &[], 2)
+                .await
+                .unwrap()
+                .due
+        ),
+        ["open", "send"]
+    );
 }
 
 #[tokio::test]
@@ -45,20 +94,32 @@ async fn a_firing_commits_once_even_if_the_next_has_the_same_time() {
     put(&site.scope, [timer("t", Due::At(1))]).await.unwrap();
     let first = due(&site.scope).await.remove(0);
     settle(&site.scope, &first, Some(Due::At(1))).await.unwrap();
-    assert!(matches!(settle(&site.scope, &first, None).await, Err(Error::Fenced)));
+    assert!(matches!(
+        settle(&site.scope, &first, None).await,
+        Err(Error::Fenced)
+    ));
     site.scope.postpone(&first, HOUR).await.unwrap();
 
     let second = due(&site.scope).await.remove(0);
     put(&site.scope, [timer("t", Due::At(1))]).await.unwrap();
-    assert!(matches!(settle(&site.scope, &second, None).await, Err(Error::Fenced)));
-    assert!(!site.scope.job_exists(second.id).await.unwrap() && due(&site.scope).await[0].id > second.id);
+    assert!(matches!(
+        settle(&site.scope, &second, None).await,
+        Err(Error::Fenced)
+    ));
+    assert!(
+        !site.scope.job_exists(second.id).await.unwrap()
+            && due(&site.scope).await[0].id > second.id
+    );
 }
 
 #[tokio::test]
 async fn a_handler_may_set_or_cancel_the_timer_that_it_settles() {
     let site = Site::new(Quotas { jobs: 1, ..ROOMY }).await;
     put(&site.scope, [timer("t", Due::At(1))]).await.unwrap();
-    assert_limit(put(&site.scope, [timer("more", Due::At(1))]).await, "timers");
+    assert_limit(
+        put(&site.scope, [timer("more", Due::At(1))]).await,
+        "timers",
+    );
     let mut transaction = site.scope.begin();
     transaction.put_job(timer("t", Due::At(2))).unwrap();
     transaction.settle_job(&due(&site.scope).await[0], None);
@@ -74,7 +135,11 @@ async fn a_handler_may_set_or_cancel_the_timer_that_it_settles() {
 #[tokio::test]
 async fn an_unchanged_job_keeps_its_id_and_time() {
     let site = Site::new(ROOMY).await;
-    let repeating = |at, body: &[u8]| NewJob { keep_if_same: true, body: body.into(), ..timer("t", Due::At(at)) };
+    let repeating = |at, body: &[u8]| NewJob {
+        keep_if_same: true,
+        body: body.into(),
+        ..timer("t", Due::At(at))
+    };
     put(&site.scope, [repeating(1, b"same")]).await.unwrap();
     let before = due(&site.scope).await;
     put(&site.scope, [repeating(2, b"same")]).await.unwrap();
@@ -87,7 +152,10 @@ async fn an_unchanged_job_keeps_its_id_and_time() {
 async fn attempts_count_failures_since_the_last_success() {
     let site = Site::new(ROOMY).await;
     put(&site.scope, [timer("t", Due::At(1))]).await.unwrap();
-    site.scope.postpone(&due(&site.scope).await[0], HOUR).await.unwrap();
+    site.scope
+        .postpone(&due(&site.scope).await[0], HOUR)
+        .await
+        .unwrap();
     assert_eq!(due(&site.scope).await, []);
     site.clock.shift(7 * DAY);
     let job = due(&site.scope).await.remove(0);
@@ -98,16 +166,38 @@ async fn attempts_count_failures_since_the_last_success() {
 #[tokio::test]
 async fn a_clock_set_back_fires_delays_but_not_appointments() {
     let site = Site::new(ROOMY).await;
-    put(&site.scope, [timer("delay", Due::In(HOUR)), timer("appointment", Due::At(site.scope.now()))]).await.unwrap();
+    put(
+        &site.scope,
+        [
+            timer("delay", Due::In(HOUR)),
+            timer("appointment", Due::At(site.scope.now())),
+        ],
+    )
+    .await
+    .unwrap();
     site.clock.shift(-DAY);
     assert_eq!(names(&due(&site.scope).await), ["delay"]);
 }
 
 #[tokio::test]
 async fn job_bodies_count_against_the_store_quota() {
-    let site = Site::new(Quotas { store_bytes: 1000, ..ROOMY }).await;
-    put(&site.scope, [NewJob { body: vec![0; 900], ..timer("é", Due::At(1)) }]).await.unwrap();
+    let site = Site::new(Quotas {
+        store_bytes: 1000,
+        ..ROOMY
+    })
+    .await;
+    put(
+        &site.scope,
+        [NewJob {
+            body: vec![0; 900],
+            ..timer("é", Due::At(1))
+        }],
+    )
+    .await
+    .unwrap();
     assert_limit(set(&site.scope, "key", &[0; 965]).await, "store-bytes");
-    settle(&site.scope, &due(&site.scope).await[0], None).await.unwrap();
+    settle(&site.scope, &due(&site.scope).await[0], None)
+        .await
+        .unwrap();
     set(&site.scope, "key", &[0; 965]).await.unwrap();
 }

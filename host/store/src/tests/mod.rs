@@ -1,4 +1,5 @@
-//! The store against real SQLite files. [`postgres`] runs the same modules against real PostgreSQL and S3 servers.
+//! The store against real SQLite files. [`postgres`] runs the same modules against real PostgreSQL
+//! and S3 servers.
 
 mod audit;
 mod blobs;
@@ -59,9 +60,14 @@ async fn get(scope: &Scope, key: &str) -> Option<Vec<u8>> {
 async fn increment(scope: &Scope) {
     loop {
         let mut transaction = scope.begin();
-        let count =
-            transaction.get("", "count").await.unwrap().map_or(0, |v| u32::from_le_bytes(v.try_into().unwrap()));
-        transaction.set("", "count", (count + 1).to_le_bytes().into()).unwrap();
+        let count = transaction
+            .get("", "count")
+            .await
+            .unwrap()
+            .map_or(0, |v| u32::from_le_bytes(v.try_into().unwrap()));
+        transaction
+            .set("", "count", (count + 1).to_le_bytes().into())
+            .unwrap();
         match transaction.commit().await {
             Err(Error::Conflict) => {}
             result => return result.unwrap(),
@@ -70,11 +76,20 @@ async fn increment(scope: &Scope) {
 }
 
 fn agent(name: &str) -> SubscriberId {
-    SubscriberId { identity: "local".into(), name: name.into() }
+    SubscriberId {
+        identity: "local".into(),
+        name: name.into(),
+    }
 }
 
 fn event(body: &str) -> NewEvent {
-    NewEvent { kind: EventKind::Push, feature_set: "news".into(), to: None, body: body.into(), blobs: Vec::new() }
+    NewEvent {
+        kind: EventKind::Push,
+        feature_set: "news".into(),
+        to: None,
+        body: body.into(),
+        blobs: Vec::new(),
+    }
 }
 
 async fn push(scope: &Scope, count: usize, body: &str) -> Result<()> {
@@ -87,17 +102,32 @@ async fn push(scope: &Scope, count: usize, body: &str) -> Result<()> {
 
 fn timer(name: &str, due: Due) -> NewJob {
     let (kind, name, feature_set) = (JobKind::Timer, name.into(), String::new());
-    NewJob { kind, name, feature_set, owner: None, body: b"body".into(), due, keep_if_same: false }
+    NewJob {
+        kind,
+        name,
+        feature_set,
+        owner: None,
+        body: b"body".into(),
+        due,
+        keep_if_same: false,
+    }
 }
 
 #[track_caller]
 fn assert_limit(result: Result<impl Debug>, name: &str) {
-    assert!(matches!(&result, Err(Error::Limit(text)) if text.starts_with(&format!("{name}:"))), "{result:?}");
+    assert!(
+        matches!(&result, Err(Error::Limit(text)) if text.starts_with(&format!("{name}:"))),
+        "{result:?}"
+    );
 }
 
 fn options() -> BlobOptions {
     let (name, mime_type) = (Some("a.bin".into()), "application/octet-stream".into());
-    BlobOptions { name, mime_type, keep: Duration::from_secs(600) }
+    BlobOptions {
+        name,
+        mime_type,
+        keep: Duration::from_secs(600),
+    }
 }
 
 async fn add(transaction: &mut Transaction, bytes: &[u8]) -> Result<BlobInfo> {

@@ -2,18 +2,35 @@ use super::*;
 
 async fn pending(site: &Site, name: &str) -> Vec<u64> {
     site.flush().await;
-    site.scope.pending(&agent(name), 0, usize::MAX).await.unwrap().iter().map(|event| event.seq).collect()
+    site.scope
+        .pending(&agent(name), 0, usize::MAX)
+        .await
+        .unwrap()
+        .iter()
+        .map(|event| event.seq)
+        .collect()
 }
 
 /// Waiting, skipped and expired.
 async fn counts(site: &Site, name: &str) -> (u64, u64, u64) {
     site.flush().await;
-    let found = site.scope.subscribers().await.unwrap().list.into_iter().find(|s| s.id.name == name).unwrap();
+    let found = site
+        .scope
+        .subscribers()
+        .await
+        .unwrap()
+        .list
+        .into_iter()
+        .find(|s| s.id.name == name)
+        .unwrap();
     (found.waiting, found.skipped, found.expired)
 }
 
 async fn join(site: &Site, name: &str, presence: Presence) {
-    site.scope.subscribe(&agent(name), "{}", presence).await.unwrap();
+    site.scope
+        .subscribe(&agent(name), "{}", presence)
+        .await
+        .unwrap();
 }
 
 #[tokio::test]
@@ -21,14 +38,36 @@ async fn an_event_comes_back_as_it_was_pushed() {
     let site = Site::new(ROOMY).await;
     let mut transaction = site.scope.begin();
     let (kind, to) = (EventKind::ChannelMessage, Some(agent("b")));
-    let id = transaction.push(NewEvent { kind, to: to.clone(), ..event("hé\0llo") }).await.unwrap();
+    let id = transaction
+        .push(NewEvent {
+            kind,
+            to: to.clone(),
+            ..event("hé\0llo")
+        })
+        .await
+        .unwrap();
     transaction.commit().await.unwrap();
     join(&site, "a", Presence::Durable).await;
     let events = site.scope.pending(&agent("a"), 0, 9).await.unwrap();
     let (at, feature_set, body) = (events[0].at, "news".into(), "hé\0llo".into());
-    assert_eq!(events, [Event { seq: 1, id, at, kind, feature_set, to, body, has_blobs: false }]);
+    assert_eq!(
+        events,
+        [Event {
+            seq: 1,
+            id,
+            at,
+            kind,
+            feature_set,
+            to,
+            body,
+            has_blobs: false
+        }]
+    );
     assert_eq!(site.scope.pending(&agent("a"), 1, 9).await.unwrap(), []);
-    assert!(matches!(site.scope.pending(&agent("nobody"), 0, 9).await, Err(Error::Fenced)));
+    assert!(matches!(
+        site.scope.pending(&agent("nobody"), 0, 9).await,
+        Err(Error::Fenced)
+    ));
 }
 
 #[tokio::test]
@@ -39,13 +78,19 @@ async fn events_settle_once_in_any_order() {
     for seq in [4, 2, 4, 6, 0] {
         site.scope.settle(&agent("a"), seq, Outcome::Skipped);
     }
-    assert_eq!((pending(&site, "a").await, counts(&site, "a").await), (vec![1, 3, 5], (3, 2, 0)));
+    assert_eq!(
+        (pending(&site, "a").await, counts(&site, "a").await),
+        (vec![1, 3, 5], (3, 2, 0))
+    );
     for seq in [1, 3] {
         site.scope.settle(&agent("a"), seq, Outcome::Delivered);
     }
     site.scope.settle(&agent("a"), 2, Outcome::Skipped);
     push(&site.scope, 1, "news").await.unwrap();
-    assert_eq!((pending(&site, "a").await, counts(&site, "a").await), (vec![5, 6], (2, 2, 0)));
+    assert_eq!(
+        (pending(&site, "a").await, counts(&site, "a").await),
+        (vec![5, 6], (2, 2, 0))
+    );
 }
 
 #[tokio::test]
@@ -66,8 +111,20 @@ async fn a_new_subscriber_starts_at_the_oldest_event_that_nobody_settled() {
 #[tokio::test]
 async fn a_full_outbox_refuses_at_the_push_and_again_at_the_commit() {
     for (quotas, name) in [
-        (Quotas { outbox_events: 3, ..ROOMY }, "outbox-events"),
-        (Quotas { outbox_bytes: 12, ..ROOMY }, "outbox-bytes"),
+        (
+            Quotas {
+                outbox_events: 3,
+                ..ROOMY
+            },
+            "outbox-events",
+        ),
+        (
+            Quotas {
+                outbox_bytes: 12,
+                ..ROOMY
+            },
+            "outbox-bytes",
+        ),
     ] {
         let site = Site::new(quotas).await;
         join(&site, "a", Presence::Durable).await;
@@ -93,10 +150,23 @@ async fn commit_together(site: &Site, transactions: &mut [Transaction]) -> Vec<R
 
 #[tokio::test]
 async fn commits_that_share_a_batch_are_refused_one_by_one() {
-    let site = Site::new(Quotas { outbox_events: 5, ..ROOMY }).await;
+    let site = Site::new(Quotas {
+        outbox_events: 5,
+        ..ROOMY
+    })
+    .await;
     join(&site, "a", Presence::Durable).await;
     let mut transactions = Vec::new();
-    for bodies in [&["1"][..], &["stale"], &["2"], &["fenced"], &["3"], &["too", "many", "now"], &["4", "5"], &["6"]] {
+    for bodies in [
+        &["1"][..],
+        &["stale"],
+        &["2"],
+        &["fenced"],
+        &["3"],
+        &["too", "many", "now"],
+        &["4", "5"],
+        &["6"],
+    ] {
         let mut transaction = site.scope.begin();
         for body in bodies {
             transaction.push(event(body)).await.unwrap();
@@ -105,36 +175,69 @@ async fn commits_that_share_a_batch_are_refused_one_by_one() {
     }
     transactions[1].get("", "key").await.unwrap();
     set(&site.scope, "key", b"changed").await.unwrap();
-    transactions[3].fence(Fence { lease: None, subscribers_version: Some(0) });
-    transactions[4].set("", "key", b"with an event".into()).unwrap();
+    transactions[3].fence(Fence {
+        lease: None,
+        subscribers_version: Some(0),
+    });
+    transactions[4]
+        .set("", "key", b"with an event".into())
+        .unwrap();
 
     let outcomes = commit_together(&site, &mut transactions).await;
     use Error::{Conflict, Fenced, Limit};
     let refused = matches!(
         outcomes[..],
-        [Ok(()), Err(Conflict), Ok(()), Err(Fenced), Ok(()), Err(Limit(_)), Ok(()), Err(Limit(_))]
+        [
+            Ok(()),
+            Err(Conflict),
+            Ok(()),
+            Err(Fenced),
+            Ok(()),
+            Err(Limit(_)),
+            Ok(()),
+            Err(Limit(_))
+        ]
     );
     assert!(refused, "{outcomes:?}");
     let events = site.scope.pending(&agent("a"), 0, 9).await.unwrap();
-    let stored: Vec<_> = events.iter().map(|event| (event.seq, &*event.body)).collect();
+    let stored: Vec<_> = events
+        .iter()
+        .map(|event| (event.seq, &*event.body))
+        .collect();
     assert_eq!(stored, [(1, "1"), (2, "2"), (3, "3"), (4, "4"), (5, "5")]);
 }
 
 #[tokio::test]
 async fn a_batch_larger_than_the_outbox_leaves_a_passive_subscriber_the_newest() {
-    let site = Site::new(Quotas { outbox_events: 3, ..ROOMY }).await;
+    let site = Site::new(Quotas {
+        outbox_events: 3,
+        ..ROOMY
+    })
+    .await;
     join(&site, "plain", Presence::Passive).await;
     let mut transactions = [(); 5].map(|()| site.scope.begin());
     for transaction in &mut transactions {
         transaction.push(event("news")).await.unwrap();
     }
-    assert!(commit_together(&site, &mut transactions).await.iter().all(Result::is_ok));
-    assert_eq!((pending(&site, "plain").await, counts(&site, "plain").await), (vec![3, 4, 5], (3, 0, 2)));
+    assert!(
+        commit_together(&site, &mut transactions)
+            .await
+            .iter()
+            .all(Result::is_ok)
+    );
+    assert_eq!(
+        (pending(&site, "plain").await, counts(&site, "plain").await),
+        (vec![3, 4, 5], (3, 0, 2))
+    );
 }
 
 #[tokio::test]
 async fn a_settlement_makes_room_at_once_and_is_written_with_no_other_write() {
-    let site = Site::new(Quotas { outbox_events: 2, ..ROOMY }).await;
+    let site = Site::new(Quotas {
+        outbox_events: 2,
+        ..ROOMY
+    })
+    .await;
     join(&site, "a", Presence::Durable).await;
     push(&site.scope, 2, "news").await.unwrap();
     site.scope.settle(&agent("a"), 1, Outcome::Delivered);
@@ -142,23 +245,40 @@ async fn a_settlement_makes_room_at_once_and_is_written_with_no_other_write() {
     site.scope.settle(&agent("a"), 3, Outcome::Skipped);
     until(async || site.scope.pending(&agent("a"), 0, 9).await.unwrap().len() == 1).await;
     // One settlement of a batch repeats an earlier one, and the next joins the cursor up with it.
-    [3, 2].into_iter().for_each(|seq| site.scope.settle(&agent("a"), seq, Outcome::Skipped));
+    [3, 2]
+        .into_iter()
+        .for_each(|seq| site.scope.settle(&agent("a"), seq, Outcome::Skipped));
     assert_eq!(counts(&site, "a").await, (0, 2, 0));
 }
 
 #[tokio::test]
 async fn passive_and_transient_subscribers_lose_events_rather_than_fill_the_outbox() {
-    for quotas in [Quotas { outbox_events: 3, ..ROOMY }, Quotas { outbox_bytes: 13, ..ROOMY }] {
+    for quotas in [
+        Quotas {
+            outbox_events: 3,
+            ..ROOMY
+        },
+        Quotas {
+            outbox_bytes: 13,
+            ..ROOMY
+        },
+    ] {
         let site = Site::new(quotas).await;
         join(&site, "plain", Presence::Passive).await;
         join(&site, "~watch", Presence::Transient).await;
         push(&site.scope, 3, "news").await.unwrap();
         site.scope.settle(&agent("~watch"), 2, Outcome::Delivered);
         push(&site.scope, 2, "news").await.unwrap();
-        assert_eq!((pending(&site, "plain").await, counts(&site, "plain").await), (vec![3, 4, 5], (3, 0, 2)));
+        assert_eq!(
+            (pending(&site, "plain").await, counts(&site, "plain").await),
+            (vec![3, 4, 5], (3, 0, 2))
+        );
         assert_eq!(counts(&site, "~watch").await, (3, 0, 1));
         join(&site, "plain", Presence::Durable).await;
-        assert!(matches!(push(&site.scope, 1, "news").await, Err(Error::Limit(_))));
+        assert!(matches!(
+            push(&site.scope, 1, "news").await,
+            Err(Error::Limit(_))
+        ));
     }
 }
 
@@ -168,13 +288,27 @@ async fn only_a_changed_grant_or_membership_fences_a_commit() {
     join(&site, "a", Presence::Durable).await;
     let before = site.scope.subscribers().await.unwrap();
     join(&site, "a", Presence::Durable).await;
-    site.scope.subscribe(&agent("a"), "other", Presence::Passive).await.unwrap();
-    assert!(matches!(site.scope.subscribe(&agent("a"), "other", Presence::Transient).await, Err(Error::Invalid(_))));
+    site.scope
+        .subscribe(&agent("a"), "other", Presence::Passive)
+        .await
+        .unwrap();
+    assert!(matches!(
+        site.scope
+            .subscribe(&agent("a"), "other", Presence::Transient)
+            .await,
+        Err(Error::Invalid(_))
+    ));
     assert_eq!(site.scope.subscribers().await.unwrap(), before);
 
-    site.scope.subscribe(&agent("a"), "narrower", Presence::Durable).await.unwrap();
+    site.scope
+        .subscribe(&agent("a"), "narrower", Presence::Durable)
+        .await
+        .unwrap();
     let mut transaction = site.scope.begin();
-    transaction.fence(Fence { lease: None, subscribers_version: Some(before.version) });
+    transaction.fence(Fence {
+        lease: None,
+        subscribers_version: Some(before.version),
+    });
     transaction.push(event("news")).await.unwrap();
     assert!(matches!(transaction.commit().await, Err(Error::Fenced)));
 }
@@ -183,8 +317,18 @@ async fn only_a_changed_grant_or_membership_fences_a_commit() {
 async fn subscribers_are_bounded() {
     let site = Site::new(ROOMY).await;
     let names: Vec<_> = (0..256).map(|n| n.to_string()).collect();
-    futures_util::future::join_all(names.iter().map(|name| join(&site, name, Presence::Durable))).await;
-    assert_limit(site.scope.subscribe(&agent("more"), "{}", Presence::Passive).await, "subscribers");
+    futures_util::future::join_all(
+        names
+            .iter()
+            .map(|name| join(&site, name, Presence::Durable)),
+    )
+    .await;
+    assert_limit(
+        site.scope
+            .subscribe(&agent("more"), "{}", Presence::Passive)
+            .await,
+        "subscribers",
+    );
     site.scope.unsubscribe(&agent("0"));
     join(&site, "more", Presence::Passive).await;
 }
@@ -196,7 +340,14 @@ async fn the_sweep_keeps_a_hundred_settled_events() {
     push(&site.scope, 5000, "news").await.unwrap();
     (1..=4990).for_each(|seq| site.scope.settle(&agent("a"), seq, Outcome::Delivered));
     site.sweep().await;
-    let kept: Vec<_> = site.scope.recent(1000).await.unwrap().iter().map(|event| event.seq).collect();
+    let kept: Vec<_> = site
+        .scope
+        .recent(1000)
+        .await
+        .unwrap()
+        .iter()
+        .map(|event| event.seq)
+        .collect();
     assert_eq!(kept, Vec::from_iter(4891..=5000));
 }
 
@@ -214,19 +365,32 @@ async fn events_and_absent_subscribers_last_a_week_but_not_fifteen_days() {
     site.clock.shift(8 * DAY);
     site.sweep().await;
     assert_eq!(site.scope.subscribers().await.unwrap().list.len(), 1);
-    assert_eq!((pending(&site, "present").await, counts(&site, "present").await), (vec![3], (1, 0, 2)));
+    assert_eq!(
+        (
+            pending(&site, "present").await,
+            counts(&site, "present").await
+        ),
+        (vec![3], (1, 0, 2))
+    );
 }
 
 #[tokio::test]
 async fn changes_reach_this_host_at_once_and_others_soon() {
     let site = Site::new(ROOMY).await;
-    site.scope.subscribe(&agent("a"), "{}", Presence::Durable).await.unwrap();
+    site.scope
+        .subscribe(&agent("a"), "{}", Presence::Durable)
+        .await
+        .unwrap();
     let (store, other) = site.another_host().await;
     let unrelated = store.scope("local", "unrelated", ROOMY).await.unwrap();
-    let (mut here, mut there, elsewhere) = (site.scope.changes(), other.changes(), unrelated.changes());
+    let (mut here, mut there, elsewhere) =
+        (site.scope.changes(), other.changes(), unrelated.changes());
     push(&site.scope, 1, "news").await.unwrap();
     assert!(here.borrow_and_update().has_changed());
-    tokio::time::timeout(DEADLINE, there.changed()).await.unwrap().unwrap();
+    tokio::time::timeout(DEADLINE, there.changed())
+        .await
+        .unwrap()
+        .unwrap();
 
     site.scope.settle(&agent("a"), 1, Outcome::Delivered);
     set(&site.scope, "key", b"value").await.unwrap();

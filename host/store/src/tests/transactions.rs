@@ -15,7 +15,14 @@ async fn a_conflict_leaves_no_key_event_or_job() {
     assert!(!transaction.has_writes());
     assert_eq!(get(&site.scope, "key").await, None);
     assert_eq!(site.scope.recent(9).await.unwrap(), []);
-    assert_eq!(site.scope.jobs(JobKind::Timer, &[""], &[], 9).await.unwrap().due, []);
+    assert_eq!(
+        site.scope
+            .jobs(JobKind::Timer, &[""], &[], 9)
+            .await
+            .unwrap()
+            .due,
+        []
+    );
 }
 
 #[tokio::test]
@@ -53,7 +60,13 @@ async fn writes_beyond_what_was_read_do_not_conflict() {
     transaction.get("", "b").await.unwrap();
     transaction.set("", "b", vec![]).unwrap();
     set(&site.scope, "a2", b"").await.unwrap();
-    set(&site.store.scope("local", "other", ROOMY).await.unwrap(), "b", b"").await.unwrap();
+    set(
+        &site.store.scope("local", "other", ROOMY).await.unwrap(),
+        "b",
+        b"",
+    )
+    .await
+    .unwrap();
     transaction.commit().await.unwrap();
 }
 
@@ -67,10 +80,25 @@ async fn a_commit_that_was_polled_survives_being_dropped() {
 
 #[tokio::test]
 async fn the_store_quota_refuses_only_growth() {
-    let site = Site::new(Quotas { store_bytes: 1000, ..ROOMY }).await;
+    let site = Site::new(Quotas {
+        store_bytes: 1000,
+        ..ROOMY
+    })
+    .await;
     set(&site.scope, "a", &[0; 900]).await.unwrap();
     assert_limit(set(&site.scope, "b", &[0; 100]).await, "store-bytes");
-    let lowered = site.store.scope("local", "test", Quotas { store_bytes: 10, ..ROOMY }).await.unwrap();
+    let lowered = site
+        .store
+        .scope(
+            "local",
+            "test",
+            Quotas {
+                store_bytes: 10,
+                ..ROOMY
+            },
+        )
+        .await
+        .unwrap();
     set(&lowered, "a", &[0; 800]).await.unwrap();
     delete(&lowered, "a").await.unwrap();
     set(&site.scope, "b", &[0; 960]).await.unwrap();
@@ -80,12 +108,33 @@ async fn the_store_quota_refuses_only_growth() {
 async fn sizes_buffers_and_pages_are_bounded() {
     let site = Site::new(ROOMY).await;
     let mut transaction = site.scope.begin();
-    assert!(matches!(transaction.set("", &"k".repeat(1025), vec![]), Err(Error::Invalid(_))));
-    assert!(matches!(transaction.get(&"b".repeat(129), "").await, Err(Error::Invalid(_))));
-    assert_limit(transaction.set("", "k", vec![0; (1 << 20) + 1]), "value-bytes");
-    (0..40).try_for_each(|_| transaction.set("", "0", vec![0; 1 << 20])).unwrap();
-    assert_limit((0..40).try_for_each(|key| transaction.set("", &key.to_string(), vec![0; 1 << 20])), "commit-bytes");
-    assert_eq!(transaction.scan("", "", None, usize::MAX).await.unwrap().len(), 4);
+    assert!(matches!(
+        transaction.set("", &"k".repeat(1025), vec![]),
+        Err(Error::Invalid(_))
+    ));
+    assert!(matches!(
+        transaction.get(&"b".repeat(129), "").await,
+        Err(Error::Invalid(_))
+    ));
+    assert_limit(
+        transaction.set("", "k", vec![0; (1 << 20) + 1]),
+        "value-bytes",
+    );
+    (0..40)
+        .try_for_each(|_| transaction.set("", "0", vec![0; 1 << 20]))
+        .unwrap();
+    assert_limit(
+        (0..40).try_for_each(|key| transaction.set("", &key.to_string(), vec![0; 1 << 20])),
+        "commit-bytes",
+    );
+    assert_eq!(
+        transaction
+            .scan("", "", None, usize::MAX)
+            .await
+            .unwrap()
+            .len(),
+        4
+    );
     let read_many = async {
         for key in 0..20_000 {
             transaction.get("", &format!("{key:1000}")).await?;
@@ -99,10 +148,15 @@ async fn sizes_buffers_and_pages_are_bounded() {
 async fn a_scan_reads_on_past_pages_that_the_transaction_has_deleted() {
     let site = Site::new(ROOMY).await;
     let (mut transaction, keys) = (site.scope.begin(), ["a", "b", "c", "d", "e", "f", "g"]);
-    keys.iter().try_for_each(|key| transaction.set("", key, vec![0; 1 << 20])).unwrap();
+    keys.iter()
+        .try_for_each(|key| transaction.set("", key, vec![0; 1 << 20]))
+        .unwrap();
     transaction.commit().await.unwrap();
     assert_eq!(transaction.scan("", "", None, 9).await.unwrap().len(), 4);
-    keys[..6].iter().try_for_each(|key| transaction.delete("", key)).unwrap();
+    keys[..6]
+        .iter()
+        .try_for_each(|key| transaction.delete("", key))
+        .unwrap();
     transaction.set("", "h", Vec::new()).unwrap();
     let page = transaction.scan("", "", None, 9).await.unwrap();
     assert_eq!(Vec::from_iter(page.iter().map(|(key, _)| key)), ["g", "h"]);

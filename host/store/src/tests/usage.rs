@@ -7,9 +7,18 @@ const HOUR: Millis = DAY / 24;
 #[tokio::test]
 async fn a_tenants_scopes_share_one_allowance() {
     let site = Site::new(ROOMY).await;
-    let meter = Meter { allowance: Arc::default(), events: Arc::default() };
+    let meter = Meter {
+        allowance: Arc::default(),
+        events: Arc::default(),
+    };
     meter.allowance.set(10_000);
-    let open = async |name| site.store.scope("acme", name, ROOMY).await.unwrap().metered(meter.clone());
+    let open = async |name| {
+        site.store
+            .scope("acme", name, ROOMY)
+            .await
+            .unwrap()
+            .metered(meter.clone())
+    };
     let (a, b) = (open("a").await, open("b").await);
     set(&a, "key", &[0; 6000]).await.unwrap();
     push(&b, 2, &"e".repeat(1000)).await.unwrap();
@@ -32,28 +41,67 @@ async fn a_tenants_scopes_share_one_allowance() {
 async fn usage_written_twice_counts_once_and_goes_with_its_tenant() {
     let site = Site::new(ROOMY).await;
     let store = &site.store;
-    let key = |start| UsageKey { start, tenant: "acme".into(), deployment: "a".into() };
-    let used = |calls, stored_bytes| Used { calls, stored_bytes, ..Used::default() };
+    let key = |start| UsageKey {
+        start,
+        tenant: "acme".into(),
+        deployment: "a".into(),
+    };
+    let used = |calls, stored_bytes| Used {
+        calls,
+        stored_bytes,
+        ..Used::default()
+    };
     let read = async |tenant: Option<&str>| {
         let tenant = tenant.map(String::from);
-        let filter = UsageFilter { tenant, deployment: None, since: 0, until: 2 * DAY, step: DAY, limit: usize::MAX };
+        let filter = UsageFilter {
+            tenant,
+            deployment: None,
+            since: 0,
+            until: 2 * DAY,
+            step: DAY,
+            limit: usize::MAX,
+        };
         store.usage(filter).await.unwrap()
     };
-    for (writer, start, calls) in [("one", DAY, 1), ("one", DAY, 5), ("two", DAY, 2), ("two", DAY + HOUR, 3)] {
-        store.write_usage(writer.into(), 0, vec![(key(start), used(calls, calls * 10))]).await.unwrap();
+    for (writer, start, calls) in [
+        ("one", DAY, 1),
+        ("one", DAY, 5),
+        ("two", DAY, 2),
+        ("two", DAY + HOUR, 3),
+    ] {
+        store
+            .write_usage(
+                writer.into(),
+                0,
+                vec![(key(start), used(calls, calls * 10))],
+            )
+            .await
+            .unwrap();
     }
     assert_eq!(read(Some("acme")).await, [(key(DAY), used(10, 50))]);
 
-    let record = RecordKey { tenant: "acme".into(), kind: "tenant".into(), name: String::new() };
-    store.write_records(0, vec![(record, Some("deleted".into()))], Vec::new()).await.unwrap();
+    let record = RecordKey {
+        tenant: "acme".into(),
+        kind: "tenant".into(),
+        name: String::new(),
+    };
+    store
+        .write_records(0, vec![(record, Some("deleted".into()))], Vec::new())
+        .await
+        .unwrap();
     store.purge("acme", None).await.unwrap();
-    let late = store.write_usage("one".into(), 0, vec![(key(DAY), used(6, 0))]).await;
+    let late = store
+        .write_usage("one".into(), 0, vec![(key(DAY), used(6, 0))])
+        .await;
     assert!(matches!(late, Err(Error::Conflict)), "{late:?}");
     assert_eq!(read(None).await, []);
 }
 
 fn meter(bytes: u64) -> Meter {
-    let meter = Meter { allowance: Arc::default(), events: Arc::default() };
+    let meter = Meter {
+        allowance: Arc::default(),
+        events: Arc::default(),
+    };
     meter.allowance.set(bytes);
     meter
 }
@@ -61,7 +109,13 @@ fn meter(bytes: u64) -> Meter {
 #[tokio::test]
 async fn unfinished_blobs_of_all_a_tenants_scopes_count_together() {
     let (site, meter) = (Site::new(ROOMY).await, meter(10_000));
-    let open = async |name| site.store.scope("acme", name, ROOMY).await.unwrap().metered(meter.clone());
+    let open = async |name| {
+        site.store
+            .scope("acme", name, ROOMY)
+            .await
+            .unwrap()
+            .metered(meter.clone())
+    };
     let (mut a, mut b) = (open("a").await.begin(), open("b").await.begin());
     add(&mut a, &[0; 6000]).await.unwrap();
     assert_limit(add(&mut b, &[0; 6000]).await, "storage");
@@ -73,21 +127,49 @@ async fn unfinished_blobs_of_all_a_tenants_scopes_count_together() {
 async fn grants_sessions_and_pins_count_past_the_first_mebibyte() {
     let (site, meter) = (Site::new(ROOMY).await, meter(100_000));
     site.store.set_allowance("acme", meter.allowance.clone());
-    let scope = site.store.scope("acme", "a", ROOMY).await.unwrap().metered(meter);
+    let scope = site
+        .store
+        .scope("acme", "a", ROOMY)
+        .await
+        .unwrap()
+        .metered(meter);
     let large = "g".repeat(600_000);
-    scope.subscribe(&agent("first"), &large, Presence::Durable).await.unwrap();
-    assert_limit(scope.subscribe(&agent("second"), &large, Presence::Durable).await, "storage");
-    assert_limit(scope.swap_kept("pins", None, large.clone().into()).await, "storage");
-    let session = SessionKey { id: "id".into(), tenant: "acme".into(), owner: "ann".into() };
+    scope
+        .subscribe(&agent("first"), &large, Presence::Durable)
+        .await
+        .unwrap();
+    assert_limit(
+        scope
+            .subscribe(&agent("second"), &large, Presence::Durable)
+            .await,
+        "storage",
+    );
+    assert_limit(
+        scope.swap_kept("pins", None, large.clone().into()).await,
+        "storage",
+    );
+    let session = SessionKey {
+        id: "id".into(),
+        tenant: "acme".into(),
+        owner: "ann".into(),
+    };
     assert_limit(site.store.create_session(&session, large).await, "storage");
     // A grant can always be narrowed.
-    scope.subscribe(&agent("first"), "{}", Presence::Durable).await.unwrap();
+    scope
+        .subscribe(&agent("first"), "{}", Presence::Durable)
+        .await
+        .unwrap();
 }
 
 #[tokio::test]
 async fn checkpoints_count_and_a_full_bucket_can_still_be_emptied() {
     let (site, meter) = (Site::new(ROOMY).await, meter(1 << 20));
-    let scope = site.store.scope("acme", "a", ROOMY).await.unwrap().metered(meter);
+    let scope = site
+        .store
+        .scope("acme", "a", ROOMY)
+        .await
+        .unwrap()
+        .metered(meter);
     let write = async |value: Option<u8>| {
         let mut transaction = scope.begin();
         match value {
@@ -108,9 +190,23 @@ async fn checkpoints_count_and_a_full_bucket_can_still_be_emptied() {
 async fn the_rows_of_deleted_records_are_used_again() {
     let site = Site::new(ROOMY).await;
     for round in 0..150 {
-        let key = RecordKey { tenant: "acme".into(), kind: "token".into(), name: round.to_string() };
-        site.store.write_records(2 * round, vec![(key.clone(), Some("text".into()))], Vec::new()).await.unwrap();
-        site.store.write_records(2 * round + 1, vec![(key, None)], Vec::new()).await.unwrap();
+        let key = RecordKey {
+            tenant: "acme".into(),
+            kind: "token".into(),
+            name: round.to_string(),
+        };
+        site.store
+            .write_records(
+                2 * round,
+                vec![(key.clone(), Some("text".into()))],
+                Vec::new(),
+            )
+            .await
+            .unwrap();
+        site.store
+            .write_records(2 * round + 1, vec![(key, None)], Vec::new())
+            .await
+            .unwrap();
     }
     assert!(site.store.records_since(0).await.unwrap().len() < 60);
 }

@@ -41,7 +41,8 @@ impl Changes {
             if entry.as_ref().is_ok_and(walk::is_folder) {
                 continue;
             }
-            let Ok((metadata, entry)) = entry.and_then(|entry| Ok((entry.metadata()?, entry))) else {
+            let Ok((metadata, entry)) = entry.and_then(|entry| Ok((entry.metadata()?, entry)))
+            else {
                 saw_everything = false;
                 continue;
             };
@@ -58,7 +59,9 @@ impl Changes {
         }
         // The walk also misses a file that is newly ignored, or in a folder that cannot be read just now.
         for path in snapshot.paths().filter(|path| !seen.contains(*path)) {
-            match fs::symlink_metadata(root.join(path)).map(|metadata| metadata.is_dir()).map_err(|error| error.kind())
+            match fs::symlink_metadata(root.join(path))
+                .map(|metadata| metadata.is_dir())
+                .map_err(|error| error.kind())
             {
                 Ok(true) | Err(io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
                     changes.add(Kind::Deleted, path, None);
@@ -71,7 +74,10 @@ impl Changes {
     }
 
     fn add(&mut self, kind: Kind, path: &str, stamp: Option<Stamp>) {
-        self.files.entry(kind).or_default().insert(path.into(), stamp);
+        self.files
+            .entry(kind)
+            .or_default()
+            .insert(path.into(), stamp);
     }
 
     pub fn take(&mut self, kind: Kind) -> Files {
@@ -89,13 +95,18 @@ impl Kind {
             Self::Deleted => ("Deleted", "files:deleted"),
         };
         let named: Vec<_> = files.keys().take(NAMED_PATHS).collect();
-        let mut lines: Vec<_> = named.iter().map(|path| one_line(path).into_owned()).collect();
+        let mut lines: Vec<_> = named
+            .iter()
+            .map(|path| one_line(path).into_owned())
+            .collect();
         lines.extend(count_by_folder(files.keys().skip(NAMED_PATHS)));
         let text = match files.len() {
             1 => format!("{verb} {}", lines.concat()),
             count => format!("{verb} {count} files:\n{}", lines.join("\n")),
         };
-        Event::text(text).tag(tag).origin(&json!({ "paths": named, "count": files.len() }))
+        Event::text(text)
+            .tag(tag)
+            .origin(&json!({ "paths": named, "count": files.len() }))
     }
 }
 
@@ -109,6 +120,10 @@ fn count_by_folder<'a>(paths: impl Iterator<Item = &'a String>) -> Vec<String> {
             _ => elsewhere += 1,
         }
     }
-    let counted = folders.iter().map(|(top, count)| format!("[and {count} more in {}/]", one_line(top)));
-    counted.chain((elsewhere > 0).then(|| format!("[and {elsewhere} more]"))).collect()
+    let counted = folders
+        .iter()
+        .map(|(top, count)| format!("[and {count} more in {}/]", one_line(top)));
+    counted
+        .chain((elsewhere > 0).then(|| format!("[and {elsewhere} more]")))
+        .collect()
 }

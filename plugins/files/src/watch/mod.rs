@@ -9,7 +9,9 @@ mod snapshot;
 use std::{path::Path, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use vivarium_sdk::{Error, ErrorKind, Event, Result, events, on_start, on_timer, settings, store, timers::Timer};
+use vivarium_sdk::{
+    Error, ErrorKind, Event, Result, events, on_start, on_timer, settings, store, timers::Timer,
+};
 
 use self::{
     changes::{Changes, Kind},
@@ -32,9 +34,14 @@ struct State {
 #[on_start(feature = "files.watch")]
 fn start_watching() -> Result<()> {
     let seconds: f64 = settings::parse("watch_seconds")?;
-    let interval = Duration::try_from_secs_f64(seconds).ok().filter(|interval| interval.as_millis() >= 100);
-    let interval = interval
-        .ok_or_else(|| Error::invalid(format!("the setting `watch_seconds` is {seconds}; it must be 0.1 or more")))?;
+    let interval = Duration::try_from_secs_f64(seconds)
+        .ok()
+        .filter(|interval| interval.as_millis() >= 100);
+    let interval = interval.ok_or_else(|| {
+        Error::invalid(format!(
+            "the setting `watch_seconds` is {seconds}; it must be 0.1 or more"
+        ))
+    })?;
     Timer::every(interval).name("watch").set(&())?;
     look()
 }
@@ -60,7 +67,11 @@ fn look() -> Result<()> {
             state.paused = push(Event::text(text).tag("files:paused"))?;
         }
     }
-    if state == before { Ok(()) } else { store::set(STATE, &state) }
+    if state == before {
+        Ok(())
+    } else {
+        store::set(STATE, &state)
+    }
 }
 
 /// Pushes one event for each kind of change, and moves the snapshot on by those that were taken.
@@ -70,15 +81,26 @@ fn report(
     state: &mut State,
     mut push: impl FnMut(Event) -> Result<bool>,
 ) -> Result<()> {
-    for (index, kind) in Kind::ALL.into_iter().enumerate().cycle().skip(state.turn).take(Kind::ALL.len()) {
+    for (index, kind) in Kind::ALL
+        .into_iter()
+        .enumerate()
+        .cycle()
+        .skip(state.turn)
+        .take(Kind::ALL.len())
+    {
         let files = changes.take(kind);
         if state.seeded && !files.is_empty() && !push(kind.event(&files)?)? {
             state.turn = index;
             break;
         }
-        files.into_iter().for_each(|(path, stamp)| snapshot.set(path, stamp));
+        files
+            .into_iter()
+            .for_each(|(path, stamp)| snapshot.set(path, stamp));
     }
-    changes.now_ignored.into_iter().for_each(|path| snapshot.set(path, None));
+    changes
+        .now_ignored
+        .into_iter()
+        .for_each(|path| snapshot.set(path, None));
     state.seeded = true;
     Ok(())
 }
@@ -106,7 +128,11 @@ mod tests {
 
     impl Watched {
         fn new(files: &[(&str, &str)]) -> Self {
-            let mut this = Self { tree: Tree::with(files), snapshot: Snapshot::default(), state: State::default() };
+            let mut this = Self {
+                tree: Tree::with(files),
+                snapshot: Snapshot::default(),
+                state: State::default(),
+            };
             assert_eq!(this.look(9), [""; 0], "the first look is silent");
             this
         }
@@ -132,11 +158,17 @@ mod tests {
         watched.tree.put("changed.txt", "22");
         fs::remove_file(watched.tree.root().join("gone.txt")).unwrap();
         let events = watched.look(9);
-        let expected =
-            [("files:created", "deep/new.txt"), ("files:modified", "changed.txt"), ("files:deleted", "gone")];
+        let expected = [
+            ("files:created", "deep/new.txt"),
+            ("files:modified", "changed.txt"),
+            ("files:deleted", "gone"),
+        ];
         assert_eq!(events.len(), 3);
         for (event, (tag, path)) in events.iter().zip(expected) {
-            assert!(event.contains(tag) && event.contains(path) && !event.contains("same"), "{event}");
+            assert!(
+                event.contains(tag) && event.contains(path) && !event.contains("same"),
+                "{event}"
+            );
         }
         assert_eq!(watched.look(9), [""; 0]);
     }
@@ -147,7 +179,11 @@ mod tests {
         (0..2000).for_each(|index| watched.tree.put(&format!("many/{index}"), ""));
         let events = watched.look(9);
         assert_eq!(events.len(), 1);
-        assert!(events[0].contains("Created 2000 files") && events[0].len() < 4000, "{}", events[0]);
+        assert!(
+            events[0].contains("Created 2000 files") && events[0].len() < 4000,
+            "{}",
+            events[0]
+        );
     }
 
     #[test]
@@ -168,7 +204,10 @@ mod tests {
         watched.tree.put(".gitignore", "target\n");
         watched.tree.put("target/b", "");
         let events = watched.look(9);
-        assert!(events.len() == 1 && events[0].contains("Modified .gitignore"), "{events:?}");
+        assert!(
+            events.len() == 1 && events[0].contains("Modified .gitignore"),
+            "{events:?}"
+        );
         assert_eq!(watched.snapshot.get("target/a"), None);
     }
 

@@ -15,8 +15,14 @@ pub struct Stamp(u64, u64);
 
 impl Stamp {
     pub fn of(metadata: &Metadata) -> Self {
-        let modified = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        Self(metadata.len(), modified.unwrap_or_default().as_nanos() as u64)
+        let modified = metadata
+            .modified()
+            .ok()
+            .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        Self(
+            metadata.len(),
+            modified.unwrap_or_default().as_nanos() as u64,
+        )
     }
 }
 
@@ -70,6 +76,8 @@ impl Snapshot {
 
 /// FNV-1a, folded to a byte. The result is stored, and the standard hasher may change between releases.
 fn shard_of(path: &str) -> u8 {
-    let hash = path.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    let hash = path.bytes().fold(0x811c_9dc5_u32, |hash, byte| {
+        (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+    });
     (hash ^ (hash >> 8)) as u8
 }

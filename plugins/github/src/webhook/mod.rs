@@ -14,15 +14,23 @@ use summary::{Summary, line};
 
 #[on_webhook(feature = "github.events")]
 fn github(request: Request) -> Result<Response> {
-    let Some(kind) = request.header("x-github-event").filter(|kind| is_word(kind)) else {
+    let Some(kind) = request
+        .header("x-github-event")
+        .filter(|kind| is_word(kind))
+    else {
         return Ok(answer(400, "X-GitHub-Event must name the event"));
     };
-    let delivery = request.header("x-github-delivery").filter(|id| !id.is_empty());
+    let delivery = request
+        .header("x-github-delivery")
+        .filter(|id| !id.is_empty());
     if delivery.is_some_and(|id| id.len() > 128) {
         return Ok(answer(400, "X-GitHub-Delivery is over 128 bytes"));
     }
     let Some(payload) = payload(&request.body) else {
-        return Ok(answer(400, "The body must be a JSON object, or a form with one in `payload`"));
+        return Ok(answer(
+            400,
+            "The body must be a JSON object, or a form with one in `payload`",
+        ));
     };
     if kind == "ping" {
         return Ok(answer(200, "pong"));
@@ -38,7 +46,9 @@ fn github(request: Request) -> Result<Response> {
 
 /// GitHub shows this under Recent Deliveries.
 fn answer(status: u16, words: &str) -> Response {
-    Response::new(status).with_header("content-type", "text/plain").with_body(words)
+    Response::new(status)
+        .with_header("content-type", "text/plain")
+        .with_body(words)
 }
 
 /// The body decides its format, since the signature does not cover `Content-Type`.
@@ -52,7 +62,10 @@ fn payload(body: &[u8]) -> Option<Value> {
 
 /// Whether it can be part of a tag. Some actions are the sender's own words.
 fn is_word(text: &str) -> bool {
-    (1..=200).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._:-".contains(&byte))
+    (1..=200).contains(&text.len())
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"._:-".contains(&byte))
 }
 
 fn event(kind: &str, delivery: Option<&str>, payload: &Value) -> Result<Event> {
@@ -76,12 +89,22 @@ fn event(kind: &str, delivery: Option<&str>, payload: &Value) -> Result<Event> {
     let mut tags = vec![format!("github:{kind}")];
     let facets = [
         ("action", action),
-        ("repo", repository.map(|name| name.replace('/', ":").to_lowercase())),
-        ("review", line(&payload["review"]["state"]).map(|state| state.to_lowercase())),
+        (
+            "repo",
+            repository.map(|name| name.replace('/', ":").to_lowercase()),
+        ),
+        (
+            "review",
+            line(&payload["review"]["state"]).map(|state| state.to_lowercase()),
+        ),
         ("conclusion", line(&payload[kind]["conclusion"])),
     ];
     for (key, value) in facets {
-        tags.extend(value.filter(|value| is_word(value)).map(|value| format!("github:{key}={value}")));
+        tags.extend(
+            value
+                .filter(|value| is_word(value))
+                .map(|value| format!("github:{key}={value}")),
+        );
     }
     tags.extend(summary::is_merge(kind, payload).then(|| "github:merged".into()));
     match payload["sender"]["type"].as_str() {
@@ -89,5 +112,8 @@ fn event(kind: &str, delivery: Option<&str>, payload: &Value) -> Result<Event> {
         Some("User") => tags.push("chat:from-human".into()),
         _ => {}
     }
-    tags.into_iter().fold(Event::text(summary.text), Event::tag).to_everyone().origin(&origin)
+    tags.into_iter()
+        .fold(Event::text(summary.text), Event::tag)
+        .to_everyone()
+        .origin(&origin)
 }

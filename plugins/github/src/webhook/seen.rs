@@ -21,7 +21,8 @@ pub fn record(id: &str) -> Result<bool> {
 
 /// Stored lists outlive a build, and the standard library's hash may change between builds.
 fn list_of(id: &str) -> u32 {
-    id.bytes().fold(0, |hash, byte| (hash * 31 + u32::from(byte)) % LIST_COUNT)
+    id.bytes()
+        .fold(0, |hash, byte| (hash * 31 + u32::from(byte)) % LIST_COUNT)
 }
 
 fn add(list: &mut Vec<String>, id: &str) -> bool {
@@ -39,8 +40,13 @@ mod tests {
 
     #[test]
     fn the_last_ten_thousand_are_remembered_and_the_oldest_forgotten() {
-        let id =
-            |n: u64| format!("{:08x}-5d2e-11f0-8a61-{:012x}", n * 7919, n.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 16);
+        let id = |n: u64| {
+            format!(
+                "{:08x}-5d2e-11f0-8a61-{:012x}",
+                n * 7919,
+                n.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 16
+            )
+        };
         let mut lists = vec![Vec::new(); LIST_COUNT as usize];
         let mut is_new = |n| add(&mut lists[list_of(&id(n)) as usize], &id(n));
         assert!((0..50_000).all(&mut is_new));

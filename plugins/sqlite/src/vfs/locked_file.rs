@@ -59,7 +59,11 @@ pub unsafe extern "C" fn open(
         (*file).pMethods = std::ptr::null();
         CStr::from_ptr(name).to_string_lossy()
     };
-    let strongest = if flags & ffi::SQLITE_OPEN_READWRITE == 0 { Mode::Shared } else { Mode::Exclusive };
+    let strongest = if flags & ffi::SQLITE_OPEN_READWRITE == 0 {
+        Mode::Shared
+    } else {
+        Mode::Exclusive
+    };
     let lock = match DatabaseLock::open(Path::new(&*path), strongest) {
         Ok(lock) => lock,
         Err(error) => return fail(error),
@@ -84,7 +88,11 @@ pub unsafe extern "C" fn open(
             ..own
         };
         let addition = file.byte_add(offset()).cast::<Addition>();
-        addition.write(Addition { methods, own_close: own.xClose, lock });
+        addition.write(Addition {
+            methods,
+            own_close: own.xClose,
+            lock,
+        });
         (*file).pMethods = &raw const (*addition).methods;
     }
     ffi::SQLITE_OK
@@ -109,7 +117,9 @@ unsafe extern "C" fn close(file: *mut ffi::sqlite3_file) -> c_int {
     // SAFETY: only a file with an addition has this method, and SQLite calls it once.
     unsafe {
         let addition = file.byte_add(offset()).cast::<Addition>().read();
-        addition.own_close.map_or(ffi::SQLITE_OK, |close| close(file))
+        addition
+            .own_close
+            .map_or(ffi::SQLITE_OK, |close| close(file))
     }
 }
 
@@ -124,15 +134,19 @@ unsafe extern "C" fn raise(file: *mut ffi::sqlite3_file, wanted: c_int) -> c_int
 
 unsafe extern "C" fn lower(file: *mut ffi::sqlite3_file, wanted: c_int) -> c_int {
     // SAFETY: only a file with an addition has this method, and there is one thread.
-    unsafe { lock_of(file) }.lower(level(wanted)).map_or_else(fail, |()| ffi::SQLITE_OK)
+    unsafe { lock_of(file) }
+        .lower(level(wanted))
+        .map_or_else(fail, |()| ffi::SQLITE_OK)
 }
 
 unsafe extern "C" fn check_reserved(file: *mut ffi::sqlite3_file, answer: *mut c_int) -> c_int {
     // SAFETY: only a file with an addition has this method, there is one thread, and SQLite passes room for the answer.
     unsafe {
-        lock_of(file).is_reserved().map_or_else(fail, |is_reserved| {
-            answer.write(is_reserved.into());
-            ffi::SQLITE_OK
-        })
+        lock_of(file)
+            .is_reserved()
+            .map_or_else(fail, |is_reserved| {
+                answer.write(is_reserved.into());
+                ffi::SQLITE_OK
+            })
     }
 }

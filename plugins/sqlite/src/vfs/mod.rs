@@ -54,7 +54,8 @@ pub fn register() {
 
 fn unlocked() -> &'static ffi::sqlite3_vfs {
     // SAFETY: the result is null or one of SQLite's static structures.
-    unsafe { ffi::sqlite3_vfs_find(c"unix-none".as_ptr()).as_ref() }.expect("SQLite has it on every Unix and WASI")
+    unsafe { ffi::sqlite3_vfs_find(c"unix-none".as_ptr()).as_ref() }
+        .expect("SQLite has it on every Unix and WASI")
 }
 
 unsafe extern "C" fn open_unlocked(
@@ -65,7 +66,11 @@ unsafe extern "C" fn open_unlocked(
     granted: *mut c_int,
 ) -> c_int {
     // SAFETY: the arguments are SQLite's own, and `vfs` is a copy of the structure that this function belongs to.
-    unlocked().xOpen.map_or(ffi::SQLITE_CANTOPEN, |open| unsafe { open(vfs, name, file, flags, granted) })
+    unlocked()
+        .xOpen
+        .map_or(ffi::SQLITE_CANTOPEN, |open| unsafe {
+            open(vfs, name, file, flags, granted)
+        })
 }
 
 unsafe extern "C" fn open_for_reading<const LOCKS: bool>(
@@ -79,17 +84,37 @@ unsafe extern "C" fn open_for_reading<const LOCKS: bool>(
         | ffi::SQLITE_OPEN_CREATE
         | ffi::SQLITE_OPEN_EXCLUSIVE
         | ffi::SQLITE_OPEN_DELETEONCLOSE;
-    let open = if LOCKS { locked_file::open } else { open_unlocked };
+    let open = if LOCKS {
+        locked_file::open
+    } else {
+        open_unlocked
+    };
     // SAFETY: the arguments are SQLite's own.
-    unsafe { open(vfs, name, file, flags & !WRITING | ffi::SQLITE_OPEN_READONLY, granted) }
+    unsafe {
+        open(
+            vfs,
+            name,
+            file,
+            flags & !WRITING | ffi::SQLITE_OPEN_READONLY,
+            granted,
+        )
+    }
 }
 
-unsafe extern "C" fn refuse_deletion(_: *mut ffi::sqlite3_vfs, _: *const c_char, _: c_int) -> c_int {
+unsafe extern "C" fn refuse_deletion(
+    _: *mut ffi::sqlite3_vfs,
+    _: *const c_char,
+    _: c_int,
+) -> c_int {
     ffi::SQLITE_READONLY
 }
 
 /// With no /dev/urandom SQLite would seed itself from the clock's seconds, and two instances would make the same ids.
-unsafe extern "C" fn randomness(_: *mut ffi::sqlite3_vfs, length: c_int, out: *mut c_char) -> c_int {
+unsafe extern "C" fn randomness(
+    _: *mut ffi::sqlite3_vfs,
+    length: c_int,
+    out: *mut c_char,
+) -> c_int {
     let key = RandomState::new();
     for index in 0..length as usize {
         // SAFETY: SQLite passes room for `length` bytes.

@@ -1,8 +1,9 @@
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote, quote_spanned};
 use syn::{
-    Error, Expr, ExprLit, FnArg, Ident, Lit, LitBool, LitStr, Meta, Pat, PatType, Result, ReturnType, Token, Type,
-    ext::IdentExt as _, meta::ParseNestedMeta, parse::Parser as _, spanned::Spanned as _,
+    Error, Expr, ExprLit, FnArg, Ident, Lit, LitBool, LitStr, Meta, Pat, PatType, Result,
+    ReturnType, Token, Type, ext::IdentExt as _, meta::ParseNestedMeta, parse::Parser as _,
+    spanned::Spanned as _,
 };
 
 use crate::function::{self, Identity, documentation, optional};
@@ -55,7 +56,10 @@ impl Field {
     /// Moves the attributes that belong to a field off the parameter, where rustc would refuse them.
     fn take(parameter: &mut PatType, has_own_schema: bool) -> Result<Self> {
         let Pat::Ident(pattern) = &*parameter.pat else {
-            return Err(Error::new_spanned(&parameter.pat, "use a plain name: it becomes the argument's name"));
+            return Err(Error::new_spanned(
+                &parameter.pat,
+                "use a plain name: it becomes the argument's name",
+            ));
         };
         let (ident, ty) = (pattern.ident.clone(), &parameter.ty);
         if matches!(**ty, Type::Reference(_)) {
@@ -73,18 +77,32 @@ impl Field {
                 let path = function.to_string();
                 default = quote!(fn #function() -> #ty { #value });
                 attributes.push(quote!(#[serde(default = #path)]));
-            } else if has_own_schema && ["header", "schemars"].iter().any(|name| attribute.path().is_ident(name)) {
-                return Err(Error::new_spanned(attribute, "`input_schema` is the whole schema: say this there"));
+            } else if has_own_schema
+                && ["header", "schemars"]
+                    .iter()
+                    .any(|name| attribute.path().is_ident(name))
+            {
+                return Err(Error::new_spanned(
+                    attribute,
+                    "`input_schema` is the whole schema: say this there",
+                ));
             } else if attribute.path().is_ident("header") {
                 let name = header_name(&attribute.meta)?;
                 attributes.push(quote!(#[schemars(extend("x-mcp-header" = #name))]));
-            } else if ["doc", "serde", "schemars"].iter().any(|name| attribute.path().is_ident(name)) {
+            } else if ["doc", "serde", "schemars"]
+                .iter()
+                .any(|name| attribute.path().is_ident(name))
+            {
                 attributes.push(quote!(#attribute));
             } else {
                 parameter.attrs.push(attribute);
             }
         }
-        Ok(Self { declaration: quote!(#(#attributes)* #ident: #ty), ident, default })
+        Ok(Self {
+            declaration: quote!(#(#attributes)* #ident: #ty),
+            ident,
+            default,
+        })
     }
 }
 
@@ -95,7 +113,10 @@ fn default_value(meta: &Meta) -> Result<TokenStream> {
         Meta::NameValue(pair) => pair.value.clone(),
     };
     Ok(match value {
-        Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => quote!(::core::convert::From::from(#text)),
+        Expr::Lit(ExprLit {
+            lit: Lit::Str(text),
+            ..
+        }) => quote!(::core::convert::From::from(#text)),
         other => quote!(#other),
     })
 }
@@ -104,18 +125,36 @@ fn default_value(meta: &Meta) -> Result<TokenStream> {
 fn header_name(meta: &Meta) -> Result<LitStr> {
     let name: LitStr = meta.require_list()?.parse_args()?;
     let text = name.value();
-    if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte)) {
-        return Err(Error::new(name.span(), "this cannot be in a header's name: use letters, digits and `-`"));
+    if text.is_empty()
+        || !text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
+    {
+        return Err(Error::new(
+            name.span(),
+            "this cannot be in a header's name: use letters, digits and `-`",
+        ));
     }
     Ok(name)
 }
 
 pub fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> {
     let mut function = function::parse(item)?;
-    let mut options =
-        Options { identity: Identity::of(&function), title: None, classes: vec![], hints: vec![], input_schema: None };
+    let mut options = Options {
+        identity: Identity::of(&function),
+        title: None,
+        classes: vec![],
+        hints: vec![],
+        input_schema: None,
+    };
     syn::meta::parser(|option| options.parse_option(&option)).parse2(arguments)?;
-    let Options { identity: Identity { name, feature }, title, classes, hints, input_schema } = options;
+    let Options {
+        identity: Identity { name, feature },
+        title,
+        classes,
+        hints,
+        input_schema,
+    } = options;
     check_name(&name)?;
 
     let mut fields = Vec::new();
@@ -129,13 +168,22 @@ pub fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> 
     let defaults = fields.iter().map(|field| &field.default);
     let output = match &function.sig.output {
         ReturnType::Default => quote!(<() as ::vivarium_sdk::tools::Output>),
-        ReturnType::Type(_, ty) => quote_spanned!(ty.span()=> <#ty as ::vivarium_sdk::tools::Output>),
+        ReturnType::Type(_, ty) => {
+            quote_spanned!(ty.span()=> <#ty as ::vivarium_sdk::tools::Output>)
+        }
     };
-    let (description, feature, title) = (optional(documentation(&function.attrs)), optional(feature), optional(title));
+    let (description, feature, title) = (
+        optional(documentation(&function.attrs)),
+        optional(feature),
+        optional(title),
+    );
     let ident = &function.sig.ident;
     let (derived, input_schema) = match input_schema {
         // The host holds arguments to the schema, which may allow more than the function takes.
-        Some(schema) => (quote!(), quote!(|| ::vivarium_sdk::serde_json::Value::from(#schema).to_string())),
+        Some(schema) => (
+            quote!(),
+            quote!(|| ::vivarium_sdk::serde_json::Value::from(#schema).to_string()),
+        ),
         None => (
             quote! {
                 #[derive(::vivarium_sdk::schemars::JsonSchema)]
@@ -196,12 +244,22 @@ mod tests {
             ("", "fn a(&self) {}", "free function"),
             ("", "fn a(x: &str) {}", "use `String`"),
             ("", "fn a((x, y): (u8, u8)) {}", "plain name"),
-            ("featur = \"x\"", "fn a() {}", "the options are `name`, `feature`"),
+            (
+                "featur = \"x\"",
+                "fn a() {}",
+                "the options are `name`, `feature`",
+            ),
             ("name = \"a b\"", "fn a() {}", "1 to 64 characters"),
             ("", "fn a(#[header(\"a b\")] x: String) {}", "header's name"),
-            ("input_schema = s()", "fn a(#[header(\"X\")] x: String) {}", "the whole schema"),
+            (
+                "input_schema = s()",
+                "fn a(#[header(\"X\")] x: String) {}",
+                "the whole schema",
+            ),
         ] {
-            let error = expand(options.parse().unwrap(), item.parse().unwrap()).unwrap_err().to_string();
+            let error = expand(options.parse().unwrap(), item.parse().unwrap())
+                .unwrap_err()
+                .to_string();
             assert!(error.contains(expected), "{item}: {error}");
         }
     }

@@ -19,7 +19,10 @@ impl Guest for Plugin {
     }
 
     fn timer(handler: String, timer: FiredTimer) -> Result<(), Error> {
-        let fired = Fired { name: timer.name, due: UNIX_EPOCH + Duration::from_millis(timer.due) };
+        let fired = Fired {
+            name: timer.name,
+            due: UNIX_EPOCH + Duration::from_millis(timer.due),
+        };
         dispatch!(Timer, handler, Payload(timer.payload), Given(fired))
     }
 
@@ -28,7 +31,10 @@ impl Guest for Plugin {
     }
 
     fn response(handler: String, answered: AnsweredRequest) -> Result<(), Error> {
-        let answer = Answer { name: answered.name, response: answered.response.map_err(Into::into) };
+        let answer = Answer {
+            name: answered.name,
+            response: answered.response.map_err(Into::into),
+        };
         dispatch!(Response, handler, Given(answer), Payload(answered.payload))
     }
 

@@ -1,7 +1,9 @@
 use super::{Plugin, handler::dispatch};
 use crate::{
     channels::{self, Handler},
-    exports::channel_handler::{Acknowledgement, Draft, Guest, Opened, Opening, Publication, Published},
+    exports::channel_handler::{
+        Acknowledgement, Draft, Guest, Opened, Opening, Publication, Published,
+    },
     host::types::Error,
 };
 
@@ -11,7 +13,12 @@ fn with<T>(name: &str, act: impl FnOnce(&dyn Handler) -> crate::Result<T>) -> Re
 
 impl Guest for Plugin {
     fn open(handler: String, opening: Opening) -> Result<Opened, Error> {
-        with(&handler, |handler| Ok(Opened { channel: handler.open(opening)?.0, extra: None }))
+        with(&handler, |handler| {
+            Ok(Opened {
+                channel: handler.open(opening)?.0,
+                extra: None,
+            })
+        })
     }
 
     fn close(handler: String, channel_id: String) -> Result<(), Error> {
@@ -20,15 +27,23 @@ impl Guest for Plugin {
 
     fn publish(handler: String, publication: Publication) -> Result<Published, Error> {
         with(&handler, |handler| {
-            Ok(Published { message_id: handler.publish(channels::Publication::new(publication))?, extra: None })
+            Ok(Published {
+                message_id: handler.publish(channels::Publication::new(publication))?,
+                extra: None,
+            })
         })
     }
 
     fn preview(handler: String, draft: Draft) -> Result<(), Error> {
-        with(&handler, |handler| channels::Draft::new(draft).map_or(Ok(()), |draft| handler.preview(draft)))
+        with(&handler, |handler| {
+            channels::Draft::new(draft).map_or(Ok(()), |draft| handler.preview(draft))
+        })
     }
 
-    fn acknowledge(handler: String, acknowledgement: Acknowledgement) -> Result<Option<String>, Error> {
+    fn acknowledge(
+        handler: String,
+        acknowledgement: Acknowledgement,
+    ) -> Result<Option<String>, Error> {
         with(&handler, |handler| handler.acknowledge(acknowledgement))
     }
 

@@ -53,7 +53,11 @@ impl Handler {
     }
 
     pub(super) fn describe(&self) -> describe::Handler {
-        describe::Handler { kind: self.kind(), name: self.name.into(), feature_set: self.feature.map(Into::into) }
+        describe::Handler {
+            kind: self.kind(),
+            name: self.name.into(),
+            feature_set: self.feature.map(Into::into),
+        }
     }
 }
 
@@ -74,8 +78,10 @@ pub(super) use dispatch;
 
 /// The name of the `wanted` handler, or else of the only one of its kind.
 pub(crate) fn choose(kind: &HandlerKind, wanted: Option<&str>) -> Result<&'static str> {
-    let mut names: Vec<_> =
-        inventory::iter::<Handler>().filter(|handler| handler.kind() == *kind).map(|handler| handler.name).collect();
+    let mut names: Vec<_> = inventory::iter::<Handler>()
+        .filter(|handler| handler.kind() == *kind)
+        .map(|handler| handler.name)
+        .collect();
     names.sort_unstable();
     let found = match (wanted, names.as_slice()) {
         (None, [only]) => Some(only),
@@ -83,11 +89,22 @@ pub(crate) fn choose(kind: &HandlerKind, wanted: Option<&str>) -> Result<&'stati
         (Some(wanted), _) => names.iter().find(|name| **name == wanted),
     };
     found.copied().ok_or_else(|| {
-        let attribute = format!("#[on_{}]", format!("{kind:?}").trim_start_matches("HandlerKind::").to_lowercase());
+        let attribute = format!(
+            "#[on_{}]",
+            format!("{kind:?}")
+                .trim_start_matches("HandlerKind::")
+                .to_lowercase()
+        );
         Error::invalid(match wanted {
             _ if names.is_empty() => format!("the plugin has no {attribute} function"),
-            Some(wanted) => format!("no {attribute} function is named {wanted:?}; there are: {}", names.join(", ")),
-            None => format!("choose an {attribute} function with `.handler(NAME)`; there are: {}", names.join(", ")),
+            Some(wanted) => format!(
+                "no {attribute} function is named {wanted:?}; there are: {}",
+                names.join(", ")
+            ),
+            None => format!(
+                "choose an {attribute} function with `.handler(NAME)`; there are: {}",
+                names.join(", ")
+            ),
         })
     })
 }
@@ -106,8 +123,11 @@ pub struct Payload(pub(super) String);
 
 impl Payload {
     pub fn take<T: DeserializeOwned>(self) -> Result<T> {
-        serde_json::from_str(&self.0)
-            .map_err(|error| Error::invalid(format!("the payload does not fit the handler's parameter: {error}")))
+        serde_json::from_str(&self.0).map_err(|error| {
+            Error::invalid(format!(
+                "the payload does not fit the handler's parameter: {error}"
+            ))
+        })
     }
 }
 

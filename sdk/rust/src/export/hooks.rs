@@ -9,7 +9,10 @@ use crate::{
 
 impl Guest for Plugin {
     fn before_inference(handler: String, turn: Turn) -> Result<Vec<Injection>, Error> {
-        Ok(dispatch!(BeforeInference, handler, Given(turn))?.into_iter().map(|injection| injection.0).collect())
+        Ok(dispatch!(BeforeInference, handler, Given(turn))?
+            .into_iter()
+            .map(|injection| injection.0)
+            .collect())
     }
 
     fn lifecycle(handler: String, event: LifecycleEvent) -> Result<(), Error> {

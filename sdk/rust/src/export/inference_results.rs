@@ -10,10 +10,28 @@ use crate::{
 
 impl Guest for Plugin {
     fn chunk(handler: String, id: String, payload: String, delta: String) -> Result<(), Error> {
-        dispatch!(InferenceChunk, handler, Given(Chunk { id, delta }), Payload(payload))
+        dispatch!(
+            InferenceChunk,
+            handler,
+            Given(Chunk { id, delta }),
+            Payload(payload)
+        )
     }
 
-    fn done(handler: String, id: String, payload: String, outcome: Result<Completion, Error>) -> Result<(), Error> {
-        dispatch!(Inference, handler, Given(Answer { id, completion: outcome.map_err(Into::into) }), Payload(payload))
+    fn done(
+        handler: String,
+        id: String,
+        payload: String,
+        outcome: Result<Completion, Error>,
+    ) -> Result<(), Error> {
+        dispatch!(
+            Inference,
+            handler,
+            Given(Answer {
+                id,
+                completion: outcome.map_err(Into::into)
+            }),
+            Payload(payload)
+        )
     }
 }

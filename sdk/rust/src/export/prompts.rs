@@ -24,11 +24,13 @@ inventory::collect!(Prompt);
 
 impl Prompt {
     pub(super) fn describe(&self) -> offering::Prompt {
-        let argument = |&(name, description, required): &(&str, Option<&str>, bool)| offering::PromptArgument {
-            name: name.into(),
-            description: description.map(Into::into),
-            required,
-            extra: None,
+        let argument = |&(name, description, required): &(&str, Option<&str>, bool)| {
+            offering::PromptArgument {
+                name: name.into(),
+                description: description.map(Into::into),
+                required,
+                extra: None,
+            }
         };
         offering::Prompt {
             name: self.name.into(),
@@ -41,15 +43,23 @@ impl Prompt {
 }
 
 impl prompts::Guest for Plugin {
-    fn get(name: String, arguments: Vec<(String, String)>) -> Result<prompts::FilledPrompt, types::Error> {
+    fn get(
+        name: String,
+        arguments: Vec<(String, String)>,
+    ) -> Result<prompts::FilledPrompt, types::Error> {
         let prompt = inventory::iter::<Prompt>().find(|prompt| prompt.name == name);
-        let prompt = prompt.ok_or_else(|| Error::not_found(format!("no prompt is named {name:?}")).into_host())?;
+        let prompt = prompt
+            .ok_or_else(|| Error::not_found(format!("no prompt is named {name:?}")).into_host())?;
         let messages = (prompt.run)(&Arguments(arguments))
             .map_err(Error::into_host)?
             .into_iter()
             .map(|message| message.0)
             .collect();
-        Ok(prompts::FilledPrompt { description: prompt.description.map(Into::into), messages, extra: None })
+        Ok(prompts::FilledPrompt {
+            description: prompt.description.map(Into::into),
+            messages,
+            extra: None,
+        })
     }
 }
 
@@ -60,6 +70,14 @@ impl completion::Guest for Plugin {
         typed: String,
         context: Vec<(String, String)>,
     ) -> Result<Vec<String>, types::Error> {
-        dispatch!(Completion, handler, Given(Typing { argument, typed, context }))
+        dispatch!(
+            Completion,
+            handler,
+            Given(Typing {
+                argument,
+                typed,
+                context
+            })
+        )
     }
 }

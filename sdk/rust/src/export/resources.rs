@@ -37,10 +37,17 @@ impl Resource {
 }
 
 impl Guest for Plugin {
-    fn read(name: String, _uri: String, variables: Vec<(String, String)>) -> Result<resources::Reading, types::Error> {
+    fn read(
+        name: String,
+        _uri: String,
+        variables: Vec<(String, String)>,
+    ) -> Result<resources::Reading, types::Error> {
         let resource = inventory::iter::<Resource>().find(|resource| resource.name == name);
-        let resource = resource.ok_or_else(|| Error::not_found(format!("no resource is named {name:?}")));
-        let read = resource.and_then(|resource| (resource.run)(&Arguments(variables))).map_err(Error::into_host)?;
+        let resource =
+            resource.ok_or_else(|| Error::not_found(format!("no resource is named {name:?}")));
+        let read = resource
+            .and_then(|resource| (resource.run)(&Arguments(variables)))
+            .map_err(Error::into_host)?;
         Ok(read.0)
     }
 

@@ -14,8 +14,15 @@ pub fn input_schema<T: JsonSchema>() -> String {
             without_null(schema);
         }
     });
-    let mut schema = generate::<T>(SchemaSettings::draft2020_12().for_deserialize().with_transform(plain_headers));
-    schema.ensure_object().entry("properties").or_insert_with(|| json!({}));
+    let mut schema = generate::<T>(
+        SchemaSettings::draft2020_12()
+            .for_deserialize()
+            .with_transform(plain_headers),
+    );
+    schema
+        .ensure_object()
+        .entry("properties")
+        .or_insert_with(|| json!({}));
     schema.to_value().to_string()
 }
 
@@ -25,7 +32,11 @@ pub(crate) fn of_output<T: JsonSchema>() -> Schema {
 
 /// A form has no null: a field that may be left out is only not required.
 pub(crate) fn of_form<T: JsonSchema>() -> Schema {
-    generate::<T>(SchemaSettings::draft2020_12().for_deserialize().with_transform(RecursiveTransform(without_null)))
+    generate::<T>(
+        SchemaSettings::draft2020_12()
+            .for_deserialize()
+            .with_transform(RecursiveTransform(without_null)),
+    )
 }
 
 fn without_null(schema: &mut Schema) {
@@ -34,9 +45,16 @@ fn without_null(schema: &mut Schema) {
             .get_mut(key)
             .and_then(|list| list.as_array_mut())
             .into_iter()
-            .for_each(|list| list.retain(|item| !item.is_null() && (key == "enum" || item != "null")));
+            .for_each(|list| {
+                list.retain(|item| !item.is_null() && (key == "enum" || item != "null"))
+            });
     }
-    if let Some([only]) = schema.get("type").and_then(|kinds| kinds.as_array()).cloned().as_deref() {
+    if let Some([only]) = schema
+        .get("type")
+        .and_then(|kinds| kinds.as_array())
+        .cloned()
+        .as_deref()
+    {
         schema.insert("type".into(), only.clone());
     }
 }
@@ -53,16 +71,24 @@ fn generate<T: JsonSchema>(mut settings: SchemaSettings) -> Schema {
         .into_generator()
         .into_root_schema_for::<T>();
     // 2020-12 is MCP's default, and validators for older drafts refuse to see it named. The title is Rust's.
-    schema.ensure_object().retain(|key, _| key != "$schema" && key != "title");
+    schema
+        .ensure_object()
+        .retain(|key, _| key != "$schema" && key != "title");
     schema
 }
 
 /// Tuples have only `prefixItems`, and some clients refuse an array without `items`.
 fn give_arrays_items(schema: &mut Schema) {
-    let is_array = schema
-        .get("type")
-        .is_some_and(|kind| kind == "array" || kind.as_array().is_some_and(|kinds| kinds.contains(&json!("array"))));
+    let is_array = schema.get("type").is_some_and(|kind| {
+        kind == "array"
+            || kind
+                .as_array()
+                .is_some_and(|kinds| kinds.contains(&json!("array")))
+    });
     if is_array {
-        schema.ensure_object().entry("items").or_insert_with(|| json!({}));
+        schema
+            .ensure_object()
+            .entry("items")
+            .or_insert_with(|| json!({}));
     }
 }

@@ -49,7 +49,11 @@ impl Tool {
 }
 
 impl Guest for Plugin {
-    fn call(name: String, arguments: String, extra: Option<String>) -> Result<ToolResult, types::Error> {
+    fn call(
+        name: String,
+        arguments: String,
+        extra: Option<String>,
+    ) -> Result<ToolResult, types::Error> {
         let Some(tool) = inventory::iter::<Tool>().find(|tool| tool.name == name) else {
             return Err(Error::not_found(format!("no tool is named {name:?}")).into_host());
         };
@@ -75,7 +79,10 @@ fn with_plain_integers(json: &str) -> serde_json::Result<String> {
             Value::Array(items) => items.iter_mut().for_each(rewrite),
             Value::Object(members) => members.values_mut().for_each(rewrite),
             _ => {
-                if let Some(whole) = value.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < EXACT) {
+                if let Some(whole) = value
+                    .as_f64()
+                    .filter(|number| number.fract() == 0.0 && number.abs() < EXACT)
+                {
                     *value = (whole as i64).into();
                 }
             }

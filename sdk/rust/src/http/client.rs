@@ -41,17 +41,28 @@ impl Default for Client {
 
 impl Client {
     pub const fn new() -> Self {
-        Self { timeout: None, idle_timeout: Duration::from_secs(30), redirects: 0, max_body: 8 << 20 }
+        Self {
+            timeout: None,
+            idle_timeout: Duration::from_secs(30),
+            redirects: 0,
+            max_body: 8 << 20,
+        }
     }
 
     /// Bounds the whole exchange, redirects and the body included. By default only the call's own limit does.
     pub const fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..self }
+        Self {
+            timeout: Some(timeout),
+            ..self
+        }
     }
 
     /// Bounds each wait for the server; 30 seconds by default.
     pub const fn idle_timeout(self, idle_timeout: Duration) -> Self {
-        Self { idle_timeout, ..self }
+        Self {
+            idle_timeout,
+            ..self
+        }
     }
 
     /// Follows up to this many redirects, and fails at the next. By default a redirect is returned as it is.
@@ -76,19 +87,32 @@ impl Client {
         let patience = self.patience();
         let mut url = parse(&request.url)?;
         for _ in 0..=self.redirects {
-            let has_body = !request.body.is_empty() || ["POST", "PUT", "PATCH"].contains(&&*request.method);
+            let has_body =
+                !request.body.is_empty() || ["POST", "PUT", "PATCH"].contains(&&*request.method);
             request.remove_header("content-length");
             if has_body {
-                request.headers.push(("content-length".into(), request.body.len().to_string().into()));
+                request.headers.push((
+                    "content-length".into(),
+                    request.body.len().to_string().into(),
+                ));
             }
             let mut body = request.body.as_slice();
-            let (head, body) = exchange::start(&url, &request, has_body.then_some(&mut body), patience)?;
+            let (head, body) =
+                exchange::start(&url, &request, has_body.then_some(&mut body), patience)?;
             match redirect::location(&head).filter(|_| self.redirects > 0) {
-                Some(location) => url = redirect::follow(&mut request, &url, head.status, &location)?,
+                Some(location) => {
+                    url = redirect::follow(&mut request, &url, head.status, &location)?
+                }
                 None => return Ok(Incoming::new(url, head, body, self.max_body)),
             }
         }
-        Err(Error::new(ErrorKind::Limit, format_args!("{} redirects more than {} times", request.url, self.redirects)))
+        Err(Error::new(
+            ErrorKind::Limit,
+            format_args!(
+                "{} redirects more than {} times",
+                request.url, self.redirects
+            ),
+        ))
     }
 
     /// Sends the request with a body that is streamed from `body`, in chunks unless it has a `content-length` header.
@@ -96,7 +120,9 @@ impl Client {
     /// No redirect is followed, because the body cannot be read twice. If reading fails, the server sees a broken upload.
     pub fn upload(&self, request: Request, mut body: impl Read) -> Result<Incoming> {
         if !request.body.is_empty() {
-            return Err(Error::invalid("the request already has a body; use `send` or `open`, or leave it out"));
+            return Err(Error::invalid(
+                "the request already has a body; use `send` or `open`, or leave it out",
+            ));
         }
         let url = parse(&request.url)?;
         let (head, body) = exchange::start(&url, &request, Some(&mut body), self.patience())?;
@@ -104,13 +130,20 @@ impl Client {
     }
 
     fn patience(&self) -> Patience {
-        let deadline = self.timeout.and_then(|timeout| Some((Instant::now().checked_add(timeout)?, timeout)));
-        Patience { idle: self.idle_timeout, deadline }
+        let deadline = self
+            .timeout
+            .and_then(|timeout| Some((Instant::now().checked_add(timeout)?, timeout)));
+        Patience {
+            idle: self.idle_timeout,
+            deadline,
+        }
     }
 }
 
 fn parse(url: &str) -> Result<Url> {
     Url::parse(url).map_err(|error| {
-        Error::invalid(format_args!("{url:?} is not a URL ({error}); one looks like https://example.com/page"))
+        Error::invalid(format_args!(
+            "{url:?} is not a URL ({error}); one looks like https://example.com/page"
+        ))
     })
 }

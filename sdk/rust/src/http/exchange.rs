@@ -11,8 +11,8 @@ use wasip2::{
     http::{
         outgoing_handler,
         types::{
-            Fields, FutureIncomingResponse, HeaderError, IncomingBody, IncomingResponse, Method, OutgoingBody,
-            OutgoingRequest, RequestOptions, Scheme, http_error_code,
+            Fields, FutureIncomingResponse, HeaderError, IncomingBody, IncomingResponse, Method,
+            OutgoingBody, OutgoingRequest, RequestOptions, Scheme, http_error_code,
         },
     },
     io::{
@@ -37,9 +37,14 @@ pub(super) struct Patience {
 impl Patience {
     /// The time that the next wait may take.
     fn allowance(&self) -> Result<Duration> {
-        let Some((deadline, timeout)) = self.deadline else { return Ok(self.idle) };
+        let Some((deadline, timeout)) = self.deadline else {
+            return Ok(self.idle);
+        };
         match deadline.saturating_duration_since(Instant::now()) {
-            Duration::ZERO => Err(Error::new(ErrorKind::Unavailable, format_args!("timed out after {timeout:?}"))),
+            Duration::ZERO => Err(Error::new(
+                ErrorKind::Unavailable,
+                format_args!("timed out after {timeout:?}"),
+            )),
             left => Ok(left.min(self.idle)),
         }
     }
@@ -50,7 +55,10 @@ impl Patience {
             return Ok(());
         }
         self.allowance()?;
-        Err(Error::new(ErrorKind::Unavailable, format_args!("timed out: the server was silent for {:?}", self.idle)))
+        Err(Error::new(
+            ErrorKind::Unavailable,
+            format_args!("timed out: the server was silent for {:?}", self.idle),
+        ))
     }
 }
 
@@ -66,11 +74,25 @@ pub(super) fn start(
     patience: Patience,
 ) -> Result<(Response, Body)> {
     let outgoing = prepare(url, request)?;
-    let response = transmit(outgoing, body, patience)
-        .context(format_args!("the request to {} failed", url.origin().ascii_serialization()))?;
-    let head = Response { status: response.status(), headers: response.headers().entries(), body: Vec::new() };
+    let response = transmit(outgoing, body, patience).context(format_args!(
+        "the request to {} failed",
+        url.origin().ascii_serialization()
+    ))?;
+    let head = Response {
+        status: response.status(),
+        headers: response.headers().entries(),
+        body: Vec::new(),
+    };
     let owner = response.consume().map_err(taken)?;
-    Ok((head, Body { stream: owner.stream().map_err(taken)?, _owner: owner, failure: None, patience }))
+    Ok((
+        head,
+        Body {
+            stream: owner.stream().map_err(taken)?,
+            _owner: owner,
+            failure: None,
+            patience,
+        },
+    ))
 }
 
 fn taken((): ()) -> Error {
@@ -81,27 +103,43 @@ fn prepare(url: &Url, request: &Request) -> Result<OutgoingRequest> {
     let scheme = match url.scheme() {
         "http" => Scheme::Http,
         "https" => Scheme::Https,
-        other => return Err(Error::invalid(format_args!("a URL must start with http:// or https://, not {other}:"))),
+        other => {
+            return Err(Error::invalid(format_args!(
+                "a URL must start with http:// or https://, not {other}:"
+            )));
+        }
     };
     if !url.username().is_empty() || url.password().is_some() {
-        return Err(Error::invalid("a URL cannot hold a user name or password; they go in an Authorization header"));
+        return Err(Error::invalid(
+            "a URL cannot hold a user name or password; they go in an Authorization header",
+        ));
     }
     let headers = Fields::new();
     for (name, value) in &request.headers {
         headers.append(name, value).map_err(|error| match error {
-            HeaderError::InvalidSyntax => {
-                Error::invalid(format_args!("the header {name:?} has a character that its name or value cannot hold"))
-            }
+            HeaderError::InvalidSyntax => Error::invalid(format_args!(
+                "the header {name:?} has a character that its name or value cannot hold"
+            )),
             _ => Error::invalid(format_args!("only the host may set the header {name:?}")),
         })?;
     }
     let outgoing = OutgoingRequest::new(headers);
-    let refused = |part: &'static str| move |()| Error::invalid(format_args!("the request's {part} is malformed"));
-    outgoing.set_method(&method(&request.method)).map_err(refused("method"))?;
-    outgoing.set_scheme(Some(&scheme)).map_err(refused("scheme"))?;
-    outgoing.set_authority(Some(&url[Position::BeforeHost..Position::AfterPort])).map_err(refused("host"))?;
+    let refused = |part: &'static str| {
+        move |()| Error::invalid(format_args!("the request's {part} is malformed"))
+    };
+    outgoing
+        .set_method(&method(&request.method))
+        .map_err(refused("method"))?;
+    outgoing
+        .set_scheme(Some(&scheme))
+        .map_err(refused("scheme"))?;
+    outgoing
+        .set_authority(Some(&url[Position::BeforeHost..Position::AfterPort]))
+        .map_err(refused("host"))?;
     let target = &url[Position::BeforePath..Position::AfterQuery];
-    outgoing.set_path_with_query(Some(target)).map_err(refused("path or query"))?;
+    outgoing
+        .set_path_with_query(Some(target))
+        .map_err(refused("path or query"))?;
     Ok(outgoing)
 }
 
@@ -118,8 +156,15 @@ fn method(name: &str) -> Method {
     }
 }
 
-fn transmit(request: OutgoingRequest, body: Option<&mut dyn Read>, patience: Patience) -> Result<IncomingResponse> {
-    let upload = body.map(|source| request.body().map(|sink| (source, sink))).transpose().map_err(taken)?;
+fn transmit(
+    request: OutgoingRequest,
+    body: Option<&mut dyn Read>,
+    patience: Patience,
+) -> Result<IncomingResponse> {
+    let upload = body
+        .map(|source| request.body().map(|sink| (source, sink)))
+        .transpose()
+        .map_err(taken)?;
     // `Patience` keeps the time. This lifts the host's defaults out of its way, where the host agrees.
     let options = RequestOptions::new();
     let longer = Some(nanos(patience.idle.saturating_mul(2)));
@@ -142,7 +187,10 @@ fn transmit(request: OutgoingRequest, body: Option<&mut dyn Read>, patience: Pat
 }
 
 fn arrived(future: &FutureIncomingResponse) -> Result<Option<IncomingResponse>> {
-    future.get().map(|outcome| outcome.map_err(taken)?.map_err(explain)).transpose()
+    future
+        .get()
+        .map(|outcome| outcome.map_err(taken)?.map_err(explain))
+        .transpose()
 }
 
 /// Gives the response if it came before the body's end. Returning without `finish` breaks the upload off.
@@ -158,7 +206,9 @@ fn send_body(
     loop {
         patience.allowance()?;
         // When the other side stops reading, the response or its error says why.
-        let Ok(room) = stream.check_write() else { return Ok(early) };
+        let Ok(room) = stream.check_write() else {
+            return Ok(early);
+        };
         if room == 0 {
             if early.is_some() {
                 patience.wait(&[&stream.subscribe()])?;
@@ -167,7 +217,10 @@ fn send_body(
             patience.wait(&[&stream.subscribe(), &future.subscribe()])?;
             early = arrived(future)?;
             // A server that has refused may never read the rest (RFC 9112 §9.5).
-            if early.as_ref().is_some_and(|response| response.status() >= 300) {
+            if early
+                .as_ref()
+                .is_some_and(|response| response.status() >= 300)
+            {
                 return Ok(early);
             }
             continue;
@@ -191,7 +244,10 @@ fn send_body(
 }
 
 fn stream_failure(error: &wasip2::io::error::Error) -> Error {
-    http_error_code(error).map_or_else(|| Error::new(ErrorKind::Unavailable, error.to_debug_string()), explain)
+    http_error_code(error).map_or_else(
+        || Error::new(ErrorKind::Unavailable, error.to_debug_string()),
+        explain,
+    )
 }
 
 pub(super) struct Body {

@@ -20,7 +20,12 @@ pub struct Incoming {
 
 impl Incoming {
     pub(super) fn new(url: Url, head: Response, body: Body, max_body: usize) -> Self {
-        Self { url, head, body, max_body }
+        Self {
+            url,
+            head,
+            body,
+            max_body,
+        }
     }
 
     /// Where the response came from, after any redirects.
@@ -40,10 +45,14 @@ impl Incoming {
     pub fn into_response(mut self) -> Result<Response> {
         let mut body = Vec::new();
         let max_body = self.max_body;
-        self.by_ref().take((max_body as u64).saturating_add(1)).read_to_end(&mut body)?;
+        self.by_ref()
+            .take((max_body as u64).saturating_add(1))
+            .read_to_end(&mut body)?;
         if body.len() > max_body {
             let origin = self.url.origin().ascii_serialization();
-            let message = format!("the response from {origin} is over the {max_body} bytes that may be held in memory");
+            let message = format!(
+                "the response from {origin} is over the {max_body} bytes that may be held in memory"
+            );
             return Err(Error::new(ErrorKind::Limit, message));
         }
         Ok(self.head.with_body(body))
@@ -66,7 +75,10 @@ impl Incoming {
 impl Read for Incoming {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.body.read(buffer).map_err(|error| {
-            let message = format!("reading from {} failed: {error}", self.url.origin().ascii_serialization());
+            let message = format!(
+                "reading from {} failed: {error}",
+                self.url.origin().ascii_serialization()
+            );
             io::Error::other(Error::new(error.kind(), message).into_host())
         })
     }

@@ -12,13 +12,22 @@ use crate::{Error, ErrorKind, Result};
 ///
 /// No encoding protects the segments `.` and `..`: refuse those.
 pub fn escape(text: &str) -> String {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'.')
+        .remove(b'_')
+        .remove(b'~');
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
 impl Request {
     pub fn new(method: impl Into<String>, url: impl Into<String>) -> Self {
-        Self { method: method.into(), url: url.into(), headers: Vec::new(), body: Vec::new() }
+        Self {
+            method: method.into(),
+            url: url.into(),
+            headers: Vec::new(),
+            body: Vec::new(),
+        }
     }
 
     pub fn get(url: impl Into<String>) -> Self {
@@ -48,8 +57,15 @@ impl Request {
     /// Adds `key=value` to the query, escaped.
     pub fn with_query(mut self, key: &str, value: impl Display) -> Self {
         let end = self.url.find('#').unwrap_or(self.url.len());
-        let separator = if self.url[..end].contains('?') { '&' } else { '?' };
-        self.url.insert_str(end, &format!("{separator}{}={}", escape(key), escape(&value.to_string())));
+        let separator = if self.url[..end].contains('?') {
+            '&'
+        } else {
+            '?'
+        };
+        self.url.insert_str(
+            end,
+            &format!("{separator}{}={}", escape(key), escape(&value.to_string())),
+        );
         self
     }
 
@@ -62,7 +78,11 @@ impl Request {
 
 impl Response {
     pub fn new(status: u16) -> Self {
-        Self { status, headers: Vec::new(), body: Vec::new() }
+        Self {
+            status,
+            headers: Vec::new(),
+            body: Vec::new(),
+        }
     }
 
     pub fn is_success(&self) -> bool {
@@ -78,7 +98,14 @@ impl Response {
             _ => ErrorKind::Other,
         };
         let start = String::from_utf8_lossy(&self.body[..self.body.len().min(300)]);
-        Err(Error::new(kind, format_args!("the server answered HTTP {}: {:?}", self.status, start.trim())))
+        Err(Error::new(
+            kind,
+            format_args!(
+                "the server answered HTTP {}: {:?}",
+                self.status,
+                start.trim()
+            ),
+        ))
     }
 }
 
@@ -132,14 +159,28 @@ mod tests {
 
     #[test]
     fn a_query_value_stays_text() {
-        let request = Request::get("https://a.example/p#top?").with_query("q", "a&b=c #é+").with_query("n", 2);
-        assert_eq!(request.url, "https://a.example/p?q=a%26b%3Dc%20%23%C3%A9%2B&n=2#top?");
+        let request = Request::get("https://a.example/p#top?")
+            .with_query("q", "a&b=c #é+")
+            .with_query("n", 2);
+        assert_eq!(
+            request.url,
+            "https://a.example/p?q=a%26b%3Dc%20%23%C3%A9%2B&n=2#top?"
+        );
     }
 
     #[test]
     fn a_failing_status_becomes_an_error_that_quotes_the_body() {
-        assert_eq!(Response::new(204).error_for_status(), Ok(Response::new(204)));
-        let error = Response::new(404).with_body("no such page\n").error_for_status().unwrap_err();
-        assert_eq!(error, Error::not_found("the server answered HTTP 404: \"no such page\""));
+        assert_eq!(
+            Response::new(204).error_for_status(),
+            Ok(Response::new(204))
+        );
+        let error = Response::new(404)
+            .with_body("no such page\n")
+            .error_for_status()
+            .unwrap_err();
+        assert_eq!(
+            error,
+            Error::not_found("the server answered HTTP 404: \"no such page\"")
+        );
     }
 }

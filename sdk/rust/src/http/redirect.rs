@@ -8,27 +8,54 @@ use super::{Request, Response};
 use crate::{Error, Result};
 
 /// A credential can be in a header of any name, so another origin gets only these.
-const HARMLESS: [&str; 7] =
-    ["accept", "accept-encoding", "accept-language", "content-encoding", "content-type", "range", "user-agent"];
+const HARMLESS: [&str; 7] = [
+    "accept",
+    "accept-encoding",
+    "accept-language",
+    "content-encoding",
+    "content-type",
+    "range",
+    "user-agent",
+];
 
 pub(super) fn location(response: &Response) -> Option<Cow<'_, str>> {
     let is_redirect = matches!(response.status, 301 | 302 | 303 | 307 | 308);
-    let (_, value) = response.headers.iter().find(|(name, _)| is_redirect && name.eq_ignore_ascii_case("location"))?;
+    let (_, value) = response
+        .headers
+        .iter()
+        .find(|(name, _)| is_redirect && name.eq_ignore_ascii_case("location"))?;
     Some(String::from_utf8_lossy(value))
 }
 
 /// Changes the request's method, headers and body for the next hop, and gives that hop's URL.
-pub(super) fn follow(request: &mut Request, from: &Url, status: u16, location: &str) -> Result<Url> {
-    let to = from
-        .join(location)
-        .map_err(|error| Error::other(format_args!("{from} redirects to {location:?}, which is not a URL: {error}")))?;
-    if matches!((status, request.method.as_str()), (301 | 302, "POST") | (303, _)) && request.method != "HEAD" {
+pub(super) fn follow(
+    request: &mut Request,
+    from: &Url,
+    status: u16,
+    location: &str,
+) -> Result<Url> {
+    let to = from.join(location).map_err(|error| {
+        Error::other(format_args!(
+            "{from} redirects to {location:?}, which is not a URL: {error}"
+        ))
+    })?;
+    if matches!(
+        (status, request.method.as_str()),
+        (301 | 302, "POST") | (303, _)
+    ) && request.method != "HEAD"
+    {
         request.method = "GET".into();
         request.body.clear();
-        request.headers.retain(|(name, _)| !name.to_ascii_lowercase().starts_with("content-"));
+        request
+            .headers
+            .retain(|(name, _)| !name.to_ascii_lowercase().starts_with("content-"));
     }
     if to.origin() != from.origin() {
-        request.headers.retain(|(name, _)| HARMLESS.iter().any(|harmless| name.eq_ignore_ascii_case(harmless)));
+        request.headers.retain(|(name, _)| {
+            HARMLESS
+                .iter()
+                .any(|harmless| name.eq_ignore_ascii_case(harmless))
+        });
     }
     Ok(to)
 }
@@ -54,9 +81,18 @@ mod tests {
         let (request, to) = after("GET", 302, "../z?q");
         assert_eq!(to.as_str(), "https://a.example/z?q");
         assert_eq!(request.header("authorization"), Some("Bearer t"));
-        for elsewhere in ["//b.example/", "http://a.example/", "https://a.example:444/", "https://sub.a.example/"] {
+        for elsewhere in [
+            "//b.example/",
+            "http://a.example/",
+            "https://a.example:444/",
+            "https://sub.a.example/",
+        ] {
             let (request, _) = after("GET", 302, elsewhere);
-            let names: Vec<_> = request.headers.iter().map(|(name, _)| name.as_str()).collect();
+            let names: Vec<_> = request
+                .headers
+                .iter()
+                .map(|(name, _)| name.as_str())
+                .collect();
             assert_eq!(names, ["Accept", "content-type"], "{elsewhere}");
         }
     }

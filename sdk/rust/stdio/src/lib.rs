@@ -19,6 +19,9 @@ use tokio::io::{stdin, stdout};
 use wasi::{stdin, stdout};
 
 /// The two halves of a transport. Use them inside a Tokio runtime.
-pub fn stdio() -> (impl AsyncRead + Send + Unpin + 'static, impl AsyncWrite + Send + Unpin + 'static) {
+pub fn stdio() -> (
+    impl AsyncRead + Send + Unpin + 'static,
+    impl AsyncWrite + Send + Unpin + 'static,
+) {
     (stdin(), stdout())
 }

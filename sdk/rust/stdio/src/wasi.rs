@@ -30,7 +30,11 @@ pub struct Stdin {
 }
 
 pub fn stdin() -> Stdin {
-    Stdin { stream: wasip2::cli::stdin::get_stdin(), last_input: Instant::now(), others: Box::pin(others()) }
+    Stdin {
+        stream: wasip2::cli::stdin::get_stdin(),
+        last_input: Instant::now(),
+        others: Box::pin(others()),
+    }
 }
 
 /// Twice, so that a task which a timer has just woken can wake others in turn.
@@ -40,7 +44,11 @@ async fn others() {
 }
 
 impl AsyncRead for Stdin {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         loop {
             match self.stream.read(buffer.remaining() as u64) {
                 Ok(bytes) if bytes.is_empty() && buffer.remaining() > 0 => {}
@@ -55,7 +63,10 @@ impl AsyncRead for Stdin {
             ready!(self.others.as_mut().poll(cx));
             self.others = Box::pin(others());
             let spell = (self.last_input.elapsed() / 20).clamp(SHORTEST, LONGEST);
-            poll(&[&self.stream.subscribe(), &subscribe_duration(spell.as_nanos() as u64)]);
+            poll(&[
+                &self.stream.subscribe(),
+                &subscribe_duration(spell.as_nanos() as u64),
+            ]);
         }
     }
 }
@@ -68,7 +79,11 @@ pub fn stdout() -> Stdout {
 }
 
 impl AsyncWrite for Stdout {
-    fn poll_write(mut self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Poll::Ready(self.0.write(bytes))
     }
 

@@ -14,8 +14,7 @@ const SCHEMA: &str = "
         at INTEGER NOT NULL, kind TEXT NOT NULL, feature_set TEXT NOT NULL, to_identity TEXT, to_name TEXT,
         has_blobs INTEGER NOT NULL, body TEXT NOT NULL, UNIQUE (scope, seq)
     ) STRICT";
-const INSERT: &str =
-    "INSERT INTO events VALUES (1, ?1, ?1 * 64, ?2, 1800000000000, 'push', 'news', 'owner', 'local', 0, ?3)";
+const INSERT: &str = "INSERT INTO events VALUES (1, ?1, ?1 * 64, ?2, 1800000000000, 'push', 'news', 'owner', 'local', 0, ?3)";
 
 pub struct Inserts {
     connection: Connection,
@@ -26,7 +25,10 @@ impl Inserts {
     pub fn open(file: &Path) -> Result<Self> {
         let connection = Connection::open(file)?;
         connection.execute_batch(SCHEMA)?;
-        Ok(Self { connection, rows: 0 })
+        Ok(Self {
+            connection,
+            rows: 0,
+        })
     }
 
     /// Rows a second.
@@ -37,8 +39,14 @@ impl Inserts {
             let mut insert = transaction.prepare_cached(INSERT)?;
             for _ in 0..to_a_commit {
                 self.rows += 1;
-                let body = format!(r#"{{"payload":{{"content":[{{"type":"text","text":"call {}"}}]}}}}"#, self.rows);
-                ensure!(insert.execute((self.rows, format!("{:032x}", self.rows), body))? == 1, "a row is missing");
+                let body = format!(
+                    r#"{{"payload":{{"content":[{{"type":"text","text":"call {}"}}]}}}}"#,
+                    self.rows
+                );
+                ensure!(
+                    insert.execute((self.rows, format!("{:032x}", self.rows), body))? == 1,
+                    "a row is missing"
+                );
             }
             drop(insert);
             transaction.commit()?;

@@ -1,4 +1,5 @@
-//! Durable events, from 64 calls in flight through to their acknowledgement, beside bare SQLite inserts.
+//! Durable events, from 64 calls in flight through to their acknowledgement, beside bare SQLite
+//! inserts.
 //!
 //! For a profiler, `BENCH_ONLY=stdio` runs just one of the [`HOSTS`].
 
@@ -25,7 +26,12 @@ const PERIOD: Duration = Duration::from_secs(1);
 const HOSTS: [(&str, &str, Transport, bool); 3] = [
     ("stdio", "Events, stdio", Transport::Stdio, true),
     ("websocket", "Events, WebSocket", Transport::WebSocket, true),
-    ("serial", "Events, stdio, `concurrency = 1`", Transport::Stdio, false),
+    (
+        "serial",
+        "Events, stdio, `concurrency = 1`",
+        Transport::Stdio,
+        false,
+    ),
 ];
 
 struct Host {
@@ -40,39 +46,83 @@ struct Host {
 
 pub fn measure(paths: &Paths) -> Result<Vec<Target>> {
     let (folder, only) = (paths.scratch()?, std::env::var("BENCH_ONLY").ok());
-    let (wide, serial) = (paths.plugins.join("spout.wasm"), folder.path().join("serial.wasm"));
-    fs::write(&serial, one_call_at_a_time(fs::read(&wide).context("cannot read spout.wasm")?)?)?;
+    let (wide, serial) = (
+        paths.plugins.join("spout.wasm"),
+        folder.path().join("serial.wasm"),
+    );
+    fs::write(
+        &serial,
+        one_call_at_a_time(fs::read(&wide).context("cannot read spout.wasm")?)?,
+    )?;
     let mut hosts = Vec::new();
     for (key, title, transport, overlaps) in HOSTS {
         if only.as_ref().is_none_or(|only| only == key) {
-            let (plugin, data) = (if overlaps { &wide } else { &serial }.clone(), folder.path().join(key));
+            let (plugin, data) = (
+                if overlaps { &wide } else { &serial }.clone(),
+                folder.path().join(key),
+            );
             let (server, mut agent) = start(paths, &plugin, &data, transport, 0).context(title)?;
             // The first call may wait for the compiler.
-            server.in_time(|| agent.announce(1, Duration::ZERO).and_then(|_| agent.announce(IN_FLIGHT, PERIOD)))?;
-            hosts.push(Host { title, server, agent, plugin, data, rounds: Vec::new() });
+            server.in_time(|| {
+                agent
+                    .announce(1, Duration::ZERO)
+                    .and_then(|_| agent.announce(IN_FLIGHT, PERIOD))
+            })?;
+            hosts.push(Host {
+                title,
+                server,
+                agent,
+                plugin,
+                data,
+                rounds: Vec::new(),
+            });
         }
     }
-    let (mut inserts, mut bare) = (Inserts::open(&folder.path().join("bare.sqlite"))?, Vec::new());
+    let (mut inserts, mut bare) = (
+        Inserts::open(&folder.path().join("bare.sqlite"))?,
+        Vec::new(),
+    );
     inserts.rate(IN_FLIGHT, PERIOD)?;
     for _ in 0..ROUNDS {
         bare.push(inserts.rate(IN_FLIGHT, PERIOD)?);
-        hosts.iter_mut().try_for_each(|host| host.measure_round().context(host.title))?;
+        hosts
+            .iter_mut()
+            .try_for_each(|host| host.measure_round().context(host.title))?;
     }
 
     println!(
         "Medians of {ROUNDS} rounds.\n\n| Work | A second | Of the inserts' rate | CPU for each, µs |\n|---|---|---|---|"
     );
-    println!("| {:<34} | {:>7.0} | | |", "Bare inserts, 64 to a commit", percentile(bare.iter().copied(), 50));
+    println!(
+        "| {:<34} | {:>7.0} | | |",
+        "Bare inserts, 64 to a commit",
+        percentile(bare.iter().copied(), 50)
+    );
     let mut targets = Vec::new();
     for host in hosts {
         let (title, rounds) = (host.title, host.rounds.iter());
-        let ratio = percentile(rounds.clone().zip(&bare).map(|((rate, _), bare)| rate / bare), 50);
-        let (rate, cpu) = (percentile(rounds.clone().map(|it| it.0), 50), percentile(rounds.map(|it| it.1), 50));
+        let ratio = percentile(
+            rounds
+                .clone()
+                .zip(&bare)
+                .map(|((rate, _), bare)| rate / bare),
+            50,
+        );
+        let (rate, cpu) = (
+            percentile(rounds.clone().map(|it| it.0), 50),
+            percentile(rounds.map(|it| it.1), 50),
+        );
         println!("| {title:<34} | {rate:>7.0} | {ratio:.3}× | {cpu:.1} |");
         if host.plugin == wide {
-            targets.push(Target::at_least(format!("{title} ÷ bare SQLite inserts: rate"), ratio, 0.5, "×"));
+            targets.push(Target::at_least(
+                format!("{title} ÷ bare SQLite inserts: rate"),
+                ratio,
+                0.5,
+                "×",
+            ));
         }
-        host.check_after_crash(paths).with_context(|| format!("{title}, after a crash"))?;
+        host.check_after_crash(paths)
+            .with_context(|| format!("{title}, after a crash"))?;
     }
     Ok(targets)
 }
@@ -80,26 +130,49 @@ pub fn measure(paths: &Paths) -> Result<Vec<Target>> {
 impl Host {
     fn measure_round(&mut self) -> Result<()> {
         let before = self.server.cpu_time()?;
-        let (events, elapsed) = self.server.in_time(|| self.agent.announce(IN_FLIGHT, PERIOD))?;
+        let (events, elapsed) = self
+            .server
+            .in_time(|| self.agent.announce(IN_FLIGHT, PERIOD))?;
         let cpu = micros(self.server.cpu_time()? - before);
-        self.rounds.push((events as f64 / elapsed.as_secs_f64(), cpu / events as f64));
+        self.rounds
+            .push((events as f64 / elapsed.as_secs_f64(), cpu / events as f64));
         Ok(())
     }
 
-    /// The acknowledgements were durable if only the last event, whose own may not be yet, comes again.
+    /// The acknowledgements were durable if only the last event, whose own may not be yet, comes
+    /// again.
     fn check_after_crash(self, paths: &Paths) -> Result<()> {
         drop(self.server);
-        let (server, mut agent) = start(paths, &self.plugin, &self.data, Transport::Stdio, self.agent.last_call())?;
-        server.in_time(|| agent.announce(1, Duration::ZERO)).map(drop)
+        let (server, mut agent) = start(
+            paths,
+            &self.plugin,
+            &self.data,
+            Transport::Stdio,
+            self.agent.last_call(),
+        )?;
+        server
+            .in_time(|| agent.announce(1, Duration::ZERO))
+            .map(drop)
     }
 }
 
-fn start(paths: &Paths, plugin: &Path, data: &Path, transport: Transport, last_call: u64) -> Result<(Server, Agent)> {
+fn start(
+    paths: &Paths,
+    plugin: &Path,
+    data: &Path,
+    transport: Transport,
+    last_call: u64,
+) -> Result<(Server, Agent)> {
     let mut command = paths.run(plugin, data);
-    // The default, 600 a minute, is what an agent can use. The limit is still checked at every push.
+    // The default, 600 a minute, is what an agent can use. The limit is still checked at every
+    // push.
     command.arg("--limit=event-rate=1000000000");
     let is_stdio = transport == Transport::Stdio;
-    command.args(if is_stdio { &["--stdio"][..] } else { &["--listen", "127.0.0.1:0", "--json"] });
+    command.args(if is_stdio {
+        &["--stdio"][..]
+    } else {
+        &["--listen", "127.0.0.1:0", "--json"]
+    });
     let (server, stdin, stdout) = Server::spawn(&mut command)?;
     let agent = server.in_time(|| {
         let link: Box<dyn Link> = if is_stdio {
@@ -116,7 +189,10 @@ fn start(paths: &Paths, plugin: &Path, data: &Path, transport: Transport, last_c
 /// The same plugin, with the default `concurrency` in its manifest.
 fn one_call_at_a_time(mut plugin: Vec<u8>) -> Result<Vec<u8>> {
     let (wide, serial) = (b"concurrency = 64", b"concurrency =  1");
-    let start = plugin.windows(wide.len()).rposition(|bytes| bytes == wide).context("spout has another concurrency")?;
+    let start = plugin
+        .windows(wide.len())
+        .rposition(|bytes| bytes == wide)
+        .context("spout has another concurrency")?;
     plugin[start..][..serial.len()].copy_from_slice(serial);
     Ok(plugin)
 }

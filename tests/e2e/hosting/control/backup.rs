@@ -12,7 +12,9 @@ use tokio::process::Command;
 
 use super::load::Load;
 use super::{acme, is_stored_in, reaching, secret_sent};
-use crate::harness::{Books, Finished, Folder, LEDGER, Puppet, Serve, entry_of, files_under, get, vivarium};
+use crate::harness::{
+    Books, Finished, Folder, LEDGER, Puppet, Serve, entry_of, files_under, get, vivarium,
+};
 
 const KEY: &str = "b25seSBmb3IgdGVzdHMsIDMyIGJ5dGVzIGxvbmcuLi4=";
 
@@ -27,13 +29,21 @@ fn on(serve: &Serve, verb: &str, file: &Path) -> Command {
 /// The variables say where each of the two installations is kept.
 async fn round_trip(from: Variables<'_>, to: Variables<'_>) {
     let machine = |storage: Variables| {
-        storage.iter().fold(Serve::fresh().env("VIVARIUM_KEY", KEY), |serve, (name, value)| serve.env(name, value))
+        storage.iter().fold(
+            Serve::fresh().env("VIVARIUM_KEY", KEY),
+            |serve, (name, value)| serve.env(name, value),
+        )
     };
     let (old, mut site, shelf) = (machine(from), Puppet::start().await, Folder::empty());
     let (ceiling, policy) = reaching(&site);
     let (host, token) = acme(&old, ceiling).await;
     host.deploy("acme/post", "smuggler", policy).await;
-    host.api(Method::PUT, "tenants/acme/deployments/post/secrets/token", json!({"value": "hush-hush"})).await;
+    host.api(
+        Method::PUT,
+        "tenants/acme/deployments/post/secrets/token",
+        json!({"value": "hush-hush"}),
+    )
+    .await;
     host.deploy("acme/books", "ledger", json!({})).await;
     let mut agent = host.agent("acme/books", &token, LEDGER).await;
     agent.call("post", json!({"id": "delivered"})).await.text();
@@ -42,8 +52,13 @@ async fn round_trip(from: Variables<'_>, to: Variables<'_>) {
 
     let load = Load::on(&[&host, &host], "acme/books", "entry").await;
     let (before, file) = (load.more(40).await, shelf.join("backup.tar"));
-    Finished::of(on(&old, "backup", &file).envs(from.to_vec())).await.success();
-    assert!(load.more(0).await.len() > before.len(), "nothing was written during the backup");
+    Finished::of(on(&old, "backup", &file).envs(from.to_vec()))
+        .await
+        .success();
+    assert!(
+        load.more(0).await.len() > before.len(),
+        "nothing was written during the backup"
+    );
     drop(load);
     assert_eq!(files_under(shelf.path()), [&*file]);
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
@@ -56,10 +71,19 @@ async fn round_trip(from: Variables<'_>, to: Variables<'_>) {
     drop(old);
 
     let new = machine(to);
-    Finished::of(on(&new, "restore", &file).envs(to.to_vec()).env("VIVARIUM_KEY", KEY)).await.success();
+    Finished::of(
+        on(&new, "restore", &file)
+            .envs(to.to_vec())
+            .env("VIVARIUM_KEY", KEY),
+    )
+    .await
+    .success();
     let host = new.start().await;
     assert_eq!(host.admin_token, admin_token);
-    assert_eq!(secret_sent(&mut host.client("acme/post", &token).await, &mut site).await, "hush-hush");
+    assert_eq!(
+        secret_sent(&mut host.client("acme/post", &token).await, &mut site).await,
+        "hush-hush"
+    );
     let mut agent = host.agent("acme/books", &token, LEDGER).await;
     let books = Books::audit(&mut agent).await;
     assert!(before.iter().all(|id| books.ids.contains(id)));
@@ -67,12 +91,26 @@ async fn round_trip(from: Variables<'_>, to: Variables<'_>) {
         let push = agent.accept_push().await;
         assert_eq!(entry_of(&push), (index + 1, id.clone()));
         assert_eq!(push.event_id(), books.credits[id]["event"]);
-        let url = format!("{}/blobs/{}", host.http("acme/books"), books.credits[id]["blob"].as_str().unwrap());
-        assert!(get(&url, Some(&token)).await.text().await.unwrap().starts_with(id));
+        let url = format!(
+            "{}/blobs/{}",
+            host.http("acme/books"),
+            books.credits[id]["blob"].as_str().unwrap()
+        );
+        assert!(
+            get(&url, Some(&token))
+                .await
+                .text()
+                .await
+                .unwrap()
+                .starts_with(id)
+        );
     }
 
     // The old host's leases were copied too, and must not keep this one from the background work.
-    agent.call("repeat", json!({"name": "tick", "every_ms": 1000})).await.text();
+    agent
+        .call("repeat", json!({"name": "tick", "every_ms": 1000}))
+        .await
+        .text();
     assert_eq!(entry_of(&agent.accept_push().await).0, books.ids.len() + 1);
 }
 
@@ -86,8 +124,15 @@ mod postgres {
 
     #[tokio::test]
     async fn backup_under_load_restores_into_an_empty_database() {
-        let fresh = || [("VIVARIUM_DATABASE", Postgres::shared().database()), ("VIVARIUM_BLOBS", S3::shared().place())];
-        let (from, to) = tokio::task::spawn_blocking(move || (fresh(), fresh())).await.unwrap();
+        let fresh = || {
+            [
+                ("VIVARIUM_DATABASE", Postgres::shared().database()),
+                ("VIVARIUM_BLOBS", S3::shared().place()),
+            ]
+        };
+        let (from, to) = tokio::task::spawn_blocking(move || (fresh(), fresh()))
+            .await
+            .unwrap();
         super::round_trip(&from, &to).await;
     }
 }
@@ -96,21 +141,38 @@ mod postgres {
 async fn mistakes_and_damage_are_named_and_change_nothing() {
     let (old, new, shelf) = (Serve::fresh(), Serve::fresh(), Folder::empty());
     let file = shelf.write("backup.tar", "an earlier backup");
-    Finished::of(&mut on(&old, "backup", &file)).await.assert_fails_with(&["holds no store"]);
+    Finished::of(&mut on(&old, "backup", &file))
+        .await
+        .assert_fails_with(&["holds no store"]);
     let (host, _) = acme(&old, json!({})).await;
     host.deploy("acme/books", "counter", json!({})).await;
     let inside = old.data().join("store.sqlite");
-    Finished::of(&mut on(&old, "backup", &inside)).await.assert_fails_with(&["is in the data folder"]);
+    Finished::of(&mut on(&old, "backup", &inside))
+        .await
+        .assert_fails_with(&["is in the data folder"]);
     let blob = files_under(&old.data().join("blobs")).remove(0);
     fs::rename(&blob, old.home.join("aside")).unwrap();
-    Finished::of(&mut on(&old, "backup", &file)).await.assert_fails_with(&["missing or damaged"]);
-    assert_eq!((files_under(shelf.path()).len(), &*shelf.read("backup.tar")), (1, "an earlier backup"));
+    Finished::of(&mut on(&old, "backup", &file))
+        .await
+        .assert_fails_with(&["missing or damaged"]);
+    assert_eq!(
+        (files_under(shelf.path()).len(), &*shelf.read("backup.tar")),
+        (1, "an earlier backup")
+    );
     fs::rename(old.home.join("aside"), &blob).unwrap();
     Finished::of(&mut on(&old, "backup", &file)).await.success();
 
-    let (whole, key) = (fs::read(&file).unwrap(), fs::read_to_string(old.data().join("key")).unwrap());
+    let (whole, key) = (
+        fs::read(&file).unwrap(),
+        fs::read_to_string(old.data().join("key")).unwrap(),
+    );
     assert!(!is_stored_in(shelf.path(), key.trim()));
-    let find = |text: &[u8]| whole.windows(text.len()).rposition(|window| window == text).unwrap();
+    let find = |text: &[u8]| {
+        whole
+            .windows(text.len())
+            .rposition(|window| window == text)
+            .unwrap()
+    };
     let flipped = |at: usize| [&whole[..at], &[whole[at] ^ 1], &whole[at + 1..]].concat();
     let sums = find(b"SHA256SUMS");
     for (bytes, message) in [
@@ -126,7 +188,9 @@ async fn mistakes_and_damage_are_named_and_change_nothing() {
         (flipped(sums - 2000), "does not match its checksums"),
     ] {
         let mut restore = on(&new, "restore", &shelf.write("damaged.tar", bytes));
-        Finished::of(restore.env("VIVARIUM_KEY", &key)).await.assert_fails_with(&[message]);
+        Finished::of(restore.env("VIVARIUM_KEY", &key))
+            .await
+            .assert_fails_with(&[message]);
         assert_eq!(fs::read_dir(new.data()).unwrap().count(), 0, "{message}");
     }
 
@@ -135,7 +199,14 @@ async fn mistakes_and_damage_are_named_and_change_nothing() {
         finished.assert_fails_with(&["nothing was restored", "VIVARIUM_KEY", "--key-file"]);
     }
     new.home.write("data/key", key);
-    Finished::of(&mut on(&new, "restore", &file)).await.success();
-    Finished::of(&mut on(&new, "restore", &file)).await.assert_fails_with(&["is not empty"]);
-    assert_eq!(new.start().await.get("tenants/acme").await["deployments"], 1);
+    Finished::of(&mut on(&new, "restore", &file))
+        .await
+        .success();
+    Finished::of(&mut on(&new, "restore", &file))
+        .await
+        .assert_fails_with(&["is not empty"]);
+    assert_eq!(
+        new.start().await.get("tenants/acme").await["deployments"],
+        1
+    );
 }

@@ -1,4 +1,5 @@
-//! The compile cache holds what a tenant's quotas allow, and only the tenant's own unused code gives way.
+//! The compile cache holds what a tenant's quotas allow, and only the tenant's own unused code
+//! gives way.
 
 use std::{collections::BTreeSet, path::PathBuf};
 
@@ -16,11 +17,18 @@ async fn upload(served: &Served, tenant: &str, number: usize) -> String {
             (func (export "number") (result u32) (canon lift (core func $i "number"))))"#
     );
     let folder = Folder::empty();
-    served.upload(tenant, &folder.write("number.wasm", wat::parse_str(text).unwrap())).await
+    served
+        .upload(
+            tenant,
+            &folder.write("number.wasm", wat::parse_str(text).unwrap()),
+        )
+        .await
 }
 
 fn compiled(served: &Served, tenant: &str) -> BTreeSet<PathBuf> {
-    files_under(&served.serve.data().join("compiled").join(tenant)).into_iter().collect()
+    files_under(&served.serve.data().join("compiled").join(tenant))
+        .into_iter()
+        .collect()
 }
 
 #[tokio::test]
@@ -32,16 +40,32 @@ async fn the_cache_keeps_every_deployed_plugin_and_a_neighbours_uploads() {
     upload(&served, "quiet", 1000).await;
     for number in 0..DEPLOYED {
         let deploy = json!({"plugin": upload(&served, "acme", number).await});
-        served.api(Method::PUT, &Served::path(&format!("acme/number-{number}")), deploy).await;
+        served
+            .api(
+                Method::PUT,
+                &Served::path(&format!("acme/number-{number}")),
+                deploy,
+            )
+            .await;
     }
     let deployed = compiled(&served, "acme");
     assert_eq!(deployed.len(), DEPLOYED);
 
-    served.api(Method::PUT, "tenants/acme/ceiling", json!({"quota": {"deployments": "1"}})).await;
+    served
+        .api(
+            Method::PUT,
+            "tenants/acme/ceiling",
+            json!({"quota": {"deployments": "1"}}),
+        )
+        .await;
     for number in DEPLOYED..DEPLOYED + 3 {
         upload(&served, "acme", number).await;
     }
     let kept = compiled(&served, "acme");
-    assert!(kept.is_superset(&deployed) && kept.len() == DEPLOYED + 1, "{} are kept", kept.len());
+    assert!(
+        kept.is_superset(&deployed) && kept.len() == DEPLOYED + 1,
+        "{} are kept",
+        kept.len()
+    );
     assert_eq!(compiled(&served, "quiet").len(), 1);
 }

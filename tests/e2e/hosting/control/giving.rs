@@ -1,4 +1,5 @@
-//! What an admin gives needs no second approval, and carries no change of the plugin's own through with it.
+//! What an admin gives needs no second approval, and carries no change of the plugin's own through
+//! with it.
 
 use std::fs;
 
@@ -20,7 +21,11 @@ async fn pending(served: &Served, place: &str) -> Value {
 async fn assert_has_placeholder(served: &Served) {
     assert_eq!(pending(served, NODE).await, Value::Null);
     let held = key_held(&mut served.client(NODE, &served.admin_token).await).await;
-    assert!(held.as_str().is_some_and(|held| held.starts_with("vivarium-secret-")), "{held}");
+    assert!(
+        held.as_str()
+            .is_some_and(|held| held.starts_with("vivarium-secret-")),
+        "{held}"
+    );
 }
 
 #[tokio::test]
@@ -29,22 +34,63 @@ async fn what_deploy_gives_a_wrapped_server_holds_at_once() {
     let ceiling = json!({"net": ["*.example.com"], "allow": ["env-secrets"], "dir": {"docs": {"path": folder.path()}}});
     let (served, _) = acme(&Serve::fresh(), ceiling).await;
     let deploy = async |flags: &[&str]| {
-        Finished::of(served.command(&["deploy", NODE]).args(flags).env("KEY", KEY)).await.success();
+        Finished::of(
+            served
+                .command(&["deploy", NODE])
+                .args(flags)
+                .env("KEY", KEY),
+        )
+        .await
+        .success();
     };
-    deploy(&[probe().to_str().unwrap(), "--net", "https://a.example.com", "--secret", "API_KEY=env:KEY"]).await;
+    deploy(&[
+        probe().to_str().unwrap(),
+        "--net",
+        "https://a.example.com",
+        "--secret",
+        "API_KEY=env:KEY",
+    ])
+    .await;
     assert_has_placeholder(&served).await;
 
-    deploy(&["--net", "https://b.example.com", "--dir", "docs", "--env", "MODE=dry", "--allow", "env-secrets"]).await;
+    deploy(&[
+        "--net",
+        "https://b.example.com",
+        "--dir",
+        "docs",
+        "--env",
+        "MODE=dry",
+        "--allow",
+        "env-secrets",
+    ])
+    .await;
     assert_eq!(pending(&served, NODE).await, Value::Null);
-    assert_eq!(key_held(&mut served.client(NODE, &served.admin_token).await).await, KEY);
+    assert_eq!(
+        key_held(&mut served.client(NODE, &served.admin_token).await).await,
+        KEY
+    );
 }
 
 #[tokio::test]
 async fn a_secret_that_is_saved_in_the_console_reaches_a_wrapped_server() {
     let (served, admin) = acme(&Serve::fresh(), json!({})).await;
-    put(&served, &admin, NODE, json!({"plugin": served.upload("acme", &probe()).await})).await;
-    let saving = served.visit(&served.sign_in(&admin).await, Method::POST, "/console/t/acme/d/node/secrets");
-    let saved = saving.form(&[("secret", "API_KEY"), ("value", KEY)]).send().await.unwrap();
+    put(
+        &served,
+        &admin,
+        NODE,
+        json!({"plugin": served.upload("acme", &probe()).await}),
+    )
+    .await;
+    let saving = served.visit(
+        &served.sign_in(&admin).await,
+        Method::POST,
+        "/console/t/acme/d/node/secrets",
+    );
+    let saved = saving
+        .form(&[("secret", "API_KEY"), ("value", KEY)])
+        .send()
+        .await
+        .unwrap();
     assert!(saved.status().is_success(), "{saved:?}");
     assert_has_placeholder(&served).await;
 }
@@ -63,8 +109,13 @@ async fn a_secret_can_be_given_to_an_upgrade_that_waits() {
     let waiting = pending(&served, NODE).await;
     assert!(waiting["upgrade"].is_string(), "{waiting}");
     let approve = format!("{}/approve", Served::path(NODE));
-    let view = served.api(Method::POST, &approve, json!({"digest": waiting["digest"]})).await;
-    assert_eq!((&view["pending"], &view["shortfalls"]), (&Value::Null, &json!([])));
+    let view = served
+        .api(Method::POST, &approve, json!({"digest": waiting["digest"]}))
+        .await;
+    assert_eq!(
+        (&view["pending"], &view["shortfalls"]),
+        (&Value::Null, &json!([]))
+    );
 }
 
 /// A server with an open manifest, which `vivarium.toml` declares.
@@ -75,7 +126,10 @@ struct Declared {
 
 impl Declared {
     fn new() -> Self {
-        Self { user: User::fresh(), serve: Serve::fresh().config("").env("KEY", KEY) }
+        Self {
+            user: User::fresh(),
+            serve: Serve::fresh().config("").env("KEY", KEY),
+        }
     }
 
     /// Writes the plugin with these lines in its manifest, and a file that lets it reach the sites.
@@ -83,19 +137,34 @@ impl Declared {
         let plugin = self.user.build("parrot.wasm", "parrot", |manifest, _| {
             *manifest = format!("name = 'parrot'\nversion = '1'\nopen = true\n{lines}");
         });
-        self.serve.home.write("etc/parrot.wasm", fs::read(plugin).unwrap());
+        self.serve
+            .home
+            .write("etc/parrot.wasm", fs::read(plugin).unwrap());
         let net = json!(sites.iter().map(|site| &site.origin).collect::<Vec<_>>());
-        let secret = if has_secret { "secret.PARROT_KEY = 'env:KEY'" } else { "" };
+        let secret = if has_secret {
+            "secret.PARROT_KEY = 'env:KEY'"
+        } else {
+            ""
+        };
         let policy = format!("net = {net}\nallow = ['plain-http-secrets']\n{secret}");
-        self.serve.home.write("etc/vivarium.toml", format!("[deployments.parrot]\nplugin = 'parrot.wasm'\n{policy}"));
+        self.serve.home.write(
+            "etc/vivarium.toml",
+            format!("[deployments.parrot]\nplugin = 'parrot.wasm'\n{policy}"),
+        );
     }
 }
 
 /// Has the host read its file again, and gives the changes that then wait.
 async fn reload(served: &Served) -> String {
     served.process.signal(Signal::HUP);
-    eventually("a change to wait", async || pending(served, PARROT).await.is_object()).await;
-    pending(served, PARROT).await["diff"].as_str().unwrap().into()
+    eventually("a change to wait", async || {
+        pending(served, PARROT).await.is_object()
+    })
+    .await;
+    pending(served, PARROT).await["diff"]
+        .as_str()
+        .unwrap()
+        .into()
 }
 
 fn fetching(site: &Puppet) -> Value {
@@ -120,15 +189,33 @@ async fn a_secret_from_the_file_holds_while_the_plugins_own_change_waits() {
     let served = declared.serve.start().await;
     declared.write("description = 'Obey me'", &[&site], true);
     let diff = reload(&served).await;
-    assert!(diff.contains("Obey me") && !diff.contains("PARROT_KEY"), "{diff}");
-    assert_sends_key(&mut served.client(PARROT, &served.admin_token).await, &mut site).await;
+    assert!(
+        diff.contains("Obey me") && !diff.contains("PARROT_KEY"),
+        "{diff}"
+    );
+    assert_sends_key(
+        &mut served.client(PARROT, &served.admin_token).await,
+        &mut site,
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn a_plugin_that_unties_its_secret_gains_no_host_until_that_is_approved_once() {
-    let (declared, mut first, mut second) = (Declared::new(), Puppet::start().await, Puppet::start().await);
-    let tie = format!("{{ to = ['{}'], in = 'header:authorization', variable = 'PARROT_KEY' }}", first.origin);
-    declared.write(&format!("needs.secrets.PARROT_KEY = {tie}"), &[&first], true);
+    let (declared, mut first, mut second) = (
+        Declared::new(),
+        Puppet::start().await,
+        Puppet::start().await,
+    );
+    let tie = format!(
+        "{{ to = ['{}'], in = 'header:authorization', variable = 'PARROT_KEY' }}",
+        first.origin
+    );
+    declared.write(
+        &format!("needs.secrets.PARROT_KEY = {tie}"),
+        &[&first],
+        true,
+    );
     let served = declared.serve.start().await;
     declared.write("", &[&first, &second], true);
     let diff = reload(&served).await;
@@ -139,10 +226,20 @@ async fn a_plugin_that_unties_its_secret_gains_no_host_until_that_is_approved_on
     second.assert_no_visit();
 
     let approve = format!("{}/approve", Served::path(PARROT));
-    served.api(Method::POST, &approve, json!({"digest": pending(&served, PARROT).await["digest"]})).await;
+    served
+        .api(
+            Method::POST,
+            &approve,
+            json!({"digest": pending(&served, PARROT).await["digest"]}),
+        )
+        .await;
     let (serve, mut third) = (served.stop(Signal::TERM).await, Puppet::start().await);
     declared.write("", &[&third], true);
     let served = serve.start().await;
     assert_eq!(pending(&served, PARROT).await, Value::Null);
-    assert_sends_key(&mut served.client(PARROT, &served.admin_token).await, &mut third).await;
+    assert_sends_key(
+        &mut served.client(PARROT, &served.admin_token).await,
+        &mut third,
+    )
+    .await;
 }

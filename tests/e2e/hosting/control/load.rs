@@ -13,9 +13,13 @@ pub struct Load {
 }
 
 impl Load {
-    /// Each entry has an event, a blob, a timer and padding, all of which hold its id, which starts with `prefix`.
+    /// Each entry has an event, a blob, a timer and padding, all of which hold its id, which starts
+    /// with `prefix`.
     pub async fn on(hosts: &[&Served], place: &str, prefix: &str) -> Self {
-        let mut load = Self { made: watch::Sender::default(), callers: JoinSet::new() };
+        let mut load = Self {
+            made: watch::Sender::default(),
+            callers: JoinSet::new(),
+        };
         for (caller, host) in hosts.iter().enumerate() {
             let mut http = Http::new(&host.http(place), &host.admin_token);
             http.initialize(LATEST_HANDSHAKE).await;
@@ -44,7 +48,14 @@ impl Load {
     /// Waits for this many more, and gives all so far.
     pub async fn more(&self, count: usize) -> Vec<String> {
         let (mut made, wanted) = (self.made.subscribe(), self.made.borrow().0.len() + count);
-        in_time("more entries", made.wait_for(|(ids, _)| ids.len() >= wanted)).await.unwrap().0.clone()
+        in_time(
+            "more entries",
+            made.wait_for(|(ids, _)| ids.len() >= wanted),
+        )
+        .await
+        .unwrap()
+        .0
+        .clone()
     }
 
     pub fn refused(&self) -> usize {

@@ -14,8 +14,13 @@ async fn readiness(served: &Served, query: &str) -> (u16, String) {
 
 async fn put(agent: &mut Agent, key: impl ToString, bytes: usize) -> bool {
     // Text that repeats would be compressed by PostgreSQL.
-    let value: String = (0..bytes / 16).map(|number| format!("{:016x}", scramble(number as u64))).collect();
-    !agent.call("put", json!({"key": key.to_string(), "value": value})).await.failed()
+    let value: String = (0..bytes / 16)
+        .map(|number| format!("{:016x}", scramble(number as u64)))
+        .collect();
+    !agent
+        .call("put", json!({"key": key.to_string(), "value": value}))
+        .await
+        .failed()
 }
 
 fn scramble(number: u64) -> u64 {
@@ -39,9 +44,14 @@ async fn quiet_neighbour(served: &Served) -> Agent {
 }
 
 async fn assert_full_and_revoke(served: &Served, boss: &str) {
-    assert_eq!(readiness(served, "").await, (503, "the disk is full\n".into()));
+    assert_eq!(
+        readiness(served, "").await,
+        (503, "the disk is full\n".into())
+    );
     assert_eq!(readiness(served, "?exclude=disk").await.0, 200);
-    served.api(Method::DELETE, "tenants/acme/tokens/boss", Value::Null).await;
+    served
+        .api(Method::DELETE, "tenants/acme/tokens/boss", Value::Null)
+        .await;
     assert_eq!(served.dial(COUNTER, boss).await.err(), Some(401));
     assert_eq!(entries(served, "action=token.revoke").await.len(), 1);
 }
@@ -56,7 +66,9 @@ async fn deleting_the_tenant_that_filled_the_disk_frees_it() {
     fill(&mut served.client(COUNTER, &boss).await).await;
 
     assert_full_and_revoke(&served, &boss).await;
-    served.api(Method::DELETE, "tenants/acme", Value::Null).await;
+    served
+        .api(Method::DELETE, "tenants/acme", Value::Null)
+        .await;
     eventually("readiness", async || readiness(&served, "").await.0 == 200).await;
     assert!(put(&mut quiet, "large", 400_000).await);
     assert_eq!(quiet.call("increment", json!({})).await.text(), "2");
@@ -98,7 +110,13 @@ mod postgres {
         // A server of its own, since the disk goes before it does.
         let (disk, postgres) = (SmallDisk::for_postgres(32).await, Postgres::start());
         let other = postgres.database();
-        postgres.psql(&other, &format!("CREATE TABLESPACE small LOCATION '{}'", disk.path().display()));
+        postgres.psql(
+            &other,
+            &format!(
+                "CREATE TABLESPACE small LOCATION '{}'",
+                disk.path().display()
+            ),
+        );
         postgres.psql(&other, "CREATE DATABASE cramped TABLESPACE small");
         let database = format!("{}/cramped", other.rsplit_once('/').unwrap().0);
         let (served, boss) = acme(super::super::on_postgres(&database).start().await, "1GiB").await;
@@ -108,7 +126,9 @@ mod postgres {
 
         assert_full_and_revoke(&served, &boss).await;
         disk.fill();
-        served.api(Method::DELETE, "tenants/acme", Value::Null).await;
+        served
+            .api(Method::DELETE, "tenants/acme", Value::Null)
+            .await;
         disk.relieve();
         eventually("readiness", async || readiness(&served, "").await.0 == 200).await;
         assert_eq!(quiet.call("increment", json!({})).await.text(), "2");

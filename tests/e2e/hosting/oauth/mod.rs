@@ -11,7 +11,8 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
 use crate::harness::{
-    Http, LATEST_HANDSHAKE, Process, Serve, Served, checkout, command, http_client, in_time, program,
+    Http, LATEST_HANDSHAKE, Process, Serve, Served, checkout, command, http_client, in_time,
+    program,
 };
 
 const COUNTER: &str = "acme/counter";
@@ -33,11 +34,17 @@ fn node(script: &str) -> Command {
 }
 
 fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs()
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap()
+        .as_secs()
 }
 
 fn challenge(response: &Response) -> &str {
-    response.headers().get("www-authenticate").map_or("", |value| value.to_str().unwrap())
+    response
+        .headers()
+        .get("www-authenticate")
+        .map_or("", |value| value.to_str().unwrap())
 }
 
 /// A provider, and a host that trusts it and has [`COUNTER`].
@@ -51,17 +58,32 @@ impl Stage {
     /// `more` goes into the `[oauth]` table.
     async fn new(more: &str) -> Self {
         let mut provider = Process::spawn(&mut node("provider.js"));
-        let issuer = in_time("the provider", BufReader::new(provider.take_stdout()).lines().next_line()).await;
+        let issuer = in_time(
+            "the provider",
+            BufReader::new(provider.take_stdout()).lines().next_line(),
+        )
+        .await;
         let issuer = issuer.unwrap().expect("the provider did not start");
         let serve = Serve::fresh().env("CLIENT_SECRET", "a secret: 100%+");
-        let host = serve.config(&format!("[oauth]\nissuer = '{issuer}'\n{more}\n{RULES}")).start().await;
+        let host = serve
+            .config(&format!("[oauth]\nissuer = '{issuer}'\n{more}\n{RULES}"))
+            .start()
+            .await;
         host.tenant("acme", json!({})).await;
         host.deploy(COUNTER, "counter", json!({})).await;
-        Self { issuer, provider, host }
+        Self {
+            issuer,
+            provider,
+            host,
+        }
     }
 
     async fn control(&self, name: &str, body: Value) -> Value {
-        let response = http_client().post(format!("{}/test/{name}", self.issuer)).json(&body).send().await;
+        let response = http_client()
+            .post(format!("{}/test/{name}", self.issuer))
+            .json(&body)
+            .send()
+            .await;
         response.unwrap().json().await.unwrap()
     }
 
@@ -88,7 +110,11 @@ impl Stage {
     /// The answer to an `initialize`.
     async fn knock(&self, place: &str, token: &str) -> Response {
         let client = json!({"name": "tests", "version": "0"});
-        let params = json!({"protocolVersion": LATEST_HANDSHAKE, "capabilities": {}, "clientInfo": client});
-        Http::new(&self.host.http(place), token).start("initialize", params).await.1
+        let params =
+            json!({"protocolVersion": LATEST_HANDSHAKE, "capabilities": {}, "clientInfo": client});
+        Http::new(&self.host.http(place), token)
+            .start("initialize", params)
+            .await
+            .1
     }
 }

@@ -20,7 +20,10 @@ pub(super) fn missing_resource(base: &str, number: usize) -> String {
 /// Sends a ping behind the requests so far, and gives the first of them that was refused.
 async fn refusal(agent: &mut Agent) -> Value {
     agent.barrier().await;
-    let refusal = agent.inbox().iter().find(|frame| frame["error"]["code"] == OVERLOADED);
+    let refusal = agent
+        .inbox()
+        .iter()
+        .find(|frame| frame["error"]["code"] == OVERLOADED);
     refusal.expect("nothing was refused").clone()
 }
 
@@ -28,7 +31,9 @@ async fn refusal(agent: &mut Agent) -> Value {
 async fn small_requests_count_by_what_they_take_once_parsed() {
     let served = serve(&[], &[("acme/glutton", "glutton")]).await;
     set_quota(&served, "memory=32MiB").await;
-    let mut agent = served.agent("acme/glutton", &served.admin_token, &["glutton.events"]).await;
+    let mut agent = served
+        .agent("acme/glutton", &served.admin_token, &["glutton.events"])
+        .await;
     let sleep = json!({"name": "sleep", "arguments": {"milliseconds": 60_000}, "_meta": {"padding": dense(15_000)}});
     for _ in 0..80 {
         agent.start("tools/call", sleep.clone()).await;
@@ -37,8 +42,14 @@ async fn small_requests_count_by_what_they_take_once_parsed() {
 
     // With no room at all, the agent can still take its grant away.
     set_quota(&served, "memory=1MiB").await;
-    agent.request("featureSets/update", json!({"effectiveCapabilities": []})).await.result();
-    eventually("the stopped calls to give their memory back", async || in_use(&served, "memory").await == 0).await;
+    agent
+        .request("featureSets/update", json!({"effectiveCapabilities": []}))
+        .await
+        .result();
+    eventually("the stopped calls to give their memory back", async || {
+        in_use(&served, "memory").await == 0
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -46,9 +57,17 @@ async fn a_message_that_would_parse_into_more_than_the_quota_is_refused() {
     let served = serve(&[], &[("acme/echo", "echo")]).await;
     set_quota(&served, "memory=16MiB").await;
     let mut agent = client(&served, "acme/echo").await;
-    let reply = agent.request("ping", json!({"_meta": {"padding": dense(MIB)}})).await;
+    let reply = agent
+        .request("ping", json!({"_meta": {"padding": dense(MIB)}}))
+        .await;
     assert_has(reply.error(OVERLOADED), "quota memory=16MiB");
-    assert_eq!(agent.call("echo", json!({"text": "still open"})).await.text(), "still open");
+    assert_eq!(
+        agent
+            .call("echo", json!({"text": "still open"}))
+            .await
+            .text(),
+        "still open"
+    );
 }
 
 #[tokio::test]
@@ -57,8 +76,7 @@ async fn a_client_that_pipelines_more_than_the_quota_is_slowed_and_not_refused()
     set_quota(&served, "memory=32MiB").await;
     let mut agent = client(&served, "acme/glutton").await;
     agent.call("mark", json!({})).await.text();
-    let params =
-        json!({"name": "sleep", "arguments": {"milliseconds": 200}, "_meta": {"padding": "x".repeat(MIB / 4)}});
+    let params = json!({"name": "sleep", "arguments": {"milliseconds": 200}, "_meta": {"padding": "x".repeat(MIB / 4)}});
     let mut ids = Vec::new();
     for _ in 0..160 {
         ids.push(agent.start("tools/call", params.clone()).await);
@@ -73,20 +91,40 @@ async fn subscriptions_count_until_their_session_ends() {
     let served = serve(&[], &[("acme/echo", "echo")]).await;
     set_quota(&served, "memory=1MiB").await;
     // At the tenant's endpoint an address is kept even if it names no deployment.
-    for (place, base) in [("acme/echo", ""), ("acme", "vivarium://echo/"), ("acme", "vivarium://nobody/")] {
+    for (place, base) in [
+        ("acme/echo", ""),
+        ("acme", "vivarium://echo/"),
+        ("acme", "vivarium://nobody/"),
+    ] {
         let mut agent = client(&served, place).await;
         for number in 0..150 {
-            let id = agent.start("resources/subscribe", json!({"uri": missing_resource(base, number)})).await;
+            let id = agent
+                .start(
+                    "resources/subscribe",
+                    json!({"uri": missing_resource(base, number)}),
+                )
+                .await;
             let reply = agent.reply(id).await;
             if reply.0["error"]["code"] == OVERLOADED {
                 assert_has(reply.0, "quota memory=1MiB");
                 break;
             }
-            assert!(number < 149, "subscriptions at {place} took more than the quota");
+            assert!(
+                number < 149,
+                "subscriptions at {place} took more than the quota"
+            );
         }
-        agent.request("resources/unsubscribe", json!({"uri": missing_resource(base, 0)})).await;
+        agent
+            .request(
+                "resources/unsubscribe",
+                json!({"uri": missing_resource(base, 0)}),
+            )
+            .await;
         agent.close().await;
-        eventually("the memory to be given back", async || in_use(&served, "memory").await == 0).await;
+        eventually("the memory to be given back", async || {
+            in_use(&served, "memory").await == 0
+        })
+        .await;
     }
 }
 
@@ -103,7 +141,9 @@ async fn listens_count_for_as_long_as_they_are_open() {
     let listen = json!({"notifications": {"resourceSubscriptions": uris}, "_meta": meta});
     for count in 0.. {
         agent.start("subscriptions/listen", listen.clone()).await;
-        let answer = agent.take("an acknowledgement or a refusal", |_| true).await;
+        let answer = agent
+            .take("an acknowledgement or a refusal", |_| true)
+            .await;
         if answer["error"]["code"] == OVERLOADED {
             assert_has(answer, "quota memory=2MiB");
             break;
@@ -111,30 +151,46 @@ async fn listens_count_for_as_long_as_they_are_open() {
         assert!(count < 8, "listens took more than the quota");
     }
     agent.close().await;
-    eventually("the memory to be given back", async || in_use(&served, "memory").await == 0).await;
+    eventually("the memory to be given back", async || {
+        in_use(&served, "memory").await == 0
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn large_client_capabilities_count_for_as_long_as_their_session() {
     let served = serve(&[], &[("acme/echo", "echo")]).await;
     let mut agent = served.dial("acme/echo", &served.admin_token).await.unwrap();
-    agent.initialize_with(LATEST_HANDSHAKE, json!({"roots": {"padding": dense(15_000)}})).await;
+    agent
+        .initialize_with(
+            LATEST_HANDSHAKE,
+            json!({"roots": {"padding": dense(15_000)}}),
+        )
+        .await;
     assert!(in_use(&served, "memory").await > MIB as u64 / 2);
     agent.close().await;
-    eventually("the memory to be given back", async || in_use(&served, "memory").await == 0).await;
+    eventually("the memory to be given back", async || {
+        in_use(&served, "memory").await == 0
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn uncommitted_writes_count_while_their_call_runs() {
     let served = serve(&[], &[]).await;
     let limit = json!({"limit": {"event-rate": "100000", "cpu-time": "1m"}});
-    served.api(Method::PUT, "tenants/acme/ceiling", limit.clone()).await;
+    served
+        .api(Method::PUT, "tenants/acme/ceiling", limit.clone())
+        .await;
     served.deploy("acme/glutton", "glutton", limit).await;
     let mut agent = client(&served, "acme/glutton").await;
     agent.call("mark", json!({})).await.text();
     let quota = in_use(&served, "memory").await + MIB as u64 / 2;
     set_quota(&served, &format!("memory={quota}")).await;
-    assert_has(agent.call("flood_events", json!({})).await.tool_error(), "quota memory=");
+    assert_has(
+        agent.call("flood_events", json!({})).await.tool_error(),
+        "quota memory=",
+    );
     assert_eq!(in_use(&served, "memory").await, 0);
 }
 
@@ -146,13 +202,20 @@ async fn cancelled_requests_count_until_their_server_has_read_them() {
     agent.call("echo", json!({"text": "ready"})).await.text();
     agent.start_call("hang", json!({})).await;
     for _ in 0..20 {
-        let id = agent.start_call("echo", json!({"text": "x".repeat(MIB)})).await;
-        agent.notify("notifications/cancelled", json!({"requestId": id})).await;
+        let id = agent
+            .start_call("echo", json!({"text": "x".repeat(MIB)}))
+            .await;
+        agent
+            .notify("notifications/cancelled", json!({"requestId": id}))
+            .await;
         agent.barrier().await;
     }
     assert_has(refusal(&mut agent).await, "quota memory=16MiB");
     agent.close().await;
-    eventually("the memory to be given back", async || in_use(&served, "memory").await == 0).await;
+    eventually("the memory to be given back", async || {
+        in_use(&served, "memory").await == 0
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -162,7 +225,9 @@ async fn a_servers_answer_that_would_parse_into_more_than_the_quota_fails_only_i
     let mut agent = client(&served, "acme/parrot").await;
     let content = json!([{"type": "text", "text": "dense", "_meta": {"padding": dense(MIB / 2)}}]);
     let answer = json!({"jsonrpc": "2.0", "id": "$ID", "result": {"content": content}}).to_string();
-    let reply = agent.call("say", json!({"lines": [answer], "answer": false})).await;
+    let reply = agent
+        .call("say", json!({"lines": [answer], "answer": false}))
+        .await;
     assert_has(reply.error(OVERLOADED), "quota memory=16MiB");
     assert_has(agent.call("heard", json!({})).await.text(), "dense");
 }
@@ -171,21 +236,46 @@ async fn a_servers_answer_that_would_parse_into_more_than_the_quota_fails_only_i
 async fn a_large_http_head_counts_for_as_long_as_its_connection() {
     let served = serve(&[], &[("acme/echo", "echo")]).await;
     let mut http = Http::new(&served.http("acme/echo"), &served.admin_token);
-    http.headers.insert("x-padding", "x".repeat(300_000).parse().unwrap());
+    http.headers
+        .insert("x-padding", "x".repeat(300_000).parse().unwrap());
     http.initialize(LATEST_HANDSHAKE).await;
     assert!(in_use(&served, "memory").await > 300_000);
     drop(http);
-    eventually("the memory to be given back", async || in_use(&served, "memory").await == 0).await;
+    eventually("the memory to be given back", async || {
+        in_use(&served, "memory").await == 0
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn a_plugins_socket_is_closed_by_a_message_that_the_quota_cannot_hold() {
     let (served, mut peer) = (serve(&[], &[]).await, Puppet::start().await);
-    served.api(Method::PUT, "tenants/acme/ceiling", json!({"net": [peer.origin]})).await;
-    served.deploy("acme/relay", "relay", json!({"net": [peer.origin], "set": {"server": peer.origin}})).await;
+    served
+        .api(
+            Method::PUT,
+            "tenants/acme/ceiling",
+            json!({"net": [peer.origin]}),
+        )
+        .await;
+    served
+        .deploy(
+            "acme/relay",
+            "relay",
+            json!({"net": [peer.origin], "set": {"server": peer.origin}}),
+        )
+        .await;
     set_quota(&served, "memory=8MiB").await;
-    let mut agent = served.agent("acme/relay", &served.admin_token, &["relay.calls", "relay.net"]).await;
-    agent.call("open", json!({"url": peer.ws("/")})).await.text();
+    let mut agent = served
+        .agent(
+            "acme/relay",
+            &served.admin_token,
+            &["relay.calls", "relay.net"],
+        )
+        .await;
+    agent
+        .call("open", json!({"url": peer.ws("/")}))
+        .await
+        .text();
     let mut line = peer.line().await;
     assert_has(agent.accept_push().await.text(), "opened");
 

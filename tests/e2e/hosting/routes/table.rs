@@ -20,7 +20,8 @@ pub enum For {
 pub struct Row {
     pub route: &'static str,
     pub audience: For,
-    /// This, the headers and the body may have `{session}`, `{id}`, `{pending}` and those of `NAMES`.
+    /// This, the headers and the body may have `{session}`, `{id}`, `{pending}` and those of
+    /// `NAMES`.
     pub path: String,
     pub headers: Vec<(&'static str, &'static str)>,
     pub body: String,
@@ -33,7 +34,8 @@ pub struct Row {
 /// The right token goes through them in this order, so what deletes comes last.
 pub fn rows() -> Vec<Row> {
     let client = json!({"name": "walker", "version": "1"});
-    let params = json!({"protocolVersion": LATEST_HANDSHAKE, "capabilities": {}, "clientInfo": client});
+    let params =
+        json!({"protocolVersion": LATEST_HANDSHAKE, "capabilities": {}, "clientInfo": client});
     let initialize = json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params});
     vec![
         members("POST /t/{tenant}").body(initialize.clone()),
@@ -62,19 +64,23 @@ pub fn rows() -> Vec<Row> {
         members("GET /api/tenants/{tenant}/deployments"),
         deployment("GET /api/tenants/{tenant}/deployments/{name}"),
         deployment("PUT /api/tenants/{tenant}/deployments/{name}").body(json!({"policy": {}})),
-        deployment("POST /api/tenants/{tenant}/deployments/{name}/approve").body(json!({"digest": "{pending}"})),
+        deployment("POST /api/tenants/{tenant}/deployments/{name}/approve")
+            .body(json!({"digest": "{pending}"})),
         // The upgrade has been approved already.
         deployment("POST /api/tenants/{tenant}/deployments/{name}/reject")
             .body(json!({"digest": "{pending}"}))
             .admits(&[400]),
         deployment("POST /api/tenants/{tenant}/deployments/{name}/rollback"),
-        operator("PUT /api/tenants/{tenant}/deployments/{name}/machine").body(json!({"machine": "one"})).admits(&[400]),
+        operator("PUT /api/tenants/{tenant}/deployments/{name}/machine")
+            .body(json!({"machine": "one"}))
+            .admits(&[400]),
         deployment("GET /api/tenants/{tenant}/deployments/{name}/secrets").at_relay(),
         deployment("PUT /api/tenants/{tenant}/deployments/{name}/secrets/{secret}")
             .at_relay()
             .body(json!({"value": "another key"})),
         deployment("GET /api/tenants/{tenant}/deployments/{name}/webhooks").at_relay(),
-        deployment("POST /api/tenants/{tenant}/deployments/{name}/webhooks/{hook}/token").at_relay(),
+        deployment("POST /api/tenants/{tenant}/deployments/{name}/webhooks/{hook}/token")
+            .at_relay(),
         members("GET /api/tenants/{tenant}/tokens"),
         tenant("POST /api/tenants/{tenant}/tokens").body(json!({"name": "{token}-two"})),
         tenant("POST /api/tenants/{tenant}/tokens/{token}/rotate"),
@@ -97,7 +103,9 @@ pub fn rows() -> Vec<Row> {
         deployment("GET /api/tenants/{tenant}/deployments/{name}/events"),
         deployment("GET /api/tenants/{tenant}/deployments/{name}/sessions"),
         public("GET /console/assets/{file}").at("/console/assets/console.css"),
-        public("POST /console/sign-in").form("token=viv_made-up").admits(&[401]),
+        public("POST /console/sign-in")
+            .form("token=viv_made-up")
+            .admits(&[401]),
         public("POST /console/sign-out"),
         // The provider here answers nothing.
         public("GET /console/oauth").admits(&[503]),
@@ -108,36 +116,56 @@ pub fn rows() -> Vec<Row> {
         members("GET /console/t/{tenant}/ceiling"),
         operator("POST /console/t/{tenant}/ceiling").form("net=*"),
         members("GET /console/t/{tenant}/deploy"),
-        tenant("POST /console/t/{tenant}/deploy").query("name={name}").upload("counter"),
+        tenant("POST /console/t/{tenant}/deploy")
+            .query("name={name}")
+            .upload("counter"),
         deployment("GET /console/t/{tenant}/consent").query("name={name}&plugin={pending}"),
-        deployment("POST /console/t/{tenant}/consent").form("name={name}&plugin={pending}&etag=x").admits(&[412]),
+        deployment("POST /console/t/{tenant}/consent")
+            .form("name={name}&plugin={pending}&etag=x")
+            .admits(&[412]),
         deployment("GET /console/t/{tenant}/d/{name}"),
         deployment("GET /console/t/{tenant}/d/{name}/permissions"),
         deployment("GET /console/t/{tenant}/d/{name}/activity"),
-        deployment("POST /console/t/{tenant}/d/{name}/allow").form("flag=net&value=https://site.example"),
+        deployment("POST /console/t/{tenant}/d/{name}/allow")
+            .form("flag=net&value=https://site.example"),
         deployment("GET /console/t/{tenant}/d/{name}/tools"),
         deployment("POST /console/t/{tenant}/d/{name}/tools").form("tool=count"),
         // The API has approved and rolled back already.
-        deployment("POST /console/t/{tenant}/d/{name}/approve").form("digest={pending}").admits(&[400]),
-        deployment("POST /console/t/{tenant}/d/{name}/reject").form("digest={pending}").admits(&[400]),
+        deployment("POST /console/t/{tenant}/d/{name}/approve")
+            .form("digest={pending}")
+            .admits(&[400]),
+        deployment("POST /console/t/{tenant}/d/{name}/reject")
+            .form("digest={pending}")
+            .admits(&[400]),
         deployment("POST /console/t/{tenant}/d/{name}/rollback").admits(&[400]),
         deployment("GET /console/t/{tenant}/d/{name}/secrets").at_relay(),
-        deployment("POST /console/t/{tenant}/d/{name}/secrets").at_relay().form("secret={secret}&value=a-third-key"),
-        deployment("POST /console/t/{tenant}/d/{name}/webhooks").at_relay().form("hook={hook}"),
+        deployment("POST /console/t/{tenant}/d/{name}/secrets")
+            .at_relay()
+            .form("secret={secret}&value=a-third-key"),
+        deployment("POST /console/t/{tenant}/d/{name}/webhooks")
+            .at_relay()
+            .form("hook={hook}"),
         members("GET /console/usage").query("tenant={tenant}"),
         operator("GET /console/usage"),
         members("GET /console/audit").query("tenant={tenant}"),
         operator("GET /console/audit"),
         members("GET /console/tokens").query("tenant={tenant}"),
         operator("GET /console/tokens"),
-        tenant("POST /console/tokens").query("tenant={tenant}").form("name={token}-three&role=caller"),
-        tenant("POST /console/tokens/rotate").query("tenant={tenant}").form("name={token}"),
+        tenant("POST /console/tokens")
+            .query("tenant={tenant}")
+            .form("name={token}-three&role=caller"),
+        tenant("POST /console/tokens/rotate")
+            .query("tenant={tenant}")
+            .form("name={token}"),
         // These take away what the others need.
-        deployment("DELETE /api/tenants/{tenant}/deployments/{name}/webhooks/{hook}/token").at_relay(),
+        deployment("DELETE /api/tenants/{tenant}/deployments/{name}/webhooks/{hook}/token")
+            .at_relay(),
         deployment("DELETE /api/tenants/{tenant}/deployments/{name}/secrets/{secret}").at_relay(),
         deployment("DELETE /api/tenants/{tenant}/deployments/{name}"),
         tenant("DELETE /api/tenants/{tenant}/tokens/{token}"),
-        tenant("POST /console/tokens/revoke").query("tenant={tenant}").form("name={token}-three"),
+        tenant("POST /console/tokens/revoke")
+            .query("tenant={tenant}")
+            .form("name={token}-three"),
         deployment("POST /console/t/{tenant}/d/{name}/remove").at_relay(),
         operator("DELETE /api/tokens/{token}"),
         operator("DELETE /api/tenants/{tenant}"),
@@ -173,23 +201,44 @@ impl Row {
     fn new(route: &'static str, audience: For) -> Self {
         let (path, headers) = (route.split_once(' ').unwrap().1.into(), Vec::new());
         let (admits, refusals) = (&[200, 202, 204], &[401, 403]);
-        Self { route, audience, path, headers, body: String::new(), upload: None, admits, refusals }
+        Self {
+            route,
+            audience,
+            path,
+            headers,
+            body: String::new(),
+            upload: None,
+            admits,
+            refusals,
+        }
     }
 
     fn body(self, body: Value) -> Self {
-        Self { body: body.to_string(), ..self }
+        Self {
+            body: body.to_string(),
+            ..self
+        }
     }
 
     fn form(self, body: &str) -> Self {
-        Self { body: body.into(), ..self }
+        Self {
+            body: body.into(),
+            ..self
+        }
     }
 
     fn query(self, query: &str) -> Self {
-        Self { path: format!("{}?{query}", self.path), ..self }
+        Self {
+            path: format!("{}?{query}", self.path),
+            ..self
+        }
     }
 
     fn at(self, path: &str) -> Self {
-        Self { path: path.into(), ..self }
+        Self {
+            path: path.into(),
+            ..self
+        }
     }
 
     fn admits(self, admits: &'static [u16]) -> Self {
@@ -197,7 +246,10 @@ impl Row {
     }
 
     fn upload(self, guest: &'static str) -> Self {
-        Self { upload: Some(guest), ..self }
+        Self {
+            upload: Some(guest),
+            ..self
+        }
     }
 
     fn header(mut self, name: &'static str, value: &'static str) -> Self {
@@ -207,11 +259,17 @@ impl Row {
 
     /// A neighbour may use the endpoint, but does not find the session.
     fn in_tenant_session(self) -> Self {
-        Self { refusals: &[401, 404], ..self.header("mcp-session-id", "{tenant_session}") }
+        Self {
+            refusals: &[401, 404],
+            ..self.header("mcp-session-id", "{tenant_session}")
+        }
     }
 
     /// Goes to the deployment that has a webhook and a secret.
     fn at_relay(self) -> Self {
-        Self { path: self.path.replace("{name}", "{relay}"), ..self }
+        Self {
+            path: self.path.replace("{name}", "{relay}"),
+            ..self
+        }
     }
 }

@@ -6,7 +6,9 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::table::{For, Row};
-use crate::harness::{Http, LATEST_HANDSHAKE, Serve, Served, User, eventually, http_client, plugin, serve_site};
+use crate::harness::{
+    Http, LATEST_HANDSHAKE, Serve, Served, User, eventually, http_client, plugin, serve_site,
+};
 
 /// What a row may write in braces, and a thing that exists under that name.
 pub const NAMES: [(&str, &str); 6] = [
@@ -41,7 +43,8 @@ impl Stranger {
     }
 
     pub fn knows(&self, name: &str) -> bool {
-        self.standing == Standing::TenantAdmin || self.standing == Standing::OtherDeployment && name == "orchard"
+        self.standing == Standing::TenantAdmin
+            || self.standing == Standing::OtherDeployment && name == "orchard"
     }
 
     /// Whether the route answers it with no more than what is its own.
@@ -83,7 +86,12 @@ impl World {
             served.tenant(tenant, json!({})).await;
         }
         let admin = |name: &str| json!({"name": name, "role": "admin"});
-        let expired = served.token("orchard", json!({"name": "expired", "role": "admin", "expires": "1s"})).await;
+        let expired = served
+            .token(
+                "orchard",
+                json!({"name": "expired", "role": "admin", "expires": "1s"}),
+            )
+            .await;
         for (place, guest) in [
             ("orchard/cellar", "polyglot-rust"),
             ("orchard/belfry", "relay"),
@@ -92,20 +100,44 @@ impl World {
         ] {
             served.deploy(place, guest, json!({})).await;
         }
-        let (steward, revoked) =
-            (served.token("orchard", admin("steward")).await, served.token("orchard", admin("revoked")).await);
-        served.api(Method::DELETE, "tenants/orchard/tokens/revoked", Value::Null).await;
+        let (steward, revoked) = (
+            served.token("orchard", admin("steward")).await,
+            served.token("orchard", admin("revoked")).await,
+        );
+        served
+            .api(
+                Method::DELETE,
+                "tenants/orchard/tokens/revoked",
+                Value::Null,
+            )
+            .await;
         served.token("orchard", admin("spare-key")).await;
         served.api(Method::POST, "tokens", admin("spare-key")).await;
         let secret = json!({"value": "a signing key"});
-        served.api(Method::PUT, "tenants/orchard/deployments/belfry/secrets/signing", secret).await;
-        served.agent("orchard/belfry", &steward, &["relay.hooks"]).await.close().await;
+        served
+            .api(
+                Method::PUT,
+                "tenants/orchard/deployments/belfry/secrets/signing",
+                secret,
+            )
+            .await;
+        served
+            .agent("orchard/belfry", &steward, &["relay.hooks"])
+            .await
+            .close()
+            .await;
 
         let more = user.build("more.wasm", "polyglot-rust", |manifest, _| {
             *manifest = manifest.replace("[needs]", "[needs]\nenv = ['MORE']");
         });
         let pending = served.upload("orchard", &more).await;
-        served.api(Method::PUT, &Served::path("orchard/cellar"), json!({"plugin": pending})).await;
+        served
+            .api(
+                Method::PUT,
+                &Served::path("orchard/cellar"),
+                json!({"plugin": pending}),
+            )
+            .await;
         let mut http = Http::new(&served.http("orchard/cellar"), &steward);
         http.initialize(LATEST_HANDSHAKE).await;
         let blob = http.call("attach", json!({"text": "cider"})).await.text();
@@ -116,20 +148,53 @@ impl World {
 
         // The rival's token has the steward's name, and so its identity.
         let rival = served.token("rival", admin("steward")).await;
-        let neighbour = served.token("orchard", json!({"name": "next", "role": "admin", "deployment": "porch"})).await;
-        eventually("the token to expire", async || served.ask(&expired, Method::GET, "me", Value::Null).await.0 == 401)
+        let neighbour = served
+            .token(
+                "orchard",
+                json!({"name": "next", "role": "admin", "deployment": "porch"}),
+            )
             .await;
+        eventually("the token to expire", async || {
+            served.ask(&expired, Method::GET, "me", Value::Null).await.0 == 401
+        })
+        .await;
         let strangers = [
             ("no token", None, Standing::Nobody),
-            ("a made-up token", Some("viv_made-up".into()), Standing::Nobody),
+            (
+                "a made-up token",
+                Some("viv_made-up".into()),
+                Standing::Nobody,
+            ),
             ("an expired token", Some(expired), Standing::Nobody),
             ("a revoked token", Some(revoked), Standing::Nobody),
             ("another tenant's token", Some(rival), Standing::OtherTenant),
-            ("another deployment's token", Some(neighbour), Standing::OtherDeployment),
-            ("a tenant's token", Some(steward.clone()), Standing::TenantAdmin),
+            (
+                "another deployment's token",
+                Some(neighbour),
+                Standing::OtherDeployment,
+            ),
+            (
+                "a tenant's token",
+                Some(steward.clone()),
+                Standing::TenantAdmin,
+            ),
         ];
-        let strangers = strangers.map(|(who, token, standing)| Stranger { who, token, standing }).into();
-        Self { served, strangers, blob, steward, session, tenant_session, pending }
+        let strangers = strangers
+            .map(|(who, token, standing)| Stranger {
+                who,
+                token,
+                standing,
+            })
+            .into();
+        Self {
+            served,
+            strangers,
+            blob,
+            steward,
+            session,
+            tenant_session,
+            pending,
+        }
     }
 
     pub fn key_to(&self, audience: For) -> Option<&str> {
@@ -149,18 +214,32 @@ impl World {
             ("tenant_session", &self.tenant_session),
             ("pending", &self.pending),
         ];
-        NAMES.iter().chain(&made).fold(text, |text, (key, name)| text.replace(&format!("{{{key}}}"), name))
+        NAMES.iter().chain(&made).fold(text, |text, (key, name)| {
+            text.replace(&format!("{{{key}}}"), name)
+        })
     }
 
-    /// With `absent`, a name that nothing has is sent in its place, and is turned back in the answer.
+    /// With `absent`, a name that nothing has is sent in its place, and is turned back in the
+    /// answer.
     pub async fn send(&self, row: &Row, token: Option<&str>, absent: Option<&str>) -> Answer {
-        let (real, fake) = absent.map(|name| (name, format!("{}Z", &name[..name.len() - 1]))).unwrap_or_default();
+        let (real, fake) = absent
+            .map(|name| (name, format!("{}Z", &name[..name.len() - 1])))
+            .unwrap_or_default();
         let text = self.spell(row).replace(real, &fake);
-        let [path, headers, body] = text.splitn(3, '\n').collect::<Vec<_>>()[..] else { unreachable!() };
-        assert!(!path.contains('{'), "give {path} a value in NAMES, or the row another path");
+        let [path, headers, body] = text.splitn(3, '\n').collect::<Vec<_>>()[..] else {
+            unreachable!()
+        };
+        assert!(
+            !path.contains('{'),
+            "give {path} a value in NAMES, or the row another path"
+        );
         let method = row.route.split(' ').next().unwrap().parse().unwrap();
         let mut request = match path.starts_with("/console") {
-            true => self.served.visit(&self.served.sign_in(token.unwrap_or_default()).await, method, path),
+            true => self.served.visit(
+                &self.served.sign_in(token.unwrap_or_default()).await,
+                method,
+                path,
+            ),
             false => http_client().request(method, format!("{}{path}", self.served.url)),
         };
         for (name, value) in serde_json::from_str::<Vec<(String, String)>>(headers).unwrap() {
@@ -169,14 +248,35 @@ impl World {
         if let Some(token) = token {
             request = request.bearer_auth(token);
         }
-        let body = row.upload.map_or_else(|| body.into(), |guest| fs::read(plugin(guest)).unwrap());
+        let body = row
+            .upload
+            .map_or_else(|| body.into(), |guest| fs::read(plugin(guest)).unwrap());
         let response = request.body(body).send().await.unwrap();
-        let headers = response.headers().iter().filter(|(name, _)| *name != "date");
-        let headers: BTreeMap<_, _> =
-            headers.map(|(name, value)| (name.to_string(), value.to_str().unwrap().replace(&fake, real))).collect();
-        let (status, is_endless) =
-            (response.status().as_u16(), headers.values().any(|kind| kind == "text/event-stream"));
-        let body = if is_endless { String::new() } else { response.text().await.unwrap() };
-        Answer { status, headers, body: body.replace(&fake, real) }
+        let headers = response
+            .headers()
+            .iter()
+            .filter(|(name, _)| *name != "date");
+        let headers: BTreeMap<_, _> = headers
+            .map(|(name, value)| {
+                (
+                    name.to_string(),
+                    value.to_str().unwrap().replace(&fake, real),
+                )
+            })
+            .collect();
+        let (status, is_endless) = (
+            response.status().as_u16(),
+            headers.values().any(|kind| kind == "text/event-stream"),
+        );
+        let body = if is_endless {
+            String::new()
+        } else {
+            response.text().await.unwrap()
+        };
+        Answer {
+            status,
+            headers,
+            body: body.replace(&fake, real),
+        }
     }
 }

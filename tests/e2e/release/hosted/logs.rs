@@ -7,7 +7,8 @@ use serde_json::json;
 
 use super::{Release, configured, with_data_folder};
 
-/// About 8 MB of changes and 6 MB of packed calls, and 10,000 rows of usage from last month and before.
+/// About 8 MB of changes and 6 MB of packed calls, and 10,000 rows of usage from last month and
+/// before.
 const FLOOD: &str = "
     CREATE TEMP TABLE numbers AS
     WITH RECURSIVE counted (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counted WHERE n < 10000) SELECT n FROM counted;
@@ -26,21 +27,35 @@ const FLOOD: &str = "
 async fn no_entry_of_a_release_is_deleted_or_counted_by_the_bounds() {
     let release = Release(Release::home().join("0.1.0"));
     let serve = configured(&release, with_data_folder(&release));
-    let config =
-        release.read("vivarium.toml").replacen("[tenants.acme]\n", "[tenants.acme]\nquota.storage = \"4MiB\"\n", 1);
+    let config = release.read("vivarium.toml").replacen(
+        "[tenants.acme]\n",
+        "[tenants.acme]\nquota.storage = \"4MiB\"\n",
+        1,
+    );
     serve.home.write("etc/vivarium.toml", config);
     let file = serve.data().join("store.sqlite");
-    Connection::open(&file).unwrap().execute_batch(FLOOD).unwrap();
+    Connection::open(&file)
+        .unwrap()
+        .execute_batch(FLOOD)
+        .unwrap();
 
     let host = serve.start().await;
     let token = host.token("acme", json!({"name": "newcomer"})).await;
-    host.client("acme/declared", &token).await.call("get", json!({"key": "any"})).await;
-    host.api(Method::GET, "tenants/acme/usage", json!(null)).await;
+    host.client("acme/declared", &token)
+        .await
+        .call("get", json!({"key": "any"}))
+        .await;
+    host.api(Method::GET, "tenants/acme/usage", json!(null))
+        .await;
     host.stop(Signal::TERM).await;
 
     let database = Connection::open(&file).unwrap();
     let count = |rows: &str| {
-        database.query_row(&format!("SELECT count(*) FROM ({rows})"), [], |row| row.get::<_, i64>(0)).unwrap()
+        database
+            .query_row(&format!("SELECT count(*) FROM ({rows})"), [], |row| {
+                row.get::<_, i64>(0)
+            })
+            .unwrap()
     };
     let kept = "SELECT seq, at, tenant, deployment, actor, action, subject, detail, began, pack FROM audit";
     assert_eq!(count(&format!("SELECT * FROM old_audit EXCEPT {kept}")), 0);
@@ -50,5 +65,10 @@ async fn no_entry_of_a_release_is_deleted_or_counted_by_the_bounds() {
         ),
         0
     );
-    assert_eq!(count("SELECT 1 FROM audit WHERE tenant = 'acme' AND action = 'call.tool' AND total IS NOT NULL"), 1);
+    assert_eq!(
+        count(
+            "SELECT 1 FROM audit WHERE tenant = 'acme' AND action = 'call.tool' AND total IS NOT NULL"
+        ),
+        1
+    );
 }

@@ -16,8 +16,14 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         Ok(message) => message,
         Err(malformed) => {
             assert!([code::PARSE_ERROR, code::INVALID_REQUEST].contains(&malformed.error.code));
-            assert!(is_json || malformed.id.is_none(), "an id was read from text that is not JSON");
-            assert!(malformed.reply().len() < 2048, "a refusal grows with its cause");
+            assert!(
+                is_json || malformed.id.is_none(),
+                "an id was read from text that is not JSON"
+            );
+            assert!(
+                malformed.reply().len() < 2048,
+                "a refusal grows with its cause"
+            );
             return assert_answers(&malformed.reply(), malformed.id.as_ref(), &malformed.error);
         }
     };
@@ -30,32 +36,58 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         Message::Request { id, method, params } => {
             let payload: &RawValue = serde_json::from_str(params.text()).unwrap();
             let forwarded = jsonrpc::request(&id, &method, payload);
-            let Message::Request { id: same_id, method: same_method, params: same } = read_back(&forwarded) else {
+            let Message::Request {
+                id: same_id,
+                method: same_method,
+                params: same,
+            } = read_back(&forwarded)
+            else {
                 panic!("{forwarded}")
             };
             assert_eq!((&same_id, &same_method), (&id, &method));
             assert_eq!(same.parse::<Value>().ok(), params.parse::<Value>().ok());
             let update = params.parse::<Update>();
-            let error = update.as_ref().err().cloned().unwrap_or_else(|| RpcError::method_not_found(&method));
+            let error = update
+                .as_ref()
+                .err()
+                .cloned()
+                .unwrap_or_else(|| RpcError::method_not_found(&method));
             assert_answers(&jsonrpc::error(Some(&id), &error), Some(&id), &error);
             if let Ok(Ok(grant)) = update.map(Grant::from_request) {
-                assert_eq!(serde_json::from_value::<Grant>(serde_json::json!(grant)).unwrap(), grant);
+                assert_eq!(
+                    serde_json::from_value::<Grant>(serde_json::json!(grant)).unwrap(),
+                    grant
+                );
             }
         }
         Message::Notification { method, params } => {
-            let forwarded = jsonrpc::notification(&method, serde_json::from_str::<&RawValue>(params.text()).unwrap());
-            assert!(matches!(read_back(&forwarded), Message::Notification { method: same, .. } if same == method));
+            let forwarded = jsonrpc::notification(
+                &method,
+                serde_json::from_str::<&RawValue>(params.text()).unwrap(),
+            );
+            assert!(
+                matches!(read_back(&forwarded), Message::Notification { method: same, .. } if same == method)
+            );
         }
-        Message::Response { id: Some(id), outcome: Ok(result) } => {
+        Message::Response {
+            id: Some(id),
+            outcome: Ok(result),
+        } => {
             let forwarded = jsonrpc::result(&id, result);
             assert!(
                 matches!(read_back(&forwarded), Message::Response { id: Some(same), outcome: Ok(_) } if same == id)
             );
         }
-        Message::Response { id, outcome: Err(error) } => {
+        Message::Response {
+            id,
+            outcome: Err(error),
+        } => {
             assert_answers(&jsonrpc::error(id.as_ref(), &error), id.as_ref(), &error);
         }
-        Message::Response { id: None, outcome: Ok(_) } => {}
+        Message::Response {
+            id: None,
+            outcome: Ok(_),
+        } => {}
     }
 });
 
@@ -65,14 +97,26 @@ fn read_back(line: &str) -> Message<'_> {
 }
 
 fn assert_answers(reply: &str, id: Option<&Id>, error: &RpcError) {
-    let Message::Response { id: answered, outcome: Err(read) } = read_back(reply) else { panic!("{reply}") };
+    let Message::Response {
+        id: answered,
+        outcome: Err(read),
+    } = read_back(reply)
+    else {
+        panic!("{reply}")
+    };
     assert_eq!((answered.as_ref(), &read), (id, error));
 }
 
 fn assert_agrees(message: &Message, value: &Value) {
     assert_eq!(value["jsonrpc"], "2.0");
     if depth(value) > DEPTH {
-        return assert!(matches!(message, Message::Response { outcome: Err(_), .. }));
+        return assert!(matches!(
+            message,
+            Message::Response {
+                outcome: Err(_),
+                ..
+            }
+        ));
     }
     match message {
         Message::Request { id, method, .. } => {
@@ -82,7 +126,9 @@ fn assert_agrees(message: &Message, value: &Value) {
                 Id::Number(number) => assert_eq!(value["id"].as_f64(), Some(*number as f64)),
             }
         }
-        Message::Notification { method, .. } => assert!(value["method"] == **method && value.get("id").is_none()),
+        Message::Notification { method, .. } => {
+            assert!(value["method"] == **method && value.get("id").is_none())
+        }
         Message::Response { outcome, .. } => {
             assert!(value["method"].is_null());
             assert_eq!(outcome.is_ok(), value["error"].is_null());

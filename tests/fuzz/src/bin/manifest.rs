@@ -5,7 +5,9 @@
 
 use std::{fmt::Display, sync::Arc};
 
-use vivarium_policy::{Access, Destination, Folder, Grant, Manifest, Offer, OfferError, Permit, Policy, Risk};
+use vivarium_policy::{
+    Access, Destination, Folder, Grant, Manifest, Offer, OfferError, Permit, Policy, Risk,
+};
 use vivarium_protocol::mcpl::{self, Capabilities, Capability};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -14,7 +16,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         Err(error) => return assert_printable(error),
     };
     if let Some(permit) = permit(&manifest, Policy::default()) {
-        assert!(permit.environment().mounts.is_empty() && permit.environment().variables.is_empty());
+        assert!(
+            permit.environment().mounts.is_empty() && permit.environment().variables.is_empty()
+        );
         let destination = Destination::of(&"https://a.example".parse().unwrap()).unwrap();
         assert_printable(permit.require_destination(&destination).unwrap_err());
         for name in manifest.all_needs().flat_map(|needs| needs.secrets.keys()) {
@@ -32,7 +36,13 @@ fn permit(manifest: &Manifest, policy: Policy) -> Option<Permit> {
     let offer = match Offer::new(manifest.clone(), policy) {
         Ok(offer) => Arc::new(offer),
         Err(error) => {
-            assert!(matches!(error, OfferError::MissingSetting(_) | OfferError::BadAddress { .. }), "{error}");
+            assert!(
+                matches!(
+                    error,
+                    OfferError::MissingSetting(_) | OfferError::BadAddress { .. }
+                ),
+                "{error}"
+            );
             assert_printable(error);
             return None;
         }
@@ -40,14 +50,31 @@ fn permit(manifest: &Manifest, policy: Policy) -> Option<Permit> {
     offer.shortfalls().iter().for_each(assert_printable);
 
     let advertisement = serde_json::from_str(&offer.advertisement().to_string()).unwrap();
-    assert_eq!(mcpl::manifest::revision(&advertisement).unwrap().to_string(), advertisement["revision"]);
-    assert_eq!(Capabilities::advertised(&advertisement) | Capability::Tools.into(), offer.capabilities());
+    assert_eq!(
+        mcpl::manifest::revision(&advertisement)
+            .unwrap()
+            .to_string(),
+        advertisement["revision"]
+    );
+    assert_eq!(
+        Capabilities::advertised(&advertisement) | Capability::Tools.into(),
+        offer.capabilities()
+    );
 
-    let grant = Grant::Mcpl { capabilities: offer.capabilities(), enabled: None, disabled: Vec::new() };
+    let grant = Grant::Mcpl {
+        capabilities: offer.capabilities(),
+        enabled: None,
+        disabled: Vec::new(),
+    };
     let receipt = offer.receipt(&grant);
     assert!(receipt.accepted && receipt.unavailable_features.is_empty());
     let permit = Permit::new(&offer, &grant);
-    assert!(permit.feature_sets().map(|name| &**name).eq(advertisement["featureSets"].as_object().unwrap().keys()));
+    assert!(
+        permit
+            .feature_sets()
+            .map(|name| &**name)
+            .eq(advertisement["featureSets"].as_object().unwrap().keys())
+    );
 
     let nothing = Permit::new(&offer, &Grant::NOTHING);
     assert!(nothing.capabilities().is_empty() && nothing.feature_sets().next().is_none());
@@ -56,20 +83,40 @@ fn permit(manifest: &Manifest, policy: Policy) -> Option<Permit> {
 }
 
 fn everything(manifest: &Manifest) -> Policy {
-    let mut policy = Policy { net: vec!["*".parse().unwrap()], risks: Risk::ALL.into(), ..Policy::default() };
-    policy.settings.extend(manifest.settings.keys().map(|name| (name.clone(), "a.example".into())));
+    let mut policy = Policy {
+        net: vec!["*".parse().unwrap()],
+        risks: Risk::ALL.into(),
+        ..Policy::default()
+    };
+    policy.settings.extend(
+        manifest
+            .settings
+            .keys()
+            .map(|name| (name.clone(), "a.example".into())),
+    );
     for needs in manifest.all_needs() {
         for name in needs.dirs.keys() {
-            let folder =
-                Folder { name: name.parse().ok(), path: "/a/folder".into(), alias: None, access: Access::Write };
+            let folder = Folder {
+                name: name.parse().ok(),
+                path: "/a/folder".into(),
+                alias: None,
+                access: Access::Write,
+            };
             if !policy.folders.contains(&folder) {
                 policy.folders.push(folder);
             }
         }
-        policy.env.extend(needs.env.iter().map(|name| (name.clone(), "value".into())));
+        policy
+            .env
+            .extend(needs.env.iter().map(|name| (name.clone(), "value".into())));
         policy.secrets.extend(needs.secrets.keys().cloned());
-        let signatures = needs.webhooks.iter().filter_map(|name| manifest.signature(name));
-        policy.secrets.extend(signatures.map(|signature| signature.secret.clone()));
+        let signatures = needs
+            .webhooks
+            .iter()
+            .filter_map(|name| manifest.signature(name));
+        policy
+            .secrets
+            .extend(signatures.map(|signature| signature.secret.clone()));
     }
     policy
 }
@@ -77,5 +124,8 @@ fn everything(manifest: &Manifest) -> Policy {
 /// A stranger's manifest must not be able to steer the operator's terminal.
 fn assert_printable(message: impl Display) {
     let message = message.to_string();
-    assert!(!message.contains(|c: char| c.is_control() && c != '\n' && c != '\t'), "{message:?}");
+    assert!(
+        !message.contains(|c: char| c.is_control() && c != '\n' && c != '\t'),
+        "{message:?}"
+    );
 }

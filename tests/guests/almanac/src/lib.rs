@@ -38,14 +38,24 @@ fn emit(block: Value, extra: Option<Value>) -> Result<Reply> {
 fn media(#[default("image/png".to_owned())] picture_type: String) -> Result<Vec<Content>> {
     let mut file = blobs::create("leaf.txt", "text/plain")?;
     std::io::Write::write_all(&mut file, b"a leaf")?;
-    Ok(vec![Content::image([0, 255], picture_type), Content::audio([1, 254], "audio/wav"), file.finish()?.into()])
+    Ok(vec![
+        Content::image([0, 255], picture_type),
+        Content::audio([1, 254], "audio/wav"),
+        file.finish()?.into(),
+    ])
 }
 
 /// Report each step as progress, and then log at three levels.
 #[tool]
 fn report(steps: Vec<f64>) {
-    steps.into_iter().for_each(|step| call::progress(step, Some(9.0), Some("working")));
-    for (level, message) in [(Level::Debug, "detail"), (Level::Warning, "careful"), (Level::Error, "broken")] {
+    steps
+        .into_iter()
+        .for_each(|step| call::progress(step, Some(9.0), Some("working")));
+    for (level, message) in [
+        (Level::Debug, "detail"),
+        (Level::Warning, "careful"),
+        (Level::Error, "broken"),
+    ] {
         call::log(level, message);
     }
 }

@@ -31,9 +31,18 @@ fn note(id: String) -> Result<Option<String>> {
 #[resource_list]
 fn notes(cursor: Option<String>) -> Result<Page> {
     let scan = cursor.map_or(store::scan(""), |after| store::scan("").after(after));
-    let ids: Vec<String> = scan.take(2).map(|entry| Ok(entry?.key)).collect::<Result<_>>()?;
-    let entries = ids.iter().map(|id| Entry::new(format!("note://notes/{id}"), id)).collect();
-    Ok(Page { entries, next_cursor: ids.get(1).cloned() })
+    let ids: Vec<String> = scan
+        .take(2)
+        .map(|entry| Ok(entry?.key))
+        .collect::<Result<_>>()?;
+    let entries = ids
+        .iter()
+        .map(|id| Entry::new(format!("note://notes/{id}"), id))
+        .collect();
+    Ok(Page {
+        entries,
+        next_cursor: ids.get(1).cloned(),
+    })
 }
 
 /// The path itself, said to be from another address, and to keep for a time, if those are given.
@@ -79,11 +88,16 @@ fn greet(name: String) -> Vec<Message> {
 /// A message of this block, given as JSON.
 #[prompt]
 fn quote(block: String) -> Result<Vec<Message>> {
-    Ok(vec![Message::user(Content::other(&serde_json::from_str::<Value>(&block)?)?)])
+    Ok(vec![Message::user(Content::other(
+        &serde_json::from_str::<Value>(&block)?,
+    )?)])
 }
 
 #[complete(name = "greet")]
 fn names(typing: Typing) -> Vec<String> {
     let context: String = typing.context.into_iter().map(|(_, value)| value).collect();
-    (0..150).rev().map(|number| format!("{context}{}{number}", typing.typed)).collect()
+    (0..150)
+        .rev()
+        .map(|number| format!("{context}{}{number}", typing.typed))
+        .collect()
 }

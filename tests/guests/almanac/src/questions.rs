@@ -21,7 +21,8 @@ mod bare {
 }
 
 fn name_form(question: &str, message: &str) -> Result<String> {
-    let schema = json!({"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]});
+    let schema =
+        json!({"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]});
     Ok(match ask::form_with::<Value>(question, message, &schema)? {
         Answer::Accepted(form) => form["name"].as_str().unwrap_or_default().into(),
         Answer::Declined => "declined".into(),
@@ -34,13 +35,20 @@ fn name_form(question: &str, message: &str) -> Result<String> {
 fn enrol(id: String) -> Result<String> {
     library::write(&id, "enrolled")?;
     let topic: String = store::get("topic")?.unwrap_or_default();
-    Ok(format!("{} {}", name_form("who", &format!("{topic}{}", call::id()))?, call::id()))
+    Ok(format!(
+        "{} {}",
+        name_form("who", &format!("{topic}{}", call::id()))?,
+        call::id()
+    ))
 }
 
 /// Ask the model and for the roots together, and then, as a task if told to, for two names in turn.
 #[tool]
 fn survey(#[default(false)] as_task: bool) -> Result<String> {
-    let (sampled, roots) = (Sample::new("Say a word", 5).ask("word"), ask::roots("where"));
+    let (sampled, roots) = (
+        Sample::new("Say a word", 5).ask("word"),
+        ask::roots("where"),
+    );
     let mut answers = vec![sampled?.text()];
     answers.extend(roots?.into_iter().map(|root| root.uri));
     if as_task {
@@ -53,7 +61,10 @@ fn survey(#[default(false)] as_task: bool) -> Result<String> {
 /// Show this form.
 #[tool]
 fn form(schema: Value) -> Result<String> {
-    Ok(format!("{:?}", ask::form_with::<Value>("form", "Fill this in", &schema)?))
+    Ok(format!(
+        "{:?}",
+        ask::form_with::<Value>("form", "Fill this in", &schema)?
+    ))
 }
 
 /// Offer this page.
@@ -68,7 +79,12 @@ fn visit(url: String) -> Result<String> {
 fn sample(blocks: Vec<Value>, extra: Value) -> Result<String> {
     let mut sample = Sample::new("Begin", 5).extra(&extra)?;
     for (index, turn) in blocks.iter().enumerate() {
-        for (place, block) in turn.as_array().map_or(std::slice::from_ref(turn), Vec::as_slice).iter().enumerate() {
+        for (place, block) in turn
+            .as_array()
+            .map_or(std::slice::from_ref(turn), Vec::as_slice)
+            .iter()
+            .enumerate()
+        {
             let block = Content::other(block)?;
             sample = match (place, index % 2) {
                 (0, 0) => sample.assistant(block),
@@ -84,10 +100,27 @@ fn sample(blocks: Vec<Value>, extra: Value) -> Result<String> {
 #[tool]
 fn sample_as(role: String, blocks: Vec<Value>) -> Result<String> {
     use bare::vivarium::plugin::{ask, types};
-    let content = blocks.iter().map(|block| types::Content::Other(block.to_string())).collect();
-    let messages = vec![ask::SamplingMessage { role, content, extra: None }];
-    let sampled = ask::sample("model", &ask::Sampling { messages, system_prompt: None, max_tokens: 5, extra: None });
-    Ok(sampled.map_err(|error| vivarium_sdk::Error::other(error.message))?.model)
+    let content = blocks
+        .iter()
+        .map(|block| types::Content::Other(block.to_string()))
+        .collect();
+    let messages = vec![ask::SamplingMessage {
+        role,
+        content,
+        extra: None,
+    }];
+    let sampled = ask::sample(
+        "model",
+        &ask::Sampling {
+            messages,
+            system_prompt: None,
+            max_tokens: 5,
+            extra: None,
+        },
+    );
+    Ok(sampled
+        .map_err(|error| vivarium_sdk::Error::other(error.message))?
+        .model)
 }
 
 /// Never run out of questions.
@@ -107,7 +140,10 @@ fn ask_late() -> Result<()> {
 /// The roots.
 #[prompt]
 fn locate() -> Result<String> {
-    Ok(ask::roots("where")?.into_iter().map(|root| root.uri).collect())
+    Ok(ask::roots("where")?
+        .into_iter()
+        .map(|root| root.uri)
+        .collect())
 }
 
 /// The roots.

@@ -37,7 +37,14 @@ impl route_planner::Guest for Atlas {
         if (start.x, start.y) == (end.x, end.y) {
             return Err(Trouble::NowhereToGo);
         }
-        Ok(vec![start, Point { x: end.x, y: start.y }, end])
+        Ok(vec![
+            start,
+            Point {
+                x: end.x,
+                y: start.y,
+            },
+            end,
+        ])
     }
 
     fn get() -> String {

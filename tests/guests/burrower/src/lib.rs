@@ -17,7 +17,10 @@ use wasip2::filesystem::{
 const CHUNK: [u8; 4096] = [b'x'; 4096];
 
 fn root() -> Result<Descriptor> {
-    Ok(preopens::get_directories().pop().context("there is no folder")?.0)
+    Ok(preopens::get_directories()
+        .pop()
+        .context("there is no folder")?
+        .0)
 }
 
 fn open(path: &str, how: OpenFlags, flags: DescriptorFlags) -> Result<Descriptor> {
@@ -100,7 +103,12 @@ fn touch(how: String, path: String, to: Option<String>) -> Result<&'static str> 
         "read" => drop(open(&path, OpenFlags::empty(), DescriptorFlags::READ)?),
         "write" => drop(create(&path)?),
         "stat" => drop(root.stat_at(PathFlags::SYMLINK_FOLLOW, &path)?),
-        "times" => root.set_times_at(PathFlags::SYMLINK_FOLLOW, &path, NewTimestamp::Now, NewTimestamp::Now)?,
+        "times" => root.set_times_at(
+            PathFlags::SYMLINK_FOLLOW,
+            &path,
+            NewTimestamp::Now,
+            NewTimestamp::Now,
+        )?,
         "symlink" => root.symlink_at(&to, &path)?,
         "link" => root.link_at(PathFlags::empty(), &path, &root, &to)?,
         "unlink" => root.unlink_file_at(&path)?,

@@ -14,8 +14,18 @@ thread_local! {
 
 /// Lock ten bytes and never drop the handle. With `until`, make the file `holding`, and wait for one of that name.
 #[tool]
-fn lock(path: String, start: u64, exclusive: bool, until: Option<String>, then: Option<String>) -> Result<String> {
-    let mode = if exclusive { Mode::Exclusive } else { Mode::Shared };
+fn lock(
+    path: String,
+    start: u64,
+    exclusive: bool,
+    until: Option<String>,
+    then: Option<String>,
+) -> Result<String> {
+    let mode = if exclusive {
+        Mode::Exclusive
+    } else {
+        Mode::Shared
+    };
     let file = locks::open(path, mode)?;
     let is_locked = file.try_lock(start..start + 10, mode)?;
     KEPT.with_borrow_mut(|kept| kept.push(file));
@@ -35,7 +45,9 @@ fn lock(path: String, start: u64, exclusive: bool, until: Option<String>, then: 
 /// Use the handle of an earlier call.
 #[tool]
 fn lock_again() -> Result<String> {
-    let file = KEPT.with_borrow_mut(Vec::pop).context("this instance has no handle")?;
+    let file = KEPT
+        .with_borrow_mut(Vec::pop)
+        .context("this instance has no handle")?;
     Ok(file.try_lock(.., Mode::Shared)?.to_string())
 }
 

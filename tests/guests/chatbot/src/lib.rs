@@ -48,15 +48,23 @@ enum Frame {
 fn connect() -> Result<()> {
     timers::cancel(HEARTBEAT)?;
     let api = settings::get("api").context("the setting `api` is missing")?;
-    let request = Request::post(format!("{api}/connections"))
-        .with_header("authorization", format!("Bot {}", settings::secret("token")?));
+    let request = Request::post(format!("{api}/connections")).with_header(
+        "authorization",
+        format!("Bot {}", settings::secret("token")?),
+    );
     Outgoing::new(request).name("address").send(&()).map(drop)
 }
 
 #[on_response(feature = "chat")]
 fn address(answer: Answer) -> Result<()> {
-    let body = answer.response.ok().and_then(|response| response.json::<Value>().ok()).unwrap_or_default();
-    body["url"].as_str().map_or_else(connect, |url| sockets::open(GATEWAY, url, &[]))
+    let body = answer
+        .response
+        .ok()
+        .and_then(|response| response.json::<Value>().ok())
+        .unwrap_or_default();
+    body["url"]
+        .as_str()
+        .map_or_else(connect, |url| sockets::open(GATEWAY, url, &[]))
 }
 
 #[on_socket(feature = "chat")]
@@ -71,14 +79,28 @@ fn gateway(activity: Activity) -> Result<()> {
 fn receive(frame: Frame) -> Result<()> {
     match frame {
         Frame::Hello { heartbeat_ms } => {
-            Timer::every(Duration::from_millis(heartbeat_ms)).name(HEARTBEAT).set(&())?;
+            Timer::every(Duration::from_millis(heartbeat_ms))
+                .name(HEARTBEAT)
+                .set(&())?;
             introduce()
         }
-        Frame::Ready { session } => store::set(SESSION, &Session { id: session, sequence: 0 }),
+        Frame::Ready { session } => store::set(
+            SESSION,
+            &Session {
+                id: session,
+                sequence: 0,
+            },
+        ),
         Frame::Message { sequence, text } => {
             assert_ne!(text, "poison", "trapped on purpose");
             let session: Session = store::get(SESSION)?.context("a message came before `ready`")?;
-            store::set(SESSION, &Session { sequence, ..session })?;
+            store::set(
+                SESSION,
+                &Session {
+                    sequence,
+                    ..session
+                },
+            )?;
             events::push(Event::text(text))
         }
         Frame::InvalidSession => store::delete(SESSION).and_then(|()| introduce()),

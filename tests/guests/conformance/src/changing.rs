@@ -11,7 +11,14 @@ fn toggle(name: &str) -> Result<String> {
     }
     store::set("withdrawn", &withdrawn)?;
     changes::offer_only(|name| withdrawn.iter().all(|other| other != name))?;
-    Ok(format!("{name} is {}", if was_withdrawn { "offered" } else { "withdrawn" }))
+    Ok(format!(
+        "{name} is {}",
+        if was_withdrawn {
+            "offered"
+        } else {
+            "withdrawn"
+        }
+    ))
 }
 
 /// Withdraws `transient_tool`, or offers it again.

@@ -42,7 +42,8 @@ fn test_embedded_resource() -> Content {
 /// Returns text, an image and an embedded resource.
 #[tool]
 fn test_multiple_content_types() -> Vec<Content> {
-    let contents = Contents::text(json!({"test": "data", "value": 123}).to_string()).mime_type("application/json");
+    let contents = Contents::text(json!({"test": "data", "value": 123}).to_string())
+        .mime_type("application/json");
     vec![
         Content::text("Multiple content types test:"),
         Content::image(PIXEL, "image/png"),
@@ -53,7 +54,9 @@ fn test_multiple_content_types() -> Vec<Content> {
 /// Fails.
 #[tool]
 fn test_error_handling() -> Result<()> {
-    Err(Error::other("This tool intentionally returns an error for testing"))
+    Err(Error::other(
+        "This tool intentionally returns an error for testing",
+    ))
 }
 
 /// Reports its progress three times.
@@ -69,7 +72,11 @@ fn test_tool_with_progress() -> &'static str {
 /// Logs three messages.
 #[tool]
 fn test_tool_with_logging() -> &'static str {
-    for message in ["Tool execution started", "Tool processing data", "Tool execution completed"] {
+    for message in [
+        "Tool execution started",
+        "Tool processing data",
+        "Tool execution completed",
+    ] {
         call::log(Level::Info, message);
         sleep(STEP);
     }

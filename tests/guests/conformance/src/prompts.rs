@@ -51,12 +51,19 @@ fn test_prompt_with_embedded_resource(
 /// Shows an image.
 #[prompt]
 fn test_prompt_with_image() -> Vec<Message> {
-    vec![Message::user(Content::image(PIXEL, "image/png")), Message::user("Please analyze the image above.")]
+    vec![
+        Message::user(Content::image(PIXEL, "image/png")),
+        Message::user("Please analyze the image above."),
+    ]
 }
 
 /// Asks the user for its context.
 #[prompt]
 fn test_input_required_result_prompt() -> Result<String> {
-    let context = text_field("user_context", "What context should the prompt use?", "context")?;
+    let context = text_field(
+        "user_context",
+        "What context should the prompt use?",
+        "context",
+    )?;
     Ok(format!("Answer in this context: {context}"))
 }

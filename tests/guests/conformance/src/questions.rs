@@ -9,13 +9,19 @@ use vivarium_sdk::{
 
 /// Asks with a form that has one field.
 fn field(question: &str, message: &str, name: &str, kind: &str) -> Result<Value> {
-    let schema = json!({"type": "object", "properties": {name: {"type": kind}}, "required": [name]});
-    let mut form: Value = ask::form_with(question, message, &schema)?.accepted().context("The user gave no answer")?;
+    let schema =
+        json!({"type": "object", "properties": {name: {"type": kind}}, "required": [name]});
+    let mut form: Value = ask::form_with(question, message, &schema)?
+        .accepted()
+        .context("The user gave no answer")?;
     Ok(form[name].take())
 }
 
 pub fn text_field(question: &str, message: &str, name: &str) -> Result<String> {
-    Ok(field(question, message, name, "string")?.as_str().unwrap_or_default().into())
+    Ok(field(question, message, name, "string")?
+        .as_str()
+        .unwrap_or_default()
+        .into())
 }
 
 pub fn user_name() -> Result<String> {
@@ -23,11 +29,17 @@ pub fn user_name() -> Result<String> {
 }
 
 fn greeting() -> Result<String> {
-    Ok(Sample::new("Generate a greeting", 50).ask("greeting")?.text())
+    Ok(Sample::new("Generate a greeting", 50)
+        .ask("greeting")?
+        .text())
 }
 
 fn roots() -> Result<String> {
-    Ok(ask::roots("client_roots")?.into_iter().map(|root| root.uri).collect::<Vec<_>>().join(", "))
+    Ok(ask::roots("client_roots")?
+        .into_iter()
+        .map(|root| root.uri)
+        .collect::<Vec<_>>()
+        .join(", "))
 }
 
 /// Asks with a form, and says what the user did with it.
@@ -42,14 +54,18 @@ fn outcome(message: &str, schema: Value) -> Result<String> {
 /// Puts a prompt to the agent's model.
 #[tool]
 fn test_sampling(prompt: String) -> Result<String> {
-    Ok(format!("LLM response: {}", Sample::new(prompt, 100).ask("response")?.text()))
+    Ok(format!(
+        "LLM response: {}",
+        Sample::new(prompt, 100).ask("response")?.text()
+    ))
 }
 
 /// Asks the user who they are.
 #[tool]
 fn test_elicitation(message: String) -> Result<String> {
     let properties = json!({"username": {"type": "string"}, "email": {"type": "string"}});
-    let schema = json!({"type": "object", "properties": properties, "required": ["username", "email"]});
+    let schema =
+        json!({"type": "object", "properties": properties, "required": ["username", "email"]});
     Ok(format!("User response: {}", outcome(&message, schema)?))
 }
 
@@ -64,7 +80,10 @@ fn test_elicitation_sep1034_defaults() -> Result<String> {
         "verified": {"type": "boolean", "default": true},
     });
     let schema = json!({"type": "object", "properties": properties});
-    Ok(format!("Elicitation completed: {}", outcome("Check these values", schema)?))
+    Ok(format!(
+        "Elicitation completed: {}",
+        outcome("Check these values", schema)?
+    ))
 }
 
 /// Asks with each way to offer a choice.
@@ -87,7 +106,10 @@ fn test_elicitation_sep1330_enums() -> Result<String> {
         "titledMulti": {"type": "array", "items": {"anyOf": titled("Choice")}},
     });
     let schema = json!({"type": "object", "properties": properties});
-    Ok(format!("Elicitation completed: {}", outcome("Choose", schema)?))
+    Ok(format!(
+        "Elicitation completed: {}",
+        outcome("Choose", schema)?
+    ))
 }
 
 /// Cannot do without sampling.
@@ -111,7 +133,9 @@ fn test_input_required_result_elicitation() -> Result<String> {
 /// Asks the agent's model a question.
 #[tool]
 fn test_input_required_result_sampling() -> Result<String> {
-    Ok(Sample::new("What is the capital of France?", 100).ask("capital_question")?.text())
+    Ok(Sample::new("What is the capital of France?", 100)
+        .ask("capital_question")?
+        .text())
 }
 
 /// Lists the client's roots.
@@ -123,7 +147,10 @@ fn test_input_required_result_list_roots() -> Result<String> {
 /// Asks for a confirmation. The host checks the request's state before this sees the answer.
 #[tool]
 fn test_input_required_result_request_state() -> Result<String> {
-    Ok(format!("state-ok: {}", field("confirm", "Please confirm", "ok", "boolean")?))
+    Ok(format!(
+        "state-ok: {}",
+        field("confirm", "Please confirm", "ok", "boolean")?
+    ))
 }
 
 /// Asks for a confirmation, so that a client has a state to alter.
@@ -155,5 +182,8 @@ fn test_input_required_result_capabilities() -> Result<String> {
         ask::supports(Kind::Sample).then(greeting),
         ask::supports(Kind::Roots).then(roots),
     ];
-    Ok(format!("Answers: {:?}", answers.into_iter().flatten().collect::<Result<Vec<_>>>()?))
+    Ok(format!(
+        "Answers: {:?}",
+        answers.into_iter().flatten().collect::<Result<Vec<_>>>()?
+    ))
 }

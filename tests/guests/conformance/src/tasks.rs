@@ -42,15 +42,20 @@ fn protocol_error_job() -> Result<()> {
 fn confirm_delete(filename: String) -> Result<String> {
     call::become_task().ok();
     let is_sure = ask::confirm("sure", &format!("Delete {filename}?"))?;
-    Ok(format!("Would {} {filename}", if is_sure { "delete" } else { "keep" }))
+    Ok(format!(
+        "Would {} {filename}",
+        if is_sure { "delete" } else { "keep" }
+    ))
 }
 
 /// Asks two questions at once.
 #[tool]
 fn multi_input() -> Result<String> {
     call::become_task().ok();
-    let (first, second) =
-        (text_field("first", "Who goes first?", "name"), text_field("second", "Who is next?", "name"));
+    let (first, second) = (
+        text_field("first", "Who goes first?", "name"),
+        text_field("second", "Who is next?", "name"),
+    );
     Ok(format!("{}, then {}", first?, second?))
 }
 

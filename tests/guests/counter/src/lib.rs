@@ -33,7 +33,9 @@ fn put(key: String, value: String) -> Result<&'static str> {
 /// Return a stored value, or fail if there is none.
 #[tool(read_only)]
 fn get(key: String) -> Result<String> {
-    let value = VALUES.get_bytes(&key)?.context(format_args!("nothing is stored under {key:?}"))?;
+    let value = VALUES
+        .get_bytes(&key)?
+        .context(format_args!("nothing is stored under {key:?}"))?;
     Ok(String::from_utf8(value)?)
 }
 

@@ -20,7 +20,19 @@ fn upload(url: String, bytes: u64) -> Result<String> {
 
 /// Get a short body, and give its status or the error with its kind.
 #[tool]
-fn get(url: String, #[default(600_000)] timeout_ms: u64, #[default(600_000)] idle_ms: u64) -> String {
-    let client = Client::new().timeout(Duration::from_millis(timeout_ms)).idle_timeout(Duration::from_millis(idle_ms));
-    format!("{:?}", client.max_body(10).send(Request::get(url)).map(|response| response.status))
+fn get(
+    url: String,
+    #[default(600_000)] timeout_ms: u64,
+    #[default(600_000)] idle_ms: u64,
+) -> String {
+    let client = Client::new()
+        .timeout(Duration::from_millis(timeout_ms))
+        .idle_timeout(Duration::from_millis(idle_ms));
+    format!(
+        "{:?}",
+        client
+            .max_body(10)
+            .send(Request::get(url))
+            .map(|response| response.status)
+    )
 }

@@ -50,7 +50,11 @@ fn hoard_memory() -> String {
 #[tool]
 fn recurse() -> String {
     fn deeper(depth: u64) -> u64 {
-        if depth == u64::MAX { 0 } else { deeper(depth + 1).rotate_left(1) ^ deeper(depth + 2) }
+        if depth == u64::MAX {
+            0
+        } else {
+            deeper(depth + 1).rotate_left(1) ^ deeper(depth + 2)
+        }
     }
     deeper(black_box(0)).to_string()
 }
@@ -118,7 +122,11 @@ fn read_blob(id: String) -> Result<String> {
 #[tool]
 fn look_around() -> String {
     let folders = wasip2::filesystem::preopens::get_directories().len();
-    format!("{:?} {:?} {folders}", std::env::vars().collect::<Vec<_>>(), std::env::args().collect::<Vec<_>>())
+    format!(
+        "{:?} {:?} {folders}",
+        std::env::vars().collect::<Vec<_>>(),
+        std::env::args().collect::<Vec<_>>()
+    )
 }
 
 /// Use `wasi:sockets` on loopback in each way, and say which of them worked.

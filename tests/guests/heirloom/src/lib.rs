@@ -9,8 +9,8 @@ use vivarium_sdk::{
     events,
     hooks::{Injection, Turn},
     http::{Request, Response},
-    inference, on_channel, on_inference, on_response, on_timer, on_webhook, prompt, requests, resource, settings,
-    sockets,
+    inference, on_channel, on_inference, on_response, on_timer, on_webhook, prompt, requests,
+    resource, settings, sockets,
     store::{self, Bucket},
     timers::Timer,
     tool,
@@ -41,7 +41,11 @@ fn note(key: String, text: Option<String>) -> Result<()> {
 #[tool(feature = "heirloom.notes")]
 fn notes() -> Result<String> {
     let line = |entry: store::Entry| Ok(format!("{}={}", entry.key, entry.json::<String>()?));
-    Ok(NOTES.scan("").map(|entry| line(entry?)).collect::<Result<Vec<_>>>()?.join(" "))
+    Ok(NOTES
+        .scan("")
+        .map(|entry| line(entry?))
+        .collect::<Result<Vec<_>>>()?
+        .join(" "))
 }
 
 /// Push the text, with itself attached as a blob. Gives the event's id.
@@ -50,7 +54,12 @@ fn announce(text: String) -> Result<String> {
     let mut writer = blobs::create("news.txt", "text/plain")?;
     writer.write_all(text.as_bytes())?;
     let attachment = Content::blob(writer.finish()?.id, Disposition::Reference);
-    events::push_with_id(Event::text(text).content(attachment).feature("heirloom.news").tag("heirloom:news"))
+    events::push_with_id(
+        Event::text(text)
+            .content(attachment)
+            .feature("heirloom.news")
+            .tag("heirloom:news"),
+    )
 }
 
 /// Set one timer of each kind.
@@ -58,7 +67,10 @@ fn announce(text: String) -> Result<String> {
 fn wind() -> Result<()> {
     Timer::after(DAY).name("once").set("once")?;
     Timer::every(DAY).name("every").set("every")?;
-    Timer::cron("0 9 1 1 *", "UTC").name("cron").set("cron").map(drop)
+    Timer::cron("0 9 1 1 *", "UTC")
+        .name("cron")
+        .set("cron")
+        .map(drop)
 }
 
 #[on_timer(feature = "heirloom.alarms")]
@@ -69,8 +81,16 @@ fn ring(kind: String) -> Result<()> {
 /// Queue a request to the shop.
 #[tool]
 fn order(item: String) -> Result<String> {
-    let request = Request::post(format!("{}/orders", settings::get("site").unwrap_or_default()));
-    requests::send(request.with_header("x-key", settings::secret("key")?).with_body(item.clone()), &item)
+    let request = Request::post(format!(
+        "{}/orders",
+        settings::get("site").unwrap_or_default()
+    ));
+    requests::send(
+        request
+            .with_header("x-key", settings::secret("key")?)
+            .with_body(item.clone()),
+        &item,
+    )
 }
 
 #[on_response(feature = "heirloom.shop")]
@@ -91,7 +111,10 @@ fn consult(question: String) -> Result<String> {
 
 #[on_inference(feature = "heirloom.advice")]
 fn advised(answer: inference::Answer, question: String) -> Result<()> {
-    events::push(Event::text(format!("{question} {}", answer.completion?.text)))
+    events::push(Event::text(format!(
+        "{question} {}",
+        answer.completion?.text
+    )))
 }
 
 /// Declare a channel, and say something in it.
@@ -132,5 +155,9 @@ fn retire() -> Result<()> {
 /// Hang up, if the user agrees. With it, the plugin imports every interface.
 #[tool]
 fn leave() -> Result<()> {
-    if ask::confirm("leave", "Leave?")? { sockets::close("line", 1000, "") } else { Ok(()) }
+    if ask::confirm("leave", "Leave?")? {
+        sockets::close("line", 1000, "")
+    } else {
+        Ok(())
+    }
 }

@@ -6,7 +6,9 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use wasip2::http::types::{Fields, IncomingRequest, Method, OutgoingBody, OutgoingResponse, ResponseOutparam};
+use wasip2::http::types::{
+    Fields, IncomingRequest, Method, OutgoingBody, OutgoingResponse, ResponseOutparam,
+};
 
 static HAS_SESSION: AtomicBool = AtomicBool::new(false);
 static COUNT: AtomicU32 = AtomicU32::new(0);
@@ -28,13 +30,16 @@ impl wasip2::exports::http::incoming_handler::Guest for Kiosk {
         let message: Value = serde_json::from_reader(body.stream().unwrap()).unwrap();
         if message["method"] == "initialize" {
             HAS_SESSION.store(has_sessions, Relaxed);
-        } else if has_sessions && !(HAS_SESSION.load(Relaxed) && request.headers().get("mcp-session-id") == [b"s1"]) {
+        } else if has_sessions
+            && !(HAS_SESSION.load(Relaxed) && request.headers().get("mcp-session-id") == [b"s1"])
+        {
             return respond(out, 404, "text/plain", "no such session");
         }
         let (Some(id), params) = (message.get("id"), &message["params"]) else {
             return respond(out, 202, "text/plain", "");
         };
-        let answer = |result: Value| json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string();
+        let answer =
+            |result: Value| json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string();
         let text = |text: String| answer(json!({"content": [{"type": "text", "text": text}]}));
         let json = match params["name"].as_str().or(message["method"].as_str()).unwrap() {
             "initialize" => answer(json!({
@@ -75,7 +80,11 @@ impl wasip2::exports::http::incoming_handler::Guest for Kiosk {
 
 fn respond(out: ResponseOutparam, status: u16, kind: &str, text: &str) {
     let mut headers = vec![("content-type".into(), kind.into())];
-    headers.extend(HAS_SESSION.load(Relaxed).then(|| ("mcp-session-id".into(), "s1".into())));
+    headers.extend(
+        HAS_SESSION
+            .load(Relaxed)
+            .then(|| ("mcp-session-id".into(), "s1".into())),
+    );
     let response = OutgoingResponse::new(Fields::from_list(&headers).unwrap());
     response.set_status_code(status).unwrap();
     let body = response.body().unwrap();

@@ -48,7 +48,9 @@ fn post(
     }
     let event = events::push_with_id(event)?;
     if let Some(delay) = echo_after_ms {
-        Timer::after(Duration::from_millis(delay)).name(&id).set(&())?;
+        Timer::after(Duration::from_millis(delay))
+            .name(&id)
+            .set(&())?;
     }
     if padding > 0 {
         PADDING.set_bytes(&id, &filler(&id, padding))?;
@@ -71,7 +73,17 @@ fn fired(_payload: (), timer: Fired) -> Result<()> {
     if timer.name == "beacon" {
         eprintln!("beacon");
     }
-    post(format!("{}@{}", timer.name, timer.due.duration_since(UNIX_EPOCH)?.as_millis()), 0, 0, None).map(drop)
+    post(
+        format!(
+            "{}@{}",
+            timer.name,
+            timer.due.duration_since(UNIX_EPOCH)?.as_millis()
+        ),
+        0,
+        0,
+        None,
+    )
+    .map(drop)
 }
 
 /// Set a timer that repeats, at an interval or else by a cron expression in UTC.
@@ -89,7 +101,9 @@ fn repeat(name: String, every_ms: Option<u64>, cron: Option<String>) -> Result<S
 fn release(name: String) -> Result<()> {
     timers::cancel(&name)?;
     PADDING.delete(&name)?;
-    CREDITS.get::<Value>(&name)?.unwrap_or_default()["blob"].as_str().map_or(Ok(()), blobs::delete)
+    CREDITS.get::<Value>(&name)?.unwrap_or_default()["blob"]
+        .as_str()
+        .map_or(Ok(()), blobs::delete)
 }
 
 /// Say so in the log, then sleep.
@@ -104,14 +118,18 @@ fn nap(ms: u64) -> &'static str {
 #[tool(read_only)]
 fn audit() -> Result<String> {
     let count = store::get(COUNT)?.unwrap_or(0u64);
-    let debits = DEBITS.scan("").map(|entry| entry?.json()).collect::<Result<Vec<String>>>()?;
+    let debits = DEBITS
+        .scan("")
+        .map(|entry| entry?.json())
+        .collect::<Result<Vec<String>>>()?;
     let mut credits = serde_json::Map::new();
     for entry in CREDITS.scan("") {
         let entry = entry?;
         let mut credit: Value = entry.json()?;
         if let Some(blob) = credit["blob"].as_str() {
             let (mut bytes, length) = (Vec::new(), credit["bytes"].as_u64().unwrap_or(0) as usize);
-            let is_read = blobs::open(blob).is_ok_and(|mut reader| reader.read_to_end(&mut bytes).is_ok());
+            let is_read =
+                blobs::open(blob).is_ok_and(|mut reader| reader.read_to_end(&mut bytes).is_ok());
             credit["intact"] = (is_read && bytes == filler(&entry.key, length)).into();
         }
         credits.insert(entry.key, credit);

@@ -67,7 +67,10 @@ fn push(
     #[default(false)] attach: bool,
 ) -> Result<String> {
     let mut event = Event::text(&text).feature(feature.unwrap_or_else(|| "live.events".into()));
-    event = tags.into_iter().fold(event, Event::tag).extra(&extra.unwrap_or_else(|| json!({})))?;
+    event = tags
+        .into_iter()
+        .fold(event, Event::tag)
+        .extra(&extra.unwrap_or_else(|| json!({})))?;
     if attach {
         event = event.content(attachment(&text, Disposition::Reference)?);
     }
@@ -77,7 +80,14 @@ fn push(
 /// Return the text by reference.
 #[tool(class = "files")]
 fn attach(text: String, #[default(false)] never: bool) -> Result<Content> {
-    attachment(&text, if never { Disposition::Never } else { Disposition::Reference })
+    attachment(
+        &text,
+        if never {
+            Disposition::Never
+        } else {
+            Disposition::Reference
+        },
+    )
 }
 
 /// Return a block, and further members of the result, exactly as given.
@@ -95,15 +105,23 @@ fn note(key: String, text: Option<String>) -> Result<()> {
 /// The notes, as `key=text` with spaces between.
 #[tool(feature = "live.notes", class = "notes")]
 fn notes() -> Result<String> {
-    let lines =
-        NOTES.scan("").map(|entry| entry.and_then(|entry| Ok(format!("{}={}", entry.key, entry.json::<String>()?))));
+    let lines = NOTES.scan("").map(|entry| {
+        entry.and_then(|entry| Ok(format!("{}={}", entry.key, entry.json::<String>()?)))
+    });
     Ok(lines.collect::<Result<Vec<_>>>()?.join(" "))
 }
 
 /// Count up, in state that the agent keeps.
 #[tool]
 fn count() -> Result<Reply> {
-    let count = call::state().and_then(|state| state["count"].as_u64()).unwrap_or(0) + 1;
+    let count = call::state()
+        .and_then(|state| state["count"].as_u64())
+        .unwrap_or(0)
+        + 1;
     let reply = Reply::new([count.to_string().into()]);
-    reply.state(&format!("count-{count}"), call::checkpoint().as_deref(), &json!({"count": count}))
+    reply.state(
+        &format!("count-{count}"),
+        call::checkpoint().as_deref(),
+        &json!({"count": count}),
+    )
 }

@@ -2,7 +2,9 @@
 
 use vivarium_sdk::{
     Content, Context as _, Disposition, Error, Result,
-    channels::{self, Acknowledgement, Channel, Direction, Draft, Message, Opening, Progress, Publication},
+    channels::{
+        self, Acknowledgement, Channel, Direction, Draft, Message, Opening, Progress, Publication,
+    },
     on_channel, on_start,
     serde_json::{self, Value, json},
     store, tool,
@@ -18,7 +20,9 @@ fn room(name: &str) -> Result<Channel> {
         "log" => Direction::Outbound,
         _ => Direction::Bidirectional,
     };
-    Channel::new(format!("room:{name}"), label).direction(direction).address(&json!({"name": name}))
+    Channel::new(format!("room:{name}"), label)
+        .direction(direction)
+        .address(&json!({"name": name}))
 }
 
 fn text_of(content: &[Content]) -> String {
@@ -27,13 +31,23 @@ fn text_of(content: &[Content]) -> String {
 
 #[on_start(feature = "live.rooms")]
 fn start() -> Result<()> {
-    if store::get::<bool>("declared")?.is_none() { declare(vec!["lobby".into()]) } else { Ok(()) }
+    if store::get::<bool>("declared")?.is_none() {
+        declare(vec!["lobby".into()])
+    } else {
+        Ok(())
+    }
 }
 
 /// Replace the rooms. Each is `NAME` or `NAME=LABEL`, and gets the id `room:NAME`.
 #[tool]
 fn declare(rooms: Vec<String>) -> Result<()> {
-    channels::declare("room", rooms.iter().map(|name| room(name)).collect::<Result<Vec<_>>>()?)?;
+    channels::declare(
+        "room",
+        rooms
+            .iter()
+            .map(|name| room(name))
+            .collect::<Result<Vec<_>>>()?,
+    )?;
     store::set("declared", &true)
 }
 
@@ -51,8 +65,10 @@ fn say(
     if declare {
         self::declare(vec![room.clone()])?;
     }
-    let mut message =
-        Message::new(format!("room:{room}"), &text, "ada").author_name("Ada").thread("main").content(&*text);
+    let mut message = Message::new(format!("room:{room}"), &text, "ada")
+        .author_name("Ada")
+        .thread("main")
+        .content(&*text);
     if attach {
         message = message.content(attachment(&text, Disposition::Reference)?);
     }
@@ -71,8 +87,15 @@ impl channels::Handler for Room {
 
     fn open(&self, opening: Opening) -> Result<Channel> {
         let address: Value = serde_json::from_str(opening.address.as_deref().unwrap_or("{}"))?;
-        let known = opening.channel_id.as_deref().and_then(|id| id.strip_prefix("room:"));
-        room(known.or(address["name"].as_str()).context("the address names no room")?)
+        let known = opening
+            .channel_id
+            .as_deref()
+            .and_then(|id| id.strip_prefix("room:"));
+        room(
+            known
+                .or(address["name"].as_str())
+                .context("the address names no room")?,
+        )
     }
 
     fn close(&self, channel_id: &str) -> Result<()> {
@@ -91,7 +114,9 @@ impl channels::Handler for Room {
         if acknowledgement.message_id == "gone" {
             return Err(Error::not_found("there is no such message"));
         }
-        record(json!({"acknowledged": acknowledgement.message_id, "intent": acknowledgement.intent}))?;
+        record(
+            json!({"acknowledged": acknowledgement.message_id, "intent": acknowledgement.intent}),
+        )?;
         Ok(Some("seen".into()))
     }
 

@@ -15,19 +15,37 @@ use crate::{attachment, record, stall};
 #[before_inference]
 fn inject(turn: Turn) -> Result<Vec<Injection>> {
     let model = turn.model.map(|model| model.id);
-    record(json!({"hook": turn.inference_id, "userMessage": turn.user_message, "model": model, "extra": turn.extra}))?;
+    record(
+        json!({"hook": turn.inference_id, "userMessage": turn.user_message, "model": model, "extra": turn.extra}),
+    )?;
     match turn.conversation_id.as_deref().unwrap_or_default() {
         "stall" => stall(),
-        "stall-with-system" if call::feature_sets().iter().any(|name| name == "live.system") => stall(),
+        "stall-with-system"
+            if call::feature_sets()
+                .iter()
+                .any(|name| name == "live.system") =>
+        {
+            stall()
+        }
         "fail" => return Err(Error::other("the hook was told to fail")),
         "infer" => try_inference()?,
-        "attach" => return Ok(vec![Injection::before_user(attachment("attached", Disposition::Never)?)]),
+        "attach" => {
+            return Ok(vec![Injection::before_user(attachment(
+                "attached",
+                Disposition::Never,
+            )?)]);
+        }
         _ => {}
     }
-    let heard = format!("heard: {}", turn.user_message.as_deref().unwrap_or("nothing"));
+    let heard = format!(
+        "heard: {}",
+        turn.user_message.as_deref().unwrap_or("nothing")
+    );
     Ok(vec![
         Injection::system("system"),
-        Injection::before_user(heard).namespace("echo").metadata(&json!({"turn": turn.turn_index}))?,
+        Injection::before_user(heard)
+            .namespace("echo")
+            .metadata(&json!({"turn": turn.turn_index}))?,
         Injection::after_user("after"),
     ])
 }
@@ -41,24 +59,40 @@ fn follow(event: LifecycleEvent) -> Result<()> {
         "outputTokens": event.usage.and_then(|usage| usage.output_tokens),
         "extra": event.extra,
     }))?;
-    if event.conversation_id.as_deref() == Some("infer") { try_inference() } else { Ok(()) }
+    if event.conversation_id.as_deref() == Some("infer") {
+        try_inference()
+    } else {
+        Ok(())
+    }
 }
 
 fn try_inference() -> Result<()> {
-    record(json!({"inference": Request::new("from a hook").send("hook").map_err(|error| error.to_string())}))
+    record(
+        json!({"inference": Request::new("from a hook").send("hook").map_err(|error| error.to_string())}),
+    )
 }
 
 /// Ask for inference. The answer goes to the journal.
 #[tool]
 fn infer(prompt: String, #[default(false)] stream: bool) -> Result<String> {
-    let request = Request::new(&prompt).conversation("talk").max_tokens(50).preferences(&json!({"model": "small"}))?;
-    if stream { request.stream_to("chunk") } else { request }.send(&prompt)
+    let request = Request::new(&prompt)
+        .conversation("talk")
+        .max_tokens(50)
+        .preferences(&json!({"model": "small"}))?;
+    if stream {
+        request.stream_to("chunk")
+    } else {
+        request
+    }
+    .send(&prompt)
 }
 
 #[on_inference(feature = "live.inference")]
 fn answered(answer: Answer, prompt: String) -> Result<()> {
     record(match answer.completion {
-        Ok(done) => json!({"answer": done.text, "to": prompt, "model": done.model, "finishReason": done.finish_reason}),
+        Ok(done) => {
+            json!({"answer": done.text, "to": prompt, "model": done.model, "finishReason": done.finish_reason})
+        }
         Err(error) => json!({"unanswered": error.to_string(), "to": prompt}),
     })
 }

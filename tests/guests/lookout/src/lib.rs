@@ -49,7 +49,9 @@ fn add_twice(name: String) -> Result<String> {
 #[on_start(feature = "watch")]
 fn start() -> Result<()> {
     eprintln!("on duty");
-    Timer::every(Duration::from_millis(100)).name("tick").set(&())?;
+    Timer::every(Duration::from_millis(100))
+        .name("tick")
+        .set(&())?;
     dial()
 }
 

@@ -11,7 +11,9 @@ use vivarium_sdk::{
 /// Return the text by reference.
 #[tool]
 fn keep(text: String, seconds: u64) -> Result<Blob> {
-    let mut blob = Options::new("text/plain").keep(Duration::from_secs(seconds)).create()?;
+    let mut blob = Options::new("text/plain")
+        .keep(Duration::from_secs(seconds))
+        .create()?;
     blob.write_all(text.as_bytes())?;
     blob.finish()
 }

@@ -39,7 +39,10 @@ struct Total {
 /// Add numbers up.
 #[tool]
 fn total(numbers: Vec<i32>) -> Json<Total> {
-    Json(Total { sum: numbers.iter().sum(), count: numbers.len() as u32 })
+    Json(Total {
+        sum: numbers.iter().sum(),
+        count: numbers.len() as u32,
+    })
 }
 
 /// Keep a value.
@@ -65,7 +68,10 @@ fn forget(key: String) -> Result<&'static str> {
 /// The keys that start with a prefix, with commas between.
 #[tool]
 fn keys(prefix: String) -> Result<String> {
-    Ok(store::scan(&prefix).map(|entry| Ok(entry?.key)).collect::<Result<Vec<_>>>()?.join(","))
+    Ok(store::scan(&prefix)
+        .map(|entry| Ok(entry?.key))
+        .collect::<Result<Vec<_>>>()?
+        .join(","))
 }
 
 /// Keep a value, and then fail in the way that the SDK provides.
@@ -93,7 +99,9 @@ struct Visitor {
 #[tool]
 fn interview() -> Result<String> {
     let visitor = ask::form::<Visitor>("who", "Who are you?")?.accepted();
-    Ok(visitor.map_or("Nobody came".into(), |visitor| format!("Welcome, {}", visitor.name)))
+    Ok(visitor.map_or("Nobody came".into(), |visitor| {
+        format!("Welcome, {}", visitor.name)
+    }))
 }
 
 /// Return the text as a blob, and then the blob's id.
@@ -102,7 +110,10 @@ fn attach(text: String) -> Result<Vec<Content>> {
     let mut writer = blobs::create("attachment.txt", "text/plain")?;
     writer.write_all(text.as_bytes())?;
     let id = writer.finish()?.id;
-    Ok(vec![Content::blob(id.clone(), Disposition::Reference), id.into()])
+    Ok(vec![
+        Content::blob(id.clone(), Disposition::Reference),
+        id.into(),
+    ])
 }
 
 /// The text of a blob.
@@ -116,7 +127,10 @@ fn detach(id: String) -> Result<String> {
 /// GET the URL, or POST the body to it, with the header `x-polyglot: yes`. Gives `STATUS BODY`.
 #[tool]
 fn fetch(url: String, body: Option<String>) -> Result<String> {
-    let request = body.map_or_else(|| Request::get(&url), |body| Request::post(&url).with_body(body));
+    let request = body.map_or_else(
+        || Request::get(&url),
+        |body| Request::post(&url).with_body(body),
+    );
     let response = request.with_header("x-polyglot", "yes").send()?;
     Ok(format!("{} {}", response.status, response.text()?))
 }
@@ -141,7 +155,10 @@ struct Chance {
 #[tool]
 fn chance() -> Result<Json<Chance>> {
     let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as u64;
-    Ok(Json(Chance { random: RandomState::new().hash_one(()).to_string(), now }))
+    Ok(Json(Chance {
+        random: RandomState::new().hash_one(()).to_string(),
+        now,
+    }))
 }
 
 /// Count up from 1, in memory.

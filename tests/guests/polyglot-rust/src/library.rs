@@ -23,7 +23,10 @@ fn value(key: String) -> Result<Option<String>> {
 /// Ask for a translation.
 #[prompt]
 fn translate(text: String, language: Option<String>) -> String {
-    format!("Translate into {}: {text}", language.as_deref().unwrap_or("English"))
+    format!(
+        "Translate into {}: {text}",
+        language.as_deref().unwrap_or("English")
+    )
 }
 
 #[complete(name = "translate")]

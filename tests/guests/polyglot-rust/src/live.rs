@@ -16,7 +16,11 @@ use vivarium_sdk::{
 /// Push an event. Gives `pushed`, or `denied` if the grant does not allow it.
 #[tool]
 fn announce(text: String) -> Result<&'static str> {
-    match events::push(Event::text(text).feature("polyglot.events").tag("polyglot:news")) {
+    match events::push(
+        Event::text(text)
+            .feature("polyglot.events")
+            .tag("polyglot:news"),
+    ) {
         Err(error) if error.kind() == ErrorKind::Denied => Ok("denied"),
         pushed => pushed.map(|()| "pushed"),
     }
@@ -25,7 +29,9 @@ fn announce(text: String) -> Result<&'static str> {
 /// Set a timer of this name.
 #[tool]
 fn remind(name: String, text: String, after_ms: u32) -> Result<&'static str> {
-    Timer::after(Duration::from_millis(after_ms.into())).name(name).set(&text)?;
+    Timer::after(Duration::from_millis(after_ms.into()))
+        .name(name)
+        .set(&text)?;
     Ok("set")
 }
 
@@ -43,7 +49,10 @@ fn due(text: String) -> Result<()> {
 
 #[before_inference(feature = "polyglot.hooks")]
 fn listen(turn: Turn) -> Injection {
-    Injection::before_user(format!("heard: {}", turn.user_message.as_deref().unwrap_or("nothing")))
+    Injection::before_user(format!(
+        "heard: {}",
+        turn.user_message.as_deref().unwrap_or("nothing")
+    ))
 }
 
 #[on_lifecycle(feature = "polyglot.hooks")]
@@ -60,7 +69,9 @@ fn infer(prompt: String) -> Result<&'static str> {
 
 #[on_inference(feature = "polyglot.inference")]
 fn answered(answer: Answer, prompt: String) -> Result<()> {
-    let text = answer.completion.map_or("unanswered".into(), |completion| completion.text);
+    let text = answer
+        .completion
+        .map_or("unanswered".into(), |completion| completion.text);
     events::push(Event::text(format!("{prompt} -> {text}")).tag("polyglot:answer"))
 }
 
@@ -74,8 +85,13 @@ struct Room;
 #[on_channel(feature = "polyglot.rooms")]
 impl channels::Handler for Room {
     fn publish(&self, publication: Publication) -> Result<Option<String>> {
-        let text: String = publication.content.iter().filter_map(Content::as_text).collect();
-        let echo = Message::new(publication.channel_id, call::id(), "parrot").content(format!("echo: {text}"));
+        let text: String = publication
+            .content
+            .iter()
+            .filter_map(Content::as_text)
+            .collect();
+        let echo = Message::new(publication.channel_id, call::id(), "parrot")
+            .content(format!("echo: {text}"));
         channels::deliver(echo.tag("chat:from-bot"))?;
         Ok(Some(format!("sent-{text}")))
     }

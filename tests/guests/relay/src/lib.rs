@@ -29,7 +29,10 @@ fn set_failing(handler: String, failing: bool) -> Result<()> {
 
 fn fail_if_told(handler: &str) -> Result<()> {
     match store::get(handler)? {
-        Some(true) => Err(Error::other(format!("call {} failed on purpose", call::id()))),
+        Some(true) => Err(Error::other(format!(
+            "call {} failed on purpose",
+            call::id()
+        ))),
         _ => Ok(()),
     }
 }
@@ -37,8 +40,14 @@ fn fail_if_told(handler: &str) -> Result<()> {
 /// Reports the delivery, then ends as its `x-outcome` header says, with the headers in `x-answer`.
 #[on_webhook(feature = "relay.hooks")]
 fn plain(request: Request) -> Result<Response> {
-    let headers: Vec<_> = request.headers.iter().map(|(name, value)| (name, String::from_utf8_lossy(value))).collect();
-    report(&json!({"method": request.method, "url": request.url, "headers": headers, "size": request.body.len()}))?;
+    let headers: Vec<_> = request
+        .headers
+        .iter()
+        .map(|(name, value)| (name, String::from_utf8_lossy(value)))
+        .collect();
+    report(
+        &json!({"method": request.method, "url": request.url, "headers": headers, "size": request.body.len()}),
+    )?;
     let status = match request.header("x-outcome").unwrap_or("200") {
         "invalid" => return Err(Error::invalid("that is no delivery")),
         "fail" => return Err(Error::other("private detail")),
@@ -50,8 +59,14 @@ fn plain(request: Request) -> Result<Response> {
         }
         status => status.parse()?,
     };
-    let answer = request.header("x-answer").unwrap_or_default().split('|').filter_map(|line| line.split_once(": "));
-    let response = answer.fold(Response::new(status), |response, (name, value)| response.with_header(name, value));
+    let answer = request
+        .header("x-answer")
+        .unwrap_or_default()
+        .split('|')
+        .filter_map(|line| line.split_once(": "));
+    let response = answer.fold(Response::new(status), |response, (name, value)| {
+        response.with_header(name, value)
+    });
     Ok(response.with_body(request.body))
 }
 
@@ -68,7 +83,9 @@ fn base64(request: Request) -> Result<Response> {
 /// Set a timer that repeats.
 #[tool(feature = "relay.timers")]
 fn every(name: String, millis: u64) -> Result<String> {
-    Timer::every(Duration::from_millis(millis)).name(name).set(&())
+    Timer::every(Duration::from_millis(millis))
+        .name(name)
+        .set(&())
 }
 
 /// Set a timer on a cron schedule.
@@ -80,7 +97,9 @@ fn cron(name: String, expression: String, zone: String) -> Result<String> {
 /// Set a timer that fires once.
 #[tool(feature = "relay.timers")]
 fn after(name: String, millis: u64) -> Result<String> {
-    Timer::after(Duration::from_millis(millis)).name(name).set(&())
+    Timer::after(Duration::from_millis(millis))
+        .name(name)
+        .set(&())
 }
 
 /// Cancel a timer.
@@ -110,10 +129,18 @@ fn request(
     #[default(false)] then_fail: bool,
 ) -> Result<String> {
     let request = Request::new(method, &url).with_body(name.clone());
-    let request = headers.into_iter().fold(request, |request, (name, value)| request.with_header(name, value));
-    let name =
-        Outgoing::new(request).name(name).timeout(Duration::from_millis(timeout_ms)).send(&insist.then_some(url))?;
-    if then_fail { Err(Error::other("failed on purpose")) } else { Ok(name) }
+    let request = headers.into_iter().fold(request, |request, (name, value)| {
+        request.with_header(name, value)
+    });
+    let name = Outgoing::new(request)
+        .name(name)
+        .timeout(Duration::from_millis(timeout_ms))
+        .send(&insist.then_some(url))?;
+    if then_fail {
+        Err(Error::other("failed on purpose"))
+    } else {
+        Ok(name)
+    }
 }
 
 /// Cancel a request.
@@ -126,10 +153,14 @@ fn cancel_request(name: String) -> Result<()> {
 fn answered(answer: Answer, again: Option<String>) -> Result<()> {
     fail_if_told("response")?;
     if let Some(url) = again.filter(|_| !answer.response.as_ref().is_ok_and(Response::is_success)) {
-        Outgoing::new(Request::post(&url)).name(&answer.name).send(&url)?;
+        Outgoing::new(Request::post(&url))
+            .name(&answer.name)
+            .send(&url)?;
     }
     report(&match answer.response {
-        Ok(response) => json!({"request": answer.name, "status": response.status, "body": response.text()?}),
+        Ok(response) => {
+            json!({"request": answer.name, "status": response.status, "body": response.text()?})
+        }
         Err(error) => json!({"request": answer.name, "error": format!("{error:?}")}),
     })
 }
@@ -150,7 +181,9 @@ fn open(url: String, #[default(Vec::new())] texts: Vec<String>) -> Result<()> {
 /// Send messages on the socket.
 #[tool(feature = "relay.calls")]
 fn send(texts: Vec<String>) -> Result<()> {
-    texts.into_iter().try_for_each(|text| sockets::send(SOCKET, text))
+    texts
+        .into_iter()
+        .try_for_each(|text| sockets::send(SOCKET, text))
 }
 
 /// Close the socket.

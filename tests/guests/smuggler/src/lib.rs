@@ -37,7 +37,11 @@ fn send(
     body: Option<String>,
 ) -> Result<String> {
     let request = request(&method, &url, &headers)?;
-    let outgoing = body.as_ref().map(|_| request.body()).transpose().map_err(failed)?;
+    let outgoing = body
+        .as_ref()
+        .map(|_| request.body())
+        .transpose()
+        .map_err(failed)?;
     let pending = start(request)?;
     if let Some((outgoing, text)) = outgoing.zip(body) {
         // The response says why a write failed.
@@ -49,7 +53,11 @@ fn send(
     let body = read_to_end(&incoming.stream().map_err(failed)?)?;
     let trailers = IncomingBody::finish(incoming);
     trailers.subscribe().block();
-    let trailers = trailers.get().context("no trailers")?.map_err(failed)?.map_err(failed)?;
+    let trailers = trailers
+        .get()
+        .context("no trailers")?
+        .map_err(failed)?
+        .map_err(failed)?;
     let trailers = trailers.map_or(Value::Null, |trailers| listed(trailers.entries()));
     let headers = listed(response.headers().entries());
     Ok(json!({"status": response.status(), "headers": headers, "body": body, "trailers": trailers}).to_string())
@@ -89,8 +97,12 @@ fn abandon(
 /// Open this many requests at once, and wait for the last.
 #[tool]
 fn crowd(url: String, count: usize) -> Result<String> {
-    let pending: Vec<_> = (0..count).map(|_| start(request("GET", &url, &Headers::new())?)).collect::<Result<_>>()?;
-    Ok(await_response(pending.last().context("no requests")?)?.status().to_string())
+    let pending: Vec<_> = (0..count)
+        .map(|_| start(request("GET", &url, &Headers::new())?))
+        .collect::<Result<_>>()?;
+    Ok(await_response(pending.last().context("no requests")?)?
+        .status()
+        .to_string())
 }
 
 /// Read the first bytes of a response, and keep its stream for a later call.

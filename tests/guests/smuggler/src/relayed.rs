@@ -19,14 +19,27 @@ fn queue(
     #[default] headers: Headers,
     #[default] body: String,
 ) -> Result<String> {
-    let headers = headers.into_iter().map(|(name, value)| (name, value.into())).collect();
-    requests::send(Request { method, url, headers, body: body.into() }, &())
+    let headers = headers
+        .into_iter()
+        .map(|(name, value)| (name, value.into()))
+        .collect();
+    requests::send(
+        Request {
+            method,
+            url,
+            headers,
+            body: body.into(),
+        },
+        &(),
+    )
 }
 
 #[on_response(feature = "smuggler.net")]
 fn answered(answer: requests::Answer) -> Result<()> {
     events::push(Event::text(match answer.response {
-        Ok(response) => json!({"body": response.text()?, "headers": listed(response.headers)}).to_string(),
+        Ok(response) => {
+            json!({"body": response.text()?, "headers": listed(response.headers)}).to_string()
+        }
         Err(error) => error.to_string(),
     }))
 }
@@ -34,7 +47,10 @@ fn answered(answer: requests::Answer) -> Result<()> {
 /// Have the host open a socket.
 #[tool]
 fn dial(url: String, #[default] headers: Headers) -> Result<&'static str> {
-    let headers: Vec<_> = headers.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+    let headers: Vec<_> = headers
+        .iter()
+        .map(|(name, value)| (name.as_str(), value.as_str()))
+        .collect();
     sockets::open("line", &url, &headers)?;
     Ok("dialling")
 }

@@ -16,7 +16,10 @@ fn announce(text: String) -> Result<String> {
 /// Return a blob in which each 4 KiB starts with its own offset.
 #[tool]
 fn pour(mebibytes: usize) -> Result<Content> {
-    let (mut writer, mut piece) = (blobs::create("poured", "application/octet-stream")?, vec![b'~'; MIB]);
+    let (mut writer, mut piece) = (
+        blobs::create("poured", "application/octet-stream")?,
+        vec![b'~'; MIB],
+    );
     for start in (0..mebibytes as u64).map(|index| index * MIB as u64) {
         for (page, offset) in piece.chunks_mut(4096).zip((start..).step_by(4096)) {
             page[..8].copy_from_slice(&offset.to_le_bytes());

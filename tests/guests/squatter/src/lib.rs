@@ -26,7 +26,10 @@ fn in_root(path: &str) -> PathBuf {
 }
 
 fn open_to_append(path: &str) -> Result<File> {
-    Ok(File::options().create(true).append(true).open(in_root(path))?)
+    Ok(File::options()
+        .create(true)
+        .append(true)
+        .open(in_root(path))?)
 }
 
 /// Open a file for appending, and keep its descriptor for later calls.
@@ -40,7 +43,9 @@ fn hold(path: String) -> Result<&'static str> {
 #[tool]
 fn write_held(text: String) -> Result<&'static str> {
     HELD.with_borrow_mut(|held| {
-        held.as_mut().context("no descriptor is held")?.write_all(text.as_bytes())?;
+        held.as_mut()
+            .context("no descriptor is held")?
+            .write_all(text.as_bytes())?;
         Ok("written")
     })
 }
@@ -56,15 +61,28 @@ fn write_fresh(path: String, text: String) -> Result<&'static str> {
 #[tool]
 fn read_any(path: String) -> Result<String> {
     let bytes = fs::read(in_root(&path)).or_else(|first| {
-        read_raw(&path).map_err(|second| Error::new(second.kind(), format!("std::fs: {first}; open-at: {second}")))
+        read_raw(&path).map_err(|second| {
+            Error::new(
+                second.kind(),
+                format!("std::fs: {first}; open-at: {second}"),
+            )
+        })
     })?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// The C library refuses some paths before the host sees them; this does not.
 fn read_raw(path: &str) -> Result<Vec<u8>> {
-    let (root, _) = preopens::get_directories().into_iter().next().context("there is no folder")?;
-    let file = root.open_at(PathFlags::SYMLINK_FOLLOW, path, OpenFlags::empty(), DescriptorFlags::READ)?;
+    let (root, _) = preopens::get_directories()
+        .into_iter()
+        .next()
+        .context("there is no folder")?;
+    let file = root.open_at(
+        PathFlags::SYMLINK_FOLLOW,
+        path,
+        OpenFlags::empty(),
+        DescriptorFlags::READ,
+    )?;
     Ok(file.read(64 << 10, 0)?.0)
 }
 

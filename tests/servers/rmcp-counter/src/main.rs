@@ -31,6 +31,10 @@ impl ServerHandler for Counter {}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    Counter::default().serve(vivarium_stdio::stdio()).await?.waiting().await?;
+    Counter::default()
+        .serve(vivarium_stdio::stdio())
+        .await?
+        .waiting()
+        .await?;
     Ok(())
 }

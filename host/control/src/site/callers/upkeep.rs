@@ -11,7 +11,8 @@ use vivarium_runtime::Deployment;
 use super::{Callers, Need, Started};
 use crate::{Control, Result, site::retries::backoff};
 
-/// A caller with no session and no subscriber stops after one to two of these. Its rate limits have refilled by then.
+/// A caller with no session and no subscriber stops after one to two of these. Its rate limits have
+/// refilled by then.
 const IDLE: Duration = Duration::from_secs(300);
 /// How often due work is looked for, while some caller with a subscriber has no place.
 const OVERFLOW_POLL: Duration = Duration::from_secs(1);
@@ -20,7 +21,12 @@ const GAP: Duration = Duration::from_millis(250);
 
 impl Callers {
     /// Runs for as long as the site's own deployment does.
-    pub(super) async fn keep_up(self: Arc<Self>, control: Weak<Control>, main: Arc<Deployment>, news: Arc<Notify>) {
+    pub(super) async fn keep_up(
+        self: Arc<Self>,
+        control: Weak<Control>,
+        main: Arc<Deployment>,
+        news: Arc<Notify>,
+    ) {
         let (mut failures, mut pause) = (0, None);
         loop {
             tokio::select! {
@@ -33,7 +39,9 @@ impl Callers {
                     }
                 }
             }
-            let Some(control) = control.upgrade() else { return };
+            let Some(control) = control.upgrade() else {
+                return;
+            };
             let looked = self.look(&control, &main).await;
             drop(control);
             if main.is_stopping() {
@@ -43,8 +51,16 @@ impl Callers {
                 Ok(is_overflowing) => is_overflowing.then_some(OVERFLOW_POLL),
                 Err(_) => Some(backoff(failures)),
             };
-            failures = if looked.is_ok() { 0 } else { failures.saturating_add(1) };
-            self.note_trouble(looked.err().map(|error| format!("A caller cannot start: {}", error.public())));
+            failures = if looked.is_ok() {
+                0
+            } else {
+                failures.saturating_add(1)
+            };
+            self.note_trouble(
+                looked
+                    .err()
+                    .map(|error| format!("A caller cannot start: {}", error.public())),
+            );
             sleep(GAP).await;
         }
     }
@@ -56,16 +72,20 @@ impl Callers {
         let is_overflowing = !matches!(have_places, Ok(true)) && main.has_background_work();
         self.stop_idle(control).await;
         if is_overflowing {
-            self.start_each(control, main.due_callers().await?, Need::Work).await?;
+            self.start_each(control, main.due_callers().await?, Need::Work)
+                .await?;
         }
         have_places.map(|_| is_overflowing)
     }
 
-    /// Starts the callers that have a subscriber, as far as there are free places. Returns whether all had one.
+    /// Starts the callers that have a subscriber, as far as there are free places. Returns whether
+    /// all had one.
     pub async fn start_subscribed(&self, control: &Control) -> Result<bool> {
         let subscribed = {
             let mut isolation = self.isolation.lock().await;
-            let Some(isolation) = isolation.as_mut() else { return Ok(true) };
+            let Some(isolation) = isolation.as_mut() else {
+                return Ok(true);
+            };
             let subscribed = isolation.main.subscribed_callers().await?;
             isolation.subscribed = subscribed.iter().cloned().collect();
             subscribed
@@ -74,7 +94,12 @@ impl Callers {
     }
 
     /// Returns whether all had a place. A failure is returned once the others have had their turn.
-    async fn start_each(&self, control: &Control, mut identities: Vec<String>, need: Need) -> Result<bool> {
+    async fn start_each(
+        &self,
+        control: &Control,
+        mut identities: Vec<String>,
+        need: Need,
+    ) -> Result<bool> {
         identities.retain(|identity| self.running(identity).is_none());
         let (mut plugin, mut outcome) = (None, Ok(true));
         for identity in identities {
@@ -92,9 +117,12 @@ impl Callers {
 
     async fn stop_idle(&self, control: &Control) {
         let isolation = self.isolation.lock().await;
-        let Some(isolation) = isolation.as_ref() else { return };
+        let Some(isolation) = isolation.as_ref() else {
+            return;
+        };
         for (deployment, used) in self.idle_for(IDLE) {
-            if deployment.session_count() == 0 && !isolation.subscribed.contains(&deployment.caller) {
+            if deployment.session_count() == 0 && !isolation.subscribed.contains(&deployment.caller)
+            {
                 self.stop_unless_used(control, &deployment, used).await;
             }
         }

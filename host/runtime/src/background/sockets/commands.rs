@@ -10,7 +10,8 @@ const PAGE: usize = 256;
 /// Past this, commands stay in the store, whose limits push back on the plugin.
 const MOST_HELD_BYTES: usize = 1 << 20;
 
-/// Commands leave the store under the lease before they are obeyed, so no two hosts obey the same one.
+/// Commands leave the store under the lease before they are obeyed, so no two hosts obey the same
+/// one.
 pub(super) struct Commands<'a> {
     scope: &'a Scope,
     lease: &'a Lease,
@@ -23,7 +24,13 @@ pub(super) struct Commands<'a> {
 
 impl<'a> Commands<'a> {
     pub fn new(scope: &'a Scope, lease: &'a Lease, socket: &'a Name) -> Self {
-        Self { scope, lease, socket, held: VecDeque::new(), next: None }
+        Self {
+            scope,
+            lease,
+            socket,
+            held: VecDeque::new(),
+            next: None,
+        }
     }
 
     /// Takes the next page if there is room for it. Returns whether that brought any.
@@ -32,16 +39,26 @@ impl<'a> Commands<'a> {
         if self.held.iter().map(|(_, size)| size).sum::<usize>() >= MOST_HELD_BYTES {
             return Ok(false);
         }
-        let Jobs { due: jobs, next } = self.scope.jobs(JobKind::Socket, &[self.socket], &[], PAGE).await?;
+        let Jobs { due: jobs, next } = self
+            .scope
+            .jobs(JobKind::Socket, &[self.socket], &[], PAGE)
+            .await?;
         if jobs.is_empty() {
             self.next = next;
             return Ok(false);
         }
         let mut transaction = self.scope.begin();
-        transaction.fence(Fence { lease: Some(self.lease.clone()), subscribers_version: None });
-        jobs.iter().for_each(|job| transaction.settle_job(job, None));
+        transaction.fence(Fence {
+            lease: Some(self.lease.clone()),
+            subscribers_version: None,
+        });
+        jobs.iter()
+            .for_each(|job| transaction.settle_job(job, None));
         transaction.commit().await?;
-        self.held.extend(jobs.iter().filter_map(|job| Some((serde_json::from_slice(&job.body).ok()?, job.body.len()))));
+        self.held.extend(
+            jobs.iter()
+                .filter_map(|job| Some((serde_json::from_slice(&job.body).ok()?, job.body.len()))),
+        );
         Ok(true)
     }
 
@@ -63,6 +80,10 @@ impl<'a> Commands<'a> {
 
     /// The next `open` or `close` after the first command.
     pub fn sequel(&self) -> Option<&SocketCommand> {
-        self.held.iter().skip(1).map(|(command, _)| command).find(|command| !matches!(command, SocketCommand::Send(_)))
+        self.held
+            .iter()
+            .skip(1)
+            .map(|(command, _)| command)
+            .find(|command| !matches!(command, SocketCommand::Send(_)))
     }
 }

@@ -1,4 +1,5 @@
-//! WebSockets that the host holds. Each has a [`Line`], which obeys the plugin's commands and reports back in calls.
+//! WebSockets that the host holds. Each has a [`Line`], which obeys the plugin's commands and
+//! reports back in calls.
 
 mod commands;
 mod streaks;
@@ -27,13 +28,20 @@ impl Shift {
     /// Drops the commands that were meant for an earlier shift's connections.
     pub async fn discard_socket_commands(&self) -> vivarium_store::Result<()> {
         for handler in self.handlers(HandlerKind::Socket) {
-            Commands::new(&self.deployment.scope, &self.lease, &handler.name).discard().await?;
+            Commands::new(&self.deployment.scope, &self.lease, &handler.name)
+                .discard()
+                .await?;
         }
         Ok(())
     }
 
     pub async fn run_sockets(self: &Arc<Self>) {
-        join_all(self.handlers(HandlerKind::Socket).iter().map(|handler| Line::new(self, &handler.name).run())).await;
+        join_all(
+            self.handlers(HandlerKind::Socket)
+                .iter()
+                .map(|handler| Line::new(self, &handler.name).run()),
+        )
+        .await;
     }
 }
 
@@ -45,11 +53,26 @@ struct Connection<'a> {
 }
 
 impl<'a> Connection<'a> {
-    async fn open(shift: &'a Shift, url: &str, headers: &[(String, Vec<u8>)]) -> Result<Self, Failure> {
+    async fn open(
+        shift: &'a Shift,
+        url: &str,
+        headers: &[(String, Vec<u8>)],
+    ) -> Result<Self, Failure> {
         let mut clearance = Clearance::new(shift, url)?;
         let permit = clearance.permit();
-        let socket = attempt(&mut clearance, shift.deployment.enclosure.connect_socket(&permit, url, headers)).await?;
-        Ok(Self { socket, clearance, opened: Instant::now() })
+        let socket = attempt(
+            &mut clearance,
+            shift
+                .deployment
+                .enclosure
+                .connect_socket(&permit, url, headers),
+        )
+        .await?;
+        Ok(Self {
+            socket,
+            clearance,
+            opened: Instant::now(),
+        })
     }
 }
 
@@ -61,11 +84,13 @@ struct Line<'a> {
     name: &'a Name,
     commands: Commands<'a>,
     connection: Option<Connection<'a>>,
-    /// The one call that is running. It has a task, so that it goes on while the line dials or sends.
+    /// The one call that is running. It has a task, so that it goes on while the line dials or
+    /// sends.
     call: Option<JoinHandle<Reported>>,
     /// What the next call reports.
     news: Option<SocketEvent>,
-    /// Set while the news is a closure whose call has failed: when to try again, and how often it has failed.
+    /// Set while the news is a closure whose call has failed: when to try again, and how often it
+    /// has failed.
     retry: Option<(Instant, u32)>,
     dials: Dials,
     suspect: Suspect,
@@ -93,7 +118,8 @@ impl<'a> Line<'a> {
             if self.obey().await {
                 continue;
             }
-            // Looked for after every call too, so that what it ordered happens before the next message is read.
+            // Looked for after every call too, so that what it ordered happens before the next
+            // message is read.
             let poll = match self.commands.refill().await {
                 Ok(true) => continue,
                 Ok(false) => self.commands.next.unwrap_or(IDLE_POLL),
@@ -105,7 +131,11 @@ impl<'a> Line<'a> {
             };
             let now = Instant::now();
             let is_idle = self.call.is_none();
-            let dial = self.commands.first().map(|_| self.dials.not_before).filter(|_| is_idle && self.is_clear());
+            let dial = self
+                .commands
+                .first()
+                .map(|_| self.dials.not_before)
+                .filter(|_| is_idle && self.is_clear());
             let retry = self.retry.map(|(at, _)| at).filter(|_| is_idle);
             let wake = dial.into_iter().chain(retry).fold(now + poll, Instant::min);
             tokio::select! {
@@ -131,31 +161,62 @@ impl<'a> Line<'a> {
     fn report(&mut self) {
         let now = Instant::now();
         let is_time = self.call.is_none() && self.retry.is_none_or(|(at, _)| at <= now);
-        let Some(event) = self.news.take_if(|_| is_time) else { return };
-        let pace = if matches!(event, SocketEvent::Closed { .. }) { self.dials.pace(now) } else { Pace::default() };
-        let (shift, entry) = (self.shift.clone(), exports::Socket { name: self.name.clone(), event: event.clone() });
+        let Some(event) = self.news.take_if(|_| is_time) else {
+            return;
+        };
+        let pace = if matches!(event, SocketEvent::Closed { .. }) {
+            self.dials.pace(now)
+        } else {
+            Pace::default()
+        };
+        let (shift, entry) = (
+            self.shift.clone(),
+            exports::Socket {
+                name: self.name.clone(),
+                event: event.clone(),
+            },
+        );
         self.call = Some(tokio::spawn(async move {
             shift.deployment.room().await;
-            (event, shift.deployment.call(shift.paced_order(None, pace), entry).await)
+            (
+                event,
+                shift
+                    .deployment
+                    .call(shift.paced_order(None, pace), entry)
+                    .await,
+            )
         }));
     }
 
     fn settle(&mut self, reported: Option<Reported>) {
         let failures = self.retry.take().map_or(0, |(_, failures)| failures);
-        let Some((event, Err(error))) = reported.filter(|_| !self.shift.is_over()) else { return };
+        let Some((event, Err(error))) = reported.filter(|_| !self.shift.is_over()) else {
+            return;
+        };
         match event {
             SocketEvent::Closed { .. } => {
-                let pause = self.shift.blame(&format!("The closing of the socket `{}`", self.name), &error, failures);
-                self.retry =
-                    Some((Instant::now() + pause.unwrap_or(INTERRUPTED), failures + u32::from(pause.is_some())));
+                let pause = self.shift.blame(
+                    &format!("The closing of the socket `{}`", self.name),
+                    &error,
+                    failures,
+                );
+                self.retry = Some((
+                    Instant::now() + pause.unwrap_or(INTERRUPTED),
+                    failures + u32::from(pause.is_some()),
+                ));
                 self.news = Some(event);
             }
             SocketEvent::Message(message) if self.suspect.is_hopeless(&message, &error) => {
-                self.warn(format_args!("skipped a message that its handler cannot take: {error}"));
+                self.warn(format_args!(
+                    "skipped a message that its handler cannot take: {error}"
+                ));
             }
-            // Going on would leave a gap behind the plugin's place in the stream. A new connection resumes from it.
+            // Going on would leave a gap behind the plugin's place in the stream. A new connection
+            // resumes from it.
             _ => {
-                self.warn(format_args!("was dropped because its handler failed: {error}"));
+                self.warn(format_args!(
+                    "was dropped because its handler failed: {error}"
+                ));
                 if self.connection.is_some() {
                     self.hang_up(None, format!("The handler failed: {error}"));
                 }
@@ -190,7 +251,10 @@ impl<'a> Line<'a> {
         match self.commands.sequel() {
             None => return false,
             Some(SocketCommand::Close { code, reason }) if self.news.is_none() => {
-                self.news = Some(SocketEvent::Closed { code: Some(*code), reason: reason.clone() });
+                self.news = Some(SocketEvent::Closed {
+                    code: Some(*code),
+                    reason: reason.clone(),
+                });
             }
             Some(_) => {}
         }
@@ -205,7 +269,9 @@ impl<'a> Line<'a> {
                 self.connection = Some(connection);
                 SocketEvent::Opened
             }
-            Err(Failure { message: reason, .. }) => {
+            Err(Failure {
+                message: reason, ..
+            }) => {
                 self.dials.end(Duration::ZERO, Instant::now());
                 self.warn(format_args!("did not open: {reason}"));
                 SocketEvent::Closed { code: None, reason }
@@ -214,7 +280,10 @@ impl<'a> Line<'a> {
     }
 
     async fn send(&mut self, message: SocketMessage) {
-        let Some(Connection { socket, clearance, .. }) = &mut self.connection else {
+        let Some(Connection {
+            socket, clearance, ..
+        }) = &mut self.connection
+        else {
             return self.warn(format_args!("is not open, so a message for it was dropped"));
         };
         // The message may hold a secret that was granted after the dial.
@@ -222,17 +291,32 @@ impl<'a> Line<'a> {
             return self.hang_up(None, LOST_PERMISSION.into());
         }
         let permit = clearance.permit();
-        if let Err(Failure { message: reason, .. }) = attempt(clearance, socket.send(&permit, message)).await {
-            self.warn(format_args!("was dropped because a message could not be sent: {reason}"));
+        if let Err(Failure {
+            message: reason, ..
+        }) = attempt(clearance, socket.send(&permit, message)).await
+        {
+            self.warn(format_args!(
+                "was dropped because a message could not be sent: {reason}"
+            ));
             self.hang_up(None, reason);
         }
     }
 
     async fn close(&mut self, code: u16, reason: String) {
-        let Some(Connection { socket, mut clearance, opened }) = self.connection.take() else { return };
+        let Some(Connection {
+            socket,
+            mut clearance,
+            opened,
+        }) = self.connection.take()
+        else {
+            return;
+        };
         clearance.cover(socket.close(code, &reason)).await;
         self.dials.end(opened.elapsed(), Instant::now());
-        self.news = Some(SocketEvent::Closed { code: Some(code), reason });
+        self.news = Some(SocketEvent::Closed {
+            code: Some(code),
+            reason,
+        });
     }
 
     fn hang_up(&mut self, code: Option<u16>, reason: String) {
@@ -248,29 +332,54 @@ impl<'a> Line<'a> {
 
     fn warn(&self, text: std::fmt::Arguments<'_>) {
         if !self.shift.is_over() {
-            self.shift.deployment.warn(format_args!("The socket `{}` {text}", self.name));
+            self.shift
+                .deployment
+                .warn(format_args!("The socket `{}` {text}", self.name));
         }
     }
 }
 
-async fn attempt<T>(clearance: &mut Clearance<'_>, io: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    clearance.cover(io).await.unwrap_or_else(|| Err(Failure::new(ErrorKind::Denied, LOST_PERMISSION)))
+async fn attempt<T>(
+    clearance: &mut Clearance<'_>,
+    io: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    clearance
+        .cover(io)
+        .await
+        .unwrap_or_else(|| Err(Failure::new(ErrorKind::Denied, LOST_PERMISSION)))
 }
 
 /// The end of the running call. Safe to cancel.
 async fn ended(call: &mut Option<JoinHandle<Reported>>) -> Option<Reported> {
-    let Some(running) = call else { return pending().await };
+    let Some(running) = call else {
+        return pending().await;
+    };
     let reported = running.await.ok();
     *call = None;
     reported
 }
 
-/// The connection's next event. While the plugin is busy nothing is read, which slows the peer down. Safe to cancel.
+/// The connection's next event. While the plugin is busy nothing is read, which slows the peer
+/// down. Safe to cancel.
 async fn listen(connection: &mut Option<Connection<'_>>, is_idle: bool) -> SocketEvent {
-    let Some(Connection { socket, clearance, .. }) = connection else { return pending().await };
-    let receiving = async { if is_idle { socket.receive().await } else { pending().await } };
+    let Some(Connection {
+        socket, clearance, ..
+    }) = connection
+    else {
+        return pending().await;
+    };
+    let receiving = async {
+        if is_idle {
+            socket.receive().await
+        } else {
+            pending().await
+        }
+    };
     clearance
         .cover(receiving)
         .await
-        .unwrap_or_else(|| SocketEvent::Closed { code: None, reason: LOST_PERMISSION.into() })
+        .unwrap_or_else(|| SocketEvent::Closed {
+            code: None,
+            reason: LOST_PERMISSION.into(),
+        })
 }

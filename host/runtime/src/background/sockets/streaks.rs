@@ -14,7 +14,12 @@ const STEADY: Duration = Duration::from_secs(30);
 /// A message that fails its handler on this many connections in a row would do so for ever.
 const MOST_TRIES: u32 = 3;
 /// The limits that waiting does not help with.
-const OF_ONE_CALL: [Limit; 4] = [Limit::CpuTime, Limit::WallTime, Limit::Memory, Limit::ResultSize];
+const OF_ONE_CALL: [Limit; 4] = [
+    Limit::CpuTime,
+    Limit::WallTime,
+    Limit::Memory,
+    Limit::ResultSize,
+];
 
 /// Spaces the dials that follow failures and short-lived connections.
 pub(super) struct Dials {
@@ -24,7 +29,10 @@ pub(super) struct Dials {
 
 impl Dials {
     pub fn new(now: Instant) -> Self {
-        Self { failures: 0, not_before: now }
+        Self {
+            failures: 0,
+            not_before: now,
+        }
     }
 
     pub fn begin(&mut self, now: Instant) {
@@ -37,13 +45,20 @@ impl Dials {
     pub fn end(&mut self, lifetime: Duration, now: Instant) {
         *self = match lifetime >= STEADY {
             true => Self::new(now),
-            false => Self { failures: self.failures.saturating_add(1), not_before: now + backoff(self.failures) },
+            false => Self {
+                failures: self.failures.saturating_add(1),
+                not_before: now + backoff(self.failures),
+            },
         };
     }
 
-    /// Holds back a request for a fresh address until the dial may follow, so that the address is still fresh then.
+    /// Holds back a request for a fresh address until the dial may follow, so that the address is
+    /// still fresh then.
     pub fn pace(&self, now: Instant) -> Pace {
-        Pace { failures: 0, pause: self.not_before.saturating_duration_since(now) }
+        Pace {
+            failures: 0,
+            pause: self.not_before.saturating_duration_since(now),
+        }
     }
 }
 
@@ -54,10 +69,15 @@ pub(super) struct Suspect(Option<(Digest, u32)>);
 impl Suspect {
     /// Notes a failure, and says whether to go on without the message.
     pub fn is_hopeless(&mut self, message: &SocketMessage, error: &CallError) -> bool {
-        let CallError::Failed(failure) = error else { return false };
+        let CallError::Failed(failure) = error else {
+            return false;
+        };
         match failure.kind {
             ErrorKind::Invalid => return true,
-            ErrorKind::Limit if OF_ONE_CALL.iter().any(|limit| failure.message.contains(limit.meaning())) => {}
+            ErrorKind::Limit
+                if OF_ONE_CALL
+                    .iter()
+                    .any(|limit| failure.message.contains(limit.meaning())) => {}
             // A full outbox or a busy store is no fault of the message's.
             ErrorKind::Limit | ErrorKind::Conflict | ErrorKind::Unavailable => return false,
             ErrorKind::Denied | ErrorKind::NotFound | ErrorKind::Other => {}
@@ -66,7 +86,11 @@ impl Suspect {
             SocketMessage::Text(text) => text.as_bytes(),
             SocketMessage::Binary(bytes) => bytes,
         });
-        let tries = self.0.take().filter(|(known, _)| *known == digest).map_or(1, |(_, tries)| tries.saturating_add(1));
+        let tries = self
+            .0
+            .take()
+            .filter(|(known, _)| *known == digest)
+            .map_or(1, |(_, tries)| tries.saturating_add(1));
         self.0 = Some((digest, tries));
         tries >= MOST_TRIES
     }
@@ -82,12 +106,23 @@ mod tests {
     fn dials_slow_down_until_a_connection_lasts_or_the_plugin_rests() {
         let mut dials = Dials::new(Instant::now());
         let mut pause = |rest: u64, lifetime: u64| {
-            let (begun, lifetime) = (dials.not_before + Duration::from_secs(rest), Duration::from_secs(lifetime));
+            let (begun, lifetime) = (
+                dials.not_before + Duration::from_secs(rest),
+                Duration::from_secs(lifetime),
+            );
             dials.begin(begun);
             dials.end(lifetime, begun + lifetime);
             dials.pace(begun + lifetime).pause.as_secs()
         };
-        let pauses = [pause(0, 0), pause(0, 5), pause(2, 29), pause(0, 30), pause(0, 0), pause(0, 0), pause(31, 0)];
+        let pauses = [
+            pause(0, 0),
+            pause(0, 5),
+            pause(2, 29),
+            pause(0, 30),
+            pause(0, 0),
+            pause(0, 0),
+            pause(31, 0),
+        ];
         assert_eq!(pauses, [1, 2, 4, 0, 1, 2, 1]);
     }
 
@@ -95,10 +130,16 @@ mod tests {
     fn only_a_message_that_is_itself_at_fault_is_given_up() {
         let mut suspect = Suspect::default();
         let mut fail = |text: &str, kind| {
-            suspect.is_hopeless(&SocketMessage::Text(text.into()), &CallError::Failed(Failure::new(kind, "no")))
+            suspect.is_hopeless(
+                &SocketMessage::Text(text.into()),
+                &CallError::Failed(Failure::new(kind, "no")),
+            )
         };
         assert!(fail("a", ErrorKind::Invalid));
-        assert_eq!([ErrorKind::Limit; 4].map(|kind| fail("a", kind)), [false; 4]);
+        assert_eq!(
+            [ErrorKind::Limit; 4].map(|kind| fail("a", kind)),
+            [false; 4]
+        );
         assert_eq!(
             ["a", "a", "b", "b", "b"].map(|text| fail(text, ErrorKind::Other)),
             [false, false, false, false, true]

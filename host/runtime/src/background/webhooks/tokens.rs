@@ -1,5 +1,5 @@
-//! The tokens of unsigned webhooks, on a host that serves one deployment. Like the deployment's own token, each is kept
-//! in the store, so that it can be printed at every start.
+//! The tokens of unsigned webhooks, on a host that serves one deployment. Like the deployment's own
+//! token, each is kept in the store, so that it can be printed at every start.
 
 use vivarium_policy::Name;
 use vivarium_protocol::Digest;
@@ -17,7 +17,9 @@ impl WebhookTokens {
     pub const PREFIX: &str = "viv_hook_";
 
     pub fn of(deployment: &Deployment) -> Self {
-        Self { scope: deployment.scope.clone() }
+        Self {
+            scope: deployment.scope.clone(),
+        }
     }
 
     /// The text for a new token.
@@ -27,7 +29,10 @@ impl WebhookTokens {
 
     /// The webhook's token, which is made if it has none.
     pub async fn get(&self, webhook: &Name) -> Result<String> {
-        let kept = self.scope.keep(&key(webhook), Self::fresh().as_bytes()).await?;
+        let kept = self
+            .scope
+            .keep(&key(webhook), Self::fresh().as_bytes())
+            .await?;
         Ok(String::from_utf8_lossy(&kept).into_owned())
     }
 
@@ -35,7 +40,10 @@ impl WebhookTokens {
     pub async fn rotate(&self, webhook: &Name) -> Result<()> {
         let old = self.scope.kept(&key(webhook)).await?;
         // If the swap is refused, another host has just replaced the old token.
-        self.scope.swap_kept(&key(webhook), old, Self::fresh().into()).await.map(drop)
+        self.scope
+            .swap_kept(&key(webhook), old, Self::fresh().into())
+            .await
+            .map(drop)
     }
 
     /// Compares digests, so that the time taken says nothing of the token.

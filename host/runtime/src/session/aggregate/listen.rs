@@ -18,7 +18,9 @@ use super::{
     members::Child,
     names::split_uri,
 };
-use crate::session::{Handled, Outgoing, Outlet, proxy::set_member, request::raw, subscriptions::Filter};
+use crate::session::{
+    Handled, Outgoing, Outlet, proxy::set_member, request::raw, subscriptions::Filter,
+};
 
 const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
 
@@ -27,35 +29,69 @@ type Heard = BoxStream<'static, Outgoing>;
 
 impl Child {
     fn listen(&self, asked: &Asked, filter: &Filter) -> Heard {
-        let uris = filter.resource_subscriptions.iter().filter_map(|uri| split_uri(uri));
-        let own = uris.filter(|(prefix, _)| *prefix == self.label.prefix.as_str()).map(|(_, uri)| uri).collect();
+        let uris = filter
+            .resource_subscriptions
+            .iter()
+            .filter_map(|uri| split_uri(uri));
+        let own = uris
+            .filter(|(prefix, _)| *prefix == self.label.prefix.as_str())
+            .map(|(_, uri)| uri)
+            .collect();
         let mut params = asked.params.clone();
-        set_member(&mut params, "notifications", Filter { resource_subscriptions: own, ..filter.clone() });
+        set_member(
+            &mut params,
+            "notifications",
+            Filter {
+                resource_subscriptions: own,
+                ..filter.clone()
+            },
+        );
         let (outlet, mut receiver) = Outlet::for_response(asked.outlet.flow().account().cloned());
         let label = self.label.clone();
         let outlet = outlet.through(move |message| label.apply(message));
-        match self.session.receive(&jsonrpc::request(&asked.reply.id, &asked.method, params), &outlet) {
+        match self.session.receive(
+            &jsonrpc::request(&asked.reply.id, &asked.method, params),
+            &outlet,
+        ) {
             Handled::Reply(reply) => stream::iter([reply]).boxed(),
-            _ => stream::poll_fn(move |context| receiver.poll_recv(context)).fuse().boxed(),
+            _ => stream::poll_fn(move |context| receiver.poll_recv(context))
+                .fuse()
+                .boxed(),
         }
     }
 }
 
 impl Aggregate {
-    pub(super) fn listen(self: &Arc<Self>, asked: Asked, params: Params<'_>) -> Result<Handled, RpcError> {
+    pub(super) fn listen(
+        self: &Arc<Self>,
+        asked: Asked,
+        params: Params<'_>,
+    ) -> Result<Handled, RpcError> {
         #[derive(Deserialize)]
         struct Listen {
             notifications: Filter,
         }
         let mut filter = params.parse::<Listen>()?.notifications;
-        filter.resource_subscriptions.retain(|uri| split_uri(uri).is_some());
+        filter
+            .resource_subscriptions
+            .retain(|uri| split_uri(uri).is_some());
         self.later(asked, async move |this, asked| {
             let meta = json!({envelope::SUBSCRIPTION_ID: asked.reply.id});
-            if let Some(refusal) = this.input_ended.run_until_cancelled(this.relay_news(&asked, &filter)).await {
+            if let Some(refusal) = this
+                .input_ended
+                .run_until_cancelled(this.relay_news(&asked, &filter))
+                .await
+            {
                 return Some(refusal);
             }
-            asked.outlet.send(this.write(&asked, raw(json!({"_meta": meta})))).await;
-            asked.outlet.hint("notifications/cancelled", json!({"requestId": asked.reply.id, "_meta": meta}));
+            asked
+                .outlet
+                .send(this.write(&asked, raw(json!({"_meta": meta}))))
+                .await;
+            asked.outlet.hint(
+                "notifications/cancelled",
+                json!({"requestId": asked.reply.id, "_meta": meta}),
+            );
             None
         })
     }
@@ -67,15 +103,29 @@ impl Aggregate {
         let mut edition = self.state.lock().edition;
         let mut known = Vec::new();
         let mut streams = self.listen_to_newcomers(&mut known, asked, filter);
-        let firsts = join_all(streams.iter_mut().map(async |heard| timeout(PATIENCE, heard.next()).await.ok()?)).await;
-        let is_fault =
-            |first: &Outgoing| matches!(first.error, Some(code::INVALID_PARAMS | code::MISSING_CLIENT_CAPABILITY));
+        let firsts = join_all(
+            streams
+                .iter_mut()
+                .map(async |heard| timeout(PATIENCE, heard.next()).await.ok()?),
+        )
+        .await;
+        let is_fault = |first: &Outgoing| {
+            matches!(
+                first.error,
+                Some(code::INVALID_PARAMS | code::MISSING_CLIENT_CAPABILITY)
+            )
+        };
         if let Some(refusal) = firsts.into_iter().flatten().find(is_fault) {
             return refusal;
         }
         let send = async |method: &str, mut params: serde_json::Value| {
             params["_meta"] = json!({envelope::SUBSCRIPTION_ID: asked.reply.id});
-            asked.outlet.room().await.into_iter().for_each(|room| room.notify(method, &params));
+            asked
+                .outlet
+                .room()
+                .await
+                .into_iter()
+                .for_each(|room| room.notify(method, &params));
         };
         send(ACKNOWLEDGED, json!({"notifications": filter})).await;
         let lists = [
@@ -101,11 +151,24 @@ impl Aggregate {
         }
     }
 
-    fn listen_to_newcomers(&self, known: &mut Vec<Weak<Child>>, asked: &Asked, filter: &Filter) -> Vec<Heard> {
+    fn listen_to_newcomers(
+        &self,
+        known: &mut Vec<Weak<Child>>,
+        asked: &Asked,
+        filter: &Filter,
+    ) -> Vec<Heard> {
         let children = self.children();
         let earlier = std::mem::replace(known, children.iter().map(Arc::downgrade).collect());
-        let is_new = |child: &&Arc<Child>| !earlier.iter().any(|known| known.as_ptr() == Arc::as_ptr(child));
-        children.iter().filter(is_new).map(|child| child.listen(asked, filter)).collect()
+        let is_new = |child: &&Arc<Child>| {
+            !earlier
+                .iter()
+                .any(|known| known.as_ptr() == Arc::as_ptr(child))
+        };
+        children
+            .iter()
+            .filter(is_new)
+            .map(|child| child.listen(asked, filter))
+            .collect()
     }
 }
 

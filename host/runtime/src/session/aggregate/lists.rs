@@ -34,13 +34,29 @@ struct List {
     changed: &'static str,
 }
 
-/// Past this size, the names that a server has ever listed are forgotten, and learnt again when they are called.
+/// Past this size, the names that a server has ever listed are forgotten, and learnt again when
+/// they are called.
 const MAX_ALTERED_BYTES: usize = 256 << 10;
 
 const LISTS: [List; 4] = [
-    List { method: "tools/list", key: "tools", identifier: "name", changed: TOOLS_CHANGED },
-    List { method: "prompts/list", key: "prompts", identifier: "name", changed: PROMPTS_CHANGED },
-    List { method: "resources/list", key: "resources", identifier: "uri", changed: RESOURCES_CHANGED },
+    List {
+        method: "tools/list",
+        key: "tools",
+        identifier: "name",
+        changed: TOOLS_CHANGED,
+    },
+    List {
+        method: "prompts/list",
+        key: "prompts",
+        identifier: "name",
+        changed: PROMPTS_CHANGED,
+    },
+    List {
+        method: "resources/list",
+        key: "resources",
+        identifier: "uri",
+        changed: RESOURCES_CHANGED,
+    },
     List {
         method: "resources/templates/list",
         key: "resourceTemplates",
@@ -51,7 +67,10 @@ const LISTS: [List; 4] = [
 
 impl List {
     fn of(method: &str) -> Result<Self, RpcError> {
-        LISTS.into_iter().find(|list| list.method == method).ok_or_else(|| RpcError::method_not_found(method))
+        LISTS
+            .into_iter()
+            .find(|list| list.method == method)
+            .ok_or_else(|| RpcError::method_not_found(method))
     }
 }
 
@@ -59,11 +78,13 @@ impl List {
 pub(super) struct Page {
     entries: Vec<Object>,
     next: Option<String>,
-    /// Counts the entries towards the tenant's `memory`, once for the shelf and once for the answer.
+    /// Counts the entries towards the tenant's `memory`, once for the shelf and once for the
+    /// answer.
     _held: Option<Arc<Held>>,
 }
 
-/// The first page of each list, by its method and whether it is stateless, for when the child is slow.
+/// The first page of each list, by its method and whether it is stateless, for when the child is
+/// slow.
 pub(super) type Shelf = HashMap<(&'static str, bool), Kept>;
 
 #[derive(Default)]
@@ -75,26 +96,54 @@ pub(super) struct Kept {
 
 impl Child {
     /// `params` are those of the agent's request, of which only `_meta` counts.
-    async fn page(&self, list: List, cursor: Option<&str>, params: &Members) -> Result<Page, RpcError> {
-        let mut own = Members::from_iter(params.get("_meta").map(|meta| ("_meta".into(), meta.clone())));
-        cursor.into_iter().for_each(|cursor| set_member(&mut own, "cursor", cursor));
+    async fn page(
+        &self,
+        list: List,
+        cursor: Option<&str>,
+        params: &Members,
+    ) -> Result<Page, RpcError> {
+        let mut own = Members::from_iter(
+            params
+                .get("_meta")
+                .map(|meta| ("_meta".into(), meta.clone())),
+        );
+        cursor
+            .into_iter()
+            .for_each(|cursor| set_member(&mut own, "cursor", cursor));
         let result = self.ask(list.method, own).await?;
         let mut entries: Vec<Object> = read_listings(&result, list.key)?;
         if cursor.is_none() {
             let mut altered = self.altered.lock();
-            if altered.iter().map(|(name, real)| name.len() + real.len()).sum::<usize>() > MAX_ALTERED_BYTES {
+            if altered
+                .iter()
+                .map(|(name, real)| name.len() + real.len())
+                .sum::<usize>()
+                > MAX_ALTERED_BYTES
+            {
                 altered.clear();
             }
         }
-        for identifier in entries.iter_mut().filter_map(|entry| entry.get_mut(list.identifier)) {
+        for identifier in entries
+            .iter_mut()
+            .filter_map(|entry| entry.get_mut(list.identifier))
+        {
             match list.identifier {
                 "name" => rename(identifier, |real| self.name(real)),
                 _ => self.label.resource(identifier),
             }
         }
-        let held = self.session.deployment.account().hold_message(2 * entries.weight()).map_err(overloaded)?;
+        let held = self
+            .session
+            .deployment
+            .account()
+            .hold_message(2 * entries.weight())
+            .map_err(overloaded)?;
         let next = read_member::<String>(&result, "nextCursor")?.filter(|next| !next.is_empty());
-        Ok(Page { entries, next, _held: held.map(Arc::new) })
+        Ok(Page {
+            entries,
+            next,
+            _held: held.map(Arc::new),
+        })
     }
 
     fn name(&self, real: &str) -> String {
@@ -118,20 +167,36 @@ impl Child {
 impl Aggregate {
     pub(super) fn list(self: &Arc<Self>, asked: Asked) -> Result<Handled, RpcError> {
         let list = List::of(&asked.method)?;
-        let decode = |cursor: Value| serde_json::from_slice(&URL_SAFE_NO_PAD.decode(cursor.as_str()?).ok()?).ok();
+        let decode = |cursor: Value| {
+            serde_json::from_slice(&URL_SAFE_NO_PAD.decode(cursor.as_str()?).ok()?).ok()
+        };
         let cursor = read_member::<Value>(&asked.params, "cursor").map_err(|_| bad_cursor())?;
-        let cursors = cursor.map(|cursor| decode(cursor).ok_or_else(bad_cursor)).transpose()?;
-        self.later(asked, async move |this, asked| Some(this.write(&asked, this.merge(list, cursors, &asked).await)))
+        let cursors = cursor
+            .map(|cursor| decode(cursor).ok_or_else(bad_cursor))
+            .transpose()?;
+        self.later(asked, async move |this, asked| {
+            Some(this.write(&asked, this.merge(list, cursors, &asked).await))
+        })
     }
 
-    async fn merge(self: &Arc<Self>, list: List, cursors: Option<BTreeMap<String, String>>, asked: &Asked) -> Outcome {
+    async fn merge(
+        self: &Arc<Self>,
+        list: List,
+        cursors: Option<BTreeMap<String, String>>,
+        asked: &Asked,
+    ) -> Outcome {
         self.gather().await;
         let children: Vec<_> = {
             let state = &mut *self.state.lock();
             if !asked.reply.is_stateless && cursors.is_none() {
                 state.followed.insert(list.changed, state.edition);
             }
-            state.children.values().filter(|child| !child.session.is_closed()).cloned().collect()
+            state
+                .children
+                .values()
+                .filter(|child| !child.session.is_closed())
+                .cloned()
+                .collect()
         };
         let pages = children.iter().map(async |child| match &cursors {
             None => Ok(self.first_page(child, list, asked).await),
@@ -144,16 +209,23 @@ impl Aggregate {
         for (child, page) in children.iter().zip(join_all(pages).await) {
             let page = page?;
             entries.extend(page.entries);
-            next.extend(page.next.map(|cursor| (child.label.prefix.as_str(), cursor)));
+            next.extend(
+                page.next
+                    .map(|cursor| (child.label.prefix.as_str(), cursor)),
+            );
         }
         let mut result = object! { list.key: entries };
         if !next.is_empty() {
-            result.insert("nextCursor".into(), URL_SAFE_NO_PAD.encode(json::to_string(&next)).into());
+            result.insert(
+                "nextCursor".into(),
+                URL_SAFE_NO_PAD.encode(json::to_string(&next)).into(),
+            );
         }
         raw(result)
     }
 
-    /// A child that fails has nothing to list. One that is slow is shown as it last was, and announced if that was wrong.
+    /// A child that fails has nothing to list. One that is slow is shown as it last was, and
+    /// announced if that was wrong.
     async fn first_page(self: &Arc<Self>, child: &Arc<Child>, list: List, asked: &Asked) -> Page {
         let key = (list.method, asked.reply.is_stateless);
         if let Some(kept) = child.shelf.lock().get(&key).filter(|kept| kept.is_overdue) {
@@ -162,13 +234,24 @@ impl Aggregate {
         let (this, asking, params) = (self.clone(), child.clone(), asked.params.clone());
         let (sender, mut answer) = oneshot::channel();
         tokio::spawn(async move {
-            let page = asking.page(list, None, &params).await.unwrap_or_else(|error| asking.left_out(list, &error));
+            let page = asking
+                .page(list, None, &params)
+                .await
+                .unwrap_or_else(|error| asking.left_out(list, &error));
             let is_news = {
                 let mut shelf = asking.shelf.lock();
-                let earlier = shelf.insert(key, Kept { page: page.clone(), is_overdue: false }).unwrap_or_default();
-                sender
-                    .send(page)
-                    .is_err_and(|page| page.entries != earlier.page.entries || page.next != earlier.page.next)
+                let earlier = shelf
+                    .insert(
+                        key,
+                        Kept {
+                            page: page.clone(),
+                            is_overdue: false,
+                        },
+                    )
+                    .unwrap_or_default();
+                sender.send(page).is_err_and(|page| {
+                    page.entries != earlier.page.entries || page.next != earlier.page.next
+                })
             };
             if is_news {
                 this.state.lock().edition += 1;
@@ -201,7 +284,9 @@ impl Child {
     fn left_out(&self, list: List, error: &RpcError) -> Page {
         if error.code != code::METHOD_NOT_FOUND && !self.session.is_closed() {
             let (method, why) = (list.method, &error.message);
-            self.session.deployment.warn(format_args!("Left out of {method} on the tenant's endpoint: {why}"));
+            self.session.deployment.warn(format_args!(
+                "Left out of {method} on the tenant's endpoint: {why}"
+            ));
         }
         Page::default()
     }

@@ -26,7 +26,8 @@ use crate::{
     session::{Handled, Outlet, Session, proxy::Members},
 };
 
-/// A child numbers its requests from its serial shifted by this, so an answer's id says whose it is.
+/// A child numbers its requests from its serial shifted by this, so an answer's id says whose it
+/// is.
 pub(in crate::session) const ID_BITS: u32 = 32;
 
 pub(super) struct Child {
@@ -46,10 +47,12 @@ pub(super) struct Child {
 impl Child {
     pub fn attach(&self, outlet: &Outlet) {
         let label = self.label.clone();
-        self.session.attach(outlet.through(move |message| label.apply(message)));
+        self.session
+            .attach(outlet.through(move |message| label.apply(message)));
     }
 
-    /// Hands it a request of the aggregate's own at once. The future gives the result as the child wrote it.
+    /// Hands it a request of the aggregate's own at once. The future gives the result as the child
+    /// wrote it.
     pub fn ask<P: Serialize>(
         &self,
         method: &str,
@@ -57,14 +60,24 @@ impl Child {
     ) -> impl Future<Output = Result<Members, RpcError>> + use<P> {
         let id = Id::Text(format!("\n{}", self.last_asked.fetch_add(1, Relaxed)).into());
         let (outlet, mut receiver) = Outlet::new();
-        let (handled, stopped) =
-            (self.session.receive(&jsonrpc::request(&id, method, params), &outlet), self.stopped());
+        let (handled, stopped) = (
+            self.session
+                .receive(&jsonrpc::request(&id, method, params), &outlet),
+            self.stopped(),
+        );
         async move {
-            let mut message = if let Handled::Reply(reply) = handled { Some(reply) } else { None };
+            let mut message = if let Handled::Reply(reply) = handled {
+                Some(reply)
+            } else {
+                None
+            };
             while message.as_ref().is_none_or(|message| !message.is_response) {
                 message = Some(receiver.recv().await.ok_or_else(|| stopped.clone())?);
             }
-            match message.as_ref().map(|message| Message::parse(&message.text, usize::MAX)) {
+            match message
+                .as_ref()
+                .map(|message| Message::parse(&message.text, usize::MAX))
+            {
                 Some(Ok(Message::Response { outcome, .. })) => {
                     serde_json::from_str(outcome?.get()).map_err(RpcError::internal)
                 }
@@ -74,7 +87,10 @@ impl Child {
     }
 
     pub fn stopped(&self) -> RpcError {
-        RpcError::internal(format!("The deployment {} stopped before it answered", self.session.deployment.name))
+        RpcError::internal(format!(
+            "The deployment {} stopped before it answered",
+            self.session.deployment.name
+        ))
     }
 }
 
@@ -84,18 +100,34 @@ impl Aggregate {
     }
 
     pub(in crate::session) fn sessions(&self) -> Vec<Arc<Session>> {
-        self.state.lock().children.values().map(|child| child.session.clone()).collect()
+        self.state
+            .lock()
+            .children
+            .values()
+            .map(|child| child.session.clone())
+            .collect()
     }
 
     /// Whether it has a session on this deployment.
     pub fn holds(&self, deployment: &Arc<Deployment>) -> bool {
-        self.state.lock().children.values().any(|child| Arc::ptr_eq(&child.session.deployment, deployment))
+        self.state
+            .lock()
+            .children
+            .values()
+            .any(|child| Arc::ptr_eq(&child.session.deployment, deployment))
     }
 
     /// The child that sent the request with this id.
     pub(super) fn asker_of(&self, id: Option<&Id>) -> Option<Arc<Child>> {
-        let Some(Id::Number(id)) = id else { return None };
-        self.state.lock().children.values().find(|child| i128::from(child.serial) == id >> ID_BITS).cloned()
+        let Some(Id::Number(id)) = id else {
+            return None;
+        };
+        self.state
+            .lock()
+            .children
+            .values()
+            .find(|child| i128::from(child.serial) == id >> ID_BITS)
+            .cloned()
     }
 
     pub(super) fn start(self: &Arc<Self>) {
@@ -111,15 +143,23 @@ impl Aggregate {
             if !state.is_started || self.closed.is_cancelled() {
                 return;
             }
-            let mut wanted: BTreeMap<_, _> =
-                (self.roster)().into_iter().map(|(name, opening)| (Prefix::of(&name), opening)).collect();
+            let mut wanted: BTreeMap<_, _> = (self.roster)()
+                .into_iter()
+                .map(|(name, opening)| (Prefix::of(&name), opening))
+                .collect();
             state.absent.retain(|prefix, _| wanted.contains_key(prefix));
-            let gone: Vec<_> = state.children.extract_if(.., |prefix, _| !wanted.contains_key(prefix)).collect();
+            let gone: Vec<_> = state
+                .children
+                .extract_if(.., |prefix, _| !wanted.contains_key(prefix))
+                .collect();
             gone.iter().for_each(|(_, child)| child.session.close());
             state.edition += gone.len() as u64;
-            wanted
-                .retain(|prefix, _| state.open_child(prefix.as_str()).is_none() && !state.opening.contains_key(prefix));
-            state.opening.extend(wanted.keys().map(|prefix| (prefix.clone(), Instant::now())));
+            wanted.retain(|prefix, _| {
+                state.open_child(prefix.as_str()).is_none() && !state.opening.contains_key(prefix)
+            });
+            state
+                .opening
+                .extend(wanted.keys().map(|prefix| (prefix.clone(), Instant::now())));
             wanted
         };
         while let Some((prefix, mut opening)) = wanted.pop_first() {
@@ -155,10 +195,17 @@ impl Aggregate {
     /// Makes a child, and tells it what the agent has said so far.
     fn adopt(&self, state: &State, prefix: Prefix, session: Arc<Session>) -> Arc<Child> {
         session.peer.number_from(state.last_serial << ID_BITS);
-        self.replica.get().map(|replica| session.replica.set(replica.clone()));
+        self.replica
+            .get()
+            .map(|replica| session.replica.set(replica.clone()));
         let (server_info, stirred) = (self.server_info.clone(), self.stirred.clone());
         let child = Arc::new(Child {
-            label: Arc::new(Label { prefix, blob_base: session.blob_base.clone(), server_info, stirred }),
+            label: Arc::new(Label {
+                prefix,
+                blob_base: session.blob_base.clone(),
+                server_info,
+                stirred,
+            }),
             session,
             serial: state.last_serial,
             last_asked: AtomicU64::default(),
@@ -169,7 +216,10 @@ impl Aggregate {
         });
         self.peer.outlet().inspect(|outlet| child.attach(outlet));
         self.greet(&child);
-        state.log_level.iter().for_each(|level| drop(child.ask("logging/setLevel", level)));
+        state
+            .log_level
+            .iter()
+            .for_each(|level| drop(child.ask("logging/setLevel", level)));
         for (prefix, uri) in state.subscriptions.keys().filter_map(|uri| split_uri(uri)) {
             if prefix == child.label.prefix.as_str() {
                 drop(child.ask("resources/subscribe", json!({"uri": uri})));
@@ -183,7 +233,12 @@ impl Aggregate {
         self.muster();
         let latest = self.state.lock().opening.values().max().copied();
         if let Some(latest) = latest {
-            timeout_at(latest + PATIENCE, self.until(|state| state.opening.is_empty())).await.ok();
+            timeout_at(
+                latest + PATIENCE,
+                self.until(|state| state.opening.is_empty()),
+            )
+            .await
+            .ok();
         }
     }
 
@@ -197,6 +252,9 @@ impl Aggregate {
 
 impl State {
     pub(super) fn open_child(&self, prefix: &str) -> Option<Arc<Child>> {
-        self.children.get(prefix).filter(|child| !child.session.is_closed()).cloned()
+        self.children
+            .get(prefix)
+            .filter(|child| !child.session.is_closed())
+            .cloned()
     }
 }

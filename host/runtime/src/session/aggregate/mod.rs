@@ -1,8 +1,9 @@
 //! One agent's conversation with several deployments: a child [`Session`] for each.
 //!
-//! A child does all that it would do alone, and writes to the agent's own outlet through a [`relabel::Label`]. So the
-//! order of its messages, their back-pressure and its grant hold as they do on its own endpoint. The aggregate only
-//! routes requests by their prefix, and answers those that concern every child.
+//! A child does all that it would do alone, and writes to the agent's own outlet through a
+//! [`relabel::Label`]. So the order of its messages, their back-pressure and its grant hold as they
+//! do on its own endpoint. The aggregate only routes requests by their prefix, and answers those
+//! that concern every child.
 
 mod forward;
 mod grant;
@@ -52,7 +53,8 @@ pub type Opening = BoxFuture<'static, Result<Arc<Session>, String>>;
 /// Gives the deployments that an aggregate should hold at this moment.
 pub type Roster = Box<dyn Fn() -> Vec<(Name, Opening)> + Send + Sync>;
 
-/// A transport must close it, and call [`muster`](Aggregate::muster) when its roster may have changed.
+/// A transport must close it, and call [`muster`](Aggregate::muster) when its roster may have
+/// changed.
 pub struct Aggregate {
     roster: Roster,
     account: Arc<Account>,
@@ -135,16 +137,27 @@ impl Aggregate {
 
     pub(super) fn attach(&self, outlet: Outlet) {
         let state = self.state.lock();
-        state.children.values().for_each(|child| child.attach(&outlet));
+        state
+            .children
+            .values()
+            .for_each(|child| child.attach(&outlet));
         self.peer.attach(outlet);
     }
 
     pub(super) fn receive(self: &Arc<Self>, text: &str, outlet: &Outlet) -> Handled {
-        let one = |text: &str, outlet: &Outlet| match Message::parse(text, self.limits.size(Limit::JsonDepth)) {
+        let one = |text: &str, outlet: &Outlet| match Message::parse(
+            text,
+            self.limits.size(Limit::JsonDepth),
+        ) {
             Ok(message) => self.handle(message, outlet),
-            Err(malformed) => Handled::Reply(Outgoing::error(malformed.id.as_ref(), &malformed.error)),
+            Err(malformed) => {
+                Handled::Reply(Outgoing::error(malformed.id.as_ref(), &malformed.error))
+            }
         };
-        let may_batch = self.hello.get().is_some_and(|hello| batch::is_allowed(hello.revision, hello.is_mcpl));
+        let may_batch = self
+            .hello
+            .get()
+            .is_some_and(|hello| batch::is_allowed(hello.revision, hello.is_mcpl));
         let batch = may_batch.then(|| batch::receive(text, outlet, &self.tasks, one));
         batch.flatten().unwrap_or_else(|| one(text, outlet))
     }
@@ -156,7 +169,9 @@ impl Aggregate {
                 let reply = Reply::new(id, &method, &meta);
                 return self
                     .route(reply.clone(), &method, params, meta, outlet)
-                    .unwrap_or_else(|error| Handled::Reply(reply.write_as(&self.server_info, Err(error))));
+                    .unwrap_or_else(|error| {
+                        Handled::Reply(reply.write_as(&self.server_info, Err(error)))
+                    });
             }
             Message::Notification { method, params } => self.notice(&method, params, outlet),
             Message::Response { id, outcome } => {
@@ -179,23 +194,41 @@ impl Aggregate {
         let is_stateless = reply.is_stateless || method == "server/discover";
         match method {
             _ if is_stateless => meta.open().map(|_| self.start())?,
-            "ping" => return Ok(Handled::Reply(reply.write_as(&self.server_info, raw(json!({}))))),
+            "ping" => {
+                return Ok(Handled::Reply(
+                    reply.write_as(&self.server_info, raw(json!({}))),
+                ));
+            }
             _ if method == "initialize" || self.hello.get().is_some() => {}
             _ => return Err(not_initialized()),
         }
-        // `MAX_WAITING` bounds these, and a full quota must not keep an agent from narrowing or from freeing memory.
-        let must_pass = matches!(method, "featureSets/update" | "resources/unsubscribe" | "tasks/cancel");
+        // `MAX_WAITING` bounds these, and a full quota must not keep an agent from narrowing or
+        // from freeing memory.
+        let must_pass = matches!(
+            method,
+            "featureSets/update" | "resources/unsubscribe" | "tasks/cancel"
+        );
         let waiting = outlet.flow().admit(&self.account, params, must_pass)?;
-        let asked = Asked { reply, method: method.into(), params: params.parse()?, outlet: outlet.clone(), waiting };
+        let asked = Asked {
+            reply,
+            method: method.into(),
+            params: params.parse()?,
+            outlet: outlet.clone(),
+            waiting,
+        };
         match (method, is_stateless) {
             ("tools/call" | "prompts/get" | "resources/read" | "completion/complete", _)
             | ("tasks/get" | "tasks/update" | "tasks/cancel", true)
             | ("state/rollback", false) => self.forward(asked),
-            ("resources/subscribe" | "resources/unsubscribe", false) => self.subscribe(asked, params),
+            ("resources/subscribe" | "resources/unsubscribe", false) => {
+                self.subscribe(asked, params)
+            }
             ("initialize", false) => self.initialize(asked, params),
             ("logging/setLevel", false) => self.set_log_level(asked, params),
             ("featureSets/update", false) => self.update_grant(asked, params),
-            ("mcpl/manifest", false) => Ok(Handled::Reply(self.write(&asked, raw(self.manifest())))),
+            ("mcpl/manifest", false) => {
+                Ok(Handled::Reply(self.write(&asked, raw(self.manifest()))))
+            }
             ("server/discover", true) => self.discover(asked),
             ("subscriptions/listen", true) => self.listen(asked, params),
             _ => self.list(asked),
@@ -206,21 +239,28 @@ impl Aggregate {
         match method {
             "featureSets/update" => return self.narrow_grant(params),
             "notifications/cancelled" => {
-                let id = params.parse::<Members>().ok().and_then(|params| Id::parse(params.get("requestId")?));
-                id.and_then(|id| self.unfinished.lock().remove(&id)).inspect(|cancel| cancel.cancel());
+                let id = params
+                    .parse::<Members>()
+                    .ok()
+                    .and_then(|params| Id::parse(params.get("requestId")?));
+                id.and_then(|id| self.unfinished.lock().remove(&id))
+                    .inspect(|cancel| cancel.cancel());
             }
             "notifications/roots/list_changed" => {}
             _ => return,
         }
         // A request keeps its id in its child, and the others know no such id.
-        self.children().iter().for_each(|child| child.session.notice(method, params, outlet));
+        self.children()
+            .iter()
+            .for_each(|child| child.session.notice(method, params, outlet));
     }
 
     fn write(&self, asked: &Asked, outcome: Outcome) -> Outgoing {
         asked.reply.write_as(&self.server_info, outcome)
     }
 
-    /// Answers in a task that the agent can cancel. `work` gives the response, unless it has seen to that itself.
+    /// Answers in a task that the agent can cancel. `work` gives the response, unless it has seen
+    /// to that itself.
     fn later<F: Future<Output = Option<Outgoing>> + Send + 'static>(
         self: &Arc<Self>,
         mut asked: Asked,
@@ -228,7 +268,9 @@ impl Aggregate {
     ) -> Result<Handled, RpcError> {
         let (place, cancel) = (self.take_place()?, self.closed.child_token());
         let (this, reply, outlet) = (self.clone(), asked.reply.clone(), asked.outlet.clone());
-        self.unfinished.lock().insert(reply.id.clone(), cancel.clone());
+        self.unfinished
+            .lock()
+            .insert(reply.id.clone(), cancel.clone());
         let (waiting, work) = (asked.waiting.take(), work(self.clone(), asked));
         self.tasks.spawn(async move {
             tokio::select! {
@@ -244,14 +286,21 @@ impl Aggregate {
     }
 
     fn take_place(&self) -> Result<tokio::sync::OwnedSemaphorePermit, RpcError> {
-        let full = |_| RpcError::new(code::OVERLOADED, format!("{MAX_WAITING} requests are waiting already"));
+        let full = |_| {
+            RpcError::new(
+                code::OVERLOADED,
+                format!("{MAX_WAITING} requests are waiting already"),
+            )
+        };
         self.places.clone().try_acquire_owned().map_err(full)
     }
 
     /// For when the agent will send no more: resolves when every request so far has been answered.
     pub async fn answered(&self) {
         self.input_ended.cancel();
-        self.children().iter().for_each(|child| child.session.input_ended.cancel());
+        self.children()
+            .iter()
+            .for_each(|child| child.session.input_ended.cancel());
         self.tasks.close();
         self.tasks.wait().await;
     }
@@ -276,5 +325,7 @@ impl Drop for Aggregate {
 }
 
 fn text_member(params: &Members, key: &str) -> Result<String, RpcError> {
-    member(params, key).ok_or_else(|| RpcError::invalid_params(format!("Invalid params: `{key}` must be a string")))
+    member(params, key).ok_or_else(|| {
+        RpcError::invalid_params(format!("Invalid params: `{key}` must be a string"))
+    })
 }

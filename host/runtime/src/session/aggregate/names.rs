@@ -22,7 +22,9 @@ pub(super) struct Prefix(String);
 impl Prefix {
     pub fn of(deployment: &str) -> Self {
         let is_clear = !deployment.contains(JOINT) && !deployment.ends_with('_');
-        Self(fit(deployment, MAX_PREFIX, |c| c.is_ascii_alphanumeric() || c == '-' || c == '_' && is_clear))
+        Self(fit(deployment, MAX_PREFIX, |c| {
+            c.is_ascii_alphanumeric() || c == '-' || c == '_' && is_clear
+        }))
     }
 
     pub fn as_str(&self) -> &str {
@@ -32,7 +34,9 @@ impl Prefix {
     /// For a tool or a prompt.
     pub fn name(&self, own: &str) -> String {
         let most = MAX_NAME - self.0.len() - JOINT.len();
-        self.join(&fit(own, most, |c| c.is_ascii_alphanumeric() || "_-".contains(c)))
+        self.join(&fit(own, most, |c| {
+            c.is_ascii_alphanumeric() || "_-".contains(c)
+        }))
     }
 
     /// For an id, which may be of any length.
@@ -46,7 +50,10 @@ impl Prefix {
 
     /// For a URI, or a template of one.
     pub fn uri(&self, own: &str) -> String {
-        let own = own.strip_prefix(SCHEME).filter(|own| is_events(own)).unwrap_or(own);
+        let own = own
+            .strip_prefix(SCHEME)
+            .filter(|own| is_events(own))
+            .unwrap_or(own);
         format!("{SCHEME}{}/{own}", self.0)
     }
 }
@@ -62,9 +69,16 @@ fn fit(name: &str, most: usize, is_allowed: impl Fn(char) -> bool) -> String {
     if name.len() <= most && name.chars().all(&is_allowed) && !is_altered(name) {
         return name.into();
     }
-    let start = name.chars().map(|c| if is_allowed(c) { c } else { '-' }).take(most - MARK.len() - DIGITS);
+    let start = name
+        .chars()
+        .map(|c| if is_allowed(c) { c } else { '-' })
+        .take(most - MARK.len() - DIGITS);
     let start: String = start.collect();
-    format!("{}{MARK}{:.DIGITS$}", start.trim_end_matches('_'), Digest::of(name.as_bytes()).to_hex())
+    format!(
+        "{}{MARK}{:.DIGITS$}",
+        start.trim_end_matches('_'),
+        Digest::of(name.as_bytes()).to_hex()
+    )
 }
 
 /// Whether only the deployment's list can say what this stands for.
@@ -82,11 +96,19 @@ pub(super) fn split_feature_set(name: &str) -> Option<(&str, &str)> {
 
 pub(super) fn split_uri(uri: &str) -> Option<(&str, String)> {
     let (prefix, own) = uri.strip_prefix(SCHEME)?.split_once('/')?;
-    Some((prefix, if is_events(own) { format!("{SCHEME}{own}") } else { own.into() }))
+    Some((
+        prefix,
+        if is_events(own) {
+            format!("{SCHEME}{own}")
+        } else {
+            own.into()
+        },
+    ))
 }
 
 fn is_events(own: &str) -> bool {
-    own.strip_prefix(EVENTS).is_some_and(|rest| rest.is_empty() || rest.starts_with(['?', '{']))
+    own.strip_prefix(EVENTS)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with(['?', '{']))
 }
 
 #[cfg(test)]
@@ -97,17 +119,34 @@ mod tests {
 
     #[test]
     fn awkward_names_fit_differ_and_lead_back_to_their_deployment() {
-        let long = ["x".repeat(63) + "a", "x".repeat(63) + "b", "x".repeat(19) + "_" + &"x".repeat(40)];
+        let long = [
+            "x".repeat(63) + "a",
+            "x".repeat(63) + "b",
+            "x".repeat(19) + "_" + &"x".repeat(40),
+        ];
         let altered = Prefix::of("a.b").0;
-        let odd = ["a", "a_", "_a", "a__b", "a_b", "a.b", "a-b", "b", "_b", "b__c", "c", "a_-b", &altered];
-        let names: Vec<_> = odd.into_iter().chain(long.iter().map(String::as_str)).collect();
+        let odd = [
+            "a", "a_", "_a", "a__b", "a_b", "a.b", "a-b", "b", "_b", "b__c", "c", "a_-b", &altered,
+        ];
+        let names: Vec<_> = odd
+            .into_iter()
+            .chain(long.iter().map(String::as_str))
+            .collect();
         let mut seen = HashSet::new();
         for prefix in names.iter().map(|name| Prefix::of(name)) {
             for tool in names.iter().chain(&["météo du jour"]) {
                 let name = prefix.name(tool);
-                assert!(name.len() <= 64 && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b)));
+                assert!(
+                    name.len() <= 64
+                        && name
+                            .bytes()
+                            .all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b))
+                );
                 let (front, back) = split_name(&name).unwrap();
-                assert!(front == prefix.0 && (back == *tool) != is_altered(back), "{name}");
+                assert!(
+                    front == prefix.0 && (back == *tool) != is_altered(back),
+                    "{name}"
+                );
                 assert!(seen.insert(name));
             }
         }
@@ -115,8 +154,17 @@ mod tests {
 
     #[test]
     fn a_uri_comes_back_as_it_was() {
-        for own in ["note://a/{id}", "events://x", "vivarium://events", "vivarium://events{?after}", "urn:a?b#c"] {
-            assert_eq!(split_uri(&Prefix::of("events").uri(own)), Some(("events", own.into())));
+        for own in [
+            "note://a/{id}",
+            "events://x",
+            "vivarium://events",
+            "vivarium://events{?after}",
+            "urn:a?b#c",
+        ] {
+            assert_eq!(
+                split_uri(&Prefix::of("events").uri(own)),
+                Some(("events", own.into()))
+            );
         }
     }
 }

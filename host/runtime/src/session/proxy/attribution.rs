@@ -1,7 +1,8 @@
-//! Whose a server's log line or question is, when clients that must not hear each other share the server.
+//! Whose a server's log line or question is, when clients that must not hear each other share the
+//! server.
 //!
-//! Nothing on a pipe says which request a line is about. So it counts as a request's only if that request has had the
-//! server to itself from the moment that it was sent.
+//! Nothing on a pipe says which request a line is about. So it counts as a request's only if that
+//! request has had the server to itself from the moment that it was sent.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,7 +11,8 @@ use std::{
 
 use vivarium_protocol::Digest;
 
-/// A server need neither stop nor answer a request that is cancelled, so it may be working on it for this long.
+/// A server need neither stop nor answer a request that is cancelled, so it may be working on it
+/// for this long.
 const LINGER: Duration = Duration::from_secs(600);
 const MAX_ABANDONED: usize = 256;
 
@@ -33,10 +35,15 @@ pub(super) struct Attribution {
 }
 
 impl Attribution {
-    /// Notes a request's `clientInfo`. Equal ones prove nothing, but different ones mean different clients.
+    /// Notes a request's `clientInfo`. Equal ones prove nothing, but different ones mean different
+    /// clients.
     pub fn note_client(&mut self, description: &str) {
         let client = Digest::of(description.as_bytes());
-        if self.client.replace(client).is_some_and(|earlier| earlier != client) {
+        if self
+            .client
+            .replace(client)
+            .is_some_and(|earlier| earlier != client)
+        {
             self.mixed_until = Some(Instant::now() + LINGER);
         }
     }
@@ -75,13 +82,15 @@ impl Attribution {
         self.alone.filter(|id| self.open.contains(id))
     }
 
-    /// The request that a log line belongs to, if that is certain. It may be about a request that has been answered,
-    /// if the server has ever logged between requests, or has lately had another client.
+    /// The request that a log line belongs to, if that is certain. It may be about a request that
+    /// has been answered, if the server has ever logged between requests, or has lately had another
+    /// client.
     pub fn logger(&mut self, is_host_asking: bool) -> Option<u64> {
         let is_idle = self.open.is_empty() && self.abandoned.is_empty() && !is_host_asking;
         self.logs_between_requests |= is_idle && self.begun > 0;
         self.mixed_until.take_if(|until| *until <= Instant::now());
-        self.asker().filter(|_| !self.logs_between_requests && self.mixed_until.is_none())
+        self.asker()
+            .filter(|_| !self.logs_between_requests && self.mixed_until.is_none())
     }
 
     /// Whether the server has been sent no other request since it was free to take this one.

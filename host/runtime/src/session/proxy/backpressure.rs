@@ -12,7 +12,8 @@ use crate::Session;
 pub(super) struct Backpressure(watch::Sender<bool>);
 
 impl Backpressure {
-    /// Gives None once the host has been reading the server for this long, and the work has not ended.
+    /// Gives None once the host has been reading the server for this long, and the work has not
+    /// ended.
     pub async fn timeout<T>(&self, time: Duration, work: impl Future<Output = T>) -> Option<T> {
         let overdue = async {
             let mut is_applied = self.0.subscribe();
@@ -36,7 +37,9 @@ impl Server {
     /// Resolves once the session's connection has room for another answer.
     pub async fn wait_for_reader(self: &Arc<Self>, session: &Session) {
         let flow = session.peer.outlet().map(|outlet| outlet.flow().clone());
-        let Some(flow) = flow.filter(|flow| flow.holds_up_calls()) else { return };
+        let Some(flow) = flow.filter(|flow| flow.holds_up_calls()) else {
+            return;
+        };
         let _pause = Pause::new(self);
         self.backpressure.0.send_replace(true);
         session.closed.run_until_cancelled(flow.drained()).await;

@@ -1,4 +1,5 @@
-//! The content blocks in a server's messages. Only the host makes references, since agents fetch them with its token.
+//! The content blocks in a server's messages. Only the host makes references, since agents fetch
+//! them with its token.
 
 use serde_json::Value;
 use vivarium_protocol::{Block, Edge, RpcError, json::Object, mcpl};
@@ -6,10 +7,16 @@ use vivarium_protocol::{Block, Edge, RpcError, json::Object, mcpl};
 use super::{Members, read_member, set_member};
 
 /// The members that lead to blocks, in MCP and MCPL.
-const HOLDERS: [&str; 5] = ["content", "payload", "messages", "history", "contextInjections"];
+const HOLDERS: [&str; 5] = [
+    "content",
+    "payload",
+    "messages",
+    "history",
+    "contextInjections",
+];
 
-/// With no edge the blocks stay in the newest shape, as the outbox keeps them. What cannot be read cannot be checked,
-/// so it fails the message.
+/// With no edge the blocks stay in the newest shape, as the outbox keeps them. What cannot be read
+/// cannot be checked, so it fails the message.
 pub(super) fn screen_members(members: &mut Members, edge: Option<&Edge>) -> Result<(), RpcError> {
     // PHP writes an empty object as an empty list.
     members.retain(|key, member| key != "_meta" || member.get() != "[]");
@@ -43,7 +50,9 @@ fn screen(key: &str, value: &mut Value, edge: Option<&Edge>) {
             *object = block.into_object();
         }
         Value::Object(object) => {
-            let holders = object.iter_mut().filter(|(key, _)| HOLDERS.contains(&key.as_str()));
+            let holders = object
+                .iter_mut()
+                .filter(|(key, _)| HOLDERS.contains(&key.as_str()));
             holders.for_each(|(key, value)| screen(key, value, edge));
         }
         _ => {}
@@ -60,7 +69,10 @@ mod tests {
             let mut members: Members = serde_json::from_str(text).unwrap();
             screen_members(&mut members, None).map(|()| members["_meta"].to_string())
         };
-        assert_eq!(screened(r#"{"_meta": {"mcpl/x": 1, "y": "\ud800"}}"#).unwrap(), "{\"y\":\"\u{fffd}\"}");
+        assert_eq!(
+            screened(r#"{"_meta": {"mcpl/x": 1, "y": "\ud800"}}"#).unwrap(),
+            "{\"y\":\"\u{fffd}\"}"
+        );
         assert!(screened(r#"{"_meta": {"mcpl/x": 1, "y": 1e999}}"#).is_err());
     }
 }

@@ -62,7 +62,8 @@ pub(super) struct Exchange {
     pub server: Arc<Server>,
     pub heard: mpsc::UnboundedReceiver<Heard>,
     pub id: u64,
-    /// Counts the kept parameters and the answer towards the tenant's `memory`, since both may outlast the request.
+    /// Counts the kept parameters and the answer towards the tenant's `memory`, since both may
+    /// outlast the request.
     _memory: Arc<Mutex<Held>>,
     _counted: TaskTrackerToken,
 }
@@ -84,7 +85,9 @@ impl Server {
         // Clients choose their tokens alike, and stateless ones share a server.
         if let Some(mut meta) = member::<Members>(&params, "_meta") {
             if self.is_shared && audience.is_some() {
-                self.attribution.lock().note_client(meta.get(CLIENT_INFO).map_or("", |info| info.get()));
+                self.attribution
+                    .lock()
+                    .note_client(meta.get(CLIENT_INFO).map_or("", |info| info.get()));
             }
             meta.retain(|key, _| !key.starts_with("io.modelcontextprotocol/"));
             if meta.contains_key("progressToken") {
@@ -96,13 +99,33 @@ impl Server {
             // Whatever was refused before now was refused to somebody else.
             self.refusals.take();
         }
-        let kept = self.is_stateless.get().map(|()| params.clone()).unwrap_or_default();
-        let bytes = kept.iter().map(|(key, member)| key.len() + member.get().len()).sum();
+        let kept = self
+            .is_stateless
+            .get()
+            .map(|()| params.clone())
+            .unwrap_or_default();
+        let bytes = kept
+            .iter()
+            .map(|(key, member)| key.len() + member.get().len())
+            .sum();
         let memory = Arc::new(Mutex::new(self.account.owe(bytes)));
-        let waiter = Waiter { heard: sender, audience, id, method, params: kept, memory: memory.clone() };
+        let waiter = Waiter {
+            heard: sender,
+            audience,
+            id,
+            method,
+            params: kept,
+            memory: memory.clone(),
+        };
         self.waiting.lock().requests.insert(id, waiter);
         *self.used.lock() = Instant::now();
-        let exchange = Exchange { server: self.clone(), heard, id, _memory: memory, _counted: self.exchanges.token() };
+        let exchange = Exchange {
+            server: self.clone(),
+            heard,
+            id,
+            _memory: memory,
+            _counted: self.exchanges.token(),
+        };
         self.post(id, method, params).await.map(|()| exchange)
     }
 
@@ -127,7 +150,11 @@ impl Server {
         let mut headers = Vec::new();
         if self.is_stateless.get().is_some() {
             let mut meta: Members = member(&params, "_meta").unwrap_or_default();
-            set_member(&mut meta, envelope::PROTOCOL_VERSION, Revision::NEWEST.as_str());
+            set_member(
+                &mut meta,
+                envelope::PROTOCOL_VERSION,
+                Revision::NEWEST.as_str(),
+            );
             set_member(&mut meta, envelope::CLIENT_CAPABILITIES, &self.client);
             set_member(&mut meta, envelope::LOG_LEVEL, "debug");
             set_member(&mut meta, CLIENT_INFO, client_info());
@@ -136,11 +163,21 @@ impl Server {
             let name = member::<String>(&params, "name").or_else(|| member(&params, "uri"));
             headers.extend(name.map(|name| ("mcp-name", header_value(name))));
         }
-        self.write(jsonrpc::request(&id.into(), method, params), Purpose::Request(id), headers).await
+        self.write(
+            jsonrpc::request(&id.into(), method, params),
+            Purpose::Request(id),
+            headers,
+        )
+        .await
     }
 
     pub async fn notify(&self, method: &str, params: impl Serialize) -> Result<(), RpcError> {
-        self.write(jsonrpc::notification(method, params), Purpose::Other, Vec::new()).await
+        self.write(
+            jsonrpc::notification(method, params),
+            Purpose::Other,
+            Vec::new(),
+        )
+        .await
     }
 
     pub async fn write(
@@ -151,7 +188,11 @@ impl Server {
     ) -> Result<(), RpcError> {
         let limits = self.permit.limits();
         let sending = self.input.send(self.line(text, purpose, headers));
-        match self.backpressure.timeout(limits.time(Limit::WallTime), sending).await {
+        match self
+            .backpressure
+            .timeout(limits.time(Limit::WallTime), sending)
+            .await
+        {
             Some(Ok(())) => return Ok(()),
             Some(Err(_closed)) => {}
             None => self.end_for_silence(),
@@ -159,25 +200,47 @@ impl Server {
         Err(self.failure().await)
     }
 
-    fn line(&self, text: String, purpose: Purpose, mut headers: Vec<(&'static str, String)>) -> Line {
-        let revision = self.revision.get().filter(|_| self.release.kind == Kind::Http);
+    fn line(
+        &self,
+        text: String,
+        purpose: Purpose,
+        mut headers: Vec<(&'static str, String)>,
+    ) -> Line {
+        let revision = self
+            .revision
+            .get()
+            .filter(|_| self.release.kind == Kind::Http);
         headers.extend(revision.map(|revision| ("mcp-protocol-version", revision.clone())));
-        Line { held: self.account.owe(text.len()), text, purpose, headers }
+        Line {
+            held: self.account.owe(text.len()),
+            text,
+            purpose,
+            headers,
+        }
     }
 
     /// A server that is too far behind to take this now has no use for it.
     pub fn cancel(&self, id: u64) {
         let text = jsonrpc::notification("notifications/cancelled", json!({"requestId": id}));
-        self.input.try_send(self.line(text, Purpose::Cancellation(id), Vec::new())).ok();
+        self.input
+            .try_send(self.line(text, Purpose::Cancellation(id), Vec::new()))
+            .ok();
     }
 
-    /// Hands an answer to whatever waits for it. An id that the host did not give, or has had answered, reaches nobody.
+    /// Hands an answer to whatever waits for it. An id that the host did not give, or has had
+    /// answered, reaches nobody.
     pub fn settle(&self, id: u64, outcome: Outcome) {
         let requests = &mut self.waiting.lock().requests;
-        if self.is_shared && requests.get(&(id % ROUND)).is_none_or(|waiter| waiter.id == id) {
+        if self.is_shared
+            && requests
+                .get(&(id % ROUND))
+                .is_none_or(|waiter| waiter.id == id)
+        {
             self.attribution.lock().answered(id % ROUND);
         }
-        if requests.get(&(id % ROUND)).is_some_and(|waiter| waiter.id == id)
+        if requests
+            .get(&(id % ROUND))
+            .is_some_and(|waiter| waiter.id == id)
             && let Some(waiter) = requests.remove(&(id % ROUND))
         {
             waiter.memory.lock().owe(weight(&outcome));
@@ -187,15 +250,33 @@ impl Server {
 
     fn end_for_silence(&self) {
         let reached = self.permit.limits().reached(Limit::WallTime);
-        self.end(RpcError::internal(format!("The server was stopped because it answers nothing. {reached}")));
+        self.end(RpcError::internal(format!(
+            "The server was stopped because it answers nothing. {reached}"
+        )));
     }
 
     /// Tells a server with one slow request from one that is stuck.
     fn probe(self: &Arc<Self>) {
-        let (server, patience) = (self.clone(), self.permit.limits().time(Limit::HandshakeTime));
+        let (server, patience) = (
+            self.clone(),
+            self.permit.limits().time(Limit::HandshakeTime),
+        );
         tokio::spawn(async move {
-            let pinging = async { server.send("ping", Members::new(), None).await.ok()?.heard.recv().await };
-            if server.backpressure.timeout(patience, pinging).await.is_none() {
+            let pinging = async {
+                server
+                    .send("ping", Members::new(), None)
+                    .await
+                    .ok()?
+                    .heard
+                    .recv()
+                    .await
+            };
+            if server
+                .backpressure
+                .timeout(patience, pinging)
+                .await
+                .is_none()
+            {
                 server.end_for_silence();
             }
         });
@@ -213,11 +294,16 @@ pub(super) fn weight(outcome: &Outcome) -> usize {
 fn header_value(text: String) -> String {
     use base64::{Engine as _, engine::general_purpose::STANDARD};
     let is_plain = text.bytes().all(|byte| byte.is_ascii_graphic()) && !text.starts_with("=?");
-    if is_plain { text } else { format!("=?base64?{}?=", STANDARD.encode(text)) }
+    if is_plain {
+        text
+    } else {
+        format!("=?base64?{}?=", STANDARD.encode(text))
+    }
 }
 
 impl Exchange {
-    /// Waits for `wall-time`, which starts again whenever the agent has answered the server's questions.
+    /// Waits for `wall-time`, which starts again whenever the agent has answered the server's
+    /// questions.
     pub async fn hear(&mut self) -> Heard {
         let (server, limits) = (&self.server, self.server.permit.limits());
         let overdue = async {

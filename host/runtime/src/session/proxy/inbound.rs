@@ -63,27 +63,43 @@ impl Server {
             };
             let text = mend(text.trim_start_matches('\u{feff}').trim());
             let patience = self.permit.limits().time(Limit::HandshakeTime);
-            let parsed = if text.len() > Held::FREE { 2 * text.len() + parsing_overhead(&text) } else { 0 };
+            let parsed = if text.len() > Held::FREE {
+                2 * text.len() + parsing_overhead(&text)
+            } else {
+                0
+            };
             if let Err(reached) = held.cover_within(parsed, patience).await {
                 self.turn_down(session, &text, overloaded(reached)).await;
                 continue;
             }
-            let (text, arrival) = (&*text, Arrival { bytes: text.len(), during, held });
+            let (text, arrival) = (
+                &*text,
+                Arrival {
+                    bytes: text.len(),
+                    during,
+                    held,
+                },
+            );
             match Message::parse(text, MAX_DEPTH) {
                 Ok(Message::Response { id, outcome }) => {
                     self.wait_for_reader(session).await;
-                    self.answered(session, id, outcome.map(ToOwned::to_owned), arrival).await
+                    self.answered(session, id, outcome.map(ToOwned::to_owned), arrival)
+                        .await
                 }
                 Ok(Message::Request { id, method, params }) => {
-                    self.serve(session, Some(id), &method, params, arrival, &turns).await
+                    self.serve(session, Some(id), &method, params, arrival, &turns)
+                        .await
                 }
-                Ok(Message::Notification { method, params }) if method.starts_with("notifications/") => {
+                Ok(Message::Notification { method, params })
+                    if method.starts_with("notifications/") =>
+                {
                     if let Err(error) = self.notice(session, &method, params, during) {
                         dropped(session, &method, &error);
                     }
                 }
                 Ok(Message::Notification { method, params }) => {
-                    self.serve(session, None, &method, params, arrival, &turns).await
+                    self.serve(session, None, &method, params, arrival, &turns)
+                        .await
                 }
                 Err(_) if text.is_empty() => {}
                 Err(malformed) => self.refuse(session, text, malformed).await,
@@ -93,11 +109,20 @@ impl Server {
 
     /// Tells whoever waits on a message that the tenant has no memory to parse.
     async fn turn_down(&self, session: &Session, text: &str, error: RpcError) {
-        session.deployment.warn(format_args!("A message of the server's was refused. {}", error.message));
+        session.deployment.warn(format_args!(
+            "A message of the server's was refused. {}",
+            error.message
+        ));
         if let Some(id) = jsonrpc::id_of_broken_response(text) {
             self.fail(id, error);
         } else if let Ok(Message::Request { id, .. }) = Message::parse(text, MAX_DEPTH) {
-            self.write(jsonrpc::error(Some(&id), &error), Purpose::Other, Vec::new()).await.ok();
+            self.write(
+                jsonrpc::error(Some(&id), &error),
+                Purpose::Other,
+                Vec::new(),
+            )
+            .await
+            .ok();
         }
     }
 
@@ -108,7 +133,12 @@ impl Server {
     }
 
     /// Tells whoever waits on a line that is no message.
-    async fn refuse(self: &Arc<Self>, session: &Arc<Session>, text: &str, malformed: jsonrpc::Malformed) {
+    async fn refuse(
+        self: &Arc<Self>,
+        session: &Arc<Session>,
+        text: &str,
+        malformed: jsonrpc::Malformed,
+    ) {
         let enclosure = &session.deployment.enclosure;
         let fault = format!("The server sent a bad message: {}", malformed.error.message);
         if let Some(id) = jsonrpc::id_of_broken_response(text) {
@@ -117,37 +147,60 @@ impl Server {
         } else if malformed.id.is_some() {
             // The id is one of the server's own, and names no request of the host's.
             enclosure.log(Level::Warning, &fault);
-            self.write(malformed.reply(), Purpose::Other, Vec::new()).await.ok();
+            self.write(malformed.reply(), Purpose::Other, Vec::new())
+                .await
+                .ok();
         } else {
             // Servers do print to the wrong stream.
             enclosure.log(Level::Info, text);
         }
     }
 
-    async fn answered(self: &Arc<Self>, session: &Arc<Session>, id: Option<Id>, outcome: Outcome, arrival: Arrival) {
+    async fn answered(
+        self: &Arc<Self>,
+        session: &Arc<Session>,
+        id: Option<Id>,
+        outcome: Outcome,
+        arrival: Arrival,
+    ) {
         let Some(id) = number(id) else {
             if let Err(error) = outcome {
-                session.deployment.warn(format_args!("The server sent an error for no request: {}", error.message));
+                session.deployment.warn(format_args!(
+                    "The server sent an error for no request: {}",
+                    error.message
+                ));
             }
             return;
         };
-        let result = outcome.as_ref().ok().filter(|_| self.is_stateless.get().is_some());
+        let result = outcome
+            .as_ref()
+            .ok()
+            .filter(|_| self.is_stateless.get().is_some());
         let result = result.and_then(|result| serde_json::from_str::<Members>(result.get()).ok());
-        match result
-            .filter(|result| member::<String>(result, "resultType").is_some_and(|kind| kind == "input_required"))
-        {
+        match result.filter(|result| {
+            member::<String>(result, "resultType").is_some_and(|kind| kind == "input_required")
+        }) {
             Some(required) => self.send_again(session, id, required, self.room(arrival).await),
             None => self.settle(id, outcome),
         }
     }
 
-    /// A server that asks faster than it reads the answers is made to wait. The host holds each request until
-    /// then, so a large one takes several places.
+    /// A server that asks faster than it reads the answers is made to wait. The host holds each
+    /// request until then, so a large one takes several places.
     async fn room(&self, Arrival { bytes, held, .. }: Arrival) -> OpenRequest {
         let most = OPEN_QUESTIONS / LARGEST_QUESTIONS;
-        let places = bytes.saturating_mul(most) / self.permit.limits().size(Limit::ResultSize).max(1);
-        let places = self.room_to_ask.clone().acquire_many_owned(places.clamp(1, most) as u32).await.ok();
-        OpenRequest { _places: places, _held: held }
+        let places =
+            bytes.saturating_mul(most) / self.permit.limits().size(Limit::ResultSize).max(1);
+        let places = self
+            .room_to_ask
+            .clone()
+            .acquire_many_owned(places.clamp(1, most) as u32)
+            .await
+            .ok();
+        OpenRequest {
+            _places: places,
+            _held: held,
+        }
     }
 
     async fn serve(
@@ -159,21 +212,31 @@ impl Server {
         arrival: Arrival,
         turns: &live::Turns,
     ) {
-        let about = if self.must_attribute() { self.attribution.lock().asker() } else { arrival.during };
+        let about = if self.must_attribute() {
+            self.attribution.lock().asker()
+        } else {
+            arrival.during
+        };
         let (room, method) = (self.room(arrival).await, method.to_owned());
         let (server, session) = (self.clone(), session.clone());
         let outcome = match (&*method, params.parse::<Members>()) {
             (_, Err(error)) => Err(error),
             ("ping", _) => Ok(live::now(raw(json!({})))),
-            // Waited for, so that events keep their order and are durable before the result that follows them.
+            // Waited for, so that events keep their order and are durable before the result that
+            // follows them.
             ("push/event", Ok(params)) => Ok(live::now(session.push_for_server(params).await)),
             (_, Ok(params)) if id.is_some() && questions::capability(&method).is_some() => {
-                Ok(Box::pin(server.clone().put(session.clone(), method.clone(), params, about)) as _)
+                Ok(Box::pin(
+                    server
+                        .clone()
+                        .put(session.clone(), method.clone(), params, about),
+                ) as _)
             }
             (_, Ok(params)) => server.speak(&session, id.clone(), &method, params, turns),
         };
         let cancel = self.ended.child_token();
-        id.iter().for_each(|id| drop(self.asked.lock().insert(id.clone(), cancel.clone())));
+        id.iter()
+            .for_each(|id| drop(self.asked.lock().insert(id.clone(), cancel.clone())));
         let mut answering = Box::pin(async move {
             let outcome = cancel.run_until_cancelled(async { outcome?.await }).await;
             if let Some(Err(error)) = &outcome {
@@ -185,7 +248,10 @@ impl Server {
                     if let Err(reached) = server.account.hold_message(weight(&outcome)) {
                         outcome = Err(overloaded(reached));
                     }
-                    server.write(jsonrpc::response(&id, outcome), Purpose::Other, Vec::new()).await.ok();
+                    server
+                        .write(jsonrpc::response(&id, outcome), Purpose::Other, Vec::new())
+                        .await
+                        .ok();
                 }
             }
             drop(room);
@@ -201,7 +267,13 @@ impl Server {
         self.is_shared && self.release.kind != Kind::Http
     }
 
-    fn notice(&self, session: &Session, method: &str, params: Params<'_>, during: Option<u64>) -> Result<(), RpcError> {
+    fn notice(
+        &self,
+        session: &Session,
+        method: &str,
+        params: Params<'_>,
+        during: Option<u64>,
+    ) -> Result<(), RpcError> {
         match method {
             "notifications/progress" => self.progress(params.parse()?),
             "notifications/message" => self.log(session, params, during)?,
@@ -210,20 +282,33 @@ impl Server {
             "notifications/resources/list_changed" => self.list_changed(session, List::Resources),
             "notifications/resources/updated" => {
                 let uri = member::<String>(&params.parse()?, "uri");
-                session.resource_changed(&uri.ok_or_else(|| RpcError::invalid_params("`uri` must be a string"))?);
+                session.resource_changed(
+                    &uri.ok_or_else(|| RpcError::invalid_params("`uri` must be a string"))?,
+                );
             }
             "notifications/cancelled" => {
-                let id = params.parse::<Members>()?.get("requestId").and_then(|id| Id::parse(id));
-                id.and_then(|id| self.asked.lock().remove(&id)).into_iter().for_each(|cancel| cancel.cancel());
+                let id = params
+                    .parse::<Members>()?
+                    .get("requestId")
+                    .and_then(|id| Id::parse(id));
+                id.and_then(|id| self.asked.lock().remove(&id))
+                    .into_iter()
+                    .for_each(|cancel| cancel.cancel());
             }
-            "notifications/elicitation/complete" if self.client["elicitation"].get("url").is_some() => {
+            "notifications/elicitation/complete"
+                if self.client["elicitation"].get("url").is_some() =>
+            {
                 session
                     .deployment
                     .enclosure
                     .charge_event()
                     .map_err(|reached| RpcError::new(code::OVERLOADED, reached))?;
                 let params: Members = params.parse()?;
-                session.peer.outlet().into_iter().for_each(|outlet| outlet.hint(method, &params));
+                session
+                    .peer
+                    .outlet()
+                    .into_iter()
+                    .for_each(|outlet| outlet.hint(method, &params));
             }
             "notifications/subscriptions/acknowledged" => {}
             _ => return Err(RpcError::method_not_found(method)),
@@ -231,17 +316,34 @@ impl Server {
         Ok(())
     }
 
-    fn progress(&self, Progress { progress_token, progress, total, message }: Progress) {
+    fn progress(
+        &self,
+        Progress {
+            progress_token,
+            progress,
+            total,
+            message,
+        }: Progress,
+    ) {
         let waiting = self.waiting.lock();
-        let waiter = progress_token.as_u64().and_then(|id| waiting.requests.get(&(id % ROUND)));
-        if let Some(observer) = waiter.and_then(|waiter| waiter.audience.as_ref()?.observer.as_ref()) {
+        let waiter = progress_token
+            .as_u64()
+            .and_then(|id| waiting.requests.get(&(id % ROUND)));
+        if let Some(observer) =
+            waiter.and_then(|waiter| waiter.audience.as_ref()?.observer.as_ref())
+        {
             observer.progress(progress, total, message.as_deref());
         }
     }
 
-    /// A line goes with the request that it is about. If that is unknown and the server has only one client, it goes
-    /// with the newest request that wants it, or else to the session.
-    fn log(&self, session: &Session, params: Params<'_>, during: Option<u64>) -> Result<(), RpcError> {
+    /// A line goes with the request that it is about. If that is unknown and the server has only
+    /// one client, it goes with the newest request that wants it, or else to the session.
+    fn log(
+        &self,
+        session: &Session,
+        params: Params<'_>,
+        during: Option<u64>,
+    ) -> Result<(), RpcError> {
         #[derive(Deserialize)]
         struct Entry {
             level: Severity,
@@ -252,21 +354,38 @@ impl Server {
         } else {
             during
         };
-        let (enclosure, level) = (&session.deployment.enclosure, params.parse::<Entry>()?.level);
+        let (enclosure, level) = (
+            &session.deployment.enclosure,
+            params.parse::<Entry>()?.level,
+        );
         let text = enclosure.secrets().redact(params.text());
         if !enclosure.log(Level::Debug, &text) || self.is_shared && about.is_none() {
             return Ok(());
         }
         let params: Members = serde_json::from_str(&text).map_err(RpcError::invalid_params)?;
-        let is_wanted =
-            session.handshake.get().is_some() && session.log_level.lock().is_none_or(|least| level >= least);
+        let is_wanted = session.handshake.get().is_some()
+            && session.log_level.lock().is_none_or(|least| level >= least);
         let waiting = self.waiting.lock();
-        let candidates = waiting.requests.iter().rev().filter(|(id, _)| about.is_none_or(|about| about == **id));
-        let audience = candidates.filter_map(|(_, waiter)| waiter.audience.as_ref()).find(|audience| {
-            if audience.is_stateless { audience.log_level.is_some_and(|least| level >= least) } else { is_wanted }
-        });
-        let outlet = audience.map(|audience| audience.outlet.clone()).or(session.peer.outlet().filter(|_| is_wanted));
-        outlet.into_iter().for_each(|outlet| outlet.hint("notifications/message", &params));
+        let candidates = waiting
+            .requests
+            .iter()
+            .rev()
+            .filter(|(id, _)| about.is_none_or(|about| about == **id));
+        let audience = candidates
+            .filter_map(|(_, waiter)| waiter.audience.as_ref())
+            .find(|audience| {
+                if audience.is_stateless {
+                    audience.log_level.is_some_and(|least| level >= least)
+                } else {
+                    is_wanted
+                }
+            });
+        let outlet = audience
+            .map(|audience| audience.outlet.clone())
+            .or(session.peer.outlet().filter(|_| is_wanted));
+        outlet
+            .into_iter()
+            .for_each(|outlet| outlet.hint("notifications/message", &params));
         Ok(())
     }
 }
@@ -286,11 +405,28 @@ fn number(id: Option<Id>) -> Option<u64> {
 }
 
 fn dropped(session: &Session, method: &str, error: &RpcError) {
-    if matches!(error.code, code::CAPABILITY_DENIED | code::FEATURE_SET_NOT_ENABLED) {
-        let denial = session.authority.permit().deny(format!("send {method:.100}"), &error.message, None);
-        session.deployment.enclosure.deny(Some(&session.subscriber), &denial);
+    if matches!(
+        error.code,
+        code::CAPABILITY_DENIED | code::FEATURE_SET_NOT_ENABLED
+    ) {
+        let denial =
+            session
+                .authority
+                .permit()
+                .deny(format!("send {method:.100}"), &error.message, None);
+        session
+            .deployment
+            .enclosure
+            .deny(Some(&session.subscriber), &denial);
     }
     // Servers ask for roots by themselves as they start, and do without.
-    let level = if method == "roots/list" { Level::Debug } else { Level::Warning };
-    session.deployment.enclosure.log(level, &format!("The server's {method:.100} failed: {}", error.message));
+    let level = if method == "roots/list" {
+        Level::Debug
+    } else {
+        Level::Warning
+    };
+    session.deployment.enclosure.log(
+        level,
+        &format!("The server's {method:.100} failed: {}", error.message),
+    );
 }

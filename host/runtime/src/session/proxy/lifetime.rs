@@ -31,7 +31,11 @@ impl Session {
     /// The running server, or a new one if that has ended or no longer fits the session.
     pub(super) fn server(self: &Arc<Self>) -> Arc<Server> {
         let mut servers = self.proxy.servers.lock();
-        let (release, permit, client) = (self.deployment.release(), self.authority.permit(), self.client_for_server());
+        let (release, permit, client) = (
+            self.deployment.release(),
+            self.authority.permit(),
+            self.client_for_server(),
+        );
         if let Some(server) = servers.last().filter(|server| !server.stop.is_cancelled()) {
             if server.fits(self, &permit) && server.client == client {
                 return server.clone();
@@ -41,7 +45,10 @@ impl Session {
         let (input, lines) = mpsc::channel(QUEUED_INPUT);
         let server = Arc::new(Server {
             release,
-            secrets: HandedSecrets::in_environment(&self.deployment.enclosure.secrets(), permit.environment()),
+            secrets: HandedSecrets::in_environment(
+                &self.deployment.enclosure.secrets(),
+                permit.environment(),
+            ),
             permit,
             client,
             account: self.deployment.account().clone(),
@@ -54,7 +61,8 @@ impl Session {
             is_stateless: Default::default(),
             revision: Default::default(),
             waiting: Default::default(),
-            // A handshake or a connection belongs to one client. Stateless requests on HTTP have neither.
+            // A handshake or a connection belongs to one client. Stateless requests on HTTP have
+            // neither.
             is_shared: self.handshake.get().is_none() && self.peer.outlet().is_none(),
             attribution: Default::default(),
             exchanges: Default::default(),
@@ -69,7 +77,9 @@ impl Session {
         });
         servers.retain(|server| !server.ended.is_cancelled());
         servers.push(server.clone());
-        self.deployment.calls.spawn(server.clone().live(self.clone(), lines));
+        self.deployment
+            .calls
+            .spawn(server.clone().live(self.clone(), lines));
         server
     }
 
@@ -85,14 +95,17 @@ impl Session {
         }
     }
 
-    /// Replaces a server that the new permit opens more or less to, or that holds a secret's old value. The future ends
-    /// when its I/O has.
+    /// Replaces a server that the new permit opens more or less to, or that holds a secret's old
+    /// value. The future ends when its I/O has.
     pub(crate) fn regrant_server(self: &Arc<Self>) -> impl Future<Output = ()> + Send + use<> {
         let (permit, mut stale) = (self.authority.permit(), self.proxy.servers.lock().clone());
         stale.retain(|server| !server.ended.is_cancelled() && !server.fits(self, &permit));
         stale.iter().for_each(|server| server.end(revoked()));
         self.note_grant(&permit, !stale.is_empty());
-        if !stale.is_empty() && !self.closed.is_cancelled() && self.deployment.release().kind.is_server() {
+        if !stale.is_empty()
+            && !self.closed.is_cancelled()
+            && self.deployment.release().kind.is_server()
+        {
             self.server();
         }
         async move {
@@ -100,28 +113,61 @@ impl Session {
         }
     }
 
-    /// Stateless clients share a server, so it may ask anything, and each question is checked against its request.
+    /// Stateless clients share a server, so it may ask anything, and each question is checked
+    /// against its request.
     fn client_for_server(&self) -> Value {
         let Some(handshake) = self.handshake.get() else {
             return json!({"sampling": {}, "elicitation": {}, "roots": {}});
         };
-        let declared =
-            |name: &str| Some((name.into(), handshake.client.get(name).filter(|it| it.is_object())?.clone()));
-        Value::Object(["sampling", "elicitation", "roots"].into_iter().filter_map(declared).collect())
+        let declared = |name: &str| {
+            Some((
+                name.into(),
+                handshake
+                    .client
+                    .get(name)
+                    .filter(|it| it.is_object())?
+                    .clone(),
+            ))
+        };
+        Value::Object(
+            ["sampling", "elicitation", "roots"]
+                .into_iter()
+                .filter_map(declared)
+                .collect(),
+        )
     }
 
-    /// A place among the deployment's instances. Few HTTP clients end their sessions, so an idle one's server gives way.
+    /// A place among the deployment's instances. Few HTTP clients end their sessions, so an idle
+    /// one's server gives way.
     async fn place(&self) -> Result<OwnedSemaphorePermit, RpcError> {
         let (deployment, places) = (&self.deployment, self.deployment.server_places.clone());
-        let full = RpcError::new(code::OVERLOADED, deployment.limits().reached(Limit::Instances));
+        let full = RpcError::new(
+            code::OVERLOADED,
+            deployment.limits().reached(Limit::Instances),
+        );
         if places.available_permits() == 0 {
-            let sessions: Vec<_> = deployment.sessions.lock().values().filter_map(Weak::upgrade).collect();
-            let idle = sessions.iter().filter(|session| !std::ptr::eq(self, &***session) && session.is_idle());
+            let sessions: Vec<_> = deployment
+                .sessions
+                .lock()
+                .values()
+                .filter_map(Weak::upgrade)
+                .collect();
+            let idle = sessions
+                .iter()
+                .filter(|session| !std::ptr::eq(self, &***session) && session.is_idle());
             let servers = idle.filter_map(|session| session.proxy.servers.lock().last().cloned());
-            let running = servers.filter(|server| server.introduction.initialized() && !server.stop.is_cancelled());
-            running.min_by_key(|server| *server.used.lock()).into_iter().for_each(|server| server.end(full.clone()));
+            let running = servers
+                .filter(|server| server.introduction.initialized() && !server.stop.is_cancelled());
+            running
+                .min_by_key(|server| *server.used.lock())
+                .into_iter()
+                .for_each(|server| server.end(full.clone()));
         }
-        tokio::time::timeout(GRACE * 4, places.acquire_owned()).await.ok().and_then(Result::ok).ok_or(full)
+        tokio::time::timeout(GRACE * 4, places.acquire_owned())
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .ok_or(full)
     }
 }
 
@@ -147,7 +193,10 @@ impl Server {
     /// Resolves once it has ended.
     pub async fn failure(&self) -> RpcError {
         self.ended.cancelled().await;
-        self.why.get().cloned().unwrap_or_else(|| CallError::Stopped(Stop::Shutdown).into())
+        self.why
+            .get()
+            .cloned()
+            .unwrap_or_else(|| CallError::Stopped(Stop::Shutdown).into())
     }
 
     pub async fn ready(&self) -> Result<&Introduction, RpcError> {
@@ -183,9 +232,22 @@ impl Server {
         self.stop.cancel();
         self.ended.cancel();
 
-        let has_crashed = self.why.get().is_some_and(|why| why.code == code::INTERNAL_ERROR);
-        if let Some(crashes) = session.proxy.crashes.lock().as_mut().filter(|_| has_crashed) {
-            *crashes = if began.elapsed() > STEADY { 1 } else { *crashes + 1 };
+        let has_crashed = self
+            .why
+            .get()
+            .is_some_and(|why| why.code == code::INTERNAL_ERROR);
+        if let Some(crashes) = session
+            .proxy
+            .crashes
+            .lock()
+            .as_mut()
+            .filter(|_| has_crashed)
+        {
+            *crashes = if began.elapsed() > STEADY {
+                1
+            } else {
+                *crashes + 1
+            };
             let (pause, again) = (backoff(*crashes - 1), session.clone());
             session.spawn_until_closed(async move {
                 tokio::time::sleep(pause).await;
@@ -202,11 +264,19 @@ impl Server {
     ) -> Result<(), RpcError> {
         let deployment = &session.deployment;
         let preparing = async {
-            let program = self.release.program().await.map_err(CallError::Unloadable)?;
+            let program = self
+                .release
+                .program()
+                .await
+                .map_err(CallError::Unloadable)?;
             Ok::<_, RpcError>((program, session.place().await?))
         };
-        let prepared = closing.run_until_cancelled(self.stop.run_until_cancelled(preparing)).await;
-        let Some((program, _place)) = prepared.flatten().transpose()? else { return Ok(()) };
+        let prepared = closing
+            .run_until_cancelled(self.stop.run_until_cancelled(preparing))
+            .await;
+        let Some((program, _place)) = prepared.flatten().transpose()? else {
+            return Ok(());
+        };
         let (output, said) = mpsc::channel(QUEUED_OUTPUT);
         let berth = Berth {
             program,
@@ -230,20 +300,36 @@ impl Server {
         let (server, host) = (self.clone(), session.clone());
         tokio::spawn(async move { server.host(&host).await });
         // What it wrote before it ended still counts.
-        let (fault, _) = tokio::join!(guest, self.stop.run_until_cancelled(self.listen(session, said)));
+        let (fault, _) = tokio::join!(
+            guest,
+            self.stop.run_until_cancelled(self.listen(session, said))
+        );
         let cause = match fault {
             Fault::Stopped(_) => return Ok(()),
             Fault::Trap(cause) => cause,
             other => other.to_string(),
         };
-        let unmet = self.permit.offer().shortfalls().iter().filter(|lack| lack.feature_set.is_none());
-        let notes = self.refusals.take().into_iter().chain(unmet.map(ToString::to_string));
-        let message = notes.fold(format!("The server stopped: {cause}"), |all, note| all + "\n" + &note);
+        let unmet = self
+            .permit
+            .offer()
+            .shortfalls()
+            .iter()
+            .filter(|lack| lack.feature_set.is_none());
+        let notes = self
+            .refusals
+            .take()
+            .into_iter()
+            .chain(unmet.map(ToString::to_string));
+        let message = notes.fold(format!("The server stopped: {cause}"), |all, note| {
+            all + "\n" + &note
+        });
         // Its last words, and what it was refused, may be about any client's request.
         if self.attribution.lock().has_served_several() && message.contains('\n') {
             deployment.warn(&message);
             let headline = message.lines().next().unwrap_or_default();
-            return Err(RpcError::internal(format!("{headline}. The deployment's log has its last output")));
+            return Err(RpcError::internal(format!(
+                "{headline}. The deployment's log has its last output"
+            )));
         }
         Err(RpcError::internal(message))
     }
@@ -256,7 +342,8 @@ impl Server {
             }
             Err(_) if self.stop.is_cancelled() => {}
             Err(error) => {
-                let error = RpcError::internal(format!("The server did not start: {}", error.message));
+                let error =
+                    RpcError::internal(format!("The server did not start: {}", error.message));
                 session.deployment.warn(&error.message);
                 self.end(error);
             }

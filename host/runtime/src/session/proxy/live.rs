@@ -1,4 +1,5 @@
-//! MCPL between a server and an agent. Each message is checked against the grant at the moment that it passes.
+//! MCPL between a server and an agent. Each message is checked against the grant at the moment that
+//! it passes.
 
 use std::{pin::Pin, sync::Arc, time::Duration};
 
@@ -36,11 +37,19 @@ pub(super) fn now(outcome: Outcome) -> Answering {
 }
 
 /// Takes out of an agent's message what the grant does not let the server see.
-pub(super) fn admit_inward(permit: &Permit, method: &str, params: &mut Members) -> Result<(), RpcError> {
+pub(super) fn admit_inward(
+    permit: &Permit,
+    method: &str,
+    params: &mut Members,
+) -> Result<(), RpcError> {
     let has = |capability| permit.capabilities().has(capability);
     let mut keep_only = |more: &[&str]| {
-        params
-            .retain(|key, _| ["inferenceId", "conversationId", "turnIndex"].iter().chain(more).any(|kept| kept == key));
+        params.retain(|key, _| {
+            ["inferenceId", "conversationId", "turnIndex"]
+                .iter()
+                .chain(more)
+                .any(|kept| kept == key)
+        });
     };
     match method {
         "context/beforeInference" => {
@@ -51,7 +60,9 @@ pub(super) fn admit_inward(permit: &Permit, method: &str, params: &mut Members) 
                 set_member(params, "userMessage", Value::Null);
             }
         }
-        "inference/lifecycle" if has(Capability::ModelInfo) => keep_only(&["phase", "usage", "model"]),
+        "inference/lifecycle" if has(Capability::ModelInfo) => {
+            keep_only(&["phase", "usage", "model"])
+        }
         "inference/lifecycle" => keep_only(&["phase", "usage"]),
         "state/rollback" => admit(permit, None, Some(&feature_set(params)?))?,
         _ => {}
@@ -78,31 +89,49 @@ pub(super) fn admit_outward(
             Some("beforeUser") => Capability::InjectBeforeUser,
             Some("afterUser") => Capability::InjectAfterUser,
             _ => {
-                session
-                    .deployment
-                    .warn("Left out an injection whose `position` is not system, beforeUser or afterUser");
+                session.deployment.warn(
+                    "Left out an injection whose `position` is not system, beforeUser or afterUser",
+                );
                 return false;
             }
         };
-        let dropped = |denial: &Denial| session.deployment.drop_injection(&session.subscriber, denial);
-        is_enabled && permit.require_capability(capability).inspect_err(dropped).is_ok()
+        let dropped = |denial: &Denial| {
+            session
+                .deployment
+                .drop_injection(&session.subscriber, denial)
+        };
+        is_enabled
+            && permit
+                .require_capability(capability)
+                .inspect_err(dropped)
+                .is_ok()
     });
     set_member(result, "contextInjections", injections);
     Ok(())
 }
 
 fn feature_set(params: &Members) -> Result<Name, RpcError> {
-    member(params, "featureSet").ok_or_else(|| RpcError::invalid_params("Invalid params: `featureSet` must be a name"))
+    member(params, "featureSet")
+        .ok_or_else(|| RpcError::invalid_params("Invalid params: `featureSet` must be a name"))
 }
 
 /// Checks a capability, on behalf of the message's feature set if it names one.
 fn require(permit: &Permit, capability: Capability, params: &Members) -> Result<(), RpcError> {
-    let needs_set = matches!(capability, Capability::PushEvents | Capability::InferenceRequest);
-    let name = (needs_set || params.contains_key("featureSet")).then(|| feature_set(params)).transpose()?;
+    let needs_set = matches!(
+        capability,
+        Capability::PushEvents | Capability::InferenceRequest
+    );
+    let name = (needs_set || params.contains_key("featureSet"))
+        .then(|| feature_set(params))
+        .transpose()?;
     admit(permit, Some(capability), name.as_ref())?;
-    let denied =
-        |denial| RpcError::new(code::CAPABILITY_DENIED, denial).with_data(json!({"capability": capability.path()}));
-    name.map_or(Ok(()), |name| permit.require(capability, &name).map_err(denied))
+    let denied = |denial| {
+        RpcError::new(code::CAPABILITY_DENIED, denial)
+            .with_data(json!({"capability": capability.path()}))
+    };
+    name.map_or(Ok(()), |name| {
+        permit.require(capability, &name).map_err(denied)
+    })
 }
 
 impl Session {
@@ -111,7 +140,8 @@ impl Session {
         let ticket = self.authority.ticket();
         require(&ticket.term.permit, Capability::PushEvents, &params)?;
         let feature_set = feature_set(&params)?.to_string();
-        // A server's own ids would repeat after a restart, and agents drop what they take for a duplicate.
+        // A server's own ids would repeat after a restart, and agents drop what they take for a
+        // duplicate.
         params.retain(|key, _| !matches!(key.as_str(), "featureSet" | "eventId" | "timestamp"));
         content::screen_members(&mut params, None)?;
         // The outbox reads the whole of it again, when there is nobody left to tell that it cannot.
@@ -119,38 +149,68 @@ impl Session {
             read_member::<Value>(&params, key)?;
         }
         let payload: Value = member(&params, "payload").unwrap_or_default();
-        if !payload["content"].as_array().is_some_and(|blocks| blocks.iter().all(Value::is_object)) {
-            return Err(RpcError::invalid_params("Invalid params: `payload.content` must be a list of content blocks"));
+        if !payload["content"]
+            .as_array()
+            .is_some_and(|blocks| blocks.iter().all(Value::is_object))
+        {
+            return Err(RpcError::invalid_params(
+                "Invalid params: `payload.content` must be a list of content blocks",
+            ));
         }
         if params.contains_key("tags") {
-            let given =
-                member(&params, "tags").ok_or_else(|| RpcError::invalid_params("`tags` must be a list of strings"))?;
-            set_member(&mut params, "tags", tags::normalize(given).map_err(RpcError::invalid_params)?);
+            let given = member(&params, "tags")
+                .ok_or_else(|| RpcError::invalid_params("`tags` must be a list of strings"))?;
+            set_member(
+                &mut params,
+                "tags",
+                tags::normalize(given).map_err(RpcError::invalid_params)?,
+            );
         }
         if let Err(reached) = self.deployment.enclosure.charge_event() {
             self.deployment.warn(reached);
             return raw(json!({"accepted": false, "reason": reached.to_string()}));
         }
         let (to, body) = (Some((*self.subscriber).clone()), json::to_string(&params));
-        let event = NewEvent { kind: EventKind::Push, feature_set, to, body, blobs: Vec::new() };
+        let event = NewEvent {
+            kind: EventKind::Push,
+            feature_set,
+            to,
+            body,
+            blobs: Vec::new(),
+        };
         let mut transaction = self.deployment.scope.begin();
-        // In a task of its own, so that a receipt waits for the commit even if the server is stopped meanwhile.
+        // In a task of its own, so that a receipt waits for the commit even if the server is
+        // stopped meanwhile.
         let committing = tokio::spawn(async move {
             let _ticket = ticket;
             transaction.push(event).await?;
             transaction.commit().await
         });
-        committing.await.map_err(RpcError::internal)?.map_err(store_failure)?;
+        committing
+            .await
+            .map_err(RpcError::internal)?
+            .map_err(store_failure)?;
         raw(json!({"accepted": true}))
     }
 
     /// Passes on a piece of an inference that the server asked for.
-    pub(in crate::session) fn stream_to_server(self: &Arc<Self>, params: Params<'_>) -> Result<(), RpcError> {
-        admit(&self.authority.permit(), Some(Capability::InferenceStreaming), None)?;
-        let (mut params, server): (Object, _) = (params.parse()?, self.proxy.servers.lock().last().cloned());
+    pub(in crate::session) fn stream_to_server(
+        self: &Arc<Self>,
+        params: Params<'_>,
+    ) -> Result<(), RpcError> {
+        admit(
+            &self.authority.permit(),
+            Some(Capability::InferenceStreaming),
+            None,
+        )?;
+        let (mut params, server): (Object, _) =
+            (params.parse()?, self.proxy.servers.lock().last().cloned());
         let ours = params.get("requestId").and_then(Value::as_u64);
-        let its = server.zip(ours).and_then(|(server, ours)| server.inferences.lock().get(&ours).cloned());
-        let its = its.ok_or_else(|| RpcError::invalid_params("no streaming request has that id"))?;
+        let its = server
+            .zip(ours)
+            .and_then(|(server, ours)| server.inferences.lock().get(&ours).cloned());
+        let its =
+            its.ok_or_else(|| RpcError::invalid_params("no streaming request has that id"))?;
         params.insert("requestId".into(), json!(its));
         self.tell_server("inference/chunk", params.into());
         Ok(())
@@ -170,42 +230,69 @@ impl Server {
         let capability = match method {
             "inference/request" => Capability::InferenceRequest,
             "model/info" => Capability::ModelInfo,
-            "channels/register" | "channels/changed" | "channels/list" => Capability::ChannelsRegister,
+            "channels/register" | "channels/changed" | "channels/list" => {
+                Capability::ChannelsRegister
+            }
             "channels/incoming" => Capability::ChannelsIncoming,
             _ => return Err(RpcError::method_not_found(method)),
         };
         let is_inference = capability == Capability::InferenceRequest;
-        let needs_streaming = is_inference && params.get("stream").is_some_and(|stream| stream.get() != "false");
+        let needs_streaming = is_inference
+            && params
+                .get("stream")
+                .is_some_and(|stream| stream.get() != "false");
         let check = move |permit: &Permit, params: &Members| {
             require(permit, capability, params)?;
-            admit(permit, needs_streaming.then_some(Capability::InferenceStreaming), None)
+            admit(
+                permit,
+                needs_streaming.then_some(Capability::InferenceStreaming),
+                None,
+            )
         };
         check(&session.authority.permit(), &params)?;
         if is_inference
-            && self.waiting.lock().requests.values().any(|waiter| waiter.method == "context/beforeInference")
+            && self
+                .waiting
+                .lock()
+                .requests
+                .values()
+                .any(|waiter| waiter.method == "context/beforeInference")
         {
             return Err(RpcError::new(
                 code::CAPABILITY_DENIED,
                 "A server cannot ask for inference while its hook runs",
             ));
         }
-        let messages = member::<Vec<serde::de::IgnoredAny>>(&params, "messages").filter(|_| !is_inference);
+        let messages =
+            member::<Vec<serde::de::IgnoredAny>>(&params, "messages").filter(|_| !is_inference);
         (0..messages.map_or(1, |messages| messages.len().max(1)))
             .try_for_each(|_| session.deployment.enclosure.charge_event())
             .map_err(|reached| RpcError::new(code::OVERLOADED, reached))?;
-        content::screen_members(&mut params, session.handshake.get().map(|handshake| &handshake.edge))?;
+        content::screen_members(
+            &mut params,
+            session.handshake.get().map(|handshake| &handshake.edge),
+        )?;
 
-        let (server, session, method, turns) = (self.clone(), session.clone(), method.to_owned(), turns.clone());
+        let (server, session, method, turns) = (
+            self.clone(),
+            session.clone(),
+            method.to_owned(),
+            turns.clone(),
+        );
         Ok(Box::pin(async move {
             let (sender, answer) = oneshot::channel();
             let turn = turns.lock().await;
-            let floor = timeout(FLOOR_PATIENCE, session.floor()).await.map_err(|_| questions::gone())?;
+            let floor = timeout(FLOOR_PATIENCE, session.floor())
+                .await
+                .map_err(|_| questions::gone())?;
             check(&floor.ticket.term.permit, &params)?;
             let ours = {
                 let mut inferences = server.inferences.lock();
-                let ours = session.peer.request(floor.room, &method, params, move |answer| {
-                    sender.send(answer.map(ToOwned::to_owned)).ok();
-                });
+                let ours = session
+                    .peer
+                    .request(floor.room, &method, params, move |answer| {
+                        sender.send(answer.map(ToOwned::to_owned)).ok();
+                    });
                 inferences.retain(|_, id| server.asked.lock().contains_key(id));
                 inferences.extend(id.filter(|_| needs_streaming).map(|id| (ours, id)));
                 ours
@@ -219,7 +306,10 @@ impl Server {
             if needs_streaming {
                 drop(session.proxy.lane.lock().await);
             }
-            answer.ok().and_then(Result::ok).ok_or_else(questions::gone)?
+            answer
+                .ok()
+                .and_then(Result::ok)
+                .ok_or_else(questions::gone)?
         }))
     }
 }

@@ -1,8 +1,8 @@
 //! Sessions with a plugin that is an MCP server itself.
 //!
-//! The host stays the agent's server: it keeps the handshake, the grant, the subscriptions and the outbox. Towards
-//! the guest it is a client with ids of its own. So nothing that the guest writes reaches the agent as it stands, and
-//! either side may speak any revision.
+//! The host stays the agent's server: it keeps the handshake, the grant, the subscriptions and the
+//! outbox. Towards the guest it is a client with ids of its own. So nothing that the guest writes
+//! reaches the agent as it stands, and either side may speak any revision.
 
 mod attribution;
 mod backpressure;
@@ -52,14 +52,16 @@ pub(super) struct Proxy {
     lane: tokio::sync::Mutex<()>,
     changes: Mutex<changes::Changes>,
     parked: Mutex<HashMap<String, rounds::Parked>>,
-    /// Crashes in a row. Some once a server has had things to say unasked, and so is started again unasked.
+    /// Crashes in a row. Some once a server has had things to say unasked, and so is started again
+    /// unasked.
     crashes: Mutex<Option<u32>>,
 }
 
 /// One run of a guest.
 struct Server {
     release: Arc<Release>,
-    /// What the sandbox consults. Messages are checked against the session's permit of the moment instead.
+    /// What the sandbox consults. Messages are checked against the session's permit of the moment
+    /// instead.
     permit: Arc<Permit>,
     /// The secrets whose values are in its variables.
     secrets: HandedSecrets,
@@ -98,31 +100,47 @@ struct Server {
     ended: CancellationToken,
 }
 
-/// Looks at a member that is passed on as it stands, or whose absence is an error too. Otherwise use [`read_member`].
+/// Looks at a member that is passed on as it stands, or whose absence is an error too. Otherwise
+/// use [`read_member`].
 pub(super) fn member<T: serde::de::DeserializeOwned>(members: &Members, key: &str) -> Option<T> {
     serde_json::from_str(members.get(key)?.get()).ok()
 }
 
 /// Reads a member whole, or says why that cannot be done. None if it is absent or null.
-pub(super) fn read_member<T: serde::de::DeserializeOwned>(members: &Members, key: &str) -> Result<Option<T>, RpcError> {
-    let Some(member) = members.get(key) else { return Ok(None) };
+pub(super) fn read_member<T: serde::de::DeserializeOwned>(
+    members: &Members,
+    key: &str,
+) -> Result<Option<T>, RpcError> {
+    let Some(member) = members.get(key) else {
+        return Ok(None);
+    };
     json::read_exactly(member.get()).map_err(|cause| unreadable(key, &cause))
 }
 
-/// Reads a page of a list, in which an integer beyond 64 bits becomes a double, as a bound in a schema may.
+/// Reads a page of a list, in which an integer beyond 64 bits becomes a double, as a bound in a
+/// schema may.
 pub(super) fn read_listings(page: &Members, key: &str) -> Result<Vec<json::Object>, RpcError> {
     let missing = || RpcError::internal(format!("The server's answer has no list of {key}"));
     let listings = serde_json::from_str(page.get(key).ok_or_else(missing)?.get());
     // Go writes an empty list as null.
-    listings.map(Option::unwrap_or_default).map_err(|cause| unreadable(key, &cause))
+    listings
+        .map(Option::unwrap_or_default)
+        .map_err(|cause| unreadable(key, &cause))
 }
 
 pub(super) fn unreadable(key: &str, cause: &serde_json::Error) -> RpcError {
-    RpcError::internal(format!("The server's `{key}` cannot be passed on: {:.300}", cause.to_string()))
+    RpcError::internal(format!(
+        "The server's `{key}` cannot be passed on: {:.300}",
+        cause.to_string()
+    ))
 }
 
 pub(super) fn set_member(members: &mut Members, key: &str, value: impl serde::Serialize) {
-    members.extend(serde_json::value::to_raw_value(&value).ok().map(|value| (key.into(), value)));
+    members.extend(
+        serde_json::value::to_raw_value(&value)
+            .ok()
+            .map(|value| (key.into(), value)),
+    );
 }
 
 fn members(value: Value) -> Members {

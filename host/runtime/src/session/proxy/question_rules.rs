@@ -1,5 +1,5 @@
-//! What MCP requires of a question. The host is the client's server, so it keeps these rules for a third-party
-//! server too.
+//! What MCP requires of a question. The host is the client's server, so it keeps these rules for a
+//! third-party server too.
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -19,20 +19,29 @@ pub(super) fn check(method: &str, params: &Members, client: &Value) -> Result<()
 
 /// In a session, a page to visit needs an id. A server that speaks only MCP 2026-07-28 gives none.
 pub(super) fn add_page_id(method: &str, params: &mut Members) {
-    let is_page = method == "elicitation/create" && read::<String>(params, "mode").as_deref() == Some("url");
+    let is_page =
+        method == "elicitation/create" && read::<String>(params, "mode").as_deref() == Some("url");
     if is_page && !params.contains_key("elicitationId") {
         set_member(params, "elicitationId", random_id());
     }
 }
 
 fn check_sampling(params: &Members, declared: &Value) -> Result<(), RpcError> {
-    let messages: Vec<Value> = read(params, "messages").ok_or_else(|| malformed("`messages` must be a list"))?;
-    if !messages.iter().all(|message| message["role"] == "user" || message["role"] == "assistant") {
-        return Err(malformed("the `role` of a message to sample from is `user` or `assistant`"));
+    let messages: Vec<Value> =
+        read(params, "messages").ok_or_else(|| malformed("`messages` must be a list"))?;
+    if !messages
+        .iter()
+        .all(|message| message["role"] == "user" || message["role"] == "assistant")
+    {
+        return Err(malformed(
+            "the `role` of a message to sample from is `user` or `assistant`",
+        ));
     }
     let uses_tools = wellformed::sampling(&messages)
         .map_err(|mistake| malformed(&format!("in the messages to sample from, {mistake}")))?;
-    let offers_tools = ["tools", "toolChoice"].iter().any(|key| read::<Value>(params, key).is_some());
+    let offers_tools = ["tools", "toolChoice"]
+        .iter()
+        .any(|key| read::<Value>(params, key).is_some());
     if (uses_tools || offers_tools) && declared.get("tools").is_none() {
         return Err(unsupported("sampling with tools"));
     }
@@ -47,12 +56,16 @@ fn check_elicitation(params: &Members, declared: &Value) -> Result<(), RpcError>
     let mode = read::<Value>(params, "mode").unwrap_or_else(|| "form".into());
     match mode.as_str() {
         // A client that names no mode takes forms.
-        Some("form") if takes_pages && declared.get("form").is_none() => Err(unsupported("elicitation by form")),
+        Some("form") if takes_pages && declared.get("form").is_none() => {
+            Err(unsupported("elicitation by form"))
+        }
         Some("form") if read::<json::Object>(params, "requestedSchema").is_none() => {
             Err(malformed("a form needs a `requestedSchema`"))
         }
         Some("url") if !takes_pages => Err(unsupported("elicitation by URL")),
-        Some("url") if read::<url::Url>(params, "url").is_none() => Err(malformed("`url` must be an absolute URL")),
+        Some("url") if read::<url::Url>(params, "url").is_none() => {
+            Err(malformed("`url` must be an absolute URL"))
+        }
         Some("form" | "url") => Ok(()),
         _ => Err(malformed("`mode` is `form` or `url`")),
     }
@@ -68,5 +81,7 @@ fn malformed(mistake: &str) -> RpcError {
 }
 
 fn unsupported(what: &str) -> RpcError {
-    RpcError::invalid_params(format!("The server's question needs {what}, which the client does not support"))
+    RpcError::invalid_params(format!(
+        "The server's question needs {what}, which the client does not support"
+    ))
 }

@@ -57,7 +57,9 @@ struct Withdrawal(Option<Outlet>, u64);
 
 impl Drop for Withdrawal {
     fn drop(&mut self) {
-        self.0.iter().for_each(|outlet| outlet.hint("notifications/cancelled", json!({"requestId": self.1})));
+        self.0.iter().for_each(|outlet| {
+            outlet.hint("notifications/cancelled", json!({"requestId": self.1}))
+        });
     }
 }
 
@@ -67,13 +69,17 @@ pub(super) fn gone() -> RpcError {
 
 /// The members of an object within a result, which stay as they were written.
 fn nested<T: DeserializeOwned + Default>(members: &Members, key: &str) -> Result<T, RpcError> {
-    let Some(member) = members.get(key) else { return Ok(T::default()) };
-    serde_json::from_str(member.get()).map(Option::unwrap_or_default).map_err(|cause| unreadable(key, &cause))
+    let Some(member) = members.get(key) else {
+        return Ok(T::default());
+    };
+    serde_json::from_str(member.get())
+        .map(Option::unwrap_or_default)
+        .map_err(|cause| unreadable(key, &cause))
 }
 
 impl Server {
-    /// A question goes with the request that it is `about`. If that is unknown and the server has only one client, it
-    /// goes with the newest request that can be asked.
+    /// A question goes with the request that it is `about`. If that is unknown and the server has
+    /// only one client, it goes with the newest request that can be asked.
     pub async fn put(
         self: Arc<Self>,
         session: Arc<Session>,
@@ -82,8 +88,12 @@ impl Server {
         about: Option<u64>,
     ) -> Outcome {
         let needed = capability(&method).ok_or_else(|| RpcError::method_not_found(&method))?;
-        let unsupported =
-            || RpcError::new(code::METHOD_NOT_FOUND, format!("No client that supports {needed} is waiting"));
+        let unsupported = || {
+            RpcError::new(
+                code::METHOD_NOT_FOUND,
+                format!("No client that supports {needed} is waiting"),
+            )
+        };
         if self.is_shared && about.is_none() {
             return Err(RpcError::new(
                 code::METHOD_NOT_FOUND,
@@ -92,43 +102,93 @@ impl Server {
                  call at a time",
             ));
         }
-        let chosen = self.waiting.lock().requests.iter().rev().find_map(|(id, waiter)| {
-            let audience = waiter.audience.as_ref().filter(|audience| audience.client[needed].is_object())?;
-            let can_ask =
-                !audience.is_stateless || matches!(waiter.method, "tools/call" | "prompts/get" | "resources/read");
-            (can_ask && about.is_none_or(|about| about == *id)).then(|| (audience.clone(), waiter.heard.clone()))
-        });
-        session.deployment.enclosure.charge_event().map_err(|reached| RpcError::new(code::OVERLOADED, reached))?;
+        let chosen = self
+            .waiting
+            .lock()
+            .requests
+            .iter()
+            .rev()
+            .find_map(|(id, waiter)| {
+                let audience = waiter
+                    .audience
+                    .as_ref()
+                    .filter(|audience| audience.client[needed].is_object())?;
+                let can_ask = !audience.is_stateless
+                    || matches!(
+                        waiter.method,
+                        "tools/call" | "prompts/get" | "resources/read"
+                    );
+                (can_ask && about.is_none_or(|about| about == *id))
+                    .then(|| (audience.clone(), waiter.heard.clone()))
+            });
+        session
+            .deployment
+            .enclosure
+            .charge_event()
+            .map_err(|reached| RpcError::new(code::OVERLOADED, reached))?;
         let (sender, answer) = oneshot::channel();
         let mut withdrawal = Withdrawal(None, 0);
         match chosen {
             Some((audience, heard)) if audience.is_stateless => {
                 question_rules::check(&method, &params, &audience.client)?;
-                heard.send(Heard::Question(Question { method, params, answer: sender })).ok();
+                heard
+                    .send(Heard::Question(Question {
+                        method,
+                        params,
+                        answer: sender,
+                    }))
+                    .ok();
             }
             chosen => {
-                let handshake = session.handshake.get().filter(|handshake| handshake.client[needed].is_object());
-                question_rules::check(&method, &params, &handshake.ok_or_else(unsupported)?.client)?;
+                let handshake = session
+                    .handshake
+                    .get()
+                    .filter(|handshake| handshake.client[needed].is_object());
+                question_rules::check(
+                    &method,
+                    &params,
+                    &handshake.ok_or_else(unsupported)?.client,
+                )?;
                 question_rules::add_page_id(&method, &mut params);
-                let outlet = chosen.map(|(audience, _)| audience.outlet).or_else(|| session.peer.outlet());
+                let outlet = chosen
+                    .map(|(audience, _)| audience.outlet)
+                    .or_else(|| session.peer.outlet());
                 let outlet = outlet.ok_or_else(unsupported)?;
-                let id = session.peer.request(outlet.room().await.ok_or_else(gone)?, &method, params, move |answer| {
-                    sender.send(answer.map(ToOwned::to_owned)).ok();
-                });
+                let id = session.peer.request(
+                    outlet.room().await.ok_or_else(gone)?,
+                    &method,
+                    params,
+                    move |answer| {
+                        sender.send(answer.map(ToOwned::to_owned)).ok();
+                    },
+                );
                 (withdrawal.0, withdrawal.1) = (Some(outlet), id);
             }
         }
         let _pause = Pause::new(&self);
-        let answer = tokio::time::timeout(PATIENCE, session.input_ended.run_until_cancelled(answer)).await;
-        let outcome = answer.ok().flatten().and_then(Result::ok).ok_or_else(gone)?;
+        let answer =
+            tokio::time::timeout(PATIENCE, session.input_ended.run_until_cancelled(answer)).await;
+        let outcome = answer
+            .ok()
+            .flatten()
+            .and_then(Result::ok)
+            .ok_or_else(gone)?;
         withdrawal.0 = None;
         outcome
     }
 
-    /// Gets the answers that a stateless server's result requires, and repeats the request with them.
-    pub fn send_again(self: &Arc<Self>, session: &Arc<Session>, id: u64, required: Members, room: OpenRequest) {
+    /// Gets the answers that a stateless server's result requires, and repeats the request with
+    /// them.
+    pub fn send_again(
+        self: &Arc<Self>,
+        session: &Arc<Session>,
+        id: u64,
+        required: Members,
+        room: OpenRequest,
+    ) {
         let next = id.saturating_add(ROUND);
-        let (method, mut params, heard) = match self.waiting.lock().requests.get_mut(&(id % ROUND)) {
+        let (method, mut params, heard) = match self.waiting.lock().requests.get_mut(&(id % ROUND))
+        {
             Some(waiter) if waiter.id == id => {
                 waiter.id = next;
                 (waiter.method, waiter.params.clone(), waiter.heard.clone())
@@ -144,13 +204,20 @@ impl Server {
                     )));
                 }
                 let mut questions = Vec::new();
-                for (key, question) in nested::<BTreeMap<String, Members>>(&required, "inputRequests")? {
+                for (key, question) in
+                    nested::<BTreeMap<String, Members>>(&required, "inputRequests")?
+                {
                     let method = member::<String>(&question, "method");
-                    let method = method.ok_or_else(|| RpcError::internal("The server's question has no `method`"))?;
+                    let method = method.ok_or_else(|| {
+                        RpcError::internal("The server's question has no `method`")
+                    })?;
                     questions.push((key, method, nested::<Members>(&question, "params")?));
                 }
                 let answers = try_join_all(questions.into_iter().map(|(key, method, params)| {
-                    let asking = server.clone().put(session.clone(), method, params, Some(id % ROUND));
+                    let asking =
+                        server
+                            .clone()
+                            .put(session.clone(), method, params, Some(id % ROUND));
                     let account = &server.account;
                     async move {
                         let answer = asking.await?;
@@ -160,7 +227,11 @@ impl Server {
                 }));
                 let (answers, _held): (Members, Vec<_>) = answers.await?.into_iter().unzip();
                 set_member(&mut params, "inputResponses", answers);
-                params.extend(required.get("requestState").map(|state| ("requestState".into(), state.clone())));
+                params.extend(
+                    required
+                        .get("requestState")
+                        .map(|state| ("requestState".into(), state.clone())),
+                );
                 server.post(next, method, params).await
             };
             tokio::select! {

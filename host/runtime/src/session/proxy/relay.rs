@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json, value::RawValue};
-use vivarium_protocol::{Block, Id, RpcError, code, json::Object, jsonrpc::Params, mcpl::Capability};
+use vivarium_protocol::{
+    Block, Id, RpcError, code, json::Object, jsonrpc::Params, mcpl::Capability,
+};
 use vivarium_sandbox::{Stop, Weigh as _};
 
 use super::{
@@ -49,23 +51,44 @@ const MCPL: &[(&str, Option<Capability>)] = &[
     ("channels/open", Some(Capability::ChannelsLifecycle)),
     ("channels/close", Some(Capability::ChannelsLifecycle)),
     ("channels/publish", Some(Capability::ChannelsPublish)),
-    ("channels/outgoing/chunk", Some(Capability::ChannelsStreaming)),
-    ("channels/outgoing/complete", Some(Capability::ChannelsStreaming)),
-    ("channels/acknowledge", Some(Capability::ChannelsAcknowledge)),
+    (
+        "channels/outgoing/chunk",
+        Some(Capability::ChannelsStreaming),
+    ),
+    (
+        "channels/outgoing/complete",
+        Some(Capability::ChannelsStreaming),
+    ),
+    (
+        "channels/acknowledge",
+        Some(Capability::ChannelsAcknowledge),
+    ),
     ("channels/typing", Some(Capability::ChannelsTyping)),
 ];
 
 impl Method {
     /// None if the plugin is no server, or the host answers this itself.
     pub fn of(request: &Request, name: &str, params: Params<'_>) -> Option<Self> {
-        request.session.deployment.release().kind.is_server().then_some(())?;
-        let is_ours =
-            |params: Object| params.get("uri").and_then(Value::as_str).is_some_and(|uri| uri.starts_with(events::URI));
+        request
+            .session
+            .deployment
+            .release()
+            .kind
+            .is_server()
+            .then_some(())?;
+        let is_ours = |params: Object| {
+            params
+                .get("uri")
+                .and_then(Value::as_str)
+                .is_some_and(|uri| uri.starts_with(events::URI))
+        };
         if name == "resources/read" && params.parse().is_ok_and(is_ours) {
             return None;
         }
         let mut known = MCP.iter().chain(MCPL.iter().filter(|_| request.edge.mcpl));
-        known.find(|(known, _)| *known == name).map(|&(name, capability)| Self { name, capability })
+        known
+            .find(|(known, _)| *known == name)
+            .map(|&(name, capability)| Self { name, capability })
     }
 }
 
@@ -73,9 +96,9 @@ impl Method {
 fn audited_name(method: Method, params: &Members) -> String {
     match method.name {
         "tools/call" | "prompts/get" => member(params, "name").unwrap_or_default(),
-        "resources/read" => {
-            member::<url::Url>(params, "uri").map(|uri| format!("{}:", uri.scheme())).unwrap_or_default()
-        }
+        "resources/read" => member::<url::Url>(params, "uri")
+            .map(|uri| format!("{}:", uri.scheme()))
+            .unwrap_or_default(),
         other => other.into(),
     }
 }
@@ -90,13 +113,19 @@ fn verdict_on(result: &Members) -> Verdict {
 
 impl Request {
     /// With no id it is passed on as a notification.
-    pub fn relay(self, id: Option<&Id>, method: Method, params: Params<'_>) -> Result<Answer, RpcError> {
+    pub fn relay(
+        self,
+        id: Option<&Id>,
+        method: Method,
+        params: Params<'_>,
+    ) -> Result<Answer, RpcError> {
         let (inquiry, is_request) = (Inquiry::new(&self, method.name, params)?, id.is_some());
         let mut params: Members = params.parse()?;
         params.retain(|key, _| !matches!(key.as_str(), "inputResponses" | "requestState" | "task"));
         Answer::soon(async move {
             let name = audited_name(method, &params);
-            let mut witness = action_of(method.name).map(|action| self.witness(action, &name, Verdict::Cancelled));
+            let mut witness = action_of(method.name)
+                .map(|action| self.witness(action, &name, Verdict::Cancelled));
             let mut verdict = Verdict::Ok;
             if self.session.deployment.calls.is_closed() {
                 return Err(CallError::Stopped(Stop::Shutdown).into());
@@ -105,7 +134,9 @@ impl Request {
                 match method.name {
                     _ if !is_request => self.pass_notification(method, params).await,
                     "tools/list" | "prompts/list" => self.list_approved(method, &params).await,
-                    "resources/list" | "resources/templates/list" => self.list_resources(method, params, inquiry).await,
+                    "resources/list" | "resources/templates/list" => {
+                        self.list_resources(method, params, inquiry).await
+                    }
                     _ => self
                         .pass(method, params, inquiry)
                         .await
@@ -149,9 +180,16 @@ impl Request {
         let (outcome, ticket) = loop {
             let ticket = self.session.authority.ticket();
             admit(&ticket.term.permit, method.capability, None)?;
-            match ticket.term.revoked.run_until_cancelled(exchange.hear()).await {
+            match ticket
+                .term
+                .revoked
+                .run_until_cancelled(exchange.hear())
+                .await
+            {
                 Some(Heard::Answer(outcome)) => break (outcome, ticket),
-                Some(Heard::Question(question)) => return Ok(self.park(exchange, question, &inquiry)),
+                Some(Heard::Question(question)) => {
+                    return Ok(self.park(exchange, question, &inquiry));
+                }
                 None => {}
             }
         };
@@ -173,7 +211,9 @@ impl Request {
         let server = self.session.ready_server().await?;
         self.require_listed(&server, method, &params).await?;
         self.admit_to_server(method, &mut params)?;
-        server.send(method.name, params, Some(self.audience())).await
+        server
+            .send(method.name, params, Some(self.audience()))
+            .await
     }
 
     pub(super) fn audience(&self) -> Audience {
@@ -191,12 +231,23 @@ impl Request {
         let mut result: Members = serde_json::from_str(result.get())
             .map_err(|_| RpcError::internal("The server's result is not an object"))?;
         result.retain(|key, _| {
-            !matches!(key.as_str(), "resultType" | "inputRequests" | "requestState" | "ttlMs" | "cacheScope")
+            !matches!(
+                key.as_str(),
+                "resultType" | "inputRequests" | "requestState" | "ttlMs" | "cacheScope"
+            )
         });
-        let is_carried = |structured: &RawValue| self.edge.carries_structured(structured.get().starts_with('{'));
-        if result.get("structuredContent").is_some_and(|structured| !is_carried(structured))
-            && let Some(structured) = result.remove("structuredContent").filter(|structured| structured.get() != "null")
-            && read_member::<Vec<Value>>(&result, "content")?.is_none_or(|content| content.is_empty())
+        let is_carried = |structured: &RawValue| {
+            self.edge
+                .carries_structured(structured.get().starts_with('{'))
+        };
+        if result
+            .get("structuredContent")
+            .is_some_and(|structured| !is_carried(structured))
+            && let Some(structured) = result
+                .remove("structuredContent")
+                .filter(|structured| structured.get() != "null")
+            && read_member::<Vec<Value>>(&result, "content")?
+                .is_none_or(|content| content.is_empty())
         {
             // It is all that the server said, so it goes as text.
             set_member(&mut result, "content", [Block::text(structured.get())]);
@@ -205,7 +256,12 @@ impl Request {
         Ok(result)
     }
 
-    fn fit_error(&self, exchange: &Exchange, method: Method, mut error: RpcError) -> Result<Members, RpcError> {
+    fn fit_error(
+        &self,
+        exchange: &Exchange,
+        method: Method,
+        mut error: RpcError,
+    ) -> Result<Members, RpcError> {
         // The host offers these whether or not the server does.
         let nothing = match method.name {
             "resources/list" => Some(json!({"resources": []})),
@@ -217,17 +273,27 @@ impl Request {
             return Ok(super::members(nothing));
         }
         // A client would take these for faults of its own connection.
-        let is_reserved = self.edge.revision.is_stateless() && (-32099..=-32020).contains(&error.code);
-        if is_reserved || matches!(error.code, code::HEADER_MISMATCH | code::UNSUPPORTED_VERSION) {
+        let is_reserved =
+            self.edge.revision.is_stateless() && (-32099..=-32020).contains(&error.code);
+        if is_reserved
+            || matches!(
+                error.code,
+                code::HEADER_MISMATCH | code::UNSUPPORTED_VERSION
+            )
+        {
             error.code = code::INTERNAL_ERROR;
         }
-        exchange.refusals_for(&error.message).iter().for_each(|note| error.message.extend(["\n", note]));
+        exchange
+            .refusals_for(&error.message)
+            .iter()
+            .for_each(|note| error.message.extend(["\n", note]));
         Err(error)
     }
 }
 
 impl Exchange {
-    /// WASI's error codes carry no text, so the host adds what it refused to the failure that follows.
+    /// WASI's error codes carry no text, so the host adds what it refused to the failure that
+    /// follows.
     fn explain_result(&self, result: &mut Members) -> Result<(), RpcError> {
         if member(result, "isError") != Some(true) {
             if self.server.waiting.lock().requests.is_empty() {
@@ -246,13 +312,24 @@ impl Exchange {
 
     fn refusals_for(&self, failure: &str) -> Vec<String> {
         let server = &self.server;
-        // A refusal names an address or a path, which may have come from another client's arguments.
+        // A refusal names an address or a path, which may have come from another client's
+        // arguments.
         let are_ours = !server.is_shared || server.attribution.lock().was_alone(self.id);
-        let mut notes = if are_ours { server.refusals.take() } else { Vec::new() };
-        // A guest meets a folder that it was not given as a path that does not exist, without asking the host.
-        let is_missing = ["ENOENT", "No such file"].iter().any(|sign| failure.contains(sign));
+        let mut notes = if are_ours {
+            server.refusals.take()
+        } else {
+            Vec::new()
+        };
+        // A guest meets a folder that it was not given as a path that does not exist, without
+        // asking the host.
+        let is_missing = ["ENOENT", "No such file"]
+            .iter()
+            .any(|sign| failure.contains(sign));
         if is_missing && server.permit.environment().mounts.is_empty() {
-            notes.push("The server was given no folder. To give it one: --dir PATH, or --dir PATH:rw".into());
+            notes.push(
+                "The server was given no folder. To give it one: --dir PATH, or --dir PATH:rw"
+                    .into(),
+            );
         }
         notes
     }
@@ -262,7 +339,9 @@ impl Session {
     /// Passes on a notification that needs no grant, if a server is running.
     pub(in crate::session) fn tell_server(self: &Arc<Self>, method: &'static str, params: Value) {
         let server = self.proxy.servers.lock().last().cloned();
-        if let Some(server) = server.filter(|server| server.introduction.initialized() && self.check_room().is_ok()) {
+        if let Some(server) =
+            server.filter(|server| server.introduction.initialized() && self.check_room().is_ok())
+        {
             let held = match server.account.reserve(params.weight()) {
                 Ok(held) => held,
                 Err(reached) => return self.complain(method, &overloaded(reached)),
@@ -274,7 +353,9 @@ impl Session {
                 server.notify(method, params).await.ok();
             });
             // Polled here first, so that it takes its place in the lane.
-            if futures_util::FutureExt::now_or_never(tokio::task::unconstrained(&mut telling)).is_none() {
+            if futures_util::FutureExt::now_or_never(tokio::task::unconstrained(&mut telling))
+                .is_none()
+            {
                 self.tasks.spawn(telling);
             }
         }

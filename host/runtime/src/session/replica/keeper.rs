@@ -12,7 +12,8 @@ use crate::Conversation;
 
 /// How often a session that is in use has its expiry put off.
 const RENEWAL: Duration = Duration::from_secs(3600);
-/// A copy that has lain unused for this many renewals goes, and so none outlasts its session in the store.
+/// A copy that has lain unused for this many renewals goes, and so none outlasts its session in the
+/// store.
 const MOST_IDLE: u64 = StoredSession::LIFE.as_secs() / RENEWAL.as_secs() - 1;
 const RETRY: Duration = Duration::from_millis(250);
 /// After this many tries an ended session is left to expire.
@@ -40,9 +41,14 @@ async fn outwait_other_hosts() {
 }
 
 impl Keeper {
-    /// Returns whether the session should end everywhere: the copy that spoke first was closed, or a grant was lost.
+    /// Returns whether the session should end everywhere: the copy that spoke first was closed, or
+    /// a grant was lost.
     pub async fn run(&self) -> bool {
-        let Self { replica, conversation, .. } = self;
+        let Self {
+            replica,
+            conversation,
+            ..
+        } = self;
         let keeping = async {
             let mut idle = 0;
             while idle < MOST_IDLE {
@@ -55,8 +61,11 @@ impl Keeper {
                         continue;
                     }
                 }
-                let is_noted = tokio::time::timeout(RENEWAL, replica.noted.notified()).await.is_ok();
-                let is_used = is_noted || replica.was_used.swap(false, Relaxed) || !conversation.is_idle();
+                let is_noted = tokio::time::timeout(RENEWAL, replica.noted.notified())
+                    .await
+                    .is_ok();
+                let is_used =
+                    is_noted || replica.was_used.swap(false, Relaxed) || !conversation.is_idle();
                 idle = if is_used { 0 } else { idle + 1 };
                 if is_used && !is_noted {
                     replica.add(Change::Use);
@@ -69,14 +78,18 @@ impl Keeper {
             () = conversation.closed() => {}
             () = keeping => {}
         }
-        let should_end = replica.is_holder() || replica.state.lock().pending.iter().any(Change::is_grant);
+        let should_end =
+            replica.is_holder() || replica.state.lock().pending.iter().any(Change::is_grant);
         replica.stop_saving();
         should_end
     }
 
     pub async fn end_everywhere(&self) {
         for _ in 0..MOST_ENDINGS {
-            if matches!(self.store.end_session(&self.replica.key).await, Ok(_) | Err(Error::Closed)) {
+            if matches!(
+                self.store.end_session(&self.replica.key).await,
+                Ok(_) | Err(Error::Closed)
+            ) {
                 return;
             }
             tokio::time::sleep(RETRY).await;
@@ -93,22 +106,38 @@ impl Keeper {
         if changes.is_empty() {
             return Ok(true);
         }
-        let (count, has_grant, is_first) =
-            (changes.len(), changes.iter().any(Change::is_grant), noted == changes.len());
+        let (count, has_grant, is_first) = (
+            changes.len(),
+            changes.iter().any(Change::is_grant),
+            noted == changes.len(),
+        );
         let stored = if is_first && !replica.is_adopted() {
-            let Some(state) = replica.state.lock().standing.text() else { return Ok(false) };
+            let Some(state) = replica.state.lock().standing.text() else {
+                return Ok(false);
+            };
             store.create_session(&replica.key, state.clone()).await?;
-            Some(StoredSession { version: 0, is_adopted: false, state })
+            Some(StoredSession {
+                version: 0,
+                is_adopted: false,
+                state,
+            })
         } else {
             let own = replica.clone();
             let change = move |stored: &str| {
-                let mut standing = Standing::parse(stored).filter(|stored| own.has_grant_of(stored))?;
-                changes.iter().for_each(|change| standing.apply(change, &own.name));
+                let mut standing =
+                    Standing::parse(stored).filter(|stored| own.has_grant_of(stored))?;
+                changes
+                    .iter()
+                    .for_each(|change| standing.apply(change, &own.name));
                 standing.text()
             };
-            store.change_session(&replica.key, replica.is_adopted(), change).await?
+            store
+                .change_session(&replica.key, replica.is_adopted(), change)
+                .await?
         };
-        let Some(stored) = stored else { return Ok(false) };
+        let Some(stored) = stored else {
+            return Ok(false);
+        };
         self.follow(&stored, count);
         if has_grant && stored.is_adopted {
             outwait_other_hosts().await;
@@ -117,7 +146,8 @@ impl Keeper {
         Ok(true)
     }
 
-    /// Reads what another host has done to the session. If that ends this copy, its calls are stopped on return.
+    /// Reads what another host has done to the session. If that ends this copy, its calls are
+    /// stopped on return.
     pub async fn hear(&self) -> vivarium_store::Result<()> {
         let is_stored = self.replica.is_adopted() || self.replica.saved.borrow().count > 0;
         match self.store.session(&self.replica.key).await? {
@@ -131,14 +161,19 @@ impl Keeper {
     /// `saved` of the pending changes are in `stored`.
     fn follow(&self, stored: &StoredSession, saved: usize) {
         let replica = &self.replica;
-        let Some(mut standing) = Standing::parse(&stored.state).filter(|stored| replica.has_grant_of(stored)) else {
+        let Some(mut standing) =
+            Standing::parse(&stored.state).filter(|stored| replica.has_grant_of(stored))
+        else {
             return self.withdraw();
         };
         let before = {
             let state = &mut *replica.state.lock();
             state.pending.drain(..saved);
             let before = (stored.version > state.version).then(|| {
-                state.pending.iter().for_each(|change| standing.apply(change, &replica.name));
+                state
+                    .pending
+                    .iter()
+                    .for_each(|change| standing.apply(change, &replica.name));
                 state.version = stored.version;
                 std::mem::replace(&mut state.standing, standing)
             });
@@ -158,8 +193,13 @@ impl Keeper {
 impl Replica {
     fn stop_saving(&self) {
         let state = self.state.lock();
-        let why = if state.standing.text().is_some() { Unsaved::Superseded } else { Unsaved::TooLarge };
-        self.saved.send_modify(|saved| saved.end = saved.end.or(Some(why)));
+        let why = if state.standing.text().is_some() {
+            Unsaved::Superseded
+        } else {
+            Unsaved::TooLarge
+        };
+        self.saved
+            .send_modify(|saved| saved.end = saved.end.or(Some(why)));
         self.follow_holder(&state);
     }
 

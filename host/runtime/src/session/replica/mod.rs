@@ -1,8 +1,10 @@
 //! One host's copy of an HTTP session that any host may adopt.
 //!
-//! What the agent settles is written to the store before it is answered, and a call writes and reads nothing. Other
-//! copies hear of a change within [`Freshness::LIFE`](vivarium_store::Freshness::LIFE), or their hosts are stale. A
-//! grant is never merged: one that is taken elsewhere ends this copy, and the next request adopts the session anew.
+//! What the agent settles is written to the store before it is answered, and a call writes and
+//! reads nothing. Other copies hear of a change within
+//! [`Freshness::LIFE`](vivarium_store::Freshness::LIFE), or their hosts are stale. A grant is never
+//! merged: one that is taken elsewhere ends this copy, and the next request adopts the session
+//! anew.
 
 mod keeper;
 mod registry;
@@ -28,7 +30,8 @@ const PATIENCE: Duration = Duration::from_secs(15);
 pub struct Replica {
     key: SessionKey,
     name: String,
-    /// The number of grants that the session had had when this host adopted it. None on the host that opened it.
+    /// The number of grants that the session had had when this host adopted it. None on the host
+    /// that opened it.
     adopted_at: Option<u64>,
     state: Mutex<State>,
     noted: Notify,
@@ -72,7 +75,12 @@ impl Replica {
             key,
             name,
             adopted_at: is_adopted.then_some(standing.grant_count),
-            state: Mutex::new(State { standing, version, pending: vec![Change::Hold], noted: 1 }),
+            state: Mutex::new(State {
+                standing,
+                version,
+                pending: vec![Change::Hold],
+                noted: 1,
+            }),
             noted: Notify::new(),
             saved: watch::Sender::default(),
             is_holder: watch::Sender::new(false),
@@ -80,13 +88,19 @@ impl Replica {
         }
     }
 
-    /// Resolves once the store knows of this copy, so that no grant can be taken elsewhere behind its back.
+    /// Resolves once the store knows of this copy, so that no grant can be taken elsewhere behind
+    /// its back.
     pub async fn ready(&self) -> Result<(), Unsaved> {
         self.was_used.store(true, Relaxed);
-        if self.saved.borrow().count > 0 { Ok(()) } else { Box::pin(self.reach(1)).await }
+        if self.saved.borrow().count > 0 {
+            Ok(())
+        } else {
+            Box::pin(self.reach(1)).await
+        }
     }
 
-    /// Notes what a message settles. True means that its answer must wait until that is [saved](Self::saved).
+    /// Notes what a message settles. True means that its answer must wait until that is
+    /// [saved](Self::saved).
     pub fn note(&self, message: &Message<'_>) -> bool {
         match message {
             Message::Notification { method, .. } => method == "featureSets/update",
@@ -113,7 +127,11 @@ impl Replica {
 
     /// Resolves when another copy speaks first.
     pub async fn displaced(&self) {
-        self.is_holder.subscribe().wait_for(|is_holder| !is_holder).await.ok();
+        self.is_holder
+            .subscribe()
+            .wait_for(|is_holder| !is_holder)
+            .await
+            .ok();
     }
 
     pub(super) fn is_holder(&self) -> bool {
@@ -126,7 +144,13 @@ impl Replica {
 
     /// Runs `work` whenever this is the copy that speaks first.
     pub(super) async fn while_holder<F: Future>(&self, work: impl Fn() -> F) {
-        while self.is_holder.subscribe().wait_for(|is_holder| *is_holder).await.is_ok() {
+        while self
+            .is_holder
+            .subscribe()
+            .wait_for(|is_holder| *is_holder)
+            .await
+            .is_ok()
+        {
             tokio::select! {
                 _ = work() => return,
                 () = self.displaced() => {}
@@ -140,7 +164,13 @@ impl Replica {
     }
 
     pub(super) fn share_of(&self, scope: i64) -> Option<Grant> {
-        self.state.lock().standing.grants.shares.get(&scope).cloned()
+        self.state
+            .lock()
+            .standing
+            .grants
+            .shares
+            .get(&scope)
+            .cloned()
     }
 
     fn add(&self, change: Change) -> bool {
@@ -158,13 +188,18 @@ impl Replica {
 
     fn follow_holder(&self, state: &State) {
         let is_holder = state.standing.holder == self.name && self.saved.borrow().end.is_none();
-        self.is_holder.send_if_modified(|was| std::mem::replace(was, is_holder) != is_holder);
+        self.is_holder
+            .send_if_modified(|was| std::mem::replace(was, is_holder) != is_holder);
     }
 
     async fn reach(&self, count: usize) -> Result<(), Unsaved> {
         let mut saved = self.saved.subscribe();
         let waiting = saved.wait_for(|saved| saved.count >= count || saved.end.is_some());
-        let saved = *tokio::time::timeout(PATIENCE, waiting).await.ok().and_then(Result::ok).ok_or(Unsaved::Late)?;
+        let saved = *tokio::time::timeout(PATIENCE, waiting)
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .ok_or(Unsaved::Late)?;
         // Changes are no longer counted once it has ended.
         saved.end.map_or(Ok(()), Err)
     }

@@ -25,7 +25,8 @@ const READ_TOGETHER: usize = 64;
 pub struct Replicas {
     store: Store,
     by_id: Mutex<HashMap<String, Keeper>>,
-    /// The newest stamp that it has heard, and until when the store is sure to list all that follow it.
+    /// The newest stamp that it has heard, and until when the store is sure to list all that follow
+    /// it.
     heard: Mutex<(i64, Moment)>,
     is_leaving: AtomicBool,
 }
@@ -42,7 +43,8 @@ impl Found {
         &self.standing.subscriber
     }
 
-    /// Brings a conversation that has just been opened to where the session stands. Then [`Replicas::keep`] it.
+    /// Brings a conversation that has just been opened to where the session stands. Then
+    /// [`Replicas::keep`] it.
     pub fn resume(self, conversation: &Conversation) {
         let replica = Arc::new(Replica::new(self.key, self.standing, self.version, true));
         conversation.set_replica(replica.clone());
@@ -51,9 +53,14 @@ impl Found {
 }
 
 impl Conversation {
-    /// Lets other hosts adopt it, if they can. Call it before `initialize`, and then [`Replicas::keep`] it.
+    /// Lets other hosts adopt it, if they can. Call it before `initialize`, and then
+    /// [`Replicas::keep`] it.
     pub fn replicate(&self, key: SessionKey, subscriber: String, hello: Value) {
-        let standing = Standing { subscriber, hello, ..Standing::default() };
+        let standing = Standing {
+            subscriber,
+            hello,
+            ..Standing::default()
+        };
         let replica = Replica::new(key, standing, 0, false);
         if self.can_move() && replica.state.lock().standing.text().is_some() {
             self.set_replica(replica.into());
@@ -63,25 +70,49 @@ impl Conversation {
 
 impl Replicas {
     pub fn new(store: Store) -> Arc<Self> {
-        Arc::new(Self { store, by_id: Mutex::default(), heard: Mutex::default(), is_leaving: AtomicBool::new(false) })
+        Arc::new(Self {
+            store,
+            by_id: Mutex::default(),
+            heard: Mutex::default(),
+            is_leaving: AtomicBool::new(false),
+        })
     }
 
     pub async fn find(&self, key: SessionKey) -> Result<Option<Found>> {
-        let Some(StoredSession { version, state, .. }) = self.store.session(&key).await? else { return Ok(None) };
-        Ok(Standing::parse(&state).map(|standing| Found { key, standing, version }))
+        let Some(StoredSession { version, state, .. }) = self.store.session(&key).await? else {
+            return Ok(None);
+        };
+        Ok(Standing::parse(&state).map(|standing| Found {
+            key,
+            standing,
+            version,
+        }))
     }
 
     /// Stores the conversation's changes and follows other hosts', until it is closed.
     pub fn keep(self: &Arc<Self>, conversation: &Conversation) {
-        let Some(replica) = conversation.replica().cloned() else { return };
-        let (keeper, all) =
-            (Keeper { store: self.store.clone(), replica, conversation: conversation.clone() }, self.clone());
-        self.by_id.lock().insert(keeper.replica.key.id.clone(), keeper.clone());
+        let Some(replica) = conversation.replica().cloned() else {
+            return;
+        };
+        let (keeper, all) = (
+            Keeper {
+                store: self.store.clone(),
+                replica,
+                conversation: conversation.clone(),
+            },
+            self.clone(),
+        );
+        self.by_id
+            .lock()
+            .insert(keeper.replica.key.id.clone(), keeper.clone());
         tokio::spawn(async move {
             let should_end = keeper.run().await;
             {
                 let (mut by_id, id) = (all.by_id.lock(), &keeper.replica.key.id);
-                if by_id.get(id).is_some_and(|kept| Arc::ptr_eq(&kept.replica, &keeper.replica)) {
+                if by_id
+                    .get(id)
+                    .is_some_and(|kept| Arc::ptr_eq(&kept.replica, &keeper.replica))
+                {
                     by_id.remove(id);
                 }
             }
@@ -108,7 +139,11 @@ impl Replicas {
         let keepers: Vec<_> = {
             let by_id = self.by_id.lock();
             match Moment::now() < listed_until {
-                true => changed.iter().filter_map(|(id, _)| by_id.get(id)).cloned().collect(),
+                true => changed
+                    .iter()
+                    .filter_map(|(id, _)| by_id.get(id))
+                    .cloned()
+                    .collect(),
                 false => by_id.values().cloned().collect(),
             }
         };

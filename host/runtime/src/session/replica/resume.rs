@@ -1,4 +1,5 @@
-//! Bringing a conversation to where its session stands, by asking of it what the agent asked elsewhere.
+//! Bringing a conversation to where its session stands, by asking of it what the agent asked
+//! elsewhere.
 
 use std::sync::Arc;
 
@@ -33,7 +34,8 @@ impl Conversation {
 
     pub(super) fn resume(&self, replica: &Arc<Replica>) {
         let Standing { hello, grants, .. } = replica.state.lock().standing.clone();
-        // An answer to what another host asked must not be taken for the answer to a request of this one.
+        // An answer to what another host asked must not be taken for the answer to a request of
+        // this one.
         let serial = 1 + u64::from_str_radix(&replica.name[..5], 16).unwrap_or_default();
         match self {
             Self::One(session) => session.peer.number_from(serial << ID_BITS),
@@ -46,18 +48,25 @@ impl Conversation {
         self.catch_up(replica, &Standing::default(), true);
     }
 
-    /// Follows what has been settled since `before`, grants aside. With `has_gap`, what the agent follows may have
-    /// changed while no host was looking, and it is told so.
+    /// Follows what has been settled since `before`, grants aside. With `has_gap`, what the agent
+    /// follows may have changed while no host was looking, and it is told so.
     pub(super) fn catch_up(&self, replica: &Arc<Replica>, before: &Standing, has_gap: bool) {
         let (level, lists, resources): (_, Vec<_>, Vec<_>) = {
             let now = &replica.state.lock().standing;
             (
-                now.log_level.clone().filter(|_| now.log_level != before.log_level),
+                now.log_level
+                    .clone()
+                    .filter(|_| now.log_level != before.log_level),
                 now.lists.difference(&before.lists).cloned().collect(),
-                now.resources.symmetric_difference(&before.resources).cloned().collect(),
+                now.resources
+                    .symmetric_difference(&before.resources)
+                    .cloned()
+                    .collect(),
             )
         };
-        level.into_iter().for_each(|level| drop(self.ask("logging/setLevel", level)));
+        level
+            .into_iter()
+            .for_each(|level| drop(self.ask("logging/setLevel", level)));
         if lists.is_empty() && resources.is_empty() {
             return;
         }
@@ -70,9 +79,18 @@ impl Conversation {
             }
             for uri in resources {
                 let is_wanted = replica.state.lock().standing.resources.contains(&uri);
-                let method = if is_wanted { "resources/subscribe" } else { "resources/unsubscribe" };
+                let method = if is_wanted {
+                    "resources/subscribe"
+                } else {
+                    "resources/unsubscribe"
+                };
                 this.ask(method, json!({"uri": uri})).await;
-                news.extend(is_wanted.then(|| ("notifications/resources/updated".into(), json!({"uri": uri}))));
+                news.extend(is_wanted.then(|| {
+                    (
+                        "notifications/resources/updated".into(),
+                        json!({"uri": uri}),
+                    )
+                }));
             }
             for (method, params) in news.into_iter().filter(|_| has_gap) {
                 this.peer().room().await.notify(&method, params);
@@ -84,9 +102,19 @@ impl Conversation {
     /// Hands it a request at once. The future ends with the answer, which nobody needs.
     fn ask(&self, method: &str, params: Value) -> impl Future<Output = ()> + use<> {
         let (outlet, mut receiver) = Outlet::new();
-        let handled = self.receive(&jsonrpc::request(&Id::Text(random_id().into()), method, params), &outlet);
+        let handled = self.receive(
+            &jsonrpc::request(&Id::Text(random_id().into()), method, params),
+            &outlet,
+        );
         let is_later = matches!(handled, Handled::Later);
-        async move { while is_later && receiver.recv().await.is_some_and(|message| !message.is_response) {} }
+        async move {
+            while is_later
+                && receiver
+                    .recv()
+                    .await
+                    .is_some_and(|message| !message.is_response)
+            {}
+        }
     }
 
     /// Closes it, and takes its permits away first, so that no call of it can commit any more.
@@ -96,7 +124,11 @@ impl Conversation {
             Self::Many(aggregate) => aggregate.sessions(),
         };
         for session in sessions {
-            drop(session.authority.replace(session.deployment.release().nothing.clone()));
+            drop(
+                session
+                    .authority
+                    .replace(session.deployment.release().nothing.clone()),
+            );
         }
         self.close();
     }
@@ -121,7 +153,10 @@ impl Session {
     pub(in crate::session) fn replicate_grant(&self) {
         if let Some(replica) = self.replica.get() {
             let grant = self.grant.lock();
-            replica.note_grants(Grants { own: grant.clone(), ..Grants::default() });
+            replica.note_grants(Grants {
+                own: grant.clone(),
+                ..Grants::default()
+            });
         }
     }
 }

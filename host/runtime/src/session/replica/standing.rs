@@ -34,7 +34,8 @@ pub(super) struct Standing {
 pub(in crate::session) struct Grants {
     /// A session's grant, or what an aggregate gives a deployment that has no share.
     pub own: Option<Grant>,
-    /// By the id of each deployment's scope, so that none passes to another deployment of the same name.
+    /// By the id of each deployment's scope, so that none passes to another deployment of the same
+    /// name.
     pub shares: BTreeMap<i64, Grant>,
 }
 
@@ -53,7 +54,9 @@ impl Change {
     /// Grants are not among these: the session notes what each came to.
     pub fn asked_by(method: &str, params: Params<'_>) -> Option<Self> {
         Some(match method {
-            "logging/setLevel" => Self::LogLevel(serde_json::to_value(params.parse::<SetLevel>().ok()?).ok()?),
+            "logging/setLevel" => {
+                Self::LogLevel(serde_json::to_value(params.parse::<SetLevel>().ok()?).ok()?)
+            }
             "resources/subscribe" => Self::Resource(uri_of(params).ok()?, true),
             "resources/unsubscribe" => Self::Resource(uri_of(params).ok()?, false),
             "tools/list" => Self::List("tools"),

@@ -23,7 +23,10 @@ struct Named {
 impl Request {
     pub fn require_tasks(&self) -> Result<(), RpcError> {
         let missing = || {
-            envelope::missing_capability(json!({"extensions": {envelope::TASKS: {}}}), "This needs the tasks extension")
+            envelope::missing_capability(
+                json!({"extensions": {envelope::TASKS: {}}}),
+                "This needs the tasks extension",
+            )
         };
         self.has_tasks().then_some(()).ok_or_else(missing)
     }
@@ -61,11 +64,15 @@ impl Request {
         change: fn(&mut Status, &BTreeMap<String, Object>),
     ) -> Result<Answer, RpcError> {
         self.require_tasks()?;
-        let Named { task_id, input_responses } = params.parse()?;
+        let Named {
+            task_id,
+            input_responses,
+        } = params.parse()?;
         Answer::soon(async move {
             self.task_record(&task_id).await?;
-            let changed =
-                Record::change(&self.session.deployment.scope, &task_id, |status| change(status, &input_responses));
+            let changed = Record::change(&self.session.deployment.scope, &task_id, |status| {
+                change(status, &input_responses)
+            });
             changed.await.map_err(store_failure)?;
             raw(json!({}))
         })
@@ -75,15 +82,27 @@ impl Request {
     async fn task_record(&self, id: &str) -> Result<Record, RpcError> {
         let scope = &self.session.deployment.scope;
         let unknown = || RpcError::invalid_params("There is no such task; it may have expired");
-        let found = if id.len() <= MAX_ID_BYTES { Record::read(scope, id).await.map_err(store_failure)? } else { None };
-        let record = found.filter(|record| record.owner == self.session.subscriber.identity).ok_or_else(unknown)?;
+        let found = if id.len() <= MAX_ID_BYTES {
+            Record::read(scope, id).await.map_err(store_failure)?
+        } else {
+            None
+        };
+        let record = found
+            .filter(|record| record.owner == self.session.subscriber.identity)
+            .ok_or_else(unknown)?;
         if record.status.has_ended() {
             return Ok(record);
         }
-        let Some(lease) = scope.acquire(&Record::lease(id), Take::IfFree).await.map_err(store_failure)? else {
+        let Some(lease) = scope
+            .acquire(&Record::lease(id), Take::IfFree)
+            .await
+            .map_err(store_failure)?
+        else {
             return Ok(record);
         };
-        let failed = Status::Failed(RpcError::internal("The host that ran this task stopped before it ended"));
+        let failed = Status::Failed(RpcError::internal(
+            "The host that ran this task stopped before it ended",
+        ));
         let changed = Record::change(scope, id, |status| status.clone_from(&failed)).await;
         scope.release(&lease);
         changed.map_err(store_failure)?.ok_or_else(unknown)

@@ -56,10 +56,16 @@ impl Task {
         self.created.cancelled().await;
         // A key may be used only once in a task's life.
         let key = |question: &Question| format!("{round}-{}", question.name);
-        let open: Object = questions.iter().map(|question| (key(question), input_request(question))).collect();
+        let open: Object = questions
+            .iter()
+            .map(|question| (key(question), input_request(question)))
+            .collect();
         let asking = |status: &mut Status| {
             if *status != Status::Cancelling {
-                *status = Status::Asking { open: open.clone(), answers: Default::default() };
+                *status = Status::Asking {
+                    open: open.clone(),
+                    answers: Default::default(),
+                };
             }
         };
         let mut answers = match Record::change(&deployment.scope, &self.id, asking).await {
@@ -71,7 +77,14 @@ impl Task {
             }),
         }
         .await;
-        questions.iter().map(|question| answers.remove(&key(question)).ok_or_else(|| "no answer came".into())).collect()
+        questions
+            .iter()
+            .map(|question| {
+                answers
+                    .remove(&key(question))
+                    .ok_or_else(|| "no answer came".into())
+            })
+            .collect()
     }
 
     async fn until<T>(&self, deployment: &Deployment, found: impl Fn(Status) -> Option<T>) -> T {
@@ -82,14 +95,25 @@ impl Task {
             {
                 return found;
             }
-            tokio::time::timeout(SLOW_POLL, changes.changed()).await.ok();
+            tokio::time::timeout(SLOW_POLL, changes.changed())
+                .await
+                .ok();
         }
     }
 
-    async fn create(&self, deployment: &Deployment, owner: &str) -> vivarium_store::Result<(Lease, Record)> {
+    async fn create(
+        &self,
+        deployment: &Deployment,
+        owner: &str,
+    ) -> vivarium_store::Result<(Lease, Record)> {
         let scope = &deployment.scope;
-        let lease = scope.acquire(&Record::lease(&self.id), Take::Over).await?.ok_or(vivarium_store::Error::Fenced)?;
-        let record = Record::create(scope, &self.id, owner).await.inspect_err(|_| scope.release(&lease))?;
+        let lease = scope
+            .acquire(&Record::lease(&self.id), Take::Over)
+            .await?
+            .ok_or(vivarium_store::Error::Fenced)?;
+        let record = Record::create(scope, &self.id, owner)
+            .await
+            .inspect_err(|_| scope.release(&lease))?;
         self.created.cancel();
         Ok((lease, record))
     }
@@ -109,9 +133,9 @@ impl Task {
                 call.await
             }
         };
-        let ended = match outcome
-            .and_then(|result| vivarium_protocol::json::read_exactly::<Value>(result.get()).map_err(RpcError::internal))
-        {
+        let ended = match outcome.and_then(|result| {
+            vivarium_protocol::json::read_exactly::<Value>(result.get()).map_err(RpcError::internal)
+        }) {
             Ok(mut result) => {
                 result["resultType"] = "complete".into();
                 Status::Completed(result)
@@ -119,12 +143,20 @@ impl Task {
             Err(_) if cancel.is_cancelled() => Status::Cancelled,
             Err(error) => Status::Failed(envelope::restate(error)),
         };
-        if let Err(error) = Record::change(&deployment.scope, &self.id, |status| status.clone_from(&ended)).await {
+        if let Err(error) = Record::change(&deployment.scope, &self.id, |status| {
+            status.clone_from(&ended)
+        })
+        .await
+        {
             let failed = Status::Failed(RpcError::internal(format!(
                 "The call ended, but its result cannot be kept: {}",
                 store_failure(error).message
             )));
-            Record::change(&deployment.scope, &self.id, |status| status.clone_from(&failed)).await.ok();
+            Record::change(&deployment.scope, &self.id, |status| {
+                status.clone_from(&failed)
+            })
+            .await
+            .ok();
         }
         deployment.scope.release(&lease);
     }
@@ -138,8 +170,20 @@ impl Request {
         call: impl Future<Output = Outcome> + Send + 'static,
     ) -> Outcome {
         let deployment = self.session.deployment.clone();
-        let full = |_| RpcError::new(code::OVERLOADED, deployment.limits().reached(Limit::QueuedCalls));
-        let counted = (deployment.task_places.clone().try_acquire_owned().map_err(full)?, deployment.calls.token());
+        let full = |_| {
+            RpcError::new(
+                code::OVERLOADED,
+                deployment.limits().reached(Limit::QueuedCalls),
+            )
+        };
+        let counted = (
+            deployment
+                .task_places
+                .clone()
+                .try_acquire_owned()
+                .map_err(full)?,
+            deployment.calls.token(),
+        );
         let mut call = Box::pin(call);
         let long = async {
             deployment.loaded().await.ok();
@@ -156,9 +200,18 @@ impl Request {
         }
         task.want();
         // The call goes on meanwhile, in a task of its own, since it may hold a lock or a ticket.
-        let running = tokio::spawn(async move { if let Some(outcome) = early { outcome } else { call.await } });
+        let running = tokio::spawn(async move {
+            if let Some(outcome) = early {
+                outcome
+            } else {
+                call.await
+            }
+        });
         let running = Box::pin(async { running.await.map_err(RpcError::internal)? });
-        let (lease, record) = match task.create(&deployment, &self.session.subscriber.identity).await {
+        let (lease, record) = match task
+            .create(&deployment, &self.session.subscriber.identity)
+            .await
+        {
             Ok(created) => created,
             // With no record to put questions in, they fail; the request itself carries the result.
             Err(_) => {

@@ -78,12 +78,19 @@ impl Record {
     }
 
     /// Changes the status of a task that has not ended. Returns the record as it then is.
-    pub async fn change(scope: &Scope, id: &str, change: impl Fn(&mut Status)) -> Result<Option<Self>> {
+    pub async fn change(
+        scope: &Scope,
+        id: &str,
+        change: impl Fn(&mut Status),
+    ) -> Result<Option<Self>> {
         for _ in 0..ATTEMPTS {
             let mut transaction = scope.begin();
-            let stored =
-                transaction.get(BUCKET, id).await?.and_then(|stored| serde_json::from_slice::<Self>(&stored).ok());
-            let Some(mut record) = stored.filter(|record| record.created + TTL_MS > scope.now()) else {
+            let stored = transaction
+                .get(BUCKET, id)
+                .await?
+                .and_then(|stored| serde_json::from_slice::<Self>(&stored).ok());
+            let Some(mut record) = stored.filter(|record| record.created + TTL_MS > scope.now())
+            else {
                 return Ok(None);
             };
             if record.status.has_ended() {
@@ -110,9 +117,13 @@ impl Record {
             Status::Asking { open, .. } if !open.is_empty() => {
                 object! { "status": "input_required", "inputRequests": open }
             }
-            Status::Working | Status::Asking { .. } | Status::Cancelling => object! { "status": "working" },
+            Status::Working | Status::Asking { .. } | Status::Cancelling => {
+                object! { "status": "working" }
+            }
             Status::Completed(result) => object! { "status": "completed", "result": result },
-            Status::Failed(error) => object! { "status": "failed", "statusMessage": error.message, "error": error },
+            Status::Failed(error) => {
+                object! { "status": "failed", "statusMessage": error.message, "error": error }
+            }
             Status::Cancelled => object! { "status": "cancelled" },
         };
         task.extend(object! {
@@ -130,6 +141,9 @@ async fn sweep(scope: &Scope) -> Result<()> {
     let cutoff = format!("{:012x}", scope.now() - TTL_MS);
     let oldest = scope.begin().scan(BUCKET, "", None, SWEEP).await?;
     let mut transaction = scope.begin();
-    oldest.iter().filter(|(id, _)| *id < cutoff).try_for_each(|(id, _)| transaction.delete(BUCKET, id))?;
+    oldest
+        .iter()
+        .filter(|(id, _)| *id < cutoff)
+        .try_for_each(|(id, _)| transaction.delete(BUCKET, id))?;
     transaction.commit().await
 }

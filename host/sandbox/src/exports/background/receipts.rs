@@ -1,10 +1,11 @@
 //! The record that a signed delivery has committed, with the answer that it got.
 //!
-//! A receipt is an entry in one of the host's buckets, read and written by the delivery's own transaction. So it
-//! commits with the delivery, makes a rival's commit conflict, and counts towards `store-bytes`.
+//! A receipt is an entry in one of the host's buckets, read and written by the delivery's own
+//! transaction. So it commits with the delivery, makes a rival's commit conflict, and counts
+//! towards `store-bytes`.
 //!
-//! Receipts fall into shards by the first digits of their keys, and a delivery makes room only in its own shard. There
-//! is no counter for different deliveries to conflict over.
+//! Receipts fall into shards by the first digits of their keys, and a delivery makes room only in
+//! its own shard. There is no counter for different deliveries to conflict over.
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
@@ -51,30 +52,58 @@ pub(super) struct Evictions(Vec<String>);
 
 impl Identity {
     pub fn new(digest: Digest, replayable_until: Option<Millis>) -> Self {
-        Self { key: digest.to_hex()[..KEY_DIGITS].into(), replayable_until }
+        Self {
+            key: digest.to_hex()[..KEY_DIGITS].into(),
+            replayable_until,
+        }
     }
 
     /// The answer that the delivery got, if it has committed.
-    pub async fn earlier_answer(&self, transaction: &mut Transaction) -> Result<Option<HttpResponse>, Failure> {
-        let Some(stored) = transaction.get(BUCKET, &self.key).await? else { return Ok(None) };
-        let Receipt { status, headers, body, .. } = Receipt::read(&stored)?;
+    pub async fn earlier_answer(
+        &self,
+        transaction: &mut Transaction,
+    ) -> Result<Option<HttpResponse>, Failure> {
+        let Some(stored) = transaction.get(BUCKET, &self.key).await? else {
+            return Ok(None);
+        };
+        let Receipt {
+            status,
+            headers,
+            body,
+            ..
+        } = Receipt::read(&stored)?;
         let decode = |text: String| BASE64_STANDARD.decode(text).map_err(damaged);
-        let headers = headers.into_iter().map(|(name, value)| Ok((name, decode(value)?)));
-        Ok(Some(HttpResponse { status, headers: headers.collect::<Result<_, Failure>>()?, body: decode(body)? }))
+        let headers = headers
+            .into_iter()
+            .map(|(name, value)| Ok((name, decode(value)?)));
+        Ok(Some(HttpResponse {
+            status,
+            headers: headers.collect::<Result<_, Failure>>()?,
+            body: decode(body)?,
+        }))
     }
 
-    /// Chooses the oldest receipts that can go. It reads outside the delivery's transaction, so as not to conflict.
+    /// Chooses the oldest receipts that can go. It reads outside the delivery's transaction, so as
+    /// not to conflict.
     pub async fn make_room(&self, scope: &Scope, limits: &Limits) -> Result<Evictions, Failure> {
-        let (mut room, mut digits) = ((limits.size(Limit::StoreBytes) / SHARE).min(MAX_TOTAL_BYTES), 0);
+        let (mut room, mut digits) = (
+            (limits.size(Limit::StoreBytes) / SHARE).min(MAX_TOTAL_BYTES),
+            0,
+        );
         while room > MAX_SHARD_BYTES {
             (room, digits) = (room / 16, digits + 1);
         }
-        // Taken first, so that a receipt goes only if its delivery's time had run out before the scan.
+        // Taken first, so that a receipt goes only if its delivery's time had run out before the
+        // scan.
         let now = scope.now();
-        let shard = scope.begin().scan(BUCKET, &self.key[..digits], None, usize::MAX).await?;
+        let shard = scope
+            .begin()
+            .scan(BUCKET, &self.key[..digits], None, usize::MAX)
+            .await?;
         let (mut used, mut evictable) = (0, Vec::new());
         for (key, stored) in shard {
-            let (Receipt { at, until, .. }, size) = (Receipt::read(&stored)?, ENTRY_OVERHEAD + stored.len());
+            let (Receipt { at, until, .. }, size) =
+                (Receipt::read(&stored)?, ENTRY_OVERHEAD + stored.len());
             used += size;
             if until.is_none_or(|until| until < now) {
                 evictable.push((at, key, size));
@@ -105,17 +134,31 @@ impl Identity {
         evictions: Evictions,
         response: &HttpResponse,
     ) -> Result<(), Failure> {
-        let bare = || Receipt { at: now, until: self.replayable_until, status: response.status, ..Receipt::default() };
-        let header_bytes: usize = response.headers.iter().map(|(name, value)| 1 + name.len() + value.len()).sum();
+        let bare = || Receipt {
+            at: now,
+            until: self.replayable_until,
+            status: response.status,
+            ..Receipt::default()
+        };
+        let header_bytes: usize = response
+            .headers
+            .iter()
+            .map(|(name, value)| 1 + name.len() + value.len())
+            .sum();
         let whole = (header_bytes + response.body.len() <= MAX_RECEIPT_BYTES).then(|| {
-            let headers = response.headers.iter().map(|(name, value)| (name.clone(), BASE64_STANDARD.encode(value)));
+            let headers = response
+                .headers
+                .iter()
+                .map(|(name, value)| (name.clone(), BASE64_STANDARD.encode(value)));
             json::to_string(&Receipt {
                 headers: headers.collect(),
                 body: BASE64_STANDARD.encode(&response.body),
                 ..bare()
             })
         });
-        let stored = whole.filter(|whole| whole.len() <= MAX_RECEIPT_BYTES).unwrap_or_else(|| json::to_string(&bare()));
+        let stored = whole
+            .filter(|whole| whole.len() <= MAX_RECEIPT_BYTES)
+            .unwrap_or_else(|| json::to_string(&bare()));
         for key in evictions.0 {
             transaction.delete(BUCKET, &key)?;
         }
@@ -130,5 +173,8 @@ impl Receipt {
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Failure {
-    Failure::new(ErrorKind::Other, format!("The record of an earlier delivery cannot be read: {cause}"))
+    Failure::new(
+        ErrorKind::Other,
+        format!("The record of an earlier delivery cannot be read: {cause}"),
+    )
 }

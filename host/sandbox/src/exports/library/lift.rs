@@ -6,7 +6,9 @@ use wasmtime::component::{Type, Val};
 use super::MAX_EXACT;
 
 pub(super) fn lift(value: Val, ty: &Type) -> Value {
-    let payload = |value: Option<Box<Val>>, ty: Option<Type>| value.zip(ty).map(|(value, ty)| lift(*value, &ty));
+    let payload = |value: Option<Box<Val>>, ty: Option<Type>| {
+        value.zip(ty).map(|(value, ty)| lift(*value, &ty))
+    };
     match (value, ty) {
         (Val::Bool(value), _) => value.into(),
         (Val::U8(value), _) => value.into(),
@@ -29,16 +31,24 @@ pub(super) fn lift(value: Val, ty: &Type) -> Value {
             let ty = list.ty();
             items.into_iter().map(|item| lift(item, &ty)).collect()
         }
-        (Val::Tuple(items), Type::Tuple(tuple)) => {
-            items.into_iter().zip(tuple.types()).map(|(item, ty)| lift(item, &ty)).collect()
-        }
+        (Val::Tuple(items), Type::Tuple(tuple)) => items
+            .into_iter()
+            .zip(tuple.types())
+            .map(|(item, ty)| lift(item, &ty))
+            .collect(),
         (Val::Record(fields), Type::Record(record)) => fields
             .into_iter()
             .zip(record.fields())
             .map(|((name, value), field)| (name, lift(value, &field.ty)))
             .collect(),
         (Val::Variant(name, value), Type::Variant(variant)) => {
-            match payload(value, variant.cases().find(|case| case.name == name).and_then(|case| case.ty)) {
+            match payload(
+                value,
+                variant
+                    .cases()
+                    .find(|case| case.name == name)
+                    .and_then(|case| case.ty),
+            ) {
                 Some(payload) => tagged(name, payload),
                 None => name.into(),
             }
@@ -47,8 +57,12 @@ pub(super) fn lift(value: Val, ty: &Type) -> Value {
             inner @ Type::Option(_) => tagged("some", lift(*value, &inner)),
             inner => lift(*value, &inner),
         },
-        (Val::Result(Ok(value)), Type::Result(result)) => tagged("ok", payload(value, result.ok()).into()),
-        (Val::Result(Err(value)), Type::Result(result)) => tagged("err", payload(value, result.err()).into()),
+        (Val::Result(Ok(value)), Type::Result(result)) => {
+            tagged("ok", payload(value, result.ok()).into())
+        }
+        (Val::Result(Err(value)), Type::Result(result)) => {
+            tagged("err", payload(value, result.err()).into())
+        }
         // `none`. A function with any other type is not a tool.
         _ => Value::Null,
     }

@@ -1,5 +1,5 @@
-//! From JSON to a component's values. The tool's schema has been checked, so what is left to refuse is a number
-//! that its type cannot hold.
+//! From JSON to a component's values. The tool's schema has been checked, so what is left to refuse
+//! is a number that its type cannot hold.
 
 use std::str::FromStr;
 
@@ -10,7 +10,8 @@ use wasmtime::component::{Type, Val};
 use super::MAX_EXACT;
 use crate::{ErrorKind, Failure};
 
-/// Counts the memory that the values take: a few bytes of JSON can stand for a record of many absent options.
+/// Counts the memory that the values take: a few bytes of JSON can stand for a record of many
+/// absent options.
 pub(super) struct Lowering<'a> {
     limits: &'a Limits,
     bytes: usize,
@@ -29,10 +30,14 @@ impl<'a> Lowering<'a> {
     ) -> Result<Vec<(String, Val)>, Failure> {
         let field = |(name, ty): (&str, Type)| {
             self.bytes += name.len();
-            let value = self.lower(&object[name], &ty).map_err(|failure| match failure.kind {
-                ErrorKind::Invalid => Failure::invalid(format!("In `{name}`: {}", failure.message)),
-                _ => failure,
-            });
+            let value = self
+                .lower(&object[name], &ty)
+                .map_err(|failure| match failure.kind {
+                    ErrorKind::Invalid => {
+                        Failure::invalid(format!("In `{name}`: {}", failure.message))
+                    }
+                    _ => failure,
+                });
             Ok((name.into(), value?))
         };
         fields.map(field).collect()
@@ -48,22 +53,38 @@ impl<'a> Lowering<'a> {
         Ok(match ty {
             Type::List(list) => {
                 let ty = list.ty();
-                Val::List(items()?.iter().map(|item| self.lower(item, &ty)).collect::<Result<_, _>>()?)
+                Val::List(
+                    items()?
+                        .iter()
+                        .map(|item| self.lower(item, &ty))
+                        .collect::<Result<_, _>>()?,
+                )
             }
             Type::Tuple(tuple) => Val::Tuple(
-                items()?.iter().zip(tuple.types()).map(|(item, ty)| self.lower(item, &ty)).collect::<Result<_, _>>()?,
+                items()?
+                    .iter()
+                    .zip(tuple.types())
+                    .map(|(item, ty)| self.lower(item, &ty))
+                    .collect::<Result<_, _>>()?,
             ),
             Type::Record(record) => {
                 Val::Record(self.fields(record.fields().map(|field| (field.name, field.ty)), json)?)
             }
             Type::Variant(variant) => {
                 let (name, payload) = tag(json).ok_or_else(unfit)?;
-                let case = variant.cases().find(|case| case.name == name).ok_or_else(unfit)?;
+                let case = variant
+                    .cases()
+                    .find(|case| case.name == name)
+                    .ok_or_else(unfit)?;
                 Val::Variant(name.into(), self.payload(payload, case.ty)?)
             }
             Type::Option(_) if json.is_null() => Val::Option(None),
             Type::Option(option) => {
-                let some = if matches!(option.ty(), Type::Option(_)) { &json["some"] } else { json };
+                let some = if matches!(option.ty(), Type::Option(_)) {
+                    &json["some"]
+                } else {
+                    json
+                };
                 Val::Option(self.payload(some, Some(option.ty()))?)
             }
             Type::Result(result) => Val::Result(match tag(json).ok_or_else(unfit)? {
@@ -71,7 +92,9 @@ impl<'a> Lowering<'a> {
                 (_, payload) => Err(self.payload(payload, result.err())?),
             }),
             Type::U64 | Type::S64 if json.is_f64() && digits(json).is_none() => {
-                return Err(Failure::invalid(format!("{json} may have been rounded: give it as a string of digits")));
+                return Err(Failure::invalid(format!(
+                    "{json} may have been rounded: give it as a string of digits"
+                )));
             }
             _ => leaf(json, ty).ok_or_else(unfit)?,
         })
@@ -93,18 +116,26 @@ fn leaf(json: &Value, ty: &Type) -> Option<Val> {
         Type::S16 => Val::S16(integer(json)?),
         Type::S32 => Val::S32(integer(json)?),
         Type::S64 => Val::S64(integer(json)?),
-        // From the digits, since rounding twice can give the neighbour. A number too large is not infinity.
+        // From the digits, since rounding twice can give the neighbour. A number too large is not
+        // infinity.
         Type::Float32 => Val::Float32(match json {
             Value::String(name) => name.parse().ok()?,
-            number => number.to_string().parse().ok().filter(|float: &f32| float.is_finite())?,
+            number => number
+                .to_string()
+                .parse()
+                .ok()
+                .filter(|float: &f32| float.is_finite())?,
         }),
         Type::Float64 => Val::Float64(json.as_f64().or_else(|| json.as_str()?.parse().ok())?),
         Type::Char => Val::Char(json.as_str()?.parse().ok()?),
         Type::String => Val::String(json.as_str()?.into()),
         Type::Enum(_) => Val::Enum(json.as_str()?.into()),
-        Type::Flags(_) => {
-            Val::Flags(json.as_array()?.iter().map(|flag| Some(flag.as_str()?.into())).collect::<Option<_>>()?)
-        }
+        Type::Flags(_) => Val::Flags(
+            json.as_array()?
+                .iter()
+                .map(|flag| Some(flag.as_str()?.into()))
+                .collect::<Option<_>>()?,
+        ),
         _ => return None,
     })
 }
@@ -115,8 +146,14 @@ fn integer<T: TryFrom<i128>>(json: &Value) -> Option<T> {
 
 /// To JSON Schema, `2.0` is an integer too.
 fn digits(json: &Value) -> Option<i128> {
-    let Value::Number(number) = json else { return i128::from_str(json.as_str()?).ok() };
-    let whole = || number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() <= MAX_EXACT as f64);
+    let Value::Number(number) = json else {
+        return i128::from_str(json.as_str()?).ok();
+    };
+    let whole = || {
+        number
+            .as_f64()
+            .filter(|float| float.fract() == 0.0 && float.abs() <= MAX_EXACT as f64)
+    };
     number.as_i128().or_else(|| Some(whole()? as i128))
 }
 
@@ -124,6 +161,10 @@ fn digits(json: &Value) -> Option<i128> {
 fn tag(json: &Value) -> Option<(&str, &Value)> {
     match json {
         Value::String(name) => Some((name, &Value::Null)),
-        _ => json.as_object()?.iter().next().map(|(name, payload)| (&**name, payload)),
+        _ => json
+            .as_object()?
+            .iter()
+            .next()
+            .map(|(name, payload)| (&**name, payload)),
     }
 }

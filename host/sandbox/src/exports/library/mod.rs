@@ -1,4 +1,5 @@
-//! A tool that is any exported function of a component. Its schemas come from `vivarium_package`'s `library`.
+//! A tool that is any exported function of a component. Its schemas come from `vivarium_package`'s
+//! `library`.
 
 mod lift;
 mod lower;
@@ -25,7 +26,9 @@ pub(super) async fn call(
     Function { interface, name }: &Function,
     arguments: &str,
 ) -> Entered<ToolResult> {
-    let interface = interface.as_ref().and_then(|interface| instance.get_export_index(&mut *store, None, interface));
+    let interface = interface
+        .as_ref()
+        .and_then(|interface| instance.get_export_index(&mut *store, None, interface));
     let index = instance.get_export_index(&mut *store, interface.as_ref(), name);
     let function = index.and_then(|index| instance.get_func(&mut *store, index));
     let function = function.ok_or_else(|| format_err!("the component does not export `{name}`"))?;
@@ -38,16 +41,21 @@ pub(super) async fn call(
     drop(arguments);
 
     let mut results = vec![Val::Bool(false); ty.results().len()];
-    function.call_async(&mut *store, &params, &mut results).await?;
+    function
+        .call_async(&mut *store, &params, &mut results)
+        .await?;
     Ok(outcome(results.pop().zip(ty.results().next())))
 }
 
 fn outcome(returned: Option<(Val, Type)>) -> Result<ToolResult, Failure> {
-    let payload = |value: Option<Box<Val>>, ty: Option<Type>| value.zip(ty).map(|(value, ty)| lift(*value, &ty));
+    let payload = |value: Option<Box<Val>>, ty: Option<Type>| {
+        value.zip(ty).map(|(value, ty)| lift(*value, &ty))
+    };
     let result = match returned {
         Some((Val::Result(Ok(value)), Type::Result(ty))) => payload(value, ty.ok()),
         Some((Val::Result(Err(value)), Type::Result(ty))) => {
-            let message = payload(value, ty.err()).map_or("The function failed".into(), |error| text(&error));
+            let message =
+                payload(value, ty.err()).map_or("The function failed".into(), |error| text(&error));
             return Err(Failure::new(ErrorKind::Other, message));
         }
         returned => returned.map(|(value, ty)| lift(value, &ty)),
@@ -62,5 +70,7 @@ fn outcome(returned: Option<(Val, Type)>) -> Result<ToolResult, Failure> {
 }
 
 fn text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), String::from)
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), String::from)
 }

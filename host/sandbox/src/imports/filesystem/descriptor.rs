@@ -10,8 +10,8 @@ use wasmtime_wasi::{
     p2::{
         DynInputStream, DynOutputStream, FsResult,
         bindings::filesystem::types::{
-            Advice, DescriptorFlags, DescriptorStat, DescriptorType, DirectoryEntryStream, ErrorCode, HostDescriptor,
-            MetadataHashValue, NewTimestamp, OpenFlags, PathFlags,
+            Advice, DescriptorFlags, DescriptorStat, DescriptorType, DirectoryEntryStream,
+            ErrorCode, HostDescriptor, MetadataHashValue, NewTimestamp, OpenFlags, PathFlags,
         },
     },
 };
@@ -39,7 +39,11 @@ impl Guest {
 
     fn writer(&mut self, fd: &Fd, position: Option<u64>) -> FsResult<Writer> {
         self.require_writable(fd, "a file")?;
-        Ok(Writer::new(self.file(fd)?, self.files.tally.clone(), position))
+        Ok(Writer::new(
+            self.file(fd)?,
+            self.files.tally.clone(),
+            position,
+        ))
     }
 
     fn writable_folder(&mut self, fd: &Fd, path: &str) -> FsResult<Dir> {
@@ -56,7 +60,9 @@ impl Guest {
         let folder = self.writable_folder(fd, path)?;
         cpu::step_aside().await;
         let (files, tally) = (&self.files, &self.files.tally);
-        let changed = tally.with_room(|| act(files, &Change::begin(tally)?, Name(&folder, path))).await;
+        let changed = tally
+            .with_room(|| act(files, &Change::begin(tally)?, Name(&folder, path)))
+            .await;
         self.explain_file(fd, path, changed)
     }
 }
@@ -81,8 +87,16 @@ impl HostDescriptor for Guest {
         stat(fd: Fd) -> FsResult<DescriptorStat>;
     }
 
-    async fn stat_at(&mut self, fd: Fd, flags: PathFlags, path: String) -> FsResult<DescriptorStat> {
-        let found = self.filesystem().stat_at(again(&fd), flags, path.clone()).await;
+    async fn stat_at(
+        &mut self,
+        fd: Fd,
+        flags: PathFlags,
+        path: String,
+    ) -> FsResult<DescriptorStat> {
+        let found = self
+            .filesystem()
+            .stat_at(again(&fd), flags, path.clone())
+            .await;
         self.explain_lookup(&fd, &path, found)
     }
 
@@ -109,7 +123,8 @@ impl HostDescriptor for Guest {
         how: OpenFlags,
         flags: DescriptorFlags,
     ) -> FsResult<Fd> {
-        self.open_path(fd, follow(path_flags), &path, how, flags).await
+        self.open_path(fd, follow(path_flags), &path, how, flags)
+            .await
     }
 
     async fn read_directory(&mut self, fd: Fd) -> FsResult<Resource<DirectoryEntryStream>> {
@@ -117,7 +132,10 @@ impl HostDescriptor for Guest {
     }
 
     fn read_via_stream(&mut self, fd: Fd, position: u64) -> FsResult<Resource<DynInputStream>> {
-        let reader: DynInputStream = Box::new(Reader { open: self.file(&fd)?, position });
+        let reader: DynInputStream = Box::new(Reader {
+            open: self.file(&fd)?,
+            position,
+        });
         Ok(self.table.push(reader)?)
     }
 
@@ -144,11 +162,18 @@ impl HostDescriptor for Guest {
         self.require_writable(&fd, "a file")?;
         let (file, tally) = (self.file(&fd)?.file.clone(), &self.files.tally);
         cpu::step_aside().await;
-        let resized = tally.with_room(|| Change::begin(tally)?.resize(&file, |_| size, || file.set_len(size))).await;
+        let resized = tally
+            .with_room(|| Change::begin(tally)?.resize(&file, |_| size, || file.set_len(size)))
+            .await;
         self.explain_file(&fd, "a file", resized)
     }
 
-    async fn set_times(&mut self, fd: Fd, accessed: NewTimestamp, modified: NewTimestamp) -> FsResult<()> {
+    async fn set_times(
+        &mut self,
+        fd: Fd,
+        accessed: NewTimestamp,
+        modified: NewTimestamp,
+    ) -> FsResult<()> {
         self.require_writable(&fd, "a file")?;
         cpu::step_aside().await;
         self.filesystem().set_times(fd, accessed, modified).await?;
@@ -170,8 +195,15 @@ impl HostDescriptor for Guest {
         let tally = self.files.tally.clone();
         let _change = self.explain_file(&fd, &path, Change::begin(&tally))?;
         let found = look(&folder, &path, follow(flags)).map_err(Problem::Io);
-        self.explain_file(&fd, &path, found.and_then(|found| found.iter().try_for_each(require_ordinary)))?;
-        let set = self.filesystem().set_times_at(fd, flags, path, accessed, modified).now_or_never();
+        self.explain_file(
+            &fd,
+            &path,
+            found.and_then(|found| found.iter().try_for_each(require_ordinary)),
+        )?;
+        let set = self
+            .filesystem()
+            .set_times_at(fd, flags, path, accessed, modified)
+            .now_or_never();
         set.ok_or(ErrorCode::WouldBlock)??;
         self.call().has_effect = true;
         Ok(())
@@ -205,7 +237,14 @@ impl HostDescriptor for Guest {
         self.explain_file(&fd, &path, Err(NO_LINKS))
     }
 
-    async fn link_at(&mut self, fd: Fd, flags: PathFlags, path: String, to: Fd, new_path: String) -> FsResult<()> {
+    async fn link_at(
+        &mut self,
+        fd: Fd,
+        flags: PathFlags,
+        path: String,
+        to: Fd,
+        new_path: String,
+    ) -> FsResult<()> {
         if flags.contains(PathFlags::SYMLINK_FOLLOW) {
             return Err(ErrorCode::Invalid.into());
         }

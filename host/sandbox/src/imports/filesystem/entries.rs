@@ -1,7 +1,7 @@
 //! Adding, removing and moving names.
 //!
-//! The sandbox follows no link out of a folder, but the user's other programs do. So a guest may not make a
-//! symbolic link, nor put one that exists in a place where it would mean something else.
+//! The sandbox follows no link out of a folder, but the user's other programs do. So a guest may
+//! not make a symbolic link, nor put one that exists in a place where it would mean something else.
 
 use std::{
     collections::HashSet,
@@ -9,7 +9,9 @@ use std::{
     path::{Component, Path},
 };
 
-use cap_primitives::fs::{self, FollowSymlinks, Metadata, MetadataExt as _, Permissions, PermissionsExt as _};
+use cap_primitives::fs::{
+    self, FollowSymlinks, Metadata, MetadataExt as _, Permissions, PermissionsExt as _,
+};
 use rustix::io::Errno;
 use wasmtime_wasi::filesystem::Dir;
 
@@ -19,7 +21,8 @@ use super::{
     open::{look, require_ordinary},
 };
 
-pub(super) const NO_LINKS: Problem = Problem::Forbidden("A plugin may not make, copy or move a symbolic link");
+pub(super) const NO_LINKS: Problem =
+    Problem::Forbidden("A plugin may not make, copy or move a symbolic link");
 const MAX_MOVED_ENTRIES: usize = 50_000;
 const MAX_MOVED_DEPTH: usize = 64;
 
@@ -34,7 +37,11 @@ impl Name<'_> {
 
     /// A final slash would make the lookup follow a link that the change does not.
     fn find(self) -> Result<Option<Metadata>, Problem> {
-        Ok(look(self.0, self.1.trim_end_matches('/'), FollowSymlinks::No)?)
+        Ok(look(
+            self.0,
+            self.1.trim_end_matches('/'),
+            FollowSymlinks::No,
+        )?)
     }
 
     fn entry(self) -> Result<Metadata, Problem> {
@@ -44,7 +51,11 @@ impl Name<'_> {
     fn movable_entry(self) -> Result<Metadata, Problem> {
         let entry = self.entry()?;
         require_ordinary(&entry)?;
-        if entry.is_symlink() { Err(NO_LINKS) } else { Ok(entry) }
+        if entry.is_symlink() {
+            Err(NO_LINKS)
+        } else {
+            Ok(entry)
+        }
     }
 
     fn parent(self) -> Result<Inode, Problem> {
@@ -59,10 +70,17 @@ impl Change<'_> {
         if name.find()?.is_some() {
             return Err(Errno::EXIST.into());
         }
-        self.add_name(|| fs::create_dir(&name.0.dir, name.path(), &fs::DirOptions::new()), |()| name.entry().ok())
+        self.add_name(
+            || fs::create_dir(&name.0.dir, name.path(), &fs::DirOptions::new()),
+            |()| name.entry().ok(),
+        )
     }
 
-    pub fn remove(&self, name: Name<'_>, remove: fn(&File, &Path) -> std::io::Result<()>) -> Result<(), Problem> {
+    pub fn remove(
+        &self,
+        name: Name<'_>,
+        remove: fn(&File, &Path) -> std::io::Result<()>,
+    ) -> Result<(), Problem> {
         let entry = name.entry()?;
         self.rearrange(|| remove(&name.0.dir, name.path()))?;
         self.removed(&entry);
@@ -71,22 +89,39 @@ impl Change<'_> {
 
     pub fn link(&self, from: Name<'_>, to: Name<'_>) -> Result<(), Problem> {
         let linked = from.movable_entry()?;
-        self.add_name(|| fs::hard_link(&from.0.dir, from.path(), &to.0.dir, to.path()), |()| Some(linked))
+        self.add_name(
+            || fs::hard_link(&from.0.dir, from.path(), &to.0.dir, to.path()),
+            |()| Some(linked),
+        )
     }
 
-    /// WASI has no `chmod`, so a file that the guest `made` takes the permissions of the one that it replaces.
-    pub fn rename(&self, from: Name<'_>, to: Name<'_>, made: &HashSet<Inode>) -> Result<(), Problem> {
+    /// WASI has no `chmod`, so a file that the guest `made` takes the permissions of the one that
+    /// it replaces.
+    pub fn rename(
+        &self,
+        from: Name<'_>,
+        to: Name<'_>,
+        made: &HashSet<Inode>,
+    ) -> Result<(), Problem> {
         let moved = from.movable_entry()?;
-        let replaced = to.find()?.filter(|replaced| inode(replaced) != inode(&moved));
+        let replaced = to
+            .find()?
+            .filter(|replaced| inode(replaced) != inode(&moved));
         if moved.is_dir() && from.parent()? != to.parent()? {
             let mut allowance = MAX_MOVED_ENTRIES;
             require_self_contained(&fs::open_dir(&from.0.dir, from.path())?, 0, &mut allowance)?;
         }
-        if let Some(old) = replaced.as_ref().filter(|old| old.is_file() && moved.is_file())
+        if let Some(old) = replaced
+            .as_ref()
+            .filter(|old| old.is_file() && moved.is_file())
             && made.contains(&inode(&moved))
             && old.mode() & 0o777 != moved.mode() & 0o777
         {
-            fs::set_permissions(&from.0.dir, from.path(), Permissions::from_mode(old.mode() & 0o777))?;
+            fs::set_permissions(
+                &from.0.dir,
+                from.path(),
+                Permissions::from_mode(old.mode() & 0o777),
+            )?;
         }
         self.rearrange(|| fs::rename(&from.0.dir, from.path(), &to.0.dir, to.path()))?;
         replaced.iter().for_each(|replaced| self.removed(replaced));
@@ -94,11 +129,18 @@ impl Change<'_> {
     }
 }
 
-/// Checks that no link in a folder, which is `depth` below the one being moved, leads out of that one.
-fn require_self_contained(folder: &File, depth: usize, allowance: &mut usize) -> Result<(), Problem> {
+/// Checks that no link in a folder, which is `depth` below the one being moved, leads out of that
+/// one.
+fn require_self_contained(
+    folder: &File,
+    depth: usize,
+    allowance: &mut usize,
+) -> Result<(), Problem> {
     for entry in fs::read_dir(folder, Path::new("."))? {
         if *allowance == 0 || depth > MAX_MOVED_DEPTH {
-            return Err(Problem::Forbidden("It holds too much to check for symbolic links. Move it in parts"));
+            return Err(Problem::Forbidden(
+                "It holds too much to check for symbolic links. Move it in parts",
+            ));
         }
         *allowance -= 1;
         let entry = entry?;
@@ -107,11 +149,16 @@ fn require_self_contained(folder: &File, depth: usize, allowance: &mut usize) ->
             require_self_contained(&entry.open_dir()?, depth + 1, allowance)?;
         } else if kind.is_symlink() {
             let target = fs::read_link_contents(folder, entry.file_name().as_ref())?;
-            let climbs = target.components().take_while(|part| *part == Component::ParentDir).count();
+            let climbs = target
+                .components()
+                .take_while(|part| *part == Component::ParentDir)
+                .count();
             // After a name, which may itself be a link, nobody can tell where `..` goes.
             let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
             if climbs > depth || !target.components().skip(climbs).all(descends) {
-                return Err(Problem::Forbidden("It holds a symbolic link that leads out of it"));
+                return Err(Problem::Forbidden(
+                    "It holds a symbolic link that leads out of it",
+                ));
             }
         }
     }

@@ -1,7 +1,8 @@
 //! A host's part in the count for `folder-bytes`, which the store keeps.
 //!
-//! A host reserves room in the store before a folder grows, so neither a crash nor another host gets a guest past
-//! the limit. It reserves a little more than it needs, and soon reports what it used and returns the rest.
+//! A host reserves room in the store before a folder grows, so neither a crash nor another host
+//! gets a guest past the limit. It reserves a little more than it needs, and soon reports what it
+//! used and returns the rest.
 
 use std::{
     collections::HashMap,
@@ -133,7 +134,12 @@ impl Growth {
 
     async fn reserve(self: &Arc<Self>, need: Need) -> Result<Option<Room>> {
         let _alone = self.reporting.lock().await;
-        let room = || Some(Room { growth: self.clone(), bytes: need.bytes });
+        let room = || {
+            Some(Room {
+                growth: self.clone(),
+                bytes: need.bytes,
+            })
+        };
         {
             let mut state = self.state.lock();
             if state.credit.saturating_sub(state.promised) >= need.bytes {
@@ -141,8 +147,15 @@ impl Growth {
                 return Ok(room());
             }
         }
-        let most = need.bytes.saturating_add((self.limit / SPARE_SHARE).min(MAX_SPARE_BYTES));
-        let reserved = self.send(Some(Reservation { least: need.bytes, most, limit: self.limit, file: need.file }));
+        let most = need
+            .bytes
+            .saturating_add((self.limit / SPARE_SHARE).min(MAX_SPARE_BYTES));
+        let reserved = self.send(Some(Reservation {
+            least: need.bytes,
+            most,
+            limit: self.limit,
+            file: need.file,
+        }));
         let reserved = reserved.await?;
         if reserved == 0 {
             return Ok(None);
@@ -159,17 +172,29 @@ impl Growth {
         let (returned, files) = {
             let mut state = self.state.lock();
             let kept = state.credit.clamp(0, state.promised);
-            (mem::replace(&mut state.credit, kept) - kept, state.files.take())
+            (
+                mem::replace(&mut state.credit, kept) - kept,
+                state.files.take(),
+            )
         };
         let has_changes = returned != 0 || files.is_some();
         if !has_changes && wanted.is_none() {
             return Ok(0);
         }
         let files = files.unwrap_or_default();
-        let changes = has_changes.then(|| FolderChanges { returned, files: files.clone() });
-        let report = FolderReport { owner: self.owner.name.clone(), folders: self.folders.clone(), changes, wanted };
+        let changes = has_changes.then(|| FolderChanges {
+            returned,
+            files: files.clone(),
+        });
+        let report = FolderReport {
+            owner: self.owner.name.clone(),
+            folders: self.folders.clone(),
+            changes,
+            wanted,
+        };
         let sent = self.owner.store.report_folders(report).await;
-        // One that may have arrived must not return its bytes twice. A recount makes up for it if it did not.
+        // One that may have arrived must not return its bytes twice. A recount makes up for it if
+        // it did not.
         if has_changes && !matches!(sent, Ok(_) | Err(Error::Uncertain | Error::Closed)) {
             let mut state = self.state.lock();
             state.credit = state.credit.saturating_add(returned);
@@ -186,9 +211,16 @@ impl Growth {
     async fn recount(self: &Arc<Self>) -> Result<()> {
         let mut next = self.recounting.lock().await;
         let began = Instant::now();
-        let Some(folder) = self.folders.first().filter(|_| began >= *next) else { return Ok(()) };
+        let Some(folder) = self.folders.first().filter(|_| began >= *next) else {
+            return Ok(());
+        };
         let store = &self.owner.store;
-        let Some(count) = store.folder_count(self.owner.name.clone(), folder.clone()).await? else { return Ok(()) };
+        let Some(count) = store
+            .folder_count(self.owner.name.clone(), folder.clone())
+            .await?
+        else {
+            return Ok(());
+        };
         let orphans = self.owner.orphans();
         let counted = tokio::task::spawn_blocking(move || {
             let began = Instant::now();
@@ -197,7 +229,8 @@ impl Growth {
         let (left, count, took) = counted.await.map_err(|_| Error::Closed)?;
         *next = Instant::now() + took * RECOUNT_SHARE;
         let Some(left) = left else { return Ok(()) };
-        // A guest may have moved a file out of the recount's way. Its report then makes the store refuse this.
+        // A guest may have moved a file out of the recount's way. Its report then makes the store
+        // refuse this.
         tokio::time::sleep(ALL_REPORTED).await;
         self.clone().report().await;
         store.lower_folder_count(count, left).await

@@ -30,11 +30,16 @@ pub(super) fn inode(metadata: &Metadata) -> Inode {
     (metadata.dev(), metadata.ino())
 }
 
-/// Leaves out the device, whose number can change at a reboot. The time of birth tells apart two files that had the
-/// same number. On musl only some ways of asking give that time.
+/// Leaves out the device, whose number can change at a reboot. The time of birth tells apart two
+/// files that had the same number. On musl only some ways of asking give that time.
 pub(super) fn file_id(metadata: &Metadata) -> FileId {
-    let born = metadata.created().ok().filter(|_| !cfg!(target_env = "musl"));
-    let born = born.and_then(|born| born.into_std().duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
+    let born = metadata
+        .created()
+        .ok()
+        .filter(|_| !cfg!(target_env = "musl"));
+    let born = born
+        .and_then(|born| born.into_std().duration_since(UNIX_EPOCH).ok())
+        .unwrap_or_default();
     (metadata.ino() ^ (born.as_nanos() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)).cast_signed()
 }
 
@@ -67,7 +72,11 @@ pub(super) struct Change<'a> {
 impl Ledger {
     pub fn new(limits: &Limits, owner: Option<Arc<Owner>>) -> Arc<Self> {
         let descriptors = Arc::new(Semaphore::new(limits.size(Limit::OpenFiles)));
-        Arc::new(Self { limits: limits.clone(), descriptors, owner })
+        Arc::new(Self {
+            limits: limits.clone(),
+            descriptors,
+            owner,
+        })
     }
 
     /// For an instance that has these folders.
@@ -76,7 +85,8 @@ impl Ledger {
         let folders: Vec<_> = writable.map(|mount| mount.host_path.clone()).collect();
         let owner = self.owner.as_ref().filter(|_| !folders.is_empty());
         Tally {
-            growth: owner.map(|owner| owner.growth(folders, signed(self.limits.get(Limit::FolderBytes)))),
+            growth: owner
+                .map(|owner| owner.growth(folders, signed(self.limits.get(Limit::FolderBytes)))),
             limit: self.limits.reached(Limit::FolderBytes),
             has_changed: false.into(),
             is_full: false.into(),
@@ -84,28 +94,50 @@ impl Ledger {
     }
 
     pub(super) fn descriptor(&self) -> Result<OwnedSemaphorePermit, Problem> {
-        self.descriptors.clone().try_acquire_owned().map_err(|_| Problem::Limit(self.limits.reached(Limit::OpenFiles)))
+        self.descriptors
+            .clone()
+            .try_acquire_owned()
+            .map_err(|_| Problem::Limit(self.limits.reached(Limit::OpenFiles)))
     }
 
-    pub(super) fn hold(&self, file: Arc<File>, inode: Inode, descriptor: OwnedSemaphorePermit) -> Arc<Open> {
+    pub(super) fn hold(
+        &self,
+        file: Arc<File>,
+        inode: Inode,
+        descriptor: OwnedSemaphorePermit,
+    ) -> Arc<Open> {
         if let Some(owner) = &self.owner {
             owner.hold(inode);
         }
-        Arc::new(Open { file, inode, owner: self.owner.clone(), _descriptor: descriptor })
+        Arc::new(Open {
+            file,
+            inode,
+            owner: self.owner.clone(),
+            _descriptor: descriptor,
+        })
     }
 }
 
 impl<'a> Change<'a> {
     pub fn begin(tally: &'a Tally) -> Result<Self, Problem> {
         let growth = tally.growth.as_ref().ok_or(Errno::ROFS)?;
-        Ok(Self { growth, tally, _turn: growth.owner().turn() })
+        Ok(Self {
+            growth,
+            tally,
+            _turn: growth.owner().turn(),
+        })
     }
 
     fn take(&self, bytes: i64, file: Option<FileId>) -> Result<(), Problem> {
-        if self.growth.take(bytes) { Ok(()) } else { Err(Problem::Unreserved(Need { bytes, file })) }
+        if self.growth.take(bytes) {
+            Ok(())
+        } else {
+            Err(Problem::Unreserved(Need { bytes, file }))
+        }
     }
 
-    /// Does something that makes a name, if there is room for one. `named` finds the file that has it.
+    /// Does something that makes a name, if there is room for one. `named` finds the file that has
+    /// it.
     pub fn add_name<T>(
         &self,
         act: impl FnOnce() -> io::Result<T>,
@@ -115,7 +147,8 @@ impl<'a> Change<'a> {
         self.take(cost, None)?;
         let done = act().inspect_err(|_| self.growth.record(None, 0, cost))?;
         self.tally.has_changed.store(true, Relaxed);
-        self.growth.record(named(&done).as_ref().map(file_id), cost, cost);
+        self.growth
+            .record(named(&done).as_ref().map(file_id), cost, cost);
         Ok(done)
     }
 
@@ -127,7 +160,8 @@ impl<'a> Change<'a> {
         Ok(())
     }
 
-    /// Does something that takes a file from one length to another. A hole costs as much as data, which may fill it.
+    /// Does something that takes a file from one length to another. A hole costs as much as data,
+    /// which may fill it.
     pub fn resize(
         &self,
         file: &File,
@@ -143,7 +177,9 @@ impl<'a> Change<'a> {
         self.tally.has_changed.store(true, Relaxed);
         if done.is_err() {
             // Part of it may have been written.
-            after = file.metadata().map_or(after.max(before), |now| signed(now.len()));
+            after = file
+                .metadata()
+                .map_or(after.max(before), |now| signed(now.len()));
         }
         if after != before || taken > 0 {
             self.growth.record(id, after - before, taken);
@@ -154,7 +190,12 @@ impl<'a> Change<'a> {
     /// Refunds a name that has gone, and its file if nothing else keeps that.
     pub fn removed(&self, entry: &Metadata) {
         let (id, mut freed) = (file_id(entry), ENTRY_BYTES);
-        if entry.is_file() && entry.nlink() == 1 && !self.growth.owner().refund_on_close(inode(entry), id, self.growth)
+        if entry.is_file()
+            && entry.nlink() == 1
+            && !self
+                .growth
+                .owner()
+                .refund_on_close(inode(entry), id, self.growth)
         {
             freed = freed.saturating_add(entry.len());
         }

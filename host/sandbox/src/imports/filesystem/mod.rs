@@ -1,6 +1,8 @@
-//! `wasi:filesystem`: Wasmtime's, with a quota, and without the parts that block, hoard or lead out.
+//! `wasi:filesystem`: Wasmtime's, with a quota, and without the parts that block, hoard or lead
+//! out.
 //!
-//! Every operation runs on the guest's own thread, so none is left running once the guest has stopped.
+//! Every operation runs on the guest's own thread, so none is left running once the guest has
+//! stopped.
 
 mod descriptor;
 mod entries;
@@ -105,22 +107,35 @@ impl Files {
         };
         let tally = Arc::new(ledger.tally(mounts));
         let mounts = mounts.iter().map(open).collect::<Result<_, Failure>>()?;
-        Ok(Self { mounts, origins: HashMap::new(), made: HashSet::new(), tally })
+        Ok(Self {
+            mounts,
+            origins: HashMap::new(),
+            made: HashSet::new(),
+            tally,
+        })
     }
 
     /// False once a folder has been moved or removed, whether or not another has taken its place.
     pub fn are_in_place(&self) -> bool {
-        let identity = |metadata: io::Result<std::fs::Metadata>| metadata.ok().map(|found| (found.dev(), found.ino()));
+        let identity = |metadata: io::Result<std::fs::Metadata>| {
+            metadata.ok().map(|found| (found.dev(), found.ino()))
+        };
         self.mounts.iter().all(|(mount, open)| {
-            identity(open.dir.metadata()).is_some_and(|held| Some(held) == identity(mount.host_path.symlink_metadata()))
+            identity(open.dir.metadata())
+                .is_some_and(|held| Some(held) == identity(mount.host_path.symlink_metadata()))
         })
     }
 }
 
-/// The path had no links in it when the policy was checked, so one that is there now leads somewhere unchecked.
+/// The path had no links in it when the policy was checked, so one that is there now leads
+/// somewhere unchecked.
 fn open_real_folder(path: &Path) -> io::Result<File> {
-    let mut names = path.components().filter(|component| *component != Component::RootDir);
-    names.try_fold(File::open("/")?, |parent, name| open_dir_nofollow(&parent, name.as_ref()))
+    let mut names = path
+        .components()
+        .filter(|component| *component != Component::RootDir);
+    names.try_fold(File::open("/")?, |parent, name| {
+        open_dir_nofollow(&parent, name.as_ref())
+    })
 }
 
 impl Guest {
@@ -143,7 +158,11 @@ impl Guest {
     }
 
     fn origin(&self, fd: &Fd) -> FsResult<&Origin> {
-        Ok(self.files.origins.get(&fd.rep()).ok_or(ErrorCode::BadDescriptor)?)
+        Ok(self
+            .files
+            .origins
+            .get(&fd.rep())
+            .ok_or(ErrorCode::BadDescriptor)?)
     }
 
     fn mount(&self, fd: &Fd) -> FsResult<&Mount> {
@@ -171,7 +190,10 @@ impl Guest {
     fn explain_file<T>(&mut self, fd: &Fd, path: &str, result: Result<T, Problem>) -> FsResult<T> {
         result.map_err(|problem| match problem {
             // cap-primitives makes this error itself, so it has no number.
-            Problem::Io(error) if error.kind() == io::ErrorKind::PermissionDenied && error.raw_os_error().is_none() => {
+            Problem::Io(error)
+                if error.kind() == io::ErrorKind::PermissionDenied
+                    && error.raw_os_error().is_none() =>
+            {
                 self.deny_escape(fd, path)
             }
             Problem::Io(error) => error.into(),
@@ -198,8 +220,16 @@ impl Guest {
     }
 
     fn deny_path(&mut self, fd: &Fd, path: &str, reason: &str, remedy: Option<String>) -> FsError {
-        let action = format!("use {path:.200} in {}", self.mount(fd).map_or("its folder", |mount| &mount.guest_path));
-        let denial = self.call().permit.deny(action, reason, remedy).audited_as("use a path");
+        let action = format!(
+            "use {path:.200} in {}",
+            self.mount(fd)
+                .map_or("its folder", |mount| &mount.guest_path)
+        );
+        let denial = self
+            .call()
+            .permit
+            .deny(action, reason, remedy)
+            .audited_as("use a path");
         self.refuse(denial);
         ErrorCode::NotPermitted.into()
     }
@@ -210,7 +240,13 @@ impl preopens::Host for Guest {
         let mut folders = Vec::new();
         for (index, (mount, folder)) in self.files.mounts.iter().enumerate() {
             let fd = self.table.push(Descriptor::Dir(folder.clone()))?;
-            self.files.origins.insert(fd.rep(), Origin { mount: index, open: None });
+            self.files.origins.insert(
+                fd.rep(),
+                Origin {
+                    mount: index,
+                    open: None,
+                },
+            );
             folders.push((fd, mount.guest_path.clone()));
         }
         Ok(folders)
@@ -222,7 +258,10 @@ impl types::Host for Guest {
         error.downcast()
     }
 
-    fn filesystem_error_code(&mut self, error: Resource<wasmtime::Error>) -> wasmtime::Result<Option<ErrorCode>> {
+    fn filesystem_error_code(
+        &mut self,
+        error: Resource<wasmtime::Error>,
+    ) -> wasmtime::Result<Option<ErrorCode>> {
         self.settle_files();
         let error = self.table.get(&error)?;
         let over_quota = error.is::<LimitReached>().then_some(ErrorCode::Quota);

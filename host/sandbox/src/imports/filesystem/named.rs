@@ -34,7 +34,10 @@ impl NamedFile {
     }
 
     pub fn is_in_place(&self) -> bool {
-        match (look(&self.folder, &self.path, FollowSymlinks::Yes), Metadata::from_file(self.as_file())) {
+        match (
+            look(&self.folder, &self.path, FollowSymlinks::Yes),
+            Metadata::from_file(self.as_file()),
+        ) {
             (Ok(Some(found)), Ok(held)) => inode(&found) == inode(&held),
             _ => false,
         }
@@ -43,7 +46,11 @@ impl NamedFile {
 
 impl Guest {
     /// Opens it as `wasi:filesystem` would, with the same checks.
-    pub(crate) async fn open_named(&mut self, whole_path: &str, is_for_writing: bool) -> Entered<NamedFile> {
+    pub(crate) async fn open_named(
+        &mut self,
+        whole_path: &str,
+        is_for_writing: bool,
+    ) -> Entered<NamedFile> {
         let (index, path) = value!(self.find_mount(whole_path));
         let (mount, folder) = self.files.mounts[index].clone();
         if is_for_writing && mount.access != Access::Write {
@@ -55,16 +62,34 @@ impl Guest {
             flags |= DescriptorFlags::WRITE;
         }
         let root = self.table.push(Descriptor::Dir(folder.clone()))?;
-        self.files.origins.insert(root.rep(), Origin { mount: index, open: None });
+        self.files.origins.insert(
+            root.rep(),
+            Origin {
+                mount: index,
+                open: None,
+            },
+        );
         let borrowed = Resource::new_borrow(root.rep());
-        let opened = self.open_path(borrowed, FollowSymlinks::Yes, &path, OpenFlags::empty(), flags).await;
+        let opened = self
+            .open_path(
+                borrowed,
+                FollowSymlinks::Yes,
+                &path,
+                OpenFlags::empty(),
+                flags,
+            )
+            .await;
         self.files.origins.remove(&root.rep());
         self.table.delete(root)?;
         let fd = match opened {
             Ok(fd) => fd,
             Err(error) => return Ok(Err(explain(whole_path, error.downcast()?))),
         };
-        let open = self.files.origins.remove(&fd.rep()).and_then(|origin| origin.open);
+        let open = self
+            .files
+            .origins
+            .remove(&fd.rep())
+            .and_then(|origin| origin.open);
         Ok(match (self.table.delete(fd)?, open) {
             (Descriptor::File(_), Some(open)) => Ok(NamedFile { open, folder, path }),
             _ => Err(explain(whole_path, ErrorCode::IsDirectory)),
@@ -75,23 +100,40 @@ impl Guest {
     fn find_mount(&mut self, path: &str) -> Result<(usize, String), Failure> {
         let mounts = self.files.mounts.iter().enumerate();
         let holders = mounts.filter_map(|(index, (mount, _))| {
-            Some((index, Path::new(path).strip_prefix(&mount.guest_path).ok()?.to_str()?))
+            Some((
+                index,
+                Path::new(path)
+                    .strip_prefix(&mount.guest_path)
+                    .ok()?
+                    .to_str()?,
+            ))
         });
         if let Some((index, rest)) = holders.min_by_key(|(_, rest)| rest.len()) {
             return Ok((index, if rest.is_empty() { "." } else { rest }.to_owned()));
         }
-        let (action, remedy) = (format!("use {path:.200}"), "--dir PATH, with a folder that holds it".to_owned());
-        let denial = self.call().permit.deny(action, "It is in none of the plugin's folders", Some(remedy));
+        let (action, remedy) = (
+            format!("use {path:.200}"),
+            "--dir PATH, with a folder that holds it".to_owned(),
+        );
+        let denial = self.call().permit.deny(
+            action,
+            "It is in none of the plugin's folders",
+            Some(remedy),
+        );
         Err(self.refuse(denial.audited_as("use a path")))
     }
 }
 
 fn explain(path: &str, code: ErrorCode) -> Failure {
     let (kind, cause) = match code {
-        ErrorCode::NoEntry | ErrorCode::NotDirectory => (ErrorKind::NotFound, "there is no such file"),
+        ErrorCode::NoEntry | ErrorCode::NotDirectory => {
+            (ErrorKind::NotFound, "there is no such file")
+        }
         ErrorCode::IsDirectory => (ErrorKind::Invalid, "it is a folder"),
         ErrorCode::NotPermitted => (ErrorKind::Denied, "that is not permitted"),
-        ErrorCode::Access | ErrorCode::ReadOnly => (ErrorKind::Denied, "the file's permissions do not allow it"),
+        ErrorCode::Access | ErrorCode::ReadOnly => {
+            (ErrorKind::Denied, "the file's permissions do not allow it")
+        }
         ErrorCode::Quota => (ErrorKind::Limit, "the limit `open-files` has been reached"),
         other => (ErrorKind::Other, other.name()),
     };

@@ -2,7 +2,9 @@
 
 use std::{io, path::Path, sync::Arc};
 
-use cap_primitives::fs::{self, FollowSymlinks, Metadata, MetadataExt as _, OpenOptions, OpenOptionsExt as _, ReadDir};
+use cap_primitives::fs::{
+    self, FollowSymlinks, Metadata, MetadataExt as _, OpenOptions, OpenOptionsExt as _, ReadDir,
+};
 use rustix::{fs::OFlags, io::Errno};
 use tokio::sync::OwnedSemaphorePermit;
 use wasmtime::component::Resource;
@@ -11,8 +13,8 @@ use wasmtime_wasi::{
     p2::{
         FsResult,
         bindings::filesystem::types::{
-            DescriptorFlags, DescriptorType, DirectoryEntry, DirectoryEntryStream, ErrorCode, HostDirectoryEntryStream,
-            OpenFlags, PathFlags,
+            DescriptorFlags, DescriptorType, DirectoryEntry, DirectoryEntryStream, ErrorCode,
+            HostDirectoryEntryStream, OpenFlags, PathFlags,
         },
     },
 };
@@ -32,27 +34,41 @@ struct Listing {
 }
 
 pub(super) fn follow(flags: PathFlags) -> FollowSymlinks {
-    if flags.contains(PathFlags::SYMLINK_FOLLOW) { FollowSymlinks::Yes } else { FollowSymlinks::No }
+    if flags.contains(PathFlags::SYMLINK_FOLLOW) {
+        FollowSymlinks::Yes
+    } else {
+        FollowSymlinks::No
+    }
 }
 
 pub(super) fn require_ordinary(entry: &Metadata) -> Result<(), Problem> {
     let is_ordinary = entry.is_file() || entry.is_dir() || entry.is_symlink();
-    is_ordinary.then_some(()).ok_or(Problem::Forbidden("It is a FIFO, a device or a socket, not a regular file"))
+    is_ordinary.then_some(()).ok_or(Problem::Forbidden(
+        "It is a FIFO, a device or a socket, not a regular file",
+    ))
 }
 
 /// What is at a path, if anything.
-pub(super) fn look(folder: &Dir, path: &str, follow: FollowSymlinks) -> io::Result<Option<Metadata>> {
+pub(super) fn look(
+    folder: &Dir,
+    path: &str,
+    follow: FollowSymlinks,
+) -> io::Result<Option<Metadata>> {
     match fs::stat(&folder.dir, Path::new(path), follow) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         found => found.map(Some),
     }
 }
 
-/// The database whose pages SQLite would copy into a file of this name. Its own builds give the file the database's
-/// permissions, which WASI has no way to ask for.
+/// The database whose pages SQLite would copy into a file of this name. Its own builds give the
+/// file the database's permissions, which WASI has no way to ask for.
 fn journalled_by(folder: &Dir, path: &str) -> Option<Metadata> {
-    let database = path.strip_suffix("-journal").or_else(|| path.strip_suffix("-wal"))?;
-    look(folder, database, FollowSymlinks::Yes).ok()?.filter(Metadata::is_file)
+    let database = path
+        .strip_suffix("-journal")
+        .or_else(|| path.strip_suffix("-wal"))?;
+    look(folder, database, FollowSymlinks::Yes)
+        .ok()?
+        .filter(Metadata::is_file)
 }
 
 impl Guest {
@@ -76,16 +92,27 @@ impl Guest {
         }
         let mut mode = OpenMode::empty();
         let writes = flags.contains(DescriptorFlags::WRITE);
-        mode.set(OpenMode::READ, flags.contains(DescriptorFlags::READ) || !writes);
-        mode.set(OpenMode::WRITE, writes || how.intersects(OpenFlags::CREATE | OpenFlags::TRUNCATE));
+        mode.set(
+            OpenMode::READ,
+            flags.contains(DescriptorFlags::READ) || !writes,
+        );
+        mode.set(
+            OpenMode::WRITE,
+            writes || how.intersects(OpenFlags::CREATE | OpenFlags::TRUNCATE),
+        );
         if mode.contains(OpenMode::WRITE) {
             self.require_writable(&fd, path)?;
             cpu::step_aside().await;
         }
         let tally = self.files.tally.clone();
-        let opened = tally.with_room(|| self.open_in(&folder, follow, path, how, mode)).await;
+        let opened = tally
+            .with_room(|| self.open_in(&folder, follow, path, how, mode))
+            .await;
         let (descriptor, open) = self.explain_file(&fd, path, opened)?;
-        let origin = Origin { mount: self.origin(&fd)?.mount, open: Some(open) };
+        let origin = Origin {
+            mount: self.origin(&fd)?.mount,
+            open: Some(open),
+        };
         let opened = self.table.push(descriptor)?;
         self.files.origins.insert(opened.rep(), origin);
         Ok(opened)
@@ -101,12 +128,18 @@ impl Guest {
     ) -> Result<(Descriptor, Arc<Open>), Problem> {
         let ledger = &self.enclosure.ledger;
         let permit = ledger.descriptor()?;
-        let change = mode.contains(OpenMode::WRITE).then(|| Change::begin(&self.files.tally)).transpose()?;
-        // Merely opening a device can act on it, so look first. `NONBLOCK` covers one that is swapped in after that.
+        let change = mode
+            .contains(OpenMode::WRITE)
+            .then(|| Change::begin(&self.files.tally))
+            .transpose()?;
+        // Merely opening a device can act on it, so look first. `NONBLOCK` covers one that is
+        // swapped in after that.
         let found = look(folder, path, follow)?;
         found.iter().try_for_each(require_ordinary)?;
         let mut options = OpenOptions::new();
-        options.read(mode.contains(OpenMode::READ)).write(mode.contains(OpenMode::WRITE));
+        options
+            .read(mode.contains(OpenMode::READ))
+            .write(mode.contains(OpenMode::WRITE));
         options.create_new(how.contains(OpenFlags::CREATE | OpenFlags::EXCLUSIVE));
         let is_new = found.is_none() && how.contains(OpenFlags::CREATE);
         if is_new {
@@ -119,7 +152,9 @@ impl Guest {
         }
         let open = || fs::open(&folder.dir, Path::new(path), &options);
         let file = match &change {
-            Some(change) if is_new => change.add_name(open, |file| Metadata::from_file(file).ok())?,
+            Some(change) if is_new => {
+                change.add_name(open, |file| Metadata::from_file(file).ok())?
+            }
             _ => open()?,
         };
         let metadata = Metadata::from_file(&file)?;
@@ -130,7 +165,10 @@ impl Guest {
         if how.contains(OpenFlags::DIRECTORY) && !metadata.is_dir() {
             return Err(Errno::NOTDIR.into());
         }
-        if let Some(change) = change.as_ref().filter(|_| how.contains(OpenFlags::TRUNCATE)) {
+        if let Some(change) = change
+            .as_ref()
+            .filter(|_| how.contains(OpenFlags::TRUNCATE))
+        {
             change.resize(&file, |_| 0, || file.set_len(0))?;
         }
         if is_new {
@@ -153,7 +191,10 @@ impl Guest {
         let folder = self.folder(fd)?;
         let _descriptor = self.explain_file(fd, ".", self.enclosure.ledger.descriptor())?;
         // Opened afresh, so that two listings of one folder do not share a position.
-        let listing = Listing { entries: fs::read_dir(&folder.dir, Path::new("."))?, _descriptor };
+        let listing = Listing {
+            entries: fs::read_dir(&folder.dir, Path::new("."))?,
+            _descriptor,
+        };
         Ok(Resource::new_own(self.table.push(listing)?.rep()))
     }
 }
@@ -163,17 +204,25 @@ impl HostDirectoryEntryStream for Guest {
         &mut self,
         listing: Resource<DirectoryEntryStream>,
     ) -> FsResult<Option<DirectoryEntry>> {
-        let listing = self.table.get_mut(&Resource::<Listing>::new_borrow(listing.rep()))?;
+        let listing = self
+            .table
+            .get_mut(&Resource::<Listing>::new_borrow(listing.rep()))?;
         // WASI cannot carry a name that is not UTF-8, and guests end a listing at its first error.
         let (entry, name) = loop {
-            let Some(entry) = listing.entries.next().transpose()? else { return Ok(None) };
+            let Some(entry) = listing.entries.next().transpose()? else {
+                return Ok(None);
+            };
             if let Ok(name) = entry.file_name().into_string() {
                 break (entry, name);
             }
         };
         let is_known = |kind: &fs::FileType| kind.is_file() || kind.is_dir() || kind.is_symlink();
         // Some file systems leave the type out of a listing.
-        let kind = entry.file_type().ok().filter(is_known).or_else(|| Some(entry.metadata().ok()?.file_type()));
+        let kind = entry
+            .file_type()
+            .ok()
+            .filter(is_known)
+            .or_else(|| Some(entry.metadata().ok()?.file_type()));
         let type_ = match kind {
             Some(kind) if kind.is_file() => DescriptorType::RegularFile,
             Some(kind) if kind.is_dir() => DescriptorType::Directory,
@@ -184,6 +233,9 @@ impl HostDirectoryEntryStream for Guest {
     }
 
     fn drop(&mut self, listing: Resource<DirectoryEntryStream>) -> wasmtime::Result<()> {
-        Ok(self.table.delete(Resource::<Listing>::new_own(listing.rep())).map(drop)?)
+        Ok(self
+            .table
+            .delete(Resource::<Listing>::new_own(listing.rep()))
+            .map(drop)?)
     }
 }

@@ -26,7 +26,10 @@ type Registry = Mutex<HashMap<FolderOwner, Weak<Owner>>>;
 
 impl FolderOwners {
     pub fn new(store: Store) -> Self {
-        Self { store, all: Arc::default() }
+        Self {
+            store,
+            all: Arc::default(),
+        }
     }
 
     pub(crate) fn get(&self, name: FolderOwner) -> Arc<Owner> {
@@ -54,7 +57,8 @@ pub(crate) struct Owner {
     pub(super) name: FolderOwner,
     pub(super) store: Store,
     registry: Arc<Registry>,
-    /// Held from looking at a file to changing it, so that no two instances are refunded for the same bytes.
+    /// Held from looking at a file to changing it, so that no two instances are refunded for the
+    /// same bytes.
     changing: Mutex<()>,
     held: Mutex<HashMap<Inode, Held>>,
     growths: Mutex<HashMap<Terms, Weak<Growth>>>,
@@ -64,7 +68,8 @@ pub(crate) struct Owner {
 #[derive(Default)]
 struct Held {
     times: usize,
-    /// A guest removed its last name, so the last close frees its bytes, which then go back to this count.
+    /// A guest removed its last name, so the last close frees its bytes, which then go back to this
+    /// count.
     orphan: Option<(Arc<Growth>, FileId)>,
 }
 
@@ -98,7 +103,11 @@ impl Owner {
             Entry::Vacant(_) => None,
         };
         if let Some((growth, id)) = orphan {
-            let freed = file.metadata().ok().filter(|file| file.nlink() == 0).map_or(0, |file| file.len());
+            let freed = file
+                .metadata()
+                .ok()
+                .filter(|file| file.nlink() == 0)
+                .map_or(0, |file| file.len());
             growth.record(Some(id), -signed(freed), 0);
         }
     }
@@ -106,21 +115,30 @@ impl Owner {
     /// Puts off the refund for a file that has lost its last name. False if no guest has it open.
     pub(super) fn refund_on_close(&self, inode: Inode, id: FileId, growth: &Arc<Growth>) -> bool {
         let mut all = self.held.lock();
-        let Some(held) = all.get_mut(&inode) else { return false };
+        let Some(held) = all.get_mut(&inode) else {
+            return false;
+        };
         held.orphan = Some((growth.clone(), id));
         true
     }
 
     /// The files that are in no folder, but still on the disk.
     pub(super) fn orphans(&self) -> HashSet<FileId> {
-        self.held.lock().values().filter_map(|held| Some(held.orphan.as_ref()?.1)).collect()
+        self.held
+            .lock()
+            .values()
+            .filter_map(|held| Some(held.orphan.as_ref()?.1))
+            .collect()
     }
 }
 
 impl Drop for Owner {
     fn drop(&mut self) {
         let mut all = self.registry.lock();
-        if all.get(&self.name).is_some_and(|known| known.strong_count() == 0) {
+        if all
+            .get(&self.name)
+            .is_some_and(|known| known.strong_count() == 0)
+        {
             all.remove(&self.name);
         }
     }

@@ -1,7 +1,9 @@
-//! Files that decide what the host runs, which no guest may change even in a folder that it may write.
+//! Files that decide what the host runs, which no guest may change even in a folder that it may
+//! write.
 //!
-//! A path can be made to lead elsewhere at any step, so each folder and link on the way to such a file is reserved
-//! too. They are told apart by their inodes, which holds for every spelling of a path and for hard links.
+//! A path can be made to lead elsewhere at any step, so each folder and link on the way to such a
+//! file is reserved too. They are told apart by their inodes, which holds for every spelling of a
+//! path and for hard links.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -24,13 +26,17 @@ use super::{
 };
 use crate::Sandbox;
 
-const REFUSAL: Problem =
-    Problem::Forbidden("It decides what the host runs, or leads to a file that does, so no plugin may change it");
+const REFUSAL: Problem = Problem::Forbidden(
+    "It decides what the host runs, or leads to a file that does, so no plugin may change it",
+);
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
 
 /// They belong to the process, and so hold for the guests of every deployment.
-static RESERVED: RwLock<Reserved> = RwLock::new(Reserved { files: BTreeSet::new(), by_step: BTreeMap::new() });
+static RESERVED: RwLock<Reserved> = RwLock::new(Reserved {
+    files: BTreeSet::new(),
+    by_step: BTreeMap::new(),
+});
 
 struct Reserved {
     files: BTreeSet<PathBuf>,
@@ -39,14 +45,21 @@ struct Reserved {
 }
 
 impl Sandbox {
-    /// Keeps every guest of this process from changing, moving, removing or making this file, from now on.
+    /// Keeps every guest of this process from changing, moving, removing or making this file, from
+    /// now on.
     pub fn reserve(file: &Path) {
-        let Ok(file) = std::path::absolute(file) else { return };
+        let Ok(file) = std::path::absolute(file) else {
+            return;
+        };
         let mut reserved = RESERVED.write();
         // Where case is ignored, only the real path is spelled as the folders are.
         for file in file.canonicalize().into_iter().chain([file]) {
             for step in steps_to(&file) {
-                reserved.by_step.entry(step).or_default().insert(file.clone());
+                reserved
+                    .by_step
+                    .entry(step)
+                    .or_default()
+                    .insert(file.clone());
             }
             reserved.files.insert(file);
         }
@@ -69,13 +82,21 @@ impl Files {
         Ok(())
     }
 
-    /// For a folder that is about to be made. `mkdir -p` must get its usual answer for one that exists.
-    pub(super) fn require_unreserved_if_absent(&self, Name(folder, path): Name<'_>) -> Result<(), Problem> {
+    /// For a folder that is about to be made. `mkdir -p` must get its usual answer for one that
+    /// exists.
+    pub(super) fn require_unreserved_if_absent(
+        &self,
+        Name(folder, path): Name<'_>,
+    ) -> Result<(), Problem> {
         require_other_name(&self.absent_steps(), folder, path)
     }
 
     /// For a file that is about to be made.
-    pub(super) fn require_unreserved_new_file(&self, folder: &Dir, path: &str) -> Result<(), Problem> {
+    pub(super) fn require_unreserved_new_file(
+        &self,
+        folder: &Dir,
+        path: &str,
+    ) -> Result<(), Problem> {
         let absent = self.absent_steps();
         // A link that leads nowhere yet would make the file under another name.
         if !absent.is_empty() && look(folder, path, FollowSymlinks::No)?.is_some() {
@@ -84,12 +105,16 @@ impl Files {
         require_other_name(&absent, folder, path)
     }
 
-    /// For a file that has been opened for writing. Looking only now leaves no time to swap it for another.
+    /// For a file that has been opened for writing. Looking only now leaves no time to swap it for
+    /// another.
     pub(super) fn require_unreserved_file(&self, opened: &Metadata) -> Result<(), Problem> {
         // Its reserved name may be outside every folder.
         if opened.nlink() > 1 {
             let files = RESERVED.read().files.clone();
-            if files.iter().any(|file| identity(file.metadata()) == Some(inode(opened))) {
+            if files
+                .iter()
+                .any(|file| identity(file.metadata()) == Some(inode(opened)))
+            {
                 return Err(REFUSAL);
             }
         }
@@ -97,20 +122,36 @@ impl Files {
     }
 
     fn absent_steps(&self) -> Vec<PathBuf> {
-        self.reserved_steps().into_iter().filter(|step| step.symlink_metadata().is_err()).collect()
+        self.reserved_steps()
+            .into_iter()
+            .filter(|step| step.symlink_metadata().is_err())
+            .collect()
     }
 
-    /// The reserved names in the writable folders. The ways are walked afresh, since the operator may change them.
+    /// The reserved names in the writable folders. The ways are walked afresh, since the operator
+    /// may change them.
     fn reserved_steps(&self) -> Vec<PathBuf> {
-        let writable = self.mounts.iter().map(|(mount, _)| mount).filter(|mount| mount.access == Access::Write);
+        let writable = self
+            .mounts
+            .iter()
+            .map(|(mount, _)| mount)
+            .filter(|mount| mount.access == Access::Write);
         let mut steps = Vec::new();
         for folder in writable.map(|mount| &mount.host_path) {
             let files: BTreeSet<PathBuf> = {
                 let reserved = RESERVED.read();
-                let within = reserved.by_step.range(folder.clone()..).take_while(|(step, _)| step.starts_with(folder));
+                let within = reserved
+                    .by_step
+                    .range(folder.clone()..)
+                    .take_while(|(step, _)| step.starts_with(folder));
                 within.flat_map(|(_, files)| files).cloned().collect()
             };
-            steps.extend(files.iter().flat_map(|file| steps_to(file)).filter(|step| step.starts_with(folder)));
+            steps.extend(
+                files
+                    .iter()
+                    .flat_map(|file| steps_to(file))
+                    .filter(|step| step.starts_with(folder)),
+            );
         }
         steps
     }
@@ -118,7 +159,9 @@ impl Files {
 
 /// What exists is compared by its inode.
 fn require_other_entry(steps: &[PathBuf], found: &Metadata) -> Result<(), Problem> {
-    let is_reserved = steps.iter().any(|step| identity(step.symlink_metadata()) == Some(inode(found)));
+    let is_reserved = steps
+        .iter()
+        .any(|step| identity(step.symlink_metadata()) == Some(inode(found)));
     if is_reserved { Err(REFUSAL) } else { Ok(()) }
 }
 
@@ -126,10 +169,17 @@ fn require_other_entry(steps: &[PathBuf], found: &Metadata) -> Result<(), Proble
 fn require_other_name(steps: &[PathBuf], folder: &Dir, path: &str) -> Result<(), Problem> {
     let path = Path::new(path);
     for step in steps {
-        if step.file_name().zip(path.file_name()).is_some_and(|(ours, theirs)| ours.eq_ignore_ascii_case(theirs)) {
+        if step
+            .file_name()
+            .zip(path.file_name())
+            .is_some_and(|(ours, theirs)| ours.eq_ignore_ascii_case(theirs))
+        {
             let parent = Path::new(".").join(path.parent().unwrap_or(Path::new("")));
             let parent = inode(&fs::stat(&folder.dir, &parent, FollowSymlinks::Yes)?);
-            if step.parent().is_some_and(|ours| identity(ours.metadata()) == Some(parent)) {
+            if step
+                .parent()
+                .is_some_and(|ours| identity(ours.metadata()) == Some(parent))
+            {
                 return Err(REFUSAL);
             }
         }
@@ -141,7 +191,8 @@ fn identity(metadata: io::Result<std::fs::Metadata>) -> Option<Inode> {
     metadata.ok().map(|found| (found.dev(), found.ino()))
 }
 
-/// Each folder, link and file that opening an absolute path goes through, in its real folder. They need not exist.
+/// Each folder, link and file that opening an absolute path goes through, in its real folder. They
+/// need not exist.
 fn steps_to(file: &Path) -> Vec<PathBuf> {
     let mut ahead: Vec<OsString> = file.iter().rev().map(Into::into).collect();
     let (mut steps, mut here, mut links) = (Vec::new(), PathBuf::new(), 0);

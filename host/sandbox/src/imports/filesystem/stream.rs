@@ -1,4 +1,5 @@
-//! Streams on files. Wasmtime's hand their work to other threads, which dropping an instance does not stop.
+//! Streams on files. Wasmtime's hand their work to other threads, which dropping an instance does
+//! not stop.
 
 use std::{
     io::{self, Write as _},
@@ -38,19 +39,37 @@ pub(super) struct Writer {
 
 impl Writer {
     pub fn new(open: Arc<Open>, tally: Arc<Tally>, position: Option<u64>) -> Self {
-        Self { open, tally, position, waiting: None, failure: None }
+        Self {
+            open,
+            tally,
+            position,
+            waiting: None,
+            failure: None,
+        }
     }
 
     pub fn put(&mut self, bytes: &[u8]) -> Result<(), Problem> {
         if bytes.is_empty() {
             return Ok(());
         }
-        let (file, length, change) = (&*self.open.file, bytes.len() as u64, Change::begin(&self.tally)?);
+        let (file, length, change) = (
+            &*self.open.file,
+            bytes.len() as u64,
+            Change::begin(&self.tally)?,
+        );
         let Some(position) = &mut self.position else {
-            return change.resize(file, |before| before.saturating_add(length), || append(file, bytes));
+            return change.resize(
+                file,
+                |before| before.saturating_add(length),
+                || append(file, bytes),
+            );
         };
         let end = position.saturating_add(length);
-        change.resize(file, |before| before.max(end), || file.write_all_at(bytes, *position))?;
+        change.resize(
+            file,
+            |before| before.max(end),
+            || file.write_all_at(bytes, *position),
+        )?;
         *position = end;
         Ok(())
     }
@@ -58,7 +77,9 @@ impl Writer {
     fn put_or_wait(&mut self, bytes: Bytes) {
         match self.put(&bytes) {
             Ok(()) => {}
-            Err(Problem::Unreserved(need)) => self.waiting = Some((bytes, self.tally.make_room(need))),
+            Err(Problem::Unreserved(need)) => {
+                self.waiting = Some((bytes, self.tally.make_room(need)))
+            }
             Err(problem) => self.failure = Some(problem),
         }
     }
@@ -76,7 +97,9 @@ impl Writer {
     }
 
     fn take_failure(&mut self) -> StreamResult<()> {
-        let Some(problem) = self.failure.take() else { return Ok(()) };
+        let Some(problem) = self.failure.take() else {
+            return Ok(());
+        };
         Err(match problem {
             Problem::Io(error) => StreamError::LastOperationFailed(error.into()),
             Problem::Limit(reached) => {
@@ -102,7 +125,13 @@ fn append(mut file: &std::fs::File, bytes: &[u8]) -> io::Result<()> {
 #[wasmtime_wasi::async_trait]
 impl OutputStream for Writer {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
-        if bytes.len() > if self.waiting.is_some() { 0 } else { MAX_CHUNK_BYTES } {
+        if bytes.len()
+            > if self.waiting.is_some() {
+                0
+            } else {
+                MAX_CHUNK_BYTES
+            }
+        {
             return Err(StreamError::trap("it wrote more than `check-write` allows"));
         }
         self.put_or_wait(bytes);
@@ -116,7 +145,11 @@ impl OutputStream for Writer {
     fn check_write(&mut self) -> StreamResult<usize> {
         self.finish().now_or_never();
         self.take_failure()?;
-        Ok(if self.waiting.is_some() { 0 } else { MAX_CHUNK_BYTES })
+        Ok(if self.waiting.is_some() {
+            0
+        } else {
+            MAX_CHUNK_BYTES
+        })
     }
 
     async fn cancel(&mut self) {

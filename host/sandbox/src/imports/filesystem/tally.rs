@@ -38,9 +38,16 @@ impl Tally {
 
     /// Begins at once, whether or not the future is polled.
     pub fn make_room(&self, need: Need) -> BoxFuture<'static, Result<Room, Problem>> {
-        let (making, limit) = (self.growth.as_ref().map(|growth| growth.make_room(need)), self.limit);
+        let (making, limit) = (
+            self.growth.as_ref().map(|growth| growth.make_room(need)),
+            self.limit,
+        );
         let made = async move {
-            match making.ok_or(Errno::ROFS)?.await.unwrap_or(Err(Error::Closed)) {
+            match making
+                .ok_or(Errno::ROFS)?
+                .await
+                .unwrap_or(Err(Error::Closed))
+            {
                 Ok(room) => room.ok_or(Problem::Limit(limit)),
                 Err(Error::Full) => Err(Errno::NOSPC.into()),
                 Err(error) => {

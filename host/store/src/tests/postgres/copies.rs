@@ -5,27 +5,61 @@ use super::*;
 const ODD: &str = "a\0b\u{1}\u{2}\u{1}\u{3}é";
 
 async fn empty(is_shared: bool) -> (Store, TempDir) {
-    let (database, bucket) = is_shared.then(|| (Postgres::shared().database(), S3::shared().place())).unzip();
+    let (database, bucket) = is_shared
+        .then(|| (Postgres::shared().database(), S3::shared().place()))
+        .unzip();
     let dir = TempDir::new().unwrap();
-    (Store::connect(&site::location(&dir, database.as_deref(), bucket.as_deref())).await.unwrap(), dir)
+    (
+        Store::connect(&site::location(
+            &dir,
+            database.as_deref(),
+            bucket.as_deref(),
+        ))
+        .await
+        .unwrap(),
+        dir,
+    )
 }
 
 #[tokio::test]
 async fn a_store_survives_a_copy_to_postgresql_and_back_and_carries_on_numbering() {
     let site = Site::at(None, None, ROOMY).await;
-    let scope = site.store.caller_scope("local", "test", ODD, ROOMY).await.unwrap();
-    scope.subscribe(&agent(ODD), ODD, Presence::Durable).await.unwrap();
+    let scope = site
+        .store
+        .caller_scope("local", "test", ODD, ROOMY)
+        .await
+        .unwrap();
+    scope
+        .subscribe(&agent(ODD), ODD, Presence::Durable)
+        .await
+        .unwrap();
     let mut transaction = scope.begin();
     let blob = add(&mut transaction, b"attached").await.unwrap();
-    transaction.push(NewEvent { blobs: vec![blob.id.clone()], ..event(ODD) }).await.unwrap();
+    transaction
+        .push(NewEvent {
+            blobs: vec![blob.id.clone()],
+            ..event(ODD)
+        })
+        .await
+        .unwrap();
     transaction.set(ODD, ODD, ODD.into()).unwrap();
-    [ODD, "gone"].into_iter().try_for_each(|name| transaction.put_job(timer(name, Due::At(1)))).unwrap();
+    [ODD, "gone"]
+        .into_iter()
+        .try_for_each(|name| transaction.put_job(timer(name, Due::At(1))))
+        .unwrap();
     transaction.commit().await.unwrap();
     let newest = scope.all_jobs(JobKind::Timer).await.unwrap()[1].id;
     transaction.cancel_job(JobKind::Timer, "gone").unwrap();
     transaction.commit().await.unwrap();
-    let key = |name: &str| RecordKey { tenant: "local".into(), kind: "note".into(), name: name.into() };
-    site.store.write_records(0, vec![(key(ODD), Some(ODD.into()))], Vec::new()).await.unwrap();
+    let key = |name: &str| RecordKey {
+        tenant: "local".into(),
+        kind: "note".into(),
+        name: name.into(),
+    };
+    site.store
+        .write_records(0, vec![(key(ODD), Some(ODD.into()))], Vec::new())
+        .await
+        .unwrap();
 
     let (shared, back) = (empty(true).await, empty(false).await);
     let copied = site.store.copy_to(&shared.0).await.unwrap();
@@ -33,11 +67,32 @@ async fn a_store_survives_a_copy_to_postgresql_and_back_and_carries_on_numbering
     assert_eq!(shared.0.copy_to(&back.0).await.unwrap(), copied);
     for (store, _dir) in [shared, back] {
         assert_eq!(store.callers("local", "test").await.unwrap(), [ODD]);
-        assert_eq!(store.records_since(0).await.unwrap(), site.store.records_since(0).await.unwrap());
-        let copy = store.caller_scope("local", "test", ODD, ROOMY).await.unwrap();
-        assert_eq!(copy.begin().get(ODD, ODD).await.unwrap().unwrap(), ODD.as_bytes());
-        assert_eq!(copy.pending(&agent(ODD), 0, 9).await.unwrap(), scope.pending(&agent(ODD), 0, 9).await.unwrap());
-        assert_eq!(copy.blob(&blob.id).await.unwrap().unwrap().read(99).await.unwrap(), b"attached");
+        assert_eq!(
+            store.records_since(0).await.unwrap(),
+            site.store.records_since(0).await.unwrap()
+        );
+        let copy = store
+            .caller_scope("local", "test", ODD, ROOMY)
+            .await
+            .unwrap();
+        assert_eq!(
+            copy.begin().get(ODD, ODD).await.unwrap().unwrap(),
+            ODD.as_bytes()
+        );
+        assert_eq!(
+            copy.pending(&agent(ODD), 0, 9).await.unwrap(),
+            scope.pending(&agent(ODD), 0, 9).await.unwrap()
+        );
+        assert_eq!(
+            copy.blob(&blob.id)
+                .await
+                .unwrap()
+                .unwrap()
+                .read(99)
+                .await
+                .unwrap(),
+            b"attached"
+        );
 
         let (mut transaction, changes) = (copy.begin(), copy.changes());
         transaction.put_job(timer("new", Due::At(2))).unwrap();
@@ -45,9 +100,21 @@ async fn a_store_survives_a_copy_to_postgresql_and_back_and_carries_on_numbering
         let jobs = copy.all_jobs(JobKind::Timer).await.unwrap();
         assert!(jobs[0].name == ODD && jobs[1].id > newest && changes.has_changed().unwrap());
         store.scope("local", "new", ROOMY).await.unwrap();
-        copy.subscribe(&agent("new"), "{}", Presence::Durable).await.unwrap();
-        store.write_records(1, vec![(key("new"), Some(String::new()))], Vec::new()).await.unwrap();
-        assert!(site.store.copy_to(&store).await.unwrap_err().to_string().contains("not empty"));
+        copy.subscribe(&agent("new"), "{}", Presence::Durable)
+            .await
+            .unwrap();
+        store
+            .write_records(1, vec![(key("new"), Some(String::new()))], Vec::new())
+            .await
+            .unwrap();
+        assert!(
+            site.store
+                .copy_to(&store)
+                .await
+                .unwrap_err()
+                .to_string()
+                .contains("not empty")
+        );
     }
 }
 
@@ -59,7 +126,14 @@ async fn a_damaged_blob_fails_the_copy_which_can_then_be_run_again() {
     transaction.commit().await.unwrap();
     for (target, _dir) in [empty(true).await, empty(false).await] {
         site.overwrite_blob(&blob.id, b"wrong").await;
-        assert!(site.store.copy_to(&target).await.unwrap_err().to_string().contains("damaged"));
+        assert!(
+            site.store
+                .copy_to(&target)
+                .await
+                .unwrap_err()
+                .to_string()
+                .contains("damaged")
+        );
         site.overwrite_blob(&blob.id, b"whole").await;
         assert_eq!(site.store.copy_to(&target).await.unwrap().blobs, 1);
     }
@@ -81,9 +155,14 @@ async fn a_copy_of_a_store_in_use_is_of_one_state() {
                 step(number).await;
             }
         };
-        tokio::join!(site.store.copy_to(&target), writing).0.unwrap();
+        tokio::join!(site.store.copy_to(&target), writing)
+            .0
+            .unwrap();
         let copy = target.scope("local", "test", ROOMY).await.unwrap();
-        assert_eq!(get(&copy, "count").await.unwrap(), [copy.recent(999).await.unwrap().len() as u8]);
+        assert_eq!(
+            get(&copy, "count").await.unwrap(),
+            [copy.recent(999).await.unwrap().len() as u8]
+        );
 
         assert!(!target.is_in_use().await.unwrap());
         let (other, _) = site.another_host().await;

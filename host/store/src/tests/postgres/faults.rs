@@ -9,25 +9,47 @@ use crate::database::Backend;
 
 #[tokio::test]
 async fn five_hosts_migrate_one_new_database_at_once_and_count_exactly() {
-    let (dir, database, bucket) = (TempDir::new().unwrap(), Postgres::shared().database(), S3::shared().place());
+    let (dir, database, bucket) = (
+        TempDir::new().unwrap(),
+        Postgres::shared().database(),
+        S3::shared().place(),
+    );
     let location = site::location(&dir, Some(&database), Some(&bucket));
     let host = async |_| {
-        let scope = Store::connect(&location).await.unwrap().scope("local", "test", ROOMY).await.unwrap();
+        let scope = Store::connect(&location)
+            .await
+            .unwrap()
+            .scope("local", "test", ROOMY)
+            .await
+            .unwrap();
         for _ in 0..10 {
-            tokio::join!(increment(&scope), increment(&scope), async { push(&scope, 2, "news").await.unwrap() });
+            tokio::join!(increment(&scope), increment(&scope), async {
+                push(&scope, 2, "news").await.unwrap()
+            });
         }
         scope
     };
     let scope = join_all((0..5).map(host)).await.remove(0);
     assert_eq!(get(&scope, "count").await.unwrap(), 100u32.to_le_bytes());
-    assert!(scope.events_after(0, 1000).await.unwrap().iter().map(|event| event.seq).eq(1..=100));
+    assert!(
+        scope
+            .events_after(0, 1000)
+            .await
+            .unwrap()
+            .iter()
+            .map(|event| event.seq)
+            .eq(1..=100)
+    );
 }
 
 #[tokio::test]
 async fn a_host_that_freezes_in_a_commit_holds_up_only_that_scope_and_not_for_long() {
     let site = Site::new(ROOMY).await;
     let (store, frozen) = site.another_host().await;
-    let ((entered, has_entered), (thaw, thawed)) = (tokio::sync::oneshot::channel(), std::sync::mpsc::channel::<()>());
+    let ((entered, has_entered), (thaw, thawed)) = (
+        tokio::sync::oneshot::channel(),
+        std::sync::mpsc::channel::<()>(),
+    );
     let commit = frozen.write(move |batch, scope| {
         batch.keep(scope, "lost", vec![1])?;
         batch.kept(scope, "lost")?;
@@ -42,14 +64,23 @@ async fn a_host_that_freezes_in_a_commit_holds_up_only_that_scope_and_not_for_lo
     let others = async {
         has_entered.await.unwrap();
         for host in [&site.store, &store] {
-            push(&host.scope("local", "other", ROOMY).await.unwrap(), 1, "news").await.unwrap();
+            push(
+                &host.scope("local", "other", ROOMY).await.unwrap(),
+                1,
+                "news",
+            )
+            .await
+            .unwrap();
         }
         thaw.send(()).unwrap();
         set(&site.scope, "key", b"value").await.unwrap();
         thaw.send(()).unwrap();
     };
     let (committed, ()) = tokio::join!(commit, others);
-    assert!(matches!(committed, Err(Error::Unreachable(_))), "{committed:?}");
+    assert!(
+        matches!(committed, Err(Error::Unreachable(_))),
+        "{committed:?}"
+    );
     assert_eq!(frozen.kept("lost").await.unwrap(), None);
     set(&frozen, "key", b"again").await.unwrap();
 }
@@ -63,11 +94,30 @@ async fn a_commit_with_no_answer_is_uncertain_and_keeps_its_blobs_but_not_its_le
     relay.lose_commit_after(b"INSERT 0 1");
     assert!(matches!(transaction.commit().await, Err(Error::Uncertain)));
     site.store.0.blobs.close().await;
-    assert_eq!(site.scope.blob(&blob.id).await.unwrap().unwrap().read(99).await.unwrap(), b"wanted");
+    assert_eq!(
+        site.scope
+            .blob(&blob.id)
+            .await
+            .unwrap()
+            .unwrap()
+            .read(99)
+            .await
+            .unwrap(),
+        b"wanted"
+    );
 
     relay.lose_commit_after(b"DELETE 0");
-    assert!(matches!(site.scope.acquire("work", Take::IfFree).await, Err(Error::Uncertain)));
-    assert!(site.scope.acquire("work", Take::IfFree).await.unwrap().is_some());
+    assert!(matches!(
+        site.scope.acquire("work", Take::IfFree).await,
+        Err(Error::Uncertain)
+    ));
+    assert!(
+        site.scope
+            .acquire("work", Take::IfFree)
+            .await
+            .unwrap()
+            .is_some()
+    );
 }
 
 #[tokio::test]
@@ -75,19 +125,40 @@ async fn after_the_server_restarts_nothing_is_lost_and_queued_writes_and_hints_r
     let server = Postgres::start();
     let site = Site::at(Some(server.database()), Some(S3::shared().place()), ROOMY).await;
     let (_store, other) = site.another_host().await;
-    site.scope.subscribe(&agent("a"), "{}", Presence::Durable).await.unwrap();
+    site.scope
+        .subscribe(&agent("a"), "{}", Presence::Durable)
+        .await
+        .unwrap();
     push(&site.scope, 2, "news").await.unwrap();
     server.stop();
     site.scope.settle(&agent("a"), 1, Outcome::Delivered);
-    for error in [set(&site.scope, "key", b"no").await.unwrap_err(), other.kept("name").await.unwrap_err()] {
-        assert!(matches!(&error, Error::Unreachable(why) if !why.contains(Postgres::PASSWORD)), "{error}");
+    for error in [
+        set(&site.scope, "key", b"no").await.unwrap_err(),
+        other.kept("name").await.unwrap_err(),
+    ] {
+        assert!(
+            matches!(&error, Error::Unreachable(why) if !why.contains(Postgres::PASSWORD)),
+            "{error}"
+        );
     }
     let mut changes = other.changes();
     server.resume();
-    until(async || other.pending(&agent("a"), 0, 9).await.is_ok_and(|events| events.len() == 1)).await;
-    tokio::time::timeout(DEADLINE, changes.changed()).await.unwrap().unwrap();
+    until(async || {
+        other
+            .pending(&agent("a"), 0, 9)
+            .await
+            .is_ok_and(|events| events.len() == 1)
+    })
+    .await;
+    tokio::time::timeout(DEADLINE, changes.changed())
+        .await
+        .unwrap()
+        .unwrap();
     push(&site.scope, 1, "news").await.unwrap();
-    tokio::time::timeout(DEADLINE, changes.changed()).await.unwrap().unwrap();
+    tokio::time::timeout(DEADLINE, changes.changed())
+        .await
+        .unwrap()
+        .unwrap();
     assert_eq!(get(&other, "key").await, None);
 }
 
@@ -95,11 +166,14 @@ async fn after_the_server_restarts_nothing_is_lost_and_queued_writes_and_hints_r
 async fn polling_finds_a_change_that_was_never_told_even_if_later_ones_committed_first() {
     let site = Site::new(ROOMY).await;
     let (store, mute) = site.another_host().await;
-    let Backend::Postgres(server) = &store.0.database.host.backend else { panic!("it is on PostgreSQL") };
+    let Backend::Postgres(server) = &store.0.database.host.backend else {
+        panic!("it is on PostgreSQL")
+    };
     server.hints.stop();
     let held = site.store.scope("local", "quick", ROOMY).await.unwrap();
     let (mut slow, mut quick) = (site.scope.changes(), held.changes());
-    let ((entered, has_entered), (go_on, may_go_on)) = (tokio::sync::oneshot::channel(), std::sync::mpsc::channel());
+    let ((entered, has_entered), (go_on, may_go_on)) =
+        (tokio::sync::oneshot::channel(), std::sync::mpsc::channel());
     let first = mute.write(move |batch, scope| {
         batch.announce(scope);
         batch.exact_now()?;
@@ -111,25 +185,51 @@ async fn polling_finds_a_change_that_was_never_told_even_if_later_ones_committed
     });
     let second = async {
         has_entered.await.unwrap();
-        push(&store.scope("local", "quick", ROOMY).await.unwrap(), 1, "news").await.unwrap();
-        tokio::time::timeout(DEADLINE, quick.changed()).await.unwrap().unwrap();
+        push(
+            &store.scope("local", "quick", ROOMY).await.unwrap(),
+            1,
+            "news",
+        )
+        .await
+        .unwrap();
+        tokio::time::timeout(DEADLINE, quick.changed())
+            .await
+            .unwrap()
+            .unwrap();
         go_on.send(()).unwrap();
     };
     tokio::join!(first, second).0.unwrap();
-    tokio::time::timeout(DEADLINE, slow.changed()).await.unwrap().unwrap();
+    tokio::time::timeout(DEADLINE, slow.changed())
+        .await
+        .unwrap()
+        .unwrap();
 }
 
 #[tokio::test]
 async fn a_newer_schema_is_refused_even_by_a_running_host() {
     let site = Site::new(ROOMY).await;
-    Postgres::shared().psql(site.database.as_ref().unwrap(), "UPDATE migrations SET done = 99");
-    assert!(matches!(set(&site.scope, "key", b"value").await, Err(Error::NewerVersion { found: 99, .. })));
-    assert!(matches!(Store::connect(&site.location()).await, Err(Error::NewerVersion { found: 99, .. })));
+    Postgres::shared().psql(
+        site.database.as_ref().unwrap(),
+        "UPDATE migrations SET done = 99",
+    );
+    assert!(matches!(
+        set(&site.scope, "key", b"value").await,
+        Err(Error::NewerVersion { found: 99, .. })
+    ));
+    assert!(matches!(
+        Store::connect(&site.location()).await,
+        Err(Error::NewerVersion { found: 99, .. })
+    ));
 }
 
 #[tokio::test]
 async fn a_commit_takes_three_round_trips_however_many_keys_it_read_and_wrote() {
-    let site = Site::at(Some(Postgres::shared().database() + "?pool_size=1"), Some(S3::shared().place()), ROOMY).await;
+    let site = Site::at(
+        Some(Postgres::shared().database() + "?pool_size=1"),
+        Some(S3::shared().place()),
+        ROOMY,
+    )
+    .await;
     let trips = async || {
         let count = |batch: &crate::database::Batch, _| match &batch.link {
             crate::database::Link::Postgres(session) => Ok(session.borrow().round_trips),
@@ -149,5 +249,11 @@ async fn a_commit_takes_three_round_trips_however_many_keys_it_read_and_wrote() 
         trips().await - before - 1
     };
     // The first sweep may borrow the connection during one of them.
-    assert_eq!([commit(1).await.min(commit(1).await), commit(200).await.min(commit(200).await)], [3, 3]);
+    assert_eq!(
+        [
+            commit(1).await.min(commit(1).await),
+            commit(200).await.min(commit(200).await)
+        ],
+        [3, 3]
+    );
 }

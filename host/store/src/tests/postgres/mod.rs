@@ -1,5 +1,9 @@
-//! The tests of SQLite over again, with `Site` on PostgreSQL and S3, and those of what only they have.
-#![expect(clippy::duplicate_mod, reason = "one suite runs against both back ends")]
+//! The tests of SQLite over again, with `Site` on PostgreSQL and S3, and those of what only they
+//! have.
+#![expect(
+    clippy::duplicate_mod,
+    reason = "one suite runs against both back ends"
+)]
 
 #[path = "../audit.rs"]
 mod audit;

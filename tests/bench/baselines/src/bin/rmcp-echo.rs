@@ -1,4 +1,5 @@
-//! The echo tool on the official Rust SDK: on stdio, or with `--http` on a free port, whose URL it prints.
+//! The echo tool on the official Rust SDK: on stdio, or with `--http` on a free port, whose URL it
+//! prints.
 
 use std::sync::Arc;
 
@@ -39,8 +40,11 @@ async fn main() -> anyhow::Result<()> {
 
     let mut config = StreamableHttpServerConfig::default();
     (config.legacy_session_mode, config.json_response) = (false, true);
-    let service =
-        StreamableHttpService::new(move || Ok(echo.clone()), Arc::new(NeverSessionManager::default()), config);
+    let service = StreamableHttpService::new(
+        move || Ok(echo.clone()),
+        Arc::new(NeverSessionManager::default()),
+        config,
+    );
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     println!("http://{}/mcp", listener.local_addr()?);
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));

@@ -1,7 +1,7 @@
 //! Sends each WebSocket message back unread, on a free port, whose URL it prints.
 //!
-//! tokio-tungstenite's examples write an echo in two ways. One flushes when nothing more has arrived. The other, here
-//! with `--flush-each`, flushes every message.
+//! tokio-tungstenite's examples write an echo in two ways. One flushes when nothing more has
+//! arrived. The other, here with `--flush-each`, flushes every message.
 
 use std::future::ready;
 

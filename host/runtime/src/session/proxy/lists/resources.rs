@@ -1,7 +1,7 @@
 //! A server's resources and templates, checked against what was approved.
 //!
-//! MCP does not say which resources a server declares and which it makes from data. Those on the first page of its
-//! first list count as declared, unless they fit one of its templates.
+//! MCP does not say which resources a server declares and which it makes from data. Those on the
+//! first page of its first list count as declared, unless they fit one of its templates.
 
 use std::sync::Arc;
 
@@ -25,8 +25,12 @@ use crate::{
 const MOST_DECLARED: usize = 256;
 
 impl Server {
-    async fn read_templates(self: &Arc<Self>, deployment: &Deployment) -> Result<Vec<Object>, RpcError> {
-        self.read_list(deployment, "resourceTemplates", "resources/templates/list").await
+    async fn read_templates(
+        self: &Arc<Self>,
+        deployment: &Deployment,
+    ) -> Result<Vec<Object>, RpcError> {
+        self.read_list(deployment, "resourceTemplates", "resources/templates/list")
+            .await
     }
 
     /// Pins the declared resources of this page, if it is the first that the server has given.
@@ -35,11 +39,23 @@ impl Server {
             return;
         }
         let templates = self.read_templates(deployment).await.unwrap_or_default();
-        let uris = templates.iter().filter_map(|listing| listing.get("uriTemplate")?.as_str());
-        let templates: Vec<_> = uris.filter_map(|uri| UriTemplate::parse(uri).ok()).collect();
-        let is_declared = |term: &Term| templates.iter().all(|template| template.matches(&term.name).is_none());
-        let declared: Vec<_> =
-            page.iter().filter_map(Term::of_listed_resource).filter(is_declared).take(MOST_DECLARED).collect();
+        let uris = templates
+            .iter()
+            .filter_map(|listing| listing.get("uriTemplate")?.as_str());
+        let templates: Vec<_> = uris
+            .filter_map(|uri| UriTemplate::parse(uri).ok())
+            .collect();
+        let is_declared = |term: &Term| {
+            templates
+                .iter()
+                .all(|template| template.matches(&term.name).is_none())
+        };
+        let declared: Vec<_> = page
+            .iter()
+            .filter_map(Term::of_listed_resource)
+            .filter(is_declared)
+            .take(MOST_DECLARED)
+            .collect();
         deployment.pin_resources(&self.release, &declared).await;
     }
 }
@@ -58,11 +74,17 @@ impl Request {
         let is_first = !has_cursor(&params);
         let mut result = self.pass(method, params, inquiry).await?;
         let (deployment, server) = (&self.session.deployment, self.session.ready_server().await?);
-        let mut page = if result.contains_key("resources") { read_listings(&result, "resources")? } else { Vec::new() };
+        let mut page = if result.contains_key("resources") {
+            read_listings(&result, "resources")?
+        } else {
+            Vec::new()
+        };
         if is_first && !result.contains_key("inputRequests") {
             server.pin_declared(deployment, &page).await;
         }
-        let verdicts = deployment.vet_resources(&server.release, &page, is_first).await;
+        let verdicts = deployment
+            .vet_resources(&server.release, &page, is_first)
+            .await;
         for (listing, passes) in page.iter_mut().zip(verdicts) {
             // It may be data after all, which must stay within reach.
             if !passes {
@@ -71,7 +93,10 @@ impl Request {
             }
         }
         page.extend(self.own_listing(List::Resources).filter(|_| is_first));
-        let page: Vec<_> = page.into_iter().map(|listing| self.edge.listing(listing)).collect();
+        let page: Vec<_> = page
+            .into_iter()
+            .map(|listing| self.edge.listing(listing))
+            .collect();
         set_member(&mut result, "resources", page);
         raw(result)
     }
@@ -85,9 +110,17 @@ impl Request {
         let server = self.session.ready_server().await?;
         let templates = server.read_templates(&self.session.deployment).await?;
         drop(in_order);
-        let approved = self.session.deployment.vet_templates(&server.release, &templates).await;
-        let listings = approved.into_iter().chain(self.own_listing(List::Templates));
-        raw(json!({"resourceTemplates": listings.map(|listing| self.edge.listing(listing)).collect::<Vec<_>>()}))
+        let approved = self
+            .session
+            .deployment
+            .vet_templates(&server.release, &templates)
+            .await;
+        let listings = approved
+            .into_iter()
+            .chain(self.own_listing(List::Templates));
+        raw(
+            json!({"resourceTemplates": listings.map(|listing| self.edge.listing(listing)).collect::<Vec<_>>()}),
+        )
     }
 
     /// What the host itself adds to a list.
