@@ -1,18 +1,25 @@
-//! What `run` and `serve` print once they are listening.
+//! What `run` and `dev` print once they are listening.
 
-use std::io::{self, Write as _};
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+use vivarium_policy::Name;
 use vivarium_runtime::Deployment;
+use vivarium_server::{
+    Address,
+    standalone::{WebhookUrl, server_id},
+};
 
-use crate::{formats::is_plain, host::Address, show, webhooks::Webhooks};
+use crate::show::{self, print_line};
+
+type Webhooks = BTreeMap<Name, WebhookUrl>;
 
 pub fn json(address: &Address, webhooks: &Webhooks) {
     let mut line = json!(address);
     if !webhooks.is_empty() {
         line["webhooks"] = json!(webhooks);
     }
-    print(&line.to_string());
+    print_line(&line.to_string());
 }
 
 /// `on_stdio` is the entry for a client that can only start a host of its own.
@@ -22,7 +29,8 @@ pub fn text(
     webhooks: &Webhooks,
     on_stdio: Option<&Value>,
 ) {
-    let (name, offer) = (&deployment.name, deployment.offer());
+    let name = &deployment.name;
+    let offer = deployment.offer();
     let feature_sets: Vec<_> = offer.feature_sets().map(|(name, _)| name).collect();
     let Address {
         ws,
@@ -38,7 +46,12 @@ pub fn text(
         "Serving {name}\n\n{uri}  WebSocket  {ws}\n  HTTP       {http}\n  Token      {}\n",
         token.as_deref().unwrap_or("none")
     );
-    out += &webhooks.lines();
+    for WebhookUrl { url, token } in webhooks.values() {
+        match token {
+            Some(token) => out += &format!("  Webhook    {url}?token={token}\n"),
+            None => out += &format!("  Webhook    {url}\n"),
+        }
+    }
 
     let id = server_id(name);
     let mut claude = ["claude", "mcp", "add", "--transport", "http", &id, http]
@@ -48,7 +61,7 @@ pub fn text(
     let mut code = json!({"type": "http", "url": http});
     let mut agent = json!({"id": id, "url": ws, "enabledFeatureSets": feature_sets});
     if let Some(token) = token {
-        // Last, because it takes every word after it.
+        // `--header` goes last, because it takes every word after it.
         claude.extend(["--header".into(), format!("Authorization: Bearer {token}")]);
         cursor["headers"] = json!({"Authorization": format!("Bearer {token}")});
         code["headers"] = cursor["headers"].clone();
@@ -83,23 +96,5 @@ pub fn text(
         "An MCPL agent, which must list the feature sets that it wants:",
         line(agent),
     );
-    print(&out);
-}
-
-/// Claude Code takes no dot in a server's name, and would read a leading dash as a flag.
-pub fn server_id(name: &str) -> String {
-    name.char_indices()
-        .map(|(at, c)| {
-            if is_plain(c) && (at, c) != (0, '-') {
-                c
-            } else {
-                '_'
-            }
-        })
-        .collect()
-}
-
-/// The host goes on serving if nobody reads this.
-pub fn print(text: &str) {
-    writeln!(io::stdout(), "{text}").ok();
+    print_line(&out);
 }

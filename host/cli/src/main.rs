@@ -1,386 +1,181 @@
 //! The `vivarium` binary: arguments and printing only.
+//!
+//! Each command has a module in the folder of those who use it: `using` servers, `authoring`
+//! plugins, or `hosting` tenants. `flags` has the groups of flags that several commands share.
 
-mod added;
-mod admin;
-mod approve;
-mod arguments;
-mod backup;
+mod authoring;
 mod banner;
-mod build;
-mod call;
-mod completions;
-mod config;
-mod dev;
-mod exposure;
+mod command;
 mod flags;
-mod formats;
-mod harness;
 mod help;
-mod host;
-mod imports;
-mod infer;
-mod inspect;
-mod launch;
+mod hosting;
 mod logging;
-mod machine;
-mod meter;
-mod method;
-mod new;
-mod observing;
-mod otlp;
-mod reach;
-mod registry;
-mod reload;
-mod relocate;
-mod run;
-mod serve;
-mod setup;
+mod progress;
 mod show;
-mod signals;
-mod source;
-mod storage;
-mod target;
-mod watch;
-mod webhooks;
-mod wit;
-mod wrap;
+mod using;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Result, anyhow};
-use clap::{CommandFactory as _, FromArgMatches as _, Parser, Subcommand};
+use clap::{CommandFactory as _, FromArgMatches as _};
+use tokio::runtime::Builder;
 use vivarium_protocol::Printable;
-use vivarium_sandbox::{WORKER_COMMAND, WorkerOptions, compile_worker};
+use vivarium_sandbox::{WorkerOptions, compile_worker};
+use vivarium_server::with_tracing;
 
-use crate::logging::{Format, Log};
-
-/// Runs MCP servers as sandboxed WebAssembly components, and makes them live
-#[derive(Parser)]
-#[command(name = "vivarium", version)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Serve one plugin, on stdio or over WebSocket and HTTP
-    Run(run::Args),
-    /// Host many tenants, with an admin API and a console
-    Serve(serve::Args),
-    /// Make a plugin project in Rust, Python, TypeScript or C
-    New(new::Args),
-    /// Build a plugin from its project folder
-    Build(build::Args),
-    /// Turn a Node MCP server, from npm or a folder, into a plugin
-    Wrap(wrap::Args),
-    /// Serve a project, and swap in a new build at each save
-    Dev(dev::Args),
-    /// Run a plugin for its tests, which drive it with lines of JSON
-    Harness(harness::Args),
-    /// Call a tool or an MCPL method, and print its result
-    Call(call::Args),
-    /// Print events and channel messages as they arrive
-    Watch(watch::Args),
-    /// Show what a plugin offers and what it needs
-    Inspect(inspect::Args),
-    /// Print the WIT that plugins implement
-    Wit,
-    /// Show what a plugin has changed, and approve that
-    Approve(approve::Args),
-    /// Add a plugin to Claude Code, Claude Desktop, Cursor or VS Code
-    Add(added::add::Args),
-    /// List the plugins that have been added to clients
-    List(added::list::Args),
-    /// Take an added plugin out of its clients, and delete its secrets
-    Remove(added::remove::Args),
-    /// Make and delete tenants, and set what they may have
-    Tenant(admin::tenant::Args),
-    /// Make, rotate and revoke tokens
-    Token(admin::token::Args),
-    /// Deploy a plugin for a tenant, upgrade it, or change its policy
-    Deploy(admin::deploy::Args),
-    /// List, show, approve, roll back and delete deployments
-    Deployment(admin::deployment::Args),
-    /// Set and delete a deployment's secrets, and rotate the key
-    Secret(admin::secret::Args),
-    /// List a deployment's webhooks, and rotate or revoke their tokens
-    Webhook(admin::webhook::Args),
-    /// Choose the allowed registries and signers, and block a plugin
-    Rules(admin::rules::Args),
-    /// Write all of a host's data to one file, while it runs
-    Backup(backup::BackupArgs),
-    /// Fill an empty data folder or database from a backup
-    Restore(backup::RestoreArgs),
-    /// Publish a plugin file to an OCI registry
-    Push(registry::PushArgs),
-    /// Save a plugin from an OCI registry as a file
-    Pull(registry::PullArgs),
-    /// Print what a deployment has logged
-    Logs(admin::logs::Args),
-    /// Print who changed or called what, and what was granted or denied
-    Audit(admin::audit::Args),
-    /// Show or export what tenants have used
-    Usage(admin::usage::Args),
-    /// Copy a stopped host's data folder to PostgreSQL and S3
-    Move(relocate::Args),
-    /// Print a script that completes commands and flags
-    Completions(completions::Args),
-    /// Print every route that `serve` answers
-    #[command(hide = true)]
-    Routes,
-    /// Print every command and flag
-    #[command(hide = true)]
-    Flags,
-    #[command(name = WORKER_COMMAND, hide = true)]
-    CompileWorker {
-        memory: u64,
-        cpu_seconds: u64,
-        #[arg(long)]
-        compact: bool,
-        #[arg(long)]
-        lines: bool,
-    },
-}
-
-/// A client waits for `run` each time that it starts, and building every other command takes a
-/// tenth of that time.
-#[derive(Parser)]
-enum RunAlone {
-    Run(run::Args),
-}
-
-fn parse() -> Cli {
-    if let Ok(RunAlone::Run(args)) = RunAlone::try_parse() {
-        return Cli {
-            command: Command::Run(args),
-        };
-    }
-    let matches = help::arrange(Cli::command()).try_get_matches();
-    matches
-        .and_then(|mut matches| Cli::from_arg_matches_mut(&mut matches))
-        .unwrap_or_else(|error| {
-            help::suggest(
-                error,
-                &std::env::args_os()
-                    .nth(1)
-                    .unwrap_or_default()
-                    .to_string_lossy(),
-            )
-            .exit()
-        })
-}
+use crate::{
+    authoring::{build, dev, harness, new, registry, wit},
+    command::{Cli, Command},
+    help::{completions, inventory},
+    hosting::{admin, backup, relocate, serve},
+    logging::{Format, Log},
+    using::{added, approve, call, inspect, run, watch, wrap},
+};
 
 fn main() -> ExitCode {
     match parse().command {
-        // With one agent there is nothing to gain from more threads, and each would cost a wake-up.
-        Command::Run(args) if args.stdio => logging(
-            args.observing.log(),
-            tokio::runtime::Builder::new_current_thread(),
-            otlp::traced(run::run(args)),
-        ),
-        Command::Run(args) => logging(
-            args.observing.log(),
-            tokio::runtime::Builder::new_multi_thread(),
-            otlp::traced(run::run(args)),
-        ),
+        Command::Run(args) => {
+            // One agent on stdio has nothing to share between threads.
+            let threads = if args.stdio {
+                Builder::new_current_thread()
+            } else {
+                Builder::new_multi_thread()
+            };
+            execute(args.log.log(), threads, with_tracing(run::run(args)))
+        }
+        Command::Wrap(args) => on_one_thread(wrap::run(args)),
+        Command::Add(args) => on_all_threads(added::add::run(args)),
+        Command::List(args) => on_one_thread(added::list::run(args)),
+        Command::Remove(args) => on_one_thread(added::remove::run(args)),
+        Command::Approve(args) => {
+            // A host's own lines would land in the middle of the diff and its question.
+            let log = Log {
+                level: "error",
+                ..Log::USUAL
+            };
+            execute(log, Builder::new_multi_thread(), approve::run(args))
+        }
+        Command::Inspect(args) => on_all_threads(inspect::run(args)),
+        Command::Call(args) => on_all_threads(call::run(args)),
+        Command::Watch(args) => on_all_threads(watch::run(args)),
+
+        Command::New(args) => on_one_thread(new::run(args)),
+        Command::Build(args) => on_one_thread(build::run(args)),
+        Command::Dev(args) => {
+            let log = Log {
+                timed: true,
+                ..Log::USUAL
+            };
+            execute(log, Builder::new_multi_thread(), dev::run(args))
+        }
+        Command::Harness(args) => on_all_threads(harness::run(args)),
+        Command::Wit => on_one_thread(wit::run()),
+        Command::Push(args) => on_one_thread(registry::push(args)),
+        Command::Pull(args) => on_one_thread(registry::pull(args)),
+
         Command::Serve(args) => {
             let log = Log {
                 names_tenants: true,
-                ..args.observing.log()
+                ..args.log.log()
             };
-            logging(
+            execute(
                 log,
-                tokio::runtime::Builder::new_multi_thread(),
-                otlp::traced(serve::run(args)),
+                Builder::new_multi_thread(),
+                with_tracing(serve::run(args)),
             )
         }
-        Command::Logs(args) => on(
-            tokio::runtime::Builder::new_current_thread(),
-            admin::logs::run(args),
-        ),
-        Command::Audit(args) => on(
-            tokio::runtime::Builder::new_current_thread(),
-            admin::audit::run(args),
-        ),
-        Command::Usage(args) => on(
-            tokio::runtime::Builder::new_current_thread(),
-            admin::usage::run(args),
-        ),
-        Command::Build(args) => on(
-            tokio::runtime::Builder::new_current_thread(),
-            build::run(args),
-        ),
-        Command::Wrap(args) => on(
-            tokio::runtime::Builder::new_current_thread(),
-            wrap::run(args),
-        ),
-        Command::New(args) => on(
-            tokio::runtime::Builder::new_current_thread(),
-            new::run(args),
-        ),
-        Command::Dev(args) => logging(
-            Log {
-                timed: true,
-                ..Log::USUAL
-            },
-            tokio::runtime::Builder::new_multi_thread(),
-            dev::run(args),
-        ),
-        Command::Harness(args) => on(
-            tokio::runtime::Builder::new_multi_thread(),
-            harness::run(args),
-        ),
-        Command::Call(args) => on(tokio::runtime::Builder::new_multi_thread(), call::run(args)),
-        Command::Watch(args) => on(
-            tokio::runtime::Builder::new_multi_thread(),
-            watch::run(args),
-        ),
-        Command::Wit => on(tokio::runtime::Builder::new_current_thread(), wit::run()),
-        Command::Inspect(args) => on(
-            tokio::runtime::Builder::new_multi_thread(),
-            inspect::run(args),
-        ),
-        // A host's own lines would land in the middle of the diff and its question.
-        Command::Approve(args) => logging(
-            Log {
-                level: "error",
-                ..Log::USUAL
-            },
-            tokio::runtime::Builder::new_multi_thread(),
-            approve::run(args),
-        ),
-        Command::Add(args) => on(
-            tokio::runtime::Builder::new_multi_thread(),
-            added::add::run(args),
-        ),
-        Command::List(args) => on(
-            tokio::runtime::Builder::new_current_thread(),
-            added::list::run(args),
-        ),
-        Command::Remove(args) => on(
-            tokio::runtime::Builder::new_current_thread(),
-            added::remove::run(args),
-        ),
-        Command::Tenant(args) => on(
-            tokio::runtime::Builder::new_current_thread(),
-            admin::tenant::run(args),
-        ),
-        Command::Token(args) => on(
-            tokio::runtime::Builder::new_current_thread(),
-            admin::token::run(args),
-        ),
-        Command::Deploy(args) => on(
-            tokio::runtime::Builder::new_current_thread(),
-            admin::deploy::run(args),
-        ),
-        Command::Deployment(args) => on(
-            tokio::runtime::Builder::new_current_thread(),
-            admin::deployment::run(args),
-        ),
-        Command::Secret(args) => on(
-            tokio::runtime::Builder::new_current_thread(),
-            admin::secret::run(args),
-        ),
-        Command::Webhook(args) => on(
-            tokio::runtime::Builder::new_current_thread(),
-            admin::webhook::run(args),
-        ),
-        Command::Rules(args) => on(
-            tokio::runtime::Builder::new_current_thread(),
-            admin::rules::run(args),
-        ),
-        Command::Backup(args) => on(
-            tokio::runtime::Builder::new_multi_thread(),
-            backup::backup(args),
-        ),
-        Command::Restore(args) => on(
-            tokio::runtime::Builder::new_multi_thread(),
-            backup::restore(args),
-        ),
-        Command::Push(args) => on(
-            tokio::runtime::Builder::new_current_thread(),
-            registry::push(args),
-        ),
-        Command::Pull(args) => on(
-            tokio::runtime::Builder::new_current_thread(),
-            registry::pull(args),
-        ),
-        Command::Move(args) => on(
-            tokio::runtime::Builder::new_multi_thread(),
-            relocate::run(args),
-        ),
-        Command::Completions(args) => on(
-            tokio::runtime::Builder::new_current_thread(),
-            completions::run(args),
-        ),
-        Command::Flags => {
-            banner::print(&flags::list(&<Cli as clap::CommandFactory>::command()).join("\n"));
-            ExitCode::SUCCESS
-        }
-        Command::Routes => {
-            let routes = vivarium_gateway::list_routes(serve::pages());
-            routes
-                .iter()
-                .for_each(|(method, path)| banner::print(&format!("{method} {path}")));
-            ExitCode::SUCCESS
-        }
+        Command::Tenant(args) => on_one_thread(admin::tenant::run(args)),
+        Command::Deploy(args) => on_one_thread(admin::deploy::run(args)),
+        Command::Deployment(args) => on_one_thread(admin::deployment::run(args)),
+        Command::Token(args) => on_one_thread(admin::token::run(args)),
+        Command::Secret(args) => on_one_thread(admin::secret::run(args)),
+        Command::Webhook(args) => on_one_thread(admin::webhook::run(args)),
+        Command::Rules(args) => on_one_thread(admin::rules::run(args)),
+        Command::Logs(args) => on_one_thread(admin::logs::run(args)),
+        Command::Audit(args) => on_one_thread(admin::audit::run(args)),
+        Command::Usage(args) => on_one_thread(admin::usage::run(args)),
+        Command::Backup(args) => on_all_threads(backup::backup(args)),
+        Command::Restore(args) => on_all_threads(backup::restore(args)),
+        Command::Move(args) => on_all_threads(relocate::run(args)),
+
+        Command::Completions(args) => on_one_thread(completions::run(args)),
+        Command::Flags => print_lines(&inventory::list(&Cli::command())),
+        Command::Routes => print_lines(&vivarium_server::list_routes()),
         Command::CompileWorker {
             memory,
             cpu_seconds,
             compact,
             lines,
-        } => {
-            match compile_worker(&WorkerOptions {
-                memory,
-                cpu_seconds,
-                compact,
-                lines,
-            }) {
-                Ok(()) => ExitCode::SUCCESS,
-                Err(error) => {
-                    eprintln!("{error:#}");
-                    ExitCode::FAILURE
-                }
-            }
+        } => compile(&WorkerOptions {
+            memory,
+            cpu_seconds,
+            compact,
+            lines,
+        }),
+    }
+}
+
+fn parse() -> Cli {
+    let matches = help::arrange(Cli::command()).try_get_matches();
+    match matches.and_then(|mut matches| Cli::from_arg_matches_mut(&mut matches)) {
+        Ok(cli) => cli,
+        Err(error) => {
+            let first = std::env::args_os().nth(1).unwrap_or_default();
+            help::suggest(error, &first.to_string_lossy()).exit()
         }
     }
 }
 
-fn on(
-    builder: tokio::runtime::Builder,
-    command: impl Future<Output = Result<ExitCode>>,
-) -> ExitCode {
-    logging(Log::USUAL, builder, command)
+fn print_lines(lines: &[String]) -> ExitCode {
+    show::print_line(&lines.join("\n"));
+    ExitCode::SUCCESS
 }
 
-fn logging(
+fn compile(options: &WorkerOptions) -> ExitCode {
+    match compile_worker(options) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            show::note(format_args!("{error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn on_one_thread(command: impl Future<Output = Result<ExitCode>>) -> ExitCode {
+    execute(Log::USUAL, Builder::new_current_thread(), command)
+}
+
+fn on_all_threads(command: impl Future<Output = Result<ExitCode>>) -> ExitCode {
+    execute(Log::USUAL, Builder::new_multi_thread(), command)
+}
+
+/// Runs a command with its log, and reports its failure.
+fn execute(
     log: Log,
-    mut builder: tokio::runtime::Builder,
+    mut threads: Builder,
     command: impl Future<Output = Result<ExitCode>>,
 ) -> ExitCode {
-    let writing = log.start();
-    let outcome = builder
-        .enable_all()
-        .build()
-        .map_err(|error| anyhow!("cannot start: {error}"))
-        .and_then(|runtime| {
+    let log_writer = log.start();
+    let outcome = match threads.enable_all().build() {
+        Ok(runtime) => {
             let outcome = runtime.block_on(command);
             // A read from a terminal cannot be interrupted, so waiting for every thread could take
             // for ever.
-            runtime.shutdown_timeout(std::time::Duration::from_millis(100));
+            runtime.shutdown_timeout(Duration::from_millis(100));
             outcome
-        });
-    if let (Format::Json, Err(error)) = (log.format, &outcome) {
-        tracing::error!("{}", Printable::line(&format!("{error:#}")));
-        return ExitCode::FAILURE;
+        }
+        Err(error) => Err(anyhow!("cannot start: {error}")),
+    };
+    let error = match outcome {
+        Ok(status) => return status,
+        Err(error) => format!("{error:#}"),
+    };
+    if log.format == Format::Json {
+        tracing::error!("{}", Printable::line(&error));
+    } else {
+        // Dropping the writer flushes the log, so that the error is the last line.
+        drop(log_writer);
+        show::note(format_args!("error: {}", Printable::block(&error)));
     }
-    drop(writing);
-    outcome.unwrap_or_else(|error| {
-        show::note(format_args!(
-            "error: {}",
-            Printable::block(&format!("{error:#}"))
-        ));
-        ExitCode::FAILURE
-    })
+    ExitCode::FAILURE
 }

@@ -1,20 +1,26 @@
-//! Prints what a server sent, and saves its references when asked.
+//! Writing to standard output and standard error.
 
 use std::{
     fmt::{Display, Write as _},
     io::{self, IsTerminal as _, Write as _},
-    path::PathBuf,
 };
 
 use anyhow::{Context as _, Result};
+use serde_json::Value;
 use tokio::io::AsyncWriteExt as _;
-use vivarium_agent::{
-    Piece, References, View,
-    reference::{FetchError, Saved},
-};
 use vivarium_protocol::Printable;
 
-/// A line on stderr. Unlike `eprintln!`, it does not panic when nobody reads it.
+/// Whether there is a person to read a question and answer it.
+pub fn has_terminal() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// Writes a line to stdout. It ignores a failure, so that a host goes on serving if nobody reads.
+pub fn print_line(text: &str) {
+    let _ = writeln!(io::stdout(), "{text}");
+}
+
+/// Writes a line to stderr. Unlike `eprintln!`, it does not panic when nobody reads it.
 pub fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
@@ -49,119 +55,18 @@ pub fn json_line(json: &str) -> String {
     line + "\n"
 }
 
-/// Content for stdout: made safe for a terminal, and exact for a pipe.
-pub fn content(view: &View) -> String {
-    let text = joined(view);
-    if !io::stdout().is_terminal() {
-        return text;
-    }
-    let end = if text.is_empty() || text.ends_with('\n') {
-        ""
-    } else {
-        "\n"
-    };
-    format!("{}{end}", Printable::block(&text))
-}
-
-/// Each piece starts a line. Nothing follows a final text, so that a lone one comes out as it was
-/// sent.
-pub fn joined(view: &View) -> String {
-    let mut text = String::new();
-    for piece in &view.pieces {
-        if !text.is_empty() && !text.ends_with('\n') {
-            text.push('\n');
-        }
-        text += &piece.text();
-        if !matches!(piece, Piece::Text(_)) {
-            text.push('\n');
-        }
-    }
-    text
-}
-
-#[derive(clap::Args)]
-pub struct Saving {
-    /// Fetch references into this folder, and verify them
-    #[arg(long, value_name = "DIR")]
-    save: Option<PathBuf>,
-    /// The most to save of each reference
-    #[arg(long, value_name = "BYTES", default_value_t = 4 << 30, requires = "save")]
-    max_bytes: u64,
-}
-
-impl Saving {
-    /// Fails before the server is asked for anything, if there is nowhere to put it.
-    pub fn prepare(&self) -> Result<()> {
-        let Some(folder) = &self.save else {
-            return Ok(());
-        };
-        std::fs::create_dir_all(folder)
-            .with_context(|| format!("cannot use {} for --save", folder.display()))
-    }
-
-    /// Says how to get the attachments of `view`, if they would be left behind. Returns whether it
-    /// did.
-    pub fn hint(&self, view: &View) -> bool {
-        let applies = self.save.is_none() && view.pieces.iter().any(is_attachment);
-        if applies {
-            note("note: to get what a [...] line stands for, add --save DIR");
-        }
-        applies
-    }
-
-    /// Saves the attachments of `view`, and returns a line for each, or `None` for one that failed.
-    pub async fn save(&self, references: &References, view: &View) -> Vec<Option<String>> {
-        let Some(folder) = &self.save else {
-            return Vec::new();
-        };
-        let mut lines = Vec::new();
-        for piece in &view.pieces {
-            let outcome = match piece {
-                Piece::Stub { id, .. } => references.fetch(id, folder, self.max_bytes).await,
-                Piece::Inline { data, .. } => {
-                    references.save_inline(data, folder, self.max_bytes).await
-                }
-                Piece::Text(_) | Piece::Withheld(_) => continue,
-            };
-            if let Err(error) = &outcome {
-                let way_out = if matches!(error, FetchError::TooLarge { .. }) {
-                    "\n  To raise it:  --max-bytes N"
-                } else {
-                    ""
-                };
-                note(format_args!(
-                    "error: cannot save {}: {error}{way_out}",
-                    piece.text()
-                ));
-            }
-            lines.push(outcome.ok().as_ref().map(saved_line));
-        }
-        lines
-    }
-}
-
-fn is_attachment(piece: &Piece) -> bool {
-    matches!(piece, Piece::Stub { .. } | Piece::Inline { .. })
-}
-
-fn saved_line(saved: &Saved) -> String {
-    let path = saved.path.to_string_lossy();
-    let check = if saved.verified {
-        "verified"
-    } else {
-        "no digest was stated"
-    };
-    format!(
-        "Saved {} ({} bytes, {}, {check})",
-        Printable::line(&path),
-        saved.size,
-        saved.digest
-    )
+/// Indented JSON that cannot drive a terminal.
+pub fn pretty_json(value: &Value) -> String {
+    let text = format!("{value:#}");
+    text.lines()
+        .map(json_line)
+        .collect::<String>()
+        .trim_end()
+        .into()
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::Value;
 
     use super::*;
 
@@ -173,29 +78,6 @@ mod tests {
         assert_eq!(
             serde_json::from_str::<Value>(&line).unwrap(),
             serde_json::from_str::<Value>(json).unwrap()
-        );
-    }
-
-    #[test]
-    fn a_lone_text_is_unchanged_and_a_stub_has_its_own_line() {
-        let (text, stub) = (
-            Piece::Text("a\r\nb".into()),
-            Piece::Stub {
-                id: "r".into(),
-                text: "[r]".into(),
-            },
-        );
-        assert_eq!(
-            joined(&View {
-                pieces: vec![text.clone()]
-            }),
-            "a\r\nb"
-        );
-        assert_eq!(
-            joined(&View {
-                pieces: vec![text, stub]
-            }),
-            "a\r\nb\n[r]\n"
         );
     }
 }

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use utoipa_axum::routes;
 use vivarium_control::{
     DenialView, Deploy, DeploymentView, Error, EventView, Isolate, LogLine, Precondition, Right,
-    Tail, Terms,
+    Tail, WrittenPolicy,
 };
 use vivarium_gateway::Routes;
 use vivarium_policy::Folder;
@@ -173,7 +173,7 @@ fn denial_row(visitor: &Visitor, view: &DeploymentView, denial: &DenialView) -> 
 }
 
 /// The terms with one more flag, if it needs no value from a person.
-fn widen(terms: &Terms, flag: &str, value: &str) -> Option<Terms> {
+fn widen(terms: &WrittenPolicy, flag: &str, value: &str) -> Option<WrittenPolicy> {
     let mut wider = terms.clone();
     let list = match flag {
         "net" => &mut wider.net,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
-use vivarium_control::{Ceiling, Isolate, SecretView, Terms};
+use vivarium_control::{Ceiling, Isolate, SecretView, WrittenPolicy};
 use vivarium_policy::{Access, Folder, Manifest, NetRule, Risk};
 
 use crate::{
@@ -20,7 +20,7 @@ pub struct Consent<'a> {
     pub manifest: &'a Manifest,
     pub ceiling: &'a Ceiling,
     /// What it has so far.
-    pub terms: &'a Terms,
+    pub terms: &'a WrittenPolicy,
     pub secrets: &'a [SecretView],
     pub is_new: bool,
 }

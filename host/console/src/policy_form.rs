@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use vivarium_control::{Isolate, Terms};
+use vivarium_control::{Isolate, WrittenPolicy};
 use vivarium_policy::{Folder, Manifest, NetRule};
 
 use crate::{
@@ -11,7 +11,11 @@ use crate::{
 };
 
 /// Reads what [`Consent::fields`](crate::consent::Consent::fields) wrote of `earlier`.
-pub fn read_terms(fields: &Fields, manifest: &Manifest, earlier: &Terms) -> Answer<Terms> {
+pub fn read_terms(
+    fields: &Fields,
+    manifest: &Manifest,
+    earlier: &WrittenPolicy,
+) -> Answer<WrittenPolicy> {
     let (set, mut env) = (
         values(fields, "set.", &earlier.set),
         values(fields, "env.", &earlier.env),
@@ -35,7 +39,7 @@ pub fn read_terms(fields: &Fields, manifest: &Manifest, earlier: &Terms) -> Answ
         text.parse::<NetRule>()
             .map_or_else(|_| text.to_owned(), |rule| rule.to_string())
     };
-    Ok(Terms {
+    Ok(WrittenPolicy {
         dir: as_written(fields.lines("dir"), &earlier.dir, |text| {
             format!("{:?}", Folder::split(text))
         }),

@@ -10,7 +10,7 @@ use vivarium_protocol::Digest;
 use vivarium_store::{Millis, random_id};
 
 use crate::{
-    Control, DeploymentView, Error, Precondition, Principal, Result, Right, Site, Terms,
+    Control, DeploymentView, Error, Precondition, Principal, Result, Right, Site, WrittenPolicy,
     change::Change,
     machines::Pin,
     pairs::require_distinct,
@@ -40,7 +40,7 @@ pub(crate) struct Installed {
 pub(crate) struct Revision {
     pub plugin: Digest,
     pub version: String,
-    pub terms: Terms,
+    pub terms: WrittenPolicy,
     pub at: Millis,
     pub by: String,
 }
@@ -77,7 +77,7 @@ impl Installed {
 pub struct Deploy {
     /// An `oci://` reference, or the digest of an upload.
     pub plugin: Option<String>,
-    pub policy: Option<Terms>,
+    pub policy: Option<WrittenPolicy>,
     /// Lets an upgrade that needs more go ahead at once.
     pub approve: bool,
 }
@@ -97,7 +97,7 @@ enum Step {
 struct Order<'a> {
     plugin: &'a Plugin,
     /// None keeps the policy that the deployment has.
-    terms: Option<Terms>,
+    terms: Option<WrittenPolicy>,
     step: Step,
     expected: &'a Precondition,
 }
@@ -465,8 +465,8 @@ impl Change<'_> {
         &self,
         tenant: &str,
         plugin: &Plugin,
-        terms: &Terms,
-        kept: &Terms,
+        terms: &WrittenPolicy,
+        kept: &WrittenPolicy,
         is_new: bool,
     ) -> Result<()> {
         let ceiling = tenants::ceiling(self, self.declared, tenant)?;

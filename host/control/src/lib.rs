@@ -60,7 +60,7 @@ pub use rules::{Rules, show as show_digest};
 pub use secrets::{SecretView, clean_secret};
 pub use site::Site;
 pub use tenants::{LOCAL, TenantView};
-pub use terms::{Isolate, Terms};
+pub use terms::{InvalidEntry, Isolate, WrittenPolicy};
 pub use tokens::{NewToken, TokenView, is_reserved};
 pub use usage::{Step, UsageQuery, UsageRow};
 pub use views::{DeploymentView, Health, PendingView, RevisionView, time};

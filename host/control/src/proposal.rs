@@ -10,7 +10,7 @@ use vivarium_protocol::{Digest, json};
 use vivarium_store::Millis;
 
 use crate::{
-    Error, PendingView, Result, Terms, deployments::Revision, plugins::PluginFile,
+    Error, PendingView, Result, WrittenPolicy, deployments::Revision, plugins::PluginFile,
     registry::Registry, rules::show, secrets::Sealed, time,
 };
 
@@ -22,7 +22,7 @@ pub(crate) struct Waiting {
     pub plugin: Digest,
     version: String,
     /// None keeps whatever policy it has by then.
-    pub terms: Option<Terms>,
+    pub terms: Option<WrittenPolicy>,
     diff: String,
     #[serde(default)]
     name: Option<String>,
@@ -51,7 +51,7 @@ pub struct ProposalView {
     pub by: Option<String>,
     pub at: Option<String>,
     /// The policy that it would run under.
-    pub policy: Terms,
+    pub policy: WrittenPolicy,
     /// The names of the stored secrets that it would get.
     pub secrets: Vec<String>,
     /// What that policy has and the present one lacks, in words.
@@ -65,7 +65,7 @@ impl Waiting {
     pub fn of(
         old: &Plugin,
         new: &Plugin,
-        terms: Option<Terms>,
+        terms: Option<WrittenPolicy>,
         by: &str,
         at: Millis,
     ) -> Result<Option<Self>> {

@@ -15,7 +15,8 @@ const AUDITED_ARGS: usize = 16;
 /// Each member is the flag of `vivarium run` with that name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Terms {
+#[schema(as = Terms)]
+pub struct WrittenPolicy {
     /// `[NAME=]FOLDER[:rw]`, where FOLDER is a name from the tenant's ceiling and never a path.
     pub dir: Vec<String>,
     pub net: Vec<String>,
@@ -56,7 +57,78 @@ impl TryFrom<String> for Isolate {
     }
 }
 
-impl Terms {
+/// An entry of a [`WrittenPolicy`] that cannot be read.
+#[derive(Debug, thiserror::Error)]
+#[error("{key} {entry:.200}: {cause}")]
+pub struct InvalidEntry {
+    key: &'static str,
+    entry: String,
+    cause: String,
+}
+
+fn parse_entry<T>(key: &'static str, entry: &str) -> Result<T, InvalidEntry>
+where
+    T: std::str::FromStr<Err: std::fmt::Display>,
+{
+    entry.parse().map_err(|cause: T::Err| InvalidEntry {
+        key,
+        entry: entry.into(),
+        cause: cause.to_string(),
+    })
+}
+
+impl WrittenPolicy {
+    /// The member `tool` for a list in flags or in a file, where naming no tool means all of them.
+    pub fn only_tools(names: &[String]) -> Option<Vec<String>> {
+        if names.is_empty() {
+            return None;
+        }
+        Some(names.iter().map(|name| name.trim().into()).collect())
+    }
+
+    /// Reads every entry. Each folder's `path` is still the text that was written, which the caller
+    /// looks up on the disk or in a ceiling.
+    pub fn to_policy(&self) -> Result<Policy, InvalidEntry> {
+        let mut policy = Policy {
+            args: self.args.clone(),
+            tools: self.tool.clone().map(|names| names.into_iter().collect()),
+            ..Policy::default()
+        };
+        for entry in &self.dir {
+            let (name, path, access) = Folder::split(entry);
+            policy.folders.push(Folder {
+                name,
+                path: path.into(),
+                alias: None,
+                access,
+            });
+        }
+        for entry in &self.net {
+            policy.net.push(parse_entry("net", entry)?);
+        }
+        for (name, value) in &self.set {
+            policy
+                .settings
+                .insert(parse_entry("set", name)?, value.clone());
+        }
+        for (name, value) in &self.env {
+            policy.env.insert(parse_entry("env", name)?, value.clone());
+        }
+        for entry in &self.allow {
+            policy.risks.insert(parse_entry("allow", entry)?);
+        }
+        for (name, value) in &self.limit {
+            policy
+                .limits
+                .set(name, value)
+                .map_err(|cause| InvalidEntry {
+                    key: "limit",
+                    entry: format!("{name}={value}"),
+                    cause: cause.to_string(),
+                })?;
+        }
+        Ok(policy)
+    }
     /// The policy that the ceiling leaves, with no secrets yet, and a sentence on each thing that
     /// it took away.
     pub(crate) fn under(&self, ceiling: &Ceiling) -> Result<(Policy, Vec<String>)> {

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use vivarium_store::Millis;
 
 use crate::{
-    Control, Principal, ProposalView, Result, Right, Site, Terms,
+    Control, Principal, ProposalView, Result, Right, Site, WrittenPolicy,
     deployments::{Installed, Revision},
     plugins::PluginFile,
     rules::show,
@@ -42,7 +42,7 @@ pub struct DeploymentView {
     /// The pinned reference, if it came from a registry.
     pub source: Option<String>,
     /// None where the host's file declares it.
-    pub policy: Option<Terms>,
+    pub policy: Option<WrittenPolicy>,
     /// What the policy gives and the ceiling has since taken back.
     pub above_ceiling: Vec<String>,
     /// What the plugin asks for and lacks, each with the flag that gives it.

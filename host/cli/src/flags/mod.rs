@@ -1,0 +1,13 @@
+//! The groups of flags that several commands share.
+
+mod exposure;
+mod log;
+pub mod policy;
+mod setup;
+mod storage;
+
+pub use exposure::ExposureFlags;
+pub use log::LogFlags;
+pub use policy::PolicyFlags;
+pub use setup::SetupFlags;
+pub use storage::{MachineFlag, StorageFlags};

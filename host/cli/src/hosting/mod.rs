@@ -1,0 +1,6 @@
+//! The commands for those who host tenants.
+
+pub mod admin;
+pub mod backup;
+pub mod relocate;
+pub mod serve;

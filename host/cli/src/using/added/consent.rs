@@ -1,0 +1,86 @@
+//! Asking the user to agree, and approving what was agreed to.
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use vivarium_policy::Term;
+use vivarium_protocol::Printable;
+use vivarium_server::standalone::{Setup, SingleHost};
+
+use super::review;
+use crate::{show, using::approve};
+
+#[derive(Clone, Copy)]
+pub struct Consent {
+    /// Whether `--yes` has answered every question.
+    pub is_given: bool,
+}
+
+impl Consent {
+    pub fn ask(self, question: &str) -> Result<bool> {
+        // The prompt waits for Enter, which would otherwise answer the next one.
+        let confirm = dialoguer::Confirm::new()
+            .with_prompt(question)
+            .default(false)
+            .wait_for_newline(true);
+        Ok(self.is_given || confirm.interact()?)
+    }
+
+    /// Starts the set-up that the clients will start, so that they find its code compiled and its
+    /// changes approved. `source` names the plugin in an error.
+    pub async fn compile_and_approve(
+        self,
+        setup: Setup,
+        source: &Path,
+        is_upgrade: bool,
+    ) -> Result<()> {
+        let reviewed = review::terms(setup.plugin());
+        let is_server = setup.plugin().kind.is_server();
+        let host = SingleHost::start(setup).await?;
+        let approving = async {
+            let loaded = host.deployment.loaded().await;
+            loaded.map_err(|error| anyhow!(error).context(source.display().to_string()))?;
+            approve_reviewed(&host, &reviewed, is_upgrade).await?;
+            self.approve_the_rest(&host, is_server).await
+        };
+        let outcome = approving.await;
+        host.shutdown().await;
+        outcome
+    }
+
+    /// Asks about what the review could not show, since a server says what it offers only by
+    /// running.
+    async fn approve_the_rest(self, host: &SingleHost, is_server: bool) -> Result<()> {
+        match approve::pending(host, is_server).await {
+            Ok(rest) if rest.is_empty() => {}
+            Ok(rest) => {
+                show::print_line(&format!(
+                    "\nNow that it runs, it differs from what was approved:\n{}",
+                    rest.diff()
+                ));
+                if self.ask("Approve that too? Otherwise it stays withheld.")? {
+                    host.deployment.approve(&rest).await?;
+                }
+            }
+            Err(error) => {
+                let error = format!("{error:#}");
+                show::note(format_args!("warning: {}", Printable::block(&error)));
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn approve_reviewed(host: &SingleHost, reviewed: &[Term], is_upgrade: bool) -> Result<()> {
+    let deployment = &host.deployment;
+    let mut pending = deployment.pending().await?;
+    pending
+        .changes
+        .retain(|change| reviewed.contains(&change.term));
+    deployment.approve(&pending).await?;
+    // The version before an upgrade may have left no pins.
+    if is_upgrade {
+        deployment.end_first_sight().await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! The tables and keys of `vivarium.toml`.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use vivarium_control::{Isolate, Role, WrittenPolicy, oauth::OAuth};
+use vivarium_policy::Name;
+
+use crate::LocalPolicy;
+
+/// A table whose values may be written as text, numbers or booleans.
+type Table = BTreeMap<Name, toml::Value>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub registries: Vec<String>,
+    pub signers: Vec<String>,
+    pub blocked: Vec<String>,
+    pub oauth: Option<OAuth>,
+    /// The operator's tokens.
+    pub tokens: BTreeMap<Name, Token>,
+    pub tenants: BTreeMap<Name, Tenant>,
+    /// The deployments of the tenant `local`.
+    pub deployments: BTreeMap<Name, Deployment>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tenant {
+    pub dir: Vec<String>,
+    pub net: Vec<String>,
+    pub allow: Vec<String>,
+    pub limit: Table,
+    pub quota: Table,
+    pub tokens: BTreeMap<Name, Token>,
+    pub deployments: BTreeMap<Name, Deployment>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Token {
+    pub value: String,
+    #[serde(default)]
+    pub role: Role,
+    pub deployment: Option<Name>,
+}
+
+/// It lists the policy's keys itself, since serde cannot name an unknown key of a flattened type.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Deployment {
+    pub plugin: String,
+    pub token: Option<String>,
+    isolate: Isolate,
+    dir: Vec<String>,
+    net: Vec<String>,
+    tool: Vec<String>,
+    allow: Vec<String>,
+    trust: Vec<String>,
+    args: Vec<String>,
+    set: Table,
+    env: Table,
+    secret: Table,
+    limit: Table,
+}
+
+impl Deployment {
+    pub fn into_policy(self) -> LocalPolicy {
+        let secrets = self
+            .secret
+            .into_iter()
+            .map(|(name, source)| (name, text(source)));
+        LocalPolicy {
+            written: WrittenPolicy {
+                dir: self.dir,
+                net: self.net,
+                set: texts(self.set),
+                env: texts(self.env),
+                limit: texts(self.limit),
+                allow: self.allow,
+                tool: WrittenPolicy::only_tools(&self.tool),
+                args: self.args,
+                isolate: self.isolate,
+            },
+            secrets: secrets.collect(),
+            trust: self.trust,
+        }
+    }
+}
+
+pub fn texts(table: Table) -> BTreeMap<String, String> {
+    table
+        .into_iter()
+        .map(|(key, value)| (key.to_string(), text(value)))
+        .collect()
+}
+
+fn text(value: toml::Value) -> String {
+    match value {
+        toml::Value::String(text) => text,
+        other => other.to_string(),
+    }
+}
