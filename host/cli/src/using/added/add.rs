@@ -320,9 +320,9 @@ impl Args {
                 .named(name)
                 .with_context(|| format!("--state {name}: there is no such state"))?;
             let whose = state
-                .note
+                .last_run
                 .as_ref()
-                .map(|note| format!(", which {} last used", note.source));
+                .map(|last| format!(", which {} last used", last.source));
             return Ok((
                 Some(state.key.clone()),
                 format!("It continues with {name}{}", whose.unwrap_or_default()),
