@@ -37,6 +37,7 @@ impl Trial {
         let too_many = |limit| Problem::new(StatusCode::TOO_MANY_REQUESTS, limit);
         control
             .account(tenant)?
+            .traffic
             .charge_request()
             .map_err(too_many)?;
         // The `~` makes it transient, so it has no cursor and replaces nobody's grant.

@@ -50,7 +50,7 @@ impl From<DeployError> for Error {
         match error {
             DeployError::Store(error) => Self::Store(error),
             DeployError::Overlap { .. } => Self::Host(error.to_string()),
-            DeployError::Sandbox(cause) if cause.is_passing() => {
+            DeployError::Sandbox(cause) if cause.is_transient() => {
                 Self::Unavailable(cause.to_string())
             }
             _ => Self::invalid(error),

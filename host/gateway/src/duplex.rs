@@ -113,7 +113,9 @@ impl<W: Sink<Outgoing> + Unpin> Duplex<W> {
 
     fn count(&mut self, text: &str) -> &mut Self {
         self.paused_until = self.account.as_ref().and_then(|account| {
-            account.count_requests(crate::lobby::requests_in(text.as_bytes()), text.len())
+            account
+                .traffic
+                .count_requests(crate::lobby::requests_in(text.as_bytes()), text.len())
         });
         self
     }
@@ -138,10 +140,10 @@ impl<W: Sink<Outgoing> + Unpin> Duplex<W> {
                 .await;
         }
         let receive = || self.session.receive(text, &self.outlet);
-        let (handled, pause) = self
-            .account
-            .as_ref()
-            .map_or_else(|| (receive(), None), |account| account.attend(receive));
+        let (handled, pause) = self.account.as_ref().map_or_else(
+            || (receive(), None),
+            |account| account.traffic.meter(receive),
+        );
         self.paused_until = self.paused_until.max(pause);
         if let Handled::Reply(reply) = handled {
             let reply = if reply.text.len() > Held::FREE {

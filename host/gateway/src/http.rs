@@ -32,7 +32,9 @@ pub(crate) async fn post(admitted: Admitted, request: Request) -> Result<Respons
     let limits = admitted.endpoint.limits();
     let (body, _held) = read(body, limits, admitted.account.as_ref()).await?;
     admitted.account.as_ref().and_then(|account| {
-        account.count_requests(crate::lobby::requests_in(&body) - 1, body.len())
+        account
+            .traffic
+            .count_requests(crate::lobby::requests_in(&body) - 1, body.len())
     });
     let not_text = |error| Refusal {
         status: StatusCode::BAD_REQUEST,
@@ -162,7 +164,7 @@ pub(crate) async fn read(
         let (mut chunks, mut whole, mut held) = (
             body.into_data_stream(),
             Vec::new(),
-            account.map(Account::hold),
+            account.map(|account| account.hold()),
         );
         while let Some(chunk) = chunks.next().await {
             let chunk = chunk
@@ -279,7 +281,7 @@ async fn exchange(
 ) -> Response {
     let (outlet, mut receiver) = Outlet::for_response(admitted.account.clone());
     let handled = match &admitted.account {
-        Some(account) => account.attend(|| handle(&outlet)).0,
+        Some(account) => account.traffic.meter(|| handle(&outlet)).0,
         None => handle(&outlet),
     };
     let handled = match handled {

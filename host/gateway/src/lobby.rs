@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use vivarium_control::{Control, Principal, Right};
 use vivarium_policy::{LimitReached, Limits};
-use vivarium_runtime::{Account, Held, Seat};
+use vivarium_runtime::{Account, ConnectionSlot, Held};
 
 use crate::{Failure, intake::Intake};
 
@@ -42,7 +42,7 @@ struct Waiting {
 pub(crate) struct Visit {
     lobby: Lobby,
     ticket: (IpAddr, u64),
-    seat: Mutex<Option<Seat>>,
+    seat: Mutex<Option<ConnectionSlot>>,
     /// Counts its largest head, since the HTTP library keeps the buffer for that.
     head: Mutex<Option<Held>>,
     /// The tenant whose admin API or console its latest request was for.
@@ -111,8 +111,11 @@ impl Visit {
     /// Behind a proxy one connection carries many tenants' requests, and counts for the latest.
     fn sit(&self, account: &Arc<Account>) -> Result<(), LimitReached> {
         let mut seat = self.seat.lock();
-        if !seat.as_ref().is_some_and(|seat| seat.is_of(account)) {
-            *seat = Some(account.seat()?);
+        if !seat
+            .as_ref()
+            .is_some_and(|seat| seat.is_of(&account.traffic))
+        {
+            *seat = Some(account.traffic.take_connection()?);
             *self.head.lock() = None;
             self.leave_lobby();
         }
@@ -176,7 +179,7 @@ impl crate::Shared {
             return Ok(());
         };
         *visit.administered.lock() = None;
-        let charged = account.charge_request().and_then(|()| {
+        let charged = account.traffic.charge_request().and_then(|()| {
             // A WebSocket is counted as its session.
             if request
                 .headers
@@ -184,12 +187,12 @@ impl crate::Shared {
             {
                 return Ok(());
             }
-            if !account.has_seat()
+            if !account.traffic.has_room_for_connection()
                 && !visit
                     .seat
                     .lock()
                     .as_ref()
-                    .is_some_and(|seat| seat.is_of(account))
+                    .is_some_and(|seat| seat.is_of(&account.traffic))
             {
                 self.sessions.evict_any(account);
             }
@@ -197,7 +200,7 @@ impl crate::Shared {
             visit.count_head(request, account)
         });
         match charged {
-            Ok(()) => account.pace_http().await,
+            Ok(()) => account.traffic.pace_http().await,
             Err(_) => tokio::time::sleep(REBUKE).await,
         }
         charged
@@ -221,17 +224,17 @@ pub async fn charge_admin(
     let Ok(account) = control.account(tenant) else {
         return Ok(());
     };
-    if let Some(seat) = account.admin_seat() {
+    if let Some(seat) = account.admin.take_connection() {
         *visit.seat.lock() = Some(seat);
         visit.leave_lobby();
     }
     let is_admin = who.may(Right::Manage, Some(tenant), None);
-    let wait = account.admin_wait(is_admin);
+    let wait = account.admin.enqueue(is_admin);
     if wait != Some(Duration::ZERO) {
         tokio::time::sleep(wait.unwrap_or(REBUKE)).await;
     }
     // Whoever leaves answers unread must not keep an admin from revoking their token.
-    if request.method != Method::DELETE && !account.has_room_for_admin_answer(is_admin) {
+    if request.method != Method::DELETE && !account.admin.has_room_for_answer(is_admin) {
         let message = "too many of the tenant's answers have not been read; try again";
         return Err(Failure::new(StatusCode::TOO_MANY_REQUESTS, message));
     }

@@ -33,6 +33,6 @@ pub(crate) async fn count_admin_answer(response: Response, account: &Arc<Account
     let Ok(bytes) = axum::body::to_bytes(body, usize::MAX).await else {
         return StatusCode::INTERNAL_SERVER_ERROR.into_response();
     };
-    let count = account.count_admin_answer(bytes.len());
+    let count = account.admin.count_answer(bytes.len());
     Response::from_parts(head, counted_body(bytes, count))
 }

@@ -106,7 +106,7 @@ pub(crate) async fn receive(
     // Anyone who has seen a delivery can replay it, so that spends nothing of the tenant's either.
     if !delivery.is_replay() {
         shared.charge(&parts, deployment.account()).await?;
-        deployment.account().count_requests(0, size);
+        deployment.account().traffic.count_requests(0, size);
     }
     let delivered = match delivery.answer(|response| head(response).map(drop)).await {
         Ok(delivered) => delivered,

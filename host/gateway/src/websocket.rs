@@ -75,7 +75,7 @@ pub(crate) fn accept(
     let seat = account
         .as_ref()
         .filter(|_| matches!(session, Conversation::Many(_)))
-        .map(|account| account.seat());
+        .map(|account| account.traffic.take_connection());
     let seat = seat.transpose().inspect_err(|_| session.close())?;
     let most = Some(session.limits().size(Limit::MessageSize));
     let config = WebSocketConfig::default()
@@ -219,7 +219,7 @@ async fn converse(
                 _ => {
                     // The conversation never sees pings and pongs, so a flood of those is slowed
                     // here.
-                    sleep_until(account.as_ref()?.count_requests(1, 0)?).await;
+                    sleep_until(account.as_ref()?.traffic.count_requests(1, 0)?).await;
                     None
                 }
             }

@@ -9,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use vivarium_policy::{Approved, Limit, Limits, Name, Offer};
-use vivarium_sandbox::{CompileError, Enclosure, Level};
+use vivarium_sandbox::{CompileError, DeploymentContext, Level};
 use vivarium_store::{BlobReader, Scope};
 
 use crate::{Session, approval::Approval, background::Background, pool::Pool, release::Release};
@@ -24,7 +24,7 @@ pub struct Deployment {
     pub(crate) scope: Scope,
     /// Where approvals are kept, which all callers share.
     pub(crate) pins: Scope,
-    pub(crate) enclosure: Arc<Enclosure>,
+    pub(crate) enclosure: Arc<DeploymentContext>,
     pub(crate) approval: Approval,
     pub(crate) pool: Pool,
     pub(crate) background: Background,
@@ -77,7 +77,7 @@ impl Deployment {
             pins,
             is_elsewhere,
         }: Seat,
-        enclosure: Arc<Enclosure>,
+        enclosure: Arc<DeploymentContext>,
         release: &Release,
         approved: Arc<Approved>,
     ) -> Arc<Self> {
@@ -146,7 +146,7 @@ impl Deployment {
     }
 
     /// Its tenant's.
-    pub fn account(&self) -> &Arc<vivarium_sandbox::Account> {
+    pub fn account(&self) -> &Arc<vivarium_quota::Account> {
         &self.enclosure.account
     }
 

@@ -2,10 +2,11 @@
 
 use std::{path::Path, sync::Arc};
 
+use vivarium_egress::Secrets;
 use vivarium_policy::{Grant, Manifest, Offer, OfferError, Permit, Policy, Surface};
 use vivarium_protocol::Digest;
 use vivarium_sandbox::{
-    Call, CallId, CompileError, Enclosure, Fault, Instance, Sandbox, Secrets, exports::Describe,
+    Call, CallId, CompileError, DeploymentContext, Fault, Instance, Sandbox, exports::Describe,
 };
 use vivarium_store::{Quotas, Store};
 
@@ -52,10 +53,10 @@ pub async fn describe(
             },
             digest,
             Arc::default(),
-            (offer.limits(), &vivarium_sandbox::Account::alone()),
+            (offer.limits(), &vivarium_quota::Account::alone()),
         )
         .await?;
-    let enclosure = Arc::new(Enclosure::new(
+    let enclosure = Arc::new(DeploymentContext::new(
         journal,
         String::new(),
         offer.limits().clone(),

@@ -9,9 +9,10 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use vivarium_policy::{Limit, LimitReached, Name, Permit};
 use vivarium_protocol::{RpcError, code, mcpl::Capability};
+use vivarium_quota::{Held, Weigh};
 use vivarium_sandbox::{
-    Call, CallId, CompileError, Entry, ErrorKind, Failure, Fault, Finished, Held, Instance,
-    Observer, Stop, Weigh,
+    Call, CallId, CompileError, Entry, ErrorKind, Failure, Fault, Finished, Instance, Observer,
+    Stop,
 };
 use vivarium_store::{CallEntry, Error as StoreError, SubscriberId};
 

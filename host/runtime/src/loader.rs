@@ -133,7 +133,7 @@ impl Loader {
     pub async fn lasting_failure(&self) -> Arc<CompileError> {
         let mut outcomes = self.outcome.subscribe();
         loop {
-            if let Some(failure) = self.failure().filter(|failure| failure.is_lasting()) {
+            if let Some(failure) = self.failure().filter(|failure| failure.is_permanent()) {
                 return failure;
             }
             let _ = outcomes.changed().await;
@@ -217,7 +217,7 @@ impl Loader {
             let mut attempts = loader.attempts.clone().lock_owned().await;
             attempts.is_retry_planned = false;
             let is_needed =
-                matches!(&*loader.outcome.borrow(), Some(Err(failure)) if failure.is_passing());
+                matches!(&*loader.outcome.borrow(), Some(Err(failure)) if failure.is_transient());
             if is_needed {
                 let _ = loader.attempt(attempts).await;
             }

@@ -11,7 +11,8 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use vivarium_policy::{Environment, Limit, LimitReached, Limits};
-use vivarium_sandbox::{Account, Instance, Program, Shelved};
+use vivarium_quota::{Account, Evictable};
+use vivarium_sandbox::{Instance, Program};
 
 /// An instance goes after one to two of these without a call.
 const IDLE: Duration = Duration::from_secs(15);
@@ -156,7 +157,7 @@ impl Pool {
             // Eviction takes the account's lock before this one.
             drop(idle);
             let shelf = self.idle.clone();
-            let shelved = account.shelve(move || {
+            let shelved = account.allow_eviction(move || {
                 let instances = &mut shelf.lock().instances;
                 (!instances.is_empty()).then(|| instances.remove(0).0)
             });
@@ -217,7 +218,7 @@ impl Drop for Admission<'_> {
     }
 }
 
-async fn reap(idle: Arc<Mutex<Idle>>, _shelved: Shelved) {
+async fn reap(idle: Arc<Mutex<Idle>>, _shelved: Evictable) {
     loop {
         tokio::time::sleep(IDLE).await;
         let mut idle = idle.lock();

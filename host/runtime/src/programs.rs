@@ -16,7 +16,8 @@ use serde_json::Value;
 use vivarium_package::{Plugin, attachment_of, code_of};
 use vivarium_policy::{Approved, Limits, Manifest, Offering, Surface};
 use vivarium_protocol::Digest;
-use vivarium_sandbox::{Account, Code, CompileError, Journal, Program, Sandbox};
+use vivarium_quota::Account;
+use vivarium_sandbox::{Code, CompileError, Journal, Program, Sandbox};
 
 use crate::{
     catalog::Catalog,
@@ -163,7 +164,7 @@ impl Programs {
 
     pub fn account(&self, tenant: &str) -> Arc<Account> {
         self.sandbox
-            .commons
+            .capacity
             .account(tenant)
             .unwrap_or_else(Account::alone)
     }

@@ -8,9 +8,10 @@ use std::{
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use vivarium_audit::Auditor;
+use vivarium_egress::Secrets;
 use vivarium_package::Plugin;
 use vivarium_policy::{Access, Folder, Limit, Limits, Name, Offer};
-use vivarium_sandbox::{CompileError, Enclosure, FolderOwners, Journal, Sandbox, Secrets, Traces};
+use vivarium_sandbox::{CompileError, DeploymentContext, FolderOwners, Journal, Sandbox, Traces};
 use vivarium_store::{FolderOwner, Meter, Quotas, Store};
 
 use crate::{
@@ -121,8 +122,8 @@ impl Runtime {
         dir
     }
 
-    pub fn commons(&self) -> &Arc<vivarium_sandbox::Commons> {
-        &self.programs.sandbox.commons
+    pub fn commons(&self) -> &Arc<vivarium_quota::HostCapacity> {
+        &self.programs.sandbox.capacity
     }
 
     /// Compiles a plugin, to learn whether it can run.
@@ -228,7 +229,7 @@ impl Runtime {
                     .await?
             }
         };
-        let enclosure = Enclosure::new(journal, caller.clone(), limits.clone(), secrets);
+        let enclosure = DeploymentContext::new(journal, caller.clone(), limits.clone(), secrets);
         let account = self.programs.account(&tenant);
         // A tenant chooses its plugins and their names, so all of them count together.
         let writer = if account.is_shared() {
@@ -247,7 +248,7 @@ impl Runtime {
         );
         let (allowance, events) = (
             enclosure.account.storage.clone(),
-            enclosure.tally.events.clone(),
+            enclosure.counters.events.clone(),
         );
         let scope = if enclosure.account.is_shared() {
             scope.metered(Meter { allowance, events })

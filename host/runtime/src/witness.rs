@@ -261,7 +261,7 @@ impl Drop for Witness<'_> {
                 Some(took.as_micros() as u64),
             );
         }
-        enclosure.tally.count_call(!matches!(
+        enclosure.counters.count_call(!matches!(
             self.verdict,
             Verdict::Ok | Verdict::Asked | Verdict::Cancelled
         ));

@@ -8,6 +8,7 @@ use std::{
 };
 
 use vivarium_policy::{Name, Permit};
+use vivarium_quota::Held;
 use vivarium_store::{Checkpoint, Scope, SubscriberId, Transaction};
 
 pub use crate::bindings::call::Level;
@@ -43,7 +44,7 @@ pub struct Call {
     pub(crate) failed_commit: Option<vivarium_store::Error>,
     pub(crate) refusals: Vec<String>,
     /// Counts what it has buffered towards its tenant's `memory`, once that is much.
-    pub(crate) held: Option<crate::Held>,
+    pub(crate) held: Option<Held>,
 }
 
 impl Call {

@@ -18,11 +18,11 @@ use tempfile::NamedTempFile;
 use tokio::{io::AsyncWriteExt as _, process::Command};
 use vivarium_policy::{Limit, LimitReached, Limits, Quota};
 use vivarium_protocol::Digest;
+use vivarium_quota::{Account, cores};
 use wasmtime::{Engine, component::Component};
 
 use self::retention::{Retention, Room};
-use crate::{Journal, Level};
-use crate::{Traces, cpu, engine::Layout};
+use crate::{Journal, Level, Traces, engine::Layout};
 
 /// The hidden subcommand under which the host's binary must call [`compile_worker`].
 pub const WORKER_COMMAND: &str = "compile-worker";
@@ -63,15 +63,15 @@ pub enum CompileError {
 impl CompileError {
     /// Whether the fault is the machine's, so that the same plugin under the same limits may load
     /// later.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self, Self::Cache(_) | Self::Killed(_) | Self::File(_))
     }
 
-    /// Whether only a person can mend it: it is not passing, or the cache is in a place that cannot
-    /// hold one.
-    pub fn is_lasting(&self) -> bool {
+    /// Whether only a person can mend it: it is not transient, or the cache is in a place that
+    /// cannot hold one.
+    pub fn is_permanent(&self) -> bool {
         use io::ErrorKind::{AlreadyExists, NotADirectory, PermissionDenied, ReadOnlyFilesystem};
-        !self.is_passing()
+        !self.is_transient()
             || matches!(
                 self,
                 Self::Cache(AlreadyExists | NotADirectory | PermissionDenied | ReadOnlyFilesystem)
@@ -88,7 +88,7 @@ impl CompileError {
             Self::Killed(_) => 24 * HOUR,
             _ => (10 * took).clamp(Duration::from_secs(30), HOUR),
         };
-        self.is_passing()
+        self.is_transient()
             .then(|| longest.min(Duration::from_secs(1 << earlier.min(20))))
     }
 }
@@ -147,7 +147,7 @@ impl Cache {
         journal: &Journal,
         Code { wasm, digest }: Code<'_>,
         limits: &Limits,
-        account: &crate::Account,
+        account: &Account,
     ) -> Result<Component, CompileError> {
         let name = self.file_name(digest);
         let (dir, room) = match self.of_tenants.get() {
@@ -245,7 +245,7 @@ impl Cache {
         } else {
             std::env::current_exe()?
         };
-        let cpu_seconds = (limits.time(Limit::CompileTime).as_secs() + 2) * cpu::cores() as u64;
+        let cpu_seconds = (limits.time(Limit::CompileTime).as_secs() + 2) * cores() as u64;
         let mut command = Command::new(program);
         command.args([
             WORKER_COMMAND,

@@ -21,13 +21,14 @@ use std::{
 };
 
 use futures_util::{FutureExt as _, future::BoxFuture, pending, poll};
-use rustix::time::{ClockId, clock_gettime};
+
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::AbortOnDropHandle;
 use vivarium_policy::{Limit, LimitReached};
+use vivarium_quota::{Account, cores, thread_time};
 use wasmtime::{CallHook, CallHookHandler, Engine, StoreContextMut};
 
-use crate::{Account, Enclosure, guest::Guest};
+use crate::{DeploymentContext, guest::Guest};
 
 const TICK: Duration = Duration::from_millis(2);
 /// The ticker outlasts the last guest by this many ticks, so that a stream of calls need not wake
@@ -38,11 +39,7 @@ const BACKGROUND_SHARE: u32 = 20;
 /// How far guest threads stand behind those that serve connections, where there are tenants.
 const NICENESS: i32 = 5;
 
-pub(crate) fn cores() -> usize {
-    static CORES: OnceLock<usize> = OnceLock::new();
-    *CORES.get_or_init(|| thread::available_parallelism().map_or(1, usize::from))
-}
-
+/// The thread that advances the engine's epoch while any guest runs.
 pub(crate) struct Ticker {
     state: Arc<TickerState>,
     thread: Thread,
@@ -92,40 +89,39 @@ impl Ticker {
     /// counts only towards its tenant's use.
     pub async fn meter<T>(
         &self,
-        enclosure: &Enclosure,
+        context: &DeploymentContext,
         renewal: Option<&AtomicBool>,
         mut guest: Pin<&mut impl Future<Output = T>>,
     ) -> Result<T, LimitReached> {
         let mut guest = std::future::poll_fn(|cx| self.poll(guest.as_mut(), cx));
-        let (account, mut used) = (&enclosure.account, Duration::ZERO);
+        let account = &context.account;
         let spend = |time: Duration| {
-            account.spend(time);
-            enclosure
-                .tally
-                .cpu_nanos
-                .fetch_add(time.as_nanos() as u64, Relaxed);
+            account.cpu.spend(time);
+            context.counters.count_cpu(time);
         };
+        let mut used = Duration::ZERO;
         let mut slice = Poll::Pending;
         if IS_INLINE.get() {
             let before = account.is_shared().then(thread_time);
             slice = poll!(&mut guest);
-            before
-                .into_iter()
-                .for_each(|before| spend(thread_time().saturating_sub(before)));
+            if let Some(before) = before {
+                spend(thread_time().saturating_sub(before));
+            }
         }
         let mut has_begun = IS_INLINE.get();
         loop {
             if let Poll::Ready(output) = slice {
                 return Ok(output);
             }
-            if used > enclosure.limits.time(Limit::CpuTime) {
-                return Err(enclosure.limits.reached(Limit::CpuTime));
+            if used > context.limits.time(Limit::CpuTime) {
+                return Err(context.limits.reached(Limit::CpuTime));
             }
             let paused = Instant::now();
-            if std::mem::replace(&mut has_begun, true) {
+            if has_begun {
                 pending!();
             }
-            let _turns = (enclosure.cpu_share.acquire().await, account.turn().await);
+            has_begun = true;
+            let _turns = (context.cpu_share.acquire().await, account.cpu.turn().await);
             let before = thread_time();
             slice = poll!(&mut guest);
             if let Some(renewal) = renewal {
@@ -138,7 +134,9 @@ impl Ticker {
             }
             let took = thread_time().saturating_sub(before);
             used += took;
-            account.is_shared().then(|| spend(took));
+            if account.is_shared() {
+                spend(took);
+            }
         }
     }
 }
@@ -170,7 +168,8 @@ impl TickerState {
 pub(crate) struct Preemption(pub Arc<Ticker>);
 
 impl CallHookHandler<Guest> for Preemption {
-    /// Not an `async fn`, which would allocate at every crossing. A future of no size does not.
+    /// This is not an `async fn`, which would allocate at every crossing. A future of no size does
+    /// not.
     fn handle_call_event<'own: 'future, 'store: 'future, 'future>(
         &'own self,
         mut store: StoreContextMut<'store, Guest>,
@@ -200,10 +199,6 @@ impl Drop for Ticker {
     }
 }
 
-pub(crate) fn thread_time() -> Duration {
-    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
-}
-
 thread_local! {
     static IS_INLINE: Cell<bool> = const { Cell::new(false) };
     /// The tick at which the guest on this thread was last resumed.
@@ -218,15 +213,16 @@ pub(crate) async fn step_aside() {
     }
 }
 
-pub(crate) struct Start {
+/// Where a call starts.
+pub(crate) struct Placement {
     is_inline: bool,
     has_tenants: bool,
 }
 
-impl Start {
+impl Placement {
     pub fn of(account: &Account) -> Self {
         Self {
-            is_inline: account.may_start_inline(),
+            is_inline: account.cpu.may_start_inline(),
             has_tenants: account.is_shared(),
         }
     }
@@ -235,10 +231,10 @@ impl Start {
 /// Polls a call once, here, if it may be, and finishes it on the guest threads if that was not
 /// enough.
 pub(crate) async fn start<T: Send + 'static>(
-    how: Start,
+    placement: Placement,
     mut call: Pin<Box<impl Future<Output = T> + Send + 'static>>,
 ) -> T {
-    if how.is_inline {
+    if placement.is_inline {
         IS_INLINE.set(true);
         let first = poll!(&mut call);
         IS_INLINE.set(false);
@@ -246,7 +242,7 @@ pub(crate) async fn start<T: Send + 'static>(
             return output;
         }
     }
-    match AbortOnDropHandle::new(guest_threads(how.has_tenants).spawn(call)).await {
+    match AbortOnDropHandle::new(guest_threads(placement.has_tenants).spawn(call)).await {
         Ok(output) => output,
         Err(error) => std::panic::resume_unwind(error.into_panic()),
     }
@@ -255,8 +251,8 @@ pub(crate) async fn start<T: Send + 'static>(
 fn guest_threads(has_tenants: bool) -> &'static Runtime {
     static THREADS: OnceLock<Runtime> = OnceLock::new();
     THREADS.get_or_init(|| {
-        // More threads than any one share, so that the kernel lets a newcomer in at once. Every
-        // poll may last a tick, so new tasks and I/O are looked at after each.
+        // There are more threads than any one share, so that the kernel lets a newcomer in at once.
+        // Every poll may last a tick, so new tasks and I/O are looked at after each.
         let mut builder = Builder::new_multi_thread();
         builder
             .worker_threads(cores() * 2 + 1)
@@ -267,7 +263,7 @@ fn guest_threads(has_tenants: bool) -> &'static Runtime {
         if has_tenants && cfg!(target_os = "linux") {
             let own = rustix::process::getpriority_process(None).unwrap_or_default();
             builder.on_thread_start(move || {
-                rustix::process::setpriority_process(None, own + NICENESS).unwrap_or(())
+                let _ = rustix::process::setpriority_process(None, own + NICENESS);
             });
         }
         builder

@@ -4,6 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use vivarium_policy::{Limits, Surface};
 use vivarium_protocol::Digest;
+use vivarium_quota::{Account, HostCapacity};
 use wasmtime::{
     Config, Enabled, Engine, InstanceAllocationStrategy, PoolingAllocationConfig,
     WasmBacktraceDetails,
@@ -85,7 +86,7 @@ fn pool(slots: u32) -> PoolingAllocationConfig {
 pub struct Sandbox {
     linker: Linker<Guest>,
     cache: Cache,
-    pub commons: Arc<crate::Commons>,
+    pub capacity: Arc<HostCapacity>,
     ticker: Arc<Ticker>,
 }
 
@@ -138,7 +139,7 @@ impl Sandbox {
         Ok(Self {
             linker,
             cache: Cache::new(cache, engine, layout, traces),
-            commons: crate::Commons::new(slots),
+            capacity: HostCapacity::new(slots),
             ticker,
         })
     }
@@ -161,7 +162,7 @@ impl Sandbox {
         code: Code<'_>,
         digest: Digest,
         surface: Arc<Surface>,
-        (limits, account): (&Limits, &crate::Account),
+        (limits, account): (&Limits, &Account),
     ) -> Result<Program, CompileError> {
         let component = self.cache.load(journal, code, limits, account).await?;
         let pre = self

@@ -1,15 +1,17 @@
 use std::{any::Any, fmt::Display, sync::Arc};
 
+use vivarium_egress::Secrets;
 use vivarium_policy::{
     Denial, Environment, Handler, HandlerKind, Limit, LimitReached, Surface, Variable,
 };
+use vivarium_quota::Held;
 use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{
     WasiCtx, WasiCtxBuilder, WasiCtxView, WasiView,
     cli::{StdinStream, StdoutStream},
 };
 
-use crate::{Call, Enclosure, Failure, Held, Level, imports, memory::Memory, output::Output};
+use crate::{Call, DeploymentContext, Failure, Level, imports, memory::Memory, output::Output};
 
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
 
@@ -17,7 +19,7 @@ const MAX_RANDOM_BYTES: u64 = 1 << 20;
 pub struct Guest {
     /// Dropped before `table`, so that an upload is stopped before its handles go.
     pub(crate) http: imports::http::Http,
-    pub(crate) enclosure: Arc<Enclosure>,
+    pub(crate) context: Arc<DeploymentContext>,
     pub(crate) surface: Arc<Surface>,
     pub(crate) digest: vivarium_protocol::Digest,
     pub(crate) attachment: Arc<[u8]>,
@@ -32,27 +34,27 @@ pub struct Guest {
 
 impl Guest {
     pub(crate) fn new(
-        enclosure: &Arc<Enclosure>,
+        context: &Arc<DeploymentContext>,
         program: &crate::Program,
         environment: &Environment,
     ) -> Result<Self, Failure> {
-        let (stdout, stderr) = (Output::new(enclosure), Output::new(enclosure));
+        let (stdout, stderr) = (Output::new(context), Output::new(context));
         let mut table = ResourceTable::new();
-        table.set_max_capacity(enclosure.limits.size(Limit::Handles));
-        let memory = Memory::new(enclosure);
+        table.set_max_capacity(context.limits.size(Limit::Handles));
+        let memory = Memory::new(context);
         Ok(Self {
             http: imports::http::Http::new(),
-            enclosure: enclosure.clone(),
+            context: context.clone(),
             surface: program.surface.clone(),
             digest: program.digest,
             attachment: program.attachment.clone(),
-            wasi: wasi(enclosure, environment)
+            wasi: wasi(context, environment)
                 .stdout(stdout.clone())
                 .stderr(stderr.clone())
                 .build(),
             table,
             memory,
-            files: imports::filesystem::Files::new(&environment.mounts, &enclosure.ledger)?,
+            files: imports::filesystem::Files::new(&environment.mounts, &context.ledger)?,
             stdout,
             stderr,
             call: None,
@@ -66,7 +68,7 @@ impl Guest {
         stdout: impl StdoutStream + 'static,
     ) {
         let environment = self.call().permit.environment().clone();
-        self.wasi = wasi(&self.enclosure, &environment)
+        self.wasi = wasi(&self.context, &environment)
             .stdin(stdin)
             .stdout(stdout)
             .stderr(self.stderr.clone())
@@ -109,9 +111,7 @@ impl Guest {
         if bytes <= Held::FREE {
             return Ok(());
         }
-        let held = call
-            .held
-            .get_or_insert_with(|| self.enclosure.account.hold());
+        let held = call.held.get_or_insert_with(|| self.context.account.hold());
         held.cover(bytes)
             .inspect_err(|reached| self.memory.refusal = Some(*reached))
     }
@@ -121,13 +121,13 @@ impl Guest {
     pub(crate) fn refuse<R: Any + Display + Into<Failure>>(&mut self, refusal: R) -> Failure {
         if let Some(denial) = (&refusal as &dyn Any).downcast_ref::<Denial>() {
             let agent = self.call().agent.clone();
-            self.enclosure.deny(agent.as_deref(), denial);
+            self.context.deny(agent.as_deref(), denial);
         }
         let text = refusal.to_string();
-        if let Some(notes) = self.call().io.shared_notes() {
-            notes.add(&self.enclosure, text);
+        if let Some(refusals) = self.call().io.shared_refusals() {
+            refusals.add(&self.context, text);
         } else if self.call().note_refusal(&text) {
-            self.enclosure.log(Level::Warning, &text);
+            self.context.log(Level::Warning, &text);
         }
         refusal.into()
     }
@@ -148,7 +148,7 @@ impl Guest {
     }
 }
 
-fn wasi(enclosure: &Enclosure, environment: &Environment) -> WasiCtxBuilder {
+fn wasi(context: &DeploymentContext, environment: &Environment) -> WasiCtxBuilder {
     let mut wasi = WasiCtx::builder();
     wasi.max_random_size(MAX_RANDOM_BYTES);
     wasi.allow_tcp(false)
@@ -158,9 +158,9 @@ fn wasi(enclosure: &Enclosure, environment: &Environment) -> WasiCtxBuilder {
     for (name, variable) in &environment.variables {
         match variable {
             Variable::Text(text) => wasi.env(name, text),
-            Variable::Placeholder(secret) => wasi.env(name, crate::Secrets::placeholder(secret)),
+            Variable::Placeholder(secret) => wasi.env(name, Secrets::placeholder(secret)),
             Variable::Secret(secret) => {
-                wasi.env(name, enclosure.secrets().expose(secret).unwrap_or_default())
+                wasi.env(name, context.secrets().expose(secret).unwrap_or_default())
             }
         };
     }

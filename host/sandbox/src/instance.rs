@@ -1,12 +1,14 @@
 use std::{pin::pin, sync::Arc};
 
+use vivarium_egress::SecretWatch;
 use vivarium_policy::{Environment, Limit};
+use vivarium_quota::InstanceSlot;
 use wasmtime::{Store, Trap, WasmBacktrace, component::ResourceTableError};
 use wasmtime_wasi::I32Exit;
 
 use crate::{
-    Call, Enclosure, Entry, Failure, Fault, Level, Program, Stop, account::Place, cpu,
-    exports::Exports, guest::Guest, secrets::HandedSecrets,
+    Call, DeploymentContext, Entry, Failure, Fault, Level, Program, Stop, cpu, exports::Exports,
+    guest::Guest,
 };
 
 /// The first tick may come at once, so a call keeps its thread until the second.
@@ -17,12 +19,12 @@ pub struct Instance {
     program: Arc<Program>,
     environment: Arc<Environment>,
     /// The secrets whose values are in its variables.
-    secrets: HandedSecrets,
+    secrets: SecretWatch,
     store: Store<Guest>,
     /// Start-up code is guest code too, so instantiation waits for the first call and its limits.
     exports: Option<Exports>,
     /// Dropped after `store`, which is what frees the slot.
-    place: Place,
+    slot: InstanceSlot,
 }
 
 /// A call whose guest has stopped and whose I/O has ended. Nothing is committed yet.
@@ -36,33 +38,33 @@ pub struct Finished<T> {
 impl Instance {
     pub fn new(
         program: &Arc<Program>,
-        enclosure: &Arc<Enclosure>,
+        context: &Arc<DeploymentContext>,
         environment: &Arc<Environment>,
     ) -> Result<Box<Self>, Failure> {
-        let place = Place::take(&enclosure.account)?;
-        let secrets = HandedSecrets::in_environment(&enclosure.secrets(), environment);
+        let slot = context.account.take_instance_slot()?;
+        let secrets = SecretWatch::in_environment(&context.secrets(), environment);
         let mut store = Store::new(
             program.pre.engine(),
-            Guest::new(enclosure, program, environment)?,
+            Guest::new(context, program, environment)?,
         );
         store.limiter(|guest| &mut guest.memory);
         store.epoch_deadline_async_yield_and_update(1);
         store.call_hook_async(cpu::Preemption(program.ticker.clone()));
-        store.set_hostcall_fuel(enclosure.limits.size(Limit::ResultSize));
-        store.set_max_component_handles(enclosure.limits.size(Limit::Handles));
+        store.set_hostcall_fuel(context.limits.size(Limit::ResultSize));
+        store.set_max_component_handles(context.limits.size(Limit::Handles));
         Ok(Box::new(Self {
             program: program.clone(),
             environment: environment.clone(),
             secrets,
             store,
             exports: None,
-            place,
+            slot,
         }))
     }
 
     /// Gives up its claim on its slot, for the time that it is idle.
     pub fn rest(&mut self) {
-        self.place.rest();
+        self.slot.mark_idle();
     }
 
     /// None if its tenant may have no more instances busy, or it holds a secret's old value.
@@ -70,7 +72,8 @@ impl Instance {
         if self.secrets.is_outdated() {
             return None;
         }
-        self.place.wake().ok().map(|()| self)
+        self.slot.mark_busy().ok()?;
+        Some(self)
     }
 
     pub fn environment(&self) -> &Arc<Environment> {
@@ -100,20 +103,20 @@ impl Instance {
         call.is_hook = E::IS_HOOK;
         self.store.data_mut().begin(call);
         self.store.set_epoch_deadline(INLINE_TICKS);
-        let start = cpu::Start::of(&self.store.data().enclosure.account);
+        let start = cpu::Placement::of(&self.store.data().context.account);
         let running = Box::pin(async move {
-            let (enclosure, ticker) = (
-                self.store.data().enclosure.clone(),
+            let (context, ticker) = (
+                self.store.data().context.clone(),
                 self.program.ticker.clone(),
             );
-            let limits = &enclosure.limits;
+            let limits = &context.limits;
             let ended = {
                 let guest = pin!(self.enter(&*entry));
                 let late =
                     async { Box::pin(tokio::time::sleep(limits.time(Limit::WallTime))).await };
                 tokio::select! {
                     biased;
-                    metered = ticker.meter(&enclosure, entry.renewal(), guest) => metered.map_err(Fault::from),
+                    metered = ticker.meter(&context, entry.renewal(), guest) => metered.map_err(Fault::from),
                     stop = async { Box::pin(stop).await } => Err(stop.into()),
                     () = late, if entry.renewal().is_none() => Err(limits.reached(Limit::WallTime).into()),
                 }
@@ -162,14 +165,14 @@ impl Instance {
                 .then_some(Limit::ResultSize)
         };
         if let Some(limit) = limit {
-            return guest.enclosure.limits.reached(limit).into();
+            return guest.context.limits.reached(limit).into();
         }
         if let Some(backtrace) = error.downcast_ref::<WasmBacktrace>() {
             for line in backtrace.to_string().lines() {
-                guest.enclosure.log(Level::Debug, line);
+                guest.context.log(Level::Debug, line);
             }
             for line in crate::trace::source_lines(backtrace) {
-                guest.enclosure.log(Level::Error, &line);
+                guest.context.log(Level::Error, &line);
             }
         }
         let cause = match (

@@ -1,47 +1,57 @@
+//! The tasks that do a call's I/O, and what they have to report.
+
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{Enclosure, Level, call::MAX_REFUSALS};
+use crate::{DeploymentContext, Level, call::MAX_REFUSALS};
 
 /// The tasks that work for one call. The call has not ended until they have.
 #[derive(Default)]
 pub(crate) struct Io {
     tasks: Option<(TaskTracker, CancellationToken)>,
-    notes: Option<Notes>,
-    are_notes_shared: bool,
+    refusals: Option<Refusals>,
+    are_refusals_shared: bool,
 }
 
 impl Io {
-    /// For tasks that must run on the tracker, and stop when the token is cancelled.
+    /// The call's tasks must run on this tracker, and stop when this token is cancelled.
     pub fn tasks(&mut self) -> &(TaskTracker, CancellationToken) {
         self.tasks.get_or_insert_with(Default::default)
     }
 
-    pub fn notes(&mut self) -> Notes {
-        self.notes.get_or_insert_default().clone()
+    pub fn refusals(&mut self) -> Refusals {
+        self.refusals.get_or_insert_default().clone()
     }
 
-    pub fn take_notes(&mut self) -> Vec<String> {
-        self.notes
-            .take_if(|_| !self.are_notes_shared)
-            .map(|notes| notes.take())
-            .unwrap_or_default()
+    /// Takes what the tasks have reported, unless someone else reads that.
+    pub fn take_refusals(&mut self) -> Vec<String> {
+        if !self.are_refusals_shared
+            && let Some(refusals) = self.refusals.take()
+        {
+            return refusals.take();
+        }
+        Vec::new()
     }
 
-    /// For a call whose refusals are read while it runs. All of them go here.
-    pub fn share_notes(&mut self, notes: Notes) {
-        (self.notes, self.are_notes_shared) = (Some(notes), true);
+    /// Sends all of the call's refusals to a list that is read while the call runs.
+    pub fn share_refusals(&mut self, refusals: Refusals) {
+        self.refusals = Some(refusals);
+        self.are_refusals_shared = true;
     }
 
-    pub fn shared_notes(&self) -> Option<Notes> {
-        self.notes.clone().filter(|_| self.are_notes_shared)
+    pub fn shared_refusals(&self) -> Option<Refusals> {
+        if self.are_refusals_shared {
+            self.refusals.clone()
+        } else {
+            None
+        }
     }
 
     /// Runs work that cannot be taken back halfway, even if the call is stopped.
-    pub fn see_through<T: Send + 'static>(
+    pub fn run_to_completion<T: Send + 'static>(
         &mut self,
         work: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<T> {
@@ -57,23 +67,23 @@ impl Io {
     }
 }
 
-/// What went wrong in a call's tasks, which cannot reach the call itself. It joins the call's
-/// refusals at the end.
+/// What went wrong in a call's tasks, which cannot reach the call itself. These join the call's own
+/// refusals at its end.
 #[derive(Clone, Default)]
-pub struct Notes(Arc<Mutex<Vec<String>>>);
+pub struct Refusals(Arc<Mutex<Vec<String>>>);
 
-impl Notes {
+impl Refusals {
     pub fn take(&self) -> Vec<String> {
         std::mem::take(&mut *self.0.lock())
     }
 
-    /// Also logs it, if it is news.
-    pub fn add(&self, enclosure: &Enclosure, text: String) {
-        let mut notes = self.0.lock();
-        if !notes.contains(&text) {
-            enclosure.log(Level::Warning, &text);
-            if notes.len() < MAX_REFUSALS {
-                notes.push(text);
+    /// Keeps and logs a refusal, unless the same one is kept already.
+    pub fn add(&self, context: &DeploymentContext, text: String) {
+        let mut refusals = self.0.lock();
+        if !refusals.contains(&text) {
+            context.log(Level::Warning, &text);
+            if refusals.len() < MAX_REFUSALS {
+                refusals.push(text);
             }
         }
     }

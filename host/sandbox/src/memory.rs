@@ -1,28 +1,33 @@
+//! The limit on an instance's memory.
+
 use std::sync::Arc;
 
 use vivarium_policy::{Limit, LimitReached};
+use vivarium_quota::Held;
 use wasmtime::{ResourceLimiter, ensure};
 
 use crate::{
-    Enclosure,
+    DeploymentContext,
     engine::{CORE_INSTANCES, MEMORIES, TABLE_ELEMENTS, TABLES},
 };
 
 /// Holds all of an instance's memories and tables to one sum, and charges that to its tenant.
 pub(crate) struct Memory {
-    enclosure: Arc<Enclosure>,
+    context: Arc<DeploymentContext>,
     limit: usize,
     used: usize,
-    /// A guest that is refused usually aborts, and the error should say why.
+    held: Held,
+    /// The limit that last refused the guest. It then usually aborts, and the error should say why.
     pub refusal: Option<LimitReached>,
 }
 
 impl Memory {
-    pub fn new(enclosure: &Arc<Enclosure>) -> Self {
+    pub fn new(context: &Arc<DeploymentContext>) -> Self {
         Self {
-            enclosure: enclosure.clone(),
-            limit: enclosure.limits.size(Limit::Memory),
+            context: context.clone(),
+            limit: context.limits.size(Limit::Memory),
             used: 0,
+            held: context.account.hold(),
             refusal: None,
         }
     }
@@ -35,22 +40,18 @@ impl Memory {
     /// Growth that then fails is not refunded: Wasmtime also reports failures that it never asked
     /// about.
     fn grow(&mut self, bytes: usize) -> bool {
-        let taken = match bytes <= self.limit - self.used {
-            true => self.enclosure.account.take_memory(bytes as u64),
-            false => Err(self.enclosure.limits.reached(Limit::Memory)),
+        let taken = if bytes <= self.limit - self.used {
+            self.held.grow(bytes)
+        } else {
+            Err(self.context.limits.reached(Limit::Memory))
         };
-        self.used += if taken.is_ok() { bytes } else { 0 };
-        self.refusal = taken.err().or(self.refusal);
+        match taken {
+            Ok(()) => self.used += bytes,
+            Err(reached) => self.refusal = Some(reached),
+        }
         taken.is_ok()
     }
 }
-
-impl Drop for Memory {
-    fn drop(&mut self) {
-        self.enclosure.account.free_memory(self.used as u64);
-    }
-}
-
 impl ResourceLimiter for Memory {
     fn memory_growing(
         &mut self,

@@ -9,14 +9,14 @@ use wasmtime_wasi::{
     p2::{OutputStream, Pollable, StreamResult},
 };
 
-use crate::{Enclosure, Level};
+use crate::{DeploymentContext, Level};
 
 const MAX_LINE_BYTES: usize = 16 * 1024;
 const TAIL_BYTES: usize = 1024;
 
 #[derive(Clone)]
 pub(crate) struct Output {
-    enclosure: Arc<Enclosure>,
+    context: Arc<DeploymentContext>,
     state: Arc<Mutex<State>>,
 }
 
@@ -30,9 +30,9 @@ struct State {
 }
 
 impl Output {
-    pub fn new(enclosure: &Arc<Enclosure>) -> Self {
+    pub fn new(context: &Arc<DeploymentContext>) -> Self {
         Self {
-            enclosure: enclosure.clone(),
+            context: context.clone(),
             state: Arc::default(),
         }
     }
@@ -48,8 +48,8 @@ impl Output {
     fn end_line(&self, state: &mut State) {
         if !state.line.is_empty() {
             let line = String::from_utf8_lossy(&state.line);
-            if self.enclosure.log(Level::Info, line.trim_end()) {
-                state.tail.push_str(&self.enclosure.secrets().redact(&line));
+            if self.context.log(Level::Info, line.trim_end()) {
+                state.tail.push_str(&self.context.secrets().redact(&line));
                 state.tail.drain(
                     ..state
                         .tail
@@ -118,7 +118,7 @@ mod tests {
     #[test]
     fn a_line_that_was_cut_does_not_swallow_the_next_calls_first() {
         let journal = crate::Journal::new("", "test", Arc::default());
-        let mut output = Output::new(&Arc::new(Enclosure::new(
+        let mut output = Output::new(&Arc::new(DeploymentContext::new(
             journal,
             String::new(),
             Default::default(),

@@ -1,129 +1,11 @@
-//! How much of the host's memory a value takes, near enough to count it towards a quota.
-//!
-//! JSON that has been parsed can take a hundred times the bytes of its text, so its length alone
-//! says little.
+//! How much of the host's memory the results of a guest take.
 
-use std::convert::Infallible;
-
-use serde_json::Value;
-use vivarium_policy::Surface;
-use vivarium_protocol::{Block, json::Object};
+use vivarium_quota::{NODE_BYTES, Weigh};
 
 use crate::{
     HttpResponse, Question,
     exports::{Injection, ToolResult},
 };
-
-/// One value or key in a parsed tree, and the least that an array or an object allocates.
-const NODE: usize = 80;
-const ARRAY: usize = 300;
-const OBJECT: usize = 400;
-
-/// What parsing this JSON adds to the length of its text. It builds nothing.
-pub fn parsing_overhead(mut json: &str) -> usize {
-    let mut overhead = 0;
-    loop {
-        let (outside, rest) = json.split_once('"').unwrap_or((json, ""));
-        for byte in outside.bytes() {
-            overhead += match byte {
-                b',' | b':' => NODE,
-                b'[' => ARRAY,
-                b'{' => OBJECT,
-                _ => 0,
-            };
-        }
-        if rest.is_empty() {
-            return overhead;
-        }
-        json = after_string(rest);
-    }
-}
-
-/// What follows the closing quote of a string that has begun.
-fn after_string(mut json: &str) -> &str {
-    while let Some((inside, rest)) = json.split_once('"') {
-        let backslashes = inside
-            .bytes()
-            .rev()
-            .take_while(|byte| *byte == b'\\')
-            .count();
-        if backslashes % 2 == 0 {
-            return rest;
-        }
-        json = rest;
-    }
-    ""
-}
-
-pub trait Weigh {
-    /// The bytes that it takes as it is, or as JSON text if that is more.
-    fn weight(&self) -> usize;
-}
-
-impl Weigh for str {
-    fn weight(&self) -> usize {
-        let escape = |byte| match byte {
-            b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 1,
-            ..b' ' => 5,
-            _ => 0,
-        };
-        self.len() + self.bytes().map(escape).sum::<usize>()
-    }
-}
-
-impl Weigh for String {
-    fn weight(&self) -> usize {
-        self.as_str().weight()
-    }
-}
-
-impl Weigh for Value {
-    fn weight(&self) -> usize {
-        match self {
-            Self::String(text) => text.weight(),
-            Self::Array(items) => ARRAY + items.weight(),
-            Self::Object(members) => members.weight(),
-            _ => 0,
-        }
-    }
-}
-
-impl Weigh for Object {
-    fn weight(&self) -> usize {
-        OBJECT
-            + self
-                .iter()
-                .map(|(key, value)| 2 * NODE + key.weight() + value.weight())
-                .sum::<usize>()
-    }
-}
-
-impl<T: Weigh> Weigh for Vec<T> {
-    fn weight(&self) -> usize {
-        self.iter().map(|item| NODE + item.weight()).sum()
-    }
-}
-
-impl<T: Weigh> Weigh for Option<T> {
-    fn weight(&self) -> usize {
-        self.as_ref().map_or(0, T::weight)
-    }
-}
-
-impl<A: Weigh, B: Weigh> Weigh for (A, B) {
-    fn weight(&self) -> usize {
-        self.0.weight() + self.1.weight()
-    }
-}
-
-impl Weigh for Block {
-    fn weight(&self) -> usize {
-        match self {
-            Self::Text { text } => text.weight(),
-            Self::Other(members) => members.weight(),
-        }
-    }
-}
 
 impl Weigh for Box<ToolResult> {
     fn weight(&self) -> usize {
@@ -141,51 +23,14 @@ impl Weigh for Injection {
 
 impl Weigh for HttpResponse {
     fn weight(&self) -> usize {
-        self.body.len()
-            + self
-                .headers
-                .iter()
-                .map(|(name, value)| NODE + name.len() + value.len())
-                .sum::<usize>()
+        let headers = self.headers.iter();
+        let headers = headers.map(|(name, value)| NODE_BYTES + name.len() + value.len());
+        self.body.len() + headers.sum::<usize>()
     }
 }
 
 impl Weigh for Question {
     fn weight(&self) -> usize {
         self.params.weight()
-    }
-}
-
-/// A plugin describes itself only while it is being built, which no tenant does.
-impl Weigh for Surface {
-    fn weight(&self) -> usize {
-        0
-    }
-}
-
-impl Weigh for () {
-    fn weight(&self) -> usize {
-        0
-    }
-}
-
-impl Weigh for Infallible {
-    fn weight(&self) -> usize {
-        0
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_what_stands_outside_strings_adds_to_the_overhead() {
-        assert_eq!(parsing_overhead(r#""a,b:[{""#), 0);
-        assert_eq!(
-            parsing_overhead(r#"{"a\",\\":[0,"]"]}"#),
-            OBJECT + ARRAY + 2 * NODE
-        );
-        assert_eq!(parsing_overhead(r#"["unfinished,"#), ARRAY);
     }
 }

@@ -4,8 +4,9 @@
 use std::time::Duration;
 
 use vivarium_policy::{HandlerKind, Limit};
+use vivarium_quota::Weigh as _;
 use vivarium_sandbox::{
-    ErrorKind, Failure, HttpRequest, HttpResponse, Pace, RequestJob, Weigh as _, exports::Response,
+    ErrorKind, Failure, HttpRequest, HttpResponse, Pace, RequestJob, exports::Response,
 };
 use vivarium_store::{Job, JobKind};
 

@@ -14,9 +14,8 @@ use vivarium_policy::Name;
 use vivarium_protocol::{
     Digest, RpcError, json::Object, jsonrpc::Params, mcpl::Capability, object,
 };
-use vivarium_sandbox::{
-    Answered, CallId, ErrorKind, Failure, Held, Question, Respondent, Stop, Weigh as _,
-};
+use vivarium_quota::{Held, Weigh as _};
+use vivarium_sandbox::{Answered, CallId, ErrorKind, Failure, Question, Respondent, Stop};
 
 use super::{proxy::Members, request::Request, request_state::RequestState};
 use crate::{

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use vivarium_policy::{Handler, HandlerKind};
 use vivarium_protocol::{RpcError, code, json::Object, jsonrpc::Params, mcpl::Capability};
 use vivarium_sandbox::{
-    Declared, ErrorKind,
+    DeclaredChannel, ErrorKind,
     exports::{Channel, ChannelMethod},
 };
 
@@ -19,7 +19,7 @@ impl Request {
             None,
         )?;
         Answer::soon(async move {
-            let declared = Declared::all(&mut self.session.deployment.scope.begin())
+            let declared = DeclaredChannel::all(&mut self.session.deployment.scope.begin())
                 .await
                 .map_err(store_failure)?;
             let visible = self
@@ -117,10 +117,11 @@ impl Request {
         let refuse = |code, why: &str| {
             RpcError::new(code, format!("{why} {id:.200}")).with_data(json!({"channelId": id}))
         };
-        let channel = match Declared::get(&mut self.session.deployment.scope.begin(), id).await {
-            Err(vivarium_store::Error::Invalid(_)) => None,
-            found => found.map_err(store_failure)?,
-        };
+        let channel =
+            match DeclaredChannel::get(&mut self.session.deployment.scope.begin(), id).await {
+                Err(vivarium_store::Error::Invalid(_)) => None,
+                found => found.map_err(store_failure)?,
+            };
         let found = channel.and_then(|channel| {
             Some((
                 release

@@ -96,7 +96,7 @@ struct Courier<'a> {
     read: u64,
     caught_up: usize,
     /// Counts the events that it has read and that are not settled.
-    memory: vivarium_sandbox::Held,
+    memory: vivarium_quota::Held,
     flight: Arc<Flight>,
 }
 

@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 use vivarium_policy::Permit;
 use vivarium_protocol::{Block, Edge, RpcError, json::Object, mcpl::Capability, object, timestamp};
-use vivarium_sandbox::parsing_overhead;
+use vivarium_quota::parsing_overhead;
 use vivarium_store::{Event, EventKind};
 
 use super::{

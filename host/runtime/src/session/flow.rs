@@ -15,7 +15,7 @@ use std::{
 use tokio::sync::{Mutex, Notify};
 use vivarium_policy::{LimitReached, Quota};
 use vivarium_protocol::{RpcError, code, jsonrpc::Params};
-use vivarium_sandbox::{Account, Held, parsing_overhead};
+use vivarium_quota::{Account, Held, parsing_overhead};
 
 /// The most that may be unsent before calls wait, and the part of the quota that it may be.
 const MOST_UNSENT: u64 = 4 << 20;

@@ -11,7 +11,7 @@ use vivarium_policy::Grant;
 use vivarium_protocol::{
     Edge, Revision, RpcError, envelope, json::Object, jsonrpc::Params, mcpl, object,
 };
-use vivarium_sandbox::Held;
+use vivarium_quota::Held;
 
 use super::{
     Session,

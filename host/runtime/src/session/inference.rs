@@ -8,10 +8,10 @@ use serde::Deserialize;
 use tokio::sync::Notify;
 use vivarium_policy::{Grant, Limit, Name, Permit};
 use vivarium_protocol::{RpcError, json::Object, jsonrpc::Params, mcpl::Capability};
+use vivarium_quota::parsing_overhead;
 use vivarium_sandbox::{
     ErrorKind, Failure, InferenceJob,
     exports::{InferencePart, InferenceResult},
-    parsing_overhead,
 };
 use vivarium_store::{Job, JobKind, Result, Take};
 
@@ -35,7 +35,7 @@ pub(super) type Streams = Mutex<HashMap<u64, Arc<Stream>>>;
 pub(super) struct Stream {
     text: Mutex<String>,
     /// Counts the most text that has waited at once.
-    memory: Mutex<vivarium_sandbox::Held>,
+    memory: Mutex<vivarium_quota::Held>,
     grown: Notify,
 }
 
@@ -45,7 +45,7 @@ struct Claim {
     job: Job,
     lease: Held,
     /// Counts the request as it was stored, parsed and sent.
-    _memory: vivarium_sandbox::Held,
+    _memory: vivarium_quota::Held,
 }
 
 impl Session {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use vivarium_policy::{Grant, LimitReached};
 use vivarium_protocol::json::{self, Object};
-use vivarium_sandbox::{Account, Held, Weigh as _, parsing_overhead};
+use vivarium_quota::{Account, Held, Weigh as _, parsing_overhead};
 
 /// Each counts the largest of its kind so far.
 pub(super) struct Kept {

@@ -104,7 +104,7 @@ pub struct Session {
     channel_lane: tokio::sync::Mutex<()>,
     lifecycle_lane: tokio::sync::Mutex<()>,
     /// Its place among the tenant's `connections`, until it closes.
-    seat: Mutex<Option<vivarium_sandbox::Seat>>,
+    seat: Mutex<Option<vivarium_quota::ConnectionSlot>>,
     closed: CancellationToken,
 }
 
@@ -158,7 +158,7 @@ impl Deployment {
             replica: OnceLock::new(),
             channel_lane: Default::default(),
             lifecycle_lane: Default::default(),
-            seat: Some(self.account().seat()?).into(),
+            seat: Some(self.account().traffic.take_connection()?).into(),
             closed: CancellationToken::new(),
         });
         sessions.insert(Arc::as_ptr(&session).addr(), Arc::downgrade(&session));

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::sync::{mpsc, watch};
 use vivarium_protocol::{Id, RpcError, jsonrpc};
-use vivarium_sandbox::Account;
+use vivarium_quota::Account;
 
 use super::flow::{Flow, Throttle, Unsent, overloaded};
 

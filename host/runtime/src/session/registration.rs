@@ -13,7 +13,8 @@ use std::{
 use serde_json::{Value, json};
 use vivarium_policy::{HandlerKind, Permit};
 use vivarium_protocol::{json::Object, mcpl::Capability};
-use vivarium_sandbox::{Declared, Held, Weigh as _};
+use vivarium_quota::{Held, Weigh as _};
+use vivarium_sandbox::DeclaredChannel;
 
 use super::Session;
 use crate::{background::IDLE_POLL, backoff::backoff};
@@ -63,11 +64,11 @@ struct Basis {
 impl Session {
     pub(super) fn visible_channels(
         &self,
-        declared: BTreeMap<String, Declared>,
+        declared: BTreeMap<String, DeclaredChannel>,
         permit: &Permit,
     ) -> BTreeMap<String, Object> {
         let release = self.deployment.release();
-        let is_visible = |channel: &Declared| {
+        let is_visible = |channel: &DeclaredChannel| {
             let handler = release
                 .surface
                 .handler(HandlerKind::Channel, &channel.handler);
@@ -152,7 +153,7 @@ impl Session {
         {
             return Ok(true);
         }
-        let wanted = self.visible_channels(Declared::all(&mut transaction).await?, &permit);
+        let wanted = self.visible_channels(DeclaredChannel::all(&mut transaction).await?, &permit);
         let (weight, mut held) = (
             wanted.values().map(|channel| channel.weight()).sum(),
             self.deployment.account().hold(),

@@ -13,7 +13,7 @@ use vivarium_protocol::{
     jsonrpc::{self, Params},
     mcpl::Capability,
 };
-use vivarium_sandbox::Held;
+use vivarium_quota::Held;
 
 use super::{Handled, Outgoing, Outlet, Session, Turn, flow::Waiting};
 use crate::{

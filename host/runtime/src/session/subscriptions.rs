@@ -13,7 +13,8 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use vivarium_policy::Permit;
 use vivarium_protocol::{Id, RpcError, envelope, json::Object, jsonrpc::Params, object};
-use vivarium_sandbox::{Held, Topic};
+use vivarium_quota::Held;
+use vivarium_sandbox::Topic;
 
 use super::{
     Session, events,

@@ -11,8 +11,7 @@ use std::{
 
 use parking_lot::Mutex;
 use vivarium_policy::Quota;
-
-use crate::Account;
+use vivarium_quota::Account;
 
 /// A host that is killed while it compiles leaves a file, which no compiler can still be writing
 /// after this long.

@@ -1,15 +1,14 @@
 mod receipts;
 
 use receipts::Identity;
+use vivarium_egress::SocketMessage;
 use vivarium_policy::Name;
 use vivarium_protocol::Digest;
 use vivarium_store::{Millis, Scope};
 use wasmtime::Store;
 
 use super::{Entered, Entry, Exports, value};
-use crate::{
-    Failure, HttpRequest, HttpResponse, SocketMessage, bindings::background, guest::Guest,
-};
+use crate::{Failure, HttpRequest, HttpResponse, bindings::background, guest::Guest};
 
 pub struct Start {
     pub handler: Name,

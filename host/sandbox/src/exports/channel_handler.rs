@@ -4,7 +4,7 @@ use wasmtime::Store;
 
 use super::{Entered, Entry, Exports, value};
 use crate::{
-    Declared,
+    DeclaredChannel,
     bindings::channel_handler::{Acknowledgement, Draft, DraftProgress, Opening, Publication},
     guest::Guest,
     members::{Members, assemble},
@@ -49,7 +49,7 @@ impl Entry for Channel {
                     extra: params.extra(),
                 };
                 let opened = value!(export.call_open(&mut *store, handler, &opening).await?);
-                let (id, channel) = value!(Declared::new(handler, opened.channel));
+                let (id, channel) = value!(DeclaredChannel::new(handler, opened.channel));
                 let result = object! { "channel": channel.descriptor };
                 value!(
                     store

@@ -27,7 +27,7 @@ use crate::{Failure, Program, bindings, guest::Guest};
 
 /// One exported function and its arguments. The outer error is a trap; the inner one is a value.
 pub trait Entry: Send + Sync + 'static {
-    type Output: crate::Weigh + Send + 'static;
+    type Output: vivarium_quota::Weigh + Send + 'static;
 
     /// Whether the agent's own inference causes it, so that asking for more could loop.
     const IS_HOOK: bool = false;

@@ -3,9 +3,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use vivarium_protocol::{Block, Digest, Edge, Revision, json::Object, object, wellformed};
+use vivarium_quota::Weigh as _;
 
 use crate::{
-    ErrorKind, Failure, Weigh as _,
+    ErrorKind, Failure,
     bindings::ask::{self, Elicited, Kind},
     content,
     guest::Guest,

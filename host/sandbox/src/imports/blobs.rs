@@ -1,10 +1,11 @@
 use std::{any::Any, time::Duration};
 
+use vivarium_quota::Held;
 use vivarium_store::{BlobInfo, BlobOptions, BlobReader, BlobWriter};
 use wasmtime::component::Resource;
 
 use crate::{
-    ErrorKind, Failure, Held,
+    ErrorKind, Failure,
     bindings::blobs,
     exports::{Entered, value},
     guest::Guest,
@@ -78,7 +79,7 @@ impl blobs::Host for Guest {
         let writer = value!(self.call().transaction.create_blob(options).await);
         let unfinished = Unfinished {
             writer,
-            held: self.enclosure.account.hold(),
+            held: self.context.account.hold(),
         };
         Ok(Ok(self.table.push(Writer(Some(unfinished)))?))
     }
@@ -87,7 +88,7 @@ impl blobs::Host for Guest {
         let reader = value!(
             value!(self.call().transaction.open_blob(&id).await).ok_or_else(|| not_found(&id))
         );
-        let held = value!(self.enclosure.account.hold_message(reader.read_ahead()));
+        let held = value!(self.context.account.hold_message(reader.read_ahead()));
         Ok(Ok(self.table.push(Reader {
             info: describe(reader.info()),
             open: Some((reader, held)),

@@ -29,10 +29,10 @@ impl call::Host for Guest {
     }
 
     fn log(&mut self, level: Level, message: String) {
-        if self.enclosure.log(level, &message)
+        if self.context.log(level, &message)
             && let Some(observer) = self.call().observer.clone()
         {
-            observer.log(level, shorten(&self.enclosure.secrets().redact(&message)));
+            observer.log(level, shorten(&self.context.secrets().redact(&message)));
         }
     }
 
@@ -86,7 +86,7 @@ impl call::Host for Guest {
         let has_writes = transaction.has_writes();
         let committing = call
             .io
-            .see_through(async move { (transaction.commit().await, transaction) });
+            .run_to_completion(async move { (transaction.commit().await, transaction) });
         let (committed, transaction) = committing
             .await
             .map_err(|error| Failure::new(ErrorKind::Unavailable, error))?;

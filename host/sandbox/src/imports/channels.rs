@@ -23,13 +23,13 @@ const MAX_DESCRIPTOR_BYTES: usize = 4096;
 
 /// A channel as the store keeps it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Declared {
+pub struct DeclaredChannel {
     pub handler: Name,
     /// MCPL's `ChannelDescriptor`.
     pub descriptor: Object,
 }
 
-impl Declared {
+impl DeclaredChannel {
     pub(crate) fn new(
         handler: &Name,
         channel: channels::Channel,
@@ -109,14 +109,14 @@ impl Guest {
     pub(crate) async fn store_channels(
         &mut self,
         handler: &Name,
-        new: BTreeMap<String, Declared>,
+        new: BTreeMap<String, DeclaredChannel>,
         is_whole: bool,
     ) -> Result<(), Failure> {
         let surface = self.surface.clone();
         let transaction = &mut self.call().transaction;
-        let old = Declared::all(transaction).await?;
+        let old = DeclaredChannel::all(transaction).await?;
         // An earlier version of the plugin may have had other handlers.
-        let is_foreign = |channel: &Declared| {
+        let is_foreign = |channel: &DeclaredChannel| {
             channel.handler != *handler
                 && surface
                     .handler(HandlerKind::Channel, &channel.handler)
@@ -170,7 +170,7 @@ impl channels::Host for Guest {
         let count = channels.len();
         let channels: BTreeMap<_, _> = channels
             .into_iter()
-            .map(|channel| Declared::new(&handler, channel))
+            .map(|channel| DeclaredChannel::new(&handler, channel))
             .collect::<Result<_, _>>()?;
         if channels.len() < count {
             return Err(Failure::invalid("Two channels have the same id"));
@@ -183,7 +183,7 @@ impl channels::Host for Guest {
             .permit
             .require_capability(Capability::ChannelsIncoming)
             .map_err(|denial| self.refuse(denial))?;
-        let channel = Declared::get(&mut self.call().transaction, &message.channel_id)
+        let channel = DeclaredChannel::get(&mut self.call().transaction, &message.channel_id)
             .await?
             .filter(|channel| !channel.is("outbound"));
         let unknown = || {
@@ -215,7 +215,7 @@ impl channels::Host for Guest {
         };
         let body = json::to_string(&assemble(body, message.extra)?);
 
-        self.enclosure
+        self.context
             .charge_event()
             .map_err(|limit| self.refuse(limit))?;
         let feature_set = handler.feature_set.as_deref().unwrap_or_default().into();

@@ -64,7 +64,7 @@ impl events::Host for Guest {
             extra,
         };
 
-        self.enclosure
+        self.context
             .charge_event()
             .map_err(|limit| self.refuse(limit))?;
         let call = self.call();

@@ -89,7 +89,7 @@ impl inference::Host for Guest {
             params,
         };
 
-        self.enclosure
+        self.context
             .charge_event()
             .map_err(|limit| self.refuse(limit))?;
         let job = self.job(

@@ -1,8 +1,9 @@
 use serde::{Deserialize, Serialize};
+use vivarium_egress::{check_method, header_map};
 use vivarium_policy::{HandlerKind, Name};
 use vivarium_store::{Due, JobKind};
 
-use crate::{Failure, Pace, bindings::requests, guest::Guest, net};
+use crate::{Failure, Pace, bindings::requests, guest::Guest};
 
 const DEFAULT_TIMEOUT_MS: u32 = 30_000;
 const MAX_TIMEOUT_MS: u32 = 600_000;
@@ -13,7 +14,7 @@ pub struct RequestJob {
     pub handler: Name,
     pub payload: String,
     pub timeout_ms: u32,
-    /// From the [`Pace`] of the call that queued it.
+    /// The number of failures in the [`Pace`] of the call that queued it.
     pub failures: u32,
     pub method: String,
     pub url: String,
@@ -35,8 +36,8 @@ impl requests::Host for Guest {
         let parsed = method
             .parse()
             .map_err(|_| Failure::invalid(format!("`{method:.64}` is not an HTTP method")))?;
-        net::check_method(&self.call().permit, &parsed).map_err(|denial| self.refuse(denial))?;
-        net::header_map(&headers).map_err(|error| error.failure)?;
+        check_method(&self.call().permit, &parsed).map_err(|denial| self.refuse(denial))?;
+        header_map(&headers).map_err(Failure::invalid)?;
         let Pace { failures, pause } = self.call().pace;
         let timeout_ms = request
             .timeout_ms

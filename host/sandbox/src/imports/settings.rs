@@ -1,4 +1,6 @@
-use crate::{Failure, Secrets, bindings::settings, guest::Guest};
+use vivarium_egress::Secrets;
+
+use crate::{Failure, bindings::settings, guest::Guest};
 
 impl settings::Host for Guest {
     fn get(&mut self, name: String) -> Option<String> {

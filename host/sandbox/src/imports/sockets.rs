@@ -1,18 +1,13 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+use vivarium_egress::{SocketMessage, check_close_frame, header_map};
 use vivarium_policy::HandlerKind;
 use vivarium_store::{Due, JobKind, NewJob};
 
-use crate::{
-    Failure,
-    bindings::sockets,
-    guest::Guest,
-    net::{self, MAX_REASON_BYTES},
-};
+use crate::{Failure, bindings::sockets, guest::Guest};
 
-/// A stored order for whichever host holds the socket. Its secrets are still placeholders.
+/// A stored command for whichever host holds the socket. Its secrets are still placeholders.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum SocketCommand {
@@ -27,13 +22,6 @@ pub enum SocketCommand {
     },
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum SocketMessage {
-    Text(String),
-    Binary(#[serde(with = "hex")] Vec<u8>),
-}
-
 impl From<SocketMessage> for sockets::Message {
     fn from(message: SocketMessage) -> Self {
         match message {
@@ -44,7 +32,7 @@ impl From<SocketMessage> for sockets::Message {
 }
 
 impl Guest {
-    fn order(&mut self, socket: &str, command: SocketCommand) -> Result<(), Failure> {
+    fn queue_command(&mut self, socket: &str, command: SocketCommand) -> Result<(), Failure> {
         let handler = self.handler(HandlerKind::Socket, socket)?;
         let job = self.job(
             JobKind::Socket,
@@ -69,8 +57,8 @@ impl sockets::Host for Guest {
         headers: Vec<(String, Vec<u8>)>,
     ) -> Result<(), Failure> {
         self.check_url(&url)?;
-        net::header_map(&headers).map_err(|error| error.failure)?;
-        self.order(&name, SocketCommand::Open { url, headers })
+        header_map(&headers).map_err(Failure::invalid)?;
+        self.queue_command(&name, SocketCommand::Open { url, headers })
     }
 
     fn send(&mut self, name: String, message: sockets::Message) -> Result<(), Failure> {
@@ -78,15 +66,11 @@ impl sockets::Host for Guest {
             sockets::Message::Text(text) => SocketMessage::Text(text),
             sockets::Message::Binary(bytes) => SocketMessage::Binary(bytes),
         };
-        self.order(&name, SocketCommand::Send(message))
+        self.queue_command(&name, SocketCommand::Send(message))
     }
 
     fn close(&mut self, name: String, code: u16, reason: String) -> Result<(), Failure> {
-        if !CloseCode::from(code).is_allowed() || reason.len() > MAX_REASON_BYTES {
-            return Err(Failure::invalid(format!(
-                "A socket closes with a code such as 1000, or from 3000 to 4999, and a reason of at most {MAX_REASON_BYTES} bytes"
-            )));
-        }
-        self.order(&name, SocketCommand::Close { code, reason })
+        check_close_frame(code, &reason).map_err(Failure::invalid)?;
+        self.queue_command(&name, SocketCommand::Close { code, reason })
     }
 }

@@ -10,7 +10,7 @@ use wasmtime::Store;
 use wasmtime_wasi::{I32Exit, p2::bindings::Command};
 
 use super::{
-    Berth, Line, into_text,
+    Line, ServerContext, into_text,
     pipes::{Stdin, Stdout},
 };
 use crate::{
@@ -47,7 +47,7 @@ impl Entry for Run {
     }
 }
 
-impl Berth {
+impl ServerContext {
     /// Runs the server until it ends or is stopped, and its I/O with it. Returns why.
     pub async fn run_command(self, input: mpsc::Receiver<Line>) -> Fault {
         let instance = match self.instance() {
@@ -78,7 +78,7 @@ impl Berth {
     }
 
     async fn read_lines(&self, mut chunks: mpsc::Receiver<Bytes>) -> Result<(), LimitReached> {
-        let (mut line, mut held) = (Vec::new(), self.enclosure.account.hold());
+        let (mut line, mut held) = (Vec::new(), self.context.account.hold());
         while let Some(chunk) = chunks.recv().await {
             for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
                 let last = piece.strip_suffix(b"\n");

@@ -23,6 +23,7 @@ use parking_lot::Mutex;
 use sse_stream::SseByteStream;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
+use vivarium_egress::full_body;
 use vivarium_policy::Limit;
 use wasmtime::Store;
 use wasmtime_wasi_http::{
@@ -33,12 +34,11 @@ use wasmtime_wasi_http::{
     },
 };
 
-use super::{Berth, Line, Purpose, Said, into_text};
+use super::{Line, Purpose, ServerContext, ServerOutput, into_text};
 use crate::{
     Entry, ErrorKind, Failure, Fault, Instance, Stop,
     exports::{Entered, Exports},
     guest::Guest,
-    net::whole,
 };
 
 const SESSION_ID: &str = "mcp-session-id";
@@ -69,7 +69,7 @@ impl Entry for Handle {
 }
 
 struct Site {
-    berth: Berth,
+    server: ServerContext,
     /// The place that the server was started with, and the instance that holds its session.
     own: tokio::sync::Mutex<Option<Box<Instance>>>,
     session: OnceLock<HeaderValue>,
@@ -78,19 +78,19 @@ struct Site {
     has_lost_session: AtomicBool,
 }
 
-impl Berth {
+impl ServerContext {
     /// Serves until it is stopped or the server loses its session, and its I/O has ended. Returns
     /// why.
     pub async fn run_http(self, mut input: mpsc::Receiver<Line>) -> Fault {
         let (own, session, is_at_root, has_lost_session) = Default::default();
         let site = Site {
-            berth: self,
+            server: self,
             own,
             session,
             is_at_root,
             has_lost_session,
         };
-        let (stop, mut fault) = (site.berth.stop.child_token(), Stop::Cancelled.into());
+        let (stop, mut fault) = (site.server.stop.child_token(), Stop::Cancelled.into());
         let (mut posts, mut requests) = (
             FuturesUnordered::new(),
             HashMap::<u64, CancellationToken>::new(),
@@ -118,21 +118,21 @@ impl Berth {
                     }
                     fault = outcome.unwrap_or(fault);
                 }
-                () = site.berth.closing.cancelled() => break,
+                () = site.server.closing.cancelled() => break,
                 () = stop.cancelled() => break,
             }
         }
         stop.cancel();
         while posts.next().await.is_some() {}
-        if site.session.get().is_some() && site.berth.closing.is_cancelled() {
-            let held = site.berth.enclosure.account.hold();
+        if site.session.get().is_some() && site.server.closing.is_cancelled() {
+            let held = site.server.context.account.hold();
             let farewell = Line {
                 text: String::new(),
                 purpose: Purpose::Other,
                 headers: Vec::new(),
                 held,
             };
-            site.exchange(Method::DELETE, &farewell, &site.berth.stop)
+            site.exchange(Method::DELETE, &farewell, &site.server.stop)
                 .await
                 .ok();
         }
@@ -176,7 +176,7 @@ impl Site {
         self.has_lost_session.fetch_or(loss.is_some(), Relaxed);
         // Otherwise the end of the server fails it, once a retry would find a new one.
         if loss.is_none() {
-            self.berth.say(Said::NoMore(id, why)).await;
+            self.server.say(ServerOutput::Ended(id, why)).await;
         }
         (line.purpose, loss)
     }
@@ -187,7 +187,7 @@ impl Site {
         line: &Line,
         stop: &CancellationToken,
     ) -> Result<(), Fault> {
-        let berth = &self.berth;
+        let server = &self.server;
         // An answer to the server's own question cannot wait for the instance that is waiting for
         // it.
         let takes_turns =
@@ -196,18 +196,18 @@ impl Site {
             biased;
             () = stop.cancelled() => return Err(Stop::Cancelled.into()),
             own = self.own.lock() => (Some(own), None),
-            place = berth.places.acquire(), if !takes_turns => (None, place.ok()),
+            place = server.extra_instances.acquire(), if !takes_turns => (None, place.ok()),
         };
         let instance = own
             .as_mut()
             .and_then(|own| own.take())
-            .map_or_else(|| berth.instance(), Ok)?;
+            .map_or_else(|| server.instance(), Ok)?;
         let (head, response) = oneshot::channel();
         let entry = Handle(Mutex::new(Some((
             self.request(method, line).map_err(refusal)?,
             head,
         ))));
-        let (limits, abort) = (berth.permit.limits(), stop.child_token());
+        let (limits, abort) = (server.permit.limits(), stop.child_token());
         let reading = async {
             let read = abort.run_until_cancelled(self.read(response, line.purpose));
             let read = tokio::time::timeout(limits.time(Limit::WallTime), read).await;
@@ -220,7 +220,7 @@ impl Site {
                     .unwrap_or_default()
             })
         };
-        let (finished, read) = tokio::join!(berth.enter(instance, entry, abort.clone()), reading);
+        let (finished, read) = tokio::join!(server.enter(instance, entry, abort.clone()), reading);
         if let Some(own) = own.as_mut().filter(|_| self.session.get().is_some()) {
             **own = finished.instance;
         }
@@ -250,7 +250,7 @@ impl Site {
         request = line.headers.iter().fold(request, |request, (name, value)| {
             request.header(*name, value)
         });
-        request.body(whole(line.text.clone().into()))
+        request.body(full_body(line.text.clone().into()))
     }
 
     async fn read(&self, response: oneshot::Receiver<Head>, purpose: Purpose) -> Result<(), Fault> {
@@ -279,11 +279,11 @@ impl Site {
         let (mut chunks, mut whole, mut held) = (
             body.into_data_stream(),
             Vec::new(),
-            self.berth.enclosure.account.hold(),
+            self.server.context.account.hold(),
         );
         while let Some(chunk) = chunks.next().await {
             let chunk = chunk.map_err(refusal)?;
-            self.berth
+            self.server
                 .make_room(&mut held, whole.len() + chunk.len())
                 .await?;
             whole.extend_from_slice(&chunk);
@@ -293,7 +293,7 @@ impl Site {
         if parts.status.is_success()
             || kind.starts_with(b"application/json") && parts.status != StatusCode::NOT_FOUND
         {
-            self.berth.say_text(text, &mut held, during).await;
+            self.server.say_text(text, &mut held, during).await;
         }
         match parts.status {
             StatusCode::NOT_FOUND => Err(Failure::new(ErrorKind::NotFound, said).into()),
@@ -305,13 +305,13 @@ impl Site {
     async fn read_events(&self, body: WasiBody, during: Option<u64>) -> Result<(), Fault> {
         // The bytes that the parser has been given since its last event, with their part of the
         // tenant's `memory`.
-        let unsaid = &tokio::sync::Mutex::new((0, self.berth.enclosure.account.hold()));
+        let unsaid = &tokio::sync::Mutex::new((0, self.server.context.account.hold()));
         let reached = &OnceLock::new();
         let chunks = stream::unfold(body.into_data_stream(), move |mut chunks| async move {
             let chunk = chunks.next().await?.ok()?;
             let (bytes, held) = &mut *unsaid.lock().await;
             *bytes += chunk.len();
-            self.berth
+            self.server
                 .make_room(held, *bytes)
                 .await
                 .map_err(|limit| reached.set(limit))
@@ -322,7 +322,7 @@ impl Site {
         while let Some(event) = events.next().await {
             let (bytes, held) = &mut *unsaid.lock().await;
             *bytes = 0;
-            self.berth
+            self.server
                 .say_text(
                     event.map_err(refusal)?.data.unwrap_or_default(),
                     held,

@@ -1,5 +1,5 @@
-//! Guests that speak MCP themselves. Whatever their transport, they take [`Line`]s and give what
-//! they have [`Said`].
+//! Guests that speak MCP themselves. Whatever their transport, they take [`Line`]s and give
+//! [`ServerOutput`].
 
 mod command;
 mod http;
@@ -10,11 +10,12 @@ use std::sync::Arc;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 use vivarium_policy::{Limit, LimitReached, Permit};
+use vivarium_quota::Held;
 use vivarium_store::{Scope, SubscriberId};
 
-pub use crate::io::Notes;
+pub use crate::io::Refusals;
 use crate::{
-    Call, CallId, Enclosure, Entry, Failure, Fault, Finished, Held, Instance, Program, Stop,
+    Call, CallId, DeploymentContext, Entry, Failure, Fault, Finished, Instance, Program, Stop,
 };
 
 /// One message for a server.
@@ -40,9 +41,9 @@ pub enum Purpose {
     Other,
 }
 
-pub enum Said {
-    Text {
-        /// Unchecked, but within `result-size`.
+pub enum ServerOutput {
+    Message {
+        /// The text is unchecked, but within `result-size`.
         text: String,
         /// The request on whose HTTP response it came. A pipe does not say.
         during: Option<u64>,
@@ -50,27 +51,27 @@ pub enum Said {
         held: Held,
     },
     /// No answer to this request can follow. If none has come, this is why.
-    NoMore(u64, String),
+    Ended(u64, String),
 }
 
 /// What a server runs under, from its start to its end.
-pub struct Berth {
+pub struct ServerContext {
     pub program: Arc<Program>,
-    pub enclosure: Arc<Enclosure>,
+    pub context: Arc<DeploymentContext>,
     pub permit: Arc<Permit>,
     pub scope: Scope,
     pub agent: Arc<SubscriberId>,
     /// Collects what the host refuses it.
-    pub refusals: Notes,
+    pub refusals: Refusals,
     /// For instances beyond its first.
-    pub places: Arc<Semaphore>,
-    pub output: mpsc::Sender<Said>,
+    pub extra_instances: Arc<Semaphore>,
+    pub output: mpsc::Sender<ServerOutput>,
     /// Cancelled when it should finish, as at the end of its input.
     pub closing: CancellationToken,
     pub stop: CancellationToken,
 }
 
-impl Berth {
+impl ServerContext {
     fn instance(&self) -> Result<Box<Instance>, Fault> {
         // Those check a permit that would not follow the grant, and commit behind the session's
         // back.
@@ -86,7 +87,7 @@ impl Berth {
         }
         Ok(Instance::new(
             &self.program,
-            &self.enclosure,
+            &self.context,
             self.permit.environment(),
         )?)
     }
@@ -99,7 +100,7 @@ impl Berth {
     ) -> Finished<E::Output> {
         let mut call = Call::new(CallId::fresh(), self.permit.clone(), &self.scope);
         call.agent = Some(self.agent.clone());
-        call.io.share_notes(self.refusals.clone());
+        call.io.share_refusals(self.refusals.clone());
         let stopped = async move {
             stop.cancelled().await;
             Stop::Cancelled
@@ -121,11 +122,11 @@ impl Berth {
     /// Passes on a whole message, which from here on counts by itself.
     async fn say_text(&self, text: String, held: &mut Held, during: Option<u64>) {
         held.shrink_to(0);
-        let held = self.enclosure.account.owe(text.len());
-        self.say(Said::Text { text, during, held }).await;
+        let held = self.context.account.owe(text.len());
+        self.say(ServerOutput::Message { text, during, held }).await;
     }
 
-    async fn say(&self, said: Said) {
+    async fn say(&self, said: ServerOutput) {
         self.stop.run_until_cancelled(self.output.send(said)).await;
     }
 }

@@ -13,9 +13,10 @@ use tokio::{
     task::JoinHandle,
     time::{Instant, sleep_until},
 };
+use vivarium_egress::SocketMessage;
 use vivarium_policy::{HandlerKind, Name};
 use vivarium_sandbox::{
-    ErrorKind, Failure, Pace, Socket, SocketCommand, SocketMessage,
+    ErrorKind, Failure, Pace, Socket, SocketCommand,
     exports::{self, SocketEvent},
 };
 

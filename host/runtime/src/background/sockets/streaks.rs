@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
+use vivarium_egress::SocketMessage;
 use vivarium_policy::Limit;
 use vivarium_protocol::Digest;
-use vivarium_sandbox::{ErrorKind, Pace, SocketMessage};
+use vivarium_sandbox::{ErrorKind, Pace};
 
 use crate::{backoff::backoff, dispatch::CallError};
 

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use vivarium_protocol::{
     Revision, RpcError, json::Object, jsonrpc::Params, mcpl::manifest::changed_domains, object,
 };
-use vivarium_sandbox::Held;
+use vivarium_quota::Held;
 
 use super::{Aggregate, Asked, PATIENCE, members::Child};
 use crate::session::{

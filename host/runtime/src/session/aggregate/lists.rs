@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use serde_json::Value;
 use tokio::{sync::oneshot, time::timeout};
 use vivarium_protocol::{RpcError, code, json, json::Object, object};
-use vivarium_sandbox::{Held, Weigh as _};
+use vivarium_quota::{Held, Weigh as _};
 
 use super::{Aggregate, Asked, PATIENCE, members::Child, names::is_altered, relabel::rename};
 use crate::session::{

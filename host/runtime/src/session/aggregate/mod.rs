@@ -30,7 +30,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use vivarium_policy::{Grant, Limit, Limits, Name};
 use vivarium_protocol::{Id, Message, RpcError, code, envelope::Meta, jsonrpc::Params};
-use vivarium_sandbox::{Account, Held};
+use vivarium_quota::{Account, Held};
 
 pub(super) use self::members::ID_BITS;
 use self::{members::Child, names::Prefix};

@@ -10,8 +10,9 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use vivarium_package::Kind;
 use vivarium_policy::Limit;
 use vivarium_protocol::{Revision, RpcError, envelope, jsonrpc};
+use vivarium_quota::{Held, Weigh as _};
 use vivarium_sandbox::{
-    Held, Observer, Weigh as _,
+    Observer,
     server::{Line, Purpose},
 };
 

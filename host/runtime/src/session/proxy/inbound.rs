@@ -8,9 +8,10 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use vivarium_package::Kind;
 use vivarium_policy::Limit;
 use vivarium_protocol::{Id, Message, RpcError, code, json::mend, jsonrpc, jsonrpc::Params};
+use vivarium_quota::{Held, parsing_overhead};
 use vivarium_sandbox::{
-    Held, Level, parsing_overhead,
-    server::{Purpose, Said},
+    Level,
+    server::{Purpose, ServerOutput},
 };
 
 use super::{
@@ -51,12 +52,18 @@ pub(super) struct OpenRequest {
 
 impl Server {
     /// Returns at the end of the server's output. It waits on the agent only to pass on an answer.
-    pub async fn listen(self: &Arc<Self>, session: &Arc<Session>, mut said: mpsc::Receiver<Said>) {
+    pub async fn listen(
+        self: &Arc<Self>,
+        session: &Arc<Session>,
+        mut said: mpsc::Receiver<ServerOutput>,
+    ) {
         let turns = Arc::default();
         while let Some(said) = said.recv().await {
             let (text, during, mut held) = match said {
-                Said::Text { text, during, held } => (text, during.map(|id| id % ROUND), held),
-                Said::NoMore(id, why) => {
+                ServerOutput::Message { text, during, held } => {
+                    (text, during.map(|id| id % ROUND), held)
+                }
+                ServerOutput::Ended(id, why) => {
                     self.settle(id, Err(RpcError::internal(why)));
                     continue;
                 }

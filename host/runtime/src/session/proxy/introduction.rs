@@ -9,7 +9,7 @@ use vivarium_protocol::{
     json::Object,
     mcpl::{self, Capabilities, Capability},
 };
-use vivarium_sandbox::{Held, Weigh as _};
+use vivarium_quota::{Held, Weigh as _};
 
 use super::{Server, members, unreadable};
 use crate::{Deployment, Session, session::flow::overloaded};

@@ -9,12 +9,13 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
+use vivarium_egress::SecretWatch;
 use vivarium_package::Kind;
 use vivarium_policy::{Limit, Permit};
 use vivarium_protocol::{RpcError, code};
 use vivarium_sandbox::{
-    Fault, HandedSecrets, Stop,
-    server::{Berth, Line},
+    Fault, Stop,
+    server::{Line, ServerContext},
 };
 
 use super::{Server, inbound::OPEN_QUESTIONS, introduction::Introduction};
@@ -45,7 +46,7 @@ impl Session {
         let (input, lines) = mpsc::channel(QUEUED_INPUT);
         let server = Arc::new(Server {
             release,
-            secrets: HandedSecrets::in_environment(
+            secrets: SecretWatch::in_environment(
                 &self.deployment.enclosure.secrets(),
                 permit.environment(),
             ),
@@ -278,14 +279,14 @@ impl Server {
             return Ok(());
         };
         let (output, said) = mpsc::channel(QUEUED_OUTPUT);
-        let berth = Berth {
+        let berth = ServerContext {
             program,
-            enclosure: deployment.enclosure.clone(),
+            context: deployment.enclosure.clone(),
             permit: self.permit.clone(),
             scope: deployment.scope.clone(),
             agent: session.subscriber.clone(),
             refusals: self.refusals.clone(),
-            places: deployment.server_places.clone(),
+            extra_instances: deployment.server_places.clone(),
             output,
             closing: closing.clone(),
             stop: self.stop.clone(),

@@ -7,7 +7,7 @@ use std::{collections::HashSet, sync::Arc};
 use serde_json::{Value, json};
 use vivarium_policy::{Limit, Name, Offering, Prompt, PromptArgument, Tool};
 use vivarium_protocol::{Digest, RpcError, code, json::Object, mcpl::Capability};
-use vivarium_sandbox::{Held, Weigh as _, parsing_overhead};
+use vivarium_quota::{Held, Weigh as _, parsing_overhead};
 
 use super::{Members, Method, Server, member, members, read_listings, read_member};
 use crate::{

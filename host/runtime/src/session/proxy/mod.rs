@@ -31,12 +31,11 @@ pub(super) use relay::Method;
 use serde_json::{Value, value::RawValue};
 use tokio::sync::{Semaphore, SetOnce, mpsc, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use vivarium_egress::SecretWatch;
 use vivarium_policy::Permit;
 use vivarium_protocol::{Id, RpcError, json};
-use vivarium_sandbox::{
-    Account, HandedSecrets,
-    server::{Line, Notes},
-};
+use vivarium_quota::Account;
+use vivarium_sandbox::server::{Line, Refusals};
 
 use crate::release::Release;
 
@@ -64,14 +63,14 @@ struct Server {
     /// instead.
     permit: Arc<Permit>,
     /// The secrets whose values are in its variables.
-    secrets: HandedSecrets,
+    secrets: SecretWatch,
     /// The client capabilities that it is told of.
     client: Value,
     /// The account of the tenant that owns the deployment.
     account: Arc<Account>,
     input: mpsc::Sender<Line>,
     backpressure: backpressure::Backpressure,
-    refusals: Notes,
+    refusals: Refusals,
     introduction: SetOnce<introduction::Introduction>,
     /// It has no `initialize`, only MCP 2026-07-28.
     is_stateless: OnceLock<()>,

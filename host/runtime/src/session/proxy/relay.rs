@@ -6,7 +6,8 @@ use serde_json::{Value, json, value::RawValue};
 use vivarium_protocol::{
     Block, Id, RpcError, code, json::Object, jsonrpc::Params, mcpl::Capability,
 };
-use vivarium_sandbox::{Stop, Weigh as _};
+use vivarium_quota::Weigh as _;
+use vivarium_sandbox::Stop;
 
 use super::{
     Members, content,

@@ -35,7 +35,7 @@ pub(super) async fn call(
 
     let ty = function.ty(&*store);
     let arguments: Value = value!(content::parse("The arguments", arguments));
-    let mut lowering = Lowering::new(&store.data().enclosure.limits);
+    let mut lowering = Lowering::new(&store.data().context.limits);
     let params = value!(lowering.fields(ty.params(), &arguments));
     let params: Vec<_> = params.into_iter().map(|(_, param)| param).collect();
     drop(arguments);

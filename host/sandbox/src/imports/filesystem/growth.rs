@@ -93,7 +93,7 @@ impl Growth {
         is_enough
     }
 
-    /// Notes a change that added `grown` bytes, or freed some, and for which `taken` were taken.
+    /// Refusals a change that added `grown` bytes, or freed some, and for which `taken` were taken.
     pub fn record(self: &Arc<Self>, file: Option<FileId>, grown: i64, taken: i64) {
         let mut state = self.state.lock();
         state.credit = state.credit.saturating_add(taken).saturating_sub(grown);

@@ -153,7 +153,7 @@ impl Guest {
         if self.call().has_effect
             && let Some(growth) = self.files.tally.growth.clone()
         {
-            self.call().io.see_through(growth.report());
+            self.call().io.run_to_completion(growth.report());
         }
     }
 

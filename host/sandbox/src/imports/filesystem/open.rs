@@ -126,7 +126,7 @@ impl Guest {
         how: OpenFlags,
         mode: OpenMode,
     ) -> Result<(Descriptor, Arc<Open>), Problem> {
-        let ledger = &self.enclosure.ledger;
+        let ledger = &self.context.ledger;
         let permit = ledger.descriptor()?;
         let change = mode
             .contains(OpenMode::WRITE)
@@ -189,7 +189,7 @@ impl Guest {
 
     pub(super) fn list(&mut self, fd: &Fd) -> FsResult<Resource<DirectoryEntryStream>> {
         let folder = self.folder(fd)?;
-        let _descriptor = self.explain_file(fd, ".", self.enclosure.ledger.descriptor())?;
+        let _descriptor = self.explain_file(fd, ".", self.context.ledger.descriptor())?;
         // Opened afresh, so that two listings of one folder do not share a position.
         let listing = Listing {
             entries: fs::read_dir(&folder.dir, Path::new("."))?,

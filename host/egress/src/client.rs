@@ -1,0 +1,146 @@
+//! One deployment's requests, and the limits on them.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, Method, Response, StatusCode, header};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use vivarium_policy::{Limit, LimitReached, Limits, Permit};
+use vivarium_quota::{Account, RateLimit};
+
+use crate::{
+    CurrentSecrets, Error, Outbound, RequestBody, ResponseBody, SecretWatch, Socket, Timeouts,
+    dial::Dialer, exchange::Exchange, full_body, header_map, socket,
+};
+
+/// Sends the requests of one deployment.
+pub struct Client {
+    limits: Limits,
+    account: Arc<Account>,
+    secrets: CurrentSecrets,
+    dialer: Dialer,
+    rate: RateLimit,
+    open_requests: Arc<Semaphore>,
+}
+
+impl Client {
+    pub fn new(limits: &Limits, account: Arc<Account>, secrets: CurrentSecrets) -> Self {
+        Self {
+            limits: limits.clone(),
+            account,
+            secrets,
+            dialer: Dialer::new(),
+            rate: RateLimit::per_minute(limits, Limit::OutboundRate),
+            open_requests: Arc::new(Semaphore::new(limits.size(Limit::OpenRequests))),
+        }
+    }
+
+    /// Makes every check on a request that needs no I/O, and counts it against the limits.
+    pub fn prepare(
+        &self,
+        permit: &Permit,
+        method: Method,
+        url: &str,
+        headers: HeaderMap,
+    ) -> Result<Outbound, Error> {
+        Outbound::new(permit, &self.secrets.get(), method, url, headers, || {
+            self.admit()
+        })
+    }
+
+    /// Sends a request and hands the response to `read`. The connection is closed when this
+    /// returns.
+    pub async fn send<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        permit: &Permit,
+        request: Outbound,
+        body: RequestBody,
+        timeouts: Timeouts,
+        read: impl FnOnce(Response<ResponseBody>) -> F,
+    ) -> Result<T, Error> {
+        let exchange = Exchange {
+            dialer: &self.dialer,
+            secrets: &self.secrets,
+            limits: &self.limits,
+            permit,
+            timeouts,
+        };
+        exchange.run(request, body, read).await
+    }
+
+    /// Sends a request and reads the whole response, up to `message-size`. The caller sets the
+    /// deadline: dropping the future closes the connection.
+    pub async fn fetch(
+        &self,
+        permit: &Permit,
+        method: Method,
+        url: &str,
+        mut headers: HeaderMap,
+        body: Vec<u8>,
+    ) -> Result<Response<Vec<u8>>, Error> {
+        headers.remove(header::CONTENT_LENGTH);
+        if !body.is_empty() || !method.is_safe() {
+            headers.insert(header::CONTENT_LENGTH, body.len().into());
+        }
+        let is_head = method == Method::HEAD;
+        let request = self.prepare(permit, method, url, headers)?;
+        let read = |response| self.read_whole(response, is_head);
+        self.send(permit, request, full_body(body), Timeouts::default(), read)
+            .await
+    }
+
+    /// Opens a WebSocket. Dropping the future closes the connection.
+    pub async fn connect_socket(
+        &self,
+        permit: &Permit,
+        url: &str,
+        headers: &[(String, Vec<u8>)],
+    ) -> Result<Socket, Error> {
+        let carried =
+            SecretWatch::in_request(&self.secrets.get(), permit.environment(), url, headers);
+        let request = self.prepare(permit, Method::GET, url, header_map(headers)?)?;
+        socket::check_handshake_headers(&request.headers)?;
+        let stream = self.dialer.tunnel(permit, &request.destination).await?;
+        let secrets = self.secrets.clone();
+        Socket::open(
+            request,
+            stream,
+            secrets,
+            carried,
+            &self.limits,
+            &self.account,
+        )
+        .await
+    }
+
+    /// Counts a request, which is open until the result is dropped.
+    fn admit(&self) -> Result<OwnedSemaphorePermit, LimitReached> {
+        let Ok(slot) = self.open_requests.clone().try_acquire_owned() else {
+            return Err(self.limits.reached(Limit::OpenRequests));
+        };
+        self.rate.charge()?;
+        Ok(slot)
+    }
+
+    async fn read_whole(
+        &self,
+        response: Response<ResponseBody>,
+        is_head: bool,
+    ) -> Result<Response<Vec<u8>>, Error> {
+        let (mut head, mut frames) = response.into_parts();
+        let mut body = Vec::new();
+        let mut held = self.account.hold();
+        while let Some(frame) = frames.next().await? {
+            let data = frame.into_data().unwrap_or_default();
+            if body.len() + data.len() > self.limits.size(Limit::MessageSize) {
+                return Err(self.limits.reached(Limit::MessageSize).into());
+            }
+            held.cover(body.len() + data.len())?;
+            body.extend_from_slice(&data);
+        }
+        if !is_head && ![StatusCode::NO_CONTENT, StatusCode::NOT_MODIFIED].contains(&head.status) {
+            head.headers
+                .insert(header::CONTENT_LENGTH, body.len().into());
+        }
+        Ok(Response::from_parts(head, body))
+    }
+}

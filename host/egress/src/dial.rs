@@ -1,0 +1,222 @@
+//! From a destination to a connection. Only an address that the permit has passed is dialled.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, ToSocketAddrs as _},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::future::BoxFuture;
+use tokio::{net::TcpStream, sync::Semaphore, time::timeout};
+use url::Host;
+use vivarium_policy::{Denial, Destination, Permit};
+
+use crate::{
+    Error, NetworkFault,
+    proxy::Proxy,
+    stream::{AbortingTcp, Stream},
+    tls,
+};
+
+/// The time for the lookup, the connection, the tunnel and TLS together.
+const CONNECT_TIME: Duration = Duration::from_secs(30);
+/// The time for an address that has another behind it.
+const ATTEMPT_TIME: Duration = Duration::from_secs(4);
+/// The time for the lookup of a name that a proxy will resolve again.
+const PROXIED_LOOKUP_TIME: Duration = Duration::from_secs(2);
+/// A lookup holds a thread and cannot be cancelled, so it may outlive the request that counts it.
+const MAX_LOOKUPS: usize = 4;
+
+/// Opens the connections of one deployment.
+pub(crate) struct Dialer {
+    lookups: Arc<Semaphore>,
+}
+
+pub(crate) struct Connection {
+    pub stream: Stream,
+    /// The proxy at which the stream ends, if it is one that reads requests and forwards them.
+    pub forwarder: Option<Proxy>,
+}
+
+/// How a proxy carries traffic that has no TLS.
+#[derive(Clone, Copy, PartialEq)]
+enum Plaintext {
+    Forwarded,
+    Tunnelled,
+}
+
+impl Dialer {
+    pub fn new() -> Self {
+        Self {
+            lookups: Arc::new(Semaphore::new(MAX_LOOKUPS)),
+        }
+    }
+
+    /// Opens a connection for one HTTP request.
+    pub async fn connect(
+        &self,
+        permit: &Permit,
+        destination: &Destination,
+        patience: Option<Duration>,
+    ) -> Result<Connection, Error> {
+        let patience = patience.unwrap_or(CONNECT_TIME);
+        self.dial(permit, destination, Plaintext::Forwarded, patience)
+            .await
+    }
+
+    /// Opens a connection whose bytes any proxy carries unread, even without TLS.
+    pub async fn tunnel(
+        &self,
+        permit: &Permit,
+        destination: &Destination,
+    ) -> Result<Stream, Error> {
+        let dialling = self.dial(permit, destination, Plaintext::Tunnelled, CONNECT_TIME);
+        Ok(dialling.await?.stream)
+    }
+
+    /// The future is boxed, so that a request does not keep its memory once it has connected.
+    fn dial<'a>(
+        &'a self,
+        permit: &'a Permit,
+        destination: &'a Destination,
+        plaintext: Plaintext,
+        patience: Duration,
+    ) -> BoxFuture<'a, Result<Connection, Error>> {
+        Box::pin(async move {
+            match timeout(patience, self.route(permit, destination, plaintext)).await {
+                Ok(connected) => connected,
+                Err(_) => Err(Error::no_answer(
+                    NetworkFault::ConnectTimeout,
+                    destination,
+                    "connecting timed out",
+                )),
+            }
+        })
+    }
+
+    async fn route(
+        &self,
+        permit: &Permit,
+        destination: &Destination,
+        plaintext: Plaintext,
+    ) -> Result<Connection, Error> {
+        permit.require_destination(destination)?;
+        let Some(proxy) = Proxy::towards(destination)? else {
+            let addresses = allowed(permit, destination, self.resolve(destination).await?)?;
+            let stream = open(destination, &addresses).await?;
+            return Ok(Connection {
+                stream,
+                forwarder: None,
+            });
+        };
+        self.check_proxied(permit, destination).await?;
+        let stream = match self.open_proxy(&proxy).await {
+            Err(Error::Network { fault, message }) => {
+                let cause = format!("the proxy failed. {message}");
+                return Err(Error::no_answer(fault, destination, cause));
+            }
+            opened => opened?,
+        };
+        if destination.tls || plaintext == Plaintext::Tunnelled {
+            let tunnel = proxy.tunnel(stream, destination).await?;
+            let stream = tls::secure(tunnel, destination).await?;
+            return Ok(Connection {
+                stream,
+                forwarder: None,
+            });
+        }
+        Ok(Connection {
+            stream,
+            forwarder: Some(proxy),
+        })
+    }
+
+    /// The operator chose the proxy, so its own address needs no rule.
+    async fn open_proxy(&self, proxy: &Proxy) -> Result<Stream, Error> {
+        let addresses = self.resolve(&proxy.address).await?;
+        open(&proxy.address, &addresses).await
+    }
+
+    /// The proxy resolves the name again and may use any of its addresses, so each must pass. A
+    /// name that this machine cannot resolve is left to the proxy, since on many networks only the
+    /// proxy can.
+    async fn check_proxied(
+        &self,
+        permit: &Permit,
+        destination: &Destination,
+    ) -> Result<(), Denial> {
+        let Host::Domain(name) = &destination.host else {
+            return Ok(());
+        };
+        // Names under `localhost` mean loopback everywhere (RFC 6761 §6.3).
+        if name.trim_end_matches('.').rsplit('.').next() == Some("localhost") {
+            return permit.require_address(destination, Ipv4Addr::LOCALHOST.into());
+        }
+        if let Ok(Ok(addresses)) = timeout(PROXIED_LOOKUP_TIME, self.resolve(destination)).await {
+            for address in addresses {
+                permit.require_address(destination, address)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn resolve(&self, destination: &Destination) -> Result<Vec<IpAddr>, Error> {
+        if let Some(address) = destination.literal() {
+            return Ok(vec![address]);
+        }
+        let name = destination.host.to_string();
+        let turn = self.lookups.clone().acquire_owned().await;
+        let lookup = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            Ok((name, 0)
+                .to_socket_addrs()?
+                .map(|address| address.ip())
+                .collect())
+        });
+        lookup
+            .await
+            .unwrap_or_else(|error| Err(io::Error::from(error)))
+            .map_err(|error| Error::no_answer(NetworkFault::Dns, destination, error))
+    }
+}
+
+/// Returns the addresses that pass, or the first denial if none does.
+fn allowed(
+    permit: &Permit,
+    destination: &Destination,
+    addresses: Vec<IpAddr>,
+) -> Result<Vec<IpAddr>, Denial> {
+    let mut passed = Vec::new();
+    let mut first_denial = None;
+    for address in addresses {
+        match permit.require_address(destination, address) {
+            Ok(()) => passed.push(address),
+            Err(denial) => first_denial = first_denial.or(Some(denial)),
+        }
+    }
+    match first_denial {
+        Some(denial) if passed.is_empty() => Err(denial),
+        _ => Ok(passed),
+    }
+}
+
+async fn open(destination: &Destination, addresses: &[IpAddr]) -> Result<Stream, Error> {
+    let mut last = io::Error::other("the name has no address");
+    for (index, address) in addresses.iter().enumerate() {
+        let is_last = index + 1 == addresses.len();
+        let patience = if is_last { Duration::MAX } else { ATTEMPT_TIME };
+        let attempt = timeout(patience, TcpStream::connect((*address, destination.port))).await;
+        let attempt = attempt.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        match attempt.and_then(AbortingTcp::new) {
+            Ok(tcp) => return tls::secure(Box::new(tcp), destination).await,
+            Err(error) => last = error,
+        }
+    }
+    let fault = match last.kind() {
+        io::ErrorKind::ConnectionRefused => NetworkFault::Refused,
+        io::ErrorKind::TimedOut => NetworkFault::ConnectTimeout,
+        _ => NetworkFault::Unreachable,
+    };
+    Err(Error::no_answer(fault, destination, last))
+}

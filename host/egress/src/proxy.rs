@@ -1,0 +1,77 @@
+//! The proxy that the environment names.
+
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+use http::{HeaderValue, Request, header};
+use http_body_util::Empty;
+use hyper_util::{client::proxy::matcher::Matcher, rt::TokioIo};
+use vivarium_policy::Destination;
+
+use crate::{Error, NetworkFault, exchange::alongside, stream::Stream};
+
+pub(crate) struct Proxy {
+    pub address: Destination,
+    pub credentials: Option<HeaderValue>,
+}
+
+impl Proxy {
+    /// Returns the proxy for a destination, or `None` if it is dialled directly.
+    pub fn towards(destination: &Destination) -> Result<Option<Self>, Error> {
+        static VARIABLES: LazyLock<Matcher> = LazyLock::new(Matcher::from_env);
+        let uri = destination.to_string().parse().map_err(|error| {
+            Error::InvalidUrl(format!("{destination} is not an address: {error}"))
+        })?;
+        let Some(proxy) = VARIABLES.intercept(&uri) else {
+            return Ok(None);
+        };
+        let address = proxy
+            .uri()
+            .to_string()
+            .parse()
+            .ok()
+            .and_then(|url| Destination::of(&url).ok());
+        let address = address.ok_or_else(|| {
+            let cause = "the proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY must be an http:// or https:// address";
+            Error::no_answer(NetworkFault::ProxySetting, destination, cause)
+        })?;
+        Ok(Some(Self {
+            address,
+            credentials: proxy.basic_auth().cloned(),
+        }))
+    }
+
+    /// Turns a connection to the proxy into one to the destination.
+    pub async fn tunnel(&self, stream: Stream, destination: &Destination) -> Result<Stream, Error> {
+        let broken = |error| Error::from_hyper(&self.address, &error);
+        let authority = format!("{}:{}", destination.host, destination.port);
+        let mut request = Request::connect(&authority).header(header::HOST, &authority);
+        if let Some(credentials) = &self.credentials {
+            request = request.header(header::PROXY_AUTHORIZATION, credentials);
+        }
+        let request = request
+            .body(Empty::<Bytes>::new())
+            .map_err(|error| Error::InvalidUrl(error.to_string()))?;
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
+            .await
+            .map_err(broken)?;
+        alongside(Box::pin(connection.with_upgrades()), async {
+            let response = sender.send_request(request).await.map_err(broken)?;
+            if !response.status().is_success() {
+                let cause = format!(
+                    "the proxy at {} answered {}",
+                    self.address,
+                    response.status()
+                );
+                return Err(Error::no_answer(
+                    NetworkFault::Unreachable,
+                    destination,
+                    cause,
+                ));
+            }
+            let tunnel = hyper::upgrade::on(response).await.map_err(broken)?;
+            Ok(Box::new(TokioIo::new(tunnel)) as Stream)
+        })
+        .await
+    }
+}

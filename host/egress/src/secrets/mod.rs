@@ -1,0 +1,188 @@
+//! Secrets: a guest holds placeholders, the host swaps them on the way out and redacts on the way
+//! in.
+
+mod redact;
+mod swap;
+mod watch;
+
+use std::{
+    borrow::Cow,
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, OnceLock},
+};
+
+use http::{HeaderMap, HeaderValue};
+use parking_lot::RwLock;
+use secrecy::{ExposeSecret as _, SecretString};
+use tokio_util::sync::CancellationToken;
+use vivarium_policy::Name;
+use vivarium_protocol::Digest;
+
+use self::redact::Redactor;
+pub use self::watch::SecretWatch;
+pub(crate) use self::{redact::StreamRedactor, swap::Swap};
+
+/// This many replaced values go on being redacted.
+const REMEMBERED: usize = 16;
+
+/// A handle on a deployment's secrets, which may be replaced while requests are under way.
+#[derive(Clone)]
+pub struct CurrentSecrets(Arc<RwLock<Arc<Secrets>>>);
+
+impl CurrentSecrets {
+    pub fn new(secrets: Secrets) -> Self {
+        Self(Arc::new(RwLock::new(Arc::new(secrets))))
+    }
+
+    pub fn get(&self) -> Arc<Secrets> {
+        self.0.read().clone()
+    }
+
+    /// The earlier values are no longer sent, but are still redacted.
+    pub fn replace(&self, secrets: Secrets) {
+        let mut current = self.0.write();
+        *current = Arc::new(secrets.after(&current));
+    }
+}
+
+/// The values of one deployment's secrets. They live only in memory.
+#[derive(Default)]
+pub struct Secrets {
+    values: BTreeMap<Name, Secret>,
+    /// Values that were replaced, newest first, which a response or a socket may still echo.
+    earlier: Vec<Secret>,
+    redactor: OnceLock<Option<Arc<Redactor>>>,
+}
+
+#[derive(Clone)]
+struct Secret {
+    value: SecretString,
+    placeholder: String,
+    /// This is cancelled once the secret has another value, or none.
+    outdated: CancellationToken,
+}
+
+impl Secrets {
+    pub fn insert(&mut self, name: Name, value: String) {
+        let placeholder = Self::placeholder(&name);
+        self.values.insert(
+            name,
+            Secret {
+                value: value.into(),
+                placeholder,
+                outdated: CancellationToken::new(),
+            },
+        );
+        self.redactor.take();
+    }
+
+    /// Returns the text that a guest holds in place of a secret. It is the same after a restart, so
+    /// a guest may store it.
+    pub fn placeholder(name: &str) -> String {
+        format!(
+            "vivarium-secret-{:.16}",
+            Digest::of(name.as_bytes()).to_hex()
+        )
+    }
+
+    pub fn expose(&self, name: &str) -> Option<&str> {
+        self.values
+            .get(name)
+            .map(|secret| secret.value.expose_secret())
+    }
+
+    /// Takes the place of other secrets, and tells whatever was given a value that has changed,
+    /// through its [`SecretWatch`].
+    fn after(mut self, replaced: &Self) -> Self {
+        for (name, old) in &replaced.values {
+            match self.values.get_mut(name) {
+                Some(new) if new.value.expose_secret() == old.value.expose_secret() => {
+                    new.outdated = old.outdated.clone();
+                }
+                _ => old.outdated.cancel(),
+            }
+        }
+        let is_kept = |old: &Secret| {
+            self.values
+                .values()
+                .any(|new| new.value.expose_secret() == old.value.expose_secret())
+        };
+        self.earlier = replaced
+            .all()
+            .filter(|old| !is_kept(old))
+            .take(REMEMBERED)
+            .cloned()
+            .collect();
+        self.redactor.take();
+        self
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Secret> {
+        self.values.values().chain(&self.earlier)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.all().next().is_none()
+    }
+
+    /// The secrets whose placeholders are in the text.
+    fn named_in(&self, text: &str) -> impl Iterator<Item = (&Name, &Secret)> {
+        self.values
+            .iter()
+            .filter(move |(_, secret)| text.contains(&secret.placeholder))
+    }
+
+    fn redactor(&self) -> Option<&Arc<Redactor>> {
+        let secrets = self
+            .all()
+            .map(|secret| (secret.value.expose_secret(), &*secret.placeholder));
+        self.redactor
+            .get_or_init(|| Redactor::new(secrets).map(Arc::new))
+            .as_ref()
+    }
+
+    /// Turns each secret in the text back into its placeholder.
+    pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        match self.redact_bytes(text.as_bytes()) {
+            Cow::Borrowed(_) => text.into(),
+            Cow::Owned(clean) => String::from_utf8_lossy(&clean).into_owned().into(),
+        }
+    }
+
+    pub fn redact_bytes<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
+        self.redactor()
+            .map_or(bytes.into(), |redactor| redactor.redact(bytes))
+    }
+
+    pub(crate) fn redact_headers(&self, headers: HeaderMap) -> HeaderMap {
+        if self.is_empty() {
+            return headers;
+        }
+        // The names of headers arrive in lower case.
+        let lowered: Vec<_> = self
+            .all()
+            .map(|secret| secret.value.expose_secret().to_lowercase())
+            .collect();
+        let mut clean = HeaderMap::new();
+        for (name, value) in &headers {
+            let is_in_name = |secret: &String| !secret.is_empty() && name.as_str().contains(secret);
+            if !lowered.iter().any(is_in_name)
+                && let Ok(value) = HeaderValue::from_bytes(&self.redact_bytes(value.as_bytes()))
+            {
+                clean.append(name, value);
+            }
+        }
+        clean
+    }
+    /// Returns `None` if there is nothing to redact.
+    pub(crate) fn stream_redactor(&self) -> Option<StreamRedactor> {
+        self.redactor().cloned().map(StreamRedactor::new)
+    }
+}
+
+impl fmt::Debug for Secrets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.values.keys()).finish()
+    }
+}

@@ -1,0 +1,63 @@
+//! TLS towards servers, under the system's trust store.
+
+use std::{io, sync::Arc};
+
+use rustls::{ClientConfig, RootCertStore, pki_types::ServerName};
+use tokio::sync::OnceCell;
+use tokio_rustls::TlsConnector;
+use url::Host;
+use vivarium_policy::Destination;
+
+use crate::{Error, NetworkFault, stream::Stream};
+fn load() -> io::Result<TlsConnector> {
+    let found = rustls_native_certs::load_native_certs();
+    for error in &found.errors {
+        tracing::warn!("Cannot read part of the trust store: {error}");
+    }
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(found.certs);
+    let mut config = ClientConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ))
+    .with_safe_default_protocol_versions()
+    .map_err(io::Error::other)?
+    .with_root_certificates(roots)
+    .with_no_client_auth();
+    config.alpn_protocols = vec![b"http/1.1".into()];
+    // Every deployment shares this configuration, and a resumed session would tell a server that
+    // two are on one host.
+    config.resumption = rustls::client::Resumption::disabled();
+    Ok(Arc::new(config).into())
+}
+
+async fn handshake(stream: Stream, host: &Host) -> io::Result<Stream> {
+    static CONNECTOR: OnceCell<TlsConnector> = OnceCell::const_new();
+    let connector = CONNECTOR
+        .get_or_try_init(|| async { tokio::task::spawn_blocking(load).await? })
+        .await?;
+    let name = match host {
+        Host::Domain(name) => ServerName::try_from(name.clone()).map_err(io::Error::other)?,
+        Host::Ipv4(address) => (*address).into(),
+        Host::Ipv6(address) => (*address).into(),
+    };
+    Ok(Box::new(connector.connect(name, stream).await?))
+}
+
+/// Starts TLS if the destination asks for it.
+pub(crate) async fn secure(stream: Stream, destination: &Destination) -> Result<Stream, Error> {
+    if !destination.tls {
+        return Ok(stream);
+    }
+    let error = match handshake(stream, &destination.host).await {
+        Ok(stream) => return Ok(stream),
+        Err(error) => error,
+    };
+    let (fault, cause) = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(_)) => (
+            NetworkFault::Certificate,
+            format!("{error}. To trust a private authority, name its certificate in SSL_CERT_FILE"),
+        ),
+        _ => (NetworkFault::Tls, format!("TLS failed: {error}")),
+    };
+    Err(Error::no_answer(fault, destination, cause))
+}
