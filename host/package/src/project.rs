@@ -26,12 +26,13 @@ impl Project {
                 .unwrap_or(Path::new("."));
         }
         let path = dir.join(MANIFEST_FILE);
-        let bytes = file::read(&path, MAX_MANIFEST_BYTES).map_err(|problem| match problem {
-            Problem::Missing if !dir.exists() => Problem::NoFolder.at(dir),
-            Problem::Missing | Problem::Folder => Problem::NoProject.at(dir),
-            other => other.at(&path),
-        })?;
-        let manifest_text = String::from_utf8(bytes).map_err(|_| Problem::NotUtf8.at(&path))?;
+        let manifest_text =
+            file::read_text(&path, MAX_MANIFEST_BYTES).map_err(|problem| match problem {
+                Problem::Missing if !dir.exists() => Problem::NoFolder.at(dir),
+                Problem::Missing | Problem::Folder => Problem::NoProject.at(dir),
+                other => other.at(&path),
+            })?;
+
         let manifest =
             Manifest::parse(&manifest_text).map_err(|error| Problem::Manifest(error).at(&path))?;
         Ok(Self {

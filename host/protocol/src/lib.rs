@@ -18,6 +18,7 @@ mod printable;
 pub mod repair;
 mod revision;
 mod template;
+pub mod text;
 mod tool_call;
 pub mod wellformed;
 

@@ -26,7 +26,7 @@ pub(super) enum Login {
     Password(String, String),
     /// An OAuth refresh token, which Docker calls an identity token.
     Refresh(String),
-    /// With what to tell the user, if the registry turns out to want more.
+    /// There is no login. This holds what to tell the user, if the registry turns out to want one.
     Nobody(String),
 }
 
@@ -66,17 +66,19 @@ fn from_docker(registry: &str) -> Result<Login, String> {
         .or_else(|| Some(env::home_dir()?.join(".docker")))
         .ok_or(NONE)?
         .join("config.json");
-    let config = fs::read_to_string(&path).map_err(|error| match error.kind() {
+    let config = fs::read(&path).map_err(|error| match error.kind() {
         ErrorKind::NotFound => NONE.into(),
         _ => format!("cannot read {}: {error}", path.display()),
     })?;
+    let config = vivarium_protocol::text::decode(&config)
+        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     // Docker keeps its Hub's credentials under the address of its first index.
     let server = if registry == "docker.io" {
         "https://index.docker.io/v1/"
     } else {
         registry
     };
-    match get_credential_from_reader(config.trim_start_matches('\u{feff}').as_bytes(), server) {
+    match get_credential_from_reader(config.as_bytes(), server) {
         Ok(DockerCredential::UsernamePassword(username, password)) => {
             Ok(Login::Password(username, password))
         }

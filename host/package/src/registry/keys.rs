@@ -30,8 +30,7 @@ impl TrustedKeys {
                 return Err(Fault::BadKey("this is a private key"));
             }
             // A key that was pasted into a configuration is often indented.
-            let lines: Vec<_> = text
-                .trim_start_matches('\u{feff}')
+            let lines: Vec<_> = vivarium_protocol::text::without_bom(text)
                 .lines()
                 .map(str::trim)
                 .collect();

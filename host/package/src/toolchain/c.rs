@@ -41,7 +41,8 @@ fn compile(build: &Build) -> Result<PathBuf, Problem> {
         "-mexec-model=reactor",
         "-Wl,-z,stack-size=1048576",
     ]);
-    // So that overflowing it traps. Zig does this unasked, and refuses the flag.
+    // The stack goes first in memory, so that overflowing it traps. Zig does this unasked, and
+    // refuses the flag.
     command.args(matches!(compiler, WasiCc::Clang { .. }).then_some("-Wl,--stack-first"));
     command
         .arg(if build.debug { "-g" } else { "-s" })
@@ -75,9 +76,9 @@ fn write_bindings(products: &Path) -> Result<Vec<PathBuf>, Problem> {
         .build()
         .generate(&mut resolve, world, &mut files)
         .map_err(|error| Problem::Build(format!("cannot generate the C bindings: {error:#}")))?;
-    files
-        .iter()
-        .try_for_each(|(name, bytes)| file::write(&products.join(name), bytes))?;
+    for (name, bytes) in files.iter() {
+        file::write(&products.join(name), bytes)?;
+    }
 
     // The author's warnings are not meant for generated code.
     let mut glue =
@@ -120,12 +121,12 @@ fn find_sources(dir: &Path, found: &mut Vec<PathBuf>) -> Result<(), Problem> {
 }
 
 fn flags(dir: &Path) -> Result<Vec<String>, Problem> {
-    let text = match file::read(&dir.join(FLAGS_FILE), MAX_FLAGS_BYTES) {
-        Err(Problem::Missing) => Ok(String::new()),
-        read => read.and_then(|bytes| String::from_utf8(bytes).map_err(|_| Problem::NotUtf8)),
+    let text = match file::read_text(&dir.join(FLAGS_FILE), MAX_FLAGS_BYTES) {
+        Ok(text) => text,
+        Err(Problem::Missing) => String::new(),
+        Err(problem) => return Err(Problem::Build(format!("{FLAGS_FILE}: {problem}"))),
     };
-    let text = text.map_err(|problem| Problem::Build(format!("{FLAGS_FILE}: {problem}")))?;
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+    let lines = text.lines().map(str::trim);
     Ok(lines
         .filter(|line| !line.is_empty())
         .map(Into::into)

@@ -22,6 +22,7 @@ pub(super) const TOOLCHAIN: Toolchain = Toolchain {
     compile,
 };
 
+const MAX_PACKAGE_BYTES: u64 = 16 << 20;
 const PACKAGE: &str = "package.json";
 const NPM_LOCK: &str = "package-lock.json";
 const OLDEST_NODE: u32 = 20;
@@ -136,8 +137,8 @@ fn unpack_wasi(archive: &Path, dir: &Path) -> io::Result<()> {
 
 /// Runs the project's package manager, unless what it reads is as it was the last time.
 fn install_dependencies(build: &Build) -> Result<(), Problem> {
-    let text = fs::read_to_string(build.dir.join(PACKAGE)).map_err(Problem::Unreadable)?;
-    let package: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+    let text = crate::file::read_text(&build.dir.join(PACKAGE), MAX_PACKAGE_BYTES)?;
+    let package: Value = serde_json::from_str(&text)
         .map_err(|error| Problem::Build(format!("{PACKAGE} is not JSON: {error}")))?;
     if ["dependencies", "devDependencies", "optionalDependencies"]
         .iter()

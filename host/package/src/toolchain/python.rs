@@ -64,12 +64,13 @@ fn compile(build: &Build) -> Result<PathBuf, Problem> {
 }
 
 fn dependencies(dir: &Path) -> Result<Vec<String>, Problem> {
-    let text = String::from_utf8(file::read(&dir.join(PROJECT_FILE), MAX_PROJECT_FILE_BYTES)?)
-        .map_err(|_| {
-            Problem::Build(format!(
-                "{PROJECT_FILE} is not UTF-8 text\n  Save it as UTF-8."
-            ))
-        })?;
+    let text = match file::read_text(&dir.join(PROJECT_FILE), MAX_PROJECT_FILE_BYTES) {
+        Err(Problem::NotUtf8) => {
+            let message = format!("{PROJECT_FILE} is not UTF-8 text\n  Save it as UTF-8.");
+            return Err(Problem::Build(message));
+        }
+        read => read?,
+    };
     let ProjectFile { project } = toml::from_str(&text)
         .map_err(|error| Problem::Build(format!("{PROJECT_FILE} is invalid: {error}")))?;
     if project.dynamic.iter().any(|key| key == "dependencies") {

@@ -75,7 +75,8 @@ fn compile(build: &Build) -> Result<PathBuf, Problem> {
             .flat_map(|compiler| compiler.cc_variables(TARGET)),
     );
     if build.debug {
-        // For the author's crate alone, so that both kinds of build share its dependencies.
+        // The flags are for the author's crate alone, so that both kinds of build share its
+        // dependencies.
         cargo.args(build.dir.join("src/lib.rs").exists().then_some("--lib"));
         cargo.args(["--", "-Cdebuginfo=line-tables-only", "-Cstrip=none"]);
     }
@@ -107,7 +108,7 @@ fn absolute_target_dir() -> Option<(&'static str, PathBuf)> {
     Some((NAME, std::path::absolute(env::var_os(NAME)?).ok()?))
 }
 
-/// False when rustc cannot say; cargo then reports what is wrong.
+/// Returns false when rustc cannot say; cargo then reports what is wrong.
 pub(crate) fn target_is_missing(dir: &Path) -> bool {
     Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()))
         .args(["--print", "target-libdir", "--target", TARGET])

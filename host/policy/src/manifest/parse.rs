@@ -71,7 +71,7 @@ impl Manifest {
                 format!("a manifest has at most {} KiB", MAX_BYTES / 1024),
             ));
         }
-        let text = text.trim_start_matches('\u{feff}');
+        let text = vivarium_protocol::text::without_bom(text);
         let manifest: Self = toml::from_str(text).map_err(|error| {
             ManifestError::new(
                 text,

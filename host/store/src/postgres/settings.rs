@@ -44,7 +44,7 @@ pub(super) struct Settings(BTreeMap<String, Setting>);
 
 pub(super) struct Setting {
     pub value: String,
-    /// Where it was written, for messages.
+    /// Where the setting was written, for messages.
     source: String,
 }
 
@@ -195,10 +195,13 @@ fn in_home(name: &str) -> Option<PathBuf> {
     env::home_dir().map(|home| home.join(name))
 }
 
-/// A file's text without a byte order mark. A file that does not exist is empty.
+/// Reads a file as text. A file that does not exist is empty.
 pub(super) fn read_if_present(file: &Path) -> Result<String> {
-    match fs::read_to_string(file) {
-        Ok(text) => Ok(text.trim_start_matches('\u{feff}').into()),
+    match fs::read(file) {
+        Ok(bytes) => match vivarium_protocol::text::decode(&bytes) {
+            Ok(text) => Ok(text.into_owned()),
+            Err(cause) => Err(Error::io(file, cause.into())),
+        },
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(String::new()),
         Err(cause) => Err(Error::io(file, cause)),
     }
