@@ -176,7 +176,7 @@ impl<D> Host<D> {
     pub async fn drain(&self) {
         let draining = async {
             if let Some(gateway) = self.gateway.get() {
-                gateway.part().await;
+                gateway.drain().await;
             }
             self.runtime.drain().await;
         };

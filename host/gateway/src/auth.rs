@@ -6,11 +6,15 @@ use axum::{
     extract::FromRequestParts,
     http::{HeaderMap, StatusCode, Uri, header, request::Parts},
 };
-use vivarium_control::{Principal, Right, oauth::Place};
-use vivarium_policy::{Limit, Limits, Name};
+use vivarium_control::{Control, Principal, Right, oauth::Place};
+use vivarium_policy::{Bound, Limit, Limits, Name};
+use vivarium_quota::Account;
 use vivarium_runtime::{Conversation, Deployment, Session, SessionOptions, SubscriberId};
 
-use crate::{listener::Shared, lobby::Visit, oauth::place_of, refusal::Refusal};
+use crate::{
+    charge::charge_agent, connection::Connection, listener::Shared, oauth::resource_of,
+    refusal::Refusal, session_table::Holder,
+};
 
 const DEFAULT_SUBSCRIBER: &str = "default";
 const MAX_SUBSCRIBER_BYTES: usize = 128;
@@ -19,14 +23,14 @@ const MAX_SUBSCRIBER_BYTES: usize = 128;
 pub(crate) struct Admitted {
     pub endpoint: Endpoint,
     pub who: Arc<Principal>,
-    /// None where the host has no tenants.
-    pub account: Option<Arc<vivarium_runtime::Account>>,
+    /// The tenant's account. This is `None` where the host has no tenants.
+    pub account: Option<Arc<Account>>,
     pub shared: Arc<Shared>,
 }
 
 pub(crate) enum Endpoint {
     Deployment(Arc<Deployment>),
-    /// All of its deployments that the token may call.
+    /// All of a tenant's deployments that the token may call.
     Tenant(Name),
 }
 
@@ -41,7 +45,7 @@ impl Endpoint {
 }
 
 impl Shared {
-    /// Who a token stands for. Every route that takes one asks here.
+    /// Returns whom a token stands for. Every route that takes one asks here.
     pub async fn identify(&self, token: Option<&str>) -> Option<Arc<Principal>> {
         self.identify_at(token, Right::View, (None, None)).await
     }
@@ -52,23 +56,17 @@ impl Shared {
         &self,
         token: Option<&str>,
         right: Right,
-        place: Place<'_>,
+        resource: Place<'_>,
     ) -> Option<Arc<Principal>> {
         if let Some(who) = self.control.authenticate_anew(token).await {
             return Some(who);
         }
-        Box::pin(
-            self.control
-                .provider()?
-                .verify(token?, &self.origins.advertised),
-        )
-        .await
-        .ok()?
-        .principal(right, place)
+        let provider = self.control.provider()?;
+        let verified = Box::pin(provider.verify(token?, &self.origins.advertised)).await;
+        verified.ok()?.principal(right, resource)
     }
-
-    /// MCP forbids a token in the query. MCPL agents put it there when they open a WebSocket, and
-    /// one of ours may be.
+    /// MCP forbids a token in the query. MCPL agents put it there when they open a WebSocket, so a
+    /// token that this host issued is accepted there.
     pub(crate) async fn identify_agent(&self, parts: &Parts) -> Option<Arc<Principal>> {
         match bearer(&parts.headers) {
             None if parts.headers.contains_key(header::SEC_WEBSOCKET_KEY) => {
@@ -77,15 +75,15 @@ impl Shared {
                     .await
             }
             token => {
-                self.identify_at(token, Right::Call, place_of(parts.uri.path()))
+                self.identify_at(token, Right::Call, resource_of(parts.uri.path()))
                     .await
             }
         }
     }
 }
 
-/// The tenant and the name in a path that starts with `/t/{tenant}/{name}`.
-pub(crate) fn place(uri: &Uri) -> (&str, &str) {
+/// Returns the tenant and the name in a path that starts with `/t/{tenant}/{name}`.
+pub(crate) fn tenant_and_name(uri: &Uri) -> (&str, &str) {
     let mut segments = uri.path().split('/').skip(2);
     (
         segments.next().unwrap_or_default(),
@@ -98,31 +96,27 @@ impl FromRequestParts<Arc<Shared>> for Admitted {
 
     async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Refusal> {
         shared.origins.check(&parts.headers)?;
-        let (tenant, name) = place(&parts.uri);
+        let (tenant, name) = tenant_and_name(&parts.uri);
         let who = shared.identify_agent(parts).await;
-        let is_whole = parts.uri.path().matches('/').count() == 2;
+        let is_tenant_endpoint = parts.uri.path().matches('/').count() == 2;
         // At the tenant's endpoint, a token for one deployment opens its own part.
         let may = |who: &Principal, right| {
-            who.may(
-                right,
-                Some(tenant),
-                if is_whole {
-                    who.deployment.as_deref()
-                } else {
-                    Some(name)
-                },
-            )
+            let deployment = if is_tenant_endpoint {
+                who.deployment.as_deref()
+            } else {
+                Some(name)
+            };
+            who.may(right, Some(tenant), deployment)
         };
-        if let Some(who) = who.as_ref().filter(|who| !may(who, Right::Call)) {
-            shared.control.audit_refusal(
-                who,
-                "agent.refused",
-                if is_whole {
-                    "/t/{tenant}"
-                } else {
-                    "/t/{tenant}/{name}"
-                },
-            );
+        if let Some(who) = &who
+            && !may(who, Right::Call)
+        {
+            let route = if is_tenant_endpoint {
+                "/t/{tenant}"
+            } else {
+                "/t/{tenant}/{name}"
+            };
+            shared.control.audit_refusal(who, "agent.refused", route);
         }
         let who = who
             .filter(|who| may(who, Right::Know))
@@ -133,40 +127,24 @@ impl FromRequestParts<Arc<Shared>> for Admitted {
                 "A viewer's token opens no deployment",
             ));
         }
-        let account = shared
-            .control
-            .is_managed()
-            .then(|| shared.control.account(tenant).ok())
-            .flatten();
-        if let Some(account) = &account {
-            shared.charge(parts, account).await?;
+        let mut account = None;
+        if shared.control.is_managed()
+            && let Ok(found) = shared.control.account(tenant)
+        {
+            charge_agent(parts, &found, &shared.sessions).await?;
+            account = Some(found);
         }
-        if is_whole {
-            let known = tenant
-                .parse()
-                .ok()
-                .filter(|_| shared.control.ceiling(tenant).is_ok());
-            let tenant: Name = known
-                .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "There is no such tenant"))?;
-            shared.control.require_tenant_here(&who, &tenant)?;
-            return Ok(Self {
-                endpoint: Endpoint::Tenant(tenant),
-                who,
-                account,
-                shared: shared.clone(),
-            });
-        }
-        let missing = || Refusal::new(StatusCode::NOT_FOUND, "The tenant has no such deployment");
-        let mut site = shared.control.site(tenant, name);
-        if site.is_none() {
-            shared.control.hear_latest().await;
-            site = shared.control.site(tenant, name);
-        }
-        let site = site.ok_or_else(missing)?;
-        let deployment = site.enter(&shared.control, &who).await?;
-        Visit::follow(parts, deployment.limits());
+        let endpoint = if is_tenant_endpoint {
+            Endpoint::Tenant(find_tenant(&shared.control, &who, tenant)?)
+        } else {
+            let deployment = find_deployment(&shared.control, &who, tenant, name).await?;
+            if let Some(connection) = Connection::of(parts) {
+                connection.apply_limits(deployment.limits());
+            }
+            Endpoint::Deployment(deployment)
+        };
         Ok(Self {
-            endpoint: Endpoint::Deployment(deployment),
+            endpoint,
             who,
             account,
             shared: shared.clone(),
@@ -174,34 +152,71 @@ impl FromRequestParts<Arc<Shared>> for Admitted {
     }
 }
 
+fn find_tenant(control: &Control, who: &Principal, tenant: &str) -> Result<Name, Refusal> {
+    let tenant: Name = match tenant.parse() {
+        Ok(name) if control.ceiling(tenant).is_ok() => name,
+        _ => {
+            return Err(Refusal::new(
+                StatusCode::NOT_FOUND,
+                "There is no such tenant",
+            ));
+        }
+    };
+    control.require_tenant_here(who, &tenant)?;
+    Ok(tenant)
+}
+
+async fn find_deployment(
+    control: &Arc<Control>,
+    who: &Arc<Principal>,
+    tenant: &str,
+    name: &str,
+) -> Result<Arc<Deployment>, Refusal> {
+    let mut site = control.site(tenant, name);
+    if site.is_none() {
+        // Another host may have just made it.
+        control.hear_latest().await;
+        site = control.site(tenant, name);
+    }
+    let Some(site) = site else {
+        return Err(Refusal::new(
+            StatusCode::NOT_FOUND,
+            "The tenant has no such deployment",
+        ));
+    };
+    Ok(site.enter(control, who).await?)
+}
 impl Admitted {
-    /// The one deployment that the token confines a tenant's endpoint to.
+    /// Returns the one deployment to which the token confines a tenant's endpoint.
     pub fn scope(&self) -> Option<&Name> {
-        self.who
-            .deployment
-            .as_ref()
-            .filter(|_| matches!(self.endpoint, Endpoint::Tenant(_)))
+        match self.endpoint {
+            Endpoint::Tenant(_) => self.who.deployment.as_ref(),
+            Endpoint::Deployment(_) => None,
+        }
     }
 
-    /// The session that serves all the stateless requests that look like this one.
+    pub fn holder(&self) -> Holder<'_> {
+        Holder {
+            endpoint: &self.endpoint,
+            who: &self.who,
+            scope: self.scope(),
+            account: self.account.as_ref(),
+        }
+    }
+
+    /// Returns the session that serves all the stateless requests that look like this one.
     pub fn shared_session(&self, uri: &Uri, headers: &HeaderMap) -> Result<Conversation, Refusal> {
-        // No header can hold a line end, so no client can name it.
-        let (origin, subscriber) = (
-            self.shared.origins.dialled(headers)?,
-            query(uri, "subscriber"),
-        );
+        let origin = self.shared.origins.dialled(headers)?;
+        let subscriber = query(uri, "subscriber").unwrap_or_default();
         let scope = self.scope().map_or("", |scope| scope);
-        let key = format!(
-            "{origin}\n{}\n{scope}\n{}",
-            self.who.identity,
-            subscriber.unwrap_or_default()
-        );
-        self.session(&key).map_or_else(
-            || Ok(self.keep_as(key, self.open_session(uri, headers)?)),
-            Ok,
-        )
+        // No header can hold a line end, so no client can name this id.
+        let id = format!("{origin}\n{}\n{scope}\n{subscriber}", self.who.identity);
+        if let Some(session) = self.shared.sessions.get(self.holder(), &id) {
+            return Ok(session);
+        }
+        let session = self.open_session(uri, headers)?;
+        Ok(self.shared.sessions.insert(self.holder(), id, session))
     }
-
     pub fn open_session(&self, uri: &Uri, headers: &HeaderMap) -> Result<Conversation, Refusal> {
         self.open_session_as(subscriber_name(uri), headers)
     }
@@ -216,10 +231,8 @@ impl Admitted {
                 "A subscriber's name has 1 to {MAX_SUBSCRIBER_BYTES} bytes of printable text"
             )));
         }
-        let (origin, limits) = (
-            self.shared.origins.dialled(headers)?,
-            self.endpoint.limits(),
-        );
+        let origin = self.shared.origins.dialled(headers)?;
+        let limits = self.endpoint.limits();
         let subscriber = SubscriberId {
             identity: self.who.identity.clone(),
             name,
@@ -229,19 +242,19 @@ impl Admitted {
                 .shared
                 .open_on(deployment, &origin, &subscriber)
                 .map(Conversation::One),
-            Endpoint::Tenant(tenant)
-                if self
+            Endpoint::Tenant(tenant) => {
+                if !self
                     .shared
                     .sessions
-                    .make_room(tenant, limits.size(Limit::Sessions)) =>
-            {
+                    .make_room(tenant, limits.size(Limit::Sessions))
+                {
+                    return Err(limits.reached(Limit::Sessions).into());
+                }
                 Ok(self.open_aggregate(tenant, &origin, subscriber))
             }
-            Endpoint::Tenant(_) => Err(limits.reached(Limit::Sessions).into()),
         }
     }
 }
-
 impl Shared {
     pub(crate) fn open_on(
         &self,
@@ -259,12 +272,20 @@ impl Shared {
                 blob_base: blob_base.as_str().into(),
             })
         };
-        // Few HTTP clients end their sessions, so an idle one gives way.
-        let evict = |full: &vivarium_policy::LimitReached| match full.bound {
-            vivarium_policy::Bound::Quota(_) => self.sessions.evict_any(deployment.account()),
-            _ => self.sessions.evict(deployment),
+        let session = match open() {
+            Ok(session) => session,
+            // Few HTTP clients end their sessions, so an idle one gives way.
+            Err(full) => {
+                let has_evicted = match full.bound {
+                    Bound::Quota(_) => self.sessions.evict_any(deployment.account()),
+                    _ => self.sessions.evict(deployment),
+                };
+                if !has_evicted {
+                    return Err(full.into());
+                }
+                open()?
+            }
         };
-        let session = open().or_else(|full| if evict(&full) { open() } else { Err(full) })?;
         if deployment.is_retired() {
             session.close();
             return Err(Refusal::new(

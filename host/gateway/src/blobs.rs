@@ -15,7 +15,7 @@ use http_range::{HttpRange, HttpRangeParseError};
 use crate::{
     auth::{Admitted, Endpoint},
     refusal::Refusal,
-    sendfile::Stretches,
+    sendfile::MappedRanges,
 };
 
 enum Wanted {
@@ -29,7 +29,7 @@ enum Wanted {
 pub(crate) async fn get(
     admitted: Admitted,
     Path((_, _, id)): Path<(String, String, String)>,
-    stretches: Option<Extension<Stretches>>,
+    ranges: Option<Extension<MappedRanges>>,
     method: Method,
     request: HeaderMap,
 ) -> Result<Response, Refusal> {
@@ -98,15 +98,15 @@ pub(crate) async fn get(
             HeaderValue::from_static("nosniff"),
         ),
     ];
-    if let Some(Extension(stretches)) = stretches {
-        blob.divert(move |stretch| stretches.stand_in(stretch));
+    if let Some(Extension(ranges)) = ranges {
+        blob.map_cached_ranges(move |range| ranges.register(range));
     }
     let held = deployment.account().hold_message(blob.stream_buffer())?;
-    let body = Body::from_stream(blob.stream(range).await.map_err(unavailable)?.inspect(
-        move |_| {
-            let _counted_while_it_streams = &held;
-        },
-    ));
+    let chunks = blob.stream(range).await.map_err(unavailable)?;
+    // The closure owns `held`, so the buffer counts for as long as the body streams.
+    let body = Body::from_stream(chunks.inspect(move |_| {
+        let _ = &held;
+    }));
     Ok((status, validators, extent, headers, body).into_response())
 }
 

@@ -6,9 +6,10 @@ use futures_util::{Sink, SinkExt as _, Stream, StreamExt as _, poll};
 use tokio::sync::mpsc::Receiver;
 use vivarium_policy::Limit;
 use vivarium_protocol::{Message, RpcError, code};
-use vivarium_runtime::{Account, Conversation, Handled, Held, Outgoing, Outlet, Throttle};
+use vivarium_quota::{Account, Held};
+use vivarium_runtime::{Conversation, Handled, Outgoing, Outlet, Throttle};
 
-use crate::http::require_room_to_parse;
+use crate::{body::require_room_to_parse, charge::requests_in};
 
 /// Output goes out at this many messages even while there is more to do, so that the agent can get
 /// on with them.
@@ -23,8 +24,8 @@ pub(crate) struct Duplex<W> {
     outgoing: Receiver<Outgoing>,
     pub writer: W,
     unflushed: usize,
-    /// Whose `request-rate` its messages count towards. Past that they are read more slowly, and
-    /// none is refused.
+    /// The tenant whose `request-rate` the messages count towards. Past that they are read more
+    /// slowly, and none is refused.
     account: Option<Arc<Account>>,
     throttle: Throttle,
     /// The tenant had no memory for a message that cannot be answered with a refusal, so no more
@@ -63,14 +64,15 @@ impl<W: Sink<Outgoing> + Unpin> Duplex<W> {
         let session = self.session.clone();
         let mut closed = std::pin::pin!(session.closed());
         while !session.is_closed() {
-            let (paused_until, has_tenant) = (self.paused_until, self.account.is_some());
+            let paused_until = self.paused_until;
+            let has_tenant = self.account.is_some();
             let throttle = &mut self.throttle;
             let next = async {
                 match paused_until {
                     Some(until) if until > tokio::time::Instant::now() => {
                         tokio::time::sleep_until(until).await
                     }
-                    // One read can hold hundreds of messages.
+                    // One read can hold hundreds of messages, and other tenants need this thread.
                     _ if has_tenant => tokio::task::consume_budget().await,
                     _ => {}
                 }
@@ -83,17 +85,24 @@ impl<W: Sink<Outgoing> + Unpin> Duplex<W> {
                 Some(message) = self.outgoing.recv() => self.write(message).await?,
                 frame = next => match frame {
                     Some(Ok(text)) => {
-                        self.count(text.as_ref()).receive(text.as_ref()).await?;
+                        self.count(text.as_ref());
+                        self.receive(text.as_ref()).await?;
                         if self.is_refused {
                             return Ok(None);
                         }
                     }
-                    Some(Err(error)) => self.count("").write(Outgoing::error(None, &error)).await?,
+                    Some(Err(error)) => {
+                        self.count("");
+                        self.write(Outgoing::error(None, &error)).await?;
+                    }
                     None => return Ok(None),
                 },
                 interruption = &mut interrupt => return Ok(Some(interruption)),
                 () = &mut closed => {}
-                flushed = self.writer.flush(), if self.unflushed > 0 => self.unflushed = flushed.map(|()| 0)?,
+                flushed = self.writer.flush(), if self.unflushed > 0 => {
+                    flushed?;
+                    self.unflushed = 0;
+                }
             }
         }
         Ok(None)
@@ -111,20 +120,16 @@ impl<W: Sink<Outgoing> + Unpin> Duplex<W> {
         self.writer.flush().await
     }
 
-    fn count(&mut self, text: &str) -> &mut Self {
-        self.paused_until = self.account.as_ref().and_then(|account| {
-            account
-                .traffic
-                .count_requests(crate::lobby::requests_in(text.as_bytes()), text.len())
-        });
-        self
+    fn count(&mut self, text: &str) {
+        if let Some(account) = &self.account {
+            let requests = requests_in(text.as_bytes());
+            self.paused_until = account.traffic.count_requests(requests, text.len());
+        }
     }
 
     async fn receive(&mut self, text: &str) -> Result<(), W::Error> {
-        if let Some(Err(reached)) = self
-            .account
-            .as_ref()
-            .map(|account| require_room_to_parse(account, text))
+        if let Some(account) = &self.account
+            && let Err(reached) = require_room_to_parse(account, text)
         {
             let Ok(Message::Request { id, .. }) =
                 Message::parse(text, self.session.limits().size(Limit::JsonDepth))
@@ -140,10 +145,10 @@ impl<W: Sink<Outgoing> + Unpin> Duplex<W> {
                 .await;
         }
         let receive = || self.session.receive(text, &self.outlet);
-        let (handled, pause) = self.account.as_ref().map_or_else(
-            || (receive(), None),
-            |account| account.traffic.meter(receive),
-        );
+        let (handled, pause) = match &self.account {
+            Some(account) => account.traffic.meter(receive),
+            None => (receive(), None),
+        };
         self.paused_until = self.paused_until.max(pause);
         if let Handled::Reply(reply) = handled {
             let reply = if reply.text.len() > Held::FREE {

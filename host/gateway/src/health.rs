@@ -34,7 +34,7 @@ async fn ready(
 ) -> (StatusCode, &'static str) {
     let minds_disk =
         !query.is_some_and(|query| query.split('&').any(|pair| pair == "exclude=disk"));
-    if shared.parting.has_begun() || shared.refusing.is_cancelled() {
+    if !shared.drain.is_ready() {
         (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
     } else if !can_read(&shared.control).await {
         (

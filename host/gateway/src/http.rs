@@ -3,7 +3,7 @@
 use std::{future::pending, sync::Arc};
 
 use axum::{
-    body::{Body, Bytes, HttpBody as _},
+    body::Bytes,
     extract::Request,
     http::{HeaderMap, HeaderValue, StatusCode},
     response::{IntoResponse, Response},
@@ -11,14 +11,16 @@ use axum::{
 use futures_util::{Stream, StreamExt as _, stream};
 use serde_json::value::RawValue;
 use tokio::sync::mpsc::Receiver;
-use vivarium_policy::{Limit, LimitReached, Limits};
+use vivarium_policy::Limit;
 use vivarium_protocol::{Message, Revision, RpcError, code, envelope::Meta, json::mend, jsonrpc};
-use vivarium_runtime::{
-    Account, Conversation, Handled, Held, Outgoing, Outlet, Replica, parsing_overhead,
-};
+use vivarium_quota::Held;
+use vivarium_runtime::{Conversation, Handled, Outgoing, Outlet, Replica};
 
 use crate::{
     auth::Admitted,
+    body::{self, require_room_to_parse},
+    charge::requests_in,
+    freshness::until_cut_off,
     refusal::{Refusal, json},
     sse::{self, event},
     stateless::{self, PROTOCOL_VERSION},
@@ -30,12 +32,13 @@ const SESSION_ID: &str = "mcp-session-id";
 pub(crate) async fn post(admitted: Admitted, request: Request) -> Result<Response, Refusal> {
     let (parts, body) = request.into_parts();
     let limits = admitted.endpoint.limits();
-    let (body, _held) = read(body, limits, admitted.account.as_ref()).await?;
-    admitted.account.as_ref().and_then(|account| {
+    let (body, _held) = body::read(body, limits, admitted.account.as_deref()).await?;
+    if let Some(account) = &admitted.account {
+        // The HTTP request itself has been counted as one.
         account
             .traffic
-            .count_requests(crate::lobby::requests_in(&body) - 1, body.len())
-    });
+            .count_requests(requests_in(&body) - 1, body.len());
+    }
     let not_text = |error| Refusal {
         status: StatusCode::BAD_REQUEST,
         error: RpcError::new(code::PARSE_ERROR, error),
@@ -47,28 +50,19 @@ pub(crate) async fn post(admitted: Admitted, request: Request) -> Result<Respons
     let message = match Message::parse(text, limits.size(Limit::JsonDepth)) {
         Ok(message) => message,
         Err(_) if text.trim_start().starts_with('[') && parts.headers.contains_key(SESSION_ID) => {
-            return Box::pin(batch(
-                &admitted,
-                &session(&admitted, &parts.headers).await?,
-                text,
-            ))
-            .await;
+            let session = session(&admitted, &parts.headers).await?;
+            return Box::pin(batch(&admitted, &session, text)).await;
         }
         Err(malformed) => return Ok(json(StatusCode::BAD_REQUEST, malformed.reply())),
     };
     let is_announced = stateless::is_announced(&parts.headers);
     let Message::Request { id, method, params } = &message else {
-        // With no session there is nothing for a notification to refer to.
-        return Ok(if is_announced {
-            StatusCode::ACCEPTED.into_response()
-        } else {
-            in_session(
-                &admitted,
-                &session(&admitted, &parts.headers).await?,
-                message,
-            )
-            .await?
-        });
+        if is_announced {
+            // With no session there is nothing for a notification to refer to.
+            return Ok(StatusCode::ACCEPTED.into_response());
+        }
+        let session = session(&admitted, &parts.headers).await?;
+        return in_session(&admitted, &session, message).await;
     };
     let meta = Meta::of(*params);
     if is_announced || meta.is_stateless() || method == "server/discover" {
@@ -87,35 +81,37 @@ pub(crate) async fn post(admitted: Admitted, request: Request) -> Result<Respons
         )
         .await;
         return Ok(if is_endless {
-            admitted.shared.until_cut_off(response)
+            until_cut_off(admitted.shared.clone(), response)
         } else {
             response
         });
     }
     if method != "initialize" {
-        return in_session(
-            &admitted,
-            &session(&admitted, &parts.headers).await?,
-            message,
-        )
-        .await;
+        let session = session(&admitted, &parts.headers).await?;
+        return in_session(&admitted, &session, message).await;
     }
     let (id, session) =
         Box::pin(admitted.begin_session(&parts.uri, &parts.headers, *params)).await?;
     let mut response = in_session(&admitted, &session, message).await?;
-    match HeaderValue::try_from(&id) {
-        Ok(id) if session.is_initialized() => drop(response.headers_mut().insert(SESSION_ID, id)),
-        _ => drop(admitted.close_session(&id)),
+    if session.is_initialized()
+        && let Ok(id) = HeaderValue::try_from(&id)
+    {
+        response.headers_mut().insert(SESSION_ID, id);
+    } else {
+        admitted.shared.sessions.close(admitted.holder(), &id);
     }
     Ok(response)
 }
 
-/// The stream for messages that belong to no request.
+/// Opens the stream for messages that belong to no request.
 pub(crate) async fn listen(admitted: &Admitted, headers: &HeaderMap) -> Result<Response, Refusal> {
     let session = session(admitted, headers).await?;
-    let (replica, closing) = (session.replica().cloned(), admitted.shared.closing.clone());
-    replica.iter().for_each(|replica| replica.hold());
-    // The agent opens it again, on the host that now gets its answers.
+    let closing = admitted.shared.closing.clone();
+    let replica = session.replica().cloned();
+    if let Some(replica) = &replica {
+        replica.hold();
+    }
+    // When another host gets the agent's answers, the stream ends and the agent opens it there.
     let displaced = async move {
         if let Some(replica) = replica {
             replica.displaced().await
@@ -130,66 +126,16 @@ pub(crate) async fn listen(admitted: &Admitted, headers: &HeaderMap) -> Result<R
     let stream = opening
         .chain(messages(receiver))
         .take_until(closing.run_until_cancelled_owned(displaced));
-    Ok(admitted.shared.until_cut_off(events(admitted, stream)))
+    Ok(until_cut_off(
+        admitted.shared.clone(),
+        events(admitted, stream),
+    ))
 }
 
 #[utoipa::path(delete, path = "/t/{tenant}/{name}")]
 pub(crate) async fn delete(admitted: Admitted, headers: HeaderMap) -> Result<StatusCode, Refusal> {
-    admitted
-        .end_session(session_id(&headers)?)
-        .await
-        .map(|()| StatusCode::OK)
-}
-
-/// A request's whole body, within `message-size` and `handshake-time`, with its part of the
-/// tenant's `memory`.
-pub(crate) async fn read(
-    body: Body,
-    limits: &Limits,
-    account: Option<&std::sync::Arc<Account>>,
-) -> Result<(Bytes, Option<Held>), Refusal> {
-    let too_large = || limits.reached(Limit::MessageSize);
-    if body.size_hint().lower() > limits.get(Limit::MessageSize) {
-        return Err(too_large().into());
-    }
-    let reading = async {
-        if body
-            .size_hint()
-            .upper()
-            .is_some_and(|size| size <= Held::FREE as u64)
-        {
-            let whole = axum::body::to_bytes(body, limits.size(Limit::MessageSize)).await;
-            return Ok((whole.map_err(|_| too_large())?, None));
-        }
-        let (mut chunks, mut whole, mut held) = (
-            body.into_data_stream(),
-            Vec::new(),
-            account.map(|account| account.hold()),
-        );
-        while let Some(chunk) = chunks.next().await {
-            let chunk = chunk
-                .ok()
-                .filter(|chunk| whole.len() + chunk.len() <= limits.size(Limit::MessageSize));
-            let chunk = chunk.ok_or_else(too_large)?;
-            held.as_mut()
-                .map_or(Ok(()), |held| held.cover(whole.len() + chunk.len()))?;
-            whole.extend_from_slice(&chunk);
-        }
-        Ok((whole.into(), held))
-    };
-    let read = tokio::time::timeout(limits.time(Limit::HandshakeTime), reading).await;
-    read.map_err(|_| limits.reached(Limit::HandshakeTime))?
-}
-
-/// A large message is parsed only if the tenant has room for what that makes of it.
-pub(crate) fn require_room_to_parse(
-    account: &Arc<Account>,
-    text: &str,
-) -> Result<(), LimitReached> {
-    if text.len() > Held::FREE {
-        account.hold_message(parsing_overhead(text))?;
-    }
-    Ok(())
+    admitted.end_session(session_id(&headers)?).await?;
+    Ok(StatusCode::OK)
 }
 
 fn session_id(headers: &HeaderMap) -> Result<&str, Refusal> {
@@ -226,42 +172,30 @@ async fn in_session(
     message: Message<'_>,
 ) -> Result<Response, Refusal> {
     let changed = session.replica().filter(|replica| replica.note(&message));
-    once_saved(
-        changed,
-        exchange(
-            admitted,
-            |outlet| session.handle(message, outlet),
-            |_| StatusCode::OK,
-        )
-        .await,
-    )
-    .await
+    let handle = |outlet: &Outlet| session.handle(message, outlet);
+    let response = exchange(admitted, handle, |_| StatusCode::OK).await;
+    once_saved(changed, response).await
 }
-
 async fn batch(
     admitted: &Admitted,
     session: &Conversation,
     text: &str,
 ) -> Result<Response, Refusal> {
-    let changed = session.replica().filter(|replica| {
-        let (items, depth) = (
-            serde_json::from_str::<Vec<&RawValue>>(text),
-            session.limits().size(Limit::JsonDepth),
-        );
-        let messages = items
-            .into_iter()
-            .flatten()
-            .filter_map(|item| Message::parse(item.get(), depth).ok());
-        messages.filter(|message| replica.note(message)).count() > 0
-    });
+    let mut changed = None;
+    if let Some(replica) = session.replica() {
+        let depth = session.limits().size(Limit::JsonDepth);
+        for item in serde_json::from_str::<Vec<&RawValue>>(text).unwrap_or_default() {
+            if let Ok(message) = Message::parse(item.get(), depth)
+                && replica.note(&message)
+            {
+                changed = Some(replica);
+            }
+        }
+    }
     let status = |error: Option<i64>| error.map_or(StatusCode::OK, |_| StatusCode::BAD_REQUEST);
-    once_saved(
-        changed,
-        exchange(admitted, |outlet| session.receive(text, outlet), status).await,
-    )
-    .await
+    let response = exchange(admitted, |outlet| session.receive(text, outlet), status).await;
+    once_saved(changed, response).await
 }
-
 /// What an agent has been told is settled must outlast this host.
 async fn once_saved(
     changed: Option<&Arc<Replica>>,
@@ -313,7 +247,7 @@ async fn exchange(
     }
 }
 
-/// What an outlet carries, up to its response.
+/// Streams what an outlet carries, up to its response.
 fn messages(receiver: Receiver<Outgoing>) -> impl Stream<Item = Bytes> {
     stream::unfold(Some(receiver), async |receiver| {
         let mut receiver = receiver?;

@@ -6,41 +6,43 @@
 //!
 //! Internal to Vivarium: this API changes without notice.
 
-mod adoption;
+mod accept;
 mod api;
 mod auth;
 mod blobs;
+mod body;
+mod charge;
+mod connection;
+mod drain;
 mod duplex;
-
-mod gate;
+mod freshness;
 mod health;
 mod http;
-mod intake;
+mod http_sessions;
 mod lines;
 mod linger;
 mod listener;
-mod lobby;
+mod metered;
 mod oauth;
 mod origin;
-mod parting;
 mod refusal;
 mod router;
 mod sendfile;
-mod sessions;
+mod session_table;
 mod sse;
 mod stateless;
 mod stdio;
 mod tenant;
 mod tls;
 mod traces;
+mod unauthenticated;
 mod unread;
 mod unverified;
 mod webhook;
 mod websocket;
-
 pub use api::{Asker, Failure, identified, read_body};
+pub use charge::charge_admin;
 pub use listener::{Gateway, Shared};
-pub use lobby::charge_admin;
 pub use origin::{Exposure, PublicOrigin};
 pub use router::{Routes, list_routes};
 pub use stdio::serve_stdio;

@@ -6,11 +6,11 @@ use std::io;
 use bytes::{Buf as _, BytesMut};
 use tokio_util::codec::Decoder;
 use vivarium_policy::{Limit, LimitReached, Limits};
-use vivarium_protocol::{RpcError, code};
+use vivarium_protocol::{RpcError, code, text};
 
 use crate::duplex::Frame;
 
-/// Tokio's own codecs look at one byte at a time.
+/// Unlike Tokio's `LinesCodec`, this goes on after a line that is too long or is not text.
 pub(crate) struct Lines {
     most: usize,
     too_long: LimitReached,
@@ -22,26 +22,22 @@ pub(crate) struct Lines {
 
 impl Lines {
     pub fn new(limits: &Limits) -> Self {
-        let (most, too_long) = (
-            limits.size(Limit::MessageSize),
-            limits.reached(Limit::MessageSize),
-        );
         Self {
-            most,
-            too_long,
+            most: limits.size(Limit::MessageSize),
+            too_long: limits.reached(Limit::MessageSize),
             searched: 0,
             is_skipping: false,
         }
     }
 
-    /// None for a blank line.
+    /// Returns `None` for a blank line.
     fn frame(&self, line: &[u8]) -> Option<Frame<String>> {
         if line.len() > self.most {
             return Some(Err(RpcError::invalid_request(self.too_long)));
         }
-        match str::from_utf8(line).map(|text| text.trim_start_matches('\u{feff}').trim()) {
-            Ok("") => None,
-            Ok(text) => Some(Ok(text.into())),
+        match text::decode(line) {
+            Ok(text) if text.trim().is_empty() => None,
+            Ok(text) => Some(Ok(text.trim().into())),
             Err(error) => Some(Err(RpcError::new(code::PARSE_ERROR, error))),
         }
     }
@@ -66,7 +62,8 @@ impl Decoder for Lines {
                 self.frame(line)
             };
             buffer.advance(end.map_or(line.len(), |end| end + 1));
-            (self.searched, self.is_skipping) = (0, end.is_none());
+            self.searched = 0;
+            self.is_skipping = end.is_none();
             if frame.is_some() {
                 return Ok(frame);
             }

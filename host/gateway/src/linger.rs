@@ -13,10 +13,10 @@ use axum::body::{Body, Bytes, HttpBody};
 use futures_util::StreamExt as _;
 use hyper::body::{Frame, Incoming, SizeHint};
 
-const MOST_BYTES: u64 = 16 << 20;
+const MAX_BYTES: u64 = 16 << 20;
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// A request's body. None once it has ended.
+/// A request's body, which holds `None` once it has ended.
 pub(crate) struct Lingering(Option<Incoming>);
 
 impl Lingering {
@@ -56,16 +56,16 @@ impl HttpBody for Lingering {
 
 impl Drop for Lingering {
     fn drop(&mut self) {
-        let Some(rest) = self
-            .0
-            .take()
-            .filter(|rest| !rest.is_end_stream() && rest.size_hint().lower() <= MOST_BYTES)
-        else {
+        let Some(rest) = self.0.take() else {
             return;
         };
+        if rest.is_end_stream() || rest.size_hint().lower() > MAX_BYTES {
+            return;
+        }
         let reading = async move {
-            let (mut chunks, mut read) = (Body::new(rest).into_data_stream(), 0);
-            while read <= MOST_BYTES
+            let mut chunks = Body::new(rest).into_data_stream();
+            let mut read = 0;
+            while read <= MAX_BYTES
                 && let Some(Ok(chunk)) = chunks.next().await
             {
                 read += chunk.len() as u64;

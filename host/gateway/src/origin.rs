@@ -64,7 +64,7 @@ pub(crate) struct Origins {
     is_loopback: bool,
     scheme: &'static str,
     public: Option<PublicOrigin>,
-    /// The origin to tell the operator.
+    /// The origin that the host tells the operator.
     pub advertised: String,
 }
 
@@ -106,11 +106,10 @@ impl Origins {
         };
         if let Some(public) = public {
             // Pages on loopback are the visitor's own here, and a proxy may have rewritten Host.
-            return origin
-                .to_str()
-                .is_ok_and(|page| public.is(page))
-                .then_some(())
-                .ok_or_else(foreign_page);
+            if !origin.to_str().is_ok_and(|page| public.is(page)) {
+                return Err(foreign_page());
+            }
+            return Ok(());
         }
         let page = Uri::try_from(origin.as_bytes())
             .ok()
@@ -137,7 +136,8 @@ fn foreign_page() -> Refusal {
     )
 }
 
-/// Nobody can dial "every interface", nor a name that the certificate lacks.
+/// Returns the authority to advertise. Nobody can dial "every interface", nor a name that the
+/// certificate lacks.
 fn dialable(address: SocketAddr, tls: Option<&Tls>) -> String {
     let ip = address.ip();
     let covers = |name: &str| tls.is_none_or(|tls| tls.covers(name));

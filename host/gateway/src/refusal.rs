@@ -1,3 +1,5 @@
+//! The HTTP errors that agents get.
+
 use axum::{
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
@@ -26,7 +28,7 @@ impl Refusal {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
-    /// The same whether or not the deployment exists.
+    /// This answer is the same whether or not the deployment exists.
     pub fn unauthorized() -> Self {
         Self::new(
             StatusCode::UNAUTHORIZED,
@@ -59,15 +61,13 @@ impl From<vivarium_control::Error> for Refusal {
             _ => None,
         };
         let crate::Failure { status, message } = error.into();
-        Self {
-            status,
-            error: data
-                .into_iter()
-                .fold(RpcError::invalid_request(message), RpcError::with_data),
+        let mut refusal = Self::new(status, message);
+        if let Some(data) = data {
+            refusal.error = refusal.error.with_data(data);
         }
+        refusal
     }
 }
-
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let mut response = json(self.status, jsonrpc::error(None, &self.error));
@@ -77,19 +77,17 @@ impl IntoResponse for Refusal {
                 .headers_mut()
                 .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
-        let machine = self
-            .error
-            .data
-            .as_ref()
-            .and_then(|data| data["machine"].as_str()?.parse().ok());
-        response
-            .headers_mut()
-            .extend(machine.map(|machine: HeaderValue| (MACHINE, machine)));
+        if let Some(data) = &self.error.data
+            && let Some(machine) = data["machine"].as_str()
+            && let Ok(machine) = HeaderValue::from_str(machine)
+        {
+            response.headers_mut().insert(MACHINE, machine);
+        }
         response
     }
 }
 
-/// Within a second every rate has room again.
+/// Adds `Retry-After` to a refusal for a rate. Within a second every rate has room again.
 pub(crate) fn suggest_retry(response: &mut Response) {
     if response.status() == StatusCode::TOO_MANY_REQUESTS {
         response

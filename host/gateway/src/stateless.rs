@@ -73,7 +73,7 @@ pub(crate) fn check(
         .map_err(|cause| {
             RpcError::invalid_params(format!("Invalid params: in `arguments`, {cause}"))
         })?;
-    mirrored.iter().try_for_each(|mirrored| {
+    for mirrored in &mirrored {
         let argument = mirrored
             .path
             .iter()
@@ -83,10 +83,10 @@ pub(crate) fn check(
             &format!("mcp-param-{}", mirrored.header),
             argument,
             true,
-        )
-    })
+        )?;
+    }
+    Ok(())
 }
-
 /// A header must appear once and equal the value, or be absent if that is null.
 fn expect(
     headers: &HeaderMap,
@@ -115,10 +115,10 @@ fn expect(
         }),
         _ => false,
     };
-    agrees.then_some(()).ok_or_else(|| {
-        RpcError::new(
-            code::HEADER_MISMATCH,
-            format!("The {name:.100} header is missing, malformed or differs from the body"),
-        )
-    })
+    if !agrees {
+        let message =
+            format!("The {name:.100} header is missing, malformed or differs from the body");
+        return Err(RpcError::new(code::HEADER_MISMATCH, message));
+    }
+    Ok(())
 }

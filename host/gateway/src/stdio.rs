@@ -19,7 +19,8 @@ use tokio::{
 };
 use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec};
 use vivarium_protocol::BLOB_SCHEME;
-use vivarium_runtime::{Conversation, Deployment, SessionOptions, SubscriberId};
+use vivarium_runtime::{Conversation, Deployment, SessionOptions};
+use vivarium_store::SubscriberId;
 
 use crate::{duplex::Duplex, lines::Lines};
 
@@ -41,19 +42,17 @@ pub async fn serve_stdio(
             blob_base: BLOB_SCHEME.into(),
         })
         .map_err(io::Error::other)?;
-    let (stdin, stdout) = (
-        Polled::new(io::stdin().as_fd())?,
-        Polled::new(io::stdout().as_fd())?,
-    );
+    let stdin = NonBlocking::new(io::stdin().as_fd())?;
+    let stdout = NonBlocking::new(io::stdout().as_fd())?;
     let reader: Box<dyn AsyncRead + Send + Unpin> = match &stdin {
-        Some(polled) => Box::new(pipe::Receiver::from_owned_fd_unchecked(
-            polled.fd.try_clone()?,
+        Some(stream) => Box::new(pipe::Receiver::from_owned_fd_unchecked(
+            stream.fd.try_clone()?,
         )?),
         None => Box::new(tokio::io::stdin()),
     };
     let writer: Box<dyn AsyncWrite + Send + Unpin> = match &stdout {
-        Some(polled) => Box::new(pipe::Sender::from_owned_fd_unchecked(
-            polled.fd.try_clone()?,
+        Some(stream) => Box::new(pipe::Sender::from_owned_fd_unchecked(
+            stream.fd.try_clone()?,
         )?),
         None => Box::new(tokio::io::stdout()),
     };
@@ -75,13 +74,13 @@ pub async fn serve_stdio(
 
 /// A pipe or socket in non-blocking mode, until dropped. Tokio's own standard streams hop to
 /// another thread for every read and write, which costs more than a call.
-struct Polled {
+struct NonBlocking {
     fd: OwnedFd,
     flags: OFlags,
 }
 
-impl Polled {
-    /// None for a file or a terminal.
+impl NonBlocking {
+    /// Returns `None` for a file or a terminal.
     fn new(fd: BorrowedFd<'_>) -> io::Result<Option<Self>> {
         let file = File::from(fd.try_clone_to_owned()?);
         let kind = file.metadata()?.file_type();
@@ -97,8 +96,8 @@ impl Polled {
     }
 }
 
-impl Drop for Polled {
+impl Drop for NonBlocking {
     fn drop(&mut self) {
-        fcntl_setfl(&self.fd, self.flags).ok();
+        let _ = fcntl_setfl(&self.fd, self.flags);
     }
 }

@@ -13,7 +13,8 @@ use utoipa_axum::routes;
 use vivarium_control::{Principal, Site};
 use vivarium_policy::Name;
 use vivarium_protocol::Mirrored;
-use vivarium_runtime::{Account, Aggregate, Conversation, Roster, SubscriberId};
+use vivarium_quota::Account;
+use vivarium_runtime::{Aggregate, Conversation, Roster, SubscriberId};
 
 use crate::{
     Routes,
@@ -43,8 +44,8 @@ async fn delete(admitted: Admitted, headers: HeaderMap) -> Result<StatusCode, Re
     http::delete(admitted, headers).await
 }
 
-/// Those within the principal's scope. Whether it is still valid is checked with each request, or
-/// by its connection.
+/// Returns the deployments within the principal's scope. Whether the principal is still valid is
+/// checked with each request, or by its connection.
 fn sites(shared: &Shared, who: &Principal, tenant: &str) -> Vec<Arc<Site>> {
     match &who.deployment {
         Some(only) => shared.control.site(tenant, only).into_iter().collect(),
@@ -68,15 +69,15 @@ impl Admitted {
         }
     }
 
-    /// It follows the tenant's deployments until it is closed.
+    /// Opens a session that follows the tenant's deployments until it is closed.
     pub fn open_aggregate(
         &self,
         tenant: &Name,
         origin: &str,
         subscriber: SubscriberId,
     ) -> Conversation {
-        // A cursor and a grant of its own, so that it takes no events from the same agent's direct
-        // session.
+        // It has a cursor and a grant of its own, so that it takes no events from the same agent's
+        // direct session.
         let subscriber = SubscriberId {
             name: format!("{}@{tenant}", subscriber.name),
             ..subscriber
@@ -91,7 +92,8 @@ impl Admitted {
             self.shared.control.site_changes(),
             self.shared.closing.clone(),
         );
-        // Weak, since a WebSocket whose upgrade fails is dropped without being closed.
+        // The task holds it weakly, since a WebSocket whose upgrade fails is dropped without being
+        // closed.
         let weak = Arc::downgrade(&aggregate);
         tokio::spawn(aggregate.closing().run_until_cancelled_owned(async move {
             while closing

@@ -20,6 +20,7 @@ use tokio_rustls::{
     },
     server::TlsStream,
 };
+use vivarium_protocol::text;
 
 /// The first byte of every ClientHello.
 const HANDSHAKE_RECORD: u8 = 22;
@@ -52,12 +53,14 @@ pub enum TlsError {
 }
 
 impl Tls {
-    /// Both may be the same text, if it holds the chain and the key.
+    /// The two arguments may be the same text, if it holds the chain and the key.
     pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, TlsError> {
-        let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(without_bom(chain)).collect();
+        // The comments around a PEM section may be in any encoding.
+        let (chain, key) = (text::decode_lossy(chain), text::decode_lossy(key));
+        let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(chain.as_bytes()).collect();
         let chain = chain.map_err(|_| TlsError::Damaged("certificate"))?;
         let leaf = chain.first().ok_or(TlsError::NoCertificate)?.clone();
-        let key = PrivateKeyDer::from_pem_slice(without_bom(key)).map_err(|error| match error {
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|error| match error {
             pem::Error::NoItemsFound => TlsError::NoKey,
             _ => TlsError::Damaged("key"),
         })?;
@@ -100,8 +103,4 @@ impl Tls {
         tokio::io::copy(&mut stream.take(1 << 20), &mut tokio::io::sink()).await?;
         Err(io::Error::other("the peer spoke plain text"))
     }
-}
-
-fn without_bom(text: &[u8]) -> &[u8] {
-    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }

@@ -1,13 +1,11 @@
 //! Bodies other than MCP's messages, which count for as long as their client has not read them.
 
-use std::sync::Arc;
-
 use axum::{
     body::{Body, Bytes},
     http::StatusCode,
     response::{IntoResponse as _, Response},
 };
-use vivarium_runtime::Account;
+use vivarium_quota::Account;
 
 /// A body that keeps its `count` until the last of its bytes has been written or dropped.
 pub(crate) fn counted_body(bytes: impl Into<Bytes>, count: impl Send + 'static) -> Body {
@@ -27,8 +25,8 @@ pub(crate) fn counted_body(bytes: impl Into<Bytes>, count: impl Send + 'static) 
     .into()
 }
 
-/// For an answer of the admin API or the console that is in memory as a whole.
-pub(crate) async fn count_admin_answer(response: Response, account: &Arc<Account>) -> Response {
+/// Counts an answer of the admin API or the console, which must be in memory as a whole.
+pub(crate) async fn count_admin_answer(response: Response, account: &Account) -> Response {
     let (head, body) = response.into_parts();
     let Ok(bytes) = axum::body::to_bytes(body, usize::MAX).await else {
         return StatusCode::INTERNAL_SERVER_ERROR.into_response();

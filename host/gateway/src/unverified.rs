@@ -8,7 +8,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use parking_lot::Mutex;
-use vivarium_runtime::Held;
+use vivarium_quota::Held;
 
 const TENANT_ROOM: usize = 64 << 20;
 const HOST_ROOM: usize = 1 << 30;
@@ -25,7 +25,7 @@ struct Room {
 
 #[derive(Default)]
 struct TenantBodies {
-    /// By the order of their arrival.
+    /// The bodies, in the order of their arrival.
     bodies: BTreeMap<u64, Vec<u8>>,
     bytes: usize,
 }
@@ -34,9 +34,9 @@ struct TenantBodies {
 pub(crate) struct UnverifiedBody<'a> {
     room: &'a Mutex<Room>,
     tenant: &'a str,
-    /// All of it, for as long as it is too small to count.
+    /// The whole body, for as long as it is too small to count.
     small: Vec<u8>,
-    /// Its number in the room, once it is larger.
+    /// The body's number in the room, once it is larger.
     number: Option<u64>,
 }
 
@@ -54,7 +54,8 @@ impl UnverifiedBodies {
 impl UnverifiedBody<'_> {
     pub fn append(&mut self, chunk: &[u8]) {
         if self.number.is_none() && self.small.len() + chunk.len() <= Held::FREE {
-            return self.small.extend_from_slice(chunk);
+            self.small.extend_from_slice(chunk);
+            return;
         }
         let mut room = self.room.lock();
         let number = *self.number.get_or_insert_with(|| room.admit(self.tenant));
@@ -63,7 +64,7 @@ impl UnverifiedBody<'_> {
         room.trim(self.tenant);
     }
 
-    /// None if it had to give way.
+    /// Returns the body, or `None` if it had to give way.
     pub fn finish(mut self) -> Option<Vec<u8>> {
         match self.number.take() {
             Some(number) => self.room.lock().remove(self.tenant, number),

@@ -14,8 +14,8 @@ use vivarium_policy::{Limit, Limits, Preamble};
 use vivarium_runtime::{Deployment, HttpRequest, HttpResponse, Verifier, WebhookError};
 
 use crate::{
-    auth::{bearer, place, query},
-    http,
+    auth::{bearer, query, tenant_and_name},
+    charge::charge_agent,
     listener::Shared,
     refusal::Refusal,
     unverified::UnverifiedBody,
@@ -26,7 +26,7 @@ const REPLAY: &str = "vivarium-replay";
 const RETRY_AFTER_SECONDS: u32 = 30;
 /// How much of a body is hashed, past `message-size`, to learn whether its sender may be told of
 /// that limit.
-const MOST_HASHED: usize = 64 << 20;
+const MAX_HASHED_BYTES: usize = 64 << 20;
 
 /// These carry credentials for this host, never for a plugin.
 const WITHHELD: [HeaderName; 3] = [
@@ -34,7 +34,7 @@ const WITHHELD: [HeaderName; 3] = [
     header::PROXY_AUTHORIZATION,
     header::COOKIE,
 ];
-/// With extension headers, all that a plugin may set. Others frame the message or speak for the
+/// A plugin may set these and extension headers. Others frame the message or speak for the
 /// whole origin.
 const ANSWERABLE: [HeaderName; 4] = [
     header::CONTENT_TYPE,
@@ -55,15 +55,12 @@ pub(crate) async fn receive(
     request: Request,
 ) -> Result<Response, Refusal> {
     let (parts, body) = request.into_parts();
-    let (deployment, has_token) = addressee(&shared, &parts).await?;
+    let (deployment, has_token) = find_deployment(&shared, &parts).await?;
     let Some(deployment) = deployment else {
-        return Err(turn_away(body).await);
+        return Err(refuse_after_reading(body).await);
     };
-    let (limits, webhook) = (
-        deployment.limits(),
-        deployment.webhook(webhook_name(&parts)),
-    );
-    let Some(webhook) = webhook else {
+    let limits = deployment.limits();
+    let Some(webhook) = deployment.webhook(webhook_name(&parts)) else {
         let missing = Refusal::new(
             StatusCode::NOT_FOUND,
             "The plugin has no webhook of that name",
@@ -71,7 +68,7 @@ pub(crate) async fn receive(
         return Err(if has_token {
             missing
         } else {
-            turn_away(body).await
+            refuse_after_reading(body).await
         });
     };
 
@@ -90,22 +87,23 @@ pub(crate) async fn receive(
             if shared.control.is_open_to_anyone() {
                 shared.origins.check(&parts.headers)?;
             }
-            let (body, held) = http::read(body, limits, Some(deployment.account())).await?;
+            let (body, held) = crate::body::read(body, limits, Some(deployment.account())).await?;
             (body.into(), Preamble::default(), held)
         }
-        None => return Err(turn_away(body).await),
+        None => return Err(refuse_after_reading(body).await),
     };
-    // Only now, so that a stranger cannot learn where it runs, or spend the tenant's quota.
-    let site = shared.control.site(&deployment.tenant, &deployment.name);
-    site.map_or(Ok(()), |site| shared.control.require_here(&site))?;
+    // This comes after the credential, so that a stranger cannot learn where the deployment runs.
+    if let Some(site) = shared.control.site(&deployment.tenant, &deployment.name) {
+        shared.control.require_here(&site)?;
+    }
     let size = body.len();
     let delivery = match webhook.receive(delivery(&parts, body), preamble).await {
         Ok(delivery) => delivery,
         Err(error) => return failure(error),
     };
-    // Anyone who has seen a delivery can replay it, so that spends nothing of the tenant's either.
+    // Anyone who has seen a delivery can replay it, so a replay spends none of the tenant's quota.
     if !delivery.is_replay() {
-        shared.charge(&parts, deployment.account()).await?;
+        charge_agent(&parts, deployment.account(), &shared.sessions).await?;
         deployment.account().traffic.count_requests(0, size);
     }
     let delivered = match delivery.answer(|response| head(response).map(drop)).await {
@@ -142,13 +140,14 @@ fn webhook_name(parts: &Parts) -> &str {
     parts.uri.path().rsplit('/').next().unwrap_or_default()
 }
 
-/// Also says whether the request has a token for it. Under `isolate = "caller"` an agent's token
-/// picks the caller, and any other delivery names one in `?caller=`.
-async fn addressee(
+/// Returns the deployment that a delivery is for, and whether the request has a token for it. Under
+/// `isolate = "caller"` an agent's token picks the caller, and any other delivery names one in
+/// `?caller=`.
+async fn find_deployment(
     shared: &Shared,
     parts: &Parts,
 ) -> Result<(Option<Arc<Deployment>>, bool), Refusal> {
-    let (tenant, name) = place(&parts.uri);
+    let (tenant, name) = tenant_and_name(&parts.uri);
     let Some(site) = shared.control.site(tenant, name) else {
         return Ok((None, false));
     };
@@ -191,7 +190,7 @@ async fn addressee(
     Ok((Some(deployment), false))
 }
 
-/// The same whether or not the deployment or the webhook exists.
+/// This answer is the same whether or not the deployment or the webhook exists.
 fn unauthorized() -> Refusal {
     Refusal::new(
         StatusCode::UNAUTHORIZED,
@@ -202,22 +201,22 @@ fn unauthorized() -> Refusal {
 
 /// Reads the body as if it might be signed, so that an early answer does not show that it cannot
 /// be.
-async fn turn_away(body: Body) -> Refusal {
+async fn refuse_after_reading(body: Body) -> Refusal {
     read_signed(body, None, &Limits::default())
         .await
         .err()
         .unwrap_or_else(unauthorized)
 }
 
-/// The body, if it has the signature that its sender claims. One that cannot be kept is still
-/// hashed, so that only its true sender learns why.
+/// Returns the body, if it has the signature that its sender claims. One that cannot be kept is
+/// still hashed, so that only its true sender learns why.
 async fn read_signed(
     body: Body,
     claim: Option<(Verifier, UnverifiedBody<'_>)>,
     limits: &Limits,
 ) -> Result<(Vec<u8>, Preamble), Refusal> {
     let limit = limits.size(Limit::MessageSize);
-    let most = limit.max(MOST_HASHED);
+    let most = limit.max(MAX_HASHED_BYTES);
     if body.size_hint().lower() > most as u64 {
         return Err(unauthorized());
     }
@@ -257,7 +256,7 @@ async fn read_signed(
     }
 }
 
-/// The request as it came, less our own credentials.
+/// Returns the request as it came, less our own credentials.
 fn delivery(parts: &Parts, body: Vec<u8>) -> HttpRequest {
     let is_token =
         |pair: &&str| url::form_urlencoded::parse(pair.as_bytes()).any(|(key, _)| key == TOKEN);
@@ -296,9 +295,9 @@ fn delivery(parts: &Parts, body: Vec<u8>) -> HttpRequest {
     }
 }
 
-/// The status and headers with which a plugin's response is served.
+/// Returns the status and headers with which a plugin's response is served.
 fn head(response: &HttpResponse) -> Result<Response<()>, String> {
-    const MOST_HEADERS: usize = 64;
+    const MAX_HEADERS: usize = 64;
     let mut head = Response::new(());
     let status = StatusCode::from_u16(response.status)
         .ok()
@@ -311,8 +310,8 @@ fn head(response: &HttpResponse) -> Result<Response<()>, String> {
                 .into(),
         );
     }
-    if response.headers.len() > MOST_HEADERS {
-        return Err(format!("A response has at most {MOST_HEADERS} headers"));
+    if response.headers.len() > MAX_HEADERS {
+        return Err(format!("A response has at most {MAX_HEADERS} headers"));
     }
     let headers = head.headers_mut();
     for (name, value) in &response.headers {

@@ -1,14 +1,5 @@
 //! One session on one WebSocket (MCPL §4.2).
 
-use std::{
-    future::ready,
-    sync::{
-        Arc, LazyLock, OnceLock,
-        atomic::{AtomicU32, Ordering::Relaxed},
-    },
-    time::Duration,
-};
-
 use axum::{
     body::Bytes,
     http::{HeaderMap, HeaderValue, StatusCode, header, request::Parts},
@@ -17,7 +8,15 @@ use axum::{
 use futures_util::{SinkExt as _, StreamExt as _, stream};
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
-use tokio::time::{Instant, interval_at, sleep_until, timeout};
+use std::{
+    future::ready,
+    sync::{
+        Arc, LazyLock, OnceLock,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+use tokio::time::{Instant, interval_at, sleep, sleep_until, timeout};
 use tokio_tungstenite::{
     WebSocketStream,
     tungstenite::{
@@ -35,14 +34,19 @@ use tokio_tungstenite::{
 use vivarium_control::Principal;
 use vivarium_policy::Limit;
 use vivarium_protocol::RpcError;
+use vivarium_quota::Account;
 use vivarium_runtime::{Conversation, Outgoing};
 
-use crate::{duplex::Duplex, intake::Intake, listener::Shared};
+use crate::{
+    auth::Admitted, connection::Connection, duplex::Duplex, freshness::TokenCheck,
+    listener::Shared, metered::StreamMeter, refusal::Refusal,
+};
 
-/// A busy agent misses pongs, so only this many pings in a row with no traffic at all end a
+/// A busy agent missed_pings pongs, so only this many pings in a row with no traffic at all end a
 /// session.
-const MISSES: u32 = 3;
-const GOODBYE: Duration = Duration::from_secs(1);
+const MAX_MISSED_PINGS: u32 = 3;
+/// How long the agent gets to read the close frame.
+const CLOSE_TIME: Duration = Duration::from_secs(1);
 /// Every connection holds this much, however idle.
 const READ_BYTES: usize = 2 * 1024;
 const WRITE_BYTES: usize = 16 * 1024;
@@ -51,11 +55,13 @@ const WRITE_BYTES: usize = 16 * 1024;
 const FRAGMENT_BYTES: usize = 32 * 1024;
 const SUBPROTOCOL: &str = "mcp";
 /// Pings go out at this many moments of each interval, so that many connections share a wake-up.
+/// One costs about 20 µs, and 10,000 idle connections would otherwise cause 400 a second.
 const PING_STEPS: u32 = 200;
 
 fn next_ping(interval: Duration) -> Instant {
     static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-    let (origin, now) = (*ORIGIN, Instant::now());
+    let origin = *ORIGIN;
+    let now = Instant::now();
     let past_step = (now - origin).as_nanos() % (interval / PING_STEPS).as_nanos().max(1);
     now + interval - Duration::from_nanos(past_step as u64)
 }
@@ -63,68 +69,77 @@ fn next_ping(interval: Duration) -> Instant {
 pub(crate) fn accept(
     upgrade: OnUpgrade,
     session: Conversation,
-    crate::auth::Admitted {
+    admitted: Admitted,
+    request: &Parts,
+) -> Result<Response, Refusal> {
+    let Admitted {
         who,
         shared,
         account,
         ..
-    }: crate::auth::Admitted,
-    mut request: Parts,
-) -> Result<Response, crate::refusal::Refusal> {
-    // An aggregate may hold no session, and its connection must still count.
-    let seat = account
-        .as_ref()
-        .filter(|_| matches!(session, Conversation::Many(_)))
-        .map(|account| account.traffic.take_connection());
-    let seat = seat.transpose().inspect_err(|_| session.close())?;
+    } = admitted;
+    // A session at a tenant's endpoint may hold no deployment's, and its connection must still
+    // count.
+    let mut slot = None;
+    if let Some(account) = &account
+        && matches!(session, Conversation::Many(_))
+    {
+        slot = Some(
+            account
+                .traffic
+                .take_connection()
+                .inspect_err(|_| session.close())?,
+        );
+    }
     let most = Some(session.limits().size(Limit::MessageSize));
     let config = WebSocketConfig::default()
         .max_message_size(most)
-        .max_frame_size(most);
-    let config = config
+        .max_frame_size(most)
         .read_buffer_size(READ_BYTES)
         .write_buffer_size(WRITE_BYTES);
     let ping = session.limits().time(Limit::PingInterval);
-    let (connection, intake) = (
-        shared.connections.token(),
-        request.extensions.remove::<Arc<Intake>>(),
-    );
+    let tracked = shared.connections.token();
+    let meter =
+        Connection::of(request).map_or_else(Arc::default, |connection| connection.meter().clone());
     tokio::spawn(async move {
+        let _counted = (tracked, slot);
         let Ok(upgraded) = upgrade.await else {
-            return session.close();
+            session.close();
+            return;
         };
         let socket =
             WebSocketStream::from_raw_socket(TokioIo::new(upgraded), Role::Server, Some(config))
                 .await;
-        let (misses, intake) = (AtomicU32::new(0), intake.unwrap_or_default());
-        account.iter().for_each(|account| intake.charge_to(account));
+        let missed_pings = AtomicU32::new(0);
+        if let Some(account) = &account {
+            meter.charge_to(account);
+        }
         // This watches from outside, so that it also ends a session whose writes are stuck.
         let silence = async {
-            while misses.fetch_add(1, Relaxed) <= MISSES {
+            while missed_pings.fetch_add(1, Relaxed) <= MAX_MISSED_PINGS {
                 sleep_until(next_ping(ping)).await;
             }
         };
-        // From outside too, since an agent that never stops sending would keep the conversation
-        // from looking.
-        let dismissal = async {
+        // This watches from outside too, since an agent that never stops sending would keep the
+        // conversation from looking.
+        let ended = async {
             tokio::select! {
                 () = who.ended() => session.close(),
                 () = session.closed() => {}
             }
-            tokio::time::sleep(2 * GOODBYE).await;
+            sleep(2 * CLOSE_TIME).await;
         };
         tokio::select! {
             biased;
-            _ = converse(socket, session.clone(), &who, &shared, &misses, &intake, account) => {}
+            _ = converse(socket, session.clone(), &who, &shared, &missed_pings, &meter, account) => {}
             () = silence => {}
-            () = dismissal => {}
+            () = ended => {}
         }
-        drop((connection, seat));
     });
     Ok(switch_protocols(&request.headers))
 }
 
-/// The answer to an opening handshake that has been checked (RFC 6455 §4.2.2).
+/// Answers an opening handshake that has been checked (RFC 6455 §4.2.2).
 fn switch_protocols(request: &HeaderMap) -> Response {
     let key = request
         .get(header::SEC_WEBSOCKET_KEY)
@@ -149,7 +164,7 @@ fn switch_protocols(request: &HeaderMap) -> Response {
         .into_response()
 }
 
-/// The frames of one text message (RFC 6455 §5.4).
+/// Splits one text message into frames (RFC 6455 §5.4).
 fn fragments(mut text: Bytes) -> impl Iterator<Item = Result<Message, Error>> {
     (0..text.len().div_ceil(FRAGMENT_BYTES)).map(move |index| {
         let kind = if index == 0 {
@@ -186,40 +201,41 @@ async fn converse(
     session: Conversation,
     who: &Principal,
     shared: &Shared,
-    misses: &AtomicU32,
-    intake: &Intake,
-    account: Option<Arc<vivarium_runtime::Account>>,
+    missed_pings: &AtomicU32,
+    meter: &StreamMeter,
+    account: Option<Arc<Account>>,
 ) -> Result<(), Error> {
     let limits = session.limits();
     let (sink, stream) = socket.split();
     let was_too_large = OnceLock::new();
-    let vigil = crate::gate::Vigil::default();
+    let token = TokenCheck::default();
+    let freshness = shared.control.store().freshness();
     let input = stream
         .scan((), |(), message| {
-            misses.store(0, Relaxed);
+            missed_pings.store(0, Relaxed);
             match &message {
-                Ok(Message::Ping(data) | Message::Pong(data)) => intake.pass_control(data.len()),
-                _ => intake.finish_message(),
+                Ok(Message::Ping(data) | Message::Pong(data)) => meter.pass_control(data.len()),
+                _ => meter.finish_message(),
             }
-            ready(
-                message
-                    .map_err(|error| was_too_large.set(matches!(error, Error::Capacity(_))))
-                    .ok(),
-            )
+            if let Err(error) = &message {
+                let _ = was_too_large.set(matches!(error, Error::Capacity(_)));
+            }
+            ready(message.ok())
         })
         .filter_map(async |message| {
             match message {
-                Message::Text(text) => vigil
-                    .admits(who, shared.freshness())
-                    .await
-                    .then_some(Ok(Text(text))),
+                Message::Text(text) => token.passes(who, freshness).await.then_some(Ok(Text(text))),
                 Message::Binary(_) => Some(Err(RpcError::invalid_request(
                     "Send JSON-RPC in text messages, not binary ones",
                 ))),
                 _ => {
                     // The conversation never sees pings and pongs, so a flood of those is slowed
                     // here.
-                    sleep_until(account.as_ref()?.traffic.count_requests(1, 0)?).await;
+                    if let Some(account) = &account
+                        && let Some(turn) = account.traffic.count_requests(1, 0)
+                    {
+                        sleep_until(turn).await;
+                    }
                     None
                 }
             }
@@ -238,7 +254,7 @@ async fn converse(
                 _ = pings.tick() => Interruption::Ping,
                 () = sleep_until(handshake_ends), if !session.is_initialized() => Interruption::NoHandshake,
                 () = shared.closing.cancelled() => Interruption::Shutdown,
-                () = shared.freshness().lapsed() => Interruption::CutOff,
+                () = freshness.lapsed() => Interruption::CutOff,
             }
         };
         let over =
@@ -266,7 +282,7 @@ async fn converse(
             None if was_too_large.get() == Some(&true) => {
                 break (CloseCode::Size, over(Limit::MessageSize));
             }
-            None if intake.is_refused() || duplex.is_refused => {
+            None if meter.is_refused() || duplex.is_refused => {
                 duplex.finish().await?;
                 break (CloseCode::Again, "Reached the tenant's quota memory".into());
             }
@@ -293,13 +309,12 @@ async fn converse(
         })))
         .await?;
     // Closing a socket that has unread data resets it, and the agent could lose the reason.
-    timeout(GOODBYE, async {
+    let _ = timeout(CLOSE_TIME, async {
         input.count().await;
-        if was_too_large.get() == Some(&true) || intake.is_refused() {
+        if was_too_large.get() == Some(&true) || meter.is_refused() {
             std::future::pending::<()>().await;
         }
     })
-    .await
-    .ok();
+    .await;
     Ok(())
 }

@@ -51,6 +51,6 @@ pub use vivarium_quota::{Account, ConnectionSlot, Counts, Held, HostCapacity, Lo
 pub use vivarium_quota::{Weigh, parsing_overhead};
 pub use vivarium_sandbox::{Denied, Journal, Level};
 pub use vivarium_sandbox::{HttpRequest, HttpResponse};
-pub use vivarium_store::{BlobReader, Stretch, SubscriberId, random_id};
+pub use vivarium_store::{BlobReader, SubscriberId, random_id};
 pub use vivarium_store::{Freshness, Moment, SessionKey};
 pub use witness::CALL_DURATIONS;

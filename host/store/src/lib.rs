@@ -58,7 +58,7 @@ pub use audit::{
     AUDIT_GAP, AUDIT_TRIMMED, AuditEntry, AuditFilter, AuditRange, AuditRow, HOST_ACTOR,
 };
 pub use backup::Unpacked;
-pub use blobs::{BlobInfo, BlobOptions, BlobReader, BlobWriter, BlobsUrl, Stretch};
+pub use blobs::{BlobInfo, BlobOptions, BlobReader, BlobWriter, BlobsUrl, MappedRange};
 pub use checkpoints::Checkpoint;
 pub use clock::Millis;
 pub use copy::Copied;

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use vivarium_control::{Control, Error, Principal, Right};
 use vivarium_protocol::FROM_PLUGIN;
 
-use crate::{auth::bearer, listener::Shared, oauth::place_of, refusal::Refusal};
+use crate::{auth::bearer, listener::Shared, oauth::resource_of, refusal::Refusal};
 
 const MAX_JSON_BYTES: usize = 256 << 10;
 const BODY_TIME: Duration = Duration::from_secs(300);
@@ -39,11 +39,11 @@ impl FromRequestParts<Arc<Shared>> for Asker {
             Right::Call
         };
         let who = shared
-            .identify_at(bearer(&parts.headers), right, place_of(parts.uri.path()))
+            .identify_at(bearer(&parts.headers), right, resource_of(parts.uri.path()))
             .await;
         let who = who.ok_or_else(Refusal::unauthorized)?;
         super::identified(parts, &who, &shared.control);
-        crate::lobby::charge_admin(parts, &shared.control, &who).await?;
+        crate::charge_admin(parts, &shared.control, &who).await?;
         Ok(Self {
             who,
             control: shared.control.clone(),

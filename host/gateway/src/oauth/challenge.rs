@@ -18,7 +18,7 @@ use vivarium_control::{
 
 use super::{
     metadata::{WELL_KNOWN, resource_path},
-    place_of,
+    resource_of,
 };
 use crate::{Failure, Shared, auth::bearer, refusal::Refusal};
 
@@ -43,22 +43,25 @@ pub(crate) async fn explain(
             .get(header::AUTHORIZATION)
             .is_some_and(is_bare_scheme);
     let response = next.run(request).await;
-    let was = response.status();
-    let is_unknown = was == StatusCode::UNAUTHORIZED;
-    if !is_unknown && was != StatusCode::FORBIDDEN {
+    let original = response.status();
+    let is_unknown = original == StatusCode::UNAUTHORIZED;
+    if !is_unknown && original != StatusCode::FORBIDDEN {
         return response;
     }
 
-    let (origin, place) = (&shared.origins.advertised, place_of(uri.path()));
+    let origin = &shared.origins.advertised;
+    let resource = resource_of(uri.path());
     let verified = match &token {
         Some(token) => Some(provider.verify(token, origin).await),
         None => None,
     };
     let may_view = matches!(&verified, Some(Ok(bearer)) if bearer.has(Scope::View));
-    let needed = match (is_agent, reads && !may_view) {
-        (true, _) => Scope::Call,
-        (false, true) => Scope::View,
-        (false, false) => Scope::Admin,
+    let needed = if is_agent {
+        Scope::Call
+    } else if reads && !may_view {
+        Scope::View
+    } else {
+        Scope::Admin
     };
     let invalid = |why| {
         (
@@ -68,7 +71,7 @@ pub(crate) async fn explain(
         )
     };
     let (status, error, message) = match verified {
-        Some(Ok(bearer)) if !bearer.is_meant_for(place) => {
+        Some(Ok(bearer)) if !bearer.is_meant_for(resource) => {
             invalid("its audience is another resource")
         }
         Some(Ok(bearer)) if !bearer.has(needed) => (
@@ -94,10 +97,10 @@ pub(crate) async fn explain(
             Some("invalid_request"),
             "Bearer needs a token".into(),
         ),
-        None => (was, None, Refusal::unauthorized().error.message),
+        None => (original, None, Refusal::unauthorized().error.message),
     };
 
-    let path = resource_path(place)
+    let path = resource_path(resource)
         .filter(|_| is_agent)
         .unwrap_or_default();
     let mut challenge = format!("Bearer resource_metadata=\"{origin}{WELL_KNOWN}{path}\"");
@@ -107,14 +110,13 @@ pub(crate) async fn explain(
     if let Some(error) = error {
         challenge += &format!(", error=\"{error}\", error_description=\"{message}\"");
     }
-    let mut response = match is_agent {
-        true => Refusal::new(status, message).into_response(),
-        false => Failure::new(status, message).into_response(),
+    let mut response = if is_agent {
+        Refusal::new(status, message).into_response()
+    } else {
+        Failure::new(status, message).into_response()
     };
-    if let Some(challenge) = challenge
-        .try_into()
-        .ok()
-        .filter(|_| error.is_some() || status == was)
+    if (error.is_some() || status == original)
+        && let Ok(challenge) = challenge.try_into()
     {
         response
             .headers_mut()

@@ -12,7 +12,7 @@ use vivarium_control::{
 };
 use vivarium_policy::Name;
 
-use super::place_of;
+use super::resource_of;
 use crate::{Failure, Routes, Shared};
 
 pub(super) const WELL_KNOWN: &str = "/.well-known/oauth-protected-resource";
@@ -24,18 +24,17 @@ pub(crate) fn routes() -> Routes {
         .routes(routes!(of_deployment))
 }
 
-/// None if no tenant or deployment could have such a name.
+/// Returns the path of a resource, or `None` if no tenant or deployment could have such a name.
 pub(super) fn resource_path((tenant, deployment): Place) -> Option<String> {
-    let names = tenant
-        .into_iter()
-        .chain(deployment)
-        .map(|name| Some(format!("/{}", name.parse::<Name>().ok()?)));
-    Some(tenant.map_or("", |_| "/t").to_owned() + &names.collect::<Option<String>>()?)
+    let mut path = String::from(if tenant.is_some() { "/t" } else { "" });
+    for name in tenant.into_iter().chain(deployment) {
+        path += &format!("/{}", name.parse::<Name>().ok()?);
+    }
+    Some(path)
 }
-
 fn describe(shared: &Shared, uri: &Uri) -> Result<Json<Value>, Failure> {
     let provider = shared.provider()?;
-    let path = resource_path(place_of(
+    let path = resource_path(resource_of(
         uri.path().strip_prefix(WELL_KNOWN).unwrap_or_default(),
     ));
     let path = path.ok_or_else(|| Error::NotFound("resource with a name of that form".into()))?;

@@ -15,8 +15,8 @@ use vivarium_control::{
 
 use crate::{Failure, Shared};
 
-/// What a path of an agent's or of the admin API is about.
-pub(crate) fn place_of(path: &str) -> Place<'_> {
+/// Returns the tenant and the deployment that a path names, for an agent or in the admin API.
+pub(crate) fn resource_of(path: &str) -> Place<'_> {
     match path.split('/').skip(1).take(5).collect::<Vec<_>>()[..] {
         ["t", tenant, name, ..] | ["api", "tenants", tenant, "deployments", name] => {
             (Some(tenant), Some(name))

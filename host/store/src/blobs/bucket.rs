@@ -28,7 +28,7 @@ pub(crate) struct Bucket(Arc<Inner>);
 struct Inner {
     client: AmazonS3,
     prefix: Path,
-    /// For the work of threads that have no runtime.
+    /// Threads that have no runtime of their own do their work on this one.
     runtime: Handle,
     tidying: TaskTracker,
 }
@@ -95,13 +95,11 @@ impl Bucket {
             .client
             .get_range(&self.path(id), range.clone())
             .await?;
-        match bytes.len() as u64 == range.end - range.start {
-            true => Ok(bytes),
-            false => Err(Error::Blobs(format!(
-                "{} is shorter than it was stored",
-                self.path(id)
-            ))),
+        if bytes.len() as u64 != range.end - range.start {
+            let message = format!("{} is shorter than it was stored", self.path(id));
+            return Err(Error::Blobs(message));
         }
+        Ok(bytes)
     }
 
     pub async fn remove_now(&self, ids: &[String]) -> Result<()> {
@@ -178,13 +176,8 @@ impl Parts {
     /// Returns once the service has the whole object.
     pub async fn finish(mut self, rest: Vec<u8>) -> Result<()> {
         let Some(upload) = &mut self.upload else {
-            return Ok(self
-                .bucket
-                .0
-                .client
-                .put(&self.path, rest.into())
-                .await
-                .map(drop)?);
+            self.bucket.0.client.put(&self.path, rest.into()).await?;
+            return Ok(());
         };
         if !rest.is_empty() {
             upload.put_part(rest.into()).await?;

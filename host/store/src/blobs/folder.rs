@@ -33,7 +33,9 @@ impl Folder {
     pub fn create(&self, path: &Path) -> Result<File> {
         if !self.0.is_dir() {
             create_private_dir(&self.0)?;
-            self.0.parent().map_or(Ok(()), sync_dir)?;
+            if let Some(parent) = self.0.parent() {
+                sync_dir(parent)?;
+            }
         }
         File::options()
             .write(true)

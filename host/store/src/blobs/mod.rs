@@ -1,9 +1,9 @@
 //! Blobs: a file or an object each, which exists for others once a commit adds its row.
 
 mod bucket;
-mod cached;
 mod folder;
 mod id;
+mod mapped;
 mod reader;
 mod store;
 mod upload;
@@ -14,9 +14,9 @@ use std::time::Duration;
 
 use vivarium_protocol::Digest;
 
-pub use cached::Stretch;
 pub(crate) use folder::sync_dir;
 pub(crate) use id::{is_id, scope_of};
+pub use mapped::MappedRange;
 pub use reader::BlobReader;
 pub(crate) use store::BlobStore;
 pub(crate) use upload::Upload;

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use super::bucket::Bucket;
 use super::folder::Folder;
-use super::url::Place;
+use super::url::BlobLocation;
 use super::{BlobsUrl, Upload};
 use crate::database::Database;
 use crate::{Error, Millis, Result, random_id};
@@ -83,8 +83,8 @@ impl BlobStore {
 
     fn under(url: &BlobsUrl, installation: &str) -> Result<Self> {
         Ok(match &url.0 {
-            Place::Folder(dir) => Self::Folder(Folder::new(dir.join(installation))),
-            Place::Bucket {
+            BlobLocation::Folder(dir) => Self::Folder(Folder::new(dir.join(installation))),
+            BlobLocation::Bucket {
                 name,
                 prefix,
                 options,
@@ -119,7 +119,7 @@ impl BlobStore {
         Ok(())
     }
 
-    /// It blocks.
+    /// Deletes old files or objects that have no row. This blocks.
     pub fn remove_orphans(
         &self,
         now: Millis,

@@ -14,13 +14,13 @@ use crate::{Error, Millis, Result, blocking};
 
 pub(super) const FILE_BUFFER: usize = 512 << 10;
 
-/// Its methods consume it, so that one which failed or was dropped part-way leaves no blob with a
-/// gap.
+/// A blob on its way to the store. Its methods consume it, so that one which failed or was dropped
+/// part-way leaves no blob with a gap.
 pub(crate) struct Upload {
     target: Target,
     hash: Sha256,
     buffer: Vec<u8>,
-    loose: Loose,
+    loose: UncommittedFile,
 }
 
 enum Target {
@@ -29,7 +29,7 @@ enum Target {
 }
 
 /// A file or object that has no row. Dropping this deletes it.
-pub(crate) struct Loose {
+pub(crate) struct UncommittedFile {
     store: BlobStore,
     id: String,
     started: Millis,
@@ -38,7 +38,7 @@ pub(crate) struct Loose {
 
 impl Upload {
     pub async fn start(store: &BlobStore, id: &str, now: Millis) -> Result<Self> {
-        let loose = Loose {
+        let loose = UncommittedFile {
             store: store.clone(),
             id: id.to_owned(),
             started: now,
@@ -85,7 +85,7 @@ impl Upload {
     }
 
     /// Returns once the bytes are durable.
-    pub async fn finish(self) -> Result<(Digest, Loose)> {
+    pub async fn finish(self) -> Result<(Digest, UncommittedFile)> {
         let Self {
             target,
             hash,
@@ -119,15 +119,14 @@ impl Upload {
     }
 }
 
-impl Loose {
+impl UncommittedFile {
     /// Fails if it lay uncommitted for so long that a sweep may have taken it for an orphan.
     pub fn check_present(&self, now: Millis) -> Result<()> {
         match &self.store {
             BlobStore::Folder(folder) => {
                 let path = folder.path(&self.id);
-                fs::metadata(&path)
-                    .map(drop)
-                    .map_err(|cause| Error::io(&path, cause))
+                fs::metadata(&path).map_err(|cause| Error::io(&path, cause))?;
+                Ok(())
             }
             BlobStore::Bucket(_) if now - self.started < ORPHAN_GRACE / 2 => Ok(()),
             BlobStore::Bucket(_) => Err(Error::Blobs(format!(
@@ -142,7 +141,7 @@ impl Loose {
     }
 }
 
-impl Drop for Loose {
+impl Drop for UncommittedFile {
     fn drop(&mut self) {
         if !self.is_kept {
             self.store.remove(&[mem::take(&mut self.id)]);

@@ -11,10 +11,10 @@ use crate::{Error, Result};
 /// `s3://BUCKET/PREFIX?OPTIONS` or `file:///PATH`. It is shown without its options, which may hold
 /// keys.
 #[derive(Clone)]
-pub struct BlobsUrl(pub(super) Place);
+pub struct BlobsUrl(pub(super) BlobLocation);
 
 #[derive(Clone)]
-pub(super) enum Place {
+pub(super) enum BlobLocation {
     Folder(PathBuf),
     Bucket {
         name: String,
@@ -31,7 +31,7 @@ impl FromStr for BlobsUrl {
         if url.scheme() == "file" {
             return url
                 .to_file_path()
-                .map(|dir| Self(Place::Folder(dir)))
+                .map(|dir| Self(BlobLocation::Folder(dir)))
                 .map_err(|()| invalid("its path is relative"));
         }
         let name = url
@@ -61,7 +61,7 @@ impl FromStr for BlobsUrl {
                 decode(value),
             ));
         }
-        Ok(Self(Place::Bucket {
+        Ok(Self(BlobLocation::Bucket {
             name: name.into(),
             prefix: decode(url.path().trim_matches('/')),
             options,
@@ -78,8 +78,8 @@ fn invalid(why: impl fmt::Display) -> Error {
 impl fmt::Display for BlobsUrl {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Place::Folder(dir) => write!(out, "file://{}", dir.display()),
-            Place::Bucket { name, prefix, .. } => write!(out, "s3://{name}/{prefix}"),
+            BlobLocation::Folder(dir) => write!(out, "file://{}", dir.display()),
+            BlobLocation::Bucket { name, prefix, .. } => write!(out, "s3://{name}/{prefix}"),
         }
     }
 }

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::bucket::PART;
-use super::upload::{FILE_BUFFER, Loose};
+use super::upload::{FILE_BUFFER, UncommittedFile};
 use super::{BlobInfo, BlobOptions, Upload};
 use crate::changes::Local;
 use crate::clock::after;
@@ -17,9 +17,9 @@ pub struct BlobWriter {
     scope: Scope,
     id: String,
     options: BlobOptions,
-    /// None after a write that failed or was dropped part-way.
+    /// This is `None` after a write that failed or was dropped part-way.
     open: Option<(Upload, Claim)>,
-    /// Its place among the large uploads.
+    /// This counts the blob among its scope's large uploads.
     place: Option<Arc<()>>,
 }
 
@@ -33,7 +33,7 @@ struct Claim {
 /// A durable blob that waits for its commit.
 pub(crate) struct NewBlob {
     pub info: BlobInfo,
-    pub file: Loose,
+    pub file: UncommittedFile,
     _claim: Claim,
 }
 
@@ -145,7 +145,10 @@ async fn make_room(scope: &Scope, blobs: u64) -> Result<()> {
         let allowance = handle.meter.as_ref().map(|meter| meter.allowance.clone());
         let checked = scope.read(move |db, id| {
             db.check_blob_room(id, &quotas, blobs, reserved)?;
-            allowance.map_or(Ok(()), |allowance| allowance.check_room(db, id))
+            if let Some(allowance) = allowance {
+                allowance.check_room(db, id)?;
+            }
+            Ok(())
         });
         let checked = checked.await;
         if !matches!(checked, Err(Error::Limit(_)))

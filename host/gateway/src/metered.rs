@@ -23,22 +23,23 @@ use tokio::{
     time::Sleep,
 };
 use vivarium_policy::{Limit, Limits};
-use vivarium_runtime::{Account, Held};
+use vivarium_quota::{Account, Held};
 
-/// The header and mask of a client's control frame (RFC 6455 §5.5).
+/// The size of the header and mask of a client's control frame (RFC 6455 §5.5).
 const CONTROL_HEAD: usize = 6;
 /// The HTTP library doubles its buffer whenever a read fills it, and keeps it. Reads of this size
 /// stop that at 64 KiB.
-const MOST_READ: usize = 60 << 10;
+const MAX_READ_BYTES: usize = 60 << 10;
 /// An HTTP client that takes nothing for this many `ping-interval`s is cut off, as a silent
 /// WebSocket is.
 const STALLED_INTERVALS: u64 = 4;
 
-/// One connection's count. A request that may open a WebSocket carries it as an extension.
+/// What is known of one connection's buffers, and how long its writes may wait.
 #[derive(Default)]
-pub(crate) struct Intake {
-    /// Set once the connection is a WebSocket.
+pub(crate) struct StreamMeter {
+    /// This is set once the connection is a WebSocket.
     held: OnceLock<Mutex<Held>>,
+    /// The bytes that have arrived since the last whole message.
     unfinished: AtomicUsize,
     is_refused: AtomicBool,
     /// The `ping-interval` of the deployment that it last used, in milliseconds. Zero stands for
@@ -46,12 +47,12 @@ pub(crate) struct Intake {
     ping_interval: AtomicU64,
 }
 
-impl Intake {
-    pub fn charge_to(&self, account: &Arc<Account>) {
+impl StreamMeter {
+    pub fn charge_to(&self, account: &Account) {
         self.held.get_or_init(|| account.hold().into());
     }
 
-    pub fn follow(&self, limits: &Limits) {
+    pub fn apply_limits(&self, limits: &Limits) {
         self.ping_interval
             .store(limits.time(Limit::PingInterval).as_millis() as u64, Relaxed);
     }
@@ -68,7 +69,7 @@ impl Intake {
         self.unfinished.store(0, Relaxed);
     }
 
-    /// A ping or a pong, which may come between the fragments of a message.
+    /// Leaves a ping or a pong out of the count. One may come between the fragments of a message.
     pub fn pass_control(&self, bytes: usize) {
         self.unfinished.store(
             self.unfinished
@@ -84,19 +85,19 @@ impl Intake {
     }
 }
 
-pub(crate) struct Counted<S> {
+pub(crate) struct MeteredStream<S> {
     stream: S,
-    /// None where the host has no tenants.
-    intake: Option<Arc<Intake>>,
+    /// This is `None` where the host has no tenants.
+    meter: Option<Arc<StreamMeter>>,
     /// The deadline of a write that is waiting.
     stall: Option<Pin<Box<Sleep>>>,
 }
 
-impl<S> Counted<S> {
-    pub fn new(stream: S, intake: Option<Arc<Intake>>) -> Self {
+impl<S> MeteredStream<S> {
+    pub fn new(stream: S, meter: Option<Arc<StreamMeter>>) -> Self {
         Self {
             stream,
-            intake,
+            meter,
             stall: None,
         }
     }
@@ -107,17 +108,16 @@ impl<S> Counted<S> {
         context: &mut Context,
         written: Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
-        let Some(intake) = self
-            .intake
-            .as_ref()
-            .filter(|intake| written.is_pending() && intake.held.get().is_none())
-        else {
-            self.stall = None;
-            return written;
+        let meter = match &self.meter {
+            Some(meter) if written.is_pending() && meter.held.get().is_none() => meter,
+            _ => {
+                self.stall = None;
+                return written;
+            }
         };
         let stall = self
             .stall
-            .get_or_insert_with(|| Box::pin(tokio::time::sleep(intake.patience())));
+            .get_or_insert_with(|| Box::pin(tokio::time::sleep(meter.patience())));
         stall
             .as_mut()
             .poll(context)
@@ -125,42 +125,43 @@ impl<S> Counted<S> {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Counted<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for MeteredStream<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        let Self { stream, intake, .. } = &mut *self;
-        let Some(intake) = intake else {
+        let Self { stream, meter, .. } = &mut *self;
+        let Some(meter) = meter else {
             return Pin::new(stream).poll_read(context, buffer);
         };
-        let Some(held) = intake.held.get() else {
-            if buffer.remaining() <= MOST_READ {
+        let Some(held) = meter.held.get() else {
+            if buffer.remaining() <= MAX_READ_BYTES {
                 return Pin::new(stream).poll_read(context, buffer);
             }
-            let mut part = ReadBuf::new(buffer.initialize_unfilled_to(MOST_READ));
+            let mut part = ReadBuf::new(buffer.initialize_unfilled_to(MAX_READ_BYTES));
             ready!(Pin::new(stream).poll_read(context, &mut part))?;
             let length = part.filled().len();
             buffer.advance(length);
             return Poll::Ready(Ok(()));
         };
-        let (unfinished, before) = (intake.unfinished.load(Relaxed), buffer.filled().len());
+        let unfinished = meter.unfinished.load(Relaxed);
+        let before = buffer.filled().len();
         if unfinished > Held::FREE
             && let Err(full) = held.lock().cover(unfinished)
         {
-            intake.is_refused.store(true, Relaxed);
+            meter.is_refused.store(true, Relaxed);
             return Poll::Ready(Err(io::Error::other(full)));
         }
         ready!(Pin::new(stream).poll_read(context, buffer))?;
-        intake
+        meter
             .unfinished
             .store(unfinished + buffer.filled().len() - before, Relaxed);
         Poll::Ready(Ok(()))
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Counted<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for MeteredStream<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context,

@@ -1,9 +1,11 @@
-//! Finding an HTTP session, which with a shared database another host may have opened.
+//! Opening, finding and ending an HTTP session. With a shared database, another host may have
+//! opened it.
 
 use axum::http::{HeaderMap, StatusCode, Uri};
 use serde_json::Value;
 use vivarium_protocol::jsonrpc::Params;
-use vivarium_runtime::{Conversation, SessionKey, Unsaved, random_id};
+use vivarium_runtime::{Conversation, Unsaved};
+use vivarium_store::{SessionKey, random_id};
 
 use crate::{
     auth::{Admitted, Endpoint, subscriber_name},
@@ -57,18 +59,22 @@ impl Admitted {
         &self,
         uri: &Uri,
         headers: &HeaderMap,
-        hello: Params<'_>,
+        params: Params<'_>,
     ) -> Result<(String, Conversation), Refusal> {
-        let (id, session) = (new_id(headers), self.open_session(uri, headers)?);
+        let id = new_id(headers);
+        let session = self.open_session(uri, headers)?;
         if let Some(key) = self.stored_as(&id) {
             session.replicate(
                 key,
                 subscriber_name(uri),
-                hello.parse().unwrap_or(Value::Null),
+                params.parse().unwrap_or(Value::Null),
             );
         }
-        // Registered first, so that it is not lost if the client leaves while we answer.
-        self.keep_as(id.clone(), session.clone());
+        // The session is registered first, so that it is not lost if the client leaves while we
+        // answer.
+        self.shared
+            .sessions
+            .insert(self.holder(), id.clone(), session.clone());
         self.shared.control.replicas.keep(&session);
         if let Some(replica) = session.replica() {
             replica.ready().await.inspect_err(|_| session.close())?;
@@ -82,7 +88,7 @@ impl Admitted {
         headers: &HeaderMap,
     ) -> Result<Conversation, Refusal> {
         for _ in 0..ATTEMPTS {
-            let session = match self.session(id) {
+            let session = match self.shared.sessions.get(self.holder(), id) {
                 Some(session) => session,
                 None => Box::pin(self.adopt(id, headers)).await?,
             };
@@ -110,9 +116,11 @@ impl Admitted {
                 .map_err(vivarium_control::Error::from)?,
             None => false,
         };
-        (self.close_session(id) || was_stored)
-            .then_some(())
-            .ok_or_else(gone)
+        let was_here = self.shared.sessions.close(self.holder(), id);
+        if !was_here && !was_stored {
+            return Err(gone());
+        }
+        Ok(())
     }
 
     async fn adopt(&self, id: &str, headers: &HeaderMap) -> Result<Conversation, Refusal> {
@@ -121,22 +129,28 @@ impl Admitted {
         let found = found
             .map_err(vivarium_control::Error::from)?
             .ok_or_else(gone)?;
-        if let Some(adopted_meanwhile) = self.session(id) {
+        if let Some(adopted_meanwhile) = self.shared.sessions.get(self.holder(), id) {
             return Ok(adopted_meanwhile);
         }
         let session = self.open_session_as(found.subscriber().into(), headers)?;
         found.resume(&session);
-        let kept = self.keep_as(id.into(), session.clone());
+        let kept = self
+            .shared
+            .sessions
+            .insert(self.holder(), id.into(), session.clone());
         if kept.is_same(&session) {
             replicas.keep(&session);
         }
         Ok(kept)
     }
 
-    /// None where sessions are not stored.
+    /// Returns the key under which the store has a session, or `None` where sessions are not
+    /// stored.
     fn stored_as(&self, id: &str) -> Option<SessionKey> {
-        (self.shared.control.store().is_shared() && id.len() <= MAX_ID_BYTES).then_some(())?;
-        let (tenant, place) = match &self.endpoint {
+        if !self.shared.control.store().is_shared() || id.len() > MAX_ID_BYTES {
+            return None;
+        }
+        let (tenant, endpoint) = match &self.endpoint {
             Endpoint::Deployment(deployment) => {
                 (&deployment.tenant, deployment.state_id().to_string())
             }
@@ -148,7 +162,7 @@ impl Admitted {
         Some(SessionKey {
             id: id.into(),
             tenant: tenant.to_string(),
-            owner: format!("{place} {}", self.who.identity),
+            owner: format!("{endpoint} {}", self.who.identity),
         })
     }
 }
