@@ -7,7 +7,7 @@ use vivarium_protocol::mcpl::Capability;
 use crate::{
     Address, Error, Grant, Mode, Model, References, Wishes,
     arrival::Queue,
-    handshake::{self, Terms},
+    handshake::{self, Negotiation},
     inbox::{Extras, Inbox},
     inference::Inferences,
     manifest,
@@ -22,7 +22,7 @@ pub struct Options {
     pub wishes: Wishes,
     /// How long each request may take, after the handshake. It bounds each inference too.
     pub timeout: Duration,
-    /// Without one, `inference/request` and `model/info` get an error.
+    /// Without a model, `inference/request` and `model/info` get an error.
     pub model: Option<Model>,
 }
 
@@ -43,7 +43,7 @@ pub struct Agent {
     pub(crate) timeout: Duration,
     pub(crate) queue: tokio::sync::Mutex<Queue>,
     server: Value,
-    terms: Arc<Terms>,
+    terms: Arc<Negotiation>,
 }
 
 impl Agent {
@@ -57,7 +57,7 @@ impl Agent {
         let peer = Arc::new(Peer::new(inbox, transport, outgoing));
         let greeting = async {
             let server = handshake::initialize(&peer, wanted).await?;
-            let terms = Arc::new(Terms::new(&server));
+            let terms = Arc::new(Negotiation::new(&server));
             terms.wish(&peer, &options.wishes).await?;
             Ok((server, terms))
         };

@@ -14,10 +14,11 @@ use crate::{
 pub enum Arrival {
     Event(Event),
     Message(ChannelMessage),
-    /// Already applied. An application that is far behind misses some, and can ask
-    /// [`Agent::channels`].
+    /// A change that has already been applied. An application that is far behind misses some, and
+    /// can ask [`Agent::channels`].
     Channels(ChannelChange),
-    /// The same, with [`Agent::manifest`].
+    /// A change that has already been applied. An application that is far behind misses some, and
+    /// can ask [`Agent::manifest`].
     Manifest(ManifestChange),
 }
 

@@ -34,7 +34,7 @@ pub struct Published {
     pub message_id: Option<String>,
 }
 
-/// Descriptors, by id.
+/// The descriptors of a server's channels, by id.
 #[derive(Default)]
 pub(crate) struct Registry(BTreeMap<String, Value>);
 

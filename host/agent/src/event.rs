@@ -18,9 +18,9 @@ const REMEMBERED: usize = 8192;
 pub struct Event {
     pub id: String,
     pub feature_set: String,
-    /// As the server wrote it.
+    /// The time as the server wrote it.
     pub timestamp: String,
-    /// Sorted, with the implications of §16.3 spelled out.
+    /// The tags are sorted, with the implications of MCPL §16.3 spelled out.
     pub tags: Vec<String>,
     pub content: View,
     /// The parameters as they came. They hold the addresses of references, so they are not for a
@@ -73,12 +73,12 @@ impl Push {
 
 /// The latest events that the application took, by digest, since the server chooses an id's length.
 #[derive(Default)]
-pub(crate) struct Taken {
+pub(crate) struct RecentEvents {
     ids: HashSet<Digest>,
     order: VecDeque<Digest>,
 }
 
-impl Taken {
+impl RecentEvents {
     pub fn contains(&self, id: &str) -> bool {
         self.ids.contains(&Digest::of(id.as_bytes()))
     }

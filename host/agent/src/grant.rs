@@ -20,12 +20,13 @@ const NAMED_ONLY: [Capability; 3] = [
 /// The most that the operator will grant. In every pattern, `*` stands for one segment.
 #[derive(Clone, Debug, Default)]
 pub struct Wishes {
-    /// Only these capabilities. Empty means all but `inject.system` and `inferenceRequest`.
+    /// Only these capabilities are granted. An empty list means all but `inject.system` and
+    /// `inferenceRequest`.
     pub allow: Vec<String>,
-    /// These too, on top of `allow` or the default.
+    /// These capabilities are granted too, on top of `allow` or the default.
     pub also: Vec<String>,
     pub deny: Vec<String>,
-    /// Only these feature sets. Empty means all.
+    /// Only these feature sets are enabled. An empty list means all.
     pub enabled: Vec<String>,
     pub disabled: Vec<String>,
 }

@@ -81,17 +81,17 @@ pub(crate) async fn initialize(peer: &Peer, wanted: Capabilities) -> Result<Valu
 }
 
 /// What a session's grant is made from.
-pub(crate) struct Terms {
+pub(crate) struct Negotiation {
     /// Held while a grant is being changed, so that changes take turns.
     pub wishes: tokio::sync::Mutex<Wishes>,
     pub manifest: Mutex<Value>,
     pub mode: Mutex<Mode>,
     has_tools: bool,
-    /// As the server stated it in `initialize`.
+    /// The version as the server stated it in `initialize`.
     version: Option<String>,
 }
 
-impl Terms {
+impl Negotiation {
     pub fn new(server: &Value) -> Self {
         let manifest = &server["capabilities"]["experimental"]["mcpl"];
         let version = manifest

@@ -19,7 +19,7 @@ use crate::{
     Arrival, Error, Grant, Progress, References,
     arrival::{Item, Queue, Queued},
     channels::Registry,
-    event::{Push, Taken},
+    event::{Push, RecentEvents},
     handshake,
     inference::Inferences,
     transport::MAX_MESSAGE_BYTES,
@@ -44,8 +44,8 @@ pub(crate) struct Extras {
 pub(crate) struct Inbox {
     /// Locked before any other member, and changed only by [`Self::change_grant`].
     pub grant: Mutex<Grant>,
-    pub taken: Mutex<Taken>,
-    pub taken_messages: Mutex<Taken>,
+    pub taken: Mutex<RecentEvents>,
+    pub taken_messages: Mutex<RecentEvents>,
     pub channels: Mutex<Registry>,
     pub references: References,
     pub inferences: Inferences,
@@ -53,8 +53,8 @@ pub(crate) struct Inbox {
     /// Replies and notifications on their way out.
     pub outgoing: mpsc::Sender<String>,
     pub ended: CancellationToken,
-    /// Held during a policy exchange. An HTTP event stream waits for it, or it could overtake the
-    /// receipt.
+    /// This is held during a policy exchange. An HTTP event stream waits for it, or it could
+    /// overtake the receipt.
     pub negotiating: tokio::sync::Mutex<()>,
     waiting: Mutex<Waiting>,
     events: mpsc::Sender<Queued>,
@@ -161,7 +161,7 @@ impl Inbox {
                 malformed.reply()
             }
         };
-        // It fails only once the session has ended.
+        // Sending fails only once the session has ended.
         let _ = self.outgoing.send(reply).await;
     }
 

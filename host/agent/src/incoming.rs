@@ -25,9 +25,9 @@ pub struct ChannelMessage {
     pub thread_id: Option<String>,
     /// The author's name, or else their id.
     pub author: String,
-    /// As the server wrote it.
+    /// The time as the server wrote it.
     pub timestamp: String,
-    /// Sorted, with the implications of §16.3 spelled out.
+    /// The tags are sorted, with the implications of MCPL §16.3 spelled out.
     pub tags: Vec<String>,
     pub content: View,
     /// The message as it came. It holds the addresses of references, so it is not for a model.
@@ -61,7 +61,7 @@ struct Wire {
 pub(crate) struct Batch {
     id: Id,
     results: Vec<Value>,
-    /// Those that passed at receipt, each with its place in `results`.
+    /// The messages that passed at receipt, each with its index in `results`.
     untaken: VecDeque<(usize, Wire, Box<RawValue>)>,
 }
 
@@ -108,11 +108,10 @@ impl Inbox {
             .lock()
             .require(Capability::ChannelsIncoming)
             .map_err(|_| "capability_denied")?;
-        self.channels
-            .lock()
-            .has(&message.channel_id)
-            .then_some(())
-            .ok_or("unknown_channel")
+        if !self.channels.lock().has(&message.channel_id) {
+            return Err("unknown_channel");
+        }
+        Ok(())
     }
 }
 

@@ -75,8 +75,12 @@ impl Inferences {
         let mut unanswered = self.unanswered.lock();
         for (id, request) in std::mem::take(&mut *unanswered) {
             match check(grant, &request.feature_set, request.stream) {
-                Ok(()) => drop(unanswered.insert(id, request)),
-                Err(denial) => drop(request.stop.send(denial)),
+                Ok(()) => {
+                    unanswered.insert(id, request);
+                }
+                Err(denial) => {
+                    let _ = request.stop.send(denial);
+                }
             }
         }
     }

@@ -6,7 +6,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use vivarium_protocol::mcpl::manifest;
 
-use crate::{Arrival, Error, Grant, agent::read, handshake::Terms, inbox::Extras, peer::Peer};
+use crate::{
+    Arrival, Error, Grant, agent::read, handshake::Negotiation, inbox::Extras, peer::Peer,
+};
 
 /// Announcements within this time of a fetch share the next one (§17.8).
 const FETCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -22,7 +24,7 @@ pub struct ManifestChange {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Impact {
-    /// From the closed list of §17.6.
+    /// The kind of impact, from the closed list of MCPL §17.6.
     pub impact: &'static str,
     /// A capability or a feature set.
     pub subject: String,
@@ -31,7 +33,7 @@ pub struct Impact {
 }
 
 /// Runs until the session ends.
-pub(crate) async fn follow(peer: Arc<Peer>, terms: Arc<Terms>) {
+pub(crate) async fn follow(peer: Arc<Peer>, terms: Arc<Negotiation>) {
     let work = async {
         loop {
             peer.inbox.manifest_changed.notified().await;
@@ -46,7 +48,7 @@ pub(crate) async fn follow(peer: Arc<Peer>, terms: Arc<Terms>) {
     peer.inbox.ended.run_until_cancelled(work).await;
 }
 
-async fn refresh(peer: &Peer, terms: &Terms) -> Result<(), Error> {
+async fn refresh(peer: &Peer, terms: &Negotiation) -> Result<(), Error> {
     let answer = peer
         .request(
             peer.next_id(),
@@ -76,7 +78,8 @@ async fn refresh(peer: &Peer, terms: &Terms) -> Result<(), Error> {
     };
     peer.inbox
         .tell(Arrival::Manifest(change), answer.get().len());
-    negotiated.map(drop)
+    negotiated?;
+    Ok(())
 }
 
 fn impact(impact: &'static str, subject: &str, disposition: &'static str) -> Impact {

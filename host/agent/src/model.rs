@@ -41,12 +41,12 @@ impl Model {
 pub struct Prompt {
     pub feature_set: String,
     pub conversation_id: Option<String>,
-    /// Each with its role.
+    /// The messages, each with its role.
     pub messages: Vec<(String, View)>,
     pub preferences: Preferences,
 }
 
-/// Advisory.
+/// What the server would like of a completion, which the model may ignore.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Preferences {
@@ -57,7 +57,7 @@ pub struct Preferences {
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Completion {
-    /// All of it, streamed or not.
+    /// The whole text, whether or not it was streamed.
     pub content: String,
     pub model: String,
     pub finish_reason: FinishReason,
@@ -68,8 +68,6 @@ pub struct Completion {
 #[serde(rename_all = "snake_case")]
 pub enum FinishReason {
     EndTurn,
-    MaxTokens,
-    StopSequence,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -101,7 +99,7 @@ impl Chunks {
             return;
         };
         let chunk = json!({"requestId": self.request, "index": self.sent, "delta": delta});
-        // It fails only once the session has ended.
+        // Sending fails only once the session has ended.
         let _ = outgoing
             .send(jsonrpc::notification("inference/chunk", chunk))
             .await;

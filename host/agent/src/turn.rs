@@ -10,7 +10,7 @@ use crate::{Agent, Error, Grant, Usage, View, agent::read, inbox::Extras, refere
 
 const HOOK: &str = "context/beforeInference";
 const LIFECYCLE: &str = "inference/lifecycle";
-/// §10.6.
+/// A hook has this long to answer (MCPL §10.6).
 const HOOK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// One inference of the agent's.
@@ -22,9 +22,9 @@ pub struct Turn {
     pub turn_index: u64,
     /// Reaches only a server that may observe.
     pub user_message: Option<String>,
-    /// In the shape of a `model/info` result.
+    /// The model, in the shape of a `model/info` result.
     pub model: Value,
-    /// §14.4.
+    /// The context of the agent's channels (MCPL §14.4).
     pub channels: Option<Value>,
 }
 
@@ -49,10 +49,10 @@ impl Position {
 /// What a hook adds to a turn.
 #[derive(Debug, Default)]
 pub struct Contribution {
-    /// As the server claims it.
+    /// The feature set that the server claims the contribution is from.
     pub feature_set: Option<String>,
     pub injections: Vec<Injection>,
-    /// Why each of the others was dropped, for the operator.
+    /// Why each of the other injections was dropped, for the operator.
     pub dropped: Vec<String>,
 }
 
@@ -137,8 +137,8 @@ impl Agent {
         Ok(contribution)
     }
 
-    /// By its position alone: the feature set that a response claims must play no part (§5.4,
-    /// §10.8).
+    /// Authorises an injection by its position alone: the feature set that a response claims must
+    /// play no part (§5.4, §10.8).
     fn authorise(&self, grant: &Grant, raw: Value) -> Result<Injection, String> {
         let position =
             Position::deserialize(&raw["position"]).map_err(|_| "its position is unknown")?;

@@ -74,12 +74,12 @@ impl Auditor {
     /// Returns once what this host has noted so far can be read, or cannot be written for now.
     pub async fn flush(&self) {
         let Self { store, trail, .. } = self.clone();
-        // In a task, since a reader may leave halfway.
+        // This runs in a task, since a reader may leave halfway.
         let flushing = async move {
             let _ = trail.write(&store).await;
             try_to_recover(&store).await;
         };
-        tokio::spawn(flushing).await.ok();
+        let _ = tokio::spawn(flushing).await;
     }
 
     /// From now on deletes the entries that match once they are this old. No days means never.

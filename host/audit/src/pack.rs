@@ -16,7 +16,8 @@ type Packed<'a> = (u32, Option<u64>, Option<(&'a str, &'a str)>);
 
 #[derive(Debug)]
 pub(crate) struct Pack {
-    /// Its subject and detail are those of the last entry, and `at` is not set.
+    /// What the pack's entries have in common. The subject and the detail are those of the last
+    /// entry, and `at` is not set.
     pub shared: AuditEntry,
     first: Micros,
     pub last: Micros,
@@ -42,7 +43,8 @@ impl Pack {
         }
     }
 
-    /// False too when the clock has been set back.
+    /// Returns whether an entry of this time may join the pack. It may not if the clock has been
+    /// set back.
     pub fn takes(&self, at: Micros) -> bool {
         (self.last..self.first + SPAN).contains(&at) && self.bytes.len() < FULL_BYTES
     }
@@ -129,7 +131,7 @@ pub(crate) fn pack_staged(mut staged: Vec<StagedEntry>) -> Vec<AuditRow> {
 /// An entry's time, duration, subject and detail.
 type Unpacked<'a> = (Micros, Option<u64>, &'a str, &'a str);
 
-/// Oldest first.
+/// Returns a pack's entries, oldest first.
 pub(crate) fn unpack(first: Micros, mut bytes: &[u8]) -> Result<Vec<Unpacked<'_>>> {
     let (mut entries, mut at, mut about) = (Vec::new(), first, ("", ""));
     while !bytes.is_empty() {

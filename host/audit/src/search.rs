@@ -48,7 +48,7 @@ impl FromStr for AuditPlace {
 pub struct Audited {
     pub place: AuditPlace,
     pub entry: AuditEntry,
-    /// In microseconds.
+    /// How long the action took, in microseconds.
     pub took: Option<u64>,
 }
 

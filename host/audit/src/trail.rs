@@ -18,7 +18,8 @@ use crate::{
 };
 
 const ALL_BYTES: usize = 64 << 20;
-/// So that one tenant cannot crowd out the entries of the others.
+/// One tenant's waiting entries may take this many bytes, so that one tenant cannot crowd out the
+/// entries of the others.
 const TENANT_BYTES: usize = 8 << 20;
 /// What a pack takes before it has entries.
 const PACK_BYTES: usize = 512;
@@ -34,7 +35,7 @@ pub struct Noted<'a> {
     pub action: &'a str,
     pub subject: &'a str,
     pub detail: &'a str,
-    /// In microseconds.
+    /// How long the action took, in microseconds.
     pub took: Option<u64>,
 }
 
@@ -52,7 +53,7 @@ pub struct Trail {
 struct Unwritten {
     /// The rows of each write, the oldest last.
     writes: Vec<Arc<Vec<AuditRow>>>,
-    /// With these, all the entries from before this time are written.
+    /// Once these entries are written, so are all those from before this time.
     taken: Micros,
 }
 
@@ -71,7 +72,7 @@ struct Tenant {
 
 #[derive(Default)]
 struct Deployment {
-    /// By actor.
+    /// The waiting packs, by actor.
     packs: BTreeMap<String, Vec<Pack>>,
     dropped: u64,
 }

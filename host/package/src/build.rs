@@ -13,7 +13,7 @@ use crate::{Problem, sdk};
 /// What a build has to say while it runs.
 #[derive(Clone, Copy, Debug)]
 pub enum Progress<'a> {
-    /// It has begun something, such as "Installing dependencies".
+    /// The build has begun something, such as "Installing dependencies".
     Step(&'a str),
     /// A program printed this line.
     Line(&'a str),
@@ -67,7 +67,8 @@ impl Build<'_> {
 
     /// Runs a program and shows what it prints. `needs` is the error if there is no such program.
     pub fn run(&self, command: &mut Command, needs: Prerequisite) -> Result<(), Problem> {
-        self.execute(command, needs, false).map(drop)
+        self.execute(command, needs, false)?;
+        Ok(())
     }
 
     /// As [`run`](Self::run), but returns standard output in place of showing it.

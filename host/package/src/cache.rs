@@ -35,7 +35,7 @@ pub fn installed(
     let lock = File::create(all.join(format!("{name}.lock"))).map_err(unwritable)?;
     lock.lock().map_err(unwritable)?;
     if !done.exists() {
-        fs::remove_dir_all(&dir).ok();
+        let _ = fs::remove_dir_all(&dir);
         fs::create_dir(&dir).map_err(unwritable)?;
         // In place and not by rename, since installers write their own path into scripts.
         install(&dir)?;

@@ -19,9 +19,9 @@ const ATTACHMENT: &str = "vivarium:attachment";
 /// that.
 pub struct Plugin {
     pub bytes: Vec<u8>,
-    /// Of all of `bytes`, so it covers the manifest too.
+    /// The digest of all of `bytes`, so it covers the manifest too.
     pub digest: Digest,
-    /// Of [`code_of`] the bytes.
+    /// The digest of [`code_of`] the bytes.
     pub code_digest: Digest,
     pub kind: Kind,
     /// A [stand-in](Manifest::stand_in) if the file has none.
@@ -54,8 +54,8 @@ impl Plugin {
     /// The names of what the component imports.
     pub fn imports(&self) -> Vec<String> {
         let mut names = Vec::new();
-        // One that is damaged is reported by compiling.
-        sections::each_import(&self.bytes, |name| names.push(name.into())).ok();
+        // A damaged component is reported when it is compiled.
+        let _ = sections::each_import(&self.bytes, |name| names.push(name.into()));
         names
     }
 
@@ -71,9 +71,11 @@ impl Plugin {
                 ATTACHMENT => (ATTACHMENT, &mut attachment),
                 _ => return Ok(()),
             };
-            // With two, the operator and the host might each believe a different one.
-            slot.replace(custom.data)
-                .map_or(Ok(()), |_| Err(bad(section, "appears twice")))
+            // With two such sections, the operator and the host might each believe a different one.
+            if slot.replace(custom.data).is_some() {
+                return Err(bad(section, "appears twice"));
+            }
+            Ok(())
         })?;
         let manifest = match manifest {
             Some(text) => {
@@ -185,7 +187,7 @@ pub(crate) fn attach(component: &mut Vec<u8>, data: &[u8]) {
     .append_to_component(component);
 }
 
-/// Empty if the plugin file has none.
+/// Returns a plugin file's attachment, which is empty if it has none.
 pub fn attachment_of(plugin: &[u8]) -> &[u8] {
     let mut found = None;
     let listed = sections::each_custom(plugin, |custom| {

@@ -22,7 +22,7 @@ pub enum Language {
 }
 
 impl Language {
-    /// Under the repository's `sdk/`.
+    /// Returns the language's folder under the repository's `sdk/`.
     fn folder(self) -> &'static str {
         match self {
             Self::Rust => "rust",
@@ -91,7 +91,8 @@ fn mirror(files: Vec<(PathBuf, &[u8])>, dir: &Path) -> Result<(), Problem> {
         }
         _ => {}
     }
-    files
-        .iter()
-        .try_for_each(|(path, bytes)| crate::file::write(&dir.join(path), bytes))
+    for (path, bytes) in files.iter() {
+        crate::file::write(&dir.join(path), bytes)?;
+    }
+    Ok(())
 }

@@ -33,16 +33,18 @@ pub(crate) fn each_custom<'a>(
 
 /// Calls `visit` with the name of each of the component's own exports.
 pub(crate) fn each_export(bytes: &[u8], mut visit: impl FnMut(&str)) -> Result<(), Problem> {
-    each(bytes, |payload, _| match payload {
-        Payload::ComponentExportSection(exports) => exports
-            .into_iter()
-            .try_for_each(|export| export.map(|export| visit(export.name.name)))
-            .map_err(damaged),
-        _ => Ok(()),
+    each(bytes, |payload, _| {
+        if let Payload::ComponentExportSection(exports) = payload {
+            for export in exports {
+                visit(export.map_err(damaged)?.name.name);
+            }
+        }
+        Ok(())
     })
 }
 
-/// The same for its imports, less the bare types, which reach nothing.
+/// Calls `visit` with the name of each of the component's imports, less the bare types, which reach
+/// nothing.
 pub(crate) fn each_import(bytes: &[u8], mut visit: impl FnMut(&str)) -> Result<(), Problem> {
     each(bytes, |payload, _| {
         let Payload::ComponentImportSection(imports) = payload else {

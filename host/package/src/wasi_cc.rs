@@ -11,7 +11,7 @@ use std::{
 use crate::{Prerequisite, Problem};
 
 const TARGET: &str = "wasm32-wasip1";
-/// The same target, as Zig and the wasi-libc of Debian 12 and Ubuntu 24.04 name it.
+/// The target as Zig and the wasi-libc of Debian 12 and Ubuntu 24.04 name it.
 const OLD_TARGET: &str = "wasm32-wasi";
 
 pub(crate) const COMPILER: Prerequisite = Prerequisite {

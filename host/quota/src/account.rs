@@ -127,12 +127,6 @@ impl Account {
         Ok(held)
     }
 
-    /// Like [`Self::reserve`], where the lack of room refuses nobody and so is not counted.
-    pub fn try_reserve(&self, bytes: usize) -> Option<Held> {
-        let mut held = self.hold();
-        held.try_grow(bytes).then_some(held)
-    }
-
     /// Counts bytes that exist already and must not be lost, even past the quota.
     pub fn owe(&self, bytes: usize) -> Held {
         let mut held = self.hold();

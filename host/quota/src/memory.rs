@@ -105,7 +105,7 @@ impl Held {
         Ok(())
     }
 
-    pub(crate) fn try_grow(&mut self, more: usize) -> bool {
+    fn try_grow(&mut self, more: usize) -> bool {
         if more == 0 || !self.memory.quotas.is_shared() {
             return true;
         }

@@ -1,3 +1,5 @@
+//! One entry into a guest: what it may do, and what it has done so far.
+
 use std::{
     fmt,
     sync::{
@@ -14,7 +16,8 @@ use vivarium_store::{Checkpoint, Scope, SubscriberId, Transaction};
 pub use crate::bindings::call::Level;
 use crate::{Respondent, Wants, io::Io};
 
-/// Enough to explain a failure; a guest that is refused in a loop adds nothing new.
+/// A call keeps this many refusals, which are enough to explain a failure. A guest that is refused
+/// in a loop adds nothing new.
 pub(crate) const MAX_REFUSALS: usize = 4;
 
 /// One attempt at one entry into a guest.
@@ -22,7 +25,7 @@ pub struct Call {
     pub id: CallId,
     pub permit: Arc<Permit>,
     pub caller: Option<Arc<SubscriberId>>,
-    /// The agent that made it, even one that `caller` leaves out.
+    /// The agent that made the call, even one that `caller` leaves out.
     pub agent: Option<Arc<SubscriberId>>,
     /// The feature set of the handler that is running.
     pub feature_set: Option<Name>,
@@ -38,17 +41,17 @@ pub struct Call {
     pub(crate) checkpoint: Option<Checkpoint>,
     pub(crate) scope: Scope,
     pub(crate) io: Io,
-    /// It did something that running it again would do twice.
+    /// The call did something that running it again would do twice.
     pub(crate) has_effect: bool,
     /// An early commit failed, so the rest of the call must not commit without it.
     pub(crate) failed_commit: Option<vivarium_store::Error>,
     pub(crate) refusals: Vec<String>,
-    /// Counts what it has buffered towards its tenant's `memory`, once that is much.
+    /// Counts what the call has buffered towards its tenant's `memory`, once that is much.
     pub(crate) held: Option<Held>,
 }
 
 impl Call {
-    /// Boxed, since it is handed on several times.
+    /// The call is boxed, since it is handed on several times.
     pub fn new(id: CallId, permit: Arc<Permit>, scope: &Scope) -> Box<Self> {
         Box::new(Self {
             id,
@@ -84,15 +87,9 @@ impl Call {
     /// Makes checkpoints of the writes so far. Returns the last one of the call's own feature set,
     /// or else any.
     pub(crate) async fn checkpoint(&mut self) -> vivarium_store::Result<Option<&Checkpoint>> {
-        for (name, _) in self
-            .permit
-            .offer()
-            .manifest()
-            .features
-            .iter()
-            .filter(|(_, feature)| feature.rollback)
-        {
-            if let Some(checkpoint) = Box::pin(self.transaction.checkpoint(name)).await?
+        for (name, feature) in &self.permit.offer().manifest().features {
+            if feature.rollback
+                && let Some(checkpoint) = Box::pin(self.transaction.checkpoint(name)).await?
                 && (self.checkpoint.is_none() || self.feature_set.as_ref() == Some(name))
             {
                 self.checkpoint = Some(checkpoint);
@@ -106,9 +103,9 @@ impl Call {
         self.transaction.has_writes() || self.failed_commit.is_some()
     }
 
-    /// Asked before an effect that another host must not overlap. If not, the call can no longer
-    /// commit.
-    pub(crate) fn has_right_of_way(&mut self) -> bool {
+    /// Returns whether the call may have an effect that another host must not overlap. If it may
+    /// not, it can no longer commit.
+    pub(crate) fn claim_turn(&mut self) -> bool {
         self.wants.turn = self.transaction.lacks_turn();
         if self.wants.turn {
             self.failed_commit = Some(vivarium_store::Error::Conflict);
@@ -120,13 +117,13 @@ impl Call {
         !self.has_effect
     }
 
-    /// What the host refused. WASI's error codes carry no text, so a guest cannot pass this on
-    /// itself.
+    /// Returns what the host refused the call. WASI's error codes carry no text, so a guest cannot
+    /// pass this on itself.
     pub fn refusals(&self) -> &[String] {
         &self.refusals
     }
 
-    /// Returns whether it is news.
+    /// Keeps a refusal, and returns whether it is new to this call.
     pub(crate) fn note_refusal(&mut self, refusal: &str) -> bool {
         let is_new = !self.refusals.iter().any(|known| known == refusal);
         if is_new && self.refusals.len() < MAX_REFUSALS {
@@ -148,14 +145,14 @@ pub struct Pace {
 pub trait Observer: Send + Sync {
     fn progress(&self, done: f64, total: Option<f64>, message: Option<&str>);
     fn log(&self, level: Level, message: &str);
-    /// False if the agent does not have tasks.
+    /// Returns false if the agent does not have tasks.
     fn become_task(&self) -> bool;
 }
 
 /// Names a call across its attempts, and across hosts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum CallId {
-    /// Counted within the process that first ran it.
+    /// A call that is numbered within the process that first ran it.
     Counted { process: [u8; 16], number: u64 },
     /// A firing of a stored job, which any host may run.
     Job { salt: u64, id: i64, firing: i64 },

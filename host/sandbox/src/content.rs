@@ -13,13 +13,13 @@ use crate::{
 };
 
 const MAX_BLOCKS: usize = 4096;
-/// Leaves room for our own envelope within what JSON parsers commonly accept.
+/// This depth leaves room for our own envelope within what JSON parsers commonly accept.
 const MAX_DEPTH: usize = 100;
 
 #[derive(Default)]
 pub(crate) struct Blocks {
     pub blocks: Vec<Block>,
-    /// The blobs that they refer to.
+    /// The blobs that the blocks refer to.
     pub blobs: Vec<String>,
 }
 
@@ -87,18 +87,20 @@ pub(crate) fn malformed(mistake: String) -> Failure {
 
 fn other(text: &str) -> Result<Block, Failure> {
     let block = object("A content block", text)?;
-    let is_typed = block.get("type").is_some_and(|kind| kind.is_string());
-    let is_forged = block.contains_key("disposition");
-    let checked = wellformed::block(&block).map_err(malformed);
-    match Block::Other(block) {
-        _ if !is_typed => Err(Failure::invalid("A content block needs a `type`")),
-        block if is_forged || block.is_reference() => Err(Failure::invalid(
-            "Only the host makes references: send a blob, or a `resource_link`",
-        )),
-        block => checked.map(|()| block),
+    if !block.get("type").is_some_and(|kind| kind.is_string()) {
+        return Err(Failure::invalid("A content block needs a `type`"));
     }
+    let is_forged = block.contains_key("disposition");
+    let checked = wellformed::block(&block);
+    let block = Block::Other(block);
+    if is_forged || block.is_reference() {
+        return Err(Failure::invalid(
+            "Only the host makes references: send a blob, or a `resource_link`",
+        ));
+    }
+    checked.map_err(malformed)?;
+    Ok(block)
 }
-
 fn with_extra(block: Block, extra: types::Extra) -> Result<Block, Failure> {
     let mut extra = self::extra(extra)?;
     if extra.is_empty() {
@@ -116,13 +118,12 @@ pub(crate) fn extra(extra: types::Extra) -> Result<Object, Failure> {
     extra.map_or_else(|| Ok(Object::new()), |text| object("`extra`", &text))
 }
 
-/// Further members of a tool's result, of which MCP gives a shape to `_meta` alone.
+/// Reads the further members of a tool's result, of which MCP gives a shape to `_meta` alone.
 pub(crate) fn result_extra(extra: types::Extra) -> Result<Object, Failure> {
     let extra = self::extra(extra)?;
-    extra
-        .get("_meta")
-        .map_or(Ok(()), wellformed::meta)
-        .map_err(malformed)?;
+    if let Some(meta) = extra.get("_meta") {
+        wellformed::meta(meta).map_err(malformed)?;
+    }
     Ok(extra)
 }
 

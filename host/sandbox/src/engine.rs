@@ -26,17 +26,19 @@ const MIB: usize = 1 << 20;
 /// How guest memory is laid out, which decides the code that is compiled for it.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Layout {
-    /// 4 GiB of address space for each memory, and no bounds checks.
-    Roomy,
+    /// Each memory has 4 GiB of address space, and needs no bounds checks.
+    Guarded,
+    /// Each memory takes only the address space that it uses.
     Compact,
 }
 
 /// What a crash's stack trace is made from.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Traces {
+    /// Frames have only the names of their functions.
     Names,
-    /// Also files and lines, from DWARF. The host parses that with no limit, so it is for an
-    /// author's own plugin.
+    /// Frames also have files and lines, from DWARF. The host parses that with no limit, so it is
+    /// for an author's own plugin.
     Lines,
 }
 
@@ -114,9 +116,9 @@ impl Sandbox {
     /// Makes room for `slots` instances at once, and keeps compiled code in `cache`.
     pub fn new(slots: u32, cache: PathBuf, traces: Traces) -> Result<Self, CompileError> {
         let pooling = InstanceAllocationStrategy::Pooling(pool(slots));
-        let pooled = Engine::new(Layout::Roomy.config(traces).allocation_strategy(pooling));
+        let pooled = Engine::new(Layout::Guarded.config(traces).allocation_strategy(pooling));
         let (engine, layout) = match pooled {
-            Ok(engine) => (engine, Layout::Roomy),
+            Ok(engine) => (engine, Layout::Guarded),
             Err(error) => {
                 tracing::warn!(
                     "Address space is short, so guests run without the pooling allocator, more slowly ({error})"

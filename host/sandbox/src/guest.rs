@@ -1,3 +1,5 @@
+//! The state that the host keeps for one instance.
+
 use std::{any::Any, fmt::Display, sync::Arc};
 
 use vivarium_egress::Secrets;
@@ -17,7 +19,7 @@ const MAX_RANDOM_BYTES: u64 = 1 << 20;
 
 /// The host's side of one instance. The imports are implemented on this.
 pub struct Guest {
-    /// Dropped before `table`, so that an upload is stopped before its handles go.
+    /// This is dropped before `table`, so that an upload is stopped before its handles go.
     pub(crate) http: imports::http::Http,
     pub(crate) context: Arc<DeploymentContext>,
     pub(crate) surface: Arc<Surface>,
@@ -80,7 +82,8 @@ impl Guest {
         self.call = Some(call);
     }
 
-    /// Kills the handles that live only as long as a call. Returns it, and the guest's last words.
+    /// Kills the handles that live only as long as a call. Returns the call, and the last lines of
+    /// the guest's standard error.
     pub(crate) fn end(&mut self) -> (Box<Call>, String) {
         for handle in self.table.iter_mut() {
             imports::blobs::expire(handle);
@@ -132,7 +135,7 @@ impl Guest {
         refusal.into()
     }
 
-    /// A handler that `describe` listed and that exists under this call's permit.
+    /// Finds a handler that `describe` listed and that exists under this call's permit.
     pub(crate) fn handler(&mut self, kind: HandlerKind, name: &str) -> Result<Handler, Failure> {
         let handler = self.surface.handler(kind, name).cloned();
         let handler = handler.ok_or_else(|| {

@@ -1,3 +1,5 @@
+//! Running calls on one instance of a program.
+
 use std::{pin::pin, sync::Arc};
 
 use vivarium_egress::SecretWatch;
@@ -23,7 +25,7 @@ pub struct Instance {
     store: Store<Guest>,
     /// Start-up code is guest code too, so instantiation waits for the first call and its limits.
     exports: Option<Exports>,
-    /// Dropped after `store`, which is what frees the slot.
+    /// This is dropped after `store`, which is what frees the slot.
     slot: InstanceSlot,
 }
 
@@ -31,7 +33,8 @@ pub struct Instance {
 pub struct Finished<T> {
     pub call: Box<Call>,
     pub outcome: Result<T, Fault>,
-    /// None if it is not fit to use again. Drop it too if the call's writes are discarded.
+    /// The instance, unless it is not fit to use again. Drop it too if the call's writes are
+    /// discarded.
     pub instance: Option<Box<Instance>>,
 }
 
@@ -67,7 +70,8 @@ impl Instance {
         self.slot.mark_idle();
     }
 
-    /// None if its tenant may have no more instances busy, or it holds a secret's old value.
+    /// Claims the instance for a call. Returns `None` if its tenant may have no more instances
+    /// busy, or it holds a secret's old value.
     pub fn wake(mut self: Box<Self>) -> Option<Box<Self>> {
         if self.secrets.is_outdated() {
             return None;
@@ -105,10 +109,8 @@ impl Instance {
         self.store.set_epoch_deadline(INLINE_TICKS);
         let start = cpu::Placement::of(&self.store.data().context.account);
         let running = Box::pin(async move {
-            let (context, ticker) = (
-                self.store.data().context.clone(),
-                self.program.ticker.clone(),
-            );
+            let context = self.store.data().context.clone();
+            let ticker = self.program.ticker.clone();
             let limits = &context.limits;
             let ended = {
                 let guest = pin!(self.enter(&*entry));
@@ -121,9 +123,9 @@ impl Instance {
                     () = late, if entry.renewal().is_none() => Err(limits.reached(Limit::WallTime).into()),
                 }
             };
-            let (mut call, last_words) = self.store.data_mut().end();
-            let returned = ended
-                .and_then(|entered| entered.map_err(|error| self.explain(&error, &last_words)));
+            let (mut call, stderr) = self.store.data_mut().end();
+            let returned =
+                ended.and_then(|entered| entered.map_err(|error| self.explain(&error, &stderr)));
             let instance =
                 (returned.is_ok() && !self.store.data().memory.is_bloated()).then_some(self);
             call.io.end().await;
@@ -139,7 +141,7 @@ impl Instance {
     async fn enter<E: Entry>(&mut self, entry: &E) -> wasmtime::Result<Result<E::Output, Failure>> {
         let exports = match &mut self.exports {
             Some(exports) => exports,
-            // Boxed, so that the calls which skip this do not carry its state.
+            // The future is boxed, so that the calls which skip this do not carry its state.
             unset => {
                 unset.insert(Box::pin(Exports::instantiate(&self.program, &mut self.store)).await?)
             }
@@ -148,21 +150,22 @@ impl Instance {
     }
 
     /// Names the limit behind a trap, if there is one.
-    fn explain(&self, error: &wasmtime::Error, last_words: &str) -> Fault {
+    fn explain(&self, error: &wasmtime::Error, stderr: &str) -> Fault {
         let guest = self.store.data();
         let cause = error.root_cause().to_string();
         if let Some(refusal) = guest.memory.refusal {
             return refusal.into();
         }
-        // Wasmtime's error types for these are private.
+        // Wasmtime's types for most of these errors are private, so only their messages tell them
+        // apart.
         let limit = if matches!(error.downcast_ref(), Some(ResourceTableError::Full))
             || cause.ends_with("store handle limit exceeded")
         {
             Some(Limit::Handles)
+        } else if cause.contains("too much data is being copied") {
+            Some(Limit::ResultSize)
         } else {
-            cause
-                .contains("too much data is being copied")
-                .then_some(Limit::ResultSize)
+            None
         };
         if let Some(limit) = limit {
             return guest.context.limits.reached(limit).into();
@@ -186,6 +189,6 @@ impl Instance {
             }
             _ => cause,
         };
-        Fault::Trap(format!("{cause}\n{last_words}").trim_end().into())
+        Fault::Trap(format!("{cause}\n{stderr}").trim_end().into())
     }
 }

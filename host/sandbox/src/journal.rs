@@ -15,17 +15,18 @@ const MAX_LINES: usize = 1000;
 const MAX_TEXT_BYTES: usize = 256 << 10;
 const MAX_DENIALS: usize = 100;
 
-/// Outlives restarts of its deployment, and is shared by the callers that it keeps apart.
+/// A deployment's recent log. It outlives restarts of the deployment, and is shared by the callers
+/// that it keeps apart.
 pub struct Journal {
     pub tenant: String,
     pub deployment: String,
     trail: Arc<Trail>,
-    kept: Mutex<Kept>,
-    news: Notify,
+    recent: Mutex<Recent>,
+    has_grown: Notify,
 }
 
 #[derive(Default)]
-struct Kept {
+struct Recent {
     lines: VecDeque<Arc<Line>>,
     text_bytes: usize,
     /// The time of the newest line that has made way.
@@ -35,11 +36,12 @@ struct Kept {
 }
 
 pub struct Line {
-    /// Later than the line before it, so it serves as a cursor that a restart of the host does not
-    /// spoil.
+    /// Each line's time is later than the one before it, so it serves as a cursor that a restart of
+    /// the host does not spoil.
     pub at: Micros,
     pub level: Level,
-    /// Empty unless the deployment keeps its callers apart.
+    /// The caller whose guest wrote the line. It is empty unless the deployment keeps its callers
+    /// apart.
     pub caller: String,
     pub text: String,
 }
@@ -52,7 +54,7 @@ pub struct Denied {
     pub count: u64,
 }
 
-/// Now, or just after `previous` if the clock has not passed that.
+/// Returns the present time, or just after `previous` if the clock has not passed that.
 fn after(previous: Option<Micros>) -> Micros {
     vivarium_audit::now().max(previous.unwrap_or(0) + 1)
 }
@@ -64,8 +66,8 @@ impl Journal {
             tenant,
             deployment,
             trail,
-            kept: Mutex::default(),
-            news: Notify::new(),
+            recent: Mutex::default(),
+            has_grown: Notify::new(),
         })
     }
 
@@ -81,41 +83,41 @@ impl Journal {
             Level::Warning => tracing::warn!(tenant, deployment, caller = whose, "{text}"),
             Level::Error => tracing::error!(tenant, deployment, caller = whose, "{text}"),
         }
-        let mut kept = self.kept.lock();
-        let at = after(kept.lines.back().map(|line| line.at));
-        kept.text_bytes += text.len();
-        kept.lines.push_back(Arc::new(Line {
+        let mut recent = self.recent.lock();
+        let at = after(recent.lines.back().map(|line| line.at));
+        recent.text_bytes += text.len();
+        recent.lines.push_back(Arc::new(Line {
             at,
             level,
             caller: caller.into(),
             text,
         }));
-        while (kept.lines.len() > MAX_LINES || kept.text_bytes > MAX_TEXT_BYTES)
-            && let Some(oldest) = kept.lines.pop_front()
+        while (recent.lines.len() > MAX_LINES || recent.text_bytes > MAX_TEXT_BYTES)
+            && let Some(oldest) = recent.lines.pop_front()
         {
-            kept.text_bytes -= oldest.text.len();
-            kept.forgotten = oldest.at;
+            recent.text_bytes -= oldest.text.len();
+            recent.forgotten = oldest.at;
         }
-        drop(kept);
-        self.news.notify_waiters();
+        drop(recent);
+        self.has_grown.notify_waiters();
     }
 
-    /// The lines after a time, oldest first, and whether some of those are no longer kept.
+    /// Returns the lines after a time, oldest first, and whether some of those are no longer kept.
     pub fn lines_after(&self, time: Micros) -> (Vec<Arc<Line>>, bool) {
-        let kept = self.kept.lock();
-        let first = kept.lines.partition_point(|line| line.at <= time);
+        let recent = self.recent.lock();
+        let first = recent.lines.partition_point(|line| line.at <= time);
         (
-            kept.lines.range(first..).cloned().collect(),
-            kept.forgotten > time,
+            recent.lines.range(first..).cloned().collect(),
+            recent.forgotten > time,
         )
     }
 
     /// Resolves once there is a line after this time.
     pub async fn line_after(&self, time: Micros) {
         loop {
-            let news = self.news.notified();
+            let has_grown = self.has_grown.notified();
             if self
-                .kept
+                .recent
                 .lock()
                 .lines
                 .back()
@@ -123,7 +125,7 @@ impl Journal {
             {
                 return;
             }
-            news.await;
+            has_grown.await;
         }
     }
 
@@ -147,35 +149,35 @@ impl Journal {
 
     pub(crate) fn deny(&self, actor: &str, denial: Denial) {
         self.audit(actor, "denial", &denial.action, &denial.reason, None);
-        let mut kept = self.kept.lock();
-        let at = after(kept.denials.back().map(|denied| denied.at));
-        let known = kept
+        let mut recent = self.recent.lock();
+        let at = after(recent.denials.back().map(|denied| denied.at));
+        let known = recent
             .denials
             .iter()
             .rposition(|denied| denied.denial == denial);
         let count = 1 + known
-            .and_then(|index| kept.denials.remove(index))
+            .and_then(|index| recent.denials.remove(index))
             .map_or(0, |denied| denied.count);
-        if kept.denials.len() == MAX_DENIALS {
-            kept.denials.pop_front();
+        if recent.denials.len() == MAX_DENIALS {
+            recent.denials.pop_front();
         }
-        kept.denials.push_back(Denied { denial, at, count });
-        kept.ever_denied += 1;
+        recent.denials.push_back(Denied { denial, at, count });
+        recent.ever_denied += 1;
     }
 
-    /// For a denial that came too fast to be kept.
+    /// Counts a denial that came too fast to be kept.
     pub(crate) fn count_denial(&self) {
         self.trail.note_dropped(&self.tenant, &self.deployment);
-        self.kept.lock().ever_denied += 1;
+        self.recent.lock().ever_denied += 1;
     }
 
-    /// Newest first.
+    /// Returns the recent denials, newest first.
     pub fn denials(&self) -> Vec<Denied> {
-        self.kept.lock().denials.iter().rev().cloned().collect()
+        self.recent.lock().denials.iter().rev().cloned().collect()
     }
 
     pub fn ever_denied(&self) -> u64 {
-        self.kept.lock().ever_denied
+        self.recent.lock().ever_denied
     }
 }
 
@@ -188,14 +190,18 @@ mod tests {
         let journal = Journal::new("acme", "notes", Arc::default());
         journal.log(Level::Info, "", "first".into());
         let seen = journal.lines_after(0).0[0].at;
-        (0..MAX_LINES).for_each(|number| journal.log(Level::Info, "", number.to_string()));
+        for number in 0..MAX_LINES {
+            journal.log(Level::Info, "", number.to_string());
+        }
         let (lines, missed) = journal.lines_after(seen);
         assert_eq!(
             (lines.len(), &*lines[0].text, missed),
             (MAX_LINES, "0", false)
         );
 
-        (0..100).for_each(|_| journal.log(Level::Info, "", "x".repeat(4096)));
+        for _ in 0..100 {
+            journal.log(Level::Info, "", "x".repeat(4096));
+        }
         let (lines, missed) = journal.lines_after(seen);
         assert_eq!((lines.len(), missed), (MAX_TEXT_BYTES / 4096, true));
     }

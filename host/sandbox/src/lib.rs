@@ -4,6 +4,7 @@
 //! time, entering the guest through an [`Entry`] such as [`exports::Tool`]. The guest's writes
 //! collect in the call's transaction, which the caller commits or drops. All the instances of one
 //! deployment share a [`DeploymentContext`].
+//! Quotas are counted in [`vivarium_quota`], and requests leave through [`vivarium_egress`].
 //!
 //! Each WIT interface has one module of the same name under `imports` or [`exports`]. A [`Failure`]
 //! is a value that the guest sees or returns; a [`Fault`] ends the call.

@@ -58,7 +58,7 @@ impl Members {
         self.0.retain(|key, _| keys.contains(&key.as_str()));
     }
 
-    /// Whatever has not been taken.
+    /// Returns whatever has not been taken.
     pub fn extra(self) -> types::Extra {
         (!self.0.is_empty()).then(|| json::to_string(&self.0))
     }
@@ -91,7 +91,8 @@ impl Members {
         })
     }
 
-    /// A list of blocks, one block, or a string that stands for one of text.
+    /// Takes `content`, which is a list of blocks, one block, or a string that stands for one of
+    /// text.
     pub fn content(&mut self) -> Vec<types::Content> {
         let block = |block: &Value| {
             inline(block).unwrap_or_else(|| types::Content::Other(block.to_string()))
@@ -139,14 +140,14 @@ pub(crate) fn assemble(mut object: Object, extra: types::Extra) -> Result<Object
     Ok(object)
 }
 
-/// The same for one of MCP's objects, whose members clients check.
+/// Like [`assemble`], for one of MCP's objects, whose members clients check.
 pub(crate) fn assemble_checked(object: Object, extra: types::Extra) -> Result<Object, Failure> {
     let object = assemble(object, extra)?;
     wellformed::members(&object).map_err(content::malformed)?;
     Ok(object)
 }
 
-/// An optional JSON object from a guest.
+/// Reads an optional JSON object from a guest.
 pub(crate) fn optional(what: &str, text: Option<String>) -> Result<Option<Object>, Failure> {
     text.map(|text| content::object(what, &text)).transpose()
 }

@@ -50,11 +50,8 @@ impl Output {
             let line = String::from_utf8_lossy(&state.line);
             if self.context.log(Level::Info, line.trim_end()) {
                 state.tail.push_str(&self.context.secrets().redact(&line));
-                state.tail.drain(
-                    ..state
-                        .tail
-                        .ceil_char_boundary(state.tail.len().saturating_sub(TAIL_BYTES)),
-                );
+                let excess = state.tail.len().saturating_sub(TAIL_BYTES);
+                state.tail.drain(..state.tail.ceil_char_boundary(excess));
             }
             state.line.clear();
         }

@@ -6,7 +6,7 @@ use wasmtime::{FrameInfo, FrameSymbol, WasmBacktrace};
 /// functions.
 const RUST_LIBRARY: [&str; 3] = ["/rustc/", "/rust/deps/", "/lib/rustlib/"];
 
-/// A line for each frame whose place is known, innermost first. There are none without
+/// Returns a line for each frame whose source is known, innermost first. There are none without
 /// [`Traces::Lines`](crate::Traces).
 pub(crate) fn source_lines(backtrace: &WasmBacktrace) -> impl Iterator<Item = String> {
     backtrace

@@ -60,9 +60,10 @@ impl Holdings {
 /// The bytes that a tenant's audit log and usage may take, beside its quota.
 #[derive(Clone, Copy, Debug)]
 pub struct LogBounds {
-    /// For the audit entries of calls, grants and denials. The oldest make way.
+    /// The bound on the audit entries of calls, grants and denials. The oldest make way.
     pub calls: u64,
-    /// For the audit entries of changes. None makes way, so further changes are refused.
+    /// The bound on the audit entries of changes. No such entry makes way, so further changes are
+    /// refused.
     pub changes: u64,
     pub usage: u64,
 }
@@ -83,7 +84,7 @@ pub struct Allowance {
     reading: Mutex<Option<Reading>>,
     /// The bytes of the blobs that this host has yet to commit, in all of the tenant's scopes.
     pub(crate) uncommitted: AtomicU64,
-    /// Set once settled events no longer fit beside what counts.
+    /// This is set once settled events no longer fit beside what counts.
     is_crowded: AtomicBool,
 }
 
@@ -160,7 +161,7 @@ impl Allowance {
         let bytes = self.uncommitted.load(Relaxed);
         let fits = self.surely_fits(bytes, 0)
             || self.measure_tenant_of(db, scope)?.counted() + bytes <= self.most.load(Relaxed);
-        fits.then_some(()).ok_or_else(|| self.exceeded())
+        if fits { Ok(()) } else { Err(self.exceeded()) }
     }
 
     /// Counts more bookkeeping, or fails with `Limit`.
@@ -235,7 +236,7 @@ impl Db {
         }
     }
 
-    /// The same, for the tenant that owns a scope.
+    /// Like [`Self::charge`], for the tenant that owns a scope.
     pub fn charge_scope(&self, scope: ScopeId, bytes: usize) -> Result<()> {
         if bytes == 0 {
             return Ok(());

@@ -22,11 +22,11 @@ pub(crate) fn now_micros() -> i64 {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AuditEntry {
     pub at: Millis,
-    /// Empty for what concerns the whole installation.
+    /// The tenant is empty for what concerns the whole installation.
     pub tenant: String,
     pub deployment: String,
     pub actor: String,
-    /// Such as `token.create`.
+    /// What was done, such as `token.create`.
     pub action: String,
     pub subject: String,
     pub detail: String,
@@ -41,7 +41,7 @@ pub struct AuditRow {
     pub pack: Option<(i64, Vec<u8>)>,
 }
 
-/// Each member that is given must match exactly.
+/// Selects entries of the log. Each member that is given must match exactly.
 #[derive(Clone, Debug, Default)]
 pub struct AuditFilter {
     pub tenant: Option<String>,
@@ -89,7 +89,7 @@ impl Store {
             .await
     }
 
-    /// Newest first, each with its number.
+    /// Returns rows of the log, newest first, each with its number.
     pub async fn audit_rows(
         &self,
         filter: &AuditFilter,

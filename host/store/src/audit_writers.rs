@@ -12,18 +12,19 @@ use crate::{Result, Store};
 
 /// What this host keeps the audit log of.
 #[derive(Default)]
-pub(crate) struct Enrolment(Mutex<Enrolled>);
+pub(crate) struct AuditCoverage(Mutex<Covered>);
 
 #[derive(Clone, Default)]
-pub(crate) struct Enrolled {
-    /// Tenants and deployments. Empty names stand for every tenant.
+pub(crate) struct Covered {
+    /// The tenants and deployments whose entries this host keeps. Empty names stand for every
+    /// tenant.
     pub places: Vec<(String, String)>,
     /// The host has written all its entries from before this microsecond.
     pub written: i64,
 }
 
-impl Enrolment {
-    pub fn get(&self) -> Enrolled {
+impl AuditCoverage {
+    pub fn get(&self) -> Covered {
         self.0.lock().clone()
     }
 

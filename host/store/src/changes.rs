@@ -7,9 +7,9 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::room::Room;
+use crate::room::BacklogEstimate;
 use crate::scope::ScopeId;
-use crate::settling::Settling;
+use crate::settling::PendingOutcomes;
 
 /// Rises with each of a scope's changes, in commit order.
 pub(crate) type Stamp = i64;
@@ -25,8 +25,8 @@ pub(crate) struct Local {
     pub uploads: Arc<()>,
     /// Each queued write that nobody waits for holds a clone.
     pub queued: Arc<()>,
-    pub settling: Settling,
-    pub room: Room,
+    pub settling: PendingOutcomes,
+    pub room: BacklogEstimate,
 }
 
 #[derive(Default)]
@@ -42,8 +42,8 @@ impl Scopes {
                 reserved: AtomicU64::new(0),
                 uploads: Arc::new(()),
                 queued: Arc::new(()),
-                settling: Settling::default(),
-                room: Room::default(),
+                settling: PendingOutcomes::default(),
+                room: BacklogEstimate::default(),
             });
             scopes.insert(id, Arc::downgrade(&local));
             local

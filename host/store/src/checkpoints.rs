@@ -36,7 +36,7 @@ struct Index {
     sizes: VecDeque<usize>,
 }
 
-/// Each key's earlier value. None if it was absent.
+/// Each key's earlier value, or `None` if it was absent.
 type Undo = BTreeMap<String, Option<Vec<u8>>>;
 
 impl Index {
@@ -66,12 +66,13 @@ impl Writes {
 
 impl Transaction {
     /// Makes this transaction's writes to a bucket its next checkpoint. Call it after the last of
-    /// them. None if they change nothing, or are already part of one.
+    /// them. Returns `None` if they change nothing, or are already part of one.
     pub async fn checkpoint(&mut self, bucket: &str) -> Result<Option<Checkpoint>> {
         self.log(bucket, None).await
     }
 
-    /// Writes the bucket back to how it was at a checkpoint. False if that is unknown or pruned.
+    /// Writes the bucket back to how it was at a checkpoint. Returns false if that is unknown or
+    /// pruned.
     pub async fn roll_back(&mut self, bucket: &str, checkpoint: &str) -> Result<bool> {
         let log = log_bucket(bucket);
         let Some(index) = self.record::<Index>(&log, INDEX).await? else {
@@ -147,7 +148,8 @@ impl Transaction {
         }))
     }
 
-    /// What the buffered writes to a bucket would overwrite. None if that passes `most` bytes.
+    /// Returns what the buffered writes to a bucket would overwrite, or `None` if that passes
+    /// `most` bytes.
     async fn undo(&self, bucket: &str, most: usize) -> Result<Option<Undo>> {
         let (mut undo, mut bytes) = (Undo::new(), 0);
         for (key, new) in self.written(bucket) {

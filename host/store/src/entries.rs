@@ -31,7 +31,7 @@ pub(crate) struct Seen {
 
 #[derive(Default)]
 pub(crate) struct Reads {
-    /// None for a key that was absent.
+    /// Each key that was read, with `None` for one that was absent.
     pub keys: BTreeMap<Key, Option<Seen>>,
     pub ranges: Vec<Range>,
     /// Two reads of one key disagreed, so no single state explains them.
@@ -171,12 +171,18 @@ impl Transaction {
                 .map_or_else(|| end.clone(), |(key, ..)| successor(key));
 
             let (mut entries, mut newest) = (0, 0);
-            let _ = stored.into_iter().try_for_each(|(key, version, value)| {
-                page.add_written_before(&key)?;
-                (entries, newest) = (entries + 1, version.max(newest));
+            for (key, version, value) in stored {
+                if page.add_written_before(&key).is_break() {
+                    break;
+                }
+                entries += 1;
+                newest = version.max(newest);
                 let own = page.written.next_if(|((_, written), _)| *written == key);
-                page.add(&key, own.map_or(Some(value), |(_, value)| value.clone()))
-            });
+                let value = own.map_or(Some(value), |(_, value)| value.clone());
+                if page.add(&key, value).is_break() {
+                    break;
+                }
+            }
             let (is_full, reached) = match (page.add_written_before(&known), page.entries.last()) {
                 (ControlFlow::Break(()), Some((last, _))) => (true, successor(last.as_bytes())),
                 _ => (false, known),
@@ -227,9 +233,10 @@ impl Page<'_> {
     }
 
     fn while_room(&self) -> ControlFlow<()> {
-        match self.entries.len() < self.limit && self.bytes < PAGE_BYTES {
-            true => ControlFlow::Continue(()),
-            false => ControlFlow::Break(()),
+        if self.entries.len() < self.limit && self.bytes < PAGE_BYTES {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
         }
     }
 }

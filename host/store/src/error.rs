@@ -48,7 +48,7 @@ pub enum Error {
     },
     #[error("the database failed: {0}")]
     Database(String),
-    /// Nothing was written.
+    /// The database could not be reached, and nothing was written.
     #[error("cannot reach the database {0}")]
     Unreachable(String),
     /// Doing the work again could do it twice.

@@ -14,11 +14,11 @@ const STEP: usize = 1000;
 /// Names a file whatever its path.
 pub type FileId = i64;
 
-/// Whose writes count together.
+/// The tenant or the plugin whose writes count together.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FolderOwner {
     pub tenant: String,
-    /// Empty for all the tenant's plugins.
+    /// The plugin's name is empty where all of the tenant's plugins count together.
     pub plugin: String,
 }
 
@@ -26,7 +26,7 @@ pub struct FolderOwner {
 pub struct FolderReport {
     pub owner: FolderOwner,
     pub folders: Vec<PathBuf>,
-    /// None if it has changed nothing, and only asks for room.
+    /// This is `None` if the host has changed nothing, and only asks for room.
     pub changes: Option<FolderChanges>,
     pub wanted: Option<Reservation>,
 }
@@ -54,7 +54,7 @@ pub struct FolderCount {
     pub(crate) id: i64,
     pub(crate) version: i64,
     pub bytes: i64,
-    /// All that it covers.
+    /// All the folders that the count covers.
     pub folders: Vec<PathBuf>,
     /// What plugins have added to each file.
     pub files: HashMap<FileId, i64>,

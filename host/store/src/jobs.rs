@@ -54,8 +54,8 @@ pub struct Job {
 
 #[derive(Clone, Debug, Default)]
 pub struct Jobs {
-    /// By due time and then id; socket commands by id alone. Large bodies may make it shorter than
-    /// the limit.
+    /// The jobs that are due, by due time and then id; socket commands by id alone. Large bodies
+    /// may make the list shorter than the limit.
     pub due: Vec<Job>,
     /// The wait for the first job that is not yet due.
     pub next: Option<Duration>,

@@ -12,9 +12,9 @@ pub struct Lease {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Take {
-    /// Only if no live host, this one included, holds it.
+    /// Takes the lease only if no live host, this one included, holds it.
     IfFree,
-    /// From whoever holds it.
+    /// Takes the lease from whoever holds it.
     Over,
 }
 
@@ -24,7 +24,9 @@ struct Unclaimed(Scope, Option<Lease>);
 
 impl Drop for Unclaimed {
     fn drop(&mut self) {
-        self.1.iter().for_each(|lease| self.0.release(lease));
+        if let Some(lease) = &self.1 {
+            self.0.release(lease);
+        }
     }
 }
 

@@ -55,7 +55,7 @@ pub enum EventKind {
 pub struct NewEvent {
     pub kind: EventKind,
     pub feature_set: String,
-    /// None means every subscriber.
+    /// The one subscriber that the event is for. `None` means every subscriber.
     pub to: Option<SubscriberId>,
     pub body: String,
     /// Blobs to keep alive until an hour after every subscriber has settled the event.
@@ -84,8 +84,9 @@ impl Event {
         page.len() >= limit || bytes + size_of::<Self>() >= PAGE_BYTES
     }
 
-    /// For an event that is unsettled at `now`, the time until which its blobs last, whatever their
-    /// own expiry. Only the plugin can cut that short, by deleting one after the settlement.
+    /// For an event that is unsettled at `now`, returns the time until which its blobs last,
+    /// whatever their own expiry. Only the plugin can cut that short, by deleting one after the
+    /// settlement.
     pub fn blobs_last_until(&self, now: Millis) -> Option<Millis> {
         self.has_blobs.then_some(now + BLOB_GRACE)
     }
@@ -94,7 +95,7 @@ impl Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Delivered,
-    /// Counted in [`Subscriber::skipped`].
+    /// The event is counted in [`Subscriber::skipped`].
     Skipped,
     NotAddressed,
 }
@@ -133,9 +134,11 @@ impl Scope {
         };
         // Only SQLite can be asked without waiting.
         if database.is_shared() || !is_fresh(id.clone()) {
-            self.note(move |batch, scope| match batch.was_just_seen(scope, &id)? {
-                true => Ok(()),
-                false => batch.mark_seen(scope, &id),
+            self.note(move |batch, scope| {
+                if !batch.was_just_seen(scope, &id)? {
+                    batch.mark_seen(scope, &id)?;
+                }
+                Ok(())
             });
         }
     }

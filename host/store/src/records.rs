@@ -7,7 +7,7 @@ use crate::{AuditEntry, Result, Store};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RecordKey {
-    /// Empty for what belongs to the whole installation.
+    /// The tenant is empty for what belongs to the whole installation.
     pub tenant: String,
     pub kind: String,
     pub name: String,
@@ -19,7 +19,7 @@ pub struct Record {
     /// A new record may get the id of one that has been deleted.
     pub id: i64,
     pub stamp: Stamp,
-    /// None once it is deleted.
+    /// This is `None` once the record is deleted.
     pub content: Option<(RecordKey, String)>,
 }
 

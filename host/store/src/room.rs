@@ -13,12 +13,12 @@ const FRESH: Duration = Duration::from_millis(100);
 
 /// When the backlog was last read, and what it was, with this host's pushes since.
 #[derive(Default)]
-pub(crate) struct Room(Mutex<Option<(Instant, Backlog)>>);
+pub(crate) struct BacklogEstimate(Mutex<Option<(Instant, Backlog)>>);
 
 impl Scope {
     /// Fails with `Limit` unless a transaction's events fit, which are `earlier` and `new`.
     pub(crate) async fn check_room(&self, earlier: Backlog, new: Backlog) -> Result<()> {
-        let (Room(reading), quotas) = (&self.0.local.room, &self.0.quotas);
+        let (BacklogEstimate(reading), quotas) = (&self.0.local.room, &self.0.quotas);
         if let Some((_, backlog)) = reading
             .lock()
             .as_mut()

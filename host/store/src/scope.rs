@@ -46,7 +46,7 @@ impl Scope {
         }))
     }
 
-    /// The same scope, with commits that count towards its tenant's storage and usage.
+    /// Returns the same scope, with commits that count towards its tenant's storage and usage.
     pub fn metered(&self, meter: crate::Meter) -> Self {
         let Handle {
             store,
@@ -107,7 +107,8 @@ impl Scope {
         self.read(move |db, scope| db.kept(scope, &name)).await
     }
 
-    /// Replaces a kept value and fires [`Self::changes`]. False if the value is no longer `old`.
+    /// Replaces a kept value and fires [`Self::changes`]. Returns false if the value is no longer
+    /// `old`.
     pub async fn swap_kept(&self, name: &str, old: Option<Vec<u8>>, new: Vec<u8>) -> Result<bool> {
         if old.as_ref() == Some(&new) {
             return Ok(true);
@@ -137,7 +138,7 @@ impl Scope {
         self.0.store.database.read(move |db| read(db, id)).await
     }
 
-    /// As `read`, for several statements that must see one state.
+    /// Like [`Self::read`], for several statements that must see one state.
     pub(crate) async fn snapshot<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Db, ScopeId) -> Result<T> + Send + 'static,

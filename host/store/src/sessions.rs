@@ -27,12 +27,12 @@ pub struct SessionKey {
 impl StoredSession {
     /// A session expires once no host has written it for this long.
     pub const LIFE: Duration = Duration::from_secs(25 * 3600);
-    /// For how long the end of a session is listed.
+    /// The end of a session is listed for this long.
     pub const END_LISTED: Duration = Duration::from_secs(600);
 }
 
 impl Store {
-    /// None if it has ended or expired.
+    /// Returns `None` if the session has ended or expired.
     pub async fn session(&self, key: &SessionKey) -> Result<Option<StoredSession>> {
         let key = key.clone();
         self.0.database.read(move |db| db.session(&key)).await
@@ -47,8 +47,8 @@ impl Store {
             .await
     }
 
-    /// Replaces its state, with no other write between the two. None if it has ended, or `change`
-    /// declines.
+    /// Replaces a session's state, with no other write between the read and that. Returns `None` if
+    /// it has ended, or `change` declines.
     pub async fn change_session(
         &self,
         key: &SessionKey,

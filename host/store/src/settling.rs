@@ -12,7 +12,7 @@ type Outcomes = Mutex<HashMap<SubscriberId, BTreeMap<i64, Outcome>>>;
 
 /// The outcomes of a queued note that the writer has yet to start on.
 #[derive(Default)]
-pub(crate) struct Settling(Mutex<Weak<Outcomes>>);
+pub(crate) struct PendingOutcomes(Mutex<Weak<Outcomes>>);
 
 impl Scope {
     /// Queues the event's settlement, ahead of any later `subscribe` or `acquire`. Order and
@@ -28,8 +28,12 @@ impl Scope {
         });
         let mut outcomes = outcomes.lock();
         match outcomes.get_mut(id) {
-            Some(own) => drop(own.entry(seq).or_insert(outcome)),
-            None => drop(outcomes.insert(id.clone(), [(seq, outcome)].into())),
+            Some(own) => {
+                own.entry(seq).or_insert(outcome);
+            }
+            None => {
+                outcomes.insert(id.clone(), [(seq, outcome)].into());
+            }
         }
     }
 
@@ -43,10 +47,10 @@ impl Scope {
                 *open = Weak::new();
             }
             drop(open);
-            outcomes
-                .lock()
-                .iter()
-                .try_for_each(|(id, outcomes)| batch.settle(scope, id, outcomes))
+            for (id, outcomes) in outcomes.lock().iter() {
+                batch.settle(scope, id, outcomes)?;
+            }
+            Ok(())
         });
     }
 }

@@ -15,7 +15,7 @@ use crate::{AuditEntry, AuditRow, Result, Scope, Store};
 pub struct CallEntry {
     /// No other call of this process has it.
     pub(crate) number: i64,
-    /// Its `at` and `detail` are not set.
+    /// The entry's `at` and `detail` are not set.
     pub(crate) about: AuditEntry,
     began: Instant,
     is_stored: AtomicBool,
@@ -26,10 +26,10 @@ pub struct CallEntry {
 #[derive(Clone)]
 pub(crate) struct Staging {
     pub entry: Arc<CallEntry>,
-    /// In microseconds, as is `took`.
+    /// The entry's time, in microseconds, as is `took`.
     pub at: i64,
     pub took: i64,
-    /// None while the call goes on.
+    /// This is `None` while the call goes on.
     pub outcome: Option<&'static str>,
     /// Whether an earlier commit of the call has made the row.
     pub has_row: bool,
@@ -37,7 +37,7 @@ pub(crate) struct Staging {
 
 /// An entry that waits to be packed. Its outcome is its `detail`.
 pub struct StagedEntry {
-    /// Its `at` is in microseconds, as is `took`.
+    /// The entry's `at` is in microseconds, as is `took`.
     pub entry: AuditEntry,
     pub took: u64,
 }

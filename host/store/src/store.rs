@@ -10,7 +10,7 @@ use crate::database::{Backend, Database};
 use crate::upkeep::Upkeep;
 use crate::{BlobsUrl, DatabaseUrl, Error, Millis, Quotas, Result, Scope, blocking, postgres};
 
-/// In the data folder.
+/// The folder for blobs, in the data folder.
 pub(crate) const BLOBS: &str = "blobs";
 
 /// Where a store is. What is not named is in the data folder.
@@ -202,8 +202,11 @@ pub(crate) fn create_private_dir(dir: &Path) -> Result<()> {
         .recursive(true)
         .mode(0o700)
         .create(dir)
-        .map_err(|cause| match dir.is_file() {
-            true => Error::io(dir, std::io::ErrorKind::NotADirectory.into()),
-            false => Error::io(dir, cause),
+        .map_err(|cause| {
+            if dir.is_file() {
+                Error::io(dir, std::io::ErrorKind::NotADirectory.into())
+            } else {
+                Error::io(dir, cause)
+            }
         })
 }

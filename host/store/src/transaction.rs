@@ -8,7 +8,7 @@ use crate::entries::{Key, Reads};
 use crate::jobs::{JobChange, Settlement};
 use crate::sql::{BLOB_BYTES, JOB_BYTES};
 use crate::staged_audit::Staging;
-use crate::turns::Standing;
+use crate::turns::TurnStatus;
 use crate::{CallEntry, Error, Lease, NewEvent, Result, Scope};
 
 /// The most that one transaction buffers, and the most that its record of reads may take.
@@ -31,7 +31,7 @@ pub struct Transaction {
     pub(crate) reads: Reads,
     pub(crate) writes: Writes,
     fence: Fence,
-    pub(crate) standing: Standing,
+    pub(crate) standing: TurnStatus,
     /// The entry of the call that it belongs to, with the call's outcome once its next commit is
     /// the last.
     audit: Option<(Arc<CallEntry>, Option<&'static str>)>,
@@ -39,7 +39,7 @@ pub struct Transaction {
 
 #[derive(Default)]
 pub(crate) struct Writes {
-    /// None deletes.
+    /// The new value of each key, or `None` to delete it.
     pub entries: BTreeMap<Key, Option<Vec<u8>>>,
     /// The buckets whose entries have been through a checkpoint.
     pub logged: BTreeSet<String>,
@@ -104,7 +104,7 @@ impl Transaction {
             reads: Reads::default(),
             writes: Writes::default(),
             fence: Fence::default(),
-            standing: Standing::Exempt,
+            standing: TurnStatus::Exempt,
             audit: None,
         }
     }
@@ -174,10 +174,9 @@ impl Transaction {
             .map(|(entry, outcome)| Staging::new(entry, outcome));
         let staged = staging.clone();
         let apply = move |batch: &Batch| {
-            let stage = || {
-                staging
-                    .as_ref()
-                    .map_or(Ok(()), |staging| batch.stage_audit(staging))
+            let stage = || match &staging {
+                Some(staging) => batch.stage_audit(staging),
+                None => Ok(()),
             };
             let (allowance, growth) = (
                 scope.meter.as_ref().map(|meter| &meter.allowance),
@@ -190,10 +189,9 @@ impl Transaction {
                 return batch.irrevocably(stage).map(|()| Default::default());
             }
             let deleted = batch.atomically(|batch| {
-                writes
-                    .blobs
-                    .values()
-                    .try_for_each(|blob| blob.file.check_present(batch.now()))?;
+                for blob in writes.blobs.values() {
+                    blob.file.check_present(batch.now())?;
+                }
                 let commit =
                     || batch.commit(scope.id, &scope.quotas, &fence, &standing, &reads, &writes);
                 let deleted = allowance.map_or_else(commit, |allowance| {
@@ -207,7 +205,9 @@ impl Transaction {
                          committed: Result<()>| {
             // In doubt every file stays, and a sweep removes those that have no row.
             if matches!(committed, Ok(()) | Err(Error::Uncertain)) {
-                created.into_values().for_each(|blob| blob.file.keep());
+                for blob in created.into_values() {
+                    blob.file.keep();
+                }
             }
             if let (Ok(()), Some((events, pushed))) = (&committed, pushed) {
                 events.fetch_add(pushed, std::sync::atomic::Ordering::Relaxed);

@@ -14,7 +14,7 @@ pub struct Turn {
 }
 
 #[derive(Clone)]
-pub(crate) enum Standing {
+pub(crate) enum TurnStatus {
     Exempt,
     GivesWay,
     Has(Lease),
@@ -78,11 +78,13 @@ impl Drop for Turn {
 impl Transaction {
     /// Has this and every later commit give way to whoever has the turn, unless that is `own`.
     pub fn respect_turns(&mut self, own: Option<&Turn>) {
-        self.standing = own.map_or(Standing::GivesWay, |turn| Standing::Has(turn.lease.clone()));
+        self.standing = own.map_or(TurnStatus::GivesWay, |turn| {
+            TurnStatus::Has(turn.lease.clone())
+        });
     }
 
     /// Whether another host could make it conflict, though it respects turns.
     pub fn lacks_turn(&self) -> bool {
-        matches!(self.standing, Standing::GivesWay)
+        matches!(self.standing, TurnStatus::GivesWay)
     }
 }

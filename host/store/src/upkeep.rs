@@ -44,9 +44,11 @@ impl Upkeep {
         }
         let weak = Arc::downgrade(store);
         let started = spawn("store-upkeep", move || run(&weak));
-        started
-            .map(drop)
-            .inspect_err(|_| store.upkeep.started.store(false, Ordering::SeqCst))
+        if let Err(error) = started {
+            store.upkeep.started.store(false, Ordering::SeqCst);
+            return Err(error);
+        }
+        Ok(())
     }
 
     pub fn stop(&self) {
@@ -94,7 +96,8 @@ fn run(store: &Weak<Shared>) {
             if !store.database.is_shared() {
                 check();
             } else if checker.as_ref().is_none_or(JoinHandle::is_finished) {
-                // Its reads wait behind the calls', and the next beat must not.
+                // The check has a thread of its own, since its reads wait behind the calls' and the
+                // next beat must not.
                 checker = spawn("store-check", check).ok();
             }
         }
@@ -138,14 +141,15 @@ fn clear_dead_hosts(store: &Shared, suspects: &mut Vec<(Heartbeat, Instant)>) ->
             .position(|(suspect, _)| *suspect == heartbeat)
         {
             None => {
-                // Its leases can be taken from now on, and whoever wants one waits for a change.
+                // The dead host's leases can be taken from now on, and whoever wants one waits for
+                // a change.
                 let host = heartbeat.host.clone();
                 let scopes = store
                     .database
                     .read_blocking(move |db| db.scopes_held_by(&host))?;
-                scopes
-                    .into_iter()
-                    .for_each(|scope| store.scopes.wake(scope));
+                for scope in scopes {
+                    store.scopes.wake(scope);
+                }
                 suspects.push((heartbeat, Instant::now()));
             }
             Some(index) if suspects[index].1.elapsed() >= SECOND_CHANCE => {

@@ -10,7 +10,7 @@ use crate::{Millis, Result, Store};
 pub struct UsageKey {
     pub start: Millis,
     pub tenant: String,
-    /// Empty for the tenant's own.
+    /// The name is empty for what the tenant uses outside any deployment.
     pub deployment: String,
 }
 
@@ -120,7 +120,7 @@ impl Store {
             .await
     }
 
-    /// All writers' figures together, oldest first.
+    /// Returns all writers' figures together, oldest first.
     pub async fn usage(&self, filter: UsageFilter) -> Result<Vec<(UsageKey, Used)>> {
         self.read_aside(move |db| db.usage(&filter)).await
     }
@@ -131,7 +131,7 @@ impl Store {
         self.read_aside(move |db| db.stored(&tenant)).await
     }
 
-    /// For a read that takes too long for a thread that serves connections.
+    /// Runs a read that takes too long for a thread that serves connections.
     pub(crate) async fn read_aside<T: Send + 'static>(
         &self,
         read: impl FnOnce(&crate::database::Db) -> Result<T> + Send + 'static,

@@ -29,7 +29,8 @@ pub struct References {
 }
 
 impl References {
-    /// For content that came from `address` by some other way than an [`Agent`](crate::Agent).
+    /// Makes a registry for content that came from `address` by some other way than an
+    /// [`Agent`](crate::Agent).
     pub fn new(address: &Address, token: Option<&str>) -> Result<Self, Error> {
         Dialler::new(address, token).map(Self::with)
     }
@@ -63,7 +64,7 @@ impl References {
         }
     }
 
-    /// The same for a `content` member that may be a string, one block or a list of them (MCPL
+    /// Makes the view of a `content` member that may be a string, one block or a list of them (MCPL
     /// §10.3).
     pub(crate) fn view_of(&self, content: &Value, source: Source<'_>) -> Option<View> {
         match content {

@@ -10,7 +10,7 @@ use super::{Saved, Testimony};
 /// Past this many records, the one that was least recently mentioned is forgotten.
 pub const MAX_RECORDS: usize = 2048;
 
-/// Not for a model: the testimony has the address.
+/// What is known of one reference. A model must not see it, since the testimony has the address.
 #[derive(Clone, Debug)]
 pub struct Record {
     pub id: String,

@@ -42,7 +42,10 @@ impl Transport {
     pub async fn send(&self, text: String) -> Result<(), Error> {
         match self {
             Self::WebSocket(socket) => socket.send(text).await,
-            Self::Http(session) => session.post(text).await.map(drop),
+            Self::Http(session) => {
+                session.post(text).await?;
+                Ok(())
+            }
         }
     }
 

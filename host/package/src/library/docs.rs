@@ -11,8 +11,8 @@ use crate::{Error, Problem, sections};
 
 const MAX_BYTES: usize = 1 << 20;
 
-/// Read by name. The decoder would refuse the section, since a component forgets what its world was
-/// called.
+/// A component's doc comments, which are read by name. The decoder would refuse the section, since
+/// a component forgets what its world was called.
 pub(super) struct Docs(Value);
 
 impl Docs {

@@ -15,9 +15,9 @@ use crate::Problem;
 
 /// One exported function.
 struct Export<'a> {
-    /// As it is exported, with its package and version.
+    /// The interface as it is exported, with its package and version.
     interface: Option<String>,
-    /// The same interface's own name.
+    /// The interface's own name, without its package and version.
     short: Option<&'a str>,
     function: &'a wit_parser::Function,
 }
@@ -32,7 +32,7 @@ impl Export<'_> {
             .join("#")
     }
 
-    /// The same, in words that an upgrade keeps.
+    /// Returns the full name without versions, so that an upgrade keeps it.
     fn unversioned_name(&self) -> String {
         let interface = self
             .interface

@@ -22,9 +22,10 @@ pub(super) fn of(exports: &[Export<'_>]) -> Vec<Name> {
         } else {
             unversioned
         };
-        let name = match plain.len() > LONGEST || sharing[plain] > 1 {
-            true => format!("{plain:.55}_{:.8}", Digest::of(telling.as_bytes()).to_hex()),
-            false => plain.clone(),
+        let name = if plain.len() > LONGEST || sharing[plain] > 1 {
+            format!("{plain:.55}_{:.8}", Digest::of(telling.as_bytes()).to_hex())
+        } else {
+            plain.clone()
         };
         name.try_into()
             .expect("it is short, and has only the characters of a name")
@@ -47,8 +48,8 @@ fn plain(export: &Export<'_>) -> String {
 
 fn count(names: &[String]) -> HashMap<&String, usize> {
     let mut counts = HashMap::new();
-    names
-        .iter()
-        .for_each(|name| *counts.entry(name).or_default() += 1);
+    for name in names {
+        *counts.entry(name).or_default() += 1;
+    }
     counts
 }

@@ -21,7 +21,7 @@ const MAX_BYTES: usize = 4 << 20;
 const NODE_BYTES: usize = 64;
 
 /// The schema, or why there can be none.
-type Made<T = Value> = Result<T, &'static str>;
+type SchemaResult<T = Value> = Result<T, &'static str>;
 
 pub(super) struct Schemas<'a> {
     resolve: &'a Resolve,
@@ -38,9 +38,9 @@ impl<'a> Schemas<'a> {
         }
     }
 
-    /// Of the arguments, and of the result if there is one. An `err` at the top is a tool error, so
-    /// it has none.
-    pub fn of(&mut self, function: &Function) -> Made<(Value, Option<Value>)> {
+    /// Returns the schemas of the arguments, and of the result if there is one. An `err` at the top
+    /// is a tool error, so it has none.
+    pub fn of(&mut self, function: &Function) -> SchemaResult<(Value, Option<Value>)> {
         let input = self.object(
             function.params.iter().map(|param| (&*param.name, param.ty)),
             &Value::Null,
@@ -63,7 +63,7 @@ impl<'a> Schemas<'a> {
         ))
     }
 
-    /// What a type is, through any aliases. None for a primitive.
+    /// Returns what a type is, through any aliases, or `None` for a primitive.
     fn kind(&self, mut ty: Type) -> Option<&'a TypeDefKind> {
         loop {
             let Type::Id(id) = ty else { return None };
@@ -78,13 +78,14 @@ impl<'a> Schemas<'a> {
         matches!(self.kind(ty), Some(TypeDefKind::Option(_)))
     }
 
-    fn charge(&mut self, bytes: usize) -> Made<()> {
+    fn charge(&mut self, bytes: usize) -> SchemaResult<()> {
         let left = self.bytes_left.checked_sub(bytes);
         self.bytes_left = left.unwrap_or(0);
-        left.map(drop).ok_or(TOO_LARGE)
+        left.ok_or(TOO_LARGE)?;
+        Ok(())
     }
 
-    fn schema(&mut self, ty: Type, depth: usize) -> Made {
+    fn schema(&mut self, ty: Type, depth: usize) -> SchemaResult {
         self.charge(NODE_BYTES)?;
         let integer =
             |least: i64, most: u64| json!({"type": "integer", "minimum": least, "maximum": most});
@@ -119,7 +120,7 @@ impl<'a> Schemas<'a> {
     }
 
     /// `docs` has the comments of the type's fields or cases.
-    fn defined(&mut self, kind: &TypeDefKind, docs: &Value, depth: usize) -> Made {
+    fn defined(&mut self, kind: &TypeDefKind, docs: &Value, depth: usize) -> SchemaResult {
         Ok(match kind {
             TypeDefKind::Type(aliased) => self.schema(*aliased, depth)?,
             TypeDefKind::List(item) => {
@@ -135,7 +136,7 @@ impl<'a> Schemas<'a> {
                     .types
                     .iter()
                     .map(|ty| self.schema(*ty, depth))
-                    .collect::<Made<Vec<_>>>()?;
+                    .collect::<SchemaResult<Vec<_>>>()?;
                 json!({"type": "array", "minItems": items.len(), "maxItems": items.len(), "prefixItems": items})
             }
             TypeDefKind::Enum(cases) => {
@@ -155,7 +156,7 @@ impl<'a> Schemas<'a> {
                     );
                     self.described(schema, docs[&case.name].as_str())
                 });
-                json!({"anyOf": cases.collect::<Made<Vec<_>>>()?})
+                json!({"anyOf": cases.collect::<SchemaResult<Vec<_>>>()?})
             }
             TypeDefKind::Option(inner) => {
                 let some = self.schema(*inner, depth)?;
@@ -180,7 +181,7 @@ impl<'a> Schemas<'a> {
         fields: impl Iterator<Item = (&'n str, Type)>,
         docs: &Value,
         depth: usize,
-    ) -> Made {
+    ) -> SchemaResult {
         let (mut properties, mut required) = (Object::new(), Vec::new());
         for (name, ty) in fields {
             self.charge(2 * name.len())?;
@@ -192,7 +193,11 @@ impl<'a> Schemas<'a> {
     }
 
     /// An `enum` has no place for a comment on each name, so they go into its description.
-    fn choice<'n>(&mut self, cases: impl Iterator<Item = &'n str> + Clone, docs: &Value) -> Made {
+    fn choice<'n>(
+        &mut self,
+        cases: impl Iterator<Item = &'n str> + Clone,
+        docs: &Value,
+    ) -> SchemaResult {
         self.charge(cases.clone().map(|name| name.len() + 3).sum())?;
         let comments = cases
             .clone()
@@ -205,7 +210,7 @@ impl<'a> Schemas<'a> {
     }
 
     /// Puts a comment before any that the schema has.
-    fn described(&mut self, mut schema: Value, comment: Option<&str>) -> Made {
+    fn described(&mut self, mut schema: Value, comment: Option<&str>) -> SchemaResult {
         if let Some(comment) = comment {
             self.charge(comment.len())?;
             let all: Vec<_> = [comment]

@@ -11,7 +11,7 @@ pub(super) const MAX_DOCUMENT_BYTES: u64 = 4 << 20;
 pub(super) const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
 pub(super) const LAYER_TYPE: &str = "application/wasm";
 
-/// As registries spell it.
+/// Returns the digest of some bytes, as registries spell it.
 pub(super) fn digest_of(bytes: &[u8]) -> String {
     format!("sha256:{}", Digest::of(bytes).to_hex())
 }

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::file;
 
-/// With no folder, it holds nothing and keeps nothing.
+/// What has been pulled before. With no folder, it holds nothing and keeps nothing.
 pub(super) struct Cache(Option<PathBuf>);
 
 impl Cache {
@@ -31,9 +31,9 @@ impl Cache {
     }
 
     pub fn keep_content(&self, digest: &str, bytes: &[u8]) {
-        hex_of(digest)
-            .into_iter()
-            .for_each(|hex| self.write("blobs", hex, bytes));
+        if let Some(hex) = hex_of(digest) {
+            self.write("blobs", hex, bytes);
+        }
     }
 
     /// The digest that a tag had when it was last pulled.
@@ -59,13 +59,14 @@ impl Cache {
         }
     }
 
-    fn read(&self, shelf: &str, name: &str, limit: u64) -> Option<Vec<u8>> {
-        file::read(&self.0.as_ref()?.join(shelf).join(name), limit).ok()
+    fn read(&self, folder: &str, name: &str, limit: u64) -> Option<Vec<u8>> {
+        file::read(&self.0.as_ref()?.join(folder).join(name), limit).ok()
     }
 
-    /// By rename, since several hosts may pull at once. A pull succeeds without it.
-    fn write(&self, shelf: &str, name: &str, bytes: &[u8]) {
-        let Some(folder) = self.0.as_ref().map(|root| root.join(shelf)) else {
+    /// Writes a file by rename, since several hosts may pull at once. A pull succeeds even if this
+    /// fails.
+    fn write(&self, folder: &str, name: &str, bytes: &[u8]) {
+        let Some(folder) = self.0.as_ref().map(|root| root.join(folder)) else {
             return;
         };
         let write = || -> io::Result<()> {

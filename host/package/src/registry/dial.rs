@@ -154,7 +154,7 @@ pub fn client_for(url: &Url) -> Result<ClientBuilder, Fault> {
     })
 }
 
-/// The same trust store as plugins' requests have, which `SSL_CERT_FILE` replaces.
+/// Uses the same trust store as plugins' requests have, which `SSL_CERT_FILE` replaces.
 fn tls() -> Result<rustls::ClientConfig, Fault> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
@@ -175,7 +175,7 @@ pub fn is_loopback(url: &Url) -> bool {
     }
 }
 
-/// Without the address, which may be a signed one.
+/// Describes an error without the address, which may be a signed one.
 fn cause(error: &reqwest::Error) -> String {
     let innermost = std::iter::successors(error.source(), |cause| (*cause).source()).last();
     innermost.map_or_else(|| "the request failed".into(), ToString::to_string)

@@ -41,7 +41,7 @@ pub struct Fetcher {
 #[derive(Debug)]
 pub struct Loaded {
     pub plugin: Plugin,
-    /// None for a file.
+    /// This is `None` for a plugin that came from a file.
     pub origin: Option<Origin>,
 }
 
@@ -49,7 +49,7 @@ pub struct Loaded {
 #[derive(Clone, Debug)]
 pub struct Origin {
     pub reference: Reference,
-    /// Of the artifact's manifest, as `sha256:HEX`. This is what is signed.
+    /// The digest of the artifact's manifest, as `sha256:HEX`. This is what is signed.
     pub digest: String,
     /// Whether a trusted key signed it. With no key trusted, no signature is looked for.
     pub signed: bool,
@@ -72,7 +72,7 @@ impl Fetcher {
         }
     }
 
-    /// With none of the operator's credentials, downloads or network.
+    /// Makes a fetcher with none of the operator's credentials, downloads or network.
     pub fn for_tenant() -> Self {
         Self {
             credentials: Credentials::Anonymous,

@@ -24,14 +24,14 @@ const SIGNING: &str = "https://sigstore.dev/cosign/sign/v1";
 pub(super) struct Signature {
     format: Format,
     payload: String,
-    /// In base64.
+    /// The signature, in base64.
     value: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 enum Format {
-    /// Under the tag `sha256-HEX.sig`.
+    /// A signature that is kept under the tag `sha256-HEX.sig`.
     SimpleSigning,
     /// An in-toto statement in a DSSE envelope, in a Sigstore bundle that refers to the artifact.
     Statement,

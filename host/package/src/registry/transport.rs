@@ -30,7 +30,7 @@ const MANIFEST_TYPES: [&str; 4] = [
     IMAGE_MANIFEST_MEDIA_TYPE,
     IMAGE_MANIFEST_LIST_MEDIA_TYPE,
 ];
-/// Not for a push, during which a registry says nothing.
+/// A registry may be silent for this long, except during a push, when it says nothing.
 const SILENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -67,7 +67,7 @@ impl<'a> Repository<'a> {
         })
     }
 
-    /// By tag or by digest.
+    /// Fetches a manifest by tag or by digest.
     pub async fn manifest(&mut self, version: &str) -> Result<Vec<u8>, Fault> {
         if version.contains(':') {
             return self
@@ -163,7 +163,8 @@ impl<'a> Repository<'a> {
                 .header(CONTENT_LENGTH, bytes.len());
             request.body(metered(bytes.clone(), progress.cloned()))
         };
-        self.send(Method::PUT, url, upload).await.map(drop)
+        self.send(Method::PUT, url, upload).await?;
+        Ok(())
     }
 
     pub async fn put_manifest(&mut self, tag: &str, manifest: Bytes) -> Result<(), Fault> {
@@ -173,8 +174,8 @@ impl<'a> Repository<'a> {
                 .body(manifest.clone())
         };
         self.send(Method::PUT, self.url(&format!("manifests/{tag}")), upload)
-            .await
-            .map(drop)
+            .await?;
+        Ok(())
     }
 
     fn url(&self, path: &str) -> Url {

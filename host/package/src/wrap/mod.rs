@@ -28,7 +28,7 @@ const ESBUILD: &str = "0.28.2";
 /// What to wrap, and what its manifest says that the package does not.
 pub struct Order {
     pub server: Server,
-    /// Which of the package's programs.
+    /// The program to wrap, if the package has several.
     pub bin: Option<String>,
     pub needs: Declared,
 }
@@ -103,7 +103,7 @@ pub fn wrap(order: &Order, build: &Build) -> Result<Wrapped, Error> {
     })
 }
 
-/// Without its scope, unless the rest would say nothing.
+/// Returns a package's name without its scope, unless the rest would say nothing.
 fn short_name(package: &str) -> &str {
     let says_something = |name: &&str| {
         name.split('-')
@@ -135,9 +135,9 @@ fn bundle(order: &Order, build: &Build) -> Result<Package, Problem> {
     let tools = build.dir.join("tools");
     file::write(&tools.join("package.json"), r#"{"type": "module"}"#)?;
     for (name, dir) in [("bundler", &BUNDLER), ("launcher", &LAUNCHER)] {
-        dir.files().try_for_each(|source| {
-            file::write(&tools.join(name).join(source.path()), source.contents())
-        })?;
+        for source in dir.files() {
+            file::write(&tools.join(name).join(source.path()), source.contents())?;
+        }
     }
     build.step(&format!("Installing and bundling {}", order.server));
     let mut node = Command::new("node");

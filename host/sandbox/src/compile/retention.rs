@@ -24,13 +24,13 @@ const GROWTH: u64 = 8;
 
 /// What one folder of the cache may hold before unused code is removed.
 #[derive(Clone, Copy)]
-pub(super) struct Room {
+pub(super) struct Budget {
     files: u64,
     bytes: u64,
 }
 
-impl Room {
-    /// The room of the folder that all commands but `serve` share.
+impl Budget {
+    /// The budget of the folder that all commands but `serve` share.
     pub const OF_USER: Self = Self {
         files: 256,
         bytes: u64::MAX,
@@ -60,6 +60,7 @@ impl Retention {
     /// No pruning removes the file for as long as the result is held.
     pub fn keep(&self, tenant: &str, name: String) -> Arc<()> {
         let mut kept = self.0.lock();
+        // Dead entries are swept only when the map is full, which spreads the cost of that.
         if kept.len() == kept.capacity() {
             kept.retain(|_, holders| holders.strong_count() > 0);
             let held = kept.len();
@@ -79,7 +80,7 @@ impl Retention {
     }
 
     /// Whether a new file of this size fits beside those that no pruning removes.
-    pub fn fits(&self, tenant: &str, dir: &Path, size: u64, room: Room) -> bool {
+    pub fn fits(&self, tenant: &str, dir: &Path, size: u64, budget: Budget) -> bool {
         let files = fs::read_dir(dir).into_iter().flatten().flatten();
         let kept = files.filter(|file| {
             file.file_name()
@@ -90,13 +91,15 @@ impl Retention {
             .map(|file| file.len())
             .sum::<u64>()
             + size
-            <= room.bytes
+            <= budget.bytes
     }
 
-    /// Removes the code that has gone unused longest, until the folder fits its room. The file
+    /// Removes the code that has gone unused longest, until the folder fits its budget. The file
     /// `newest` stays.
-    pub fn prune(&self, tenant: &str, dir: &Path, newest: &str, room: Room) {
-        let (mut files, mut bytes, mut unused) = (0, 0, Vec::new());
+    pub fn prune(&self, tenant: &str, dir: &Path, newest: &str, budget: Budget) {
+        let mut files = 0;
+        let mut bytes = 0;
+        let mut unused = Vec::new();
         for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
             let (Ok(name), Ok(metadata)) = (entry.file_name().into_string(), entry.metadata())
             else {
@@ -117,7 +120,7 @@ impl Retention {
         }
         unused.sort();
         for (_, size, path) in unused {
-            if files <= room.files && bytes <= room.bytes {
+            if files <= budget.files && bytes <= budget.bytes {
                 return;
             }
             // Another process that has the file mapped keeps its pages.
@@ -145,7 +148,7 @@ mod tests {
                 "acme",
                 dir.path(),
                 size,
-                Room {
+                Budget {
                     files: 10,
                     bytes: 100,
                 },

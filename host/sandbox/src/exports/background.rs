@@ -1,6 +1,6 @@
 mod receipts;
 
-use receipts::Identity;
+use receipts::DeliveryId;
 use vivarium_egress::SocketMessage;
 use vivarium_policy::Name;
 use vivarium_protocol::Digest;
@@ -49,8 +49,8 @@ impl Entry for Timer {
 pub struct Webhook {
     pub name: Name,
     request: HttpRequest,
-    /// None if nothing tells a replay from a new delivery.
-    identity: Option<Identity>,
+    /// This is `None` if nothing tells a replay from a new delivery.
+    id: Option<DeliveryId>,
 }
 
 impl Webhook {
@@ -58,7 +58,7 @@ impl Webhook {
         Self {
             name,
             request,
-            identity: None,
+            id: None,
         }
     }
 
@@ -66,22 +66,22 @@ impl Webhook {
     /// time.
     pub fn once(self, digest: Digest, replayable_until: Option<Millis>) -> Self {
         Self {
-            identity: Some(Identity::new(digest, replayable_until)),
+            id: Some(DeliveryId::new(digest, replayable_until)),
             ..self
         }
     }
 
-    /// The answer that this delivery got, if it has committed before.
+    /// Returns the answer that this delivery got, if it has committed before.
     pub async fn earlier_answer(&self, scope: &Scope) -> Result<Option<HttpResponse>, Failure> {
-        let Some(identity) = &self.identity else {
+        let Some(id) = &self.id else {
             return Ok(None);
         };
-        identity.earlier_answer(&mut scope.begin()).await
+        id.earlier_answer(&mut scope.begin()).await
     }
 }
 
 impl Entry for Webhook {
-    /// None if the delivery has committed before, and so did not run.
+    /// The output is `None` if the delivery has committed before, and so did not run.
     type Output = Option<HttpResponse>;
 
     async fn enter(
@@ -89,7 +89,7 @@ impl Entry for Webhook {
         exports: &Exports,
         store: &mut Store<Guest>,
     ) -> Entered<Option<HttpResponse>> {
-        let Some(identity) = &self.identity else {
+        let Some(id) = &self.id else {
             return Ok(exports
                 .background()?
                 .call_webhook(store, &self.name, &self.request)
@@ -97,11 +97,12 @@ impl Entry for Webhook {
                 .map(Some));
         };
         let call = store.data_mut().call();
-        if value!(identity.earlier_answer(&mut call.transaction).await).is_some() {
+        if value!(id.earlier_answer(&mut call.transaction).await).is_some() {
             return Ok(Ok(None));
         }
-        let (scope, permit) = (call.scope.clone(), call.permit.clone());
-        let evictions = value!(identity.make_room(&scope, permit.limits()).await);
+        let scope = call.scope.clone();
+        let permit = call.permit.clone();
+        let evictions = value!(id.make_room(&scope, permit.limits()).await);
         let response = value!(
             exports
                 .background()?
@@ -113,11 +114,11 @@ impl Entry for Webhook {
         // A refusal that writes nothing may be the fault of an unsigned header, so the true
         // delivery can still follow.
         if (200..300).contains(&response.status) || transaction.has_writes() {
-            // Read again, since an early commit forgets what the call has read.
-            if value!(identity.earlier_answer(transaction).await).is_some() {
+            // The receipt is read again, since an early commit forgets what the call has read.
+            if value!(id.earlier_answer(transaction).await).is_some() {
                 return Ok(Err(vivarium_store::Error::Conflict.into()));
             }
-            value!(identity.record(transaction, scope.now(), evictions, &response));
+            value!(id.record(transaction, scope.now(), evictions, &response));
         }
         Ok(Ok(Some(response)))
     }
@@ -134,26 +135,17 @@ impl Entry for Response {
     type Output = ();
 
     async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<()> {
-        let (name, payload, response) = (
-            self.name.clone(),
-            self.payload.clone(),
-            self.response.clone(),
-        );
+        let answered = background::AnsweredRequest {
+            name: self.name.clone(),
+            payload: self.payload.clone(),
+            response: self.response.clone(),
+        };
         exports
             .background()?
-            .call_response(
-                store,
-                &self.handler,
-                &background::AnsweredRequest {
-                    name,
-                    payload,
-                    response,
-                },
-            )
+            .call_response(store, &self.handler, &answered)
             .await
     }
 }
-
 pub struct Socket {
     pub name: Name,
     pub event: SocketEvent,

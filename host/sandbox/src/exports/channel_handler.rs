@@ -32,11 +32,9 @@ impl Entry for Channel {
     type Output = Object;
 
     async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<Object> {
-        let (export, handler, mut params) = (
-            exports.channel_handler()?,
-            &self.handler,
-            Members::of(&self.params),
-        );
+        let export = exports.channel_handler()?;
+        let handler = &self.handler;
+        let mut params = Members::of(&self.params);
         let named = params.take::<String>("channelId");
         let channel_id = named.clone().unwrap_or_default();
         Ok(match self.method {

@@ -20,12 +20,12 @@ const MAX_INJECTIONS: usize = 256;
 
 pub struct BeforeInference {
     pub handler: Name,
-    /// Those of `context/beforeInference`, whatever the agent put in them.
+    /// The parameters of `context/beforeInference`, whatever the agent put in them.
     pub params: Arc<Object>,
 }
 
 impl BeforeInference {
-    /// Those of which it needs at least one.
+    /// Returns the capabilities of which the hook needs at least one.
     pub fn capabilities() -> Capabilities {
         [
             Capability::Observe,
@@ -39,9 +39,9 @@ impl BeforeInference {
 }
 
 pub struct Injection {
-    /// What its position needs.
+    /// The capability that the injection's position needs.
     pub capability: Capability,
-    /// MCPL §10.4.
+    /// The injection as the agent gets it (MCPL §10.4).
     pub object: Object,
 }
 
@@ -120,7 +120,7 @@ impl Guest {
 
 pub struct Lifecycle {
     pub handler: Name,
-    /// Those of `inference/lifecycle`.
+    /// The parameters of `inference/lifecycle`.
     pub params: Arc<Object>,
 }
 
@@ -129,7 +129,7 @@ impl Entry for Lifecycle {
 
     async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<()> {
         let mut params = Members::of(&self.params);
-        // It must carry no content (MCPL §10.5), even if the agent put some in.
+        // The event must carry no content (MCPL §10.5), even if the agent put some in.
         let mut kept = vec![
             "inferenceId",
             "conversationId",

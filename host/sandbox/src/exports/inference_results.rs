@@ -23,15 +23,13 @@ impl Entry for InferenceResult {
     type Output = ();
 
     async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<()> {
-        let (
-            results,
-            Self {
-                handler,
-                id,
-                payload,
-                part,
-            },
-        ) = (exports.inference_results()?, self);
+        let results = exports.inference_results()?;
+        let Self {
+            handler,
+            id,
+            payload,
+            part,
+        } = self;
         match part {
             InferencePart::Chunk(delta) => {
                 results.call_chunk(store, handler, id, payload, delta).await
@@ -59,14 +57,12 @@ fn completion(result: &Object) -> Completion {
     let is_all_text = content
         .iter()
         .all(|block| matches!(block, Content::Text(_)));
-    let text = content.into_iter().filter_map(|block| {
+    let mut text = String::new();
+    for block in content {
         if let Content::Text(block) = block {
-            Some(block.text)
-        } else {
-            None
+            text += &block.text;
         }
-    });
-    let text = text.collect();
+    }
     // The record has room only for text, so content with other blocks also stays whole in `extra`.
     let mut result = if is_all_text {
         rest

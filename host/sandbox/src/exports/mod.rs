@@ -32,8 +32,8 @@ pub trait Entry: Send + Sync + 'static {
     /// Whether the agent's own inference causes it, so that asking for more could loop.
     const IS_HOOK: bool = false;
 
-    /// Some for a guest that stays to serve many requests, and so has no `wall-time`. Setting it
-    /// renews `cpu-time`.
+    /// Returns a flag for a guest that stays to serve many requests, and so has no `wall-time`.
+    /// Setting the flag renews `cpu-time`.
     fn renewal(&self) -> Option<&std::sync::atomic::AtomicBool> {
         None
     }

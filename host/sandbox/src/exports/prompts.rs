@@ -6,7 +6,7 @@ use wasmtime::Store;
 use super::{Entered, Entry, Exports, value};
 use crate::{bindings::prompts::Role, guest::Guest, members::assemble_checked};
 
-/// Its output is the result of `prompts/get`.
+/// Renders a prompt. The output is the result of `prompts/get`.
 pub struct GetPrompt {
     pub name: Name,
     pub arguments: Vec<(String, String)>,

@@ -13,7 +13,7 @@ use crate::{
     members::assemble_checked,
 };
 
-/// Its output is the result of `resources/read`.
+/// Reads a resource. The output is the result of `resources/read`.
 pub struct ReadResource {
     pub name: Name,
     pub uri: String,
@@ -31,23 +31,22 @@ impl Entry for ReadResource {
                 .call_read(store, &self.name, &self.uri, &self.variables)
                 .await?
         );
-        let contents = |Contents {
-                            uri,
-                            mime_type,
-                            body,
-                            extra,
-                        }: Contents| {
+        let contents = |contents: Contents| {
+            let Contents {
+                uri,
+                mime_type,
+                body,
+                extra,
+            } = contents;
             let (text, blob) = match body {
                 Body::Text(text) => (Some(text), None),
                 Body::Binary(bytes) => (None, Some(STANDARD.encode(bytes))),
             };
-            uri.as_deref()
-                .map_or(Ok(()), wellformed::uri)
-                .map_err(malformed)?;
-            let (uri, mime_type) = (
-                uri.unwrap_or_else(|| self.uri.clone()),
-                mime_type.or_else(|| self.mime_type.clone()),
-            );
+            if let Some(uri) = &uri {
+                wellformed::uri(uri).map_err(malformed)?;
+            }
+            let uri = uri.unwrap_or_else(|| self.uri.clone());
+            let mime_type = mime_type.or_else(|| self.mime_type.clone());
             assemble_checked(
                 object! { "uri": uri, "mimeType": mime_type, "text": text, "blob": blob },
                 extra,
@@ -66,13 +65,12 @@ impl Entry for ReadResource {
             object! { "contents": contents, "resultType": null },
             read.extra
         ));
-        Ok(wellformed::caching(&result)
-            .map(|()| result)
-            .map_err(malformed))
+        value!(wellformed::caching(&result).map_err(malformed));
+        Ok(Ok(result))
     }
 }
 
-/// Its output is MCP's `Resource`s, and the cursor that follows them.
+/// Lists a page of resources. The output is MCP's `Resource`s, and the cursor that follows them.
 pub struct ListResources {
     pub handler: Name,
     pub cursor: Option<String>,

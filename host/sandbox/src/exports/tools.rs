@@ -37,7 +37,7 @@ impl Entry for Tool {
             .get(&*self.name)
             .cloned()
         {
-            // Boxed, so that other calls do not carry its state.
+            // The future is boxed, so that other calls do not carry its state.
             let result = Box::pin(library::call(
                 &exports.instance,
                 store,

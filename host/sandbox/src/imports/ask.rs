@@ -28,7 +28,7 @@ pub struct Respondent {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Answered {
-    /// The digest of the question. None if the agent gave the answer without being asked.
+    /// The digest of the question. It is `None` if the agent gave the answer without being asked.
     pub question: Option<String>,
     /// The agent's result, or the message of its error.
     pub answer: Result<Object, String>,
@@ -50,22 +50,21 @@ pub struct Wants {
     pub(crate) weight: usize,
     /// Client capabilities that the agent lacks.
     pub capabilities: Object,
-    /// Its error is for the client and not for the model.
+    /// The call's error is for the client and not for the model.
     pub is_escalated: bool,
-    /// It was about to do what cannot be done twice, and must first have the turn.
+    /// The call was about to do what cannot be done twice, and must first have the turn.
     pub turn: bool,
 }
 
 impl Respondent {
     fn supports(&self, kind: Kind) -> bool {
-        let (revision, elicitation) = (
-            self.edge.revision,
-            self.capabilities
-                .get("elicitation")
-                .and_then(Value::as_object),
-        );
+        let revision = self.edge.revision;
+        let elicitation = self
+            .capabilities
+            .get("elicitation")
+            .and_then(Value::as_object);
         match kind {
-            // One that names no mode has forms.
+            // A client that names no mode has forms.
             Kind::Form => {
                 revision >= Revision::V2025_06_18
                     && elicitation.is_some_and(|modes| {
@@ -86,7 +85,7 @@ impl Respondent {
 }
 
 impl Guest {
-    /// The answer if there is one; otherwise notes the question.
+    /// Returns the answer if there is one, and otherwise notes the question.
     fn answer(&mut self, kind: Kind, name: String, params: Object) -> Result<Members, Failure> {
         let (method, capability, detail) = match kind {
             Kind::Form => ("elicitation/create", "elicitation", json!({"form": {}})),
@@ -94,7 +93,7 @@ impl Guest {
             Kind::Sample => ("sampling/createMessage", "sampling", json!({})),
             Kind::Roots => ("roots/list", "roots", json!({})),
         };
-        self.settle_files();
+        self.note_file_changes();
         let call = self.call();
         let respondent = call
             .respondent
@@ -204,11 +203,13 @@ fn check_form(schema: &Value) -> Result<(), Failure> {
         && schema["properties"]
             .as_object()
             .is_some_and(|fields| fields.values().all(is_field));
-    is_flat.then_some(()).ok_or_else(|| {
-        Failure::invalid("A form is an object of strings, numbers, booleans and lists of choices")
-    })
+    if !is_flat {
+        return Err(Failure::invalid(
+            "A form is an object of strings, numbers, booleans and lists of choices",
+        ));
+    }
+    Ok(())
 }
-
 impl ask::Host for Guest {
     fn supports(&mut self, kind: Kind) -> bool {
         self.call()
@@ -281,29 +282,27 @@ impl ask::Host for Guest {
                     "A message to sample from is inline content, from `user` or `assistant`",
                 ));
             }
-            let is_audio = |block: &&mut Block| matches!(block, Block::Other(block) if block["type"] == "audio");
-            for edge in self.edge().iter() {
-                blocks
-                    .iter_mut()
-                    .filter(is_audio)
-                    .for_each(|block| edge.adapt(block));
+            if let Some(edge) = self.edge() {
+                for block in &mut blocks {
+                    if matches!(block, Block::Other(block) if block["type"] == "audio") {
+                        edge.adapt(block);
+                    }
+                }
             }
             let takes_lists = self
                 .edge()
                 .is_some_and(|edge| edge.revision >= Revision::V2025_11_25);
             let rest = assemble_checked(object! { "role": role, "content": null }, extra)?;
-            let contents = match takes_lists && blocks.len() > 1 {
-                true => vec![json!(blocks)],
-                false => blocks.iter().map(|block| json!(block)).collect(),
+            let contents = if takes_lists && blocks.len() > 1 {
+                vec![json!(blocks)]
+            } else {
+                blocks.iter().map(|block| json!(block)).collect()
             };
-            let message = |content| {
-                Value::from_iter(
-                    rest.clone()
-                        .into_iter()
-                        .chain([("content".into(), content)]),
-                )
-            };
-            messages.extend(contents.into_iter().map(message));
+            for content in contents {
+                let mut message = rest.clone();
+                message.insert("content".into(), content);
+                messages.push(Value::Object(message));
+            }
         }
         let uses_tools = wellformed::sampling(&messages).map_err(|mistake| {
             Failure::invalid(format!("In the messages to sample from, {mistake}"))

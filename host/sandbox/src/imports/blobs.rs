@@ -14,7 +14,8 @@ use crate::{
 const DEFAULT_KEEP: Duration = Duration::from_secs(3600);
 const MAX_READ_BYTES: usize = 1 << 20;
 
-/// Empty once finished, and once its call has ended.
+/// A blob that a guest is writing. It holds nothing once it is finished, or once its call has
+/// ended.
 pub struct Writer(Option<Unfinished>);
 
 struct Unfinished {
@@ -24,7 +25,7 @@ struct Unfinished {
 
 pub struct Reader {
     info: blobs::Blob,
-    /// Empty once its call has ended.
+    /// This is `None` once the reader's call has ended.
     open: Option<(BlobReader, Option<Held>)>,
 }
 
@@ -119,7 +120,8 @@ impl blobs::HostWriter for Guest {
     }
 
     fn drop(&mut self, writer: Resource<Writer>) -> wasmtime::Result<()> {
-        Ok(self.table.delete(writer).map(drop)?)
+        self.table.delete(writer)?;
+        Ok(())
     }
 }
 
@@ -137,6 +139,7 @@ impl blobs::HostReader for Guest {
     }
 
     fn drop(&mut self, reader: Resource<Reader>) -> wasmtime::Result<()> {
-        Ok(self.table.delete(reader).map(drop)?)
+        self.table.delete(reader)?;
+        Ok(())
     }
 }

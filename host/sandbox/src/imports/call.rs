@@ -69,7 +69,7 @@ impl call::Host for Guest {
                 "A call with an unanswered question cannot commit",
             ));
         }
-        if call.transaction.has_writes() && !call.has_right_of_way() {
+        if call.transaction.has_writes() && !call.claim_turn() {
             return Err(vivarium_store::Error::Conflict.into());
         }
         call.checkpoint().await?;

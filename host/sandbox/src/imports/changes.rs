@@ -27,8 +27,8 @@ impl Topic<'_> {
             Self::Channels => "channels".into(),
             Self::Offering => "offering".into(),
             Self::ResourceList => "resources".into(),
-            // A fixed number of keys, however many resources come and go. Two that share one cost a
-            // spare notification.
+            // There is a fixed number of keys, however many resources come and go. Two that share
+            // one cost a spare notification.
             Self::Resource(uri) => format!("{:.4}", Digest::of(uri.as_bytes()).to_hex()),
         }
     }
@@ -37,14 +37,14 @@ impl Topic<'_> {
         transaction.get(EDITIONS, &self.key()).await
     }
 
-    /// It reads nothing, so it causes no conflict.
+    /// Marks the topic as changed. This reads nothing, so it causes no conflict.
     pub(crate) fn touch(&self, transaction: &mut Transaction) -> Result<()> {
         transaction.announce();
         transaction.set(EDITIONS, &self.key(), vivarium_store::random_id().into())
     }
 }
 
-/// What the plugin with this digest has put in place of its own description, if anything.
+/// Returns what the plugin with this digest has put in place of its own description, if anything.
 pub async fn replaced_offering(
     transaction: &mut Transaction,
     plugin: Digest,

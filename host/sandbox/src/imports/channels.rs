@@ -16,7 +16,7 @@ use crate::{
     members::{assemble, optional},
 };
 
-/// Each channel, by its id.
+/// This bucket holds each channel under its id.
 const BUCKET: &str = "vivarium/channels";
 const MAX_CHANNELS: usize = 4096;
 const MAX_DESCRIPTOR_BYTES: usize = 4096;
@@ -146,12 +146,12 @@ impl Guest {
         if removed.is_empty() && changed.is_empty() {
             return Ok(());
         }
-        changed.iter().try_for_each(|(id, channel)| {
-            transaction.set(BUCKET, id, json::to_string(channel).into())
-        })?;
-        removed
-            .iter()
-            .try_for_each(|(id, _)| transaction.delete(BUCKET, id))?;
+        for (id, channel) in changed {
+            transaction.set(BUCKET, id, json::to_string(channel).into())?;
+        }
+        for (id, _) in removed {
+            transaction.delete(BUCKET, id)?;
+        }
         Ok(crate::Topic::Channels.touch(transaction)?)
     }
 }
@@ -226,6 +226,7 @@ impl channels::Host for Guest {
             body,
             blobs: content.blobs,
         };
-        Ok(self.call().transaction.push(event).await.map(drop)?)
+        self.call().transaction.push(event).await?;
+        Ok(())
     }
 }

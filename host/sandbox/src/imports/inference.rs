@@ -18,7 +18,8 @@ pub struct InferenceJob {
     pub handler: Name,
     pub chunk_handler: Option<Name>,
     pub payload: String,
-    /// Those of `inference/request`, but for `stream`, which depends on the session's grant.
+    /// The parameters of `inference/request`, but for `stream`, which depends on the session's
+    /// grant.
     pub params: Object,
 }
 
@@ -78,13 +79,10 @@ impl inference::Host for Guest {
             "messages": messages,
             "preferences": (!preferences.is_empty()).then_some(preferences),
         };
-        let (params, chunk_handler) = (
-            assemble(params, request.extra)?,
-            chunk_handler.map(|handler| handler.name),
-        );
+        let params = assemble(params, request.extra)?;
         let body = InferenceJob {
             handler: handler.name.clone(),
-            chunk_handler,
+            chunk_handler: chunk_handler.map(|handler| handler.name),
             payload: request.payload,
             params,
         };

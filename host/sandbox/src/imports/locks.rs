@@ -19,7 +19,7 @@ use crate::{
 const MAX_EDGES: usize = 64;
 const UNLOCKED: c_short = libc::F_UNLCK as c_short;
 
-/// Empty once its call has ended.
+/// A guest's handle on a file's locks. It holds nothing once its call has ended.
 pub struct Handle(Option<Locks>);
 
 struct Locks {
@@ -32,7 +32,7 @@ struct Locks {
 #[derive(Clone, Copy)]
 struct Range {
     start: i64,
-    /// Zero for everything from the start on.
+    /// A length of zero stands for everything from the start on.
     length: i64,
 }
 
@@ -214,6 +214,7 @@ impl locks::HostFile for Guest {
     }
 
     fn drop(&mut self, handle: Resource<Handle>) -> wasmtime::Result<()> {
-        Ok(self.table.delete(handle).map(drop)?)
+        self.table.delete(handle)?;
+        Ok(())
     }
 }

@@ -27,8 +27,8 @@ use vivarium_store::{Due, JobKind, NewJob};
 use crate::{Failure, guest::Guest};
 
 impl Guest {
-    /// A job that will reach this handler on behalf of the call's caller. Its body is stored as
-    /// JSON.
+    /// Makes a job that will reach this handler on behalf of the call's caller. Its body is stored
+    /// as JSON.
     fn job(
         &mut self,
         kind: JobKind,

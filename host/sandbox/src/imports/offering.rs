@@ -19,23 +19,6 @@ pub(crate) fn offering(
     resources: Vec<offering::ResourceEntry>,
     templates: Vec<offering::Template>,
 ) -> Result<Offering, Failure> {
-    let template = |offering::Template {
-                        uri_template,
-                        name,
-                        description,
-                        feature_set,
-                        mime_type,
-                        extra,
-                    }| {
-        resource(offering::ResourceEntry {
-            uri: uri_template,
-            name,
-            description,
-            feature_set,
-            mime_type,
-            extra,
-        })
-    };
     Ok(Offering {
         tools: tools.into_iter().map(tool).collect::<Result<_, _>>()?,
         prompts: prompts.into_iter().map(prompt).collect::<Result<_, _>>()?,
@@ -47,6 +30,28 @@ pub(crate) fn offering(
             .into_iter()
             .map(template)
             .collect::<Result<_, _>>()?,
+    })
+}
+
+fn template(template: offering::Template) -> Result<Resource, Failure> {
+    resource(offering::ResourceEntry {
+        uri: template.uri_template,
+        name: template.name,
+        description: template.description,
+        feature_set: template.feature_set,
+        mime_type: template.mime_type,
+        extra: template.extra,
+    })
+}
+
+fn argument(argument: offering::PromptArgument) -> Result<PromptArgument, Failure> {
+    Ok(PromptArgument {
+        name: argument.name,
+        required: argument.required,
+        rest: assemble(
+            object! { "description": argument.description },
+            argument.extra,
+        )?,
     })
 }
 
@@ -64,18 +69,6 @@ fn tool(tool: offering::Tool) -> Result<Tool, Failure> {
 }
 
 fn prompt(prompt: offering::Prompt) -> Result<Prompt, Failure> {
-    let argument = |offering::PromptArgument {
-                        name,
-                        description,
-                        required,
-                        extra,
-                    }| {
-        Ok::<_, Failure>(PromptArgument {
-            name,
-            required,
-            rest: assemble(object! { "description": description }, extra)?,
-        })
-    };
     Ok(Prompt {
         name: name(prompt.name)?,
         description: prompt.description,
@@ -100,7 +93,7 @@ fn resource(resource: offering::ResourceEntry) -> Result<Resource, Failure> {
     })
 }
 
-/// A resource from `resources.list`, as MCP lists it.
+/// Returns a resource from `resources.list`, as MCP lists it.
 pub(crate) fn listing(entry: offering::ResourceEntry) -> Result<Object, Failure> {
     wellformed::uri(&entry.uri).map_err(content::malformed)?;
     assemble_checked(

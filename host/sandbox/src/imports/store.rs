@@ -35,12 +35,9 @@ impl store::Host for Guest {
 }
 
 fn own(bucket: &str) -> Result<&str, Failure> {
-    let reserved = || {
-        Failure::invalid(format!(
-            "Buckets that start with `{HOST_BUCKETS}` are the host's"
-        ))
-    };
-    Some(bucket)
-        .filter(|bucket| !bucket.starts_with(HOST_BUCKETS))
-        .ok_or_else(reserved)
+    if bucket.starts_with(HOST_BUCKETS) {
+        let message = format!("Buckets that start with `{HOST_BUCKETS}` are the host's");
+        return Err(Failure::invalid(message));
+    }
+    Ok(bucket)
 }

@@ -32,7 +32,7 @@ enum Repeat {
 }
 
 impl TimerJob {
-    /// The firing after the one that was due at `due`. Those that were missed are skipped.
+    /// Returns the firing after the one that was due at `due`. Those that were missed are skipped.
     pub fn next(&self, due: Millis, now: Millis) -> Result<Option<Due>, Failure> {
         self.repeat
             .as_ref()

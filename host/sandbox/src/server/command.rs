@@ -14,7 +14,7 @@ use super::{
     pipes::{Stdin, Stdout},
 };
 use crate::{
-    Entry, Fault, Stop,
+    Entry, Fault,
     exports::{Entered, Exports},
     guest::Guest,
 };
@@ -23,7 +23,7 @@ const QUEUED_CHUNKS: usize = 16;
 
 struct Run {
     stdin: Stdin,
-    /// Moved into the instance, so that output ends when that does.
+    /// This is moved into the instance, so that output ends when that does.
     stdout: Mutex<Option<Stdout>>,
     took_request: Arc<AtomicBool>,
 }
@@ -42,7 +42,7 @@ impl Entry for Run {
             .wasi_cli_run()
             .call_run(store)
             .await?;
-        // However it ends, its last words are the explanation.
+        // A server should not end, so any exit is a trap, which quotes its standard error.
         Err(I32Exit(status.is_err().into()).into())
     }
 }
@@ -54,8 +54,8 @@ impl ServerContext {
             Ok(instance) => instance,
             Err(fault) => return fault,
         };
-        let (took_request, (stdout, chunks)) =
-            (Arc::<AtomicBool>::default(), mpsc::channel(QUEUED_CHUNKS));
+        let took_request = Arc::<AtomicBool>::default();
+        let (stdout, chunks) = mpsc::channel(QUEUED_CHUNKS);
         let stdin = Stdin::new(input, took_request.clone());
         let entry = Run {
             stdin: stdin.clone(),
@@ -70,15 +70,18 @@ impl ServerContext {
             stdin.close();
             std::future::pending().await
         };
-        tokio::select! {
-            (finished, read) = running => read.err().map(Fault::from).or(finished.outcome.err()),
+        let (finished, read) = tokio::select! {
+            ended = running => ended,
             never = closing => never,
+        };
+        match (read, finished.outcome) {
+            (Err(reached), _) => reached.into(),
+            (Ok(()), Err(fault)) => fault,
         }
-        .unwrap_or(Stop::Cancelled.into())
     }
-
     async fn read_lines(&self, mut chunks: mpsc::Receiver<Bytes>) -> Result<(), LimitReached> {
-        let (mut line, mut held) = (Vec::new(), self.context.account.hold());
+        let mut line = Vec::new();
+        let mut held = self.context.account.hold();
         while let Some(chunk) = chunks.recv().await {
             for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
                 let last = piece.strip_suffix(b"\n");
@@ -91,13 +94,13 @@ impl ServerContext {
                 };
                 line.extend_from_slice(piece);
                 if last.is_some() {
-                    self.say_text(into_text(std::mem::take(&mut line)), &mut held, None)
+                    self.emit_message(into_text(std::mem::take(&mut line)), &mut held, None)
                         .await;
                 }
             }
         }
         if !line.is_empty() {
-            self.say_text(into_text(line), &mut held, None).await;
+            self.emit_message(into_text(line), &mut held, None).await;
         }
         Ok(())
     }

@@ -68,9 +68,10 @@ impl Entry for Handle {
     }
 }
 
-struct Site {
+struct HttpServer {
     server: ServerContext,
-    /// The place that the server was started with, and the instance that holds its session.
+    /// Locking this gives the right to run the server's first instance. It keeps the instance that
+    /// holds a session.
     own: tokio::sync::Mutex<Option<Box<Instance>>>,
     session: OnceLock<HeaderValue>,
     /// Servers answer at `/mcp` or at `/`. The first request finds out which.
@@ -82,65 +83,68 @@ impl ServerContext {
     /// Serves until it is stopped or the server loses its session, and its I/O has ended. Returns
     /// why.
     pub async fn run_http(self, mut input: mpsc::Receiver<Line>) -> Fault {
-        let (own, session, is_at_root, has_lost_session) = Default::default();
-        let site = Site {
+        let http = HttpServer {
             server: self,
-            own,
-            session,
-            is_at_root,
-            has_lost_session,
+            own: tokio::sync::Mutex::default(),
+            session: OnceLock::new(),
+            is_at_root: OnceLock::new(),
+            has_lost_session: AtomicBool::new(false),
         };
-        let (stop, mut fault) = (site.server.stop.child_token(), Stop::Cancelled.into());
-        let (mut posts, mut requests) = (
-            FuturesUnordered::new(),
-            HashMap::<u64, CancellationToken>::new(),
-        );
+        let stop = http.server.stop.child_token();
+        let mut fault = Fault::from(Stop::Cancelled);
+        let mut posts = FuturesUnordered::new();
+        let mut requests = HashMap::<u64, CancellationToken>::new();
         // What follows a notification waits for it, as it would on a pipe.
         let mut notifications = 0;
-        while !site.has_lost_session.load(Relaxed) {
+        while !http.has_lost_session.load(Relaxed) {
             tokio::select! {
-                Some(line) = input.recv(), if notifications == 0 && posts.len() < MAX_POSTS => {
-                    let stop = stop.child_token();
-                    match line.purpose {
-                        Purpose::Request(id) => drop(requests.insert(id, stop.clone())),
-                        Purpose::Cancellation(id) if site.session.get().is_none() => {
-                            requests.get(&id).into_iter().for_each(CancellationToken::cancel);
-                            continue;
+                            Some(line) = input.recv(), if notifications == 0 && posts.len() < MAX_POSTS => {
+                                let stop = stop.child_token();
+                                match line.purpose {
+                                    Purpose::Request(id) => {
+                                        requests.insert(id, stop.clone());
+                                    }
+                                    Purpose::Cancellation(id) if http.session.get().is_none() => {
+                                        if let Some(request) = requests.get(&id) {
+                                            request.cancel();
+                                        }
+                                        continue;
+                                    }
+                                    _ => notifications += 1,
+                                }
+                                posts.push(http.post(line, stop));
+                            }
+                            Some((purpose, outcome)) = posts.next() => {
+                                if let Purpose::Request(id) = purpose {
+                                    requests.remove(&id);
+                                } else {
+                                    notifications -= 1;
+                                }
+            fault = outcome.unwrap_or(fault);
+                            }
+                            () = http.server.closing.cancelled() => break,
+                            () = stop.cancelled() => break,
                         }
-                        _ => notifications += 1,
-                    }
-                    posts.push(site.post(line, stop));
-                }
-                Some((purpose, outcome)) = posts.next() => {
-                    match purpose {
-                        Purpose::Request(id) => drop(requests.remove(&id)),
-                        _ => notifications -= 1,
-                    }
-                    fault = outcome.unwrap_or(fault);
-                }
-                () = site.server.closing.cancelled() => break,
-                () = stop.cancelled() => break,
-            }
         }
         stop.cancel();
         while posts.next().await.is_some() {}
-        if site.session.get().is_some() && site.server.closing.is_cancelled() {
-            let held = site.server.context.account.hold();
-            let farewell = Line {
+        if http.session.get().is_some() && http.server.closing.is_cancelled() {
+            let held = http.server.context.account.hold();
+            let empty = Line {
                 text: String::new(),
                 purpose: Purpose::Other,
                 headers: Vec::new(),
                 held,
             };
-            site.exchange(Method::DELETE, &farewell, &site.server.stop)
-                .await
-                .ok();
+            let _ = http
+                .exchange(Method::DELETE, &empty, &http.server.stop)
+                .await;
         }
         fault
     }
 }
 
-impl Site {
+impl HttpServer {
     /// Returns the fault if it cost the server its session.
     async fn post(&self, line: Line, stop: CancellationToken) -> (Purpose, Option<Fault>) {
         let mut outcome = self.exchange(Method::POST, &line, &stop).await;
@@ -174,9 +178,10 @@ impl Site {
             .err()
             .filter(|fault| self.session.get().is_some() && !is_harmless(fault));
         self.has_lost_session.fetch_or(loss.is_some(), Relaxed);
-        // Otherwise the end of the server fails it, once a retry would find a new one.
+        // After a loss it is the end of the server that fails the request, by when a retry would
+        // find a new one.
         if loss.is_none() {
-            self.server.say(ServerOutput::Ended(id, why)).await;
+            self.server.emit(ServerOutput::Ended(id, why)).await;
         }
         (line.purpose, loss)
     }
@@ -192,11 +197,11 @@ impl Site {
         // it.
         let takes_turns =
             self.session.get().is_some() && matches!(line.purpose, Purpose::Request(_));
-        let (mut own, _place) = tokio::select! {
+        let (mut own, _permit) = tokio::select! {
             biased;
             () = stop.cancelled() => return Err(Stop::Cancelled.into()),
             own = self.own.lock() => (Some(own), None),
-            place = server.extra_instances.acquire(), if !takes_turns => (None, place.ok()),
+            permit = server.extra_instances.acquire(), if !takes_turns => (None, permit.ok()),
         };
         let instance = own
             .as_mut()
@@ -204,24 +209,26 @@ impl Site {
             .map_or_else(|| server.instance(), Ok)?;
         let (head, response) = oneshot::channel();
         let entry = Handle(Mutex::new(Some((
-            self.request(method, line).map_err(refusal)?,
+            self.request(method, line).map_err(handler_failed)?,
             head,
         ))));
-        let (limits, abort) = (server.permit.limits(), stop.child_token());
+        let limits = server.permit.limits();
+        let abort = stop.child_token();
         let reading = async {
             let read = abort.run_until_cancelled(self.read(response, line.purpose));
-            let read = tokio::time::timeout(limits.time(Limit::WallTime), read).await;
-            let read = read
-                .map_err(|_| limits.reached(Limit::WallTime).into())
-                .and_then(|read| read.unwrap_or(Ok(())));
-            read.inspect_err(|fault| {
-                matches!(fault, Fault::Limit(_))
-                    .then(|| abort.cancel())
-                    .unwrap_or_default()
-            })
+            let read = match tokio::time::timeout(limits.time(Limit::WallTime), read).await {
+                Ok(read) => read.unwrap_or(Ok(())),
+                Err(_) => Err(limits.reached(Limit::WallTime).into()),
+            };
+            if matches!(read, Err(Fault::Limit(_))) {
+                abort.cancel();
+            }
+            read
         };
         let (finished, read) = tokio::join!(server.enter(instance, entry, abort.clone()), reading);
-        if let Some(own) = own.as_mut().filter(|_| self.session.get().is_some()) {
+        if let Some(own) = &mut own
+            && self.session.get().is_some()
+        {
             **own = finished.instance;
         }
         if matches!(read, Err(Fault::Limit(_))) {
@@ -242,14 +249,12 @@ impl Site {
             .header(header::CONTENT_TYPE, "application/json")
             .header(header::CONTENT_LENGTH, line.text.len())
             .header(header::ACCEPT, "application/json, text/event-stream");
-        request = self
-            .session
-            .get()
-            .into_iter()
-            .fold(request, |request, id| request.header(SESSION_ID, id));
-        request = line.headers.iter().fold(request, |request, (name, value)| {
-            request.header(*name, value)
-        });
+        if let Some(id) = self.session.get() {
+            request = request.header(SESSION_ID, id);
+        }
+        for (name, value) in &line.headers {
+            request = request.header(*name, value);
+        }
         request.body(full_body(line.text.clone().into()))
     }
 
@@ -261,13 +266,12 @@ impl Site {
         };
         let (parts, body) = response
             .await
-            .map_err(|_| refusal("no response"))?
-            .map_err(refusal)?
+            .map_err(|_| handler_failed("no response"))?
+            .map_err(handler_failed)?
             .into_parts();
-        parts
-            .headers
-            .get(SESSION_ID)
-            .map(|id| self.session.set(id.clone()));
+        if let Some(id) = parts.headers.get(SESSION_ID) {
+            let _ = self.session.set(id.clone());
+        }
         let kind = parts
             .headers
             .get(header::CONTENT_TYPE)
@@ -276,40 +280,38 @@ impl Site {
         if kind.starts_with(b"text/event-stream") {
             return self.read_events(body, during).await;
         }
-        let (mut chunks, mut whole, mut held) = (
-            body.into_data_stream(),
-            Vec::new(),
-            self.server.context.account.hold(),
-        );
+        let mut chunks = body.into_data_stream();
+        let mut whole = Vec::new();
+        let mut held = self.server.context.account.hold();
         while let Some(chunk) = chunks.next().await {
-            let chunk = chunk.map_err(refusal)?;
+            let chunk = chunk.map_err(handler_failed)?;
             self.server
                 .make_room(&mut held, whole.len() + chunk.len())
                 .await?;
             whole.extend_from_slice(&chunk);
         }
         let text = into_text(whole);
-        let said = format!("The server answered {}: {:.300}", parts.status, text.trim());
+        let message = format!("The server answered {}: {:.300}", parts.status, text.trim());
         if parts.status.is_success()
             || kind.starts_with(b"application/json") && parts.status != StatusCode::NOT_FOUND
         {
-            self.server.say_text(text, &mut held, during).await;
+            self.server.emit_message(text, &mut held, during).await;
         }
         match parts.status {
-            StatusCode::NOT_FOUND => Err(Failure::new(ErrorKind::NotFound, said).into()),
+            StatusCode::NOT_FOUND => Err(Failure::new(ErrorKind::NotFound, message).into()),
             status if status.is_success() => Ok(()),
-            _ => Err(Failure::new(ErrorKind::Other, said).into()),
+            _ => Err(Failure::new(ErrorKind::Other, message).into()),
         }
     }
 
     async fn read_events(&self, body: WasiBody, during: Option<u64>) -> Result<(), Fault> {
         // The bytes that the parser has been given since its last event, with their part of the
         // tenant's `memory`.
-        let unsaid = &tokio::sync::Mutex::new((0, self.server.context.account.hold()));
+        let pending = &tokio::sync::Mutex::new((0, self.server.context.account.hold()));
         let reached = &OnceLock::new();
         let chunks = stream::unfold(body.into_data_stream(), move |mut chunks| async move {
             let chunk = chunks.next().await?.ok()?;
-            let (bytes, held) = &mut *unsaid.lock().await;
+            let (bytes, held) = &mut *pending.lock().await;
             *bytes += chunk.len();
             self.server
                 .make_room(held, *bytes)
@@ -320,23 +322,24 @@ impl Site {
         });
         let mut events = std::pin::pin!(SseByteStream::new(chunks.boxed()));
         while let Some(event) = events.next().await {
-            let (bytes, held) = &mut *unsaid.lock().await;
+            let (bytes, held) = &mut *pending.lock().await;
             *bytes = 0;
             self.server
-                .say_text(
-                    event.map_err(refusal)?.data.unwrap_or_default(),
+                .emit_message(
+                    event.map_err(handler_failed)?.data.unwrap_or_default(),
                     held,
                     during,
                 )
                 .await;
         }
-        reached
-            .get()
-            .map_or(Ok(()), |reached| Err((*reached).into()))
+        match reached.get() {
+            Some(reached) => Err((*reached).into()),
+            None => Ok(()),
+        }
     }
 }
 
-fn refusal(cause: impl std::fmt::Display) -> Fault {
+fn handler_failed(cause: impl std::fmt::Display) -> Fault {
     Failure::new(
         ErrorKind::Other,
         format!("The server's handler failed: {cause}"),

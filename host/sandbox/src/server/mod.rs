@@ -22,9 +22,9 @@ use crate::{
 pub struct Line {
     pub text: String,
     pub purpose: Purpose,
-    /// What MCP over HTTP repeats of it.
+    /// The headers in which MCP over HTTP repeats parts of the message.
     pub headers: Vec<(&'static str, String)>,
-    /// Counts it towards the tenant's `memory` until the server has read it.
+    /// Counts the message towards the tenant's `memory` until the server has read it.
     pub held: Held,
 }
 
@@ -41,13 +41,14 @@ pub enum Purpose {
     Other,
 }
 
+/// What a server's transport gives the host.
 pub enum ServerOutput {
     Message {
         /// The text is unchecked, but within `result-size`.
         text: String,
-        /// The request on whose HTTP response it came. A pipe does not say.
+        /// The request on whose HTTP response it came. On a pipe that is not known.
         during: Option<u64>,
-        /// Counts it towards the tenant's `memory`.
+        /// Counts the message towards the tenant's `memory`.
         held: Held,
     },
     /// No answer to this request can follow. If none has come, this is why.
@@ -61,20 +62,20 @@ pub struct ServerContext {
     pub permit: Arc<Permit>,
     pub scope: Scope,
     pub agent: Arc<SubscriberId>,
-    /// Collects what the host refuses it.
+    /// Collects what the host refuses the server.
     pub refusals: Refusals,
-    /// For instances beyond its first.
+    /// Has a permit for each instance that the server may run beyond its first.
     pub extra_instances: Arc<Semaphore>,
     pub output: mpsc::Sender<ServerOutput>,
-    /// Cancelled when it should finish, as at the end of its input.
+    /// This is cancelled when the server should finish, as at the end of its input.
     pub closing: CancellationToken,
     pub stop: CancellationToken,
 }
 
 impl ServerContext {
     fn instance(&self) -> Result<Box<Instance>, Fault> {
-        // Those check a permit that would not follow the grant, and commit behind the session's
-        // back.
+        // The host's own imports check a permit that would not follow the grant, and commit behind
+        // the session's back.
         let component = self.program.pre.component().component_type();
         let mut imports = component
             .imports(self.program.pre.engine())
@@ -120,14 +121,17 @@ impl ServerContext {
     }
 
     /// Passes on a whole message, which from here on counts by itself.
-    async fn say_text(&self, text: String, held: &mut Held, during: Option<u64>) {
+    async fn emit_message(&self, text: String, held: &mut Held, during: Option<u64>) {
         held.shrink_to(0);
         let held = self.context.account.owe(text.len());
-        self.say(ServerOutput::Message { text, during, held }).await;
+        self.emit(ServerOutput::Message { text, during, held })
+            .await;
     }
 
-    async fn say(&self, said: ServerOutput) {
-        self.stop.run_until_cancelled(self.output.send(said)).await;
+    async fn emit(&self, output: ServerOutput) {
+        self.stop
+            .run_until_cancelled(self.output.send(output))
+            .await;
     }
 }
 

@@ -52,7 +52,7 @@ impl Stdin {
 }
 
 impl Unread {
-    /// False at the end of input.
+    /// Waits for unread bytes. Returns false at the end of input.
     fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         if self.rest.is_empty() {
             let Some(mut line) = ready!(self.lines.poll_recv(cx)) else {
@@ -137,7 +137,7 @@ impl OutputStream for Stdout {
 #[wasmtime_wasi::async_trait]
 impl Pollable for Stdout {
     async fn ready(&mut self) {
-        self.0.reserve().await.ok();
+        let _ = self.0.reserve().await;
     }
 }
 
@@ -152,7 +152,7 @@ impl StdoutStream for Stdout {
         Box::new(self.clone())
     }
 
-    /// As for [`Stdin`].
+    /// Only WASI 0.3 asks for this, and it is not linked.
     fn async_stream(&self) -> Box<dyn tokio::io::AsyncWrite + Send + Sync> {
         Box::new(tokio::io::sink())
     }

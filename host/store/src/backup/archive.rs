@@ -13,7 +13,7 @@ use crate::sqlite::FILE;
 use crate::store::{BLOBS, create_private_dir};
 use crate::{Error, Result, blobs};
 
-/// The first entry. Its content names the format.
+/// The name of an archive's first entry, whose content names the format.
 const LABEL: &str = "VIVARIUM-BACKUP";
 const FORMAT: &[u8] = b"1\n";
 /// The last entry, so that an archive which has it is whole.
@@ -112,11 +112,13 @@ pub(super) fn unpack(path: &Path, dir: &Path) -> Result<()> {
                 .take(sums.len() as u64 + 1)
                 .read_to_end(&mut listed)
                 .map_err(|_| cut())?;
-            return match listed == sums.as_bytes() {
-                true => Ok(()),
-                false if sums.as_bytes().starts_with(&listed) => Err(cut()),
-                false => Err(damaged("its content does not match its checksums")),
-            };
+            if listed == sums.as_bytes() {
+                return Ok(());
+            }
+            if sums.as_bytes().starts_with(&listed) {
+                return Err(cut());
+            }
+            return Err(damaged("its content does not match its checksums"));
         }
         let is_blob = name
             .split_once('/')

@@ -54,10 +54,9 @@ impl Store {
     async fn settle(&self) -> Result<()> {
         self.close().await;
         let dir = self.0.database.host.dir().map(PathBuf::from);
-        blocking(move || {
-            dir.map_or(Ok(()), |dir| {
-                crate::sqlite::Connection::open(&dir)?.empty_log()
-            })
+        blocking(move || match dir {
+            Some(dir) => crate::sqlite::Connection::open(&dir)?.empty_log(),
+            None => Ok(()),
         })
         .await
     }
@@ -82,7 +81,8 @@ impl Unpacked {
             let target = Store::connect(target).await?;
             let copied = self.store.copy_to(&target).await;
             target.close().await;
-            return copied.map(drop);
+            copied?;
+            return Ok(());
         }
         self.store.settle().await?;
         sync_dir(&self.stage.path().join(BLOBS))?;

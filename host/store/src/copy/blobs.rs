@@ -23,8 +23,8 @@ pub(super) struct Copier<'a> {
 }
 
 impl Copier<'_> {
-    /// None if the source has since deleted one, so that this snapshot cannot be had whole. It
-    /// blocks.
+    /// Copies a snapshot's blobs. Returns `None` if the source has since deleted one, so that this
+    /// snapshot cannot be had whole. This blocks.
     pub fn copy_all(&mut self, snapshot: &Db) -> Result<Option<Copied>> {
         let (mut copied, mut is_whole, mut after) = (Copied::default(), true, String::new());
         let mut unwanted = self.done.clone();
@@ -40,7 +40,9 @@ impl Copier<'_> {
                 .buffered(AT_ONCE);
             while let Some(copy) = self.runtime.block_on(copies.next()) {
                 match copy? {
-                    Some(id) => drop(self.done.insert(id)),
+                    Some(id) => {
+                        self.done.insert(id);
+                    }
                     None => is_whole = false,
                 }
             }

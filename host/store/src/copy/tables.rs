@@ -30,9 +30,9 @@ impl Table {
     /// The tables that both databases have, each after those that it refers to.
     pub fn all() -> Result<Vec<Self>> {
         let model = rusqlite::Connection::open_in_memory()?;
-        MIGRATIONS
-            .iter()
-            .try_for_each(|migration| model.execute_batch(migration.both))?;
+        for migration in MIGRATIONS {
+            model.execute_batch(migration.both)?;
+        }
         let sql =
             "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite_%' AND name NOT IN (?, ?)
                    ORDER BY rowid";
@@ -156,9 +156,11 @@ pub(super) fn copy(tables: &[Table], from: &Db, to: &Batch) -> Result<u64> {
             (),
         )?,
         // Otherwise the first queries would be planned for empty tables.
-        Link::Postgres(_) => tables
-            .iter()
-            .try_for_each(|table| to.send(&format!("ANALYZE {}", table.name), ()))?,
+        Link::Postgres(_) => {
+            for table in tables.iter() {
+                to.send(&format!("ANALYZE {}", table.name), ())?;
+            }
+        }
     }
     Ok(rows)
 }

@@ -31,7 +31,8 @@ impl Db {
         })
     }
 
-    /// False if it has failed, was closed by the server or was left in a transaction.
+    /// Returns false if the connection has failed, was closed by the server or was left in a
+    /// transaction.
     pub fn is_reusable(&self) -> bool {
         match &self.link {
             Link::Sqlite(connection) => !connection.in_transaction(),
@@ -82,7 +83,10 @@ impl Db {
     /// reports its error.
     pub fn send(&self, sql: &str, params: impl Params) -> Result<()> {
         match &self.link {
-            Link::Sqlite(connection) => connection.run(sql, params.values().as_ref()).map(drop),
+            Link::Sqlite(connection) => {
+                connection.run(sql, params.values().as_ref())?;
+                Ok(())
+            }
             Link::Postgres(session) => session.borrow_mut().send(sql, params.values().as_ref()),
         }
     }

@@ -27,12 +27,12 @@ pub(crate) use values::{Param, Params, Row, Value};
 pub(crate) use writer::Batch;
 
 use crate::allowance::Allowances;
-use crate::audit_writers::Enrolment;
+use crate::audit_writers::AuditCoverage;
 use crate::changes::Scopes;
 use crate::clock::Clock;
 use crate::disk::{Disk, ReserveFile};
 use crate::scope::ScopeId;
-use crate::sqlite::lifeline::Lifeline;
+use crate::sqlite::lifeline::LivenessLock;
 use crate::{Error, Result, postgres, random_id};
 
 pub(crate) enum Backend {
@@ -50,7 +50,7 @@ pub(crate) struct Host {
     pub beating: AtomicBool,
     pub disk: Disk,
     pub allowances: Allowances,
-    pub enrolment: Enrolment,
+    pub enrolment: AuditCoverage,
 }
 
 impl Host {
@@ -78,10 +78,10 @@ pub(crate) struct Database {
     pub host: Arc<Host>,
     readers: Readers,
     queue: Arc<Queue>,
-    /// With PostgreSQL a queue of its own, so that writes which wait for locks cannot cost this
-    /// host its leases.
+    /// With PostgreSQL, heartbeats have a queue of their own, so that writes which wait for locks
+    /// cannot cost this host its leases.
     beats: Arc<Queue>,
-    lifeline: Mutex<Option<Lifeline>>,
+    lifeline: Mutex<Option<LivenessLock>>,
 }
 
 impl Database {
@@ -109,7 +109,7 @@ impl Database {
                 });
                 queue = Queue::new(&host, 1, crate::sqlite::MAX_BATCH);
                 beats = queue.clone();
-                lifeline = Lifeline::hold(dir, &host.id);
+                lifeline = LivenessLock::hold(dir, &host.id);
             }
             Backend::Postgres(server) => {
                 postgres::start(&host)?;
@@ -139,7 +139,8 @@ impl Database {
         self.readers.read(read).await
     }
 
-    /// With PostgreSQL, not for a thread that serves connections.
+    /// With PostgreSQL this waits for the network, so a thread that serves connections must not
+    /// call it.
     pub fn read_blocking<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Db) -> Result<T> + Send + 'static,

@@ -20,7 +20,7 @@ const SHORTLY: Duration = Duration::from_millis(2);
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Urgency {
     Now,
-    /// With the next write, so as to share its sync, or else after [`SHORTLY`].
+    /// The write goes with the next write, so as to share its sync, or else after [`SHORTLY`].
     Shortly,
 }
 
@@ -30,7 +30,7 @@ pub(super) type Request = Box<dyn FnOnce(Result<&Batch>) -> Reply + Send>;
 pub(super) type Note = Box<dyn Fn(&Batch) -> Result<()> + Send>;
 
 pub(super) enum Task {
-    /// With the time when it was queued.
+    /// A write that someone waits for, with the time when it was queued.
     Request(Instant, Request),
     Note(Note),
 }
@@ -50,7 +50,8 @@ struct State {
     /// A lane is here while it is ready, resting or being written.
     lanes: HashMap<Lane, Waiting>,
     ready: VecDeque<Lane>,
-    /// In order of time. One that its lane no longer has counts for nothing.
+    /// When lanes are due, in order of time. An alarm that its lane no longer has counts for
+    /// nothing.
     alarms: VecDeque<(Instant, Lane)>,
     tasks: usize,
     threads: usize,
@@ -175,7 +176,9 @@ impl Queue {
             }
             state.idle += 1;
             match state.alarms.front() {
-                Some(&(at, _)) => drop(self.filled.wait_until(&mut state, at)),
+                Some(&(at, _)) => {
+                    self.filled.wait_until(&mut state, at);
+                }
                 None => self.filled.wait(&mut state),
             }
             state.idle -= 1;

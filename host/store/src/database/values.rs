@@ -98,7 +98,7 @@ impl Row<'_> {
     }
 }
 
-/// For a tuple and each shorter one.
+/// Writes the implementations for a tuple and each shorter one.
 macro_rules! tuples {
     ([$($done:tt)*]) => {};
     ([$($done:tt)*] $type:ident $index:tt $($rest:tt)*) => {

@@ -60,7 +60,10 @@ impl Batch {
 
     /// Fails rather than let a write overtake a note that was queued before it.
     pub fn require_order(&self) -> Result<()> {
-        self.behind.clone().map_or(Ok(()), Err)
+        match &self.behind {
+            Some(error) => Err(error.clone()),
+            None => Ok(()),
+        }
     }
 
     /// Applies `write` whole or not at all.
@@ -92,7 +95,9 @@ impl Batch {
 
     /// Applies `write` with no savepoint, so that its failure is that of the whole transaction.
     pub fn irrevocably<T>(&self, write: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.aborted.borrow().clone().map_or(Ok(()), Err)?;
+        if let Some(error) = &*self.aborted.borrow() {
+            return Err(error.clone());
+        }
         write().inspect_err(|error| *self.aborted.borrow_mut() = Some(error.clone()))
     }
 

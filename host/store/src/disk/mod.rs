@@ -29,7 +29,7 @@ const PROBE_PAUSE: Duration = Duration::from_secs(1);
 /// What one host knows about the room that its database has.
 #[derive(Default)]
 pub(crate) struct Disk {
-    /// Set if the host keeps a reserve beside SQLite.
+    /// This is set if the host keeps a reserve beside SQLite.
     file: OnceLock<ReserveFile>,
     /// When the database last refused a write for want of room that the file system's figures would
     /// not show.

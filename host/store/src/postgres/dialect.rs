@@ -30,7 +30,7 @@ const TYPES: [(&str, &str); 8] = [
     (" STRICT", ""),
 ];
 
-/// SQLite has these.
+/// Defines the functions that SQLite has and PostgreSQL lacks.
 pub(super) const FUNCTIONS: &str = "
     CREATE OR REPLACE FUNCTION min(BIGINT, BIGINT) RETURNS BIGINT LANGUAGE sql IMMUTABLE AS 'SELECT least($1, $2)';
     CREATE OR REPLACE FUNCTION max(BIGINT, BIGINT) RETURNS BIGINT LANGUAGE sql IMMUTABLE AS 'SELECT greatest($1, $2)'";
@@ -98,13 +98,14 @@ pub(super) fn type_of(value: &Value) -> Type {
 }
 
 pub(super) fn bind(value: &Value) -> Bound {
-    let escape = |text: &str| match text.contains(['\0', '\u{1}']) {
-        true => ESCAPES
-            .iter()
-            .fold(text.to_owned(), |text, (plain, stored)| {
-                text.replace(plain, stored)
-            }),
-        false => text.to_owned(),
+    let escape = |text: &str| {
+        let mut text = text.to_owned();
+        if text.contains(['\0', '\u{1}']) {
+            for (plain, stored) in ESCAPES {
+                text = text.replace(plain, stored);
+            }
+        }
+        text
     };
     match *value {
         Value::Integer(number) => Box::new(number),

@@ -57,7 +57,8 @@ pub(super) fn hear(scopes: &Scopes, notice: &str) {
 
 pub(super) fn start(db: Db) -> Result<()> {
     let (host, first) = (db.host.clone(), Listener::new(db)?);
-    spawn("store-hints", move || run(&host, first)).map(drop)
+    spawn("store-hints", move || run(&host, first))?;
+    Ok(())
 }
 
 fn run(host: &Arc<Host>, mut listener: Listener) {

@@ -28,8 +28,8 @@ use crate::{Error, Result};
 pub(crate) const MAX_BATCH: usize = 64;
 pub(crate) const NOW: &str =
     "SELECT CAST(floor(extract(epoch FROM clock_timestamp()) * 1000) AS BIGINT)";
-/// For this long after a failure to connect, work fails at once. Else each waiting task would sit
-/// out a timeout.
+/// For this long after a failure to connect, work fails at once. Otherwise each waiting task would
+/// sit out a timeout.
 const RESPITE: Duration = Duration::from_millis(100);
 
 /// What one host's connections to the server share.

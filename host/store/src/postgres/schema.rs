@@ -6,7 +6,7 @@ use crate::database::{Db, Link, Value};
 use crate::sql::{MIGRATIONS, known_version};
 use crate::{Error, Result};
 
-/// "vivarium" in ASCII.
+/// The key of the advisory lock on the schema, which is "vivarium" in ASCII.
 const LOCK: i64 = 0x7669_7661_7269_756d;
 /// The first with 64-bit transaction ids.
 const OLDEST_SERVER: i64 = 13;

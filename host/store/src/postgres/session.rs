@@ -33,9 +33,9 @@ const SETTINGS: &str = "
     SET idle_in_transaction_session_timeout = '4s'; SET lock_timeout = '10s'; SET statement_timeout = '12s';
     SET tcp_user_timeout = '10s'; SET tcp_keepalives_idle = '30s';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
-/// For a server that does not keep to its own timeouts.
+/// The longest wait for a server that does not keep to its own timeouts.
 const DEADLINE: Duration = Duration::from_secs(15);
-/// For a migration or a copy.
+/// The longest wait for a migration or a copy.
 const LONG_DEADLINE: Duration = Duration::from_secs(3600);
 /// What may wait to be sent.
 const MAX_UNSENT: usize = 1024;
@@ -71,7 +71,7 @@ impl Reply {
     }
 }
 
-/// None if the deadline passed.
+/// The driver's error, or `None` if the deadline passed.
 type Failure = Option<tokio_postgres::Error>;
 
 impl Session {
@@ -181,9 +181,9 @@ impl Session {
         let (mut each, mut replies) = (each.into_iter().peekable(), Vec::new());
         while each.peek().is_some() {
             let earlier = self.unsent.len();
-            each.by_ref()
-                .take(MAX_UNSENT)
-                .try_for_each(|params| self.queue(sql, params.values().as_ref()))?;
+            for params in each.by_ref().take(MAX_UNSENT) {
+                self.queue(sql, params.values().as_ref())?;
+            }
             replies.extend(self.flush()?.into_iter().skip(earlier));
         }
         Ok(replies)
@@ -229,9 +229,9 @@ impl Session {
         let earlier = self.unsent.len();
         let sql = "UPDATE scopes SET changed = changed + 1, changed_by = pg_current_xact_id() WHERE id = ?
                    RETURNING id, changed";
-        changed
-            .iter()
-            .try_for_each(|scope| self.queue(sql, [*scope].values().as_ref()))?;
+        for scope in changed.iter() {
+            self.queue(sql, [*scope].values().as_ref())?;
+        }
         self.queue("COMMIT", &[])?;
         let last = self.unsent.len() - 1;
         let replies = self.exchange().map_err(|(index, failure)| {
@@ -249,7 +249,9 @@ impl Session {
     }
 
     fn queue(&mut self, sql: &str, values: &[Value]) -> Result<()> {
-        self.failed.clone().map_or(Ok(()), Err)?;
+        if let Some(error) = &self.failed {
+            return Err(error.clone());
+        }
         let statement = match self.statements.get(sql) {
             Some(statement) => statement.clone(),
             None => {
@@ -280,11 +282,14 @@ impl Session {
     }
 
     fn flush(&mut self) -> Result<Vec<Reply>> {
-        self.failed.clone().map_or(Ok(()), Err)?;
+        if let Some(error) = &self.failed {
+            return Err(error.clone());
+        }
         self.exchange().map_err(|(_, failure)| self.fail(&failure))
     }
 
-    /// One round trip. A failure comes with the number of statements that were answered before it.
+    /// Makes one round trip. A failure comes with the number of statements that were answered
+    /// before it.
     fn exchange(&mut self) -> Result<Vec<Reply>, (usize, Failure)> {
         #[cfg(test)]
         {

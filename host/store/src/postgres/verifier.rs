@@ -10,7 +10,7 @@ use rustls::{CertificateError, DigitallySignedStruct, SignatureScheme};
 
 #[derive(Debug)]
 pub(super) struct Verifier {
-    /// None accepts any certificate.
+    /// With `None`, any certificate is accepted.
     pub authorities: Option<Arc<WebPkiServerVerifier>>,
     pub checks_name: bool,
     pub algorithms: WebPkiSupportedAlgorithms,

@@ -16,7 +16,7 @@ const TRIM_BYTES: i64 = 256 << 10;
 pub(crate) struct OpenOutbox {
     scope: ScopeId,
     quotas: Quotas,
-    /// As its row has it.
+    /// The outbox as the scope's row has it.
     stored: Outbox,
     head: i64,
     pushed_bytes: i64,
@@ -68,10 +68,9 @@ impl Batch {
     }
 
     pub fn end_appending(&self) -> Result<()> {
-        self.irrevocably(|| {
-            self.appending
-                .take()
-                .map_or(Ok(()), |Appending(open, _)| self.close_outbox(open))
+        self.irrevocably(|| match self.appending.take() {
+            Some(Appending(open, _)) => self.close_outbox(open),
+            None => Ok(()),
         })
     }
 

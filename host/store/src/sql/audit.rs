@@ -18,7 +18,8 @@ const PACKS: &str =
     "audit INDEXED BY audit_packs WHERE tenant = ?1 AND total IS NOT NULL AND began IS NOT NULL";
 const CHANGES: &str =
     "audit INDEXED BY audit_changes WHERE tenant = ?1 AND total IS NOT NULL AND began IS NULL";
-/// More than one write adds, so that trimming keeps up.
+/// One trim removes up to this many rows, which is more than one write adds, so that trimming keeps
+/// up.
 const TRIM_STEP: usize = 4096;
 /// The log of a tenant that has no quotas is bounded as if this were its `storage`.
 const NOMINAL_STORAGE: u64 = 10 << 30;
@@ -156,14 +157,16 @@ impl Db {
 
 impl Batch {
     pub fn append_audit(&self, entries: &[AuditEntry]) -> Result<()> {
-        entries
-            .iter()
-            .try_for_each(|entry| self.append_audit_row(entry, None))
+        for entry in entries {
+            self.append_audit_row(entry, None)?;
+        }
+        Ok(())
     }
 
     pub fn append_audit_rows(&self, rows: &[AuditRow]) -> Result<()> {
-        rows.iter()
-            .try_for_each(|row| self.append_audit_row(&row.entry, row.pack.as_ref()))?;
+        for row in rows {
+            self.append_audit_row(&row.entry, row.pack.as_ref())?;
+        }
         let tenants = BTreeSet::from_iter(rows.iter().map(|row| row.entry.tenant.as_str()));
         let bounded = Vec::from_iter(
             tenants
@@ -192,7 +195,7 @@ impl Batch {
         Ok(())
     }
 
-    /// None for a tenant that another host serves, whose quota this one does not know.
+    /// Returns `None` for a tenant that another host serves, whose quota this one does not know.
     fn pack_bound(&self, tenant: &str) -> Option<i64> {
         let nominal = || {
             self.host

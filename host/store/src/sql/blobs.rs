@@ -79,8 +79,8 @@ impl Db {
 }
 
 impl Batch {
-    /// Returns the name that stands, which is another if some host came first. None if the data
-    /// folder has blobs.
+    /// Returns the name that stands, which is another if some host came first. Returns `None` if
+    /// the data folder has blobs.
     pub fn name_installation(&self, name: &str) -> Result<Option<String>> {
         // A host that is running on the data folder's blobs would go on adding to them.
         if self.host.dir().is_some()

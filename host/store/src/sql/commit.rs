@@ -5,7 +5,7 @@ use crate::database::Batch;
 use crate::entries::Reads;
 use crate::scope::ScopeId;
 use crate::transaction::Writes;
-use crate::turns::Standing;
+use crate::turns::TurnStatus;
 use crate::{Error, Fence, Quotas, Result};
 
 /// Charged to `store-bytes` for each entry and job, so that empty ones are not free.
@@ -18,7 +18,7 @@ impl Batch {
         scope: ScopeId,
         quotas: &Quotas,
         fence: &Fence,
-        standing: &Standing,
+        standing: &TurnStatus,
         reads: &Reads,
         writes: &Writes,
     ) -> Result<Vec<String>> {
@@ -108,6 +108,6 @@ impl Batch {
                 .lease
                 .as_ref()
                 .map_or(Ok(true), |lease| self.holds(scope, lease))?;
-        stands.then_some(()).ok_or(Error::Fenced)
+        if stands { Ok(()) } else { Err(Error::Fenced) }
     }
 }

@@ -19,7 +19,7 @@ pub(super) struct Outbox {
     pub pushed_bytes: i64,
     /// Events past this one may not be dropped to make room.
     pub held: i64,
-    /// False if `held` moves with the head, as it does when no subscriber is durable.
+    /// This is false if `held` moves with the head, as it does when no subscriber is durable.
     pub holds_new_events: bool,
     /// Somebody waits for the events past this one.
     pub tail: i64,
@@ -103,9 +103,10 @@ impl Db {
     pub(super) fn backlog_of(&self, scope: ScopeId, outbox: &Outbox) -> Result<Backlog> {
         let sql =
             "SELECT bytes_before FROM events WHERE scope = ? AND seq > ? ORDER BY seq LIMIT 1";
-        let oldest = match outbox.held < outbox.head {
-            true => self.first(sql, (scope, outbox.held), |row| row.get(0))?,
-            false => None,
+        let oldest = if outbox.held < outbox.head {
+            self.first(sql, (scope, outbox.held), |row| row.get(0))?
+        } else {
+            None
         };
         let since = |start: Option<i64>, end: i64| {
             start

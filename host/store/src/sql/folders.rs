@@ -138,7 +138,7 @@ impl Batch {
         Ok(())
     }
 
-    /// False if the count has changed since it had this version.
+    /// Returns false if the count has changed since it had this version.
     pub fn lower_folder_count(&self, id: i64, version: i64, bytes: i64) -> Result<bool> {
         let sql = "UPDATE folder_counts SET bytes = min(bytes, ?), version = version + 1 WHERE id = ? AND version = ?";
         Ok(self.run(sql, (bytes, id, version))? == 1)
@@ -158,7 +158,7 @@ impl Batch {
         Ok(())
     }
 
-    /// Deletes up to `step` of a tenant's files, and then its counts. True if more remain.
+    /// Deletes up to `step` of a tenant's files, and then its counts. Returns true if more remain.
     pub fn purge_folder_counts(&self, tenant: &str, step: usize) -> Result<bool> {
         let sql = format!(
             "DELETE FROM folder_files WHERE (count_id, file) IN (

@@ -229,7 +229,8 @@ impl Batch {
     }
 }
 
-/// Of a name and a body. The name is measured here, since PostgreSQL may store it escaped.
+/// Returns the length of a name and a body. The name is measured here, since PostgreSQL may store
+/// it escaped.
 fn length(row: &Row) -> Result<i64> {
     Ok(signed(row.get::<String>(0)?.len()) + row.get::<i64>(1)?)
 }

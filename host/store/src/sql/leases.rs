@@ -173,7 +173,8 @@ impl Batch {
         Ok(())
     }
 
-    /// Likewise. The row stays for as long as anything has yet to be cleared.
+    /// Deletes a dead host's row, unless the host has beaten since. The row stays for as long as
+    /// anything has yet to be cleared.
     pub fn forget_dead_host(&self, last: &Heartbeat) -> Result<()> {
         if !self.holds_anything(&last.host)? {
             self.send(
@@ -202,11 +203,11 @@ impl Batch {
         Ok(())
     }
 
-    /// For SQLite, whose one lane covers every scope.
+    /// Clears a host from every scope at once. Only SQLite can, since its one lane covers them all.
     pub fn clear_host(&self, host: &str) -> Result<()> {
-        self.scopes_held_by(host)?
-            .into_iter()
-            .try_for_each(|scope| self.clear_host_from(scope, host))?;
+        for scope in self.scopes_held_by(host)? {
+            self.clear_host_from(scope, host)?;
+        }
         self.send("DELETE FROM hosts WHERE id = ?", [host])
     }
 }

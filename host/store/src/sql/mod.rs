@@ -42,8 +42,8 @@ use crate::{Error, Result};
 
 /// A released one never changes.
 pub(crate) struct Migration {
-    /// In SQLite's types, which are translated for PostgreSQL. What only one database needs runs
-    /// after it.
+    /// The migration is written in SQLite's types, which are translated for PostgreSQL. What only
+    /// one database needs runs after it.
     pub both: &'static str,
     pub sqlite: &'static str,
     pub postgres: &'static str,

@@ -28,7 +28,8 @@ impl Db {
         self.all(sql, (tenant, deployment), |row| row.get(0))
     }
 
-    /// For SQLite, whose stamps come from one counter. One index probe when nothing changed.
+    /// Returns the scopes that have changed, on SQLite, whose stamps come from one counter. It
+    /// takes one index probe when nothing changed.
     pub fn changed_scopes(&self, since: Stamp) -> Result<Vec<(ScopeId, Stamp)>> {
         self.all(
             "SELECT id, changed FROM scopes WHERE changed > ?",

@@ -95,13 +95,13 @@ impl Batch {
 
     pub fn end_session(&self, key: &SessionKey) -> Result<Option<StoredSession>> {
         let session = self.session(key)?;
-        session
-            .iter()
-            .try_for_each(|_| self.end_sessions("id", &key.id))?;
+        if session.is_some() {
+            self.end_sessions("id", &key.id)?;
+        }
         Ok(session)
     }
 
-    /// Of an adopted one there stays a row with no owner, so that the other hosts hear of its end.
+    /// An adopted session leaves a row with no owner, so that the other hosts hear of its end.
     pub fn end_sessions(&self, column: &'static str, value: &str) -> Result<()> {
         self.send(
             &format!("DELETE FROM sessions WHERE {column} = ? AND stamp = 0"),

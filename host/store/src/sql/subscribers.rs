@@ -13,7 +13,7 @@ const MAX_SUBSCRIBERS: i64 = 256;
 const SEEN_INTERVAL: Millis = 60 * 60 * 1000;
 
 /// A subscriber's row and its place in the outbox.
-pub(super) struct Place {
+pub(super) struct SubscriberRow {
     pub row: i64,
     pub cursor: i64,
     presence: Presence,
@@ -21,10 +21,10 @@ pub(super) struct Place {
 }
 
 impl Db {
-    pub(super) fn place(&self, scope: ScopeId, id: &SubscriberId) -> Result<Option<Place>> {
+    pub(super) fn place(&self, scope: ScopeId, id: &SubscriberId) -> Result<Option<SubscriberRow>> {
         let sql = "SELECT id, cursor, presence, seen FROM subscribers WHERE scope = ? AND identity = ? AND name = ?";
         self.first(sql, (scope, &id.identity, &id.name), |row| {
-            Ok(Place {
+            Ok(SubscriberRow {
                 row: row.get(0)?,
                 cursor: row.get(1)?,
                 presence: row.get(2)?,
@@ -33,11 +33,11 @@ impl Db {
         })
     }
 
-    fn is_fresh(&self, place: &Place) -> bool {
+    fn is_fresh(&self, place: &SubscriberRow) -> bool {
         (0..SEEN_INTERVAL).contains(&self.now().saturating_sub(place.seen))
     }
 
-    fn has_grant(&self, place: &Place, grant: &str) -> Result<bool> {
+    fn has_grant(&self, place: &SubscriberRow, grant: &str) -> Result<bool> {
         self.exists(
             "SELECT 1 FROM subscribers WHERE id = ? AND granted = ?",
             (place.row, grant),

@@ -15,7 +15,7 @@ const RETENTION: Millis = 14 * 24 * 60 * 60 * 1000;
 /// however many there are.
 const VISITED: usize = 1000;
 
-pub(crate) struct Round {
+pub(crate) struct SweepStep {
     pub due: BTreeSet<ScopeId>,
     /// Where the next sweep is to go on from, if that is not where this one did.
     pub reached: Option<ScopeId>,
@@ -29,7 +29,7 @@ pub(crate) struct Swept {
 
 impl Db {
     /// Every scope that has a blob to remove, and those among the next few that have anything else.
-    pub fn plan_sweep(&self) -> Result<Round> {
+    pub fn plan_sweep(&self) -> Result<SweepStep> {
         let now = self.now();
         let from = self
             .first("SELECT reached FROM sweeps", (), |row| row.get(0))?
@@ -52,7 +52,7 @@ impl Db {
                 .into_iter()
                 .filter_map(|(scope, is_due)| is_due.then_some(scope)),
         );
-        Ok(Round {
+        Ok(SweepStep {
             due,
             reached: (reached != from).then_some(reached),
         })
@@ -60,7 +60,7 @@ impl Db {
 }
 
 impl Batch {
-    /// For PostgreSQL. True for one host in each `period`.
+    /// Returns true for one of the hosts that share PostgreSQL in each `period`.
     pub fn claim_chore(&self, name: &str, period: Duration) -> Result<bool> {
         let sql = "INSERT INTO chores (name, at) VALUES (?1, ?2)
                    ON CONFLICT (name) DO UPDATE SET at = ?2 WHERE abs(?2 - chores.at) >= ?3";

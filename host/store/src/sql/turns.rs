@@ -4,11 +4,11 @@
 use super::leases::heartbeat;
 use crate::database::{Batch, Db};
 use crate::scope::ScopeId;
-use crate::turns::Standing;
+use crate::turns::TurnStatus;
 use crate::{Error, Lease, Result, random_id};
 
 impl Db {
-    /// Each place in order, and whether its host lives.
+    /// Returns each lease in the queue, in order, and whether its host lives.
     fn queue(&self, scope: ScopeId) -> Result<Vec<(Lease, bool)>> {
         let sql =
             "SELECT host, coalesce(beat, 0), epoch FROM leases LEFT JOIN hosts ON hosts.id = host
@@ -68,12 +68,12 @@ impl Batch {
         )
     }
 
-    /// For a commit to a scope whose queue is not empty.
-    pub(super) fn give_way(&self, scope: ScopeId, standing: &Standing) -> Result<()> {
+    /// Fails a commit that must give way, in a scope whose queue is not empty.
+    pub(super) fn give_way(&self, scope: ScopeId, standing: &TurnStatus) -> Result<()> {
         let own = match standing {
-            Standing::Exempt => return Ok(()),
-            Standing::GivesWay => None,
-            Standing::Has(own) => Some(own),
+            TurnStatus::Exempt => return Ok(()),
+            TurnStatus::GivesWay => None,
+            TurnStatus::Has(own) => Some(own),
         };
         let first = self.queue(scope)?.into_iter().find(|(_, is_live)| *is_live);
         if first.is_none_or(|(lease, _)| Some(&lease) == own) {

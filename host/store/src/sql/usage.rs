@@ -88,8 +88,10 @@ impl Db {
 impl Batch {
     pub fn write_usage(&self, writer: &str, seen: Stamp, rows: &[(UsageKey, Used)]) -> Result<()> {
         self.write_records(seen, &[])?;
-        rows.iter()
-            .try_for_each(|(key, used)| self.put_usage(key, writer, Grain::Hour, used))
+        for (key, used) in rows {
+            self.put_usage(key, writer, Grain::Hour, used)?;
+        }
+        Ok(())
     }
 
     fn put_usage(&self, key: &UsageKey, writer: &str, grain: Grain, used: &Used) -> Result<()> {
@@ -164,12 +166,12 @@ impl Batch {
         if grain == Grain::TenantMonth && deleted > 0 {
             // The deployments held their bytes side by side.
             let stored_bytes = parts.values().map(|used| used.stored_bytes).sum();
-            parts.values().for_each(|used| {
+            for used in parts.values() {
                 whole.add(Used {
                     stored_bytes,
                     ..*used
-                })
-            });
+                });
+            }
             parts = BTreeMap::from([(String::new(), whole)]);
         }
         let fewer = deleted.saturating_sub(parts.len());

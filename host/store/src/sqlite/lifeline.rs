@@ -9,12 +9,12 @@ use crate::store::create_private_dir;
 
 const FOLDER: &str = "hosts";
 
-pub(crate) struct Lifeline {
+pub(crate) struct LivenessLock {
     path: PathBuf,
     file: File,
 }
 
-impl Lifeline {
+impl LivenessLock {
     pub fn hold(dir: &Path, host: &str) -> Option<Self> {
         create_private_dir(&dir.join(FOLDER)).ok()?;
         let path = dir.join(FOLDER).join(host);
@@ -26,7 +26,7 @@ impl Lifeline {
     }
 }
 
-impl Drop for Lifeline {
+impl Drop for LivenessLock {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
     }

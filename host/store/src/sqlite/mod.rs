@@ -111,7 +111,8 @@ impl Connection {
         let _ = turnstile.unlock();
         begun?;
         // A newer version may have migrated the folder since this host opened it.
-        self.schema_version().map(drop)
+        self.schema_version()?;
+        Ok(())
     }
 
     fn turnstile(&self) -> Result<&File> {

@@ -46,7 +46,8 @@ impl Connection {
             self.inner
                 .pragma_update(None, "user_version", done as i64 + 1)?;
         }
-        self.run("COMMIT", &[]).map(drop)
+        self.run("COMMIT", &[])?;
+        Ok(())
     }
 
     /// When two connections switch at once, SQLite fails one without calling its busy handler.

@@ -44,18 +44,21 @@ impl Connection {
 
     /// Has this connection leave freed pages as they are. Overwriting one takes a page of the log.
     pub fn stop_overwriting(&self) -> Result<()> {
-        self.pragma("PRAGMA secure_delete = FAST").map(drop)
+        self.pragma("PRAGMA secure_delete = FAST")?;
+        Ok(())
     }
 
     /// Moves as much of the log into the database as it can without waiting.
     pub fn checkpoint(&self) -> Result<()> {
-        self.pragma("PRAGMA wal_checkpoint(PASSIVE)").map(drop)
+        self.pragma("PRAGMA wal_checkpoint(PASSIVE)")?;
+        Ok(())
     }
 
     /// The same, but waits a moment for readers, so that the next write starts the log again.
     pub fn restart_log(self) -> Result<()> {
         self.inner.busy_timeout(HOLD)?;
-        self.pragma("PRAGMA wal_checkpoint(RESTART)").map(drop)
+        self.pragma("PRAGMA wal_checkpoint(RESTART)")?;
+        Ok(())
     }
 
     /// Fails with `Busy` while a long read, such as a backup's, needs the log.

@@ -2,8 +2,8 @@ use super::*;
 
 #[tokio::test]
 async fn audit_rows_come_by_time_and_number_within_a_range_until_they_are_pruned() {
-    let site = Site::new(ROOMY).await;
-    let (store, _) = site.another_host().await;
+    let setup = Setup::new(ROOMY).await;
+    let (store, _) = setup.another_host().await;
     let row = |tenant: &str, at, began: Option<i64>| AuditRow {
         entry: AuditEntry {
             at,

@@ -60,25 +60,26 @@ async fn five_processes_open_one_new_folder_and_count_exactly() {
 
 #[tokio::test]
 async fn reopening_finds_everything_and_writes_nothing() {
-    let site = Site::new(ROOMY).await;
-    set(&site.scope, "key", b"value").await.unwrap();
-    site.scope.keep("token", b"first").await.unwrap();
-    site.scope
+    let setup = Setup::new(ROOMY).await;
+    set(&setup.scope, "key", b"value").await.unwrap();
+    setup.scope.keep("token", b"first").await.unwrap();
+    setup
+        .scope
         .subscribe(&agent("a"), "{}", Presence::Passive)
         .await
         .unwrap();
-    site.store.close().await;
+    setup.store.close().await;
     assert!(matches!(
-        set(&site.scope, "key", b"late").await,
+        set(&setup.scope, "key", b"late").await,
         Err(Error::Closed)
     ));
 
     let files = || {
         ["store.sqlite", "store.sqlite-wal"]
-            .map(|name| fs::read(site.dir.path().join(name)).unwrap_or_default())
+            .map(|name| fs::read(setup.dir.path().join(name)).unwrap_or_default())
     };
     let before = files();
-    let (_store, scope) = site.another_host().await;
+    let (_store, scope) = setup.another_host().await;
     assert_eq!(get(&scope, "key").await.unwrap(), b"value");
     assert_eq!(scope.keep("token", b"second").await.unwrap(), b"first");
     scope
@@ -90,20 +91,21 @@ async fn reopening_finds_everything_and_writes_nothing() {
 
 #[tokio::test]
 async fn a_newer_schema_is_refused_untouched_even_by_a_running_host() {
-    let site = Site::new(ROOMY).await;
-    site.scope
+    let setup = Setup::new(ROOMY).await;
+    setup
+        .scope
         .write(|batch, _| pragma(batch, "user_version", 99))
         .await
         .unwrap();
     assert!(matches!(
-        set(&site.scope, "key", b"value").await,
+        set(&setup.scope, "key", b"value").await,
         Err(Error::NewerVersion { found: 99, .. })
     ));
-    site.store.close().await;
-    let file = site.dir.path().join("store.sqlite");
+    setup.store.close().await;
+    let file = setup.dir.path().join("store.sqlite");
     let before = fs::read(&file).unwrap();
     assert!(matches!(
-        Store::open(site.dir.path()),
+        Store::open(setup.dir.path()),
         Err(Error::NewerVersion { found: 99, .. })
     ));
     assert!(fs::read(&file).unwrap() == before);
@@ -126,8 +128,8 @@ fn a_file_that_is_no_database_or_no_folder_is_named_and_left_alone() {
 
 #[tokio::test]
 async fn a_full_database_gives_errors_and_then_recovers() {
-    let site = Site::new(ROOMY).await;
-    let (scope, value) = (&site.scope, vec![7; 100_000]);
+    let setup = Setup::new(ROOMY).await;
+    let (scope, value) = (&setup.scope, vec![7; 100_000]);
     scope
         .write(|batch, _| pragma(batch, "max_page_count", 200))
         .await
@@ -151,8 +153,8 @@ async fn a_full_database_gives_errors_and_then_recovers() {
 
 #[tokio::test]
 async fn a_queued_write_that_fails_is_retried_and_not_overtaken() {
-    let site = Site::new(ROOMY).await;
-    let scope = &site.scope;
+    let setup = Setup::new(ROOMY).await;
+    let scope = &setup.scope;
     scope
         .write(|batch, _| pragma(batch, "max_page_count", 1))
         .await
@@ -175,22 +177,22 @@ async fn a_queued_write_that_fails_is_retried_and_not_overtaken() {
 
 #[tokio::test]
 async fn a_hosts_leases_and_transient_subscribers_go_as_soon_as_its_file_is_unlocked() {
-    let site = Site::new(ROOMY).await;
+    let setup = Setup::new(ROOMY).await;
     let files = || {
-        fs::read_dir(site.dir.path().join("hosts"))
+        fs::read_dir(setup.dir.path().join("hosts"))
             .unwrap()
             .map(|file| file.unwrap().path())
     };
     let own = files().next().unwrap();
-    let (store, other) = site.another_host().await;
+    let (store, other) = setup.another_host().await;
     let lease = other.acquire("work", Take::IfFree).await.unwrap().unwrap();
     other
         .subscribe(&agent("~watch"), "{}", Presence::Transient)
         .await
         .unwrap();
-    site.sweep().await;
+    setup.sweep().await;
     assert_eq!(
-        site.scope.acquire("work", Take::IfFree).await.unwrap(),
+        setup.scope.acquire("work", Take::IfFree).await.unwrap(),
         None
     );
 
@@ -200,15 +202,16 @@ async fn a_hosts_leases_and_transient_subscribers_go_as_soon_as_its_file_is_unlo
     fs::write(&theirs, "").unwrap();
     fs::write(own.with_file_name("long-gone"), "").unwrap();
     assert!(
-        site.scope
+        setup
+            .scope
             .acquire("work", Take::IfFree)
             .await
             .unwrap()
             .is_some()
     );
     assert!(!other.holds(&lease).await.unwrap());
-    assert_eq!(site.scope.subscribers().await.unwrap().list, []);
+    assert_eq!(setup.scope.subscribers().await.unwrap().list, []);
     store.close().await;
-    site.sweep().await;
+    setup.sweep().await;
     assert_eq!(files().collect::<Vec<_>>(), [own]);
 }

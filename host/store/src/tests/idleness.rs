@@ -4,13 +4,13 @@ use super::*;
 
 #[tokio::test]
 async fn a_jump_of_the_clock_is_a_change() {
-    let site = Site::new(ROOMY).await;
+    let setup = Setup::new(ROOMY).await;
     for shift in [DAY, -DAY] {
-        let mut changes = site.scope.changes();
+        let mut changes = setup.scope.changes();
         // The jump may have come before the store first read the clock.
         let jump = async {
             loop {
-                site.clock.shift(shift);
+                setup.clock.shift(shift);
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
         };
@@ -23,10 +23,10 @@ async fn a_jump_of_the_clock_is_a_change() {
 
 #[tokio::test]
 async fn whoever_waits_for_a_lease_is_woken_before_its_dead_holder_is_cleared() {
-    let site = Site::new(ROOMY).await;
-    let (store, other) = site.another_host().await;
+    let setup = Setup::new(ROOMY).await;
+    let (store, other) = setup.another_host().await;
     store.0.upkeep.stop();
-    let mut changes = site.scope.changes();
+    let mut changes = setup.scope.changes();
     let lease = other.acquire("work", Take::IfFree).await.unwrap().unwrap();
     tokio::time::timeout(DEADLINE, changes.changed())
         .await
@@ -45,7 +45,8 @@ async fn whoever_waits_for_a_lease_is_woken_before_its_dead_holder_is_cleared() 
         .unwrap();
     assert!(other.holds(&lease).await.unwrap());
     assert!(
-        site.scope
+        setup
+            .scope
             .acquire("work", Take::IfFree)
             .await
             .unwrap()
@@ -55,14 +56,14 @@ async fn whoever_waits_for_a_lease_is_woken_before_its_dead_holder_is_cleared() 
 
 #[tokio::test]
 async fn sweeps_take_scopes_in_turn_but_expired_blobs_at_once() {
-    let site = Site::new(ROOMY).await;
-    site.store.0.upkeep.stop();
+    let setup = Setup::new(ROOMY).await;
+    setup.store.0.upkeep.stop();
     let fill = |batch: &database::Batch| {
         (0..1500).try_for_each(|n| batch.create_scope("many", &n.to_string(), "").map(drop))
     };
-    site.store.0.database.write(fill).await.unwrap();
-    let last = site.store.scope("local", "last", ROOMY).await.unwrap();
-    let mut transaction = site
+    setup.store.0.database.write(fill).await.unwrap();
+    let last = setup.store.scope("local", "last", ROOMY).await.unwrap();
+    let mut transaction = setup
         .store
         .scope("local", "blob", ROOMY)
         .await
@@ -73,19 +74,19 @@ async fn sweeps_take_scopes_in_turn_but_expired_blobs_at_once() {
 
     let count = async |scope: &Scope| scope.subscribers().await.unwrap().list.len();
     for _ in 0..2 {
-        for scope in [&site.scope, &last] {
+        for scope in [&setup.scope, &last] {
             scope
                 .subscribe(&agent("absent"), "{}", Presence::Durable)
                 .await
                 .unwrap();
         }
-        site.clock.shift(15 * DAY);
-        site.sweep().await;
+        setup.clock.shift(15 * DAY);
+        setup.sweep().await;
         assert_eq!(
-            (count(&site.scope).await, count(&last).await, site.blobs()),
+            (count(&setup.scope).await, count(&last).await, setup.blobs()),
             (0, 1, 0)
         );
-        site.sweep().await;
+        setup.sweep().await;
         assert_eq!(count(&last).await, 0);
     }
 }

@@ -29,13 +29,13 @@ fn names(jobs: &[Job]) -> Vec<&str> {
 
 #[tokio::test]
 async fn due_jobs_come_in_order_from_the_listed_feature_sets() {
-    let site = Site::new(ROOMY).await;
+    let setup = Setup::new(ROOMY).await;
     let of = |set: &str, name, at| NewJob {
         feature_set: set.into(),
         ..timer(name, Due::At(at))
     };
     put(
-        &site.scope,
+        &setup.scope,
         [
             of("", "c", 3),
             of("on", "b", 2),
@@ -45,10 +45,10 @@ async fn due_jobs_come_in_order_from_the_listed_feature_sets() {
     )
     .await
     .unwrap();
-    put(&site.scope, [timer("later", Due::In(HOUR))])
+    put(&setup.scope, [timer("later", Due::In(HOUR))])
         .await
         .unwrap();
-    let jobs = site
+    let jobs = setup
         .scope
         .jobs(JobKind::Timer, &["", "on"], &[], 9)
         .await
@@ -58,7 +58,7 @@ async fn due_jobs_come_in_order_from_the_listed_feature_sets() {
         jobs.next
             .is_some_and(|next| next > HOUR / 2 && next <= HOUR)
     );
-    let rest = site
+    let rest = setup
         .scope
         .jobs(JobKind::Timer, &["", "on"], &[jobs.due[0].id], 1)
         .await
@@ -70,14 +70,14 @@ async fn due_jobs_come_in_order_from_the_listed_feature_sets() {
         ..timer(name, Due::At(at))
     };
     put(
-        &site.scope,
+        &setup.scope,
         [socket("open", 9), socket("send", 5), socket("close", 1)],
     )
     .await
     .unwrap();
     assert_eq!(
         names(
-            &site
+            &setup
                 .scope
                 .jobs(JobKind::Socket, &[""], &[], 2)
                 .await
@@ -90,104 +90,109 @@ async fn due_jobs_come_in_order_from_the_listed_feature_sets() {
 
 #[tokio::test]
 async fn a_firing_commits_once_even_if_the_next_has_the_same_time() {
-    let site = Site::new(ROOMY).await;
-    put(&site.scope, [timer("t", Due::At(1))]).await.unwrap();
-    let first = due(&site.scope).await.remove(0);
-    settle(&site.scope, &first, Some(Due::At(1))).await.unwrap();
+    let setup = Setup::new(ROOMY).await;
+    put(&setup.scope, [timer("t", Due::At(1))]).await.unwrap();
+    let first = due(&setup.scope).await.remove(0);
+    settle(&setup.scope, &first, Some(Due::At(1)))
+        .await
+        .unwrap();
     assert!(matches!(
-        settle(&site.scope, &first, None).await,
+        settle(&setup.scope, &first, None).await,
         Err(Error::Fenced)
     ));
-    site.scope.postpone(&first, HOUR).await.unwrap();
+    setup.scope.postpone(&first, HOUR).await.unwrap();
 
-    let second = due(&site.scope).await.remove(0);
-    put(&site.scope, [timer("t", Due::At(1))]).await.unwrap();
+    let second = due(&setup.scope).await.remove(0);
+    put(&setup.scope, [timer("t", Due::At(1))]).await.unwrap();
     assert!(matches!(
-        settle(&site.scope, &second, None).await,
+        settle(&setup.scope, &second, None).await,
         Err(Error::Fenced)
     ));
     assert!(
-        !site.scope.job_exists(second.id).await.unwrap()
-            && due(&site.scope).await[0].id > second.id
+        !setup.scope.job_exists(second.id).await.unwrap()
+            && due(&setup.scope).await[0].id > second.id
     );
 }
 
 #[tokio::test]
 async fn a_handler_may_set_or_cancel_the_timer_that_it_settles() {
-    let site = Site::new(Quotas { jobs: 1, ..ROOMY }).await;
-    put(&site.scope, [timer("t", Due::At(1))]).await.unwrap();
+    let setup = Setup::new(Quotas { jobs: 1, ..ROOMY }).await;
+    put(&setup.scope, [timer("t", Due::At(1))]).await.unwrap();
     assert_limit(
-        put(&site.scope, [timer("more", Due::At(1))]).await,
+        put(&setup.scope, [timer("more", Due::At(1))]).await,
         "timers",
     );
-    let mut transaction = site.scope.begin();
+    let mut transaction = setup.scope.begin();
     transaction.put_job(timer("t", Due::At(2))).unwrap();
-    transaction.settle_job(&due(&site.scope).await[0], None);
+    transaction.settle_job(&due(&setup.scope).await[0], None);
     transaction.commit().await.unwrap();
-    let job = due(&site.scope).await.remove(0);
+    let job = due(&setup.scope).await.remove(0);
     assert_eq!(job.due, 2);
     transaction.cancel_job(JobKind::Timer, "t").unwrap();
     transaction.settle_job(&job, Some(Due::At(3)));
     transaction.commit().await.unwrap();
-    put(&site.scope, [timer("more", Due::At(1))]).await.unwrap();
+    put(&setup.scope, [timer("more", Due::At(1))])
+        .await
+        .unwrap();
 }
 
 #[tokio::test]
 async fn an_unchanged_job_keeps_its_id_and_time() {
-    let site = Site::new(ROOMY).await;
+    let setup = Setup::new(ROOMY).await;
     let repeating = |at, body: &[u8]| NewJob {
         keep_if_same: true,
         body: body.into(),
         ..timer("t", Due::At(at))
     };
-    put(&site.scope, [repeating(1, b"same")]).await.unwrap();
-    let before = due(&site.scope).await;
-    put(&site.scope, [repeating(2, b"same")]).await.unwrap();
-    assert_eq!(due(&site.scope).await, before);
-    put(&site.scope, [repeating(2, b"changed")]).await.unwrap();
-    assert_eq!(due(&site.scope).await[0].due, 2);
+    put(&setup.scope, [repeating(1, b"same")]).await.unwrap();
+    let before = due(&setup.scope).await;
+    put(&setup.scope, [repeating(2, b"same")]).await.unwrap();
+    assert_eq!(due(&setup.scope).await, before);
+    put(&setup.scope, [repeating(2, b"changed")]).await.unwrap();
+    assert_eq!(due(&setup.scope).await[0].due, 2);
 }
 
 #[tokio::test]
 async fn attempts_count_failures_since_the_last_success() {
-    let site = Site::new(ROOMY).await;
-    put(&site.scope, [timer("t", Due::At(1))]).await.unwrap();
-    site.scope
-        .postpone(&due(&site.scope).await[0], HOUR)
+    let setup = Setup::new(ROOMY).await;
+    put(&setup.scope, [timer("t", Due::At(1))]).await.unwrap();
+    setup
+        .scope
+        .postpone(&due(&setup.scope).await[0], HOUR)
         .await
         .unwrap();
-    assert_eq!(due(&site.scope).await, []);
-    site.clock.shift(7 * DAY);
-    let job = due(&site.scope).await.remove(0);
-    settle(&site.scope, &job, Some(Due::At(1))).await.unwrap();
-    assert_eq!((job.attempts, due(&site.scope).await[0].attempts), (1, 0));
+    assert_eq!(due(&setup.scope).await, []);
+    setup.clock.shift(7 * DAY);
+    let job = due(&setup.scope).await.remove(0);
+    settle(&setup.scope, &job, Some(Due::At(1))).await.unwrap();
+    assert_eq!((job.attempts, due(&setup.scope).await[0].attempts), (1, 0));
 }
 
 #[tokio::test]
 async fn a_clock_set_back_fires_delays_but_not_appointments() {
-    let site = Site::new(ROOMY).await;
+    let setup = Setup::new(ROOMY).await;
     put(
-        &site.scope,
+        &setup.scope,
         [
             timer("delay", Due::In(HOUR)),
-            timer("appointment", Due::At(site.scope.now())),
+            timer("appointment", Due::At(setup.scope.now())),
         ],
     )
     .await
     .unwrap();
-    site.clock.shift(-DAY);
-    assert_eq!(names(&due(&site.scope).await), ["delay"]);
+    setup.clock.shift(-DAY);
+    assert_eq!(names(&due(&setup.scope).await), ["delay"]);
 }
 
 #[tokio::test]
 async fn job_bodies_count_against_the_store_quota() {
-    let site = Site::new(Quotas {
+    let setup = Setup::new(Quotas {
         store_bytes: 1000,
         ..ROOMY
     })
     .await;
     put(
-        &site.scope,
+        &setup.scope,
         [NewJob {
             body: vec![0; 900],
             ..timer("é", Due::At(1))
@@ -195,9 +200,9 @@ async fn job_bodies_count_against_the_store_quota() {
     )
     .await
     .unwrap();
-    assert_limit(set(&site.scope, "key", &[0; 965]).await, "store-bytes");
-    settle(&site.scope, &due(&site.scope).await[0], None)
+    assert_limit(set(&setup.scope, "key", &[0; 965]).await, "store-bytes");
+    settle(&setup.scope, &due(&setup.scope).await[0], None)
         .await
         .unwrap();
-    set(&site.scope, "key", &[0; 965]).await.unwrap();
+    set(&setup.scope, "key", &[0; 965]).await.unwrap();
 }

@@ -2,21 +2,21 @@ use super::*;
 
 #[tokio::test]
 async fn a_lease_has_one_holder_and_fences_the_last() {
-    let site = Site::new(ROOMY).await;
-    let (_store, other) = site.another_host().await;
-    let first = site
+    let setup = Setup::new(ROOMY).await;
+    let (_store, other) = setup.another_host().await;
+    let first = setup
         .scope
         .acquire("work", Take::IfFree)
         .await
         .unwrap()
         .unwrap();
     assert_eq!(
-        site.scope.acquire("work", Take::IfFree).await.unwrap(),
+        setup.scope.acquire("work", Take::IfFree).await.unwrap(),
         None
     );
     assert_eq!(other.acquire("work", Take::IfFree).await.unwrap(), None);
 
-    let mut transaction = site.scope.begin();
+    let mut transaction = setup.scope.begin();
     transaction.fence(Fence {
         lease: Some(first.clone()),
         subscribers_version: None,
@@ -27,9 +27,9 @@ async fn a_lease_has_one_holder_and_fences_the_last() {
     transaction.set("", "key", vec![2]).unwrap();
     assert!(matches!(transaction.commit().await, Err(Error::Fenced)));
 
-    site.scope.release(&first);
-    site.flush().await;
-    assert!(!site.scope.holds(&first).await.unwrap() && other.holds(&second).await.unwrap());
+    setup.scope.release(&first);
+    setup.flush().await;
+    assert!(!setup.scope.holds(&first).await.unwrap() && other.holds(&second).await.unwrap());
     other.release(&second);
     assert!(
         other
@@ -42,12 +42,14 @@ async fn a_lease_has_one_holder_and_fences_the_last() {
 
 #[tokio::test]
 async fn a_lease_that_nobody_waits_for_any_more_is_released() {
-    let site = Site::new(ROOMY).await;
+    let setup = Setup::new(ROOMY).await;
     // Until the wait is given up before the writer has answered.
-    while futures_util::FutureExt::now_or_never(site.scope.acquire("work", Take::Over)).is_some() {}
-    site.scope.announce().await.unwrap();
+    while futures_util::FutureExt::now_or_never(setup.scope.acquire("work", Take::Over)).is_some() {
+    }
+    setup.scope.announce().await.unwrap();
     assert!(
-        site.scope
+        setup
+            .scope
             .acquire("work", Take::IfFree)
             .await
             .unwrap()
@@ -57,15 +59,15 @@ async fn a_lease_that_nobody_waits_for_any_more_is_released() {
 
 #[tokio::test]
 async fn a_host_that_has_not_heard_of_a_purge_writes_nothing_and_is_not_stuck() {
-    let site = Site::new(ROOMY).await;
-    let (store, other) = site.another_host().await;
+    let setup = Setup::new(ROOMY).await;
+    let (store, other) = setup.another_host().await;
     let lease = other.acquire("work", Take::IfFree).await.unwrap().unwrap();
     other
         .subscribe(&agent("early"), "{}", Presence::Durable)
         .await
         .unwrap();
     push(&other, 1, "{}").await.unwrap();
-    site.store.purge("local", None).await.unwrap();
+    setup.store.purge("local", None).await.unwrap();
 
     other.settle(&agent("early"), 1, Outcome::Delivered);
     other.seen(&agent("early"));
@@ -93,8 +95,8 @@ async fn a_host_that_has_not_heard_of_a_purge_writes_nothing_and_is_not_stuck() 
 
 #[tokio::test]
 async fn closing_gives_up_leases_and_transient_subscribers() {
-    let site = Site::new(ROOMY).await;
-    let (store, other) = site.another_host().await;
+    let setup = Setup::new(ROOMY).await;
+    let (store, other) = setup.another_host().await;
     other.acquire("work", Take::IfFree).await.unwrap().unwrap();
     other
         .subscribe(&agent("~watch"), "{}", Presence::Transient)
@@ -102,25 +104,27 @@ async fn closing_gives_up_leases_and_transient_subscribers() {
         .unwrap();
     store.close().await;
     assert!(
-        site.scope
+        setup
+            .scope
             .acquire("work", Take::IfFree)
             .await
             .unwrap()
             .is_some()
     );
-    assert_eq!(site.scope.subscribers().await.unwrap().list, []);
+    assert_eq!(setup.scope.subscribers().await.unwrap().list, []);
 }
 
 #[tokio::test]
 async fn a_dead_hosts_lease_is_free_whichever_way_the_clock_went() {
     for shift in [5001, -DAY] {
-        let site = Site::new(ROOMY).await;
-        let (store, other) = site.another_host().await;
+        let setup = Setup::new(ROOMY).await;
+        let (store, other) = setup.another_host().await;
         store.0.upkeep.stop();
         other.acquire("work", Take::IfFree).await.unwrap().unwrap();
-        site.clock.shift(shift);
+        setup.clock.shift(shift);
         assert!(
-            site.scope
+            setup
+                .scope
                 .acquire("work", Take::IfFree)
                 .await
                 .unwrap()
@@ -131,8 +135,8 @@ async fn a_dead_hosts_lease_is_free_whichever_way_the_clock_went() {
 
 #[tokio::test]
 async fn after_a_clock_jump_dead_hosts_are_cleared_and_live_ones_stay() {
-    let site = Site::new(ROOMY).await;
-    let ((_store, live), dead) = (site.another_host().await, site.another_host().await);
+    let setup = Setup::new(ROOMY).await;
+    let ((_store, live), dead) = (setup.another_host().await, setup.another_host().await);
     live.subscribe(&agent("~live"), "{}", Presence::Transient)
         .await
         .unwrap();
@@ -142,10 +146,10 @@ async fn after_a_clock_jump_dead_hosts_are_cleared_and_live_ones_stay() {
         .await
         .unwrap();
     drop(dead);
-    site.clock.shift(DAY);
-    until(async || site.scope.subscribers().await.unwrap().list.len() < 2).await;
+    setup.clock.shift(DAY);
+    until(async || setup.scope.subscribers().await.unwrap().list.len() < 2).await;
     assert_eq!(
-        site.scope.subscribers().await.unwrap().list[0].id,
+        setup.scope.subscribers().await.unwrap().list[0].id,
         agent("~live")
     );
     assert!(live.holds(&lease).await.unwrap());

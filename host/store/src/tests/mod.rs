@@ -10,7 +10,7 @@ mod leases;
 mod model;
 mod outbox;
 mod postgres;
-mod site;
+mod setup;
 mod transactions;
 mod usage;
 
@@ -31,7 +31,7 @@ const ROOMY: Quotas = Quotas {
     jobs: u64::MAX,
 };
 
-type Site = site::Site<false>;
+type Setup = setup::Setup<false>;
 
 async fn until(condition: impl AsyncFn() -> bool) {
     let start = Instant::now();

@@ -131,8 +131,11 @@ fn interleaved_transactions_are_serializable() {
         .enable_all()
         .build()
         .unwrap();
-    let site = runtime.block_on(Site::new(ROOMY));
-    let hosts = [site.store.clone(), runtime.block_on(site.another_host()).0];
+    let setup = runtime.block_on(Setup::new(ROOMY));
+    let hosts = [
+        setup.store.clone(),
+        runtime.block_on(setup.another_host()).0,
+    ];
     let config = Config {
         cases: 100,
         rng_seed: RngSeed::Fixed(1),

@@ -1,8 +1,9 @@
 use super::*;
 
-async fn pending(site: &Site, name: &str) -> Vec<u64> {
-    site.flush().await;
-    site.scope
+async fn pending(setup: &Setup, name: &str) -> Vec<u64> {
+    setup.flush().await;
+    setup
+        .scope
         .pending(&agent(name), 0, usize::MAX)
         .await
         .unwrap()
@@ -12,9 +13,9 @@ async fn pending(site: &Site, name: &str) -> Vec<u64> {
 }
 
 /// Waiting, skipped and expired.
-async fn counts(site: &Site, name: &str) -> (u64, u64, u64) {
-    site.flush().await;
-    let found = site
+async fn counts(setup: &Setup, name: &str) -> (u64, u64, u64) {
+    setup.flush().await;
+    let found = setup
         .scope
         .subscribers()
         .await
@@ -26,8 +27,9 @@ async fn counts(site: &Site, name: &str) -> (u64, u64, u64) {
     (found.waiting, found.skipped, found.expired)
 }
 
-async fn join(site: &Site, name: &str, presence: Presence) {
-    site.scope
+async fn join(setup: &Setup, name: &str, presence: Presence) {
+    setup
+        .scope
         .subscribe(&agent(name), "{}", presence)
         .await
         .unwrap();
@@ -35,8 +37,8 @@ async fn join(site: &Site, name: &str, presence: Presence) {
 
 #[tokio::test]
 async fn an_event_comes_back_as_it_was_pushed() {
-    let site = Site::new(ROOMY).await;
-    let mut transaction = site.scope.begin();
+    let setup = Setup::new(ROOMY).await;
+    let mut transaction = setup.scope.begin();
     let (kind, to) = (EventKind::ChannelMessage, Some(agent("b")));
     let id = transaction
         .push(NewEvent {
@@ -47,8 +49,8 @@ async fn an_event_comes_back_as_it_was_pushed() {
         .await
         .unwrap();
     transaction.commit().await.unwrap();
-    join(&site, "a", Presence::Durable).await;
-    let events = site.scope.pending(&agent("a"), 0, 9).await.unwrap();
+    join(&setup, "a", Presence::Durable).await;
+    let events = setup.scope.pending(&agent("a"), 0, 9).await.unwrap();
     let (at, feature_set, body) = (events[0].at, "news".into(), "hé\0llo".into());
     assert_eq!(
         events,
@@ -63,49 +65,49 @@ async fn an_event_comes_back_as_it_was_pushed() {
             has_blobs: false
         }]
     );
-    assert_eq!(site.scope.pending(&agent("a"), 1, 9).await.unwrap(), []);
+    assert_eq!(setup.scope.pending(&agent("a"), 1, 9).await.unwrap(), []);
     assert!(matches!(
-        site.scope.pending(&agent("nobody"), 0, 9).await,
+        setup.scope.pending(&agent("nobody"), 0, 9).await,
         Err(Error::Fenced)
     ));
 }
 
 #[tokio::test]
 async fn events_settle_once_in_any_order() {
-    let site = Site::new(ROOMY).await;
-    join(&site, "a", Presence::Durable).await;
-    push(&site.scope, 5, "news").await.unwrap();
+    let setup = Setup::new(ROOMY).await;
+    join(&setup, "a", Presence::Durable).await;
+    push(&setup.scope, 5, "news").await.unwrap();
     for seq in [4, 2, 4, 6, 0] {
-        site.scope.settle(&agent("a"), seq, Outcome::Skipped);
+        setup.scope.settle(&agent("a"), seq, Outcome::Skipped);
     }
     assert_eq!(
-        (pending(&site, "a").await, counts(&site, "a").await),
+        (pending(&setup, "a").await, counts(&setup, "a").await),
         (vec![1, 3, 5], (3, 2, 0))
     );
     for seq in [1, 3] {
-        site.scope.settle(&agent("a"), seq, Outcome::Delivered);
+        setup.scope.settle(&agent("a"), seq, Outcome::Delivered);
     }
-    site.scope.settle(&agent("a"), 2, Outcome::Skipped);
-    push(&site.scope, 1, "news").await.unwrap();
+    setup.scope.settle(&agent("a"), 2, Outcome::Skipped);
+    push(&setup.scope, 1, "news").await.unwrap();
     assert_eq!(
-        (pending(&site, "a").await, counts(&site, "a").await),
+        (pending(&setup, "a").await, counts(&setup, "a").await),
         (vec![5, 6], (2, 2, 0))
     );
 }
 
 #[tokio::test]
 async fn a_new_subscriber_starts_at_the_oldest_event_that_nobody_settled() {
-    let site = Site::new(ROOMY).await;
-    push(&site.scope, 2, "early").await.unwrap();
-    join(&site, "~watch", Presence::Transient).await;
-    push(&site.scope, 1, "late").await.unwrap();
-    assert_eq!(pending(&site, "~watch").await, [3]);
-    site.scope.settle(&agent("~watch"), 3, Outcome::Delivered);
-    join(&site, "a", Presence::Durable).await;
-    assert_eq!(pending(&site, "a").await, [1, 2, 3]);
-    site.scope.settle(&agent("a"), 1, Outcome::Delivered);
-    join(&site, "b", Presence::Durable).await;
-    assert_eq!(pending(&site, "b").await, [2, 3]);
+    let setup = Setup::new(ROOMY).await;
+    push(&setup.scope, 2, "early").await.unwrap();
+    join(&setup, "~watch", Presence::Transient).await;
+    push(&setup.scope, 1, "late").await.unwrap();
+    assert_eq!(pending(&setup, "~watch").await, [3]);
+    setup.scope.settle(&agent("~watch"), 3, Outcome::Delivered);
+    join(&setup, "a", Presence::Durable).await;
+    assert_eq!(pending(&setup, "a").await, [1, 2, 3]);
+    setup.scope.settle(&agent("a"), 1, Outcome::Delivered);
+    join(&setup, "b", Presence::Durable).await;
+    assert_eq!(pending(&setup, "b").await, [2, 3]);
 }
 
 #[tokio::test]
@@ -126,36 +128,36 @@ async fn a_full_outbox_refuses_at_the_push_and_again_at_the_commit() {
             "outbox-bytes",
         ),
     ] {
-        let site = Site::new(quotas).await;
-        join(&site, "a", Presence::Durable).await;
-        assert_limit(push(&site.scope, 4, "news").await, name);
-        let mut slow = site.scope.begin();
+        let setup = Setup::new(quotas).await;
+        join(&setup, "a", Presence::Durable).await;
+        assert_limit(push(&setup.scope, 4, "news").await, name);
+        let mut slow = setup.scope.begin();
         slow.push(event("news")).await.unwrap();
-        push(&site.scope, 3, "news").await.unwrap();
+        push(&setup.scope, 3, "news").await.unwrap();
         assert_limit(slow.commit().await, name);
-        site.scope.settle(&agent("a"), 1, Outcome::Delivered);
-        site.flush().await;
-        push(&site.scope, 1, "news").await.unwrap();
-        assert_eq!(pending(&site, "a").await, [2, 3, 4]);
+        setup.scope.settle(&agent("a"), 1, Outcome::Delivered);
+        setup.flush().await;
+        push(&setup.scope, 1, "news").await.unwrap();
+        assert_eq!(pending(&setup, "a").await, [2, 3, 4]);
     }
 }
 
 /// Makes each commit wait for the same batch, behind a write that lasts until all are queued.
-async fn commit_together(site: &Site, transactions: &mut [Transaction]) -> Vec<Result<()>> {
+async fn commit_together(setup: &Setup, transactions: &mut [Transaction]) -> Vec<Result<()>> {
     let (release, released) = std::sync::mpsc::channel();
-    let holding = site.scope.write(move |_, _| Ok(released.recv()));
+    let holding = setup.scope.write(move |_, _| Ok(released.recv()));
     let commits = futures_util::future::join_all(transactions.iter_mut().map(Transaction::commit));
     tokio::join!(biased; holding, commits, async { release.send(()).unwrap() }).1
 }
 
 #[tokio::test]
 async fn commits_that_share_a_batch_are_refused_one_by_one() {
-    let site = Site::new(Quotas {
+    let setup = Setup::new(Quotas {
         outbox_events: 5,
         ..ROOMY
     })
     .await;
-    join(&site, "a", Presence::Durable).await;
+    join(&setup, "a", Presence::Durable).await;
     let mut transactions = Vec::new();
     for bodies in [
         &["1"][..],
@@ -167,14 +169,14 @@ async fn commits_that_share_a_batch_are_refused_one_by_one() {
         &["4", "5"],
         &["6"],
     ] {
-        let mut transaction = site.scope.begin();
+        let mut transaction = setup.scope.begin();
         for body in bodies {
             transaction.push(event(body)).await.unwrap();
         }
         transactions.push(transaction);
     }
     transactions[1].get("", "key").await.unwrap();
-    set(&site.scope, "key", b"changed").await.unwrap();
+    set(&setup.scope, "key", b"changed").await.unwrap();
     transactions[3].fence(Fence {
         lease: None,
         subscribers_version: Some(0),
@@ -183,7 +185,7 @@ async fn commits_that_share_a_batch_are_refused_one_by_one() {
         .set("", "key", b"with an event".into())
         .unwrap();
 
-    let outcomes = commit_together(&site, &mut transactions).await;
+    let outcomes = commit_together(&setup, &mut transactions).await;
     use Error::{Conflict, Fenced, Limit};
     let refused = matches!(
         outcomes[..],
@@ -199,7 +201,7 @@ async fn commits_that_share_a_batch_are_refused_one_by_one() {
         ]
     );
     assert!(refused, "{outcomes:?}");
-    let events = site.scope.pending(&agent("a"), 0, 9).await.unwrap();
+    let events = setup.scope.pending(&agent("a"), 0, 9).await.unwrap();
     let stored: Vec<_> = events
         .iter()
         .map(|event| (event.seq, &*event.body))
@@ -209,46 +211,49 @@ async fn commits_that_share_a_batch_are_refused_one_by_one() {
 
 #[tokio::test]
 async fn a_batch_larger_than_the_outbox_leaves_a_passive_subscriber_the_newest() {
-    let site = Site::new(Quotas {
+    let setup = Setup::new(Quotas {
         outbox_events: 3,
         ..ROOMY
     })
     .await;
-    join(&site, "plain", Presence::Passive).await;
-    let mut transactions = [(); 5].map(|()| site.scope.begin());
+    join(&setup, "plain", Presence::Passive).await;
+    let mut transactions = [(); 5].map(|()| setup.scope.begin());
     for transaction in &mut transactions {
         transaction.push(event("news")).await.unwrap();
     }
     assert!(
-        commit_together(&site, &mut transactions)
+        commit_together(&setup, &mut transactions)
             .await
             .iter()
             .all(Result::is_ok)
     );
     assert_eq!(
-        (pending(&site, "plain").await, counts(&site, "plain").await),
+        (
+            pending(&setup, "plain").await,
+            counts(&setup, "plain").await
+        ),
         (vec![3, 4, 5], (3, 0, 2))
     );
 }
 
 #[tokio::test]
 async fn a_settlement_makes_room_at_once_and_is_written_with_no_other_write() {
-    let site = Site::new(Quotas {
+    let setup = Setup::new(Quotas {
         outbox_events: 2,
         ..ROOMY
     })
     .await;
-    join(&site, "a", Presence::Durable).await;
-    push(&site.scope, 2, "news").await.unwrap();
-    site.scope.settle(&agent("a"), 1, Outcome::Delivered);
-    push(&site.scope, 1, "news").await.unwrap();
-    site.scope.settle(&agent("a"), 3, Outcome::Skipped);
-    until(async || site.scope.pending(&agent("a"), 0, 9).await.unwrap().len() == 1).await;
+    join(&setup, "a", Presence::Durable).await;
+    push(&setup.scope, 2, "news").await.unwrap();
+    setup.scope.settle(&agent("a"), 1, Outcome::Delivered);
+    push(&setup.scope, 1, "news").await.unwrap();
+    setup.scope.settle(&agent("a"), 3, Outcome::Skipped);
+    until(async || setup.scope.pending(&agent("a"), 0, 9).await.unwrap().len() == 1).await;
     // One settlement of a batch repeats an earlier one, and the next joins the cursor up with it.
     [3, 2]
         .into_iter()
-        .for_each(|seq| site.scope.settle(&agent("a"), seq, Outcome::Skipped));
-    assert_eq!(counts(&site, "a").await, (0, 2, 0));
+        .for_each(|seq| setup.scope.settle(&agent("a"), seq, Outcome::Skipped));
+    assert_eq!(counts(&setup, "a").await, (0, 2, 0));
 }
 
 #[tokio::test]
@@ -263,20 +268,23 @@ async fn passive_and_transient_subscribers_lose_events_rather_than_fill_the_outb
             ..ROOMY
         },
     ] {
-        let site = Site::new(quotas).await;
-        join(&site, "plain", Presence::Passive).await;
-        join(&site, "~watch", Presence::Transient).await;
-        push(&site.scope, 3, "news").await.unwrap();
-        site.scope.settle(&agent("~watch"), 2, Outcome::Delivered);
-        push(&site.scope, 2, "news").await.unwrap();
+        let setup = Setup::new(quotas).await;
+        join(&setup, "plain", Presence::Passive).await;
+        join(&setup, "~watch", Presence::Transient).await;
+        push(&setup.scope, 3, "news").await.unwrap();
+        setup.scope.settle(&agent("~watch"), 2, Outcome::Delivered);
+        push(&setup.scope, 2, "news").await.unwrap();
         assert_eq!(
-            (pending(&site, "plain").await, counts(&site, "plain").await),
+            (
+                pending(&setup, "plain").await,
+                counts(&setup, "plain").await
+            ),
             (vec![3, 4, 5], (3, 0, 2))
         );
-        assert_eq!(counts(&site, "~watch").await, (3, 0, 1));
-        join(&site, "plain", Presence::Durable).await;
+        assert_eq!(counts(&setup, "~watch").await, (3, 0, 1));
+        join(&setup, "plain", Presence::Durable).await;
         assert!(matches!(
-            push(&site.scope, 1, "news").await,
+            push(&setup.scope, 1, "news").await,
             Err(Error::Limit(_))
         ));
     }
@@ -284,27 +292,30 @@ async fn passive_and_transient_subscribers_lose_events_rather_than_fill_the_outb
 
 #[tokio::test]
 async fn only_a_changed_grant_or_membership_fences_a_commit() {
-    let site = Site::new(ROOMY).await;
-    join(&site, "a", Presence::Durable).await;
-    let before = site.scope.subscribers().await.unwrap();
-    join(&site, "a", Presence::Durable).await;
-    site.scope
+    let setup = Setup::new(ROOMY).await;
+    join(&setup, "a", Presence::Durable).await;
+    let before = setup.scope.subscribers().await.unwrap();
+    join(&setup, "a", Presence::Durable).await;
+    setup
+        .scope
         .subscribe(&agent("a"), "other", Presence::Passive)
         .await
         .unwrap();
     assert!(matches!(
-        site.scope
+        setup
+            .scope
             .subscribe(&agent("a"), "other", Presence::Transient)
             .await,
         Err(Error::Invalid(_))
     ));
-    assert_eq!(site.scope.subscribers().await.unwrap(), before);
+    assert_eq!(setup.scope.subscribers().await.unwrap(), before);
 
-    site.scope
+    setup
+        .scope
         .subscribe(&agent("a"), "narrower", Presence::Durable)
         .await
         .unwrap();
-    let mut transaction = site.scope.begin();
+    let mut transaction = setup.scope.begin();
     transaction.fence(Fence {
         lease: None,
         subscribers_version: Some(before.version),
@@ -315,32 +326,33 @@ async fn only_a_changed_grant_or_membership_fences_a_commit() {
 
 #[tokio::test]
 async fn subscribers_are_bounded() {
-    let site = Site::new(ROOMY).await;
+    let setup = Setup::new(ROOMY).await;
     let names: Vec<_> = (0..256).map(|n| n.to_string()).collect();
     futures_util::future::join_all(
         names
             .iter()
-            .map(|name| join(&site, name, Presence::Durable)),
+            .map(|name| join(&setup, name, Presence::Durable)),
     )
     .await;
     assert_limit(
-        site.scope
+        setup
+            .scope
             .subscribe(&agent("more"), "{}", Presence::Passive)
             .await,
         "subscribers",
     );
-    site.scope.unsubscribe(&agent("0"));
-    join(&site, "more", Presence::Passive).await;
+    setup.scope.unsubscribe(&agent("0"));
+    join(&setup, "more", Presence::Passive).await;
 }
 
 #[tokio::test]
 async fn the_sweep_keeps_a_hundred_settled_events() {
-    let site = Site::new(ROOMY).await;
-    join(&site, "a", Presence::Durable).await;
-    push(&site.scope, 5000, "news").await.unwrap();
-    (1..=4990).for_each(|seq| site.scope.settle(&agent("a"), seq, Outcome::Delivered));
-    site.sweep().await;
-    let kept: Vec<_> = site
+    let setup = Setup::new(ROOMY).await;
+    join(&setup, "a", Presence::Durable).await;
+    push(&setup.scope, 5000, "news").await.unwrap();
+    (1..=4990).for_each(|seq| setup.scope.settle(&agent("a"), seq, Outcome::Delivered));
+    setup.sweep().await;
+    let kept: Vec<_> = setup
         .scope
         .recent(1000)
         .await
@@ -353,22 +365,22 @@ async fn the_sweep_keeps_a_hundred_settled_events() {
 
 #[tokio::test]
 async fn events_and_absent_subscribers_last_a_week_but_not_fifteen_days() {
-    let site = Site::new(ROOMY).await;
-    join(&site, "absent", Presence::Durable).await;
-    join(&site, "present", Presence::Durable).await;
-    push(&site.scope, 2, "old").await.unwrap();
-    site.clock.shift(7 * DAY);
-    site.sweep().await;
-    assert_eq!(pending(&site, "absent").await, [1, 2]);
-    site.scope.seen(&agent("present"));
-    push(&site.scope, 1, "new").await.unwrap();
-    site.clock.shift(8 * DAY);
-    site.sweep().await;
-    assert_eq!(site.scope.subscribers().await.unwrap().list.len(), 1);
+    let setup = Setup::new(ROOMY).await;
+    join(&setup, "absent", Presence::Durable).await;
+    join(&setup, "present", Presence::Durable).await;
+    push(&setup.scope, 2, "old").await.unwrap();
+    setup.clock.shift(7 * DAY);
+    setup.sweep().await;
+    assert_eq!(pending(&setup, "absent").await, [1, 2]);
+    setup.scope.seen(&agent("present"));
+    push(&setup.scope, 1, "new").await.unwrap();
+    setup.clock.shift(8 * DAY);
+    setup.sweep().await;
+    assert_eq!(setup.scope.subscribers().await.unwrap().list.len(), 1);
     assert_eq!(
         (
-            pending(&site, "present").await,
-            counts(&site, "present").await
+            pending(&setup, "present").await,
+            counts(&setup, "present").await
         ),
         (vec![3], (1, 0, 2))
     );
@@ -376,23 +388,24 @@ async fn events_and_absent_subscribers_last_a_week_but_not_fifteen_days() {
 
 #[tokio::test]
 async fn changes_reach_this_host_at_once_and_others_soon() {
-    let site = Site::new(ROOMY).await;
-    site.scope
+    let setup = Setup::new(ROOMY).await;
+    setup
+        .scope
         .subscribe(&agent("a"), "{}", Presence::Durable)
         .await
         .unwrap();
-    let (store, other) = site.another_host().await;
+    let (store, other) = setup.another_host().await;
     let unrelated = store.scope("local", "unrelated", ROOMY).await.unwrap();
     let (mut here, mut there, elsewhere) =
-        (site.scope.changes(), other.changes(), unrelated.changes());
-    push(&site.scope, 1, "news").await.unwrap();
+        (setup.scope.changes(), other.changes(), unrelated.changes());
+    push(&setup.scope, 1, "news").await.unwrap();
     assert!(here.borrow_and_update().has_changed());
     tokio::time::timeout(DEADLINE, there.changed())
         .await
         .unwrap()
         .unwrap();
 
-    site.scope.settle(&agent("a"), 1, Outcome::Delivered);
-    set(&site.scope, "key", b"value").await.unwrap();
+    setup.scope.settle(&agent("a"), 1, Outcome::Delivered);
+    set(&setup.scope, "key", b"value").await.unwrap();
     assert!(!here.has_changed().unwrap() && !elsewhere.has_changed().unwrap());
 }

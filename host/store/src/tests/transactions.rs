@@ -4,19 +4,20 @@ use super::*;
 
 #[tokio::test]
 async fn a_conflict_leaves_no_key_event_or_job() {
-    let site = Site::new(ROOMY).await;
-    let mut transaction = site.scope.begin();
+    let setup = Setup::new(ROOMY).await;
+    let mut transaction = setup.scope.begin();
     assert_eq!(transaction.get("", "absent").await.unwrap(), None);
     transaction.set("", "key", vec![1]).unwrap();
     transaction.push(event("news")).await.unwrap();
     transaction.put_job(timer("t", Due::At(0))).unwrap();
-    set(&site.scope, "absent", b"now present").await.unwrap();
+    set(&setup.scope, "absent", b"now present").await.unwrap();
     assert!(matches!(transaction.commit().await, Err(Error::Conflict)));
     assert!(!transaction.has_writes());
-    assert_eq!(get(&site.scope, "key").await, None);
-    assert_eq!(site.scope.recent(9).await.unwrap(), []);
+    assert_eq!(get(&setup.scope, "key").await, None);
+    assert_eq!(setup.scope.recent(9).await.unwrap(), []);
     assert_eq!(
-        site.scope
+        setup
+            .scope
             .jobs(JobKind::Timer, &[""], &[], 9)
             .await
             .unwrap()
@@ -27,13 +28,13 @@ async fn a_conflict_leaves_no_key_event_or_job() {
 
 #[tokio::test]
 async fn a_key_deleted_and_recreated_conflicts_with_gets_and_scans() {
-    let site = Site::new(ROOMY).await;
-    set(&site.scope, "key", b"old").await.unwrap();
-    let (mut getter, mut scanner) = (site.scope.begin(), site.scope.begin());
+    let setup = Setup::new(ROOMY).await;
+    set(&setup.scope, "key", b"old").await.unwrap();
+    let (mut getter, mut scanner) = (setup.scope.begin(), setup.scope.begin());
     getter.get("", "key").await.unwrap();
     scanner.scan("", "k", None, 9).await.unwrap();
-    delete(&site.scope, "key").await.unwrap();
-    set(&site.scope, "key", b"new").await.unwrap();
+    delete(&setup.scope, "key").await.unwrap();
+    set(&setup.scope, "key", b"new").await.unwrap();
     for mut transaction in [getter, scanner] {
         transaction.set("", "other", vec![]).unwrap();
         assert!(matches!(transaction.commit().await, Err(Error::Conflict)));
@@ -42,26 +43,26 @@ async fn a_key_deleted_and_recreated_conflicts_with_gets_and_scans() {
 
 #[tokio::test]
 async fn reads_that_saw_two_states_conflict_without_any_write() {
-    let site = Site::new(ROOMY).await;
-    let mut transaction = site.scope.begin();
+    let setup = Setup::new(ROOMY).await;
+    let mut transaction = setup.scope.begin();
     transaction.get("", "key").await.unwrap();
-    set(&site.scope, "key", b"briefly").await.unwrap();
+    set(&setup.scope, "key", b"briefly").await.unwrap();
     transaction.get("", "key").await.unwrap();
-    delete(&site.scope, "key").await.unwrap();
+    delete(&setup.scope, "key").await.unwrap();
     assert!(matches!(transaction.commit().await, Err(Error::Conflict)));
 }
 
 #[tokio::test]
 async fn writes_beyond_what_was_read_do_not_conflict() {
-    let site = Site::new(ROOMY).await;
-    set(&site.scope, "a1", b"").await.unwrap();
-    let mut transaction = site.scope.begin();
+    let setup = Setup::new(ROOMY).await;
+    set(&setup.scope, "a1", b"").await.unwrap();
+    let mut transaction = setup.scope.begin();
     transaction.scan("", "a", None, 1).await.unwrap();
     transaction.get("", "b").await.unwrap();
     transaction.set("", "b", vec![]).unwrap();
-    set(&site.scope, "a2", b"").await.unwrap();
+    set(&setup.scope, "a2", b"").await.unwrap();
     set(
-        &site.store.scope("local", "other", ROOMY).await.unwrap(),
+        &setup.store.scope("local", "other", ROOMY).await.unwrap(),
         "b",
         b"",
     )
@@ -72,22 +73,22 @@ async fn writes_beyond_what_was_read_do_not_conflict() {
 
 #[tokio::test]
 async fn a_commit_that_was_polled_survives_being_dropped() {
-    let site = Site::new(ROOMY).await;
-    let _ = set(&site.scope, "key", b"value").now_or_never();
-    site.flush().await;
-    assert_eq!(get(&site.scope, "key").await.unwrap(), b"value");
+    let setup = Setup::new(ROOMY).await;
+    let _ = set(&setup.scope, "key", b"value").now_or_never();
+    setup.flush().await;
+    assert_eq!(get(&setup.scope, "key").await.unwrap(), b"value");
 }
 
 #[tokio::test]
 async fn the_store_quota_refuses_only_growth() {
-    let site = Site::new(Quotas {
+    let setup = Setup::new(Quotas {
         store_bytes: 1000,
         ..ROOMY
     })
     .await;
-    set(&site.scope, "a", &[0; 900]).await.unwrap();
-    assert_limit(set(&site.scope, "b", &[0; 100]).await, "store-bytes");
-    let lowered = site
+    set(&setup.scope, "a", &[0; 900]).await.unwrap();
+    assert_limit(set(&setup.scope, "b", &[0; 100]).await, "store-bytes");
+    let lowered = setup
         .store
         .scope(
             "local",
@@ -101,13 +102,13 @@ async fn the_store_quota_refuses_only_growth() {
         .unwrap();
     set(&lowered, "a", &[0; 800]).await.unwrap();
     delete(&lowered, "a").await.unwrap();
-    set(&site.scope, "b", &[0; 960]).await.unwrap();
+    set(&setup.scope, "b", &[0; 960]).await.unwrap();
 }
 
 #[tokio::test]
 async fn sizes_buffers_and_pages_are_bounded() {
-    let site = Site::new(ROOMY).await;
-    let mut transaction = site.scope.begin();
+    let setup = Setup::new(ROOMY).await;
+    let mut transaction = setup.scope.begin();
     assert!(matches!(
         transaction.set("", &"k".repeat(1025), vec![]),
         Err(Error::Invalid(_))
@@ -146,8 +147,8 @@ async fn sizes_buffers_and_pages_are_bounded() {
 
 #[tokio::test]
 async fn a_scan_reads_on_past_pages_that_the_transaction_has_deleted() {
-    let site = Site::new(ROOMY).await;
-    let (mut transaction, keys) = (site.scope.begin(), ["a", "b", "c", "d", "e", "f", "g"]);
+    let setup = Setup::new(ROOMY).await;
+    let (mut transaction, keys) = (setup.scope.begin(), ["a", "b", "c", "d", "e", "f", "g"]);
     keys.iter()
         .try_for_each(|key| transaction.set("", key, vec![0; 1 << 20]))
         .unwrap();
@@ -160,6 +161,6 @@ async fn a_scan_reads_on_past_pages_that_the_transaction_has_deleted() {
     transaction.set("", "h", Vec::new()).unwrap();
     let page = transaction.scan("", "", None, 9).await.unwrap();
     assert_eq!(Vec::from_iter(page.iter().map(|(key, _)| key)), ["g", "h"]);
-    set(&site.scope, "f2", b"").await.unwrap();
+    set(&setup.scope, "f2", b"").await.unwrap();
     assert!(matches!(transaction.commit().await, Err(Error::Conflict)));
 }

@@ -6,14 +6,15 @@ const HOUR: Millis = DAY / 24;
 
 #[tokio::test]
 async fn a_tenants_scopes_share_one_allowance() {
-    let site = Site::new(ROOMY).await;
+    let setup = Setup::new(ROOMY).await;
     let meter = Meter {
         allowance: Arc::default(),
         events: Arc::default(),
     };
     meter.allowance.set(10_000);
     let open = async |name| {
-        site.store
+        setup
+            .store
             .scope("acme", name, ROOMY)
             .await
             .unwrap()
@@ -31,7 +32,7 @@ async fn a_tenants_scopes_share_one_allowance() {
     add(&mut transaction, &[0; 3000]).await.unwrap();
     transaction.commit().await.unwrap();
 
-    let mut stored = site.store.stored("acme").await.unwrap();
+    let mut stored = setup.store.stored("acme").await.unwrap();
     stored.sort();
     assert_eq!(stored, [("a".into(), 0), ("b".into(), 5000)]);
     assert_eq!(meter.events.load(std::sync::atomic::Ordering::Relaxed), 2);
@@ -39,8 +40,8 @@ async fn a_tenants_scopes_share_one_allowance() {
 
 #[tokio::test]
 async fn usage_written_twice_counts_once_and_goes_with_its_tenant() {
-    let site = Site::new(ROOMY).await;
-    let store = &site.store;
+    let setup = Setup::new(ROOMY).await;
+    let store = &setup.store;
     let key = |start| UsageKey {
         start,
         tenant: "acme".into(),
@@ -108,9 +109,10 @@ fn meter(bytes: u64) -> Meter {
 
 #[tokio::test]
 async fn unfinished_blobs_of_all_a_tenants_scopes_count_together() {
-    let (site, meter) = (Site::new(ROOMY).await, meter(10_000));
+    let (setup, meter) = (Setup::new(ROOMY).await, meter(10_000));
     let open = async |name| {
-        site.store
+        setup
+            .store
             .scope("acme", name, ROOMY)
             .await
             .unwrap()
@@ -125,9 +127,9 @@ async fn unfinished_blobs_of_all_a_tenants_scopes_count_together() {
 
 #[tokio::test]
 async fn grants_sessions_and_pins_count_past_the_first_mebibyte() {
-    let (site, meter) = (Site::new(ROOMY).await, meter(100_000));
-    site.store.set_allowance("acme", meter.allowance.clone());
-    let scope = site
+    let (setup, meter) = (Setup::new(ROOMY).await, meter(100_000));
+    setup.store.set_allowance("acme", meter.allowance.clone());
+    let scope = setup
         .store
         .scope("acme", "a", ROOMY)
         .await
@@ -153,7 +155,7 @@ async fn grants_sessions_and_pins_count_past_the_first_mebibyte() {
         tenant: "acme".into(),
         owner: "ann".into(),
     };
-    assert_limit(site.store.create_session(&session, large).await, "storage");
+    assert_limit(setup.store.create_session(&session, large).await, "storage");
     // A grant can always be narrowed.
     scope
         .subscribe(&agent("first"), "{}", Presence::Durable)
@@ -163,8 +165,8 @@ async fn grants_sessions_and_pins_count_past_the_first_mebibyte() {
 
 #[tokio::test]
 async fn checkpoints_count_and_a_full_bucket_can_still_be_emptied() {
-    let (site, meter) = (Site::new(ROOMY).await, meter(1 << 20));
-    let scope = site
+    let (setup, meter) = (Setup::new(ROOMY).await, meter(1 << 20));
+    let scope = setup
         .store
         .scope("acme", "a", ROOMY)
         .await
@@ -188,14 +190,15 @@ async fn checkpoints_count_and_a_full_bucket_can_still_be_emptied() {
 
 #[tokio::test]
 async fn the_rows_of_deleted_records_are_used_again() {
-    let site = Site::new(ROOMY).await;
+    let setup = Setup::new(ROOMY).await;
     for round in 0..150 {
         let key = RecordKey {
             tenant: "acme".into(),
             kind: "token".into(),
             name: round.to_string(),
         };
-        site.store
+        setup
+            .store
             .write_records(
                 2 * round,
                 vec![(key.clone(), Some("text".into()))],
@@ -203,10 +206,11 @@ async fn the_rows_of_deleted_records_are_used_again() {
             )
             .await
             .unwrap();
-        site.store
+        setup
+            .store
             .write_records(2 * round + 1, vec![(key, None)], Vec::new())
             .await
             .unwrap();
     }
-    assert!(site.store.records_since(0).await.unwrap().len() < 60);
+    assert!(setup.store.records_since(0).await.unwrap().len() < 60);
 }

@@ -28,9 +28,9 @@ const MAX_RECEIPT_BYTES: usize = 1024;
 const ENTRY_OVERHEAD: usize = BUCKET.len() + KEY_DIGITS + 32;
 
 /// What a delivery and all its replays have in common.
-pub(super) struct Identity {
+pub(super) struct DeliveryId {
     key: String,
-    /// Until then its signed time lets a replay in, so its receipt must stay.
+    /// Until this time the delivery's signature lets a replay in, so its receipt must stay.
     replayable_until: Option<Millis>,
 }
 
@@ -50,7 +50,7 @@ struct Receipt {
 /// The keys of the receipts that must go when one more is kept.
 pub(super) struct Evictions(Vec<String>);
 
-impl Identity {
+impl DeliveryId {
     pub fn new(digest: Digest, replayable_until: Option<Millis>) -> Self {
         Self {
             key: digest.to_hex()[..KEY_DIGITS].into(),
@@ -58,7 +58,7 @@ impl Identity {
         }
     }
 
-    /// The answer that the delivery got, if it has committed.
+    /// Returns the answer that the delivery got, if it has committed.
     pub async fn earlier_answer(
         &self,
         transaction: &mut Transaction,
@@ -86,15 +86,14 @@ impl Identity {
     /// Chooses the oldest receipts that can go. It reads outside the delivery's transaction, so as
     /// not to conflict.
     pub async fn make_room(&self, scope: &Scope, limits: &Limits) -> Result<Evictions, Failure> {
-        let (mut room, mut digits) = (
-            (limits.size(Limit::StoreBytes) / SHARE).min(MAX_TOTAL_BYTES),
-            0,
-        );
+        let mut room = (limits.size(Limit::StoreBytes) / SHARE).min(MAX_TOTAL_BYTES);
+        let mut digits = 0;
         while room > MAX_SHARD_BYTES {
-            (room, digits) = (room / 16, digits + 1);
+            room /= 16;
+            digits += 1;
         }
-        // Taken first, so that a receipt goes only if its delivery's time had run out before the
-        // scan.
+        // The time is read first, so that a receipt goes only if its delivery's time had run out
+        // before the scan.
         let now = scope.now();
         let shard = scope
             .begin()
@@ -102,15 +101,16 @@ impl Identity {
             .await?;
         let (mut used, mut evictable) = (0, Vec::new());
         for (key, stored) in shard {
-            let (Receipt { at, until, .. }, size) =
-                (Receipt::read(&stored)?, ENTRY_OVERHEAD + stored.len());
+            let Receipt { at, until, .. } = Receipt::read(&stored)?;
+            let size = ENTRY_OVERHEAD + stored.len();
             used += size;
             if until.is_none_or(|until| until < now) {
                 evictable.push((at, key, size));
             }
         }
         evictable.sort();
-        let (mut oldest, mut evictions) = (evictable.into_iter(), Vec::new());
+        let mut oldest = evictable.into_iter();
+        let mut evictions = Vec::new();
         while used > 0 && used + ENTRY_OVERHEAD + MAX_RECEIPT_BYTES > room {
             let Some((_, key, size)) = oldest.next() else {
                 let message = format!(

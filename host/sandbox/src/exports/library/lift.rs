@@ -21,7 +21,7 @@ pub(super) fn lift(value: Val, ty: &Type) -> Value {
         (Val::S64(value), _) if value.unsigned_abs() <= MAX_EXACT => value.into(),
         (Val::U64(value), _) => value.to_string().into(),
         (Val::S64(value), _) => value.to_string().into(),
-        // By way of its shortest digits, so that 0.1 is not 0.10000000149011612.
+        // A float goes by way of its shortest digits, so that 0.1 is not 0.10000000149011612.
         (Val::Float32(value), _) => float(value.to_string().parse().unwrap_or(f64::NAN)),
         (Val::Float64(value), _) => float(value),
         (Val::Char(value), _) => value.to_string().into(),
@@ -63,7 +63,7 @@ pub(super) fn lift(value: Val, ty: &Type) -> Value {
         (Val::Result(Err(value)), Type::Result(result)) => {
             tagged("err", payload(value, result.err()).into())
         }
-        // `none`. A function with any other type is not a tool.
+        // This is `none`. A function with any other type is not a tool.
         _ => Value::Null,
     }
 }

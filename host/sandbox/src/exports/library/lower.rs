@@ -22,7 +22,7 @@ impl<'a> Lowering<'a> {
         Self { limits, bytes: 0 }
     }
 
-    /// The members of an object, in the order of their type. One that is absent is null.
+    /// Lowers the members of an object, in the order of their type. One that is absent is null.
     pub fn fields<'n>(
         &mut self,
         fields: impl Iterator<Item = (&'n str, Type)>,
@@ -116,8 +116,8 @@ fn leaf(json: &Value, ty: &Type) -> Option<Val> {
         Type::S16 => Val::S16(integer(json)?),
         Type::S32 => Val::S32(integer(json)?),
         Type::S64 => Val::S64(integer(json)?),
-        // From the digits, since rounding twice can give the neighbour. A number too large is not
-        // infinity.
+        // This parses the digits, since rounding twice can give the neighbour. A number too large
+        // is not infinity.
         Type::Float32 => Val::Float32(match json {
             Value::String(name) => name.parse().ok()?,
             number => number
@@ -157,7 +157,7 @@ fn digits(json: &Value) -> Option<i128> {
     number.as_i128().or_else(|| Some(whole()? as i128))
 }
 
-/// A case's name and its payload: `"name"`, or `{"name": payload}`.
+/// Reads a case's name and its payload: `"name"`, or `{"name": payload}`.
 fn tag(json: &Value) -> Option<(&str, &Value)> {
     match json {
         Value::String(name) => Some((name, &Value::Null)),

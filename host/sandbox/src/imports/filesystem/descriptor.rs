@@ -18,14 +18,14 @@ use wasmtime_wasi::{
 
 use super::{
     Fd, Files, Problem,
-    entries::{NO_LINKS, Name},
+    entries::{Location, NO_LINKS},
     ledger::{Change, Open},
     open::{follow, look, require_ordinary},
     stream::{Reader, Writer},
 };
 use crate::{cpu, guest::Guest};
 
-fn again(fd: &Fd) -> Fd {
+fn borrow(fd: &Fd) -> Fd {
     Resource::new_borrow(fd.rep())
 }
 
@@ -41,7 +41,7 @@ impl Guest {
         self.require_writable(fd, "a file")?;
         Ok(Writer::new(
             self.file(fd)?,
-            self.files.tally.clone(),
+            self.files.writes.clone(),
             position,
         ))
     }
@@ -55,13 +55,13 @@ impl Guest {
         &mut self,
         fd: &Fd,
         path: &str,
-        act: impl Fn(&Files, &Change<'_>, Name<'_>) -> Result<(), Problem> + Send + Sync,
+        act: impl Fn(&Files, &Change<'_>, Location<'_>) -> Result<(), Problem> + Send + Sync,
     ) -> FsResult<()> {
         let folder = self.writable_folder(fd, path)?;
         cpu::step_aside().await;
-        let (files, tally) = (&self.files, &self.files.tally);
-        let changed = tally
-            .with_room(|| act(files, &Change::begin(tally)?, Name(&folder, path)))
+        let (files, writes) = (&self.files, &self.files.writes);
+        let changed = writes
+            .with_room(|| act(files, &Change::begin(writes)?, Location(&folder, path)))
             .await;
         self.explain_file(fd, path, changed)
     }
@@ -95,14 +95,15 @@ impl HostDescriptor for Guest {
     ) -> FsResult<DescriptorStat> {
         let found = self
             .filesystem()
-            .stat_at(again(&fd), flags, path.clone())
+            .stat_at(borrow(&fd), flags, path.clone())
             .await;
         self.explain_lookup(&fd, &path, found)
     }
 
     /// Advice may be ignored, and taking it would let a guest churn the whole machine's page cache.
     async fn advise(&mut self, fd: Fd, _: u64, _: u64, _: Advice) -> FsResult<()> {
-        self.file(&fd).map(drop)
+        self.file(&fd)?;
+        Ok(())
     }
 
     async fn sync(&mut self, fd: Fd) -> FsResult<()> {
@@ -152,18 +153,18 @@ impl HostDescriptor for Guest {
     async fn write(&mut self, fd: Fd, bytes: Vec<u8>, position: u64) -> FsResult<u64> {
         let mut writer = self.writer(&fd, Some(position))?;
         cpu::step_aside().await;
-        let tally = self.files.tally.clone();
-        let written = tally.with_room(|| writer.put(&bytes)).await;
+        let writes = self.files.writes.clone();
+        let written = writes.with_room(|| writer.put(&bytes)).await;
         self.explain_file(&fd, "a file", written)?;
         Ok(bytes.len() as u64)
     }
 
     async fn set_size(&mut self, fd: Fd, size: u64) -> FsResult<()> {
         self.require_writable(&fd, "a file")?;
-        let (file, tally) = (self.file(&fd)?.file.clone(), &self.files.tally);
+        let (file, writes) = (self.file(&fd)?.file.clone(), &self.files.writes);
         cpu::step_aside().await;
-        let resized = tally
-            .with_room(|| Change::begin(tally)?.resize(&file, |_| size, || file.set_len(size)))
+        let resized = writes
+            .with_room(|| Change::begin(writes)?.resize(&file, |_| size, || file.set_len(size)))
             .await;
         self.explain_file(&fd, "a file", resized)
     }
@@ -192,14 +193,14 @@ impl HostDescriptor for Guest {
         let folder = self.writable_folder(&fd, &path)?;
         cpu::step_aside().await;
         // Wasmtime opens the file to do this, so no other instance may put a FIFO there meanwhile.
-        let tally = self.files.tally.clone();
-        let _change = self.explain_file(&fd, &path, Change::begin(&tally))?;
-        let found = look(&folder, &path, follow(flags)).map_err(Problem::Io);
-        self.explain_file(
-            &fd,
-            &path,
-            found.and_then(|found| found.iter().try_for_each(require_ordinary)),
-        )?;
+        let writes = self.files.writes.clone();
+        let _change = self.explain_file(&fd, &path, Change::begin(&writes))?;
+        let checked = match look(&folder, &path, follow(flags)) {
+            Ok(Some(found)) => require_ordinary(&found),
+            Ok(None) => Ok(()),
+            Err(error) => Err(Problem::Io(error)),
+        };
+        self.explain_file(&fd, &path, checked)?;
         let set = self
             .filesystem()
             .set_times_at(fd, flags, path, accessed, modified)
@@ -249,7 +250,7 @@ impl HostDescriptor for Guest {
             return Err(ErrorCode::Invalid.into());
         }
         let to = self.writable_folder(&to, &new_path)?;
-        let to = Name(&to, &new_path);
+        let to = Location(&to, &new_path);
         self.change_name(&fd, &path, |files, change, name| {
             files.require_unreserved(&[name, to])?;
             change.link(name, to)
@@ -259,7 +260,7 @@ impl HostDescriptor for Guest {
 
     async fn rename_at(&mut self, fd: Fd, path: String, to: Fd, new_path: String) -> FsResult<()> {
         let to = self.writable_folder(&to, &new_path)?;
-        let to = Name(&to, &new_path);
+        let to = Location(&to, &new_path);
         self.change_name(&fd, &path, |files, change, name| {
             files.require_unreserved(&[name, to])?;
             change.rename(name, to, &files.made)
@@ -269,6 +270,7 @@ impl HostDescriptor for Guest {
 
     fn drop(&mut self, fd: Fd) -> wasmtime::Result<()> {
         self.files.origins.remove(&fd.rep());
-        Ok(self.table.delete(fd).map(drop)?)
+        self.table.delete(fd)?;
+        Ok(())
     }
 }

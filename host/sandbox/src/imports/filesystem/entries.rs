@@ -28,9 +28,9 @@ const MAX_MOVED_DEPTH: usize = 64;
 
 /// A path, and the folder that it starts from.
 #[derive(Clone, Copy)]
-pub(super) struct Name<'a>(pub &'a Dir, pub &'a str);
+pub(super) struct Location<'a>(pub &'a Dir, pub &'a str);
 
-impl Name<'_> {
+impl Location<'_> {
     fn path(&self) -> &Path {
         Path::new(self.1)
     }
@@ -65,7 +65,7 @@ impl Name<'_> {
 }
 
 impl Change<'_> {
-    pub fn create_folder(&self, name: Name<'_>) -> Result<(), Problem> {
+    pub fn create_folder(&self, name: Location<'_>) -> Result<(), Problem> {
         // `mkdir -p` must get its usual answer even when there is no room.
         if name.find()?.is_some() {
             return Err(Errno::EXIST.into());
@@ -78,7 +78,7 @@ impl Change<'_> {
 
     pub fn remove(
         &self,
-        name: Name<'_>,
+        name: Location<'_>,
         remove: fn(&File, &Path) -> std::io::Result<()>,
     ) -> Result<(), Problem> {
         let entry = name.entry()?;
@@ -87,7 +87,7 @@ impl Change<'_> {
         Ok(())
     }
 
-    pub fn link(&self, from: Name<'_>, to: Name<'_>) -> Result<(), Problem> {
+    pub fn link(&self, from: Location<'_>, to: Location<'_>) -> Result<(), Problem> {
         let linked = from.movable_entry()?;
         self.add_name(
             || fs::hard_link(&from.0.dir, from.path(), &to.0.dir, to.path()),
@@ -99,8 +99,8 @@ impl Change<'_> {
     /// it replaces.
     pub fn rename(
         &self,
-        from: Name<'_>,
-        to: Name<'_>,
+        from: Location<'_>,
+        to: Location<'_>,
         made: &HashSet<Inode>,
     ) -> Result<(), Problem> {
         let moved = from.movable_entry()?;
@@ -124,7 +124,9 @@ impl Change<'_> {
             )?;
         }
         self.rearrange(|| fs::rename(&from.0.dir, from.path(), &to.0.dir, to.path()))?;
-        replaced.iter().for_each(|replaced| self.removed(replaced));
+        if let Some(replaced) = &replaced {
+            self.removed(replaced);
+        }
         Ok(())
     }
 }

@@ -20,7 +20,7 @@ use super::{owner::Owner, recount};
 
 /// How long a change may go unreported.
 const REPORT_DELAY: Duration = Duration::from_millis(200);
-/// Long enough for every host to have reported what it changed before.
+/// This is long enough for every host to have reported what it changed before.
 const ALL_REPORTED: Duration = Duration::from_millis(500);
 /// A host reserves one part in this many of the limit beyond its need, up to `MAX_SPARE_BYTES`.
 const SPARE_SHARE: i64 = 16;
@@ -35,9 +35,9 @@ pub(super) struct Growth {
     limit: i64,
     runtime: Handle,
     state: Mutex<State>,
-    /// Held while a report is on its way.
+    /// This is held while a report is on its way.
     reporting: tokio::sync::Mutex<()>,
-    /// When the next recount may begin. Held during one.
+    /// When the next recount may begin. The lock is held during one.
     recounting: tokio::sync::Mutex<Instant>,
 }
 
@@ -45,23 +45,23 @@ pub(super) struct Growth {
 struct State {
     /// What the store counts and the folders do not hold, so guests may use it without asking.
     credit: i64,
-    /// The part of that which guests are about to use, and which is therefore not returned.
+    /// The part of the credit that guests are about to use, and which is therefore not returned.
     promised: i64,
-    /// How much each file has grown since the last report. None if nothing has changed.
+    /// How much each file has grown since the last report. This is `None` if nothing has changed.
     files: Option<HashMap<FileId, i64>>,
     is_report_due: bool,
 }
 
-/// Room that a change lacks.
+/// The room that a change lacks.
 #[derive(Clone, Copy)]
 pub(super) struct Need {
     pub bytes: i64,
-    /// None for a file that has yet to be made.
+    /// This is `None` for a file that has yet to be made.
     pub file: Option<FileId>,
 }
 
 /// Keeps reserved room on this host until its guest has had its turn to use it.
-pub(super) struct Room {
+pub(super) struct Promise {
     growth: Arc<Growth>,
     bytes: i64,
 }
@@ -83,7 +83,7 @@ impl Growth {
         &self.owner
     }
 
-    /// Takes room that has already been reserved. False if there is too little.
+    /// Takes room that has already been reserved. Returns false if there is too little.
     pub fn take(&self, bytes: i64) -> bool {
         let mut state = self.state.lock();
         let is_enough = bytes == 0 || bytes <= state.credit;
@@ -120,8 +120,8 @@ impl Growth {
         let _ = self.send(None).await;
     }
 
-    /// Gives None at the limit. It goes on if the caller stops waiting.
-    pub fn make_room(self: &Arc<Self>, need: Need) -> JoinHandle<Result<Option<Room>>> {
+    /// Reserves room, or gives `None` at the limit. The work goes on if the caller stops waiting.
+    pub fn make_room(self: &Arc<Self>, need: Need) -> JoinHandle<Result<Option<Promise>>> {
         let growth = self.clone();
         self.runtime.spawn(async move {
             if let Some(room) = growth.reserve(need).await? {
@@ -132,10 +132,10 @@ impl Growth {
         })
     }
 
-    async fn reserve(self: &Arc<Self>, need: Need) -> Result<Option<Room>> {
+    async fn reserve(self: &Arc<Self>, need: Need) -> Result<Option<Promise>> {
         let _alone = self.reporting.lock().await;
         let room = || {
-            Some(Room {
+            Some(Promise {
                 growth: self.clone(),
                 bytes: need.bytes,
             })
@@ -249,7 +249,7 @@ impl State {
     }
 }
 
-impl Drop for Room {
+impl Drop for Promise {
     fn drop(&mut self) {
         let mut state = self.growth.state.lock();
         state.promised -= self.bytes;

@@ -15,7 +15,7 @@ use vivarium_policy::{Access, Limit, Limits, Mount};
 use vivarium_store::FileId;
 
 use super::{
-    Problem, Tally,
+    Problem, Writes,
     growth::{Growth, Need},
     owner::Owner,
 };
@@ -30,8 +30,9 @@ pub(super) fn inode(metadata: &Metadata) -> Inode {
     (metadata.dev(), metadata.ino())
 }
 
-/// Leaves out the device, whose number can change at a reboot. The time of birth tells apart two
-/// files that had the same number. On musl only some ways of asking give that time.
+/// Names a file in the store. This leaves out the device, whose number can change at a reboot. The
+/// time of birth tells apart two files that had the same number. On musl only some ways of asking
+/// give that time.
 pub(super) fn file_id(metadata: &Metadata) -> FileId {
     let born = metadata
         .created()
@@ -50,12 +51,12 @@ pub(super) fn signed(bytes: u64) -> i64 {
 pub(crate) struct Ledger {
     limits: Limits,
     descriptors: Arc<Semaphore>,
-    /// None for a guest that only describes itself, which can change no folder.
+    /// This is `None` for a guest that only describes itself, which can change no folder.
     owner: Option<Arc<Owner>>,
 }
 
 /// A file or folder that a descriptor or a stream keeps open.
-pub(super) struct Open {
+pub(super) struct OpenFile {
     pub file: Arc<File>,
     inode: Inode,
     owner: Option<Arc<Owner>>,
@@ -65,7 +66,7 @@ pub(super) struct Open {
 /// The right to change an instance's folders.
 pub(super) struct Change<'a> {
     growth: &'a Arc<Growth>,
-    tally: &'a Tally,
+    writes: &'a Writes,
     _turn: MutexGuard<'a, ()>,
 }
 
@@ -79,12 +80,12 @@ impl Ledger {
         })
     }
 
-    /// For an instance that has these folders.
-    pub(super) fn tally(&self, mounts: &[Mount]) -> Tally {
+    /// Starts to follow the writes of an instance that has these folders.
+    pub(super) fn writes(&self, mounts: &[Mount]) -> Writes {
         let writable = mounts.iter().filter(|mount| mount.access == Access::Write);
         let folders: Vec<_> = writable.map(|mount| mount.host_path.clone()).collect();
         let owner = self.owner.as_ref().filter(|_| !folders.is_empty());
-        Tally {
+        Writes {
             growth: owner
                 .map(|owner| owner.growth(folders, signed(self.limits.get(Limit::FolderBytes)))),
             limit: self.limits.reached(Limit::FolderBytes),
@@ -105,11 +106,11 @@ impl Ledger {
         file: Arc<File>,
         inode: Inode,
         descriptor: OwnedSemaphorePermit,
-    ) -> Arc<Open> {
+    ) -> Arc<OpenFile> {
         if let Some(owner) = &self.owner {
             owner.hold(inode);
         }
-        Arc::new(Open {
+        Arc::new(OpenFile {
             file,
             inode,
             owner: self.owner.clone(),
@@ -119,11 +120,11 @@ impl Ledger {
 }
 
 impl<'a> Change<'a> {
-    pub fn begin(tally: &'a Tally) -> Result<Self, Problem> {
-        let growth = tally.growth.as_ref().ok_or(Errno::ROFS)?;
+    pub fn begin(writes: &'a Writes) -> Result<Self, Problem> {
+        let growth = writes.growth.as_ref().ok_or(Errno::ROFS)?;
         Ok(Self {
             growth,
-            tally,
+            writes,
             _turn: growth.owner().turn(),
         })
     }
@@ -146,7 +147,7 @@ impl<'a> Change<'a> {
         let cost = signed(ENTRY_BYTES);
         self.take(cost, None)?;
         let done = act().inspect_err(|_| self.growth.record(None, 0, cost))?;
-        self.tally.has_changed.store(true, Relaxed);
+        self.writes.has_changed.store(true, Relaxed);
         self.growth
             .record(named(&done).as_ref().map(file_id), cost, cost);
         Ok(done)
@@ -155,7 +156,7 @@ impl<'a> Change<'a> {
     /// Does something that moves or removes a name.
     pub fn rearrange(&self, act: impl FnOnce() -> io::Result<()>) -> Result<(), Problem> {
         act()?;
-        self.tally.has_changed.store(true, Relaxed);
+        self.writes.has_changed.store(true, Relaxed);
         self.growth.record(None, 0, 0);
         Ok(())
     }
@@ -174,7 +175,7 @@ impl<'a> Change<'a> {
         let taken = (after - before).max(0);
         self.take(taken, id)?;
         let done = act();
-        self.tally.has_changed.store(true, Relaxed);
+        self.writes.has_changed.store(true, Relaxed);
         if done.is_err() {
             // Part of it may have been written.
             after = file
@@ -203,7 +204,7 @@ impl<'a> Change<'a> {
     }
 }
 
-impl Drop for Open {
+impl Drop for OpenFile {
     fn drop(&mut self) {
         if let Some(owner) = &self.owner {
             owner.release(self.inode, &self.file);

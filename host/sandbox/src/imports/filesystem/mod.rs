@@ -14,7 +14,7 @@ mod owner;
 mod recount;
 mod reserved;
 mod stream;
-mod tally;
+mod writes;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -27,10 +27,9 @@ use std::{
 
 use cap_primitives::fs::open_dir_nofollow;
 pub(crate) use ledger::Ledger;
-use ledger::{Inode, Open};
+use ledger::{Inode, OpenFile};
 pub(crate) use named::NamedFile;
 pub use owner::FolderOwners;
-use tally::Tally;
 use vivarium_policy::{Access, LimitReached, Mount};
 use wasmtime::component::{HasSelf, Linker, Resource};
 use wasmtime_wasi::{
@@ -44,6 +43,7 @@ use wasmtime_wasi::{
         },
     },
 };
+use writes::Writes;
 
 use crate::{ErrorKind, Failure, guest::Guest};
 
@@ -61,17 +61,17 @@ pub(crate) fn shadow(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
 /// One instance's view of its folders.
 pub(crate) struct Files {
     mounts: Vec<(Mount, Dir)>,
-    /// By the descriptor's place in the resource table.
+    /// Where each descriptor came from, by its index in the resource table.
     origins: HashMap<u32, Origin>,
     /// Files that this instance made lately.
     made: HashSet<Inode>,
-    tally: Arc<Tally>,
+    writes: Arc<Writes>,
 }
 
 struct Origin {
     mount: usize,
-    /// None for the mount itself.
-    open: Option<Arc<Open>>,
+    /// This is `None` for the mount itself.
+    open: Option<Arc<OpenFile>>,
 }
 
 /// Why an operation did not happen.
@@ -105,17 +105,18 @@ impl Files {
             };
             Ok((mount.clone(), Dir::new(folder, perms, mode, true)))
         };
-        let tally = Arc::new(ledger.tally(mounts));
+        let writes = Arc::new(ledger.writes(mounts));
         let mounts = mounts.iter().map(open).collect::<Result<_, Failure>>()?;
         Ok(Self {
             mounts,
             origins: HashMap::new(),
             made: HashSet::new(),
-            tally,
+            writes,
         })
     }
 
-    /// False once a folder has been moved or removed, whether or not another has taken its place.
+    /// Returns false once a folder has been moved or removed, whether or not another has taken its
+    /// place.
     pub fn are_in_place(&self) -> bool {
         let identity = |metadata: io::Result<std::fs::Metadata>| {
             metadata.ok().map(|found| (found.dev(), found.ino()))
@@ -140,18 +141,19 @@ fn open_real_folder(path: &Path) -> io::Result<File> {
 
 impl Guest {
     /// Tells the call what it has done to its folders so far.
-    pub(crate) fn settle_files(&mut self) {
-        self.call().has_effect |= self.files.tally.has_changed.swap(false, Relaxed);
-        if self.files.tally.is_full.swap(false, Relaxed) {
-            self.refuse(self.files.tally.limit);
+    pub(crate) fn note_file_changes(&mut self) {
+        self.call().has_effect |= self.files.writes.has_changed.swap(false, Relaxed);
+        if self.files.writes.is_full.swap(false, Relaxed) {
+            self.refuse(self.files.writes.limit);
         }
     }
 
-    /// The same at the call's end, which then waits until the store has counted its changes.
+    /// Tells the call of its changes at its end, which then waits until the store has counted its
+    /// changes.
     pub(crate) fn end_files(&mut self) {
-        self.settle_files();
+        self.note_file_changes();
         if self.call().has_effect
-            && let Some(growth) = self.files.tally.growth.clone()
+            && let Some(growth) = self.files.writes.growth.clone()
         {
             self.call().io.run_to_completion(growth.report());
         }
@@ -206,7 +208,8 @@ impl Guest {
         })
     }
 
-    /// For Wasmtime's own lookups, which give `not-permitted` only for a path that leads out.
+    /// Explains one of Wasmtime's own lookups, which give `not-permitted` only for a path that
+    /// leads out.
     fn explain_lookup<T>(&mut self, fd: &Fd, path: &str, result: FsResult<T>) -> FsResult<T> {
         result.map_err(|error| match error.downcast_ref() {
             Some(ErrorCode::NotPermitted) => self.deny_escape(fd, path),
@@ -262,7 +265,7 @@ impl types::Host for Guest {
         &mut self,
         error: Resource<wasmtime::Error>,
     ) -> wasmtime::Result<Option<ErrorCode>> {
-        self.settle_files();
+        self.note_file_changes();
         let error = self.table.get(&error)?;
         let over_quota = error.is::<LimitReached>().then_some(ErrorCode::Quota);
         Ok(over_quota.or_else(|| error.downcast_ref::<io::Error>().map(ErrorCode::from)))

@@ -12,7 +12,7 @@ use wasmtime_wasi::{
 
 use super::{
     Origin,
-    ledger::{Open, inode},
+    ledger::{OpenFile, inode},
     open::look,
 };
 use crate::{
@@ -23,7 +23,7 @@ use crate::{
 
 /// An open file, and the path that led to it.
 pub(crate) struct NamedFile {
-    open: Arc<Open>,
+    open: Arc<OpenFile>,
     folder: Dir,
     path: String,
 }
@@ -45,7 +45,7 @@ impl NamedFile {
 }
 
 impl Guest {
-    /// Opens it as `wasi:filesystem` would, with the same checks.
+    /// Opens a file as `wasi:filesystem` would, with the same checks.
     pub(crate) async fn open_named(
         &mut self,
         whole_path: &str,
@@ -96,7 +96,7 @@ impl Guest {
         })
     }
 
-    /// The innermost folder that holds a path, and the rest of the path.
+    /// Returns the innermost folder that holds a path, and the rest of the path.
     fn find_mount(&mut self, path: &str) -> Result<(usize, String), Failure> {
         let mounts = self.files.mounts.iter().enumerate();
         let holders = mounts.filter_map(|(index, (mount, _))| {
@@ -111,10 +111,8 @@ impl Guest {
         if let Some((index, rest)) = holders.min_by_key(|(_, rest)| rest.len()) {
             return Ok((index, if rest.is_empty() { "." } else { rest }.to_owned()));
         }
-        let (action, remedy) = (
-            format!("use {path:.200}"),
-            "--dir PATH, with a folder that holds it".to_owned(),
-        );
+        let action = format!("use {path:.200}");
+        let remedy = "--dir PATH, with a folder that holds it".to_owned();
         let denial = self.call().permit.deny(
             action,
             "It is in none of the plugin's folders",

@@ -21,13 +21,14 @@ use wasmtime_wasi::{
 
 use super::{
     Fd, Origin, Problem,
-    ledger::{Change, Open, inode},
+    ledger::{Change, OpenFile, inode},
 };
 use crate::{cpu, guest::Guest};
 
 const MAX_REMEMBERED_FILES: usize = 4096;
 
-/// Read as the guest asks, where Wasmtime's would hold the whole folder in the host's memory.
+/// A folder's entries, which are read as the guest asks, where Wasmtime's would hold the whole
+/// folder in the host's memory.
 struct Listing {
     entries: ReadDir,
     _descriptor: OwnedSemaphorePermit,
@@ -43,12 +44,14 @@ pub(super) fn follow(flags: PathFlags) -> FollowSymlinks {
 
 pub(super) fn require_ordinary(entry: &Metadata) -> Result<(), Problem> {
     let is_ordinary = entry.is_file() || entry.is_dir() || entry.is_symlink();
-    is_ordinary.then_some(()).ok_or(Problem::Forbidden(
-        "It is a FIFO, a device or a socket, not a regular file",
-    ))
+    if !is_ordinary {
+        return Err(Problem::Forbidden(
+            "It is a FIFO, a device or a socket, not a regular file",
+        ));
+    }
+    Ok(())
 }
-
-/// What is at a path, if anything.
+/// Returns what is at a path, if anything.
 pub(super) fn look(
     folder: &Dir,
     path: &str,
@@ -60,8 +63,8 @@ pub(super) fn look(
     }
 }
 
-/// The database whose pages SQLite would copy into a file of this name. Its own builds give the
-/// file the database's permissions, which WASI has no way to ask for.
+/// Returns the database whose pages SQLite would copy into a file of this name. SQLite's own builds
+/// give the file the database's permissions, which WASI has no way to ask for.
 fn journalled_by(folder: &Dir, path: &str) -> Option<Metadata> {
     let database = path
         .strip_suffix("-journal")
@@ -91,21 +94,21 @@ impl Guest {
             return Err(ErrorCode::Invalid.into());
         }
         let mut mode = OpenMode::empty();
-        let writes = flags.contains(DescriptorFlags::WRITE);
+        let is_write = flags.contains(DescriptorFlags::WRITE);
         mode.set(
             OpenMode::READ,
-            flags.contains(DescriptorFlags::READ) || !writes,
+            flags.contains(DescriptorFlags::READ) || !is_write,
         );
         mode.set(
             OpenMode::WRITE,
-            writes || how.intersects(OpenFlags::CREATE | OpenFlags::TRUNCATE),
+            is_write || how.intersects(OpenFlags::CREATE | OpenFlags::TRUNCATE),
         );
         if mode.contains(OpenMode::WRITE) {
             self.require_writable(&fd, path)?;
             cpu::step_aside().await;
         }
-        let tally = self.files.tally.clone();
-        let opened = tally
+        let writes = self.files.writes.clone();
+        let opened = writes
             .with_room(|| self.open_in(&folder, follow, path, how, mode))
             .await;
         let (descriptor, open) = self.explain_file(&fd, path, opened)?;
@@ -125,17 +128,19 @@ impl Guest {
         path: &str,
         how: OpenFlags,
         mode: OpenMode,
-    ) -> Result<(Descriptor, Arc<Open>), Problem> {
+    ) -> Result<(Descriptor, Arc<OpenFile>), Problem> {
         let ledger = &self.context.ledger;
         let permit = ledger.descriptor()?;
         let change = mode
             .contains(OpenMode::WRITE)
-            .then(|| Change::begin(&self.files.tally))
+            .then(|| Change::begin(&self.files.writes))
             .transpose()?;
         // Merely opening a device can act on it, so look first. `NONBLOCK` covers one that is
         // swapped in after that.
         let found = look(folder, path, follow)?;
-        found.iter().try_for_each(require_ordinary)?;
+        if let Some(found) = &found {
+            require_ordinary(found)?;
+        }
         let mut options = OpenOptions::new();
         options
             .read(mode.contains(OpenMode::READ))
@@ -165,9 +170,8 @@ impl Guest {
         if how.contains(OpenFlags::DIRECTORY) && !metadata.is_dir() {
             return Err(Errno::NOTDIR.into());
         }
-        if let Some(change) = change
-            .as_ref()
-            .filter(|_| how.contains(OpenFlags::TRUNCATE))
+        if let Some(change) = &change
+            && how.contains(OpenFlags::TRUNCATE)
         {
             change.resize(&file, |_| 0, || file.set_len(0))?;
         }
@@ -190,7 +194,7 @@ impl Guest {
     pub(super) fn list(&mut self, fd: &Fd) -> FsResult<Resource<DirectoryEntryStream>> {
         let folder = self.folder(fd)?;
         let _descriptor = self.explain_file(fd, ".", self.context.ledger.descriptor())?;
-        // Opened afresh, so that two listings of one folder do not share a position.
+        // The folder is opened afresh, so that two listings of one folder do not share a position.
         let listing = Listing {
             entries: fs::read_dir(&folder.dir, Path::new("."))?,
             _descriptor,
@@ -233,9 +237,8 @@ impl HostDirectoryEntryStream for Guest {
     }
 
     fn drop(&mut self, listing: Resource<DirectoryEntryStream>) -> wasmtime::Result<()> {
-        Ok(self
-            .table
-            .delete(Resource::<Listing>::new_own(listing.rep()))
-            .map(drop)?)
+        self.table
+            .delete(Resource::<Listing>::new_own(listing.rep()))?;
+        Ok(())
     }
 }

@@ -51,22 +51,22 @@ impl FolderOwners {
 }
 
 /// Some writable folders, and the limit on their growth.
-type Terms = (Vec<PathBuf>, i64);
+type GrowthKey = (Vec<PathBuf>, i64);
 
 pub(crate) struct Owner {
     pub(super) name: FolderOwner,
     pub(super) store: Store,
     registry: Arc<Registry>,
-    /// Held from looking at a file to changing it, so that no two instances are refunded for the
-    /// same bytes.
+    /// This is held from looking at a file to changing it, so that no two instances are refunded
+    /// for the same bytes.
     changing: Mutex<()>,
-    held: Mutex<HashMap<Inode, Held>>,
-    growths: Mutex<HashMap<Terms, Weak<Growth>>>,
+    held: Mutex<HashMap<Inode, OpenCount>>,
+    growths: Mutex<HashMap<GrowthKey, Weak<Growth>>>,
 }
 
 /// A file that some guest has open.
 #[derive(Default)]
-struct Held {
+struct OpenCount {
     times: usize,
     /// A guest removed its last name, so the last close frees its bytes, which then go back to this
     /// count.
@@ -75,13 +75,14 @@ struct Held {
 
 impl Owner {
     pub(super) fn growth(self: &Arc<Self>, folders: Vec<PathBuf>, limit: i64) -> Arc<Growth> {
-        let (mut growths, terms) = (self.growths.lock(), (folders, limit));
-        if let Some(growth) = growths.get(&terms).and_then(Weak::upgrade) {
+        let key = (folders, limit);
+        let mut growths = self.growths.lock();
+        if let Some(growth) = growths.get(&key).and_then(Weak::upgrade) {
             return growth;
         }
         growths.retain(|_, growth| growth.strong_count() > 0);
-        let growth = Growth::new(self.clone(), terms.0.clone(), limit);
-        growths.insert(terms, Arc::downgrade(&growth));
+        let growth = Growth::new(self.clone(), key.0.clone(), limit);
+        growths.insert(key, Arc::downgrade(&growth));
         growth
     }
 
@@ -112,7 +113,8 @@ impl Owner {
         }
     }
 
-    /// Puts off the refund for a file that has lost its last name. False if no guest has it open.
+    /// Puts off the refund for a file that has lost its last name. Returns false if no guest has it
+    /// open.
     pub(super) fn refund_on_close(&self, inode: Inode, id: FileId, growth: &Arc<Growth>) -> bool {
         let mut all = self.held.lock();
         let Some(held) = all.get_mut(&inode) else {
@@ -122,7 +124,7 @@ impl Owner {
         true
     }
 
-    /// The files that are in no folder, but still on the disk.
+    /// Returns the files that are in no folder, but still on the disk.
     pub(super) fn orphans(&self) -> HashSet<FileId> {
         self.held
             .lock()

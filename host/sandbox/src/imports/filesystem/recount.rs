@@ -14,8 +14,8 @@ use super::ledger::{ENTRY_BYTES, file_id, signed};
 /// Each level holds a descriptor.
 const MAX_DEPTH: usize = 128;
 
-/// What is left of each file in the count. None unless that is known to come to less than the
-/// count. It blocks.
+/// Returns what is left of each file in the count, if that is known to come to less than the count.
+/// This blocks on the disk.
 pub(super) fn left(count: &FolderCount, orphans: &HashSet<FileId>) -> Option<HashMap<FileId, i64>> {
     let mut left: HashMap<FileId, i64> = count.files.keys().map(|file| (*file, 0)).collect();
     let is_inner = |folder: &Path| {

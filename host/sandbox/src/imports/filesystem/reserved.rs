@@ -20,7 +20,7 @@ use wasmtime_wasi::filesystem::Dir;
 
 use super::{
     Files, Problem,
-    entries::Name,
+    entries::Location,
     ledger::{Inode, inode},
     open::look,
 };
@@ -29,10 +29,10 @@ use crate::Sandbox;
 const REFUSAL: Problem = Problem::Forbidden(
     "It decides what the host runs, or leads to a file that does, so no plugin may change it",
 );
-/// As many as Linux follows.
+/// Linux follows this many links in one path.
 const MAX_LINKS: usize = 40;
 
-/// They belong to the process, and so hold for the guests of every deployment.
+/// The reserved files belong to the process, and so hold for the guests of every deployment.
 static RESERVED: RwLock<Reserved> = RwLock::new(Reserved {
     files: BTreeSet::new(),
     by_step: BTreeMap::new(),
@@ -67,13 +67,13 @@ impl Sandbox {
 }
 
 impl Files {
-    /// For names that are about to be removed, moved, linked or replaced.
-    pub(super) fn require_unreserved(&self, names: &[Name<'_>]) -> Result<(), Problem> {
+    /// Checks names that are about to be removed, moved, linked or replaced.
+    pub(super) fn require_unreserved(&self, names: &[Location<'_>]) -> Result<(), Problem> {
         let steps = self.reserved_steps();
         if steps.is_empty() {
             return Ok(());
         }
-        for &Name(folder, path) in names {
+        for &Location(folder, path) in names {
             match look(folder, path.trim_end_matches('/'), FollowSymlinks::No)? {
                 Some(found) => require_other_entry(&steps, &found)?,
                 None => require_other_name(&steps, folder, path)?,
@@ -82,16 +82,16 @@ impl Files {
         Ok(())
     }
 
-    /// For a folder that is about to be made. `mkdir -p` must get its usual answer for one that
+    /// Checks a folder that is about to be made. `mkdir -p` must get its usual answer for one that
     /// exists.
     pub(super) fn require_unreserved_if_absent(
         &self,
-        Name(folder, path): Name<'_>,
+        Location(folder, path): Location<'_>,
     ) -> Result<(), Problem> {
         require_other_name(&self.absent_steps(), folder, path)
     }
 
-    /// For a file that is about to be made.
+    /// Checks a file that is about to be made.
     pub(super) fn require_unreserved_new_file(
         &self,
         folder: &Dir,
@@ -105,8 +105,8 @@ impl Files {
         require_other_name(&absent, folder, path)
     }
 
-    /// For a file that has been opened for writing. Looking only now leaves no time to swap it for
-    /// another.
+    /// Checks a file that has been opened for writing. Looking only now leaves no time to swap it
+    /// for another.
     pub(super) fn require_unreserved_file(&self, opened: &Metadata) -> Result<(), Problem> {
         // Its reserved name may be outside every folder.
         if opened.nlink() > 1 {
@@ -128,8 +128,8 @@ impl Files {
             .collect()
     }
 
-    /// The reserved names in the writable folders. The ways are walked afresh, since the operator
-    /// may change them.
+    /// Returns the reserved names in the writable folders. The ways are walked afresh, since the
+    /// operator may change them.
     fn reserved_steps(&self) -> Vec<PathBuf> {
         let writable = self
             .mounts
@@ -191,8 +191,8 @@ fn identity(metadata: io::Result<std::fs::Metadata>) -> Option<Inode> {
     metadata.ok().map(|found| (found.dev(), found.ino()))
 }
 
-/// Each folder, link and file that opening an absolute path goes through, in its real folder. They
-/// need not exist.
+/// Returns each folder, link and file that opening an absolute path goes through, in its real
+/// folder. They need not exist.
 fn steps_to(file: &Path) -> Vec<PathBuf> {
     let mut ahead: Vec<OsString> = file.iter().rev().map(Into::into).collect();
     let (mut steps, mut here, mut links) = (Vec::new(), PathBuf::new(), 0);

@@ -13,35 +13,35 @@ use rustix::fs::{OFlags, fcntl_setfl};
 use wasmtime_wasi::p2::{InputStream, OutputStream, Pollable, StreamError, StreamResult};
 
 use super::{
-    Problem, Tally,
-    growth::Room,
-    ledger::{Change, Open},
+    Problem, Writes,
+    growth::Promise,
+    ledger::{Change, OpenFile},
 };
 use crate::cpu;
 
 const MAX_CHUNK_BYTES: usize = 64 * 1024;
 
 pub(super) struct Reader {
-    pub open: Arc<Open>,
+    pub open: Arc<OpenFile>,
     pub position: u64,
 }
 
 pub(super) struct Writer {
-    open: Arc<Open>,
-    tally: Arc<Tally>,
-    /// None to append.
+    open: Arc<OpenFile>,
+    writes: Arc<Writes>,
+    /// The offset of the next write, or `None` to append.
     position: Option<u64>,
     /// A write whose room is being reserved. The stream takes no other meanwhile.
-    waiting: Option<(Bytes, BoxFuture<'static, Result<Room, Problem>>)>,
+    waiting: Option<(Bytes, BoxFuture<'static, Result<Promise, Problem>>)>,
     /// Why the last write failed, until the guest has been told.
     failure: Option<Problem>,
 }
 
 impl Writer {
-    pub fn new(open: Arc<Open>, tally: Arc<Tally>, position: Option<u64>) -> Self {
+    pub fn new(open: Arc<OpenFile>, writes: Arc<Writes>, position: Option<u64>) -> Self {
         Self {
             open,
-            tally,
+            writes,
             position,
             waiting: None,
             failure: None,
@@ -52,11 +52,9 @@ impl Writer {
         if bytes.is_empty() {
             return Ok(());
         }
-        let (file, length, change) = (
-            &*self.open.file,
-            bytes.len() as u64,
-            Change::begin(&self.tally)?,
-        );
+        let file = &*self.open.file;
+        let length = bytes.len() as u64;
+        let change = Change::begin(&self.writes)?;
         let Some(position) = &mut self.position else {
             return change.resize(
                 file,
@@ -78,7 +76,7 @@ impl Writer {
         match self.put(&bytes) {
             Ok(()) => {}
             Err(Problem::Unreserved(need)) => {
-                self.waiting = Some((bytes, self.tally.make_room(need)))
+                self.waiting = Some((bytes, self.writes.make_room(need)))
             }
             Err(problem) => self.failure = Some(problem),
         }
@@ -103,7 +101,7 @@ impl Writer {
         Err(match problem {
             Problem::Io(error) => StreamError::LastOperationFailed(error.into()),
             Problem::Limit(reached) => {
-                self.tally.is_full.store(true, Relaxed);
+                self.writes.is_full.store(true, Relaxed);
                 StreamError::LastOperationFailed(reached.into())
             }
             Problem::Forbidden(reason) => StreamError::trap(reason),
@@ -125,13 +123,12 @@ fn append(mut file: &std::fs::File, bytes: &[u8]) -> io::Result<()> {
 #[wasmtime_wasi::async_trait]
 impl OutputStream for Writer {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
-        if bytes.len()
-            > if self.waiting.is_some() {
-                0
-            } else {
-                MAX_CHUNK_BYTES
-            }
-        {
+        let allowed = if self.waiting.is_some() {
+            0
+        } else {
+            MAX_CHUNK_BYTES
+        };
+        if bytes.len() > allowed {
             return Err(StreamError::trap("it wrote more than `check-write` allows"));
         }
         self.put_or_wait(bytes);

@@ -30,7 +30,7 @@ use wasmtime_wasi_http::{
 
 use self::request::Sender;
 use crate::guest::Guest;
-/// The version in `wasmtime-wasi-http`. A guest built for any other 0.2 links to it too.
+/// The version of WASI in `wasmtime-wasi-http`. A guest built for any other 0.2 links to it too.
 pub(super) const VERSION: &str = "0.2.12";
 const CHUNK_BYTES: usize = 64 * 1024;
 const MAX_METHOD_BYTES: usize = 64;
@@ -178,10 +178,7 @@ impl Guest {
             }
         };
         if ![Method::GET, Method::HEAD].contains(outbound.method()) {
-            wasmtime::ensure!(
-                self.call().has_right_of_way(),
-                "the call must wait for its turn"
-            );
+            wasmtime::ensure!(self.call().claim_turn(), "the call must wait for its turn");
             self.call().has_effect = true;
         }
 

@@ -10,7 +10,7 @@ async fn empty(is_shared: bool) -> (Store, TempDir) {
         .unzip();
     let dir = TempDir::new().unwrap();
     (
-        Store::connect(&site::location(
+        Store::connect(&setup::location(
             &dir,
             database.as_deref(),
             bucket.as_deref(),
@@ -23,8 +23,8 @@ async fn empty(is_shared: bool) -> (Store, TempDir) {
 
 #[tokio::test]
 async fn a_store_survives_a_copy_to_postgresql_and_back_and_carries_on_numbering() {
-    let site = Site::at(None, None, ROOMY).await;
-    let scope = site
+    let setup = Setup::at(None, None, ROOMY).await;
+    let scope = setup
         .store
         .caller_scope("local", "test", ODD, ROOMY)
         .await
@@ -56,20 +56,21 @@ async fn a_store_survives_a_copy_to_postgresql_and_back_and_carries_on_numbering
         kind: "note".into(),
         name: name.into(),
     };
-    site.store
+    setup
+        .store
         .write_records(0, vec![(key(ODD), Some(ODD.into()))], Vec::new())
         .await
         .unwrap();
 
     let (shared, back) = (empty(true).await, empty(false).await);
-    let copied = site.store.copy_to(&shared.0).await.unwrap();
+    let copied = setup.store.copy_to(&shared.0).await.unwrap();
     assert_eq!((copied.blobs, copied.blob_bytes), (1, 8));
     assert_eq!(shared.0.copy_to(&back.0).await.unwrap(), copied);
     for (store, _dir) in [shared, back] {
         assert_eq!(store.callers("local", "test").await.unwrap(), [ODD]);
         assert_eq!(
             store.records_since(0).await.unwrap(),
-            site.store.records_since(0).await.unwrap()
+            setup.store.records_since(0).await.unwrap()
         );
         let copy = store
             .caller_scope("local", "test", ODD, ROOMY)
@@ -108,7 +109,8 @@ async fn a_store_survives_a_copy_to_postgresql_and_back_and_carries_on_numbering
             .await
             .unwrap();
         assert!(
-            site.store
+            setup
+                .store
                 .copy_to(&store)
                 .await
                 .unwrap_err()
@@ -120,31 +122,32 @@ async fn a_store_survives_a_copy_to_postgresql_and_back_and_carries_on_numbering
 
 #[tokio::test]
 async fn a_damaged_blob_fails_the_copy_which_can_then_be_run_again() {
-    let site = Site::at(None, None, ROOMY).await;
-    let mut transaction = site.scope.begin();
+    let setup = Setup::at(None, None, ROOMY).await;
+    let mut transaction = setup.scope.begin();
     let blob = add(&mut transaction, b"whole").await.unwrap();
     transaction.commit().await.unwrap();
     for (target, _dir) in [empty(true).await, empty(false).await] {
-        site.overwrite_blob(&blob.id, b"wrong").await;
+        setup.overwrite_blob(&blob.id, b"wrong").await;
         assert!(
-            site.store
+            setup
+                .store
                 .copy_to(&target)
                 .await
                 .unwrap_err()
                 .to_string()
                 .contains("damaged")
         );
-        site.overwrite_blob(&blob.id, b"whole").await;
-        assert_eq!(site.store.copy_to(&target).await.unwrap().blobs, 1);
+        setup.overwrite_blob(&blob.id, b"whole").await;
+        assert_eq!(setup.store.copy_to(&target).await.unwrap().blobs, 1);
     }
 }
 
 #[tokio::test]
 async fn a_copy_of_a_store_in_use_is_of_one_state() {
-    for site in [Site::new(ROOMY).await, Site::at(None, None, ROOMY).await] {
+    for setup in [Setup::new(ROOMY).await, Setup::at(None, None, ROOMY).await] {
         let (target, _dir) = empty(false).await;
         let step = async |number: u8| {
-            let mut transaction = site.scope.begin();
+            let mut transaction = setup.scope.begin();
             transaction.set("", "count", vec![number]).unwrap();
             transaction.push(event("news")).await.unwrap();
             transaction.commit().await.unwrap();
@@ -155,7 +158,7 @@ async fn a_copy_of_a_store_in_use_is_of_one_state() {
                 step(number).await;
             }
         };
-        tokio::join!(site.store.copy_to(&target), writing)
+        tokio::join!(setup.store.copy_to(&target), writing)
             .0
             .unwrap();
         let copy = target.scope("local", "test", ROOMY).await.unwrap();
@@ -165,7 +168,7 @@ async fn a_copy_of_a_store_in_use_is_of_one_state() {
         );
 
         assert!(!target.is_in_use().await.unwrap());
-        let (other, _) = site.another_host().await;
+        let (other, _) = setup.another_host().await;
         assert!(other.is_in_use().await.unwrap());
     }
 }

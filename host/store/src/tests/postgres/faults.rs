@@ -14,7 +14,7 @@ async fn five_hosts_migrate_one_new_database_at_once_and_count_exactly() {
         Postgres::shared().database(),
         S3::shared().place(),
     );
-    let location = site::location(&dir, Some(&database), Some(&bucket));
+    let location = setup::location(&dir, Some(&database), Some(&bucket));
     let host = async |_| {
         let scope = Store::connect(&location)
             .await
@@ -44,8 +44,8 @@ async fn five_hosts_migrate_one_new_database_at_once_and_count_exactly() {
 
 #[tokio::test]
 async fn a_host_that_freezes_in_a_commit_holds_up_only_that_scope_and_not_for_long() {
-    let site = Site::new(ROOMY).await;
-    let (store, frozen) = site.another_host().await;
+    let setup = Setup::new(ROOMY).await;
+    let (store, frozen) = setup.another_host().await;
     let ((entered, has_entered), (thaw, thawed)) = (
         tokio::sync::oneshot::channel(),
         std::sync::mpsc::channel::<()>(),
@@ -63,7 +63,7 @@ async fn a_host_that_freezes_in_a_commit_holds_up_only_that_scope_and_not_for_lo
     });
     let others = async {
         has_entered.await.unwrap();
-        for host in [&site.store, &store] {
+        for host in [&setup.store, &store] {
             push(
                 &host.scope("local", "other", ROOMY).await.unwrap(),
                 1,
@@ -73,7 +73,7 @@ async fn a_host_that_freezes_in_a_commit_holds_up_only_that_scope_and_not_for_lo
             .unwrap();
         }
         thaw.send(()).unwrap();
-        set(&site.scope, "key", b"value").await.unwrap();
+        set(&setup.scope, "key", b"value").await.unwrap();
         thaw.send(()).unwrap();
     };
     let (committed, ()) = tokio::join!(commit, others);
@@ -88,14 +88,15 @@ async fn a_host_that_freezes_in_a_commit_holds_up_only_that_scope_and_not_for_lo
 #[tokio::test]
 async fn a_commit_with_no_answer_is_uncertain_and_keeps_its_blobs_but_not_its_lease() {
     let (relay, database) = Relay::start();
-    let site = Site::at(Some(database), Some(S3::shared().place()), ROOMY).await;
-    let mut transaction = site.scope.begin();
+    let setup = Setup::at(Some(database), Some(S3::shared().place()), ROOMY).await;
+    let mut transaction = setup.scope.begin();
     let blob = add(&mut transaction, b"wanted").await.unwrap();
     relay.lose_commit_after(b"INSERT 0 1");
     assert!(matches!(transaction.commit().await, Err(Error::Uncertain)));
-    site.store.0.blobs.close().await;
+    setup.store.0.blobs.close().await;
     assert_eq!(
-        site.scope
+        setup
+            .scope
             .blob(&blob.id)
             .await
             .unwrap()
@@ -108,11 +109,12 @@ async fn a_commit_with_no_answer_is_uncertain_and_keeps_its_blobs_but_not_its_le
 
     relay.lose_commit_after(b"DELETE 0");
     assert!(matches!(
-        site.scope.acquire("work", Take::IfFree).await,
+        setup.scope.acquire("work", Take::IfFree).await,
         Err(Error::Uncertain)
     ));
     assert!(
-        site.scope
+        setup
+            .scope
             .acquire("work", Take::IfFree)
             .await
             .unwrap()
@@ -123,17 +125,18 @@ async fn a_commit_with_no_answer_is_uncertain_and_keeps_its_blobs_but_not_its_le
 #[tokio::test]
 async fn after_the_server_restarts_nothing_is_lost_and_queued_writes_and_hints_resume() {
     let server = Postgres::start();
-    let site = Site::at(Some(server.database()), Some(S3::shared().place()), ROOMY).await;
-    let (_store, other) = site.another_host().await;
-    site.scope
+    let setup = Setup::at(Some(server.database()), Some(S3::shared().place()), ROOMY).await;
+    let (_store, other) = setup.another_host().await;
+    setup
+        .scope
         .subscribe(&agent("a"), "{}", Presence::Durable)
         .await
         .unwrap();
-    push(&site.scope, 2, "news").await.unwrap();
+    push(&setup.scope, 2, "news").await.unwrap();
     server.stop();
-    site.scope.settle(&agent("a"), 1, Outcome::Delivered);
+    setup.scope.settle(&agent("a"), 1, Outcome::Delivered);
     for error in [
-        set(&site.scope, "key", b"no").await.unwrap_err(),
+        set(&setup.scope, "key", b"no").await.unwrap_err(),
         other.kept("name").await.unwrap_err(),
     ] {
         assert!(
@@ -154,7 +157,7 @@ async fn after_the_server_restarts_nothing_is_lost_and_queued_writes_and_hints_r
         .await
         .unwrap()
         .unwrap();
-    push(&site.scope, 1, "news").await.unwrap();
+    push(&setup.scope, 1, "news").await.unwrap();
     tokio::time::timeout(DEADLINE, changes.changed())
         .await
         .unwrap()
@@ -164,14 +167,14 @@ async fn after_the_server_restarts_nothing_is_lost_and_queued_writes_and_hints_r
 
 #[tokio::test]
 async fn polling_finds_a_change_that_was_never_told_even_if_later_ones_committed_first() {
-    let site = Site::new(ROOMY).await;
-    let (store, mute) = site.another_host().await;
+    let setup = Setup::new(ROOMY).await;
+    let (store, mute) = setup.another_host().await;
     let Backend::Postgres(server) = &store.0.database.host.backend else {
         panic!("it is on PostgreSQL")
     };
     server.hints.stop();
-    let held = site.store.scope("local", "quick", ROOMY).await.unwrap();
-    let (mut slow, mut quick) = (site.scope.changes(), held.changes());
+    let held = setup.store.scope("local", "quick", ROOMY).await.unwrap();
+    let (mut slow, mut quick) = (setup.scope.changes(), held.changes());
     let ((entered, has_entered), (go_on, may_go_on)) =
         (tokio::sync::oneshot::channel(), std::sync::mpsc::channel());
     let first = mute.write(move |batch, scope| {
@@ -207,24 +210,24 @@ async fn polling_finds_a_change_that_was_never_told_even_if_later_ones_committed
 
 #[tokio::test]
 async fn a_newer_schema_is_refused_even_by_a_running_host() {
-    let site = Site::new(ROOMY).await;
+    let setup = Setup::new(ROOMY).await;
     Postgres::shared().psql(
-        site.database.as_ref().unwrap(),
+        setup.database.as_ref().unwrap(),
         "UPDATE migrations SET done = 99",
     );
     assert!(matches!(
-        set(&site.scope, "key", b"value").await,
+        set(&setup.scope, "key", b"value").await,
         Err(Error::NewerVersion { found: 99, .. })
     ));
     assert!(matches!(
-        Store::connect(&site.location()).await,
+        Store::connect(&setup.location()).await,
         Err(Error::NewerVersion { found: 99, .. })
     ));
 }
 
 #[tokio::test]
 async fn a_commit_takes_three_round_trips_however_many_keys_it_read_and_wrote() {
-    let site = Site::at(
+    let setup = Setup::at(
         Some(Postgres::shared().database() + "?pool_size=1"),
         Some(S3::shared().place()),
         ROOMY,
@@ -235,10 +238,10 @@ async fn a_commit_takes_three_round_trips_however_many_keys_it_read_and_wrote() 
             crate::database::Link::Postgres(session) => Ok(session.borrow().round_trips),
             crate::database::Link::Sqlite(_) => panic!("it is on PostgreSQL"),
         };
-        site.scope.write(count).await.unwrap()
+        setup.scope.write(count).await.unwrap()
     };
     let commit = async |keys: usize| {
-        let mut transaction = site.scope.begin();
+        let mut transaction = setup.scope.begin();
         for key in (0..keys).map(|key| key.to_string()) {
             transaction.get("", &key).await.unwrap();
             transaction.set("", &key, vec![1]).unwrap();

@@ -1,4 +1,4 @@
-//! The tests of SQLite over again, with `Site` on PostgreSQL and S3, and those of what only they
+//! The tests of SQLite over again, with `Setup` on PostgreSQL and S3, and those of what only they
 //! have.
 #![expect(
     clippy::duplicate_mod,
@@ -31,4 +31,4 @@ mod relay;
 
 use super::*;
 
-type Site = site::Site<true>;
+type Setup = setup::Setup<true>;

@@ -6,7 +6,7 @@ use vivarium_backends::{Postgres, S3};
 use super::*;
 
 async fn refusal(dir: &TempDir, database: Option<&str>, blobs: Option<&str>) -> String {
-    Store::connect(&site::location(dir, database, blobs))
+    Store::connect(&setup::location(dir, database, blobs))
         .await
         .err()
         .expect("it was opened")
@@ -108,7 +108,7 @@ async fn sslmode_means_what_it_does_to_libpq() {
             Some("does not support TLS"),
         ),
     ] {
-        let error = Store::connect(&site::location(&dir, Some(&url), Some(&blobs)))
+        let error = Store::connect(&setup::location(&dir, Some(&url), Some(&blobs)))
             .await
             .err();
         let as_expected = |complaint| {
@@ -125,11 +125,11 @@ async fn sslmode_means_what_it_does_to_libpq() {
 
 #[tokio::test]
 async fn an_installation_refuses_any_blob_store_but_its_own() {
-    let (site, elsewhere) = (Site::new(ROOMY).await, Site::new(ROOMY).await);
+    let (setup, elsewhere) = (Setup::new(ROOMY).await, Setup::new(ROOMY).await);
     let (dir, database, folder) = (
-        &site.dir,
-        site.database.as_deref(),
-        format!("file://{}", site.dir.path().display()),
+        &setup.dir,
+        setup.database.as_deref(),
+        format!("file://{}", setup.dir.path().display()),
     );
     assert!(
         refusal(dir, database, None)
@@ -144,13 +144,13 @@ async fn an_installation_refuses_any_blob_store_but_its_own() {
         );
     }
 
-    let with_bucket = Site::at(None, Some(S3::shared().place()), ROOMY).await;
+    let with_bucket = Setup::at(None, Some(S3::shared().place()), ROOMY).await;
     assert!(
         refusal(&with_bucket.dir, None, None)
             .await
             .contains("kept elsewhere")
     );
-    let plain = Site::at(None, None, ROOMY).await;
+    let plain = Setup::at(None, None, ROOMY).await;
     let mut transaction = plain.scope.begin();
     add(&mut transaction, b"here").await.unwrap();
     transaction.commit().await.unwrap();
@@ -169,21 +169,21 @@ async fn installations_that_share_a_bucket_or_folder_sweep_and_purge_only_their_
         S3::shared().place(),
         format!("file://{}", shared.path().display()),
     ] {
-        let one = Site::at(
+        let one = Setup::at(
             Some(Postgres::shared().database()),
             Some(blobs.clone()),
             ROOMY,
         )
         .await;
-        let other = Site::at(None, Some(blobs), ROOMY).await;
+        let other = Setup::at(None, Some(blobs), ROOMY).await;
         let mut stored = Vec::new();
-        for site in [&one, &other] {
-            let mut transaction = site.scope.begin();
+        for setup in [&one, &other] {
+            let mut transaction = setup.scope.begin();
             stored.push(add(&mut transaction, b"mine").await.unwrap());
             transaction.commit().await.unwrap();
         }
-        let is_there = async |site: &Site, info: &BlobInfo| match BlobReader::open(
-            &site.store.0.blobs,
+        let is_there = async |setup: &Setup, info: &BlobInfo| match BlobReader::open(
+            &setup.store.0.blobs,
             info.clone(),
         ) {
             Ok(Some(mut reader)) => reader.read(9).await.is_ok(),
@@ -202,15 +202,15 @@ async fn installations_that_share_a_bucket_or_folder_sweep_and_purge_only_their_
 
 #[tokio::test]
 async fn a_blob_of_several_parts_reads_back_in_any_range() {
-    let site = Site::new(ROOMY).await;
+    let setup = Setup::new(ROOMY).await;
     for size in [0, 5 << 20, (11 << 20) + 7] {
         let bytes = Vec::from_iter((0..251).cycle().take(size));
-        let mut transaction = site.scope.begin();
+        let mut transaction = setup.scope.begin();
         let info = add(&mut transaction, &bytes).await.unwrap();
         transaction.commit().await.unwrap();
         assert_eq!(info.digest, vivarium_protocol::Digest::of(&bytes));
         for range in [0..size, size / 3..size / 2, size..size] {
-            let reader = site.scope.blob(&info.id).await.unwrap().unwrap();
+            let reader = setup.scope.blob(&info.id).await.unwrap().unwrap();
             let stream = reader
                 .stream(range.start as u64..range.end as u64)
                 .await
@@ -222,8 +222,8 @@ async fn a_blob_of_several_parts_reads_back_in_any_range() {
 
 #[tokio::test]
 async fn only_so_many_large_blobs_wait_in_memory_for_a_bucket() {
-    let site = Site::new(ROOMY).await;
-    let (mut transaction, large, mut writers) = (site.scope.begin(), vec![0; 600_000], Vec::new());
+    let setup = Setup::new(ROOMY).await;
+    let (mut transaction, large, mut writers) = (setup.scope.begin(), vec![0; 600_000], Vec::new());
     for _ in 0..16 {
         writers.push(transaction.create_blob(options()).await.unwrap());
         writers.last_mut().unwrap().write(&large).await.unwrap();

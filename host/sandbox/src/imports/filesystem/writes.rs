@@ -9,12 +9,13 @@ use vivarium_store::Error;
 
 use super::{
     Problem,
-    growth::{Growth, Need, Room},
+    growth::{Growth, Need, Promise},
 };
 
-/// What has happened in this call. Streams add to it too, since they cannot reach the call.
-pub(super) struct Tally {
-    /// None if no folder is writable.
+/// What an instance has done to its folders in this call. Streams add to it too, since they cannot
+/// reach the call.
+pub(super) struct Writes {
+    /// This is `None` if no folder is writable.
     pub growth: Option<Arc<Growth>>,
     /// The refusal for a change that has no room.
     pub limit: LimitReached,
@@ -22,7 +23,7 @@ pub(super) struct Tally {
     pub is_full: AtomicBool,
 }
 
-impl Tally {
+impl Writes {
     /// Runs a change again until the room that it needs has been reserved, or refused.
     pub async fn with_room<T: Send>(
         &self,
@@ -36,18 +37,13 @@ impl Tally {
         done
     }
 
-    /// Begins at once, whether or not the future is polled.
-    pub fn make_room(&self, need: Need) -> BoxFuture<'static, Result<Room, Problem>> {
-        let (making, limit) = (
-            self.growth.as_ref().map(|growth| growth.make_room(need)),
-            self.limit,
-        );
+    /// Reserves room for a change. This begins at once, whether or not the future is polled.
+    pub fn make_room(&self, need: Need) -> BoxFuture<'static, Result<Promise, Problem>> {
+        let making = self.growth.as_ref().map(|growth| growth.make_room(need));
+        let limit = self.limit;
         let made = async move {
-            match making
-                .ok_or(Errno::ROFS)?
-                .await
-                .unwrap_or(Err(Error::Closed))
-            {
+            let making = making.ok_or(Errno::ROFS)?;
+            match making.await.unwrap_or(Err(Error::Closed)) {
                 Ok(room) => room.ok_or(Problem::Limit(limit)),
                 Err(Error::Full) => Err(Errno::NOSPC.into()),
                 Err(error) => {

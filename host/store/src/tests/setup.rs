@@ -7,7 +7,7 @@ use crate::clock::Clock;
 
 /// An installation with one host on it, and a clock that all its hosts share. `SHARED` puts it on
 /// PostgreSQL and S3.
-pub struct Site<const SHARED: bool> {
+pub struct Setup<const SHARED: bool> {
     pub store: Store,
     pub scope: Scope,
     pub clock: Clock,
@@ -28,7 +28,7 @@ pub fn location(dir: &TempDir, database: Option<&str>, blobs: Option<&str>) -> L
     }
 }
 
-impl<const SHARED: bool> Site<SHARED> {
+impl<const SHARED: bool> Setup<SHARED> {
     pub async fn new(quotas: Quotas) -> Self {
         let (database, bucket) = SHARED
             .then(|| (Postgres::shared().database(), S3::shared().place()))

@@ -1,0 +1,168 @@
+//! Compiling in a limited child process, and the cache of what it produced.
+
+mod error;
+mod retention;
+mod worker;
+
+use std::{
+    fs,
+    hash::{DefaultHasher, Hash as _, Hasher as _},
+    io,
+    os::unix::fs::DirBuilderExt as _,
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
+    time::Instant,
+};
+
+use tempfile::NamedTempFile;
+use vivarium_policy::{Limit, Limits, Quota};
+use vivarium_protocol::Digest;
+use vivarium_quota::Account;
+use wasmtime::{Engine, component::Component};
+
+use self::retention::{Budget, Retention};
+pub use self::{
+    error::CompileError,
+    worker::{WORKER_COMMAND, WorkerOptions, compile_worker},
+};
+use crate::{Journal, Level, Traces, engine::Layout};
+/// A component to compile.
+#[derive(Clone, Copy)]
+pub struct Code<'a> {
+    pub wasm: &'a [u8],
+    /// The digest of `wasm`, which names the compiled code.
+    pub digest: Digest,
+}
+
+pub(crate) struct Cache {
+    dir: PathBuf,
+    /// Once this is set, `dir` is only read, and what is compiled goes into a folder for each
+    /// tenant here.
+    pub of_tenants: OnceLock<PathBuf>,
+    engine: Engine,
+    layout: Layout,
+    traces: Traces,
+    retention: Retention,
+}
+
+impl Cache {
+    pub fn new(dir: PathBuf, engine: Engine, layout: Layout, traces: Traces) -> Self {
+        Self {
+            dir,
+            of_tenants: OnceLock::new(),
+            engine,
+            layout,
+            traces,
+            retention: Retention::default(),
+        }
+    }
+
+    pub fn keep(&self, tenant: &str, code: Digest) -> Arc<()> {
+        self.retention.keep(tenant, self.file_name(code))
+    }
+
+    fn file_name(&self, code: Digest) -> String {
+        let mut engine = DefaultHasher::new();
+        self.engine
+            .precompile_compatibility_hash()
+            .hash(&mut engine);
+        format!("{}-{:016x}.cwasm", code.to_hex(), engine.finish())
+    }
+
+    pub async fn load(
+        &self,
+        journal: &Journal,
+        Code { wasm, digest }: Code<'_>,
+        limits: &Limits,
+        account: &Account,
+    ) -> Result<Component, CompileError> {
+        let name = self.file_name(digest);
+        let (dir, budget) = match self.of_tenants.get() {
+            Some(tenants) => (tenants.join(&journal.tenant), Budget::of_tenant(account)),
+            None => (self.dir.clone(), Budget::OF_USER),
+        };
+        let path = dir.join(&name);
+        let read_own = || self.read(&path).inspect(|_| retention::mark_used(&path));
+        if let Ok(component) = read_own().or_else(|_| self.read(&self.dir.join(&name))) {
+            return Ok(component);
+        }
+        let _turn = account.turn_to_compile().await;
+        // Plugins may share their code, as all wrapped servers do, and another of them may have had
+        // the turn before.
+        if let Ok(component) = read_own() {
+            return Ok(component);
+        }
+        let note = |text| journal.log(Level::Info, "", text);
+        note(format!(
+            "Compiling {} KiB, once for this version of the plugin",
+            wasm.len() / 1024
+        ));
+        let started = Instant::now();
+        let unusable = |cause: io::Error| {
+            tracing::error!("Cannot compile into {}: {cause}", dir.display());
+            CompileError::Cache(cause.kind())
+        };
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&dir)
+            .map_err(unusable)?;
+        let file = NamedTempFile::with_suffix_in(".compiling", &dir).map_err(unusable)?;
+        let target = file.reopen().map_err(unusable)?;
+        let compiling = worker::run(wasm, target, limits, self.layout, self.traces);
+        let output = tokio::time::timeout(limits.time(Limit::CompileTime), compiling)
+            .await
+            .map_err(|_| limits.reached(Limit::CompileTime))?
+            .map_err(unusable)?;
+        if let Some(cause) = worker::write_error(&output) {
+            return Err(unusable(cause));
+        }
+        if !output.status.success() {
+            return Err(worker::failure(&output, limits));
+        }
+        let size = file.as_file().metadata().map_err(unusable)?.len();
+        if !self.retention.fits(&journal.tenant, &dir, size, budget) {
+            return Err(account.refuse(Quota::Storage).into());
+        }
+        file.as_file().sync_all().map_err(unusable)?;
+        file.persist(&path).map_err(|error| unusable(error.error))?;
+        self.retention.prune(&journal.tenant, &dir, &name, budget);
+        note(format!(
+            "Compiled in {:.1} s",
+            started.elapsed().as_secs_f32()
+        ));
+        self.read(&path)
+            .map_err(|error| system_error(&error).map_or_else(|| error.into(), unusable))
+    }
+
+    fn read(&self, path: &Path) -> wasmtime::Result<Component> {
+        // SAFETY: only our own worker writes here. Files appear whole, by rename, and never change.
+        // The folder is the user's alone, and no guest may be given write access to it.
+        let component = unsafe { Component::deserialize_file(&self.engine, path) }?;
+        // Most tenants' plugins are idle, and reading the headers can map in much of the file.
+        #[cfg(target_os = "linux")]
+        if self.of_tenants.get().is_some() {
+            let std::ops::Range { start, end } = component.image_range();
+            let advice = rustix::mm::Advice::LinuxDontNeed;
+            // SAFETY: this maps the file and has never been written to, so each page comes back as
+            // it was.
+            let _ = unsafe {
+                rustix::mm::madvise(start.cast_mut().cast(), end.addr() - start.addr(), advice)
+            };
+        }
+        Ok(component)
+    }
+}
+
+/// Returns the system's refusal behind an error, such as a lack of descriptors or of address space.
+fn system_error(error: &wasmtime::Error) -> Option<io::Error> {
+    let from_rustix = || {
+        error
+            .downcast_ref::<rustix::io::Errno>()
+            .map(|errno| io::Error::from(*errno))
+    };
+    error
+        .downcast_ref::<io::Error>()
+        .map(|cause| io::Error::from(cause.kind()))
+        .or_else(from_rustix)
+}
