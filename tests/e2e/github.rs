@@ -1,6 +1,6 @@
 //! The `github` plugin: signed deliveries, and the issue tools against a loopback mock of the API.
 
-mod issues;
+mod deliveries;
 
 use std::sync::{Arc, Mutex};
 
@@ -26,146 +26,278 @@ fn issue(number: u64) -> Value {
     })
 }
 
-fn opened(number: u64) -> String {
-    let (repository, sender) = (
-        json!({"full_name": "Octo/Pond"}),
-        json!({"login": "octo", "type": "User"}),
-    );
-    json!({"action": "opened", "issue": issue(number), "repository": repository, "sender": sender})
-        .to_string()
+struct Seen {
+    /// The method, path and query.
+    line: String,
+    headers: HeaderMap,
+    body: Value,
 }
 
-/// Has no token.
-async fn listening() -> Run {
-    let api = format!("api={}", Api::start(|_, _| unreachable!()).await.origin);
-    Run::plugin("github")
-        .flags(&["--set", &api, "--secret", "webhook=env:HOOK"])
-        .env("HOOK", SECRET)
+struct Api {
+    origin: String,
+    seen: Arc<Mutex<Vec<Seen>>>,
 }
 
-async fn deliver_with(host: &Host, secret: &str, event: &str, id: &str, body: String) -> u16 {
-    let signature = Hmac::<Sha256>::new_from_slice(secret.as_bytes())
-        .unwrap()
-        .chain_update(&body)
-        .finalize();
-    let request = http_client()
-        .post(format!("{}/hook/github", host.http))
-        .header(
-            "X-Hub-Signature-256",
-            format!("sha256={}", hex::encode(signature.into_bytes())),
-        )
-        .header("X-GitHub-Event", event)
-        .header("X-GitHub-Delivery", id);
-    request.body(body).send().await.unwrap().status().as_u16()
-}
-
-async fn deliver(host: &Host, event: &str, id: &str, body: String) -> u16 {
-    deliver_with(host, SECRET, event, id, body).await
-}
-
-#[tokio::test]
-async fn signed_delivery_becomes_a_tagged_event_as_json_or_as_a_form() {
-    let host = listening().await.listen().await;
-    let mut agent = host.agent(&["github.events"]).await;
-    assert_eq!(agent.feature_sets(), ["github.events"]);
-    let form = opened(7).into_bytes().into_iter().map(|byte| {
-        if byte == b' ' {
-            "+".into()
-        } else {
-            format!("%{byte:02X}")
+impl Api {
+    /// `answer` gets the method, and the path and query.
+    async fn start(
+        answer: impl Fn(&str, &str) -> Response<String> + Clone + Send + Sync + 'static,
+    ) -> Self {
+        let seen = Arc::<Mutex<Vec<Seen>>>::default();
+        let log = seen.clone();
+        let site = Router::new().fallback(async move |request: Request| {
+            let (head, body) = request.into_parts();
+            let body = serde_json::from_slice(&axum::body::to_bytes(body, 1 << 20).await.unwrap())
+                .unwrap_or_default();
+            let line = format!("{} {}", head.method, head.uri);
+            log.lock().unwrap().push(Seen {
+                line,
+                headers: head.headers,
+                body,
+            });
+            answer(head.method.as_str(), &head.uri.to_string())
+        });
+        Self {
+            origin: serve_site(site).await,
+            seen,
         }
-    });
-    for (id, body) in [
-        ("json", opened(7)),
-        ("form", format!("payload={}", form.collect::<String>())),
-    ] {
-        assert_eq!(deliver(&host, "issues", id, body).await, 200);
-        let push = agent.accept_push().await;
-        let url = "https://forge.example/octo/pond/issues/7";
-        let headline = "[Octo/Pond] octo opened issue #7 \"The pump is loud\"";
-        assert_eq!(
-            push.text(),
-            format!("{headline}\n{url}\n\n> It rattles & hums +1")
-        );
-        let tags = [
-            "chat:from-human",
-            "github:action=opened",
-            "github:issues",
-            "github:repo=octo:pond",
-        ];
-        assert_eq!(push.params["tags"], json!(tags));
-        let origin = &push.params["origin"];
-        assert_eq!(
-            (&origin["delivery"], &origin["number"], &origin["url"]),
-            (&json!(id), &json!(7), &json!(url))
-        );
+    }
+
+    /// Has no webhook secret.
+    async fn connect(&self, enabled: &[&str]) -> (Host, Agent) {
+        let run = Run::plugin("github")
+            .flags(&[
+                "--set",
+                &format!("api={}/api/v3/", self.origin),
+                "--net",
+                &self.origin,
+            ])
+            .flags(&[
+                "--secret",
+                "token=env:TOKEN",
+                "--allow",
+                "plain-http-secrets",
+            ]);
+        let host = run.env("TOKEN", TOKEN).listen().await;
+        let agent = host.agent(enabled).await;
+        (host, agent)
+    }
+
+    fn take(&self) -> Vec<Seen> {
+        std::mem::take(&mut self.seen.lock().unwrap())
     }
 }
 
-#[tokio::test]
-async fn pings_forgeries_and_malformed_deliveries_make_no_event() {
-    let host = listening().await.listen().await;
-    let mut agent = host.agent(&["github.events"]).await;
-    assert_eq!(deliver(&host, "ping", "1", "{}".into()).await, 200);
-    assert!([401, 403].contains(&deliver_with(&host, "a guess", "issues", "2", opened(1)).await));
-    assert_eq!(deliver(&host, "issues", "2", "[1,".into()).await, 400);
-    assert_eq!(deliver(&host, "no such/event", "2", opened(1)).await, 400);
+fn reply(status: u16, headers: &[(&str, &str)], body: Value) -> Response<String> {
+    let head = headers
+        .iter()
+        .fold(Response::builder(), |head, (name, value)| {
+            head.header(*name, *value)
+        });
+    head.status(status).body(body.to_string()).unwrap()
+}
 
-    let odd = json!({"action": "words that fit no tag!"}).to_string();
-    assert_eq!(deliver(&host, "repository_dispatch", "2", odd).await, 200);
+fn in_pond(mut arguments: Value) -> Value {
+    arguments["owner"] = "octo".into();
+    arguments["repo"] = "pond".into();
+    arguments
+}
+
+#[tokio::test]
+async fn issues_are_listed_by_the_page_without_pull_requests() {
+    let api = Api::start(|_, target| match target.contains("&page=1") {
+        true => {
+            let mut pull = issue(2);
+            pull["pull_request"] = json!({});
+            reply(
+                200,
+                &[("link", "<https://forge.example/?page=2>; rel=\"next\"")],
+                json!([issue(3), pull]),
+            )
+        }
+        false => reply(
+            200,
+            &[("link", "<https://forge.example/?page=1>; rel=\"prev\"")],
+            json!([issue(1)]),
+        ),
+    })
+    .await;
+    let (_host, mut agent) = api.connect(&["github.read"]).await;
+    assert_eq!(agent.feature_sets(), ["github.read", "github.write"]);
+    assert_eq!(agent.tool_names().await, ["get_issue", "list_issues"]);
+
+    let first = agent
+        .call(
+            "list_issues",
+            in_pond(json!({"labels": ["a&state=all", "b c"]})),
+        )
+        .await;
+    let listed = json!({
+        "number": 3, "title": "The pump is loud", "state": "open", "author": "octo", "labels": ["old", "bug"],
+        "assignees": [], "comment_count": 31, "created_at": null, "updated_at": null, "url": issue(3)["html_url"],
+    });
     assert_eq!(
-        agent.accept_push().await.params["tags"],
-        json!(["github:repository_dispatch"])
+        serde_json::from_str::<Value>(&first.text()).unwrap(),
+        json!({"issues": [listed], "next_page": 2})
+    );
+    let last = agent.call("list_issues", in_pond(json!({"page": 2}))).await;
+    assert!(
+        last.text().ends_with("\"next_page\":null}"),
+        "{}",
+        last.text()
+    );
+
+    let seen = &api.take()[0];
+    assert_eq!(
+        seen.line,
+        format!("GET {ISSUES}?state=open&per_page=30&page=1&labels=a%26state%3Dall%2Cb%20c")
+    );
+    assert_eq!(seen.headers["authorization"], format!("Bearer {TOKEN}"));
+    assert!(seen.headers.contains_key("user-agent"));
+}
+
+#[tokio::test]
+async fn issue_comes_with_a_page_of_its_comments() {
+    let api = Api::start(|_, target| match target.contains("comments") {
+        true => reply(200, &[], json!([{"id": 9, "user": null, "body": "Oil it"}])),
+        false => reply(200, &[], issue(7)),
+    })
+    .await;
+    let (_host, mut agent) = api.connect(&["github.read"]).await;
+    let text = agent
+        .call(
+            "get_issue",
+            in_pond(json!({"number": 7, "comments_page": 2})),
+        )
+        .await
+        .text();
+    let thread: Value = serde_json::from_str(&text).unwrap();
+    assert_eq!(
+        (&thread["body"], &thread["comments"][0]["body"]),
+        (&issue(7)["body"], &json!("Oil it"))
+    );
+    assert_eq!(
+        api.take()[1].line,
+        format!("GET {ISSUES}/7/comments?per_page=30&page=2")
     );
 }
 
 #[tokio::test]
-async fn repeated_delivery_makes_one_event_even_at_once_or_after_a_restart() {
-    let host = listening().await.listen().await;
-    let agent = host.agent(&["github.events"]).await;
-    assert_eq!(
-        join_all((0..6).map(|_| deliver(&host, "issues", "same", opened(1)))).await,
-        [200; 6]
+async fn writes_send_only_what_was_given_and_follow_a_moved_repository() {
+    let api = Api::start(|method, target| match (method, target) {
+        ("POST", ISSUES) => reply(307, &[("location", "/moved")], json!({})),
+        ("POST", "/moved") => reply(201, &[], issue(8)),
+        ("POST", _) => reply(201, &[], json!({"id": 9})),
+        _ => reply(200, &[], issue(8)),
+    })
+    .await;
+    let (_host, mut agent) = api.connect(&["github.write"]).await;
+    let title = "x".repeat(300_000);
+    assert!(
+        agent
+            .call("create_issue", in_pond(json!({"title": title})))
+            .await
+            .text()
+            .contains("\"number\":8")
     );
-    drop(agent);
+    agent
+        .call(
+            "comment_on_issue",
+            in_pond(json!({"number": 8, "body": "\"Hi\""})),
+        )
+        .await
+        .text();
+    agent
+        .call(
+            "update_issue",
+            in_pond(json!({"number": 8, "state": "closed", "labels": []})),
+        )
+        .await
+        .text();
+    assert!(
+        agent
+            .call("update_issue", in_pond(json!({"number": 8})))
+            .await
+            .tool_error()
+            .contains("nothing to change")
+    );
 
-    let host = host.kill().await.listen().await;
-    let mut agent = host.agent(&["github.events"]).await;
-    assert_eq!(deliver(&host, "issues", "same", opened(1)).await, 200);
-    assert_eq!(deliver(&host, "issues", "other", opened(2)).await, 200);
-    assert_eq!(
-        agent.accept_push().await.params["origin"]["delivery"],
-        "same"
+    let seen = api.take();
+    assert!(
+        seen.iter()
+            .all(|seen| seen.headers["authorization"] == format!("Bearer {TOKEN}"))
     );
+    let expected = [
+        (format!("POST {ISSUES}"), json!({"title": title})),
+        ("POST /moved".into(), json!({"title": title})),
+        (
+            format!("POST {ISSUES}/8/comments"),
+            json!({"body": "\"Hi\""}),
+        ),
+        (
+            format!("PATCH {ISSUES}/8"),
+            json!({"state": "closed", "labels": []}),
+        ),
+    ];
     assert_eq!(
-        agent.accept_push().await.params["origin"]["delivery"],
-        "other"
+        seen.into_iter()
+            .map(|seen| (seen.line, seen.body))
+            .collect::<Vec<_>>(),
+        expected
     );
 }
 
 #[tokio::test]
-async fn a_body_that_is_replayed_under_other_headers_makes_one_event() {
-    let run = listening().await;
-    let (first, second) = (run.listen().await, run.listen().await);
-    drop(first.agent(&["github.events"]).await);
-    let ids: Vec<_> = (0..12).map(|number| format!("replay-{number}")).collect();
-    let replays = ids.iter().zip([&first, &second].into_iter().cycle());
-    assert_eq!(
-        join_all(replays.map(|(id, host)| deliver(host, "issues", id, opened(1)))).await,
-        [200; 12]
-    );
+async fn owner_and_repo_cannot_change_the_path() {
+    let api = Api::start(|_, _| reply(200, &[], json!([]))).await;
+    let (_host, mut agent) = api.connect(&["github.read"]).await;
+    for name in ["..", ".", "", "a/b", "a?b", "a#b", "%2e%2e", "a\\b", "a\nb"] {
+        for arguments in [
+            json!({"owner": name, "repo": "pond"}),
+            json!({"owner": "octo", "repo": name}),
+        ] {
+            assert!(
+                agent
+                    .call("list_issues", arguments)
+                    .await
+                    .tool_error()
+                    .contains("is not a name"),
+                "{name}"
+            );
+        }
+    }
+    assert_eq!(api.take().len(), 0);
+}
 
-    second.kill().await;
-    let host = first.kill().await.listen().await;
-    let mut agent = host.agent(&["github.events"]).await;
-    assert_eq!(
-        deliver(&host, "issue_comment", "later", opened(1)).await,
-        200
-    );
-    assert_eq!(deliver(&host, "issues", "real", opened(2)).await, 200);
-    assert_eq!(agent.accept_push().await.params["origin"]["number"], 1);
-    assert_eq!(
-        agent.accept_push().await.params["origin"]["delivery"],
-        "real"
-    );
+#[tokio::test]
+async fn api_failures_are_readable_and_never_show_the_token() {
+    let api = Api::start(|_, target| match target.rsplit('/').next().unwrap() {
+        "1" => reply(403, &[("retry-after", "42")], json!({})),
+        "2" => reply(
+            422,
+            &[],
+            json!({"message": "No good", "errors": [{"field": "title", "code": "invalid"}]}),
+        ),
+        _ => reply(
+            401,
+            &[],
+            json!({"message": format!("Unknown token {TOKEN}")}),
+        ),
+    })
+    .await;
+    let (_host, mut agent) = api.connect(&["github.read"]).await;
+    for (number, expected) in [
+        (1, "Try again in 42 s"),
+        (2, "HTTP 422: No good; title: invalid"),
+        (3, "--secret token"),
+    ] {
+        let error = agent
+            .call("get_issue", in_pond(json!({"number": number})))
+            .await
+            .tool_error();
+        assert!(
+            error.contains(expected) && !error.contains(TOKEN),
+            "{error}"
+        );
+    }
 }

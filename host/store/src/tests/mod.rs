@@ -10,6 +10,7 @@ mod leases;
 mod model;
 mod outbox;
 mod postgres;
+mod retention;
 mod setup;
 mod transactions;
 mod usage;

@@ -1,6 +1,6 @@
 use super::*;
 
-async fn pending(setup: &Setup, name: &str) -> Vec<u64> {
+pub(super) async fn pending(setup: &Setup, name: &str) -> Vec<u64> {
     setup.flush().await;
     setup
         .scope
@@ -13,7 +13,7 @@ async fn pending(setup: &Setup, name: &str) -> Vec<u64> {
 }
 
 /// Waiting, skipped and expired.
-async fn counts(setup: &Setup, name: &str) -> (u64, u64, u64) {
+pub(super) async fn counts(setup: &Setup, name: &str) -> (u64, u64, u64) {
     setup.flush().await;
     let found = setup
         .scope
@@ -27,7 +27,7 @@ async fn counts(setup: &Setup, name: &str) -> (u64, u64, u64) {
     (found.waiting, found.skipped, found.expired)
 }
 
-async fn join(setup: &Setup, name: &str, presence: Presence) {
+pub(super) async fn join(setup: &Setup, name: &str, presence: Presence) {
     setup
         .scope
         .subscribe(&agent(name), "{}", presence)
@@ -343,47 +343,6 @@ async fn subscribers_are_bounded() {
     );
     setup.scope.unsubscribe(&agent("0"));
     join(&setup, "more", Presence::Passive).await;
-}
-
-#[tokio::test]
-async fn the_sweep_keeps_a_hundred_settled_events() {
-    let setup = Setup::new(ROOMY).await;
-    join(&setup, "a", Presence::Durable).await;
-    push(&setup.scope, 5000, "news").await.unwrap();
-    (1..=4990).for_each(|seq| setup.scope.settle(&agent("a"), seq, Outcome::Delivered));
-    setup.sweep().await;
-    let kept: Vec<_> = setup
-        .scope
-        .recent(1000)
-        .await
-        .unwrap()
-        .iter()
-        .map(|event| event.seq)
-        .collect();
-    assert_eq!(kept, Vec::from_iter(4891..=5000));
-}
-
-#[tokio::test]
-async fn events_and_absent_subscribers_last_a_week_but_not_fifteen_days() {
-    let setup = Setup::new(ROOMY).await;
-    join(&setup, "absent", Presence::Durable).await;
-    join(&setup, "present", Presence::Durable).await;
-    push(&setup.scope, 2, "old").await.unwrap();
-    setup.clock.shift(7 * DAY);
-    setup.sweep().await;
-    assert_eq!(pending(&setup, "absent").await, [1, 2]);
-    setup.scope.seen(&agent("present"));
-    push(&setup.scope, 1, "new").await.unwrap();
-    setup.clock.shift(8 * DAY);
-    setup.sweep().await;
-    assert_eq!(setup.scope.subscribers().await.unwrap().list.len(), 1);
-    assert_eq!(
-        (
-            pending(&setup, "present").await,
-            counts(&setup, "present").await
-        ),
-        (vec![3], (1, 0, 2))
-    );
 }
 
 #[tokio::test]

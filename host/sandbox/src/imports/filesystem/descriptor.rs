@@ -19,7 +19,7 @@ use wasmtime_wasi::{
 use super::{
     Fd, Files, Problem,
     entries::{Location, NO_LINKS},
-    ledger::{Change, Open},
+    ledger::{Change, OpenFile},
     open::{follow, look, require_ordinary},
     stream::{Reader, Writer},
 };
@@ -30,7 +30,7 @@ fn borrow(fd: &Fd) -> Fd {
 }
 
 impl Guest {
-    fn file(&self, fd: &Fd) -> FsResult<Arc<Open>> {
+    fn file(&self, fd: &Fd) -> FsResult<Arc<OpenFile>> {
         match (self.table.get(fd)?, &self.origin(fd)?.open) {
             (Descriptor::File(_), Some(open)) => Ok(open.clone()),
             _ => Err(ErrorCode::IsDirectory.into()),

@@ -42,8 +42,13 @@ type Piece = Option<Result<Frame<Bytes>, Code>>;
 impl Sender {
     /// Makes the checks that need no I/O.
     pub fn prepare(&self, request: HostOutgoingRequest) -> Result<(Outbound, RequestBody), Code> {
-        let method = Method::try_from(request.method)
-            .map_err(|error| self.invalid(Code::HttpRequestMethodInvalid, &error.to_string()))?;
+        let method: Method =
+            request
+                .method
+                .try_into()
+                .map_err(|error: http::method::InvalidMethod| {
+                    self.invalid(Code::HttpRequestMethodInvalid, &error.to_string())
+                })?;
         let scheme = match request.scheme {
             Some(Scheme::Http) => "http",
             Some(Scheme::Https) | None => "https",

@@ -19,6 +19,8 @@ mod leases;
 mod model;
 #[path = "../outbox.rs"]
 mod outbox;
+#[path = "../retention.rs"]
+mod retention;
 #[path = "../transactions.rs"]
 mod transactions;
 #[path = "../usage.rs"]
