@@ -1,4 +1,5 @@
-# Validated against the Kubernetes schemas, but never run. docs/cluster.md says how to make the Secret.
+# Validated against the Kubernetes schemas, but never run.
+# docs/hosting/cluster.md says how to make the Secret.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -1,5 +1,6 @@
 # For the default controller. Ingress has no standard way to hash on a header, lengthen a timeout or lift the limit on
-# bodies, so add your controller's annotations for what "The balancer" in docs/cluster.md lists.
+# bodies, so add your controller's annotations for what "The balancer" in
+# docs/hosting/cluster.md lists.
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:

@@ -1,4 +1,4 @@
-//! The crates keep to docs/architecture.md.
+//! The crates keep to docs/internals/architecture.md.
 
 use std::fs;
 
@@ -32,9 +32,9 @@ struct Crate {
 }
 
 impl Crate {
-    /// In the order of the table in docs/architecture.md.
+    /// In the order of the table in docs/internals/architecture.md.
     fn all() -> Vec<Self> {
-        let page = fs::read_to_string(checkout().join("docs/architecture.md")).unwrap();
+        let page = fs::read_to_string(checkout().join("docs/internals/architecture.md")).unwrap();
         let rows = page.split_once("| `host/` |").unwrap().1.lines().skip(2);
         let all: Vec<_> = rows
             .map_while(|row| row.split('`').nth(1))

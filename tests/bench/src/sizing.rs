@@ -1,5 +1,5 @@
 //! What PostgreSQL does for each call, event, timer and idle deployment. The figures are those of
-//! docs/sizing.md.
+//! docs/hosting/sizing.md.
 //!
 //! Work is done one piece at a time, so nothing shares a commit. What idle hosts do meanwhile is
 //! taken off.

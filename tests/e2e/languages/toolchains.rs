@@ -97,7 +97,7 @@ async fn own_command_builds_the_page_on_other_languages() {
     let project = Project::new("hello", "c").await;
     tutorial::apply(
         &project,
-        &fs::read_to_string(checkout().join("docs/other-languages.md")).unwrap(),
+        &fs::read_to_string(checkout().join("docs/plugins/other-languages.md")).unwrap(),
     );
     project.shell("vivarium build").await.success();
     let called = project

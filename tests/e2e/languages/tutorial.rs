@@ -1,4 +1,4 @@
-//! Follows `docs/tutorial-LANGUAGE.md`.
+//! Follows `docs/plugins/tutorial-LANGUAGE.md`.
 //!
 //! A fenced block marked `file=PATH` replaces that file of the project, and `append=PATH` adds to
 //! it. The project is then built once, and the blocks marked `sh test` run in it.
@@ -35,7 +35,8 @@ pub fn apply<'a>(project: &Project, page: &'a str) -> Vec<&'a str> {
 }
 
 pub async fn new_project_builds_answers_and_passes_its_tests(language: &str) {
-    let page = fs::read_to_string(checkout().join(format!("docs/tutorial-{language}.md"))).unwrap();
+    let page = fs::read_to_string(checkout().join(format!("docs/plugins/tutorial-{language}.md")))
+        .unwrap();
     assert!(page.contains(&format!("vivarium new greeter --lang {language}")));
     let project = Project::new("greeter", language).await;
     assert!(project.read(".gitignore").contains(".vivarium"));

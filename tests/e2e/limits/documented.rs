@@ -4,7 +4,7 @@ use crate::harness::checkout;
 
 #[test]
 fn manual_lists_every_limit_with_its_default() {
-    let page = std::fs::read_to_string(checkout().join("docs/limits.md")).unwrap();
+    let page = std::fs::read_to_string(checkout().join("docs/using/limits.md")).unwrap();
     let listed: Vec<_> = page
         .lines()
         .filter(|line| line.starts_with("| `"))

@@ -2,18 +2,19 @@
 
 use std::{fs, path::PathBuf};
 
-use crate::harness::{Finished, checkout, vivarium};
+use crate::harness::{Finished, checkout, files_under, vivarium};
 
 /// Each page of the manual, with its text.
 fn pages() -> Vec<(PathBuf, String)> {
-    let list = |folder| {
-        fs::read_dir(checkout().join(folder))
-            .unwrap()
-            .map(|entry| entry.unwrap().path())
-    };
-    let folders = list("plugins")
-        .chain(["", "conformance", "tests/clients"].map(|folder| checkout().join(folder)));
-    let paths = list("docs").chain(folders.map(|folder| folder.join("README.md")));
+    let plugins = fs::read_dir(checkout().join("plugins"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let readmes = plugins
+        .chain(["", "conformance", "tests/clients"].map(|folder| checkout().join(folder)))
+        .map(|folder| folder.join("README.md"));
+    let paths = files_under(&checkout().join("docs"))
+        .into_iter()
+        .chain(readmes);
     let paths = paths
         .filter(|path| path.is_file() && path.extension().is_some_and(|ending| ending == "md"));
     paths

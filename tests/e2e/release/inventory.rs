@@ -199,7 +199,7 @@ async fn every_released_flag_key_route_and_migration_is_still_there() {
         let lost: Vec<_> = then.lines().filter(|line| !now.contains(*line)).collect();
         assert!(
             lost.is_empty(),
-            "{} had these; see docs/compatibility.md: {lost:#?}",
+            "{} had these; see docs/internals/compatibility.md: {lost:#?}",
             release.0.display()
         );
     }

@@ -1,5 +1,5 @@
 //! What each release has promised, checked against its folder in `tests/releases`. See
-//! docs/compatibility.md.
+//! docs/internals/compatibility.md.
 
 // Only Linux can make a folder.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]

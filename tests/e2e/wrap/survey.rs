@@ -63,7 +63,7 @@ async fn mock(mut line: Line, authority: &Authority, seen: &mpsc::UnboundedSende
     line.write(&format!("{head}\r\n\r\n{body}")).await;
 }
 
-/// Gives the row of the table in docs/wrap.md.
+/// Gives the row of the table in docs/using/wrap.md.
 async fn survey(row: Row) -> String {
     let (folder, proxy) = (
         Folder::with(&[("dir/keys.json", r#"{"installed": {}}"#)]),
