@@ -14,7 +14,8 @@ fn pages() -> Vec<(PathBuf, String)> {
         .map(|folder| folder.join("README.md"));
     let paths = files_under(&checkout().join("docs"))
         .into_iter()
-        .chain(readmes);
+        .chain(readmes)
+        .chain([checkout().join("CHANGELOG.md")]);
     let paths = paths
         .filter(|path| path.is_file() && path.extension().is_some_and(|ending| ending == "md"));
     paths
@@ -43,15 +44,20 @@ fn anchors(page: &str) -> Vec<String> {
 }
 
 #[test]
-fn every_link_leads_somewhere_and_every_page_is_in_the_readme() {
-    let (readme, mut broken) = (
-        fs::read_to_string(checkout().join("README.md")).unwrap(),
-        Vec::new(),
-    );
+fn every_link_leads_somewhere_and_every_page_is_in_the_index() {
+    let mut broken = Vec::new();
     for (path, page) in pages() {
         let name = path.strip_prefix(checkout()).unwrap().to_str().unwrap();
-        if name.starts_with("docs/") && !readme.contains(&format!("]({name})")) {
-            broken.push(format!("README.md does not list {name}"));
+        let listing = match name.strip_prefix("docs/") {
+            Some("README.md") => Some(("README.md", name)),
+            Some(link) => Some(("docs/README.md", link)),
+            None => None,
+        };
+        if let Some((index, link)) = listing {
+            let text = fs::read_to_string(checkout().join(index)).unwrap();
+            if !text.contains(&format!("]({link})")) {
+                broken.push(format!("{index} does not list {name}"));
+            }
         }
         let links = parts(&page, false).flat_map(|prose| prose.split("](").skip(1));
         for link in links
