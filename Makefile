@@ -30,7 +30,7 @@ help:
 	@echo 'make plugins  build every plugin and test guest into target/plugins'
 	@echo 'make matrix   rewrite conformance/matrix.md from its catalogues'
 	@echo 'make fixture  record what this version promises and stores, in tests/releases'
-	@echo 'make bench    measure everything in docs/internals/performance.md against its target; make bench-NAME runs one part'
+	@echo 'make bench    measure what docs/internals/performance.md reports, against the targets; make bench-NAME runs one part'
 	@echo 'make soak     fuzz the parsers for ten minutes, kill a loaded host 200 times, survey npm servers, and try cargo install'
 	@echo 'make lint     run rustfmt, clippy, eslint, ruff and mypy'
 

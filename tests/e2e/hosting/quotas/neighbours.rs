@@ -20,7 +20,7 @@ const MEMORY: u64 = 48 * MIB;
 /// What `storage` leaves free once the plugins are there.
 const STORAGE: u64 = 2 * MIB;
 const FOLDER_BYTES: u64 = MIB;
-/// The overheads that docs/hosting/quotas.md states.
+/// The overheads that docs/internals/accounting.md states.
 const MEMORY_OVERHEAD: u64 = 64 * MIB;
 const DISK_OVERHEAD: u64 = 8 * MIB;
 const ANSWER_BYTES: usize = 1_000_000;
