@@ -11,7 +11,7 @@ const CONFINED: &[(&str, &[&str])] = &[
     ("tokio-postgres", &["store"]),
     ("object_store", &["store"]),
     ("axum", &["gateway", "console"]),
-    ("tokio-tungstenite", &["agent", "sandbox", "gateway"]),
+    ("tokio-tungstenite", &["agent", "egress", "gateway"]),
     ("clap", &["cli"]),
 ];
 const PURE: [&str; 2] = ["protocol", "policy"];
