@@ -60,7 +60,7 @@ impl Host {
     pub async fn drain(&self) {
         let draining = async {
             if let Some(gateway) = self.gateway.get() {
-                gateway.part().await;
+                gateway.drain().await;
             }
             self.runtime.drain().await;
         };

@@ -1,10 +1,11 @@
 use std::{any::Any, time::Duration};
 
+use vivarium_quota::Held;
 use vivarium_store::{BlobInfo, BlobOptions, BlobReader, BlobWriter};
 use wasmtime::component::Resource;
 
 use crate::{
-    ErrorKind, Failure, Held,
+    ErrorKind, Failure,
     bindings::blobs,
     exports::{Entered, value},
     guest::Guest,
@@ -13,7 +14,8 @@ use crate::{
 const DEFAULT_KEEP: Duration = Duration::from_secs(3600);
 const MAX_READ_BYTES: usize = 1 << 20;
 
-/// Empty once finished, and once its call has ended.
+/// A blob that a guest is writing. It holds nothing once it is finished, or once its call has
+/// ended.
 pub struct Writer(Option<Unfinished>);
 
 struct Unfinished {
@@ -23,7 +25,7 @@ struct Unfinished {
 
 pub struct Reader {
     info: blobs::Blob,
-    /// Empty once its call has ended.
+    /// This is `None` once the reader's call has ended.
     open: Option<(BlobReader, Option<Held>)>,
 }
 
@@ -78,7 +80,7 @@ impl blobs::Host for Guest {
         let writer = value!(self.call().transaction.create_blob(options).await);
         let unfinished = Unfinished {
             writer,
-            held: self.enclosure.account.hold(),
+            held: self.context.account.hold(),
         };
         Ok(Ok(self.table.push(Writer(Some(unfinished)))?))
     }
@@ -87,7 +89,7 @@ impl blobs::Host for Guest {
         let reader = value!(
             value!(self.call().transaction.open_blob(&id).await).ok_or_else(|| not_found(&id))
         );
-        let held = value!(self.enclosure.account.hold_message(reader.read_ahead()));
+        let held = value!(self.context.account.hold_message(reader.read_ahead()));
         Ok(Ok(self.table.push(Reader {
             info: describe(reader.info()),
             open: Some((reader, held)),
@@ -118,7 +120,8 @@ impl blobs::HostWriter for Guest {
     }
 
     fn drop(&mut self, writer: Resource<Writer>) -> wasmtime::Result<()> {
-        Ok(self.table.delete(writer).map(drop)?)
+        self.table.delete(writer)?;
+        Ok(())
     }
 }
 
@@ -136,6 +139,7 @@ impl blobs::HostReader for Guest {
     }
 
     fn drop(&mut self, reader: Resource<Reader>) -> wasmtime::Result<()> {
-        Ok(self.table.delete(reader).map(drop)?)
+        self.table.delete(reader)?;
+        Ok(())
     }
 }
