@@ -4,10 +4,9 @@ use maud::{Markup, html};
 use utoipa_axum::routes;
 use vivarium_control::{
     DenialView, Deploy, DeploymentView, Error, EventView, Isolate, LogLine, Precondition, Right,
-    Tail, WrittenPolicy,
+    Tail,
 };
 use vivarium_gateway::Routes;
-use vivarium_policy::Folder;
 
 use crate::{
     answer::{Answer, Next, Problem},
@@ -17,7 +16,7 @@ use crate::{
 };
 
 const MOST_ROWS: usize = 200;
-/// Of one event's JSON.
+/// The most that is shown of one event's JSON.
 const MOST_CHARS: usize = 8000;
 
 pub fn routes() -> Routes {
@@ -52,15 +51,15 @@ async fn activity(visitor: Visitor) -> Answer {
             caller: caller.clone(),
         });
         tokio::select! {
-            page = control.logs(who, tenant, name, &logs) => drop(page?),
-            page = control.events(who, tenant, name, &events) => drop(page?),
+            page = control.activity.logs(who, tenant, name, &logs) => { page?; }
+            page = control.activity.events(who, tenant, name, &events) => { page?; }
             () = visitor.shared.closing.cancelled() => {}
         }
     }
     let view = visitor.view(Right::View).await?;
-    let logs = control.logs(who, tenant, name, &recent).await?;
-    let events = control.events(who, tenant, name, &recent).await?;
-    let denials = control.denials(who, tenant, name)?;
+    let logs = control.activity.logs(who, tenant, name, &recent).await?;
+    let events = control.activity.events(who, tenant, name, &recent).await?;
+    let denials = control.activity.denials(who, tenant, name)?;
     let caller = caller.unwrap_or_default();
     let cursors = [
         ("logs", &*logs.next.to_string()),
@@ -92,7 +91,8 @@ async fn activity(visitor: Visitor) -> Answer {
         ),
     );
     let is_isolated = control
-        .site(tenant, name)
+        .sites
+        .get(tenant, name)
         .is_some_and(|site| site.isolate() == Isolate::Caller);
     let body = html! {
         div.toolbar data-follow=(with_query(&visitor.here("/activity"), &cursors)) {
@@ -140,14 +140,12 @@ fn event_row(event: &EventView) -> Markup {
 }
 
 fn denial_row(visitor: &Visitor, view: &DeploymentView, denial: &DenialView) -> Markup {
-    let (flag, value) = (
-        denial.flag.as_deref().unwrap_or_default(),
-        denial.value.as_deref().unwrap_or_default(),
-    );
+    let flag = denial.flag.as_deref().unwrap_or_default();
+    let value = denial.value.as_deref().unwrap_or_default();
     let widened = view
         .policy
         .as_ref()
-        .and_then(|terms| Some((terms, widen(terms, flag, value)?)));
+        .and_then(|policy| Some((policy, policy.with_entry(flag, value)?)));
     html! {
         li.denial {
             div {
@@ -160,7 +158,7 @@ fn denial_row(visitor: &Visitor, view: &DeploymentView, denial: &DenialView) -> 
                 }
             }
             @match widened {
-                Some((terms, wider)) if *terms == wider && view.above_ceiling.is_empty() => (badge(Tone::Good, "Allowed since")),
+                Some((policy, wider)) if *policy == wider && view.above_ceiling.is_empty() => (badge(Tone::Good, "Allowed since")),
                 _ if flag.is_empty() => {},
                 _ if flag == "secret" => a.button href=(visitor.here("/secrets")) { "Secrets" },
                 _ if view.declared => (badge(Tone::Plain, "Allow it in the host's file")),
@@ -172,35 +170,15 @@ fn denial_row(visitor: &Visitor, view: &DeploymentView, denial: &DenialView) -> 
     }
 }
 
-/// The terms with one more flag, if it needs no value from a person.
-fn widen(terms: &WrittenPolicy, flag: &str, value: &str) -> Option<WrittenPolicy> {
-    let mut wider = terms.clone();
-    let list = match flag {
-        "net" => &mut wider.net,
-        "allow" => &mut wider.allow,
-        "dir" => &mut wider.dir,
-        _ => return None,
-    };
-    if !list.iter().any(|given| given == value) {
-        let (name, place, _) = Folder::split(value);
-        list.retain(|given| {
-            flag != "dir" || !matches!(Folder::split(given), (n, p, _) if n == name && p == place)
-        });
-        list.push(value.into());
-    }
-    Some(wider)
-}
-
 #[utoipa::path(post, path = "/console/t/{tenant}/d/{name}/allow")]
 async fn allow(visitor: Visitor, fields: Fields) -> Answer<Next> {
     let declared = || Error::Declared(format!("the deployment `{}`", visitor.name));
     let view = visitor.view(Right::Manage).await?;
-    let (terms, expected) = (
-        view.policy.ok_or_else(declared)?,
-        Precondition::unchanged(view.policy_etag),
-    );
+    let present = view.policy.ok_or_else(declared)?;
+    let expected = Precondition::unchanged(view.policy_etag);
     let value = fields.get("value");
-    let policy = widen(&terms, fields.get("flag"), value)
+    let policy = present
+        .with_entry(fields.get("flag"), value)
         .ok_or_else(|| Problem::invalid("edit the policy to allow that"))?;
     let deploy = Deploy {
         policy: Some(policy),
@@ -208,6 +186,7 @@ async fn allow(visitor: Visitor, fields: Fields) -> Answer<Next> {
     };
     visitor
         .control
+        .deployments
         .deploy(
             &visitor.who,
             &visitor.tenant,

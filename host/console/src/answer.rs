@@ -32,7 +32,7 @@ const HEADERS: [(&str, &str); 7] = [
 
 pub type Answer<T = Markup> = Result<T, Problem>;
 
-/// [`finish`] makes it a page, or a message for the form that was sent.
+/// A failure to show. [`finish`] makes it a page, or a message for the form that was sent.
 #[derive(Clone)]
 pub struct Problem {
     status: StatusCode,
@@ -51,7 +51,7 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
-    /// As a sentence.
+    /// The message, with a capital letter.
     fn sentence(&self) -> String {
         let mut letters = self.message.chars();
         letters
@@ -116,13 +116,11 @@ pub async fn finish(request: Request, next: middleware::Next) -> Response {
     let is_form = request.method() == Method::POST;
     let mut response = next.run(request).await;
     if let Some(problem) = response.extensions_mut().remove::<Problem>() {
-        response = match is_form {
-            true => (
-                problem.status,
-                Json(json!({"error": reveal(&problem.sentence())})),
-            )
-                .into_response(),
-            false => (problem.status, page(&problem)).into_response(),
+        response = if is_form {
+            let error = json!({"error": reveal(&problem.sentence())});
+            (problem.status, Json(error)).into_response()
+        } else {
+            (problem.status, page(&problem)).into_response()
         };
     }
     for (name, value) in HEADERS {

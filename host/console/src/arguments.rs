@@ -13,7 +13,7 @@ use crate::{
     widgets::{choice, code, field, lines},
 };
 
-/// A reference may lead to itself.
+/// How many references are followed, since one may lead to itself.
 const MOST_HOPS: usize = 8;
 
 pub fn fields(schema: &Value) -> Markup {
@@ -36,7 +36,7 @@ pub fn fields(schema: &Value) -> Markup {
 }
 
 /// Follows references, and drops the `null` of an optional value.
-fn essence<'a>(root: &'a Value, mut schema: &'a Value) -> &'a Value {
+fn resolve<'a>(root: &'a Value, mut schema: &'a Value) -> &'a Value {
     for _ in 0..MOST_HOPS {
         let target = schema["$ref"]
             .as_str()
@@ -55,7 +55,7 @@ fn essence<'a>(root: &'a Value, mut schema: &'a Value) -> &'a Value {
 }
 
 fn argument(root: &Value, name: &str, property: &Value, is_required: bool) -> Markup {
-    let schema = essence(root, property);
+    let schema = resolve(root, property);
     let kinds = schema["type"]
         .as_array()
         .map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);

@@ -1,3 +1,5 @@
+//! The console's stylesheet, script and icon.
+
 use axum::{
     extract::Path,
     http::header,
@@ -7,14 +9,14 @@ use utoipa_axum::routes;
 use vivarium_control::Error;
 use vivarium_gateway::Routes;
 
-use crate::{answer::Answer, visitor::Arrival};
+use crate::{answer::Answer, visitor::ConsoleRequest};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(asset))
 }
 
 #[utoipa::path(get, path = "/console/assets/{file}")]
-async fn asset(_: Arrival, Path(file): Path<String>) -> Answer<Response> {
+async fn asset(_: ConsoleRequest, Path(file): Path<String>) -> Answer<Response> {
     let (kind, text) = match &*file {
         "console.css" => (
             "text/css; charset=utf-8",

@@ -1,3 +1,5 @@
+//! The audit log's page.
+
 use maud::html;
 use utoipa_axum::routes;
 use vivarium_control::{AuditQuery, AuditView, Right};
@@ -37,7 +39,7 @@ async fn audit(visitor: Visitor) -> Answer {
         limit: Some(PAGE),
         ..AuditQuery::default()
     };
-    let page = visitor.control.audit(&visitor.who, &query).await?;
+    let page = visitor.control.audit.read(&visitor.who, &query).await?;
     let row = |entry: &AuditView| {
         let tone = if matches!(&*entry.action, "denial" | "admin.refused") {
             Tone::Bad

@@ -25,7 +25,7 @@ pub fn routes() -> Routes {
 #[utoipa::path(get, path = "/console/t/{tenant}/ceiling")]
 async fn show(visitor: Visitor) -> Answer {
     visitor.require(Right::View)?;
-    let tenant = visitor.control.tenant(&visitor.who, &visitor.tenant)?;
+    let tenant = visitor.control.tenants.get(&visitor.who, &visitor.tenant)?;
     let question = format!(
         "Delete {} with all its deployments, data, secrets and tokens?",
         tenant.name
@@ -127,6 +127,7 @@ async fn save(visitor: Visitor, fields: Fields) -> Answer<Next> {
     };
     visitor
         .control
+        .tenants
         .set_ceiling(&visitor.who, &visitor.tenant, ceiling, &fields.expected())
         .await?;
     Ok(Next::Go(
@@ -139,7 +140,8 @@ async fn save(visitor: Visitor, fields: Fields) -> Answer<Next> {
 async fn delete(visitor: Visitor, fields: Fields) -> Answer<Next> {
     visitor
         .control
-        .delete_tenant(&visitor.who, &visitor.tenant, &fields.expected())
+        .tenants
+        .delete(&visitor.who, &visitor.tenant, &fields.expected())
         .await?;
     Ok(Next::Go(HOME.into(), format!("Deleted {}", visitor.tenant)))
 }

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 const HEIGHT: f64 = 100.0;
-/// So that a little is not taken for nothing.
+/// The height of the shortest bar, so that a little is not taken for nothing.
 const LEAST_BAR: f64 = 2.0;
 
 pub struct Chart<'a> {
@@ -23,7 +23,8 @@ impl maud::Render for Chart<'_> {
             is_trouble,
         } = self;
         let values = || bars.iter().map(|(_, value)| *value);
-        let (total, peak) = (show(values().sum()), values().max().unwrap_or_default());
+        let total = show(values().sum());
+        let peak = values().max().unwrap_or_default();
         let [first, last] =
             [bars.first(), bars.last()].map(|bar| bar.map_or("", |(label, _)| label));
         html! {
@@ -46,7 +47,7 @@ impl maud::Render for Chart<'_> {
     }
 }
 
-/// With thousands set apart.
+/// Writes a number with its thousands set apart.
 pub fn number(value: u64) -> String {
     if value < 1000 {
         value.to_string()

@@ -19,8 +19,8 @@ const UNNAMED_SECRET: &str = "Goes in the headers authorization, x-api-key and a
 pub struct Consent<'a> {
     pub manifest: &'a Manifest,
     pub ceiling: &'a Ceiling,
-    /// What it has so far.
-    pub terms: &'a WrittenPolicy,
+    /// The policy that the deployment has so far.
+    pub policy: &'a WrittenPolicy,
     pub secrets: &'a [SecretView],
     pub is_new: bool,
 }
@@ -58,30 +58,36 @@ fn value_box(
 impl Consent<'_> {
     pub fn fields(&self) -> Markup {
         let Self {
-            manifest, terms, ..
+            manifest, policy, ..
         } = self;
-        let (mut addresses, mut folders, mut secrets) = (
-            BTreeSet::new(),
-            BTreeMap::new(),
-            BTreeMap::<_, BTreeSet<_>>::new(),
-        );
-        let (mut variables, mut webhooks) = (BTreeSet::new(), BTreeSet::new());
+        let mut addresses = BTreeSet::new();
+        let mut folders = BTreeMap::new();
+        let mut secrets = BTreeMap::<_, BTreeSet<_>>::new();
+        let mut variables = BTreeSet::new();
+        let mut webhooks = BTreeSet::new();
         for (need, _) in needs(manifest) {
             match need {
-                Need::Address(template) => _ = addresses.insert(template),
+                Need::Address(template) => {
+                    addresses.insert(template);
+                }
                 Need::Folder(name, access) => {
-                    _ = folders.insert(name, access.max(*folders.get(name).unwrap_or(&access)))
+                    let most = folders.entry(name).or_insert(access);
+                    *most = access.max(*most);
                 }
                 Need::Secret(name, need) => {
-                    _ = secrets.entry(&**name).or_default().insert(secret_use(need))
+                    secrets.entry(&**name).or_default().insert(secret_use(need));
                 }
-                Need::Variable(name) => _ = variables.insert(&**name),
-                Need::Webhook(name) => _ = webhooks.insert(name),
+                Need::Variable(name) => {
+                    variables.insert(&**name);
+                }
+                Need::Webhook(name) => {
+                    webhooks.insert(name);
+                }
             }
         }
         if manifest.open {
             folders.insert(ANY_FOLDER, Access::Write);
-            variables.extend(terms.env.keys().map(String::as_str));
+            variables.extend(policy.env.keys().map(String::as_str));
             for stored in self.secrets {
                 secrets
                     .entry(&*stored.name)
@@ -89,7 +95,8 @@ impl Consent<'_> {
             }
         }
         let settings = manifest.settings.iter().map(|(name, setting)| {
-            let (default, value) = (setting.default.as_deref(), terms.set.get(&**name));
+            let default = setting.default.as_deref();
+            let value = policy.set.get(&**name);
             let input = value_box(
                 &format!("set.{name}"),
                 value,
@@ -103,19 +110,19 @@ impl Consent<'_> {
             field(
                 code(name),
                 "",
-                value_box(&format!("env.{name}"), terms.env.get(*name), None, false),
+                value_box(&format!("env.{name}"), policy.env.get(*name), None, false),
             )
         };
-        // One that the ceiling has taken back stays in the policy until it is unticked.
+        // A risk that the ceiling has taken back stays in the policy until it is unticked.
         let risks = Risk::ALL.into_iter().filter_map(|risk| {
             let fits = is_among(risk, &self.ceiling.allow);
-            (fits || is_among(risk, &terms.allow)).then(|| risk_choice(risk, &terms.allow, !fits))
+            (fits || is_among(risk, &policy.allow)).then(|| risk_choice(risk, &policy.allow, !fits))
         });
         let asked: Vec<_> = addresses
             .iter()
             .filter_map(|template| self.rule(template))
             .collect();
-        let others = rules(&terms.net)
+        let others = rules(&policy.net)
             .into_iter()
             .filter(|rule| !asked.contains(rule));
         let others: String = others.map(|rule| format!("{rule}\n")).collect();
@@ -132,21 +139,21 @@ impl Consent<'_> {
             (group("Read these variables", variables.iter().map(variable)))
             (group("Receive these webhooks", webhooks.iter().map(|name| html! { p { (code(name)) } })))
             (group("Accept these risks", risks))
-            details open[manifest.open || !others.is_empty() || terms.tool.is_some()] {
+            details open[manifest.open || !others.is_empty() || policy.tool.is_some()] {
                 summary { "More options" }
                 div.stack {
-                    (choice("isolate", "caller", terms.isolate == Isolate::Caller, html! { "Keep callers apart" },
+                    (choice("isolate", "caller", policy.isolate == Isolate::Caller, html! { "Keep callers apart" },
                         "Each token gets its own state, events and secrets."))
                     (lines("Other addresses", "One on each line, for a narrower rule than it asks for.", "net", &others))
                     @if manifest.open {
-                        @for text in terms.dir.iter().filter(|text| Folder::split(text).0.is_some_and(|name| !folders.contains_key(&*name))) {
+                        @for text in policy.dir.iter().filter(|text| Folder::split(text).0.is_some_and(|name| !folders.contains_key(&*name))) {
                             (choice("dir", text, true, html! { "Folder " (code(text)) }, ""))
                         }
                         (lines("Other variables", "NAME=VALUE on each line.", "env", ""))
                     }
                     (self.tools())
-                    (lines("Limits", "NAME=VALUE on each line, such as memory=32MiB.", "limit", &pair_lines(&terms.limit)))
-                    (lines("Arguments", "One on each line, for a server that takes some.", "args", &terms.args.join("\n")))
+                    (lines("Limits", "NAME=VALUE on each line, such as memory=32MiB.", "limit", &pair_lines(&policy.limit)))
+                    (lines("Arguments", "One on each line, for a server that takes some.", "args", &policy.args.join("\n")))
                 }
             }
         }
@@ -155,7 +162,8 @@ impl Consent<'_> {
     /// What the policy has that this plugin cannot be given, in words. The form has no field for
     /// it.
     pub fn dropped(&self) -> Vec<String> {
-        let (manifest, mut kept) = (self.manifest, self.terms.clone());
+        let manifest = self.manifest;
+        let mut kept = self.policy.clone();
         kept.set
             .retain(|name, _| manifest.settings.contains_key(name.as_str()));
         if !manifest.open {
@@ -171,7 +179,7 @@ impl Consent<'_> {
                     .any(|asked| **asked == **name)
             });
         }
-        self.terms.beyond(&kept)
+        self.policy.beyond(&kept)
     }
 
     fn secret(&self, name: &str, uses: &BTreeSet<String>) -> Markup {
@@ -194,7 +202,7 @@ impl Consent<'_> {
     }
 
     fn tools(&self) -> Markup {
-        let names = self.terms.tool.as_deref();
+        let names = self.policy.tool.as_deref();
         let chosen = names.map_or(
             "all",
             |names| if names.is_empty() { "none" } else { "some" },
@@ -213,12 +221,12 @@ impl Consent<'_> {
 
     fn rule(&self, template: &str) -> Option<NetRule> {
         self.manifest.address(template, |name| {
-            self.terms.set.get(name).map(String::as_str)
+            self.policy.set.get(name).map(String::as_str)
         })
     }
 
-    /// A new deployment starts with those ticked that the ceiling allows; any other, with those
-    /// that it has.
+    /// The checkbox of an address. A new deployment starts with those ticked that the ceiling
+    /// allows; any other, with those that it has.
     fn address(&self, template: &str) -> Markup {
         let rule = self.rule(template);
         let fits = rule.as_ref().map(|rule| {
@@ -228,7 +236,7 @@ impl Consent<'_> {
         });
         let is_given = rule
             .as_ref()
-            .is_some_and(|rule| rules(&self.terms.net).contains(rule));
+            .is_some_and(|rule| rules(&self.policy.net).contains(rule));
         let text = rule.map_or(template.into(), |rule| rule.to_string());
         let label = html! { (code(&text)) @if fits == Some(false) { (above_ceiling()) } };
         let hint = if template.contains('{') {
@@ -247,7 +255,7 @@ impl Consent<'_> {
 
     fn folder(&self, name: &str, most: Access) -> Vec<Markup> {
         let given = self
-            .terms
+            .policy
             .dir
             .iter()
             .filter(|text| folder_name(text) == name)
@@ -265,8 +273,8 @@ impl Consent<'_> {
         } else {
             format!("{name}=")
         };
-        // What it has is always among the choices, also where the ceiling has since taken that
-        // back.
+        // What the deployment has is always among the choices, also where the ceiling has since
+        // taken that back.
         let options = |alias: &str| {
             let share = self.ceiling.dir.get(alias);
             html! {

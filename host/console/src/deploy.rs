@@ -17,7 +17,7 @@ use crate::{
     fields::Fields,
     layout::heading,
     needs::powers,
-    policy_form::read_terms,
+    policy_form::read_policy,
     visitor::{Visitor, with_query},
     widgets::{
         Tone, banner, card, code, count, diff, difference, facts, field, form, hidden, shown,
@@ -41,7 +41,12 @@ impl Visitor {
     /// The deployment of that name, if there is one already.
     async fn existing(&self, name: &str) -> Answer<Option<DeploymentView>> {
         self.who.require(Right::Manage, self.scope(), Some(name))?;
-        match self.control.deployment(&self.who, &self.tenant, name).await {
+        match self
+            .control
+            .deployments
+            .get(&self.who, &self.tenant, name)
+            .await
+        {
             Err(Error::NotFound(_)) => Ok(None),
             Ok(view) if view.declared => {
                 Err(Error::Declared(format!("the deployment `{name}`")).into())
@@ -54,7 +59,7 @@ impl Visitor {
 #[utoipa::path(get, path = "/console/t/{tenant}/deploy")]
 async fn choose(visitor: Visitor) -> Answer {
     visitor.require(Right::Manage)?;
-    visitor.control.tenant(&visitor.who, &visitor.tenant)?;
+    visitor.control.tenants.get(&visitor.who, &visitor.tenant)?;
     let name = visitor.query.get("name").parse::<Name>().ok();
     let title = name
         .as_ref()
@@ -80,21 +85,19 @@ async fn choose(visitor: Visitor) -> Answer {
 #[utoipa::path(post, path = "/console/t/{tenant}/deploy")]
 async fn fetch(visitor: Visitor, body: Body) -> Answer<Next> {
     visitor.require(Right::Manage)?;
-    let (
-        Visitor {
-            who,
-            control,
-            tenant,
-            ..
-        },
-        fields,
-    ) = (&visitor, &visitor.query);
+    let Visitor {
+        who,
+        control,
+        tenant,
+        ..
+    } = &visitor;
+    let fields = &visitor.query;
     let name = fields
         .given("name")
         .map(Name::try_from)
         .transpose()
         .map_err(Problem::invalid)?;
-    let account = control.account(tenant)?;
+    let account = control.accounts.get(tenant)?;
     let turn = account
         .turn_to_upload(
             body.size_hint()
@@ -110,6 +113,7 @@ async fn fetch(visitor: Visitor, body: Body) -> Answer<Next> {
     let plugin = match (fields.given("reference"), file.is_empty()) {
         (None, false) => {
             control
+                .plugins
                 .upload(
                     who,
                     tenant,
@@ -121,7 +125,7 @@ async fn fetch(visitor: Visitor, body: Body) -> Answer<Next> {
         (Some(reference), true) => {
             // A pull takes a turn of its own.
             drop(turn);
-            control.plugin(who, tenant, &reference).await?
+            control.plugins.fetch(who, tenant, &reference).await?
         }
         _ => {
             return Err(Problem::invalid(
@@ -137,7 +141,8 @@ async fn fetch(visitor: Visitor, body: Body) -> Answer<Next> {
     ))
 }
 
-/// Only a plugin that the tenant has: a link must not make the host dial a registry.
+/// The digest of a plugin that the tenant has. It refuses a reference, since a link must not make
+/// the host dial a registry.
 fn kept_digest(fields: &Fields) -> Answer<&str> {
     Some(fields.get("plugin"))
         .filter(|text| !text.contains('/'))
@@ -156,14 +161,13 @@ async fn review(visitor: Visitor) -> Answer {
     let existing = visitor.existing(name).await?;
     name.parse::<Name>().map_err(Problem::invalid)?;
     let plugin = control
-        .plugin(who, tenant, kept_digest(&visitor.query)?)
+        .plugins
+        .fetch(who, tenant, kept_digest(&visitor.query)?)
         .await?;
-    let (digest, running) = (
-        show_digest(&plugin.digest),
-        existing.as_ref().and_then(|view| view.digest.as_deref()),
-    );
+    let digest = show_digest(&plugin.digest);
+    let running = existing.as_ref().and_then(|view| view.digest.as_deref());
     let old = match running.filter(|running| *running != digest) {
-        Some(running) => Some(control.plugin(who, tenant, running).await?),
+        Some(running) => Some(control.plugins.fetch(who, tenant, running).await?),
         None => None,
     };
     let (title, submit) = match (&existing, &old) {
@@ -172,14 +176,14 @@ async fn review(visitor: Visitor) -> Answer {
         (_, None) => (format!("Policy of {name}"), "Save policy"),
     };
     let stored = if existing.is_some() {
-        control.secrets(who, tenant, name)?
+        control.secrets.list(who, tenant, name)?
     } else {
         Vec::new()
     };
     let consent = Consent {
         manifest: &plugin.manifest,
-        ceiling: &control.tenant(who, tenant)?.ceiling,
-        terms: &existing
+        ceiling: &control.tenants.get(who, tenant)?.ceiling,
+        policy: &existing
             .as_ref()
             .and_then(|view| view.policy.clone())
             .unwrap_or_default(),
@@ -266,18 +270,16 @@ fn about(manifest: &Manifest, offering: &Offering, digest: &str) -> Markup {
 
 #[utoipa::path(post, path = "/console/t/{tenant}/consent")]
 async fn consent(visitor: Visitor, fields: Fields) -> Answer<Next> {
-    let (
-        Visitor {
-            who,
-            control,
-            tenant,
-            ..
-        },
-        name,
-    ) = (&visitor, fields.get("name"));
+    let Visitor {
+        who,
+        control,
+        tenant,
+        ..
+    } = &visitor;
+    let name = fields.get("name");
     let existing = visitor.existing(name).await?;
     let digest = kept_digest(&fields)?;
-    let plugin = control.plugin(who, tenant, digest).await?;
+    let plugin = control.plugins.fetch(who, tenant, digest).await?;
     let earlier = existing.and_then(|view| view.policy).unwrap_or_default();
     let secrets: Vec<_> = fields
         .under("secret.")
@@ -287,7 +289,7 @@ async fn consent(visitor: Visitor, fields: Fields) -> Answer<Next> {
         clean_secret(value)
             .map_err(|error| Problem::invalid(format!("the secret `{secret}`: {error}")))?;
     }
-    let policy = Some(read_terms(&fields, &plugin.manifest, &earlier)?);
+    let policy = Some(read_policy(&fields, &plugin.manifest, &earlier)?);
     // Naming the running plugin again would withdraw an upgrade that waits.
     let new_plugin = (digest != fields.get("running")).then(|| digest.to_owned());
     let notice = if new_plugin.is_some() {
@@ -297,6 +299,7 @@ async fn consent(visitor: Visitor, fields: Fields) -> Answer<Next> {
     };
     let expected = Precondition::unchanged(fields.given("etag"));
     control
+        .deployments
         .deploy(
             who,
             tenant,
@@ -311,7 +314,8 @@ async fn consent(visitor: Visitor, fields: Fields) -> Answer<Next> {
         .await?;
     for (secret, value) in secrets {
         control
-            .set_secret(who, (tenant, name), secret, None, Some(value))
+            .secrets
+            .set(who, tenant, name, secret, None, value)
             .await?;
     }
     Ok(Next::Go(visitor.in_tenant(&format!("/d/{name}")), notice))

@@ -30,7 +30,8 @@ impl Visitor {
         self.require(right)?;
         Ok(self
             .control
-            .deployment(&self.who, &self.tenant, &self.name)
+            .deployments
+            .get(&self.who, &self.tenant, &self.name)
             .await?)
     }
 
@@ -140,6 +141,7 @@ fn history(visitor: &Visitor, view: &DeploymentView) -> Markup {
 async fn roll_back(visitor: Visitor, fields: Fields) -> Answer<Next> {
     visitor
         .control
+        .deployments
         .roll_back(
             &visitor.who,
             &visitor.tenant,
@@ -154,6 +156,7 @@ async fn roll_back(visitor: Visitor, fields: Fields) -> Answer<Next> {
 async fn remove(visitor: Visitor, fields: Fields) -> Answer<Next> {
     visitor
         .control
+        .deployments
         .remove(
             &visitor.who,
             &visitor.tenant,

@@ -27,7 +27,7 @@ impl Fields {
         Self(url::form_urlencoded::parse(bytes).into_owned().collect())
     }
 
-    /// Trimmed, and empty if there is none.
+    /// The trimmed value of a field, which is empty if there is no such field.
     pub fn get(&self, name: &str) -> &str {
         self.0
             .iter()
@@ -74,7 +74,7 @@ impl Fields {
         Ok(pairs)
     }
 
-    /// That the form's subject is still as its page showed it.
+    /// The precondition that the form's subject is still as its page showed it.
     pub fn expected(&self) -> Precondition {
         self.given("etag")
             .map_or(Precondition::None, |etag| Precondition::OneOf(vec![etag]))
@@ -95,7 +95,7 @@ pub fn given_twice(name: &str) -> Problem {
 }
 
 fn trim(text: &str) -> &str {
-    text.trim_start_matches('\u{feff}').trim()
+    vivarium_protocol::text::without_bom(text).trim()
 }
 
 /// The text that [`Fields::pairs`] reads.

@@ -58,7 +58,7 @@ pub fn heading(title: &str, about: &str, aside: Markup) -> Markup {
 }
 
 impl Visitor {
-    /// `section` is the entry of the navigation that it belongs to.
+    /// A whole page. `section` is the entry of the navigation that it belongs to.
     pub fn page(&self, section: &str, title: &str, body: Markup) -> Markup {
         let mut pages = vec![
             ("Usage", self.in_scope("usage", &[]), Right::View),

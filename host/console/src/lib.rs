@@ -1,7 +1,7 @@
 //! The web console, at `/console`. Internal to Vivarium, with no stable API.
 //!
 //! Pages are rendered here, and `assets/console.js` sends their forms and keeps them live. Every
-//! handler takes a `Visitor`, or an `Arrival` if it needs no sign-in, and acts through
+//! handler takes a `Visitor`, or an `ConsoleRequest` if it needs no sign-in, and acts through
 //! [`Control`](vivarium_control::Control), which checks the rights. Text that is not ours goes into
 //! a page through `widgets::shown`.
 

@@ -5,15 +5,15 @@ use vivarium_policy::{Access, Feature, Manifest, Name, Risk, SecretNeed};
 
 use crate::widgets::{Tone, badge, choice};
 
-/// In `needs.dirs`, whichever folders are given without a name.
+/// In `needs.dirs`, this name stands for whichever folders are given without a name.
 pub const ANY_FOLDER: &str = "*";
 
 #[derive(Clone, Copy)]
 pub enum Need<'a> {
-    /// With `{settings.NAME}` still in it.
+    /// An address rule, with `{settings.NAME}` still in it.
     Address(&'a str),
     Folder(&'a str, Access),
-    /// With nothing more if it only checks a webhook's signature.
+    /// A secret, which has no `SecretNeed` if it only checks a webhook's signature.
     Secret(&'a Name, Option<&'a SecretNeed>),
     Variable(&'a Name),
     Webhook(&'a Name),

@@ -24,11 +24,13 @@ async fn permissions(visitor: Visitor) -> Answer {
     let view = visitor.view(Right::View).await?;
     let audience = visitor
         .control
+        .activity
         .sessions(&visitor.who, &visitor.tenant, &visitor.name)
         .await?;
     let running = visitor
         .control
-        .site(&visitor.tenant, &visitor.name)
+        .sites
+        .get(&visitor.tenant, &visitor.name)
         .and_then(|site| site.running());
     let offer = running.map(|running| running.offer());
     let asks = html! {
@@ -63,7 +65,8 @@ fn verdict(is_allowed: bool) -> Markup {
 
 fn asks(offer: &Offer) -> Markup {
     // Feature sets often ask for the same thing, which gets one row.
-    let (mut rows, mut places) = (Vec::new(), HashMap::new());
+    let mut rows = Vec::new();
+    let mut places = HashMap::new();
     for (need, feature) in needs(offer.manifest()) {
         let (what, allowed) = judge(offer, need);
         let at = *places.entry(what.0.clone()).or_insert(rows.len());
@@ -109,11 +112,11 @@ fn judge(offer: &Offer, need: Need) -> (Markup, Markup) {
                 .iter()
                 .filter(|allowed| allowed.overlaps(&rule))
                 .collect();
-            let allowed =
-                match parts.is_empty() || parts.iter().any(|allowed| allowed.covers(&rule)) {
-                    true => verdict(!parts.is_empty()),
-                    false => html! { (badge(Tone::Warn, "Only")) " " (codes(parts, "")) },
-                };
+            let allowed = if parts.is_empty() || parts.iter().any(|allowed| allowed.covers(&rule)) {
+                verdict(!parts.is_empty())
+            } else {
+                html! { (badge(Tone::Warn, "Only")) " " (codes(parts, "")) }
+            };
             (html! { "Reach " (code(&rule.to_string())) }, allowed)
         }
         Need::Folder(name, access) => {

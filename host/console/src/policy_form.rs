@@ -11,15 +11,13 @@ use crate::{
 };
 
 /// Reads what [`Consent::fields`](crate::consent::Consent::fields) wrote of `earlier`.
-pub fn read_terms(
+pub fn read_policy(
     fields: &Fields,
     manifest: &Manifest,
     earlier: &WrittenPolicy,
 ) -> Answer<WrittenPolicy> {
-    let (set, mut env) = (
-        values(fields, "set.", &earlier.set),
-        values(fields, "env.", &earlier.env),
-    );
+    let set = values(fields, "set.", &earlier.set);
+    let mut env = values(fields, "env.", &earlier.env);
     for (name, value) in fields.pairs("env")? {
         if env.insert(name.clone(), value).is_some() {
             return Err(given_twice(&name));
@@ -62,7 +60,8 @@ pub fn read_terms(
     })
 }
 
-/// A blank field means no value, unless it was given blank before.
+/// The values of the fields under a prefix. A blank field means no value, unless it was given blank
+/// before.
 fn values(
     fields: &Fields,
     prefix: &str,
@@ -103,7 +102,8 @@ fn as_written(
         .collect()
 }
 
-/// Lines cannot hold every list, so one whose lines are the same stays as it was.
+/// The list that was sent as lines. Lines cannot hold every list, so one whose lines are the same
+/// stays as it was.
 fn untouched(sent: Vec<String>, earlier: &[String]) -> Vec<String> {
     let lines = earlier
         .iter()

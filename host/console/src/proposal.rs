@@ -18,7 +18,7 @@ pub fn routes() -> Routes {
         .routes(routes!(reject))
 }
 
-/// Its buttons hold only while the deployment is as it is shown here.
+/// The card for what waits. Its buttons hold only while the deployment is as it is shown here.
 pub fn approval(visitor: &Visitor, view: &DeploymentView, pending: &PendingView) -> Markup {
     let (title, about) = match pending.upgrade {
         Some(_) => (
@@ -76,8 +76,8 @@ fn origin(proposal: &ProposalView, version: &str) -> Markup {
     facts(rows)
 }
 
-/// The whole policy that it would run under. What reaches outside the sandbox is named even when
-/// there is none.
+/// The whole policy that the upgrade would run under. What reaches outside the sandbox is named
+/// even when there is none.
 fn grants(
     ProposalView {
         policy, secrets, ..
@@ -130,6 +130,7 @@ async fn approve(visitor: Visitor, fields: Fields) -> Answer<Next> {
         ..
     } = &visitor;
     control
+        .deployments
         .approve(who, tenant, name, fields.get("digest"), &fields.expected())
         .await?;
     Ok(Next::Go(visitor.here(""), "Approved".into()))
@@ -145,6 +146,7 @@ async fn reject(visitor: Visitor, fields: Fields) -> Answer<Next> {
         ..
     } = &visitor;
     control
+        .deployments
         .reject(who, tenant, name, fields.get("digest"), &fields.expected())
         .await?;
     Ok(Next::Go(visitor.here(""), "Rejected".into()))

@@ -26,7 +26,8 @@ async fn secrets(visitor: Visitor) -> Answer {
         name,
         ..
     } = &visitor;
-    let (site, address) = (control.site(tenant, name), visitor.here("/secrets"));
+    let site = control.sites.get(tenant, name);
+    let address = visitor.here("/secrets");
     let is_isolated = site
         .as_ref()
         .is_some_and(|site| site.isolate() == Isolate::Caller);
@@ -61,7 +62,11 @@ async fn secrets(visitor: Visitor) -> Answer {
     } else {
         "This plugin asks for none."
     };
-    let rows = control.secrets(who, tenant, name)?.into_iter().map(row);
+    let rows = control
+        .secrets
+        .list(who, tenant, name)?
+        .into_iter()
+        .map(row);
     let fields = html! {
         div.pair {
             (field("Name", "", html! {
@@ -84,26 +89,28 @@ async fn secrets(visitor: Visitor) -> Answer {
 
 #[utoipa::path(post, path = "/console/t/{tenant}/d/{name}/secrets")]
 async fn set(visitor: Visitor, fields: Fields) -> Answer<Next> {
-    let (secret, caller) = (fields.get("secret"), fields.given("caller"));
-    let value = fields
-        .given("delete")
-        .is_none()
-        .then(|| fields.get("value"));
-    visitor
-        .control
-        .set_secret(
-            &visitor.who,
-            (&visitor.tenant, &visitor.name),
-            secret,
-            caller.as_deref(),
-            value,
-        )
-        .await?;
-    Ok(Next::Go(
-        visitor.here("/secrets"),
-        format!(
-            "{} {secret}",
-            if value.is_some() { "Saved" } else { "Deleted" }
-        ),
-    ))
+    let Visitor {
+        who,
+        control,
+        tenant,
+        name,
+        ..
+    } = &visitor;
+    let secret = fields.get("secret");
+    let caller = fields.given("caller");
+    let caller = caller.as_deref();
+    let notice = if fields.given("delete").is_some() {
+        control
+            .secrets
+            .delete(who, tenant, name, secret, caller)
+            .await?;
+        format!("Deleted {secret}")
+    } else {
+        control
+            .secrets
+            .set(who, tenant, name, secret, caller, fields.get("value"))
+            .await?;
+        format!("Saved {secret}")
+    };
+    Ok(Next::Go(visitor.here("/secrets"), notice))
 }

@@ -16,7 +16,7 @@ use crate::{
     answer::{Answer, Next, Problem},
     fields::Fields,
     layout,
-    visitor::Arrival,
+    visitor::ConsoleRequest,
     widgets::{field, form},
 };
 
@@ -32,7 +32,8 @@ pub fn routes() -> Routes {
         .routes(routes!(finish))
 }
 
-/// Stands in for whichever page was asked for, which the script loads again afterwards.
+/// The sign-in page. It stands in for whichever page was asked for, which the script loads again
+/// afterwards.
 pub fn page(shared: &Shared) -> Markup {
     let token = html! { input type="password" name="token" required autofocus autocomplete="current-password"; };
     let hint =
@@ -48,7 +49,7 @@ pub fn page(shared: &Shared) -> Markup {
 }
 
 #[utoipa::path(post, path = "/console/sign-in")]
-async fn sign_in(arrival: Arrival, fields: Fields) -> Answer<impl IntoResponse> {
+async fn sign_in(request: ConsoleRequest, fields: Fields) -> Answer<impl IntoResponse> {
     let token = fields.get("token");
     let unknown = || {
         Problem::new(
@@ -56,28 +57,28 @@ async fn sign_in(arrival: Arrival, fields: Fields) -> Answer<impl IntoResponse> 
             "that token is unknown, revoked or expired",
         )
     };
-    arrival
+    request
         .shared
         .identify(Some(token))
         .await
         .ok_or_else(unknown)?;
-    let (key, cookies) = arrival.issue_ticket(token.into())?;
+    let (key, cookies) = request.issue_ticket(token.into())?;
     Ok((AppendHeaders(cookies), Json(json!({"key": key}))))
 }
 
 #[utoipa::path(post, path = "/console/sign-out")]
-async fn sign_out(arrival: Arrival) -> impl IntoResponse {
+async fn sign_out(request: ConsoleRequest) -> impl IntoResponse {
     (
-        AppendHeaders(arrival.drop_ticket()),
+        AppendHeaders(request.drop_ticket()),
         Next::Go(HOME.into(), "Signed out".into()),
     )
 }
 
 #[utoipa::path(get, path = "/console/oauth")]
-async fn begin(arrival: Arrival) -> Answer<impl IntoResponse> {
-    let begun = arrival.shared.begin_sign_in().await?;
+async fn begin(request: ConsoleRequest) -> Answer<impl IntoResponse> {
+    let begun = request.shared.begin_sign_in().await?;
     Ok((
-        [arrival.set_cookie(PENDING, &begun.pending, SameSite::Lax, PENDING_LIFE)],
+        [request.set_cookie(PENDING, &begun.pending, SameSite::Lax, PENDING_LIFE)],
         Redirect::to(&begun.url),
     ))
 }
@@ -85,14 +86,14 @@ async fn begin(arrival: Arrival) -> Answer<impl IntoResponse> {
 /// Answers with a page: a redirect that began on the provider's site would not carry a strict
 /// cookie.
 #[utoipa::path(get, path = "/console/oauth/callback")]
-async fn finish(arrival: Arrival, uri: Uri) -> Answer<impl IntoResponse> {
-    let pending = arrival.cookie(PENDING);
-    let token = arrival
+async fn finish(request: ConsoleRequest, uri: Uri) -> Answer<impl IntoResponse> {
+    let pending = request.cookie(PENDING);
+    let token = request
         .shared
         .finish_sign_in(uri.query().unwrap_or_default(), pending.as_deref())
         .await?;
-    let (key, cookies) = arrival.issue_ticket(token)?;
-    let spent = arrival.set_cookie(PENDING, "", SameSite::Lax, PENDING_LIFE);
+    let (key, cookies) = request.issue_ticket(token)?;
+    let spent = request.set_cookie(PENDING, "", SameSite::Lax, PENDING_LIFE);
     let page = layout::alone(
         "Signed in",
         html! { a.button href=(HOME) data-key=(key) { "Open the console" } },

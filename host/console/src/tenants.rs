@@ -38,7 +38,12 @@ async fn tenants(mut visitor: Visitor) -> Answer<Response> {
             codes(tenant.ceiling.dir.keys(), "None"),
         ]
     };
-    let rows = visitor.control.tenants(&visitor.who)?.into_iter().map(row);
+    let rows = visitor
+        .control
+        .tenants
+        .list(&visitor.who)?
+        .into_iter()
+        .map(row);
     let none = empty(
         "No tenants yet",
         "A tenant is a team or a person, with its own deployments, tokens and quotas.",
@@ -62,7 +67,8 @@ async fn tenants(mut visitor: Visitor) -> Answer<Response> {
 async fn create(visitor: Visitor, fields: Fields) -> Answer<Next> {
     let name = visitor
         .control
-        .create_tenant(&visitor.who, fields.get("name"), Ceiling::default())
+        .tenants
+        .create(&visitor.who, fields.get("name"), Ceiling::default())
         .await?
         .name;
     Ok(Next::Go(
@@ -75,15 +81,15 @@ async fn create(visitor: Visitor, fields: Fields) -> Answer<Next> {
 async fn deployments(visitor: Visitor) -> Answer {
     let views = visitor
         .control
-        .deployments(&visitor.who, &visitor.tenant)
+        .deployments
+        .list(&visitor.who, &visitor.tenant)
         .await?;
     let may_deploy = visitor.who.may(Right::Manage, visitor.scope(), None);
     let deploy = html! { @if may_deploy { a.button.primary href=(visitor.in_tenant("/deploy")) { "Deploy a plugin" } } };
-    let hint = match may_deploy {
-        true => {
-            "Upload a plugin or name one in a registry. You see what it asks for before it runs."
-        }
-        false => "They appear here once an admin has deployed a plugin.",
+    let hint = if may_deploy {
+        "Upload a plugin or name one in a registry. You see what it asks for before it runs."
+    } else {
+        "They appear here once an admin has deployed a plugin."
     };
     let body = html! {
         (heading("Deployments", "Each is a plugin in a sandbox, at an address of its own.", deploy))
@@ -98,6 +104,7 @@ async fn deployments(visitor: Visitor) -> Answer {
 fn tile(visitor: &Visitor, view: &DeploymentView) -> Markup {
     let denials = visitor
         .control
+        .activity
         .denials(&visitor.who, &visitor.tenant, &view.name)
         .unwrap_or_default();
     html! {

@@ -13,12 +13,13 @@ use vivarium_runtime::random_id;
 use crate::{
     HOME,
     answer::{Answer, Problem},
-    visitor::Arrival,
+    visitor::ConsoleRequest,
 };
 
 const PURPOSE: &str = "the console";
 const LIFE: Duration = Duration::hours(12);
-/// A cookie holds 4 KB, and a provider's token may be as long before it is sealed.
+/// A ticket is split over two cookies, since one holds 4 KB, and a provider's token may be as long
+/// before it is sealed.
 const PARTS: [&str; 2] = ["a", "b"];
 const PART_BYTES: usize = 3800;
 
@@ -31,18 +32,18 @@ pub struct Ticket {
     ends: i64,
 }
 
-impl Arrival {
+impl ConsoleRequest {
     pub fn ticket(&self) -> Option<Ticket> {
         let sealed: String = PARTS
             .into_iter()
             .filter_map(|part| self.cookie(part))
             .collect();
         let ticket: Ticket =
-            serde_json::from_str(&self.shared.control.open_ticket(PURPOSE, &sealed)?).ok()?;
+            serde_json::from_str(&self.shared.control.keys.open_ticket(PURPOSE, &sealed)?).ok()?;
         (Timestamp::now().as_second() < ticket.ends).then_some(ticket)
     }
 
-    /// Gives the key and the cookies.
+    /// Seals a token for the browser, and returns the forms' key and the cookies to set.
     pub fn issue_ticket(&self, token: String) -> Answer<(String, [SetCookie; 2])> {
         let ticket = Ticket {
             token,
@@ -52,6 +53,7 @@ impl Arrival {
         let sealed = self
             .shared
             .control
+            .keys
             .seal_ticket(PURPOSE, &serde_json::json!(ticket).to_string())?;
         let (first, second) = sealed.split_at(sealed.len().min(PART_BYTES));
         if second.len() > PART_BYTES {
@@ -77,7 +79,7 @@ impl Arrival {
             .map(|cookie| cookie.value().into())
     }
 
-    /// An empty value deletes it.
+    /// The header that sets a cookie, or with an empty value deletes it.
     pub fn set_cookie(
         &self,
         purpose: &str,
@@ -104,7 +106,8 @@ impl Arrival {
         self.origin.starts_with("https:")
     }
 
-    /// With the port, so that two hosts on one machine do not sign each other's visitors out.
+    /// A cookie's name has the port in it, so that two hosts on one machine do not sign each
+    /// other's visitors out.
     fn cookie_name(&self, purpose: &str) -> String {
         let port = url::Url::parse(&self.origin)
             .ok()

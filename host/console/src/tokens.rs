@@ -22,7 +22,7 @@ pub fn routes() -> Routes {
 
 #[utoipa::path(get, path = "/console/tokens")]
 async fn tokens(visitor: Visitor) -> Answer {
-    let tokens = visitor.control.tokens(&visitor.who, visitor.scope())?;
+    let tokens = visitor.control.tokens.list(&visitor.who, visitor.scope())?;
     let row = |token: TokenView| {
         let button = |page, label: &str, what: &str| {
             let question = format!("{label} {}? {what}", token.name);
@@ -61,7 +61,7 @@ async fn tokens(visitor: Visitor) -> Answer {
     );
     let sites = visitor
         .scope()
-        .map(|tenant| visitor.control.sites(Some(tenant)))
+        .map(|tenant| visitor.control.sites.list(Some(tenant)))
         .unwrap_or_default();
     let fields = html! {
         div.pair {
@@ -109,7 +109,8 @@ fn reveal_once(token: TokenView) -> Next {
     )
 }
 
-/// The script hides the text whenever the page no longer has this edition as one that works.
+/// Shows a new token's text. The script hides it whenever the page no longer has this edition as
+/// one that works.
 pub fn reveal(name: &str, edition: &str, text: &str) -> Next {
     Next::Pin(html! {
         div.banner.good.revealed role="status" tabindex="-1" data-token=(name) data-edition=(edition) {
@@ -135,7 +136,8 @@ async fn create(visitor: Visitor, fields: Fields) -> Answer<Next> {
     Ok(reveal_once(
         visitor
             .control
-            .create_token(&visitor.who, visitor.scope(), new)
+            .tokens
+            .create(&visitor.who, visitor.scope(), new)
             .await?,
     ))
 }
@@ -145,7 +147,8 @@ async fn rotate(visitor: Visitor, fields: Fields) -> Answer<Next> {
     Ok(reveal_once(
         visitor
             .control
-            .rotate_token(&visitor.who, visitor.scope(), fields.get("name"))
+            .tokens
+            .rotate(&visitor.who, visitor.scope(), fields.get("name"))
             .await?,
     ))
 }
@@ -154,7 +157,8 @@ async fn rotate(visitor: Visitor, fields: Fields) -> Answer<Next> {
 async fn revoke(visitor: Visitor, fields: Fields) -> Answer<Next> {
     visitor
         .control
-        .revoke_token(&visitor.who, visitor.scope(), fields.get("name"))
+        .tokens
+        .revoke(&visitor.who, visitor.scope(), fields.get("name"))
         .await?;
     Ok(Next::Stay(format!("Revoked {}", fields.get("name"))))
 }

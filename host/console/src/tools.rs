@@ -18,7 +18,7 @@ use crate::{
 };
 
 const MOST_CHARS: usize = 60_000;
-/// Not SVG, which is a document.
+/// The kinds of image that are shown. SVG is not among them, since it is a document.
 const PICTURES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 pub fn routes() -> Routes {

@@ -32,11 +32,13 @@ impl Trial {
             ..
         } = visitor;
         let site = control
-            .site(tenant, name)
+            .sites
+            .get(tenant, name)
             .ok_or_else(|| Error::NotFound(format!("deployment `{name:.64}`")))?;
         let too_many = |limit| Problem::new(StatusCode::TOO_MANY_REQUESTS, limit);
         control
-            .account(tenant)?
+            .accounts
+            .get(tenant)?
             .traffic
             .charge_request()
             .map_err(too_many)?;
@@ -46,13 +48,10 @@ impl Trial {
             name: format!("~console-{}", random_id()),
         };
         let blob_base = format!("{}/t/{tenant}/{name}/blobs/", visitor.origin).into();
-        let session = site
-            .enter(control, who)
-            .await?
-            .open_session(SessionOptions {
-                subscriber,
-                blob_base,
-            });
+        let session = site.enter(who).await?.open_session(SessionOptions {
+            subscriber,
+            blob_base,
+        });
         let session = session.map_err(too_many)?;
         let trial = Self {
             session,

@@ -60,7 +60,7 @@ impl Series {
         let mut steps: Vec<_> = (0..period.steps)
             .map(|step| (start(step).strftime(period.label).to_string(), Vec::new()))
             .collect();
-        for row in visitor.control.usage(&visitor.who, &query).await? {
+        for row in visitor.control.usage.report(&visitor.who, &query).await? {
             let step = row
                 .start
                 .parse::<Timestamp>()
@@ -163,7 +163,7 @@ async fn usage(visitor: Visitor) -> Answer {
         .unwrap_or(&PERIODS[0]);
     let series = Series::read(&visitor, period).await?;
     let quotas = match visitor.scope().filter(|_| visitor.deployment().is_none()) {
-        Some(tenant) => visitor.control.quotas(&visitor.who, tenant).await?,
+        Some(tenant) => visitor.control.quotas.list(&visitor.who, tenant).await?,
         None => Vec::new(),
     };
     let periods = html! {

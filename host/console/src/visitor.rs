@@ -19,14 +19,14 @@ use crate::{
 };
 
 /// A request that no page of another origin made, unless by a link.
-pub struct Arrival {
+pub struct ConsoleRequest {
     pub shared: Arc<Shared>,
     pub origin: String,
     pub headers: HeaderMap,
     pub query: Fields,
 }
 
-impl FromRequestParts<Arc<Shared>> for Arrival {
+impl FromRequestParts<Arc<Shared>> for ConsoleRequest {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Answer<Self> {
@@ -68,12 +68,12 @@ impl FromRequestParts<Arc<Shared>> for Arrival {
 
 /// Someone who is signed in. What they may do is still to be checked.
 pub struct Visitor {
-    arrival: Arrival,
+    request: ConsoleRequest,
     pub who: Arc<Principal>,
     /// The same person in the role for the other pages.
-    otherwise: Option<Arc<Principal>>,
+    other_role: Option<Arc<Principal>>,
     pub control: Arc<Control>,
-    /// From the path or the query. Empty on the pages of the whole installation.
+    /// The tenant in the path or the query, which is empty on the pages of the whole installation.
     pub tenant: String,
     /// The deployment in the path, if there is one.
     pub name: String,
@@ -83,7 +83,7 @@ impl FromRequestParts<Arc<Shared>> for Visitor {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Response> {
-        let arrival = Arrival::from_request_parts(parts, shared)
+        let request = ConsoleRequest::from_request_parts(parts, shared)
             .await
             .map_err(IntoResponse::into_response)?;
         let is_form = parts.method == Method::POST;
@@ -92,7 +92,7 @@ impl FromRequestParts<Arc<Shared>> for Visitor {
             .get("console-key")
             .map(|key| key.as_bytes())
             .unwrap_or_default();
-        let ticket = arrival.ticket();
+        let ticket = request.ticket();
         let ticket = ticket.filter(|ticket| {
             !is_form || verify_slices_are_equal(ticket.key.as_bytes(), key).is_ok()
         });
@@ -104,7 +104,7 @@ impl FromRequestParts<Arc<Shared>> for Visitor {
                 .map(|(_, value)| value)
         };
         let tenant = in_path("tenant")
-            .or(Some(arrival.query.get("tenant")).filter(|tenant| !tenant.is_empty()));
+            .or(Some(request.query.get("tenant")).filter(|tenant| !tenant.is_empty()));
         let name = in_path("name");
         // Someone from a provider may be both a viewer and a caller, and the role that the page
         // needs counts.
@@ -126,9 +126,10 @@ impl FromRequestParts<Arc<Shared>> for Visitor {
         let Some(who) = with(needed).await else {
             let ended =
                 "your sign-in has ended. Sign in again in another tab, and send this once more";
-            return Err(match is_form {
-                true => Problem::new(StatusCode::UNAUTHORIZED, ended).into_response(),
-                false => (StatusCode::UNAUTHORIZED, sign_in::page(shared)).into_response(),
+            return Err(if is_form {
+                Problem::new(StatusCode::UNAUTHORIZED, ended).into_response()
+            } else {
+                (StatusCode::UNAUTHORIZED, sign_in::page(shared)).into_response()
             });
         };
         // Every tab shares the sign-in, so a page says whom it was made for.
@@ -144,15 +145,13 @@ impl FromRequestParts<Arc<Shared>> for Visitor {
         charge_admin(parts, &shared.control, &who)
             .await
             .map_err(|full| Problem::from(full).into_response())?;
-        let otherwise = with(other).await;
-        let (tenant, name) = (
-            tenant.unwrap_or_default().into(),
-            name.unwrap_or_default().into(),
-        );
+        let other_role = with(other).await;
+        let tenant = tenant.unwrap_or_default().into();
+        let name = name.unwrap_or_default().into();
         Ok(Self {
-            arrival,
+            request,
             who,
-            otherwise,
+            other_role,
             control: shared.control.clone(),
             tenant,
             name,
@@ -172,10 +171,10 @@ pub fn label(who: &Principal) -> String {
 }
 
 impl Deref for Visitor {
-    type Target = Arrival;
+    type Target = ConsoleRequest;
 
-    fn deref(&self) -> &Arrival {
-        &self.arrival
+    fn deref(&self) -> &ConsoleRequest {
+        &self.request
     }
 }
 
@@ -196,11 +195,11 @@ impl Visitor {
         self.who.may(right, self.scope(), self.deployment())
     }
 
-    /// Whether it has the right on a page that needs it, if not on this one.
+    /// Whether the visitor has the right on a page that needs it, if not on this one.
     pub fn may_open(&self, right: Right) -> bool {
         self.may(right)
             || self
-                .otherwise
+                .other_role
                 .as_ref()
                 .is_some_and(|who| who.may(right, self.scope(), self.deployment()))
     }
@@ -228,7 +227,7 @@ impl Visitor {
     }
 }
 
-/// Leaves out the empty values.
+/// A path with a query, from which empty values are left out.
 pub fn with_query(path: &str, query: &[(&str, &str)]) -> String {
     let given = query.iter().filter(|(_, value)| !value.is_empty());
     let query = url::form_urlencoded::Serializer::new(String::new())

@@ -20,11 +20,13 @@ pub fn routes() -> Routes {
 fn is_isolated(visitor: &Visitor) -> bool {
     visitor
         .control
-        .site(&visitor.tenant, &visitor.name)
+        .sites
+        .get(&visitor.tenant, &visitor.name)
         .is_some_and(|site| site.isolate() == Isolate::Caller)
 }
 
-/// Where callers are isolated, a visitor who is one sees its own webhooks.
+/// Whose webhooks the page is about. Where callers are isolated, a visitor who is one sees its own
+/// webhooks.
 fn owner(visitor: &Visitor) -> WebhookOwner<'_> {
     let caller =
         (is_isolated(visitor) && visitor.may(Right::Call)).then_some(visitor.who.identity.as_str());
@@ -50,15 +52,11 @@ pub fn section(visitor: &Visitor) -> Answer<Markup> {
     if owner.caller.is_none() && !visitor.may(Right::View) {
         return Ok(html! {});
     }
-    let (may_change, address) = (
-        owner.caller.is_some() || visitor.may(Right::Manage),
-        visitor.here("/webhooks"),
-    );
+    let may_change = owner.caller.is_some() || visitor.may(Right::Manage);
+    let address = visitor.here("/webhooks");
     let row = |webhook: &WebhookView| {
-        let (name, question) = (
-            webhook.name.as_str(),
-            "Its sender is refused until you give it a new token. Go on?",
-        );
+        let name = webhook.name.as_str();
+        let question = "Its sender is refused until you give it a new token. Go on?";
         let takes = html! {
             @if webhook.signed { "A signature" }
             @else if let Some(created) = &webhook.token_created {
@@ -85,7 +83,7 @@ pub fn section(visitor: &Visitor) -> Answer<Markup> {
             buttons,
         ]
     };
-    let webhooks = visitor.control.webhooks(&visitor.who, owner)?;
+    let webhooks = visitor.control.webhooks.list(&visitor.who, owner)?;
     let list = html! {
         div #webhooks data-live { (table(["Webhook", "Address", "Takes", ""], webhooks.iter().map(row), html! {})) }
     };
@@ -99,13 +97,15 @@ async fn change_token(visitor: Visitor, fields: Fields) -> Answer<Next> {
     if fields.given("revoke").is_some() {
         visitor
             .control
-            .revoke_webhook_token(&visitor.who, owner(&visitor), name)
+            .webhooks
+            .revoke_token(&visitor.who, owner(&visitor), name)
             .await?;
         return Ok(Next::Stay(format!("Revoked the token of {name}")));
     }
     let webhook = visitor
         .control
-        .rotate_webhook_token(&visitor.who, owner(&visitor), name)
+        .webhooks
+        .rotate_token(&visitor.who, owner(&visitor), name)
         .await?;
     let address = format!("{}{}", visitor.origin, webhook.path_with_token());
     Ok(reveal(

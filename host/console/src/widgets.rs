@@ -19,7 +19,7 @@ pub fn code(text: &str) -> Markup {
     html! { code { (shown(text)) } }
 }
 
-/// Each as code, or `none` in words.
+/// Shows each text as code, or `none` in words if there are no texts.
 pub fn codes(texts: impl IntoIterator<Item = impl ToString>, none: &str) -> Markup {
     let texts: Vec<_> = texts.into_iter().map(|text| text.to_string()).collect();
     html! { @if texts.is_empty() { span.quiet { (none) } } @else { span.codes { @for text in &texts { (code(text)) " " } } } }
@@ -74,7 +74,8 @@ pub fn time(at: &str) -> Markup {
     html! { time datetime=(at) { (at) } }
 }
 
-/// On a narrow screen each row becomes a block, and each cell gets its column's name.
+/// A table, or `none` if it has no rows. On a narrow screen each row becomes a block, and each cell
+/// gets its column's name.
 pub fn table<const N: usize>(
     columns: [&str; N],
     rows: impl IntoIterator<Item = [Markup; N]>,
@@ -97,7 +98,7 @@ pub fn facts<'a>(rows: impl IntoIterator<Item = (&'a str, Markup)>) -> Markup {
     html! { dl.facts { @for (term, value) in rows { div { dt { (term) } dd { (value) } } } } }
 }
 
-/// The script sends it, and shows a failure in it, so that nothing typed is lost.
+/// A form. The script sends it, and shows a failure in it, so that nothing typed is lost.
 pub fn form(action: &str, fields: Markup, submit: &str) -> Markup {
     html! {
         form.fields method="post" action=(action) autocomplete="off" {
@@ -138,8 +139,8 @@ pub fn lines(label: &str, hint: &str, name: &str, text: &str) -> Markup {
     )
 }
 
-/// Looks and acts like an `<input>`, but keeps the line breaks that one would drop from what is
-/// pasted.
+/// A box that looks and acts like an `<input>`, but keeps the line breaks that one would drop from
+/// what is pasted.
 pub fn text_box(name: &str, value: &str, placeholder: Option<&str>, is_required: bool) -> Markup {
     html! {
         textarea.single name=(name) rows="1" placeholder=[placeholder] required[is_required] spellcheck="false"

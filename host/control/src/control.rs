@@ -1,69 +1,56 @@
-use std::{collections::BTreeMap, sync::Arc};
+//! Putting the features together, and starting them.
 
-use parking_lot::RwLock;
-use tokio::sync::{Mutex, watch};
+use std::sync::Arc;
+
 use vivarium_policy::Name;
-use vivarium_runtime::{Deployment, Runtime};
-use vivarium_store::{RecordKey, Store};
+use vivarium_runtime::{Deployment, Replicas, Runtime};
+use vivarium_store::Store;
 
 use crate::{
-    Ceiling, Declared, Error, Keyring, OWNER, Principal, Result, Role, Rules, Site,
-    credentials::Credentials,
-    deployments::Installed,
-    machines::Pin,
-    plugins::Loaded,
-    registry::{Kind as _, Registry},
-    secrets::Sealed,
-    tenants::Tenant,
-    tokens::Token,
+    Accounts, Activity, AuditLog, Credentials, Declared, Deployments, InstallationRules, Keyring,
+    Keys, OWNER, Plugins, Principal, QuotaReports, Result, Role, Sites, StoredSecrets, Tenants,
+    Tokens, Usage, Webhooks,
+    reconcile::{
+        cleaner::{Cleaner, Deletions},
+        follower::Follower,
+        planner::Planner,
+        reconciler::Reconciler,
+    },
+    records::{
+        Records, Writer, machines::Machines, plugins::files::PluginFiles, secrets::vault::Vault,
+    },
+    reports::usage::recorder::UsageRecorder,
 };
 
-/// The deployments that start at once, each with its plugin's file in memory.
-const STARTING: usize = 128;
-
-/// One host's tenants, credentials and running deployments.
+/// One host's control plane, which the command line, the console and the admin API all act through.
 pub struct Control {
-    pub(crate) runtime: Arc<Runtime>,
-    pub replicas: Arc<vivarium_runtime::Replicas>,
-    /// None where the host serves one deployment and keeps no records.
-    keyring: Option<Keyring>,
-    /// None unless other machines may share the records.
-    pub(crate) machine: Option<Name>,
-    pub(crate) registry: RwLock<Registry>,
-    pub(crate) declared: RwLock<Arc<Declared>>,
-    pub(crate) credentials: RwLock<Credentials>,
-    pub(crate) provider: RwLock<Option<Arc<crate::oauth::Provider>>>,
-    /// By tenant, then by name.
-    pub(crate) sites: RwLock<BTreeMap<String, BTreeMap<String, Arc<Site>>>>,
-    pub(crate) sites_changed: watch::Sender<()>,
-    pub(crate) loaded: Loaded,
-    pub(crate) books: crate::books::Books,
-    pub(crate) changing: Mutex<()>,
-    catching_up: Mutex<()>,
-    pub(crate) deleted: Arc<crate::tidy::Deletions>,
+    pub tenants: Tenants,
+    pub rules: InstallationRules,
+    pub plugins: Arc<Plugins>,
+    pub deployments: Deployments,
+    pub secrets: StoredSecrets,
+    pub keys: Keys,
+
+    pub credentials: Arc<Credentials>,
+    pub tokens: Tokens,
+    pub webhooks: Webhooks,
+
+    pub sites: Arc<Sites>,
+    pub accounts: Arc<Accounts>,
+    pub replicas: Arc<Replicas>,
+
+    pub activity: Activity,
+    pub audit: AuditLog,
+    pub usage: Arc<Usage>,
+    pub quotas: QuotaReports,
+
+    runtime: Arc<Runtime>,
+    records: Arc<Records>,
+    reconciler: Arc<Reconciler>,
+    cleaner: Arc<Cleaner>,
 }
 
 impl Control {
-    fn new(runtime: Arc<Runtime>, keyring: Option<Keyring>, machine: Option<Name>) -> Arc<Self> {
-        Arc::new(Self {
-            replicas: vivarium_runtime::Replicas::new(runtime.store().clone()),
-            runtime,
-            keyring,
-            machine,
-            registry: Default::default(),
-            declared: Default::default(),
-            credentials: Default::default(),
-            provider: Default::default(),
-            sites: Default::default(),
-            sites_changed: watch::Sender::new(()),
-            loaded: Loaded::default(),
-            books: Default::default(),
-            changing: Mutex::default(),
-            catching_up: Mutex::default(),
-            deleted: Arc::default(),
-        })
-    }
-
     /// Serves one deployment to the holder of `token`, or with none to anyone.
     pub fn single(
         runtime: Arc<Runtime>,
@@ -71,24 +58,18 @@ impl Control {
         token: Option<&str>,
     ) -> Arc<Self> {
         let control = Self::new(runtime, None, None);
-        let (tenant, name) = (deployment.tenant.clone(), deployment.name.clone());
         let owner = Principal::new(
             OWNER,
-            Some(tenant.clone()),
-            Some(name.clone()),
+            Some(deployment.tenant.clone()),
+            Some(deployment.name.clone()),
             Role::Caller,
         );
-        *control.credentials.write() = Credentials::only(token, owner);
-        control
-            .sites
-            .write()
-            .entry(tenant.to_string())
-            .or_default()
-            .insert(name.to_string(), Site::of(deployment));
+        control.credentials.admit_only(token, owner);
+        control.sites.add_fixed(deployment);
         if control.store().is_shared() {
             control.start_following();
         }
-        control
+        Arc::new(control)
     }
 
     /// Starts everything that the store and the file call for, and follows the store from then on.
@@ -99,144 +80,95 @@ impl Control {
         machine: Option<Name>,
     ) -> Result<Arc<Self>> {
         runtime.compile_apart();
-        let control = Self::new(runtime, Some(keyring), machine);
-        let records = control.store().records_since(0).await?;
-        let keys: Vec<_> = records
-            .into_iter()
-            .flat_map(|record| control.registry.write().apply(record))
-            .collect();
+        let control = Self::new(runtime.clone(), Some(keyring), machine);
+        let keys = control.records.pull().await?;
         control.store().keep_reserve().await?;
-        control.unlock().await?;
-        control.runtime.auditor().cover("", "").await;
+        control.keys.unlock().await?;
+        runtime.auditor().cover("", "").await;
         if let Err(error) = control.declare(declared).await {
-            control.runtime.auditor().close().await;
+            runtime.auditor().close().await;
             return Err(error);
         }
-        let (mut deployments, others): (Vec<_>, Vec<_>) = keys
-            .into_iter()
-            .partition(|key| key.kind == Installed::KIND);
-        control.follow(&others)?;
-        deployments.sort();
-        for keys in deployments.chunks(STARTING) {
-            control.follow(keys)?;
-            for site in control.sites_touched_by(keys) {
-                site.settled().await;
-            }
-        }
-        for site in control.sites(None) {
-            site.settled().await;
-        }
-        let has_failed = control.tidy_all().await.is_err();
-        tokio::spawn(crate::tidy::keep_tidy(
-            Arc::downgrade(&control),
-            control.deleted.clone(),
-            has_failed,
-        ));
+        control.reconciler.start(keys).await?;
+        control.cleaner.start().await;
         control.start_following();
-        tokio::spawn(crate::books::keep(Arc::downgrade(&control)));
-        Ok(control)
+        control.usage.start_recording();
+        Ok(Arc::new(control))
     }
 
-    /// Whether it has tenants to manage, as opposed to one fixed deployment.
+    /// Without a keyring, the host serves one fixed deployment and keeps no records.
+    fn new(runtime: Arc<Runtime>, keyring: Option<Keyring>, machine: Option<Name>) -> Self {
+        let records = Records::new(runtime.store().clone(), keyring.is_some());
+        let vault = Vault::new(keyring);
+        let machines = Machines::new(&records, machine);
+        let files = PluginFiles::new(&records);
+        let credentials = Credentials::new(&records);
+        let accounts = Accounts::new(&runtime, &records);
+        let planner = Planner::new(&records, &vault, &machines, &files);
+        let sites = Sites::new(&runtime, &planner, &machines);
+        let deletions = Arc::new(Deletions::default());
+        let reconciler = Reconciler::new(
+            &records,
+            &accounts,
+            &credentials,
+            &sites,
+            &machines,
+            &deletions,
+        );
+        let writer = Writer::new(&records, &reconciler, &accounts, &sites);
+        let cleaner = Cleaner::new(&runtime, &records, &writer, &deletions);
+        let usage = Usage::new(
+            &records,
+            UsageRecorder::new(&records, &reconciler, &accounts),
+        );
+        let plugins = Plugins::new(&runtime, &records, &writer, &accounts, &files);
+        Self {
+            tenants: Tenants::new(&runtime, &records, &writer, &sites, &usage, &cleaner),
+            rules: InstallationRules::new(&records, &writer),
+            deployments: Deployments::new(&records, &writer, &sites, &plugins, &files, &machines),
+            secrets: StoredSecrets::new(&records, &writer, &sites, &vault, &files),
+            keys: Keys::new(&records, &writer, &vault),
+            tokens: Tokens::new(&records, &writer, &sites, &vault),
+            webhooks: Webhooks::new(&records, &writer, &sites),
+            replicas: Replicas::new(runtime.store().clone()),
+            activity: Activity::new(&sites),
+            audit: AuditLog::new(&runtime),
+            quotas: QuotaReports::new(&records, &accounts, &sites),
+            plugins,
+            credentials,
+            sites,
+            accounts,
+            usage,
+            runtime,
+            records,
+            reconciler,
+            cleaner,
+        }
+    }
+
+    fn start_following(&self) {
+        Follower::start(&self.records, &self.reconciler, &self.sites, &self.replicas);
+    }
+
+    /// Replaces what was declared. A deployment that is no longer declared stops, and keeps its
+    /// state.
+    pub async fn declare(&self, mut declared: Declared) -> Result<()> {
+        declared.check(&self.runtime)?;
+        self.reconciler.declare(declared).await
+    }
+
+    /// Whether this host has tenants to manage, as opposed to one fixed deployment.
     pub fn is_managed(&self) -> bool {
-        self.keyring.is_some()
+        self.records.is_managed()
     }
 
     pub fn store(&self) -> &Store {
-        self.runtime.store()
+        self.records.store()
     }
 
-    pub(crate) fn keyring(&self) -> Result<&Keyring> {
-        self.keyring.as_ref().ok_or(Error::Forbidden)
-    }
-
-    pub(crate) fn declared(&self) -> Arc<Declared> {
-        self.declared.read().clone()
-    }
-
-    /// The ceiling of a tenant that exists.
-    pub fn ceiling(&self, tenant: &str) -> Result<Ceiling> {
-        crate::tenants::ceiling(&self.registry.read(), &self.declared(), tenant)
-    }
-
-    /// This checks nobody's right to it.
-    pub fn site(&self, tenant: &str, name: &str) -> Option<Arc<Site>> {
-        self.sites.read().get(tenant)?.get(name).cloned()
-    }
-
-    pub fn sites(&self, tenant: Option<&str>) -> Vec<Arc<Site>> {
-        let sites = self.sites.read();
-        match tenant {
-            Some(tenant) => sites
-                .get(tenant)
-                .into_iter()
-                .flat_map(BTreeMap::values)
-                .cloned()
-                .collect(),
-            None => sites.values().flat_map(BTreeMap::values).cloned().collect(),
-        }
-    }
-
-    /// Fires when any site has started, stopped or changed.
-    pub fn site_changes(&self) -> watch::Receiver<()> {
-        self.sites_changed.subscribe()
-    }
-
-    /// Reads what has changed in the store. Tokens follow at once, and deployments in the
-    /// background.
-    pub(crate) async fn catch_up(self: &Arc<Self>) -> Result<()> {
-        let _alone = self.catching_up.lock().await;
-        let stamp = self.registry.read().stamp;
-        let records = self.store().records_since(stamp).await?;
-        if records.is_empty() {
-            return Ok(());
-        }
-        let keys: Vec<_> = {
-            let mut registry = self.registry.write();
-            records
-                .into_iter()
-                .flat_map(|record| registry.apply(record))
-                .collect()
-        };
-        self.follow(&keys)
-    }
-
-    fn follow(self: &Arc<Self>, keys: &[RecordKey]) -> Result<()> {
-        for RecordKey { tenant, .. } in keys.iter().filter(|key| key.kind == Tenant::KIND) {
-            self.follow_quotas(tenant);
-            if self.ceiling(tenant).is_err() {
-                self.deleted.note(tenant);
-            }
-        }
-        for key in keys.iter().filter(|key| key.kind == Token::KIND) {
-            self.follow_token(key);
-        }
-        for key in keys.iter().filter(|key| key.kind == Installed::KIND) {
-            let parse = |name: &str| {
-                name.parse::<Name>()
-                    .map_err(|cause| Error::Host(cause.to_string()))
-            };
-            self.revisit(parse(&key.tenant)?, parse(&key.name)?);
-        }
-        for site in self.sites_touched_by(keys.iter().filter(|key| key.kind != Installed::KIND)) {
-            self.revisit(site.tenant.clone(), site.name.clone());
-        }
-        Ok(())
-    }
-
-    pub(crate) fn sites_touched_by<'a>(
-        &self,
-        keys: impl IntoIterator<Item = &'a RecordKey>,
-    ) -> Vec<Arc<Site>> {
-        let touched = |key: &RecordKey| match &*key.kind {
-            Rules::KIND => self.sites(None),
-            Tenant::KIND => self.sites(Some(&key.tenant)),
-            Installed::KIND | Sealed::KIND | Pin::KIND => self
-                .site(&key.tenant, key.name.split('/').next().unwrap_or_default())
-                .into_iter()
-                .collect(),
-            _ => Vec::new(),
-        };
-        keys.into_iter().flat_map(touched).collect()
+    /// Waits for what other machines have changed up to now. Call it when a request names something
+    /// unknown.
+    pub async fn wait_for_latest(&self) {
+        self.records.wait_for_latest().await;
     }
 }

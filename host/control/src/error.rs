@@ -1,10 +1,15 @@
+//! Why an operation failed.
+
 use std::fmt::Display;
+
+use vivarium_runtime::DeployError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// Decided before anything is looked up, so it does not show what exists.
+    /// The principal lacks the right. That is decided before anything is looked up, so it does not
+    /// show what exists.
     #[error("this token may not do that")]
     Forbidden,
     #[error("there is no {0}")]
@@ -33,10 +38,10 @@ pub enum Error {
         name: vivarium_policy::Name,
         machine: vivarium_policy::Name,
     },
-    /// Its text may name the host's paths, so it is for the operator alone.
+    /// The store failed. The text may name the host's paths, so it is for the operator alone.
     #[error(transparent)]
     Store(#[from] vivarium_store::Error),
-    /// Likewise.
+    /// The host itself failed. The text is for the operator alone.
     #[error("{0}")]
     Host(String),
 }
@@ -47,7 +52,33 @@ impl From<vivarium_runtime::SlowUpload> for Error {
     }
 }
 
+impl From<DeployError> for Error {
+    fn from(error: DeployError) -> Self {
+        match error {
+            DeployError::Store(error) => Self::Store(error),
+            DeployError::Overlap { .. } => Self::Host(error.to_string()),
+            DeployError::Sandbox(cause) if cause.is_transient() => {
+                Self::Unavailable(cause.to_string())
+            }
+            _ => Self::invalid(error),
+        }
+    }
+}
+
 impl Error {
+    pub(crate) fn no_deployment(name: &str) -> Self {
+        Self::NotFound(format!("deployment `{name:.64}`"))
+    }
+
+    /// For a write that has lost its race with other hosts too many times.
+    pub(crate) fn contended() -> Self {
+        Self::Unavailable("other hosts keep changing the records; try again".into())
+    }
+
+    /// Whether the host is stopping, so that background work should end.
+    pub(crate) fn is_store_closed(&self) -> bool {
+        matches!(self, Self::Store(vivarium_store::Error::Closed))
+    }
     pub(crate) fn invalid(cause: impl Display) -> Self {
         Self::Invalid(cause.to_string())
     }

@@ -1,68 +1,61 @@
 //! Tenants, tokens, secrets, and the deployments that they call for. Internal to Vivarium, with no
 //! stable API.
 //!
-//! A [`Control`] keeps a copy of the store's records, lays what `vivarium.toml` [`Declared`] over
-//! them, and runs a [`Site`] for each deployment. Every change is one of its methods, which checks
-//! the [`Principal`] who asks, commits the change with its audit entry, and returns once this host
-//! has applied it. Other hosts follow by polling.
+//! A [`Control`] has a member for each feature, such as [`Tenants`] or [`Tokens`]. Every operation
+//! checks the [`Principal`] who asks, commits its change with an audit entry, and returns once this
+//! host has applied it. Other hosts follow by polling.
+//!
+//! - `records` keeps a copy of the store's records, lays what `vivarium.toml` has [`Declared`] over
+//!   them, and changes them.
+//! - `reconcile` runs a [`Site`] for each deployment, and keeps it in line with the records.
+//! - `identity` says who is asking.
+//! - `reports` shows what has happened and what has been used.
 
-mod audience;
-mod audit;
-mod books;
-mod ceiling;
-mod change;
 mod control;
-mod credentials;
-mod declared;
-mod deployments;
 mod error;
-mod following;
-mod keys;
-mod logs;
-mod machines;
-pub mod oauth;
-mod pairs;
-mod plan;
-mod plugins;
-mod precondition;
-mod principal;
-mod proposal;
-mod quotas;
-mod registry;
-mod rules;
-mod secrets;
-mod site;
-mod tenants;
-mod terms;
-mod tidy;
-mod tokens;
-mod usage;
-mod usage_bound;
-mod vault;
-mod views;
-mod webhooks;
+mod format;
+mod identity;
+mod reconcile;
+mod records;
+mod reports;
 
-pub use audience::{Audience, Granted, SessionView, SubscriberView};
-pub use audit::{AuditPage, AuditQuery, AuditView, MAX_AUDIT_PAGE};
-pub use ceiling::{Ceiling, Share};
 pub use control::Control;
-pub use declared::{Declared, DeclaredDeployment, DeclaredToken};
-pub use deployments::Deploy;
 pub use error::{Error, Result};
-pub use keys::Keyring;
-pub use logs::{DenialView, EventPage, EventView, LogLine, LogPage, Tail};
-pub use machines::machine_name;
-pub use precondition::Precondition;
-pub use principal::{OWNER, Principal, Right, Role};
-pub use proposal::{ProposalView, changes, losses};
-pub use quotas::{QuotaView, Total, show_bytes};
-pub use rules::{Rules, show as show_digest};
-pub use secrets::{SecretView, clean_secret};
-pub use site::Site;
-pub use tenants::{LOCAL, TenantView};
-pub use terms::{InvalidEntry, Isolate, WrittenPolicy};
-pub use tokens::{NewToken, TokenView, is_reserved};
-pub use usage::{Step, UsageQuery, UsageRow};
-pub use views::{DeploymentView, Health, PendingView, RevisionView, time};
+pub use format::{show_bytes, show_digest};
+pub use identity::{
+    credentials::Credentials,
+    oauth,
+    principal::{OWNER, Principal, Right, Role},
+    tokens::{NewToken, TokenView, Tokens, is_reserved},
+    webhooks::{WebhookOwner, WebhookView, Webhooks},
+};
+pub use reconcile::{
+    accounts::{Accounts, Total},
+    site::Site,
+    sites::Sites,
+};
+pub use records::{
+    ceiling::{Ceiling, Share},
+    declared::{Declared, DeclaredDeployment, DeclaredToken},
+    deployments::{
+        Deploy, Deployments,
+        compare::{changes, losses, terms_of},
+        proposal::ProposalView,
+    },
+    machines::machine_name,
+    plugins::Plugins,
+    precondition::Precondition,
+    rules::{InstallationRules, Rules},
+    secrets::{SecretView, StoredSecrets, clean_secret, keyring::Keyring, keys::Keys},
+    tenants::{LOCAL, TenantView, Tenants},
+    written_policy::{InvalidEntry, Isolate, WrittenPolicy},
+};
+pub use reports::{
+    activity::{Activity, DenialView, EventPage, EventView, LogLine, LogPage, Tail},
+    audit::{AuditLog, AuditPage, AuditQuery, AuditView, MAX_AUDIT_PAGE},
+    deployments::{DeploymentView, Health, PendingView, RevisionView},
+    quotas::{QuotaReports, QuotaView},
+    sessions::{Audience, Granted, SessionView, SubscriberView},
+    usage::{Step, Usage, UsageQuery, UsageRow},
+};
 pub use vivarium_package::MAX_PLUGIN_BYTES;
-pub use webhooks::{WebhookOwner, WebhookView};

@@ -6,7 +6,7 @@ use axum::{
     extract::FromRequestParts,
     http::{HeaderMap, StatusCode, Uri, header, request::Parts},
 };
-use vivarium_control::{Control, Principal, Right, oauth::Place};
+use vivarium_control::{Control, Principal, Right, oauth::Resource};
 use vivarium_policy::{Bound, Limit, Limits, Name};
 use vivarium_quota::Account;
 use vivarium_runtime::{Conversation, Deployment, Session, SessionOptions, SubscriberId};
@@ -56,12 +56,12 @@ impl Shared {
         &self,
         token: Option<&str>,
         right: Right,
-        resource: Place<'_>,
+        resource: Resource<'_>,
     ) -> Option<Arc<Principal>> {
-        if let Some(who) = self.control.authenticate_anew(token).await {
+        if let Some(who) = self.control.credentials.authenticate_latest(token).await {
             return Some(who);
         }
-        let provider = self.control.provider()?;
+        let provider = self.control.credentials.provider()?;
         let verified = Box::pin(provider.verify(token?, &self.origins.advertised)).await;
         verified.ok()?.principal(right, resource)
     }
@@ -71,7 +71,8 @@ impl Shared {
         match bearer(&parts.headers) {
             None if parts.headers.contains_key(header::SEC_WEBSOCKET_KEY) => {
                 self.control
-                    .authenticate_anew(query(&parts.uri, "token").as_deref())
+                    .credentials
+                    .authenticate_latest(query(&parts.uri, "token").as_deref())
                     .await
             }
             token => {
@@ -116,7 +117,10 @@ impl FromRequestParts<Arc<Shared>> for Admitted {
             } else {
                 "/t/{tenant}/{name}"
             };
-            shared.control.audit_refusal(who, "agent.refused", route);
+            shared
+                .control
+                .audit
+                .note_refusal(who, "agent.refused", route);
         }
         let who = who
             .filter(|who| may(who, Right::Know))
@@ -129,7 +133,7 @@ impl FromRequestParts<Arc<Shared>> for Admitted {
         }
         let mut account = None;
         if shared.control.is_managed()
-            && let Ok(found) = shared.control.account(tenant)
+            && let Ok(found) = shared.control.accounts.get(tenant)
         {
             charge_agent(parts, &found, &shared.sessions).await?;
             account = Some(found);
@@ -154,7 +158,7 @@ impl FromRequestParts<Arc<Shared>> for Admitted {
 
 fn find_tenant(control: &Control, who: &Principal, tenant: &str) -> Result<Name, Refusal> {
     let tenant: Name = match tenant.parse() {
-        Ok(name) if control.ceiling(tenant).is_ok() => name,
+        Ok(name) if control.tenants.exists(tenant) => name,
         _ => {
             return Err(Refusal::new(
                 StatusCode::NOT_FOUND,
@@ -162,7 +166,7 @@ fn find_tenant(control: &Control, who: &Principal, tenant: &str) -> Result<Name,
             ));
         }
     };
-    control.require_tenant_here(who, &tenant)?;
+    control.sites.require_tenant_here(who, &tenant)?;
     Ok(tenant)
 }
 
@@ -172,11 +176,11 @@ async fn find_deployment(
     tenant: &str,
     name: &str,
 ) -> Result<Arc<Deployment>, Refusal> {
-    let mut site = control.site(tenant, name);
+    let mut site = control.sites.get(tenant, name);
     if site.is_none() {
         // Another host may have just made it.
-        control.hear_latest().await;
-        site = control.site(tenant, name);
+        control.wait_for_latest().await;
+        site = control.sites.get(tenant, name);
     }
     let Some(site) = site else {
         return Err(Refusal::new(
@@ -184,7 +188,7 @@ async fn find_deployment(
             "The tenant has no such deployment",
         ));
     };
-    Ok(site.enter(control, who).await?)
+    Ok(site.enter(who).await?)
 }
 impl Admitted {
     /// Returns the one deployment to which the token confines a tenant's endpoint.

@@ -55,7 +55,7 @@ pub async fn charge_admin(
         connection.mark_authenticated();
         return Ok(());
     };
-    let Ok(account) = control.account(tenant) else {
+    let Ok(account) = control.accounts.get(tenant) else {
         return Ok(());
     };
     connection.count_for_admin(&account);

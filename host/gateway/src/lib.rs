@@ -40,7 +40,7 @@ mod unread;
 mod unverified;
 mod webhook;
 mod websocket;
-pub use api::{Asker, Failure, identified, read_body};
+pub use api::{Authenticated, Failure, identified, read_body};
 pub use charge::charge_admin;
 pub use listener::{Gateway, Shared};
 pub use origin::{Exposure, PublicOrigin};

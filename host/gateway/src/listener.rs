@@ -80,7 +80,7 @@ impl Gateway {
         let _ = tokio::time::timeout(CLOSE_TIME, self.shared.connections.wait()).await;
         self.shared.control.replicas.leave();
         self.shared.sessions.close_all();
-        self.shared.control.close_books().await;
+        self.shared.control.usage.finish_recording().await;
     }
 }
 
@@ -88,7 +88,11 @@ impl Gateway {
 /// only if it is alone on the host.
 fn handshake_time(control: &Control) -> Duration {
     if !control.is_managed()
-        && let Some(alone) = control.sites(None).pop().and_then(|site| site.running())
+        && let Some(alone) = control
+            .sites
+            .list(None)
+            .pop()
+            .and_then(|site| site.running())
     {
         return alone.limits().time(Limit::HandshakeTime);
     }

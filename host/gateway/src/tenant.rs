@@ -48,8 +48,8 @@ async fn delete(admitted: Admitted, headers: HeaderMap) -> Result<StatusCode, Re
 /// checked with each request, or by its connection.
 fn sites(shared: &Shared, who: &Principal, tenant: &str) -> Vec<Arc<Site>> {
     match &who.deployment {
-        Some(only) => shared.control.site(tenant, only).into_iter().collect(),
-        None => shared.control.sites(Some(tenant)),
+        Some(only) => shared.control.sites.get(tenant, only).into_iter().collect(),
+        None => shared.control.sites.list(Some(tenant)),
     }
 }
 
@@ -89,7 +89,7 @@ impl Admitted {
             self.roster(tenant.clone(), origin.into(), subscriber),
         );
         let (mut changes, closing) = (
-            self.shared.control.site_changes(),
+            self.shared.control.sites.changes(),
             self.shared.closing.clone(),
         );
         // The task holds it weakly, since a WebSocket whose upgrade fails is dropped without being
@@ -120,7 +120,7 @@ impl Admitted {
                 let (name, shared, who) = (site.name.clone(), shared.clone(), who.clone());
                 let (origin, subscriber) = (origin.clone(), subscriber.clone());
                 let opening = async move {
-                    let deployment = site.enter(&shared.control, &who).await?;
+                    let deployment = site.enter(&who).await?;
                     shared.open_on(&deployment, &origin, &subscriber)
                 };
                 (

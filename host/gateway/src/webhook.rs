@@ -84,7 +84,7 @@ pub(crate) async fn receive(
         None if has_token => {
             // A credential makes Host and Origin irrelevant, which lets tunnels through. Without
             // one they are all that keeps web pages out.
-            if shared.control.is_open_to_anyone() {
+            if shared.control.credentials.is_open_to_anyone() {
                 shared.origins.check(&parts.headers)?;
             }
             let (body, held) = crate::body::read(body, limits, Some(deployment.account())).await?;
@@ -93,8 +93,12 @@ pub(crate) async fn receive(
         None => return Err(refuse_after_reading(body).await),
     };
     // This comes after the credential, so that a stranger cannot learn where the deployment runs.
-    if let Some(site) = shared.control.site(&deployment.tenant, &deployment.name) {
-        shared.control.require_here(&site)?;
+    if let Some(site) = shared
+        .control
+        .sites
+        .get(&deployment.tenant, &deployment.name)
+    {
+        site.require_here()?;
     }
     let size = body.len();
     let delivery = match webhook.receive(delivery(&parts, body), preamble).await {
@@ -148,13 +152,14 @@ async fn find_deployment(
     parts: &Parts,
 ) -> Result<(Option<Arc<Deployment>>, bool), Refusal> {
     let (tenant, name) = tenant_and_name(&parts.uri);
-    let Some(site) = shared.control.site(tenant, name) else {
+    let Some(site) = shared.control.sites.get(tenant, name) else {
         return Ok((None, false));
     };
     let holders = [
         shared.identify_agent(parts).await,
         shared
             .control
+            .credentials
             .authenticate(query(&parts.uri, TOKEN).as_deref()),
     ];
     if let Some(who) = holders
@@ -162,11 +167,11 @@ async fn find_deployment(
         .flatten()
         .find(|who| who.may(Right::Call, Some(tenant), Some(name)))
     {
-        return Ok((Some(site.enter(&shared.control, &who).await?), true));
+        return Ok((Some(site.enter(&who).await?), true));
     }
     let deployment = match site.isolate() {
         Isolate::Caller => match query(&parts.uri, "caller") {
-            Some(caller) => site.for_delivery(&shared.control, &caller).await,
+            Some(caller) => site.for_delivery(&caller).await,
             None => None,
         },
         Isolate::Deployment => site.running(),
@@ -181,7 +186,8 @@ async fn find_deployment(
     {
         if shared
             .control
-            .opens_webhook(&deployment, webhook_name(parts), token)
+            .webhooks
+            .accepts(&deployment, webhook_name(parts), token)
             .await?
         {
             return Ok((Some(deployment), true));

@@ -18,13 +18,12 @@ impl Offer {
         for (name, feature) in self.feature_sets() {
             let mut declaration =
                 object! { "description": feature.description, "uses": feature.uses };
-            declaration.extend(
-                feature
-                    .tag_ontology
-                    .clone()
-                    .map(|ontology| ("tagOntology".into(), ontology.into())),
-            );
-            declaration.extend(feature.rollback.then(|| ("rollback".into(), true.into())));
+            if let Some(ontology) = &feature.tag_ontology {
+                declaration.insert("tagOntology".into(), ontology.clone().into());
+            }
+            if feature.rollback {
+                declaration.insert("rollback".into(), true.into());
+            }
             feature_sets.insert(name.to_string(), declaration.into());
         }
         manifest.insert("featureSets".into(), feature_sets.into());
@@ -38,8 +37,9 @@ impl Offer {
     /// What the plugin will do under a grant (MCPL §6.7). After a refusal, only [`Grant::mcp_only`]
     /// holds.
     pub fn receipt(&self, grant: &Grant) -> Receipt {
-        let (mut unavailable, mut required, mut lacking) =
-            (Vec::new(), Vec::new(), Capabilities::NONE);
+        let mut unavailable = Vec::new();
+        let mut required = Vec::new();
+        let mut lacking = Capabilities::NONE;
         for (name, feature) in self.feature_sets() {
             let missing = grant.missing(feature.uses);
             if missing.is_empty() && grant.selects(name) {

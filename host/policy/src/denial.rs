@@ -1,3 +1,5 @@
+//! What a permit answers when it refuses.
+
 use std::fmt;
 
 /// Something that a permit does not allow: a value for the guest, the log and the operator.
@@ -5,7 +7,7 @@ use std::fmt;
 pub struct Denial {
     /// Who may not do what.
     pub refused: String,
-    /// The "what" alone, for the audit log: with no path or other part of a payload.
+    /// The refused action for the audit log, with no path or other part of a payload.
     pub action: String,
     pub reason: String,
     /// The flag or the line that would allow it.
@@ -46,9 +48,10 @@ impl Denial {
 impl fmt::Display for Denial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}. {}.", self.refused, self.reason)?;
-        self.remedy
-            .iter()
-            .try_for_each(|remedy| write!(f, " To allow it: {remedy}"))
+        if let Some(remedy) = &self.remedy {
+            write!(f, " To allow it: {remedy}")?;
+        }
+        Ok(())
     }
 }
 

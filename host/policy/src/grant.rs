@@ -1,3 +1,5 @@
+//! What an agent allows.
+
 use serde::{Deserialize, Serialize};
 use vivarium_protocol::mcpl::{Capabilities, Capability, Update, pattern_matches};
 
@@ -12,7 +14,7 @@ pub enum Grant {
     Plain,
     Mcpl {
         capabilities: Capabilities,
-        /// None selects every feature set.
+        /// Patterns for the feature sets that are enabled. None selects them all.
         enabled: Option<Vec<String>>,
         disabled: Vec<String>,
     },
@@ -54,11 +56,10 @@ impl Grant {
         {
             return Err(MalformedGrant::Contradiction(path));
         }
-        let (enabled, disabled) = (update.enabled, update.disabled.unwrap_or_default());
         Ok(Self::Mcpl {
             capabilities: Capabilities::matching(&effective),
-            enabled,
-            disabled,
+            enabled: update.enabled,
+            disabled: update.disabled.unwrap_or_default(),
         })
     }
 

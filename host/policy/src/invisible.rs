@@ -37,7 +37,9 @@ pub fn reveal(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         match class(c) {
-            Some(_) => drop(write!(shown, "<U+{:04X}>", u32::from(c))),
+            Some(_) => {
+                let _ = write!(shown, "<U+{:04X}>", u32::from(c));
+            }
             None => shown.push(c),
         }
     }
@@ -56,7 +58,7 @@ pub struct Finding {
     pub spells: String,
 }
 
-/// Looks in every string and key.
+/// Finds the invisible characters in every string and key.
 pub fn find(value: &Value) -> Vec<Finding> {
     let mut findings = Vec::new();
     visit(value, &mut Vec::new(), &mut findings);
@@ -71,9 +73,11 @@ fn visit(value: &Value, path: &mut Vec<String>, findings: &mut Vec<Finding>) {
         path.pop();
     };
     match value {
-        Value::Object(members) => members
-            .iter()
-            .for_each(|(key, member)| enter(key, key, member)),
+        Value::Object(members) => {
+            for (key, member) in members {
+                enter(key, key, member);
+            }
+        }
         Value::Array(items) => {
             for (index, item) in items.iter().enumerate() {
                 enter(

@@ -47,5 +47,5 @@ pub use offering::{Offering, Prompt, PromptArgument, Resource, Tool};
 pub use permit::{Environment, Permit, Variable};
 pub use policy::{Folder, Policy, Risk};
 pub use quota::{Allotment, Quota};
-pub use secret::{Place, SecretNeed};
+pub use secret::{SecretLocation, SecretNeed};
 pub use surface::{Handler, HandlerKind, Surface, SurfaceError};

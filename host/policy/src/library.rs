@@ -6,10 +6,11 @@ use serde::Serialize;
 
 use crate::Name;
 
-/// Derived from the component's types whenever it is read, and empty for any other kind of plugin.
+/// The exports of a library component. This is derived from the component's types whenever it is
+/// read, and empty for any other kind of plugin.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Library {
-    /// By the name of the tool.
+    /// The function behind each tool, by the tool's name.
     pub functions: BTreeMap<Name, Function>,
     pub left_out: Vec<LeftOut>,
 }

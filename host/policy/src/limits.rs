@@ -1,3 +1,5 @@
+//! What one deployment may use, and the table that limits and quotas share.
+
 use std::{fmt, time::Duration};
 
 use crate::Quota;
@@ -15,7 +17,7 @@ pub(crate) enum Unit {
 }
 
 impl Unit {
-    /// Largest first.
+    /// Each suffix with its scale, largest first.
     fn suffixes(self) -> &'static [(&'static str, u64)] {
         match self {
             Self::Count => &[("", 1)],
@@ -247,16 +249,7 @@ impl LimitReached {
 
 impl fmt::Display for LimitReached {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (
-            what,
-            Row {
-                name,
-                unit,
-                meaning,
-                ..
-            },
-            how,
-        ) = match self.bound {
+        let (what, row, how) = match self.bound {
             Bound::Limit(limit) => ("the limit", limit.row(), "To raise it: --limit"),
             Bound::Quota(quota) => (
                 "the tenant's quota",
@@ -272,6 +265,12 @@ impl fmt::Display for LimitReached {
                 );
             }
         };
+        let Row {
+            name,
+            unit,
+            meaning,
+            ..
+        } = row;
         write!(
             f,
             "Reached {what} {name}={} ({meaning}). {how} {name}=VALUE",

@@ -17,7 +17,7 @@ use crate::{Name, NetRule, SecretNeed};
 
 /// A permit keeps its feature sets in one word.
 pub(crate) const MAX_FEATURES: usize = 64;
-/// In `dirs`, stands for the folders that the operator gives without a name.
+/// In `dirs`, this name stands for the folders that the operator gives without a name.
 pub(crate) const UNNAMED: &str = "*";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,8 +33,8 @@ pub struct Manifest {
     /// The plugin may change its tools, prompts and resources while it runs.
     #[serde(default)]
     pub dynamic: bool,
-    /// Besides its needs, it takes the folders, addresses, variables and secrets that the policy
-    /// gives.
+    /// Besides its needs, the plugin takes the folders, addresses, variables and secrets that the
+    /// policy gives.
     #[serde(default)]
     pub open: bool,
     #[serde(default)]
@@ -57,7 +57,7 @@ pub struct Manifest {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Recipe {
-    /// For `sh`, in the project's folder.
+    /// The command, which `sh` runs in the project's folder.
     pub command: String,
     pub output: std::path::PathBuf,
 }
@@ -122,7 +122,7 @@ pub struct Feature {
     /// The host keeps checkpoints of the bucket that has this set's name (MCPL §8).
     #[serde(default)]
     pub rollback: bool,
-    /// MCPL §16.4.
+    /// What the tags on this set's events mean (MCPL §16.4).
     pub tag_ontology: Option<Object>,
 }
 
@@ -137,7 +137,7 @@ pub struct Webhook {
 }
 
 impl Manifest {
-    /// Those that it sends, and those that sign its webhooks.
+    /// The secrets that the plugin sends, and those that sign its webhooks.
     pub fn secrets(&self) -> impl Iterator<Item = &Name> {
         let signing = self
             .webhooks

@@ -1,3 +1,5 @@
+//! Names that have been checked.
+
 use std::{borrow::Borrow, fmt, ops::Deref, str::FromStr};
 
 use serde::{Deserialize, Serialize};

@@ -6,14 +6,14 @@ use vivarium_protocol::json::Object;
 
 use crate::Name;
 
-/// Each `extra` holds further members of MCP's object.
+/// All that a plugin lists. Each `extra` holds further members of MCP's object.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Offering {
     pub tools: Vec<Tool>,
     pub prompts: Vec<Prompt>,
     pub resources: Vec<Resource>,
-    /// Here `uri` is a template.
+    /// The resources whose `uri` is a template.
     pub templates: Vec<Resource>,
 }
 

@@ -1,3 +1,5 @@
+//! What the operator allows a deployment.
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,

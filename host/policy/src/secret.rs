@@ -1,3 +1,5 @@
+//! A secret that a plugin asks for, and where in a request it may go.
+
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
@@ -12,7 +14,7 @@ pub struct SecretNeed {
     #[serde(default)]
     pub to: Vec<String>,
     #[serde(rename = "in", deserialize_with = "one_or_many")]
-    pub places: Vec<Place>,
+    pub places: Vec<SecretLocation>,
     /// The environment variable that holds its placeholder, for code that knows nothing of
     /// Vivarium.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -27,8 +29,8 @@ pub struct SecretNeed {
 
 /// Where the host may put a secret's value.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Place {
-    /// In lower case.
+pub enum SecretLocation {
+    /// A header, named in lower case.
     Header(String),
     Path,
     Query(String),
@@ -38,7 +40,7 @@ pub enum Place {
     Env(String),
 }
 
-impl Place {
+impl SecretLocation {
     fn parse(text: &str) -> Option<Self> {
         let (kind, name) = text
             .split_once(':')
@@ -57,7 +59,7 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for SecretLocation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Header(name) => write!(f, "header:{name}"),
@@ -69,13 +71,15 @@ impl fmt::Display for Place {
     }
 }
 
-impl Serialize for Place {
+impl Serialize for SecretLocation {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
 }
 
-fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Place>, D::Error> {
+fn one_or_many<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<SecretLocation>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected a place or a list of places")]
     enum Written {
@@ -93,6 +97,6 @@ fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Place>,
     };
     texts
         .iter()
-        .map(|text| Place::parse(text).ok_or_else(|| unknown(text)))
+        .map(|text| SecretLocation::parse(text).ok_or_else(|| unknown(text)))
         .collect()
 }

@@ -5,16 +5,16 @@ use std::num::NonZeroU16;
 use serde_json::{Value, json};
 
 use crate::{
-    Manifest, Name, Needs, Place, Policy, Risk, SecretNeed,
+    Manifest, Name, Needs, Policy, Risk, SecretLocation, SecretNeed,
     manifest::{MAX_FEATURES, UNNAMED},
 };
 
-/// Where services expect a key.
+/// The headers in which services expect a key.
 const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "api-key"];
 
 impl Manifest {
-    /// Named after `label`, such as a file's stem. [`Offer::new`](crate::Offer::new) fills in its
-    /// needs.
+    /// A manifest named after `label`, such as a file's stem. [`Offer::new`](crate::Offer::new)
+    /// fills in its needs.
     pub fn stand_in(label: &str) -> Self {
         let words = label
             .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
@@ -48,7 +48,7 @@ impl Manifest {
                 .iter()
                 .map(|(name, set)| (name.as_str(), set))
                 .collect(),
-            // The form before MCPL 0.5.
+            // Servers from before MCPL 0.5 send a list.
             Value::Array(sets) => sets
                 .iter()
                 .filter_map(|set| Some((set["name"].as_str()?, set)))
@@ -117,18 +117,15 @@ impl Manifest {
     }
 }
 
-/// The guest finds it in the variable of its name. It goes to no wildcard, which might cover a host
-/// of the guest's choice.
+/// The need for a secret that no manifest mentions. The guest finds it in the variable of its name.
+/// It goes to no wildcard, which might cover a host of the guest's choice.
 fn secret(name: &Name, policy: &Policy) -> SecretNeed {
     let mut places: Vec<_> = KEY_HEADERS
-        .map(|header| Place::Header(header.into()))
+        .map(|header| SecretLocation::Header(header.into()))
         .into();
-    places.extend(
-        policy
-            .risks
-            .contains(&Risk::EnvSecrets)
-            .then(|| Place::Env(name.to_string())),
-    );
+    if policy.risks.contains(&Risk::EnvSecrets) {
+        places.push(SecretLocation::Env(name.to_string()));
+    }
     let to = policy
         .net
         .iter()

@@ -201,23 +201,24 @@ impl Surface {
             checked.map_err(|mistake| refusal("tool", &tool.name, mistake))?;
         }
         for prompt in prompts {
-            let mut extras = prompt
+            let extras = prompt
                 .arguments
                 .iter()
                 .map(|argument| &argument.rest)
                 .chain([&prompt.extra]);
-            extras
-                .try_for_each(members)
-                .map_err(|mistake| refusal("prompt", &prompt.name, mistake))?;
+            for extra in extras {
+                members(extra).map_err(|mistake| refusal("prompt", &prompt.name, mistake))?;
+            }
         }
-        resources.iter().chain(templates).try_for_each(|resource| {
+        for resource in resources.iter().chain(templates) {
             let checked = resource
                 .mime_type
                 .as_deref()
                 .map_or(Ok(()), wellformed::mime_type)
                 .and(members(&resource.extra));
-            checked.map_err(|mistake| refusal("resource", &resource.name, mistake))
-        })
+            checked.map_err(|mistake| refusal("resource", &resource.name, mistake))?;
+        }
+        Ok(())
     }
 
     fn check_webhooks(&self, manifest: &Manifest) -> Result<(), SurfaceError> {
@@ -232,8 +233,9 @@ impl Surface {
         if let Some(name) = handled.difference(&needed).min() {
             return Err(SurfaceError::UndeclaredWebhook((*name).clone()));
         }
-        needed.difference(&handled).min().map_or(Ok(()), |name| {
-            Err(SurfaceError::UnhandledWebhook((*name).clone()))
-        })
+        if let Some(name) = needed.difference(&handled).min() {
+            return Err(SurfaceError::UnhandledWebhook((*name).clone()));
+        }
+        Ok(())
     }
 }

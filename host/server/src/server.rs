@@ -58,7 +58,7 @@ impl ConfigSource {
         read_config(self.file.as_deref(), &self.key_files, self.loader).await
     }
 
-    async fn reload(&self, control: &Arc<Control>) -> Result<()> {
+    async fn reload(&self, control: &Control) -> Result<()> {
         Ok(control.declare(self.read().await?).await?)
     }
 }
@@ -90,7 +90,7 @@ impl Server {
         runtime
             .auditor()
             .keep_for(options.audit_days, AuditFilter::default());
-        let admin_token = control.admin_token().await?;
+        let admin_token = control.tokens.admin_token().await?;
         let origin = host
             .serve(
                 listener,
@@ -120,7 +120,7 @@ impl Server {
     }
 
     pub fn deployment_count(&self) -> usize {
-        self.control.sites(None).len()
+        self.control.sites.list(None).len()
     }
 
     /// Reads the configuration again at each SIGHUP, and shuts down when told to stop.

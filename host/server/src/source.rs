@@ -57,7 +57,8 @@ pub fn read_key(file: &Path) -> Result<String> {
         "that is not a regular file of at most 1 MiB"
     );
     let text =
-        String::from_utf8_lossy(&fs::read(file).context("cannot read that file")?).into_owned();
+        vivarium_protocol::text::decode_lossy(&fs::read(file).context("cannot read that file")?)
+            .into_owned();
     TrustedKeys::parse(&[&text])?;
     Ok(text)
 }

@@ -95,7 +95,7 @@ fn stdin() -> Result<String> {
 }
 
 fn parse(text: &str) -> Result<Object> {
-    match vivarium_protocol::json::read_exactly(text.trim_start_matches('\u{feff}')) {
+    match vivarium_protocol::json::read_exactly(vivarium_protocol::text::without_bom(text)) {
         Ok(Value::Object(arguments)) => Ok(arguments),
         Ok(_) => bail!("the arguments are not a JSON object\n  {EXAMPLE}"),
         Err(error) => bail!("the arguments are not valid JSON: {error}\n  {EXAMPLE}"),

@@ -8,7 +8,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use secrecy::ExposeSecret as _;
 use serde_json::value::RawValue;
 use url::Url;
-use vivarium_policy::{Destination, Permit, Place};
+use vivarium_policy::{Destination, Permit, SecretLocation};
 
 use super::Secrets;
 use crate::Error;
@@ -45,7 +45,7 @@ impl<'a> Swap<'a> {
     /// belong at this place.
     fn at(
         &self,
-        place: &Place,
+        place: &SecretLocation,
         text: &str,
         encode: fn(&str) -> Cow<'_, str>,
     ) -> Result<Option<String>, Error> {
@@ -75,7 +75,7 @@ impl<'a> Swap<'a> {
             }
         }
         let path = self
-            .at(&Place::Path, path, escape)?
+            .at(&SecretLocation::Path, path, escape)?
             .unwrap_or_else(|| path.into());
         let Some(query) = url.query() else {
             return Ok(path);
@@ -92,7 +92,7 @@ impl<'a> Swap<'a> {
             return Ok(pair.into());
         };
         self.forbid(&key, "the key of a query", "query:KEY")?;
-        let place = Place::Query(key.to_string());
+        let place = SecretLocation::Query(key.to_string());
         let Some(value) = self.at(&place, &value, |value| value.into())? else {
             return Ok(pair.into());
         };
@@ -118,7 +118,7 @@ impl<'a> Swap<'a> {
 
     pub fn header(&self, name: &HeaderName, value: &mut HeaderValue) -> Result<(), Error> {
         self.forbid(name.as_str(), "the name of a header", "header:NAME")?;
-        let place = Place::Header(name.to_string());
+        let place = SecretLocation::Header(name.to_string());
         let text = String::from_utf8_lossy(value.as_bytes());
         let swapped = match basic_credentials(&text) {
             Some(credentials) => self.basic(&place, &credentials)?,
@@ -135,7 +135,7 @@ impl<'a> Swap<'a> {
         Ok(())
     }
 
-    fn basic(&self, place: &Place, credentials: &str) -> Result<Option<String>, Error> {
+    fn basic(&self, place: &SecretLocation, credentials: &str) -> Result<Option<String>, Error> {
         let Some(swapped) = self.at(place, credentials, |value| value.into())? else {
             return Ok(None);
         };
@@ -170,8 +170,11 @@ impl<'a> Swap<'a> {
                 continue;
             };
             if string.contains(&secret.placeholder) {
-                self.permit
-                    .require_secret_at(name, self.destination, &Place::Json(path.into()))?;
+                self.permit.require_secret_at(
+                    name,
+                    self.destination,
+                    &SecretLocation::Json(path.into()),
+                )?;
                 // Only one is swapped, so that a body cannot grow by the secret's length for each
                 // placeholder in it.
                 let swapped = string.replacen(&secret.placeholder, secret.value.expose_secret(), 1);

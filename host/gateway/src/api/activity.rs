@@ -14,10 +14,10 @@ use vivarium_control::{
     Audience, AuditPage, AuditQuery, Control, DenialView, EventPage, LogPage, Principal, Tail,
 };
 
-use super::request::{Asker, Failure, Reply};
+use super::request::{Authenticated, Failure, Reply};
 use crate::{Routes, listener::Shared};
 
-type Place = Path<(String, String)>;
+type TenantAndName = Path<(String, String)>;
 type Asked<T> = Result<Query<T>, QueryRejection>;
 
 pub(super) fn routes() -> Routes {
@@ -36,7 +36,8 @@ fn parsed<T>(query: Asked<T>) -> Result<T, Failure> {
         .map_err(|cause| Failure::new(StatusCode::BAD_REQUEST, cause.body_text()))
 }
 
-/// A reader who waits must not hold up a host that is stopping.
+/// Reads a page, unless the host stops first: a reader who waits must not hold up a host that is
+/// stopping.
 async fn until_closing<T>(
     shared: &Shared,
     reading: impl Future<Output = vivarium_control::Result<T>>,
@@ -51,16 +52,17 @@ async fn until_closing<T>(
 #[utoipa::path(get, path = "/api/tenants/{tenant}/deployments/{name}/logs", tag = "activity",
     params(("tenant" = String, Path), ("name" = String, Path), Tail), responses((status = OK, body = LogPage)))]
 async fn logs(
-    asker: Asker,
+    request: Authenticated,
     State(shared): State<Arc<Shared>>,
-    Path((tenant, name)): Place,
+    Path((tenant, name)): TenantAndName,
     tail: Asked<Tail>,
 ) -> Reply<LogPage> {
     until_closing(
         &shared,
-        asker
+        request
             .control
-            .logs(&asker.who, &tenant, &name, &parsed(tail)?),
+            .activity
+            .logs(&request.who, &tenant, &name, &parsed(tail)?),
     )
     .await
 }
@@ -68,8 +70,15 @@ async fn logs(
 /// What the deployment was lately denied, each with what would allow it.
 #[utoipa::path(get, path = "/api/tenants/{tenant}/deployments/{name}/denials", tag = "activity",
     params(("tenant" = String, Path), ("name" = String, Path)), responses((status = OK, body = Vec<DenialView>)))]
-async fn denials(asker: Asker, Path((tenant, name)): Place) -> Reply<Vec<DenialView>> {
-    Ok(Json(asker.control.denials(&asker.who, &tenant, &name)?))
+async fn denials(
+    request: Authenticated,
+    Path((tenant, name)): TenantAndName,
+) -> Reply<Vec<DenialView>> {
+    Ok(Json(request.control.activity.denials(
+        &request.who,
+        &tenant,
+        &name,
+    )?))
 }
 
 /// The deployment's recent events, or those that follow an earlier page. It moves no subscriber's
@@ -77,16 +86,17 @@ async fn denials(asker: Asker, Path((tenant, name)): Place) -> Reply<Vec<DenialV
 #[utoipa::path(get, path = "/api/tenants/{tenant}/deployments/{name}/events", tag = "activity",
     params(("tenant" = String, Path), ("name" = String, Path), Tail), responses((status = OK, body = EventPage)))]
 async fn events(
-    asker: Asker,
+    request: Authenticated,
     State(shared): State<Arc<Shared>>,
-    Path((tenant, name)): Place,
+    Path((tenant, name)): TenantAndName,
     tail: Asked<Tail>,
 ) -> Reply<EventPage> {
     until_closing(
         &shared,
-        asker
+        request
             .control
-            .events(&asker.who, &tenant, &name, &parsed(tail)?),
+            .activity
+            .events(&request.who, &tenant, &name, &parsed(tail)?),
     )
     .await
 }
@@ -94,17 +104,25 @@ async fn events(
 /// The deployment's open sessions and its subscribers, with what each has granted.
 #[utoipa::path(get, path = "/api/tenants/{tenant}/deployments/{name}/sessions", tag = "activity",
     params(("tenant" = String, Path), ("name" = String, Path)), responses((status = OK, body = Audience)))]
-async fn sessions(asker: Asker, Path((tenant, name)): Place) -> Reply<Audience> {
+async fn sessions(request: Authenticated, Path((tenant, name)): TenantAndName) -> Reply<Audience> {
     Ok(Json(
-        asker.control.sessions(&asker.who, &tenant, &name).await?,
+        request
+            .control
+            .activity
+            .sessions(&request.who, &tenant, &name)
+            .await?,
     ))
 }
 
 /// The audit log of every tenant, and of the installation.
 #[utoipa::path(get, path = "/api/audit", tag = "activity", params(AuditQuery), responses((status = OK, body = AuditPage)))]
-async fn whole_audit(asker: Asker, query: Asked<AuditQuery>) -> Reply<AuditPage> {
+async fn whole_audit(request: Authenticated, query: Asked<AuditQuery>) -> Reply<AuditPage> {
     Ok(Json(
-        asker.control.audit(&asker.who, &parsed(query)?).await?,
+        request
+            .control
+            .audit
+            .read(&request.who, &parsed(query)?)
+            .await?,
     ))
 }
 
@@ -112,7 +130,7 @@ async fn whole_audit(asker: Asker, query: Asked<AuditQuery>) -> Reply<AuditPage>
 #[utoipa::path(get, path = "/api/tenants/{tenant}/audit", tag = "activity",
     params(("tenant" = String, Path), AuditQuery), responses((status = OK, body = AuditPage)))]
 async fn tenant_audit(
-    asker: Asker,
+    request: Authenticated,
     Path(tenant): Path<String>,
     query: Asked<AuditQuery>,
 ) -> Reply<AuditPage> {
@@ -120,7 +138,9 @@ async fn tenant_audit(
         tenant: Some(tenant),
         ..parsed(query)?
     };
-    Ok(Json(asker.control.audit(&asker.who, &query).await?))
+    Ok(Json(
+        request.control.audit.read(&request.who, &query).await?,
+    ))
 }
 
 /// Who a request turned out to be from.
@@ -147,7 +167,7 @@ pub(crate) async fn audit_refusals(
         .get()
         .filter(|_| response.status() == StatusCode::FORBIDDEN)
     {
-        control.audit_refusal(
+        control.audit.note_refusal(
             who,
             "admin.refused",
             &format!("{method} {}", route.as_str()),

@@ -25,10 +25,8 @@ impl<S: Sync> FromRequestParts<S> for Expected {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
-        let (matching, not_matching) = (
-            tags(parts, header::IF_MATCH),
-            tags(parts, header::IF_NONE_MATCH),
-        );
+        let matching = tags(parts, header::IF_MATCH);
+        let not_matching = tags(parts, header::IF_NONE_MATCH);
         let precondition = match (matching, not_matching) {
             (None, None) => Precondition::None,
             (Some(tags), None) if tags == ["*"] => Precondition::Exists,
@@ -45,8 +43,8 @@ impl<S: Sync> FromRequestParts<S> for Expected {
     }
 }
 
-/// A proxy that compresses an answer marks its tag as weak, and the tag in a body has no quotes, so
-/// both are taken.
+/// The entity tags in a header, if it was sent. A proxy that compresses an answer marks its tag as
+/// weak, and the tag in a body has no quotes, so both are taken.
 fn tags(parts: &Parts, name: HeaderName) -> Option<Vec<String>> {
     let lists = parts
         .headers

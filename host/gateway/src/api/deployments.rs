@@ -11,7 +11,7 @@ use vivarium_control::{Deploy, DeploymentView, Error, MAX_PLUGIN_BYTES, Right, s
 
 use super::{
     conditions::{Expected, TaggedReply},
-    request::{Asker, Failure, Reply, Sent, read},
+    request::{Authenticated, Failure, JsonBody, Reply, read},
     tenants::InTenant,
 };
 use crate::Routes;
@@ -51,15 +51,15 @@ struct Uploaded {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Approval {
-    /// Of the deployment's `pending`, which for an upgrade names its plugin together with its
-    /// policy.
+    /// The digest of the deployment's `pending`, which for an upgrade names its plugin together
+    /// with its policy.
     digest: String,
 }
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Pin {
-    /// As its hosts' `--machine` names it.
+    /// The machine, as its hosts' `--machine` names it.
     machine: String,
 }
 
@@ -69,16 +69,14 @@ struct Pin {
     request_body(content_type = "application/wasm"), responses((status = OK, body = Uploaded))
 )]
 async fn upload_plugin(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(at): Path<InTenant>,
     Query(Label { label }): Query<Label>,
     body: Body,
 ) -> Reply<Uploaded> {
     who.require_some(Right::Manage, &at.tenant)?;
-    let (account, size) = (
-        control.account(&at.tenant)?,
-        axum::body::HttpBody::size_hint(&body).upper(),
-    );
+    let account = control.accounts.get(&at.tenant)?;
+    let size = axum::body::HttpBody::size_hint(&body).upper();
     let turn = account
         .turn_to_upload(size.unwrap_or(u64::MAX).min(MAX_PLUGIN_BYTES))
         .await;
@@ -87,12 +85,11 @@ async fn upload_plugin(
         .await
         .map_err(Error::from)??;
     let plugin = control
+        .plugins
         .upload(&who, &at.tenant, bytes.into(), &label.unwrap_or_default())
         .await?;
-    let (name, version) = (
-        plugin.manifest.name.to_string(),
-        plugin.manifest.version.to_string(),
-    );
+    let name = plugin.manifest.name.to_string();
+    let version = plugin.manifest.version.to_string();
     Ok(Json(Uploaded {
         digest: show_digest(&plugin.digest),
         name,
@@ -106,10 +103,10 @@ async fn upload_plugin(
     responses((status = OK, body = [DeploymentView]))
 )]
 async fn list_deployments(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(at): Path<InTenant>,
 ) -> Reply<Vec<DeploymentView>> {
-    Ok(Json(control.deployments(&who, &at.tenant).await?))
+    Ok(Json(control.deployments.list(&who, &at.tenant).await?))
 }
 
 /// One deployment, with its health, its policy and whatever waits for approval.
@@ -118,10 +115,14 @@ async fn list_deployments(
     responses((status = OK, body = DeploymentView))
 )]
 async fn get_deployment(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(at): Path<AtDeployment>,
 ) -> TaggedReply<DeploymentView> {
-    Ok(control.deployment(&who, &at.tenant, &at.name).await?.into())
+    Ok(control
+        .deployments
+        .get(&who, &at.tenant, &at.name)
+        .await?
+        .into())
 }
 
 /// Makes a deployment, or changes its plugin or its policy. An upgrade that needs more waits for
@@ -131,12 +132,13 @@ async fn get_deployment(
     request_body = Deploy, responses((status = OK, body = DeploymentView))
 )]
 async fn deploy(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(at): Path<AtDeployment>,
     Expected(expected): Expected,
-    Sent(deploy): Sent<Deploy>,
+    JsonBody(deploy): JsonBody<Deploy>,
 ) -> TaggedReply<DeploymentView> {
     Ok(control
+        .deployments
         .deploy(&who, &at.tenant, &at.name, deploy, &expected)
         .await?
         .into())
@@ -148,11 +150,12 @@ async fn deploy(
     responses((status = NO_CONTENT))
 )]
 async fn remove_deployment(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(at): Path<AtDeployment>,
     Expected(expected): Expected,
 ) -> Result<StatusCode, Failure> {
     control
+        .deployments
         .remove(&who, &at.tenant, &at.name, &expected)
         .await?;
     Ok(StatusCode::NO_CONTENT)
@@ -164,12 +167,13 @@ async fn remove_deployment(
     request_body = Approval, responses((status = OK, body = DeploymentView))
 )]
 async fn approve(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(at): Path<AtDeployment>,
     Expected(expected): Expected,
-    Sent(approval): Sent<Approval>,
+    JsonBody(approval): JsonBody<Approval>,
 ) -> TaggedReply<DeploymentView> {
     Ok(control
+        .deployments
         .approve(&who, &at.tenant, &at.name, &approval.digest, &expected)
         .await?
         .into())
@@ -181,12 +185,13 @@ async fn approve(
     request_body = Approval, responses((status = OK, body = DeploymentView))
 )]
 async fn reject(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(at): Path<AtDeployment>,
     Expected(expected): Expected,
-    Sent(rejected): Sent<Approval>,
+    JsonBody(rejected): JsonBody<Approval>,
 ) -> TaggedReply<DeploymentView> {
     Ok(control
+        .deployments
         .reject(&who, &at.tenant, &at.name, &rejected.digest, &expected)
         .await?
         .into())
@@ -198,11 +203,12 @@ async fn reject(
     responses((status = OK, body = DeploymentView))
 )]
 async fn roll_back(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(at): Path<AtDeployment>,
     Expected(expected): Expected,
 ) -> TaggedReply<DeploymentView> {
     Ok(control
+        .deployments
         .roll_back(&who, &at.tenant, &at.name, &expected)
         .await?
         .into())
@@ -214,11 +220,12 @@ async fn roll_back(
     request_body = Pin, responses((status = OK, body = DeploymentView))
 )]
 async fn pin(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(at): Path<AtDeployment>,
-    Sent(pin): Sent<Pin>,
+    JsonBody(pin): JsonBody<Pin>,
 ) -> TaggedReply<DeploymentView> {
     Ok(control
+        .deployments
         .pin(&who, &at.tenant, &at.name, &pin.machine)
         .await?
         .into())

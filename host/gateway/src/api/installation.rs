@@ -6,7 +6,7 @@ use vivarium_control::{Role, Rules};
 
 use super::{
     conditions::{Expected, TaggedReply},
-    request::{Asker, Failure, Sent},
+    request::{Authenticated, Failure, JsonBody},
 };
 use crate::Routes;
 
@@ -20,7 +20,7 @@ pub(super) fn routes() -> Routes {
 #[derive(Serialize, ToSchema)]
 struct Me {
     identity: String,
-    /// None for the operator.
+    /// The token's tenant. An operator's token has none.
     tenant: Option<String>,
     deployment: Option<String>,
     role: Role,
@@ -28,7 +28,7 @@ struct Me {
 
 /// Who the token stands for.
 #[utoipa::path(get, path = "/api/me", tag = "installation", responses((status = OK, body = Me)))]
-async fn me(Asker { who, .. }: Asker) -> Json<Me> {
+async fn me(Authenticated { who, .. }: Authenticated) -> Json<Me> {
     let [tenant, deployment] =
         [&who.tenant, &who.deployment].map(|name| name.as_deref().map(String::from));
     Json(Me {
@@ -41,8 +41,8 @@ async fn me(Asker { who, .. }: Asker) -> Json<Me> {
 
 /// The registries, signers and blocked digests that are in force.
 #[utoipa::path(get, path = "/api/rules", tag = "installation", responses((status = OK, body = Rules)))]
-async fn rules(Asker { who, control }: Asker) -> TaggedReply<Rules> {
-    Ok(control.rules(&who)?.into())
+async fn rules(Authenticated { who, control }: Authenticated) -> TaggedReply<Rules> {
+    Ok(control.rules.get(&who)?.into())
 }
 
 /// Replaces the rules. A block stops its deployments at once.
@@ -51,16 +51,16 @@ async fn rules(Asker { who, control }: Asker) -> TaggedReply<Rules> {
     request_body = Rules, responses((status = OK, body = Rules))
 )]
 async fn set_rules(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Expected(expected): Expected,
-    Sent(rules): Sent<Rules>,
+    JsonBody(rules): JsonBody<Rules>,
 ) -> TaggedReply<Rules> {
-    Ok(control.set_rules(&who, rules, &expected).await?.into())
+    Ok(control.rules.set(&who, rules, &expected).await?.into())
 }
 
 /// Adds a new key to the key file, and seals every secret under it.
 #[utoipa::path(post, path = "/api/key/rotate", tag = "installation", responses((status = NO_CONTENT)))]
-async fn rotate_key(Asker { who, control }: Asker) -> Result<StatusCode, Failure> {
-    control.rotate_key(&who).await?;
+async fn rotate_key(Authenticated { who, control }: Authenticated) -> Result<StatusCode, Failure> {
+    control.keys.rotate(&who).await?;
     Ok(StatusCode::NO_CONTENT)
 }

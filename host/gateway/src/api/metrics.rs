@@ -19,9 +19,9 @@ use prometheus_client::{
 };
 use utoipa_axum::routes;
 use vivarium_control::{Control, Right};
-use vivarium_runtime::{Counts, Load};
+use vivarium_quota::{Counts, Load};
 
-use super::request::{Asker, Failure};
+use super::request::{Authenticated, Failure};
 use crate::Routes;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -34,7 +34,9 @@ pub(super) fn routes() -> Routes {
 
 /// This host's metrics, in the OpenMetrics text format. It takes an operator's token.
 #[utoipa::path(get, path = "/metrics", tag = "activity", responses((status = OK, body = String)))]
-async fn metrics(Asker { who, control }: Asker) -> Result<impl IntoResponse, Failure> {
+async fn metrics(
+    Authenticated { who, control }: Authenticated,
+) -> Result<impl IntoResponse, Failure> {
     who.require(Right::View, None, None)?;
     // With thousands of deployments this takes long enough to delay calls.
     let encoding = tokio::task::spawn_blocking(move || {
@@ -63,13 +65,17 @@ fn place(tenant: &str, deployment: &str) -> Labels {
 
 fn counters(values: impl Iterator<Item = (Labels, f64)>) -> impl Metric {
     let family = Family::<Labels, Counter<f64, AtomicU64>>::default();
-    values.for_each(|(labels, value)| _ = family.get_or_create(&labels).inc_by(value));
+    for (labels, value) in values {
+        family.get_or_create(&labels).inc_by(value);
+    }
     family
 }
 
 fn gauges(values: impl Iterator<Item = (Labels, u64)>) -> impl Metric {
     let family = Family::<Labels, Gauge>::default();
-    values.for_each(|(labels, value)| _ = family.get_or_create(&labels).set(value.cast_signed()));
+    for (labels, value) in values {
+        family.get_or_create(&labels).set(value.cast_signed());
+    }
     family
 }
 
@@ -86,14 +92,14 @@ fn gather(control: &Control) -> Registry {
         "How long calls took, with their queueing and commits",
         durations,
     );
-    let dropped = ConstCounter::new(control.dropped_audit_entries());
+    let dropped = ConstCounter::new(control.audit.dropped_entries());
     registry.register(
         "audit_dropped",
         "Entries that the audit log counted but did not keep",
         dropped,
     );
 
-    let sites = control.sites(None);
+    let sites = control.sites.list(None);
     registry.register(
         "deployments",
         "Deployments, running or not",
@@ -123,7 +129,7 @@ fn gather(control: &Control) -> Registry {
     let denials = placed().map(|(labels, site)| (labels, site.journal.ever_denied() as f64));
     registry.register("denials", "What plugins were denied", counters(denials));
 
-    let totals = control.totals();
+    let totals = control.accounts.totals();
     let mut usage = |name, help, count: fn(&Counts) -> f64| {
         let values = totals.iter().map(|total| {
             (
@@ -149,7 +155,7 @@ fn gather(control: &Control) -> Registry {
         counts.events as f64
     });
 
-    let loads = control.loads();
+    let loads = control.accounts.loads();
     let mut load = |name, help, amount: fn(&Load) -> u64| {
         let values = loads
             .iter()

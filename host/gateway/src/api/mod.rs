@@ -16,7 +16,7 @@ mod webhooks;
 pub(crate) use activity::audit_refusals;
 pub use activity::identified;
 use axum::Json;
-pub use request::{Asker, Failure, read as read_body};
+pub use request::{Authenticated, Failure, read as read_body};
 use utoipa::openapi::{
     InfoBuilder, OpenApi,
     security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
@@ -37,7 +37,7 @@ pub(crate) fn routes() -> Routes {
         .merge(usage::routes())
         .merge(activity::routes())
         .merge(metrics::routes())
-        .route_layer(axum::middleware::from_fn(request::see_through))
+        .route_layer(axum::middleware::from_fn(request::run_to_completion))
 }
 
 /// This description.

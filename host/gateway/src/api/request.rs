@@ -11,7 +11,7 @@ use axum::{
 };
 use serde::de::DeserializeOwned;
 use vivarium_control::{Control, Error, Principal, Right};
-use vivarium_protocol::FROM_PLUGIN;
+use vivarium_protocol::{FROM_PLUGIN, text};
 
 use crate::{auth::bearer, listener::Shared, oauth::resource_of, refusal::Refusal};
 
@@ -21,12 +21,12 @@ const BODY_TIME: Duration = Duration::from_secs(300);
 pub(crate) type Reply<T> = Result<Json<T>, Failure>;
 
 /// Someone with a valid token. What they may do is still to be checked.
-pub struct Asker {
+pub struct Authenticated {
     pub who: Arc<Principal>,
     pub control: Arc<Control>,
 }
 
-impl FromRequestParts<Arc<Shared>> for Asker {
+impl FromRequestParts<Arc<Shared>> for Authenticated {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Failure> {
@@ -70,9 +70,9 @@ impl Shared {
     }
 }
 
-/// A change has steps after its commit, such as deleting state, which a client that hangs up must
-/// not cut short.
-pub(super) async fn see_through(request: Request, next: axum::middleware::Next) -> Response {
+/// Runs a change in a task of its own. It has steps after its commit, such as deleting state, which
+/// a client that hangs up must not cut short.
+pub(super) async fn run_to_completion(request: Request, next: axum::middleware::Next) -> Response {
     if request.method().is_safe() {
         return next.run(request).await;
     }
@@ -81,15 +81,16 @@ pub(super) async fn see_through(request: Request, next: axum::middleware::Next) 
 }
 
 /// A body in JSON, whatever its `Content-Type`.
-pub(crate) struct Sent<T>(pub T);
+pub(crate) struct JsonBody<T>(pub T);
 
-impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Sent<T> {
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Failure> {
         let body = read(request.into_body(), MAX_JSON_BYTES).await?;
-        let parsed =
-            serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body));
+        let parsed = text::decode(&body)
+            .map_err(serde::de::Error::custom)
+            .and_then(|text| serde_json::from_str(&text));
         parsed.map(Self).map_err(|cause| {
             Failure::new(
                 StatusCode::BAD_REQUEST,

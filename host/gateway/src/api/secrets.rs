@@ -10,7 +10,7 @@ use vivarium_control::SecretView;
 
 use super::{
     deployments::AtDeployment,
-    request::{Asker, Failure, Reply, Sent},
+    request::{Authenticated, Failure, JsonBody, Reply},
 };
 use crate::Routes;
 
@@ -30,7 +30,7 @@ struct AtSecret {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Whose {
+struct CallerQuery {
     /// An identity, for a secret of its own under `isolate = "caller"`.
     caller: Option<String>,
 }
@@ -47,30 +47,32 @@ struct Secret {
     responses((status = OK, body = [SecretView]))
 )]
 async fn list_secrets(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(at): Path<AtDeployment>,
 ) -> Reply<Vec<SecretView>> {
-    Ok(Json(control.secrets(&who, &at.tenant, &at.name)?))
+    Ok(Json(control.secrets.list(&who, &at.tenant, &at.name)?))
 }
 
 /// Sets a secret.
 #[utoipa::path(
-    put, path = "/api/tenants/{tenant}/deployments/{name}/secrets/{secret}", tag = "secrets", params(AtSecret, Whose),
+    put, path = "/api/tenants/{tenant}/deployments/{name}/secrets/{secret}", tag = "secrets", params(AtSecret, CallerQuery),
     request_body = Secret, responses((status = NO_CONTENT))
 )]
 async fn set_secret(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(at): Path<AtSecret>,
-    Query(Whose { caller }): Query<Whose>,
-    Sent(Secret { value }): Sent<Secret>,
+    Query(CallerQuery { caller }): Query<CallerQuery>,
+    JsonBody(Secret { value }): JsonBody<Secret>,
 ) -> Result<StatusCode, Failure> {
     control
-        .set_secret(
+        .secrets
+        .set(
             &who,
-            (&at.tenant, &at.name),
+            &at.tenant,
+            &at.name,
             &at.secret,
             caller.as_deref(),
-            Some(&value),
+            &value,
         )
         .await?;
     Ok(StatusCode::NO_CONTENT)
@@ -78,22 +80,17 @@ async fn set_secret(
 
 /// Deletes a secret.
 #[utoipa::path(
-    delete, path = "/api/tenants/{tenant}/deployments/{name}/secrets/{secret}", tag = "secrets", params(AtSecret, Whose),
+    delete, path = "/api/tenants/{tenant}/deployments/{name}/secrets/{secret}", tag = "secrets", params(AtSecret, CallerQuery),
     responses((status = NO_CONTENT))
 )]
 async fn delete_secret(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(at): Path<AtSecret>,
-    Query(Whose { caller }): Query<Whose>,
+    Query(CallerQuery { caller }): Query<CallerQuery>,
 ) -> Result<StatusCode, Failure> {
     control
-        .set_secret(
-            &who,
-            (&at.tenant, &at.name),
-            &at.secret,
-            caller.as_deref(),
-            None,
-        )
+        .secrets
+        .delete(&who, &at.tenant, &at.name, &at.secret, caller.as_deref())
         .await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -6,7 +6,7 @@ use vivarium_control::{Ceiling, TenantView};
 
 use super::{
     conditions::{Expected, TaggedReply},
-    request::{Asker, Failure, Reply, Sent},
+    request::{Authenticated, Failure, JsonBody, Reply},
 };
 use crate::Routes;
 
@@ -33,18 +33,19 @@ struct NewTenant {
 
 /// The tenants that the token belongs to: all of them, for the operator's.
 #[utoipa::path(get, path = "/api/tenants", tag = "tenants", responses((status = OK, body = [TenantView])))]
-async fn list_tenants(Asker { who, control }: Asker) -> Reply<Vec<TenantView>> {
-    Ok(Json(control.tenants(&who)?))
+async fn list_tenants(Authenticated { who, control }: Authenticated) -> Reply<Vec<TenantView>> {
+    Ok(Json(control.tenants.list(&who)?))
 }
 
 /// Makes a tenant.
 #[utoipa::path(post, path = "/api/tenants", tag = "tenants", request_body = NewTenant, responses((status = OK, body = TenantView)))]
 async fn create_tenant(
-    Asker { who, control }: Asker,
-    Sent(new): Sent<NewTenant>,
+    Authenticated { who, control }: Authenticated,
+    JsonBody(new): JsonBody<NewTenant>,
 ) -> TaggedReply<TenantView> {
     Ok(control
-        .create_tenant(&who, &new.name, new.ceiling)
+        .tenants
+        .create(&who, &new.name, new.ceiling)
         .await?
         .into())
 }
@@ -52,10 +53,10 @@ async fn create_tenant(
 /// One tenant, with its ceiling.
 #[utoipa::path(get, path = "/api/tenants/{tenant}", tag = "tenants", params(InTenant), responses((status = OK, body = TenantView)))]
 async fn get_tenant(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(at): Path<InTenant>,
 ) -> TaggedReply<TenantView> {
-    Ok(control.tenant(&who, &at.tenant)?.into())
+    Ok(control.tenants.get(&who, &at.tenant)?.into())
 }
 
 /// Replaces a tenant's ceiling. Its deployments lose at once whatever the new one lacks.
@@ -64,12 +65,13 @@ async fn get_tenant(
     request_body = Ceiling, responses((status = OK, body = TenantView))
 )]
 async fn set_ceiling(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(at): Path<InTenant>,
     Expected(expected): Expected,
-    Sent(ceiling): Sent<Ceiling>,
+    JsonBody(ceiling): JsonBody<Ceiling>,
 ) -> TaggedReply<TenantView> {
     Ok(control
+        .tenants
         .set_ceiling(&who, &at.tenant, ceiling, &expected)
         .await?
         .into())
@@ -78,10 +80,10 @@ async fn set_ceiling(
 /// Deletes a tenant and all that it has, except its entries in the audit log.
 #[utoipa::path(delete, path = "/api/tenants/{tenant}", tag = "tenants", params(InTenant, Expected), responses((status = NO_CONTENT)))]
 async fn delete_tenant(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(at): Path<InTenant>,
     Expected(expected): Expected,
 ) -> Result<StatusCode, Failure> {
-    control.delete_tenant(&who, &at.tenant, &expected).await?;
+    control.tenants.delete(&who, &at.tenant, &expected).await?;
     Ok(StatusCode::NO_CONTENT)
 }

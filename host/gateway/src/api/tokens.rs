@@ -7,7 +7,7 @@ use utoipa_axum::routes;
 use vivarium_control::{NewToken, TokenView};
 
 use super::{
-    request::{Asker, Failure, Reply, Sent},
+    request::{Authenticated, Failure, JsonBody, Reply},
     tenants::InTenant,
 };
 use crate::Routes;
@@ -32,10 +32,10 @@ struct AtToken {
 /// A tenant's tokens, without their text.
 #[utoipa::path(get, path = "/api/tenants/{tenant}/tokens", tag = "tokens", params(InTenant), responses((status = OK, body = [TokenView])))]
 async fn list_tokens(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(at): Path<InTenant>,
 ) -> Reply<Vec<TokenView>> {
-    Ok(Json(control.tokens(&who, Some(&at.tenant))?))
+    Ok(Json(control.tokens.list(&who, Some(&at.tenant))?))
 }
 
 /// Makes a token. This is the only time that its text is shown.
@@ -44,12 +44,12 @@ async fn list_tokens(
     request_body = NewToken, responses((status = OK, body = TokenView))
 )]
 async fn create_token(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(at): Path<InTenant>,
-    Sent(new): Sent<NewToken>,
+    JsonBody(new): JsonBody<NewToken>,
 ) -> Reply<TokenView> {
     Ok(Json(
-        control.create_token(&who, Some(&at.tenant), new).await?,
+        control.tokens.create(&who, Some(&at.tenant), new).await?,
     ))
 }
 
@@ -58,10 +58,14 @@ async fn create_token(
     post, path = "/api/tenants/{tenant}/tokens/{token}/rotate", tag = "tokens", params(AtToken),
     responses((status = OK, body = TokenView))
 )]
-async fn rotate_token(Asker { who, control }: Asker, Path(at): Path<AtToken>) -> Reply<TokenView> {
+async fn rotate_token(
+    Authenticated { who, control }: Authenticated,
+    Path(at): Path<AtToken>,
+) -> Reply<TokenView> {
     Ok(Json(
         control
-            .rotate_token(&who, Some(&at.tenant), &at.token)
+            .tokens
+            .rotate(&who, Some(&at.tenant), &at.token)
             .await?,
     ))
 }
@@ -69,28 +73,31 @@ async fn rotate_token(Asker { who, control }: Asker, Path(at): Path<AtToken>) ->
 /// Deletes a token and closes its sessions.
 #[utoipa::path(delete, path = "/api/tenants/{tenant}/tokens/{token}", tag = "tokens", params(AtToken), responses((status = NO_CONTENT)))]
 async fn revoke_token(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(at): Path<AtToken>,
 ) -> Result<StatusCode, Failure> {
     control
-        .revoke_token(&who, Some(&at.tenant), &at.token)
+        .tokens
+        .revoke(&who, Some(&at.tenant), &at.token)
         .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// The operator's tokens, whose roles hold in every tenant.
 #[utoipa::path(get, path = "/api/tokens", tag = "tokens", responses((status = OK, body = [TokenView])))]
-async fn list_operator_tokens(Asker { who, control }: Asker) -> Reply<Vec<TokenView>> {
-    Ok(Json(control.tokens(&who, None)?))
+async fn list_operator_tokens(
+    Authenticated { who, control }: Authenticated,
+) -> Reply<Vec<TokenView>> {
+    Ok(Json(control.tokens.list(&who, None)?))
 }
 
 /// Makes a token for the operator.
 #[utoipa::path(post, path = "/api/tokens", tag = "tokens", request_body = NewToken, responses((status = OK, body = TokenView)))]
 async fn create_operator_token(
-    Asker { who, control }: Asker,
-    Sent(new): Sent<NewToken>,
+    Authenticated { who, control }: Authenticated,
+    JsonBody(new): JsonBody<NewToken>,
 ) -> Reply<TokenView> {
-    Ok(Json(control.create_token(&who, None, new).await?))
+    Ok(Json(control.tokens.create(&who, None, new).await?))
 }
 
 /// Gives one of the operator's tokens new text.
@@ -99,18 +106,18 @@ async fn create_operator_token(
     responses((status = OK, body = TokenView))
 )]
 async fn rotate_operator_token(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(token): Path<String>,
 ) -> Reply<TokenView> {
-    Ok(Json(control.rotate_token(&who, None, &token).await?))
+    Ok(Json(control.tokens.rotate(&who, None, &token).await?))
 }
 
 /// Deletes one of the operator's tokens.
 #[utoipa::path(delete, path = "/api/tokens/{token}", tag = "tokens", params(("token" = String, Path)), responses((status = NO_CONTENT)))]
 async fn revoke_operator_token(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(token): Path<String>,
 ) -> Result<StatusCode, Failure> {
-    control.revoke_token(&who, None, &token).await?;
+    control.tokens.revoke(&who, None, &token).await?;
     Ok(StatusCode::NO_CONTENT)
 }

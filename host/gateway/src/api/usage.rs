@@ -10,7 +10,7 @@ use utoipa_axum::routes;
 use vivarium_control::{QuotaView, Right, Step, UsageQuery, UsageRow};
 
 use super::{
-    request::{Asker, Failure, Reply},
+    request::{Authenticated, Failure, Reply},
     tenants::InTenant,
 };
 use crate::Routes;
@@ -61,9 +61,9 @@ enum Format {
     get, path = "/api/usage", tag = "usage", params(Selection),
     responses((status = OK, content(([UsageRow] = "application/json"), (String = "text/csv"))))
 )]
-async fn all_usage(asker: Asker, uri: Uri) -> Result<Response, Failure> {
-    asker.who.require(Right::View, None, None)?;
-    report(asker, None, &uri).await
+async fn all_usage(request: Authenticated, uri: Uri) -> Result<Response, Failure> {
+    request.who.require(Right::View, None, None)?;
+    report(request, None, &uri).await
 }
 
 /// A tenant's usage.
@@ -72,12 +72,12 @@ async fn all_usage(asker: Asker, uri: Uri) -> Result<Response, Failure> {
     responses((status = OK, content(([UsageRow] = "application/json"), (String = "text/csv"))))
 )]
 async fn tenant_usage(
-    asker: Asker,
+    request: Authenticated,
     Path(at): Path<InTenant>,
     uri: Uri,
 ) -> Result<Response, Failure> {
-    asker.who.require_some(Right::View, &at.tenant)?;
-    report(asker, Some(at.tenant), &uri).await
+    request.who.require_some(Right::View, &at.tenant)?;
+    report(request, Some(at.tenant), &uri).await
 }
 
 /// A tenant's quotas, and how much of each it is using.
@@ -85,12 +85,15 @@ async fn tenant_usage(
     get, path = "/api/tenants/{tenant}/quotas", tag = "usage", params(InTenant),
     responses((status = OK, body = [QuotaView]))
 )]
-async fn quotas(Asker { who, control }: Asker, Path(at): Path<InTenant>) -> Reply<Vec<QuotaView>> {
-    Ok(Json(control.quotas(&who, &at.tenant).await?))
+async fn quotas(
+    Authenticated { who, control }: Authenticated,
+    Path(at): Path<InTenant>,
+) -> Reply<Vec<QuotaView>> {
+    Ok(Json(control.quotas.list(&who, &at.tenant).await?))
 }
 
 async fn report(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     tenant: Option<String>,
     uri: &Uri,
 ) -> Result<Response, Failure> {
@@ -102,7 +105,8 @@ async fn report(
         format,
     }) = Query::try_from_uri(uri).map_err(|cause| Failure::new(StatusCode::BAD_REQUEST, cause))?;
     let rows = control
-        .usage(
+        .usage
+        .report(
             &who,
             &UsageQuery {
                 tenant,
@@ -130,10 +134,12 @@ async fn report(
 
 fn to_csv(rows: &[UsageRow]) -> csv::Result<Vec<u8>> {
     // A spreadsheet would run a cell that starts with a sign as a formula.
-    let inert = |name: &String| match name.starts_with(|first: char| !first.is_ascii_alphanumeric())
-    {
-        true => format!("'{name}"),
-        false => name.clone(),
+    let inert = |name: &String| {
+        if name.starts_with(|first: char| !first.is_ascii_alphanumeric()) {
+            format!("'{name}")
+        } else {
+            name.clone()
+        }
     };
     let mut csv = csv::WriterBuilder::new()
         .has_headers(false)

@@ -12,7 +12,7 @@ use vivarium_control::{WebhookOwner, WebhookView};
 
 use super::{
     deployments::AtDeployment,
-    request::{Asker, Failure, Reply},
+    request::{Authenticated, Failure, Reply},
 };
 use crate::Routes;
 
@@ -32,12 +32,12 @@ struct AtWebhook {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Whose {
+struct CallerQuery {
     /// An identity, for its own webhooks under `isolate = "caller"`.
     caller: Option<String>,
 }
 
-impl Whose {
+impl CallerQuery {
     fn at<'a>(&'a self, tenant: &'a str, deployment: &'a str) -> WebhookOwner<'a> {
         WebhookOwner {
             tenant,
@@ -49,16 +49,18 @@ impl Whose {
 
 /// A deployment's webhooks, without their tokens.
 #[utoipa::path(
-    get, path = "/api/tenants/{tenant}/deployments/{name}/webhooks", tag = "webhooks", params(AtDeployment, Whose),
+    get, path = "/api/tenants/{tenant}/deployments/{name}/webhooks", tag = "webhooks", params(AtDeployment, CallerQuery),
     responses((status = OK, body = [WebhookView]))
 )]
 async fn list_webhooks(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(at): Path<AtDeployment>,
-    Query(whose): Query<Whose>,
+    Query(query): Query<CallerQuery>,
 ) -> Reply<Vec<WebhookView>> {
     Ok(Json(
-        control.webhooks(&who, whose.at(&at.tenant, &at.name))?,
+        control
+            .webhooks
+            .list(&who, query.at(&at.tenant, &at.name))?,
     ))
 }
 
@@ -66,16 +68,17 @@ async fn list_webhooks(
 /// only this once.
 #[utoipa::path(
     post, path = "/api/tenants/{tenant}/deployments/{name}/webhooks/{hook}/token", tag = "webhooks",
-    params(AtWebhook, Whose), responses((status = OK, body = WebhookView))
+    params(AtWebhook, CallerQuery), responses((status = OK, body = WebhookView))
 )]
 async fn rotate_webhook_token(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(at): Path<AtWebhook>,
-    Query(whose): Query<Whose>,
+    Query(query): Query<CallerQuery>,
 ) -> Reply<WebhookView> {
     Ok(Json(
         control
-            .rotate_webhook_token(&who, whose.at(&at.tenant, &at.name), &at.hook)
+            .webhooks
+            .rotate_token(&who, query.at(&at.tenant, &at.name), &at.hook)
             .await?,
     ))
 }
@@ -83,15 +86,16 @@ async fn rotate_webhook_token(
 /// Deletes a webhook's token.
 #[utoipa::path(
     delete, path = "/api/tenants/{tenant}/deployments/{name}/webhooks/{hook}/token", tag = "webhooks",
-    params(AtWebhook, Whose), responses((status = NO_CONTENT))
+    params(AtWebhook, CallerQuery), responses((status = NO_CONTENT))
 )]
 async fn revoke_webhook_token(
-    Asker { who, control }: Asker,
+    Authenticated { who, control }: Authenticated,
     Path(at): Path<AtWebhook>,
-    Query(whose): Query<Whose>,
+    Query(query): Query<CallerQuery>,
 ) -> Result<StatusCode, Failure> {
     control
-        .revoke_webhook_token(&who, whose.at(&at.tenant, &at.name), &at.hook)
+        .webhooks
+        .revoke_token(&who, query.at(&at.tenant, &at.name), &at.hook)
         .await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -30,6 +30,7 @@ pub(crate) async fn explain(
     let is_agent = request.uri().path().starts_with("/t/");
     let provider = shared
         .control
+        .credentials
         .provider()
         .filter(|_| is_agent || request.uri().path().starts_with("/api/"));
     let Some(provider) = provider else {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use utoipa_axum::routes;
 use vivarium_control::{
     Error,
-    oauth::{Place, Scope},
+    oauth::{Resource, Scope},
 };
 use vivarium_policy::Name;
 
@@ -25,7 +25,7 @@ pub(crate) fn routes() -> Routes {
 }
 
 /// Returns the path of a resource, or `None` if no tenant or deployment could have such a name.
-pub(super) fn resource_path((tenant, deployment): Place) -> Option<String> {
+pub(super) fn resource_path((tenant, deployment): Resource) -> Option<String> {
     let mut path = String::from(if tenant.is_some() { "/t" } else { "" });
     for name in tenant.into_iter().chain(deployment) {
         path += &format!("/{}", name.parse::<Name>().ok()?);

@@ -10,13 +10,13 @@ pub(crate) use challenge::explain;
 pub(crate) use metadata::routes;
 use vivarium_control::{
     Error,
-    oauth::{Place, Provider, SignIn},
+    oauth::{Provider, Resource, SignIn},
 };
 
 use crate::{Failure, Shared};
 
 /// Returns the tenant and the deployment that a path names, for an agent or in the admin API.
-pub(crate) fn resource_of(path: &str) -> Place<'_> {
+pub(crate) fn resource_of(path: &str) -> Resource<'_> {
     match path.split('/').skip(1).take(5).collect::<Vec<_>>()[..] {
         ["t", tenant, name, ..] | ["api", "tenants", tenant, "deployments", name] => {
             (Some(tenant), Some(name))
@@ -29,6 +29,7 @@ pub(crate) fn resource_of(path: &str) -> Place<'_> {
 impl Shared {
     pub fn offers_sign_in(&self) -> bool {
         self.control
+            .credentials
             .provider()
             .is_some_and(|provider| provider.settings.client_id.is_some())
     }
@@ -54,6 +55,7 @@ impl Shared {
 
     fn provider(&self) -> Result<Arc<Provider>, Error> {
         self.control
+            .credentials
             .provider()
             .ok_or_else(|| Error::NotFound("OAuth provider for this host".into()))
     }

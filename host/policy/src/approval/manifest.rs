@@ -38,8 +38,8 @@ impl Sieve<'_> {
     /// The manifest with its approved text, and without the feature sets and needs that are new.
     pub fn manifest(&mut self, declared: &Manifest) -> Manifest {
         let mut manifest = declared.clone();
-        // Its needs are the operator's own flags. What is new is a plugin that drops the manifest
-        // which narrowed them.
+        // A stand-in's needs are the operator's own flags. What is new is a plugin that drops the
+        // manifest which narrowed them.
         if declared.is_stand_in {
             if !self.need(
                 "all that the policy gives, since it has no manifest".into(),
@@ -126,10 +126,8 @@ impl Sieve<'_> {
         });
         net.retain(|rule| self.need(format!("{label}address {}", address(rule)), true.into()));
         secrets.retain(|name, secret| {
-            let (to, within) = (
-                format!("{label}secret {name} to "),
-                format!("{label}secret {name} in "),
-            );
+            let to = format!("{label}secret {name} to ");
+            let within = format!("{label}secret {name} in ");
             if secret.has_policy_hosts {
                 self.left_to_policy(&to, POLICY_HOSTS, &mut secret.to);
             } else {

@@ -49,8 +49,8 @@ pub struct Term {
 }
 
 impl Term {
-    /// The order of an object's members means nothing, and may differ from one run of a server to
-    /// the next.
+    /// This sorts the members of objects, since their order means nothing, and may differ from one
+    /// run of a server to the next.
     fn new(kind: Pinned, name: impl ToString, mut value: Value) -> Self {
         value.sort_all_objects();
         Self {
@@ -110,7 +110,7 @@ impl Approved {
         }
     }
 
-    /// The same, and also the values that these others approve.
+    /// These approvals, together with the values that `others` approve.
     pub fn along_with(self, others: impl IntoIterator<Item = Self>) -> Self {
         Self {
             others: others.into_iter().collect(),
@@ -138,7 +138,8 @@ impl Approved {
         self.latest.get(&kind)?.get(name).map(String::as_str)
     }
 
-    /// Values are compared, not their text, which another release may write differently.
+    /// Whether a term is approved with this value. Values are compared, not their text, which
+    /// another release may write differently.
     pub fn has(&self, term: &Term) -> bool {
         self.text(term.kind, &term.name) == Some(&term.value.to_string())
             || self.value(term.kind, &term.name).as_ref() == Some(&term.value)
@@ -169,7 +170,8 @@ impl<'a> Sieve<'a> {
 
     /// Every term that a walk meets, whatever the policy: what a first run approves.
     pub fn all_terms(walk: impl FnOnce(&mut Sieve<'_>)) -> Vec<Term> {
-        let (approved, policy) = (Approved::default(), Policy::default());
+        let approved = Approved::default();
+        let policy = Policy::default();
         let mut sieve = Sieve::new(&approved, &policy);
         walk(&mut sieve);
         sieve.withheld
@@ -177,7 +179,9 @@ impl<'a> Sieve<'a> {
 
     fn passes(&mut self, term: Term) -> bool {
         let passes = self.policy.risks.contains(&Risk::Changes) || self.approved.has(&term);
-        self.withheld.extend((!passes).then_some(term));
+        if !passes {
+            self.withheld.push(term);
+        }
         passes
     }
 
@@ -211,13 +215,12 @@ impl<'a> Sieve<'a> {
     }
 
     fn text(&mut self, whose: &str, text: &str) -> String {
-        let settled = (!text.is_empty())
-            .then(|| self.settle(Term::new(Pinned::Instructions, whose, text.into())));
-        settled
-            .flatten()
-            .as_ref()
-            .and_then(Value::as_str)
-            .unwrap_or_default()
-            .into()
+        if text.is_empty() {
+            return String::new();
+        }
+        match self.settle(Term::new(Pinned::Instructions, whose, text.into())) {
+            Some(Value::String(settled)) => settled,
+            _ => String::new(),
+        }
     }
 }

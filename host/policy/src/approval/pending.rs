@@ -14,20 +14,20 @@ use vivarium_protocol::{Digest, json};
 use super::{Approved, Pinned, Term};
 use crate::invisible::reveal;
 
-/// After this the diff is still complete, but may not be the shortest.
+/// The time allowed for a diff. After that it is still complete, but may not be the shortest.
 const DIFF_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Change {
     #[serde(flatten)]
     pub term: Term,
-    /// None if the term is new.
+    /// The value that was approved, or None if the term is new.
     pub approved: Option<Value>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Pending {
-    /// Needs come first.
+    /// The changes, with those to needs first.
     pub changes: Vec<Change>,
 }
 
@@ -68,22 +68,17 @@ impl Pending {
 
     /// A unified diff for each change, with invisible characters written out.
     pub fn diff(&self) -> String {
-        let (mut out, deadline) = (String::new(), Instant::now() + DIFF_TIME);
+        let mut out = String::new();
+        let deadline = Instant::now() + DIFF_TIME;
         for Change { term, approved } in &self.changes {
-            writeln!(
-                out,
-                "{} {term}",
-                if approved.is_some() { "Changed" } else { "New" }
-            )
-            .ok();
-            let (old, new) = (
-                approved.as_ref().map(lines).unwrap_or_default(),
-                lines(&term.value),
-            );
+            let verb = if approved.is_some() { "Changed" } else { "New" };
+            let _ = writeln!(out, "{verb} {term}");
+            let old = approved.as_ref().map(lines).unwrap_or_default();
+            let new = lines(&term.value);
             let diff = TextDiff::configure()
                 .deadline(deadline)
                 .diff_lines(&old, &new);
-            write!(out, "{}", diff.unified_diff()).ok();
+            let _ = write!(out, "{}", diff.unified_diff());
         }
         out
     }

@@ -28,7 +28,9 @@ fn first_run(walk: impl FnOnce(&mut Sieve<'_>)) -> Approved {
 /// through.
 fn upgrade(new: &Manifest) -> (Manifest, Pending) {
     let (mut approved, policy) = (
-        first_run(|sieve| drop(sieve.manifest(&parse(FIRST)))),
+        first_run(|sieve| {
+            sieve.manifest(&parse(FIRST));
+        }),
         Policy::default(),
     );
     let mut sieve = Sieve::new(&approved, &policy);
@@ -119,7 +121,9 @@ fn offering(tool: Value) -> Offering {
 fn tool_is_withheld_for_a_change_to_any_member_but_not_to_their_order() {
     let tool = json!({"name": "t", "description": "Adds", "inputSchema": {"title": "T", "type": "object"}});
     let (approved, policy) = (
-        first_run(|sieve| drop(sieve.offering(&offering(tool.clone())))),
+        first_run(|sieve| {
+            sieve.offering(&offering(tool.clone()));
+        }),
         Policy::default(),
     );
     for (member, value, left) in [
@@ -146,8 +150,12 @@ fn tool_is_withheld_for_a_change_to_any_member_but_not_to_their_order() {
 
 #[test]
 fn diff_shows_the_changed_line_and_what_cannot_be_seen() {
-    let approved = first_run(|sieve| drop(sieve.instructions("One\nTwo")));
-    let terms = Sieve::all_terms(|sieve| drop(sieve.instructions("One\nTwo\u{e0041}\u{9b}")));
+    let approved = first_run(|sieve| {
+        sieve.instructions("One\nTwo");
+    });
+    let terms = Sieve::all_terms(|sieve| {
+        sieve.instructions("One\nTwo\u{e0041}\u{9b}");
+    });
     let expected = "Changed instructions: the server's\n@@ -1,2 +1,2 @@\n \"One\\n\n-    Two\"\n+    Two<U+E0041><U+009B>\"\n";
     assert_eq!(Pending::new(&approved, terms).diff(), expected);
 }
@@ -177,7 +185,9 @@ fn hosts_pinned_for_a_given_secret_do_not_hold_back_the_plugin_that_they_were_pi
         ..Policy::default()
     };
     let manifest = parse("name = 'a'\nversion = '1'\nopen = true").fitted_to(&policy);
-    let mut approved = first_run(|sieve| drop(sieve.manifest(&manifest)));
+    let mut approved = first_run(|sieve| {
+        sieve.manifest(&manifest);
+    });
     approved.add([&Term::new(
         Pinned::Need,
         "secret KEY to https://a.example",

@@ -96,11 +96,12 @@ impl Manifest {
                 format!("a plugin has at most {MAX_FEATURES} feature sets"),
             ));
         }
-        self.features
-            .iter()
-            .try_for_each(|(name, feature)| feature.check(name))?;
-        self.all_needs()
-            .try_for_each(|needs| self.check_needs(needs))?;
+        for (name, feature) in &self.features {
+            feature.check(name)?;
+        }
+        for needs in self.all_needs() {
+            self.check_needs(needs)?;
+        }
         for (name, webhook) in &self.webhooks {
             webhook
                 .check()

@@ -74,7 +74,8 @@ impl Signature {
         self.id.is_some()
     }
 
-    /// None if a header that the signature covers is missing or malformed.
+    /// Reads what a delivery's signature covers. Returns None if a header that the signature covers
+    /// is missing or malformed.
     pub fn preamble<'h>(&self, header: impl Fn(&str) -> Option<&'h str>) -> Option<Preamble> {
         let mut preamble = Preamble::default();
         let mut rest = self.covers.as_deref().unwrap_or(BODY).strip_suffix(BODY)?;
@@ -85,10 +86,8 @@ impl Signature {
                 TIMESTAMP => {
                     let timestamp = self.timestamp.as_ref()?;
                     let value = header(&timestamp.header)?;
-                    let (signed, tolerance) = (
-                        i64::from(value.parse::<u32>().ok()?),
-                        i64::from(timestamp.tolerance),
-                    );
+                    let signed = i64::from(value.parse::<u32>().ok()?);
+                    let tolerance = i64::from(timestamp.tolerance);
                     preamble.window =
                         Some((signed - tolerance) * 1000..=(signed + tolerance) * 1000);
                     value
@@ -100,8 +99,8 @@ impl Signature {
                     value
                 }
             };
-            // Otherwise bytes could move between this value and the next, and one signature would
-            // fit two deliveries.
+            // A value with its separator in it could trade bytes with the next, and one signature
+            // would fit two deliveries.
             if value.contains(after.chars().next()?) {
                 return None;
             }
@@ -112,7 +111,8 @@ impl Signature {
         Some(preamble)
     }
 
-    /// The error is a phrase for the manifest's author.
+    /// Refuses a signature that cannot be checked safely. The error is a phrase for the manifest's
+    /// author.
     pub(super) fn check(&self) -> Result<(), String> {
         let covers = self.covers.as_deref().unwrap_or(BODY);
         let Some(ahead) = covers.strip_suffix(BODY) else {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use vivarium_policy::{Access, Permit, Place, Variable};
+use vivarium_policy::{Access, Permit, SecretLocation, Variable};
 use vivarium_protocol::mcpl::Capability;
 
 use crate::{
@@ -104,7 +104,7 @@ pub fn powers(permit: &Permit) -> Powers {
                     .map(|address| Power::Reach(target, address)),
             );
         }
-        for (place, text) in [Place::Header("x-key".into()), Place::Path]
+        for (place, text) in [SecretLocation::Header("x-key".into()), SecretLocation::Path]
             .iter()
             .zip(PLACES)
         {

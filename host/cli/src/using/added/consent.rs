@@ -7,7 +7,6 @@ use vivarium_policy::Term;
 use vivarium_protocol::Printable;
 use vivarium_server::standalone::{Setup, SingleHost};
 
-use super::review;
 use crate::{show, using::approve};
 
 #[derive(Clone, Copy)]
@@ -34,7 +33,7 @@ impl Consent {
         source: &Path,
         is_upgrade: bool,
     ) -> Result<()> {
-        let reviewed = review::terms(setup.plugin());
+        let reviewed = vivarium_control::terms_of(setup.plugin());
         let is_server = setup.plugin().kind.is_server();
         let host = SingleHost::start(setup).await?;
         let approving = async {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use vivarium_control::terms_of;
 use vivarium_package::Plugin;
-use vivarium_policy::{Approved, Offer, Pending, Sieve, Term};
+use vivarium_policy::{Approved, Offer, Pending};
 use vivarium_protocol::Printable;
 
 use super::record::{PluginFolder, Record};
@@ -19,14 +20,6 @@ pub struct Review<'a> {
     pub state: &'a str,
     /// A line for each client.
     pub edits: &'a [String],
-}
-
-/// All that a plugin's file says and asks for.
-pub fn terms(plugin: &Plugin) -> Vec<Term> {
-    Sieve::all_terms(|sieve| {
-        sieve.manifest(&plugin.manifest);
-        sieve.offering(&plugin.surface.offering);
-    })
 }
 
 impl Review<'_> {
@@ -98,9 +91,9 @@ impl Review<'_> {
 
         // If the old copy is gone, everything shows as new.
         let before = Plugin::read(&self.folder.path.join(&old.file))
-            .map(|old| terms(&old))
+            .map(|old| terms_of(&old))
             .unwrap_or_default();
-        let after = terms(self.plugin);
+        let after = terms_of(self.plugin);
         let mut approved = Approved::default();
         approved.add(&before);
         let staying: BTreeSet<_> = after.iter().map(|term| (term.kind, &term.name)).collect();

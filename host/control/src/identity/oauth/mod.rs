@@ -1,0 +1,12 @@
+//! Users whom an OAuth provider vouches for. The host is a resource server: it issues no OAuth
+//! token and stores none.
+
+mod bearer;
+mod provider;
+mod settings;
+mod sign_in;
+
+pub use bearer::{Bearer, Resource, Scope};
+pub use provider::{Provider, Rejected};
+pub use settings::OAuth;
+pub use sign_in::SignIn;
