@@ -73,7 +73,8 @@ impl<'writer> FormatFields<'writer> for Log {
         mut writer: Writer<'writer>,
         fields: R,
     ) -> fmt::Result {
-        let (mut source, mut text) = (String::new(), String::new());
+        let mut source = String::new();
+        let mut text = String::new();
         fields.record(&mut |field: &Field, value: &dyn fmt::Debug| {
             let _ = match field.name() {
                 "tenant" if self.names_tenants => write!(source, "{value:?}/"),

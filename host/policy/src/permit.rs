@@ -213,7 +213,8 @@ impl Permit {
                 .chain([&manifest.needs]);
             needs.cloned().collect::<Vec<_>>()
         };
-        let (own, others) = (&self.offer, &other.offer);
+        let own = &self.offer;
+        let others = &other.offer;
         own.policy == others.policy
             && own.manifest.settings == others.manifest.settings
             && needs(self) == needs(other)

@@ -159,7 +159,8 @@ pub(crate) async fn audit_refusals(
     mut request: Request,
     next: Next,
 ) -> Response {
-    let (identified, method) = (Identified::default(), request.method().clone());
+    let identified = Identified::default();
+    let method = request.method().clone();
     request.extensions_mut().insert(identified.clone());
     let response = next.run(request).await;
     if let Some((who, control)) = identified

@@ -98,7 +98,8 @@ impl<'a> Tool<'a> {
             .description
             .lines()
             .map(|line| format!("  {}\n", Printable::line(line)));
-        let (name, description) = (Printable::line(&self.name), description.collect::<String>());
+        let name = Printable::line(&self.name);
+        let description: String = description.collect();
         format!(
             "{name}\n{description}  Arguments (JSON Schema): {}",
             self.schema_line()

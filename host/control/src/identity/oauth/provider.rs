@@ -200,10 +200,8 @@ impl Provider {
     /// path, and RFC 8414 §3.1 inserts before it.
     async fn discover(&self) -> Result<Metadata, String> {
         let issuer = secure_url(&self.settings.issuer)?;
-        let (origin, path) = (
-            issuer.origin().ascii_serialization(),
-            issuer.path().trim_end_matches('/'),
-        );
+        let origin = issuer.origin().ascii_serialization();
+        let path = issuer.path().trim_end_matches('/');
         let document = match self
             .get(&format!("{origin}{path}/.well-known/openid-configuration"))
             .await
