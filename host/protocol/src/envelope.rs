@@ -115,19 +115,6 @@ fn missing(key: &str) -> RpcError {
     RpcError::invalid_params(format!("Invalid params: `_meta` needs \"{key}\""))
 }
 
-/// Whether a method's results must say how long they may be cached.
-pub fn is_cacheable(method: &str) -> bool {
-    matches!(
-        method,
-        "server/discover"
-            | "tools/list"
-            | "prompts/list"
-            | "resources/list"
-            | "resources/templates/list"
-            | "resources/read"
-    )
-}
-
 /// Adds what a stateless result needs and does not have.
 pub fn seal<'a>(
     result: &'a RawValue,

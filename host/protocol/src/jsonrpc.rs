@@ -2,7 +2,7 @@
 
 mod broken;
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 pub use broken::id_of_broken_response;
 use serde::{Deserialize, Serialize};
@@ -17,7 +17,7 @@ const MAX_ID_BYTES: usize = 1024;
 #[serde(untagged)]
 pub enum Id {
     Number(i128),
-    Text(Box<str>),
+    Text(Arc<str>),
 }
 
 impl Id {
@@ -59,7 +59,22 @@ pub enum Message<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Params<'a>(Option<&'a RawValue>);
 
+impl<'a> From<&'a RawValue> for Params<'a> {
+    fn from(params: &'a RawValue) -> Self {
+        Self(Some(params))
+    }
+}
+
 impl<'a> Params<'a> {
+    /// Refuses parameters that [`Message::parse`] would, for a request that never was text.
+    pub fn check_depth(self, max_depth: usize) -> Result<(), RpcError> {
+        if json::deeper_than(self.text(), max_depth.saturating_sub(1)) {
+            let fault = too_deep(max_depth);
+            return Err(RpcError::invalid_request(format!("The message {fault}")));
+        }
+        Ok(())
+    }
+
     /// The JSON text; `{}` when there were no parameters.
     pub fn text(self) -> &'a str {
         self.0.map_or("{}", RawValue::get)
@@ -75,6 +90,10 @@ impl<'a> Params<'a> {
             RpcError::invalid_params(format!("Invalid params: {:.300}", error.to_string()))
         })
     }
+}
+
+fn too_deep(max_depth: usize) -> String {
+    format!("nests deeper than the limit json-depth={max_depth}")
 }
 
 /// Text that is not a message, with the id to answer if one could be read.
@@ -120,7 +139,7 @@ impl<'a> Message<'a> {
             return Err(invalid(r#"A message needs "jsonrpc": "2.0""#));
         }
         if json::deeper_than(text, max_depth) {
-            let fault = format!("nests deeper than the limit json-depth={max_depth}");
+            let fault = too_deep(max_depth);
             if envelope.method.is_none() && id.is_some() {
                 return Ok(Self::Response {
                     id,

@@ -1,8 +1,8 @@
 //! What travels on the wire: JSON-RPC, MCP and MCPL. No I/O.
 //!
 //! [`Message::parse`] reads an envelope and leaves its payload as raw JSON, so that members which
-//! the host does not own pass through intact. Results are built from [`Block`]s in the newest MCP
-//! shape, and an [`Edge`] adapts them to one session.
+//! the host does not own pass through intact. [`Method`] is the one table of methods. Results are
+//! built from [`Block`]s in the newest MCP shape, and an [`Edge`] adapts them to one session.
 //!
 //! Internal to Vivarium: this API changes without notice.
 
@@ -13,6 +13,7 @@ mod error;
 pub mod json;
 pub mod jsonrpc;
 pub mod mcpl;
+mod method;
 mod mirrored;
 mod printable;
 pub mod repair;
@@ -25,6 +26,7 @@ pub use content::{BLOB_SCHEME, Block, Disposition, Edge, Reference, timestamp};
 pub use digest::Digest;
 pub use error::{RpcError, code};
 pub use jsonrpc::{Id, Message};
+pub use method::{List, Method, Need, Subject};
 pub use mirrored::Mirrored;
 pub use printable::Printable;
 pub use revision::Revision;

@@ -9,29 +9,28 @@ use tokio_util::{
 };
 use vivarium_policy::Permit;
 
-/// A session has one, and so has a deployment's background work.
-pub(crate) struct Authority(Mutex<Terms>);
+/// Holds the permit of one session, or of one deployment's background work.
+pub(crate) struct Authority(Mutex<Epochs>);
 
-struct Terms {
-    current: Arc<Term>,
-    earlier: Vec<Arc<Term>>,
+struct Epochs {
+    current: Arc<Epoch>,
+    earlier: Vec<Arc<Epoch>>,
 }
 
 /// The time for which one permit was in force.
-pub(crate) struct Term {
-    pub permit: Arc<Permit>,
-    /// Cancelled once a later permit lacks something that this one has.
-    pub revoked: CancellationToken,
+pub(crate) struct Epoch {
+    permit: Arc<Permit>,
+    revoked: CancellationToken,
     work: TaskTracker,
 }
 
-/// Held by work for as long as it can do I/O or commit. A narrowing waits for it.
+/// Work holds a ticket for as long as it can do I/O or commit, and a narrowing waits for it.
 pub(crate) struct Ticket {
-    pub term: Arc<Term>,
+    epoch: Arc<Epoch>,
     _token: TaskTrackerToken,
 }
 
-impl Term {
+impl Epoch {
     fn new(permit: Arc<Permit>) -> Arc<Self> {
         Arc::new(Self {
             permit,
@@ -39,12 +38,31 @@ impl Term {
             work: TaskTracker::new(),
         })
     }
+
+    /// A token that is cancelled once a later permit lacks something that this epoch's has.
+    pub fn revoked(&self) -> &CancellationToken {
+        &self.revoked
+    }
+}
+
+impl Ticket {
+    pub fn permit(&self) -> &Arc<Permit> {
+        &self.epoch.permit
+    }
+
+    pub fn epoch(&self) -> &Arc<Epoch> {
+        &self.epoch
+    }
+
+    pub fn revoked(&self) -> &CancellationToken {
+        &self.epoch.revoked
+    }
 }
 
 impl Authority {
     pub fn new(permit: Arc<Permit>) -> Self {
-        Self(Mutex::new(Terms {
-            current: Term::new(permit),
+        Self(Mutex::new(Epochs {
+            current: Epoch::new(permit),
             earlier: Vec::new(),
         }))
     }
@@ -54,35 +72,40 @@ impl Authority {
     }
 
     pub fn ticket(&self) -> Ticket {
-        let terms = self.0.lock();
+        let epochs = self.0.lock();
         Ticket {
-            term: terms.current.clone(),
-            _token: terms.current.work.token(),
+            epoch: epochs.current.clone(),
+            _token: epochs.current.work.token(),
         }
     }
 
     /// Puts a permit in force at once, and tells the work that loses by it to stop.
-    /// The future resolves, to whether anything was lost, when all of that work has ended.
-    pub fn replace(&self, permit: Arc<Permit>) -> impl Future<Output = bool> + Send + use<> {
-        let mut terms = self.0.lock();
-        terms.earlier.retain(|term| !term.work.is_empty());
-        if !(permit.within(&terms.current.permit) && terms.current.permit.within(&permit)) {
-            let ended = std::mem::replace(&mut terms.current, Term::new(permit.clone()));
+    pub fn replace(&self, permit: Arc<Permit>) -> Revoked {
+        let mut epochs = self.0.lock();
+        epochs.earlier.retain(|epoch| !epoch.work.is_empty());
+        if !(permit.within(&epochs.current.permit) && epochs.current.permit.within(&permit)) {
+            let ended = std::mem::replace(&mut epochs.current, Epoch::new(permit.clone()));
             ended.work.close();
-            terms.earlier.push(ended);
+            epochs.earlier.push(ended);
         }
-        let revoked: Vec<_> = terms
-            .earlier
-            .iter()
-            .filter(|term| !term.permit.within(&permit))
-            .cloned()
-            .collect();
-        revoked.iter().for_each(|term| term.revoked.cancel());
-        async move {
-            for term in &revoked {
-                term.work.wait().await;
-            }
-            !revoked.is_empty()
+        let mut revoked = epochs.earlier.clone();
+        revoked.retain(|epoch| !epoch.permit.within(&permit));
+        for epoch in &revoked {
+            epoch.revoked.cancel();
         }
+        Revoked(revoked)
+    }
+}
+
+/// The work that a new permit has told to stop.
+pub(crate) struct Revoked(Vec<Arc<Epoch>>);
+
+impl Revoked {
+    /// Resolves when all of that work has ended, to whether the new permit lacks anything.
+    pub async fn ended(self) -> bool {
+        for epoch in &self.0 {
+            epoch.work.wait().await;
+        }
+        !self.0.is_empty()
     }
 }

@@ -9,7 +9,7 @@ use vivarium_sandbox::{
 };
 use vivarium_store::{Quotas, Store};
 
-use crate::catalog::Catalog;
+use crate::deployment::catalog::Catalog;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DescribeError {

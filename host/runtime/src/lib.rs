@@ -1,49 +1,45 @@
 //! Deployments and their sessions: dispatch, instances, delivery and background work.
 //!
 //! A [`Runtime`] holds the store and the sandbox, and [`Runtime::deploy`] makes a [`Deployment`].
-//! A transport opens a [`Session`] on one, hands it each message with [`Session::receive`], and
-//! writes out whatever arrives through its [`Outlet`]. This crate knows no transport.
+//! A transport opens a [`Session`], hands it each message with [`Session::receive`], and writes out
+//! whatever arrives through its [`Outlet`]. This crate knows no transport. A caller inside the
+//! process uses [`Session::request`] instead.
+//!
+//! | Folder | Job |
+//! |---|---|
+//! | `deployment` | Releases, approval, loading, and running a call into a guest |
+//! | `session` | The handshake, cancelling, replicas, and the guard that enforces grants |
+//! | `backend` | What answers a request: a native plugin, a relayed server or a whole tenant |
+//! | `delivery` | What the host sends unasked: the outbox, channels and inference requests |
+//! | `background` | Timers, requests, sockets and webhooks, for which no agent waits |
 //!
 //! Internal to Vivarium: this API changes without notice.
 
-mod approval;
+mod audit;
 mod authority;
+mod backend;
 mod background;
 mod backoff;
-mod catalog;
+mod delivery;
 mod deployment;
 mod describe;
-mod dispatch;
-mod folder_lock;
-mod loader;
-mod offering;
-mod pins;
-mod pool;
-mod programs;
-mod rehearsal;
-mod release;
-mod replace;
-mod retire;
+mod members;
+mod reserved_folders;
 mod runtime;
 mod schema;
 mod session;
 mod sharing;
-mod tail;
 mod traces;
-mod turns;
-mod witness;
 
+pub use audit::CALL_DURATIONS;
+pub use backend::{PendingSession, TenantDeployments, mirrored_arguments_in_tenant};
 pub use background::{Delivered, Delivery, Verifier, Webhook, WebhookError, WebhookTokens};
-pub use deployment::Deployment;
+pub use deployment::{DeployError, Deployment, OpenSession, Spec, StoredFile};
 pub use describe::{DescribeError, describe};
-pub use loader::StoredFile;
-pub use rehearsal::RehearsalError;
-pub use runtime::{DeployError, Runtime, Spec, resolve};
-pub use session::{
-    Aggregate, Conversation, Handled, Opening, Outgoing, Outlet, Roster, Session, SessionOptions,
-};
+pub use reserved_folders::resolve;
+pub use runtime::Runtime;
 pub use session::{Found, Replica, Replicas, Unsaved};
-pub use session::{OpenSession, Throttle};
+pub use session::{Handled, HostMessage, Outgoing, Outlet, Session, SessionOptions, Throttle};
 pub use sharing::WeakMap;
 pub use traces::{continue_trace, is_tracing, trace_with};
 pub use vivarium_sandbox::{Account, Commons, Counts, Held, Load, Seat, SlowUpload};
@@ -51,4 +47,3 @@ pub use vivarium_sandbox::{Denied, Journal, Level, Weigh, parsing_overhead};
 pub use vivarium_sandbox::{HttpRequest, HttpResponse, Secrets};
 pub use vivarium_store::{BlobReader, Stretch, SubscriberId, random_id};
 pub use vivarium_store::{Freshness, Moment, SessionKey};
-pub use witness::CALL_DURATIONS;

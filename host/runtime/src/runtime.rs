@@ -1,3 +1,5 @@
+//! Starting, changing and stopping the deployments of one host.
+
 use std::{
     collections::HashMap,
     path::{Path, PathBuf},
@@ -9,12 +11,16 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use vivarium_audit::Auditor;
 use vivarium_package::Plugin;
-use vivarium_policy::{Access, Folder, Limit, Limits, Name, Offer};
-use vivarium_sandbox::{CompileError, Enclosure, FolderOwners, Journal, Sandbox, Secrets, Traces};
-use vivarium_store::{FolderOwner, Meter, Quotas, Store};
+use vivarium_policy::{Folder, Limits, Offer};
+use vivarium_protocol::Printable;
+use vivarium_sandbox::{CompileError, Enclosure, FolderOwners, Journal, Level, Sandbox, Traces};
+use vivarium_store::{FolderOwner, Meter, Scope, Store};
 
 use crate::{
-    Deployment, StoredFile, deployment::Seat, pins::Pins, programs::Programs, release::Release,
+    DeployError, Deployment, Spec,
+    backend::Profile,
+    deployment::{Programs, Release, approval},
+    reserved_folders::ReservedFolders,
 };
 
 /// How long running calls get to finish when the host stops.
@@ -26,51 +32,9 @@ pub struct Runtime {
     auditor: Auditor,
     programs: Arc<Programs>,
     folder_owners: FolderOwners,
-    data: PathBuf,
-    cache: PathBuf,
-    /// By address.
+    reserved: ReservedFolders,
+    /// The running deployments, by their address in memory.
     deployments: Mutex<HashMap<usize, Arc<Deployment>>>,
-}
-
-/// A plugin to install.
-pub struct Spec {
-    pub tenant: Name,
-    pub name: Name,
-    /// Names its state within the tenant.
-    pub state_key: String,
-    /// Whose state it keeps apart, or empty for the deployment's own.
-    pub caller: String,
-    /// Where the plugin was read from.
-    pub source: PathBuf,
-    pub plugin: Arc<Plugin>,
-    /// With this, its program may be unloaded while it is idle.
-    pub file: Option<StoredFile>,
-    /// Someone has approved this very file, so nothing in it is withheld.
-    pub is_vouched: bool,
-    /// It is pinned to another machine.
-    pub is_elsewhere: bool,
-    pub offer: Offer,
-    pub secrets: Secrets,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum DeployError {
-    #[error(transparent)]
-    Store(#[from] vivarium_store::Error),
-    #[error(transparent)]
-    Sandbox(#[from] Arc<CompileError>),
-    #[error(transparent)]
-    Offer(#[from] vivarium_policy::OfferError),
-    #[error(
-        "the folder {} overlaps {}, which is {holds}\n  Give the plugin a narrower folder, or move that one with {how}.",
-        .folder.display(), .ours.display()
-    )]
-    Overlap {
-        folder: PathBuf,
-        ours: PathBuf,
-        holds: &'static str,
-        how: &'static str,
-    },
 }
 
 impl Runtime {
@@ -85,8 +49,8 @@ impl Runtime {
     ) -> Result<Self, E> {
         let (made, sandbox) = tokio::sync::oneshot::channel();
         let folder = cache.into();
-        // Opening the store and deploying take about as long as these two, and a first call needs
-        // all four.
+        // The sandbox and the meta-schema take about as long as opening the store and deploying,
+        // and a first call needs all four.
         std::thread::spawn(move || {
             if made.send(Sandbox::new(slots, folder, traces)).is_ok() {
                 crate::schema::warm_up();
@@ -94,17 +58,13 @@ impl Runtime {
         });
         let store = store.await?;
         let sandbox = sandbox.await.expect("making a sandbox does not panic");
-        let programs = Programs::new(
-            sandbox.map_err(|error| DeployError::from(Arc::new(error)))?,
-            slots as usize,
-        );
+        let sandbox = sandbox.map_err(|error| DeployError::from(Arc::new(error)))?;
         Ok(Self {
             auditor: Auditor::start(store.clone()),
             folder_owners: FolderOwners::new(store.clone()),
             store,
-            programs,
-            data: resolve(data),
-            cache: resolve(cache),
+            programs: Programs::new(sandbox, slots as usize),
+            reserved: ReservedFolders::new(data, cache),
             deployments: Mutex::default(),
         })
     }
@@ -116,7 +76,7 @@ impl Runtime {
     /// Keeps each tenant's compiled code in a folder of its own, and returns the folder that holds
     /// those.
     pub fn compile_apart(&self) -> PathBuf {
-        let dir = self.data.join("compiled");
+        let dir = self.reserved.data().join("compiled");
         self.programs.sandbox.compile_apart(dir.clone());
         dir
     }
@@ -132,16 +92,10 @@ impl Runtime {
         plugin: &Plugin,
         limits: &Limits,
     ) -> Result<(), Arc<CompileError>> {
-        let stock = self.programs.stock(plugin).await;
-        self.programs
-            .load(
-                (&stock, plugin.digest, plugin.code_digest),
-                async { Ok(&plugin.bytes) },
-                journal,
-                limits,
-            )
-            .await
-            .map(drop)
+        let shared = self.programs.shared(plugin).await;
+        let file = async { Ok(&plugin.bytes) };
+        self.programs.load(&shared, file, journal, limits).await?;
+        Ok(())
     }
 
     pub fn auditor(&self) -> &Auditor {
@@ -152,13 +106,30 @@ impl Runtime {
         Journal::new(tenant, name, self.auditor.trail.clone())
     }
 
-    /// The machine that first asked this of a deployment's state.
+    /// The name of the machine that first asked this about a deployment's state.
     pub async fn first_machine(&self, spec: &Spec, own: &str) -> Result<String, DeployError> {
-        let scope = self
-            .store
-            .scope(&spec.tenant, &spec.state_key, quotas(spec.offer.limits()))
-            .await?;
-        Ok(String::from_utf8_lossy(&scope.keep("machine", own.as_bytes()).await?).into_owned())
+        let scope = self.scope(spec, &spec.state_key).await?;
+        let first = scope.keep("machine", own.as_bytes()).await?;
+        Ok(String::from_utf8_lossy(&first).into_owned())
+    }
+
+    async fn scope(&self, spec: &Spec, key: &str) -> vivarium_store::Result<Scope> {
+        self.store.scope(&spec.tenant, key, spec.quotas()).await
+    }
+
+    /// Has the pins under `key` take over those of other scopes, once each, less whatever any two
+    /// disagree on.
+    ///
+    /// `own` are known to be this plugin's. `namesakes` may be, and count only while `key` has no
+    /// pins.
+    pub async fn inherit_pins(
+        &self,
+        spec: &Spec,
+        key: &str,
+        own: &[String],
+        namesakes: &[String],
+    ) -> vivarium_store::Result<()> {
+        approval::inherit(&self.store, spec, key, own, namesakes).await
     }
 
     /// Starts a deployment whose approvals are under `pins_key`, where others of its tenant may
@@ -182,98 +153,57 @@ impl Runtime {
     async fn start(
         &self,
         journal: Arc<Journal>,
-        spec: Spec,
+        mut spec: Spec,
         pins_key: &str,
     ) -> Result<Arc<Deployment>, DeployError> {
-        let Spec {
-            tenant,
-            name,
-            state_key,
-            caller,
-            source,
-            plugin,
-            file,
-            is_vouched,
-            is_elsewhere,
-            offer,
-            secrets,
-        } = spec;
-        self.check_folders(&offer.policy().folders)?;
-        if !plugin.kind.is_server() && !plugin.manifest.dynamic {
-            offer.check_tools(&plugin.surface.offering.tools)?;
+        self.check_folders(&spec.offer.policy().folders)?;
+        let plugin = &spec.plugin;
+        if Profile::of(plugin).file_has_offering() && !plugin.manifest.dynamic {
+            spec.offer.check_tools(&plugin.surface.offering.tools)?;
         }
-        if let [first, rest @ ..] = &*plugin.surface.library.left_out {
-            let more = if rest.is_empty() {
-                ""
-            } else {
-                ". `vivarium inspect` lists the others"
-            };
-            let text = format!(
-                "{:.200} is not a tool: {}{more}",
-                first.export, first.reason
-            );
-            journal.log(
-                crate::Level::Info,
-                &caller,
-                vivarium_protocol::Printable::line(&text).to_string(),
-            );
-        }
-        let (limits, quotas) = (offer.limits(), quotas(offer.limits()));
-        let pins = self.store.scope(&tenant, pins_key, quotas).await?;
-        let scope = match &*caller {
-            "" if pins_key == state_key => pins.clone(),
-            caller => {
-                self.store
-                    .caller_scope(&tenant, &state_key, caller, quotas)
-                    .await?
-            }
-        };
-        let enclosure = Enclosure::new(journal, caller.clone(), limits.clone(), secrets);
-        let account = self.programs.account(&tenant);
-        // A tenant chooses its plugins and their names, so all of them count together.
-        let writer = if account.is_shared() {
-            String::new()
+        report_left_out_exports(&journal, &spec);
+
+        let pins = self.scope(&spec, pins_key).await?;
+        let mut scope = if spec.caller.is_empty() && pins_key == spec.state_key {
+            pins.clone()
         } else {
-            plugin.manifest.name.to_string()
+            self.store
+                .caller_scope(&spec.tenant, &spec.state_key, &spec.caller, spec.quotas())
+                .await?
         };
-        let owner = FolderOwner {
-            tenant: tenant.to_string(),
-            plugin: writer,
-        };
-        let enclosure = Arc::new(
-            enclosure
-                .charged_to(account, &name)
-                .writing_as(owner, &self.folder_owners),
-        );
-        let (allowance, events) = (
-            enclosure.account.storage.clone(),
-            enclosure.tally.events.clone(),
-        );
-        let scope = if enclosure.account.is_shared() {
-            scope.metered(Meter { allowance, events })
-        } else {
-            scope
-        };
-        let release =
-            Release::start(&self.programs, enclosure.journal(), (plugin, file), offer).await;
-        if is_vouched {
-            Pins::vouch(&pins, &release).await?;
+        let enclosure = self.enclose(journal, &mut spec);
+        if enclosure.account.is_shared() {
+            scope = scope.metered(Meter {
+                allowance: enclosure.account.storage.clone(),
+                events: enclosure.tally.events.clone(),
+            });
         }
-        let approved = release.approved_at_start(&pins, &scope).await?;
-        let seat = Seat {
-            tenant,
-            name,
-            caller,
-            source,
-            scope,
-            pins,
-            is_elsewhere,
-        };
-        let deployment = Deployment::start(seat, enclosure, &release, approved);
+        let deployment = Deployment::start(spec, &self.programs, enclosure, scope, pins).await?;
         self.deployments
             .lock()
             .insert(Arc::as_ptr(&deployment).addr(), deployment.clone());
         Ok(deployment)
+    }
+
+    /// Takes the secrets out of the spec.
+    fn enclose(&self, journal: Arc<Journal>, spec: &mut Spec) -> Arc<Enclosure> {
+        let account = self.programs.account(&spec.tenant);
+        // A tenant chooses its plugins and their names, so all of them count together.
+        let writer = if account.is_shared() {
+            String::new()
+        } else {
+            spec.plugin.manifest.name.to_string()
+        };
+        let owner = FolderOwner {
+            tenant: spec.tenant.to_string(),
+            plugin: writer,
+        };
+        let limits = spec.offer.limits().clone();
+        let secrets = std::mem::take(&mut spec.secrets);
+        let enclosure = Enclosure::new(journal, spec.caller.clone(), limits, secrets)
+            .charged_to(account, &spec.name)
+            .writing_as(owner, &self.folder_owners);
+        Arc::new(enclosure)
     }
 
     /// Changes the plugin, the policy or the secrets under live sessions. The limits stay as they
@@ -283,32 +213,23 @@ impl Runtime {
         deployment: &Arc<Deployment>,
         spec: Spec,
     ) -> Result<(), DeployError> {
-        let (
-            Spec {
-                plugin,
-                file,
-                is_vouched,
-                offer,
-                secrets,
-                ..
-            },
-            old,
-        ) = (spec, deployment.release());
-        self.check_folders(&offer.policy().folders)?;
-        if old.digest == plugin.digest && old.offer.policy() == offer.policy() {
-            deployment.replace_secrets(secrets).await;
+        self.check_folders(&spec.offer.policy().folders)?;
+        let old = deployment.context.release();
+        if old.digest == spec.plugin.digest && old.offer.policy() == spec.offer.policy() {
+            deployment.replace_secrets(spec.secrets).await;
             return Ok(());
         }
+        let journal = deployment.journal();
         let release =
-            Release::start(&self.programs, deployment.journal(), (plugin, file), offer).await;
+            Release::start(&self.programs, journal, spec.plugin, spec.file, spec.offer).await;
         // A narrower policy must not wait for the same plugin to load.
         if release.digest != old.digest {
             release.loaded().await?;
         }
-        if is_vouched {
-            Pins::vouch(&deployment.pins, &release).await?;
+        if spec.is_vouched {
+            deployment.approval.vouch(&release).await?;
         }
-        deployment.enclosure.set_secrets(secrets);
+        deployment.context.enclosure.set_secrets(spec.secrets);
         Ok(deployment.upgrade(&release).await?)
     }
 
@@ -320,29 +241,23 @@ impl Runtime {
             .remove(&Arc::as_ptr(deployment).addr());
     }
 
-    /// Swaps in another plugin under the same policy, once it has compiled. False if it is the same
-    /// one.
+    /// Swaps in another plugin under the same policy, once it has compiled. Gives false if it is
+    /// the same one.
     pub async fn replace(
         &self,
         deployment: &Arc<Deployment>,
         plugin: Plugin,
     ) -> Result<bool, DeployError> {
-        let old = deployment.release();
+        let old = deployment.context.release();
         if old.digest == plugin.digest {
             return Ok(false);
         }
         let offer = Offer::new(plugin.manifest.clone(), old.offer.policy().clone())?;
-        offer
-            .shortfalls()
-            .iter()
-            .for_each(|shortfall| deployment.warn(shortfall));
-        let release = Release::start(
-            &self.programs,
-            deployment.journal(),
-            (plugin.into(), None),
-            offer,
-        )
-        .await;
+        for shortfall in offer.shortfalls() {
+            deployment.context.warn(shortfall);
+        }
+        let journal = deployment.journal();
+        let release = Release::start(&self.programs, journal, plugin.into(), None, offer).await;
         release.loaded().await?;
         deployment.upgrade(&release).await?;
         Ok(true)
@@ -350,65 +265,28 @@ impl Runtime {
 
     pub fn check_folders(&self, folders: &[Folder]) -> Result<(), DeployError> {
         for folder in folders {
-            let check = |ours: &Path, holds, how| match folder.path.starts_with(ours)
-                || ours.starts_with(&folder.path)
-            {
-                true => Err(DeployError::Overlap {
-                    folder: folder.path.clone(),
-                    ours: ours.into(),
-                    holds,
-                    how,
-                }),
-                false => Ok(()),
-            };
-            check(
-                &self.data,
-                "the data folder, with every plugin's state and token",
-                "--data",
-            )?;
-            if let Some(blobs) = self.store.blob_folder() {
-                check(
-                    &resolve(blobs),
-                    "the folder of every plugin's blobs",
-                    "--blobs",
-                )?;
-            }
-            if folder.access == Access::Write {
-                check(
-                    &self.cache,
-                    "the cache of compiled code, which the host trusts",
-                    "VIVARIUM_CACHE",
-                )?;
-            }
+            self.reserved.check(folder, self.store.blob_folder())?;
         }
         Ok(())
+    }
+
+    fn running(&self) -> Vec<Arc<Deployment>> {
+        self.deployments.lock().values().cloned().collect()
     }
 
     /// Lets the hosts on other machines take the background work, without waiting for this one to
     /// stop.
     pub async fn hand_over(&self) {
-        let deployments = if self.store.is_shared() {
-            self.deployments.lock().clone()
-        } else {
-            return;
-        };
-        join_all(
-            deployments
-                .values()
-                .map(|deployment| deployment.hand_over(DRAIN)),
-        )
-        .await;
+        if self.store.is_shared() {
+            let running = self.running();
+            join_all(running.iter().map(|it| it.background.hand_over(DRAIN))).await;
+        }
     }
 
     /// Refuses new calls, lets the running ones finish, and stops those that take too long.
     pub async fn drain(&self) {
-        let deployments = self.deployments.lock().clone();
-        join_all(
-            deployments
-                .values()
-                .map(|deployment| deployment.drain(DRAIN)),
-        )
-        .await;
+        let running = self.running();
+        join_all(running.iter().map(|it| it.context.shutdown.drain(DRAIN))).await;
     }
 
     /// Makes queued writes durable and hands background work to any other host. Call it last.
@@ -418,25 +296,20 @@ impl Runtime {
     }
 }
 
-pub(crate) fn quotas(limits: &Limits) -> Quotas {
-    Quotas {
-        store_bytes: limits.get(Limit::StoreBytes),
-        outbox_events: limits.get(Limit::OutboxEvents),
-        outbox_bytes: limits.get(Limit::OutboxBytes),
-        blob_bytes: limits.get(Limit::BlobBytes),
-        jobs: limits.get(Limit::Timers),
-    }
-}
-
-/// The real path of a folder that may not exist yet.
-pub fn resolve(path: &Path) -> PathBuf {
-    let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
-    let real = path.ancestors().find_map(|base| {
-        Some(
-            base.canonicalize()
-                .ok()?
-                .join(path.strip_prefix(base).ok()?),
-        )
-    });
-    real.unwrap_or(path).components().collect()
+/// Tells the operator of a library's exports that could not become tools.
+fn report_left_out_exports(journal: &Journal, spec: &Spec) {
+    let [first, rest @ ..] = &*spec.plugin.surface.library.left_out else {
+        return;
+    };
+    let more = if rest.is_empty() {
+        ""
+    } else {
+        ". `vivarium inspect` lists the others"
+    };
+    let text = format!(
+        "{:.200} is not a tool: {}{more}",
+        first.export, first.reason
+    );
+    let line = Printable::line(&text).to_string();
+    journal.log(Level::Info, &spec.caller, line);
 }

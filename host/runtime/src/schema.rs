@@ -17,12 +17,12 @@ use survey::{Prices, survey};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 const CHECK_TIME: Duration = Duration::from_secs(2);
-/// Shorter, because the validator keeps an error for every branch that it tries.
+/// Explaining gets less time, because the validator keeps an error for every branch that it tries.
 const EXPLAIN_TIME: Duration = Duration::from_millis(100);
 const MAX_BACKTRACKS: usize = 20_000;
 const MAX_AUTOMATON_BYTES: usize = 2 << 20;
-/// Divided by the length of a schema's patterns, since every few bytes of them can be an automaton
-/// of their own.
+/// This budget is divided by the length of a schema's patterns, since every few bytes of them can
+/// be an automaton of their own.
 const AUTOMATON_BUDGET: usize = 1 << 30;
 const SLIGHT_BYTES: usize = 2048;
 const SLIGHT_SPREAD: u64 = 8;
@@ -63,7 +63,8 @@ impl Schema {
     }
 
     pub fn compile(&self) -> Result<(), Mismatch> {
-        self.compiled().map(drop)
+        self.compiled()?;
+Ok(())
     }
 
     fn compiled(&self) -> Result<&(Validator<MeteredJson>, Prices), Mismatch> {
@@ -93,7 +94,7 @@ impl Schema {
         let patterns = PatternOptions::fancy_regex()
             .backtrack_limit(MAX_BACKTRACKS)
             .size_limit(size);
-        // Offline: a `$ref` must never make the host fetch or read anything.
+        // A `$ref` must never make the host fetch or read anything.
         let options = jsonschema::options_for::<MeteredJson>()
             .offline()
             .with_pattern_options(patterns);
@@ -133,7 +134,7 @@ pub(crate) fn warm_up() {
         serde_json::json!({"type": "object", "properties": {"text": {"type": "string"}}}),
     );
     if schema.is_well_formed() {
-        schema.compile().ok();
+        let _ = schema.compile();
     }
 }
 

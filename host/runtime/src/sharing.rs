@@ -43,7 +43,7 @@ impl<K: Hash + Eq, V> WeakMap<K, V> {
             let is_held =
                 |slot: &Slot<V>| slot.try_lock().is_ok_and(|value| value.strong_count() > 0);
             slots.retain(|_, slot| Arc::strong_count(slot) > 1 || is_held(slot));
-            // Or a map that is nearly all held would be searched for each new key.
+            // Without spare room, a map that is nearly all held would be searched for each new key.
             let held = slots.len();
             slots.reserve(held);
         }
@@ -61,7 +61,7 @@ impl<T> Default for Copies<T> {
 }
 
 impl<T: PartialEq> Copies<T> {
-    /// An equal value that somebody holds already, or else this one.
+    /// Gives an equal value that somebody holds already, or else this one.
     pub fn share(&self, value: impl Into<Arc<T>>) -> Arc<T> {
         let (value, mut copies) = (value.into(), self.0.lock());
         if let Some(equal) = copies

@@ -59,6 +59,7 @@ pub use audit::{
 };
 pub use backup::Unpacked;
 pub use blobs::{BlobInfo, BlobOptions, BlobReader, BlobWriter, BlobsUrl, Stretch};
+pub use changes::ChangeTopic;
 pub use checkpoints::Checkpoint;
 pub use clock::Millis;
 pub use copy::Copied;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use crate::changes::Local;
+use crate::changes::{ChangeTopic, Local, Topics};
 use crate::database::{Batch, Db, Lane, Urgency};
 use crate::store::Shared;
 use crate::{Millis, Result, Transaction};
@@ -83,9 +83,9 @@ impl Scope {
     }
 
     /// Fires [`Self::changes`] in every host.
-    pub async fn announce(&self) -> Result<()> {
-        self.write(|batch, scope| {
-            batch.announce(scope);
+    pub async fn announce(&self, topic: ChangeTopic) -> Result<()> {
+self.write(move |batch, scope| {
+batch.announce(scope, topic);
             Ok(())
         })
         .await
@@ -122,11 +122,11 @@ impl Scope {
         Transaction::new(self.clone())
     }
 
-    /// Fires when events, jobs, subscribers or leases change, here or in another host, when a
-    /// lease's holder falls silent, and when the clock jumps. It misses none of those, so nobody
-    /// need poll for them. Writing keys and settling events do not fire it.
-    pub fn changes(&self) -> watch::Receiver<()> {
-        self.0.local.hint.subscribe()
+    /// Fires when one of the topics changes, so nobody need poll for them. It also fires when
+    /// another host changes anything in the scope, when a lease's holder falls silent, and when the
+    /// clock jumps. Writing keys and settling events do not fire it.
+    pub fn changes(&self, topics: &[ChangeTopic]) -> watch::Receiver<()> {
+self.0.local.waiters.subscribe(Topics::of(topics))
     }
 
     pub(crate) async fn read<T: Send + 'static>(

@@ -49,7 +49,7 @@ pub(crate) struct Writes {
     pub jobs: Vec<JobChange>,
     pub blobs: BTreeMap<String, NewBlob>,
     pub deleted_blobs: BTreeSet<String>,
-    pub announces: bool,
+    pub topics: crate::changes::Topics,
     buffered: usize,
 }
 
@@ -121,8 +121,8 @@ impl Transaction {
     }
 
     /// Has the commit fire `Scope::changes`, which writes to keys alone do not.
-    pub fn announce(&mut self) {
-        self.writes.announces = true;
+    pub fn announce(&mut self, topic: crate::ChangeTopic) {
+self.writes.topics.add(topic);
     }
 
     /// The memory that its writes and its record of reads take.

@@ -1,51 +1,56 @@
 //! Work that no agent is waiting for.
 //!
 //! It runs under the union of the subscribers' permits, on the one host that holds the lease. Each
-//! enabled feature set that has handlers gets a [`Shift`], which ends when the set or the lease
+//! enabled feature set that has handlers gets a [`Worker`], which ends when the set or the lease
 //! does.
 
-mod clearance;
-mod handover;
+mod access;
+mod grants;
 mod requests;
-mod shift;
 mod sockets;
 mod timers;
 mod webhooks;
+mod worker;
 
 use std::{
     collections::{BTreeSet, HashMap},
-    sync::Arc,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
     time::Duration,
 };
 
-use clearance::Clearance;
-pub(crate) use shift::Duty;
-use shift::Shift;
-use tokio::sync::{Mutex, Notify, watch};
+use futures_util::future::join_all;
+use tokio::sync::Mutex;
 use vivarium_policy::{Grant, HandlerKind, Name, Permit};
-use vivarium_sandbox::{ErrorKind, Failure};
-use vivarium_store::{Lease, Take};
-pub use webhooks::{Delivered, Delivery, Verifier, Webhook, WebhookError, WebhookTokens};
+use vivarium_store::{ChangeTopic, Job, Lease, Result, Scope, Take};
 
-use crate::{Deployment, authority::Authority, release::Release};
+pub(crate) use self::grants::{BackgroundWork, CombinedGrants, CommitTerms};
+pub use self::webhooks::{Delivered, Delivery, Verifier, Webhook, WebhookError, WebhookTokens};
+use self::worker::Worker;
+use crate::{
+    backoff::{IDLE_POLL, LEASE_POLL},
+    deployment::{
+        Context,
+        calls::{CallError, Dispatcher},
+    },
+};
 
 const LEASE: &str = "background";
-/// How soon a lease is asked for again, or the store after it has failed.
-pub(crate) const LEASE_POLL: Duration = Duration::from_millis(500);
-/// For a wait that is rare or short, and that may have begun with a failed read.
-pub(crate) const SLOW_POLL: Duration = Duration::from_secs(30);
-/// The deadline of a wait that every idle deployment may be in. The store's changes end it, whoever
-/// made them.
-pub(crate) const IDLE_POLL: Duration = Duration::from_secs(24 * 3600);
-const CATCH_UP_PATIENCE: Duration = Duration::from_secs(10);
 
+/// Decides which of a deployment's workers run on this host.
 pub(crate) struct Background {
-    pub authority: Authority,
-    /// The version of the subscribers' grants from which the authority was derived.
-    version: watch::Sender<u64>,
-    /// Tells the supervisor of a change that it may not have heard of.
-    stale: Notify,
-    is_supervised: std::sync::OnceLock<()>,
+    context: Arc<Context>,
+    dispatcher: Arc<Dispatcher>,
+    pub grants: Arc<CombinedGrants>,
+    /// For one caller's deployment, the scope in which every host hears that it has work, which one
+    /// of them may have to take over.
+    announce_in: Option<Scope>,
+    /// Whether the deployment is pinned to another machine, so that no work runs here.
+    is_elsewhere: bool,
+    holds_timers: AtomicBool,
+    is_supervised: OnceLock<()>,
     state: Mutex<State>,
 }
 
@@ -55,214 +60,216 @@ struct State {
     wanted: BTreeSet<Option<Name>>,
     lease: Option<Lease>,
     is_handed_over: bool,
-    shifts: HashMap<Option<Name>, Arc<Shift>>,
+    workers: HashMap<Option<Name>, Arc<Worker>>,
+}
+
+impl State {
+    fn end_workers(&mut self, should_end: impl Fn(&Option<Name>) -> bool) {
+        for (_, worker) in self.workers.extract_if(|set, _| should_end(set)) {
+            worker.end();
+        }
+    }
 }
 
 impl Background {
-    pub fn new(release: &Release) -> Self {
-        let authority = Authority::new(release.nothing.clone());
-        Self {
-            authority,
-            version: watch::Sender::new(0),
-            stale: Notify::new(),
-            is_supervised: Default::default(),
+    pub fn new(
+        context: &Arc<Context>,
+        dispatcher: &Arc<Dispatcher>,
+        announce_in: Option<Scope>,
+        is_elsewhere: bool,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            context: context.clone(),
+            dispatcher: dispatcher.clone(),
+            grants: CombinedGrants::new(context),
+            announce_in,
+            is_elsewhere,
+            holds_timers: AtomicBool::new(false),
+            is_supervised: OnceLock::new(),
             state: Mutex::default(),
-        }
+        })
     }
 
-    pub fn version(&self) -> u64 {
-        *self.version.borrow()
+    pub fn webhook(&self, name: &str) -> Option<Webhook> {
+        Webhook::find(&self.context, &self.dispatcher, &self.grants, name)
     }
 
-    /// Resolves when every running shift has had its first go at its `start` handlers.
+    /// Has the workers that start from now on leave their timers to [`Self::fire_timer`].
+    pub fn hold_timers(&self) {
+        self.holds_timers.store(true, SeqCst);
+    }
+
+    /// Fires a timer, due or not. Gives None if its feature set has no worker here.
+    pub async fn fire_timer(&self, job: Job) -> Option<Result<(), CallError>> {
+        let workers = self.workers().await;
+        let worker = workers.iter().find(|it| it.owns(&job))?;
+        Some(timers::fire(worker, job).await)
+    }
+
+    /// Whether some subscriber wants a feature set that holds a socket.
+    pub fn wants_sockets(&self) -> bool {
+        let (release, permit) = (self.context.release(), self.grants.permit());
+        let mut sockets = release.surface.handlers(HandlerKind::Socket);
+        !permit.capabilities().is_empty()
+            && sockets.any(|socket| permit.enables(socket.feature_set.as_deref()))
+    }
+
+    /// Resolves when every running worker has had its first go at its `start` handlers.
     pub async fn started(&self) {
-        let shifts: Vec<_> = self.state.lock().await.shifts.values().cloned().collect();
-        for shift in shifts {
-            shift.started.cancelled().await;
+        for worker in self.workers().await {
+            worker.started().await;
         }
     }
-}
 
-impl Deployment {
-    pub(crate) fn supervise(self: &Arc<Self>) {
-        if self.release().surface.handlers.is_empty()
-            || self.background.is_supervised.set(()).is_err()
+    async fn workers(&self) -> Vec<Arc<Worker>> {
+        self.state.lock().await.workers.values().cloned().collect()
+    }
+
+    /// Follows the grants and the lease from now on, if the plugin has handlers.
+    pub fn supervise(self: &Arc<Self>) {
+        if self.context.release().surface.handlers.is_empty() || self.is_supervised.set(()).is_err()
         {
             return;
         }
-        let deployment = self.clone();
+        let this = self.clone();
         tokio::spawn(async move {
-            let mut changes = deployment.scope.changes();
+            let topics = [ChangeTopic::Grants, ChangeTopic::Leases];
+            let mut changes = this.context.scope.changes(&topics);
             loop {
-                let refreshed =
-                    Box::pin(deployment.refresh_background())
-                        .await
-                        .inspect_err(|error| {
-                            deployment.warn(format_args!(
-                                "Background work is waiting for the store: {error}"
-                            ));
-                        });
-                let wait = if refreshed.is_ok() {
-                    IDLE_POLL
-                } else {
-                    LEASE_POLL
-                };
+                let is_refreshed = Box::pin(this.refresh_or_warn()).await;
+                let wait = if is_refreshed { IDLE_POLL } else { LEASE_POLL };
                 tokio::select! {
-                    () = deployment.draining.cancelled() => return,
+                    () = this.context.shutdown.draining.cancelled() => return,
                     _ = changes.changed() => {}
-                    () = deployment.background.stale.notified() => {}
+                    () = this.grants.doubted() => {}
                     () = tokio::time::sleep(wait) => {}
                 }
             }
         });
     }
 
-    /// Ends every shift and starts them afresh, so that a new plugin's `start` handlers run.
-    pub(crate) async fn restart_background(self: &Arc<Self>) {
-        self.background.state.lock().await.end_shifts(|_| false);
-        if let Err(error) = self.refresh_background().await {
-            self.warn(format_args!(
-                "Background work is waiting for the store: {error}"
-            ));
-            self.background.stale.notify_one();
+    /// Ends every worker and starts them afresh, so that a new plugin's `start` handlers run.
+    pub async fn restart(self: &Arc<Self>) {
+        self.state.lock().await.end_workers(|_| true);
+        if !self.refresh_or_warn().await {
+            self.grants.doubt();
         }
         self.supervise();
     }
 
-    /// For a deployment that is draining: hands the work to whoever comes next.
-    pub(crate) async fn end_background(&self) {
-        let mut state = self.background.state.lock().await;
-        state.end_shifts(|_| false);
-        state
-            .lease
-            .take()
-            .inspect(|lease| self.scope.release(lease));
-    }
-
-    /// Resolves once the background authority reflects the grants that are stored now. Hold no
-    /// ticket meanwhile.
-    pub(crate) async fn catch_up(&self) -> Result<(), Failure> {
-        let stored = self.scope.subscribers().await?.version;
-        if self.background.version() >= stored {
-            return Ok(());
-        }
-        self.background.stale.notify_one();
-        let mut version = self.background.version.subscribe();
-        let waiting = self
-            .draining
-            .run_until_cancelled(version.wait_for(|version| *version >= stored));
-        match tokio::time::timeout(CATCH_UP_PATIENCE, waiting).await {
-            Ok(Some(_)) => Ok(()),
-            _ => Err(Failure::new(
-                ErrorKind::Unavailable,
-                "The host is stopping, or has yet to apply the latest grants",
-            )),
+    /// Ends the work of a deployment that is stopping, and frees the lease for whoever comes next.
+    pub async fn end(&self) {
+        let mut state = self.state.lock().await;
+        state.end_workers(|_| true);
+        if let Some(lease) = state.lease.take() {
+            self.context.scope.release(&lease);
         }
     }
 
-    /// Brings background work in line with the stored grants. When it returns, whatever lost a
+    /// Starts no more work, lets what is running commit, and frees the lease for another host.
+    pub async fn hand_over(&self, patience: Duration) {
+        self.state.lock().await.is_handed_over = true;
+        let workers = self.workers().await;
+        let leaving = join_all(workers.iter().map(|worker| worker.leave()));
+        let _ = tokio::time::timeout(patience, leaving).await;
+        self.end().await;
+    }
+
+    async fn refresh_or_warn(&self) -> bool {
+        let refreshed = self.refresh().await;
+        if let Err(error) = &refreshed {
+            self.context.warn(format_args!(
+                "Background work is waiting for the store: {error}"
+            ));
+        }
+        refreshed.is_ok()
+    }
+
+    /// Brings the work in line with the stored grants. When this returns, whatever lost a
     /// permission has stopped.
-    pub(crate) async fn refresh_background(self: &Arc<Self>) -> vivarium_store::Result<()> {
-        let mut state = self.background.state.lock().await;
-        let subscribers = self.scope.subscribers().await?;
+    pub async fn refresh(&self) -> Result<()> {
+        let mut state = self.state.lock().await;
+        let subscribers = self.context.scope.subscribers().await?;
         let grants: Vec<Grant> = subscribers
             .list
             .iter()
             .filter_map(|subscriber| serde_json::from_str(&subscriber.grant).ok())
             .collect();
-        let release = self.release();
-        let permit = Permit::union(&release.offer, &grants).map(Arc::new);
-
-        let handlers = release
-            .surface
-            .handlers
-            .iter()
-            .filter(|handler| Shift::runs(handler.kind));
+        let release = self.context.release();
+        let union = Permit::union(&release.offer, &grants).map(Arc::new);
         let is_wanted = |set: &Option<Name>| {
-            permit
-                .as_ref()
-                .is_some_and(|permit| permit.enables(set.as_deref()))
+            let union = union.as_ref();
+            union.is_some_and(|permit| permit.enables(set.as_deref()))
         };
+        let handlers = release.surface.handlers.iter();
         state.wanted = handlers
+            .filter(|handler| needs_lease(handler.kind))
             .map(|handler| handler.feature_set.clone())
             .filter(is_wanted)
             .collect();
+
         // A plain client enables sets whose capabilities it cannot grant. When those come, `start`
         // runs again.
-        let gained = permit
-            .as_ref()
-            .map(|permit| permit.capabilities())
-            .unwrap_or_default()
-            - self.background.authority.permit().capabilities();
-        let features = &release.offer.manifest().features;
+        let permit = union.clone().unwrap_or_else(|| release.nothing.clone());
+        let gained = permit.capabilities() - self.grants.permit().capabilities();
         let has_gained = |name: &Name| {
-            features
-                .get(name)
-                .is_some_and(|feature| !(feature.uses & gained).is_empty())
+            let feature = release.offer.manifest().features.get(name);
+            feature.is_some_and(|feature| !(feature.uses & gained).is_empty())
         };
-        state.end_shifts(|set| is_wanted(set) && !set.as_ref().is_some_and(has_gained));
-        let stopping = self
-            .background
-            .authority
-            .replace(permit.clone().unwrap_or_else(|| release.nothing.clone()));
-        self.background.version.send_replace(subscribers.version);
-        if stopping.await {
-            self.pool.clear();
+        state.end_workers(|set| !is_wanted(set) || set.as_ref().is_some_and(has_gained));
+
+        let revoked = self.grants.replace(permit, subscribers.version);
+        if revoked.ended().await {
+            self.dispatcher.pool.clear();
         }
-        self.staff(&mut state).await
+        self.start_workers(&mut state).await
     }
 
-    /// Holds the lease for as long as there is work, and runs a shift for each feature set under
+    /// Holds the lease for as long as there is work, and runs a worker for each feature set under
     /// it.
-    async fn staff(self: &Arc<Self>, state: &mut State) -> vivarium_store::Result<()> {
+    async fn start_workers(&self, state: &mut State) -> Result<()> {
+        let scope = &self.context.scope;
         if let Some(lease) = &state.lease
-            && (state.wanted.is_empty() || !self.scope.holds(lease).await?)
+            && (state.wanted.is_empty() || !scope.holds(lease).await?)
         {
-            self.scope.release(lease);
+            scope.release(lease);
             state.lease = None;
-            state.end_shifts(|_| false);
+            state.end_workers(|_| true);
         }
         if state.wanted.is_empty()
             || state.is_handed_over
             || self.is_elsewhere
-            || self.draining.is_cancelled()
+            || self.context.shutdown.draining.is_cancelled()
         {
             return Ok(());
         }
         if state.lease.is_none() {
-            state.lease = self.scope.acquire(LEASE, Take::IfFree).await?;
-            if state.lease.is_some() && !self.caller.is_empty() {
-                self.announce_caller().await?;
+            state.lease = scope.acquire(LEASE, Take::IfFree).await?;
+            if let (Some(_), Some(shared)) = (&state.lease, &self.announce_in) {
+                shared.announce(ChangeTopic::Callers).await?;
             }
         }
         let Some(lease) = &state.lease else {
             return Ok(());
         };
-        state.shifts.retain(|_, shift| !shift.ended.is_cancelled());
-        for feature_set in &state.wanted {
-            if !state.shifts.contains_key(feature_set) {
-                let shift = Shift::start(self.clone(), feature_set.clone(), lease.clone()).await?;
-                state.shifts.insert(feature_set.clone(), shift);
+        state.workers.retain(|_, worker| !worker.has_ended());
+        for set in &state.wanted {
+            if !state.workers.contains_key(set) {
+                let (context, dispatcher) = (&self.context, &self.dispatcher);
+                let worker = Worker::new(context, dispatcher, &self.grants, set, lease).await?;
+                sockets::discard_commands(&worker).await?;
+                worker.start(!self.holds_timers.load(SeqCst));
+                state.workers.insert(set.clone(), worker);
             }
         }
         Ok(())
     }
 }
 
-impl State {
-    fn end_shifts(&mut self, is_kept: impl Fn(&Option<Name>) -> bool) {
-        self.shifts
-            .extract_if(|feature_set, _| !is_kept(feature_set))
-            .for_each(|(_, shift)| shift.ended.cancel());
-    }
-}
-
-impl Shift {
-    /// The kinds of handler that need the lease. Any host answers a webhook.
-    fn runs(kind: HandlerKind) -> bool {
-        matches!(
-            kind,
-            HandlerKind::Start | HandlerKind::Timer | HandlerKind::Response | HandlerKind::Socket
-        )
-    }
+/// Whether only the holder of the lease runs this kind of handler. Any host answers a webhook.
+fn needs_lease(kind: HandlerKind) -> bool {
+    matches!(
+        kind,
+        HandlerKind::Start | HandlerKind::Timer | HandlerKind::Response | HandlerKind::Socket
+    )
 }

@@ -7,128 +7,107 @@ use vivarium_policy::{HandlerKind, Limit};
 use vivarium_sandbox::{
     ErrorKind, Failure, HttpRequest, HttpResponse, Pace, RequestJob, Weigh as _, exports::Response,
 };
-use vivarium_store::{Job, JobKind};
+use vivarium_store::{ChangeTopic, Job, JobKind, Scope};
 
-use super::{Clearance, LEASE_POLL, SLOW_POLL, Shift};
-use crate::{backoff::backoff, dispatch::CallError};
+use super::{Worker, access::NetworkAccess};
+use crate::{
+    backoff::{LEASE_POLL, SLOW_POLL, backoff},
+    deployment::calls::CallError,
+};
 
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
-impl Shift {
-    pub async fn run_requests(&self) {
-        if self.handlers(HandlerKind::Response).is_empty() {
-            return;
-        }
-        // A `start` handler often replaces the request that the last host left, which then need not
-        // be sent.
-        self.started.cancelled().await;
-        // Long polls must leave room for sockets, and for the requests that calls make themselves.
-        let width = self
-            .deployment
-            .limits()
-            .size(Limit::OpenRequests)
-            .div_ceil(2);
-        self.work_through(JobKind::Request, width, |job| self.exchange(job))
-            .await;
+pub(super) async fn run(worker: &Worker) {
+    if worker.handlers(HandlerKind::Response).is_empty() {
+        return;
     }
+    // A `start` handler often replaces the request that the last host left, which then need not be
+    // sent.
+    worker.started().await;
+    // Long polls must leave room for sockets, and for the requests that calls make themselves.
+    let width = worker.context.limits.size(Limit::OpenRequests).div_ceil(2);
+    worker
+        .work_through(JobKind::Request, width, |job| exchange(worker, job))
+        .await;
+}
 
-    async fn exchange(&self, job: Job) -> Result<(), CallError> {
-        // The job is held twice as it was stored, and its request once more for each attempt.
-        let _request = self
-            .deployment
-            .account()
-            .hold_message(3 * job.body.len())
-            .map_err(CallError::Overloaded)?;
-        let RequestJob {
-            handler,
-            payload,
-            timeout_ms,
-            failures,
-            method,
-            url,
-            headers,
-            body,
-        } = serde_json::from_slice(&job.body)
-            .map_err(|error| CallError::Failed(Failure::invalid(error)))?;
-        let sending = self.send(
-            HttpRequest {
-                method,
-                url,
-                headers,
-                body,
-            },
-            Duration::from_millis(timeout_ms.into()),
-        );
-        let response = tokio::select! {
-            biased;
-            () = self.withdrawn(&job) => return Ok(()),
-            response = sending => response,
-        };
-        if self.is_over() {
-            return Ok(());
-        }
-        let _response = response
-            .as_ref()
-            .map(|response| self.deployment.account().owe(response.weight()))
-            .ok();
-        let pace = pace_after(&response, failures);
-        let entry = Response {
-            handler,
-            name: job.name.clone(),
-            payload,
-            response,
-        };
-        self.deployment
-            .call(self.paced_order(Some((&job, None)), pace), entry)
-            .await
+async fn exchange(worker: &Worker, job: Job) -> Result<(), CallError> {
+    let account = worker.context.account();
+    // The job is held twice as it was stored, and its request once more for each attempt.
+    let _request = account
+        .hold_message(3 * job.body.len())
+        .map_err(CallError::Overloaded)?;
+    let stored: RequestJob = serde_json::from_slice(&job.body)
+        .map_err(|error| CallError::Failed(Failure::invalid(error)))?;
+    let request = HttpRequest {
+        method: stored.method,
+        url: stored.url,
+        headers: stored.headers,
+        body: stored.body,
+    };
+    let timeout = Duration::from_millis(stored.timeout_ms.into());
+    let response = tokio::select! {
+        biased;
+        () = withdrawn(&worker.context.scope, &job) => return Ok(()),
+        response = send(worker, request, timeout) => response,
+    };
+    if worker.is_over() {
+        return Ok(());
     }
+    let _response = response.as_ref().ok().map(|it| account.owe(it.weight()));
+    let pace = pace_after(&response, stored.failures);
+    let entry = Response {
+        handler: stored.handler,
+        name: job.name.clone(),
+        payload: stored.payload,
+        response,
+    };
+    worker.call(entry, Some((&job, None)), pace).await
+}
 
-    /// Waits its turn under the limits on requests, where a call would be refused.
-    async fn send(&self, request: HttpRequest, timeout: Duration) -> Result<HttpResponse, Failure> {
-        let limits = self.deployment.limits();
-        let crowded = [Limit::OpenRequests, Limit::OutboundRate]
-            .map(|limit| limits.reached(limit).to_string());
-        loop {
-            match self.send_once(request.clone(), timeout).await {
-                Err(failure)
-                    if crowded.contains(&failure.message) && self.pause(LEASE_POLL).await => {}
-                outcome => return outcome,
-            }
+/// Waits its turn under the limits on requests, where a call would be refused.
+async fn send(
+    worker: &Worker,
+    request: HttpRequest,
+    timeout: Duration,
+) -> Result<HttpResponse, Failure> {
+    let crowded = [Limit::OpenRequests, Limit::OutboundRate]
+        .map(|limit| worker.context.limits.reached(limit).to_string());
+    loop {
+        match send_once(worker, request.clone(), timeout).await {
+            Err(failure) if crowded.contains(&failure.message) && worker.pause(LEASE_POLL).await => {}
+            outcome => return outcome,
         }
     }
+}
 
-    async fn send_once(
-        &self,
-        request: HttpRequest,
-        timeout: Duration,
-    ) -> Result<HttpResponse, Failure> {
-        self.deployment.scope.freshness().regained().await;
-        let mut clearance = Clearance::new(self, &request.url)?;
-        let permit = clearance.permit();
-        let fetching =
-            tokio::time::timeout(timeout, self.deployment.enclosure.fetch(&permit, request));
-        match clearance.cover(fetching).await {
-            Some(Ok(outcome)) => outcome,
-            Some(Err(_)) => Err(Failure::new(
-                ErrorKind::Unavailable,
-                format!("No whole response came within {timeout:?}"),
-            )),
-            None => Err(Failure::new(
-                ErrorKind::Denied,
-                "The request was stopped because it lost a permission",
-            )),
-        }
+async fn send_once(
+    worker: &Worker,
+    request: HttpRequest,
+    timeout: Duration,
+) -> Result<HttpResponse, Failure> {
+    worker.context.scope.freshness().regained().await;
+    let mut access = NetworkAccess::new(worker, &request.url)?;
+    let permit = access.permit();
+    let fetching = worker.context.enclosure.fetch(&permit, request);
+    match access.cover(tokio::time::timeout(timeout, fetching)).await {
+        Some(Ok(outcome)) => outcome,
+        Some(Err(_)) => Err(Failure::new(
+            ErrorKind::Unavailable,
+            format!("No whole response came within {timeout:?}"),
+        )),
+        None => Err(Failure::new(
+            ErrorKind::Denied,
+            "The request was stopped because it lost a permission",
+        )),
     }
+}
 
-    /// Resolves once the job has been cancelled or replaced.
-    async fn withdrawn(&self, job: &Job) {
-        let scope = &self.deployment.scope;
-        let mut changes = scope.changes();
-        while scope.job_exists(job.id).await.unwrap_or(true) {
-            tokio::time::timeout(SLOW_POLL, changes.changed())
-                .await
-                .ok();
-        }
+/// Resolves once the job has been cancelled or replaced.
+async fn withdrawn(scope: &Scope, job: &Job) {
+    let mut changes = scope.changes(&[ChangeTopic::Jobs]);
+    while scope.job_exists(job.id).await.unwrap_or(true) {
+        let _ = tokio::time::timeout(SLOW_POLL, changes.changed()).await;
     }
 }
 

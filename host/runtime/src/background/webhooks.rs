@@ -16,13 +16,10 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio_util::sync::CancellationToken;
 use vivarium_policy::{Encoding, Handler, HandlerKind, Preamble, Signature};
 use vivarium_protocol::Digest;
-use vivarium_sandbox::{ErrorKind, Failure, HttpRequest, HttpResponse, Pace, exports};
+use vivarium_sandbox::{ErrorKind, Failure, HttpRequest, HttpResponse, exports};
 
-use super::Duty;
-use crate::{
-    Deployment, WeakMap,
-    dispatch::{CallError, Order},
-};
+use super::{CombinedGrants, CommitTerms};
+use crate::{WeakMap, deployment::{Context, calls::{CallError, Dispatcher}}};
 
 /// A lock for each delivery that is running here, by its scope and its digest. Its replays wait for
 /// it, and so run nothing. Between hosts, the commit decides.
@@ -30,7 +27,9 @@ static RUNNING: LazyLock<WeakMap<(i64, Digest), Mutex<()>>> = LazyLock::new(Weak
 
 /// One of a plugin's webhooks, whether or not anybody wants it now.
 pub struct Webhook {
-    deployment: Arc<Deployment>,
+    context: Arc<Context>,
+dispatcher: Arc<Dispatcher>,
+grants: Arc<CombinedGrants>,
     handler: Handler,
     signature: Option<Signature>,
     has_unique_bodies: bool,
@@ -48,7 +47,7 @@ pub struct Delivery {
 /// What a delivery's sender is told.
 pub struct Delivered {
     pub response: HttpResponse,
-    /// It had committed before, and this is the answer that it got then.
+    /// Whether the delivery had committed before, so that this is its earlier answer.
     pub is_replay: bool,
 }
 
@@ -86,35 +85,34 @@ impl Verifier {
     }
 }
 
-impl Deployment {
-    pub fn webhook(self: &Arc<Self>, name: &str) -> Option<Webhook> {
-        let release = self.release();
+impl Webhook {
+    pub(super) fn find(
+        context: &Arc<Context>,
+        dispatcher: &Arc<Dispatcher>,
+        grants: &Arc<CombinedGrants>,
+        name: &str,
+    ) -> Option<Self> {
+        let release = context.release();
         let handler = release.surface.handler(HandlerKind::Webhook, name)?.clone();
-        let declared = release
-            .offer
-            .manifest()
-            .webhooks
-            .get(name)
-            .cloned()
-            .unwrap_or_default();
-        let (signature, has_unique_bodies) = (declared.signature, declared.unique_bodies);
-        Some(Webhook {
-            deployment: self.clone(),
+        let declared = release.offer.manifest().webhooks.get(name);
+        let declared = declared.cloned().unwrap_or_default();
+        Some(Self {
+            context: context.clone(),
+            dispatcher: dispatcher.clone(),
+            grants: grants.clone(),
             handler,
-            signature,
-            has_unique_bodies,
+            signature: declared.signature,
+            has_unique_bodies: declared.unique_bodies,
         })
     }
-}
 
-impl Webhook {
     /// What every delivery must carry. Without one, the transport must authenticate the sender
     /// itself.
     pub fn signature(&self) -> Option<&Signature> {
         self.signature.as_ref()
     }
 
-    /// None if no body can match these headers, or the host was not given the secret.
+    /// Gives None if no body can match these headers, or the host was not given the secret.
     pub fn verifier<'h>(&self, header: impl Fn(&str) -> Option<&'h str>) -> Option<Verifier> {
         let signature = self.signature.as_ref()?;
         let Signature {
@@ -123,7 +121,7 @@ impl Webhook {
             encoding,
             ..
         } = signature;
-        let secrets = self.deployment.enclosure.secrets();
+        let secrets = self.context.enclosure.secrets();
         let key = secrets.expose(secret).filter(|key| !key.is_empty())?;
         let encoded = header(&signature.header)?.strip_prefix(prefix.as_str())?;
         let claimed = match encoding {
@@ -164,17 +162,17 @@ impl Webhook {
         if earlier.is_none() {
             let making = async { Ok::<_, Infallible>(Arc::default()) };
             let Ok(lock) = RUNNING
-                .get_or_make((self.deployment.state_id(), digest), making)
+                .get_or_make((self.context.scope.id(), digest), making)
                 .await;
             turn = Some(lock.lock_owned().await);
             earlier = self.earlier_answer(&entry).await?;
         }
-        // After the search, so that a receipt which had expired cannot have been missed for a time
-        // that has not.
+        // The time is checked after the search, so that a receipt which had expired cannot have
+// been missed for a time that has not.
         if earlier.is_none()
             && preamble
                 .window
-                .is_some_and(|window| !window.contains(&self.deployment.scope.now()))
+                .is_some_and(|window| !window.contains(&self.context.scope.now()))
         {
             return Err(WebhookError::Invalid(
                 "The time that the delivery signs is too far from the host's".into(),
@@ -188,8 +186,8 @@ impl Webhook {
         })
     }
 
-    /// What a delivery shares with its replays, made only of what is signed. None if it may rightly
-    /// come twice.
+    /// What a delivery shares with its replays, made only of what is signed. Gives None if it may
+/// rightly come twice.
     fn digest(&self, preamble: &Preamble, body: &[u8]) -> Option<Digest> {
         let hash = Sha256::new().chain_update(self.handler.name.as_bytes());
         let hash = if let Some(id) = &preamble.id {
@@ -211,7 +209,7 @@ impl Webhook {
         entry: &exports::Webhook,
     ) -> Result<Option<HttpResponse>, WebhookError> {
         entry
-            .earlier_answer(&self.deployment.scope)
+            .earlier_answer(&self.context.scope)
             .await
             .map_err(|failure| self.explain(CallError::Failed(failure)))
     }
@@ -221,42 +219,33 @@ impl Webhook {
         entry: &Arc<exports::Webhook>,
         check: fn(&HttpResponse) -> Result<(), String>,
     ) -> Result<Option<HttpResponse>, CallError> {
-        let Self {
-            deployment,
-            handler,
-            ..
-        } = self;
-        deployment.catch_up().await.map_err(CallError::Failed)?;
-        let (background, never) = (&deployment.background, CancellationToken::new());
-        let mut order = Order::new(&background.authority, handler.feature_set.as_ref(), &never);
-        order.duty = Some(Duty {
-            background,
-            lease: None,
-            job: None,
-            webhook: Some(&handler.name),
-            pace: Pace::default(),
-        });
+        self.grants.catch_up().await.map_err(CallError::Failed)?;
+        let commit = CommitTerms {
+            webhook: Some(&self.handler.name),
+            ..CommitTerms::default()
+        };
+        let (feature_set, never) = (self.handler.feature_set.as_ref(), CancellationToken::new());
+        let options = self.grants.call_options(feature_set, &never, commit);
         let check = |response: &Option<HttpResponse>| {
             response
                 .as_ref()
                 .map_or(Ok(()), check)
                 .map_err(|cause| Failure::new(ErrorKind::Other, cause))
         };
-        deployment.call_checked(&order, entry, check).await
+        self.dispatcher.call_checked(&options, entry, check).await
     }
 
     fn explain(&self, error: CallError) -> WebhookError {
         let name = &self.handler.name;
         if let CallError::Denied(_) = error {
-            self.deployment.warn(format_args!(
+            self.context.warn(format_args!(
                 "Refused a delivery to the webhook `{name}`: {error}"
             ));
             return WebhookError::Unavailable("No agent wants this webhook now".into());
         }
-        self.deployment
+        self.context
             .warn(format_args!("The webhook `{name}` failed: {error}"));
-        let text = self
-            .deployment
+        let text = self.context
             .enclosure
             .secrets()
             .redact(&error.to_string())
@@ -318,7 +307,7 @@ impl Delivery {
         // Another host may have committed it meanwhile.
         match self
             .entry
-            .earlier_answer(&self.webhook.deployment.scope)
+            .earlier_answer(&self.webhook.context.scope)
             .await
         {
             Ok(Some(response)) => Ok(Delivered {

@@ -19,10 +19,10 @@ use serde_json::{Map, Number, Value};
 
 use super::survey::Prices;
 
-/// About a millisecond's worth. The clock is read only when they run out.
+/// This many steps take about a millisecond. The clock is read only when they run out.
 const STEPS: u64 = 100_000;
 const BYTES_IN_A_STEP: u64 = 64;
-/// Threads have 2 MiB.
+/// A check may use this much of its thread's stack, which has 2 MiB.
 const MAX_STACK_BYTES: usize = 768 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,15 +36,15 @@ pub(crate) enum Spent {
 }
 
 #[derive(Clone, Copy)]
-struct Terms {
+struct Budget {
     prices: Prices,
-    /// On the thread's CPU clock. Without one, the steps are not renewed.
+    /// A time on the thread's CPU clock. Without one, the steps are not renewed.
     deadline: Option<Duration>,
     stack_top: usize,
 }
 
 thread_local! {
-    static TERMS: Cell<Option<Terms>> = const { Cell::new(None) };
+    static BUDGET: Cell<Option<Budget>> = const { Cell::new(None) };
     static LEFT: Cell<u64> = const { Cell::new(0) };
 }
 
@@ -54,14 +54,14 @@ pub(super) fn metered<T>(
     time: Option<Duration>,
     validate: impl FnOnce() -> T,
 ) -> Result<T, Spent> {
-    TERMS.set(Some(Terms {
+    BUDGET.set(Some(Budget {
         prices,
         deadline: time.map(|time| cpu_time() + time),
         stack_top: stack_position(),
     }));
     LEFT.set(STEPS);
     let outcome = panic::catch_unwind(AssertUnwindSafe(validate));
-    TERMS.set(None);
+    BUDGET.set(None);
     outcome.map_err(|cause| {
         cause
             .downcast()
@@ -83,23 +83,23 @@ fn stop(spent: Spent) -> ! {
 }
 
 fn charge(steps: u64) {
-    let Some(terms) = TERMS.get() else { return };
-    if terms.stack_top.abs_diff(stack_position()) > MAX_STACK_BYTES {
+    let Some(budget) = BUDGET.get() else { return };
+    if budget.stack_top.abs_diff(stack_position()) > MAX_STACK_BYTES {
         stop(Spent::Stack);
     }
     match LEFT
         .get()
-        .checked_sub(steps.saturating_add(terms.prices.look))
+        .checked_sub(steps.saturating_add(budget.prices.look))
     {
         Some(left) => LEFT.set(left),
-        None if terms.deadline.is_some_and(|deadline| cpu_time() < deadline) => LEFT.set(STEPS),
+        None if budget.deadline.is_some_and(|deadline| cpu_time() < deadline) => LEFT.set(STEPS),
         None => stop(Spent::Time),
     }
 }
 
-/// For text that a pattern may be run on.
+/// Charges for text that a pattern may be run on.
 fn charge_text(text: &str) {
-    let Some(Terms { prices, .. }) = TERMS.get() else {
+    let Some(Budget { prices, .. }) = BUDGET.get() else {
         return;
     };
     let length = text.len() as u64;

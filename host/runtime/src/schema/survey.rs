@@ -10,15 +10,15 @@ use serde_json::Value;
 
 const MAX_VALUES: usize = 20_000;
 const MAX_PATTERN_TEXT: usize = 16 * 1024;
-/// Subschemas that apply to one value, with every reference written out, and how deeply they may
-/// nest.
+/// How many subschemas may apply to one value, with every reference written out, and how deeply
+/// they may nest.
 const MAX_SPREAD: u64 = 5_000;
 const MAX_DEPTH: u32 = 32;
 /// The sum of every subschema's spread. Compiling `unevaluatedProperties` costs that much.
 const MAX_TOTAL_SPREAD: u64 = 100_000;
 /// A match cannot be interrupted, and may take a step for each state of the pattern at each byte.
 const MAX_MATCH_STEPS: u64 = 1 << 29;
-/// No more fit in a compiled pattern.
+/// No more states than this fit in a compiled pattern.
 const MAX_STATES: u64 = 100_000;
 const ALWAYS_MATCHED_BYTES: u64 = 1024;
 
@@ -43,7 +43,7 @@ const INNER_VALUE: [&str; 9] = [
 pub(super) struct Prices {
     pub look: u64,
     pub byte: u64,
-    /// Of a string that a pattern might be run on.
+    /// The greatest length of a string that a pattern might be run on.
     pub longest_string: u64,
     /// The length of all the patterns together.
     pub pattern_text: usize,

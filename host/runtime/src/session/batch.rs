@@ -2,24 +2,26 @@
 
 use serde_json::value::RawValue;
 use tokio_util::task::TaskTracker;
-use vivarium_protocol::{Revision, RpcError};
+use vivarium_protocol::{Edge, Revision, RpcError};
 
 use super::{Handled, Outgoing, Outlet};
 
 const MAX_MESSAGES: usize = 256;
 
-pub(super) fn is_allowed(revision: Revision, is_mcpl: bool) -> bool {
-    revision == Revision::V2025_03_26 && !is_mcpl
+pub(super) fn is_allowed(edge: &Edge) -> bool {
+edge.revision == Revision::V2025_03_26 && !edge.mcpl
 }
 
-/// None unless the text is a batch.
+/// Gives None unless the text is a batch.
 pub(super) fn receive(
     text: &str,
     outlet: &Outlet,
     tasks: &TaskTracker,
     receive_one: impl Fn(&str, &Outlet) -> Handled,
 ) -> Option<Handled> {
-    text.trim_start().starts_with('[').then_some(())?;
+    if !text.trim_start().starts_with('[') {
+return None;
+}
     let messages: Vec<&RawValue> = serde_json::from_str(text).ok()?;
     if !(1..=MAX_MESSAGES).contains(&messages.len()) {
         let error = RpcError::invalid_request(format!("A batch has 1 to {MAX_MESSAGES} messages"));

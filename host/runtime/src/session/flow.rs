@@ -17,7 +17,7 @@ use vivarium_policy::{LimitReached, Quota};
 use vivarium_protocol::{RpcError, code, jsonrpc::Params};
 use vivarium_sandbox::{Account, Held, parsing_overhead};
 
-/// The most that may be unsent before calls wait, and the part of the quota that it may be.
+/// Calls wait once this many bytes are unsent, or one part in `UNSENT_SHARE` of the quota.
 const MOST_UNSENT: u64 = 4 << 20;
 const UNSENT_SHARE: u64 = 16;
 /// A connection is read more slowly once its requests hold one part in this many of the quota.
@@ -28,7 +28,7 @@ const STALL: Duration = Duration::from_secs(1);
 const REQUEST_OVERHEAD: usize = 8 << 10;
 const MESSAGE_OVERHEAD: usize = 256;
 
-pub(super) fn overloaded(reached: LimitReached) -> RpcError {
+pub(crate) fn overloaded(reached: LimitReached) -> RpcError {
     RpcError::new(code::OVERLOADED, reached)
 }
 
@@ -37,8 +37,8 @@ pub(super) fn weight_of(params: Params<'_>) -> usize {
     2 * params.text().len() + parsing_overhead(params.text())
 }
 
-pub(super) struct Flow {
-    /// None where the host has no tenants.
+pub(crate) struct Flow {
+    /// A host with no tenants has no account.
     account: Option<Arc<Account>>,
     /// Whether it carries the answers to many requests, as a WebSocket and stdio do.
     is_duplex: bool,
@@ -48,14 +48,14 @@ pub(super) struct Flow {
 }
 
 /// One message's part of its flow and of the quota, until it has been written.
-pub(super) struct Unsent {
+pub(crate) struct Unsent {
     flow: Arc<Flow>,
     bytes: usize,
     _held: Option<Held>,
 }
 
-/// The same for one request, until it has been answered.
-pub(super) struct Waiting {
+/// One request's part of its flow and of the quota, until it has been answered.
+pub(crate) struct RequestMemory {
     flow: Arc<Flow>,
     bytes: usize,
     _held: Held,
@@ -109,7 +109,7 @@ impl Flow {
         account: &Arc<Account>,
         params: Params<'_>,
         must_pass: bool,
-    ) -> Result<Option<Waiting>, RpcError> {
+    ) -> Result<Option<RequestMemory>, RpcError> {
         if !account.is_shared() {
             return Ok(None);
         }
@@ -120,7 +120,7 @@ impl Flow {
             account.reserve(bytes).map_err(overloaded)?
         };
         self.waiting.fetch_add(bytes, SeqCst);
-        Ok(Some(Waiting {
+        Ok(Some(RequestMemory {
             flow: self.clone(),
             bytes,
             _held: held,
@@ -143,7 +143,7 @@ impl Flow {
     /// Resolves once it is not congested.
     pub async fn drained(&self) {
         while self.is_congested() {
-            // Boxed, so that a call which need not wait does not carry the room for it.
+            // The wait is boxed, so that a call which need not wait does not carry its state.
             let sent = Box::pin(self.sent.notified());
             if self.is_congested() {
                 sent.await;
@@ -157,9 +157,9 @@ impl Flow {
         self.is_duplex && self.is_congested()
     }
 
-    /// None where each request has a way to the agent of its own, on which nothing is ahead of it.
-    pub fn turn<'a>(&'a self, queue: &'a CallQueue) -> Option<Turn<'a>> {
-        self.is_duplex.then(|| Turn {
+    /// Gives None where each request has its own way to the agent, on which nothing is ahead of it.
+    pub fn position<'a>(&'a self, queue: &'a CallQueue) -> Option<QueuePosition<'a>> {
+        self.is_duplex.then(|| QueuePosition {
             flow: self,
             queue,
             has_come: AtomicBool::new(false),
@@ -175,7 +175,7 @@ impl Drop for Unsent {
     }
 }
 
-impl Drop for Waiting {
+impl Drop for RequestMemory {
     fn drop(&mut self) {
         self.flow.waiting.fetch_sub(self.bytes, SeqCst);
     }
@@ -183,16 +183,16 @@ impl Drop for Waiting {
 
 /// Where a session's calls wait, in their order, for the agent to read.
 #[derive(Default)]
-pub(super) struct CallQueue(Mutex<()>);
+pub(crate) struct CallQueue(Mutex<()>);
 
 /// One call's place in its session's [`CallQueue`].
-pub(crate) struct Turn<'a> {
+pub(crate) struct QueuePosition<'a> {
     flow: &'a Flow,
     queue: &'a CallQueue,
     has_come: AtomicBool,
 }
 
-impl Turn<'_> {
+impl QueuePosition<'_> {
     /// Gives what `take` does, at a moment when the agent is keeping up. Until then it holds
     /// nothing that others need.
     pub async fn take<F: Future>(&self, is_urgent: bool, take: impl Fn() -> F) -> F::Output {
@@ -215,7 +215,8 @@ impl Turn<'_> {
         }
     }
 
-    /// For work that takes no instance. The session's next call waits until the result is dropped.
+    /// Waits for the turn of work that takes no instance. The session's next call waits until the
+/// result is dropped.
     pub async fn alone(&self) -> tokio::sync::MutexGuard<'_, ()> {
         let in_order = self.queue.0.lock().await;
         self.flow.drained().await;
@@ -235,7 +236,7 @@ impl Throttle {
         Self { flow, lowest: None }
     }
 
-    /// Resolves when the next message should be read. Safe to cancel.
+    /// Resolves when the next message should be read. It is safe to cancel.
     pub async fn room(&mut self) {
         loop {
             let waiting = self.flow.waiting.load(SeqCst);

@@ -1,111 +1,59 @@
-//! One agent's conversation with one deployment.
+//! One agent's conversation with one endpoint.
+//!
+//! A [`Session`] parses each message once, keeps the handshake, and writes and cancels responses.
+//! Its [`Backend`] answers the requests. Where that is a deployment, every message in either
+//! direction passes the session's [`guard`].
 
-mod aggregate;
-mod ask;
+mod agent;
 mod batch;
-mod blobs;
-mod channels;
-mod conversation;
-mod delivery;
-mod events;
-mod floor;
-mod flow;
-mod grant;
-mod handshake;
-mod hooks;
-mod inference;
-mod kept;
-mod lease;
-mod lists;
+mod binding;
+pub(crate) mod enrollment;
+pub(crate) mod flow;
+pub(crate) mod grants;
+pub(crate) mod guard;
+pub(crate) mod handshake;
 mod manifest;
 mod model;
-mod observer;
-mod peer;
-mod prompts;
-mod proxy;
-mod registration;
-mod replica;
-mod request;
-mod request_state;
-mod resources;
-mod roster;
+pub(crate) mod observer;
+mod outlet;
+pub(crate) mod peer;
+pub(crate) mod replica;
+pub(crate) mod request;
+mod respond;
 mod router;
-mod state;
-mod subscriptions;
-mod tasks;
-mod tools;
+pub(crate) mod subscriptions;
+pub(crate) mod tasks;
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, OnceLock},
-};
+use std::sync::Arc;
 
-pub use aggregate::{Aggregate, Opening, Roster};
-pub use conversation::Conversation;
-pub use flow::Throttle;
-pub(crate) use flow::Turn;
-use parking_lot::Mutex;
-pub use peer::{Outgoing, Outlet};
-pub use replica::{Found, Replica, Replicas, Unsaved};
-pub use roster::OpenSession;
-
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use vivarium_policy::{Grant, Limit, LimitReached};
-use vivarium_protocol::{Id, Message, envelope::Meta};
+use parking_lot::RwLock;
+use tokio_util::sync::CancellationToken;
+use vivarium_policy::{Limit, LimitReached, Limits, Name};
+use vivarium_protocol::{BLOB_SCHEME, Message, envelope::Meta, json};
+use vivarium_sandbox::Account;
 use vivarium_store::SubscriberId;
 
-use self::{handshake::Handshake, peer::Peer};
-use crate::{Deployment, authority::Authority};
-
-/// Starts the name of a subscriber that lasts only as long as its session.
-const TRANSIENT: char = '~';
+use self::respond::Unfinished;
+pub(crate) use self::{agent::Agent, binding::Binding, flow::QueuePosition, observer::Severity};
+pub use self::{
+    flow::Throttle,
+    outlet::{HostMessage, Outgoing, Outlet},
+    replica::{Found, Replica, Replicas, Unsaved},
+};
+use crate::{Deployment, TenantDeployments, backend::Backend};
 
 pub struct SessionOptions {
     pub subscriber: SubscriberId,
-    /// Where this agent fetches blobs, ending in `/`.
+    /// The address, ending in `/`, under which this agent fetches blobs.
     pub blob_base: Arc<str>,
 }
 
-/// A transport must [`close`](Session::close) it.
+/// A transport must [`close`](Session::close) it, since its running requests keep it alive.
 pub struct Session {
-    deployment: Arc<Deployment>,
-    subscriber: Arc<SubscriberId>,
-    blob_base: Arc<str>,
-    opened: vivarium_store::Millis,
-    handshake: OnceLock<Handshake>,
-    /// The latest grant, which `authority` follows. None until there is one.
-    grant: Mutex<Option<Grant>>,
-    authority: Authority,
-    /// Held while the grant is stored, so that the store ends with the latest.
-    storing: tokio::sync::Mutex<()>,
-    peer: Peer,
-    /// The requests that did not finish at once, for `notifications/cancelled`.
-    unfinished: Mutex<HashMap<Id, CancellationToken>>,
-    tasks: TaskTracker,
-    call_queue: flow::CallQueue,
-    kept: kept::Kept,
-    /// When a session with no handshake was last noted as a subscriber.
-    enrolled: Mutex<Option<std::time::Instant>>,
-    following: tokio::sync::Mutex<Option<subscriptions::Following>>,
-    log_level: Mutex<Option<observer::Severity>>,
-    /// The agent will send nothing more, though it may still be reading.
-    input_ended: CancellationToken,
-    receipts: floor::Receipts,
-    /// The MCPL manifest as the agent last heard of it.
-    told_manifest: Mutex<Option<Arc<serde_json::Value>>>,
-    registration: registration::Registrar,
-    model: Mutex<Option<Arc<vivarium_protocol::json::Object>>>,
-    inferences: Mutex<hooks::Inferences>,
-    streams: inference::Streams,
-    proxy: proxy::Proxy,
-    /// Where other hosts may adopt it. An aggregate's children have the aggregate's.
-    replica: OnceLock<Arc<Replica>>,
-    /// Calls whose order matters take turns here, whatever the plugin's concurrency.
-    channel_lane: tokio::sync::Mutex<()>,
-    lifecycle_lane: tokio::sync::Mutex<()>,
-    /// Its place among the tenant's `connections`, until it closes.
-    seat: Mutex<Option<vivarium_sandbox::Seat>>,
-    closed: CancellationToken,
+    agent: Arc<Agent>,
+    /// The backend is replaced when a deployment's new plugin needs another.
+    backend: RwLock<Backend>,
+    unfinished: Unfinished,
 }
 
 /// What became of a message.
@@ -114,165 +62,167 @@ pub enum Handled {
     Reply(Outgoing),
     /// The response will come through the outlet, unless the request is cancelled.
     Later,
-    /// It needs no answer.
+    /// The message needs no answer.
     Done,
 }
 
-impl Deployment {
-    pub fn open_session(
-        self: &Arc<Self>,
-        options: SessionOptions,
-    ) -> Result<Arc<Session>, LimitReached> {
-        let mut sessions = self.sessions.lock();
-        if sessions.len() >= self.limits().size(Limit::Sessions) {
-            sessions.retain(|_, session| session.strong_count() > 0);
-        }
-        if sessions.len() >= self.limits().size(Limit::Sessions) {
-            return Err(self.limits().reached(Limit::Sessions));
-        }
-        let session = Arc::new(Session {
-            deployment: self.clone(),
-            subscriber: Arc::new(options.subscriber),
-            blob_base: options.blob_base,
-            opened: self.scope.now(),
-            handshake: OnceLock::new(),
-            grant: Mutex::default(),
-            authority: Authority::new(self.release().nothing.clone()),
-            storing: tokio::sync::Mutex::default(),
-            peer: Peer::default(),
-            unfinished: Mutex::default(),
-            tasks: TaskTracker::new(),
-            call_queue: flow::CallQueue::default(),
-            kept: kept::Kept::new(self.account()),
-            enrolled: Mutex::default(),
-            following: Default::default(),
-            log_level: Mutex::default(),
-            input_ended: CancellationToken::new(),
-            receipts: floor::Receipts::default(),
-            told_manifest: Default::default(),
-            registration: Default::default(),
-            model: Default::default(),
-            inferences: Default::default(),
-            streams: Default::default(),
-            proxy: Default::default(),
-            replica: OnceLock::new(),
-            channel_lane: Default::default(),
-            lifecycle_lane: Default::default(),
-            seat: Some(self.account().seat()?).into(),
-            closed: CancellationToken::new(),
-        });
-        sessions.insert(Arc::as_ptr(&session).addr(), Arc::downgrade(&session));
-        Ok(session)
-    }
-}
-
 impl Session {
-    pub fn deployment(&self) -> &Arc<Deployment> {
-        &self.deployment
+    pub(crate) fn for_deployment(
+        deployment: &Arc<Deployment>,
+        options: SessionOptions,
+    ) -> Result<(Arc<Self>, Arc<Binding>), LimitReached> {
+        let limits = deployment.context.limits.clone();
+        // This leaves room for requests of other kinds above the session's calls.
+        let calls = limits.size(Limit::QueuedCalls) + limits.size(Limit::Instances);
+        let account = deployment.account().clone();
+        let agent = Agent::new(account, limits, 2 * calls + 256, options.blob_base);
+        let binding = Binding::open(deployment, &agent, options.subscriber)?;
+        Ok((Self::new(agent, Backend::for_deployment(&binding)), binding))
+    }
+
+    /// Opens a session with all of a tenant's deployments. Call [`Self::deployments_changed`]
+    /// whenever `deployments` may give others.
+    pub fn for_tenant(
+        tenant: &Name,
+        account: Arc<Account>,
+        deployments: TenantDeployments,
+    ) -> Arc<Self> {
+        // The session with each deployment bounds its own requests, and has its own blobs.
+        let agent = Agent::new(account, Arc::default(), usize::MAX, BLOB_SCHEME.into());
+        let backend = Backend::for_tenant(tenant, &agent, deployments);
+        Self::new(agent, backend)
+    }
+
+    fn new(agent: Arc<Agent>, backend: Backend) -> Arc<Self> {
+        Arc::new(Self {
+            agent,
+            backend: RwLock::new(backend),
+            unfinished: Unfinished::default(),
+        })
+    }
+
+    pub(crate) fn backend(&self) -> Backend {
+        self.backend.read().clone()
+    }
+
+    /// Moves on to the deployment's new release before returning. The future ends when the work
+    /// that lost by that has.
+    pub(crate) fn follow_release(&self) -> impl Future<Output = ()> + use<> {
+        self.backend.write().follow_release()
+    }
+
+    /// Has a session with a tenant look again at which deployments it should hold.
+    pub fn deployments_changed(&self) {
+        self.backend().deployments_changed();
+    }
+
+    /// Whether it takes up one of the deployment's `sessions`.
+    pub fn holds(&self, deployment: &Arc<Deployment>) -> bool {
+        self.backend().holds(deployment)
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.agent.limits
     }
 
     /// Whether the agent has opened with `initialize`, or with a request that needs none.
     pub fn is_initialized(&self) -> bool {
-        self.handshake.get().is_some() || self.enrolled.lock().is_some()
+        self.agent.handshake().is_some() || self.backend().has_stateless_agent()
     }
 
-    /// Where messages go that belong to no request, replacing any earlier outlet.
+    /// Sets the way for messages that belong to no request, replacing any earlier outlet.
     pub fn attach(&self, outlet: Outlet) {
-        self.peer.attach(outlet);
+        self.backend().attach(outlet);
+    }
+
+    /// Resolves when the agent's next message should be read. That slows an agent down instead of
+    /// having its calls refused, while the queue is moving.
+    pub async fn room(&self) {
+        let crowded = self.backend.read().crowded();
+        if let Some(dispatcher) = crowded {
+            dispatcher.room().await;
+        }
     }
 
     /// Handles the text of one message, without waiting. What belongs to it goes to `outlet`.
     pub fn receive(self: &Arc<Self>, text: &str, outlet: &Outlet) -> Handled {
-        let edge = self.handshake.get().map(|handshake| &handshake.edge);
-        let may_batch = edge.is_some_and(|edge| batch::is_allowed(edge.revision, edge.mcpl));
-        let batch = may_batch.then(|| {
-            batch::receive(text, outlet, &self.tasks, |text, to| {
-                self.receive_one(text, to)
-            })
-        });
-        batch
-            .flatten()
-            .unwrap_or_else(|| self.receive_one(text, outlet))
+        let text = &*json::mend(text);
+        let receive_one = |text: &str, outlet: &Outlet| self.receive_one(text, outlet);
+        if let Some(handshake) = self.agent.handshake()
+            && batch::is_allowed(&handshake.edge)
+            && let Some(handled) = batch::receive(text, outlet, &self.agent.tasks, receive_one)
+        {
+            return handled;
+        }
+        receive_one(text, outlet)
     }
 
     fn receive_one(self: &Arc<Self>, text: &str, outlet: &Outlet) -> Handled {
-        match Message::parse(text, self.deployment.limits().size(Limit::JsonDepth)) {
+        match Message::parse(text, self.limits().size(Limit::JsonDepth)) {
             Ok(message) => self.handle(message, outlet),
-            Err(malformed) => {
-                Handled::Reply(Outgoing::error(malformed.id.as_ref(), &malformed.error))
-            }
+            Err(bad) => Handled::Reply(Outgoing::error(bad.id.as_ref(), &bad.error)),
         }
     }
 
+    /// Handles a message that the transport has parsed.
     pub fn handle(self: &Arc<Self>, message: Message<'_>, outlet: &Outlet) -> Handled {
+        let meta = match &message {
+            Message::Request { params, .. } => Meta::of(*params),
+            _ => Meta::default(),
+        };
+        self.answer(message, meta, outlet)
+    }
+
+    /// Handles a message whose `_meta` the transport has read too.
+    pub fn answer(self: &Arc<Self>, message: Message<'_>, meta: Meta, outlet: &Outlet) -> Handled {
         match message {
             Message::Request { id, method, params } => {
-                return self.answer(id, &method, params, Meta::of(params), outlet);
+                return self.respond(id, &method, params, meta, outlet);
             }
-            Message::Notification { method, params } => self.notice(&method, params, outlet),
-            Message::Response { id, outcome } => self.peer.resolve(id, outcome),
+            Message::Notification { method, params } => {
+                if let Some(method) = vivarium_protocol::Method::parse(&method) {
+                    self.notice(method, params, outlet);
+                }
+            }
+            Message::Response { id, outcome } => self.resolve(id, outcome),
         }
         Handled::Done
     }
 
     pub fn is_idle(&self) -> bool {
-        self.tasks.is_empty() && !self.peer.is_attached()
+        self.agent.is_idle()
     }
 
-    /// For when the agent will send no more: resolves when every request so far has been answered.
+    /// Notes that the agent will send no more, and resolves when every request so far has been
+    /// answered.
     pub async fn answered(&self) {
-        self.input_ended.cancel();
-        self.tasks.close();
-        self.tasks.wait().await;
+        self.backend().end_input();
+        self.agent.tasks.close();
+        self.agent.tasks.wait().await;
     }
 
     pub fn is_closed(&self) -> bool {
-        self.closed.is_cancelled()
+        self.agent.closed.is_cancelled()
     }
 
     pub async fn closed(&self) {
-        self.closed.cancelled().await;
+        self.agent.closed.cancelled().await;
+    }
+
+    /// A token that is cancelled once the session is closed or dropped.
+    pub fn closing(&self) -> CancellationToken {
+        self.agent.closed.child_token()
     }
 
     /// Ends the session and stops its calls. Its subscriber lives on, unless it is transient.
     pub fn close(&self) {
-        {
-            let (mut open, mut lingering) = (
-                self.deployment.sessions.lock(),
-                self.deployment.lingering.lock(),
-            );
-            let Some(own) = open.remove(&std::ptr::from_ref(self).addr()) else {
-                return;
-            };
-            lingering.retain(|session| session.strong_count() > 0);
-            lingering.push(own);
-        }
-        self.seat.lock().take();
-        self.closed.cancel();
-        self.peer.detach();
-        let goes_on_elsewhere = self
-            .replica
-            .get()
-            .is_some_and(|replica| !replica.is_holder());
-        if self.is_transient()
-            && !goes_on_elsewhere
-            && self.grant.lock().is_some()
-            && self.deployment.release().is_live()
-        {
-            self.deployment.scope.unsubscribe(&self.subscriber);
-        }
+        self.backend().close();
     }
+}
 
-    fn spawn_until_closed(&self, work: impl Future<Output = ()> + Send + 'static) {
-        // Boxed, or the task would hold the room for it twice.
-        tokio::spawn(
-            self.closed
-                .clone()
-                .run_until_cancelled_owned(Box::pin(work)),
-        );
-    }
-
-    fn is_transient(&self) -> bool {
-        self.subscriber.name.starts_with(TRANSIENT)
+/// A WebSocket whose upgrade fails is dropped without being closed.
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.close();
     }
 }

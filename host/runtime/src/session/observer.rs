@@ -6,17 +6,13 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
-use vivarium_protocol::{Revision, RpcError, envelope, jsonrpc::Params, object};
+use vivarium_protocol::{Method, Revision, object};
 use vivarium_sandbox::{Level, Observer};
 
-use super::{
-    Outlet,
-    request::{Answer, Request},
-    tasks::Task,
-};
+use super::{Agent, Outlet, request::Request, tasks::Task};
 
 /// A call may report progress this many times, and once more for each `PROGRESS_PACE` that it has
 /// run.
@@ -24,9 +20,9 @@ const PROGRESS_BURST: u32 = 100;
 const PROGRESS_PACE: Duration = Duration::from_millis(10);
 
 /// MCP's log levels.
-#[derive(Clone, Copy, PartialEq, PartialOrd, Deserialize, serde::Serialize)]
+#[derive(Clone, Copy, PartialEq, PartialOrd, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Severity {
+pub(crate) enum Severity {
     Debug,
     Info,
     Notice,
@@ -37,16 +33,17 @@ pub(super) enum Severity {
     Emergency,
 }
 
-#[derive(Deserialize, serde::Serialize)]
-pub(super) struct SetLevel {
-    level: Severity,
+/// The parameters of `logging/setLevel`.
+#[derive(Deserialize, Serialize)]
+pub(crate) struct SetLevel {
+    pub level: Severity,
 }
 
-struct Follower {
+pub(crate) struct RequestObserver {
     outlet: Outlet,
     revision: Revision,
     progress_token: Option<Value>,
-    /// The progress last sent, and how many times some was.
+    /// The progress that was last sent, and how many times some was.
     sent: Mutex<(f64, u32)>,
     began: Instant,
     cancel: CancellationToken,
@@ -54,57 +51,38 @@ struct Follower {
     task: Option<Arc<Task>>,
 }
 
-impl Request {
-    pub fn set_log_level(self, params: Params<'_>) -> Result<Answer, RpcError> {
-        *self.session.log_level.lock() = Some(params.parse::<SetLevel>()?.level);
-        Answer::now(json!({}))
-    }
-
-    /// The least severity that the agent has asked to see, if it has.
-    pub fn log_level(&self) -> Result<Option<Severity>, RpcError> {
-        match self.edge.revision.is_stateless() {
-            true => self
-                .meta
-                .get(envelope::LOG_LEVEL)
-                .map(Severity::deserialize)
-                .transpose()
-                .map_err(RpcError::invalid_params),
-            false => Ok(*self.session.log_level.lock()),
+impl RequestObserver {
+    /// Gives None unless the agent follows the request in some way.
+    pub fn of(
+        request: &Request,
+        agent: &Agent,
+        task: Option<&Arc<Task>>,
+    ) -> Option<Arc<dyn Observer>> {
+        let token = request.meta.get("progressToken");
+        let token = token.filter(|token| token.is_string() || token.is_i64());
+        let least = request.log_level(agent).ok().flatten();
+        if token.is_none() && least.is_none() && task.is_none() {
+            return None;
         }
+        Some(Arc::new(Self {
+            outlet: request.outlet.clone(),
+            revision: request.edge.revision,
+            progress_token: token.cloned(),
+            sent: Mutex::new((f64::MIN, 0)),
+            began: Instant::now(),
+            cancel: request.cancel.clone(),
+            least,
+            task: task.cloned(),
+        }))
     }
 
-    /// None unless the agent follows the call in some way.
-    pub fn observer(&self) -> Option<Arc<dyn Observer>> {
-        let progress_token = self
-            .meta
-            .get("progressToken")
-            .filter(|token| token.is_string() || token.is_i64())
-            .cloned();
-        let (least, task) = (self.log_level().ok().flatten(), self.task.clone());
-        (progress_token.is_some() || least.is_some() || task.is_some()).then(|| {
-            let (outlet, revision) = (self.outlet.clone(), self.edge.revision);
-            Arc::new(Follower {
-                outlet,
-                revision,
-                progress_token,
-                sent: Mutex::new((f64::MIN, 0)),
-                began: Instant::now(),
-                cancel: self.cancel.clone(),
-                least,
-                task,
-            }) as _
-        })
-    }
-}
-
-impl Follower {
     /// Nothing more belongs to a request that is cancelled, or has been answered with a task.
     fn is_heard(&self) -> bool {
         !self.cancel.is_cancelled() && self.task.as_ref().is_none_or(|task| !task.is_wanted())
     }
 }
 
-impl Observer for Follower {
+impl Observer for RequestObserver {
     fn progress(&self, done: f64, total: Option<f64>, message: Option<&str>) {
         let (last, count) = &mut *self.sent.lock();
         if self.progress_token.is_none() || !self.is_heard() || !done.is_finite() || done <= *last {
@@ -115,35 +93,32 @@ impl Observer for Follower {
         }
         (*last, *count) = (done, *count + 1);
         let mut params = object! { "progressToken": self.progress_token, "progress": done };
-        params.extend(
-            total
-                .filter(|total| total.is_finite())
-                .map(|total| ("total".into(), total.into())),
-        );
-        params.extend(
-            message
-                .filter(|_| self.revision >= Revision::V2025_03_26)
-                .map(|text| ("message".into(), text.into())),
-        );
-        self.outlet.hint("notifications/progress", params);
+        if let Some(total) = total.filter(|total| total.is_finite()) {
+            params.insert("total".into(), total.into());
+        }
+        if let Some(message) = message.filter(|_| self.revision >= Revision::V2025_03_26) {
+            params.insert("message".into(), message.into());
+        }
+        self.outlet.hint(Method::Progress, params);
     }
 
     fn log(&self, level: Level, message: &str) {
-        let (severity, name) = match level {
-            Level::Debug => (Severity::Debug, "debug"),
-            Level::Info => (Severity::Info, "info"),
-            Level::Warning => (Severity::Warning, "warning"),
-            Level::Error => (Severity::Error, "error"),
+        let severity = match level {
+            Level::Debug => Severity::Debug,
+            Level::Info => Severity::Info,
+            Level::Warning => Severity::Warning,
+            Level::Error => Severity::Error,
         };
         if self.least.is_some_and(|least| severity >= least) && self.is_heard() {
-            self.outlet.hint(
-                "notifications/message",
-                json!({"level": name, "data": message}),
-            );
+            let params = json!({"level": severity, "data": message});
+            self.outlet.hint(Method::Log, params);
         }
     }
 
     fn become_task(&self) -> bool {
-        self.task.as_deref().map(Task::want).is_some()
+        if let Some(task) = &self.task {
+            task.want();
+        }
+        self.task.is_some()
     }
 }

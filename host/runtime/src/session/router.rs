@@ -1,171 +1,161 @@
-//! The methods that an agent may send.
+//! Turning an agent's message into a typed request, and handing that to the backend.
 
 use std::sync::Arc;
 
-use serde_json::json;
+use futures_util::FutureExt as _;
+use serde_json::{json, value::RawValue};
 use tokio_util::sync::CancellationToken;
-use vivarium_protocol::{Edge, Id, RpcError, envelope::Meta, jsonrpc::Params};
-
-use vivarium_sandbox::exports::ChannelMethod;
+use vivarium_protocol::{Edge, Id, Method, RpcError, envelope::Meta, jsonrpc::Params};
+use vivarium_sandbox::Level;
 
 use super::{
     Outlet, Session,
-    flow::overloaded,
-    lists::List,
+    handshake::Handshake,
     request::{Answer, Request},
 };
-use crate::witness::{Verdict, action_of};
 
+/// How many grants may be waiting for their receipts before another must fit in the quota.
 const MOST_RECEIPTS_PAST_QUOTA: usize = 8;
 
+/// A request as it arrives, from a transport or from a caller inside the process.
+pub(super) struct Incoming<'a> {
+    /// A notification has no id.
+    pub id: Option<&'a Id>,
+    /// The error is the name of a method that is not in the table.
+    pub method: Result<Method, &'a str>,
+    pub params: Params<'a>,
+    pub meta: Meta,
+    pub outlet: &'a Outlet,
+    pub cancel: &'a CancellationToken,
+}
+
 impl Session {
-    pub(super) fn route(
-        self: &Arc<Self>,
-        id: Option<&Id>,
-        method: &str,
-        params: Params<'_>,
-        mut meta: Meta,
-        outlet: &Outlet,
-        cancel: &CancellationToken,
-    ) -> Result<Answer, RpcError> {
-        let (edge, client) = match (method, self.handshake.get()) {
-            _ if meta.is_stateless() || method == "server/discover" => {
-                let (revision, client) = meta.open()?;
-                (
-                    Edge {
-                        revision,
-                        mcpl: false,
-                        blob_base: self.blob_base.clone(),
-                    },
-                    Arc::new(client),
-                )
+    /// Every request to every backend takes this way.
+    pub(super) fn route(&self, incoming: Incoming<'_>) -> Result<Answer, RpcError> {
+        let Incoming {
+            id,
+            method,
+            params,
+            mut meta,
+            outlet,
+            cancel,
+        } = incoming;
+        let (agent, backend) = (&self.agent, self.backend());
+        agent.check_room()?;
+
+        let is_discovery = method == Ok(Method::Discover);
+        let is_stateless = meta.is_stateless() || is_discovery;
+        let (edge, client) = if is_stateless {
+            let (revision, client) = meta.open()?;
+            // Clients probe with `server/discover` in a process that they then throw away, so it
+            // must leave no trace.
+            if !is_discovery {
+                backend.open_stateless();
             }
-            ("ping", _) => return Answer::now(json!({})),
-            ("initialize", _) => return self.initialize(params),
-            (_, Some(handshake)) => (handshake.edge.clone(), handshake.client.clone()),
-            (_, None) => return Err(super::handshake::not_initialized()),
+            let edge = Edge {
+                revision,
+                mcpl: false,
+                blob_base: agent.blob_base.clone(),
+            };
+            (edge, Arc::new(client))
+        } else {
+            match (method, agent.handshake()) {
+                (Ok(Method::Ping), _) => return Answer::now(json!({})),
+                (Ok(Method::Initialize), _) => {
+                    let handshake = Handshake::read(agent, params)?;
+                    let edge = handshake.edge.clone();
+                    agent.set_handshake(handshake)?;
+                    return backend.open(&edge, params);
+                }
+                (_, Some(handshake)) => (handshake.edge.clone(), handshake.client.clone()),
+                (_, None) => return Err(not_initialized()),
+            }
         };
-        let is_stateless = edge.revision.is_stateless();
-        // Clients probe with this in a process that they then throw away, so it must leave no
-        // trace.
-        if is_stateless && method != "server/discover" {
-            self.admit_stateless();
+        let method = method.map_err(RpcError::method_not_found)?;
+        if !method.is_agent_request(is_stateless) {
+            return Err(RpcError::method_not_found(method.name()));
         }
-        // A full quota must not keep an agent from taking a permission away, or from freeing
-        // memory.
-        let must_pass = match method {
-            "featureSets/update" => *self.receipts.owed.borrow() < MOST_RECEIPTS_PAST_QUOTA,
-            "resources/unsubscribe" | "tasks/cancel" => true,
-            _ => false,
-        };
+
+        let must_pass = method.frees()
+            && (method != Method::UpdateGrant || agent.receipts.owed() < MOST_RECEIPTS_PAST_QUOTA);
         let request = Request {
-            session: self.clone(),
+            id: id.cloned(),
+            method,
             edge,
-            outlet: outlet.clone(),
-            cancel: cancel.clone(),
+            client,
             parent: crate::traces::parent(&meta),
             meta,
-            client,
-            task: None,
-            _waiting: outlet
-                .flow()
-                .admit(self.deployment.account(), params, must_pass)?,
+            outlet: outlet.clone(),
+            cancel: cancel.clone(),
+            memory: outlet.flow().admit(&agent.account, params, must_pass)?,
         };
-        request.log_level()?;
-        if matches!(
-            method,
-            "tools/call" | "prompts/get" | "resources/read" | "completion/complete"
-        ) {
-            self.deployment.enclosure.charge_call().map_err(|reached| {
-                drop(action_of(method).map(|action| request.witness(action, "", Verdict::Limited)));
-                overloaded(reached)
-            })?;
-        }
-        if let Some(relayed) = super::proxy::Method::of(&request, method, params) {
-            return request.relay(id, relayed, params);
-        }
-        match method {
-            "tools/call" => request.call_tool(params),
-            "tools/list" => request.list(List::Tools, params),
-            "prompts/get" => request.get_prompt(params),
-            "prompts/list" => request.list(List::Prompts, params),
-            "resources/read" => request.read_resource(params),
-            "resources/list" => request.list(List::Resources, params),
-            "resources/templates/list" => request.list(List::Templates, params),
-            "completion/complete" => request.complete(params),
-            _ if is_stateless => request.route_stateless(id, method, params),
-            _ => request.route_in_session(method, params),
-        }
-    }
-}
-
-impl Request {
-    fn route_stateless(
-        self,
-        id: Option<&Id>,
-        method: &str,
-        params: Params<'_>,
-    ) -> Result<Answer, RpcError> {
-        match (method, id) {
-            ("server/discover", _) => self.discover(),
-            ("subscriptions/listen", Some(id)) => self.listen(id, params),
-            ("tasks/get", _) => self.get_task(params),
-            ("tasks/update", _) => self.update_task(params),
-            ("tasks/cancel", _) => self.cancel_task(params),
-            _ => Err(RpcError::method_not_found(method)),
-        }
+        request.log_level(agent)?;
+        backend.take(request, params)
     }
 
-    fn route_in_session(self, method: &str, params: Params<'_>) -> Result<Answer, RpcError> {
-        match method {
-            "logging/setLevel" => self.set_log_level(params),
-            "resources/subscribe" => self.subscribe(params, true),
-            "resources/unsubscribe" => self.subscribe(params, false),
-            "featureSets/update" => self.update_grant(params),
-            "mcpl/manifest" => self.manifest(),
-            "context/beforeInference" => self.before_inference(params),
-            "inference/lifecycle" => self.lifecycle(params),
-            "state/rollback" if self.edge.mcpl => self.roll_back(params),
-            "channels/list" => self.list_channels(),
-            "channels/open" => self.use_channel(ChannelMethod::Open, params),
-            "channels/close" => self.use_channel(ChannelMethod::Close, params),
-            "channels/publish" => self.use_channel(ChannelMethod::Publish, params),
-            "channels/outgoing/chunk" => self.use_channel(ChannelMethod::Chunk, params),
-            "channels/outgoing/complete" => self.use_channel(ChannelMethod::Complete, params),
-            "channels/acknowledge" => self.use_channel(ChannelMethod::Acknowledge, params),
-            "channels/typing" => self.use_channel(ChannelMethod::Typing, params),
-            _ => Err(RpcError::method_not_found(method)),
-        }
-    }
-}
-
-impl Session {
-    /// A notification never gets a reply, so its errors go to the log.
-    pub(super) fn notice(self: &Arc<Self>, method: &str, params: Params<'_>, outlet: &Outlet) {
+    /// Handles a notification. It never gets a reply, so its errors go to the log.
+    pub(crate) fn notice(&self, method: Method, params: Params<'_>, outlet: &Outlet) {
         let noticed = match method {
-            "notifications/cancelled" => self.cancel_request(params),
-            "featureSets/update" => self.narrow_grant(params),
-            "notifications/roots/list_changed" => {
-                self.tell_server("notifications/roots/list_changed", json!({}));
-                Ok(())
+            _ if !method.is_agent_notification() => Ok(()),
+            Method::Initialized => Ok(()),
+            Method::Cancelled => self.cancel_request(params, outlet),
+            Method::UpdateGrant | Method::RootsChanged | Method::InferenceChunk => {
+                self.backend().notify(method, params, outlet)
             }
-            "inference/chunk" if self.deployment.release().kind.is_server() => {
-                self.stream_to_server(params)
-            }
-            "inference/chunk" => self.inference_chunk(params),
-            "inference/lifecycle"
-            | "channels/publish"
-            | "channels/acknowledge"
-            | "channels/typing"
-            | "channels/outgoing/chunk"
-            | "channels/outgoing/complete" => self.obey(method, params, outlet),
-            _ => Ok(()),
+            _ => self.obey(method, params, outlet),
         };
-        noticed.unwrap_or_else(|error| self.complain(method, &error));
+        if let Err(error) = noticed {
+            self.backend().complain(method, &error);
+        }
     }
 
-    pub(super) fn complain(&self, method: &str, error: &RpcError) {
-        self.deployment
-            .warn(format_args!("In an agent's {method}: {}", error.message));
+    fn cancel_request(&self, params: Params<'_>, outlet: &Outlet) -> Result<(), RpcError> {
+        let backend = self.backend();
+        backend.notify(Method::Cancelled, params, outlet)?;
+        if let Some(reason) = self.unfinished.cancel(params)? {
+            let text = format_args!("An agent cancelled a request: {reason:.200}");
+            backend.log(Level::Debug, text);
+        }
+        Ok(())
     }
+
+    /// Runs a request that came as a notification, in the order of arrival. Its result is dropped.
+    fn obey(&self, method: Method, params: Params<'_>, outlet: &Outlet) -> Result<(), RpcError> {
+        let answer = self.route(Incoming {
+            id: None,
+            method: Ok(method),
+            params,
+            meta: Meta::default(),
+            outlet,
+            // What the agent said just before leaving should take effect, so nothing cancels it.
+            cancel: &CancellationToken::new(),
+        })?;
+        let mut outcome = Box::pin(answer.outcome());
+        if let Some(outcome) = tokio::task::unconstrained(&mut outcome).now_or_never() {
+            outcome?;
+            return Ok(());
+        }
+        let backend = self.backend();
+        self.agent.tasks.spawn(async move {
+            if let Err(error) = outcome.await {
+                backend.complain(method, &error);
+            }
+        });
+        Ok(())
+    }
+
+    /// Takes the agent's answer to a request of the host's.
+    pub fn resolve(&self, id: Option<Id>, outcome: Result<&RawValue, RpcError>) {
+        if let Some(Id::Number(id)) = id
+            && let Ok(id) = u64::try_from(id)
+        {
+            self.backend().resolve(id, outcome);
+        }
+    }
+}
+
+fn not_initialized() -> RpcError {
+    RpcError::invalid_params(
+        "Send `initialize` first, or the `_meta` of MCP 2026-07-28 with every request",
+    )
 }

@@ -39,7 +39,7 @@ impl Topic<'_> {
 
     /// It reads nothing, so it causes no conflict.
     pub(crate) fn touch(&self, transaction: &mut Transaction) -> Result<()> {
-        transaction.announce();
+        transaction.announce(vivarium_store::ChangeTopic::Offering);
         transaction.set(EDITIONS, &self.key(), vivarium_store::random_id().into())
     }
 }

@@ -2,6 +2,7 @@
 //! savepoint each.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::mem;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use super::queue::{MAX_WAITING, Note, Task};
 use super::{Backend, Db, Host, Lane, Link};
+use crate::changes::{ChangeTopic, Topics};
 use crate::scope::ScopeId;
 use crate::sql::Appending;
 use crate::{Error, Result};
@@ -19,7 +21,7 @@ const QUEUE_DEADLINE: Duration = Duration::from_secs(30);
 /// A connection inside a transaction, which has its lane to itself.
 pub(crate) struct Batch {
     db: Db,
-    changed: RefCell<Vec<ScopeId>>,
+    changed: RefCell<Vec<(ScopeId, Topics)>>,
     /// Why an earlier note has yet to be written.
     behind: Option<Error>,
     /// Why the whole transaction is lost, as it may be on a full disk.
@@ -54,9 +56,13 @@ impl Batch {
     }
 
     /// Has `Scope::changes` fire in every host after the commit.
-    pub fn announce(&self, scope: ScopeId) {
-        self.changed.borrow_mut().push(scope);
-    }
+    pub fn announce(&self, scope: ScopeId, topic: ChangeTopic) {
+self.announce_topics(scope, Topics::of(&[topic]));
+}
+
+pub fn announce_topics(&self, scope: ScopeId, topics: Topics) {
+self.changed.borrow_mut().push((scope, topics));
+}
 
     /// Fails rather than let a write overtake a note that was queued before it.
     pub fn require_order(&self) -> Result<()> {
@@ -98,17 +104,19 @@ impl Batch {
 
     pub fn commit_all(&self) -> Result<()> {
         self.end_appending()?;
-        let mut changed = self.changed.take();
-        changed.sort_unstable();
-        changed.dedup();
+        let mut topics = BTreeMap::<ScopeId, Topics>::new();
+for (scope, more) in self.changed.take() {
+topics.entry(scope).or_default().merge(more);
+}
+let changed = Vec::from_iter(topics.keys().copied());
         let stamped = match &self.link {
             Link::Sqlite(connection) => connection.commit(&changed)?,
             Link::Postgres(session) => session.borrow_mut().commit(&changed)?,
         };
-        for (scope, stamp) in stamped {
-            self.host.scopes.announce(scope, stamp);
+        for stamped in stamped {
+self.host.scopes.announce_own(&stamped, topics[&stamped.scope]);
             if let Backend::Postgres(server) = &self.host.backend {
-                server.hints.tell(scope, stamp);
+                server.hints.tell(stamped.scope, stamped.after);
             }
         }
         Ok(())

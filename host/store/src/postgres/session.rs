@@ -20,7 +20,7 @@ use tokio_postgres::{AsyncMessage, Client, Statement};
 
 use super::dialect::{self, Bound};
 use super::{Server, hints};
-use crate::changes::Stamp;
+use crate::changes::{Stamp, Stamped};
 use crate::database::{Host, Lane, Params, Row, Value};
 use crate::scope::ScopeId;
 use crate::sql::{MIGRATIONS, known_version};
@@ -225,7 +225,7 @@ impl Session {
 
     /// Stamps each changed scope from its own counter, and with the transaction's id for other
     /// hosts to poll by.
-    pub fn commit(&mut self, changed: &[ScopeId]) -> Result<Vec<(ScopeId, Stamp)>> {
+    pub fn commit(&mut self, changed: &[ScopeId]) -> Result<Vec<Stamped>> {
         let earlier = self.unsent.len();
         let sql = "UPDATE scopes SET changed = changed + 1, changed_by = pg_current_xact_id() WHERE id = ?
                    RETURNING id, changed";
@@ -245,7 +245,10 @@ impl Session {
             Error::Uncertain
         })?;
         let rows = replies[earlier..].iter().flat_map(|reply| &reply.rows);
-        rows.map(|row| (&Row::Postgres(row)).try_into()).collect()
+        rows.map(|row| {
+let (scope, after): (ScopeId, Stamp) = (&Row::Postgres(row)).try_into()?;
+Ok(Stamped { scope, before: after - 1, after })
+}).collect()
     }
 
     fn queue(&mut self, sql: &str, values: &[Value]) -> Result<()> {

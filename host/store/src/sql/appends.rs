@@ -152,7 +152,7 @@ impl Batch {
             "UPDATE scopes SET head = ?, pushed_bytes = ? WHERE id = ?",
             (head, pushed_bytes, scope),
         )?;
-        self.announce(scope);
+        self.announce(scope, crate::ChangeTopic::Events);
 
         // What only passive and transient subscribers wait for gives way.
         let mut tail = stored.tail;

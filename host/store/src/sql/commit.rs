@@ -71,9 +71,9 @@ impl Batch {
             )?;
         }
 
-        if writes.announces {
-            self.announce(scope);
-        }
+        if !writes.topics.is_empty() {
+self.announce_topics(scope, writes.topics);
+}
 
         // Events may hold the new blobs, and outlive their deletion.
         for blob in writes.blobs.values() {

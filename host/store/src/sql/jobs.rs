@@ -128,7 +128,7 @@ impl Batch {
         let sql = "UPDATE jobs SET due = ?, since = ?, attempts = min(attempts + 1, 4294967295)
                    WHERE id = ? AND scope = ? AND firing = ?";
         if self.run(sql, (due, since, id, scope, firing))? > 0 {
-            self.announce(scope);
+            self.announce(scope, crate::ChangeTopic::Jobs);
         }
         Ok(())
     }
@@ -149,7 +149,7 @@ impl Batch {
                 self.send("DELETE FROM jobs WHERE id = ?", [id])?;
                 growth.count(-1, length);
             }
-            self.announce(scope);
+            self.announce(scope, crate::ChangeTopic::Jobs);
         }
         Ok(growth)
     }
@@ -180,7 +180,7 @@ impl Batch {
             keep_if_same,
         } = job;
         let (identity, owner_name) = split(owner);
-        self.announce(scope);
+        self.announce(scope, crate::ChangeTopic::Jobs);
         let sql = "UPDATE jobs SET feature_set = ?, owner_identity = ?, owner_name = ?
                    WHERE scope = ? AND kind = ? AND name = ? AND body = ?";
         if *keep_if_same
@@ -223,7 +223,7 @@ impl Batch {
         let sql = "DELETE FROM jobs WHERE scope = ? AND kind = ? AND name = ? RETURNING name, length(body)";
         for length in self.all(sql, (scope, kind, name), length)? {
             growth.count(-1, length);
-            self.announce(scope);
+            self.announce(scope, crate::ChangeTopic::Jobs);
         }
         Ok(())
     }

@@ -97,7 +97,7 @@ impl Batch {
             "DELETE FROM leases WHERE scope = ? AND name = ?",
             (scope, name),
         )?;
-        self.announce(scope);
+        self.announce(scope, crate::ChangeTopic::Leases);
         self.add_lease(scope, name).map(Some)
     }
 
@@ -110,7 +110,7 @@ impl Batch {
     pub fn release(&self, scope: ScopeId, lease: &Lease) -> Result<()> {
         let sql = "DELETE FROM leases WHERE epoch = ? AND scope = ? AND host = ?";
         if self.run(sql, (lease.epoch, scope, &self.host.id))? > 0 {
-            self.announce(scope);
+            self.announce(scope, crate::ChangeTopic::Leases);
         }
         Ok(())
     }
@@ -190,7 +190,7 @@ impl Batch {
             (scope, host),
         )? > 0
         {
-            self.announce(scope);
+            self.announce(scope, crate::ChangeTopic::Leases);
         }
         if self.run(
             "DELETE FROM subscribers WHERE scope = ? AND host = ?",

@@ -103,7 +103,7 @@ impl Batch {
         let sql = "INSERT INTO kept (scope, name, value) VALUES (?, ?, ?)
                    ON CONFLICT (scope, name) DO UPDATE SET value = excluded.value";
         self.send(sql, (scope, name, new))?;
-        self.announce(scope);
+        self.announce(scope, crate::ChangeTopic::Kept);
         Ok(true)
     }
 }

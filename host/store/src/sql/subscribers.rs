@@ -170,7 +170,7 @@ impl Batch {
     }
 
     pub(super) fn subscribers_changed(&self, scope: ScopeId) -> Result<()> {
-        self.announce(scope);
+        self.announce(scope, crate::ChangeTopic::Grants);
         self.send(
             "UPDATE scopes SET subscribers_version = subscribers_version + 1 WHERE id = ?",
             [scope],

@@ -14,7 +14,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ToSql};
 use rusqlite::{ErrorCode, OpenFlags, ffi, params_from_iter};
 
-use crate::changes::Stamp;
+use crate::changes::Stamped;
 use crate::database::{Row, Value};
 use crate::scope::ScopeId;
 use crate::{Error, Result};
@@ -129,18 +129,22 @@ impl Connection {
     }
 
     /// Stamps the changed scopes from one counter, which other hosts poll.
-    pub fn commit(&self, changed: &[ScopeId]) -> Result<Vec<(ScopeId, Stamp)>> {
+    pub fn commit(&self, changed: &[ScopeId]) -> Result<Vec<Stamped>> {
         let mut stamp = 0;
         if !changed.is_empty() {
             let sql = "UPDATE changes SET stamp = stamp + 1 RETURNING stamp";
             stamp = self.first(sql, &[], |row| row.get(0))?.unwrap_or_default();
         }
-        for scope in changed {
-            let values = [stamp, *scope].map(|number| Value::Integer(Some(number)));
+        let mut stamped = Vec::new();
+for scope in changed {
+let values = [stamp, *scope].map(|number| Value::Integer(Some(number)));
+let sql = "SELECT changed FROM scopes WHERE id = ?";
+let before = self.first(sql, &values[1..], |row| row.get(0))?;
+stamped.push(Stamped { scope: *scope, before: before.unwrap_or(stamp), after: stamp });
             self.run("UPDATE scopes SET changed = ? WHERE id = ?", &values)?;
         }
         self.run("COMMIT", &[])?;
-        Ok(changed.iter().map(|scope| (*scope, stamp)).collect())
+        Ok(stamped)
     }
 }
 

@@ -6,7 +6,7 @@ use super::*;
 async fn a_jump_of_the_clock_is_a_change() {
     let site = Site::new(ROOMY).await;
     for shift in [DAY, -DAY] {
-        let mut changes = site.scope.changes();
+        let mut changes = site.scope.changes(&[crate::ChangeTopic::Leases]);
         // The jump may have come before the store first read the clock.
         let jump = async {
             loop {
@@ -26,7 +26,7 @@ async fn whoever_waits_for_a_lease_is_woken_before_its_dead_holder_is_cleared() 
     let site = Site::new(ROOMY).await;
     let (store, other) = site.another_host().await;
     store.0.upkeep.stop();
-    let mut changes = site.scope.changes();
+    let mut changes = site.scope.changes(&[crate::ChangeTopic::Leases]);
     let lease = other.acquire("work", Take::IfFree).await.unwrap().unwrap();
     tokio::time::timeout(DEADLINE, changes.changed())
         .await

@@ -7,7 +7,7 @@ use vivarium_sandbox::SocketCommand;
 use vivarium_store::{Fence, JobKind, Jobs, Lease, Result, Scope};
 
 const PAGE: usize = 256;
-/// Past this, commands stay in the store, whose limits push back on the plugin.
+/// Past this size, commands stay in the store, whose limits push back on the plugin.
 const MOST_HELD_BYTES: usize = 1 << 20;
 
 /// Commands leave the store under the lease before they are obeyed, so no two hosts obey the same
@@ -16,7 +16,7 @@ pub(super) struct Commands<'a> {
     scope: &'a Scope,
     lease: &'a Lease,
     socket: &'a Name,
-    /// Each with its stored size.
+    /// The commands that have left the store, each with its stored size.
     held: VecDeque<(SocketCommand, usize)>,
     /// The wait for one that is not due yet, which a host whose clock is ahead may have stored.
     pub next: Option<Duration>,
@@ -52,8 +52,9 @@ impl<'a> Commands<'a> {
             lease: Some(self.lease.clone()),
             subscribers_version: None,
         });
-        jobs.iter()
-            .for_each(|job| transaction.settle_job(job, None));
+        for job in &jobs {
+transaction.settle_job(job, None);
+}
         transaction.commit().await?;
         self.held.extend(
             jobs.iter()

@@ -1,14 +1,14 @@
-//! WebSockets that the host holds. Each has a [`Line`], which obeys the plugin's commands and
+//! WebSockets that the host holds. Each has a [`Driver`], which obeys the plugin's commands and
 //! reports back in calls.
 
 mod commands;
-mod streaks;
+mod failures;
 
 use std::{future::pending, sync::Arc, time::Duration};
 
 use commands::Commands;
 use futures_util::future::join_all;
-use streaks::{Dials, Suspect};
+use failures::{DialBackoff, FailingMessage};
 use tokio::{
     task::JoinHandle,
     time::{Instant, sleep_until},
@@ -18,59 +18,53 @@ use vivarium_sandbox::{
     ErrorKind, Failure, Pace, Socket, SocketCommand, SocketMessage,
     exports::{self, SocketEvent},
 };
+use vivarium_store::ChangeTopic;
 
-use super::{Clearance, IDLE_POLL, LEASE_POLL, Shift, shift::INTERRUPTED};
-use crate::dispatch::CallError;
+use super::{Worker, access::NetworkAccess, worker::INTERRUPTED};
+use crate::{backoff::{IDLE_POLL, LEASE_POLL}, deployment::calls::CallError};
 
 const LOST_PERMISSION: &str = "The socket lost a permission";
 
-impl Shift {
-    /// Drops the commands that were meant for an earlier shift's connections.
-    pub async fn discard_socket_commands(&self) -> vivarium_store::Result<()> {
-        for handler in self.handlers(HandlerKind::Socket) {
-            Commands::new(&self.deployment.scope, &self.lease, &handler.name)
-                .discard()
-                .await?;
-        }
-        Ok(())
+/// Drops the commands that were meant for an earlier worker's connections.
+pub(super) async fn discard_commands(worker: &Worker) -> vivarium_store::Result<()> {
+    for handler in worker.handlers(HandlerKind::Socket) {
+        let commands = Commands::new(&worker.context.scope, &worker.lease, &handler.name);
+        commands.discard().await?;
     }
+    Ok(())
+}
 
-    pub async fn run_sockets(self: &Arc<Self>) {
-        join_all(
-            self.handlers(HandlerKind::Socket)
-                .iter()
-                .map(|handler| Line::new(self, &handler.name).run()),
-        )
-        .await;
-    }
+pub(super) async fn run(worker: &Arc<Worker>) {
+    let handlers = worker.handlers(HandlerKind::Socket);
+    let drivers = handlers.iter().map(|it| Driver::new(worker, &it.name));
+    join_all(drivers.map(Driver::run)).await;
 }
 
 /// The fields drop in order, so the I/O has ended when a narrowing stops waiting.
 struct Connection<'a> {
     socket: Socket,
-    clearance: Clearance<'a>,
+    access: NetworkAccess<'a>,
     opened: Instant,
 }
 
 impl<'a> Connection<'a> {
     async fn open(
-        shift: &'a Shift,
+        worker: &'a Worker,
         url: &str,
         headers: &[(String, Vec<u8>)],
     ) -> Result<Self, Failure> {
-        let mut clearance = Clearance::new(shift, url)?;
-        let permit = clearance.permit();
+        let mut access = NetworkAccess::new(worker, url)?;
+        let permit = access.permit();
         let socket = attempt(
-            &mut clearance,
-            shift
-                .deployment
+            &mut access,
+            worker.context
                 .enclosure
                 .connect_socket(&permit, url, headers),
         )
         .await?;
         Ok(Self {
             socket,
-            clearance,
+            access,
             opened: Instant::now(),
         })
     }
@@ -78,53 +72,53 @@ impl<'a> Connection<'a> {
 
 type Reported = (SocketEvent, Result<(), CallError>);
 
-/// One named socket, through all its connections in a shift.
-struct Line<'a> {
-    shift: &'a Arc<Shift>,
+/// One named socket, through all its connections in a worker.
+struct Driver<'a> {
+    worker: &'a Arc<Worker>,
     name: &'a Name,
     commands: Commands<'a>,
     connection: Option<Connection<'a>>,
-    /// The one call that is running. It has a task, so that it goes on while the line dials or
-    /// sends.
+    /// The one call that is running. It has a task, so that it goes on while the driver dials or
+/// sends.
     call: Option<JoinHandle<Reported>>,
     /// What the next call reports.
     news: Option<SocketEvent>,
-    /// Set while the news is a closure whose call has failed: when to try again, and how often it
-    /// has failed.
+    /// While the news is a closure whose call has failed, this says when to try again and how often
+/// it has failed.
     retry: Option<(Instant, u32)>,
-    dials: Dials,
-    suspect: Suspect,
+    dials: DialBackoff,
+    failing: FailingMessage,
 }
 
-impl<'a> Line<'a> {
-    fn new(shift: &'a Arc<Shift>, name: &'a Name) -> Self {
+impl<'a> Driver<'a> {
+    fn new(worker: &'a Arc<Worker>, name: &'a Name) -> Self {
         Self {
-            shift,
+            worker,
             name,
-            commands: Commands::new(&shift.deployment.scope, &shift.lease, name),
+            commands: Commands::new(&worker.context.scope, &worker.lease, name),
             connection: None,
             call: None,
             news: None,
             retry: None,
-            dials: Dials::new(Instant::now()),
-            suspect: Suspect::default(),
+            dials: DialBackoff::new(Instant::now()),
+            failing: FailingMessage::default(),
         }
     }
 
     async fn run(mut self) {
-        let mut changes = self.shift.deployment.scope.changes();
-        while !self.shift.is_over() {
-            self.report();
+        let mut changes = self.worker.context.scope.changes(&[ChangeTopic::Jobs]);
+        while !self.worker.is_over() {
+            self.start_call();
             if self.obey().await {
                 continue;
             }
-            // Looked for after every call too, so that what it ordered happens before the next
-            // message is read.
+            // Commands are looked for after every call too, so that what it ordered happens before
+// the next message is read.
             let poll = match self.commands.refill().await {
                 Ok(true) => continue,
                 Ok(false) => self.commands.next.unwrap_or(IDLE_POLL),
                 Err(error) => {
-                    self.shift.deployment.background.stale.notify_one();
+                    self.worker.grants.doubt();
                     self.warn(format_args!("cannot get its commands: {error}"));
                     LEASE_POLL
                 }
@@ -140,7 +134,7 @@ impl<'a> Line<'a> {
             let wake = dial.into_iter().chain(retry).fold(now + poll, Instant::min);
             tokio::select! {
                 biased;
-                () = self.shift.over() => {}
+                () = self.worker.over() => {}
                 reported = ended(&mut self.call) => self.settle(reported),
                 _ = changes.changed() => {}
                 event = listen(&mut self.connection, is_idle) => match event {
@@ -158,7 +152,7 @@ impl<'a> Line<'a> {
     }
 
     /// Starts the next call, if it is time for one.
-    fn report(&mut self) {
+    fn start_call(&mut self) {
         let now = Instant::now();
         let is_time = self.call.is_none() && self.retry.is_none_or(|(at, _)| at <= now);
         let Some(event) = self.news.take_if(|_| is_time) else {
@@ -169,33 +163,27 @@ impl<'a> Line<'a> {
         } else {
             Pace::default()
         };
-        let (shift, entry) = (
-            self.shift.clone(),
+        let (worker, entry) = (
+            self.worker.clone(),
             exports::Socket {
                 name: self.name.clone(),
                 event: event.clone(),
             },
         );
         self.call = Some(tokio::spawn(async move {
-            shift.deployment.room().await;
-            (
-                event,
-                shift
-                    .deployment
-                    .call(shift.paced_order(None, pace), entry)
-                    .await,
-            )
+            worker.dispatcher.room().await;
+(event, worker.call(entry, None, pace).await)
         }));
     }
 
     fn settle(&mut self, reported: Option<Reported>) {
         let failures = self.retry.take().map_or(0, |(_, failures)| failures);
-        let Some((event, Err(error))) = reported.filter(|_| !self.shift.is_over()) else {
+        let Some((event, Err(error))) = reported.filter(|_| !self.worker.is_over()) else {
             return;
         };
         match event {
             SocketEvent::Closed { .. } => {
-                let pause = self.shift.blame(
+                let pause = self.worker.report(
                     &format!("The closing of the socket `{}`", self.name),
                     &error,
                     failures,
@@ -206,7 +194,7 @@ impl<'a> Line<'a> {
                 ));
                 self.news = Some(event);
             }
-            SocketEvent::Message(message) if self.suspect.is_hopeless(&message, &error) => {
+            SocketEvent::Message(message) if self.failing.is_hopeless(&message, &error) => {
                 self.warn(format_args!(
                     "skipped a message that its handler cannot take: {error}"
                 ));
@@ -224,7 +212,7 @@ impl<'a> Line<'a> {
         }
     }
 
-    /// Carries out the first command. False if there is none, or it must wait.
+    /// Carries out the first command. Gives false if there is none, or it must wait.
     async fn obey(&mut self) -> bool {
         match self.commands.first() {
             None => return false,
@@ -264,7 +252,7 @@ impl<'a> Line<'a> {
     async fn dial(&mut self, url: &str, headers: &[(String, Vec<u8>)]) {
         self.dials.begin(Instant::now());
         self.retry = None;
-        self.news = Some(match Connection::open(self.shift, url, headers).await {
+        self.news = Some(match Connection::open(self.worker, url, headers).await {
             Ok(connection) => {
                 self.connection = Some(connection);
                 SocketEvent::Opened
@@ -281,19 +269,19 @@ impl<'a> Line<'a> {
 
     async fn send(&mut self, message: SocketMessage) {
         let Some(Connection {
-            socket, clearance, ..
+            socket, access, ..
         }) = &mut self.connection
         else {
             return self.warn(format_args!("is not open, so a message for it was dropped"));
         };
         // The message may hold a secret that was granted after the dial.
-        if !clearance.renew() {
+        if !access.renew() {
             return self.hang_up(None, LOST_PERMISSION.into());
         }
-        let permit = clearance.permit();
+        let permit = access.permit();
         if let Err(Failure {
             message: reason, ..
-        }) = attempt(clearance, socket.send(&permit, message)).await
+        }) = attempt(access, socket.send(&permit, message)).await
         {
             self.warn(format_args!(
                 "was dropped because a message could not be sent: {reason}"
@@ -305,13 +293,13 @@ impl<'a> Line<'a> {
     async fn close(&mut self, code: u16, reason: String) {
         let Some(Connection {
             socket,
-            mut clearance,
+            mut access,
             opened,
         }) = self.connection.take()
         else {
             return;
         };
-        clearance.cover(socket.close(code, &reason)).await;
+        access.cover(socket.close(code, &reason)).await;
         self.dials.end(opened.elapsed(), Instant::now());
         self.news = Some(SocketEvent::Closed {
             code: Some(code),
@@ -331,25 +319,24 @@ impl<'a> Line<'a> {
     }
 
     fn warn(&self, text: std::fmt::Arguments<'_>) {
-        if !self.shift.is_over() {
-            self.shift
-                .deployment
+        if !self.worker.is_over() {
+            self.worker.context
                 .warn(format_args!("The socket `{}` {text}", self.name));
         }
     }
 }
 
 async fn attempt<T>(
-    clearance: &mut Clearance<'_>,
+    access: &mut NetworkAccess<'_>,
     io: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
-    clearance
+    access
         .cover(io)
         .await
         .unwrap_or_else(|| Err(Failure::new(ErrorKind::Denied, LOST_PERMISSION)))
 }
 
-/// The end of the running call. Safe to cancel.
+/// Waits for the end of the running call. It is safe to cancel.
 async fn ended(call: &mut Option<JoinHandle<Reported>>) -> Option<Reported> {
     let Some(running) = call else {
         return pending().await;
@@ -359,11 +346,11 @@ async fn ended(call: &mut Option<JoinHandle<Reported>>) -> Option<Reported> {
     reported
 }
 
-/// The connection's next event. While the plugin is busy nothing is read, which slows the peer
-/// down. Safe to cancel.
+/// Waits for the connection's next event. While the plugin is busy nothing is read, which slows the
+/// peer down. It is safe to cancel.
 async fn listen(connection: &mut Option<Connection<'_>>, is_idle: bool) -> SocketEvent {
     let Some(Connection {
-        socket, clearance, ..
+        socket, access, ..
     }) = connection
     else {
         return pending().await;
@@ -375,7 +362,7 @@ async fn listen(connection: &mut Option<Connection<'_>>, is_idle: bool) -> Socke
             pending().await
         }
     };
-    clearance
+    access
         .cover(receiving)
         .await
         .unwrap_or_else(|| SocketEvent::Closed {

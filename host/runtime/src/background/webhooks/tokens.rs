@@ -18,7 +18,7 @@ impl WebhookTokens {
 
     pub fn of(deployment: &Deployment) -> Self {
         Self {
-            scope: deployment.scope.clone(),
+            scope: deployment.context.scope.clone(),
         }
     }
 
@@ -42,8 +42,8 @@ impl WebhookTokens {
         // If the swap is refused, another host has just replaced the old token.
         self.scope
             .swap_kept(&key(webhook), old, Self::fresh().into())
-            .await
-            .map(drop)
+            .await?;
+Ok(())
     }
 
     /// Compares digests, so that the time taken says nothing of the token.

@@ -6,10 +6,10 @@
 //! merged: one that is taken elsewhere ends this copy, and the next request adopts the session
 //! anew.
 
-mod keeper;
+mod sync;
 mod registry;
 mod resume;
-mod standing;
+mod state;
 
 use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -18,11 +18,11 @@ use std::{
 
 use parking_lot::Mutex;
 pub use registry::{Found, Replicas};
-pub(super) use standing::Grants;
-use standing::{Change, MAX_BYTES, Standing};
+pub(crate) use state::Grants;
+use state::{Update, MAX_BYTES, SessionState};
 use tokio::sync::{Notify, watch};
 use vivarium_policy::Grant;
-use vivarium_protocol::Message;
+use vivarium_protocol::{Message, Method};
 use vivarium_store::{SessionKey, random_id};
 
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -30,21 +30,22 @@ const PATIENCE: Duration = Duration::from_secs(15);
 pub struct Replica {
     key: SessionKey,
     name: String,
-    /// The number of grants that the session had had when this host adopted it. None on the host
-    /// that opened it.
+    /// The number of grants that the session had had when this host adopted it. The host that
+/// opened the session has none.
     adopted_at: Option<u64>,
     state: Mutex<State>,
-    noted: Notify,
-    saved: watch::Sender<Saved>,
+    granting: Mutex<()>,
+noted: Notify,
+saved: watch::Sender<Saved>,
     is_holder: watch::Sender<bool>,
     was_used: AtomicBool,
 }
 
 struct State {
-    /// The store's, with `pending` applied.
-    standing: Standing,
+    /// The stored state, with `pending` applied.
+    session: SessionState,
     version: i64,
-    pending: Vec<Change>,
+    pending: Vec<Update>,
     /// Counts all the changes that were ever pending.
     noted: usize,
 }
@@ -52,7 +53,7 @@ struct State {
 #[derive(Clone, Copy, Default)]
 struct Saved {
     count: usize,
-    /// Why there will be no more.
+    /// The reason why nothing more will be saved.
     end: Option<Unsaved>,
 }
 
@@ -68,20 +69,21 @@ pub enum Unsaved {
 
 impl Replica {
     /// Its first change creates the session in the store, or claims it.
-    fn new(key: SessionKey, mut standing: Standing, version: i64, is_adopted: bool) -> Self {
+    fn new(key: SessionKey, mut session: SessionState, version: i64, is_adopted: bool) -> Self {
         let name = random_id();
-        standing.apply(&Change::Hold, &name);
+        session.apply(&Update::Hold, &name);
         Self {
             key,
             name,
-            adopted_at: is_adopted.then_some(standing.grant_count),
+            adopted_at: is_adopted.then_some(session.grant_count),
             state: Mutex::new(State {
-                standing,
+                session,
                 version,
-                pending: vec![Change::Hold],
+                pending: vec![Update::Hold],
                 noted: 1,
             }),
-            noted: Notify::new(),
+            granting: Mutex::default(),
+noted: Notify::new(),
             saved: watch::Sender::default(),
             is_holder: watch::Sender::new(false),
             was_used: AtomicBool::new(false),
@@ -99,13 +101,14 @@ impl Replica {
         }
     }
 
-    /// Notes what a message settles. True means that its answer must wait until that is
-    /// [saved](Self::saved).
+    /// Notes what a message settles. Gives true if its answer must wait until that is
+/// [saved](Self::saved).
     pub fn note(&self, message: &Message<'_>) -> bool {
         match message {
-            Message::Notification { method, .. } => method == "featureSets/update",
+            Message::Notification { method, .. } => Method::parse(method) == Some(Method::UpdateGrant),
             Message::Request { method, params, .. } => {
-                Change::asked_by(method, *params).is_some_and(|change| self.add(change))
+                let update = Method::parse(method).and_then(|it| Update::asked_by(it, *params));
+update.is_some_and(|update| self.add(update))
             }
             Message::Response { .. } => {
                 self.hold();
@@ -122,16 +125,12 @@ impl Replica {
 
     /// Makes this the copy that speaks first.
     pub fn hold(&self) {
-        self.add(Change::Hold);
+        self.add(Update::Hold);
     }
 
     /// Resolves when another copy speaks first.
     pub async fn displaced(&self) {
-        self.is_holder
-            .subscribe()
-            .wait_for(|is_holder| !is_holder)
-            .await
-            .ok();
+        let _ = self.is_holder.subscribe().wait_for(|is| !is).await;
     }
 
     pub(super) fn is_holder(&self) -> bool {
@@ -143,7 +142,7 @@ impl Replica {
     }
 
     /// Runs `work` whenever this is the copy that speaks first.
-    pub(super) async fn while_holder<F: Future>(&self, work: impl Fn() -> F) {
+    pub(crate) async fn while_holder<F: Future>(&self, work: impl Fn() -> F) {
         while self
             .is_holder
             .subscribe()
@@ -158,27 +157,29 @@ impl Replica {
         }
     }
 
-    /// Call it under the lock that guards those grants, so that the latest is the last.
-    pub(super) fn note_grants(&self, grants: Grants) {
-        self.add(Change::Grant(grants));
-    }
+    /// Has the grants stored for other hosts. They are read under a lock, so that the latest to be
+/// read is the last to be stored.
+pub(crate) fn note_grants(&self, read: impl FnOnce() -> Grants) {
+let _in_order = self.granting.lock();
+self.add(Update::Grant(read()));
+}
 
-    pub(super) fn share_of(&self, scope: i64) -> Option<Grant> {
+    pub(crate) fn share_of(&self, scope: i64) -> Option<Grant> {
         self.state
             .lock()
-            .standing
+            .session
             .grants
             .shares
             .get(&scope)
             .cloned()
     }
 
-    fn add(&self, change: Change) -> bool {
+    fn add(&self, change: Update) -> bool {
         let state = &mut *self.state.lock();
-        if state.standing.has(&change, &self.name) || self.saved.borrow().end.is_some() {
+        if state.session.has(&change, &self.name) || self.saved.borrow().end.is_some() {
             return false;
         }
-        state.standing.apply(&change, &self.name);
+        state.session.apply(&change, &self.name);
         state.pending.push(change);
         state.noted += 1;
         self.follow_holder(state);
@@ -187,7 +188,7 @@ impl Replica {
     }
 
     fn follow_holder(&self, state: &State) {
-        let is_holder = state.standing.holder == self.name && self.saved.borrow().end.is_none();
+        let is_holder = state.session.holder == self.name && self.saved.borrow().end.is_none();
         self.is_holder
             .send_if_modified(|was| std::mem::replace(was, is_holder) != is_holder);
     }

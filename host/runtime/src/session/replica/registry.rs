@@ -10,21 +10,21 @@ use std::{
 
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
-use serde_json::Value;
+
 use vivarium_store::{Moment, Result, SessionKey, Store, StoredSession};
 
 use super::{
-    Replica, Standing,
-    keeper::{Keeper, end},
+    Replica, SessionState,
+    sync::{Synchronizer, end},
 };
-use crate::Conversation;
+use crate::Session;
 
-/// Sessions that are read at once, which leaves the store's queue room for calls.
+/// This many sessions are read at once, which leaves the store's queue room for calls.
 const READ_TOGETHER: usize = 64;
 
 pub struct Replicas {
     store: Store,
-    by_id: Mutex<HashMap<String, Keeper>>,
+    by_id: Mutex<HashMap<String, Synchronizer>>,
     /// The newest stamp that it has heard, and until when the store is sure to list all that follow
     /// it.
     heard: Mutex<(i64, Moment)>,
@@ -34,37 +34,20 @@ pub struct Replicas {
 /// A session in the store, which this host may adopt.
 pub struct Found {
     key: SessionKey,
-    standing: Standing,
+    session: SessionState,
     version: i64,
 }
 
 impl Found {
     pub fn subscriber(&self) -> &str {
-        &self.standing.subscriber
+        &self.session.subscriber
     }
 
-    /// Brings a conversation that has just been opened to where the session stands. Then
+    /// Brings a session that has just been opened to where the stored one stands. Then
     /// [`Replicas::keep`] it.
-    pub fn resume(self, conversation: &Conversation) {
-        let replica = Arc::new(Replica::new(self.key, self.standing, self.version, true));
-        conversation.set_replica(replica.clone());
-        conversation.resume(&replica);
-    }
-}
-
-impl Conversation {
-    /// Lets other hosts adopt it, if they can. Call it before `initialize`, and then
-    /// [`Replicas::keep`] it.
-    pub fn replicate(&self, key: SessionKey, subscriber: String, hello: Value) {
-        let standing = Standing {
-            subscriber,
-            hello,
-            ..Standing::default()
-        };
-        let replica = Replica::new(key, standing, 0, false);
-        if self.can_move() && replica.state.lock().standing.text().is_some() {
-            self.set_replica(replica.into());
-        }
+    pub fn resume(self, session: &Arc<Session>) {
+let replica = Replica::new(self.key, self.session, self.version, true);
+session.resume(replica.into());
     }
 }
 
@@ -82,47 +65,47 @@ impl Replicas {
         let Some(StoredSession { version, state, .. }) = self.store.session(&key).await? else {
             return Ok(None);
         };
-        Ok(Standing::parse(&state).map(|standing| Found {
+        Ok(SessionState::parse(&state).map(|session| Found {
             key,
-            standing,
+            session,
             version,
         }))
     }
 
-    /// Stores the conversation's changes and follows other hosts', until it is closed.
-    pub fn keep(self: &Arc<Self>, conversation: &Conversation) {
-        let Some(replica) = conversation.replica().cloned() else {
+    /// Stores the session's changes and follows other hosts', until it is closed.
+    pub fn keep(self: &Arc<Self>, session: &Arc<Session>) {
+        let Some(replica) = session.replica().cloned() else {
             return;
         };
-        let (keeper, all) = (
-            Keeper {
+        let (sync, all) = (
+            Synchronizer {
                 store: self.store.clone(),
                 replica,
-                conversation: conversation.clone(),
+                session: session.clone(),
             },
             self.clone(),
         );
         self.by_id
             .lock()
-            .insert(keeper.replica.key.id.clone(), keeper.clone());
+            .insert(sync.replica.key.id.clone(), sync.clone());
         tokio::spawn(async move {
-            let should_end = keeper.run().await;
+            let should_end = sync.run().await;
             {
-                let (mut by_id, id) = (all.by_id.lock(), &keeper.replica.key.id);
+                let (mut by_id, id) = (all.by_id.lock(), &sync.replica.key.id);
                 if by_id
                     .get(id)
-                    .is_some_and(|kept| Arc::ptr_eq(&kept.replica, &keeper.replica))
+                    .is_some_and(|kept| Arc::ptr_eq(&kept.replica, &sync.replica))
                 {
                     by_id.remove(id);
                 }
             }
             if should_end && !all.is_leaving.load(SeqCst) {
-                keeper.end_everywhere().await;
+                sync.end_everywhere().await;
             }
         });
     }
 
-    /// Ends a session on every host. False if there was none.
+    /// Ends a session on every host. Gives false if there was none.
     pub async fn end(&self, key: &SessionKey) -> Result<bool> {
         end(&self.store, key).await
     }
@@ -132,23 +115,21 @@ impl Replicas {
         self.is_leaving.store(true, SeqCst);
     }
 
-    /// Applies what other hosts have changed. One caller at a time.
+    /// Applies what other hosts have changed. Calls of it must not overlap.
     pub async fn hear(&self) -> Result<()> {
         let ((stamp, listed_until), began) = (*self.heard.lock(), Moment::now());
         let changed = self.store.sessions_since(stamp).await?;
-        let keepers: Vec<_> = {
+        let syncs: Vec<_> = {
             let by_id = self.by_id.lock();
-            match Moment::now() < listed_until {
-                true => changed
-                    .iter()
-                    .filter_map(|(id, _)| by_id.get(id))
-                    .cloned()
-                    .collect(),
-                false => by_id.values().cloned().collect(),
-            }
+            if Moment::now() < listed_until {
+let listed = changed.iter().filter_map(|(id, _)| by_id.get(id));
+listed.cloned().collect()
+} else {
+by_id.values().cloned().collect()
+}
         };
-        for keepers in keepers.chunks(READ_TOGETHER) {
-            try_join_all(keepers.iter().map(Keeper::hear)).await?;
+        for syncs in syncs.chunks(READ_TOGETHER) {
+            try_join_all(syncs.iter().map(Synchronizer::hear)).await?;
         }
         let stamp = changed.last().map_or(stamp, |(_, stamp)| *stamp);
         *self.heard.lock() = (stamp, began.after(StoredSession::END_LISTED / 2));

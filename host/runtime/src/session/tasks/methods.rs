@@ -1,13 +1,16 @@
-//! `tasks/get`, `tasks/update` and `tasks/cancel`.
+//! `tasks/get`, `tasks/update` and `tasks/cancel`, which any host can answer from the store.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Deserialize;
 use serde_json::json;
-use vivarium_protocol::{RpcError, envelope, json::Object, jsonrpc::Params};
-use vivarium_store::Take;
+use vivarium_protocol::{Method, RpcError, json::Object, jsonrpc::Params};
+use vivarium_store::{Scope, SubscriberId, Take};
 
-use super::record::{Record, Status};
+use super::{
+    record::{Record, Status},
+    unknown_task,
+};
 use crate::session::request::{Answer, Request, raw, store_failure};
 
 const MAX_ID_BYTES: usize = 64;
@@ -20,91 +23,59 @@ struct Named {
     input_responses: BTreeMap<String, Object>,
 }
 
-impl Request {
-    pub fn require_tasks(&self) -> Result<(), RpcError> {
-        let missing = || {
-            envelope::missing_capability(
-                json!({"extensions": {envelope::TASKS: {}}}),
-                "This needs the tasks extension",
-            )
-        };
-        self.has_tasks().then_some(()).ok_or_else(missing)
-    }
-
-    pub fn has_tasks(&self) -> bool {
-        self.client["extensions"].get(envelope::TASKS).is_some()
-    }
-
-    pub fn get_task(self, params: Params<'_>) -> Result<Answer, RpcError> {
-        self.require_tasks()?;
-        let Named { task_id, .. } = params.parse()?;
-        Answer::soon(async move { raw(self.task_record(&task_id).await?.show()) })
-    }
-
-    pub fn update_task(self, params: Params<'_>) -> Result<Answer, RpcError> {
-        self.change_task(params, |status, responses| {
-            if let Status::Asking { open, answers } = status {
-                answers.extend(
-                    responses
-                        .iter()
-                        .filter(|(key, _)| open.shift_remove(*key).is_some())
-                        .map(|(key, answer)| (key.clone(), answer.clone())),
-                );
-            }
-        })
-    }
-
-    pub fn cancel_task(self, params: Params<'_>) -> Result<Answer, RpcError> {
-        self.change_task(params, |status, _| *status = Status::Cancelling)
-    }
-
-    fn change_task(
-        self,
-        params: Params<'_>,
-        change: fn(&mut Status, &BTreeMap<String, Object>),
-    ) -> Result<Answer, RpcError> {
-        self.require_tasks()?;
-        let Named {
-            task_id,
-            input_responses,
-        } = params.parse()?;
-        Answer::soon(async move {
-            self.task_record(&task_id).await?;
-            let changed = Record::change(&self.session.deployment.scope, &task_id, |status| {
-                change(status, &input_responses)
-            });
-            changed.await.map_err(store_failure)?;
-            raw(json!({}))
-        })
-    }
-
-    /// The caller's task. One whose lease is free has lost its host, and is marked as failed.
-    async fn task_record(&self, id: &str) -> Result<Record, RpcError> {
-        let scope = &self.session.deployment.scope;
-        let unknown = || RpcError::invalid_params("There is no such task; it may have expired");
-        let found = if id.len() <= MAX_ID_BYTES {
-            Record::read(scope, id).await.map_err(store_failure)?
-        } else {
-            None
-        };
-        let record = found
-            .filter(|record| record.owner == self.session.subscriber.identity)
-            .ok_or_else(unknown)?;
-        if record.status.has_ended() {
-            return Ok(record);
+pub(crate) fn answer(
+    scope: Scope,
+    owner: Arc<SubscriberId>,
+    request: Request,
+    params: Params<'_>,
+) -> Result<Answer, RpcError> {
+    request.require_tasks()?;
+    let named: Named = params.parse()?;
+    Answer::soon(async move {
+        let _memory = request.memory;
+        let record = find(&scope, &owner.identity, &named.task_id).await?;
+        let method = request.method;
+        if method == Method::GetTask {
+            return raw(record.show());
         }
-        let Some(lease) = scope
-            .acquire(&Record::lease(id), Take::IfFree)
-            .await
-            .map_err(store_failure)?
-        else {
-            return Ok(record);
+        let change = |status: &mut Status| {
+            if method == Method::CancelTask {
+                *status = Status::Cancelling;
+            } else if let Status::Asking { open, answers } = status {
+                for (key, answer) in &named.input_responses {
+                    if open.shift_remove(key).is_some() {
+                        answers.insert(key.clone(), answer.clone());
+                    }
+                }
+            }
         };
-        let failed = Status::Failed(RpcError::internal(
-            "The host that ran this task stopped before it ended",
-        ));
-        let changed = Record::change(scope, id, |status| status.clone_from(&failed)).await;
-        scope.release(&lease);
-        changed.map_err(store_failure)?.ok_or_else(unknown)
+        let changed = Record::change(&scope, &named.task_id, change).await;
+        changed.map_err(store_failure)?;
+        raw(json!({}))
+    })
+}
+
+/// Finds a task of this identity. One whose lease is free has lost its host, and is marked as
+/// failed.
+async fn find(scope: &Scope, identity: &str, id: &str) -> Result<Record, RpcError> {
+    if id.len() > MAX_ID_BYTES {
+        return Err(unknown_task());
     }
+    let found = Record::read(scope, id).await.map_err(store_failure)?;
+    let record = found
+        .filter(|record| record.owner == identity)
+        .ok_or_else(unknown_task)?;
+    if record.status.has_ended() {
+        return Ok(record);
+    }
+    let lease = scope.acquire(&Record::lease(id), Take::IfFree).await;
+    let Some(lease) = lease.map_err(store_failure)? else {
+        return Ok(record);
+    };
+    let failed = Status::Failed(RpcError::internal(
+        "The host that ran this task stopped before it ended",
+    ));
+    let changed = Record::change(scope, id, |status| status.clone_from(&failed)).await;
+    scope.release(&lease);
+    changed.map_err(store_failure)?.ok_or_else(unknown_task)
 }

@@ -5,37 +5,52 @@ mod record;
 
 use std::{sync::Arc, time::Duration};
 
-use record::{Record, Status};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use vivarium_policy::Limit;
-use vivarium_protocol::{RpcError, code, envelope, json::Object};
-use vivarium_sandbox::Question;
-use vivarium_store::{Lease, Take};
-
-use super::{
-    ask::input_request,
-    request::{Outcome, Request, raw, store_failure},
+use vivarium_protocol::{
+    RpcError, envelope,
+    json::{Object, read_exactly},
 };
-use crate::{Deployment, background::SLOW_POLL};
+use vivarium_sandbox::Question;
+use vivarium_store::{ChangeTopic, Lease, Scope, SubscriberId, Take};
+
+pub(super) use self::methods::answer;
+use self::record::{Record, Status};
+use super::{
+    flow::overloaded,
+    request::{Outcome, raw, store_failure},
+};
+use crate::{Deployment, backoff::SLOW_POLL};
 
 /// A call that lasts this long becomes a task without asking to.
 const LONG: Duration = Duration::from_secs(5);
 
+pub(crate) fn unknown_task() -> RpcError {
+    RpcError::invalid_params("There is no such task; it may have expired")
+}
+
+/// A question as it stands in `inputRequests`.
+pub(crate) fn input_request(question: &Question) -> Value {
+    json!({"method": question.method, "params": question.params})
+}
+
 /// A call that may become a task.
-pub(super) struct Task {
+pub(crate) struct Task {
+    scope: Scope,
     id: String,
     wanted: CancellationToken,
     created: CancellationToken,
 }
 
 impl Task {
-    pub fn new(deployment: &Deployment) -> Self {
-        Self {
-            id: Record::new_id(&deployment.scope),
+    pub fn new(scope: &Scope) -> Arc<Self> {
+        Arc::new(Self {
+            scope: scope.clone(),
+            id: Record::new_id(scope),
             wanted: CancellationToken::new(),
             created: CancellationToken::new(),
-        }
+        })
     }
 
     pub fn want(&self) {
@@ -46,13 +61,61 @@ impl Task {
         self.wanted.is_cancelled()
     }
 
+    /// Gives the call's own result, or a task if the call asks for one or lasts long. `cancel`
+    /// stops the call.
+    pub async fn run(
+        self: Arc<Self>,
+        deployment: Arc<Deployment>,
+        owner: Arc<SubscriberId>,
+        cancel: CancellationToken,
+        call: impl Future<Output = Outcome> + Send + 'static,
+    ) -> Outcome {
+        let Ok(slot) = deployment.task_slots.clone().try_acquire_owned() else {
+            return Err(overloaded(deployment.limits().reached(Limit::QueuedCalls)));
+        };
+        let counted = deployment.context.shutdown.count_call();
+        let mut call = Box::pin(call);
+        let long = async {
+            let _ = deployment.loaded().await;
+            tokio::time::sleep(LONG).await;
+        };
+        let mut early = tokio::select! {
+            biased;
+            outcome = &mut call => Some(outcome),
+            () = self.wanted.cancelled() => None,
+            () = long => None,
+        };
+        if let Some(outcome) = early.take_if(|_| !self.is_wanted()) {
+            return outcome;
+        }
+        self.want();
+
+        // The call goes on while the record is written, since it may hold a lock or a ticket.
+        let running = tokio::spawn(async move {
+            match early {
+                Some(outcome) => outcome,
+                None => call.await,
+            }
+        });
+        let running = Box::pin(async { running.await.map_err(RpcError::internal)? });
+        let created = self.create(&owner.identity).await;
+        self.created.cancel();
+        // With no record to put questions in, they fail, and the request carries the result.
+        let Ok((lease, record)) = created else {
+            return running.await;
+        };
+        tokio::spawn(async move {
+            self.finish(&cancel, running).await;
+            self.scope.release(&lease);
+            drop((slot, counted));
+        });
+        let mut result = record.show();
+        result.insert("resultType".into(), "task".into());
+        raw(result)
+    }
+
     /// Puts questions in the record, and waits for all their answers.
-    pub async fn ask(
-        &self,
-        deployment: &Deployment,
-        round: u32,
-        questions: &[Question],
-    ) -> Vec<Result<Object, String>> {
+    pub async fn ask(&self, round: u32, questions: &[Question]) -> Vec<Result<Object, String>> {
         self.created.cancelled().await;
         // A key may be used only once in a task's life.
         let key = |question: &Question| format!("{round}-{}", question.name);
@@ -68,74 +131,64 @@ impl Task {
                 };
             }
         };
-        let mut answers = match Record::change(&deployment.scope, &self.id, asking).await {
+        match Record::change(&self.scope, &self.id, asking).await {
             Err(error) => return vec![Err(store_failure(error).message); questions.len()],
             Ok(None) => return vec![Err("the task has no record".into()); questions.len()],
-            Ok(Some(_)) => self.until(deployment, |status| match status {
-                Status::Asking { open, answers } if open.is_empty() => Some(answers),
-                _ => None,
-            }),
+            Ok(Some(_)) => {}
         }
-        .await;
-        questions
-            .iter()
-            .map(|question| {
-                answers
-                    .remove(&key(question))
-                    .ok_or_else(|| "no answer came".into())
-            })
-            .collect()
+        let all_answered = |status| match status {
+            Status::Asking { open, answers } if open.is_empty() => Some(answers),
+            _ => None,
+        };
+        let mut answers = self.until(all_answered).await;
+        let answer = |question| {
+            let answer = answers.remove(&key(question));
+            answer.ok_or_else(|| "no answer came".into())
+        };
+        questions.iter().map(answer).collect()
     }
 
-    async fn until<T>(&self, deployment: &Deployment, found: impl Fn(Status) -> Option<T>) -> T {
-        let mut changes = deployment.scope.changes();
+    /// Waits until `found` makes something of the task's status.
+    async fn until<T>(&self, found: impl Fn(Status) -> Option<T>) -> T {
+        let mut changes = self.scope.changes(&[ChangeTopic::Tasks]);
         loop {
-            if let Ok(record) = Record::read(&deployment.scope, &self.id).await
+            if let Ok(record) = Record::read(&self.scope, &self.id).await
                 && let Some(found) = found(record.map_or(Status::Cancelled, |record| record.status))
             {
                 return found;
             }
-            tokio::time::timeout(SLOW_POLL, changes.changed())
-                .await
-                .ok();
+            let _ = tokio::time::timeout(SLOW_POLL, changes.changed()).await;
         }
     }
 
-    async fn create(
-        &self,
-        deployment: &Deployment,
-        owner: &str,
-    ) -> vivarium_store::Result<(Lease, Record)> {
-        let scope = &deployment.scope;
-        let lease = scope
-            .acquire(&Record::lease(&self.id), Take::Over)
-            .await?
-            .ok_or(vivarium_store::Error::Fenced)?;
-        let record = Record::create(scope, &self.id, owner)
-            .await
-            .inspect_err(|_| scope.release(&lease))?;
-        self.created.cancel();
+    async fn create(&self, owner: &str) -> vivarium_store::Result<(Lease, Record)> {
+        let scope = &self.scope;
+        let lease = scope.acquire(&Record::lease(&self.id), Take::Over).await?;
+        let lease = lease.ok_or(vivarium_store::Error::Fenced)?;
+        let record = Record::create(scope, &self.id, owner).await;
+        let record = record.inspect_err(|_| scope.release(&lease))?;
         Ok((lease, record))
     }
 
     /// Sees the call to its end, stopping it if an agent asks, and records how it went.
     async fn finish(
         &self,
-        deployment: &Deployment,
-        lease: Lease,
         cancel: &CancellationToken,
         mut call: impl Future<Output = Outcome> + Unpin,
     ) {
+        let unwanted = |status: Status| {
+            let is_unwanted = status == Status::Cancelling || status.has_ended();
+            is_unwanted.then_some(())
+        };
         let outcome = tokio::select! {
             outcome = &mut call => outcome,
-            () = self.until(deployment, |status| (status == Status::Cancelling || status.has_ended()).then_some(())) => {
+            () = self.until(unwanted) => {
                 cancel.cancel();
                 call.await
             }
         };
-        let ended = match outcome.and_then(|result| {
-            vivarium_protocol::json::read_exactly::<Value>(result.get()).map_err(RpcError::internal)
-        }) {
+        let result = outcome.and_then(|it| read_exactly::<Value>(it.get()).map_err(RpcError::internal));
+        let ended = match result {
             Ok(mut result) => {
                 result["resultType"] = "complete".into();
                 Status::Completed(result)
@@ -143,88 +196,17 @@ impl Task {
             Err(_) if cancel.is_cancelled() => Status::Cancelled,
             Err(error) => Status::Failed(envelope::restate(error)),
         };
-        if let Err(error) = Record::change(&deployment.scope, &self.id, |status| {
-            status.clone_from(&ended)
-        })
-        .await
-        {
+        if let Err(error) = self.set_status(ended).await {
             let failed = Status::Failed(RpcError::internal(format!(
                 "The call ended, but its result cannot be kept: {}",
                 store_failure(error).message
             )));
-            Record::change(&deployment.scope, &self.id, |status| {
-                status.clone_from(&failed)
-            })
-            .await
-            .ok();
+            let _ = self.set_status(failed).await;
         }
-        deployment.scope.release(&lease);
     }
-}
 
-impl Request {
-    /// Answers with the call's own result, or with a task if the call asks for one or lasts long.
-    pub async fn or_task(
-        self: Arc<Self>,
-        task: Arc<Task>,
-        call: impl Future<Output = Outcome> + Send + 'static,
-    ) -> Outcome {
-        let deployment = self.session.deployment.clone();
-        let full = |_| {
-            RpcError::new(
-                code::OVERLOADED,
-                deployment.limits().reached(Limit::QueuedCalls),
-            )
-        };
-        let counted = (
-            deployment
-                .task_places
-                .clone()
-                .try_acquire_owned()
-                .map_err(full)?,
-            deployment.calls.token(),
-        );
-        let mut call = Box::pin(call);
-        let long = async {
-            deployment.loaded().await.ok();
-            tokio::time::sleep(LONG).await;
-        };
-        let mut early = tokio::select! {
-            biased;
-            outcome = &mut call => Some(outcome),
-            () = task.wanted.cancelled() => None,
-            () = long => None,
-        };
-        if let Some(outcome) = early.take_if(|_| !task.is_wanted()) {
-            return outcome;
-        }
-        task.want();
-        // The call goes on meanwhile, in a task of its own, since it may hold a lock or a ticket.
-        let running = tokio::spawn(async move {
-            if let Some(outcome) = early {
-                outcome
-            } else {
-                call.await
-            }
-        });
-        let running = Box::pin(async { running.await.map_err(RpcError::internal)? });
-        let (lease, record) = match task
-            .create(&deployment, &self.session.subscriber.identity)
-            .await
-        {
-            Ok(created) => created,
-            // With no record to put questions in, they fail; the request itself carries the result.
-            Err(_) => {
-                task.created.cancel();
-                return running.await;
-            }
-        };
-        tokio::spawn(async move {
-            task.finish(&deployment, lease, &self.cancel, running).await;
-            drop(counted);
-        });
-        let mut result = record.show();
-        result.insert("resultType".into(), "task".into());
-        raw(result)
+    async fn set_status(&self, new: Status) -> vivarium_store::Result<()> {
+        Record::change(&self.scope, &self.id, |status| status.clone_from(&new)).await?;
+        Ok(())
     }
 }

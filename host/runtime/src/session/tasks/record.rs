@@ -9,7 +9,7 @@ use vivarium_protocol::{
     json::{self, Object},
     object, timestamp,
 };
-use vivarium_store::{Error, Millis, Result, Scope, random_id};
+use vivarium_store::{ChangeTopic, Error, Millis, Result, Scope, random_id};
 
 const BUCKET: &str = "vivarium/tasks";
 const TTL_MS: Millis = 24 * 3600 * 1000;
@@ -30,7 +30,7 @@ pub(super) struct Record {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) enum Status {
     Working,
-    /// Back to work, in effect, once none is open.
+    /// The call has questions. It is back at work, in effect, once none is open.
     Asking {
         open: Object,
         answers: BTreeMap<String, Object>,
@@ -60,7 +60,7 @@ impl Record {
 
     pub async fn create(scope: &Scope, id: &str, owner: &str) -> Result<Self> {
         // Losing this to another host that is doing the same costs nothing.
-        sweep(scope).await.ok();
+        let _ = sweep(scope).await;
         let record = Self {
             id: id.into(),
             owner: owner.into(),
@@ -101,7 +101,7 @@ impl Record {
             if record.status != before {
                 record.updated = scope.now();
                 transaction.set(BUCKET, id, json::to_string(&record).into())?;
-                transaction.announce();
+                transaction.announce(ChangeTopic::Tasks);
             }
             match transaction.commit().await {
                 Err(Error::Conflict) => {}
@@ -141,9 +141,8 @@ async fn sweep(scope: &Scope) -> Result<()> {
     let cutoff = format!("{:012x}", scope.now() - TTL_MS);
     let oldest = scope.begin().scan(BUCKET, "", None, SWEEP).await?;
     let mut transaction = scope.begin();
-    oldest
-        .iter()
-        .filter(|(id, _)| *id < cutoff)
-        .try_for_each(|(id, _)| transaction.delete(BUCKET, id))?;
+    for (id, _) in oldest.iter().filter(|(id, _)| *id < cutoff) {
+transaction.delete(BUCKET, id)?;
+}
     transaction.commit().await
 }

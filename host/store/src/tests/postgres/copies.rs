@@ -94,7 +94,7 @@ async fn a_store_survives_a_copy_to_postgresql_and_back_and_carries_on_numbering
             b"attached"
         );
 
-        let (mut transaction, changes) = (copy.begin(), copy.changes());
+        let (mut transaction, changes) = (copy.begin(), copy.changes(&[crate::ChangeTopic::Jobs]));
         transaction.put_job(timer("new", Due::At(2))).unwrap();
         transaction.commit().await.unwrap();
         let jobs = copy.all_jobs(JobKind::Timer).await.unwrap();

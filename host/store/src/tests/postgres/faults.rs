@@ -141,7 +141,7 @@ async fn after_the_server_restarts_nothing_is_lost_and_queued_writes_and_hints_r
             "{error}"
         );
     }
-    let mut changes = other.changes();
+    let mut changes = other.changes(&[crate::ChangeTopic::Events]);
     server.resume();
     until(async || {
         other
@@ -171,11 +171,11 @@ async fn polling_finds_a_change_that_was_never_told_even_if_later_ones_committed
     };
     server.hints.stop();
     let held = site.store.scope("local", "quick", ROOMY).await.unwrap();
-    let (mut slow, mut quick) = (site.scope.changes(), held.changes());
+    let (mut slow, mut quick) = (site.scope.changes(&[crate::ChangeTopic::Events]), held.changes(&[crate::ChangeTopic::Events]));
     let ((entered, has_entered), (go_on, may_go_on)) =
         (tokio::sync::oneshot::channel(), std::sync::mpsc::channel());
     let first = mute.write(move |batch, scope| {
-        batch.announce(scope);
+        batch.announce(scope, crate::ChangeTopic::Events);
         batch.exact_now()?;
         entered.send(()).unwrap();
         while may_go_on.recv_timeout(Duration::from_millis(100)).is_err() {

@@ -1,0 +1,118 @@
+//! The handles that every part of a deployment works with.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::RwLock;
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
+use vivarium_policy::Limits;
+use vivarium_sandbox::{Account, Enclosure, Level};
+use vivarium_store::Scope;
+
+use super::Release;
+
+/// One deployment's state in the store, its log and limits, and the release that it runs.
+pub(crate) struct Context {
+    pub scope: Scope,
+    pub enclosure: Arc<Enclosure>,
+    pub shutdown: Shutdown,
+    /// The limits of the first release, which later ones do not change.
+    pub limits: Arc<Limits>,
+    release: RwLock<Arc<Release>>,
+}
+
+impl Context {
+    pub fn new(scope: Scope, enclosure: Arc<Enclosure>, release: Arc<Release>) -> Arc<Self> {
+        Arc::new(Self {
+            scope,
+            enclosure,
+            shutdown: Shutdown::default(),
+            limits: Arc::new(release.offer.limits().clone()),
+            release: RwLock::new(release),
+        })
+    }
+
+    pub fn release(&self) -> Arc<Release> {
+        self.release.read().clone()
+    }
+
+    pub(super) fn set_release(&self, release: Arc<Release>) {
+        *self.release.write() = release;
+    }
+
+    /// The account of the tenant that owns the deployment.
+    pub fn account(&self) -> &Arc<Account> {
+        &self.enclosure.account
+    }
+
+    pub fn log(&self, level: Level, text: impl std::fmt::Display) {
+        self.enclosure.log(level, &text.to_string());
+    }
+
+    pub fn warn(&self, text: impl std::fmt::Display) {
+        self.log(Level::Warning, text);
+    }
+}
+
+/// The two stages in which a deployment stops, and the work that it waits for meanwhile.
+#[derive(Default)]
+pub(crate) struct Shutdown {
+    /// Once this is cancelled, no new work begins.
+    pub draining: CancellationToken,
+    /// Once this is cancelled, running work is stopped.
+    pub halted: CancellationToken,
+    calls: TaskTracker,
+    /// Guests that go on running between requests. They do not make a deployment busy.
+    residents: TaskTracker,
+}
+
+impl Shutdown {
+    /// Has a shutdown wait until the result is dropped.
+    pub fn count_call(&self) -> TaskTrackerToken {
+        self.calls.token()
+    }
+
+    pub fn spawn_resident(&self, guest: impl Future<Output = ()> + Send + 'static) {
+        self.residents.spawn(guest);
+    }
+
+    /// Runs work that is dropped when the deployment begins to drain.
+    pub fn spawn_until_draining(&self, work: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.draining.clone().run_until_cancelled_owned(work));
+    }
+
+    pub fn refuses_calls(&self) -> bool {
+        self.calls.is_closed()
+    }
+
+    pub fn has_calls(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
+    /// Lets running work finish, and stops whatever takes longer than `patience`.
+    pub async fn drain(&self, patience: Duration) {
+        self.begin();
+        self.wait(patience).await;
+        self.halt();
+        self.wait(patience).await;
+    }
+
+    /// Tells all work to stop now.
+    pub fn halt(&self) {
+        self.begin();
+        self.halted.cancel();
+    }
+
+    pub async fn wait(&self, patience: Duration) {
+        let ended = async { tokio::join!(self.calls.wait(), self.residents.wait()) };
+        let _ = tokio::time::timeout(patience, ended).await;
+    }
+
+    fn begin(&self) {
+        self.calls.close();
+        self.residents.close();
+        self.draining.cancel();
+    }
+}

@@ -1,0 +1,153 @@
+//! What a session has with one deployment, whichever backend runs its plugin.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::json;
+use vivarium_policy::LimitReached;
+use vivarium_protocol::{Method, Revision, RpcError, jsonrpc::Params};
+use vivarium_sandbox::Seat;
+use vivarium_store::{Millis, SubscriberId};
+
+use super::{
+    Agent, QueuePosition,
+    enrollment::Enrollment,
+    flow::CallQueue,
+    guard::Guard,
+    handshake::Introduction,
+    manifest::ManifestNotices,
+    model::ModelCache,
+    request::{Answer, Request},
+    subscriptions::{Changes, Subscriptions},
+    tasks,
+};
+use crate::{Deployment, OpenSession, backend::Backend, delivery::Outbound, deployment::Context};
+
+/// Holds the features that the host provides itself, each of which owns its state.
+pub(crate) struct Binding {
+    pub deployment: Arc<Deployment>,
+    pub agent: Arc<Agent>,
+    pub guard: Arc<Guard>,
+    pub enrollment: Arc<Enrollment>,
+    pub changes: Arc<Changes>,
+    pub subscriptions: Arc<Subscriptions>,
+    pub manifest: ManifestNotices,
+    pub model: Arc<ModelCache>,
+    pub outbound: Arc<Outbound>,
+    call_queue: CallQueue,
+    opened: Millis,
+    /// The session's place among the tenant's `connections`, until it closes.
+    seat: Mutex<Option<Seat>>,
+}
+
+impl Binding {
+    pub(super) fn open(
+        deployment: &Arc<Deployment>,
+        agent: &Arc<Agent>,
+        subscriber: SubscriberId,
+    ) -> Result<Arc<Self>, LimitReached> {
+        let context = &deployment.context;
+        let seat = context.account().seat()?;
+        let guard = Guard::new(context, agent, subscriber);
+        let enrollment = Enrollment::new(context, &deployment.background, agent, &guard);
+        let changes = Arc::new(Changes::default());
+        Ok(Arc::new(Self {
+            deployment: deployment.clone(),
+            agent: agent.clone(),
+            subscriptions: Subscriptions::new(deployment, agent, &guard, &changes),
+            manifest: ManifestNotices::default(),
+            model: ModelCache::new(context, &deployment.dispatcher),
+            outbound: Outbound::new(deployment, agent, &guard, &enrollment),
+            guard,
+            enrollment,
+            changes,
+            call_queue: CallQueue::default(),
+            opened: context.scope.now(),
+            seat: Mutex::new(Some(seat)),
+        }))
+    }
+
+    pub fn context(&self) -> &Arc<Context> {
+        &self.deployment.context
+    }
+
+    /// Passes a request through the guard, and then answers it if it is the host's to answer, or
+    /// else hands it to `plugin`.
+    pub fn take(
+        self: &Arc<Self>,
+        backend: &Backend,
+        request: Request,
+        params: Params<'_>,
+        plugin: impl FnOnce(Request) -> Result<Answer, RpcError>,
+    ) -> Result<Answer, RpcError> {
+        self.guard.admit(&request, params)?;
+        match request.method {
+            Method::UpdateGrant => self.update_grant(backend, request, params),
+            Method::Manifest => Answer::now(&self.context().release().advertisement),
+            Method::SetLogLevel => {
+                self.agent.set_log_level(params)?;
+                Answer::now(json!({}))
+            }
+            Method::Subscribe => self.subscriptions.subscribe(backend, request, params),
+            Method::Unsubscribe => self.subscriptions.unsubscribe(request, params),
+            Method::Listen => self.subscriptions.listen(backend, request, params),
+            Method::GetTask | Method::UpdateTask | Method::CancelTask => {
+                let owner = self.guard.subscriber().clone();
+                tasks::answer(self.context().scope.clone(), owner, request, params)
+            }
+            Method::RollBack if !request.edge.mcpl => Err(request.unknown_method()),
+            _ => plugin(request),
+        }
+    }
+
+    /// Gives the session the permit with which it begins. Stateless requests may have come first,
+    /// under a plain client's.
+    pub fn begin(&self) {
+        self.guard.begin(self.agent.is_mcpl());
+    }
+
+    /// What the plugin's manifest says of it. The agent of a session with a handshake is told from
+    /// now on when that changes.
+    pub fn introduction(&self, revision: Revision) -> Introduction {
+        let context = self.context();
+        let manifest = if revision.is_stateless() {
+            context.release().advertisement.clone()
+        } else {
+            self.manifest.tell(context)
+        };
+        let release = context.release();
+        Introduction {
+            server_info: release.server_info.clone(),
+            manifest,
+            instructions: release.offer.manifest().description.clone(),
+            has_tasks: true,
+        }
+    }
+
+    /// A request's place among the session's calls that wait for the agent to read.
+    pub fn queue_position<'a>(&'a self, request: &'a Request) -> Option<QueuePosition<'a>> {
+        request.outlet.flow().position(&self.call_queue)
+    }
+
+    pub fn describe(&self) -> OpenSession {
+        let revision = match self.agent.handshake() {
+            Some(handshake) => Some(handshake.edge.revision),
+            None => self.enrollment.is_stateless().then_some(Revision::NEWEST),
+        };
+        OpenSession {
+            subscriber: self.guard.subscriber().clone(),
+            opened: self.opened,
+            revision,
+            is_mcpl: self.agent.is_mcpl(),
+            permit: self.guard.permit(),
+        }
+    }
+
+    pub fn close(&self) {
+        if self.deployment.sessions.remove(self) {
+            self.seat.lock().take();
+            self.agent.close();
+            self.enrollment.leave();
+        }
+    }
+}

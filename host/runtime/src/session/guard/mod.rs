@@ -1,0 +1,186 @@
+//! The only place that enforces a grant on messages, whatever the backend.
+//!
+//! [`inbound`] checks what an agent sends, [`outbound`] what is sent to it, and a [`View`] is what
+//! it may see of a plugin. A guest's imports check the same [`Permit`] for themselves.
+
+mod inbound;
+mod outbound;
+mod view;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::watch;
+use vivarium_policy::{Grant, LimitReached, Name, Permit};
+use vivarium_protocol::{RpcError, code, json, mcpl::Capability};
+use vivarium_sandbox::{Held, parsing_overhead};
+use vivarium_store::SubscriberId;
+
+pub(crate) use self::{
+    inbound::audited_name,
+    outbound::{GuardedSlot, may_infer},
+    view::View,
+};
+use super::Agent;
+use crate::{
+    authority::{Authority, Revoked, Ticket},
+    deployment::Context,
+};
+
+/// The name of a subscriber that lasts only as long as its session starts with this.
+const TRANSIENT: char = '~';
+
+/// One session's grant, and the permit that follows from it.
+pub(crate) struct Guard {
+    context: Arc<Context>,
+    agent: Arc<Agent>,
+    subscriber: Arc<SubscriberId>,
+    /// An MCPL session has no grant until its agent sends one.
+    grant: Mutex<Option<Grant>>,
+    authority: Authority,
+    /// Counts the largest grant so far towards the tenant's `memory`.
+    memory: Mutex<Held>,
+    changed: watch::Sender<()>,
+}
+
+impl Guard {
+    pub(super) fn new(
+        context: &Arc<Context>,
+        agent: &Arc<Agent>,
+        subscriber: SubscriberId,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            context: context.clone(),
+            agent: agent.clone(),
+            subscriber: Arc::new(subscriber),
+            grant: Mutex::default(),
+            authority: Authority::new(context.release().nothing.clone()),
+            memory: Mutex::new(context.account().hold()),
+            changed: watch::Sender::new(()),
+        })
+    }
+
+    /// The subscriber whose grant this is.
+    pub fn subscriber(&self) -> &Arc<SubscriberId> {
+        &self.subscriber
+    }
+
+    pub fn is_transient(&self) -> bool {
+        self.subscriber.name.starts_with(TRANSIENT)
+    }
+
+    pub fn grant(&self) -> Option<Grant> {
+        self.grant.lock().clone()
+    }
+
+    pub fn has_grant(&self) -> bool {
+        self.grant.lock().is_some()
+    }
+
+    pub fn authority(&self) -> &Authority {
+        &self.authority
+    }
+
+    pub fn permit(&self) -> Arc<Permit> {
+        self.authority.permit()
+    }
+
+    pub fn ticket(&self) -> Ticket {
+        self.authority.ticket()
+    }
+
+    /// Fires whenever the permit may have changed.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
+    /// Gives the session what it has before any grant: a plain client's permit, or for an MCPL
+    /// agent nothing.
+    pub(super) fn begin(&self, is_mcpl: bool) {
+        let release = self.context.release();
+        let mut grant = self.grant.lock();
+        if is_mcpl {
+            *grant = None;
+            self.authority.replace(release.nothing.clone());
+        } else {
+            *grant = Some(Grant::Plain);
+            self.authority.replace(release.plain.clone());
+        }
+    }
+
+    /// Puts a grant in force, and tells the work that loses by it to stop. `note` sees the new
+    /// permit before any later grant replaces it.
+    pub(super) fn change(
+        &self,
+        change: impl FnOnce(Option<&Grant>) -> Option<Grant>,
+        note: impl FnOnce(&Permit),
+    ) -> Revoked {
+        let release = self.context.release();
+        let mut grant = self.grant.lock();
+        let changed = change(grant.as_ref());
+        let is_news = std::mem::replace(&mut *grant, changed) != *grant;
+        let granted = grant.as_ref().unwrap_or(&Grant::NOTHING);
+        let permit = Arc::new(Permit::new(&release.offer, granted));
+        if is_news {
+            self.audit_grant(&permit);
+        }
+        let revoked = self.authority.replace(permit.clone());
+        note(&permit);
+        self.changed.send_replace(());
+        revoked
+    }
+
+    /// Derives the permit of a closed session anew from the deployment's release.
+    pub fn follow_release(&self) {
+        let offer = self.context.release().offer.clone();
+        self.change(|grant| Some(grant?.pinned(&offer)), |_| {});
+    }
+
+    /// Takes the permit away, so that none of the session's calls can commit any more.
+    pub fn revoke(&self) {
+        let nothing = self.context.release().nothing.clone();
+        self.authority.replace(nothing);
+    }
+
+    pub(super) fn count_grant(&self, grant: &Grant) -> Result<(), LimitReached> {
+        let text = json::to_string(grant);
+        let weight = text.len() + parsing_overhead(&text);
+        self.memory.lock().cover(weight)
+    }
+
+    /// Records what a grant comes to rather than its text, in which an agent may write anything.
+    fn audit_grant(&self, permit: &Permit) {
+        let feature_sets: Vec<_> = permit.feature_sets().collect();
+        let detail = json!({"capabilities": permit.capabilities(), "feature_sets": feature_sets});
+        let SubscriberId { identity, name } = &*self.subscriber;
+        let journal = self.context.enclosure.journal();
+        journal.audit(identity, "grant", name, &detail.to_string(), None);
+    }
+}
+
+/// Checks that a permit has a capability and a feature set, with the errors of MCPL §6.6.
+pub(crate) fn require(
+    permit: &Permit,
+    capability: Option<Capability>,
+    feature_set: Option<&Name>,
+) -> Result<(), RpcError> {
+    if let Some(capability) = capability
+        && !permit.capabilities().has(capability)
+    {
+        let message = format!("This session has not been granted {capability}");
+        return Err(capability_denied(capability, message));
+    }
+    if let Some(name) = feature_set
+        && let Err(denial) = permit.require_feature_set(name)
+    {
+        let error = RpcError::new(code::FEATURE_SET_NOT_ENABLED, denial);
+        return Err(error.with_data(json!({"featureSet": name})));
+    }
+    Ok(())
+}
+
+fn capability_denied(capability: Capability, message: impl ToString) -> RpcError {
+    RpcError::new(code::CAPABILITY_DENIED, message)
+        .with_data(json!({"capability": capability.path()}))
+}
