@@ -10,43 +10,42 @@ use std::{
     time::Duration,
 };
 
-use serde_json::{Value, json};
+use serde_json::Value;
+use tokio::time::{sleep, timeout};
 use vivarium_policy::{HandlerKind, Permit};
-use vivarium_protocol::{json::Object, mcpl::Capability};
-use vivarium_sandbox::{Declared, Held, Weigh as _};
+use vivarium_protocol::{Method, json::Object, object};
+use vivarium_sandbox::{Declared, Held, Topic, Weigh as _};
+use vivarium_store::{ChangeTopic, Result, Transaction};
 
-use super::Session;
-use crate::{background::IDLE_POLL, backoff::backoff};
+use crate::{
+    backoff::{IDLE_POLL, backoff},
+    deployment::Context,
+    session::guard::{self, Guard},
+};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Changes closer together than this go out as one, so a plugin cannot flood an agent with them.
 const PACE: Duration = Duration::from_millis(100);
 
-#[derive(Default)]
-pub(super) struct Registrar {
+/// The descriptors of channels, by their ids.
+type Channels = BTreeMap<String, Object>;
+
+pub(crate) struct ChannelRegistry {
+    context: Arc<Context>,
+    guard: Arc<Guard>,
     state: tokio::sync::Mutex<Registration>,
     /// Counts the grants. An agent narrows by channel on its own side, so two that read alike may
     /// differ.
     grants: AtomicU64,
-    /// A grant lacked `channels.register`, however briefly, so the agent may have forgotten every
-    /// channel.
+    /// Whether a grant lacked `channels.register`, however briefly, so that the agent may have
+    /// forgotten every channel.
     has_lapsed: AtomicBool,
-}
-
-impl Registrar {
-    pub fn note_grant(&self, permit: &Permit) {
-        self.has_lapsed.fetch_or(
-            !permit.capabilities().has(Capability::ChannelsRegister),
-            SeqCst,
-        );
-        self.grants.fetch_add(1, SeqCst);
-    }
 }
 
 #[derive(Default)]
 struct Registration {
-    /// What the agent has been told, by id. None before `channels/register`.
-    told: Option<BTreeMap<String, Object>>,
+    /// The channels that the agent has been told of, once it has had `channels/register`.
+    told: Option<Channels>,
     /// Counts `told` towards the tenant's `memory`.
     _held: Option<Held>,
     refused: BTreeSet<String>,
@@ -60,55 +59,72 @@ struct Basis {
     grants: u64,
 }
 
-impl Session {
-    pub(super) fn visible_channels(
-        &self,
-        declared: BTreeMap<String, Declared>,
-        permit: &Permit,
-    ) -> BTreeMap<String, Object> {
-        let release = self.deployment.release();
-        let is_visible = |channel: &Declared| {
-            let handler = release
-                .surface
-                .handler(HandlerKind::Channel, &channel.handler);
-            handler.is_some_and(|handler| permit.enables(handler.feature_set.as_deref()))
-        };
-        declared
-            .into_iter()
-            .filter(|(_, channel)| is_visible(channel))
-            .map(|(id, channel)| (id, channel.descriptor))
-            .collect()
+impl Basis {
+    fn has_grant_of(&self, other: &Self) -> bool {
+        self.grants == other.grants && Arc::ptr_eq(&self.permit, &other.permit)
+    }
+}
+
+/// The request that brings an agent up to date.
+struct Update {
+    method: Method,
+    params: Object,
+    /// The channels that it adds or changes, any of which the agent may refuse.
+    submitted: BTreeSet<String>,
+}
+
+impl ChannelRegistry {
+    pub(super) fn new(context: &Arc<Context>, guard: &Arc<Guard>) -> Arc<Self> {
+        Arc::new(Self {
+            context: context.clone(),
+            guard: guard.clone(),
+            state: Default::default(),
+            grants: AtomicU64::new(0),
+            has_lapsed: AtomicBool::new(false),
+        })
     }
 
-    pub(super) async fn keep_channels_registered(&self) {
-        let (mut changes, mut grants) = (
-            self.deployment.scope.changes(),
-            self.receipts.owed.subscribe(),
-        );
+    /// Hears of every permit that comes into force.
+    pub fn note_permit(&self, permit: &Permit) {
+        if guard::require_method(permit, Method::RegisterChannels).is_err() {
+            self.has_lapsed.store(true, SeqCst);
+        }
+        self.grants.fetch_add(1, SeqCst);
+    }
+
+    /// Reads the declared channels that the session may see.
+    pub async fn visible(&self, transaction: &mut Transaction) -> Result<Channels> {
+        let declared = Declared::all(transaction).await?;
+        let (release, view) = (self.context.release(), self.guard.view());
+        let mut visible = Channels::new();
+        for (id, channel) in declared {
+            let handler = release.surface.handler(HandlerKind::Channel, &channel.handler);
+            if handler.is_some_and(|handler| view.shows(handler.feature_set.as_ref())) {
+                visible.insert(id, channel.descriptor);
+            }
+        }
+        Ok(visible)
+    }
+
+    pub(super) async fn keep_registered(&self) {
+        let mut changes = self.context.scope.changes(&[ChangeTopic::Offering]);
+        let mut grants = self.guard.changes();
         loop {
-            self.register(&mut *self.registration.state.lock().await)
-                .await;
-            let is_granted = self
-                .authority
-                .permit()
-                .capabilities()
-                .has(Capability::ChannelsRegister);
+            self.register(&mut *self.state.lock().await).await;
+            let is_granted = self.guard.check(Method::RegisterChannels).is_ok();
             tokio::select! {
                 _ = grants.changed() => {}
-                _ = tokio::time::timeout(IDLE_POLL, changes.changed()), if is_granted => tokio::time::sleep(PACE).await,
+                _ = timeout(IDLE_POLL, changes.changed()), if is_granted => sleep(PACE).await,
             }
         }
     }
 
     /// Whether the agent has accepted a channel, once it has been told of every change so far.
     pub(super) async fn is_registered(&self, channel: &str) -> bool {
-        let mut registration = self.registration.state.lock().await;
+        let mut registration = self.state.lock().await;
         self.register(&mut registration).await;
-        registration
-            .told
-            .as_ref()
-            .is_some_and(|told| told.contains_key(channel))
-            && !registration.refused.contains(channel)
+        let told = registration.told.as_ref();
+        told.is_some_and(|told| told.contains_key(channel)) && !registration.refused.contains(channel)
     }
 
     async fn register(&self, registration: &mut Registration) {
@@ -117,108 +133,99 @@ impl Session {
                 Ok(true) => return,
                 Ok(false) => {}
                 Err(error) => self
-                    .deployment
+                    .context
                     .warn(format_args!("Cannot read the channels: {error}")),
             }
-            tokio::time::sleep(backoff(failures).min(PATIENCE)).await;
+            sleep(backoff(failures).min(PATIENCE)).await;
         }
     }
 
-    /// False if the agent was busy or silent, or the tenant has no memory to spare.
-    async fn try_register(&self, registration: &mut Registration) -> vivarium_store::Result<bool> {
-        let floor = self.floor().await;
-        let permit = floor.ticket.term.permit.clone();
-        let grants = self.registration.grants.load(SeqCst);
-        if self.registration.has_lapsed.swap(false, SeqCst) {
+    /// Gives false if the agent was busy or silent, or the tenant has no memory to spare.
+    async fn try_register(&self, registration: &mut Registration) -> Result<bool> {
+        let cleared = self.guard.clear(Method::RegisterChannels, None).await;
+        let grants = self.grants.load(SeqCst);
+        if self.has_lapsed.swap(false, SeqCst) || cleared.is_err() {
             *registration = Registration::default();
         }
-        if !permit.capabilities().has(Capability::ChannelsRegister) {
-            *registration = Registration::default();
+        let Ok(slot) = cleared else {
+            return Ok(true);
+        };
+        let mut transaction = self.context.scope.begin();
+        let basis = Basis {
+            edition: Topic::Channels.edition(&mut transaction).await?,
+            permit: slot.permit().clone(),
+            grants,
+        };
+        let earlier = registration.basis.as_ref();
+        let same_grant = earlier.filter(|earlier| earlier.has_grant_of(&basis));
+        if same_grant.is_some_and(|earlier| earlier.edition == basis.edition) {
             return Ok(true);
         }
-        let mut transaction = self.deployment.scope.begin();
-        let edition = vivarium_sandbox::Topic::Channels
-            .edition(&mut transaction)
-            .await?;
-        let is_same_grant = registration
-            .basis
-            .as_ref()
-            .is_some_and(|basis| basis.grants == grants && Arc::ptr_eq(&basis.permit, &permit));
-        if is_same_grant
-            && registration
-                .basis
-                .as_ref()
-                .is_some_and(|basis| basis.edition == edition)
-        {
-            return Ok(true);
-        }
-        let wanted = self.visible_channels(Declared::all(&mut transaction).await?, &permit);
-        let (weight, mut held) = (
-            wanted.values().map(|channel| channel.weight()).sum(),
-            self.deployment.account().hold(),
-        );
+        let is_new_grant = same_grant.is_none();
+
+        let wanted = self.visible(&mut transaction).await?;
+        let weight: usize = wanted.values().map(|channel| channel.weight()).sum();
+        let mut held = self.context.account().hold();
         // The list is also copied into the request, and compared with a copy of the last one.
         if !held.try_cover(3 * weight) {
             return Ok(false);
         }
-        // A new grant may admit what the last one refused.
-        let mut told = registration.told.clone().unwrap_or_default();
-        told.retain(|id, _| is_same_grant || !registration.refused.contains(id));
-        let (updated, added): (Vec<_>, Vec<_>) = wanted
-            .iter()
-            .filter(|(id, channel)| told.get(*id) != Some(channel))
-            .partition(|(id, _)| told.contains_key(*id));
-        let removed: Vec<_> = told.keys().filter(|id| !wanted.contains_key(*id)).collect();
-
-        if !(added.is_empty() && updated.is_empty() && removed.is_empty()) {
-            let descriptors = |channels: &[(&String, &Object)]| {
-                channels
-                    .iter()
-                    .map(|(_, channel)| Value::Object((*channel).clone()))
-                    .collect::<Vec<_>>()
-            };
-            // Always the Request form, which every agent may demand.
-            let (method, params) = match registration.told {
-                None => (
-                    "channels/register",
-                    json!({"channels": descriptors(&added)}),
-                ),
-                Some(_) => (
-                    "channels/changed",
-                    json!({"added": descriptors(&added), "removed": removed, "updated": descriptors(&updated)}),
-                ),
-            };
-            let submitted: BTreeSet<_> = added
-                .iter()
-                .chain(&updated)
-                .map(|(id, _)| (*id).clone())
-                .collect();
-            let refused = match self.send_request(floor, method, params, PATIENCE).1.await {
+        if let Some(update) = registration.update_to(&wanted, is_new_grant) {
+            let (_, answer) = slot.ask(update.method, &update.params, PATIENCE);
+            let refused = match answer.await {
                 Some(Ok(result)) => refusals(&result),
-                Some(Err(error)) if !error.is_transient() => submitted.clone(),
+                Some(Err(error)) if !error.is_transient() => update.submitted.clone(),
                 _ => return Ok(false),
             };
             if let Some(first) = refused.first() {
-                self.deployment.warn(format_args!(
-                    "An agent refused {} of the channels, such as {first}",
-                    refused.len()
+                let count = refused.len();
+                self.context.warn(format_args!(
+                    "An agent refused {count} of the channels, such as {first}"
                 ));
             }
-            registration
-                .refused
-                .retain(|id| wanted.contains_key(id) && !submitted.contains(id));
-            registration
-                .refused
-                .extend(refused.intersection(&submitted).cloned());
+            let known = &mut registration.refused;
+            known.retain(|id| wanted.contains_key(id) && !update.submitted.contains(id));
+            known.extend(refused.intersection(&update.submitted).cloned());
             held.shrink_to(weight);
-            (registration.told, registration._held) = (Some(wanted), Some(held));
+            registration.told = Some(wanted);
+            registration._held = Some(held);
         }
-        registration.basis = Some(Basis {
-            edition,
-            permit,
-            grants,
-        });
+        registration.basis = Some(basis);
         Ok(true)
+    }
+}
+
+impl Registration {
+    /// Gives None if the agent is up to date.
+    fn update_to(&self, wanted: &Channels, is_new_grant: bool) -> Option<Update> {
+        // A new grant may admit what the last one refused.
+        let mut told = self.told.clone().unwrap_or_default();
+        told.retain(|id, _| !(is_new_grant && self.refused.contains(id)));
+        let (mut added, mut updated, mut submitted) = (Vec::new(), Vec::new(), BTreeSet::new());
+        for (id, channel) in wanted {
+            match told.get(id) {
+                None => added.push(channel),
+                Some(known) if known != channel => updated.push(channel),
+                Some(_) => continue,
+            }
+            submitted.insert(id.clone());
+        }
+        let removed: Vec<_> = told.keys().filter(|id| !wanted.contains_key(*id)).collect();
+        if submitted.is_empty() && removed.is_empty() {
+            return None;
+        }
+        // Both go as requests, which is the form that every agent may demand.
+        let (method, params) = if self.told.is_none() {
+            (Method::RegisterChannels, object! {"channels": added})
+        } else {
+            let params = object! {"added": added, "removed": removed, "updated": updated};
+            (Method::ChannelsChanged, params)
+        };
+        Some(Update {
+            method,
+            params,
+            submitted,
+        })
     }
 }
 

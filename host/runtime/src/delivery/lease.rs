@@ -1,33 +1,27 @@
 //! Leases for a session's work, which may be dropped at any point when the session ends.
 
-use std::{ops::Deref, sync::Arc};
+use std::ops::Deref;
 
-use vivarium_store::{Lease, Result, Take};
+use vivarium_store::{Lease, Result, Scope, Take};
 
-use crate::Deployment;
-
-/// Released when dropped. A lease that was forgotten would last as long as the host.
-pub(super) struct Held {
-    deployment: Arc<Deployment>,
+/// Releases its lease when it is dropped. A forgotten lease would last as long as the host.
+pub(super) struct LeaseGuard {
+    scope: Scope,
     lease: Lease,
 }
 
-impl Held {
-    pub async fn acquire(
-        deployment: &Arc<Deployment>,
-        name: String,
-        take: Take,
-    ) -> Result<Option<Self>> {
-        // Boxed, so that an idle session does not hold the room for it.
-        let lease = Box::pin(deployment.scope.acquire(&name, take)).await?;
+impl LeaseGuard {
+    pub async fn acquire(scope: &Scope, name: &str, take: Take) -> Result<Option<Self>> {
+        // The future is boxed, so that an idle session does not hold the memory for it.
+        let lease = Box::pin(scope.acquire(name, take)).await?;
         Ok(lease.map(|lease| Self {
-            deployment: deployment.clone(),
+            scope: scope.clone(),
             lease,
         }))
     }
 }
 
-impl Deref for Held {
+impl Deref for LeaseGuard {
     type Target = Lease;
 
     fn deref(&self) -> &Lease {
@@ -35,8 +29,8 @@ impl Deref for Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for LeaseGuard {
     fn drop(&mut self) {
-        self.deployment.scope.release(&self.lease);
+        self.scope.release(&self.lease);
     }
 }

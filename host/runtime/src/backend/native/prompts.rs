@@ -1,6 +1,6 @@
 //! `prompts/get` and `completion/complete`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Deserialize;
 use serde_json::json;
@@ -8,11 +8,13 @@ use vivarium_policy::HandlerKind;
 use vivarium_protocol::{RpcError, jsonrpc::Params};
 use vivarium_sandbox::exports::{Complete, GetPrompt};
 
-use super::{
-    ask::{Asked, Inquiry},
-    request::{Answer, Request, raw},
+use super::{NativeRequest, questions::Asked};
+use crate::{
+    audit::Verdict,
+    backend::rounds::Round,
+    delivery::events,
+    session::request::{Answer, raw},
 };
-use crate::witness::{Audited as _, Verdict};
 
 const MAX_SUGGESTIONS: usize = 100;
 
@@ -46,115 +48,65 @@ struct Typed {
     value: String,
 }
 
-impl Request {
-    pub fn get_prompt(self, params: Params<'_>) -> Result<Answer, RpcError> {
-        let Arguments { name, arguments } = params.parse()?;
-        let (arguments, inquiry) = (
-            arguments.unwrap_or_default(),
-            Inquiry::new(&self, "prompts/get", params)?,
-        );
-        Answer::soon(async move {
-            self.session.deployment.refresh_offering().await;
-            let catalog = self.session.deployment.release().catalog();
-            let witness = self.witness(GetPrompt::ACTION, &name, Verdict::Invalid);
-            let prompt = catalog
-                .prompts
-                .get(&name)
-                .ok_or_else(|| RpcError::invalid_params(format!("Unknown prompt {name:.100}")))?;
-            if let Some(missing) = prompt
-                .detail
-                .arguments
-                .iter()
-                .find(|argument| argument.required && !arguments.contains_key(&argument.name))
-            {
-                return Err(RpcError::invalid_params(format!(
-                    "The prompt {name} needs the argument `{}`",
-                    missing.name
-                )));
-            }
-            witness.dismiss();
-            let entry = GetPrompt {
-                name: prompt.name.clone(),
-                arguments: arguments.into_iter().collect(),
-                edge: self.edge.clone(),
-            };
-            let (Asked::Done(result) | Asked::InputRequired(result)) = self
-                .converse(
-                    inquiry,
-                    None,
-                    prompt.feature_set.as_ref(),
-                    entry.into(),
-                    |_| Ok(()),
-                )
-                .await?;
-            raw(result)
-        })
-    }
-
-    pub fn complete(self, params: Params<'_>) -> Result<Answer, RpcError> {
-        let Completing {
-            reference,
-            argument,
-            context,
-        } = params.parse()?;
-        let (catalog, permit) = (
-            self.session.deployment.release().catalog(),
-            self.session.authority.permit(),
-        );
-        let found = match &reference {
-            Reference::Prompt { name } => catalog
-                .prompts
-                .get(name)
-                .map(|prompt| (&prompt.name, &prompt.feature_set)),
-            Reference::Resource { uri } => {
-                let template = catalog
-                    .templates
-                    .get(uri)
-                    .map(|template| (&template.name, &template.feature_set));
-                template.or(catalog
-                    .resources
-                    .get(uri)
-                    .map(|fixed| (&fixed.name, &fixed.feature_set)))
-            }
+pub(super) fn get(request: NativeRequest, params: Params<'_>) -> Result<Answer, RpcError> {
+    let Arguments { name, arguments } = params.parse()?;
+    let arguments = arguments.unwrap_or_default();
+    let round = Round::read(&request, params)?;
+    Answer::soon(async move {
+        let catalog = request.release().await.catalog();
+        let refuse = |message: String| {
+            request.refuse(&name, Verdict::Invalid);
+            Err(RpcError::invalid_params(message))
         };
-        let is_ours = matches!(&reference, Reference::Resource { uri } if uri.starts_with(super::events::URI));
-        let name = found
-            .filter(|(_, feature_set)| permit.enables(feature_set.as_deref()))
-            .map(|(name, _)| name);
-        if name.is_none() && !is_ours {
-            return Err(RpcError::invalid_params(
-                "Invalid params: there is no such prompt or template",
-            ));
-        }
-        let handler = self
-            .handlers(HandlerKind::Completion)
-            .into_iter()
-            .find(|handler| Some(&handler.name) == name);
-        Answer::soon(async move {
-            let mut values = Vec::new();
-            if let Some(handler) = handler {
-                let context = context
-                    .and_then(|context| context.arguments)
-                    .into_iter()
-                    .flatten()
-                    .collect();
-                let entry = Complete {
-                    handler: handler.name.clone(),
-                    argument: argument.name,
-                    typed: argument.value,
-                    context,
-                };
-                values = self
-                    .session
-                    .deployment
-                    .call(self.order(None, handler.feature_set.as_ref()), entry)
-                    .await?;
+        let Some(prompt) = catalog.prompts.get(&name) else {
+            return refuse(format!("Unknown prompt {name:.100}"));
+        };
+        for argument in &prompt.detail.arguments {
+            if argument.required && !arguments.contains_key(&argument.name) {
+                let missing = &argument.name;
+                return refuse(format!("The prompt {name} needs the argument `{missing}`"));
             }
-            let total = values.len();
-            values.truncate(MAX_SUGGESTIONS);
-            raw(
-                json!({"completion": {"values": values, "total": total, "hasMore": total > MAX_SUGGESTIONS}}),
-            )
-        })
+        }
+        let entry = Arc::new(GetPrompt {
+            name: prompt.name.clone(),
+            arguments: arguments.into_iter().collect(),
+            edge: request.edge.clone(),
+        });
+        let feature_set = prompt.feature_set.as_ref();
+        let asked = request.converse(round, feature_set, entry, |_| Ok(()));
+        let (Asked::Done(result) | Asked::InputRequired(result)) = asked.await?;
+        raw(result)
+    })
+}
+
+pub(super) fn complete(request: NativeRequest, params: Params<'_>) -> Result<Answer, RpcError> {
+    let completing: Completing = params.parse()?;
+    let view = request.guard().view();
+    let (name, is_events) = match &completing.reference {
+        Reference::Prompt { name } => (view.prompt_name(name), false),
+        Reference::Resource { uri } => (view.resource_name(uri), uri.starts_with(events::URI)),
+    };
+    if name.is_none() && !is_events {
+        return Err(RpcError::invalid_params(
+            "Invalid params: there is no such prompt or template",
+        ));
     }
+    let mut handlers = request.handlers(HandlerKind::Completion).into_iter();
+    let handler = handlers.find(|handler| Some(&handler.name) == name);
+    Answer::soon(async move {
+        let mut values = Vec::new();
+        if let Some(handler) = handler {
+            let context = completing.context.and_then(|context| context.arguments);
+            let entry = Complete {
+                handler: handler.name.clone(),
+                argument: completing.argument.name,
+                typed: completing.argument.value,
+                context: context.into_iter().flatten().collect(),
+            };
+            values = request.call(&handler, entry).await?;
+        }
+        let (total, has_more) = (values.len(), values.len() > MAX_SUGGESTIONS);
+        values.truncate(MAX_SUGGESTIONS);
+        raw(json!({"completion": {"values": values, "total": total, "hasMore": has_more}}))
+    })
 }

@@ -9,12 +9,11 @@ use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 use vivarium_protocol::{Digest, RpcError, json};
 use vivarium_sandbox::{Answered, CallId};
-use vivarium_store::{Millis, random_id};
+use vivarium_store::{Millis, Scope, random_id};
 
-use super::{ask::PATIENCE, request::store_failure};
-use crate::Deployment;
+use crate::{backend::rounds::ANSWER_PATIENCE, session::request::store_failure};
 
-/// It holds nothing that the client has not seen, so it is signed and not encrypted.
+/// The state holds nothing that the client has not seen, so it is signed and not encrypted.
 #[derive(Serialize, Deserialize)]
 pub(super) struct RequestState {
     pub call: CallId,
@@ -38,12 +37,12 @@ impl RequestState {
 
     pub async fn seal(
         &mut self,
-        deployment: &Deployment,
+        scope: &Scope,
         subject: Digest,
     ) -> Result<String, RpcError> {
-        self.expires = deployment.scope.now() + PATIENCE.as_millis() as Millis;
+        self.expires = scope.now() + ANSWER_PATIENCE.as_millis() as Millis;
         let body = URL_SAFE_NO_PAD.encode(json::to_string(&self));
-        let tag = mac(deployment, subject, &body)
+        let tag = mac(scope, subject, &body)
             .await?
             .finalize()
             .into_bytes();
@@ -51,7 +50,7 @@ impl RequestState {
     }
 
     pub async fn open(
-        deployment: &Deployment,
+        scope: &Scope,
         sealed: &str,
         subject: Digest,
     ) -> Result<Self, RpcError> {
@@ -62,24 +61,23 @@ impl RequestState {
         };
         let decode = |text| URL_SAFE_NO_PAD.decode(text).map_err(|_| invalid());
         let (body, tag) = sealed.split_once('.').ok_or_else(invalid)?;
-        mac(deployment, subject, body)
+        mac(scope, subject, body)
             .await?
             .verify_slice(&decode(tag)?)
             .map_err(|_| invalid())?;
         serde_json::from_slice(&decode(body)?)
             .ok()
-            .filter(|state: &Self| state.expires > deployment.scope.now())
+            .filter(|state: &Self| state.expires > scope.now())
             .ok_or_else(invalid)
     }
 }
 
 async fn mac(
-    deployment: &Deployment,
+    scope: &Scope,
     subject: Digest,
     body: &str,
 ) -> Result<Hmac<Sha256>, RpcError> {
-    let key = deployment
-        .scope
+    let key = scope
         .keep("request-state-key", (random_id() + &random_id()).as_bytes())
         .await
         .map_err(store_failure)?;

@@ -100,7 +100,8 @@ impl Guard {
     }
 }
 
-pub(super) fn require_method(permit: &Permit, method: Method) -> Result<(), RpcError> {
+/// Checks that a permit has what the table of methods says that a method needs.
+pub(crate) fn require_method(permit: &Permit, method: Method) -> Result<(), RpcError> {
     let capability = match method.need() {
         Need::Nothing => None,
         Need::Capability(capability) => Some(capability),

@@ -18,7 +18,7 @@ use vivarium_sandbox::{Held, parsing_overhead};
 use vivarium_store::SubscriberId;
 
 pub(crate) use self::{
-    inbound::audited_name,
+    inbound::{audited_name, require_method},
     outbound::{GuardedSlot, may_infer},
     view::View,
 };
