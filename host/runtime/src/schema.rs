@@ -64,7 +64,7 @@ impl Schema {
 
     pub fn compile(&self) -> Result<(), Mismatch> {
         self.compiled()?;
-Ok(())
+        Ok(())
     }
 
     fn compiled(&self) -> Result<&(Validator<MeteredJson>, Prices), Mismatch> {

@@ -84,8 +84,8 @@ impl Scope {
 
     /// Fires [`Self::changes`] in every host.
     pub async fn announce(&self, topic: ChangeTopic) -> Result<()> {
-self.write(move |batch, scope| {
-batch.announce(scope, topic);
+        self.write(move |batch, scope| {
+            batch.announce(scope, topic);
             Ok(())
         })
         .await
@@ -126,7 +126,7 @@ batch.announce(scope, topic);
     /// another host changes anything in the scope, when a lease's holder falls silent, and when the
     /// clock jumps. Writing keys and settling events do not fire it.
     pub fn changes(&self, topics: &[ChangeTopic]) -> watch::Receiver<()> {
-self.0.local.waiters.subscribe(Topics::of(topics))
+        self.0.local.waiters.subscribe(Topics::of(topics))
     }
 
     pub(crate) async fn read<T: Send + 'static>(

@@ -122,7 +122,7 @@ impl Transaction {
 
     /// Has the commit fire `Scope::changes`, which writes to keys alone do not.
     pub fn announce(&mut self, topic: crate::ChangeTopic) {
-self.writes.topics.add(topic);
+        self.writes.topics.add(topic);
     }
 
     /// The memory that its writes and its record of reads take.

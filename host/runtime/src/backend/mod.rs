@@ -123,7 +123,12 @@ impl Backend {
     }
 
     /// Takes a notification that has no form as a request, or a narrowing of the grant.
-    pub fn notify(&self, method: Method, params: Params<'_>, outlet: &Outlet) -> Result<(), RpcError> {
+    pub fn notify(
+        &self,
+        method: Method,
+        params: Params<'_>,
+        outlet: &Outlet,
+    ) -> Result<(), RpcError> {
         let binding = match self.endpoint() {
             Endpoint::Deployment(binding) => binding,
             Endpoint::Tenant(tenant) => {
@@ -231,7 +236,9 @@ impl Backend {
 
     pub fn holds(&self, deployment: &Arc<Deployment>) -> bool {
         let bindings = self.bindings();
-        bindings.iter().any(|it| Arc::ptr_eq(&it.deployment, deployment))
+        bindings
+            .iter()
+            .any(|it| Arc::ptr_eq(&it.deployment, deployment))
     }
 
     /// Takes every permit away, so that no call can commit any more.

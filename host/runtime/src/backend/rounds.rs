@@ -55,7 +55,13 @@ impl Round {
             Value::Null => json!({}),
             arguments => arguments,
         };
-        let mut subject = json!([identity, method.name(), read("name"), read("uri"), arguments]);
+        let mut subject = json!([
+            identity,
+            method.name(),
+            read("name"),
+            read("uri"),
+            arguments
+        ]);
         subject.sort_all_objects();
         Digest::of(subject.to_string().as_bytes())
     }

@@ -32,10 +32,12 @@ impl<'a> NetworkAccess<'a> {
     }
 
     /// Moves on to the permit that is now in force. Gives false if that takes away something that
-/// the I/O may rely on.
+    /// the I/O may rely on.
     pub fn renew(&mut self) -> bool {
         let ticket = self.worker.grants.ticket();
-        let is_kept = ticket.permit().keeps_access(self.ticket.permit(), &self.destination);
+        let is_kept = ticket
+            .permit()
+            .keeps_access(self.ticket.permit(), &self.destination);
         if is_kept {
             self.ticket = ticket;
         }

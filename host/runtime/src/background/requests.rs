@@ -75,7 +75,8 @@ async fn send(
         .map(|limit| worker.context.limits.reached(limit).to_string());
     loop {
         match send_once(worker, request.clone(), timeout).await {
-            Err(failure) if crowded.contains(&failure.message) && worker.pause(LEASE_POLL).await => {}
+            Err(failure)
+                if crowded.contains(&failure.message) && worker.pause(LEASE_POLL).await => {}
             outcome => return outcome,
         }
     }

@@ -19,7 +19,13 @@ use vivarium_protocol::Digest;
 use vivarium_sandbox::{ErrorKind, Failure, HttpRequest, HttpResponse, exports};
 
 use super::{CombinedGrants, CommitTerms};
-use crate::{WeakMap, deployment::{Context, calls::{CallError, Dispatcher}}};
+use crate::{
+    WeakMap,
+    deployment::{
+        Context,
+        calls::{CallError, Dispatcher},
+    },
+};
 
 /// A lock for each delivery that is running here, by its scope and its digest. Its replays wait for
 /// it, and so run nothing. Between hosts, the commit decides.
@@ -28,8 +34,8 @@ static RUNNING: LazyLock<WeakMap<(i64, Digest), Mutex<()>>> = LazyLock::new(Weak
 /// One of a plugin's webhooks, whether or not anybody wants it now.
 pub struct Webhook {
     context: Arc<Context>,
-dispatcher: Arc<Dispatcher>,
-grants: Arc<CombinedGrants>,
+    dispatcher: Arc<Dispatcher>,
+    grants: Arc<CombinedGrants>,
     handler: Handler,
     signature: Option<Signature>,
     has_unique_bodies: bool,
@@ -168,7 +174,7 @@ impl Webhook {
             earlier = self.earlier_answer(&entry).await?;
         }
         // The time is checked after the search, so that a receipt which had expired cannot have
-// been missed for a time that has not.
+        // been missed for a time that has not.
         if earlier.is_none()
             && preamble
                 .window
@@ -187,7 +193,7 @@ impl Webhook {
     }
 
     /// What a delivery shares with its replays, made only of what is signed. Gives None if it may
-/// rightly come twice.
+    /// rightly come twice.
     fn digest(&self, preamble: &Preamble, body: &[u8]) -> Option<Digest> {
         let hash = Sha256::new().chain_update(self.handler.name.as_bytes());
         let hash = if let Some(id) = &preamble.id {
@@ -245,7 +251,8 @@ impl Webhook {
         }
         self.context
             .warn(format_args!("The webhook `{name}` failed: {error}"));
-        let text = self.context
+        let text = self
+            .context
             .enclosure
             .secrets()
             .redact(&error.to_string())
@@ -305,11 +312,7 @@ impl Delivery {
             Err(error) => error,
         };
         // Another host may have committed it meanwhile.
-        match self
-            .entry
-            .earlier_answer(&self.webhook.context.scope)
-            .await
-        {
+        match self.entry.earlier_answer(&self.webhook.context.scope).await {
             Ok(Some(response)) => Ok(Delivered {
                 response,
                 is_replay: true,

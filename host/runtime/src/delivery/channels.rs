@@ -98,7 +98,9 @@ impl ChannelRegistry {
         let (release, view) = (self.context.release(), self.guard.view());
         let mut visible = Channels::new();
         for (id, channel) in declared {
-            let handler = release.surface.handler(HandlerKind::Channel, &channel.handler);
+            let handler = release
+                .surface
+                .handler(HandlerKind::Channel, &channel.handler);
             if handler.is_some_and(|handler| view.shows(handler.feature_set.as_ref())) {
                 visible.insert(id, channel.descriptor);
             }
@@ -124,7 +126,8 @@ impl ChannelRegistry {
         let mut registration = self.state.lock().await;
         self.register(&mut registration).await;
         let told = registration.told.as_ref();
-        told.is_some_and(|told| told.contains_key(channel)) && !registration.refused.contains(channel)
+        told.is_some_and(|told| told.contains_key(channel))
+            && !registration.refused.contains(channel)
     }
 
     async fn register(&self, registration: &mut Registration) {

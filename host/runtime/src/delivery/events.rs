@@ -83,7 +83,10 @@ pub(crate) async fn read(
     let scope = &context.scope;
     let events = match after {
         Some(after) => {
-            let mut events = scope.events_after(after, PAGE).await.map_err(store_failure)?;
+            let mut events = scope
+                .events_after(after, PAGE)
+                .await
+                .map_err(store_failure)?;
             events.truncate(how_many_fit(events.iter()));
             events
         }
@@ -93,7 +96,9 @@ pub(crate) async fn read(
         }
     };
     let weight = |event: &Event| 2 * event.body.len() + parsing_overhead(&event.body);
-    let held = context.account().hold_message(events.iter().map(weight).sum());
+    let held = context
+        .account()
+        .hold_message(events.iter().map(weight).sum());
     let _held = held.map_err(overloaded)?;
 
     let readable = events.iter().filter(|event| guard.may_read(event));
@@ -116,7 +121,9 @@ fn parse_after(uri: &str) -> Result<Option<u64>, RpcError> {
     if uri == URI {
         return Ok(None);
     }
-    let number = uri.strip_prefix(URI).and_then(|it| it.strip_prefix("?after="));
+    let number = uri
+        .strip_prefix(URI)
+        .and_then(|it| it.strip_prefix("?after="));
     match number.map(str::parse) {
         Some(Ok(after)) => Ok(Some(after)),
         _ => Err(RpcError::invalid_params(format!(

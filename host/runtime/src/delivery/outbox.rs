@@ -127,7 +127,11 @@ impl<'a> Cursor<'a> {
     /// Returns once another session has taken the lease.
     async fn run(mut self) -> Result<()> {
         let scope = &self.outbox.context.scope;
-        let topics = [ChangeTopic::Events, ChangeTopic::Grants, ChangeTopic::Leases];
+        let topics = [
+            ChangeTopic::Events,
+            ChangeTopic::Grants,
+            ChangeTopic::Leases,
+        ];
         let mut changes = scope.changes(&topics);
         let mut seen = Instant::now();
         loop {
@@ -146,7 +150,11 @@ impl<'a> Cursor<'a> {
                 self.requeue();
                 continue;
             }
-            if review.is_open && self.queue.is_empty() && self.may_have_more && !self.read_page().await? {
+            if review.is_open
+                && self.queue.is_empty()
+                && self.may_have_more
+                && !self.read_page().await?
+            {
                 continue;
             }
             if review.is_open && !self.queue.is_empty() {
@@ -176,7 +184,9 @@ impl<'a> Cursor<'a> {
     /// smaller.
     async fn read_page(&mut self) -> Result<bool> {
         let Outbox { context, guard, .. } = self.outbox;
-        let reading = context.scope.pending(guard.subscriber(), self.read, self.page_size);
+        let reading = context
+            .scope
+            .pending(guard.subscriber(), self.read, self.page_size);
         let page = reading.await?;
         let needed = weight(self.unsettled.values().chain(&page));
         if !self.memory.try_cover(needed) && !page.is_empty() {
@@ -233,11 +243,14 @@ impl<'a> Cursor<'a> {
         };
 
         self.window.sent(seq);
-        let (window, context, subscriber) = (self.window.clone(), context.clone(), subscriber.clone());
+        let (window, context, subscriber) =
+            (self.window.clone(), context.clone(), subscriber.clone());
         message.send(slot, move |outcome| {
             if outcome == Some(Outcome::Skipped) {
                 let name = &subscriber.name;
-                context.warn(format_args!("Skipped an event for {name}, which refused it"));
+                context.warn(format_args!(
+                    "Skipped an event for {name}, which refused it"
+                ));
             }
             if let Some(outcome) = outcome {
                 context.scope.settle(&subscriber, seq, outcome);

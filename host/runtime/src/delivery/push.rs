@@ -34,7 +34,11 @@ pub(super) struct Push {
 }
 
 impl PushSink {
-    pub fn new(context: &Arc<Context>, agent: &Arc<Agent>, channels: &Arc<ChannelRegistry>) -> Self {
+    pub fn new(
+        context: &Arc<Context>,
+        agent: &Arc<Agent>,
+        channels: &Arc<ChannelRegistry>,
+    ) -> Self {
         Self {
             context: context.clone(),
             agent: agent.clone(),

@@ -6,8 +6,7 @@ use vivarium_policy::{Name, Offering, Prompt, Resource, Tool};
 use vivarium_protocol::{
     Mirrored, UriTemplate,
     json::{self, Object},
-    mcpl,
-    object, repair,
+    mcpl, object, repair,
 };
 
 use crate::schema::Schema;
@@ -24,7 +23,6 @@ pub(crate) struct Catalog {
 pub(crate) struct Section<T> {
     items: Vec<Item<T>>,
     by_key: HashMap<String, usize>,
-    
 }
 
 pub(crate) struct Item<T> {
@@ -80,11 +78,7 @@ impl<T> Section<T> {
             .enumerate()
             .filter_map(|(index, item)| Some((item.listing.get(key)?.as_str()?.to_owned(), index)))
             .collect();
-        Self {
-            items,
-            by_key,
-            
-        }
+        Self { items, by_key }
     }
 
     pub fn get(&self, key: &str) -> Option<&Item<T>> {
@@ -94,7 +88,6 @@ impl<T> Section<T> {
     pub fn all(&self) -> &[Item<T>] {
         &self.items
     }
-
 }
 
 fn item<T>(
@@ -126,7 +119,7 @@ fn tool(tool: &Tool) -> Item<Schemas> {
     };
     let mirrored = Mirrored::all_in(&input).unwrap_or_default();
     // A schema that declares no dialect is of 2020-12, in which a tuple of the older form is valid
-// only once repaired.
+    // only once repaired.
     let input = if input.get("$schema").is_some() {
         input
     } else {

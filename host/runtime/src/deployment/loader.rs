@@ -51,7 +51,7 @@ pub(super) struct LoaderKey {
 
 pub(super) struct Loader {
     pub shared: Arc<SharedPlugin>,
-    
+
     programs: Arc<Programs>,
     journal: Arc<Journal>,
     limits: Limits,
@@ -79,7 +79,7 @@ impl Loader {
         programs: &Arc<Programs>,
         journal: &Arc<Journal>,
         plugin: Arc<Plugin>,
-file: Option<StoredFile>,
+        file: Option<StoredFile>,
         limits: &Limits,
     ) -> Arc<Self> {
         let shared = programs.shared(&plugin).await;
@@ -92,7 +92,7 @@ file: Option<StoredFile>,
         let fresh = async {
             let loader = Arc::new(Self {
                 shared: shared.clone(),
-                
+
                 programs: programs.clone(),
                 journal: journal.clone(),
                 limits: limits.clone(),
@@ -228,12 +228,7 @@ file: Option<StoredFile>,
         file: impl Future<Output = Result<impl AsRef<[u8]>, CompileError>>,
     ) -> Loaded {
         self.programs
-            .load(
-                &self.shared,
-                file,
-                &self.journal,
-                &self.limits,
-            )
+            .load(&self.shared, file, &self.journal, &self.limits)
             .await
     }
 

@@ -18,22 +18,25 @@ use vivarium_policy::{Approved, Limits, Manifest, Offering, Surface};
 use vivarium_protocol::Digest;
 use vivarium_sandbox::{Account, Code, CompileError, Journal, Program, Sandbox};
 
-use super::{catalog::Catalog, loader::{Loader, LoaderKey}};
+use super::{
+    catalog::Catalog,
+    loader::{Loader, LoaderKey},
+};
 use crate::sharing::{Copies, WeakMap};
 
 pub(crate) struct Programs {
     pub sandbox: Sandbox,
     plugins: WeakMap<Digest, SharedPlugin>,
     /// The plugins whose programs are loaded, each of which holds a descriptor and several
-/// mappings. The next candidate for unloading comes first.
+    /// mappings. The next candidate for unloading comes first.
     loaded: Mutex<VecDeque<Weak<SharedPlugin>>>,
     most_loaded: usize,
 }
 
 /// What all the deployments of one plugin share.
 pub(crate) struct SharedPlugin {
-pub digest: Digest,
-pub code_digest: Digest,
+    pub digest: Digest,
+    pub code_digest: Digest,
     pub surface: Arc<Surface>,
     pub manifests: Copies<Manifest>,
     pub descriptions: Copies<Value>,
@@ -44,7 +47,7 @@ pub code_digest: Digest,
     /// Whether the program has been used since it was last a candidate for unloading.
     was_used: AtomicBool,
     /// Each tenant has its own lock on loading, since one may wait long for its turn to compile
-/// while another has the code on disk.
+    /// while another has the code on disk.
     loading: WeakMap<String, tokio::sync::Mutex<()>>,
 }
 
@@ -89,19 +92,21 @@ impl Programs {
         let fresh = async {
             Ok(Arc::new(SharedPlugin {
                 digest: plugin.digest,
-code_digest: plugin.code_digest,
-surface: Arc::new(plugin.surface.clone()),
-manifests: Copies::default(),
-descriptions: Copies::default(),
-approvals: Copies::default(),
-loaders: WeakMap::default(),
-whole_catalog: OnceLock::new(),
-program: RwLock::default(),
-was_used: AtomicBool::new(false),
-loading: WeakMap::default(),
+                code_digest: plugin.code_digest,
+                surface: Arc::new(plugin.surface.clone()),
+                manifests: Copies::default(),
+                descriptions: Copies::default(),
+                approvals: Copies::default(),
+                loaders: WeakMap::default(),
+                whole_catalog: OnceLock::new(),
+                program: RwLock::default(),
+                was_used: AtomicBool::new(false),
+                loading: WeakMap::default(),
             }))
         };
-        let Ok(shared) = self.plugins.get_or_make::<Infallible>(plugin.digest, fresh)
+        let Ok(shared) = self
+            .plugins
+            .get_or_make::<Infallible>(plugin.digest, fresh)
             .await;
         shared
     }
@@ -124,8 +129,8 @@ loading: WeakMap::default(),
             return Ok(program);
         }
         let file = file.await?;
-let account = self.account(&journal.tenant);
-let surface = shared.surface.clone();
+        let account = self.account(&journal.tenant);
+        let surface = shared.surface.clone();
         let code = Code {
             wasm: code_of(file.as_ref()),
             digest: shared.code_digest,

@@ -92,7 +92,12 @@ fn charge(steps: u64) {
         .checked_sub(steps.saturating_add(budget.prices.look))
     {
         Some(left) => LEFT.set(left),
-        None if budget.deadline.is_some_and(|deadline| cpu_time() < deadline) => LEFT.set(STEPS),
+        None if budget
+            .deadline
+            .is_some_and(|deadline| cpu_time() < deadline) =>
+        {
+            LEFT.set(STEPS)
+        }
         None => stop(Spent::Time),
     }
 }

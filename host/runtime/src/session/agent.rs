@@ -10,11 +10,7 @@ use vivarium_protocol::{RpcError, jsonrpc::Params};
 use vivarium_sandbox::Account;
 
 use super::{
-    Replica, Severity,
-    flow::overloaded,
-    handshake::Handshake,
-    observer::SetLevel,
-    peer::Peer,
+    Replica, Severity, flow::overloaded, handshake::Handshake, observer::SetLevel, peer::Peer,
 };
 
 /// What a session knows of its agent, and the way to reach it.

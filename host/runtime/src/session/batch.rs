@@ -9,7 +9,7 @@ use super::{Handled, Outgoing, Outlet};
 const MAX_MESSAGES: usize = 256;
 
 pub(super) fn is_allowed(edge: &Edge) -> bool {
-edge.revision == Revision::V2025_03_26 && !edge.mcpl
+    edge.revision == Revision::V2025_03_26 && !edge.mcpl
 }
 
 /// Gives None unless the text is a batch.
@@ -20,8 +20,8 @@ pub(super) fn receive(
     receive_one: impl Fn(&str, &Outlet) -> Handled,
 ) -> Option<Handled> {
     if !text.trim_start().starts_with('[') {
-return None;
-}
+        return None;
+    }
     let messages: Vec<&RawValue> = serde_json::from_str(text).ok()?;
     if !(1..=MAX_MESSAGES).contains(&messages.len()) {
         let error = RpcError::invalid_request(format!("A batch has 1 to {MAX_MESSAGES} messages"));

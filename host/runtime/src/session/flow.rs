@@ -216,7 +216,7 @@ impl QueuePosition<'_> {
     }
 
     /// Waits for the turn of work that takes no instance. The session's next call waits until the
-/// result is dropped.
+    /// result is dropped.
     pub async fn alone(&self) -> tokio::sync::MutexGuard<'_, ()> {
         let in_order = self.queue.0.lock().await;
         self.flow.drained().await;

@@ -103,7 +103,13 @@ impl Binding {
                 // A list that the tenant has no memory to keep takes everything.
                 let has_room = self.guard.count_grant(&narrow(&grant)).is_ok();
                 let stored = self.change_grant(backend, |grant| {
-                    grant.map(|grant| if has_room { narrow(grant) } else { Grant::NOTHING })
+                    grant.map(|grant| {
+                        if has_room {
+                            narrow(grant)
+                        } else {
+                            Grant::NOTHING
+                        }
+                    })
                 });
                 self.agent.tasks.spawn(stored);
             }

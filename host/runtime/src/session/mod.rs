@@ -121,6 +121,10 @@ impl Session {
         self.backend().holds(deployment)
     }
 
+    pub(crate) fn blob_base(&self) -> &Arc<str> {
+        &self.agent.blob_base
+    }
+
     pub fn limits(&self) -> &Limits {
         &self.agent.limits
     }

@@ -174,7 +174,9 @@ impl Session {
             Progress::Running(pending, afterwards) => {
                 let (session, outlet) = (self.clone(), outlet.clone());
                 self.agent.tasks.spawn(async move {
-                    let outcome = session.finish(pending, &cancel, &outlet, is_stateless).await;
+                    let outcome = session
+                        .finish(pending, &cancel, &outlet, is_stateless)
+                        .await;
                     if !cancel.is_cancelled() {
                         let _ = sender.send(outcome);
                     }
@@ -193,16 +195,18 @@ impl Session {
     pub(crate) async fn forward(
         &self,
         request: &Request,
-        params: &RawValue,
+        text: Box<RawValue>,
         outlet: &Outlet,
     ) -> Option<Outcome> {
-        let (id, params) = (request.id.as_ref(), Params::from(params));
+        let (id, params) = (request.id.as_ref(), Params::from(&*text));
         let cancel = request.cancel.child_token();
         let meta = Meta::of(params);
-        let mut pending = match self.route_inner(id, request.method, params, meta, outlet, &cancel) {
+        let mut pending = match self.route_inner(id, request.method, params, meta, outlet, &cancel)
+        {
             Ok(answer) => Box::pin(answer.outcome()),
             Err(error) => return Some(Err(error)),
         };
+        drop(text);
         let counted = self.agent.tasks.token();
         if let Some(id) = id {
             self.unfinished.add(id, &request.cancel);

@@ -57,12 +57,12 @@ impl Batch {
 
     /// Has `Scope::changes` fire in every host after the commit.
     pub fn announce(&self, scope: ScopeId, topic: ChangeTopic) {
-self.announce_topics(scope, Topics::of(&[topic]));
-}
+        self.announce_topics(scope, Topics::of(&[topic]));
+    }
 
-pub fn announce_topics(&self, scope: ScopeId, topics: Topics) {
-self.changed.borrow_mut().push((scope, topics));
-}
+    pub fn announce_topics(&self, scope: ScopeId, topics: Topics) {
+        self.changed.borrow_mut().push((scope, topics));
+    }
 
     /// Fails rather than let a write overtake a note that was queued before it.
     pub fn require_order(&self) -> Result<()> {
@@ -105,16 +105,18 @@ self.changed.borrow_mut().push((scope, topics));
     pub fn commit_all(&self) -> Result<()> {
         self.end_appending()?;
         let mut topics = BTreeMap::<ScopeId, Topics>::new();
-for (scope, more) in self.changed.take() {
-topics.entry(scope).or_default().merge(more);
-}
-let changed = Vec::from_iter(topics.keys().copied());
+        for (scope, more) in self.changed.take() {
+            topics.entry(scope).or_default().merge(more);
+        }
+        let changed = Vec::from_iter(topics.keys().copied());
         let stamped = match &self.link {
             Link::Sqlite(connection) => connection.commit(&changed)?,
             Link::Postgres(session) => session.borrow_mut().commit(&changed)?,
         };
         for stamped in stamped {
-self.host.scopes.announce_own(&stamped, topics[&stamped.scope]);
+            self.host
+                .scopes
+                .announce_own(&stamped, topics[&stamped.scope]);
             if let Backend::Postgres(server) = &self.host.backend {
                 server.hints.tell(stamped.scope, stamped.after);
             }

@@ -246,9 +246,14 @@ impl Session {
         })?;
         let rows = replies[earlier..].iter().flat_map(|reply| &reply.rows);
         rows.map(|row| {
-let (scope, after): (ScopeId, Stamp) = (&Row::Postgres(row)).try_into()?;
-Ok(Stamped { scope, before: after - 1, after })
-}).collect()
+            let (scope, after): (ScopeId, Stamp) = (&Row::Postgres(row)).try_into()?;
+            Ok(Stamped {
+                scope,
+                before: after - 1,
+                after,
+            })
+        })
+        .collect()
     }
 
     fn queue(&mut self, sql: &str, values: &[Value]) -> Result<()> {

@@ -72,8 +72,8 @@ impl Batch {
         }
 
         if !writes.topics.is_empty() {
-self.announce_topics(scope, writes.topics);
-}
+            self.announce_topics(scope, writes.topics);
+        }
 
         // Events may hold the new blobs, and outlive their deletion.
         for blob in writes.blobs.values() {

@@ -136,11 +136,15 @@ impl Connection {
             stamp = self.first(sql, &[], |row| row.get(0))?.unwrap_or_default();
         }
         let mut stamped = Vec::new();
-for scope in changed {
-let values = [stamp, *scope].map(|number| Value::Integer(Some(number)));
-let sql = "SELECT changed FROM scopes WHERE id = ?";
-let before = self.first(sql, &values[1..], |row| row.get(0))?;
-stamped.push(Stamped { scope: *scope, before: before.unwrap_or(stamp), after: stamp });
+        for scope in changed {
+            let values = [stamp, *scope].map(|number| Value::Integer(Some(number)));
+            let sql = "SELECT changed FROM scopes WHERE id = ?";
+            let before = self.first(sql, &values[1..], |row| row.get(0))?;
+            stamped.push(Stamped {
+                scope: *scope,
+                before: before.unwrap_or(stamp),
+                after: stamp,
+            });
             self.run("UPDATE scopes SET changed = ? WHERE id = ?", &values)?;
         }
         self.run("COMMIT", &[])?;

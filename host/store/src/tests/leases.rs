@@ -45,7 +45,10 @@ async fn a_lease_that_nobody_waits_for_any_more_is_released() {
     let site = Site::new(ROOMY).await;
     // Until the wait is given up before the writer has answered.
     while futures_util::FutureExt::now_or_never(site.scope.acquire("work", Take::Over)).is_some() {}
-    site.scope.announce(crate::ChangeTopic::Leases).await.unwrap();
+    site.scope
+        .announce(crate::ChangeTopic::Leases)
+        .await
+        .unwrap();
     assert!(
         site.scope
             .acquire("work", Take::IfFree)

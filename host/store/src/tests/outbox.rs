@@ -383,9 +383,17 @@ async fn changes_reach_this_host_at_once_and_others_soon() {
         .unwrap();
     let (store, other) = site.another_host().await;
     let unrelated = store.scope("local", "unrelated", ROOMY).await.unwrap();
-    let topics = [crate::ChangeTopic::Events, crate::ChangeTopic::Grants, crate::ChangeTopic::Jobs, crate::ChangeTopic::Leases];
-let (mut here, mut there, elsewhere) =
-        (site.scope.changes(&topics), other.changes(&topics), unrelated.changes(&topics));
+    let topics = [
+        crate::ChangeTopic::Events,
+        crate::ChangeTopic::Grants,
+        crate::ChangeTopic::Jobs,
+        crate::ChangeTopic::Leases,
+    ];
+    let (mut here, mut there, elsewhere) = (
+        site.scope.changes(&topics),
+        other.changes(&topics),
+        unrelated.changes(&topics),
+    );
     push(&site.scope, 1, "news").await.unwrap();
     assert!(here.borrow_and_update().has_changed());
     tokio::time::timeout(DEADLINE, there.changed())

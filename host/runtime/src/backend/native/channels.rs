@@ -48,7 +48,9 @@ impl Channels {
         };
         let params: Object = params.parse()?;
         let content = params.get("content");
-        if method == ChannelMethod::Publish && !content.is_some_and(|it| it.is_array() || it.is_string()) {
+        if method == ChannelMethod::Publish
+            && !content.is_some_and(|it| it.is_array() || it.is_string())
+        {
             return Err(RpcError::invalid_params(
                 "Invalid params: `content` must be a list of content blocks",
             ));

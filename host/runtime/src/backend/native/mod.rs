@@ -44,7 +44,10 @@ impl Native {
 
     pub(super) fn open(&self, edge: &Edge) -> Result<Answer, RpcError> {
         self.binding.begin();
-        let result = self.binding.introduction(edge.revision).result(edge.revision);
+        let result = self
+            .binding
+            .introduction(edge.revision)
+            .result(edge.revision);
         // An MCPL agent becomes a subscriber with its first grant.
         if edge.mcpl {
             return Answer::now(result);

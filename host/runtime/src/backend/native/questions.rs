@@ -72,11 +72,18 @@ impl NativeRequest {
                 respondent: Some(Arc::new(respondent)),
                 ..self.options(feature_set)
             };
-            let questions = match self.dispatcher().call_checked(&options, &entry, &check).await {
+            let questions = match self
+                .dispatcher()
+                .call_checked(&options, &entry, &check)
+                .await
+            {
                 Err(CallError::Unanswered(questions)) => questions,
                 other => return other.map(Asked::Done),
             };
-            let held = self.context().account().hold_message(2 * questions.weight());
+            let held = self
+                .context()
+                .account()
+                .hold_message(2 * questions.weight());
             let _held = held.map_err(CallError::Overloaded)?;
             state.rounds += 1;
             if state.rounds > MAX_ROUNDS {
@@ -84,7 +91,8 @@ impl NativeRequest {
                 return Err(CallError::Failed(Failure::new(ErrorKind::Limit, message)));
             }
             if self.is_stateless() && self.wanted_task().is_none() {
-                let required = Box::pin(self.input_required(&mut state, &questions, &round)).await?;
+                let required =
+                    Box::pin(self.input_required(&mut state, &questions, &round)).await?;
                 // Sealing may wait for the store, and a call that became a task meanwhile cannot
                 // end this way.
                 if self.wanted_task().is_none() {
@@ -138,7 +146,12 @@ impl NativeRequest {
         let keep = |reply| self.keep(reply, kept);
         let replies = async {
             match self.wanted_task() {
-                Some(task) => task.ask(round, questions).await.into_iter().map(keep).collect(),
+                Some(task) => task
+                    .ask(round, questions)
+                    .await
+                    .into_iter()
+                    .map(keep)
+                    .collect(),
                 None => join_all(questions.iter().map(|it| self.put(it).map(keep))).await,
             }
         };
@@ -161,7 +174,8 @@ impl NativeRequest {
             Err(why) => why.weight(),
         };
         let held = self.context().account().reserve(2 * weight);
-        kept.lock().push(held.map_err(|reached| reached.to_string())?);
+        kept.lock()
+            .push(held.map_err(|reached| reached.to_string())?);
         reply
     }
 
@@ -172,13 +186,15 @@ impl NativeRequest {
         let slot = self.outlet.reserve().await.ok_or_else(gone)?;
         let slot = slot.for_question(&question.name);
         let (agent, (sender, reply)) = (&self.binding.agent, oneshot::channel());
-        let id = agent.peer.request(slot, method, &question.params, |answer| {
-            let reply = match answer {
-                Ok(result) => serde_json::from_str(result.get()).map_err(|it| it.to_string()),
-                Err(error) => Err(error.message),
-            };
-            let _ = sender.send(reply);
-        });
+        let id = agent
+            .peer
+            .request(slot, method, &question.params, |answer| {
+                let reply = match answer {
+                    Ok(result) => serde_json::from_str(result.get()).map_err(|it| it.to_string()),
+                    Err(error) => Err(error.message),
+                };
+                let _ = sender.send(reply);
+            });
         let open = self.outlet.cancel_on_drop(id);
         let reply = agent.input_ended.run_until_cancelled(reply).await;
         open.answered();

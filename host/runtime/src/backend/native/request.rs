@@ -57,7 +57,9 @@ impl NativeRequest {
 
     /// The handlers of a kind that exist for the session.
     pub fn handlers(&self, kind: HandlerKind) -> Vec<Handler> {
-        self.guard().view().handlers(&self.context().release(), kind)
+        self.guard()
+            .view()
+            .handlers(&self.context().release(), kind)
     }
 
     /// Audits the request as one that did not get as far as a call.
@@ -85,7 +87,11 @@ impl NativeRequest {
     }
 
     /// Runs a handler that asks no questions.
-    pub async fn call<E: Audited>(&self, handler: &Handler, entry: E) -> Result<E::Output, CallError> {
+    pub async fn call<E: Audited>(
+        &self,
+        handler: &Handler,
+        entry: E,
+    ) -> Result<E::Output, CallError> {
         let options = self.options(handler.feature_set.as_ref());
         self.dispatcher().call(options, entry).await
     }

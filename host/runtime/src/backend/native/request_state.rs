@@ -35,25 +35,14 @@ impl RequestState {
         }
     }
 
-    pub async fn seal(
-        &mut self,
-        scope: &Scope,
-        subject: Digest,
-    ) -> Result<String, RpcError> {
+    pub async fn seal(&mut self, scope: &Scope, subject: Digest) -> Result<String, RpcError> {
         self.expires = scope.now() + ANSWER_PATIENCE.as_millis() as Millis;
         let body = URL_SAFE_NO_PAD.encode(json::to_string(&self));
-        let tag = mac(scope, subject, &body)
-            .await?
-            .finalize()
-            .into_bytes();
+        let tag = mac(scope, subject, &body).await?.finalize().into_bytes();
         Ok(format!("{body}.{}", URL_SAFE_NO_PAD.encode(tag)))
     }
 
-    pub async fn open(
-        scope: &Scope,
-        sealed: &str,
-        subject: Digest,
-    ) -> Result<Self, RpcError> {
+    pub async fn open(scope: &Scope, sealed: &str, subject: Digest) -> Result<Self, RpcError> {
         let invalid = || {
             RpcError::invalid_params(
                 "Invalid params: `requestState` was altered, has expired, or is from another request",
@@ -72,11 +61,7 @@ impl RequestState {
     }
 }
 
-async fn mac(
-    scope: &Scope,
-    subject: Digest,
-    body: &str,
-) -> Result<Hmac<Sha256>, RpcError> {
+async fn mac(scope: &Scope, subject: Digest, body: &str) -> Result<Hmac<Sha256>, RpcError> {
     let key = scope
         .keep("request-state-key", (random_id() + &random_id()).as_bytes())
         .await

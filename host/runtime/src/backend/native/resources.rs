@@ -43,7 +43,10 @@ async fn read_from_plugin(request: &NativeRequest, uri: &str, round: Round) -> O
         mime_type: resource.mime_type,
     });
     let feature_set = resource.feature_set.as_ref();
-    match request.converse(round, feature_set, entry, |_| Ok(())).await {
+    match request
+        .converse(round, feature_set, entry, |_| Ok(()))
+        .await
+    {
         Ok(Asked::Done(result) | Asked::InputRequired(result)) => raw(result),
         Err(CallError::Failed(failure)) if failure.kind == ErrorKind::NotFound => {
             Err(resource_not_found(uri, failure.message))

@@ -56,7 +56,10 @@ async fn restore(
     } = rollback;
     let (context, release) = (request.context(), request.context().release());
     let _counted = context.shutdown.count_call();
-    let found = release.offer.feature_sets().find(|(name, _)| ***name == **feature_set);
+    let found = release
+        .offer
+        .feature_sets()
+        .find(|(name, _)| ***name == **feature_set);
     let Some((name, feature)) = found else {
         let message = format!("Unknown feature set {feature_set:.64}");
         let error = RpcError::new(code::UNKNOWN_FEATURE_SET, message);

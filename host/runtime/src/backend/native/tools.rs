@@ -90,7 +90,10 @@ async fn run(request: &NativeRequest, entry: Arc<Tool>, round: Round) -> Outcome
         return refusal;
     }
     let output = tool.detail.output.as_ref();
-    match request.converse(round, feature_set, entry, |it| check_output(output, it)).await {
+    match request
+        .converse(round, feature_set, entry, |it| check_output(output, it))
+        .await
+    {
         Ok(Asked::Done(result)) => write_result(&request.edge, *result),
         Ok(Asked::InputRequired(result)) => raw(result),
         Err(CallError::Failed(failure)) => tool_error(failure.message),
@@ -118,7 +121,9 @@ fn check_arguments(edge: &Edge, schema: &Schema, entry: &Tool) -> Result<(), Out
                 invalid(message)
             }
         }
-        Err(error) => Err(Err(RpcError::internal(format!("In the tool {name}, {error}")))),
+        Err(error) => Err(Err(RpcError::internal(format!(
+            "In the tool {name}, {error}"
+        )))),
     }
 }
 

@@ -4,7 +4,7 @@
 use serde_json::Value;
 use vivarium_protocol::{Block, Edge, RpcError, json::Object, mcpl};
 
-use super::{Members, read_member, set_member};
+use crate::members::{Members, read_member, set_member};
 
 /// The members that lead to blocks, in MCP and MCPL.
 const HOLDERS: [&str; 5] = [
@@ -38,7 +38,11 @@ pub(super) fn screen_members(members: &mut Members, edge: Option<&Edge>) -> Resu
 
 fn screen(key: &str, value: &mut Value, edge: Option<&Edge>) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| screen(key, item, edge)),
+        Value::Array(items) => {
+            for item in items {
+                screen(key, item, edge);
+            }
+        }
         Value::Object(object) if key == "content" => {
             mcpl::drop_reserved_meta(object);
             let has_disposition = object.contains_key("disposition");
@@ -46,14 +50,17 @@ fn screen(key: &str, value: &mut Value, edge: Option<&Edge>) {
             if has_disposition || block.is_reference() {
                 block = Block::text("[The server sent a reference, which only the host may make]");
             }
-            edge.into_iter().for_each(|edge| edge.adapt(&mut block));
+            if let Some(edge) = edge {
+                edge.adapt(&mut block);
+            }
             *object = block.into_object();
         }
         Value::Object(object) => {
-            let holders = object
-                .iter_mut()
-                .filter(|(key, _)| HOLDERS.contains(&key.as_str()));
-            holders.for_each(|(key, value)| screen(key, value, edge));
+            for (key, value) in object {
+                if HOLDERS.contains(&key.as_str()) {
+                    screen(key, value, edge);
+                }
+            }
         }
         _ => {}
     }

@@ -4,103 +4,245 @@ use std::sync::Arc;
 
 use serde_json::{Value, json, value::RawValue};
 use vivarium_protocol::{
-    Block, Id, RpcError, code, json::Object, jsonrpc::Params, mcpl::Capability,
+    Block, Digest, Edge, List, Method, RpcError, code, json::Object, jsonrpc::Params,
 };
-use vivarium_sandbox::{Stop, Weigh as _};
+use vivarium_sandbox::Stop;
 
 use super::{
-    Members, content,
-    exchange::{Audience, Exchange, Heard},
-    member, read_member, set_member,
+    Relay, content,
+    live::feature_set,
+    requests::{Audience, Exchange, Heard},
 };
 use crate::{
-    Session,
-    dispatch::{CallError, admit},
+    audit::Verdict,
+    authority::Ticket,
+    backend::rounds::Round,
+    delivery::events,
+    deployment::calls::CallError,
+    members::{Members, member, members, read_listings, read_member, set_member},
     session::{
-        ask::Inquiry,
-        events,
-        flow::overloaded,
-        request::{Answer, Outcome, Request, raw},
+        guard::{Guard, audited_name},
+        request::{Answer, Request, bad_cursor, raw},
     },
-    witness::{Verdict, action_of},
 };
 
-/// One that the host passes on, with what the permit must have for it.
-#[derive(Clone, Copy)]
-pub(in crate::session) struct Method {
-    pub(super) name: &'static str,
-    capability: Option<Capability>,
+pub(super) struct RelayedRequest {
+    relay: Arc<Relay>,
+    request: Request,
 }
 
-const MCP: &[(&str, Option<Capability>)] = &[
-    ("tools/list", None),
-    ("tools/call", Some(Capability::Tools)),
-    ("prompts/list", None),
-    ("prompts/get", None),
-    ("resources/list", None),
-    ("resources/templates/list", None),
-    ("resources/read", None),
-    ("completion/complete", None),
-];
+impl RelayedRequest {
+    pub fn new(relay: Arc<Relay>, request: Request) -> Self {
+        Self { relay, request }
+    }
 
-const MCPL: &[(&str, Option<Capability>)] = &[
-    ("context/beforeInference", None),
-    ("inference/lifecycle", Some(Capability::InferenceLifecycle)),
-    ("state/rollback", None),
-    ("channels/list", Some(Capability::ChannelsRegister)),
-    ("channels/open", Some(Capability::ChannelsLifecycle)),
-    ("channels/close", Some(Capability::ChannelsLifecycle)),
-    ("channels/publish", Some(Capability::ChannelsPublish)),
-    (
-        "channels/outgoing/chunk",
-        Some(Capability::ChannelsStreaming),
-    ),
-    (
-        "channels/outgoing/complete",
-        Some(Capability::ChannelsStreaming),
-    ),
-    (
-        "channels/acknowledge",
-        Some(Capability::ChannelsAcknowledge),
-    ),
-    ("channels/typing", Some(Capability::ChannelsTyping)),
-];
+    fn guard(&self) -> &Guard {
+        &self.relay.binding.guard
+    }
 
-impl Method {
-    /// None if the plugin is no server, or the host answers this itself.
-    pub fn of(request: &Request, name: &str, params: Params<'_>) -> Option<Self> {
-        request
-            .session
-            .deployment
-            .release()
-            .kind
-            .is_server()
-            .then_some(())?;
-        let is_ours = |params: Object| {
-            params
-                .get("uri")
-                .and_then(Value::as_str)
-                .is_some_and(|uri| uri.starts_with(events::URI))
-        };
-        if name == "resources/read" && params.parse().is_ok_and(is_ours) {
-            return None;
+    pub fn relay(self, params: Params<'_>) -> Result<Answer, RpcError> {
+        let round = Round::read(&self.request, params)?;
+        let mut params: Members = params.parse()?;
+        params.retain(|key, _| !matches!(key.as_str(), "inputResponses" | "requestState" | "task"));
+        Answer::soon(async move {
+            let request = &self.request;
+            let name = audited_name(request.method, &params);
+            let span = self.guard().audit(request, &name);
+            if self.relay.binding.context().shutdown.refuses_calls() {
+                return Err(CallError::Stopped(Stop::Shutdown).into());
+            }
+            let answering = Box::pin(self.answer(params, round));
+            let Some(answered) = request.cancel.run_until_cancelled(answering).await else {
+                return Err(CallError::Stopped(Stop::Cancelled).into());
+            };
+            if let Some(span) = span {
+                span.end(answered.as_ref().map_or_else(Verdict::from, verdict_on));
+            }
+            raw(answered?)
+        })
+    }
+
+    async fn answer(&self, mut params: Members, round: Round) -> Result<Members, RpcError> {
+        let method = self.request.method;
+        if self.request.id.is_none() {
+            let _in_order = self.relay.in_order.lock().await;
+            let server = self.relay.supervisor.ready().await?;
+            self.screen(&mut params)?;
+            server.link.notify(method, params).await?;
+            return Ok(Members::new());
         }
-        let mut known = MCP.iter().chain(MCPL.iter().filter(|_| request.edge.mcpl));
-        known
-            .find(|(known, _)| *known == name)
-            .map(|&(name, capability)| Self { name, capability })
+        match method.list() {
+            Some(List::Resources) => self.list_resources(params, &round).await,
+            Some(_) if has_cursor(&params) => Err(bad_cursor()),
+            Some(list) => self.list_whole(list).await,
+            None => self.pass(params, &round).await,
+        }
+    }
+
+    /// Has the guard check the request as it leaves, and takes out what the server may not see.
+    fn screen(&self, params: &mut Members) -> Result<(), RpcError> {
+        let method = self.request.method;
+        let visible = self.guard().screen(method)?;
+        params.retain(|key, _| visible.has(key));
+        match method {
+            // MCPL §10.1 has a hook that may not observe see a null in place of the message.
+            Method::BeforeInference if !visible.has("userMessage") => {
+                set_member(params, "userMessage", Value::Null);
+            }
+            Method::RollBack => self
+                .guard()
+                .check_feature_set(Some(&feature_set(params)?))?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    async fn pass(&self, params: Members, round: &Round) -> Result<Members, RpcError> {
+        let (method, parked) = (self.request.method, &self.relay.parked);
+        let mut exchange = match &round.request_state {
+            Some(state) => {
+                let responses = &round.input_responses;
+                parked.resume(state, self.subject(round), responses, self.audience())?
+            }
+            None => self.send(params).await?,
+        };
+        // A receipt waits for the ticket, so no result follows the receipt that denied it.
+        let (outcome, ticket) = loop {
+            let ticket = self.guard().hold(method, None)?;
+            let heard = ticket.revoked().run_until_cancelled(exchange.hear()).await;
+            match heard {
+                Some(Heard::Answer(outcome)) => break (outcome, ticket),
+                Some(Heard::Question(question)) => {
+                    return Ok(parked.park(exchange, question, self.subject(round)));
+                }
+                None => {}
+            }
+        };
+        let mut result = match outcome {
+            Ok(result) => fit_result(&self.request.edge, &result)?,
+            Err(error) => return self.fit_error(&exchange, error),
+        };
+        if method == Method::BeforeInference {
+            self.screen_injections(&ticket, &mut result)?;
+        }
+        explain_result(&exchange, &mut result)?;
+        Ok(result)
+    }
+
+    async fn send(&self, mut params: Members) -> Result<Exchange, RpcError> {
+        let (method, flow) = (self.request.method, self.request.outlet.flow());
+        let _in_order = self.relay.in_order.lock().await;
+        if flow.holds_up_calls() {
+            flow.drained().await;
+        }
+        let server = self.relay.supervisor.ready().await?;
+        let introduction = server.ready().await?;
+        server
+            .lists
+            .require_listed(introduction, method, &params)
+            .await?;
+        self.screen(&mut params)?;
+        server
+            .requests
+            .send(method, params, Some(self.audience()))
+            .await
+    }
+
+    fn audience(&self) -> Audience {
+        Audience::of(&self.request, &self.relay.binding.agent)
+    }
+
+    fn subject(&self, round: &Round) -> Digest {
+        round.subject(&self.guard().subscriber().identity, self.request.method)
+    }
+
+    fn screen_injections(&self, ticket: &Ticket, result: &mut Members) -> Result<(), RpcError> {
+        let feature_set = read_member::<String>(result, "featureSet")?;
+        let mut injections = read_member(result, "contextInjections")?.unwrap_or_default();
+        self.guard()
+            .screen_injections(ticket, feature_set.as_deref(), &mut injections);
+        set_member(result, "contextInjections", injections);
+        Ok(())
+    }
+
+    fn fit_error(&self, exchange: &Exchange, mut error: RpcError) -> Result<Members, RpcError> {
+        // The host offers these methods whether or not the server does.
+        match (error.code, self.request.method) {
+            (code::METHOD_NOT_FOUND, Method::ListResources) => {
+                return Ok(members(json!({"resources": []})));
+            }
+            (code::METHOD_NOT_FOUND, Method::Complete) => {
+                return Ok(members(json!({"completion": {"values": []}})));
+            }
+            _ => {}
+        }
+        // A client would take these codes for faults of its own connection.
+        if self.request.is_stateless() && (-32099..=-32020).contains(&error.code)
+            || matches!(
+                error.code,
+                code::HEADER_MISMATCH | code::UNSUPPORTED_VERSION
+            )
+        {
+            error.code = code::INTERNAL_ERROR;
+        }
+        for note in exchange.refusals_for(&error.message) {
+            error.message.extend(["\n", &note]);
+        }
+        Err(error)
+    }
+
+    /// Gives a list as one page. The server is asked every time, since not all of them announce
+    /// their changes.
+    async fn list_whole(&self, list: List) -> Result<Members, RpcError> {
+        let in_order = self.relay.in_order.lock().await;
+        let subscriptions = &self.relay.binding.subscriptions;
+        subscriptions.note_listed(&self.request, list).await?;
+        let server = self.relay.supervisor.ready().await?;
+        let listings = if list == List::Templates {
+            let templates = server.lists.read(list).await?;
+            drop(in_order);
+            server.lists.vet_templates(&templates).await
+        } else {
+            let catalog = server.lists.read_catalog(server.ready().await?).await?;
+            drop(in_order);
+            server.lists.shown(&self.guard().view_of(catalog), list)
+        };
+        let mut result = Members::new();
+        self.set_page(&mut result, list, listings, true);
+        Ok(result)
+    }
+
+    async fn list_resources(&self, params: Members, round: &Round) -> Result<Members, RpcError> {
+        let (list, subscriptions) = (List::Resources, &self.relay.binding.subscriptions);
+        subscriptions.note_listed(&self.request, list).await?;
+        let is_first = !has_cursor(&params);
+        let mut result = self.pass(params, round).await?;
+        let server = self.relay.supervisor.ready().await?;
+        let mut page = Vec::new();
+        if result.contains_key(list.key()) {
+            page = read_listings(&result, list.key())?;
+        }
+        if is_first && !result.contains_key("inputRequests") {
+            server.lists.pin_declared(&page).await;
+        }
+        server.lists.vet_resources(&mut page, is_first).await;
+        self.set_page(&mut result, list, page, is_first);
+        Ok(result)
+    }
+
+    /// Writes a page in the agent's revision. The first also has what the host adds to the list.
+    fn set_page(&self, result: &mut Members, list: List, mut page: Vec<Object>, is_first: bool) {
+        if is_first {
+            page.extend(events::listing(&self.guard().view(), list));
+        }
+        let edge = &self.request.edge;
+        let page: Vec<_> = page.into_iter().map(|it| edge.listing(it)).collect();
+        set_member(result, list.key(), page);
     }
 }
 
-/// A URI may hold anything, so only its scheme stands for a resource.
-fn audited_name(method: Method, params: &Members) -> String {
-    match method.name {
-        "tools/call" | "prompts/get" => member(params, "name").unwrap_or_default(),
-        "resources/read" => member::<url::Url>(params, "uri")
-            .map(|uri| format!("{}:", uri.scheme()))
-            .unwrap_or_default(),
-        other => other.into(),
-    }
+fn has_cursor(params: &Members) -> bool {
+    params.get("cursor").is_some_and(|it| it.get() != "null")
 }
 
 fn verdict_on(result: &Members) -> Verdict {
@@ -111,253 +253,45 @@ fn verdict_on(result: &Members) -> Verdict {
     }
 }
 
-impl Request {
-    /// With no id it is passed on as a notification.
-    pub fn relay(
-        self,
-        id: Option<&Id>,
-        method: Method,
-        params: Params<'_>,
-    ) -> Result<Answer, RpcError> {
-        let (inquiry, is_request) = (Inquiry::new(&self, method.name, params)?, id.is_some());
-        let mut params: Members = params.parse()?;
-        params.retain(|key, _| !matches!(key.as_str(), "inputResponses" | "requestState" | "task"));
-        Answer::soon(async move {
-            let name = audited_name(method, &params);
-            let mut witness = action_of(method.name)
-                .map(|action| self.witness(action, &name, Verdict::Cancelled));
-            let mut verdict = Verdict::Ok;
-            if self.session.deployment.calls.is_closed() {
-                return Err(CallError::Stopped(Stop::Shutdown).into());
-            }
-            let relayed = async {
-                match method.name {
-                    _ if !is_request => self.pass_notification(method, params).await,
-                    "tools/list" | "prompts/list" => self.list_approved(method, &params).await,
-                    "resources/list" | "resources/templates/list" => {
-                        self.list_resources(method, params, inquiry).await
-                    }
-                    _ => self
-                        .pass(method, params, inquiry)
-                        .await
-                        .inspect(|result| verdict = verdict_on(result))
-                        .and_then(raw),
-                }
-            };
-            let relayed = self.cancel.run_until_cancelled(Box::pin(relayed)).await;
-            if let Some((witness, outcome)) = witness.as_mut().zip(relayed.as_ref()) {
-                witness.verdict = outcome.as_ref().map_or_else(Verdict::from, |_| verdict);
-            }
-            relayed.unwrap_or_else(|| Err(CallError::Stopped(Stop::Cancelled).into()))
-        })
+/// Removes what only the host may say, and what this session could not read.
+fn fit_result(edge: &Edge, result: &RawValue) -> Result<Members, RpcError> {
+    let mut result: Members = serde_json::from_str(result.get())
+        .map_err(|_| RpcError::internal("The server's result is not an object"))?;
+    for key in [
+        "resultType",
+        "inputRequests",
+        "requestState",
+        "ttlMs",
+        "cacheScope",
+    ] {
+        result.remove(key);
     }
-
-    async fn pass_notification(&self, method: Method, mut params: Members) -> Outcome {
-        let _in_order = self.session.proxy.lane.lock().await;
-        let server = self.session.ready_server().await?;
-        self.admit_to_server(method, &mut params)?;
-        server.notify(method.name, params).await?;
-        raw(json!({}))
+    let is_object = result
+        .get("structuredContent")
+        .map(|it| it.get().starts_with('{'));
+    if is_object.is_some_and(|is_object| !edge.carries_structured(is_object))
+        && let Some(structured) = result.remove("structuredContent")
+        && structured.get() != "null"
+        && read_member::<Vec<Value>>(&result, "content")?.is_none_or(|it| it.is_empty())
+    {
+        // The structured result is all that the server said, so it goes as text.
+        set_member(&mut result, "content", [Block::text(structured.get())]);
     }
-
-    fn admit_to_server(&self, method: Method, params: &mut Members) -> Result<(), RpcError> {
-        let permit = self.session.authority.permit();
-        admit(&permit, method.capability, None)?;
-        super::live::admit_inward(&permit, method.name, params)
-    }
-
-    pub(super) async fn pass(
-        &self,
-        method: Method,
-        params: Members,
-        mut inquiry: Inquiry,
-    ) -> Result<Members, RpcError> {
-        let mut exchange = match self.resume(&mut inquiry)? {
-            Some(exchange) => exchange,
-            None => self.begin(method, params).await?,
-        };
-        // A receipt waits for the ticket, so no result follows the receipt that denied it.
-        let (outcome, ticket) = loop {
-            let ticket = self.session.authority.ticket();
-            admit(&ticket.term.permit, method.capability, None)?;
-            match ticket
-                .term
-                .revoked
-                .run_until_cancelled(exchange.hear())
-                .await
-            {
-                Some(Heard::Answer(outcome)) => break (outcome, ticket),
-                Some(Heard::Question(question)) => {
-                    return Ok(self.park(exchange, question, &inquiry));
-                }
-                None => {}
-            }
-        };
-        let mut result = match outcome {
-            Ok(result) => self.fit(&result)?,
-            Err(error) => return self.fit_error(&exchange, method, error),
-        };
-        super::live::admit_outward(&self.session, &ticket.term.permit, method.name, &mut result)?;
-        exchange.explain_result(&mut result)?;
-        Ok(result)
-    }
-
-    async fn begin(&self, method: Method, mut params: Members) -> Result<Exchange, RpcError> {
-        admit(&self.session.authority.permit(), method.capability, None)?;
-        let _in_order = self.session.proxy.lane.lock().await;
-        if self.outlet.flow().holds_up_calls() {
-            self.outlet.flow().drained().await;
-        }
-        let server = self.session.ready_server().await?;
-        self.require_listed(&server, method, &params).await?;
-        self.admit_to_server(method, &mut params)?;
-        server
-            .send(method.name, params, Some(self.audience()))
-            .await
-    }
-
-    pub(super) fn audience(&self) -> Audience {
-        Audience {
-            outlet: self.outlet.clone(),
-            observer: self.observer(),
-            client: self.client.clone(),
-            log_level: self.log_level().ok().flatten(),
-            is_stateless: self.edge.revision.is_stateless(),
-        }
-    }
-
-    /// Removes what only the host may say, and what this session could not read.
-    fn fit(&self, result: &RawValue) -> Result<Members, RpcError> {
-        let mut result: Members = serde_json::from_str(result.get())
-            .map_err(|_| RpcError::internal("The server's result is not an object"))?;
-        result.retain(|key, _| {
-            !matches!(
-                key.as_str(),
-                "resultType" | "inputRequests" | "requestState" | "ttlMs" | "cacheScope"
-            )
-        });
-        let is_carried = |structured: &RawValue| {
-            self.edge
-                .carries_structured(structured.get().starts_with('{'))
-        };
-        if result
-            .get("structuredContent")
-            .is_some_and(|structured| !is_carried(structured))
-            && let Some(structured) = result
-                .remove("structuredContent")
-                .filter(|structured| structured.get() != "null")
-            && read_member::<Vec<Value>>(&result, "content")?
-                .is_none_or(|content| content.is_empty())
-        {
-            // It is all that the server said, so it goes as text.
-            set_member(&mut result, "content", [Block::text(structured.get())]);
-        }
-        content::screen_members(&mut result, Some(&self.edge))?;
-        Ok(result)
-    }
-
-    fn fit_error(
-        &self,
-        exchange: &Exchange,
-        method: Method,
-        mut error: RpcError,
-    ) -> Result<Members, RpcError> {
-        // The host offers these whether or not the server does.
-        let nothing = match method.name {
-            "resources/list" => Some(json!({"resources": []})),
-            "resources/templates/list" => Some(json!({"resourceTemplates": []})),
-            "completion/complete" => Some(json!({"completion": {"values": []}})),
-            _ => None,
-        };
-        if let Some(nothing) = nothing.filter(|_| error.code == code::METHOD_NOT_FOUND) {
-            return Ok(super::members(nothing));
-        }
-        // A client would take these for faults of its own connection.
-        let is_reserved =
-            self.edge.revision.is_stateless() && (-32099..=-32020).contains(&error.code);
-        if is_reserved
-            || matches!(
-                error.code,
-                code::HEADER_MISMATCH | code::UNSUPPORTED_VERSION
-            )
-        {
-            error.code = code::INTERNAL_ERROR;
-        }
-        exchange
-            .refusals_for(&error.message)
-            .iter()
-            .for_each(|note| error.message.extend(["\n", note]));
-        Err(error)
-    }
+    content::screen_members(&mut result, Some(edge))?;
+    Ok(result)
 }
 
-impl Exchange {
-    /// WASI's error codes carry no text, so the host adds what it refused to the failure that
-    /// follows.
-    fn explain_result(&self, result: &mut Members) -> Result<(), RpcError> {
-        if member(result, "isError") != Some(true) {
-            if self.server.waiting.lock().requests.is_empty() {
-                self.server.refusals.take();
-            }
-            return Ok(());
-        }
-        let notes = self.refusals_for(result.get("content").map_or("", |content| content.get()));
-        if !notes.is_empty() {
-            let mut content: Vec<Value> = read_member(result, "content")?.unwrap_or_default();
-            content.push(json!(Block::text(notes.join("\n"))));
-            set_member(result, "content", content);
-        }
-        Ok(())
+/// Adds what the host refused the server to a tool's failure.
+fn explain_result(exchange: &Exchange, result: &mut Members) -> Result<(), RpcError> {
+    if member(result, "isError") != Some(true) {
+        exchange.forget_refusals();
+        return Ok(());
     }
-
-    fn refusals_for(&self, failure: &str) -> Vec<String> {
-        let server = &self.server;
-        // A refusal names an address or a path, which may have come from another client's
-        // arguments.
-        let are_ours = !server.is_shared || server.attribution.lock().was_alone(self.id);
-        let mut notes = if are_ours {
-            server.refusals.take()
-        } else {
-            Vec::new()
-        };
-        // A guest meets a folder that it was not given as a path that does not exist, without
-        // asking the host.
-        let is_missing = ["ENOENT", "No such file"]
-            .iter()
-            .any(|sign| failure.contains(sign));
-        if is_missing && server.permit.environment().mounts.is_empty() {
-            notes.push(
-                "The server was given no folder. To give it one: --dir PATH, or --dir PATH:rw"
-                    .into(),
-            );
-        }
-        notes
+    let notes = exchange.refusals_for(result.get("content").map_or("", |it| it.get()));
+    if !notes.is_empty() {
+        let mut content: Vec<Value> = read_member(result, "content")?.unwrap_or_default();
+        content.push(json!(Block::text(notes.join("\n"))));
+        set_member(result, "content", content);
     }
-}
-
-impl Session {
-    /// Passes on a notification that needs no grant, if a server is running.
-    pub(in crate::session) fn tell_server(self: &Arc<Self>, method: &'static str, params: Value) {
-        let server = self.proxy.servers.lock().last().cloned();
-        if let Some(server) =
-            server.filter(|server| server.introduction.initialized() && self.check_room().is_ok())
-        {
-            let held = match server.account.reserve(params.weight()) {
-                Ok(held) => held,
-                Err(reached) => return self.complain(method, &overloaded(reached)),
-            };
-            let session = self.clone();
-            let mut telling = Box::pin(async move {
-                let _held = held;
-                let _in_order = session.proxy.lane.lock().await;
-                server.notify(method, params).await.ok();
-            });
-            // Polled here first, so that it takes its place in the lane.
-            if futures_util::FutureExt::now_or_never(tokio::task::unconstrained(&mut telling))
-                .is_none()
-            {
-                self.tasks.spawn(telling);
-            }
-        }
-    }
+    Ok(())
 }

@@ -1,120 +1,130 @@
 //! The host's handshake with a server, and what the agent's own handshake takes from it.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
-use tokio::time::timeout;
 use vivarium_protocol::{
-    Revision, RpcError, code, envelope,
+    Method, Revision, RpcError, code, envelope,
     json::Object,
     mcpl::{self, Capabilities, Capability},
 };
 use vivarium_sandbox::{Held, Weigh as _};
 
-use super::{Server, members, unreadable};
-use crate::{Deployment, Session, session::flow::overloaded};
+use super::requests::{Requests, client_info};
+use crate::{
+    Deployment,
+    deployment::Release,
+    members::{Members, members, unreadable},
+    session::{flow::overloaded, handshake::Introduction},
+};
 
-/// An agent's handshake does not wait for a compiler, nor long for a server. The manifest then
-/// speaks for it.
-const LOAD_PATIENCE: Duration = Duration::from_secs(1);
-const START_PATIENCE: Duration = Duration::from_secs(5);
-
-pub(super) struct Introduction {
+/// What a server has said of itself.
+pub(super) struct ServerIntroduction {
     pub capabilities: Value,
-    info: Option<Value>,
-    /// As approved.
+    info: Option<Arc<Value>>,
+    /// The instructions that are approved.
     instructions: Option<String>,
-    /// Counts what is kept of a large one towards the tenant's `memory`.
+    /// Counts what is kept of a large introduction towards the tenant's `memory`.
     _held: Option<Held>,
 }
 
-impl Introduction {
+impl ServerIntroduction {
     pub fn speaks_mcpl(&self) -> bool {
         self.capabilities["experimental"]["mcpl"].is_object()
     }
+
+    /// Puts the server's own words in place of its manifest's.
+    pub fn add_to(&self, introduction: &mut Introduction) {
+        if let Some(info) = &self.info {
+            introduction.server_info = info.clone();
+        }
+        if let Some(instructions) = &self.instructions {
+            introduction.instructions = instructions.clone();
+        }
+    }
 }
 
-impl Server {
-    /// Always asks for the same revision, so that the lists which were approved do not depend on
-    /// the agent.
-    pub async fn shake_hands(
-        self: &Arc<Self>,
-        session: &Arc<Session>,
-    ) -> Result<Introduction, RpcError> {
-        let mut live = Capability::ALL
-            .iter()
-            .copied()
-            .collect::<Capabilities>()
-            .advertisement();
-        live.extend([
-            ("version".into(), mcpl::VERSION.into()),
-            ("featureSets".into(), true.into()),
-        ]);
-        let mut capabilities = self.client.clone();
-        capabilities["experimental"] = json!({"mcpl": live});
-        let params = json!({
-            "protocolVersion": Revision::V2025_11_25.as_str(),
-            "capabilities": capabilities,
-            "clientInfo": client_info(),
-        });
-        let result = match self.ask("initialize", members(params)).await {
-            Err(error)
-                if matches!(
-                    error.code,
-                    code::METHOD_NOT_FOUND | code::UNSUPPORTED_VERSION | code::INVALID_PARAMS
-                ) =>
-            {
-                self.is_stateless.set(()).ok();
-                self.revision.set(Revision::NEWEST.to_string()).ok();
-                self.ask("server/discover", Default::default())
-                    .await
-                    .map_err(|_| error)?
-            }
-            result => result?,
-        };
-        let result: Option<Object> =
-            serde_json::from_str(result.get()).map_err(|cause| unreadable("result", &cause))?;
-        let mut result = Value::Object(result.unwrap_or_default());
-        if self.is_stateless.get().is_none() {
-            let chosen = result["protocolVersion"].as_str().and_then(Revision::parse);
-            self.revision
-                .set(chosen.unwrap_or(Revision::V2025_03_26).to_string())
-                .ok();
-            self.notify("notifications/initialized", json!({})).await?;
-        }
-        let deployment = &session.deployment;
-        if !result["instructions"].is_string() && !result["instructions"].is_null() {
-            deployment.warn("Left out the server's `instructions`, which are not a string");
-        }
-        let info = result
-            .get("serverInfo")
-            .unwrap_or(&result["_meta"][envelope::SERVER_INFO]);
-        let weight = result["capabilities"].weight() + result["instructions"].weight();
-        let introduction = Introduction {
-            _held: self.account.hold_message(weight).map_err(overloaded)?,
-            // The other members are free text that no approval covers.
-            info: info["name"]
-                .as_str()
-                .zip(info["version"].as_str())
-                .map(|(name, version)| json!({"name": format!("{name:.100}"), "version": format!("{version:.100}")})),
-            instructions: deployment.vet_instructions(&self.release, result["instructions"].as_str()).await,
-            capabilities: result["capabilities"].take(),
-        };
-        if introduction.speaks_mcpl() {
-            session.proxy.crashes.lock().get_or_insert(0);
-            deployment
-                .adopt_feature_sets(
-                    &self.release,
-                    &introduction.capabilities["experimental"]["mcpl"],
-                )
-                .await;
-            report_unread_feature_sets(
-                deployment,
-                &introduction.capabilities["experimental"]["mcpl"],
-            );
-        }
-        Ok(introduction)
+/// Greets a server and vets its answer. `on_live` is called if the server speaks MCPL.
+pub(super) async fn shake_hands(
+    deployment: &Deployment,
+    release: &Release,
+    requests: &Arc<Requests>,
+    on_live: impl FnOnce(),
+) -> Result<ServerIntroduction, RpcError> {
+    let mut result = greet(requests).await?;
+    let instructions = &result["instructions"];
+    if !instructions.is_string() && !instructions.is_null() {
+        let text = "Left out the server's `instructions`, which are not a string";
+        deployment.context.warn(text);
     }
+    let weight = result["capabilities"].weight() + instructions.weight();
+    let held = deployment
+        .account()
+        .hold_message(weight)
+        .map_err(overloaded)?;
+    let vetting = deployment
+        .approval
+        .vet_instructions(release, instructions.as_str());
+    let introduction = ServerIntroduction {
+        instructions: vetting.await,
+        info: name_and_version(&result).map(Arc::new),
+        capabilities: result["capabilities"].take(),
+        _held: held,
+    };
+    if introduction.speaks_mcpl() {
+        on_live();
+        let mcpl = &introduction.capabilities["experimental"]["mcpl"];
+        deployment.adopt_feature_sets(release, mcpl).await;
+        report_unread_feature_sets(deployment, mcpl);
+    }
+    Ok(introduction)
+}
+
+/// Always asks for the same revision, so that the lists which were approved do not depend on the
+/// agent. A server that refuses `initialize` is tried as a stateless one.
+async fn greet(requests: &Arc<Requests>) -> Result<Value, RpcError> {
+    let everything: Capabilities = Capability::ALL.iter().copied().collect();
+    let mut live = everything.advertisement();
+    live.insert("version".into(), mcpl::VERSION.into());
+    live.insert("featureSets".into(), true.into());
+    let mut capabilities = requests.client().clone();
+    capabilities["experimental"] = json!({"mcpl": live});
+    let params = members(json!({
+        "protocolVersion": Revision::V2025_11_25.as_str(),
+        "capabilities": capabilities,
+        "clientInfo": client_info(),
+    }));
+    let refusals = [
+        code::METHOD_NOT_FOUND,
+        code::UNSUPPORTED_VERSION,
+        code::INVALID_PARAMS,
+    ];
+    let result = match requests.ask(Method::Initialize, params).await {
+        Err(error) if refusals.contains(&error.code) => {
+            requests.become_stateless();
+            let discovered = requests.ask(Method::Discover, Members::new()).await;
+            discovered.map_err(|_| error)?
+        }
+        result => result?,
+    };
+    let result: Option<Object> =
+        serde_json::from_str(result.get()).map_err(|cause| unreadable("result", &cause))?;
+    let result = Value::Object(result.unwrap_or_default());
+    if !requests.is_stateless() {
+        let chosen = result["protocolVersion"].as_str().and_then(Revision::parse);
+        let link = requests.link();
+        link.set_revision(chosen.unwrap_or(Revision::V2025_03_26));
+        link.notify(Method::Initialized, json!({})).await?;
+    }
+    Ok(result)
+}
+
+/// The other members of a server's `serverInfo` are free text that no approval covers.
+fn name_and_version(result: &Value) -> Option<Value> {
+    let signed = &result["_meta"][envelope::SERVER_INFO];
+    let info = result.get("serverInfo").unwrap_or(signed);
+    let (name, version) = (info["name"].as_str()?, info["version"].as_str()?);
+    Some(json!({"name": format!("{name:.100}"), "version": format!("{version:.100}")}))
 }
 
 /// Names the feature sets that a server with no manifest declares, and that the host could not take
@@ -132,53 +142,12 @@ fn report_unread_feature_sets(deployment: &Deployment, mcpl: &Value) {
             .collect(),
         _ => Vec::new(),
     };
-    for name in names
-        .into_iter()
-        .filter(|name| !offer.declared().features.contains_key(*name))
-    {
-        deployment.warn(format_args!(
-            "Left out the server's feature set `{name:.100}`: its name or its `uses` is invalid, it is one too many, \
-             or it was not in the server's first handshake"
-        ));
-    }
-}
-
-pub(super) fn client_info() -> Value {
-    json!({"name": "vivarium", "version": env!("CARGO_PKG_VERSION")})
-}
-
-impl Session {
-    /// Starts the server, and puts what it says of itself into the host's answer to `initialize` or
-    /// `server/discover`.
-    pub(in crate::session) async fn introduce_server(self: &Arc<Self>, result: &mut Object) {
-        let server = self.server();
-        if timeout(LOAD_PATIENCE, server.release.loaded())
-            .await
-            .is_ok()
-            && let Ok(Ok(Introduction {
-                info, instructions, ..
-            })) = timeout(START_PATIENCE, server.ready()).await
-        {
-            result
-                .get_mut("serverInfo")
-                .zip(info.as_ref())
-                .into_iter()
-                .for_each(|(ours, its)| ours.clone_from(its));
-            result.extend(
-                instructions
-                    .as_deref()
-                    .map(|text| ("instructions".into(), text.into())),
-            );
-        }
-        let Some(capabilities) = result["capabilities"].as_object_mut() else {
-            return;
-        };
-        capabilities.remove("extensions");
-        let mut told = self.told_manifest.lock();
-        let advertisement = &self.deployment.release().advertisement;
-        if let Some(experimental) = capabilities.get_mut("experimental") {
-            experimental["mcpl"] = Value::clone(advertisement);
-            *told = Some(advertisement.clone());
+    for name in names {
+        if !offer.declared().features.contains_key(name) {
+            deployment.context.warn(format_args!(
+                "Left out the server's feature set `{name:.100}`: its name or its `uses` is \
+                 invalid, it is one too many, or it was not in the server's first handshake"
+            ));
         }
     }
 }

@@ -1,148 +1,215 @@
-//! Sessions with a plugin that is an MCP server itself.
+//! The backend for a plugin that is an MCP server itself.
 //!
 //! The host stays the agent's server: it keeps the handshake, the grant, the subscriptions and the
 //! outbox. Towards the guest it is a client with ids of its own. So nothing that the guest writes
 //! reaches the agent as it stands, and either side may speak any revision.
+//!
+//! [`forward`] takes an agent's request to the server and [`inbound`] reads what the server writes.
+//! The [`link`] carries both, and the [`supervisor`] decides when a server runs.
 
-mod attribution;
-mod backpressure;
-mod changes;
 mod content;
-mod exchange;
+mod events;
+mod forward;
 mod inbound;
 mod introduction;
-mod lifetime;
+mod link;
 mod lists;
 mod live;
+mod notices;
+mod parked;
 mod question_rules;
 mod questions;
-mod relay;
-mod rounds;
+mod requests;
+mod server;
+mod settings;
+mod slots;
+mod supervisor;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::{Arc, OnceLock},
-    time::Instant,
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{FutureExt as _, future::BoxFuture};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+use vivarium_protocol::{Edge, Method, Revision, RpcError, json::Object, jsonrpc::Params};
+use vivarium_sandbox::Weigh as _;
+
+pub(crate) use self::slots::ServerSlots;
+use self::{forward::RelayedRequest, parked::ParkedRequests, supervisor::Supervisor};
+use crate::{
+    audit::Verdict,
+    delivery,
+    session::{
+        Binding,
+        flow::overloaded,
+        request::{Answer, Request, raw, resource_not_found, uri_of},
+        subscriptions::{ResourceWatch, URI_OVERHEAD},
+    },
 };
 
-pub(super) use changes::{Editions, Subscription};
-use parking_lot::Mutex;
-pub(super) use relay::Method;
-use serde_json::{Value, value::RawValue};
-use tokio::sync::{Semaphore, SetOnce, mpsc, watch};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use vivarium_policy::Permit;
-use vivarium_protocol::{Id, RpcError, json};
-use vivarium_sandbox::{
-    Account, HandedSecrets,
-    server::{Line, Notes},
-};
+/// An agent's handshake does not wait for a compiler, nor long for a server. The manifest then
+/// speaks for the server.
+const LOAD_PATIENCE: Duration = Duration::from_secs(1);
+const START_PATIENCE: Duration = Duration::from_secs(5);
+/// A followed address is kept this often in what a server has been told.
+const URI_COPIES: usize = 4;
 
-use crate::release::Release;
+/// Held until a message is queued, so that the server sees the agent's order.
+type InputOrder = Arc<tokio::sync::Mutex<()>>;
 
-/// An object whose members stay as they were written.
-pub(super) type Members = BTreeMap<String, Box<RawValue>>;
-
-/// A session's side of its server.
-#[derive(Default)]
-pub(super) struct Proxy {
-    /// The last is the current one. Any others are stopping.
-    servers: Mutex<Vec<Arc<Server>>>,
-    /// Held until a message is queued, so that the server sees the agent's order.
-    lane: tokio::sync::Mutex<()>,
-    changes: Mutex<changes::Changes>,
-    parked: Mutex<HashMap<String, rounds::Parked>>,
-    /// Crashes in a row. Some once a server has had things to say unasked, and so is started again
-    /// unasked.
-    crashes: Mutex<Option<u32>>,
+pub(crate) struct Relay {
+    binding: Arc<Binding>,
+    supervisor: Arc<Supervisor>,
+    parked: Arc<ParkedRequests>,
+    in_order: InputOrder,
 }
 
-/// One run of a guest.
-struct Server {
-    release: Arc<Release>,
-    /// What the sandbox consults. Messages are checked against the session's permit of the moment
-    /// instead.
-    permit: Arc<Permit>,
-    /// The secrets whose values are in its variables.
-    secrets: HandedSecrets,
-    /// The client capabilities that it is told of.
-    client: Value,
-    /// The account of the tenant that owns the deployment.
-    account: Arc<Account>,
-    input: mpsc::Sender<Line>,
-    backpressure: backpressure::Backpressure,
-    refusals: Notes,
-    introduction: SetOnce<introduction::Introduction>,
-    /// It has no `initialize`, only MCP 2026-07-28.
-    is_stateless: OnceLock<()>,
-    /// The revision that it chose.
-    revision: OnceLock<String>,
-    waiting: Mutex<exchange::Waiting>,
-    /// Clients that must not hear each other send it requests.
-    is_shared: bool,
-    /// Kept only for a server that is shared.
-    attribution: Mutex<attribution::Attribution>,
-    exchanges: TaskTracker,
-    used: Mutex<Instant>,
-    lists: Mutex<lists::Lists>,
-    told: tokio::sync::Mutex<changes::Told>,
-    /// Its own requests that are being answered, by its ids.
-    asked: Mutex<HashMap<Id, CancellationToken>>,
-    room_to_ask: Arc<Semaphore>,
-    /// How many of them wait for the agent.
-    questions: watch::Sender<usize>,
-    /// Its ids for the inference requests that the agent is working on, by ours.
-    inferences: Mutex<HashMap<u64, Id>>,
-    stop: CancellationToken,
-    /// The first reason that it was given to stop, or that it gave.
-    why: OnceLock<RpcError>,
-    /// Cancelled once the guest and its I/O have ended.
-    ended: CancellationToken,
+impl Relay {
+    pub(super) fn new(binding: &Arc<Binding>) -> Arc<Self> {
+        let in_order = InputOrder::default();
+        Arc::new(Self {
+            binding: binding.clone(),
+            supervisor: Supervisor::new(binding, &in_order),
+            parked: ParkedRequests::new(binding.context(), &binding.agent),
+            in_order,
+        })
+    }
+
+    pub(super) fn binding(&self) -> &Arc<Binding> {
+        &self.binding
+    }
+
+    pub(super) fn open(self: &Arc<Self>, edge: &Edge) -> Result<Answer, RpcError> {
+        self.binding.begin();
+        let (this, revision) = (self.clone(), edge.revision);
+        Answer::soon(async move {
+            let result = this.introduce(revision).await;
+            this.binding.enrollment.enrol().await;
+            raw(result)
+        })
+    }
+
+    /// Starts the server, and puts what it says of itself into the host's answer to `initialize` or
+    /// `server/discover`.
+    async fn introduce(&self, revision: Revision) -> Object {
+        let server = self.supervisor.current();
+        let mut said = None;
+        if timeout(LOAD_PATIENCE, server.release.loaded())
+            .await
+            .is_ok()
+            && let Ok(Ok(introduction)) = timeout(START_PATIENCE, server.ready()).await
+        {
+            said = Some(introduction);
+        }
+        let mut introduction = self.binding.introduction(revision);
+        introduction.has_tasks = false;
+        if let Some(said) = said {
+            said.add_to(&mut introduction);
+        }
+        introduction.result(revision)
+    }
+
+    pub(super) fn take(
+        self: &Arc<Self>,
+        request: Request,
+        params: Params<'_>,
+    ) -> Result<Answer, RpcError> {
+        let this = self.clone();
+        if request.method == Method::Discover {
+            return Answer::soon(async move {
+                let _memory = request.memory;
+                raw(this.introduce(request.edge.revision).await)
+            });
+        }
+        if request.method == Method::ReadResource && names_events(params) {
+            let uri = uri_of(params)?;
+            return Answer::soon(async move {
+                let (binding, guard) = (&this.binding, &this.binding.guard);
+                if !guard.view().shows_events() {
+                    guard.audit_refusal(&request, "", Verdict::Invalid);
+                    return Err(resource_not_found(&uri, "Resource not found"));
+                }
+                let position = binding.queue_position(&request);
+                delivery::events::read(binding.context(), guard, position, &request.edge, &uri)
+                    .await
+            });
+        }
+        RelayedRequest::new(this, request).relay(params)
+    }
+
+    pub(super) fn notify(&self, method: Method, params: Params<'_>) -> Result<(), RpcError> {
+        match method {
+            Method::RootsChanged => self.tell(method, json!({})),
+            Method::InferenceChunk => {
+                let mut params: Object = params.parse()?;
+                let ours = params.get("requestId").and_then(Value::as_u64);
+                let server = self.supervisor.latest();
+                let its = server
+                    .zip(ours)
+                    .and_then(|(it, id)| it.live.streaming_id(id));
+                let Some(its) = its else {
+                    return Err(RpcError::invalid_params("no streaming request has that id"));
+                };
+                params.insert("requestId".into(), json!(its));
+                self.tell(method, params.into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Passes a notification on, if a server is running.
+    fn tell(&self, method: Method, params: Value) -> Result<(), RpcError> {
+        let agent = &self.binding.agent;
+        let Some(server) = self.supervisor.latest() else {
+            return Ok(());
+        };
+        if !server.is_introduced() || agent.check_room().is_err() {
+            return Ok(());
+        }
+        let held = agent.account.reserve(params.weight()).map_err(overloaded)?;
+        let in_order = self.in_order.clone();
+        let mut telling = Box::pin(async move {
+            let _held = held;
+            let _in_order = in_order.lock().await;
+            let _ = server.link.notify(method, params).await;
+        });
+        // The first poll happens here, so that the message takes its place in the agent's order.
+        if tokio::task::unconstrained(&mut telling)
+            .now_or_never()
+            .is_none()
+        {
+            agent.tasks.spawn(telling);
+        }
+        Ok(())
+    }
+
+    pub(super) fn narrow(&self) -> BoxFuture<'static, ()> {
+        self.supervisor.narrow()
+    }
+
+    /// Keeps the server subscribed to a resource, across its restarts.
+    pub(super) async fn watch_resource(
+        &self,
+        uri: &str,
+    ) -> Result<Option<ResourceWatch>, RpcError> {
+        if uri.starts_with(delivery::events::URI) {
+            return Ok(None);
+        }
+        let weight = URI_COPIES * (uri.len() + URI_OVERHEAD);
+        let held = self.binding.agent.account.reserve(weight);
+        let watch = self.binding.changes.watch(uri, held.map_err(overloaded)?);
+        self.supervisor.keep_running();
+        self.supervisor.ready().await?;
+        Ok(Some(watch))
+    }
+
+    pub(super) fn can_move(&self) -> bool {
+        !link::holds_session(&self.binding.context().release())
+    }
 }
 
-/// Looks at a member that is passed on as it stands, or whose absence is an error too. Otherwise
-/// use [`read_member`].
-pub(super) fn member<T: serde::de::DeserializeOwned>(members: &Members, key: &str) -> Option<T> {
-    serde_json::from_str(members.get(key)?.get()).ok()
-}
-
-/// Reads a member whole, or says why that cannot be done. None if it is absent or null.
-pub(super) fn read_member<T: serde::de::DeserializeOwned>(
-    members: &Members,
-    key: &str,
-) -> Result<Option<T>, RpcError> {
-    let Some(member) = members.get(key) else {
-        return Ok(None);
-    };
-    json::read_exactly(member.get()).map_err(|cause| unreadable(key, &cause))
-}
-
-/// Reads a page of a list, in which an integer beyond 64 bits becomes a double, as a bound in a
-/// schema may.
-pub(super) fn read_listings(page: &Members, key: &str) -> Result<Vec<json::Object>, RpcError> {
-    let missing = || RpcError::internal(format!("The server's answer has no list of {key}"));
-    let listings = serde_json::from_str(page.get(key).ok_or_else(missing)?.get());
-    // Go writes an empty list as null.
-    listings
-        .map(Option::unwrap_or_default)
-        .map_err(|cause| unreadable(key, &cause))
-}
-
-pub(super) fn unreadable(key: &str, cause: &serde_json::Error) -> RpcError {
-    RpcError::internal(format!(
-        "The server's `{key}` cannot be passed on: {:.300}",
-        cause.to_string()
-    ))
-}
-
-pub(super) fn set_member(members: &mut Members, key: &str, value: impl serde::Serialize) {
-    members.extend(
-        serde_json::value::to_raw_value(&value)
-            .ok()
-            .map(|value| (key.into(), value)),
-    );
-}
-
-fn members(value: Value) -> Members {
-    serde_json::from_str(&value.to_string()).unwrap_or_default()
+/// Whether a request reads the deployment's events, which are the host's resource.
+fn names_events(params: Params<'_>) -> bool {
+    let params: Object = params.parse().unwrap_or_default();
+    let uri = params.get("uri").and_then(Value::as_str);
+    uri.is_some_and(|uri| uri.starts_with(delivery::events::URI))
 }

@@ -3,24 +3,24 @@
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use vivarium_protocol::{RpcError, json, wellformed};
+use vivarium_protocol::{Method, RpcError, json, wellformed};
 use vivarium_store::random_id;
 
-use super::{Members, member, set_member};
+use crate::members::{Members, member, set_member};
 
 /// Refuses a question that is malformed, or that a client with these capabilities cannot take.
-pub(super) fn check(method: &str, params: &Members, client: &Value) -> Result<(), RpcError> {
+pub(super) fn check(method: Method, params: &Members, client: &Value) -> Result<(), RpcError> {
     match method {
-        "sampling/createMessage" => check_sampling(params, &client["sampling"]),
-        "elicitation/create" => check_elicitation(params, &client["elicitation"]),
+        Method::CreateMessage => check_sampling(params, &client["sampling"]),
+        Method::Elicit => check_elicitation(params, &client["elicitation"]),
         _ => Ok(()),
     }
 }
 
 /// In a session, a page to visit needs an id. A server that speaks only MCP 2026-07-28 gives none.
-pub(super) fn add_page_id(method: &str, params: &mut Members) {
+pub(super) fn add_page_id(method: Method, params: &mut Members) {
     let is_page =
-        method == "elicitation/create" && read::<String>(params, "mode").as_deref() == Some("url");
+        method == Method::Elicit && read::<String>(params, "mode").as_deref() == Some("url");
     if is_page && !params.contains_key("elicitationId") {
         set_member(params, "elicitationId", random_id());
     }
@@ -71,7 +71,7 @@ fn check_elicitation(params: &Members, declared: &Value) -> Result<(), RpcError>
     }
 }
 
-/// None if the member is absent, null or of another type.
+/// Gives None if the member is absent, null or of another type.
 fn read<T: DeserializeOwned>(params: &Members, key: &str) -> Option<T> {
     member::<Option<T>>(params, key).flatten()
 }

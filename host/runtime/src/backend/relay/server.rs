@@ -1,352 +1,276 @@
-//! When a session's server starts and stops.
+//! One run of a guest that is a server, from its start to its end.
 
-use std::{
-    sync::{Arc, Weak},
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
 use serde_json::{Value, json};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{SetOnce, mpsc};
 use tokio_util::sync::CancellationToken;
-use vivarium_package::Kind;
-use vivarium_policy::{Limit, Permit};
-use vivarium_protocol::{RpcError, code};
+use vivarium_protocol::{List, RpcError, json::Object};
 use vivarium_sandbox::{
-    Fault, HandedSecrets, Stop,
+    Fault, HandedSecrets,
     server::{Berth, Line},
 };
 
-use super::{Server, inbound::OPEN_QUESTIONS, introduction::Introduction};
-use crate::{Session, backoff::backoff, dispatch::CallError};
+use super::{
+    InputOrder,
+    inbound::Inbound,
+    introduction::{self, ServerIntroduction},
+    link::{Ending, Link},
+    lists::ServerLists,
+    live::LiveRequests,
+    requests::Requests,
+    settings::Settings,
+};
+use crate::{
+    deployment::{Release, calls::CallError},
+    session::{Agent, Binding},
+};
 
-const QUEUED_INPUT: usize = 64;
 const QUEUED_OUTPUT: usize = 4;
 /// How long a server gets to finish after the end of its input.
 const GRACE: Duration = Duration::from_millis(500);
-/// A crash after this long is not one of a series.
-const STEADY: Duration = Duration::from_secs(60);
+/// A server's changes that are closer together than this reach the agent as one.
+const PACE: Duration = Duration::from_millis(50);
 
-impl Session {
-    /// The running server, or a new one if that has ended or no longer fits the session.
-    pub(super) fn server(self: &Arc<Self>) -> Arc<Server> {
-        let mut servers = self.proxy.servers.lock();
-        let (release, permit, client) = (
-            self.deployment.release(),
-            self.authority.permit(),
-            self.client_for_server(),
-        );
-        if let Some(server) = servers.last().filter(|server| !server.stop.is_cancelled()) {
-            if server.fits(self, &permit) && server.client == client {
-                return server.clone();
-            }
-            server.end(revoked());
-        }
-        let (input, lines) = mpsc::channel(QUEUED_INPUT);
-        let server = Arc::new(Server {
-            release,
-            secrets: HandedSecrets::in_environment(
-                &self.deployment.enclosure.secrets(),
-                permit.environment(),
-            ),
-            permit,
-            client,
-            account: self.deployment.account().clone(),
-            input,
-            backpressure: Default::default(),
-            used: Instant::now().into(),
-            room_to_ask: Semaphore::new(OPEN_QUESTIONS).into(),
-            refusals: Default::default(),
-            introduction: Default::default(),
-            is_stateless: Default::default(),
-            revision: Default::default(),
-            waiting: Default::default(),
-            // A handshake or a connection belongs to one client. Stateless requests on HTTP have
-            // neither.
-            is_shared: self.handshake.get().is_none() && self.peer.outlet().is_none(),
-            attribution: Default::default(),
-            exchanges: Default::default(),
-            lists: Default::default(),
-            told: Default::default(),
-            asked: Default::default(),
-            questions: Default::default(),
-            inferences: Default::default(),
-            stop: self.deployment.halted.child_token(),
-            why: Default::default(),
-            ended: CancellationToken::new(),
-        });
-        servers.retain(|server| !server.ended.is_cancelled());
-        servers.push(server.clone());
-        self.deployment
-            .calls
-            .spawn(server.clone().live(self.clone(), lines));
-        server
-    }
-
-    /// A server that has finished its handshake and knows what the session wants of it.
-    pub(super) async fn ready_server(self: &Arc<Self>) -> Result<Arc<Server>, RpcError> {
-        loop {
-            let server = self.server();
-            match server.ready().await {
-                Ok(_) => return server.catch_up(self).await.map(|()| server),
-                Err(error) if error == revoked() => {}
-                Err(error) => return Err(error),
-            }
-        }
-    }
-
-    /// Replaces a server that the new permit opens more or less to, or that holds a secret's old
-    /// value. The future ends when its I/O has.
-    pub(crate) fn regrant_server(self: &Arc<Self>) -> impl Future<Output = ()> + Send + use<> {
-        let (permit, mut stale) = (self.authority.permit(), self.proxy.servers.lock().clone());
-        stale.retain(|server| !server.ended.is_cancelled() && !server.fits(self, &permit));
-        stale.iter().for_each(|server| server.end(revoked()));
-        self.note_grant(&permit, !stale.is_empty());
-        if !stale.is_empty()
-            && !self.closed.is_cancelled()
-            && self.deployment.release().kind.is_server()
-        {
-            self.server();
-        }
-        async move {
-            join_all(stale.iter().map(|server| server.ended.cancelled())).await;
-        }
-    }
-
-    /// Stateless clients share a server, so it may ask anything, and each question is checked
-    /// against its request.
-    fn client_for_server(&self) -> Value {
-        let Some(handshake) = self.handshake.get() else {
-            return json!({"sampling": {}, "elicitation": {}, "roots": {}});
-        };
-        let declared = |name: &str| {
-            Some((
-                name.into(),
-                handshake
-                    .client
-                    .get(name)
-                    .filter(|it| it.is_object())?
-                    .clone(),
-            ))
-        };
-        Value::Object(
-            ["sampling", "elicitation", "roots"]
-                .into_iter()
-                .filter_map(declared)
-                .collect(),
-        )
-    }
-
-    /// A place among the deployment's instances. Few HTTP clients end their sessions, so an idle
-    /// one's server gives way.
-    async fn place(&self) -> Result<OwnedSemaphorePermit, RpcError> {
-        let (deployment, places) = (&self.deployment, self.deployment.server_places.clone());
-        let full = RpcError::new(
-            code::OVERLOADED,
-            deployment.limits().reached(Limit::Instances),
-        );
-        if places.available_permits() == 0 {
-            let sessions: Vec<_> = deployment
-                .sessions
-                .lock()
-                .values()
-                .filter_map(Weak::upgrade)
-                .collect();
-            let idle = sessions
-                .iter()
-                .filter(|session| !std::ptr::eq(self, &***session) && session.is_idle());
-            let servers = idle.filter_map(|session| session.proxy.servers.lock().last().cloned());
-            let running = servers
-                .filter(|server| server.introduction.initialized() && !server.stop.is_cancelled());
-            running
-                .min_by_key(|server| *server.used.lock())
-                .into_iter()
-                .for_each(|server| server.end(full.clone()));
-        }
-        tokio::time::timeout(GRACE * 4, places.acquire_owned())
-            .await
-            .ok()
-            .and_then(Result::ok)
-            .ok_or(full)
-    }
-}
-
-fn revoked() -> RpcError {
-    RpcError::new(
-        code::CAPABILITY_DENIED,
-        "The server was restarted, because its code or its permissions changed, or one of its secrets did",
-    )
+pub(super) struct Server {
+    pub release: Arc<Release>,
+    pub link: Arc<Link>,
+    pub requests: Arc<Requests>,
+    pub lists: Arc<ServerLists>,
+    pub live: Arc<LiveRequests>,
+    binding: Arc<Binding>,
+    /// The secrets whose values are in the server's variables.
+    secrets: HandedSecrets,
+    settings: Settings,
+    introduction: SetOnce<ServerIntroduction>,
 }
 
 impl Server {
-    fn fits(&self, session: &Session, permit: &Permit) -> bool {
-        self.release.digest == session.deployment.release().digest
-            && self.permit.reaches_as(permit)
+    /// Makes a server that fits the session as it is now. Pass the receiver to [`Self::run`].
+    pub fn new(binding: &Arc<Binding>, in_order: &InputOrder) -> (Arc<Self>, mpsc::Receiver<Line>) {
+        let (context, agent) = (binding.context(), &binding.agent);
+        let (release, permit) = (context.release(), binding.guard.permit());
+        let (link, lines) = Link::new(context, &release, &permit);
+        // A handshake or a connection belongs to one client. Stateless requests on HTTP have
+        // neither.
+        let is_shared = agent.handshake().is_none() && agent.peer.outlet().is_none();
+        let requests = Requests::new(&link, client_capabilities(agent), is_shared);
+        let secrets = context.enclosure.secrets();
+        let server = Self {
+            lists: ServerLists::new(binding, &release, &requests),
+            live: LiveRequests::new(binding, &requests, in_order),
+            binding: binding.clone(),
+            secrets: HandedSecrets::in_environment(&secrets, permit.environment()),
+            settings: Settings::default(),
+            introduction: SetOnce::new(),
+            release,
+            link,
+            requests,
+        };
+        (Arc::new(server), lines)
+    }
+
+    /// Whether it has the session's plugin, permissions and secrets.
+    pub fn fits(&self) -> bool {
+        self.release.digest == self.binding.context().release().digest
+            && self.link.permit().reaches_as(&self.binding.guard.permit())
             && !self.secrets.is_outdated()
     }
 
-    pub fn end(&self, why: RpcError) {
-        self.why.get_or_init(|| why);
-        self.stop.cancel();
+    /// Whether it was told of the capabilities that the session's client has now.
+    pub fn knows_client(&self) -> bool {
+        *self.requests.client() == client_capabilities(&self.binding.agent)
     }
 
-    /// Resolves once it has ended.
-    pub async fn failure(&self) -> RpcError {
-        self.ended.cancelled().await;
-        self.why
-            .get()
-            .cloned()
-            .unwrap_or_else(|| CallError::Stopped(Stop::Shutdown).into())
+    pub fn is_introduced(&self) -> bool {
+        self.introduction.initialized()
     }
 
-    pub async fn ready(&self) -> Result<&Introduction, RpcError> {
+    /// Whether it is running for an open session that has no use for it now.
+    pub fn can_give_way(&self) -> bool {
+        let agent = &self.binding.agent;
+        self.is_introduced()
+            && !self.link.stop().is_cancelled()
+            && !agent.closed.is_cancelled()
+            && agent.is_idle()
+    }
+
+    /// Resolves once it has finished its handshake, or has ended.
+    pub async fn ready(&self) -> Result<&ServerIntroduction, RpcError> {
         tokio::select! {
             biased;
             introduction = self.introduction.wait() => Ok(introduction),
-            failure = self.failure() => Err(failure),
+            failure = self.link.failure() => Err(failure),
         }
     }
 
-    async fn live(self: Arc<Self>, session: Arc<Session>, lines: mpsc::Receiver<Line>) {
-        let (began, closing) = (Instant::now(), CancellationToken::new());
-        let leaving = async {
-            let drained = async {
-                session.deployment.draining.cancelled().await;
-                self.exchanges.close();
-                self.exchanges.wait().await;
-            };
-            session.closed.run_until_cancelled(drained).await;
-            closing.cancel();
-            tokio::time::sleep(GRACE).await;
-            self.stop.cancel();
+    /// Tells it whatever is news of the session's grant, log level and subscriptions.
+    pub async fn catch_up(&self) -> Result<(), RpcError> {
+        let introduction = self.ready().await?;
+        let (binding, requests) = (&self.binding, &self.requests);
+        self.settings.send(binding, requests, introduction).await
+    }
+
+    /// Runs the guest until it and its I/O have ended. `on_live` is called if the server turns out
+    /// to have things to say unasked.
+    pub async fn run(
+        self: &Arc<Self>,
+        lines: mpsc::Receiver<Line>,
+        on_live: impl FnOnce() + Send + 'static,
+    ) {
+        let closing = CancellationToken::new();
+        let closed = async {
+            self.close_in_time(&closing).await;
             std::future::pending().await
         };
-        let failure = tokio::select! {
-            ran = self.run(&session, lines, &closing) => ran.err().filter(|_| !closing.is_cancelled()),
-            never = leaving => never,
+        let ran = tokio::select! {
+            ran = self.run_guest(lines, &closing, on_live) => ran,
+            never = closed => never,
         };
-        if let Some(failure) = failure.filter(|_| self.why.get().is_none()) {
-            session.deployment.warn(&failure.message);
-            self.end(failure);
-        }
-        self.stop.cancel();
-        self.ended.cancel();
-
-        let has_crashed = self
-            .why
-            .get()
-            .is_some_and(|why| why.code == code::INTERNAL_ERROR);
-        if let Some(crashes) = session
-            .proxy
-            .crashes
-            .lock()
-            .as_mut()
-            .filter(|_| has_crashed)
+        if let Err(failure) = ran
+            && !closing.is_cancelled()
+            && self.link.ending().is_none()
         {
-            *crashes = if began.elapsed() > STEADY {
-                1
-            } else {
-                *crashes + 1
-            };
-            let (pause, again) = (backoff(*crashes - 1), session.clone());
-            session.spawn_until_closed(async move {
-                tokio::time::sleep(pause).await;
-                again.server();
-            });
+            self.binding.context().warn(&failure.message);
+            self.link.end(Ending::Failed(failure));
         }
+        self.link.stop().cancel();
+        self.link.ended().cancel();
     }
 
-    async fn run(
+    /// Ends the guest's input when the session closes, or when the deployment has drained, and
+    /// stops the guest a little later.
+    async fn close_in_time(&self, closing: &CancellationToken) {
+        let drained = async {
+            self.binding.context().shutdown.draining.cancelled().await;
+            self.requests.drain().await;
+        };
+        self.binding.agent.closed.run_until_cancelled(drained).await;
+        closing.cancel();
+        // A closed session tells its backend of no narrowing, which must still bite at once.
+        let mut permits = self.binding.guard.changes();
+        let outdated = async { while self.fits() && permits.changed().await.is_ok() {} };
+        let _ = tokio::time::timeout(GRACE, outdated).await;
+        self.link.stop().cancel();
+    }
+
+    async fn run_guest(
         self: &Arc<Self>,
-        session: &Arc<Session>,
         lines: mpsc::Receiver<Line>,
         closing: &CancellationToken,
+        on_live: impl FnOnce() + Send + 'static,
     ) -> Result<(), RpcError> {
-        let deployment = &session.deployment;
+        let (context, stop) = (self.binding.context(), self.link.stop());
+        let slots = &self.binding.deployment.server_slots;
         let preparing = async {
             let program = self
                 .release
                 .program()
                 .await
                 .map_err(CallError::Unloadable)?;
-            Ok::<_, RpcError>((program, session.place().await?))
+            Ok::<_, RpcError>((program, slots.take(self).await?))
         };
-        let prepared = closing
-            .run_until_cancelled(self.stop.run_until_cancelled(preparing))
-            .await;
-        let Some((program, _place)) = prepared.flatten().transpose()? else {
+        let prepared = closing.run_until_cancelled(stop.run_until_cancelled(preparing));
+        let Some((program, _slot)) = prepared.await.flatten().transpose()? else {
             return Ok(());
         };
         let (output, said) = mpsc::channel(QUEUED_OUTPUT);
-        let berth = Berth {
+        let guest = Berth {
             program,
-            enclosure: deployment.enclosure.clone(),
-            permit: self.permit.clone(),
-            scope: deployment.scope.clone(),
-            agent: session.subscriber.clone(),
-            refusals: self.refusals.clone(),
-            places: deployment.server_places.clone(),
+            enclosure: context.enclosure.clone(),
+            permit: self.link.permit().clone(),
+            scope: context.scope.clone(),
+            agent: self.binding.guard.subscriber().clone(),
+            refusals: self.requests.refusals().clone(),
+            places: slots.free().clone(),
             output,
             closing: closing.clone(),
-            stop: self.stop.clone(),
+            stop: stop.clone(),
         };
-        let guest = async {
-            match self.release.kind {
-                Kind::Http => Box::pin(berth.run_http(lines)).await,
-                _ => Box::pin(berth.run_command(lines)).await,
-            }
-        };
-        // In a task of its own: it may switch the release, and so wait for this guest to end.
-        let (server, host) = (self.clone(), session.clone());
-        tokio::spawn(async move { server.host(&host).await });
-        // What it wrote before it ended still counts.
-        let (fault, _) = tokio::join!(
-            guest,
-            self.stop.run_until_cancelled(self.listen(session, said))
-        );
-        let cause = match fault {
-            Fault::Stopped(_) => return Ok(()),
-            Fault::Trap(cause) => cause,
-            other => other.to_string(),
-        };
-        let unmet = self
-            .permit
-            .offer()
-            .shortfalls()
-            .iter()
-            .filter(|lack| lack.feature_set.is_none());
-        let notes = self
-            .refusals
-            .take()
-            .into_iter()
-            .chain(unmet.map(ToString::to_string));
-        let message = notes.fold(format!("The server stopped: {cause}"), |all, note| {
-            all + "\n" + &note
-        });
-        // Its last words, and what it was refused, may be about any client's request.
-        if self.attribution.lock().has_served_several() && message.contains('\n') {
-            deployment.warn(&message);
-            let headline = message.lines().next().unwrap_or_default();
-            return Err(RpcError::internal(format!(
-                "{headline}. The deployment's log has its last output"
-            )));
+        // The handshake has a task, since it may switch the release and so wait for this guest to
+        // end.
+        tokio::spawn(self.clone().converse(on_live));
+        // What the guest wrote before it ended still counts.
+        let inbound = Inbound::new(&self.binding, &self.requests, &self.lists, &self.live);
+        let reading = stop.run_until_cancelled(inbound.read(said));
+        match tokio::join!(self.link.run(guest, lines), reading).0 {
+            Fault::Stopped(_) => Ok(()),
+            Fault::Trap(cause) => Err(self.explain_stop(&cause)),
+            other => Err(self.explain_stop(&other.to_string())),
         }
-        Err(RpcError::internal(message))
     }
 
-    async fn host(self: &Arc<Self>, session: &Arc<Session>) {
-        match self.shake_hands(session).await {
+    /// Adds what the host refused the server, or did not give it, to the cause of its stop.
+    fn explain_stop(&self, cause: &str) -> RpcError {
+        let shortfalls = self.link.permit().offer().shortfalls().iter();
+        let unmet = shortfalls.filter(|lack| lack.feature_set.is_none());
+        let mut lines = vec![format!("The server stopped: {cause}")];
+        lines.extend(self.requests.refusals().take());
+        lines.extend(unmet.map(ToString::to_string));
+        let message = lines.join("\n");
+        // Its last words, and what it was refused, may be about any client's request.
+        if let Some((headline, _)) = message.split_once('\n')
+            && self.requests.has_served_several()
+        {
+            self.binding.context().warn(&message);
+            let headline = headline.trim_end_matches('\r');
+            return RpcError::internal(format!(
+                "{headline}. The deployment's log has its last output"
+            ));
+        }
+        RpcError::internal(message)
+    }
+
+    /// Shakes hands, and then keeps the server and the session in step.
+    async fn converse(self: Arc<Self>, on_live: impl FnOnce()) {
+        let deployment = &self.binding.deployment;
+        match introduction::shake_hands(deployment, &self.release, &self.requests, on_live).await {
             Ok(introduction) => {
-                self.introduction.set(introduction).ok();
-                self.stop.run_until_cancelled(self.follow(session)).await;
+                let _ = self.introduction.set(introduction);
+                self.link.stop().run_until_cancelled(self.follow()).await;
             }
-            Err(_) if self.stop.is_cancelled() => {}
+            Err(_) if self.link.stop().is_cancelled() => {}
             Err(error) => {
-                let error =
-                    RpcError::internal(format!("The server did not start: {}", error.message));
-                session.deployment.warn(&error.message);
-                self.end(error);
+                let message = format!("The server did not start: {}", error.message);
+                deployment.context.warn(&message);
+                self.link.end(Ending::Failed(RpcError::internal(message)));
             }
         }
     }
+
+    async fn follow(&self) {
+        let changes = &self.binding.changes;
+        let mut permits = self.binding.guard.changes();
+        let mut approvals = self.binding.deployment.approval.changes();
+        while self.catch_up().await.is_ok() {
+            tokio::select! {
+                _ = permits.changed() => {}
+                _ = approvals.changed() => {
+                    for list in List::ANNOUNCED {
+                        self.lists.changed(list);
+                    }
+                }
+                () = changes.reported() => {
+                    changes.wake();
+                    tokio::time::sleep(PACE).await;
+                }
+            }
+        }
+    }
+}
+
+/// The capabilities that a server is told of. Stateless clients share a server, so that may ask
+/// anything, and each question is checked against its request.
+fn client_capabilities(agent: &Agent) -> Value {
+    let mut capabilities = Object::new();
+    for name in ["sampling", "elicitation", "roots"] {
+        let declared = match agent.handshake() {
+            Some(handshake) => handshake.client[name].clone(),
+            None => json!({}),
+        };
+        if declared.is_object() {
+            capabilities.insert(name.into(), declared);
+        }
+    }
+    capabilities.into()
 }

@@ -1,78 +1,56 @@
 //! Requests that belong to one deployment: finding it, and taking the prefix off.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
-    time::Duration,
-};
+use std::sync::Arc;
 
 use serde_json::json;
-use tokio_util::sync::CancellationToken;
 use vivarium_policy::Limit;
-use vivarium_protocol::{Mirrored, RpcError, code, jsonrpc, jsonrpc::Params};
+use vivarium_protocol::{List, Method, RpcError, Subject, code};
 
 use super::{
-    Aggregate, Asked,
-    members::Child,
-    names::{Prefix, is_altered, split_feature_set, split_name, split_uri},
-    text_member,
+    WaitingRoom,
+    child::Child,
+    children::Children,
+    lists,
+    names::{is_altered, split_feature_set, split_name, split_uri},
 };
 use crate::{
-    Deployment,
+    members::{Members, member, set_member, text_member},
     session::{
-        Handled, Outgoing,
-        flow::overloaded,
-        proxy::{Members, member, set_member},
-        resources::{not_found, uri_of},
-        subscriptions::URI_OVERHEAD,
+        Agent,
+        request::{Answer, Outcome, Request, raw, resource_not_found},
+        tasks::unknown_task,
     },
 };
 
-/// How long a request waits for its own deployment to start.
-const START_PATIENCE: Duration = Duration::from_secs(30);
-const MAX_SUBSCRIPTIONS: usize = 4096;
-
-/// What a request names, and where in its parameters.
+/// What a request names.
 struct Target {
-    kind: Kind,
-    /// The member of `params`, and for a completion the member of that.
-    place: (&'static str, Option<&'static str>),
+    subject: Subject,
+    /// Whether the name is in the parameters' `ref`, as that of a completion is.
+    is_reference: bool,
+    /// The name as the agent gave it.
     given: String,
 }
 
-#[derive(Clone, Copy)]
-enum Kind {
-    Tool,
-    Prompt,
-    Resource,
-    Task,
-    FeatureSet,
-}
-
 impl Target {
-    fn of(Asked { method, params, .. }: &Asked) -> Result<Self, RpcError> {
-        let (kind, key) = match &**method {
-            "completion/complete" => return Self::of_completion(params),
-            "tools/call" => (Kind::Tool, "name"),
-            "prompts/get" => (Kind::Prompt, "name"),
-            "state/rollback" => (Kind::FeatureSet, "featureSet"),
-            _ if method.starts_with("tasks/") => (Kind::Task, "taskId"),
-            _ => (Kind::Resource, "uri"),
-        };
+    fn of(request: &Request, params: &Members) -> Result<Self, RpcError> {
+        if request.method == Method::Complete {
+            return Self::of_completion(params);
+        }
+        // Hooks and channels name nothing, and are left to each deployment's own endpoint.
+        let subject = request.method.subject();
+        let subject = subject.ok_or_else(|| request.unknown_method())?;
         Ok(Self {
-            kind,
-            place: (key, None),
-            given: text_member(params, key)?,
+            subject,
+            is_reference: false,
+            given: text_member(params, subject.key())?,
         })
     }
 
     fn of_completion(params: &Members) -> Result<Self, RpcError> {
         let reference: Members = member(params, "ref").unwrap_or_default();
-        let (kind, key) = match member::<String>(&reference, "type").as_deref() {
-            Some("ref/prompt") => (Kind::Prompt, "name"),
-            Some("ref/resource") => (Kind::Resource, "uri"),
+        let subject = match member::<String>(&reference, "type").as_deref() {
+            Some("ref/prompt") => Subject::Prompt,
+            Some("ref/resource") => Subject::Resource,
             _ => {
                 return Err(RpcError::invalid_params(
                     "Invalid params: `ref` must be a ref/prompt or a ref/resource",
@@ -80,239 +58,138 @@ impl Target {
             }
         };
         Ok(Self {
-            kind,
-            place: ("ref", Some(key)),
-            given: text_member(&reference, key)?,
+            subject,
+            is_reference: true,
+            given: text_member(&reference, subject.key())?,
         })
     }
 
-    /// The prefix, and what follows it.
-    fn split(&self, aggregate: &Aggregate) -> Option<(String, String)> {
-        let (prefix, own) = match self.kind {
-            Kind::Tool | Kind::Prompt | Kind::Task => split_name(&self.given)?,
-            Kind::FeatureSet => split_feature_set(&self.given)?,
-            Kind::Resource => {
-                return split_uri(&self.given)
-                    .map(|(prefix, own)| (prefix.into(), own))
-                    .or_else(|| {
-                        let owner = aggregate
-                            .children()
-                            .into_iter()
-                            .find(|child| self.given.starts_with(&*child.label.blob_base));
-                        Some((owner?.label.prefix.as_str().into(), self.given.clone()))
-                    });
+    /// Gives the prefix, and what follows it.
+    fn split(&self, children: &Children) -> Option<(String, String)> {
+        let given = &self.given;
+        let (prefix, own) = match self.subject {
+            Subject::Tool | Subject::Prompt | Subject::Task => split_name(given)?,
+            Subject::FeatureSet => split_feature_set(given)?,
+            Subject::Resource => {
+                if let Some((prefix, own)) = split_uri(given) {
+                    return Some((prefix.into(), own));
+                }
+                // A blob's address names its deployment already.
+                let all = children.all();
+                let owner = all
+                    .iter()
+                    .find(|it| given.starts_with(&*it.label.blob_base))?;
+                return Some((owner.prefix().into(), given.clone()));
             }
         };
         Some((prefix.into(), own.into()))
     }
 
-    /// The list that must be read to learn the real name.
-    fn list_for(&self, own: &str) -> Option<&'static str> {
-        match self.kind {
-            Kind::Tool if is_altered(own) => Some("tools/list"),
-            Kind::Prompt if is_altered(own) => Some("prompts/list"),
+    /// The list that must be read to learn the real name, if the name was altered.
+    fn list_for(&self, own: &str) -> Option<List> {
+        match self.subject {
+            Subject::Tool if is_altered(own) => Some(List::Tools),
+            Subject::Prompt if is_altered(own) => Some(List::Prompts),
             _ => None,
         }
     }
 
     fn real_name(&self, child: &Child, own: &str) -> Option<String> {
-        if self.list_for(own).is_some() {
-            child.altered.lock().get(&self.given).cloned()
-        } else {
-            Some(own.into())
+        match self.list_for(own) {
+            Some(_) => child.lists.real_name(&self.given),
+            None => Some(own.into()),
         }
     }
 
-    fn put(&self, params: &mut Members, real: String) {
-        match self.place {
-            (outer, Some(inner)) => {
-                let mut reference: Members = member(params, outer).unwrap_or_default();
-                set_member(&mut reference, inner, real);
-                set_member(params, outer, reference);
-            }
-            (key, None) => set_member(params, key, real),
+    fn rename(&self, params: &mut Members, real: String) {
+        if self.is_reference {
+            let mut reference: Members = member(params, "ref").unwrap_or_default();
+            set_member(&mut reference, self.subject.key(), real);
+            set_member(params, "ref", reference);
+        } else {
+            set_member(params, self.subject.key(), real);
         }
     }
 
     fn unknown(&self) -> RpcError {
         let given = &self.given;
-        match self.kind {
-            Kind::Tool => RpcError::invalid_params(format!(
+        match self.subject {
+            Subject::Tool => RpcError::invalid_params(format!(
                 "Unknown tool {given:.100}; names here are DEPLOYMENT__TOOL"
             )),
-            Kind::Prompt => RpcError::invalid_params(format!("Unknown prompt {given:.100}")),
-            Kind::Resource => not_found(
+            Subject::Prompt => RpcError::invalid_params(format!("Unknown prompt {given:.100}")),
+            Subject::Resource => resource_not_found(
                 given,
                 "Resource not found; addresses here are vivarium://DEPLOYMENT/URI",
             ),
-            Kind::Task => RpcError::invalid_params("There is no such task; it may have expired"),
-            Kind::FeatureSet => RpcError::new(
-                code::UNKNOWN_FEATURE_SET,
-                format!("Unknown feature set {given:.100}"),
-            )
-            .with_data(json!({"featureSet": given})),
-        }
-    }
-}
-
-impl Aggregate {
-    pub(super) fn forward(self: &Arc<Self>, mut asked: Asked) -> Result<Handled, RpcError> {
-        let target = Target::of(&asked)?;
-        let (prefix, own) = target.split(self).ok_or_else(|| target.unknown())?;
-        let child = self.state.lock().open_child(&prefix);
-        if let Some((real, child)) =
-            child.and_then(|child| Some((target.real_name(&child, &own)?, child)))
-        {
-            target.put(&mut asked.params, real);
-            return Ok(self.hand_over(&child, asked));
-        }
-        self.later(asked, async move |this, mut asked| {
-            let (child, real) = match this.find(&target, &prefix, &own, &asked).await {
-                Ok(found) => found,
-                Err(error) => return Some(this.write(&asked, Err(error))),
-            };
-            target.put(&mut asked.params, real);
-            if let Handled::Reply(reply) = this.hand_over(&child, asked) {
-                Some(reply)
-            } else {
-                None
+            Subject::Task => unknown_task(),
+            Subject::FeatureSet => {
+                let message = format!("Unknown feature set {given:.100}");
+                let error = RpcError::new(code::UNKNOWN_FEATURE_SET, message);
+                error.with_data(json!({"featureSet": given}))
             }
-        })
+        }
     }
 
-    /// For a deployment that is new or restarting, or a name that this session has yet to list.
+    /// Finds a deployment that is new or restarting, or a name that this session has yet to list.
     async fn find(
-        self: &Arc<Self>,
-        target: &Target,
+        &self,
+        children: &Arc<Children>,
         prefix: &str,
         own: &str,
-        asked: &Asked,
+        params: &Members,
     ) -> Result<(Arc<Child>, String), RpcError> {
-        self.muster();
-        let started = tokio::time::timeout(
-            START_PATIENCE,
-            self.until(|state| !state.opening.contains_key(prefix)),
-        )
-        .await;
-        started.map_err(|_| {
-            RpcError::internal(format!(
-                "The deployment {prefix} is still starting; try again"
-            ))
-        })?;
-        let child = {
-            let state = self.state.lock();
-            let absent = || {
-                state
-                    .absent
-                    .get(prefix)
-                    .map(|why| RpcError::internal(format!("{prefix}: {why}")))
-            };
-            state
-                .open_child(prefix)
-                .ok_or_else(|| absent().unwrap_or_else(|| target.unknown()))?
-        };
-        if let Some(list) = target.list_for(own) {
-            child.learn_names(list, &asked.params).await?;
+        let child = children.wait_for(prefix).await?;
+        let child = child.ok_or_else(|| self.unknown())?;
+        if let Some(list) = self.list_for(own) {
+            lists::learn_names(&child, list, params).await?;
         }
-        let real = target
-            .real_name(&child, own)
-            .ok_or_else(|| target.unknown())?;
+        let real = self.real_name(&child, own).ok_or_else(|| self.unknown())?;
         Ok((child, real))
-    }
-
-    /// The child answers the agent itself, under the agent's own id.
-    fn hand_over(&self, child: &Arc<Child>, mut asked: Asked) -> Handled {
-        asked.waiting = None;
-        let (session, text) = (
-            &child.session,
-            jsonrpc::request(&asked.reply.id, &asked.method, &asked.params),
-        );
-        let limits = session.deployment.limits();
-        if text.len() > limits.size(Limit::MessageSize) {
-            return Handled::Reply(self.write(
-                &asked,
-                Err(RpcError::invalid_request(
-                    limits.reached(Limit::MessageSize),
-                )),
-            ));
-        }
-        let (is_owed, over) = (Arc::new(AtomicBool::new(true)), CancellationToken::new());
-        let (label, owed, guard) = (
-            child.label.clone(),
-            is_owed.clone(),
-            over.clone().drop_guard(),
-        );
-        let outlet = asked.outlet.through(move |message: Outgoing| {
-            if message.is_response {
-                guard.token().cancel();
-                owed.swap(false, SeqCst).then_some(())?;
-            }
-            label.apply(message)
-        });
-        match session.receive(&text, &outlet) {
-            Handled::Reply(reply) => child
-                .label
-                .apply(reply)
-                .map_or(Handled::Done, Handled::Reply),
-            other => {
-                // A session that closes answers nothing more, but here the agent's connection stays
-                // open.
-                let (session, closed) = (session.clone(), self.closed.clone());
-                let (outlet, stopped) = (
-                    asked.outlet.clone(),
-                    self.write(&asked, Err(child.stopped())),
-                );
-                self.tasks.spawn(async move {
-                    over.run_until_cancelled(session.closed()).await;
-                    if session.is_closed() && !closed.is_cancelled() && is_owed.swap(false, SeqCst)
-                    {
-                        outlet.send(stopped).await;
-                    }
-                });
-                other
-            }
-        }
-    }
-
-    /// Subscriptions are noted here too, to outlast a restart of their deployment.
-    pub(super) fn subscribe(
-        self: &Arc<Self>,
-        asked: Asked,
-        params: Params<'_>,
-    ) -> Result<Handled, RpcError> {
-        let uri = uri_of(params)?;
-        {
-            let subscriptions = &mut self.state.lock().subscriptions;
-            subscriptions.remove(&uri);
-            if asked.method == "resources/subscribe" {
-                if subscriptions.len() >= MAX_SUBSCRIPTIONS {
-                    let message =
-                        format!("At most {MAX_SUBSCRIPTIONS} resources can be followed at once");
-                    return Err(RpcError::invalid_params(message));
-                }
-                let held = self
-                    .account
-                    .reserve(uri.len() + URI_OVERHEAD)
-                    .map_err(overloaded)?;
-                subscriptions.insert(uri, held);
-            }
-        }
-        self.forward(asked)
     }
 }
 
-impl Deployment {
-    /// [`Self::mirrored_arguments`] for a tool as an aggregate names it. None if it is not this
-    /// deployment's.
-    pub fn mirrored_arguments_in_aggregate(&self, name: &str) -> Option<Vec<Mirrored>> {
-        let prefix = Prefix::of(&self.name);
-        split_name(name).filter(|(given, _)| *given == prefix.as_str())?;
-        let catalog = self.release().catalog();
-        let tool = catalog
-            .tools
-            .all()
-            .iter()
-            .find(|tool| prefix.name(&tool.name) == name)?;
-        Some(tool.detail.mirrored.clone())
+pub(super) fn answer(
+    agent: &Arc<Agent>,
+    children: &Arc<Children>,
+    waiting: &WaitingRoom,
+    mut request: Request,
+    mut params: Members,
+) -> Result<Answer, RpcError> {
+    let target = Target::of(&request, &params)?;
+    let (prefix, own) = target.split(children).ok_or_else(|| target.unknown())?;
+    let (agent, children, waiting) = (agent.clone(), children.clone(), waiting.clone());
+    Answer::soon(async move {
+        let open = children.open_child(&prefix);
+        let known = open.and_then(|child| Some((target.real_name(&child, &own)?, child)));
+        let (child, real) = match known {
+            Some((real, child)) => (child, real),
+            None => {
+                let finding = Box::pin(target.find(&children, &prefix, &own, &params));
+                waiting.enter()?.hold(&request, finding).await??
+            }
+        };
+        target.rename(&mut params, real);
+        // The child counts the request from here on.
+        request.memory = None;
+        hand_over(&agent, &child, &request, params).await
+    })
+}
+
+async fn hand_over(agent: &Agent, child: &Child, request: &Request, members: Members) -> Outcome {
+    let (params, limits) = (raw(members)?, child.session().limits());
+    if params.get().len() > limits.size(Limit::MessageSize) {
+        return Err(RpcError::invalid_request(
+            limits.reached(Limit::MessageSize),
+        ));
     }
+    let outlet = child.relabelled(&request.outlet);
+    let Some(outcome) = child.session().forward(request, params, &outlet).await else {
+        // A session that closes answers nothing more, but the agent's own may still be open.
+        if agent.closed.is_cancelled() {
+            request.cancel.cancel();
+        }
+        return Err(child.stopped());
+    };
+    child.label.outcome(outcome)
 }

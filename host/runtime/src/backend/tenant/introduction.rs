@@ -1,177 +1,118 @@
-//! Meeting the agent, and telling it when deployments come and go.
+//! What the tenant's endpoint says of itself, and telling the agent when deployments come and go.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use futures_util::future::join_all;
-use serde_json::json;
-use tokio::time::timeout;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
 use vivarium_protocol::{
-    Revision, RpcError, json::Object, jsonrpc::Params, mcpl::manifest::changed_domains, object,
-};
-use vivarium_sandbox::Held;
-
-use super::{Aggregate, Asked, PATIENCE, members::Child};
-use crate::session::{
-    Handled,
-    flow::{overloaded, weight_of},
-    handshake::{Initialize, already_initialized, capabilities},
-    observer::SetLevel,
-    proxy::{Members, member},
-    request::raw,
+    List, Method,
+    json::Object,
+    mcpl::{self, Capabilities, manifest::changed_domains},
+    object,
 };
 
-/// What `initialize` settled.
-pub(super) struct Hello {
-    pub revision: Revision,
-    pub is_mcpl: bool,
-    /// Every child gets the same, and so settles the same.
-    params: Members,
-    _held: Option<Held>,
+use super::children::{Children, offered};
+use crate::session::{Agent, handshake::Introduction};
+
+pub(super) fn of(children: &Children, server_info: &Arc<Value>) -> Introduction {
+    let mut sections = Vec::new();
+    for child in children.all() {
+        let text = child.instructions();
+        if !text.is_empty() {
+            sections.push(format!("{}*: {text}", child.label.prefix.join("")));
+        }
+    }
+    Introduction {
+        server_info: server_info.clone(),
+        manifest: Arc::new(manifest(children)),
+        instructions: sections.join("\n\n"),
+        has_tasks: true,
+    }
 }
 
-impl Aggregate {
-    pub(super) fn initialize(
-        self: &Arc<Self>,
-        asked: Asked,
-        params: Params<'_>,
-    ) -> Result<Handled, RpcError> {
-        let held = self
-            .account
-            .hold_message(2 * weight_of(params))
-            .map_err(overloaded)?;
-        let (revision, is_mcpl) = params.parse::<Initialize>()?.settle();
-        {
-            let state = self.state.lock();
-            let hello = Hello {
-                revision,
-                is_mcpl,
-                params: asked.params.clone(),
-                _held: held,
-            };
-            self.hello.set(hello).map_err(|_| already_initialized())?;
-            // Stateless requests may have come first.
-            state.children.values().for_each(|child| self.greet(child));
+/// One MCPL manifest, made of the children's.
+pub(super) fn manifest(children: &Children) -> Value {
+    let (mut capabilities, mut feature_sets) = (Capabilities::NONE, Object::new());
+    for child in children.all() {
+        let release = child.binding().context().release();
+        for (name, uses) in offered(&release.offer) {
+            capabilities = capabilities | uses;
+            let declaration = release.advertisement["featureSets"][&**name].clone();
+            feature_sets.insert(child.label.prefix.feature_set(name), declaration);
         }
-        self.start();
-        self.later(asked, async move |this, asked| {
-            let introduced = async {
-                this.gather().await;
-                join_all(
-                    this.children()
-                        .iter()
-                        .map(|child| child.introduction.wait()),
-                )
-                .await;
-            };
-            timeout(PATIENCE, introduced).await.ok();
-            let mut result =
-                object! { "protocolVersion": revision.as_str(), "serverInfo": this.server_info };
-            result.extend(this.introduction(revision));
-            this.state.lock().told_manifest =
-                result["capabilities"]["experimental"]["mcpl"].clone();
-            asked.outlet.send(this.write(&asked, raw(result))).await;
-            tokio::spawn(
-                this.closed
-                    .clone()
-                    .run_until_cancelled_owned(this.announce_changes(is_mcpl)),
-            );
-            None
+    }
+    let mut manifest = object! { "version": mcpl::VERSION };
+    manifest.extend(capabilities.advertisement());
+    manifest.insert("featureSets".into(), feature_sets.into());
+    let mut manifest = Value::Object(manifest);
+    let revision = mcpl::manifest::revision(&manifest).expect("a prefix keeps an identifier valid");
+    manifest["revision"] = revision.to_string().into();
+    manifest
+}
+
+/// Compares with what the agent was last told, so changes in quick succession are announced as one.
+pub(super) struct Announcer {
+    agent: Arc<Agent>,
+    children: Arc<Children>,
+    told: Mutex<Told>,
+}
+
+#[derive(Default)]
+struct Told {
+    manifest: Arc<Value>,
+    /// The lists that the agent has read, each with the edition that it knows.
+    lists: BTreeMap<List, u64>,
+}
+
+impl Announcer {
+    pub fn new(agent: &Arc<Agent>, children: &Arc<Children>) -> Arc<Self> {
+        Arc::new(Self {
+            agent: agent.clone(),
+            children: children.clone(),
+            told: Mutex::default(),
         })
     }
 
-    pub(super) fn discover(self: &Arc<Self>, asked: Asked) -> Result<Handled, RpcError> {
-        self.later(asked, async |this, asked| {
-            this.gather().await;
-            let mut result = this.introduction(Revision::NEWEST);
-            result.insert("supportedVersions".into(), json!(Revision::newest_first()));
-            Some(this.write(&asked, raw(result)))
-        })
+    pub fn note_manifest(&self, manifest: &Arc<Value>) {
+        self.told.lock().manifest = manifest.clone();
     }
 
-    /// A child takes requests as soon as this returns, though a server may still be starting.
-    pub(super) fn greet(&self, child: &Arc<Child>) {
-        let Some(hello) = self.hello.get() else {
-            return;
-        };
-        let (answer, child) = (child.ask("initialize", hello.params.clone()), child.clone());
-        tokio::spawn(async move {
-            child
-                .introduction
-                .set(answer.await.unwrap_or_default())
-                .ok();
-            // A server may have brought feature sets.
-            child.label.stirred.send_replace(());
+    /// Call it before reading the children whose lists the agent will get.
+    pub fn note_listed(&self, list: List) {
+        let edition = self.children.edition();
+        self.told.lock().lists.insert(list.announced_as(), edition);
+    }
+
+    /// Announces changes until the session closes.
+    pub fn start(self: &Arc<Self>) {
+        let this = self.clone();
+        self.agent.spawn_until_closed(async move {
+            let mut changes = this.children.changes();
+            loop {
+                for (method, params) in this.news() {
+                    this.agent.peer.reserve().await.notify(method, params);
+                }
+                let _ = changes.changed().await;
+            }
         });
     }
 
-    fn introduction(&self, revision: Revision) -> Object {
-        let section = |child: &Arc<Child>| {
-            let said = child
-                .introduction
-                .get()
-                .and_then(|result| member::<String>(result, "instructions"));
-            let text = said.unwrap_or_else(|| {
-                child
-                    .session
-                    .deployment
-                    .offer()
-                    .manifest()
-                    .description
-                    .clone()
-            });
-            (!text.is_empty()).then(|| format!("{}*: {text}", child.label.prefix.join("")))
-        };
-        let sections: Vec<_> = self.children().iter().filter_map(section).collect();
-        let mut introduction = object! { "capabilities": capabilities(revision, &self.manifest()) };
-        introduction.extend(
-            (!sections.is_empty()).then(|| ("instructions".into(), sections.join("\n\n").into())),
-        );
-        introduction
-    }
-
-    pub(super) fn set_log_level(
-        &self,
-        asked: Asked,
-        params: Params<'_>,
-    ) -> Result<Handled, RpcError> {
-        let level = params.parse::<SetLevel>()?;
-        let mut state = self.state.lock();
-        state
-            .children
-            .values()
-            .for_each(|child| drop(child.ask(&asked.method, &level)));
-        state.log_level = Some(level);
-        Ok(Handled::Reply(self.write(&asked, raw(json!({})))))
-    }
-
-    /// Compares with what the agent was last told, so changes in quick succession are announced as
-    /// one.
-    async fn announce_changes(self: Arc<Self>, is_mcpl: bool) {
-        let mut stirred = self.stirred.subscribe();
-        loop {
-            let (mut news, manifest) = (Vec::new(), is_mcpl.then(|| self.manifest()));
-            {
-                let state = &mut *self.state.lock();
-                if let Some(manifest) = manifest.filter(|manifest| *manifest != state.told_manifest)
-                {
-                    let domains = changed_domains(&state.told_manifest, &manifest);
-                    news.push((
-                        "mcpl/manifestChanged",
-                        json!({"revision": manifest["revision"], "domains": domains}),
-                    ));
-                    state.told_manifest = manifest;
-                }
-                for (method, known) in &mut state.followed {
-                    news.extend(
-                        (std::mem::replace(known, state.edition) != state.edition)
-                            .then(|| (*method, json!({}))),
-                    );
-                }
-            }
-            for (method, params) in news {
-                self.peer.room().await.notify(method, params);
-            }
-            stirred.changed().await.ok();
+    fn news(&self) -> Vec<(Method, Value)> {
+        let manifest = self.agent.is_mcpl().then(|| manifest(&self.children));
+        let edition = self.children.edition();
+        let (mut told, mut news) = (self.told.lock(), Vec::new());
+        if let Some(manifest) = manifest.filter(|manifest| *manifest != *told.manifest) {
+            let domains = changed_domains(&told.manifest, &manifest);
+            let params = json!({"revision": manifest["revision"], "domains": domains});
+            news.push((Method::ManifestChanged, params));
+            told.manifest = Arc::new(manifest);
         }
+        for (list, known) in &mut told.lists {
+            if *known < edition {
+                *known = edition;
+                news.push((list.changed(), json!({})));
+            }
+        }
+        news
     }
 }

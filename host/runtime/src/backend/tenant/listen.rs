@@ -7,143 +7,89 @@ use futures_util::{
     future::join_all,
     stream::{self, BoxStream, SelectAll},
 };
-use serde::Deserialize;
-use serde_json::json;
-use tokio::time::timeout;
-use vivarium_protocol::{Message, RpcError, code, envelope, jsonrpc, jsonrpc::Params};
+use tokio::{sync::oneshot, time::timeout};
+use tokio_util::sync::CancellationToken;
+use vivarium_protocol::{Id, Method, RpcError, code, envelope, json::Object, jsonrpc::Params};
 
-use super::{
-    Aggregate, Asked, PATIENCE,
-    lists::{PROMPTS_CHANGED, RESOURCES_CHANGED, TOOLS_CHANGED},
-    members::Child,
-    names::split_uri,
+use super::{PATIENCE, WaitingSlot, child::Child, children::Children, names::split_uri};
+use crate::{
+    members::{Members, set_member},
+    session::{
+        Agent, Outgoing, Outlet,
+        request::{Answer, Outcome, Request},
+        subscriptions::{ListenFilter, Listener},
+    },
 };
-use crate::session::{
-    Handled, Outgoing, Outlet, proxy::set_member, request::raw, subscriptions::Filter,
-};
 
-const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
-
-/// Dropping it ends the child's request.
-type Heard = BoxStream<'static, Outgoing>;
-
-impl Child {
-    fn listen(&self, asked: &Asked, filter: &Filter) -> Heard {
-        let uris = filter
-            .resource_subscriptions
-            .iter()
-            .filter_map(|uri| split_uri(uri));
-        let own = uris
-            .filter(|(prefix, _)| *prefix == self.label.prefix.as_str())
-            .map(|(_, uri)| uri)
-            .collect();
-        let mut params = asked.params.clone();
-        set_member(
-            &mut params,
-            "notifications",
-            Filter {
-                resource_subscriptions: own,
-                ..filter.clone()
-            },
-        );
-        let (outlet, mut receiver) = Outlet::for_response(asked.outlet.flow().account().cloned());
-        let label = self.label.clone();
-        let outlet = outlet.through(move |message| label.apply(message));
-        match self.session.receive(
-            &jsonrpc::request(&asked.reply.id, &asked.method, params),
-            &outlet,
-        ) {
-            Handled::Reply(reply) => stream::iter([reply]).boxed(),
-            _ => stream::poll_fn(move |context| receiver.poll_recv(context))
-                .fuse()
-                .boxed(),
-        }
-    }
+pub(super) fn answer(
+    agent: &Arc<Agent>,
+    children: &Arc<Children>,
+    slot: WaitingSlot,
+    request: Request,
+    params: Params<'_>,
+) -> Result<Answer, RpcError> {
+    let mut filter = ListenFilter::read(params)?;
+    filter
+        .resource_subscriptions
+        .retain(|uri| split_uri(uri).is_some());
+    let mut listening = Listening {
+        id: request.id.clone().ok_or_else(|| request.unknown_method())?,
+        children: children.clone(),
+        outlet: request.outlet.clone(),
+        params: params.parse()?,
+        filter,
+        known: Vec::new(),
+    };
+    let agent = agent.clone();
+    Listener::answer(request, move |request, listener| async move {
+        let running = agent
+            .input_ended
+            .run_until_cancelled(listening.run(&listener));
+        slot.hold(&request, running).await?.map_or(Ok(()), Err)
+    })
 }
 
-impl Aggregate {
-    pub(super) fn listen(
-        self: &Arc<Self>,
-        asked: Asked,
-        params: Params<'_>,
-    ) -> Result<Handled, RpcError> {
-        #[derive(Deserialize)]
-        struct Listen {
-            notifications: Filter,
-        }
-        let mut filter = params.parse::<Listen>()?.notifications;
-        filter
-            .resource_subscriptions
-            .retain(|uri| split_uri(uri).is_some());
-        self.later(asked, async move |this, asked| {
-            let meta = json!({envelope::SUBSCRIPTION_ID: asked.reply.id});
-            if let Some(refusal) = this
-                .input_ended
-                .run_until_cancelled(this.relay_news(&asked, &filter))
-                .await
-            {
-                return Some(refusal);
-            }
-            asked
-                .outlet
-                .send(this.write(&asked, raw(json!({"_meta": meta}))))
-                .await;
-            asked.outlet.hint(
-                "notifications/cancelled",
-                json!({"requestId": asked.reply.id, "_meta": meta}),
-            );
-            None
-        })
-    }
+/// The agent's one request.
+struct Listening {
+    id: Id,
+    children: Arc<Children>,
+    outlet: Outlet,
+    params: Members,
+    filter: ListenFilter,
+    /// The children that have been asked.
+    known: Vec<Weak<Child>>,
+}
 
+/// One child's request, which ends when `news` is dropped.
+struct ChildListening {
+    child: Arc<Child>,
+    acknowledged: CancellationToken,
+    outcome: oneshot::Receiver<Outcome>,
+    news: BoxStream<'static, Outgoing>,
+}
+
+impl Listening {
     /// Returns only if a child finds fault with the request.
-    async fn relay_news(self: &Arc<Self>, asked: &Asked, filter: &Filter) -> Outgoing {
-        self.gather().await;
-        let mut stirred = self.stirred.subscribe();
-        let mut edition = self.state.lock().edition;
-        let mut known = Vec::new();
-        let mut streams = self.listen_to_newcomers(&mut known, asked, filter);
-        let firsts = join_all(
-            streams
-                .iter_mut()
-                .map(async |heard| timeout(PATIENCE, heard.next()).await.ok()?),
-        )
-        .await;
-        let is_fault = |first: &Outgoing| {
-            matches!(
-                first.error,
-                Some(code::INVALID_PARAMS | code::MISSING_CLIENT_CAPABILITY)
-            )
-        };
-        if let Some(refusal) = firsts.into_iter().flatten().find(is_fault) {
-            return refusal;
+    async fn run(&mut self, listener: &Listener) -> RpcError {
+        self.children.gather().await;
+        let mut changes = self.children.changes();
+        let mut edition = self.children.edition();
+        let mut first = self.ask_newcomers();
+        let faults = join_all(first.iter_mut().map(ChildListening::fault)).await;
+        if let Some(fault) = faults.into_iter().flatten().next() {
+            return fault;
         }
-        let send = async |method: &str, mut params: serde_json::Value| {
-            params["_meta"] = json!({envelope::SUBSCRIPTION_ID: asked.reply.id});
-            asked
-                .outlet
-                .room()
-                .await
-                .into_iter()
-                .for_each(|room| room.notify(method, &params));
-        };
-        send(ACKNOWLEDGED, json!({"notifications": filter})).await;
-        let lists = [
-            (filter.tools_list_changed, TOOLS_CHANGED),
-            (filter.prompts_list_changed, PROMPTS_CHANGED),
-            (filter.resources_list_changed, RESOURCES_CHANGED),
-        ];
-        let mut streams: SelectAll<_> = streams.into_iter().collect();
+        listener.acknowledge(&self.filter).await;
+        let mut news: SelectAll<_> = first.into_iter().map(|it| it.news).collect();
         loop {
             tokio::select! {
-                Some(message) = streams.next() => if is_news(&message) { asked.outlet.send(message).await },
-                _ = stirred.changed() => {
-                    let current = self.state.lock().edition;
-                    streams.extend(self.listen_to_newcomers(&mut known, asked, filter));
-                    let has_changed = std::mem::replace(&mut edition, current) != current;
-                    for (is_wanted, method) in lists {
-                        if is_wanted && has_changed {
-                            send(method, json!({})).await;
+                Some(message) = news.next() => self.outlet.send(message).await,
+                _ = changes.changed() => {
+                    let known = std::mem::replace(&mut edition, self.children.edition());
+                    news.extend(self.ask_newcomers().into_iter().map(|it| it.news));
+                    if known != edition {
+                        for list in self.filter.lists() {
+                            listener.notify(list.changed(), Object::new()).await;
                         }
                     }
                 }
@@ -151,29 +97,66 @@ impl Aggregate {
         }
     }
 
-    fn listen_to_newcomers(
-        &self,
-        known: &mut Vec<Weak<Child>>,
-        asked: &Asked,
-        filter: &Filter,
-    ) -> Vec<Heard> {
-        let children = self.children();
-        let earlier = std::mem::replace(known, children.iter().map(Arc::downgrade).collect());
-        let is_new = |child: &&Arc<Child>| {
-            !earlier
-                .iter()
-                .any(|known| known.as_ptr() == Arc::as_ptr(child))
-        };
+    fn ask_newcomers(&mut self) -> Vec<ChildListening> {
+        let children = self.children.all();
+        let earlier = std::mem::replace(
+            &mut self.known,
+            children.iter().map(Arc::downgrade).collect(),
+        );
+        let is_new =
+            |child: &Arc<Child>| !earlier.iter().any(|it| it.as_ptr() == Arc::as_ptr(child));
         children
-            .iter()
+            .into_iter()
             .filter(is_new)
-            .map(|child| child.listen(asked, filter))
+            .map(|it| self.ask(it))
             .collect()
+    }
+
+    fn ask(&self, child: Arc<Child>) -> ChildListening {
+        let mut filter = self.filter.clone();
+        let uris = self
+            .filter
+            .resource_subscriptions
+            .iter()
+            .filter_map(|uri| split_uri(uri));
+        let own = uris.filter(|(prefix, _)| *prefix == child.prefix());
+        filter.resource_subscriptions = own.map(|(_, uri)| uri).collect();
+        let mut params = self.params.clone();
+        set_member(&mut params, "notifications", filter);
+
+        let (outlet, mut receiver) = Outlet::for_response(self.outlet.flow().account().cloned());
+        let acknowledged = CancellationToken::new();
+        let (label, signal) = (child.label.clone(), acknowledged.clone());
+        // The start and the end of one child's listening are no news to the agent.
+        let outlet = outlet.through(move |message| match message.method {
+            Method::ListenAcknowledged => {
+                signal.cancel();
+                None
+            }
+            Method::Cancelled => None,
+            _ => label.message(message),
+        });
+        ChildListening {
+            outcome: child
+                .session()
+                .request_through(&self.id, Method::Listen, params, &outlet),
+            child,
+            acknowledged,
+            news: stream::poll_fn(move |context| receiver.poll_recv(context)).boxed(),
+        }
     }
 }
 
-/// As opposed to the start or the end of one child's listening.
-fn is_news(message: &Outgoing) -> bool {
-    let parsed = Message::parse(&message.text, usize::MAX);
-    matches!(parsed, Ok(Message::Notification { method, .. }) if method != ACKNOWLEDGED && method != "notifications/cancelled")
+impl ChildListening {
+    /// Waits a moment for the child to begin. Gives its error if that is a fault of the request.
+    async fn fault(&mut self) -> Option<RpcError> {
+        let ended = self.acknowledged.run_until_cancelled(&mut self.outcome);
+        let outcome = timeout(PATIENCE, ended).await.ok()??.ok()?;
+        let error = envelope::restate(self.child.label.outcome(outcome).err()?);
+        matches!(
+            error.code,
+            code::INVALID_PARAMS | code::MISSING_CLIENT_CAPABILITY
+        )
+        .then_some(error)
+    }
 }

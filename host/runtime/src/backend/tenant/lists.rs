@@ -7,287 +7,266 @@ use std::{
 
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::{sync::oneshot, time::timeout};
-use vivarium_protocol::{RpcError, code, json, json::Object, object};
+use vivarium_protocol::{List, RpcError, code, json, json::Object, object};
 use vivarium_sandbox::{Held, Weigh as _};
 
-use super::{Aggregate, Asked, PATIENCE, members::Child, names::is_altered, relabel::rename};
-use crate::session::{
-    Handled,
-    flow::overloaded,
-    lists::bad_cursor,
-    proxy::{Members, read_listings, read_member, set_member},
-    request::{Outcome, raw},
+use super::{
+    PATIENCE,
+    child::Child,
+    children::Children,
+    names::{Prefix, is_altered},
+    relabel::rename,
+};
+use crate::{
+    members::{Members, read_listings, read_member, set_member},
+    session::{
+        flow::overloaded,
+        request::{Outcome, Request, bad_cursor, raw},
+    },
 };
 
-pub(super) const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
-pub(super) const PROMPTS_CHANGED: &str = "notifications/prompts/list_changed";
-pub(super) const RESOURCES_CHANGED: &str = "notifications/resources/list_changed";
-
-#[derive(Clone, Copy)]
-struct List {
-    method: &'static str,
-    key: &'static str,
-    /// The member of an entry that takes the prefix.
-    identifier: &'static str,
-    changed: &'static str,
-}
-
-/// Past this size, the names that a server has ever listed are forgotten, and learnt again when
-/// they are called.
+/// Past this size, the names that a child has ever listed are forgotten, and learnt again when they
+/// are called.
 const MAX_ALTERED_BYTES: usize = 256 << 10;
 
-const LISTS: [List; 4] = [
-    List {
-        method: "tools/list",
-        key: "tools",
-        identifier: "name",
-        changed: TOOLS_CHANGED,
-    },
-    List {
-        method: "prompts/list",
-        key: "prompts",
-        identifier: "name",
-        changed: PROMPTS_CHANGED,
-    },
-    List {
-        method: "resources/list",
-        key: "resources",
-        identifier: "uri",
-        changed: RESOURCES_CHANGED,
-    },
-    List {
-        method: "resources/templates/list",
-        key: "resourceTemplates",
-        identifier: "uriTemplate",
-        changed: RESOURCES_CHANGED,
-    },
-];
-
-impl List {
-    fn of(method: &str) -> Result<Self, RpcError> {
-        LISTS
-            .into_iter()
-            .find(|list| list.method == method)
-            .ok_or_else(|| RpcError::method_not_found(method))
-    }
-}
+/// The cursors of the children that have more, by their prefixes.
+type Cursors = BTreeMap<String, String>;
+/// A list, and whether it is read by a stateless request.
+type PageKey = (List, bool);
 
 #[derive(Clone, Default)]
-pub(super) struct Page {
+struct Page {
     entries: Vec<Object>,
     next: Option<String>,
-    /// Counts the entries towards the tenant's `memory`, once for the shelf and once for the
+    /// Counts the entries towards the tenant's `memory`, once for the cache and once for the
     /// answer.
     _held: Option<Arc<Held>>,
 }
 
-/// The first page of each list, by its method and whether it is stateless, for when the child is
-/// slow.
-pub(super) type Shelf = HashMap<(&'static str, bool), Kept>;
+/// What is remembered of one child's lists.
+#[derive(Default)]
+pub(crate) struct ListCache {
+    /// The names that had to be altered, and what each stands for.
+    altered: Mutex<HashMap<String, String>>,
+    /// The first page of each list, which stands in for a child that is slow.
+    first_pages: Mutex<HashMap<PageKey, CachedPage>>,
+}
 
 #[derive(Default)]
-pub(super) struct Kept {
+struct CachedPage {
     page: Page,
-    /// A request has outlasted our patience and is still out, so the next need not wait.
+    /// Whether a request has outlasted its patience and is still out, so that the next need not
+    /// wait.
     is_overdue: bool,
 }
 
-impl Child {
-    /// `params` are those of the agent's request, of which only `_meta` counts.
-    async fn page(
-        &self,
-        list: List,
-        cursor: Option<&str>,
-        params: &Members,
-    ) -> Result<Page, RpcError> {
-        let mut own = Members::from_iter(
-            params
-                .get("_meta")
-                .map(|meta| ("_meta".into(), meta.clone())),
-        );
-        cursor
-            .into_iter()
-            .for_each(|cursor| set_member(&mut own, "cursor", cursor));
-        let result = self.ask(list.method, own).await?;
-        let mut entries: Vec<Object> = read_listings(&result, list.key)?;
-        if cursor.is_none() {
-            let mut altered = self.altered.lock();
-            if altered
-                .iter()
-                .map(|(name, real)| name.len() + real.len())
-                .sum::<usize>()
-                > MAX_ALTERED_BYTES
-            {
-                altered.clear();
-            }
-        }
-        for identifier in entries
-            .iter_mut()
-            .filter_map(|entry| entry.get_mut(list.identifier))
-        {
-            match list.identifier {
-                "name" => rename(identifier, |real| self.name(real)),
-                _ => self.label.resource(identifier),
-            }
-        }
-        let held = self
-            .session
-            .deployment
-            .account()
-            .hold_message(2 * entries.weight())
-            .map_err(overloaded)?;
-        let next = read_member::<String>(&result, "nextCursor")?.filter(|next| !next.is_empty());
-        Ok(Page {
-            entries,
-            next,
-            _held: held.map(Arc::new),
-        })
+impl ListCache {
+    pub(super) fn real_name(&self, name: &str) -> Option<String> {
+        self.altered.lock().get(name).cloned()
     }
 
-    fn name(&self, real: &str) -> String {
-        let name = self.label.prefix.name(real);
-        if is_altered(&name[self.label.prefix.as_str().len()..]) {
+    pub(super) fn forget_pages(&self) {
+        self.first_pages.lock().clear();
+    }
+
+    fn bound_names(&self) {
+        let mut altered = self.altered.lock();
+        let bytes = altered.iter().map(|(name, real)| name.len() + real.len());
+        if bytes.sum::<usize>() > MAX_ALTERED_BYTES {
+            altered.clear();
+        }
+    }
+
+    fn name(&self, prefix: &Prefix, real: &str) -> String {
+        let name = prefix.name(real);
+        if is_altered(&name[prefix.as_str().len()..]) {
             self.altered.lock().insert(name.clone(), real.into());
         }
         name
     }
 
-    /// Reads a whole list, for the sake of its altered names.
-    pub async fn learn_names(&self, method: &str, params: &Members) -> Result<(), RpcError> {
-        let (list, mut cursor) = (List::of(method)?, None);
-        while let Some(next) = self.page(list, cursor.as_deref(), params).await?.next {
-            cursor = Some(next);
-        }
-        Ok(())
+    fn overdue_page(&self, key: PageKey) -> Option<Page> {
+        let pages = self.first_pages.lock();
+        let cached = pages.get(&key).filter(|cached| cached.is_overdue)?;
+        Some(cached.page.clone())
     }
-}
 
-impl Aggregate {
-    pub(super) fn list(self: &Arc<Self>, asked: Asked) -> Result<Handled, RpcError> {
-        let list = List::of(&asked.method)?;
-        let decode = |cursor: Value| {
-            serde_json::from_slice(&URL_SAFE_NO_PAD.decode(cursor.as_str()?).ok()?).ok()
+    /// Keeps a page and hands it on. Gives true if it comes too late, and differs from the page
+    /// that stood in for it.
+    fn arrive(&self, key: PageKey, page: Page, waiting: oneshot::Sender<Page>) -> bool {
+        let mut pages = self.first_pages.lock();
+        let cached = CachedPage {
+            page: page.clone(),
+            is_overdue: false,
         };
-        let cursor = read_member::<Value>(&asked.params, "cursor").map_err(|_| bad_cursor())?;
-        let cursors = cursor
-            .map(|cursor| decode(cursor).ok_or_else(bad_cursor))
-            .transpose()?;
-        self.later(asked, async move |this, asked| {
-            Some(this.write(&asked, this.merge(list, cursors, &asked).await))
-        })
+        let earlier = pages.insert(key, cached).unwrap_or_default().page;
+        let late = waiting.send(page).err();
+        late.is_some_and(|page| page.entries != earlier.entries || page.next != earlier.next)
     }
 
-    async fn merge(
-        self: &Arc<Self>,
-        list: List,
-        cursors: Option<BTreeMap<String, String>>,
-        asked: &Asked,
-    ) -> Outcome {
-        self.gather().await;
-        let children: Vec<_> = {
-            let state = &mut *self.state.lock();
-            if !asked.reply.is_stateless && cursors.is_none() {
-                state.followed.insert(list.changed, state.edition);
-            }
-            state
-                .children
-                .values()
-                .filter(|child| !child.session.is_closed())
-                .cloned()
-                .collect()
-        };
-        let pages = children.iter().map(async |child| match &cursors {
-            None => Ok(self.first_page(child, list, asked).await),
-            Some(cursors) => match cursors.get(child.label.prefix.as_str()) {
-                Some(cursor) => child.later_page(list, cursor, asked).await,
-                None => Ok(Page::default()),
-            },
-        });
-        let (mut entries, mut next) = (Vec::new(), BTreeMap::new());
-        for (child, page) in children.iter().zip(join_all(pages).await) {
-            let page = page?;
-            entries.extend(page.entries);
-            next.extend(
-                page.next
-                    .map(|cursor| (child.label.prefix.as_str(), cursor)),
-            );
-        }
-        let mut result = object! { list.key: entries };
-        if !next.is_empty() {
-            result.insert(
-                "nextCursor".into(),
-                URL_SAFE_NO_PAD.encode(json::to_string(&next)).into(),
-            );
-        }
-        raw(result)
-    }
-
-    /// A child that fails has nothing to list. One that is slow is shown as it last was, and
-    /// announced if that was wrong.
-    async fn first_page(self: &Arc<Self>, child: &Arc<Child>, list: List, asked: &Asked) -> Page {
-        let key = (list.method, asked.reply.is_stateless);
-        if let Some(kept) = child.shelf.lock().get(&key).filter(|kept| kept.is_overdue) {
-            return kept.page.clone();
-        }
-        let (this, asking, params) = (self.clone(), child.clone(), asked.params.clone());
-        let (sender, mut answer) = oneshot::channel();
-        tokio::spawn(async move {
-            let page = asking
-                .page(list, None, &params)
-                .await
-                .unwrap_or_else(|error| asking.left_out(list, &error));
-            let is_news = {
-                let mut shelf = asking.shelf.lock();
-                let earlier = shelf
-                    .insert(
-                        key,
-                        Kept {
-                            page: page.clone(),
-                            is_overdue: false,
-                        },
-                    )
-                    .unwrap_or_default();
-                sender.send(page).is_err_and(|page| {
-                    page.entries != earlier.page.entries || page.next != earlier.page.next
-                })
-            };
-            if is_news {
-                this.state.lock().edition += 1;
-                this.stirred.send_replace(());
-            }
-        });
-        if let Ok(page) = timeout(PATIENCE, &mut answer).await {
-            return page.unwrap_or_default();
-        }
-        let mut shelf = child.shelf.lock();
-        answer.close();
-        answer.try_recv().unwrap_or_else(|_| {
-            let kept = shelf.entry(key).or_default();
-            kept.is_overdue = true;
-            kept.page.clone()
+    /// Stops waiting for a page, and gives the one that stands in for it.
+    fn give_up(&self, key: PageKey, mut waiting: oneshot::Receiver<Page>) -> Page {
+        let mut pages = self.first_pages.lock();
+        waiting.close();
+        waiting.try_recv().unwrap_or_else(|_| {
+            let cached = pages.entry(key).or_default();
+            cached.is_overdue = true;
+            cached.page.clone()
         })
     }
 }
 
-impl Child {
-    /// Only a cursor that it refuses fails the list.
-    async fn later_page(&self, list: List, cursor: &str, asked: &Asked) -> Result<Page, RpcError> {
-        let page = timeout(PATIENCE, self.page(list, Some(cursor), &asked.params)).await;
-        match page.unwrap_or_else(|_| Err(RpcError::internal("It took too long"))) {
-            Err(error) if error.code != code::INVALID_PARAMS => Ok(self.left_out(list, &error)),
-            page => page,
-        }
-    }
+/// Gives None for a request for the first page.
+pub(super) fn read_cursors(params: &Members) -> Result<Option<Cursors>, RpcError> {
+    let decode = |cursor: Value| {
+        let bytes = URL_SAFE_NO_PAD.decode(cursor.as_str()?).ok()?;
+        serde_json::from_slice(&bytes).ok()
+    };
+    let cursor = read_member::<Value>(params, "cursor").map_err(|_| bad_cursor())?;
+    cursor
+        .map(|it| decode(it).ok_or_else(bad_cursor))
+        .transpose()
+}
 
-    fn left_out(&self, list: List, error: &RpcError) -> Page {
-        if error.code != code::METHOD_NOT_FOUND && !self.session.is_closed() {
-            let (method, why) = (list.method, &error.message);
-            self.session.deployment.warn(format_args!(
-                "Left out of {method} on the tenant's endpoint: {why}"
-            ));
+pub(super) async fn merge(
+    children: &Arc<Children>,
+    request: &Request,
+    list: List,
+    cursors: Option<Cursors>,
+    params: &Members,
+) -> Outcome {
+    let mut open = children.all();
+    open.retain(|child| !child.session().is_closed());
+    let key = (list, request.is_stateless());
+    let pages = open.iter().map(async |child| match &cursors {
+        None => Ok(first_page(children, child, key, params).await),
+        Some(cursors) => match cursors.get(child.prefix()) {
+            Some(cursor) => later_page(child, list, cursor, params).await,
+            None => Ok(Page::default()),
+        },
+    });
+    let (mut entries, mut next) = (Vec::new(), BTreeMap::new());
+    for (child, page) in open.iter().zip(join_all(pages).await) {
+        let page = page?;
+        entries.extend(page.entries);
+        if let Some(cursor) = page.next {
+            next.insert(child.prefix(), cursor);
         }
-        Page::default()
     }
+    let mut result = object! { list.key(): entries };
+    if !next.is_empty() {
+        let cursor = URL_SAFE_NO_PAD.encode(json::to_string(&next));
+        result.insert("nextCursor".into(), cursor.into());
+    }
+    raw(result)
+}
+
+/// Reads a child's whole list, for the sake of its altered names.
+pub(super) async fn learn_names(
+    child: &Child,
+    list: List,
+    params: &Members,
+) -> Result<(), RpcError> {
+    let mut cursor = None;
+    while let Some(next) = page(child, list, cursor.as_deref(), params).await?.next {
+        cursor = Some(next);
+    }
+    Ok(())
+}
+
+/// A child that fails has nothing to list. One that is slow is shown as it last was, and announced
+/// if that was wrong.
+async fn first_page(
+    children: &Arc<Children>,
+    child: &Arc<Child>,
+    key: PageKey,
+    params: &Members,
+) -> Page {
+    if let Some(page) = child.lists.overdue_page(key) {
+        return page;
+    }
+    let (sender, mut answer) = oneshot::channel();
+    let (children, asked, params) = (children.clone(), child.clone(), params.clone());
+    tokio::spawn(async move {
+        let page = page(&asked, key.0, None, &params).await;
+        let page = page.unwrap_or_else(|error| left_out(&asked, key.0, &error));
+        if asked.lists.arrive(key, page, sender) {
+            children.lists_changed();
+        }
+    });
+    match timeout(PATIENCE, &mut answer).await {
+        Ok(page) => page.unwrap_or_default(),
+        Err(_) => child.lists.give_up(key, answer),
+    }
+}
+
+/// Only a cursor that the child refuses fails the list.
+async fn later_page(
+    child: &Child,
+    list: List,
+    cursor: &str,
+    params: &Members,
+) -> Result<Page, RpcError> {
+    let page = timeout(PATIENCE, page(child, list, Some(cursor), params)).await;
+    match page.unwrap_or_else(|_| Err(RpcError::internal("It took too long"))) {
+        Err(error) if error.code != code::INVALID_PARAMS => Ok(left_out(child, list, &error)),
+        page => page,
+    }
+}
+
+/// Reads one page of a child, under the names that the agent sees. Of the `params` of the agent's
+/// request, only `_meta` counts.
+async fn page(
+    child: &Child,
+    list: List,
+    cursor: Option<&str>,
+    params: &Members,
+) -> Result<Page, RpcError> {
+    let mut own = Members::new();
+    if let Some(meta) = params.get("_meta") {
+        own.insert("_meta".into(), meta.clone());
+    }
+    if let Some(cursor) = cursor {
+        set_member(&mut own, "cursor", cursor);
+    }
+    let result = child.ask(list.method(), own).await?;
+    let mut entries = read_listings(&result, list.key())?;
+    if cursor.is_none() {
+        child.lists.bound_names();
+    }
+    let label = &child.label;
+    for identifier in entries
+        .iter_mut()
+        .filter_map(|it| it.get_mut(list.identifier()))
+    {
+        match list {
+            List::Tools | List::Prompts => {
+                rename(identifier, |it| child.lists.name(&label.prefix, it))
+            }
+            List::Resources | List::Templates => label.resource(identifier),
+        }
+    }
+    let held = child
+        .binding()
+        .agent
+        .account
+        .hold_message(2 * entries.weight());
+    Ok(Page {
+        _held: held.map_err(overloaded)?.map(Arc::new),
+        next: read_member::<String>(&result, "nextCursor")?.filter(|next| !next.is_empty()),
+        entries,
+    })
+}
+
+fn left_out(child: &Child, list: List, error: &RpcError) -> Page {
+    if error.code != code::METHOD_NOT_FOUND && !child.session().is_closed() {
+        let (method, why) = (list.method(), &error.message);
+        child.binding().context().warn(format_args!(
+            "Left out of {method} on the tenant's endpoint: {why}"
+        ));
+    }
+    Page::default()
 }

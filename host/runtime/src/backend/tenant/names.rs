@@ -4,11 +4,11 @@
 
 use vivarium_protocol::Digest;
 
-/// The most that every model's API takes.
+/// Every model's API takes a name of this length.
 const MAX_NAME: usize = 64;
 const MAX_PREFIX: usize = 32;
 const JOINT: &str = "__";
-/// Goes before the digest in a name that was altered. No unaltered name has it.
+/// This mark goes before the digest in a name that was altered. No unaltered name has it.
 const MARK: &str = "_-";
 const DIGITS: usize = 10;
 const SCHEME: &str = "vivarium://";
@@ -31,7 +31,7 @@ impl Prefix {
         &self.0
     }
 
-    /// For a tool or a prompt.
+    /// Names a tool or a prompt.
     pub fn name(&self, own: &str) -> String {
         let most = MAX_NAME - self.0.len() - JOINT.len();
         self.join(&fit(own, most, |c| {
@@ -39,7 +39,7 @@ impl Prefix {
         }))
     }
 
-    /// For an id, which may be of any length.
+    /// Puts the prefix before an id, which may be of any length.
     pub fn join(&self, own: &str) -> String {
         format!("{}{JOINT}{own}", self.0)
     }
@@ -48,7 +48,7 @@ impl Prefix {
         format!("{}.{own}", self.0)
     }
 
-    /// For a URI, or a template of one.
+    /// Puts the prefix into a URI, or a template of one.
     pub fn uri(&self, own: &str) -> String {
         let own = own
             .strip_prefix(SCHEME)
@@ -64,7 +64,7 @@ impl std::borrow::Borrow<str> for Prefix {
     }
 }
 
-/// The name itself if it will do, or else its start and its digest.
+/// Gives the name itself if it will do, or else its start and its digest.
 fn fit(name: &str, most: usize, is_allowed: impl Fn(char) -> bool) -> String {
     if name.len() <= most && name.chars().all(&is_allowed) && !is_altered(name) {
         return name.into();

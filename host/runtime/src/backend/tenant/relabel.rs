@@ -4,93 +4,73 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use tokio::sync::watch;
-use vivarium_protocol::{Message, Printable, RpcError, envelope, jsonrpc, jsonrpc::Params};
+use vivarium_protocol::{Method, Printable, RpcError, jsonrpc::Params};
 
 use super::names::Prefix;
-use crate::session::{
-    Outgoing, events,
-    proxy::{Members, member, read_member, set_member},
+use crate::{
+    delivery::events,
+    members::{Members, member, read_member, set_member},
+    session::{
+        HostMessage,
+        request::{Outcome, raw},
+    },
 };
 
-/// How a link reads in a revision that has none.
+/// These words join a link's label to its address, in a revision that has no links.
 const LINK_IN_TEXT: &str = " is the resource ";
 
-pub(super) struct Label {
-    pub prefix: Prefix,
+pub(crate) struct Label {
+    pub(super) prefix: Prefix,
     pub blob_base: Arc<str>,
-    pub server_info: Value,
-    pub stirred: watch::Sender<()>,
+    /// Tells the backend that the child's manifest may have changed.
+    pub changed: watch::Sender<()>,
 }
 
 impl Label {
-    /// None for what the aggregate says in its own words.
-    pub fn apply(&self, message: Outgoing) -> Option<Outgoing> {
-        let text = match Message::parse(&message.text, usize::MAX) {
-            Ok(Message::Notification { method, .. }) if method == "mcpl/manifestChanged" => {
-                self.stirred.send_replace(());
-                return None;
+    /// Gives None for what the backend says in its own words, and, with a line in the log, for what
+    /// cannot be relabelled.
+    pub fn message(&self, message: HostMessage) -> Option<HostMessage> {
+        let method = message.method;
+        if method == Method::ManifestChanged {
+            self.changed.send_replace(());
+            return None;
+        }
+        let params = Params::from(&*message.params).parse();
+        match params.and_then(|params| raw(self.params(method, params)?)) {
+            Ok(params) => Some(HostMessage { params, ..message }),
+            Err(error) => {
+                let (deployment, cause) = (self.prefix.as_str(), Printable::line(&error.message));
+                tracing::warn!(%deployment, "Left out a {method} on the tenant's endpoint: {cause}");
+                None
             }
-            Ok(Message::Notification { method, params }) => {
-                jsonrpc::notification(&method, self.params(&method, params)?)
-            }
-            Ok(Message::Request { id, method, params }) => {
-                jsonrpc::request(&id, &method, self.params(&method, params)?)
-            }
-            Ok(Message::Response {
-                id,
-                outcome: Err(error),
-            }) => jsonrpc::error(id.as_ref(), &self.error(error)),
-            Ok(Message::Response {
-                id: Some(id),
-                outcome: Ok(result),
-            }) => match serde_json::from_str(result.get()) {
-                Ok(result) => match self.result(result) {
-                    Ok(result) => jsonrpc::result(&id, result),
-                    Err(error) => return Some(Outgoing::error(Some(&id), &error)),
-                },
-                Err(_) => return Some(message),
-            },
-            _ => return Some(message),
-        };
-        Some(Outgoing { text, ..message })
+        }
     }
 
-    /// None, with a line in the log, for parameters that cannot be relabelled.
-    fn params(&self, method: &str, params: Params<'_>) -> Option<Members> {
-        let report = |error: &RpcError| {
-            let (deployment, cause) = (self.prefix.as_str(), Printable::line(&error.message));
-            tracing::warn!(%deployment, "Left out a {method} on the tenant's endpoint: {cause}");
-        };
-        params
-            .parse()
-            .and_then(|params| self.edit_params(method, params))
-            .inspect_err(report)
-            .ok()
+    pub fn outcome(&self, outcome: Outcome) -> Outcome {
+        let result = outcome.map_err(|error| self.error(error))?;
+        match serde_json::from_str(result.get()) {
+            Ok(members) => raw(self.result(members)?),
+            Err(_) => Ok(result),
+        }
     }
 
-    fn edit_params(&self, method: &str, mut params: Members) -> Result<Members, RpcError> {
+    fn params(&self, method: Method, mut params: Members) -> Result<Members, RpcError> {
         match method {
-            "notifications/resources/updated" => {
-                edit(&mut params, "uri", |uri| self.resource(uri))?
+            Method::ResourceUpdated => edit(&mut params, "uri", |uri| self.resource(uri))?,
+            Method::Log => {
+                let ours = self.prefix.as_str();
+                let logger = match member::<String>(&params, "logger") {
+                    Some(its) => format!("{ours}/{its}"),
+                    None => ours.into(),
+                };
+                set_member(&mut params, "logger", logger);
             }
-            "notifications/message" => {
-                let (ours, its) = (self.prefix.as_str(), member::<String>(&params, "logger"));
-                set_member(
-                    &mut params,
-                    "logger",
-                    its.map_or(ours.into(), |its| format!("{ours}/{its}")),
-                );
-            }
-            "push/event" => {
-                edit(&mut params, "featureSet", |name| {
-                    rename(name, |name| self.prefix.feature_set(name))
-                })?;
+            Method::PushEvent => {
+                edit(&mut params, "featureSet", |name| self.feature_set(name))?;
                 // Agents drop an event whose id they have seen, and a plugin may choose its own.
-                edit(&mut params, "eventId", |id| {
-                    rename(id, |id| self.prefix.join(id))
-                })?;
-                edit(&mut params, "payload", |payload| {
-                    self.content(payload.get_mut("content"))
+                edit(&mut params, "eventId", |id| self.id(id))?;
+                edit(&mut params, "payload", |it| {
+                    self.content(it.get_mut("content"))
                 })?;
             }
             _ => {}
@@ -99,26 +79,21 @@ impl Label {
     }
 
     fn result(&self, mut result: Members) -> Result<Members, RpcError> {
-        edit(&mut result, "content", |content| {
-            self.content(Some(content))
-        })?;
-        edit(&mut result, "messages", |all| {
-            each(all).for_each(|message| self.content(message.get_mut("content")))
+        edit(&mut result, "content", |it| self.content(Some(it)))?;
+        edit(&mut result, "messages", |messages| {
+            for message in each(messages) {
+                self.content(message.get_mut("content"));
+            }
         })?;
         edit(&mut result, "contents", |all| {
-            each(all).for_each(|contents| self.contents(contents))
-        })?;
-        edit(&mut result, "_meta", |meta| {
-            meta.get_mut(envelope::SERVER_INFO)
-                .into_iter()
-                .for_each(|info| info.clone_from(&self.server_info));
+            for contents in each(all) {
+                self.contents(contents);
+            }
         })?;
         if result.contains_key("taskId") && result.contains_key("pollIntervalMs") {
-            edit(&mut result, "taskId", |id| {
-                rename(id, |id| self.prefix.join(id))
-            })?;
-            edit(&mut result, "result", |ended| {
-                self.content(ended.get_mut("content"))
+            edit(&mut result, "taskId", |id| self.id(id))?;
+            edit(&mut result, "result", |it| {
+                self.content(it.get_mut("content"))
             })?;
         }
         Ok(result)
@@ -126,49 +101,52 @@ impl Label {
 
     fn error(&self, mut error: RpcError) -> RpcError {
         if let Some(data) = &mut error.data {
-            data.get_mut("uri")
-                .into_iter()
-                .for_each(|uri| self.resource(uri));
-            self.feature_set_of(data);
+            if let Some(uri) = data.get_mut("uri") {
+                self.resource(uri);
+            }
+            if let Some(name) = data.get_mut("featureSet") {
+                self.feature_set(name);
+            }
         }
         error
     }
 
     fn contents(&self, contents: &mut Value) {
-        if contents["uri"]
-            .as_str()
-            .is_some_and(|uri| uri.starts_with(events::URI))
+        let uri = contents["uri"].as_str();
+        if uri.is_some_and(|uri| uri.starts_with(events::URI))
             && let Some(text) = contents.get_mut("text")
         {
             rename(text, |page| {
                 self.events(page).unwrap_or_else(|| page.into())
             });
         }
-        contents
-            .get_mut("uri")
-            .into_iter()
-            .for_each(|uri| self.resource(uri));
+        if let Some(uri) = contents.get_mut("uri") {
+            self.resource(uri);
+        }
     }
 
     fn events(&self, page: &str) -> Option<String> {
         let mut page: Value = serde_json::from_str(page).ok()?;
         self.resource(page.get_mut("next")?);
         for event in each(page.get_mut("events")?) {
-            self.feature_set_of(event);
-            rename(event.get_mut("eventId")?, |id| self.prefix.join(id));
+            if let Some(name) = event.get_mut("featureSet") {
+                self.feature_set(name);
+            }
+            self.id(event.get_mut("eventId")?);
             self.content(event.get_mut("content"));
         }
         Some(page.to_string())
     }
 
-    fn feature_set_of(&self, object: &mut Value) {
-        object
-            .get_mut("featureSet")
-            .into_iter()
-            .for_each(|name| rename(name, |name| self.prefix.feature_set(name)));
+    fn feature_set(&self, name: &mut Value) {
+        rename(name, |name| self.prefix.feature_set(name));
     }
 
-    /// One block, or a list of them.
+    fn id(&self, id: &mut Value) {
+        rename(id, |id| self.prefix.join(id));
+    }
+
+    /// Relabels one block, or a list of them.
     fn content(&self, content: Option<&mut Value>) {
         for block in content.into_iter().flat_map(each) {
             let path = match block["type"].as_str() {
@@ -182,10 +160,9 @@ impl Label {
                 }
                 _ => continue,
             };
-            block
-                .pointer_mut(path)
-                .into_iter()
-                .for_each(|uri| rename(uri, |uri| self.link(uri)));
+            if let Some(uri) = block.pointer_mut(path) {
+                rename(uri, |uri| self.link(uri));
+            }
         }
     }
 

@@ -53,8 +53,8 @@ impl<'a> Commands<'a> {
             subscribers_version: None,
         });
         for job in &jobs {
-transaction.settle_job(job, None);
-}
+            transaction.settle_job(job, None);
+        }
         transaction.commit().await?;
         self.held.extend(
             jobs.iter()

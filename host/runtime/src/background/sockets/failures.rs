@@ -44,11 +44,11 @@ impl DialBackoff {
     /// Notes the end of a connection, or with no lifetime a failed dial.
     pub fn end(&mut self, lifetime: Duration, now: Instant) {
         if lifetime >= STEADY {
-*self = Self::new(now);
-} else {
-self.not_before = now + backoff(self.failures);
-self.failures = self.failures.saturating_add(1);
-}
+            *self = Self::new(now);
+        } else {
+            self.not_before = now + backoff(self.failures);
+            self.failures = self.failures.saturating_add(1);
+        }
     }
 
     /// Holds back a request for a fresh address until the dial may follow, so that the address is

@@ -7,8 +7,8 @@ mod failures;
 use std::{future::pending, sync::Arc, time::Duration};
 
 use commands::Commands;
-use futures_util::future::join_all;
 use failures::{DialBackoff, FailingMessage};
+use futures_util::future::join_all;
 use tokio::{
     task::JoinHandle,
     time::{Instant, sleep_until},
@@ -21,7 +21,10 @@ use vivarium_sandbox::{
 use vivarium_store::ChangeTopic;
 
 use super::{Worker, access::NetworkAccess, worker::INTERRUPTED};
-use crate::{backoff::{IDLE_POLL, LEASE_POLL}, deployment::calls::CallError};
+use crate::{
+    backoff::{IDLE_POLL, LEASE_POLL},
+    deployment::calls::CallError,
+};
 
 const LOST_PERMISSION: &str = "The socket lost a permission";
 
@@ -57,7 +60,8 @@ impl<'a> Connection<'a> {
         let permit = access.permit();
         let socket = attempt(
             &mut access,
-            worker.context
+            worker
+                .context
                 .enclosure
                 .connect_socket(&permit, url, headers),
         )
@@ -79,12 +83,12 @@ struct Driver<'a> {
     commands: Commands<'a>,
     connection: Option<Connection<'a>>,
     /// The one call that is running. It has a task, so that it goes on while the driver dials or
-/// sends.
+    /// sends.
     call: Option<JoinHandle<Reported>>,
     /// What the next call reports.
     news: Option<SocketEvent>,
     /// While the news is a closure whose call has failed, this says when to try again and how often
-/// it has failed.
+    /// it has failed.
     retry: Option<(Instant, u32)>,
     dials: DialBackoff,
     failing: FailingMessage,
@@ -113,7 +117,7 @@ impl<'a> Driver<'a> {
                 continue;
             }
             // Commands are looked for after every call too, so that what it ordered happens before
-// the next message is read.
+            // the next message is read.
             let poll = match self.commands.refill().await {
                 Ok(true) => continue,
                 Ok(false) => self.commands.next.unwrap_or(IDLE_POLL),
@@ -172,7 +176,7 @@ impl<'a> Driver<'a> {
         );
         self.call = Some(tokio::spawn(async move {
             worker.dispatcher.room().await;
-(event, worker.call(entry, None, pace).await)
+            (event, worker.call(entry, None, pace).await)
         }));
     }
 
@@ -268,10 +272,7 @@ impl<'a> Driver<'a> {
     }
 
     async fn send(&mut self, message: SocketMessage) {
-        let Some(Connection {
-            socket, access, ..
-        }) = &mut self.connection
-        else {
+        let Some(Connection { socket, access, .. }) = &mut self.connection else {
             return self.warn(format_args!("is not open, so a message for it was dropped"));
         };
         // The message may hold a secret that was granted after the dial.
@@ -320,7 +321,8 @@ impl<'a> Driver<'a> {
 
     fn warn(&self, text: std::fmt::Arguments<'_>) {
         if !self.worker.is_over() {
-            self.worker.context
+            self.worker
+                .context
                 .warn(format_args!("The socket `{}` {text}", self.name));
         }
     }
@@ -349,10 +351,7 @@ async fn ended(call: &mut Option<JoinHandle<Reported>>) -> Option<Reported> {
 /// Waits for the connection's next event. While the plugin is busy nothing is read, which slows the
 /// peer down. It is safe to cancel.
 async fn listen(connection: &mut Option<Connection<'_>>, is_idle: bool) -> SocketEvent {
-    let Some(Connection {
-        socket, access, ..
-    }) = connection
-    else {
+    let Some(Connection { socket, access, .. }) = connection else {
         return pending().await;
     };
     let receiving = async {

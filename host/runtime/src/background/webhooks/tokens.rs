@@ -43,7 +43,7 @@ impl WebhookTokens {
         self.scope
             .swap_kept(&key(webhook), old, Self::fresh().into())
             .await?;
-Ok(())
+        Ok(())
     }
 
     /// Compares digests, so that the time taken says nothing of the token.

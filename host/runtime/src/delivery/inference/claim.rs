@@ -131,7 +131,9 @@ impl Claim {
             return Asked::Not;
         };
         let clearing = guard.clear(Method::RequestInference, Some(&feature_set));
-        let cleared = agent.closed.run_until_cancelled(timeout(SLOW_POLL, clearing));
+        let cleared = agent
+            .closed
+            .run_until_cancelled(timeout(SLOW_POLL, clearing));
         let Some(Ok(cleared)) = cleared.await else {
             return Asked::Not;
         };
@@ -172,7 +174,9 @@ impl Claim {
             let delta = std::mem::take(&mut *stream.text.lock());
             if let Some(handler) = chunk_handler
                 && !delta.is_empty()
-                && let Err(error) = self.call(request, handler, InferencePart::Chunk(delta)).await
+                && let Err(error) = self
+                    .call(request, handler, InferencePart::Chunk(delta))
+                    .await
             {
                 self.report(handler, &error);
             }
@@ -203,7 +207,9 @@ impl Claim {
         };
         let feature_set = self.job.feature_set.parse().ok();
         let halted = &inference.context.shutdown.halted;
-        let mut options = inference.background.call_options(feature_set.as_ref(), halted, commit);
+        let mut options = inference
+            .background
+            .call_options(feature_set.as_ref(), halted, commit);
         options.caller = self.job.owner.clone().map(Arc::new);
         let entry = InferenceResult {
             handler: handler.clone(),

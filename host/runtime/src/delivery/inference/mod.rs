@@ -52,7 +52,11 @@ struct Stream {
 }
 
 impl Inference {
-    pub(super) fn new(deployment: &Deployment, agent: &Arc<Agent>, guard: &Arc<Guard>) -> Arc<Self> {
+    pub(super) fn new(
+        deployment: &Deployment,
+        agent: &Arc<Agent>,
+        guard: &Arc<Guard>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             context: deployment.context.clone(),
             dispatcher: deployment.dispatcher.clone(),

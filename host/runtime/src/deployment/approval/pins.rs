@@ -1,7 +1,5 @@
 //! What the store keeps for approval, out of a guest's reach and outside its quota.
 
-
-
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
@@ -34,7 +32,7 @@ pub(super) enum Source {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Pins {
     pub approved: Approved,
-/// The digest of the plugin that ran first. Only that one is trusted at first sight.
+    /// The digest of the plugin that ran first. Only that one is trusted at first sight.
     pub first: String,
     pub seen: BTreeSet<Source>,
     /// This is false in pins that release 0.1.0 stored, which cover no resources or templates.
@@ -61,7 +59,7 @@ impl Pins {
     }
 
     /// Reads the pins like [`Self::open`], and makes a change that no other host's can undo or be
-/// lost to.
+    /// lost to.
     pub async fn change(
         scope: &Scope,
         release: &Release,
@@ -75,7 +73,7 @@ impl Pins {
             };
             if pins.first == release.digest.to_string() {
                 // Pins that release 0.1.0 stored say where the policy sends a secret, as if the
-// plugin had chosen that.
+                // plugin had chosen that.
                 pins.approved
                     .leave_secrets_to_policy(release.offer.declared());
             }
@@ -123,7 +121,7 @@ impl Pins {
             Self::change(scope, release, carry).await?;
         }
         state.keep(CARRIED, b"yes").await?;
-Ok(())
+        Ok(())
     }
 
     fn approve_resources(&mut self, offering: &Offering) {
@@ -152,7 +150,7 @@ Ok(())
             }
         };
         Self::change(scope, release, restart).await?;
-Ok(())
+        Ok(())
     }
 
     fn first(release: &Release) -> Self {
@@ -209,4 +207,3 @@ Ok(())
         is_trusted && self.seen.insert(source)
     }
 }
-

@@ -204,7 +204,8 @@ impl Dispatcher {
         // The host may have been frozen while the call ran.
         if call.has_writes() {
             let fresh = self.context.scope.freshness().require().await;
-            fresh.map_err(|stale| CallError::Failed(Failure::new(ErrorKind::Unavailable, stale)))?;
+            fresh
+                .map_err(|stale| CallError::Failed(Failure::new(ErrorKind::Unavailable, stale)))?;
         }
         // The fence is read before the ticket, so a narrowing that the fence shows is one that the
         // ticket shows too.

@@ -93,7 +93,13 @@ impl Dispatcher {
     ) -> Result<E::Output, CallError> {
         let _counted = self.context.shutdown.count_call();
         let actor = options.agent.map(Arc::as_ref);
-        let mut span = AuditSpan::begin(&self.context, E::ACTION, entry.name(), actor, options.parent);
+        let mut span = AuditSpan::begin(
+            &self.context,
+            E::ACTION,
+            entry.name(),
+            actor,
+            options.parent,
+        );
         let outcome = self.persist(options, &span.entry(), entry, &check).await;
         span.end(outcome.as_ref().map_or_else(Verdict::from, |_| Verdict::Ok));
         outcome
@@ -133,7 +139,7 @@ impl Dispatcher {
                     }
                 }
                 (CallError::Fenced, None) if regrants < MOST_REGRANTS => regrants += 1,
-(CallError::Failed(failure), _) if failure.kind == ErrorKind::Conflict => {
+                (CallError::Failed(failure), _) if failure.kind == ErrorKind::Conflict => {
                     let Some((_, since)) = &contention else {
                         contention = Some((self.contended.lock().await, Instant::now()));
                         continue;

@@ -18,14 +18,13 @@ const IDLE: Duration = Duration::from_secs(15);
 /// A full queue in which no call has ended for this long is not waited for.
 const STALL: Duration = Duration::from_millis(250);
 
-
 pub(crate) struct Pool {
     width: AtomicUsize,
     max_width: usize,
     max_queued: usize,
     full: LimitReached,
     /// Ordinary calls pass this gate first, so that no more than `width` of them are ahead of an
-/// urgent one.
+    /// urgent one.
     ordinary: Semaphore,
     running: Semaphore,
     admitted: AtomicUsize,
@@ -41,7 +40,7 @@ struct Idle {
     instances: Vec<(Box<Instance>, u64)>,
     round: u64,
     has_reaper: bool,
-keeps_none: bool,
+    keeps_none: bool,
 }
 
 /// A place in the queue, until the call ends.
@@ -83,8 +82,8 @@ impl Pool {
         let excess = self.width().saturating_sub(concurrency);
         for gate in [&self.ordinary, &self.running] {
             if let Ok(permits) = gate.acquire_many(excess as u32).await {
-permits.forget();
-}
+                permits.forget();
+            }
         }
         self.width.fetch_sub(excess, Relaxed);
     }
@@ -152,10 +151,10 @@ permits.forget();
         instance.rest();
         let mut idle = self.idle.lock();
         if idle.keeps_none {
-return;
-}
-let round = idle.round;
-idle.instances.push((instance, round));
+            return;
+        }
+        let round = idle.round;
+        idle.instances.push((instance, round));
         if !std::mem::replace(&mut idle.has_reaper, true) {
             // Eviction takes the account's lock before this one.
             drop(idle);
@@ -169,11 +168,11 @@ idle.instances.push((instance, round));
     }
 
     /// Has every instance dropped when its call ends.
-pub fn keep_none(&self) {
-self.idle.lock().keeps_none = true;
-}
+    pub fn keep_none(&self) {
+        self.idle.lock().keeps_none = true;
+    }
 
-/// Drops the idle instances, and with them every handle that they held.
+    /// Drops the idle instances, and with them every handle that they held.
     pub fn clear(&self) {
         self.idle.lock().instances.clear();
     }
@@ -191,7 +190,6 @@ impl Admission<'_> {
             _ordinary: ordinary,
         }
     }
-
 }
 
 /// The wait is boxed, so that a call which need not wait does not carry its state.

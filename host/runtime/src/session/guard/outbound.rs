@@ -123,10 +123,11 @@ impl Guard {
     /// its identity.
     pub fn is_addressee(&self, event: &Event) -> bool {
         let own = &*self.subscriber;
-        
-        event.to.as_ref().is_none_or(|to| {
-            to == own || self.is_transient() && to.identity == own.identity
-        })
+
+        event
+            .to
+            .as_ref()
+            .is_none_or(|to| to == own || self.is_transient() && to.identity == own.identity)
     }
 
     /// Whether the session may read an event without being sent it.

@@ -6,10 +6,10 @@
 //! merged: one that is taken elsewhere ends this copy, and the next request adopts the session
 //! anew.
 
-mod sync;
 mod registry;
 mod resume;
 mod state;
+mod sync;
 
 use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -19,7 +19,7 @@ use std::{
 use parking_lot::Mutex;
 pub use registry::{Found, Replicas};
 pub(crate) use state::Grants;
-use state::{Update, MAX_BYTES, SessionState};
+use state::{MAX_BYTES, SessionState, Update};
 use tokio::sync::{Notify, watch};
 use vivarium_policy::Grant;
 use vivarium_protocol::{Message, Method};
@@ -31,12 +31,12 @@ pub struct Replica {
     key: SessionKey,
     name: String,
     /// The number of grants that the session had had when this host adopted it. The host that
-/// opened the session has none.
+    /// opened the session has none.
     adopted_at: Option<u64>,
     state: Mutex<State>,
     granting: Mutex<()>,
-noted: Notify,
-saved: watch::Sender<Saved>,
+    noted: Notify,
+    saved: watch::Sender<Saved>,
     is_holder: watch::Sender<bool>,
     was_used: AtomicBool,
 }
@@ -83,7 +83,7 @@ impl Replica {
                 noted: 1,
             }),
             granting: Mutex::default(),
-noted: Notify::new(),
+            noted: Notify::new(),
             saved: watch::Sender::default(),
             is_holder: watch::Sender::new(false),
             was_used: AtomicBool::new(false),
@@ -102,13 +102,15 @@ noted: Notify::new(),
     }
 
     /// Notes what a message settles. Gives true if its answer must wait until that is
-/// [saved](Self::saved).
+    /// [saved](Self::saved).
     pub fn note(&self, message: &Message<'_>) -> bool {
         match message {
-            Message::Notification { method, .. } => Method::parse(method) == Some(Method::UpdateGrant),
+            Message::Notification { method, .. } => {
+                Method::parse(method) == Some(Method::UpdateGrant)
+            }
             Message::Request { method, params, .. } => {
                 let update = Method::parse(method).and_then(|it| Update::asked_by(it, *params));
-update.is_some_and(|update| self.add(update))
+                update.is_some_and(|update| self.add(update))
             }
             Message::Response { .. } => {
                 self.hold();
@@ -158,20 +160,14 @@ update.is_some_and(|update| self.add(update))
     }
 
     /// Has the grants stored for other hosts. They are read under a lock, so that the latest to be
-/// read is the last to be stored.
-pub(crate) fn note_grants(&self, read: impl FnOnce() -> Grants) {
-let _in_order = self.granting.lock();
-self.add(Update::Grant(read()));
-}
+    /// read is the last to be stored.
+    pub(crate) fn note_grants(&self, read: impl FnOnce() -> Grants) {
+        let _in_order = self.granting.lock();
+        self.add(Update::Grant(read()));
+    }
 
     pub(crate) fn share_of(&self, scope: i64) -> Option<Grant> {
-        self.state
-            .lock()
-            .session
-            .grants
-            .shares
-            .get(&scope)
-            .cloned()
+        self.state.lock().session.grants.shares.get(&scope).cloned()
     }
 
     fn add(&self, change: Update) -> bool {

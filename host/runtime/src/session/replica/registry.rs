@@ -46,8 +46,8 @@ impl Found {
     /// Brings a session that has just been opened to where the stored one stands. Then
     /// [`Replicas::keep`] it.
     pub fn resume(self, session: &Arc<Session>) {
-let replica = Replica::new(self.key, self.session, self.version, true);
-session.resume(replica.into());
+        let replica = Replica::new(self.key, self.session, self.version, true);
+        session.resume(replica.into());
     }
 }
 
@@ -122,11 +122,11 @@ impl Replicas {
         let syncs: Vec<_> = {
             let by_id = self.by_id.lock();
             if Moment::now() < listed_until {
-let listed = changed.iter().filter_map(|(id, _)| by_id.get(id));
-listed.cloned().collect()
-} else {
-by_id.values().cloned().collect()
-}
+                let listed = changed.iter().filter_map(|(id, _)| by_id.get(id));
+                listed.cloned().collect()
+            } else {
+                by_id.values().cloned().collect()
+            }
         };
         for syncs in syncs.chunks(READ_TOGETHER) {
             try_join_all(syncs.iter().map(Synchronizer::hear)).await?;

@@ -55,7 +55,11 @@ impl Session {
             let list_of = |key: &String| List::ALL.into_iter().find(|list| list.key() == key);
             let lists = now.lists.difference(&before.lists).filter_map(list_of);
             let resources = now.resources.symmetric_difference(&before.resources);
-            (now.log_level.clone(), lists.collect(), resources.cloned().collect())
+            (
+                now.log_level.clone(),
+                lists.collect(),
+                resources.cloned().collect(),
+            )
         };
         if level.is_some() && level != before.log_level {
             drop(self.request(Method::SetLogLevel, level));

@@ -35,7 +35,7 @@ pub(crate) struct Grants {
     /// A session's grant, or at a tenant's endpoint the grant of a deployment that has no share.
     pub own: Option<Grant>,
     /// Each deployment's share is kept under the id of its scope, so that none passes to another
-/// deployment of the same name.
+    /// deployment of the same name.
     pub shares: BTreeMap<i64, Grant>,
 }
 
@@ -97,14 +97,14 @@ impl SessionState {
             }
             Update::LogLevel(level) => self.log_level = Some(level),
             Update::List(list) => {
-self.lists.insert(list.into());
-}
+                self.lists.insert(list.into());
+            }
             Update::Resource(uri, true) => {
-self.resources.insert(uri);
-}
+                self.resources.insert(uri);
+            }
             Update::Resource(uri, false) => {
-self.resources.remove(&uri);
-}
+                self.resources.remove(&uri);
+            }
             Update::Use => {}
         }
     }

@@ -7,7 +7,7 @@ use std::{
 
 use vivarium_store::{Error, Freshness, SessionKey, Store, StoredSession};
 
-use super::{Update, Replica, SessionState, Unsaved};
+use super::{Replica, SessionState, Unsaved, Update};
 use crate::Session;
 
 /// How often a session that is in use has its expiry put off.
@@ -46,9 +46,7 @@ impl Synchronizer {
     /// a grant was lost.
     pub async fn run(&self) -> bool {
         let Self {
-            replica,
-            session,
-            ..
+            replica, session, ..
         } = self;
         let keeping = async {
             let mut idle = 0;
@@ -128,8 +126,8 @@ impl Synchronizer {
                 let mut settled =
                     SessionState::parse(stored).filter(|stored| own.has_grant_of(stored))?;
                 for change in &changes {
-settled.apply(change, &own.name);
-}
+                    settled.apply(change, &own.name);
+                }
                 settled.text()
             };
             store
@@ -172,8 +170,8 @@ settled.apply(change, &own.name);
             state.pending.drain(..saved);
             let before = (stored.version > state.version).then(|| {
                 for change in &state.pending {
-settled.apply(change, &replica.name);
-}
+                    settled.apply(change, &replica.name);
+                }
                 state.version = stored.version;
                 std::mem::replace(&mut state.session, settled)
             });
@@ -181,8 +179,8 @@ settled.apply(change, &replica.name);
             before
         };
         if let Some(before) = before {
-self.session.catch_up(replica, &before, false);
-}
+            self.session.catch_up(replica, &before, false);
+        }
     }
 
     /// Ends this copy alone.

@@ -187,7 +187,8 @@ impl Task {
                 call.await
             }
         };
-        let result = outcome.and_then(|it| read_exactly::<Value>(it.get()).map_err(RpcError::internal));
+        let result =
+            outcome.and_then(|it| read_exactly::<Value>(it.get()).map_err(RpcError::internal));
         let ended = match result {
             Ok(mut result) => {
                 result["resultType"] = "complete".into();

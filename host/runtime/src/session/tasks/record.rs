@@ -142,7 +142,7 @@ async fn sweep(scope: &Scope) -> Result<()> {
     let oldest = scope.begin().scan(BUCKET, "", None, SWEEP).await?;
     let mut transaction = scope.begin();
     for (id, _) in oldest.iter().filter(|(id, _)| *id < cutoff) {
-transaction.delete(BUCKET, id)?;
-}
+        transaction.delete(BUCKET, id)?;
+    }
     transaction.commit().await
 }

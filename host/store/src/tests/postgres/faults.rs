@@ -171,7 +171,10 @@ async fn polling_finds_a_change_that_was_never_told_even_if_later_ones_committed
     };
     server.hints.stop();
     let held = site.store.scope("local", "quick", ROOMY).await.unwrap();
-    let (mut slow, mut quick) = (site.scope.changes(&[crate::ChangeTopic::Events]), held.changes(&[crate::ChangeTopic::Events]));
+    let (mut slow, mut quick) = (
+        site.scope.changes(&[crate::ChangeTopic::Events]),
+        held.changes(&[crate::ChangeTopic::Events]),
+    );
     let ((entered, has_entered), (go_on, may_go_on)) =
         (tokio::sync::oneshot::channel(), std::sync::mpsc::channel());
     let first = mute.write(move |batch, scope| {

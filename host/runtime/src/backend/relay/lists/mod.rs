@@ -1,102 +1,103 @@
 //! A server's lists. Tools and prompts are read whole and checked against what was approved.
 
+mod listings;
 mod resources;
 
 use std::{collections::HashSet, sync::Arc};
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
-use vivarium_policy::{Limit, Name, Offering, Prompt, PromptArgument, Tool};
-use vivarium_protocol::{Digest, RpcError, code, json::Object, mcpl::Capability};
+use vivarium_policy::{Limit, Offering};
+use vivarium_protocol::{List, Method, RpcError, code, json::Object};
 use vivarium_sandbox::{Held, Weigh as _, parsing_overhead};
 
-use super::{Members, Method, Server, member, members, read_listings, read_member};
+use super::{introduction::ServerIntroduction, requests::Requests};
 use crate::{
-    Deployment,
-    catalog::Catalog,
-    session::{
-        flow::overloaded,
-        lists::{List, bad_cursor},
-        request::{Outcome, Request, raw},
-    },
+    deployment::{Context, Release, approval::Approval, catalog::Catalog},
+    members::{Members, members, read_listings, read_member, text_member},
+    session::{Binding, flow::overloaded, guard::View, subscriptions::Changes},
 };
 
 const MAX_PAGES: usize = 1000;
-/// A catalogue keeps each schema as it is listed, and again to check against.
+/// A catalog keeps each schema as it is listed, and again to check against.
 const CATALOG_COPIES: usize = 2;
-/// Holds a name that is no [`Name`], while the listing goes by its [`key`].
-const REAL_NAME: &str = "realName";
+
+pub(super) struct ServerLists {
+    context: Arc<Context>,
+    approval: Arc<Approval>,
+    changes: Arc<Changes>,
+    release: Arc<Release>,
+    requests: Arc<Requests>,
+    cache: Mutex<Cache>,
+}
 
 #[derive(Default)]
-pub(super) struct Lists {
-    approved: Option<Arc<Catalog>>,
-    /// Counts `approved` towards the tenant's `memory`.
-    held: Option<Held>,
+struct Cache {
+    /// The approved tools and prompts, and their part of the tenant's `memory`.
+    catalog: Option<(Arc<Catalog>, Held)>,
     /// Counts the changes, so that a list which was read across one is not kept.
-    changes: u64,
+    edition: u64,
 }
 
-impl Lists {
-    pub fn forget(&mut self) {
-        (self.approved, self.held, self.changes) = (None, None, self.changes + 1);
+impl ServerLists {
+    pub fn new(binding: &Binding, release: &Arc<Release>, requests: &Arc<Requests>) -> Arc<Self> {
+        Arc::new(Self {
+            context: binding.context().clone(),
+            approval: binding.deployment.approval.clone(),
+            changes: binding.changes.clone(),
+            release: release.clone(),
+            requests: requests.clone(),
+            cache: Mutex::default(),
+        })
     }
-}
 
-impl Server {
-    async fn read_catalog(
-        self: &Arc<Self>,
-        deployment: &Deployment,
+    /// Forgets what is known of a list, and has the agents that follow it told.
+    pub fn changed(&self, list: List) {
+        if list != List::Resources {
+            let mut cache = self.cache.lock();
+            cache.catalog = None;
+            cache.edition += 1;
+        }
+        self.changes.report_list(list);
+    }
+
+    /// Asks the server for its tools and prompts, and gives those that are approved.
+    pub async fn read_catalog(
+        &self,
+        introduction: &ServerIntroduction,
     ) -> Result<Arc<Catalog>, RpcError> {
-        let changes = self.lists.lock().changes;
-        let (tools, mut held) = (
-            self.read_list(deployment, "tools", "tools/list").await?,
-            self.account.hold(),
-        );
+        let edition = self.cache.lock().edition;
+        let tools = self.read(List::Tools).await?;
+        let mut held = self.context.account().hold();
         held.cover(CATALOG_COPIES * tools.weight())
             .map_err(overloaded)?;
-        let prompts = self
-            .read_list(deployment, "prompts", "prompts/list")
-            .await?;
-        held.cover(CATALOG_COPIES * (tools.weight() + prompts.weight()))
-            .map_err(overloaded)?;
-        let tools = tools.into_iter().filter_map(tool).collect();
-        let prompts = prompts.into_iter().filter_map(prompt).collect();
-        let approved = deployment
-            .vet(
-                &self.release,
-                &Offering {
-                    tools,
-                    prompts,
-                    ..Offering::default()
-                },
-            )
-            .await;
-        let (catalog, mut lists) = (Arc::new(Catalog::new(&approved)), self.lists.lock());
-        (lists.approved, lists.held) = (lists.changes == changes)
-            .then(|| (catalog.clone(), held))
-            .unzip();
+        let mut prompts = Vec::new();
+        if introduction.capabilities.get("prompts").is_some() {
+            prompts = self.read(List::Prompts).await?;
+        }
+        let weight = CATALOG_COPIES * (tools.weight() + prompts.weight());
+        held.cover(weight).map_err(overloaded)?;
+        let offering = Offering {
+            tools: tools.into_iter().filter_map(listings::tool).collect(),
+            prompts: prompts.into_iter().filter_map(listings::prompt).collect(),
+            ..Offering::default()
+        };
+        let approved = self.approval.vet_lists(&self.release, &offering).await;
+        let catalog = Arc::new(Catalog::new(&approved));
+        let mut cache = self.cache.lock();
+        cache.catalog = (cache.edition == edition).then(|| (catalog.clone(), held));
         Ok(catalog)
     }
 
-    /// Every page, within `result-size` in all. Of two with one name the first counts.
-    async fn read_list(
-        self: &Arc<Self>,
-        deployment: &Deployment,
-        kind: &str,
-        method: &'static str,
-    ) -> Result<Vec<Object>, RpcError> {
-        let (limits, mut all, mut names) = (self.permit.limits(), Vec::new(), HashSet::new());
-        let key = if kind == "resourceTemplates" {
-            "uriTemplate"
-        } else {
-            "name"
-        };
-        if kind == "prompts" && self.ready().await?.capabilities.get(kind).is_none() {
-            return Ok(all);
-        }
-        let (mut params, mut bytes) = (Members::new(), 0);
-        let (mut overhead, mut held) = (0, self.account.hold());
+    /// Reads every page of a list, within `result-size` in all. Of two entries with one name the
+    /// first counts.
+    pub async fn read(&self, list: List) -> Result<Vec<Object>, RpcError> {
+        let limits = self.requests.link().permit().limits();
+        let (mut all, mut names) = (Vec::new(), HashSet::new());
+        let (mut bytes, mut overhead, mut held) = (0, 0, self.context.account().hold());
+        let mut params = Members::new();
         for _ in 0..MAX_PAGES {
-            let page = match self.ask(method, params).await {
+            let page = match self.requests.ask(list.method(), params).await {
                 Err(error) if error.code == code::METHOD_NOT_FOUND => return Ok(all),
                 page => page?,
             };
@@ -107,218 +108,94 @@ impl Server {
             overhead += parsing_overhead(page.get());
             held.cover(bytes + overhead).map_err(overloaded)?;
             let page: Members = serde_json::from_str(page.get()).unwrap_or_default();
-            for listing in read_listings(&page, kind)? {
-                let name = listing.get(key).unwrap_or(&Value::Null).to_string();
-                let is_first = names.insert(name.clone());
-                if let Some(part) = if is_first {
-                    unreadable_part(&listing, kind, key)
-                } else {
-                    Some("a second entry")
-                } {
-                    deployment.warn(format_args!(
-                        "In the server's {kind}, left out {part}: {key} {name:.100}"
-                    ));
+            for listing in read_listings(&page, list.key())? {
+                let name = listing
+                    .get(list.identifier())
+                    .unwrap_or(&Value::Null)
+                    .to_string();
+                if !names.insert(name.clone()) {
+                    self.report_left_out(list, "a second entry", &name);
+                    continue;
                 }
-                all.extend(is_first.then_some(listing));
+                if let Some(part) = listings::unreadable_part(&listing, list) {
+                    self.report_left_out(list, part, &name);
+                }
+                all.push(listing);
             }
-            match read_member::<String>(&page, "nextCursor")?.filter(|cursor| !cursor.is_empty()) {
-                Some(cursor) => params = members(json!({"cursor": cursor})),
-                None => return Ok(all),
+            match read_member::<String>(&page, "nextCursor")? {
+                Some(cursor) if !cursor.is_empty() => params = members(json!({"cursor": cursor})),
+                _ => return Ok(all),
             }
         }
         Err(RpcError::internal(format!(
-            "The server's list of {kind} has more than {MAX_PAGES} pages"
+            "The server's list of {} has more than {MAX_PAGES} pages",
+            list.key()
         )))
     }
-}
 
-/// What the host cannot take of a listing that goes by `key`.
-fn unreadable_part(listing: &Object, kind: &str, key: &str) -> Option<&'static str> {
-    let given = |key: &str| listing.get(key).filter(|member| !member.is_null());
-    let are_named = |list: &Value| {
-        list.as_array()
-            .is_some_and(|list| list.iter().all(|one| one["name"].is_string()))
-    };
-    if !given(key).is_some_and(Value::is_string) {
-        Some("an entry that no string names")
-    } else if kind != "resourceTemplates"
-        && given("description").is_some_and(|text| !text.is_string())
-    {
-        Some("a description that is not a string")
-    } else if kind == "prompts" && given("arguments").is_some_and(|list| !are_named(list)) {
-        Some("arguments that have no name")
-    } else {
-        None
+    fn report_left_out(&self, list: List, part: &str, name: &str) {
+        let (kind, key) = (list.key(), list.identifier());
+        self.context.warn(format_args!(
+            "In the server's {kind}, left out {part}: {key} {name:.100}"
+        ));
     }
-}
 
-fn has_cursor(params: &Members) -> bool {
-    params
-        .get("cursor")
-        .is_some_and(|cursor| cursor.get() != "null")
-}
-
-fn key(name: &str) -> Option<Name> {
-    name.parse()
-        .or_else(|_| format!("named-{:.32}", Digest::of(name.as_bytes()).to_hex()).parse())
-        .ok()
-}
-
-/// Takes out the name and the description.
-fn heading(listing: &mut Object) -> Option<(Name, Option<String>)> {
-    listing.shift_remove(REAL_NAME);
-    let Value::String(name) = listing.shift_remove("name")? else {
-        return None;
-    };
-    let key = key(&name)?;
-    listing.extend((*key != *name).then(|| (REAL_NAME.into(), name.into())));
-    Some((
-        key,
-        listing
-            .shift_remove("description")
-            .and_then(|text| serde_json::from_value(text).ok()),
-    ))
-}
-
-fn tool(mut extra: Object) -> Option<Tool> {
-    let (name, description) = heading(&mut extra)?;
-    let input_schema = extra.shift_remove("inputSchema").unwrap_or(json!({}));
-    let output_schema = extra
-        .shift_remove("outputSchema")
-        .filter(|schema| !schema.is_null());
-    Some(Tool {
-        name,
-        description,
-        feature_set: None,
-        input_schema,
-        output_schema,
-        extra,
-    })
-}
-
-fn prompt(mut extra: Object) -> Option<Prompt> {
-    let (name, description) = heading(&mut extra)?;
-    let argument = |mut rest: Object| {
-        let name = serde_json::from_value(rest.shift_remove("name")?).ok()?;
-        Some(PromptArgument {
-            name,
-            required: rest.shift_remove("required") == Some(true.into()),
-            rest,
-        })
-    };
-    let arguments = extra
-        .shift_remove("arguments")
-        .and_then(|list| serde_json::from_value::<Vec<Object>>(list).ok());
-    let arguments = arguments
-        .into_iter()
-        .flatten()
-        .filter_map(argument)
-        .collect();
-    Some(Prompt {
-        name,
-        description,
-        feature_set: None,
-        arguments,
-        extra,
-    })
-}
-
-impl Request {
-    /// Asks the server every time, since not all of them announce their changes.
-    pub(super) async fn list_approved(&self, method: Method, params: &Members) -> Outcome {
-        if has_cursor(params) {
-            return Err(bad_cursor());
+    /// The tools or the prompts of a catalog that the agent is shown, under their real names.
+    pub fn shown(&self, view: &View, list: List) -> Vec<Object> {
+        if list != List::Tools {
+            let listings = view.listings(list).into_iter();
+            return listings.map(listings::with_real_name).collect();
         }
-        let (kind, list) = if method.name == "tools/list" {
-            ("tools", List::Tools)
-        } else {
-            ("prompts", List::Prompts)
-        };
-        let in_order = self.session.proxy.lane.lock().await;
-        self.follow(list).await?;
-        let catalog = self
-            .session
-            .ready_server()
-            .await?
-            .read_catalog(&self.session.deployment)
-            .await?;
-        drop(in_order);
-        let has_tools = self
-            .session
-            .authority
-            .permit()
-            .capabilities()
-            .has(Capability::Tools);
-        let tools = catalog
-            .tools
-            .all()
-            .iter()
-            .filter(|_| has_tools)
-            .filter(|tool| {
-                let is_valid = tool.detail.can_be_listed();
-                if !is_valid {
-                    self.session.deployment.warn(format_args!(
-                        "Left out the tool {}, whose schema is invalid",
-                        tool.name
-                    ));
-                }
-                is_valid
-            });
-        let listings: Vec<_> = match list {
-            List::Tools => tools.map(|tool| &tool.listing).collect(),
-            _ => catalog
-                .prompts
-                .all()
-                .iter()
-                .map(|prompt| &prompt.listing)
-                .collect(),
-        };
-        let shown = listings.into_iter().map(|listing| {
-            let mut listing = self.edge.listing(listing.clone());
-            listing
-                .shift_remove(REAL_NAME)
-                .map(|name| listing.insert("name".into(), name));
-            listing
-        });
-        raw(json!({kind: shown.collect::<Vec<_>>()}))
-    }
-
-    async fn follow(&self, list: List) -> Result<(), RpcError> {
-        if self.edge.revision.is_stateless() {
-            Ok(())
-        } else {
-            self.session.follow_list(list).await
+        let mut shown = Vec::new();
+        for tool in view.tools() {
+            if tool.detail.can_be_listed() {
+                shown.push(listings::with_real_name(&tool.listing));
+            } else {
+                let name = &tool.name;
+                self.context.warn(format_args!(
+                    "Left out the tool {name}, whose schema is invalid"
+                ));
+            }
         }
+        shown
     }
 
-    /// Refuses a tool or a prompt that this session would not be shown.
-    pub(super) async fn require_listed(
+    /// Refuses a request for a tool or a prompt that is not approved.
+    pub async fn require_listed(
         &self,
-        server: &Arc<Server>,
+        introduction: &ServerIntroduction,
         method: Method,
         params: &Members,
     ) -> Result<(), RpcError> {
-        if !matches!(method.name, "tools/call" | "prompts/get") {
-            return Ok(());
-        }
-        let name: String = member(params, "name")
-            .ok_or_else(|| RpcError::invalid_params("Invalid params: `name` must be a string"))?;
-        let (deployment, key) = (&self.session.deployment, key(&name));
-        let is_in = |catalog: &Catalog| {
-            let listing = key.as_ref().and_then(|key| match method.name {
-                "tools/call" => catalog.tools.get(key).map(|tool| &tool.listing),
-                _ => catalog.prompts.get(key).map(|prompt| &prompt.listing),
-            });
-            listing
-                .is_some_and(|listing| *listing.get(REAL_NAME).unwrap_or(&listing["name"]) == name)
+        let is_tool = match method {
+            Method::CallTool => true,
+            Method::GetPrompt => false,
+            _ => return Ok(()),
         };
-        let known = server.lists.lock().approved.clone();
-        if known.as_deref().is_some_and(is_in) || is_in(&*server.read_catalog(deployment).await?) {
-            return Ok(());
+        let name = text_member(params, "name")?;
+        let key = listings::key(&name);
+        let is_in = |catalog: &Catalog| {
+            let listing = match &key {
+                Some(key) if is_tool => catalog.tools.get(key).map(|tool| &tool.listing),
+                Some(key) => catalog.prompts.get(key).map(|prompt| &prompt.listing),
+                None => None,
+            };
+            listing.is_some_and(|listing| *listings::real_name(listing) == name)
+        };
+        let is_known = self
+            .cache
+            .lock()
+            .catalog
+            .as_ref()
+            .is_some_and(|it| is_in(&it.0));
+        if is_known || is_in(&*self.read_catalog(introduction).await?) {
+            Ok(())
+        } else if is_tool {
+            Err(self.approval.unknown_tool(&name))
+        } else {
+            Err(RpcError::invalid_params(format!(
+                "Unknown prompt {name:.100}"
+            )))
         }
-        Err(match method.name {
-            "tools/call" => deployment.unknown_tool(&name),
-            _ => RpcError::invalid_params(format!("Unknown prompt {name:.100}")),
-        })
     }
 }

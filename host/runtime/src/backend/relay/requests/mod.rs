@@ -1,114 +1,191 @@
 //! The host's requests to a server, from sending to the answer.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+mod attribution;
+mod audience;
+mod exchange;
 
-use parking_lot::Mutex;
-use serde::Serialize;
-use serde_json::{Value, json};
-use tokio::{sync::mpsc, time::sleep};
-use tokio_util::task::task_tracker::TaskTrackerToken;
-use vivarium_package::Kind;
-use vivarium_policy::Limit;
-use vivarium_protocol::{Revision, RpcError, envelope, jsonrpc};
-use vivarium_sandbox::{
-    Held, Observer, Weigh as _,
-    server::{Line, Purpose},
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    },
+    time::Instant,
 };
 
-use super::{Members, Server, introduction::client_info, member, rounds::Question, set_member};
-use crate::session::{Outlet, observer::Severity, request::Outcome};
+use base64::{Engine as _, engine::general_purpose::STANDARD};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, watch};
+use tokio_util::task::TaskTracker;
+use vivarium_policy::Limit;
+use vivarium_protocol::{Method, Revision, RpcError, envelope, jsonrpc};
+use vivarium_sandbox::{
+    Held, Weigh as _,
+    server::{Notes, Purpose},
+};
 
-/// A request that is sent again needs a new id. The bits above these count its rounds.
+use self::attribution::Attribution;
+pub(super) use self::{
+    audience::Audience,
+    exchange::{Exchange, Heard, Question},
+};
+use super::link::{Headers, Link};
+use crate::{
+    members::{Members, member, members, set_member},
+    session::request::Outcome,
+};
+
+/// A request that is sent again needs a new id, in which the multiples of this count its rounds.
 pub(super) const ROUND: u64 = 1 << 40;
 const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
 
-#[derive(Default)]
-pub(super) struct Waiting {
-    last_id: u64,
-    /// By the id of each request's first round.
-    pub requests: BTreeMap<u64, Waiter>,
+pub(super) struct Requests {
+    link: Arc<Link>,
+    /// The client capabilities that the server is told of.
+    client: Value,
+    /// Whether the server has no `initialize`, only MCP 2026-07-28.
+    is_stateless: AtomicBool,
+    /// Whether clients that must not hear each other send it requests.
+    is_shared: bool,
+    last_id: AtomicU64,
+    /// The unanswered requests, by the id of each one's first round.
+    waiting: Mutex<BTreeMap<u64, Waiter>>,
+    /// This is kept up only for a server that is shared.
+    attribution: Mutex<Attribution>,
+    /// What the sandbox has refused the server since that was last reported.
+    refusals: Notes,
+    exchanges: TaskTracker,
+    last_used: Mutex<Instant>,
+    /// Counts the reasons, such as an open question, for which its requests do not time out.
+    pauses: watch::Sender<usize>,
 }
 
-pub(super) struct Waiter {
-    /// Bounded by the server's room to ask.
-    pub heard: mpsc::UnboundedSender<Heard>,
-    pub audience: Option<Audience>,
-    pub id: u64,
-    pub method: &'static str,
-    /// Kept only for a server that may need the request again.
-    pub params: Members,
-    /// Shared with the exchange.
+struct Waiter {
+    /// The server's room to ask questions bounds this channel.
+    heard: mpsc::UnboundedSender<Heard>,
+    audience: Option<Audience>,
+    /// The id of the request's current round.
+    id: u64,
+    method: Method,
+    /// The parameters are kept only for a server that may need the request again.
+    params: Members,
+    /// Counts the kept parameters and the answer, and lasts as long as the exchange.
     memory: Arc<Mutex<Held>>,
 }
 
-/// The agent's request that one of ours stands for.
-#[derive(Clone)]
-pub(super) struct Audience {
-    pub outlet: Outlet,
-    pub observer: Option<Arc<dyn Observer>>,
-    pub client: Arc<Value>,
-    pub log_level: Option<Severity>,
-    pub is_stateless: bool,
-}
-
-pub(super) enum Heard {
-    Answer(Outcome),
-    /// For a stateless client, which can be asked only in a result.
-    Question(Question),
-}
-
-/// Dropping it before the answer cancels the request.
-pub(super) struct Exchange {
-    pub server: Arc<Server>,
-    pub heard: mpsc::UnboundedReceiver<Heard>,
+/// A request that a stateless server wants again, with the answers to its questions.
+pub(super) struct NextRound {
     pub id: u64,
-    /// Counts the kept parameters and the answer towards the tenant's `memory`, since both may
-    /// outlast the request.
-    _memory: Arc<Mutex<Held>>,
-    _counted: TaskTrackerToken,
+    pub method: Method,
+    pub params: Members,
+    /// This channel closes when nobody waits for the request any more.
+    pub heard: mpsc::UnboundedSender<Heard>,
 }
 
-impl Server {
-    pub fn fresh_id(&self) -> u64 {
-        let mut waiting = self.waiting.lock();
-        waiting.last_id += 1;
-        waiting.last_id
+/// While one of these lives, the server's requests do not time out.
+pub(super) struct Pause(watch::Sender<usize>);
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        self.0.send_modify(|pauses| *pauses -= 1);
+    }
+}
+
+impl Requests {
+    pub fn new(link: &Arc<Link>, client: Value, is_shared: bool) -> Arc<Self> {
+        Arc::new(Self {
+            link: link.clone(),
+            client,
+            is_stateless: AtomicBool::new(false),
+            is_shared,
+            last_id: AtomicU64::new(0),
+            waiting: Mutex::default(),
+            attribution: Mutex::default(),
+            refusals: Notes::default(),
+            exchanges: TaskTracker::new(),
+            last_used: Mutex::new(Instant::now()),
+            pauses: watch::Sender::new(0),
+        })
     }
 
+    pub fn link(&self) -> &Arc<Link> {
+        &self.link
+    }
+
+    pub fn client(&self) -> &Value {
+        &self.client
+    }
+
+    pub fn refusals(&self) -> &Notes {
+        &self.refusals
+    }
+
+    pub fn last_used(&self) -> Instant {
+        *self.last_used.lock()
+    }
+
+    pub fn is_stateless(&self) -> bool {
+        self.is_stateless.load(SeqCst)
+    }
+
+    pub fn become_stateless(&self) {
+        self.is_stateless.store(true, SeqCst);
+        self.link.set_revision(Revision::NEWEST);
+    }
+
+    pub fn is_waiting_for(&self, method: Method) -> bool {
+        self.waiting.lock().values().any(|it| it.method == method)
+    }
+
+    pub fn pause(&self) -> Pause {
+        self.pauses.send_modify(|pauses| *pauses += 1);
+        Pause(self.pauses.clone())
+    }
+
+    /// Resolves once no request is open.
+    pub async fn drain(&self) {
+        self.exchanges.close();
+        self.exchanges.wait().await;
+    }
+
+    fn fresh_id(&self) -> u64 {
+        self.last_id.fetch_add(1, SeqCst) + 1
+    }
+
+    /// Sends a request. One of the host's own has no audience.
     pub async fn send(
         self: &Arc<Self>,
-        method: &'static str,
+        method: Method,
         mut params: Members,
         audience: Option<Audience>,
     ) -> Result<Exchange, RpcError> {
-        let (id, (sender, heard)) = (self.fresh_id(), mpsc::unbounded_channel());
-        // Clients choose their tokens alike, and stateless ones share a server.
+        let id = self.fresh_id();
+        let is_attributed = self.is_shared && audience.is_some();
         if let Some(mut meta) = member::<Members>(&params, "_meta") {
-            if self.is_shared && audience.is_some() {
-                self.attribution
-                    .lock()
-                    .note_client(meta.get(CLIENT_INFO).map_or("", |info| info.get()));
+            if is_attributed {
+                let client = meta.get(CLIENT_INFO).map_or("", |info| info.get());
+                self.attribution.lock().note_client(client);
             }
             meta.retain(|key, _| !key.starts_with("io.modelcontextprotocol/"));
+            // Clients choose their tokens alike, and stateless ones share a server.
             if meta.contains_key("progressToken") {
                 set_member(&mut meta, "progressToken", id);
             }
             set_member(&mut params, "_meta", meta);
         }
-        if self.is_shared && audience.is_some() && self.attribution.lock().begin(id) {
+        if is_attributed && self.attribution.lock().begin(id) {
             // Whatever was refused before now was refused to somebody else.
             self.refusals.take();
         }
-        let kept = self
-            .is_stateless
-            .get()
-            .map(|()| params.clone())
-            .unwrap_or_default();
-        let bytes = kept
-            .iter()
-            .map(|(key, member)| key.len() + member.get().len())
-            .sum();
-        let memory = Arc::new(Mutex::new(self.account.owe(bytes)));
+        let kept = if self.is_stateless() {
+            params.clone()
+        } else {
+            Members::new()
+        };
+        let bytes = kept.iter().map(|(key, it)| key.len() + it.get().len());
+        let memory = Arc::new(Mutex::new(self.link.account().owe(bytes.sum())));
+        let (sender, heard) = mpsc::unbounded_channel();
         let waiter = Waiter {
             heard: sender,
             audience,
@@ -117,20 +194,15 @@ impl Server {
             params: kept,
             memory: memory.clone(),
         };
-        self.waiting.lock().requests.insert(id, waiter);
-        *self.used.lock() = Instant::now();
-        let exchange = Exchange {
-            server: self.clone(),
-            heard,
-            id,
-            _memory: memory,
-            _counted: self.exchanges.token(),
-        };
-        self.post(id, method, params).await.map(|()| exchange)
+        self.waiting.lock().insert(id, waiter);
+        *self.last_used.lock() = Instant::now();
+        let exchange = Exchange::new(self, id, heard, memory);
+        self.write(id, method, params).await?;
+        Ok(exchange)
     }
 
-    /// A request of the host's own.
-    pub async fn ask(self: &Arc<Self>, method: &'static str, params: Members) -> Outcome {
+    /// Sends a request of the host's own, and waits for its answer.
+    pub async fn ask(self: &Arc<Self>, method: Method, params: Members) -> Outcome {
         let mut exchange = self.send(method, params, None).await?;
         loop {
             if let Heard::Answer(outcome) = exchange.hear().await {
@@ -139,16 +211,28 @@ impl Server {
         }
     }
 
-    /// Writes a request. Unless something waits under its id, the answer is dropped.
-    pub async fn post(&self, id: u64, method: &str, mut params: Members) -> Result<(), RpcError> {
-        if self.is_shared && matches!(method, "resources/subscribe" | "resources/unsubscribe") {
+    /// Sends a request whose answer is dropped, and gives its id.
+    pub async fn tell(&self, method: Method, params: Value) -> Result<u64, RpcError> {
+        let id = self.fresh_id();
+        if self.is_shared && matches!(method, Method::Subscribe | Method::Unsubscribe) {
             // Nobody waits for these, but they name what some client follows.
             let mut attribution = self.attribution.lock();
             attribution.begin(id);
             attribution.abandon(id);
         }
-        let mut headers = Vec::new();
-        if self.is_stateless.get().is_some() {
+        self.write(id, method, members(params)).await?;
+        Ok(id)
+    }
+
+    /// Writes a request in the server's revision.
+    pub async fn write(
+        &self,
+        id: u64,
+        method: Method,
+        mut params: Members,
+    ) -> Result<(), RpcError> {
+        let mut headers = Headers::new();
+        if self.is_stateless() {
             let mut meta: Members = member(&params, "_meta").unwrap_or_default();
             set_member(
                 &mut meta,
@@ -159,128 +243,62 @@ impl Server {
             set_member(&mut meta, envelope::LOG_LEVEL, "debug");
             set_member(&mut meta, CLIENT_INFO, client_info());
             set_member(&mut params, "_meta", meta);
-            headers.push(("mcp-method", method.into()));
-            let name = member::<String>(&params, "name").or_else(|| member(&params, "uri"));
-            headers.extend(name.map(|name| ("mcp-name", header_value(name))));
+            headers.push(("mcp-method", method.name().into()));
+            if let Some(name) = member(&params, "name").or_else(|| member(&params, "uri")) {
+                headers.push(("mcp-name", header_value(name)));
+            }
         }
-        self.write(
-            jsonrpc::request(&id.into(), method, params),
-            Purpose::Request(id),
-            headers,
-        )
-        .await
-    }
-
-    pub async fn notify(&self, method: &str, params: impl Serialize) -> Result<(), RpcError> {
-        self.write(
-            jsonrpc::notification(method, params),
-            Purpose::Other,
-            Vec::new(),
-        )
-        .await
-    }
-
-    pub async fn write(
-        &self,
-        text: String,
-        purpose: Purpose,
-        headers: Vec<(&'static str, String)>,
-    ) -> Result<(), RpcError> {
-        let limits = self.permit.limits();
-        let sending = self.input.send(self.line(text, purpose, headers));
-        match self
-            .backpressure
-            .timeout(limits.time(Limit::WallTime), sending)
-            .await
-        {
-            Some(Ok(())) => return Ok(()),
-            Some(Err(_closed)) => {}
-            None => self.end_for_silence(),
-        }
-        Err(self.failure().await)
-    }
-
-    fn line(
-        &self,
-        text: String,
-        purpose: Purpose,
-        mut headers: Vec<(&'static str, String)>,
-    ) -> Line {
-        let revision = self
-            .revision
-            .get()
-            .filter(|_| self.release.kind == Kind::Http);
-        headers.extend(revision.map(|revision| ("mcp-protocol-version", revision.clone())));
-        Line {
-            held: self.account.owe(text.len()),
-            text,
-            purpose,
-            headers,
-        }
-    }
-
-    /// A server that is too far behind to take this now has no use for it.
-    pub fn cancel(&self, id: u64) {
-        let text = jsonrpc::notification("notifications/cancelled", json!({"requestId": id}));
-        self.input
-            .try_send(self.line(text, Purpose::Cancellation(id), Vec::new()))
-            .ok();
+        let text = jsonrpc::request(&id.into(), method.name(), params);
+        self.link.write(text, Purpose::Request(id), headers).await
     }
 
     /// Hands an answer to whatever waits for it. An id that the host did not give, or has had
     /// answered, reaches nobody.
     pub fn settle(&self, id: u64, outcome: Outcome) {
-        let requests = &mut self.waiting.lock().requests;
-        if self.is_shared
-            && requests
-                .get(&(id % ROUND))
-                .is_none_or(|waiter| waiter.id == id)
-        {
-            self.attribution.lock().answered(id % ROUND);
+        let (mut waiting, first) = (self.waiting.lock(), id % ROUND);
+        if waiting.get(&first).is_some_and(|waiter| waiter.id != id) {
+            return;
         }
-        if requests
-            .get(&(id % ROUND))
-            .is_some_and(|waiter| waiter.id == id)
-            && let Some(waiter) = requests.remove(&(id % ROUND))
-        {
+        if self.is_shared {
+            self.attribution.lock().answered(first);
+        }
+        if let Some(waiter) = waiting.remove(&first) {
             waiter.memory.lock().owe(weight(&outcome));
-            waiter.heard.send(Heard::Answer(outcome)).ok();
+            let _ = waiter.heard.send(Heard::Answer(outcome));
         }
     }
 
-    fn end_for_silence(&self) {
-        let reached = self.permit.limits().reached(Limit::WallTime);
-        self.end(RpcError::internal(format!(
-            "The server was stopped because it answers nothing. {reached}"
-        )));
+    /// Moves a request on to its next round. Gives None if `id` is not that of its current one.
+    pub fn next_round(&self, id: u64) -> Option<NextRound> {
+        let mut waiting = self.waiting.lock();
+        let waiter = waiting.get_mut(&(id % ROUND)).filter(|it| it.id == id)?;
+        waiter.id = id.saturating_add(ROUND);
+        Some(NextRound {
+            id: waiter.id,
+            method: waiter.method,
+            params: waiter.params.clone(),
+            heard: waiter.heard.clone(),
+        })
     }
 
-    /// Tells a server with one slow request from one that is stuck.
+    /// Tells a server with one slow request from one that is stuck, and stops the latter.
     fn probe(self: &Arc<Self>) {
-        let (server, patience) = (
-            self.clone(),
-            self.permit.limits().time(Limit::HandshakeTime),
-        );
+        let this = self.clone();
         tokio::spawn(async move {
             let pinging = async {
-                server
-                    .send("ping", Members::new(), None)
-                    .await
-                    .ok()?
-                    .heard
-                    .recv()
-                    .await
+                let exchange = this.send(Method::Ping, Members::new(), None).await;
+                exchange.ok()?.next().await
             };
-            if server
-                .backpressure
-                .timeout(patience, pinging)
-                .await
-                .is_none()
-            {
-                server.end_for_silence();
+            let patience = this.link.time_limit(Limit::HandshakeTime);
+            if this.link.timeout(patience, pinging).await.is_none() {
+                this.link.end_for_silence();
             }
         });
     }
+}
+
+pub(super) fn client_info() -> Value {
+    json!({"name": "vivarium", "version": env!("CARGO_PKG_VERSION")})
 }
 
 pub(super) fn weight(outcome: &Outcome) -> usize {
@@ -292,48 +310,9 @@ pub(super) fn weight(outcome: &Outcome) -> usize {
 
 /// MCP 2026-07-28 spells in base64 what a header cannot hold.
 fn header_value(text: String) -> String {
-    use base64::{Engine as _, engine::general_purpose::STANDARD};
-    let is_plain = text.bytes().all(|byte| byte.is_ascii_graphic()) && !text.starts_with("=?");
-    if is_plain {
+    if text.bytes().all(|byte| byte.is_ascii_graphic()) && !text.starts_with("=?") {
         text
     } else {
         format!("=?base64?{}?=", STANDARD.encode(text))
-    }
-}
-
-impl Exchange {
-    /// Waits for `wall-time`, which starts again whenever the agent has answered the server's
-    /// questions.
-    pub async fn hear(&mut self) -> Heard {
-        let (server, limits) = (&self.server, self.server.permit.limits());
-        let overdue = async {
-            let mut questions = server.questions.subscribe();
-            loop {
-                questions.wait_for(|open| *open == 0).await.ok();
-                tokio::select! {
-                    () = sleep(limits.time(Limit::WallTime)) => return,
-                    _ = questions.changed() => {}
-                }
-            }
-        };
-        tokio::select! {
-            biased;
-            Some(heard) = self.heard.recv() => heard,
-            failure = server.failure() => Heard::Answer(Err(failure)),
-            () = overdue => {
-                server.probe();
-                Heard::Answer(Err(RpcError::internal(limits.reached(Limit::WallTime))))
-            }
-        }
-    }
-}
-
-impl Drop for Exchange {
-    fn drop(&mut self) {
-        let unanswered = self.server.waiting.lock().requests.remove(&self.id);
-        if let Some(waiter) = unanswered {
-            self.server.attribution.lock().abandon(self.id);
-            self.server.cancel(waiter.id);
-        }
     }
 }

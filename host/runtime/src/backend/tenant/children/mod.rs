@@ -1,260 +1,312 @@
-//! The children, as their deployments come, go and restart.
+//! The child sessions, as their deployments come, go and restart.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-    },
-};
+mod grants;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::FutureExt as _;
 use parking_lot::Mutex;
-use serde::Serialize;
-use serde_json::json;
-use tokio::time::{Instant, timeout_at};
-use vivarium_protocol::{Id, Message, RpcError, jsonrpc};
+use serde_json::{json, value::RawValue};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout, timeout_at},
+};
+use vivarium_policy::Grant;
+use vivarium_protocol::{Method, RpcError};
+use vivarium_sandbox::Held;
 
+pub(super) use self::grants::offered;
 use super::{
-    Aggregate, PATIENCE, State,
-    lists::Shelf,
+    PATIENCE, TenantDeployments,
+    child::Child,
     names::{Prefix, split_uri},
     relabel::Label,
 };
 use crate::{
-    Deployment,
-    session::{Handled, Outlet, Session, proxy::Members},
+    Session,
+    members::Members,
+    session::{
+        Agent, Binding, Outlet,
+        flow::overloaded,
+        observer::SetLevel,
+        peer::Peer,
+        subscriptions::{URI_OVERHEAD, too_many_resources},
+    },
 };
 
-/// A child numbers its requests from its serial shifted by this, so an answer's id says whose it
-/// is.
-pub(in crate::session) const ID_BITS: u32 = 32;
+/// How long a request waits for its own deployment to start.
+const START_PATIENCE: Duration = Duration::from_secs(30);
+const MAX_SUBSCRIPTIONS: usize = 4096;
 
-pub(super) struct Child {
-    pub session: Arc<Session>,
-    pub label: Arc<Label>,
-    serial: u64,
-    last_asked: AtomicU64,
-    /// Whether the agent has sent a grant since this deployment was in the manifest.
-    pub is_granted: AtomicBool,
-    /// What it answered to `initialize`, once it has.
-    pub introduction: tokio::sync::SetOnce<Members>,
-    /// The names that had to be altered, and what they stand for.
-    pub altered: Mutex<HashMap<String, String>>,
-    pub shelf: Mutex<Shelf>,
+pub(crate) struct Children {
+    agent: Arc<Agent>,
+    deployments: TenantDeployments,
+    state: Mutex<State>,
+    /// Fires when `state` or a child's manifest may have changed.
+    changed: watch::Sender<()>,
 }
 
-impl Child {
-    pub fn attach(&self, outlet: &Outlet) {
-        let label = self.label.clone();
-        self.session
-            .attach(outlet.through(move |message| label.apply(message)));
-    }
+#[derive(Default)]
+struct State {
+    /// No deployment is entered until the agent has asked for something.
+    is_started: bool,
+    /// A child whose deployment is restarting stays, closed, until it is known what follows it.
+    children: BTreeMap<Prefix, Arc<Child>>,
+    /// The deployments whose sessions are being opened, each with the time at which that began.
+    opening: BTreeMap<Prefix, Instant>,
+    /// The deployments that have no child, each with the reason.
+    absent: BTreeMap<Prefix, String>,
+    last_serial: u64,
+    /// Counts the changes to the lists that no child will announce.
+    edition: u64,
+    /// The parameters of the agent's `initialize`. Every child gets them, and so settles the same.
+    hello: Option<Members>,
+    /// The resources that the agent follows, which a child that comes later must be told.
+    subscriptions: BTreeMap<String, Held>,
+    /// The grant of a deployment that the agent's latest grant could not have named.
+    newcomers_grant: Option<Grant>,
+}
 
-    /// Hands it a request of the aggregate's own at once. The future gives the result as the child
-    /// wrote it.
-    pub fn ask<P: Serialize>(
-        &self,
-        method: &str,
-        params: P,
-    ) -> impl Future<Output = Result<Members, RpcError>> + use<P> {
-        let id = Id::Text(format!("\n{}", self.last_asked.fetch_add(1, Relaxed)).into());
-        let (outlet, mut receiver) = Outlet::new();
-        let (handled, stopped) = (
-            self.session
-                .receive(&jsonrpc::request(&id, method, params), &outlet),
-            self.stopped(),
-        );
-        async move {
-            let mut message = if let Handled::Reply(reply) = handled {
-                Some(reply)
-            } else {
-                None
-            };
-            while message.as_ref().is_none_or(|message| !message.is_response) {
-                message = Some(receiver.recv().await.ok_or_else(|| stopped.clone())?);
-            }
-            match message
-                .as_ref()
-                .map(|message| Message::parse(&message.text, usize::MAX))
-            {
-                Some(Ok(Message::Response { outcome, .. })) => {
-                    serde_json::from_str(outcome?.get()).map_err(RpcError::internal)
-                }
-                _ => Err(stopped),
-            }
-        }
-    }
-
-    pub fn stopped(&self) -> RpcError {
-        RpcError::internal(format!(
-            "The deployment {} stopped before it answered",
-            self.session.deployment.name
-        ))
+impl State {
+    fn open_child(&self, prefix: &str) -> Option<Arc<Child>> {
+        let child = self.children.get(prefix);
+        child.filter(|it| !it.session().is_closed()).cloned()
     }
 }
 
-impl Aggregate {
-    pub(super) fn children(&self) -> Vec<Arc<Child>> {
+impl Children {
+    pub(super) fn new(agent: &Arc<Agent>, deployments: TenantDeployments) -> Arc<Self> {
+        Arc::new(Self {
+            agent: agent.clone(),
+            deployments,
+            state: Mutex::default(),
+            changed: watch::Sender::new(()),
+        })
+    }
+
+    /// Every child, including those whose deployments are restarting.
+    pub(super) fn all(&self) -> Vec<Arc<Child>> {
         self.state.lock().children.values().cloned().collect()
     }
 
-    pub(in crate::session) fn sessions(&self) -> Vec<Arc<Session>> {
-        self.state
-            .lock()
-            .children
-            .values()
-            .map(|child| child.session.clone())
-            .collect()
+    pub(super) fn open_child(&self, prefix: &str) -> Option<Arc<Child>> {
+        self.state.lock().open_child(prefix)
     }
 
-    /// Whether it has a session on this deployment.
-    pub fn holds(&self, deployment: &Arc<Deployment>) -> bool {
-        self.state
-            .lock()
-            .children
-            .values()
-            .any(|child| Arc::ptr_eq(&child.session.deployment, deployment))
+    pub fn bindings(&self) -> Vec<Arc<Binding>> {
+        self.all().iter().map(|it| it.binding().clone()).collect()
     }
 
-    /// The child that sent the request with this id.
-    pub(super) fn asker_of(&self, id: Option<&Id>) -> Option<Arc<Child>> {
-        let Some(Id::Number(id)) = id else {
-            return None;
-        };
-        self.state
-            .lock()
-            .children
-            .values()
-            .find(|child| i128::from(child.serial) == id >> ID_BITS)
-            .cloned()
+    pub(super) fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
     }
 
-    pub(super) fn start(self: &Arc<Self>) {
-        if !std::mem::replace(&mut self.state.lock().is_started, true) {
-            self.muster();
+    /// A number that rises whenever the lists change in a way that no child will announce.
+    pub(super) fn edition(&self) -> u64 {
+        self.state.lock().edition
+    }
+
+    pub(super) fn lists_changed(&self) {
+        self.state.lock().edition += 1;
+        self.changed.send_replace(());
+    }
+
+    pub fn is_started(&self) -> bool {
+        self.state.lock().is_started
+    }
+
+    pub fn start(self: &Arc<Self>) {
+        let was_started = std::mem::replace(&mut self.state.lock().is_started, true);
+        if !was_started {
+            self.refresh();
         }
     }
 
-    /// Brings the children in line with the roster, without waiting for any.
-    pub fn muster(self: &Arc<Self>) {
-        let mut wanted: BTreeMap<_, _> = {
-            let mut state = self.state.lock();
-            if !state.is_started || self.closed.is_cancelled() {
-                return;
-            }
-            let mut wanted: BTreeMap<_, _> = (self.roster)()
-                .into_iter()
-                .map(|(name, opening)| (Prefix::of(&name), opening))
-                .collect();
-            state.absent.retain(|prefix, _| wanted.contains_key(prefix));
-            let gone: Vec<_> = state
-                .children
-                .extract_if(.., |prefix, _| !wanted.contains_key(prefix))
-                .collect();
-            gone.iter().for_each(|(_, child)| child.session.close());
-            state.edition += gone.len() as u64;
-            wanted.retain(|prefix, _| {
-                state.open_child(prefix.as_str()).is_none() && !state.opening.contains_key(prefix)
-            });
-            state
-                .opening
-                .extend(wanted.keys().map(|prefix| (prefix.clone(), Instant::now())));
-            wanted
-        };
-        while let Some((prefix, mut opening)) = wanted.pop_first() {
+    /// Brings the children in line with the tenant's deployments, without waiting for any.
+    pub fn refresh(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        if !state.is_started || self.agent.closed.is_cancelled() {
+            return;
+        }
+        let deployments = (self.deployments)().into_iter();
+        let mut wanted: BTreeMap<_, _> = deployments
+            .map(|(name, it)| (Prefix::of(&name), it))
+            .collect();
+        state.absent.retain(|prefix, _| wanted.contains_key(prefix));
+        let gone = state
+            .children
+            .extract_if(.., |prefix, _| !wanted.contains_key(prefix));
+        for (_, child) in gone.collect::<Vec<_>>() {
+            child.session().close();
+            state.edition += 1;
+        }
+        wanted.retain(|prefix, _| {
+            state.open_child(prefix.as_str()).is_none() && !state.opening.contains_key(prefix)
+        });
+        for prefix in wanted.keys() {
+            state.opening.insert(prefix.clone(), Instant::now());
+        }
+        drop(state);
+
+        for (prefix, mut opening) in wanted {
             if let Some(opened) = (&mut opening).now_or_never() {
-                self.admit(prefix, opened);
-                continue;
+                self.add(prefix, opened);
+            } else {
+                let this = self.clone();
+                tokio::spawn(async move { this.add(prefix, opening.await) });
             }
-            let this = self.clone();
-            tokio::spawn(async move { this.admit(prefix, opening.await) });
         }
-        self.stirred.send_replace(());
+        self.changed.send_replace(());
     }
 
-    fn admit(self: &Arc<Self>, prefix: Prefix, opened: Result<Arc<Session>, String>) {
+    fn add(&self, prefix: Prefix, opened: Result<Arc<Session>, String>) {
         let mut state = self.state.lock();
         state.opening.remove(&prefix);
         let earlier = state.children.remove(&prefix);
         state.edition += u64::from(earlier.is_some() || opened.is_ok());
         match opened {
-            Ok(session) if self.closed.is_cancelled() => session.close(),
+            Ok(session) if self.agent.closed.is_cancelled() => session.close(),
             Ok(session) => {
                 state.last_serial += 1;
-                let child = self.adopt(&state, prefix.clone(), session);
-                self.regrant(&state, &child, earlier.as_deref());
-                state.absent.remove(&prefix);
-                state.children.insert(prefix, child);
+                let label = Label {
+                    prefix: prefix.clone(),
+                    blob_base: session.blob_base().clone(),
+                    changed: self.changed.clone(),
+                };
+                if let Some(child) = Child::new(session, label, state.last_serial) {
+                    self.bring_up_to_date(&state, &child);
+                    self.grant_newcomer(&state, &child, earlier.as_deref());
+                    state.absent.remove(&prefix);
+                    state.children.insert(prefix, child);
+                }
             }
-            Err(why) => drop(state.absent.insert(prefix, why)),
+            Err(why) => {
+                state.absent.insert(prefix, why);
+            }
         }
-        self.stirred.send_replace(());
+        self.changed.send_replace(());
     }
 
-    /// Makes a child, and tells it what the agent has said so far.
-    fn adopt(&self, state: &State, prefix: Prefix, session: Arc<Session>) -> Arc<Child> {
-        session.peer.number_from(state.last_serial << ID_BITS);
-        self.replica
-            .get()
-            .map(|replica| session.replica.set(replica.clone()));
-        let (server_info, stirred) = (self.server_info.clone(), self.stirred.clone());
-        let child = Arc::new(Child {
-            label: Arc::new(Label {
-                prefix,
-                blob_base: session.blob_base.clone(),
-                server_info,
-                stirred,
-            }),
-            session,
-            serial: state.last_serial,
-            last_asked: AtomicU64::default(),
-            is_granted: AtomicBool::default(),
-            introduction: Default::default(),
-            altered: Mutex::default(),
-            shelf: Mutex::default(),
-        });
-        self.peer.outlet().inspect(|outlet| child.attach(outlet));
-        self.greet(&child);
-        state
-            .log_level
-            .iter()
-            .for_each(|level| drop(child.ask("logging/setLevel", level)));
+    /// Tells a new child what the agent has said so far.
+    fn bring_up_to_date(&self, state: &State, child: &Arc<Child>) {
+        if let Some(replica) = self.agent.replica() {
+            child.binding().agent.set_replica(replica.clone());
+        }
+        if let Some(outlet) = self.agent.peer.outlet() {
+            child.session().attach(child.relabelled(&outlet));
+        }
+        if let Some(hello) = &state.hello {
+            child.greet(hello);
+        }
+        if let Some(level) = self.agent.log_level() {
+            child.tell(Method::SetLogLevel, SetLevel { level });
+        }
         for (prefix, uri) in state.subscriptions.keys().filter_map(|uri| split_uri(uri)) {
-            if prefix == child.label.prefix.as_str() {
-                drop(child.ask("resources/subscribe", json!({"uri": uri})));
+            if prefix == child.prefix() {
+                child.tell(Method::Subscribe, json!({"uri": uri}));
             }
         }
-        child
     }
 
-    /// Musters, and gives the deployments that are starting a moment, counted from when each began.
+    /// Takes the parameters of the agent's `initialize`.
+    pub(super) fn greet(&self, hello: Members) {
+        let mut state = self.state.lock();
+        // Stateless requests may have come first, and brought children.
+        for child in state.children.values() {
+            child.greet(&hello);
+        }
+        state.hello = Some(hello);
+    }
+
+    pub(super) fn tell_log_level(&self) {
+        let state = self.state.lock();
+        if let Some(level) = self.agent.log_level() {
+            for child in state.children.values() {
+                child.tell(Method::SetLogLevel, SetLevel { level });
+            }
+        }
+    }
+
+    /// Notes a subscription here too, so that it outlasts a restart of its deployment.
+    pub(super) fn note_subscription(&self, uri: String, is_wanted: bool) -> Result<(), RpcError> {
+        let subscriptions = &mut self.state.lock().subscriptions;
+        subscriptions.remove(&uri);
+        if is_wanted {
+            if subscriptions.len() >= MAX_SUBSCRIPTIONS {
+                return Err(too_many_resources(MAX_SUBSCRIPTIONS));
+            }
+            let held = self.agent.account.reserve(uri.len() + URI_OVERHEAD);
+            subscriptions.insert(uri, held.map_err(overloaded)?);
+        }
+        Ok(())
+    }
+
+    /// Refreshes, and gives the deployments that are starting a moment, counted from when each
+    /// began.
     pub(super) async fn gather(self: &Arc<Self>) {
-        self.muster();
+        self.refresh();
         let latest = self.state.lock().opening.values().max().copied();
         if let Some(latest) = latest {
-            timeout_at(
-                latest + PATIENCE,
-                self.until(|state| state.opening.is_empty()),
-            )
-            .await
-            .ok();
+            let opened = self.until(|state| state.opening.is_empty());
+            let _ = timeout_at(latest + PATIENCE, opened).await;
         }
     }
 
-    pub(super) async fn until(&self, holds: impl Fn(&State) -> bool) {
-        let mut stirred = self.stirred.subscribe();
+    /// Waits for a deployment that is new or restarting. Gives None if the tenant has no such one.
+    pub(super) async fn wait_for(
+        self: &Arc<Self>,
+        prefix: &str,
+    ) -> Result<Option<Arc<Child>>, RpcError> {
+        self.refresh();
+        let opened = self.until(|state| !state.opening.contains_key(prefix));
+        if timeout(START_PATIENCE, opened).await.is_err() {
+            return Err(RpcError::internal(format!(
+                "The deployment {prefix} is still starting; try again"
+            )));
+        }
+        let state = self.state.lock();
+        match (state.open_child(prefix), state.absent.get(prefix)) {
+            (None, Some(why)) => Err(RpcError::internal(format!("{prefix}: {why}"))),
+            (child, _) => Ok(child),
+        }
+    }
+
+    async fn until(&self, holds: impl Fn(&State) -> bool) {
+        let mut changes = self.changes();
         while !holds(&self.state.lock()) {
-            stirred.changed().await.ok();
+            let _ = changes.changed().await;
         }
     }
-}
 
-impl State {
-    pub(super) fn open_child(&self, prefix: &str) -> Option<Arc<Child>> {
-        self.children
-            .get(prefix)
-            .filter(|child| !child.session.is_closed())
-            .cloned()
+    pub fn attach(&self, outlet: Outlet) {
+        let state = self.state.lock();
+        for child in state.children.values() {
+            child.session().attach(child.relabelled(&outlet));
+        }
+        self.agent.peer.attach(outlet);
+    }
+
+    /// Hands the agent's answer to the child that sent the request.
+    pub fn resolve(&self, id: u64, outcome: Result<&RawValue, RpcError>) {
+        let is_asker = |child: &&Arc<Child>| child.serial == Peer::serial_of(id);
+        let asker = self.state.lock().children.values().find(is_asker).cloned();
+        if let Some(asker) = asker {
+            asker.binding().agent.peer.resolve(id, outcome);
+        }
+    }
+
+    pub fn end_input(&self) {
+        self.agent.input_ended.cancel();
+        for child in self.all() {
+            child.binding().agent.input_ended.cancel();
+        }
+    }
+
+    pub fn close(&self) {
+        self.agent.close();
+        let children = std::mem::take(&mut self.state.lock().children);
+        for child in children.values() {
+            child.session().close();
+        }
     }
 }

@@ -1,0 +1,105 @@
+//! A server's MCP notifications.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+use vivarium_protocol::{List, Method, RpcError, jsonrpc::Params};
+use vivarium_sandbox::Level;
+
+use super::{lists::ServerLists, requests::Requests};
+use crate::{
+    members::{Members, member},
+    session::{Binding, Severity, flow::overloaded},
+};
+
+pub(super) struct Notices {
+    binding: Arc<Binding>,
+    requests: Arc<Requests>,
+    lists: Arc<ServerLists>,
+}
+
+impl Notices {
+    pub fn new(binding: &Arc<Binding>, requests: &Arc<Requests>, lists: &Arc<ServerLists>) -> Self {
+        Self {
+            binding: binding.clone(),
+            requests: requests.clone(),
+            lists: lists.clone(),
+        }
+    }
+
+    /// `during` is the request on whose HTTP response the notification came.
+    pub fn take(
+        &self,
+        method: Method,
+        params: Params<'_>,
+        during: Option<u64>,
+    ) -> Result<(), RpcError> {
+        match method {
+            Method::Progress => self.progress(params)?,
+            Method::Log => self.log(params, during)?,
+            Method::ToolsChanged => self.lists.changed(List::Tools),
+            Method::PromptsChanged => self.lists.changed(List::Prompts),
+            Method::ResourcesChanged => self.lists.changed(List::Resources),
+            Method::ResourceUpdated => {
+                let uri = member::<String>(&params.parse()?, "uri");
+                let uri = uri.ok_or_else(|| RpcError::invalid_params("`uri` must be a string"))?;
+                self.binding.changes.report_resource(&uri);
+            }
+            Method::ElicitationComplete
+                if self.requests.client()["elicitation"].get("url").is_some() =>
+            {
+                let enclosure = &self.binding.context().enclosure;
+                enclosure.charge_event().map_err(overloaded)?;
+                let params: Members = params.parse()?;
+                if let Some(outlet) = self.binding.agent.peer.outlet() {
+                    outlet.hint(method, params);
+                }
+            }
+            Method::ListenAcknowledged => {}
+            _ => return Err(RpcError::method_not_found(method.name())),
+        }
+        Ok(())
+    }
+
+    fn progress(&self, params: Params<'_>) -> Result<(), RpcError> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Progress {
+            progress_token: Value,
+            progress: f64,
+            total: Option<f64>,
+            message: Option<String>,
+        }
+        let told: Progress = params.parse()?;
+        let token = told.progress_token.as_u64();
+        if let Some(observer) = token.and_then(|token| self.requests.observer(token)) {
+            observer.progress(told.progress, told.total, told.message.as_deref());
+        }
+        Ok(())
+    }
+
+    /// A line goes with the request that it is about. If that is unknown and the server has only
+    /// one client, it goes with the newest request that wants it, or else to the session.
+    fn log(&self, params: Params<'_>, during: Option<u64>) -> Result<(), RpcError> {
+        #[derive(Deserialize)]
+        struct Entry {
+            level: Severity,
+        }
+        let about = self.requests.log_is_about(during);
+        let level = params.parse::<Entry>()?.level;
+        let (enclosure, agent) = (&self.binding.context().enclosure, &self.binding.agent);
+        let text = enclosure.secrets().redact(params.text());
+        if !enclosure.log(Level::Debug, &text) || self.requests.is_shared() && about.is_none() {
+            return Ok(());
+        }
+        let params: Members = serde_json::from_str(&text).map_err(RpcError::invalid_params)?;
+        let session_wants =
+            agent.handshake().is_some() && agent.log_level().is_none_or(|least| level >= least);
+        let outlet = self.requests.log_outlet(about, level, session_wants);
+        if let Some(outlet) = outlet.or_else(|| agent.peer.outlet().filter(|_| session_wants)) {
+            outlet.hint(Method::Log, params);
+        }
+        Ok(())
+    }
+}
