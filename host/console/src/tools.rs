@@ -82,7 +82,9 @@ async fn call(visitor: Visitor, fields: Fields) -> Answer<Next> {
         json!({"name": fields.get("tool"), "arguments": arguments::read(&fields)?}),
         Instant::now(),
     );
-    let result = trial.ask("tools/call", params).await?;
+    let result = trial
+        .ask(vivarium_protocol::Method::CallTool, params)
+        .await?;
     Ok(Next::Show(html! {
         div.result {
             div.title {

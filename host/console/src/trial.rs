@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 use vivarium_control::{Error, Principal, Right};
-use vivarium_runtime::{Handled, Outlet, Session, SessionOptions, SubscriberId, random_id};
+use vivarium_protocol::Method;
+use vivarium_runtime::{Session, SessionOptions, SubscriberId, random_id};
 
 use crate::{
     answer::{Answer, Problem},
@@ -37,6 +38,7 @@ impl Trial {
         let too_many = |limit| Problem::new(StatusCode::TOO_MANY_REQUESTS, limit);
         control
             .account(tenant)?
+            .traffic
             .charge_request()
             .map_err(too_many)?;
         // The `~` makes it transient, so it has no cursor and replaces nobody's grant.
@@ -60,21 +62,17 @@ impl Trial {
         let client = json!({"name": "vivarium-console", "version": env!("CARGO_PKG_VERSION")});
         trial
             .ask(
-                "initialize",
+                Method::Initialize,
                 json!({"protocolVersion": REVISION, "capabilities": {}, "clientInfo": client}),
             )
             .await?;
-        let initialized = json!({"jsonrpc": "2.0", "method": "notifications/initialized"});
-        trial
-            .session
-            .receive(&initialized.to_string(), &Outlet::new().0);
         Ok(trial)
     }
 
     pub async fn tools(&self) -> Answer<Vec<Value>> {
         let (mut tools, mut params) = (Vec::new(), json!({}));
         for _ in 0..MOST_PAGES {
-            let mut page = self.ask("tools/list", params).await?;
+            let mut page = self.ask(Method::ListTools, params).await?;
             tools.extend(
                 page.get_mut("tools")
                     .and_then(Value::as_array_mut)
@@ -89,33 +87,16 @@ impl Trial {
         Ok(tools)
     }
 
-    pub async fn ask(&self, method: &str, params: Value) -> Answer<Value> {
-        let (outlet, mut messages) = Outlet::new();
-        let request =
-            json!({"jsonrpc": "2.0", "id": random_id(), "method": method, "params": params});
-        let handled = self.session.receive(&request.to_string(), &outlet);
-        drop(outlet);
-        let response = async {
-            if let Handled::Reply(reply) = handled {
-                return Some(reply.text);
-            }
-            while let Some(message) = messages.recv().await {
-                if message.is_response {
-                    return Some(message.text);
-                }
-            }
-            None
-        };
-        let text = tokio::select! {
-            text = tokio::time::timeout(PATIENCE, response) => text.ok().flatten(),
+    pub async fn ask(&self, method: Method, params: Value) -> Answer<Value> {
+        let outcome = self.session.request(method, params);
+        let outcome = tokio::select! {
+            outcome = tokio::time::timeout(PATIENCE, outcome) => outcome.ok().flatten(),
             () = self.who.ended() => return Err(Error::Forbidden.into()),
         };
-        let text = text.ok_or_else(|| Error::Unavailable("the plugin did not answer".into()))?;
-        let mut response: Value = serde_json::from_str(&text).map_err(Problem::invalid)?;
-        let result = response.get_mut("result").map(Value::take);
-        result.ok_or_else(|| {
-            Problem::invalid(response["error"]["message"].as_str().unwrap_or_default())
-        })
+        let outcome =
+            outcome.ok_or_else(|| Error::Unavailable("the plugin did not answer".into()))?;
+        let result = outcome.map_err(|error| Problem::invalid(error.message))?;
+        serde_json::from_str(result.get()).map_err(Problem::invalid)
     }
 }
 

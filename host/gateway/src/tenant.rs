@@ -13,7 +13,8 @@ use utoipa_axum::routes;
 use vivarium_control::{Principal, Site};
 use vivarium_policy::Name;
 use vivarium_protocol::Mirrored;
-use vivarium_runtime::{Account, Aggregate, Conversation, Roster, SubscriberId};
+use vivarium_quota::Account;
+use vivarium_runtime::{Session, SubscriberId, TenantDeployments, mirrored_arguments_in_tenant};
 
 use crate::{
     Routes,
@@ -43,8 +44,8 @@ async fn delete(admitted: Admitted, headers: HeaderMap) -> Result<StatusCode, Re
     http::delete(admitted, headers).await
 }
 
-/// Those within the principal's scope. Whether it is still valid is checked with each request, or
-/// by its connection.
+/// Returns the deployments within the principal's scope. Whether the principal is still valid is
+/// checked with each request, or by its connection.
 fn sites(shared: &Shared, who: &Principal, tenant: &str) -> Vec<Arc<Site>> {
     match &who.deployment {
         Some(only) => shared.control.site(tenant, only).into_iter().collect(),
@@ -55,9 +56,10 @@ fn sites(shared: &Shared, who: &Principal, tenant: &str) -> Vec<Arc<Site>> {
 impl Admitted {
     pub fn mirrored_arguments(&self, tool: &str) -> Vec<Mirrored> {
         let of = |site: &Arc<Site>| {
-            site.of_caller(&self.who.identity)
-                .or_else(|| site.running())?
-                .mirrored_arguments_in_aggregate(tool)
+            let deployment = site
+                .of_caller(&self.who.identity)
+                .or_else(|| site.running())?;
+            mirrored_arguments_in_tenant(&deployment, tool)
         };
         match &self.endpoint {
             Endpoint::Deployment(deployment) => deployment.mirrored_arguments(tool),
@@ -68,50 +70,56 @@ impl Admitted {
         }
     }
 
-    /// It follows the tenant's deployments until it is closed.
-    pub fn open_aggregate(
+    /// Opens a session that follows the tenant's deployments until it is closed.
+    pub fn open_tenant(
         &self,
         tenant: &Name,
         origin: &str,
         subscriber: SubscriberId,
-    ) -> Conversation {
-        // A cursor and a grant of its own, so that it takes no events from the same agent's direct
-        // session.
+    ) -> Arc<Session> {
+        // It has a cursor and a grant of its own, so that it takes no events from the same agent's
+        // direct session.
         let subscriber = SubscriberId {
             name: format!("{}@{tenant}", subscriber.name),
             ..subscriber
         };
         let account = self.account.clone().unwrap_or_else(Account::alone);
-        let aggregate = Aggregate::new(
+        let session = Session::for_tenant(
             tenant,
             account,
-            self.roster(tenant.clone(), origin.into(), subscriber),
+            self.deployments(tenant.clone(), origin.into(), subscriber),
         );
         let (mut changes, closing) = (
             self.shared.control.site_changes(),
             self.shared.closing.clone(),
         );
-        // Weak, since a WebSocket whose upgrade fails is dropped without being closed.
-        let weak = Arc::downgrade(&aggregate);
-        tokio::spawn(aggregate.closing().run_until_cancelled_owned(async move {
+        // The task holds it weakly, since a WebSocket whose upgrade fails is dropped without being
+        // closed.
+        let weak = Arc::downgrade(&session);
+        tokio::spawn(session.closing().run_until_cancelled_owned(async move {
             while closing
                 .run_until_cancelled(changes.changed())
                 .await
                 .is_some_and(|changed| changed.is_ok())
             {
-                let Some(aggregate) = weak.upgrade() else {
+                let Some(session) = weak.upgrade() else {
                     return;
                 };
-                aggregate.muster();
+                session.deployments_changed();
             }
-            if let Some(aggregate) = weak.upgrade() {
-                aggregate.answered().await;
+            if let Some(session) = weak.upgrade() {
+                session.answered().await;
             }
         }));
-        Conversation::Many(aggregate)
+        session
     }
 
-    fn roster(&self, tenant: Name, origin: Arc<str>, subscriber: SubscriberId) -> Roster {
+    fn deployments(
+        &self,
+        tenant: Name,
+        origin: Arc<str>,
+        subscriber: SubscriberId,
+    ) -> TenantDeployments {
         let (shared, who) = (self.shared.clone(), self.who.clone());
         Box::new(move || {
             let opening = |site: Arc<Site>| {

@@ -175,12 +175,12 @@ impl<'a> AuditSpan<'a> {
 
     /// Gives the entry for the call's commits to write. If one does, the span writes no other.
     pub fn entry(&mut self) -> Arc<CallEntry> {
-        let enclosure = &self.context.enclosure;
-        let journal = enclosure.journal();
+        let sandbox = &self.context.sandbox;
+        let journal = sandbox.journal();
         let about = AuditEntry {
             tenant: journal.tenant.clone(),
             deployment: journal.deployment.clone(),
-            actor: enclosure.actor(self.actor).into(),
+            actor: sandbox.actor(self.actor).into(),
             action: self.action.into(),
             subject: self.name.into(),
             ..AuditEntry::default()
@@ -195,8 +195,8 @@ impl<'a> AuditSpan<'a> {
 
 impl Drop for AuditSpan<'_> {
     fn drop(&mut self) {
-        let enclosure = &self.context.enclosure;
-        let (journal, actor) = (enclosure.journal(), enclosure.actor(self.actor));
+        let sandbox = &self.context.sandbox;
+        let (journal, actor) = (sandbox.journal(), sandbox.actor(self.actor));
         let (took, outcome) = (self.began.elapsed(), self.verdict.name());
         if let Some(entry) = self.entry.take().filter(|entry| entry.is_stored()) {
             self.context.scope.conclude(entry, outcome);
@@ -207,8 +207,8 @@ impl Drop for AuditSpan<'_> {
         }
 
         let has_failed = !matches!(self.verdict, Verdict::Ok | Verdict::Asked);
-        enclosure
-            .tally
+        sandbox
+            .counters
             .count_call(has_failed && self.verdict != Verdict::Cancelled);
         let kind = &self.action["call.".len()..];
         CALL_DURATIONS

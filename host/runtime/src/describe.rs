@@ -2,10 +2,11 @@
 
 use std::{path::Path, sync::Arc};
 
+use vivarium_egress::Secrets;
 use vivarium_policy::{Grant, Manifest, Offer, OfferError, Permit, Policy, Surface};
 use vivarium_protocol::Digest;
 use vivarium_sandbox::{
-    Call, CallId, CompileError, Enclosure, Fault, Instance, Sandbox, Secrets, exports::Describe,
+    Call, CallId, CompileError, DeploymentContext, Fault, Instance, Sandbox, exports::Describe,
 };
 use vivarium_store::{Quotas, Store};
 
@@ -52,17 +53,17 @@ pub async fn describe(
             },
             digest,
             Arc::default(),
-            (offer.limits(), &vivarium_sandbox::Account::alone()),
+            (offer.limits(), &vivarium_quota::Account::alone()),
         )
         .await?;
-    let enclosure = Arc::new(Enclosure::new(
+    let sandbox = Arc::new(DeploymentContext::new(
         journal,
         String::new(),
         offer.limits().clone(),
         Secrets::default(),
     ));
     let instance =
-        Instance::new(&Arc::new(program), &enclosure, permit.environment()).map_err(Fault::from)?;
+        Instance::new(&Arc::new(program), &sandbox, permit.environment()).map_err(Fault::from)?;
 
     let store = Store::open(&scratch.join("data"))?;
     let nothing = Quotas {

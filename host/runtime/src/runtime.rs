@@ -13,7 +13,9 @@ use vivarium_audit::Auditor;
 use vivarium_package::Plugin;
 use vivarium_policy::{Folder, Limits, Offer};
 use vivarium_protocol::Printable;
-use vivarium_sandbox::{CompileError, Enclosure, FolderOwners, Journal, Level, Sandbox, Traces};
+use vivarium_sandbox::{
+    CompileError, DeploymentContext, FolderOwners, Journal, Level, Sandbox, Traces,
+};
 use vivarium_store::{FolderOwner, Meter, Scope, Store};
 
 use crate::{
@@ -81,8 +83,8 @@ impl Runtime {
         dir
     }
 
-    pub fn commons(&self) -> &Arc<vivarium_sandbox::Commons> {
-        &self.programs.sandbox.commons
+    pub fn commons(&self) -> &Arc<vivarium_quota::HostCapacity> {
+        &self.programs.sandbox.capacity
     }
 
     /// Compiles a plugin, to learn whether it can run.
@@ -171,14 +173,14 @@ impl Runtime {
                 .caller_scope(&spec.tenant, &spec.state_key, &spec.caller, spec.quotas())
                 .await?
         };
-        let enclosure = self.enclose(journal, &mut spec);
-        if enclosure.account.is_shared() {
+        let sandbox = self.sandbox_context(journal, &mut spec);
+        if sandbox.account.is_shared() {
             scope = scope.metered(Meter {
-                allowance: enclosure.account.storage.clone(),
-                events: enclosure.tally.events.clone(),
+                allowance: sandbox.account.storage.clone(),
+                events: sandbox.counters.events.clone(),
             });
         }
-        let deployment = Deployment::start(spec, &self.programs, enclosure, scope, pins).await?;
+        let deployment = Deployment::start(spec, &self.programs, sandbox, scope, pins).await?;
         self.deployments
             .lock()
             .insert(Arc::as_ptr(&deployment).addr(), deployment.clone());
@@ -186,7 +188,7 @@ impl Runtime {
     }
 
     /// Takes the secrets out of the spec.
-    fn enclose(&self, journal: Arc<Journal>, spec: &mut Spec) -> Arc<Enclosure> {
+    fn sandbox_context(&self, journal: Arc<Journal>, spec: &mut Spec) -> Arc<DeploymentContext> {
         let account = self.programs.account(&spec.tenant);
         // A tenant chooses its plugins and their names, so all of them count together.
         let writer = if account.is_shared() {
@@ -200,10 +202,10 @@ impl Runtime {
         };
         let limits = spec.offer.limits().clone();
         let secrets = std::mem::take(&mut spec.secrets);
-        let enclosure = Enclosure::new(journal, spec.caller.clone(), limits, secrets)
+        let sandbox = DeploymentContext::new(journal, spec.caller.clone(), limits, secrets)
             .charged_to(account, &spec.name)
             .writing_as(owner, &self.folder_owners);
-        Arc::new(enclosure)
+        Arc::new(sandbox)
     }
 
     /// Changes the plugin, the policy or the secrets under live sessions. The limits stay as they
@@ -229,7 +231,7 @@ impl Runtime {
         if spec.is_vouched {
             deployment.approval.vouch(&release).await?;
         }
-        deployment.context.enclosure.set_secrets(spec.secrets);
+        deployment.context.sandbox.set_secrets(spec.secrets);
         Ok(deployment.upgrade(&release).await?)
     }
 

@@ -1,12 +1,16 @@
+//! Running calls on one instance of a program.
+
 use std::{pin::pin, sync::Arc};
 
+use vivarium_egress::SecretWatch;
 use vivarium_policy::{Environment, Limit};
+use vivarium_quota::InstanceSlot;
 use wasmtime::{Store, Trap, WasmBacktrace, component::ResourceTableError};
 use wasmtime_wasi::I32Exit;
 
 use crate::{
-    Call, Enclosure, Entry, Failure, Fault, Level, Program, Stop, account::Place, cpu,
-    exports::Exports, guest::Guest, secrets::HandedSecrets,
+    Call, DeploymentContext, Entry, Failure, Fault, Level, Program, Stop, cpu, exports::Exports,
+    guest::Guest,
 };
 
 /// The first tick may come at once, so a call keeps its thread until the second.
@@ -17,60 +21,63 @@ pub struct Instance {
     program: Arc<Program>,
     environment: Arc<Environment>,
     /// The secrets whose values are in its variables.
-    secrets: HandedSecrets,
+    secrets: SecretWatch,
     store: Store<Guest>,
     /// Start-up code is guest code too, so instantiation waits for the first call and its limits.
     exports: Option<Exports>,
-    /// Dropped after `store`, which is what frees the slot.
-    place: Place,
+    /// This is dropped after `store`, which is what frees the slot.
+    slot: InstanceSlot,
 }
 
 /// A call whose guest has stopped and whose I/O has ended. Nothing is committed yet.
 pub struct Finished<T> {
     pub call: Box<Call>,
     pub outcome: Result<T, Fault>,
-    /// None if it is not fit to use again. Drop it too if the call's writes are discarded.
+    /// The instance, unless it is not fit to use again. Drop it too if the call's writes are
+    /// discarded.
     pub instance: Option<Box<Instance>>,
 }
 
 impl Instance {
     pub fn new(
         program: &Arc<Program>,
-        enclosure: &Arc<Enclosure>,
+        context: &Arc<DeploymentContext>,
         environment: &Arc<Environment>,
     ) -> Result<Box<Self>, Failure> {
-        let place = Place::take(&enclosure.account)?;
-        let secrets = HandedSecrets::in_environment(&enclosure.secrets(), environment);
+        let slot = context.account.take_instance_slot()?;
+        let secrets = SecretWatch::in_environment(&context.secrets(), environment);
         let mut store = Store::new(
             program.pre.engine(),
-            Guest::new(enclosure, program, environment)?,
+            Guest::new(context, program, environment)?,
         );
         store.limiter(|guest| &mut guest.memory);
         store.epoch_deadline_async_yield_and_update(1);
         store.call_hook_async(cpu::Preemption(program.ticker.clone()));
-        store.set_hostcall_fuel(enclosure.limits.size(Limit::ResultSize));
-        store.set_max_component_handles(enclosure.limits.size(Limit::Handles));
+        store.set_hostcall_fuel(context.limits.size(Limit::ResultSize));
+        store.set_max_component_handles(context.limits.size(Limit::Handles));
         Ok(Box::new(Self {
             program: program.clone(),
             environment: environment.clone(),
             secrets,
             store,
             exports: None,
-            place,
+            slot,
         }))
     }
 
     /// Gives up its claim on its slot, for the time that it is idle.
     pub fn rest(&mut self) {
-        self.place.rest();
+        self.slot.mark_idle();
     }
 
-    /// None if its tenant may have no more instances busy, or it holds a secret's old value.
+    /// Claims the instance for a call. Returns `None` if its tenant may have no more instances
+    /// busy, or it holds a secret's old value.
     pub fn wake(mut self: Box<Self>) -> Option<Box<Self>> {
         if self.secrets.is_outdated() {
             return None;
         }
-        self.place.wake().ok().map(|()| self)
+        self.slot.mark_busy().ok()?;
+        Some(self)
     }
 
     pub fn environment(&self) -> &Arc<Environment> {
@@ -100,27 +107,25 @@ impl Instance {
         call.is_hook = E::IS_HOOK;
         self.store.data_mut().begin(call);
         self.store.set_epoch_deadline(INLINE_TICKS);
-        let start = cpu::Start::of(&self.store.data().enclosure.account);
+        let start = cpu::Placement::of(&self.store.data().context.account);
         let running = Box::pin(async move {
-            let (enclosure, ticker) = (
-                self.store.data().enclosure.clone(),
-                self.program.ticker.clone(),
-            );
-            let limits = &enclosure.limits;
+            let context = self.store.data().context.clone();
+            let ticker = self.program.ticker.clone();
+            let limits = &context.limits;
             let ended = {
                 let guest = pin!(self.enter(&*entry));
                 let late =
                     async { Box::pin(tokio::time::sleep(limits.time(Limit::WallTime))).await };
                 tokio::select! {
                     biased;
-                    metered = ticker.meter(&enclosure, entry.renewal(), guest) => metered.map_err(Fault::from),
+                    metered = ticker.meter(&context, entry.renewal(), guest) => metered.map_err(Fault::from),
                     stop = async { Box::pin(stop).await } => Err(stop.into()),
                     () = late, if entry.renewal().is_none() => Err(limits.reached(Limit::WallTime).into()),
                 }
             };
-            let (mut call, last_words) = self.store.data_mut().end();
-            let returned = ended
-                .and_then(|entered| entered.map_err(|error| self.explain(&error, &last_words)));
+            let (mut call, stderr) = self.store.data_mut().end();
+            let returned =
+                ended.and_then(|entered| entered.map_err(|error| self.explain(&error, &stderr)));
             let instance =
                 (returned.is_ok() && !self.store.data().memory.is_bloated()).then_some(self);
             call.io.end().await;
@@ -136,7 +141,7 @@ impl Instance {
     async fn enter<E: Entry>(&mut self, entry: &E) -> wasmtime::Result<Result<E::Output, Failure>> {
         let exports = match &mut self.exports {
             Some(exports) => exports,
-            // Boxed, so that the calls which skip this do not carry its state.
+            // The future is boxed, so that the calls which skip this do not carry its state.
             unset => {
                 unset.insert(Box::pin(Exports::instantiate(&self.program, &mut self.store)).await?)
             }
@@ -145,31 +150,32 @@ impl Instance {
     }
 
     /// Names the limit behind a trap, if there is one.
-    fn explain(&self, error: &wasmtime::Error, last_words: &str) -> Fault {
+    fn explain(&self, error: &wasmtime::Error, stderr: &str) -> Fault {
         let guest = self.store.data();
         let cause = error.root_cause().to_string();
         if let Some(refusal) = guest.memory.refusal {
             return refusal.into();
         }
-        // Wasmtime's error types for these are private.
+        // Wasmtime's types for most of these errors are private, so only their messages tell them
+        // apart.
         let limit = if matches!(error.downcast_ref(), Some(ResourceTableError::Full))
             || cause.ends_with("store handle limit exceeded")
         {
             Some(Limit::Handles)
+        } else if cause.contains("too much data is being copied") {
+            Some(Limit::ResultSize)
         } else {
-            cause
-                .contains("too much data is being copied")
-                .then_some(Limit::ResultSize)
+            None
         };
         if let Some(limit) = limit {
-            return guest.enclosure.limits.reached(limit).into();
+            return guest.context.limits.reached(limit).into();
         }
         if let Some(backtrace) = error.downcast_ref::<WasmBacktrace>() {
             for line in backtrace.to_string().lines() {
-                guest.enclosure.log(Level::Debug, line);
+                guest.context.log(Level::Debug, line);
             }
             for line in crate::trace::source_lines(backtrace) {
-                guest.enclosure.log(Level::Error, &line);
+                guest.context.log(Level::Error, &line);
             }
         }
         let cause = match (
@@ -183,6 +189,6 @@ impl Instance {
             }
             _ => cause,
         };
-        Fault::Trap(format!("{cause}\n{last_words}").trim_end().into())
+        Fault::Trap(format!("{cause}\n{stderr}").trim_end().into())
     }
 }

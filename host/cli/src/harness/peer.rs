@@ -2,23 +2,34 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use anyhow::{Context as _, Result, bail};
-use serde_json::{Value, json};
-use tokio::sync::mpsc::Receiver;
-use vivarium_protocol::{BLOB_SCHEME, Revision, mcpl};
+use anyhow::{Context as _, Result, anyhow};
+use serde_json::{Value, json, value::to_raw_value};
+use tokio::sync::mpsc::{Receiver, UnboundedReceiver, unbounded_channel};
+use vivarium_protocol::{BLOB_SCHEME, Method, Revision, RpcError, json::Object, mcpl};
 use vivarium_runtime::{
-    Deployment, Handled, Outgoing, Outlet, Session, SessionOptions, SubscriberId,
+    Deployment, HostMessage, Outgoing, Outlet, Session, SessionOptions, SubscriberId,
 };
 
 pub const MODEL: &str = "vivarium-harness";
 
+/// A request of the host's that a test may ask for.
+pub struct HostRequest {
+    pub id: u64,
+    pub params: Value,
+    method: Method,
+}
+
 pub struct Peer {
     session: Arc<Session>,
     outlet: Outlet,
-    outgoing: Receiver<Outgoing>,
-    /// The host's requests that a test may ask for, oldest first. The rate of events bounds them.
-    held: VecDeque<Value>,
-    last_id: u64,
+    /// Nothing gets past the outlet's filter, but the session speaks only while this lives.
+    _reader: Receiver<Outgoing>,
+    /// The host bounds this channel, since it keeps only so many requests unanswered.
+    requests: UnboundedReceiver<HostMessage>,
+    /// The requests that no test has taken, oldest first. The rate of events bounds them.
+    held: VecDeque<HostRequest>,
+    /// The test's answers to the plugin's questions, by the names of the questions.
+    answers: Object,
 }
 
 impl Peer {
@@ -31,14 +42,21 @@ impl Peer {
             subscriber,
             blob_base: BLOB_SCHEME.into(),
         })?;
-        let (outlet, outgoing) = Outlet::new();
+        let ((outlet, reader), (sender, requests)) = (Outlet::new(), unbounded_channel());
+        let outlet = outlet.through(move |message| {
+            if message.id.is_some() {
+                let _ = sender.send(message);
+            }
+            None
+        });
         session.attach(outlet.clone());
         let mut peer = Self {
             session,
             outlet,
-            outgoing,
+            _reader: reader,
+            requests,
             held: VecDeque::new(),
-            last_id: 0,
+            answers: Object::new(),
         };
         let hello = json!({
             "protocolVersion": Revision::V2025_11_25.as_str(),
@@ -50,39 +68,32 @@ impl Peer {
                 "experimental": {"mcpl": {"version": mcpl::VERSION, "featureSets": true}},
             },
         });
-        peer.request("initialize", hello).await?;
-        peer.send(json!({"jsonrpc": "2.0", "method": "notifications/initialized"}));
+        peer.request(Method::Initialize, hello).await?;
         Ok(peer)
     }
 
-    pub async fn request(&mut self, method: &str, params: Value) -> Result<Value> {
-        self.last_id += 1;
-        let request =
-            json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params});
-        let mut response = match self.send(request) {
-            Handled::Reply(reply) => serde_json::from_str(&reply.text)?,
-            Handled::Later | Handled::Done => loop {
-                let message = self.receive().await.context("the session has ended")?;
-                if message.get("method").is_none() && message["id"] == self.last_id {
-                    break message;
-                }
-            },
+    pub fn set_answers(&mut self, answers: Object) {
+        self.answers = answers;
+    }
+
+    pub async fn request(&mut self, method: Method, params: Value) -> Result<Value> {
+        let session = &self.session;
+        let mut outcome = session.request_through(&0.into(), method, params, &self.outlet);
+        let outcome = loop {
+            tokio::select! {
+                outcome = &mut outcome => break outcome.context("the session has ended")?,
+                Some(()) = self.receive() => {}
+            }
         };
-        if let Some(message) = response["error"]["message"].as_str() {
-            bail!("{message}");
-        }
-        Ok(response["result"].take())
+        let result = outcome.map_err(|error| anyhow!(error.message))?;
+        Ok(serde_json::from_str(result.get())?)
     }
 
     /// The host's oldest request with this method, if there is one in time.
-    pub async fn take(&mut self, method: &str, patience: Duration) -> Option<Value> {
+    pub async fn take(&mut self, method: Method, patience: Duration) -> Option<HostRequest> {
         let waiting = async {
             loop {
-                if let Some(index) = self
-                    .held
-                    .iter()
-                    .position(|request| request["method"] == method)
-                {
+                if let Some(index) = self.held.iter().position(|it| it.method == method) {
                     return self.held.remove(index);
                 }
                 self.receive().await?;
@@ -91,31 +102,49 @@ impl Peer {
         tokio::time::timeout(patience, waiting).await.ok()?
     }
 
-    pub fn answer(&self, id: &Value, result: Value) {
-        self.send(json!({"jsonrpc": "2.0", "id": id, "result": result}));
+    pub fn answer(&self, id: u64, outcome: Result<Value, String>) {
+        let outcome = outcome.and_then(|result| to_raw_value(&result).map_err(|it| it.to_string()));
+        let outcome = outcome.as_deref().map_err(RpcError::internal);
+        self.session.resolve(Some(id.into()), outcome);
     }
 
-    fn send(&self, message: Value) -> Handled {
-        self.session.receive(&message.to_string(), &self.outlet)
-    }
-
-    /// Reads a message, and accepts whatever it offers.
-    pub async fn receive(&mut self) -> Option<Value> {
-        let message: Value = serde_json::from_str(&self.outgoing.recv().await?.text).ok()?;
-        if let (Some(id), Some(method)) = (message.get("id"), message["method"].as_str()) {
-            match method {
-                "inference/request" => {}
-                "model/info" => self.answer(id, json!({"id": MODEL})),
-                _ => self.answer(id, json!({"accepted": true})),
-            }
-            if matches!(
-                method,
-                "push/event" | "channels/incoming" | "inference/request"
-            ) {
-                self.held.push_back(message.clone());
-            }
+    /// Reads a request, and accepts whatever it offers. It is safe to cancel.
+    pub async fn receive(&mut self) -> Option<()> {
+        let message = self.requests.recv().await?;
+        let (id, method) = (message.id?, message.method);
+        match (method, &message.question) {
+            (_, Some(name)) => self.answer(id, self.scripted_answer(method, name)),
+            (Method::RequestInference, _) => {}
+            (Method::ModelInfo, _) => self.answer(id, Ok(json!({"id": MODEL}))),
+            _ => self.answer(id, Ok(json!({"accepted": true}))),
         }
-        Some(message)
+        if let Method::PushEvent | Method::ChannelIncoming | Method::RequestInference = method {
+            let params = serde_json::from_str(message.params.get()).ok()?;
+            self.held.push_back(HostRequest { id, params, method });
+        }
+        Some(())
+    }
+
+    /// An answer is MCP's result for the question. A form also takes its values alone, or a yes or
+    /// no.
+    fn scripted_answer(&self, method: Method, name: &str) -> Result<Value, String> {
+        let is_form = method == Method::Elicit;
+        let is_verdict = |answer: &Value| {
+            matches!(
+                answer["action"].as_str(),
+                Some("accept" | "decline" | "cancel")
+            )
+        };
+        match self.answers.get(name) {
+            Some(Value::Bool(true)) if is_form => Ok(json!({"action": "accept", "content": {}})),
+            Some(Value::Bool(false)) if is_form => Ok(json!({"action": "decline"})),
+            Some(values @ Value::Object(_)) if is_form && !is_verdict(values) => {
+                Ok(json!({"action": "accept", "content": values}))
+            }
+            Some(result @ Value::Object(_)) => Ok(result.clone()),
+            Some(_) => Err(format!("the test's answer to `{name}` is not an object")),
+            None => Err(format!("the test has no answer to `{name}`")),
+        }
     }
 }
 

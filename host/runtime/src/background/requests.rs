@@ -4,8 +4,9 @@
 use std::time::Duration;
 
 use vivarium_policy::{HandlerKind, Limit};
+use vivarium_quota::Weigh as _;
 use vivarium_sandbox::{
-    ErrorKind, Failure, HttpRequest, HttpResponse, Pace, RequestJob, Weigh as _, exports::Response,
+    ErrorKind, Failure, HttpRequest, HttpResponse, Pace, RequestJob, exports::Response,
 };
 use vivarium_store::{ChangeTopic, Job, JobKind, Scope};
 
@@ -90,7 +91,7 @@ async fn send_once(
     worker.context.scope.freshness().regained().await;
     let mut access = NetworkAccess::new(worker, &request.url)?;
     let permit = access.permit();
-    let fetching = worker.context.enclosure.fetch(&permit, request);
+    let fetching = worker.context.sandbox.fetch(&permit, request);
     match access.cover(tokio::time::timeout(timeout, fetching)).await {
         Some(Ok(outcome)) => outcome,
         Some(Err(_)) => Err(Failure::new(

@@ -127,7 +127,7 @@ impl Webhook {
             encoding,
             ..
         } = signature;
-        let secrets = self.context.enclosure.secrets();
+        let secrets = self.context.sandbox.secrets();
         let key = secrets.expose(secret).filter(|key| !key.is_empty())?;
         let encoded = header(&signature.header)?.strip_prefix(prefix.as_str())?;
         let claimed = match encoding {
@@ -253,7 +253,7 @@ impl Webhook {
             .warn(format_args!("The webhook `{name}` failed: {error}"));
         let text = self
             .context
-            .enclosure
+            .sandbox
             .secrets()
             .redact(&error.to_string())
             .into_owned();

@@ -14,7 +14,8 @@ use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use vivarium_policy::{HandlerKind, Permit};
 use vivarium_protocol::{Method, json::Object, object};
-use vivarium_sandbox::{Declared, Held, Topic, Weigh as _};
+use vivarium_quota::{Held, Weigh as _};
+use vivarium_sandbox::{DeclaredChannel, Topic};
 use vivarium_store::{ChangeTopic, Result, Transaction};
 
 use crate::{
@@ -94,7 +95,7 @@ impl ChannelRegistry {
 
     /// Reads the declared channels that the session may see.
     pub async fn visible(&self, transaction: &mut Transaction) -> Result<Channels> {
-        let declared = Declared::all(transaction).await?;
+        let declared = DeclaredChannel::all(transaction).await?;
         let (release, view) = (self.context.release(), self.guard.view());
         let mut visible = Channels::new();
         for (id, channel) in declared {

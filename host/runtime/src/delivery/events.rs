@@ -7,7 +7,7 @@ use vivarium_protocol::{
     json::{self, Object},
     object, timestamp,
 };
-use vivarium_sandbox::parsing_overhead;
+use vivarium_quota::parsing_overhead;
 use vivarium_store::{Event, Millis};
 
 use super::push::adapt;

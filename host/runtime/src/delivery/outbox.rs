@@ -8,7 +8,7 @@ use std::{
 };
 
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use vivarium_sandbox::Held;
+use vivarium_quota::Held;
 use vivarium_store::{ChangeTopic, Event, Millis, Outcome, Result, Take};
 
 use super::{

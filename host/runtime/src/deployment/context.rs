@@ -8,7 +8,8 @@ use tokio_util::{
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 use vivarium_policy::Limits;
-use vivarium_sandbox::{Account, Enclosure, Level};
+use vivarium_quota::Account;
+use vivarium_sandbox::{DeploymentContext, Level};
 use vivarium_store::Scope;
 
 use super::Release;
@@ -16,7 +17,8 @@ use super::Release;
 /// One deployment's state in the store, its log and limits, and the release that it runs.
 pub(crate) struct Context {
     pub scope: Scope,
-    pub enclosure: Arc<Enclosure>,
+    /// What the sandbox keeps for the deployment: its log, its secrets and its rates.
+    pub sandbox: Arc<DeploymentContext>,
     pub shutdown: Shutdown,
     /// The limits of the first release, which later ones do not change.
     pub limits: Arc<Limits>,
@@ -24,10 +26,10 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub fn new(scope: Scope, enclosure: Arc<Enclosure>, release: Arc<Release>) -> Arc<Self> {
+    pub fn new(scope: Scope, sandbox: Arc<DeploymentContext>, release: Arc<Release>) -> Arc<Self> {
         Arc::new(Self {
             scope,
-            enclosure,
+            sandbox,
             shutdown: Shutdown::default(),
             limits: Arc::new(release.offer.limits().clone()),
             release: RwLock::new(release),
@@ -44,11 +46,11 @@ impl Context {
 
     /// The account of the tenant that owns the deployment.
     pub fn account(&self) -> &Arc<Account> {
-        &self.enclosure.account
+        &self.sandbox.account
     }
 
     pub fn log(&self, level: Level, text: impl std::fmt::Display) {
-        self.enclosure.log(level, &text.to_string());
+        self.sandbox.log(level, &text.to_string());
     }
 
     pub fn warn(&self, text: impl std::fmt::Display) {

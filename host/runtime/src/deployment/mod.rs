@@ -23,7 +23,8 @@ use std::{
 use tokio::sync::Semaphore;
 use vivarium_policy::{Limit, LimitReached, Limits, Name, Offer, Pending};
 use vivarium_protocol::Mirrored;
-use vivarium_sandbox::{Account, CompileError, Enclosure, Journal};
+use vivarium_quota::Account;
+use vivarium_sandbox::{CompileError, DeploymentContext, Journal};
 use vivarium_store::{BlobReader, Job, Result, Scope};
 
 use self::{approval::Approval, calls::Dispatcher, offering::OfferingUpdates, sessions::Sessions};
@@ -65,16 +66,16 @@ impl Deployment {
     pub(crate) async fn start(
         spec: Spec,
         programs: &Arc<Programs>,
-        enclosure: Arc<Enclosure>,
+        sandbox: Arc<DeploymentContext>,
         scope: Scope,
         pins: Scope,
     ) -> Result<Arc<Self>> {
-        let journal = enclosure.journal();
+        let journal = sandbox.journal();
         let whole = Release::start(programs, journal, spec.plugin, spec.file, spec.offer).await;
         let approved = approval::at_start(&pins, &scope, &whole, spec.is_vouched).await?;
         let (release, withheld) = whole.within(&approved);
 
-        let context = Context::new(scope, enclosure, release);
+        let context = Context::new(scope, sandbox, release);
         let is_caller = !spec.caller.is_empty();
         let dispatcher = Dispatcher::new(&context);
         let announce_in = is_caller.then(|| pins.clone());
@@ -122,7 +123,7 @@ impl Deployment {
     }
 
     pub fn journal(&self) -> &Arc<Journal> {
-        self.context.enclosure.journal()
+        self.context.sandbox.journal()
     }
 
     pub fn offer(&self) -> Arc<Offer> {

@@ -2,9 +2,10 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use vivarium_egress::Secrets;
 use vivarium_package::Plugin;
 use vivarium_policy::{Limit, Name, Offer};
-use vivarium_sandbox::{CompileError, Secrets};
+use vivarium_sandbox::CompileError;
 use vivarium_store::Quotas;
 
 use super::StoredFile;

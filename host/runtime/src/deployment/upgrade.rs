@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use serde_json::Value;
+use vivarium_egress::Secrets;
 use vivarium_policy::{Offer, Offering, Pending};
-use vivarium_sandbox::Secrets;
 use vivarium_store::Result;
 
 use super::{Deployment, Release};
@@ -17,7 +17,7 @@ impl Deployment {
     /// Gives its secrets other values. On return, nothing that was handed an old one takes a new
     /// request.
     pub async fn replace_secrets(&self, secrets: Secrets) {
-        self.context.enclosure.set_secrets(secrets);
+        self.context.sandbox.set_secrets(secrets);
         let sessions = self.sessions.open();
         let restarts: Vec<_> = sessions.iter().map(|it| it.backend().narrow()).collect();
         join_all(restarts).await;

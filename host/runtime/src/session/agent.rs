@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use vivarium_policy::{Limit, Limits};
 use vivarium_protocol::{RpcError, jsonrpc::Params};
-use vivarium_sandbox::Account;
+use vivarium_quota::Account;
 
 use super::{
     Replica, Severity, flow::overloaded, handshake::Handshake, observer::SetLevel, peer::Peer,

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use vivarium_policy::LimitReached;
 use vivarium_protocol::{Method, Revision, RpcError, jsonrpc::Params};
-use vivarium_sandbox::Seat;
+use vivarium_quota::ConnectionSlot;
 use vivarium_store::{Millis, SubscriberId};
 
 use super::{
@@ -37,7 +37,7 @@ pub(crate) struct Binding {
     call_queue: CallQueue,
     opened: Millis,
     /// The session's place among the tenant's `connections`, until it closes.
-    seat: Mutex<Option<Seat>>,
+    connection: Mutex<Option<ConnectionSlot>>,
 }
 
 impl Binding {
@@ -47,7 +47,7 @@ impl Binding {
         subscriber: SubscriberId,
     ) -> Result<Arc<Self>, LimitReached> {
         let context = &deployment.context;
-        let seat = context.account().seat()?;
+        let connection = context.account().traffic.take_connection()?;
         let guard = Guard::new(context, agent, subscriber);
         let enrollment = Enrollment::new(context, &deployment.background, agent, &guard);
         let changes = Arc::new(Changes::default());
@@ -63,7 +63,7 @@ impl Binding {
             changes,
             call_queue: CallQueue::default(),
             opened: context.scope.now(),
-            seat: Mutex::new(Some(seat)),
+            connection: Mutex::new(Some(connection)),
         }))
     }
 
@@ -145,7 +145,7 @@ impl Binding {
 
     pub fn close(&self) {
         if self.deployment.sessions.remove(self) {
-            self.seat.lock().take();
+            self.connection.lock().take();
             self.agent.close();
             self.enrollment.leave();
         }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use vivarium_protocol::{
     Edge, Revision, RpcError, envelope, json::Object, jsonrpc::Params, mcpl, object,
 };
-use vivarium_sandbox::Held;
+use vivarium_quota::Held;
 
 use super::{
     Agent,

@@ -30,7 +30,7 @@ use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 use vivarium_policy::{Limit, LimitReached, Limits, Name};
 use vivarium_protocol::{BLOB_SCHEME, Message, envelope::Meta, json};
-use vivarium_sandbox::Account;
+use vivarium_quota::Account;
 use vivarium_store::SubscriberId;
 
 use self::respond::Unfinished;

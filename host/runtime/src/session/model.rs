@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::json;
 use vivarium_protocol::{Method, json::Object};
-use vivarium_sandbox::{Held, Weigh as _};
+use vivarium_quota::{Held, Weigh as _};
 
 use super::guard::Guard;
 use crate::deployment::{Context, calls::Dispatcher};

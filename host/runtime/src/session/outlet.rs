@@ -10,7 +10,7 @@ use serde_json::{
 };
 use tokio::sync::mpsc;
 use vivarium_protocol::{Id, Method, RpcError, jsonrpc};
-use vivarium_sandbox::Account;
+use vivarium_quota::Account;
 
 use super::flow::{Flow, Throttle, Unsent, overloaded};
 

@@ -15,7 +15,7 @@ use vivarium_protocol::{
     envelope::{self, Meta},
     jsonrpc::{self, Params},
 };
-use vivarium_sandbox::Held;
+use vivarium_quota::Held;
 
 use super::{
     Handled, Outgoing, Outlet, Session,

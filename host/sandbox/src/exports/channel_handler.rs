@@ -4,7 +4,7 @@ use wasmtime::Store;
 
 use super::{Entered, Entry, Exports, value};
 use crate::{
-    Declared,
+    DeclaredChannel,
     bindings::channel_handler::{Acknowledgement, Draft, DraftProgress, Opening, Publication},
     guest::Guest,
     members::{Members, assemble},
@@ -32,11 +32,9 @@ impl Entry for Channel {
     type Output = Object;
 
     async fn enter(&self, exports: &Exports, store: &mut Store<Guest>) -> Entered<Object> {
-        let (export, handler, mut params) = (
-            exports.channel_handler()?,
-            &self.handler,
-            Members::of(&self.params),
-        );
+        let export = exports.channel_handler()?;
+        let handler = &self.handler;
+        let mut params = Members::of(&self.params);
         let named = params.take::<String>("channelId");
         let channel_id = named.clone().unwrap_or_default();
         Ok(match self.method {
@@ -49,7 +47,7 @@ impl Entry for Channel {
                     extra: params.extra(),
                 };
                 let opened = value!(export.call_open(&mut *store, handler, &opening).await?);
-                let (id, channel) = value!(Declared::new(handler, opened.channel));
+                let (id, channel) = value!(DeclaredChannel::new(handler, opened.channel));
                 let result = object! { "channel": channel.descriptor };
                 value!(
                     store

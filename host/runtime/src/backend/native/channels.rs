@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use vivarium_policy::{Handler, HandlerKind};
 use vivarium_protocol::{Method, RpcError, code, json::Object, jsonrpc::Params};
 use vivarium_sandbox::{
-    Declared, ErrorKind,
+    DeclaredChannel, ErrorKind,
     exports::{Channel, ChannelMethod},
 };
 
@@ -108,7 +108,7 @@ async fn find_handler(
         let error = RpcError::new(code, format!("{why} {id:.200}"));
         Err(error.with_data(json!({"channelId": id})))
     };
-    let channel = match Declared::get(&mut request.context().scope.begin(), id).await {
+    let channel = match DeclaredChannel::get(&mut request.context().scope.begin(), id).await {
         Err(vivarium_store::Error::Invalid(_)) => None,
         found => found.map_err(store_failure)?,
     };

@@ -11,9 +11,8 @@ use serde_json::Value;
 use tokio::sync::oneshot;
 use vivarium_policy::Name;
 use vivarium_protocol::{Digest, Method, json::Object, object};
-use vivarium_sandbox::{
-    Answered, CallId, ErrorKind, Failure, Held, Question, Respondent, Stop, Weigh as _,
-};
+use vivarium_quota::{Held, Weigh as _};
+use vivarium_sandbox::{Answered, CallId, ErrorKind, Failure, Question, Respondent, Stop};
 
 use super::{NativeRequest, request_state::RequestState};
 use crate::{

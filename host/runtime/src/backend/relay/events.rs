@@ -19,7 +19,7 @@ pub(super) async fn push(binding: &Binding, mut params: Members) -> Outcome {
     let feature_set = feature_set(&params)?;
     let ticket = guard.admit_outbound(Method::PushEvent, Some(&feature_set))?;
     make_storable(&mut params)?;
-    if let Err(reached) = context.enclosure.charge_event() {
+    if let Err(reached) = context.sandbox.charge_event() {
         context.warn(reached);
         return raw(json!({"accepted": false, "reason": reached.to_string()}));
     }

@@ -13,7 +13,8 @@ use vivarium_protocol::{
     json::mend,
     jsonrpc::{self, Malformed, Params},
 };
-use vivarium_sandbox::{Held, Level, parsing_overhead, server::Said};
+use vivarium_quota::{Held, parsing_overhead};
+use vivarium_sandbox::{Level, server::ServerOutput};
 
 use super::{
     events,
@@ -83,11 +84,15 @@ impl Inbound {
     }
 
     /// Returns at the end of the server's output. It waits on the agent only to pass on an answer.
-    pub async fn read(&self, mut said: mpsc::Receiver<Said>) {
+    pub async fn read(&self, mut said: mpsc::Receiver<ServerOutput>) {
         while let Some(said) = said.recv().await {
             match said {
-                Said::Text { text, during, held } => self.read_line(&text, during, held).await,
-                Said::NoMore(id, why) => self.requests.settle(id, Err(RpcError::internal(why))),
+                ServerOutput::Message { text, during, held } => {
+                    self.read_line(&text, during, held).await
+                }
+                ServerOutput::Ended(id, why) => {
+                    self.requests.settle(id, Err(RpcError::internal(why)))
+                }
             }
         }
     }
@@ -167,7 +172,7 @@ impl Inbound {
             self.requests.link().respond(malformed.reply()).await;
         } else {
             // Servers do print to the wrong stream.
-            context.enclosure.log(Level::Info, text);
+            context.sandbox.log(Level::Info, text);
         }
     }
 

@@ -8,7 +8,7 @@ use vivarium_protocol::{
     json::Object,
     mcpl::{self, Capabilities, Capability},
 };
-use vivarium_sandbox::{Held, Weigh as _};
+use vivarium_quota::{Held, Weigh as _};
 
 use super::requests::{Requests, client_info};
 use crate::{

@@ -13,9 +13,10 @@ use tokio_util::sync::CancellationToken;
 use vivarium_package::Kind;
 use vivarium_policy::{Limit, Permit};
 use vivarium_protocol::{Method, Revision, RpcError, code, jsonrpc};
+use vivarium_quota::Account;
 use vivarium_sandbox::{
-    Account, Fault, Stop,
-    server::{Berth, Line, Purpose},
+    Fault, Stop,
+    server::{Line, Purpose, ServerContext},
 };
 
 use crate::deployment::{Context, Release, calls::CallError};
@@ -77,7 +78,7 @@ impl Link {
     }
 
     /// Runs the guest until it ends.
-    pub async fn run(&self, guest: Berth, lines: mpsc::Receiver<Line>) -> Fault {
+    pub async fn run(&self, guest: ServerContext, lines: mpsc::Receiver<Line>) -> Fault {
         if self.is_http {
             Box::pin(guest.run_http(lines)).await
         } else {

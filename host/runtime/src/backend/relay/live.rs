@@ -98,8 +98,8 @@ impl LiveRequests {
 
         let messages = member::<Vec<IgnoredAny>>(&params, "messages").filter(|_| !is_inference);
         for _ in 0..messages.map_or(1, |messages| messages.len().max(1)) {
-            let enclosure = &self.binding.context().enclosure;
-            enclosure.charge_event().map_err(overloaded)?;
+            let sandbox = &self.binding.context().sandbox;
+            sandbox.charge_event().map_err(overloaded)?;
         }
         content::screen_members(&mut params, agent.handshake().map(|it| &it.edge))?;
         let request = LiveRequest {

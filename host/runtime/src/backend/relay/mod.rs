@@ -31,7 +31,7 @@ use futures_util::{FutureExt as _, future::BoxFuture};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 use vivarium_protocol::{Edge, Method, Revision, RpcError, json::Object, jsonrpc::Params};
-use vivarium_sandbox::Weigh as _;
+use vivarium_quota::Weigh as _;
 
 pub(crate) use self::slots::ServerSlots;
 use self::{forward::RelayedRequest, parked::ParkedRequests, supervisor::Supervisor};

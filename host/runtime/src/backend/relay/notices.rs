@@ -49,8 +49,8 @@ impl Notices {
             Method::ElicitationComplete
                 if self.requests.client()["elicitation"].get("url").is_some() =>
             {
-                let enclosure = &self.binding.context().enclosure;
-                enclosure.charge_event().map_err(overloaded)?;
+                let sandbox = &self.binding.context().sandbox;
+                sandbox.charge_event().map_err(overloaded)?;
                 let params: Members = params.parse()?;
                 if let Some(outlet) = self.binding.agent.peer.outlet() {
                     outlet.hint(method, params);
@@ -88,9 +88,9 @@ impl Notices {
         }
         let about = self.requests.log_is_about(during);
         let level = params.parse::<Entry>()?.level;
-        let (enclosure, agent) = (&self.binding.context().enclosure, &self.binding.agent);
-        let text = enclosure.secrets().redact(params.text());
-        if !enclosure.log(Level::Debug, &text) || self.requests.is_shared() && about.is_none() {
+        let (sandbox, agent) = (&self.binding.context().sandbox, &self.binding.agent);
+        let text = sandbox.secrets().redact(params.text());
+        if !sandbox.log(Level::Debug, &text) || self.requests.is_shared() && about.is_none() {
             return Ok(());
         }
         let params: Members = serde_json::from_str(&text).map_err(RpcError::invalid_params)?;

@@ -58,7 +58,7 @@ impl Questions {
             ));
         }
         let chosen = self.requests.to_ask(about, needed);
-        self.context.enclosure.charge_event().map_err(overloaded)?;
+        self.context.sandbox.charge_event().map_err(overloaded)?;
 
         let (sender, answer) = oneshot::channel();
         let open = match chosen {

@@ -5,10 +5,11 @@ use std::{sync::Arc, time::Duration};
 use serde_json::{Value, json};
 use tokio::sync::{SetOnce, mpsc};
 use tokio_util::sync::CancellationToken;
+use vivarium_egress::SecretWatch;
 use vivarium_protocol::{List, RpcError, json::Object};
 use vivarium_sandbox::{
-    Fault, HandedSecrets,
-    server::{Berth, Line},
+    Fault,
+    server::{Line, ServerContext},
 };
 
 use super::{
@@ -40,7 +41,7 @@ pub(super) struct Server {
     pub live: Arc<LiveRequests>,
     binding: Arc<Binding>,
     /// The secrets whose values are in the server's variables.
-    secrets: HandedSecrets,
+    secrets: SecretWatch,
     settings: Settings,
     introduction: SetOnce<ServerIntroduction>,
 }
@@ -55,12 +56,12 @@ impl Server {
         // neither.
         let is_shared = agent.handshake().is_none() && agent.peer.outlet().is_none();
         let requests = Requests::new(&link, client_capabilities(agent), is_shared);
-        let secrets = context.enclosure.secrets();
+        let secrets = context.sandbox.secrets();
         let server = Self {
             lists: ServerLists::new(binding, &release, &requests),
             live: LiveRequests::new(binding, &requests, in_order),
             binding: binding.clone(),
-            secrets: HandedSecrets::in_environment(&secrets, permit.environment()),
+            secrets: SecretWatch::in_environment(&secrets, permit.environment()),
             settings: Settings::default(),
             introduction: SetOnce::new(),
             release,
@@ -175,14 +176,14 @@ impl Server {
             return Ok(());
         };
         let (output, said) = mpsc::channel(QUEUED_OUTPUT);
-        let guest = Berth {
+        let guest = ServerContext {
             program,
-            enclosure: context.enclosure.clone(),
+            context: context.sandbox.clone(),
             permit: self.link.permit().clone(),
             scope: context.scope.clone(),
             agent: self.binding.guard.subscriber().clone(),
             refusals: self.requests.refusals().clone(),
-            places: slots.free().clone(),
+            extra_instances: slots.free().clone(),
             output,
             closing: closing.clone(),
             stop: stop.clone(),

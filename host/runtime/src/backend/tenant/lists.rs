@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::{sync::oneshot, time::timeout};
 use vivarium_protocol::{List, RpcError, code, json, json::Object, object};
-use vivarium_sandbox::{Held, Weigh as _};
+use vivarium_quota::{Held, Weigh as _};
 
 use super::{
     PATIENCE,

@@ -13,9 +13,10 @@ use tokio::{
     task::JoinHandle,
     time::{Instant, sleep_until},
 };
+use vivarium_egress::SocketMessage;
 use vivarium_policy::{HandlerKind, Name};
 use vivarium_sandbox::{
-    ErrorKind, Failure, Pace, Socket, SocketCommand, SocketMessage,
+    ErrorKind, Failure, Pace, Socket, SocketCommand,
     exports::{self, SocketEvent},
 };
 use vivarium_store::ChangeTopic;
@@ -60,10 +61,7 @@ impl<'a> Connection<'a> {
         let permit = access.permit();
         let socket = attempt(
             &mut access,
-            worker
-                .context
-                .enclosure
-                .connect_socket(&permit, url, headers),
+            worker.context.sandbox.connect_socket(&permit, url, headers),
         )
         .await?;
         Ok(Self {

@@ -9,8 +9,9 @@ use tokio::{
 };
 use vivarium_policy::Name;
 use vivarium_protocol::{Method, RpcError, json::Object};
+use vivarium_quota::Held;
 use vivarium_sandbox::{
-    ErrorKind, Failure, Held, InferenceJob,
+    ErrorKind, Failure, InferenceJob,
     exports::{InferencePart, InferenceResult},
 };
 use vivarium_store::{Job, Result};

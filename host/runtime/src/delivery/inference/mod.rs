@@ -10,7 +10,7 @@ use serde::Deserialize;
 use tokio::{sync::Notify, time::timeout};
 use vivarium_policy::{Grant, Limit, Permit};
 use vivarium_protocol::{Method, RpcError, jsonrpc::Params};
-use vivarium_sandbox::{Held, parsing_overhead};
+use vivarium_quota::{Held, parsing_overhead};
 use vivarium_store::{ChangeTopic, Job, JobKind, Result, Subscriber, Take};
 
 use self::claim::Claim;

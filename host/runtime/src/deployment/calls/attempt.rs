@@ -4,9 +4,8 @@ use std::{fs::File, sync::Arc};
 
 use vivarium_policy::Permit;
 use vivarium_protocol::{RpcError, code};
-use vivarium_sandbox::{
-    Call, Entry, ErrorKind, Failure, Fault, Finished, Held, Instance, Program, Stop, Weigh,
-};
+use vivarium_quota::{Held, Weigh};
+use vivarium_sandbox::{Call, Entry, ErrorKind, Failure, Fault, Finished, Instance, Program, Stop};
 use vivarium_store::{CallEntry, Error as StoreError, Turn};
 
 use super::{
@@ -67,7 +66,7 @@ impl Dispatcher {
             Some(idle) if idle.has_current_folders() => idle,
             stale => {
                 drop(stale);
-                Instance::new(&held.program, &self.context.enclosure, environment)
+                Instance::new(&held.program, &self.context.sandbox, environment)
                     .map_err(CallError::Failed)?
             }
         };

@@ -11,7 +11,8 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use vivarium_policy::{Environment, Limit, LimitReached, Limits};
-use vivarium_sandbox::{Account, Instance, Program, Shelved};
+use vivarium_quota::{Account, Evictable};
+use vivarium_sandbox::{Instance, Program};
 
 /// An instance is dropped after one to two of these periods without a call.
 const IDLE: Duration = Duration::from_secs(15);
@@ -159,11 +160,11 @@ impl Pool {
             // Eviction takes the account's lock before this one.
             drop(idle);
             let evictable = self.idle.clone();
-            let shelved = account.shelve(move || {
+            let registration = account.allow_eviction(move || {
                 let instances = &mut evictable.lock().instances;
                 (!instances.is_empty()).then(|| instances.remove(0).0)
             });
-            tokio::spawn(reap(self.idle.clone(), shelved));
+            tokio::spawn(reap(self.idle.clone(), registration));
         }
     }
 
@@ -207,7 +208,7 @@ impl Drop for Admission<'_> {
     }
 }
 
-async fn reap(idle: Arc<Mutex<Idle>>, _shelved: Shelved) {
+async fn reap(idle: Arc<Mutex<Idle>>, _evictable: Evictable) {
     loop {
         tokio::time::sleep(IDLE).await;
         let mut idle = idle.lock();

@@ -35,7 +35,7 @@ impl Guard {
     pub fn admit(&self, request: &Request, params: Params<'_>) -> Result<(), RpcError> {
         let method = request.method;
         if method.is_metered()
-            && let Err(reached) = self.context.enclosure.charge_call()
+            && let Err(reached) = self.context.sandbox.charge_call()
         {
             self.audit_refusal(request, "", Verdict::Limited);
             return Err(overloaded(reached));

@@ -14,7 +14,7 @@ use serde_json::json;
 use tokio::sync::watch;
 use vivarium_policy::{Grant, LimitReached, Name, Permit};
 use vivarium_protocol::{RpcError, code, json, mcpl::Capability};
-use vivarium_sandbox::{Held, parsing_overhead};
+use vivarium_quota::{Held, parsing_overhead};
 use vivarium_store::SubscriberId;
 
 pub(crate) use self::{
@@ -154,7 +154,7 @@ impl Guard {
         let feature_sets: Vec<_> = permit.feature_sets().collect();
         let detail = json!({"capabilities": permit.capabilities(), "feature_sets": feature_sets});
         let SubscriberId { identity, name } = &*self.subscriber;
-        let journal = self.context.enclosure.journal();
+        let journal = self.context.sandbox.journal();
         journal.audit(identity, "grant", name, &detail.to_string(), None);
     }
 }

@@ -165,7 +165,7 @@ impl Guard {
             let Err(denial) = permit.require_capability(capability) else {
                 return true;
             };
-            self.context.enclosure.deny(Some(&self.subscriber), &denial);
+            self.context.sandbox.deny(Some(&self.subscriber), &denial);
             self.context
                 .warn(format_args!("Dropped an injection: {denial}"));
             false
@@ -190,7 +190,7 @@ impl Guard {
         ) {
             let action = format!("send {method:.100}");
             let denial = self.permit().deny(action, &error.message, None);
-            self.context.enclosure.deny(Some(&self.subscriber), &denial);
+            self.context.sandbox.deny(Some(&self.subscriber), &denial);
         }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use vivarium_protocol::List;
-use vivarium_sandbox::Held;
+use vivarium_quota::Held;
 
 /// How often each of [`List::ANNOUNCED`] has been reported as changed.
 #[derive(Clone, Copy, Default)]

@@ -8,7 +8,8 @@ use std::{
 
 use tokio::sync::watch;
 use vivarium_protocol::{List, Method, RpcError, json::Object, object};
-use vivarium_sandbox::{Held, Topic};
+use vivarium_quota::Held;
+use vivarium_sandbox::Topic;
 use vivarium_store::{ChangeTopic, Result, Scope};
 
 use super::{

@@ -1,4 +1,4 @@
-//! The tests of SQLite over again, with `Site` on PostgreSQL and S3, and those of what only they
+//! The tests of SQLite over again, with `Setup` on PostgreSQL and S3, and those of what only they
 //! have.
 #![expect(
     clippy::duplicate_mod,
@@ -19,6 +19,8 @@ mod leases;
 mod model;
 #[path = "../outbox.rs"]
 mod outbox;
+#[path = "../retention.rs"]
+mod retention;
 #[path = "../transactions.rs"]
 mod transactions;
 #[path = "../usage.rs"]
@@ -31,4 +33,4 @@ mod relay;
 
 use super::*;
 
-type Site = site::Site<true>;
+type Setup = setup::Setup<true>;

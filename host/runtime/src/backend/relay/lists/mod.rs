@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use vivarium_policy::{Limit, Offering};
 use vivarium_protocol::{List, Method, RpcError, code, json::Object};
-use vivarium_sandbox::{Held, Weigh as _, parsing_overhead};
+use vivarium_quota::{Held, Weigh as _, parsing_overhead};
 
 use super::{introduction::ServerIntroduction, requests::Requests};
 use crate::{

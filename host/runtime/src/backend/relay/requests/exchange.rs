@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use vivarium_policy::Limit;
 use vivarium_protocol::{Method, RpcError};
-use vivarium_sandbox::Held;
+use vivarium_quota::Held;
 
 use super::{Audience, Requests};
 use crate::{members::Members, session::request::Outcome};

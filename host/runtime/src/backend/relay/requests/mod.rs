@@ -20,10 +20,8 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::task::TaskTracker;
 use vivarium_policy::Limit;
 use vivarium_protocol::{Method, Revision, RpcError, envelope, jsonrpc};
-use vivarium_sandbox::{
-    Held, Weigh as _,
-    server::{Notes, Purpose},
-};
+use vivarium_quota::{Held, Weigh as _};
+use vivarium_sandbox::server::{Purpose, Refusals};
 
 use self::attribution::Attribution;
 pub(super) use self::{
@@ -54,7 +52,7 @@ pub(super) struct Requests {
     /// This is kept up only for a server that is shared.
     attribution: Mutex<Attribution>,
     /// What the sandbox has refused the server since that was last reported.
-    refusals: Notes,
+    refusals: Refusals,
     exchanges: TaskTracker,
     last_used: Mutex<Instant>,
     /// Counts the reasons, such as an open question, for which its requests do not time out.
@@ -102,7 +100,7 @@ impl Requests {
             last_id: AtomicU64::new(0),
             waiting: Mutex::default(),
             attribution: Mutex::default(),
-            refusals: Notes::default(),
+            refusals: Refusals::default(),
             exchanges: TaskTracker::new(),
             last_used: Mutex::new(Instant::now()),
             pauses: watch::Sender::new(0),
@@ -117,7 +115,7 @@ impl Requests {
         &self.client
     }
 
-    pub fn refusals(&self) -> &Notes {
+    pub fn refusals(&self) -> &Refusals {
         &self.refusals
     }
 

@@ -13,7 +13,7 @@ use tokio::{
 };
 use vivarium_policy::Grant;
 use vivarium_protocol::{Method, RpcError};
-use vivarium_sandbox::Held;
+use vivarium_quota::Held;
 
 pub(super) use self::grants::offered;
 use super::{
