@@ -28,6 +28,7 @@ mod first_run;
 mod folders;
 mod full_store;
 mod github;
+mod grants;
 mod handshake;
 mod hosting;
 mod javascript;

@@ -162,7 +162,7 @@ impl Dispatcher {
         options: &CallOptions<'_>,
         permit: &Arc<Permit>,
         audit: &Arc<CallEntry>,
-    ) -> Call {
+    ) -> Box<Call> {
         let mut call = Call::new(options.id, permit.clone(), &self.context.scope);
         call.caller = options.caller.clone();
         call.agent = options.agent.cloned();

@@ -120,8 +120,10 @@ impl Guard {
         let mut grant = self.grant.lock();
         let changed = change(grant.as_ref());
         let is_news = std::mem::replace(&mut *grant, changed) != *grant;
-        let granted = grant.as_ref().unwrap_or(&Grant::NOTHING);
-        let permit = Arc::new(Permit::new(&release.offer, granted));
+        let permit = match &*grant {
+            Some(grant) => Arc::new(Permit::new(&release.offer, grant)),
+            None => release.nothing.clone(),
+        };
         if is_news {
             self.audit_grant(&permit);
         }

@@ -65,7 +65,7 @@ impl Children {
         &self,
         given: Option<&Grant>,
     ) -> (BoxFuture<'static, Receipt>, Vec<Arc<Child>>) {
-        let grant = given.unwrap_or(&Grant::NOTHING);
+        let grant = &given.cloned().unwrap_or(Grant::NOTHING);
         let mut receipt = Receipt {
             accepted: true,
             ..Receipt::default()
