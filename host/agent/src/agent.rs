@@ -2,7 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
-use vivarium_protocol::mcpl::Capability;
+use vivarium_protocol::{Method, Need};
 
 use crate::{
     Address, Error, Grant, Mode, Model, References, Wishes,
@@ -142,18 +142,9 @@ impl Agent {
     }
 
     fn check(&self, method: &str) -> Result<(), Error> {
-        let needed = match method {
-            "tools/call" => Capability::Tools,
-            "inference/lifecycle" => Capability::InferenceLifecycle,
-            "channels/list" => Capability::ChannelsRegister,
-            "channels/open" | "channels/close" => Capability::ChannelsLifecycle,
-            "channels/publish" => Capability::ChannelsPublish,
-            "channels/outgoing/chunk" | "channels/outgoing/complete" => {
-                Capability::ChannelsStreaming
-            }
-            "channels/acknowledge" => Capability::ChannelsAcknowledge,
-            "channels/typing" => Capability::ChannelsTyping,
-            _ => return Ok(()),
+        let request = Method::parse(method).filter(|method| method.is_agent_request(false));
+        let Some(Need::Capability(needed)) = request.map(Method::need) else {
+            return Ok(());
         };
         self.peer
             .inbox

@@ -9,7 +9,7 @@ use axum::{
 use vivarium_control::{Control, Principal, Right, oauth::Resource};
 use vivarium_policy::{Bound, Limit, Limits, Name};
 use vivarium_quota::Account;
-use vivarium_runtime::{Conversation, Deployment, Session, SessionOptions, SubscriberId};
+use vivarium_runtime::{Deployment, Session, SessionOptions, SubscriberId};
 
 use crate::{
     charge::charge_agent, connection::Connection, listener::Shared, oauth::resource_of,
@@ -209,7 +209,7 @@ impl Admitted {
     }
 
     /// Returns the session that serves all the stateless requests that look like this one.
-    pub fn shared_session(&self, uri: &Uri, headers: &HeaderMap) -> Result<Conversation, Refusal> {
+    pub fn shared_session(&self, uri: &Uri, headers: &HeaderMap) -> Result<Arc<Session>, Refusal> {
         let origin = self.shared.origins.dialled(headers)?;
         let subscriber = query(uri, "subscriber").unwrap_or_default();
         let scope = self.scope().map_or("", |scope| scope);
@@ -221,7 +221,7 @@ impl Admitted {
         let session = self.open_session(uri, headers)?;
         Ok(self.shared.sessions.insert(self.holder(), id, session))
     }
-    pub fn open_session(&self, uri: &Uri, headers: &HeaderMap) -> Result<Conversation, Refusal> {
+    pub fn open_session(&self, uri: &Uri, headers: &HeaderMap) -> Result<Arc<Session>, Refusal> {
         self.open_session_as(subscriber_name(uri), headers)
     }
 
@@ -229,7 +229,7 @@ impl Admitted {
         &self,
         name: String,
         headers: &HeaderMap,
-    ) -> Result<Conversation, Refusal> {
+    ) -> Result<Arc<Session>, Refusal> {
         if name.is_empty() || name.len() > MAX_SUBSCRIBER_BYTES || name.contains(char::is_control) {
             return Err(Refusal::bad_request(format!(
                 "A subscriber's name has 1 to {MAX_SUBSCRIBER_BYTES} bytes of printable text"
@@ -242,10 +242,9 @@ impl Admitted {
             name,
         };
         match &self.endpoint {
-            Endpoint::Deployment(deployment) => self
-                .shared
-                .open_on(deployment, &origin, &subscriber)
-                .map(Conversation::One),
+            Endpoint::Deployment(deployment) => {
+                self.shared.open_on(deployment, &origin, &subscriber)
+            }
             Endpoint::Tenant(tenant) => {
                 if !self
                     .shared
@@ -254,7 +253,7 @@ impl Admitted {
                 {
                     return Err(limits.reached(Limit::Sessions).into());
                 }
-                Ok(self.open_aggregate(tenant, &origin, subscriber))
+                Ok(self.open_tenant(tenant, &origin, subscriber))
             }
         }
     }

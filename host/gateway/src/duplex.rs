@@ -7,7 +7,7 @@ use tokio::sync::mpsc::Receiver;
 use vivarium_policy::Limit;
 use vivarium_protocol::{Message, RpcError, code};
 use vivarium_quota::{Account, Held};
-use vivarium_runtime::{Conversation, Handled, Outgoing, Outlet, Throttle};
+use vivarium_runtime::{Handled, Outgoing, Outlet, Session, Throttle};
 
 use crate::{body::require_room_to_parse, charge::requests_in};
 
@@ -19,7 +19,7 @@ const BATCH: usize = 32;
 pub(crate) type Frame<T> = Result<T, RpcError>;
 
 pub(crate) struct Duplex<W> {
-    session: Conversation,
+    session: Arc<Session>,
     outlet: Outlet,
     outgoing: Receiver<Outgoing>,
     pub writer: W,
@@ -35,7 +35,7 @@ pub(crate) struct Duplex<W> {
 }
 
 impl<W: Sink<Outgoing> + Unpin> Duplex<W> {
-    pub fn new(session: Conversation, writer: W, account: Option<Arc<Account>>) -> Self {
+    pub fn new(session: Arc<Session>, writer: W, account: Option<Arc<Account>>) -> Self {
         let (outlet, outgoing) = Outlet::for_connection(account.clone());
         let throttle = outlet.throttle();
         session.attach(outlet.clone());

@@ -12,9 +12,11 @@ use futures_util::{Stream, StreamExt as _, stream};
 use serde_json::value::RawValue;
 use tokio::sync::mpsc::Receiver;
 use vivarium_policy::Limit;
-use vivarium_protocol::{Message, Revision, RpcError, code, envelope::Meta, json::mend, jsonrpc};
+use vivarium_protocol::{
+    Message, Method, Revision, RpcError, code, envelope::Meta, json::mend, jsonrpc,
+};
 use vivarium_quota::Held;
-use vivarium_runtime::{Conversation, Handled, Outgoing, Outlet, Replica};
+use vivarium_runtime::{Handled, Outgoing, Outlet, Replica, Session};
 
 use crate::{
     auth::Admitted,
@@ -65,7 +67,7 @@ pub(crate) async fn post(admitted: Admitted, request: Request) -> Result<Respons
         return in_session(&admitted, &session, message).await;
     };
     let meta = Meta::of(*params);
-    if is_announced || meta.is_stateless() || method == "server/discover" {
+    if is_announced || meta.is_stateless() || method == Method::Discover.name() {
         if let Err(error) = stateless::check(&admitted, &parts.headers, method, *params, &meta) {
             return Ok(json(
                 StatusCode::BAD_REQUEST,
@@ -73,7 +75,7 @@ pub(crate) async fn post(admitted: Admitted, request: Request) -> Result<Respons
             ));
         }
         let session = admitted.shared_session(&parts.uri, &parts.headers)?;
-        let is_endless = method == "subscriptions/listen";
+        let is_endless = method == Method::Listen.name();
         let response = exchange(
             &admitted,
             |outlet| session.answer(message, meta, outlet),
@@ -86,7 +88,7 @@ pub(crate) async fn post(admitted: Admitted, request: Request) -> Result<Respons
             response
         });
     }
-    if method != "initialize" {
+    if method != Method::Initialize.name() {
         let session = session(&admitted, &parts.headers).await?;
         return in_session(&admitted, &session, message).await;
     }
@@ -153,7 +155,7 @@ fn session_id(headers: &HeaderMap) -> Result<&str, Refusal> {
     })
 }
 
-async fn session(admitted: &Admitted, headers: &HeaderMap) -> Result<Conversation, Refusal> {
+async fn session(admitted: &Admitted, headers: &HeaderMap) -> Result<Arc<Session>, Refusal> {
     if headers
         .get(PROTOCOL_VERSION)
         .is_some_and(|version| version.to_str().ok().and_then(Revision::parse).is_none())
@@ -168,7 +170,7 @@ async fn session(admitted: &Admitted, headers: &HeaderMap) -> Result<Conversatio
 
 async fn in_session(
     admitted: &Admitted,
-    session: &Conversation,
+    session: &Arc<Session>,
     message: Message<'_>,
 ) -> Result<Response, Refusal> {
     let changed = session.replica().filter(|replica| replica.note(&message));
@@ -178,7 +180,7 @@ async fn in_session(
 }
 async fn batch(
     admitted: &Admitted,
-    session: &Conversation,
+    session: &Arc<Session>,
     text: &str,
 ) -> Result<Response, Refusal> {
     let mut changed = None;

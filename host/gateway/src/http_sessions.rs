@@ -1,10 +1,12 @@
 //! Opening, finding and ending an HTTP session. With a shared database, another host may have
 //! opened it.
 
+use std::sync::Arc;
+
 use axum::http::{HeaderMap, StatusCode, Uri};
 use serde_json::Value;
 use vivarium_protocol::jsonrpc::Params;
-use vivarium_runtime::{Conversation, Unsaved};
+use vivarium_runtime::{Session, Unsaved};
 use vivarium_store::{SessionKey, random_id};
 
 use crate::{
@@ -60,7 +62,7 @@ impl Admitted {
         uri: &Uri,
         headers: &HeaderMap,
         params: Params<'_>,
-    ) -> Result<(String, Conversation), Refusal> {
+    ) -> Result<(String, Arc<Session>), Refusal> {
         let id = new_id(headers);
         let session = self.open_session(uri, headers)?;
         if let Some(key) = self.stored_as(&id) {
@@ -86,7 +88,7 @@ impl Admitted {
         &self,
         id: &str,
         headers: &HeaderMap,
-    ) -> Result<Conversation, Refusal> {
+    ) -> Result<Arc<Session>, Refusal> {
         for _ in 0..ATTEMPTS {
             let session = match self.shared.sessions.get(self.holder(), id) {
                 Some(session) => session,
@@ -123,7 +125,7 @@ impl Admitted {
         Ok(())
     }
 
-    async fn adopt(&self, id: &str, headers: &HeaderMap) -> Result<Conversation, Refusal> {
+    async fn adopt(&self, id: &str, headers: &HeaderMap) -> Result<Arc<Session>, Refusal> {
         let replicas = &self.shared.control.replicas;
         let found = replicas.find(self.stored_as(id).ok_or_else(gone)?).await;
         let found = found
@@ -138,7 +140,7 @@ impl Admitted {
             .shared
             .sessions
             .insert(self.holder(), id.into(), session.clone());
-        if kept.is_same(&session) {
+        if Arc::ptr_eq(&kept, &session) {
             replicas.keep(&session);
         }
         Ok(kept)

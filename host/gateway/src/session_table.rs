@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use vivarium_control::Principal;
 use vivarium_policy::Name;
 use vivarium_quota::Account;
-use vivarium_runtime::{Conversation, Deployment};
+use vivarium_runtime::{Deployment, Session};
 
 use crate::auth::Endpoint;
 
@@ -54,7 +54,7 @@ impl Key {
 }
 
 struct Entry {
-    session: Conversation,
+    session: Arc<Session>,
     identity: String,
     account: Option<Arc<Account>>,
     scope: Option<Name>,
@@ -63,7 +63,7 @@ struct Entry {
 
 impl SessionTable {
     /// Returns the session that has the id afterwards, which may be one that got there first.
-    pub fn insert(&self, holder: Holder<'_>, id: String, session: Conversation) -> Conversation {
+    pub fn insert(&self, holder: Holder<'_>, id: String, session: Arc<Session>) -> Arc<Session> {
         let key = Key::of(holder.endpoint);
         let entry = Entry {
             session: session.clone(),
@@ -83,7 +83,7 @@ impl SessionTable {
             }
             by_id.entry(id.clone()).or_insert(entry).session.clone()
         };
-        if first.is_same(&session) {
+        if Arc::ptr_eq(&first, &session) {
             tokio::spawn(
                 self.clone()
                     .remove_at_end(key, id, session, holder.who.clone()),
@@ -94,7 +94,7 @@ impl SessionTable {
         first
     }
 
-    pub fn get(&self, holder: Holder<'_>, id: &str) -> Option<Conversation> {
+    pub fn get(&self, holder: Holder<'_>, id: &str) -> Option<Arc<Session>> {
         let mut all = self.0.lock();
         let entry = all.get_mut(&Key::of(holder.endpoint))?.get_mut(id)?;
         let is_own = entry.identity == holder.who.identity && entry.scope.as_ref() == holder.scope;
@@ -125,7 +125,7 @@ impl SessionTable {
     /// Closes the session on this deployment that has been idle longest, or else a session at the
     /// tenant's endpoint that holds one.
     pub fn evict(&self, deployment: &Arc<Deployment>) -> bool {
-        let holds = |entry: &Entry| matches!(&entry.session, Conversation::Many(all) if all.holds(deployment));
+        let holds = |entry: &Entry| entry.session.holds(deployment);
         self.evict_from(&Key::of_deployment(deployment), |_| true)
             || self.evict_from(&Key::Tenant(deployment.tenant.to_string()), holds)
     }
@@ -175,7 +175,7 @@ impl SessionTable {
         true
     }
 
-    async fn remove_at_end(self, key: Key, id: String, session: Conversation, who: Arc<Principal>) {
+    async fn remove_at_end(self, key: Key, id: String, session: Arc<Session>, who: Arc<Principal>) {
         let lapsed = async {
             while !self.has_lapsed(&key, &id) {
                 tokio::time::sleep(MAX_IDLE).await;
@@ -192,14 +192,14 @@ impl SessionTable {
         self.remove(&key, &id, &session);
     }
 
-    fn remove(&self, key: &Key, id: &str, session: &Conversation) {
+    fn remove(&self, key: &Key, id: &str, session: &Arc<Session>) {
         let mut all = self.0.lock();
         let Some(by_id) = all.get_mut(key) else {
             return;
         };
         if by_id
             .get(id)
-            .is_some_and(|entry| entry.session.is_same(session))
+            .is_some_and(|entry| Arc::ptr_eq(&entry.session, session))
         {
             by_id.remove(id);
         }

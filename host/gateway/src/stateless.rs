@@ -4,7 +4,9 @@ use axum::http::{HeaderMap, StatusCode};
 use base64::{Engine as _, engine::general_purpose::STANDARD};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
-use vivarium_protocol::{Revision, RpcError, code, envelope::Meta, jsonrpc::Params};
+use vivarium_protocol::{
+    Method, Revision, RpcError, Subject, code, envelope::Meta, jsonrpc::Params,
+};
 
 use crate::auth::Admitted;
 
@@ -33,7 +35,7 @@ pub(crate) fn status(error: Option<i64>) -> StatusCode {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Subject<'a> {
+struct Named<'a> {
     name: Value,
     uri: Value,
     task_id: Value,
@@ -53,23 +55,24 @@ pub(crate) fn check(
     expect(headers, PROTOCOL_VERSION, &meta.version()?.into(), false)?;
     meta.check()?;
     expect(headers, "mcp-method", &method.into(), false)?;
-    let subject: Subject = params.parse()?;
-    let name = match method {
-        "tools/call" | "prompts/get" => &subject.name,
-        "resources/read" => &subject.uri,
-        "tasks/get" | "tasks/update" | "tasks/cancel" => &subject.task_id,
-        _ => return Ok(()),
+    let named: Named = params.parse()?;
+    let method = Method::parse(method).filter(|method| method.is_agent_request(true));
+    let name = match method.and_then(Method::subject) {
+        Some(Subject::Tool | Subject::Prompt) => &named.name,
+        Some(Subject::Resource) => &named.uri,
+        Some(Subject::Task) => &named.task_id,
+        Some(Subject::FeatureSet) | None => return Ok(()),
     };
     expect(headers, "mcp-name", name, true)?;
     let mirrored = name
         .as_str()
-        .filter(|_| method == "tools/call")
+        .filter(|_| method == Some(Method::CallTool))
         .map(|tool| admitted.mirrored_arguments(tool))
         .unwrap_or_default();
     if mirrored.is_empty() {
         return Ok(());
     }
-    let arguments: Value = serde_json::from_str(subject.arguments.map_or("null", RawValue::get))
+    let arguments: Value = serde_json::from_str(named.arguments.map_or("null", RawValue::get))
         .map_err(|cause| {
             RpcError::invalid_params(format!("Invalid params: in `arguments`, {cause}"))
         })?;

@@ -19,7 +19,7 @@ use tokio::{
 };
 use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec};
 use vivarium_protocol::BLOB_SCHEME;
-use vivarium_runtime::{Conversation, Deployment, SessionOptions};
+use vivarium_runtime::{Deployment, SessionOptions};
 use vivarium_store::SubscriberId;
 
 use crate::{duplex::Duplex, lines::Lines};
@@ -64,7 +64,7 @@ pub async fn serve_stdio(
     let mut output = FramedWrite::new(writer, LinesCodec::new());
     output.set_backpressure_boundary(BUFFER_BYTES);
 
-    let mut duplex = Duplex::new(Conversation::One(session), output, None);
+    let mut duplex = Duplex::new(session, output, None);
     duplex
         .pump(&mut input, stop)
         .await

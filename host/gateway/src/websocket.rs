@@ -35,7 +35,7 @@ use vivarium_control::Principal;
 use vivarium_policy::Limit;
 use vivarium_protocol::RpcError;
 use vivarium_quota::Account;
-use vivarium_runtime::{Conversation, Outgoing};
+use vivarium_runtime::{Outgoing, Session};
 
 use crate::{
     auth::Admitted, connection::Connection, duplex::Duplex, freshness::TokenCheck,
@@ -68,7 +68,7 @@ fn next_ping(interval: Duration) -> Instant {
 
 pub(crate) fn accept(
     upgrade: OnUpgrade,
-    session: Conversation,
+    session: Arc<Session>,
     admitted: Admitted,
     request: &Parts,
 ) -> Result<Response, Refusal> {
@@ -76,13 +76,14 @@ pub(crate) fn accept(
         who,
         shared,
         account,
+        endpoint,
         ..
     } = admitted;
     // A session at a tenant's endpoint may hold no deployment's, and its connection must still
     // count.
     let mut slot = None;
     if let Some(account) = &account
-        && matches!(session, Conversation::Many(_))
+        && matches!(endpoint, crate::auth::Endpoint::Tenant(_))
     {
         slot = Some(
             account
@@ -198,7 +199,7 @@ enum Interruption {
 
 async fn converse(
     socket: WebSocketStream<TokioIo<Upgraded>>,
-    session: Conversation,
+    session: Arc<Session>,
     who: &Principal,
     shared: &Shared,
     missed_pings: &AtomicU32,

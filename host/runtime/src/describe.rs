@@ -10,7 +10,7 @@ use vivarium_sandbox::{
 };
 use vivarium_store::{Quotas, Store};
 
-use crate::catalog::Catalog;
+use crate::deployment::catalog::Catalog;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DescribeError {
@@ -56,14 +56,14 @@ pub async fn describe(
             (offer.limits(), &vivarium_quota::Account::alone()),
         )
         .await?;
-    let enclosure = Arc::new(DeploymentContext::new(
+    let sandbox = Arc::new(DeploymentContext::new(
         journal,
         String::new(),
         offer.limits().clone(),
         Secrets::default(),
     ));
     let instance =
-        Instance::new(&Arc::new(program), &enclosure, permit.environment()).map_err(Fault::from)?;
+        Instance::new(&Arc::new(program), &sandbox, permit.environment()).map_err(Fault::from)?;
 
     let store = Store::open(&scratch.join("data"))?;
     let nothing = Quotas {

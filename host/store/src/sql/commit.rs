@@ -71,8 +71,8 @@ impl Batch {
             )?;
         }
 
-        if writes.announces {
-            self.announce(scope);
+        if !writes.topics.is_empty() {
+            self.announce_topics(scope, writes.topics);
         }
 
         // Events may hold the new blobs, and outlive their deletion.

@@ -46,7 +46,11 @@ async fn a_lease_that_nobody_waits_for_any_more_is_released() {
     // Until the wait is given up before the writer has answered.
     while futures_util::FutureExt::now_or_never(setup.scope.acquire("work", Take::Over)).is_some() {
     }
-    setup.scope.announce().await.unwrap();
+    setup
+        .scope
+        .announce(crate::ChangeTopic::Leases)
+        .await
+        .unwrap();
     assert!(
         setup
             .scope

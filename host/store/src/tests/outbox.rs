@@ -355,8 +355,17 @@ async fn changes_reach_this_host_at_once_and_others_soon() {
         .unwrap();
     let (store, other) = setup.another_host().await;
     let unrelated = store.scope("local", "unrelated", ROOMY).await.unwrap();
-    let (mut here, mut there, elsewhere) =
-        (setup.scope.changes(), other.changes(), unrelated.changes());
+    let topics = [
+        crate::ChangeTopic::Events,
+        crate::ChangeTopic::Grants,
+        crate::ChangeTopic::Jobs,
+        crate::ChangeTopic::Leases,
+    ];
+    let (mut here, mut there, elsewhere) = (
+        setup.scope.changes(&topics),
+        other.changes(&topics),
+        unrelated.changes(&topics),
+    );
     push(&setup.scope, 1, "news").await.unwrap();
     assert!(here.borrow_and_update().has_changed());
     tokio::time::timeout(DEADLINE, there.changed())

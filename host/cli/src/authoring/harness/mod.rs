@@ -4,11 +4,12 @@ mod peer;
 
 use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt as _, BufReader};
 use vivarium_protocol::{
+    Method, RpcError,
     json::Object,
     mcpl::{Capabilities, Capability, Update, pattern_matches},
 };
@@ -76,7 +77,9 @@ pub async fn run(mut args: Args) -> Result<ExitCode> {
 }
 
 async fn serve(deployment: &Arc<Deployment>) -> Result<()> {
-    deployment.rehearse(Object::new());
+    // Memory is scratch, so no test may pass by relying on it.
+    deployment.keep_no_idle_instances();
+    deployment.hold_timers();
     deployment.loaded().await?;
     let mut peer = Peer::open(deployment).await?;
     perform(
@@ -93,7 +96,7 @@ async fn serve(deployment: &Arc<Deployment>) -> Result<()> {
         // Reading on meanwhile keeps the host from sending an event again for want of an answer.
         let line = tokio::select! {
             line = lines.next_segment() => line.context("cannot read standard input")?,
-            Some(_) = peer.receive() => continue,
+            Some(()) = peer.receive() => continue,
         };
         let Some(line) = line else { break };
         let line = line
@@ -127,7 +130,7 @@ async fn perform(op: Op, deployment: &Deployment, peer: &mut Peer) -> Result<Val
             capabilities,
         } => {
             peer.request(
-                "featureSets/update",
+                Method::UpdateGrant,
                 json!(update(deployment, features, capabilities)?),
             )
             .await
@@ -137,9 +140,9 @@ async fn perform(op: Op, deployment: &Deployment, peer: &mut Peer) -> Result<Val
             arguments,
             answers,
         } => {
-            deployment.rehearse(answers.unwrap_or_default());
+            peer.set_answers(answers.unwrap_or_default());
             peer.request(
-                "tools/call",
+                Method::CallTool,
                 json!({"name": tool, "arguments": arguments.unwrap_or_default()}),
             )
             .await
@@ -149,8 +152,10 @@ async fn perform(op: Op, deployment: &Deployment, peer: &mut Peer) -> Result<Val
             params,
             answers,
         } => {
-            deployment.rehearse(answers.unwrap_or_default());
-            peer.request(&method, params.unwrap_or_default().into())
+            peer.set_answers(answers.unwrap_or_default());
+            let method = Method::parse(&method)
+                .ok_or_else(|| anyhow!(RpcError::method_not_found(&method).message))?;
+            peer.request(method, params.unwrap_or_default().into())
                 .await
         }
         Op::Timers {} => Ok(deployment
@@ -159,24 +164,25 @@ async fn perform(op: Op, deployment: &Deployment, peer: &mut Peer) -> Result<Val
             .iter()
             .map(|timer| json!({"name": timer.name, "due": timer.due}))
             .collect()),
-        Op::FireTimer { name } => Ok(deployment
-            .fire_timer(name.as_deref())
-            .await
-            .map(|()| Value::Null)?),
+        Op::FireTimer { name } => {
+            fire_timer(deployment, name.as_deref()).await?;
+            Ok(Value::Null)
+        }
         Op::NextEvent { timeout_ms } => {
-            let Some(request) = peer.take("push/event", patience(timeout_ms)).await else {
+            let Some(request) = peer.take(Method::PushEvent, patience(timeout_ms)).await else {
                 return Ok(Value::Null);
             };
-            let (event, content) = (&request["params"], &request["params"]["payload"]["content"]);
+            let (event, content) = (&request.params, &request.params["payload"]["content"]);
             let tags = event.get("tags").cloned().unwrap_or(json!([]));
             Ok(
                 json!({"featureSet": event["featureSet"], "tags": tags, "text": text_of(content), "content": content}),
             )
         }
         Op::NextMessage { timeout_ms } => {
-            let request = peer.take("channels/incoming", patience(timeout_ms)).await;
-            let Some(mut message) =
-                request.map(|mut request| request["params"]["messages"][0].take())
+            let request = peer
+                .take(Method::ChannelIncoming, patience(timeout_ms))
+                .await;
+            let Some(mut message) = request.map(|mut request| request.params["messages"][0].take())
             else {
                 return Ok(Value::Null);
             };
@@ -184,14 +190,36 @@ async fn perform(op: Op, deployment: &Deployment, peer: &mut Peer) -> Result<Val
             Ok(message)
         }
         Op::AnswerInference { text, timeout_ms } => {
-            let request = peer.take("inference/request", patience(timeout_ms)).await;
-            let mut request = request.context("the plugin has not asked for inference")?;
+            let request = peer
+                .take(Method::RequestInference, patience(timeout_ms))
+                .await;
+            let request = request.context("the plugin has not asked for inference")?;
             peer.answer(
-                &request["id"],
-                json!({"content": text, "model": peer::MODEL, "finishReason": "end_turn"}),
+                request.id,
+                Ok(json!({"content": text, "model": peer::MODEL, "finishReason": "end_turn"})),
             );
-            Ok(request["params"].take())
+            Ok(request.params)
         }
+    }
+}
+
+/// Runs a timer's handler now and commits it. Without a name, it is the timer that is due first.
+async fn fire_timer(deployment: &Deployment, name: Option<&str>) -> Result<()> {
+    let timers = deployment.timers().await?;
+    ensure!(!timers.is_empty(), "no timer is set");
+    let Some(timer) = timers
+        .iter()
+        .find(|it| name.is_none_or(|name| it.name == name))
+    else {
+        let names: Vec<_> = timers.iter().map(|timer| timer.name.as_str()).collect();
+        let (name, names) = (name.unwrap_or_default(), names.join(", "));
+        bail!("no timer is named `{name}`; those that are set: {names}");
+    };
+    let name = &timer.name;
+    match deployment.fire_timer(timer.clone()).await {
+        Some(Ok(())) => Ok(()),
+        Some(Err(why)) => bail!("the timer `{name}` failed: {why}"),
+        None => bail!("the timer `{name}` is paused, because the grant leaves its feature set off"),
     }
 }
 

@@ -1,0 +1,319 @@
+//! Reading everything that a server writes. Only what the table of methods allows a server gets any
+//! further.
+
+use std::{collections::HashMap, future::ready, sync::Arc};
+
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio_util::sync::CancellationToken;
+use vivarium_policy::Limit;
+use vivarium_protocol::{
+    Id, Message, Method, RpcError,
+    json::mend,
+    jsonrpc::{self, Malformed, Params},
+};
+use vivarium_quota::{Held, parsing_overhead};
+use vivarium_sandbox::{Level, server::ServerOutput};
+
+use super::{
+    events,
+    lists::ServerLists,
+    live::LiveRequests,
+    notices::Notices,
+    questions::Questions,
+    requests::{ROUND, Requests, weight},
+};
+use crate::{
+    members::{Members, member},
+    session::{
+        Binding,
+        flow::overloaded,
+        request::{Outcome, Pending, raw},
+    },
+};
+
+/// This depth leaves room for the host's own envelope within what JSON parsers commonly accept.
+const MAX_DEPTH: usize = 100;
+/// How many of a server's requests may be open, and how many if each is of `result-size`.
+const OPEN_REQUESTS: usize = 256;
+const LARGEST_REQUESTS: usize = 4;
+
+/// How one of the server's messages came.
+struct Arrival {
+    bytes: usize,
+    /// The request on whose HTTP response the message came.
+    during: Option<u64>,
+    /// Counts the message, and what parsing makes of it, towards the tenant's `memory`.
+    held: Held,
+}
+
+/// What one of the server's requests takes until it has been answered.
+pub(super) struct RequestRoom {
+    _slots: Option<OwnedSemaphorePermit>,
+    _held: Held,
+}
+
+pub(super) struct Inbound {
+    binding: Arc<Binding>,
+    requests: Arc<Requests>,
+    notices: Notices,
+    questions: Arc<Questions>,
+    live: Arc<LiveRequests>,
+    /// The server's requests that are being answered, by its ids.
+    open: Arc<Mutex<HashMap<Id, CancellationToken>>>,
+    room: Arc<Semaphore>,
+}
+
+impl Inbound {
+    pub fn new(
+        binding: &Arc<Binding>,
+        requests: &Arc<Requests>,
+        lists: &Arc<ServerLists>,
+        live: &Arc<LiveRequests>,
+    ) -> Self {
+        Self {
+            binding: binding.clone(),
+            requests: requests.clone(),
+            notices: Notices::new(binding, requests, lists),
+            questions: Questions::new(binding.context(), &binding.agent, requests),
+            live: live.clone(),
+            open: Arc::default(),
+            room: Arc::new(Semaphore::new(OPEN_REQUESTS)),
+        }
+    }
+
+    /// Returns at the end of the server's output. It waits on the agent only to pass on an answer.
+    pub async fn read(&self, mut said: mpsc::Receiver<ServerOutput>) {
+        while let Some(said) = said.recv().await {
+            match said {
+                ServerOutput::Message { text, during, held } => {
+                    self.read_line(&text, during, held).await
+                }
+                ServerOutput::Ended(id, why) => {
+                    self.requests.settle(id, Err(RpcError::internal(why)))
+                }
+            }
+        }
+    }
+
+    async fn read_line(&self, text: &str, during: Option<u64>, mut held: Held) {
+        let text = &*mend(text.trim_start_matches('\u{feff}').trim());
+        let parsed = if text.len() > Held::FREE {
+            2 * text.len() + parsing_overhead(text)
+        } else {
+            0
+        };
+        let patience = self.requests.link().time_limit(Limit::HandshakeTime);
+        if let Err(reached) = held.cover_within(parsed, patience).await {
+            return self.refuse_unparsed(text, overloaded(reached)).await;
+        }
+        let arrival = Arrival {
+            bytes: text.len(),
+            during: during.map(|id| id % ROUND),
+            held,
+        };
+        match Message::parse(text, MAX_DEPTH) {
+            Ok(Message::Response { id, outcome }) => {
+                self.wait_for_reader().await;
+                self.answered(id, outcome.map(ToOwned::to_owned), arrival)
+                    .await;
+            }
+            Ok(Message::Request { id, method, params }) => {
+                self.serve(Some(id), &method, params, arrival).await;
+            }
+            Ok(Message::Notification { method, params }) => {
+                if !is_notice(&method) {
+                    self.serve(None, &method, params, arrival).await;
+                } else if let Err(error) = self.notice(&method, params, arrival.during) {
+                    report(&self.binding, &method, &error);
+                }
+            }
+            Err(_) if text.is_empty() => {}
+            Err(malformed) => self.refuse_malformed(text, malformed).await,
+        }
+    }
+
+    /// Keeps the server waiting until the session's connection has room for another answer.
+    async fn wait_for_reader(&self) {
+        let agent = &self.binding.agent;
+        let flow = agent.peer.outlet().map(|outlet| outlet.flow().clone());
+        if let Some(flow) = flow.filter(|flow| flow.holds_up_calls()) {
+            let _pause = self.requests.pause();
+            let drained = agent.closed.run_until_cancelled(flow.drained());
+            self.requests.link().hold_up(drained).await;
+        }
+    }
+
+    /// Tells whoever waits on a message that the tenant has no memory to parse.
+    async fn refuse_unparsed(&self, text: &str, error: RpcError) {
+        let why = &error.message;
+        self.binding
+            .context()
+            .warn(format_args!("A message of the server's was refused. {why}"));
+        if let Some(id) = jsonrpc::id_of_broken_response(text) {
+            self.fail(id, error);
+        } else if let Ok(Message::Request { id, .. }) = Message::parse(text, MAX_DEPTH) {
+            let response = jsonrpc::error(Some(&id), &error);
+            self.requests.link().respond(response).await;
+        }
+    }
+
+    /// Tells whoever waits on a line that is no message.
+    async fn refuse_malformed(&self, text: &str, malformed: Malformed) {
+        let context = self.binding.context();
+        let fault = format!("The server sent a bad message: {}", malformed.error.message);
+        if let Some(id) = jsonrpc::id_of_broken_response(text) {
+            context.warn(&fault);
+            self.fail(id, RpcError::internal(fault));
+        } else if malformed.id.is_some() {
+            // The id is one of the server's own, and names no request of the host's.
+            context.warn(&fault);
+            self.requests.link().respond(malformed.reply()).await;
+        } else {
+            // Servers do print to the wrong stream.
+            context.sandbox.log(Level::Info, text);
+        }
+    }
+
+    fn fail(&self, id: Id, error: RpcError) {
+        if let Some(id) = number(id) {
+            self.requests.settle(id, Err(error));
+        }
+    }
+
+    async fn answered(&self, id: Option<Id>, outcome: Outcome, arrival: Arrival) {
+        let Some(id) = id.and_then(number) else {
+            if let Err(RpcError { message, .. }) = outcome {
+                let text = format_args!("The server sent an error for no request: {message}");
+                self.binding.context().warn(text);
+            }
+            return;
+        };
+        if self.requests.is_stateless()
+            && let Ok(result) = &outcome
+            && let Ok(result) = serde_json::from_str::<Members>(result.get())
+            && member::<String>(&result, "resultType").as_deref() == Some("input_required")
+        {
+            let room = self.make_room(arrival).await;
+            return self.questions.answer_and_repeat(id, result, room);
+        }
+        self.requests.settle(id, outcome);
+    }
+
+    /// A server that asks faster than it reads the answers is made to wait. The host holds each
+    /// request until then, so a large one takes several slots.
+    async fn make_room(&self, arrival: Arrival) -> RequestRoom {
+        let most = OPEN_REQUESTS / LARGEST_REQUESTS;
+        let largest = self
+            .requests
+            .link()
+            .permit()
+            .limits()
+            .size(Limit::ResultSize);
+        let slots = (arrival.bytes.saturating_mul(most) / largest.max(1)).clamp(1, most);
+        RequestRoom {
+            _slots: self
+                .room
+                .clone()
+                .acquire_many_owned(slots as u32)
+                .await
+                .ok(),
+            _held: arrival.held,
+        }
+    }
+
+    fn notice(&self, name: &str, params: Params<'_>, during: Option<u64>) -> Result<(), RpcError> {
+        match from_server(name)? {
+            Method::Cancelled => {
+                let params: Members = params.parse()?;
+                let id = params.get("requestId").and_then(|id| Id::parse(id));
+                if let Some(cancel) = id.and_then(|id| self.open.lock().remove(&id)) {
+                    cancel.cancel();
+                }
+                Ok(())
+            }
+            method => self.notices.take(method, params, during),
+        }
+    }
+
+    /// Answers one of the server's requests. Without an id, it is carried out and gets no answer.
+    async fn serve(&self, id: Option<Id>, name: &str, params: Params<'_>, arrival: Arrival) {
+        let about = self.requests.question_is_about(arrival.during);
+        let room = self.make_room(arrival).await;
+        let pending = self.begin(id.as_ref(), name, params, about).await;
+
+        let link = self.requests.link().clone();
+        let cancel = link.ended().child_token();
+        if let Some(id) = &id {
+            self.open.lock().insert(id.clone(), cancel.clone());
+        }
+        let (binding, open, name) = (self.binding.clone(), self.open.clone(), name.to_owned());
+        let mut answering = Box::pin(async move {
+            let _room = room;
+            let outcome = cancel.run_until_cancelled(async { pending?.await }).await;
+            if let Some(Err(error)) = &outcome {
+                report(&binding, &name, error);
+            }
+            let Some(id) = id else { return };
+            open.lock().remove(&id);
+            let Some(mut outcome) = outcome else { return };
+            if let Err(reached) = link.account().hold_message(weight(&outcome)) {
+                outcome = Err(overloaded(reached));
+            }
+            link.respond(jsonrpc::response(&id, outcome)).await;
+        });
+        // The first poll happens here, so that what it sends keeps the server's order.
+        if futures_util::poll!(tokio::task::unconstrained(&mut answering)).is_pending() {
+            tokio::spawn(answering);
+        }
+    }
+
+    async fn begin(
+        &self,
+        id: Option<&Id>,
+        name: &str,
+        params: Params<'_>,
+        about: Option<u64>,
+    ) -> Result<Pending, RpcError> {
+        let params: Members = params.parse()?;
+        match from_server(name)? {
+            Method::Ping => Ok(Box::pin(ready(raw(json!({}))))),
+            // An event is waited for, so that events keep their order and are durable before the
+            // result that follows them.
+            Method::PushEvent => Ok(Box::pin(ready(events::push(&self.binding, params).await))),
+            method if method.client_capability().is_some() && id.is_some() => {
+                Ok(Box::pin(self.questions.clone().put(method, params, about)))
+            }
+            method => self.live.pass(id.cloned(), method, params),
+        }
+    }
+}
+
+/// MCP names its notifications alike, while MCPL sends some of its requests without an id.
+fn is_notice(name: &str) -> bool {
+    name.starts_with("notifications/")
+}
+
+fn from_server(name: &str) -> Result<Method, RpcError> {
+    let method = Method::parse(name).filter(|method| method.is_from_server());
+    method.ok_or_else(|| RpcError::method_not_found(name))
+}
+
+fn number(id: Id) -> Option<u64> {
+    let Id::Number(id) = id else { return None };
+    id.try_into().ok()
+}
+
+/// Logs a message of the server's that came to nothing.
+fn report(binding: &Binding, name: &str, error: &RpcError) {
+    binding.guard.audit_denied(name, error);
+    // Servers ask for roots by themselves as they start, and do without.
+    let level = if name == Method::ListRoots.name() {
+        Level::Debug
+    } else {
+        Level::Warning
+    };
+    let text = format_args!("The server's {name:.100} failed: {}", error.message);
+    binding.context().log(level, text);
+}

@@ -1,0 +1,153 @@
+//! The host's handshake with a server, and what the agent's own handshake takes from it.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use vivarium_protocol::{
+    Method, Revision, RpcError, code, envelope,
+    json::Object,
+    mcpl::{self, Capabilities, Capability},
+};
+use vivarium_quota::{Held, Weigh as _};
+
+use super::requests::{Requests, client_info};
+use crate::{
+    Deployment,
+    deployment::Release,
+    members::{Members, members, unreadable},
+    session::{flow::overloaded, handshake::Introduction},
+};
+
+/// What a server has said of itself.
+pub(super) struct ServerIntroduction {
+    pub capabilities: Value,
+    info: Option<Arc<Value>>,
+    /// The instructions that are approved.
+    instructions: Option<String>,
+    /// Counts what is kept of a large introduction towards the tenant's `memory`.
+    _held: Option<Held>,
+}
+
+impl ServerIntroduction {
+    pub fn speaks_mcpl(&self) -> bool {
+        self.capabilities["experimental"]["mcpl"].is_object()
+    }
+
+    /// Puts the server's own words in place of its manifest's.
+    pub fn add_to(&self, introduction: &mut Introduction) {
+        if let Some(info) = &self.info {
+            introduction.server_info = info.clone();
+        }
+        if let Some(instructions) = &self.instructions {
+            introduction.instructions = instructions.clone();
+        }
+    }
+}
+
+/// Greets a server and vets its answer. `on_live` is called if the server speaks MCPL.
+pub(super) async fn shake_hands(
+    deployment: &Deployment,
+    release: &Release,
+    requests: &Arc<Requests>,
+    on_live: impl FnOnce(),
+) -> Result<ServerIntroduction, RpcError> {
+    let mut result = greet(requests).await?;
+    let instructions = &result["instructions"];
+    if !instructions.is_string() && !instructions.is_null() {
+        let text = "Left out the server's `instructions`, which are not a string";
+        deployment.context.warn(text);
+    }
+    let weight = result["capabilities"].weight() + instructions.weight();
+    let held = deployment
+        .account()
+        .hold_message(weight)
+        .map_err(overloaded)?;
+    let vetting = deployment
+        .approval
+        .vet_instructions(release, instructions.as_str());
+    let introduction = ServerIntroduction {
+        instructions: vetting.await,
+        info: name_and_version(&result).map(Arc::new),
+        capabilities: result["capabilities"].take(),
+        _held: held,
+    };
+    if introduction.speaks_mcpl() {
+        on_live();
+        let mcpl = &introduction.capabilities["experimental"]["mcpl"];
+        deployment.adopt_feature_sets(release, mcpl).await;
+        report_unread_feature_sets(deployment, mcpl);
+    }
+    Ok(introduction)
+}
+
+/// Always asks for the same revision, so that the lists which were approved do not depend on the
+/// agent. A server that refuses `initialize` is tried as a stateless one.
+async fn greet(requests: &Arc<Requests>) -> Result<Value, RpcError> {
+    let everything: Capabilities = Capability::ALL.iter().copied().collect();
+    let mut live = everything.advertisement();
+    live.insert("version".into(), mcpl::VERSION.into());
+    live.insert("featureSets".into(), true.into());
+    let mut capabilities = requests.client().clone();
+    capabilities["experimental"] = json!({"mcpl": live});
+    let params = members(json!({
+        "protocolVersion": Revision::V2025_11_25.as_str(),
+        "capabilities": capabilities,
+        "clientInfo": client_info(),
+    }));
+    let refusals = [
+        code::METHOD_NOT_FOUND,
+        code::UNSUPPORTED_VERSION,
+        code::INVALID_PARAMS,
+    ];
+    let result = match requests.ask(Method::Initialize, params).await {
+        Err(error) if refusals.contains(&error.code) => {
+            requests.become_stateless();
+            let discovered = requests.ask(Method::Discover, Members::new()).await;
+            discovered.map_err(|_| error)?
+        }
+        result => result?,
+    };
+    let result: Option<Object> =
+        serde_json::from_str(result.get()).map_err(|cause| unreadable("result", &cause))?;
+    let result = Value::Object(result.unwrap_or_default());
+    if !requests.is_stateless() {
+        let chosen = result["protocolVersion"].as_str().and_then(Revision::parse);
+        let link = requests.link();
+        link.set_revision(chosen.unwrap_or(Revision::V2025_03_26));
+        link.notify(Method::Initialized, json!({})).await?;
+    }
+    Ok(result)
+}
+
+/// The other members of a server's `serverInfo` are free text that no approval covers.
+fn name_and_version(result: &Value) -> Option<Value> {
+    let signed = &result["_meta"][envelope::SERVER_INFO];
+    let info = result.get("serverInfo").unwrap_or(signed);
+    let (name, version) = (info["name"].as_str()?, info["version"].as_str()?);
+    Some(json!({"name": format!("{name:.100}"), "version": format!("{version:.100}")}))
+}
+
+/// Names the feature sets that a server with no manifest declares, and that the host could not take
+/// up.
+fn report_unread_feature_sets(deployment: &Deployment, mcpl: &Value) {
+    let offer = deployment.offer();
+    if !offer.declared().is_stand_in {
+        return;
+    }
+    let names: Vec<&str> = match &mcpl["featureSets"] {
+        Value::Object(sets) => sets.keys().map(String::as_str).collect(),
+        Value::Array(sets) => sets
+            .iter()
+            .map(|set| set["name"].as_str().unwrap_or_default())
+            .collect(),
+        _ => Vec::new(),
+    };
+    for name in names {
+        if !offer.declared().features.contains_key(name) {
+            deployment.context.warn(format_args!(
+                "Left out the server's feature set `{name:.100}`: its name or its `uses` is \
+                 invalid, it is one too many, or it was not in the server's first handshake"
+            ));
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! One run of a guest that is a server, from its start to its end.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::{Value, json};
+use tokio::sync::{SetOnce, mpsc};
+use tokio_util::sync::CancellationToken;
+use vivarium_egress::SecretWatch;
+use vivarium_protocol::{List, RpcError, json::Object};
+use vivarium_sandbox::{
+    Fault,
+    server::{Line, ServerContext},
+};
+
+use super::{
+    InputOrder,
+    inbound::Inbound,
+    introduction::{self, ServerIntroduction},
+    link::{Ending, Link},
+    lists::ServerLists,
+    live::LiveRequests,
+    requests::Requests,
+    settings::Settings,
+};
+use crate::{
+    deployment::{Release, calls::CallError},
+    session::{Agent, Binding},
+};
+
+const QUEUED_OUTPUT: usize = 4;
+/// How long a server gets to finish after the end of its input.
+const GRACE: Duration = Duration::from_millis(500);
+/// A server's changes that are closer together than this reach the agent as one.
+const PACE: Duration = Duration::from_millis(50);
+
+pub(super) struct Server {
+    pub release: Arc<Release>,
+    pub link: Arc<Link>,
+    pub requests: Arc<Requests>,
+    pub lists: Arc<ServerLists>,
+    pub live: Arc<LiveRequests>,
+    binding: Arc<Binding>,
+    /// The secrets whose values are in the server's variables.
+    secrets: SecretWatch,
+    settings: Settings,
+    introduction: SetOnce<ServerIntroduction>,
+}
+
+impl Server {
+    /// Makes a server that fits the session as it is now. Pass the receiver to [`Self::run`].
+    pub fn new(binding: &Arc<Binding>, in_order: &InputOrder) -> (Arc<Self>, mpsc::Receiver<Line>) {
+        let (context, agent) = (binding.context(), &binding.agent);
+        let (release, permit) = (context.release(), binding.guard.permit());
+        let (link, lines) = Link::new(context, &release, &permit);
+        // A handshake or a connection belongs to one client. Stateless requests on HTTP have
+        // neither.
+        let is_shared = agent.handshake().is_none() && agent.peer.outlet().is_none();
+        let requests = Requests::new(&link, client_capabilities(agent), is_shared);
+        let secrets = context.sandbox.secrets();
+        let server = Self {
+            lists: ServerLists::new(binding, &release, &requests),
+            live: LiveRequests::new(binding, &requests, in_order),
+            binding: binding.clone(),
+            secrets: SecretWatch::in_environment(&secrets, permit.environment()),
+            settings: Settings::default(),
+            introduction: SetOnce::new(),
+            release,
+            link,
+            requests,
+        };
+        (Arc::new(server), lines)
+    }
+
+    /// Whether it has the session's plugin, permissions and secrets.
+    pub fn fits(&self) -> bool {
+        self.release.digest == self.binding.context().release().digest
+            && self.link.permit().reaches_as(&self.binding.guard.permit())
+            && !self.secrets.is_outdated()
+    }
+
+    /// Whether it was told of the capabilities that the session's client has now.
+    pub fn knows_client(&self) -> bool {
+        *self.requests.client() == client_capabilities(&self.binding.agent)
+    }
+
+    pub fn is_introduced(&self) -> bool {
+        self.introduction.initialized()
+    }
+
+    /// Whether it is running for an open session that has no use for it now.
+    pub fn can_give_way(&self) -> bool {
+        let agent = &self.binding.agent;
+        self.is_introduced()
+            && !self.link.stop().is_cancelled()
+            && !agent.closed.is_cancelled()
+            && agent.is_idle()
+    }
+
+    /// Resolves once it has finished its handshake, or has ended.
+    pub async fn ready(&self) -> Result<&ServerIntroduction, RpcError> {
+        tokio::select! {
+            biased;
+            introduction = self.introduction.wait() => Ok(introduction),
+            failure = self.link.failure() => Err(failure),
+        }
+    }
+
+    /// Tells it whatever is news of the session's grant, log level and subscriptions.
+    pub async fn catch_up(&self) -> Result<(), RpcError> {
+        let introduction = self.ready().await?;
+        let (binding, requests) = (&self.binding, &self.requests);
+        self.settings.send(binding, requests, introduction).await
+    }
+
+    /// Runs the guest until it and its I/O have ended. `on_live` is called if the server turns out
+    /// to have things to say unasked.
+    pub async fn run(
+        self: &Arc<Self>,
+        lines: mpsc::Receiver<Line>,
+        on_live: impl FnOnce() + Send + 'static,
+    ) {
+        let closing = CancellationToken::new();
+        let closed = async {
+            self.close_in_time(&closing).await;
+            std::future::pending().await
+        };
+        let ran = tokio::select! {
+            ran = self.run_guest(lines, &closing, on_live) => ran,
+            never = closed => never,
+        };
+        if let Err(failure) = ran
+            && !closing.is_cancelled()
+            && self.link.ending().is_none()
+        {
+            self.binding.context().warn(&failure.message);
+            self.link.end(Ending::Failed(failure));
+        }
+        self.link.stop().cancel();
+        self.link.ended().cancel();
+    }
+
+    /// Ends the guest's input when the session closes, or when the deployment has drained, and
+    /// stops the guest a little later.
+    async fn close_in_time(&self, closing: &CancellationToken) {
+        let drained = async {
+            self.binding.context().shutdown.draining.cancelled().await;
+            self.requests.drain().await;
+        };
+        self.binding.agent.closed.run_until_cancelled(drained).await;
+        closing.cancel();
+        // A closed session tells its backend of no narrowing, which must still bite at once.
+        let mut permits = self.binding.guard.changes();
+        let outdated = async { while self.fits() && permits.changed().await.is_ok() {} };
+        let _ = tokio::time::timeout(GRACE, outdated).await;
+        self.link.stop().cancel();
+    }
+
+    async fn run_guest(
+        self: &Arc<Self>,
+        lines: mpsc::Receiver<Line>,
+        closing: &CancellationToken,
+        on_live: impl FnOnce() + Send + 'static,
+    ) -> Result<(), RpcError> {
+        let (context, stop) = (self.binding.context(), self.link.stop());
+        let slots = &self.binding.deployment.server_slots;
+        let preparing = async {
+            let program = self
+                .release
+                .program()
+                .await
+                .map_err(CallError::Unloadable)?;
+            Ok::<_, RpcError>((program, slots.take(self).await?))
+        };
+        let prepared = closing.run_until_cancelled(stop.run_until_cancelled(preparing));
+        let Some((program, _slot)) = prepared.await.flatten().transpose()? else {
+            return Ok(());
+        };
+        let (output, said) = mpsc::channel(QUEUED_OUTPUT);
+        let guest = ServerContext {
+            program,
+            context: context.sandbox.clone(),
+            permit: self.link.permit().clone(),
+            scope: context.scope.clone(),
+            agent: self.binding.guard.subscriber().clone(),
+            refusals: self.requests.refusals().clone(),
+            extra_instances: slots.free().clone(),
+            output,
+            closing: closing.clone(),
+            stop: stop.clone(),
+        };
+        // The handshake has a task, since it may switch the release and so wait for this guest to
+        // end.
+        tokio::spawn(self.clone().converse(on_live));
+        // What the guest wrote before it ended still counts.
+        let inbound = Inbound::new(&self.binding, &self.requests, &self.lists, &self.live);
+        let reading = stop.run_until_cancelled(inbound.read(said));
+        match tokio::join!(self.link.run(guest, lines), reading).0 {
+            Fault::Stopped(_) => Ok(()),
+            Fault::Trap(cause) => Err(self.explain_stop(&cause)),
+            other => Err(self.explain_stop(&other.to_string())),
+        }
+    }
+
+    /// Adds what the host refused the server, or did not give it, to the cause of its stop.
+    fn explain_stop(&self, cause: &str) -> RpcError {
+        let shortfalls = self.link.permit().offer().shortfalls().iter();
+        let unmet = shortfalls.filter(|lack| lack.feature_set.is_none());
+        let mut lines = vec![format!("The server stopped: {cause}")];
+        lines.extend(self.requests.refusals().take());
+        lines.extend(unmet.map(ToString::to_string));
+        let message = lines.join("\n");
+        // Its last words, and what it was refused, may be about any client's request.
+        if let Some((headline, _)) = message.split_once('\n')
+            && self.requests.has_served_several()
+        {
+            self.binding.context().warn(&message);
+            let headline = headline.trim_end_matches('\r');
+            return RpcError::internal(format!(
+                "{headline}. The deployment's log has its last output"
+            ));
+        }
+        RpcError::internal(message)
+    }
+
+    /// Shakes hands, and then keeps the server and the session in step.
+    async fn converse(self: Arc<Self>, on_live: impl FnOnce()) {
+        let deployment = &self.binding.deployment;
+        match introduction::shake_hands(deployment, &self.release, &self.requests, on_live).await {
+            Ok(introduction) => {
+                let _ = self.introduction.set(introduction);
+                self.link.stop().run_until_cancelled(self.follow()).await;
+            }
+            Err(_) if self.link.stop().is_cancelled() => {}
+            Err(error) => {
+                let message = format!("The server did not start: {}", error.message);
+                deployment.context.warn(&message);
+                self.link.end(Ending::Failed(RpcError::internal(message)));
+            }
+        }
+    }
+
+    async fn follow(&self) {
+        let changes = &self.binding.changes;
+        let mut permits = self.binding.guard.changes();
+        let mut approvals = self.binding.deployment.approval.changes();
+        while self.catch_up().await.is_ok() {
+            tokio::select! {
+                _ = permits.changed() => {}
+                _ = approvals.changed() => {
+                    for list in List::ANNOUNCED {
+                        self.lists.changed(list);
+                    }
+                }
+                () = changes.reported() => {
+                    changes.wake();
+                    tokio::time::sleep(PACE).await;
+                }
+            }
+        }
+    }
+}
+
+/// The capabilities that a server is told of. Stateless clients share a server, so that may ask
+/// anything, and each question is checked against its request.
+fn client_capabilities(agent: &Agent) -> Value {
+    let mut capabilities = Object::new();
+    for name in ["sampling", "elicitation", "roots"] {
+        let declared = match agent.handshake() {
+            Some(handshake) => handshake.client[name].clone(),
+            None => json!({}),
+        };
+        if declared.is_object() {
+            capabilities.insert(name.into(), declared);
+        }
+    }
+    capabilities.into()
+}
