@@ -83,7 +83,7 @@ impl Runtime {
         dir
     }
 
-    pub fn commons(&self) -> &Arc<vivarium_quota::HostCapacity> {
+    pub fn capacity(&self) -> &Arc<vivarium_quota::HostCapacity> {
         &self.programs.sandbox.capacity
     }
 

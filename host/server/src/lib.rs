@@ -19,6 +19,7 @@ mod signals;
 pub mod source;
 pub mod standalone;
 mod storage;
+mod text_file;
 
 pub use config::{read_config, shared_folder};
 pub use listen::{Address, DEFAULT_ADDRESS, ExposureOptions, bind};

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    env, fs,
+    env,
     path::{Path, PathBuf},
 };
 
@@ -32,9 +32,8 @@ pub fn read(source: &str, base: &Path) -> Result<String> {
         Some(("env", variable)) => env::var(variable)
             .ok()
             .with_context(|| format!("the environment variable {variable} is not set to text"))?,
-        Some(("file", path)) => {
-            fs::read_to_string(locate(path, base)).with_context(|| format!("cannot read {path}"))?
-        }
+        Some(("file", path)) => crate::text_file::read(&locate(path, base))
+            .with_context(|| format!("cannot read {path}"))?,
         _ => bail!(
             "give it as env:VARIABLE or file:PATH, since others can read a command line or a configuration"
         ),

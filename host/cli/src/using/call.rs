@@ -91,7 +91,10 @@ fn stdin() -> Result<String> {
         "the arguments are larger than {} MiB",
         MAX_STDIN_BYTES >> 20
     );
-    String::from_utf8(bytes).context("the arguments on stdin are not UTF-8")
+    match vivarium_protocol::text::decode(&bytes) {
+        Ok(text) => Ok(text.into_owned()),
+        Err(_) => bail!("the arguments on stdin are not UTF-8"),
+    }
 }
 
 fn parse(text: &str) -> Result<Object> {

@@ -30,13 +30,13 @@ impl Accounts {
     }
 
     pub fn get(&self, tenant: &str) -> Result<Arc<Account>> {
-        let account = self.runtime.commons().account(tenant);
+        let account = self.runtime.capacity().account(tenant);
         account.ok_or_else(|| Error::NotFound(format!("tenant `{tenant:.64}`")))
     }
 
     /// Every account, with its tenant's name.
     pub(crate) fn all(&self) -> Vec<(String, Arc<Account>)> {
-        self.runtime.commons().accounts()
+        self.runtime.capacity().accounts()
     }
 
     pub fn totals(&self) -> Vec<Total> {
@@ -74,11 +74,11 @@ impl Accounts {
     /// Opens, changes or closes a tenant's account. This must come before its deployments follow.
     pub(super) fn follow(&self, tenant: &str) {
         let Ok(ceiling) = self.records.ceiling(tenant) else {
-            self.runtime.commons().close(tenant);
+            self.runtime.capacity().close(tenant);
             return;
         };
         self.runtime
-            .commons()
+            .capacity()
             .allot(tenant, &ceiling.allotment().unwrap_or_default());
         if let Ok(account) = self.get(tenant) {
             self.records

@@ -4,7 +4,6 @@ mod file;
 
 use std::{
     collections::BTreeMap,
-    fs,
     path::{Path, PathBuf},
 };
 
@@ -40,8 +39,8 @@ pub async fn read_config(
     };
     if let Some(path) = path {
         reader.trusted_files.push((path.into(), None));
-        let text =
-            fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let text = crate::text_file::read(path)
+            .with_context(|| format!("cannot read {}", path.display()))?;
         reader
             .add_config(&text)
             .await

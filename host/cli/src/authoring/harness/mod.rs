@@ -99,14 +99,12 @@ async fn serve(deployment: &Arc<Deployment>) -> Result<()> {
             Some(()) = peer.receive() => continue,
         };
         let Some(line) = line else { break };
-        let line = line
-            .strip_prefix("\u{feff}".as_bytes())
-            .unwrap_or(&line)
-            .trim_ascii();
-        if line.is_empty() {
-            continue;
-        }
-        let outcome = match serde_json::from_slice(line) {
+        let request = match vivarium_protocol::text::decode(&line) {
+            Ok(text) if text.trim_ascii().is_empty() => continue,
+            Ok(text) => serde_json::from_str(&text).map_err(anyhow::Error::from),
+            Err(error) => Err(error.into()),
+        };
+        let outcome = match request {
             Ok(op) => perform(op, deployment, &mut peer).await,
             Err(error) => Err(anyhow!("the harness cannot read this request: {error}")),
         };

@@ -16,6 +16,7 @@ use serde_json::Value;
 use super::client::Client;
 
 const MAX_BYTES: u64 = 64 << 20;
+/// A file that starts with a byte order mark is written back with one.
 const BOM: &str = "\u{feff}";
 /// JSON with comments and trailing commas. No client reads anything looser.
 const DIALECT: ParseOptions = ParseOptions {
@@ -77,7 +78,7 @@ impl Entry {
                 text.context("it is not UTF-8 text")?
             }
         };
-        let root = CstRootNode::parse(text.trim_start_matches(BOM), &DIALECT)?;
+        let root = CstRootNode::parse(vivarium_protocol::text::without_bom(&text), &DIALECT)?;
         let top = root
             .value()
             .map(|top| top.as_object().context("it does not hold a JSON object"))

@@ -148,8 +148,12 @@ fn parse(text: &str, source: &str) -> Result<Vec<Key>> {
 }
 
 fn read(file: &Path) -> Result<Vec<Key>> {
-    match fs::read_to_string(file) {
-        Ok(text) => parse(&text, &file.display().to_string()),
+    match fs::read(file) {
+        Ok(bytes) => {
+            let text = vivarium_protocol::text::decode(&bytes)
+                .map_err(|cause| failed(file, cause.into()))?;
+            parse(&text, &file.display().to_string())
+        }
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
         Err(cause) => Err(failed(file, cause)),
     }

@@ -98,7 +98,7 @@ impl Inbound {
     }
 
     async fn read_line(&self, text: &str, during: Option<u64>, mut held: Held) {
-        let text = &*mend(text.trim_start_matches('\u{feff}').trim());
+        let text = &*mend(vivarium_protocol::text::without_bom(text).trim());
         let parsed = if text.len() > Held::FREE {
             2 * text.len() + parsing_overhead(text)
         } else {
