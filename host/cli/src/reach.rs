@@ -42,8 +42,8 @@ fn started_as() -> Option<PathBuf> {
         .find(|file| file.is_file())
 }
 
-/// Reserves the clients' settings that exist, with which a plugin could give itself more at its
-/// next start.
+/// Reserves the clients' settings, whether or not they exist, with which a plugin could give itself
+/// more at its next start.
 pub fn reserve_settings(folders: &[Folder]) {
     let writable: Vec<_> = folders
         .iter()
@@ -57,10 +57,7 @@ pub fn reserve_settings(folders: &[Folder]) {
         .map(|folder| folder.path.clone())
         .chain(env::current_dir());
     let of_projects = projects.flat_map(|project| PROJECT_SETTINGS.map(|file| project.join(file)));
-    for file in of_projects
-        .chain(crate::added::client_files())
-        .filter(|file| file.exists())
-    {
+    for file in of_projects.chain(crate::added::client_files()) {
         reserve(&file);
     }
 }

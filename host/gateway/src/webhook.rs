@@ -166,10 +166,15 @@ async fn addressee(
         return Ok((Some(site.enter(&shared.control, &who).await?), true));
     }
     let deployment = match site.isolate() {
-        Isolate::Caller => match query(&parts.uri, "caller") {
-            Some(caller) => site.for_delivery(&shared.control, &caller).await,
-            None => None,
-        },
+        Isolate::Caller => {
+            let exists = site
+                .running()
+                .is_some_and(|main| main.webhook(webhook_name(parts)).is_some());
+            match query(&parts.uri, "caller").filter(|_| exists) {
+                Some(caller) => site.for_delivery(&shared.control, &caller).await,
+                None => None,
+            }
+        }
         Isolate::Deployment => site.running(),
     };
     let Some(deployment) = deployment else {

@@ -7,6 +7,7 @@ use vivarium_protocol::mcpl::{Capabilities, Capability};
 use crate::{
     Access, Denial, Destination, Grant, Limits, Mount, Name, Offer, Place, Risk, address,
     offer::{Opening, SecretUse, quoted},
+    policy::weigh_texts,
 };
 
 /// What one call may do.
@@ -28,6 +29,30 @@ pub struct Environment {
     pub mounts: Vec<Mount>,
     pub variables: BTreeMap<String, Variable>,
     pub args: Vec<String>,
+}
+
+impl Environment {
+    /// About how many bytes of memory one copy takes.
+    pub fn weight(&self) -> usize {
+        let paths = self
+            .mounts
+            .iter()
+            .flat_map(|mount| [mount.guest_path.len(), mount.host_path.as_os_str().len()]);
+        let variables = self
+            .variables
+            .iter()
+            .flat_map(|(name, variable)| match variable {
+                Variable::Text(text) => [name.len(), text.len()],
+                Variable::Secret(secret) | Variable::Placeholder(secret) => {
+                    [name.len(), secret.len()]
+                }
+            });
+        weigh_texts(
+            paths
+                .chain(variables)
+                .chain(self.args.iter().map(String::len)),
+        )
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -29,6 +29,40 @@ impl Policy {
     pub fn allows_tool(&self, name: &str) -> bool {
         self.tools.as_ref().is_none_or(|tools| tools.contains(name))
     }
+
+    /// About how many bytes of memory one copy takes.
+    pub fn weight(&self) -> usize {
+        let pairs = self
+            .settings
+            .iter()
+            .chain(&self.env)
+            .flat_map(|(name, value)| [name.len(), value.len()]);
+        let lists = self
+            .args
+            .iter()
+            .chain(&self.trusted_keys)
+            .chain(self.tools.iter().flatten());
+        let folders = self
+            .folders
+            .iter()
+            .map(|folder| folder.path.as_os_str().len());
+        let rules = self
+            .net
+            .iter()
+            .map(|rule| size_of::<NetRule>() + rule.to_string().len());
+        weigh_texts(
+            pairs
+                .chain(lists.map(String::len))
+                .chain(folders)
+                .chain(rules),
+        )
+    }
+}
+
+/// The memory that texts of these lengths take in a collection, each in an allocation of its own.
+pub(crate) fn weigh_texts(lengths: impl Iterator<Item = usize>) -> usize {
+    const OVERHEAD: usize = 64;
+    lengths.map(|length| OVERHEAD + length).sum()
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

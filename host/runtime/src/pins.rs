@@ -78,7 +78,15 @@ impl Pins {
                 pins.approved
                     .leave_secrets_to_policy(release.offer.declared());
             }
-            pins.cover_resources(release);
+            if !pins.covers_resources
+                && let Some(stored) = stored.clone()
+            {
+                pins.cover_resources(release);
+                scope
+                    .migrate_kept(PINS, stored, json::to_string(&pins).into())
+                    .await?;
+                continue;
+            }
             change(&mut pins);
             if scope
                 .swap_kept(PINS, stored, json::to_string(&pins).into())
@@ -97,11 +105,9 @@ impl Pins {
     }
 
     fn cover_resources(&mut self, release: &Release) {
-        if !self.covers_resources {
-            self.covers_resources = true;
-            self.carried = Some(release.digest.to_string());
-            self.approve_resources(&release.surface.offering);
-        }
+        self.covers_resources = true;
+        self.carried = Some(release.digest.to_string());
+        self.approve_resources(&release.surface.offering);
     }
 
     /// Approves the resources that a dynamic plugin was offering in `state` before pins covered
@@ -114,12 +120,20 @@ impl Pins {
         if !release.may_change()
             && let Some(replaced) = replaced_offering(&mut state.begin(), release.digest).await?
         {
-            let carry = |pins: &mut Self| {
-                if pins.carried == Some(release.digest.to_string()) {
-                    pins.approve_resources(&replaced);
+            Self::open(scope, release).await?;
+            while let Some(stored) = scope.kept(PINS).await? {
+                let mut pins = Self::parse(&stored)?;
+                if pins.carried != Some(release.digest.to_string()) {
+                    break;
                 }
-            };
-            Self::change(scope, release, carry).await?;
+                pins.approve_resources(&replaced);
+                if scope
+                    .migrate_kept(PINS, stored, json::to_string(&pins).into())
+                    .await?
+                {
+                    break;
+                }
+            }
         }
         state.keep(CARRIED, b"yes").await.map(drop)
     }

@@ -50,6 +50,9 @@ pub enum CompileError {
     Imports(wasmtime::Error),
     #[error(transparent)]
     Limit(#[from] LimitReached),
+    /// The code does not fit in the tenant's part of the cache.
+    #[error(transparent)]
+    NoRoom(LimitReached),
     /// Tenants and agents see this, so only the host's log names the folder.
     #[error("Cannot compile into the host's cache: {0}. VIVARIUM_CACHE names another folder")]
     Cache(io::ErrorKind),
@@ -61,10 +64,13 @@ pub enum CompileError {
 }
 
 impl CompileError {
-    /// Whether the fault is the machine's, so that the same plugin under the same limits may load
-    /// later.
+    /// Whether the fault is not the plugin's, so that the same plugin under the same limits may
+    /// load later.
     pub fn is_passing(&self) -> bool {
-        matches!(self, Self::Cache(_) | Self::Killed(_) | Self::File(_))
+        matches!(
+            self,
+            Self::NoRoom(_) | Self::Cache(_) | Self::Killed(_) | Self::File(_)
+        )
     }
 
     /// Whether only a person can mend it: it is not passing, or the cache is in a place that cannot
@@ -201,7 +207,7 @@ impl Cache {
             file.as_file().metadata().map_err(unusable)?.len(),
             room,
         ) {
-            return Err(account.refuse(Quota::Storage).into());
+            return Err(CompileError::NoRoom(account.refuse(Quota::Storage)));
         }
         file.as_file().sync_all().map_err(unusable)?;
         file.persist(&path).map_err(|error| unusable(error.error))?;

@@ -5,7 +5,7 @@ use wasmtime::{Store, Trap, WasmBacktrace, component::ResourceTableError};
 use wasmtime_wasi::I32Exit;
 
 use crate::{
-    Call, Enclosure, Entry, Failure, Fault, Level, Program, Stop, account::Place, cpu,
+    Call, Enclosure, Entry, Failure, Fault, Held, Level, Program, Stop, account::Place, cpu,
     exports::Exports, guest::Guest, secrets::HandedSecrets,
 };
 
@@ -19,6 +19,8 @@ pub struct Instance {
     /// The secrets whose values are in its variables.
     secrets: HandedSecrets,
     store: Store<Guest>,
+    /// Counts the guest's copy of its arguments and variables.
+    _environment_copy: Held,
     /// Start-up code is guest code too, so instantiation waits for the first call and its limits.
     exports: Option<Exports>,
     /// Dropped after `store`, which is what frees the slot.
@@ -40,6 +42,8 @@ impl Instance {
         environment: &Arc<Environment>,
     ) -> Result<Box<Self>, Failure> {
         let place = Place::take(&enclosure.account)?;
+        let mut environment_copy = enclosure.account.hold();
+        environment_copy.cover(environment.weight())?;
         let secrets = HandedSecrets::in_environment(&enclosure.secrets(), environment);
         let mut store = Store::new(
             program.pre.engine(),
@@ -55,6 +59,7 @@ impl Instance {
             environment: environment.clone(),
             secrets,
             store,
+            _environment_copy: environment_copy,
             exports: None,
             place,
         }))

@@ -63,6 +63,14 @@ impl Secrets {
         )
     }
 
+    /// About how many bytes of memory the values take, with what finds their echoes.
+    pub fn weight(&self) -> usize {
+        const BYTES_FOR_EACH: usize = 16;
+        self.all()
+            .map(|secret| BYTES_FOR_EACH * secret.value.expose_secret().len())
+            .sum()
+    }
+
     pub fn expose(&self, name: &str) -> Option<&str> {
         self.values
             .get(name)

@@ -113,7 +113,14 @@ impl Scope {
             return Ok(true);
         }
         let name = name.to_owned();
-        self.write(move |batch, scope| batch.swap_kept(scope, &name, old.as_deref(), &new))
+        self.write(move |batch, scope| batch.swap_kept(scope, &name, old.as_deref(), &new, true))
+            .await
+    }
+
+    /// The same for a value that takes a newer form, which must succeed even if `storage` is full.
+    pub async fn migrate_kept(&self, name: &str, old: Vec<u8>, new: Vec<u8>) -> Result<bool> {
+        let name = name.to_owned();
+        self.write(move |batch, scope| batch.swap_kept(scope, &name, Some(&old), &new, false))
             .await
     }
 

@@ -142,6 +142,24 @@ async fn small_entries_still_count_after_a_restart() {
     }
 }
 
+#[tokio::test]
+async fn room_that_a_waiting_write_holds_is_not_given_back_by_a_recount() {
+    let root = Folder::empty();
+    let run = Run::plugin("burrower")
+        .writable_dir("root", root.path())
+        .flags(&["--limit", "folder-bytes=1MiB"]);
+    let mut host = run.stdio().await;
+    for path in ["first", "second", "third"] {
+        host.call("park", json!({"path": path, "bytes": 900_000}))
+            .await;
+    }
+    assert!(
+        (900_000..=LIMIT).contains(&size(root.path())),
+        "{}",
+        size(root.path())
+    );
+}
+
 /// Two hosts fill one folder at once, and then each uses up whatever the other was refused.
 async fn fill_together(hosts: [&Served; 2], top: &Folder) {
     hosts[0]

@@ -130,6 +130,34 @@ async fn plugin_cannot_change_what_else_decides_what_runs() {
 }
 
 #[tokio::test]
+async fn plugin_cannot_make_settings_that_do_not_exist_yet() {
+    let (work, outside) = project("burrower");
+    let (_host, mut agent) = start(
+        vivarium(&[]),
+        &work,
+        "build/out/plugin.wasm",
+        outside.path(),
+    )
+    .await;
+    let before = [
+        ["write", "vivarium.toml", ""],
+        ["rename", "spare", ".mcp.json"],
+        ["rename", "notes", ".vscode"],
+    ];
+    assert_refused(&mut agent, &before).await;
+    for (how, path) in [("folder", ".vscode"), ("write", ".vscode/launch.json")] {
+        assert_eq!(
+            agent
+                .call("touch", json!({"how": how, "path": path}))
+                .await
+                .text(),
+            "done"
+        );
+    }
+    assert_refused(&mut agent, &[["write", ".vscode/mcp.json", ""]]).await;
+}
+
+#[tokio::test]
 async fn plugin_cannot_redirect_a_secret_through_a_link_on_its_way() {
     let (work, outside) = project("burrower");
     let manifest = "name = 'burrower'\nversion = '1'\nneeds.dirs.root = 'write'\n\

@@ -181,6 +181,25 @@ async fn a_line_that_may_be_a_late_one_for_another_client_is_not_passed_on() {
 }
 
 #[tokio::test]
+async fn a_question_that_may_be_a_late_one_for_another_client_is_refused() {
+    let host = Run::plugin("parrot").listen().await;
+    let call_as = async |name: &str, mut call: Value| {
+        call["_meta"]["io.modelcontextprotocol/clientInfo"] = json!({"name": name, "version": "1"});
+        client(&host.http, &host.token)
+            .await
+            .result("tools/call", call)
+            .await
+    };
+    call_as("ada", followed("say", json!({"lines": []}))).await;
+    let result = call_as(
+        "bob",
+        followed("ask", json!({"method": "roots/list", "params": {}})),
+    )
+    .await;
+    assert!(result.to_string().contains("not certain whose"), "{result}");
+}
+
+#[tokio::test]
 async fn a_shared_servers_last_words_go_only_to_the_log() {
     let host = Run::plugin("parrot").listen().await;
     let (mut ada, mut bob) = (

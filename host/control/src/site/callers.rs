@@ -17,7 +17,7 @@ use futures_util::future::join_all;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 use vivarium_policy::{Limit, Name};
-use vivarium_runtime::{Deployment, Journal, Level};
+use vivarium_runtime::{Deployment, Held, Journal, Level, Spec};
 
 use crate::{Control, Error, Result, plan::Plan, plugins::Found};
 
@@ -46,6 +46,15 @@ struct Caller {
     deployment: Arc<Deployment>,
     /// When it was last asked for.
     used: Mutex<Instant>,
+    /// Its part of the tenant's `memory`.
+    held: Mutex<Held>,
+}
+
+/// About what a caller's deployment takes. Its offer and its two standing permits each copy the
+/// policy.
+fn weight_of(spec: &Spec) -> usize {
+    const FIXED: usize = 20 << 10;
+    FIXED + 3 * spec.offer.policy().weight() + spec.secrets.weight()
 }
 
 struct Isolation {
@@ -211,6 +220,13 @@ impl Callers {
             plugin,
             &deployment.caller,
         )?;
+        if let Some(caller) = self.running.read().get(&deployment.caller) {
+            caller
+                .held
+                .lock()
+                .cover(weight_of(&spec))
+                .map_err(Error::Quota)?;
+        }
         Ok(control.runtime.revise(deployment, spec).await?)
     }
 
@@ -285,6 +301,10 @@ impl Callers {
                 continue;
             };
             let spec = plan.caller_spec(control, (&self.tenant, &self.name), found, identity)?;
+            let held = match isolation.main.account().reserve(weight_of(&spec)) {
+                Ok(held) => held,
+                Err(reached) => return Ok(Started::NoPlace(reached)),
+            };
             let deployment = control
                 .runtime
                 .deploy_with(self.journal.clone(), spec)
@@ -292,6 +312,7 @@ impl Callers {
             let caller = Caller {
                 deployment: deployment.clone(),
                 used: Instant::now().into(),
+                held: held.into(),
             };
             self.running.write().insert(identity.into(), caller);
             return Ok(Started::Running(deployment));
@@ -371,7 +392,9 @@ impl Callers {
             }
             running.remove(&deployment.caller);
         }
-        control.runtime.retire(deployment).await;
+        // In a task, since the request that needs the place may be dropped halfway.
+        let (runtime, deployment) = (control.runtime.clone(), deployment.clone());
+        let _ = tokio::spawn(async move { runtime.retire(&deployment).await }).await;
         true
     }
 

@@ -183,7 +183,11 @@ impl Drop for Waiting {
 
 /// Where a session's calls wait, in their order, for the agent to read.
 #[derive(Default)]
-pub(super) struct CallQueue(Mutex<()>);
+pub(super) struct CallQueue {
+    calls: Mutex<()>,
+    /// Apart, so that these do not wait behind a call that waits for an instance.
+    reads: Mutex<()>,
+}
 
 /// One call's place in its session's [`CallQueue`].
 pub(crate) struct Turn<'a> {
@@ -200,7 +204,7 @@ impl Turn<'_> {
         // wait itself.
         let is_first = !self.has_come.load(SeqCst);
         let _in_order = if is_first && !is_urgent {
-            Some(self.queue.0.lock().await)
+            Some(self.queue.calls.lock().await)
         } else {
             None
         };
@@ -215,9 +219,10 @@ impl Turn<'_> {
         }
     }
 
-    /// For work that takes no instance. The session's next call waits until the result is dropped.
+    /// For work that takes no instance. The session's next such work waits until the result is
+    /// dropped.
     pub async fn alone(&self) -> tokio::sync::MutexGuard<'_, ()> {
-        let in_order = self.queue.0.lock().await;
+        let in_order = self.queue.reads.lock().await;
         self.flow.drained().await;
         in_order
     }

@@ -8,6 +8,7 @@ use vivarium_store::Presence;
 
 use super::{
     Session,
+    flow::overloaded,
     proxy::Members,
     request::{Answer, Request, raw},
 };
@@ -29,6 +30,12 @@ impl Request {
             .parse()
             .and_then(|update| Grant::from_request(update).map_err(RpcError::invalid_params));
         let release = session.deployment.release();
+        let asked = asked.and_then(|grant| {
+            let counted = session
+                .kept
+                .count_permit(&Permit::new(&release.offer, &grant));
+            counted.map(|()| grant).map_err(overloaded)
+        });
         let receipt = asked
             .as_ref()
             .map(|grant| release.offer.receipt(grant))
@@ -153,10 +160,16 @@ impl Session {
         let mut grant = self.grant.lock();
         let changed = change(grant.as_ref());
         let is_news = std::mem::replace(&mut *grant, changed) != *grant;
-        let permit = Arc::new(Permit::new(
-            &release.offer,
-            grant.as_ref().unwrap_or(&Grant::NOTHING),
-        ));
+        let permit = Permit::new(&release.offer, grant.as_ref().unwrap_or(&Grant::NOTHING));
+        // The policy may have grown since the grant was accepted.
+        let permit = match self.kept.count_permit(&permit) {
+            Ok(()) => Arc::new(permit),
+            Err(reached) => {
+                self.deployment
+                    .warn(format_args!("A session's grant allows nothing: {reached}"));
+                release.nothing.clone()
+            }
+        };
         if is_news {
             self.audit_grant(&permit);
         }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use vivarium_policy::{Grant, LimitReached};
+use vivarium_policy::{Grant, LimitReached, Permit};
 use vivarium_protocol::json::{self, Object};
 use vivarium_sandbox::{Account, Held, Weigh as _, parsing_overhead};
 
 /// Each counts the largest of its kind so far.
 pub(super) struct Kept {
     grant: Mutex<Held>,
+    permit: Mutex<Held>,
     model: Mutex<Held>,
 }
 
@@ -17,6 +18,7 @@ impl Kept {
     pub fn new(account: &Arc<Account>) -> Self {
         Self {
             grant: account.hold().into(),
+            permit: account.hold().into(),
             model: account.hold().into(),
         }
     }
@@ -26,6 +28,11 @@ impl Kept {
         self.grant
             .lock()
             .cover(text.len() + parsing_overhead(&text))
+    }
+
+    /// A permit has its own copy of the policy's arguments and variables.
+    pub fn count_permit(&self, permit: &Permit) -> Result<(), LimitReached> {
+        self.permit.lock().cover(permit.environment().weight())
     }
 
     pub fn count_model(&self, model: &Object) -> Result<(), LimitReached> {

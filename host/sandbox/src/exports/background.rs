@@ -110,10 +110,11 @@ impl Entry for Webhook {
                 .await?
         );
 
-        let transaction = &mut store.data_mut().call().transaction;
+        let call = store.data_mut().call();
+        let (has_effect, transaction) = (call.has_effect, &mut call.transaction);
         // A refusal that writes nothing may be the fault of an unsigned header, so the true
         // delivery can still follow.
-        if (200..300).contains(&response.status) || transaction.has_writes() {
+        if (200..300).contains(&response.status) || has_effect || transaction.has_writes() {
             // Read again, since an early commit forgets what the call has read.
             if value!(identity.earlier_answer(transaction).await).is_some() {
                 return Ok(Err(vivarium_store::Error::Conflict.into()));

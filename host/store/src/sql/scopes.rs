@@ -95,11 +95,14 @@ impl Batch {
         name: &str,
         old: Option<&[u8]>,
         new: &[u8],
+        is_charged: bool,
     ) -> Result<bool> {
         if self.kept(scope, name)?.as_deref() != old {
             return Ok(false);
         }
-        self.charge_scope(scope, new.len().saturating_sub(old.map_or(0, <[u8]>::len)))?;
+        if is_charged {
+            self.charge_scope(scope, new.len().saturating_sub(old.map_or(0, <[u8]>::len)))?;
+        }
         let sql = "INSERT INTO kept (scope, name, value) VALUES (?, ?, ?)
                    ON CONFLICT (scope, name) DO UPDATE SET value = excluded.value";
         self.send(sql, (scope, name, new))?;

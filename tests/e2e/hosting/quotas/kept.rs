@@ -4,7 +4,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{OVERLOADED, assert_has, client, in_use, serve, set_quota};
-use crate::harness::{Agent, Http, LATEST_HANDSHAKE, Puppet, eventually};
+use crate::harness::{Agent, Http, LATEST_HANDSHAKE, Puppet, eventually, http_client};
 
 const MIB: usize = 1 << 20;
 
@@ -84,6 +84,61 @@ async fn a_client_that_pipelines_more_than_the_quota_is_slowed_and_not_refused()
     for id in ids {
         assert_eq!(agent.reply(id).await.text(), "awake");
     }
+}
+
+#[tokio::test]
+async fn each_sessions_and_each_callers_copy_of_a_policy_counts() {
+    let served = serve(&[], &[]).await;
+    let args = vec!["a"; 50_000];
+    served
+        .deploy("acme/shared", "counter", json!({"args": args}))
+        .await;
+    served
+        .deploy(
+            "acme/apart",
+            "counter",
+            json!({"args": args, "isolate": "caller"}),
+        )
+        .await;
+    set_quota(&served, "memory=16MiB").await;
+    let mut agents = Vec::new();
+    for _ in 0..4 {
+        agents.push(
+            served
+                .agent("acme/shared", &served.admin_token, &["counter.events"])
+                .await,
+        );
+    }
+    assert!(in_use(&served, "memory").await > 10 << 20);
+
+    let token = served.token("acme", json!({"name": "ann"})).await;
+    let initialize = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {
+        "protocolVersion": LATEST_HANDSHAKE, "capabilities": {}, "clientInfo": {"name": "ann", "version": "1"}}});
+    let request = http_client()
+        .post(served.http("acme/apart"))
+        .bearer_auth(token)
+        .json(&initialize);
+    let refusal = request
+        .header("accept", "application/json, text/event-stream")
+        .send()
+        .await
+        .unwrap();
+    assert_eq!(refusal.status(), 429);
+    assert!(refusal.text().await.unwrap().contains("quota memory=16MiB"));
+
+    set_quota(&served, "memory=1MiB").await;
+    let grant =
+        json!({"effectiveCapabilities": ["tools", "pushEvents"], "enabled": ["counter.events"]});
+    // Its own copy is counted already, so a full quota does not take an agent's grant away.
+    agents[0]
+        .request("featureSets/update", grant)
+        .await
+        .result();
+    drop(agents);
+    eventually("the copies to go", async || {
+        in_use(&served, "memory").await == 0
+    })
+    .await;
 }
 
 #[tokio::test]

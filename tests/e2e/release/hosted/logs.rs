@@ -1,4 +1,4 @@
-//! The audit log and usage from before they had bounds stay whole, however far past those they are.
+//! What a release stored stays whole and usable, however far past a later bound it is.
 
 use reqwest::Method;
 use rusqlite::Connection;
@@ -71,4 +71,32 @@ async fn no_entry_of_a_release_is_deleted_or_counted_by_the_bounds() {
         ),
         1
     );
+}
+
+#[tokio::test]
+async fn a_tenant_whose_storage_is_full_still_has_its_deployments_after_the_upgrade() {
+    let release = Release(Release::home().join("0.1.0"));
+    let serve = configured(&release, with_data_folder(&release));
+    let lowered = "[tenants.acme]\nquota.storage = \"4MiB\"\n";
+    serve.home.write(
+        "etc/vivarium.toml",
+        release
+            .read("vivarium.toml")
+            .replacen("[tenants.acme]\n", lowered, 1),
+    );
+    let ballast = "INSERT INTO kept (scope, name, value)
+                   SELECT min(id), 'ballast', zeroblob(8000000) FROM scopes WHERE tenant = 'acme'";
+    Connection::open(serve.data().join("store.sqlite"))
+        .unwrap()
+        .execute(ballast, [])
+        .unwrap();
+
+    let host = serve.start().await;
+    for place in ["acme/declared", "acme/diary"] {
+        host.client(place, &host.admin_token)
+            .await
+            .call("get", json!({"key": "any"}))
+            .await
+            .text();
+    }
 }

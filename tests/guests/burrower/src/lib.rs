@@ -31,6 +31,18 @@ fn create(path: &str) -> Result<Descriptor> {
     open(path, OpenFlags::CREATE, DescriptorFlags::WRITE)
 }
 
+/// Leave a write waiting while the host recounts the folder, and then let it land.
+#[tool]
+fn park(path: String, bytes: u64) -> Result<()> {
+    let (file, other) = (create(&path)?, create("other")?);
+    let stream = file.write_via_stream(bytes)?;
+    stream.check_write()?;
+    stream.write(b"x")?;
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    let _ = other.set_size(1 << 40);
+    Ok(stream.blocking_flush()?)
+}
+
 /// Take room in one way until that is refused.
 #[tool]
 fn fill(way: String) -> Result<()> {
@@ -110,6 +122,7 @@ fn touch(how: String, path: String, to: Option<String>) -> Result<&'static str> 
             NewTimestamp::Now,
         )?,
         "symlink" => root.symlink_at(&to, &path)?,
+        "folder" => root.create_directory_at(&path)?,
         "link" => root.link_at(PathFlags::empty(), &path, &root, &to)?,
         "unlink" => root.unlink_file_at(&path)?,
         "rename" => root.rename_at(&path, &root, &to)?,

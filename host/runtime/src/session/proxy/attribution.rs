@@ -28,6 +28,7 @@ pub(super) struct Attribution {
     alone: Option<u64>,
     begun: u64,
     logs_between_requests: bool,
+    asks_between_requests: bool,
     /// What the latest client said of itself.
     client: Option<Digest>,
     /// Until then a line may be a late one, for a client that said otherwise.
@@ -77,20 +78,27 @@ impl Attribution {
         }
     }
 
-    /// The request that a question belongs to, if that is certain.
-    pub fn asker(&self) -> Option<u64> {
-        self.alone.filter(|id| self.open.contains(id))
+    /// The request that a question belongs to, if that is certain. A server that has ever asked
+    /// between requests may be doing so now.
+    pub fn asker(&mut self, is_host_asking: bool) -> Option<u64> {
+        self.asks_between_requests |= self.is_between_requests(is_host_asking);
+        self.only_request().filter(|_| !self.asks_between_requests)
     }
 
-    /// The request that a log line belongs to, if that is certain. It may be about a request that
-    /// has been answered, if the server has ever logged between requests, or has lately had another
-    /// client.
+    /// The same for a log line.
     pub fn logger(&mut self, is_host_asking: bool) -> Option<u64> {
-        let is_idle = self.open.is_empty() && self.abandoned.is_empty() && !is_host_asking;
-        self.logs_between_requests |= is_idle && self.begun > 0;
-        self.mixed_until.take_if(|until| *until <= Instant::now());
-        self.asker()
-            .filter(|_| !self.logs_between_requests && self.mixed_until.is_none())
+        self.logs_between_requests |= self.is_between_requests(is_host_asking);
+        self.only_request().filter(|_| !self.logs_between_requests)
+    }
+
+    fn is_between_requests(&self, is_host_asking: bool) -> bool {
+        self.begun > 0 && self.open.is_empty() && self.abandoned.is_empty() && !is_host_asking
+    }
+
+    /// The request that has the server to itself, unless another client has lately had the server.
+    fn only_request(&self) -> Option<u64> {
+        let is_mixed = self.mixed_until.is_some_and(|until| until > Instant::now());
+        self.alone.filter(|id| self.open.contains(id) && !is_mixed)
     }
 
     /// Whether the server has been sent no other request since it was free to take this one.

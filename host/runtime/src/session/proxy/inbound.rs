@@ -212,8 +212,9 @@ impl Server {
         arrival: Arrival,
         turns: &live::Turns,
     ) {
-        let about = if self.must_attribute() {
-            self.attribution.lock().asker()
+        let about = if self.must_attribute() && questions::capability(method).is_some() {
+            let is_host_asking = !self.waiting.lock().requests.is_empty();
+            self.attribution.lock().asker(is_host_asking)
         } else {
             arrival.during
         };

@@ -144,6 +144,7 @@ impl Growth {
             let mut state = self.state.lock();
             if state.credit.saturating_sub(state.promised) >= need.bytes {
                 state.promised += need.bytes;
+                self.report_soon(&mut state);
                 return Ok(room());
             }
         }
@@ -164,6 +165,7 @@ impl Growth {
         state.credit = state.credit.saturating_add(reserved);
         state.promised += need.bytes;
         state.note(need.file, -reserved);
+        self.report_soon(&mut state);
         Ok(room())
     }
 
@@ -171,6 +173,12 @@ impl Growth {
     async fn send(self: &Arc<Self>, wanted: Option<Reservation>) -> Result<i64> {
         let (returned, files) = {
             let mut state = self.state.lock();
+            // A guest can put off using its room for ever. Reports go on meanwhile, so that no
+            // recount takes that room for a dead host's.
+            if state.promised > 0 {
+                state.note(None, 0);
+                self.report_soon(&mut state);
+            }
             let kept = state.credit.clamp(0, state.promised);
             (
                 mem::replace(&mut state.credit, kept) - kept,

@@ -88,7 +88,11 @@ impl Files {
         &self,
         Name(folder, path): Name<'_>,
     ) -> Result<(), Problem> {
-        require_other_name(&self.absent_steps(), folder, path)
+        // A folder on the way to a reserved name may be made, since that name stays reserved in it.
+        let absent = self.absent_steps();
+        let is_last = |step: &&PathBuf| absent.iter().all(|other| other.parent() != Some(step));
+        let last: Vec<_> = absent.iter().filter(is_last).cloned().collect();
+        require_other_name(&last, folder, path)
     }
 
     /// For a file that is about to be made.
