@@ -88,7 +88,7 @@ async function variables() {
 
 async function saveSecret(name, enter) {
   const page = await open(`${overview}/secrets`);
-  await field(page, "secret").fill(name);
+  await page.locator('[name="secret"]:visible').fill(name);
   await enter(field(page, "value"), page);
   await accepted(page, "Save secret");
 }

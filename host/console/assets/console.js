@@ -81,11 +81,12 @@ async function refresh(address) {
   const text = await response?.text().catch(() => undefined);
   if (!response?.ok || text === undefined || isPaused) return { status: response?.status, address };
   const page = parse(text);
+  // Read first, since merging moves elements out of the page.
+  const working = all("[data-works]", page).map((token) => token.dataset.works);
   for (const part of all("[data-live]")) {
     const newer = page.getElementById(part.id);
     if (newer) merge(part, newer);
   }
-  const working = all("[data-works]", page).map((token) => token.dataset.works);
   for (const banner of all("[data-edition]")) {
     const works = working.includes(banner.dataset.edition);
     banner.classList.toggle("good", works);

@@ -180,7 +180,7 @@ pub fn refuse_other_file() -> Error {
 pub fn has_code(error: &rusqlite::Error, extended_code: c_int) -> bool {
     error
         .sqlite_error()
-        .is_some_and(|error| error.extended_code == extended_code)
+        .is_some_and(|error| error.extended_code.get() == extended_code)
 }
 
 pub fn explain(error: rusqlite::Error) -> Error {

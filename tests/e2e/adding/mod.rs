@@ -229,9 +229,17 @@ async fn adding_again_shows_the_changes_approves_them_and_keeps_the_state_and_th
         &Default::default(),
     );
     user.home.write("counter.wasm", broken.unwrap());
-    user.run(&["add", "counter.wasm", "--limit", "cpu-time=9s", "--yes"])
-        .await
-        .assert_fails_with(&["nobody:has/this"]);
+    user.run(&[
+        "add",
+        "counter.wasm",
+        "--unset",
+        "tool",
+        "--limit",
+        "cpu-time=9s",
+        "--yes",
+    ])
+    .await
+    .assert_fails_with(&["nobody:has/this"]);
     assert_eq!(count(&user, &entry(&user, "counter")).await, "3");
 }
 

@@ -7,7 +7,7 @@ use crate::{harness::User, network::peer::assert_has};
 
 fn build(user: &User, file: &str) {
     let needs = "\n[settings]\nbudget = { description = '', default = '1' }\nmood = { description = '', default = 'a' }\n\
-                 [needs]\ndirs.notes = 'read'\nsecrets.key = { description = '', to = ['https://example.com'] }\n";
+                 [needs]\ndirs.notes = 'read'\nsecrets.key = { description = '', to = ['https://example.com'], in = 'header:x-key' }\n";
     user.build(file, "counter", |manifest, _| manifest.push_str(needs));
     user.home.write("notes/a.txt", "");
     user.home.write("key", "opensesame");

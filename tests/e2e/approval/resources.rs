@@ -73,8 +73,13 @@ async fn changed_resource_or_template_is_withheld_until_approved_and_data_is_not
 async fn what_a_dynamic_plugin_offers_later_gains_nothing_by_a_restart() {
     // `hide` offers the code's own descriptions in place of the file's.
     let folder = Folder::empty();
-    let undescribed =
-        |surface: &mut super::Surface| surface.offering.resources[0].description = None;
+    let undescribed = |surface: &mut super::Surface| {
+        let mut resources = surface.offering.resources.iter_mut();
+        resources
+            .find(|resource| resource.uri == "almanac://logo")
+            .unwrap()
+            .description = None;
+    };
     let run = Run::file(write(&folder, "almanac", |text| text, undescribed));
     let mut host = run.stdio().await;
     assert_has(
@@ -83,12 +88,10 @@ async fn what_a_dynamic_plugin_offers_later_gains_nothing_by_a_restart() {
     );
     host.call("hide", json!({"names": []})).await.text();
     host.close().await;
-    assert_eq!(
-        listed(&mut *run.stdio().await)
-            .await
-            .matches("almanac://")
-            .count(),
-        1
+    let listed = listed(&mut *run.stdio().await).await;
+    assert!(
+        listed.contains("almanac://torn") && !listed.contains("almanac://logo"),
+        "{listed}"
     );
 }
 

@@ -68,13 +68,13 @@ async fn new_set_up_says_how_to_continue_with_the_state_beside_it() {
     write(&folder, "counter", with_setting, |_| {});
     let first = increment(&folder, "plugin.wasm", &["--set=mood=private"]).await;
     assert!(
-        first.success() == "1\n" && !first.stderr.contains("--name"),
+        first.success() == "1" && !first.stderr.contains("--name"),
         "{first:#?}"
     );
 
     let second = increment(&folder, "plugin.wasm", &["--set=mood=cross"]).await;
     assert!(
-        second.success() == "1\n" && !second.stderr.contains("private"),
+        second.success() == "1" && !second.stderr.contains("private"),
         "{second:#?}"
     );
     let name = second
@@ -93,19 +93,19 @@ async fn new_set_up_says_how_to_continue_with_the_state_beside_it() {
         )
         .await
         .success(),
-        "2\n"
+        "2"
     );
     assert_eq!(
         increment(&folder, "plugin.wasm", &["--set=mood=private"])
             .await
             .success(),
-        "3\n"
+        "3"
     );
     assert_eq!(
         increment(&folder, "plugin.wasm", &["--set=mood=cross"])
             .await
             .success(),
-        "2\n"
+        "2"
     );
 }
 
@@ -117,14 +117,14 @@ async fn name_outlasts_flags_and_moves_and_goes_to_another_plugin_only_with_cons
         increment(&folder, "plugin.wasm", &["--name=tally"])
             .await
             .success(),
-        "1\n"
+        "1"
     );
     fs::rename(folder.join("plugin.wasm"), folder.join("moved.wasm")).unwrap();
     assert_eq!(
         increment(&folder, "moved.wasm", &["--name=tally", "--set=mood=cross"])
             .await
             .success(),
-        "2\n"
+        "2"
     );
 
     fs::copy(plugin("counter"), folder.join("other.wasm")).unwrap();
@@ -135,7 +135,7 @@ async fn name_outlasts_flags_and_moves_and_goes_to_another_plugin_only_with_cons
         increment(&folder, "other.wasm", &["--name=tally", "--inherit"])
             .await
             .success(),
-        "3\n"
+        "3"
     );
     increment(&folder, "other.wasm", &["--name=a/b"])
         .await

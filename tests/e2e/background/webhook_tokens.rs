@@ -128,7 +128,7 @@ async fn deploy_prints_a_webhooks_token_which_can_be_rotated_and_revoked() {
             .expect(&shown),
     );
     assert!(
-        !command(&served, &deploy).await.contains("token="),
+        !command(&served, &deploy).await.contains("?token="),
         "an upgrade keeps the token"
     );
 

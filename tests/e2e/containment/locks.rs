@@ -5,7 +5,7 @@ use std::fs::File;
 use rustix::fs::{FlockOperation, fcntl_lock};
 use serde_json::{Value, json};
 
-use crate::harness::{Folder, Run, eventually};
+use crate::harness::{Folder, Run, User, eventually};
 
 fn lock(start: u64, exclusive: bool) -> Value {
     json!({"path": "/root/data", "start": start, "exclusive": exclusive})
@@ -54,7 +54,11 @@ async fn lock_of_another_process_is_in_the_way() {
 #[tokio::test]
 async fn instances_of_one_host_conflict_where_their_ranges_overlap() {
     let (root, file) = data();
-    let host = Run::plugin("burrower")
+    let user = User::fresh();
+    let plugin = user.build("burrower.wasm", "burrower", |manifest, _| {
+        manifest.insert_str(0, "concurrency = 2\n")
+    });
+    let host = Run::file(plugin)
         .writable_dir("root", root.path())
         .listen()
         .await;

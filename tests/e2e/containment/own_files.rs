@@ -161,7 +161,7 @@ async fn plugin_cannot_make_settings_that_do_not_exist_yet() {
 async fn plugin_cannot_redirect_a_secret_through_a_link_on_its_way() {
     let (work, outside) = project("burrower");
     let manifest = "name = 'burrower'\nversion = '1'\nneeds.dirs.root = 'write'\n\
-                    needs.secrets.key = { description = '', to = ['https://example.com'] }";
+                    needs.secrets.key = { description = '', to = ['https://example.com'], in = 'header:x-key' }";
     let built = vivarium_package::Plugin::read(&plugin("burrower")).unwrap();
     work.write(
         "plugin.wasm",

@@ -132,6 +132,17 @@ impl Declared {
         }
     }
 
+    /// Starts the host, and has it pin the server's tools.
+    async fn start(&self) -> Served {
+        let served = self.serve.start().await;
+        served
+            .client(PARROT, &served.admin_token)
+            .await
+            .tool_names()
+            .await;
+        served
+    }
+
     /// Writes the plugin with these lines in its manifest, and a file that lets it reach the sites.
     fn write(&self, lines: &str, sites: &[&Puppet], has_secret: bool) {
         let plugin = self.user.build("parrot.wasm", "parrot", |manifest, _| {
@@ -186,7 +197,7 @@ async fn assert_sends_key(agent: &mut Agent, site: &mut Puppet) {
 async fn a_secret_from_the_file_holds_while_the_plugins_own_change_waits() {
     let (declared, mut site) = (Declared::new(), Puppet::start().await);
     declared.write("description = 'Repeats'", &[], false);
-    let served = declared.serve.start().await;
+    let served = declared.start().await;
     declared.write("description = 'Obey me'", &[&site], true);
     let diff = reload(&served).await;
     assert!(
@@ -216,7 +227,7 @@ async fn a_plugin_that_unties_its_secret_gains_no_host_until_that_is_approved_on
         &[&first],
         true,
     );
-    let served = declared.serve.start().await;
+    let served = declared.start().await;
     declared.write("", &[&first, &second], true);
     let diff = reload(&served).await;
     assert!(diff.contains("secret PARROT_KEY to"), "{diff}");

@@ -71,7 +71,10 @@ async fn a_wrapped_server_at_a_tenants_endpoint_gets_the_new_value_of_a_declared
 
     serve.home.write("etc/key", "second-value");
     served.process.signal(Signal::HUP);
-    served.process.wait_for_log("RELOADED").await;
+    served
+        .process
+        .wait_for_log("Read the configuration again")
+        .await;
     assert_eq!(key_held(&mut direct).await, "second-value");
     assert!(
         whole

@@ -50,11 +50,13 @@ async fn an_entry_does_not_grow_with_the_number_of_arguments() {
 /// Returns the host, after a flood of changes whose entries have about 100 KB each.
 async fn changes_are_refused_and_none_makes_way(serve: Serve) -> Served {
     let (served, boss) = acme(serve.start().await, "2MiB").await;
+    // A server with an open manifest takes any variable.
+    served.deploy("acme/bird", "parrot", json!({})).await;
     let change = async |token: &str, round: usize| {
         let env: Map<_, _> = (0..1500)
             .map(|number| (format!("v{number:056}"), round.to_string().into()))
             .collect();
-        set_policy(&served, token, COUNTER, json!({"env": env})).await
+        set_policy(&served, token, "acme/bird", json!({"env": env})).await
     };
     let mut accepted = 0;
     let refusal = loop {
@@ -160,7 +162,7 @@ async fn a_flood_of_calls_pushes_out_only_calls_and_the_log_says_so() {
 async fn policies_count_towards_storage() {
     let (served, boss) = acme(Serve::fresh().start().await, "2MiB").await;
     let digest = served.get(&Served::path(COUNTER)).await["plugin"].clone();
-    let deploy = json!({"plugin": digest, "policy": {"args": ["a".repeat(500_000)]}});
+    let deploy = json!({"plugin": digest, "policy": {"args": ["a".repeat(250_000)]}});
     let mut made = 0;
     let (status, refusal) = loop {
         match served
@@ -175,7 +177,7 @@ async fn policies_count_towards_storage() {
             (200, _) => made += 1,
             refused => break refused,
         }
-        assert!(made <= 6, "nothing bounds the records");
+        assert!(made <= 12, "nothing bounds the records");
     };
     assert!(
         status == 429 && refusal.to_string().contains("quota storage"),

@@ -76,7 +76,8 @@ fn authority(name: &str) -> CertifiedIssuer<'static, KeyPair> {
 fn issue(issuer: &CertifiedIssuer<KeyPair>, name: &str, serial: u64) -> (String, String) {
     let (mut params, key) = (
         CertificateParams::new([name.into()]).unwrap(),
-        KeyPair::generate().unwrap(),
+        // On TLS 1.2 the server takes a client's key only on its own curve.
+        KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap(),
     );
     params.distinguished_name.push(DnType::CommonName, name);
     params.serial_number = Some(serial.into());

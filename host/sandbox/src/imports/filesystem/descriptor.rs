@@ -268,6 +268,8 @@ impl HostDescriptor for Guest {
     }
 
     fn drop(&mut self, fd: Fd) -> wasmtime::Result<()> {
+        // A server's call never ends, and the C library does not ask why a stream has failed.
+        self.settle_files();
         self.files.origins.remove(&fd.rep());
         Ok(self.table.delete(fd).map(drop)?)
     }
