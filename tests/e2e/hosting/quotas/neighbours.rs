@@ -220,16 +220,17 @@ async fn a_tenant_that_takes_memory_disk_and_folders_at_once_stays_within_its_qu
     let (data, is_over) = (served.serve.data(), Cell::new(false));
     let before = size(&data);
     let noisy = async {
+        // Boxed, since together they would not fit on a test's stack.
         tokio::join!(
-            take_memory(&served, &blob),
-            take_disk(&served, &admin),
-            take_folder(&served)
+            Box::pin(take_memory(&served, &blob)),
+            Box::pin(take_disk(&served, &admin)),
+            Box::pin(take_folder(&served))
         );
         is_over.set(true);
     };
     let (_, memory) = served
         .process
-        .memory_growth(async { tokio::join!(noisy, work_quietly(&mut quiet, &is_over)) })
+        .memory_growth(async { tokio::join!(Box::pin(noisy), work_quietly(&mut quiet, &is_over)) })
         .await;
 
     let taken = [
