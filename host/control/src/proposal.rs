@@ -94,9 +94,10 @@ impl Waiting {
         }))
     }
 
-    /// Names the plugin together with the policy that came with it, if one did.
+    /// Names the plugin together with the policy that came with it, if one did. A proposal that
+    /// release 0.1.0 stored, which has no proposer, keeps the digest that it was shown with.
     pub fn digest(&self) -> Digest {
-        match &self.terms {
+        match self.terms.as_ref().filter(|_| self.by.is_some()) {
             Some(terms) => Digest::of(json::to_string(&(&self.plugin, terms)).as_bytes()),
             None => self.plugin,
         }

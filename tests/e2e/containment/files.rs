@@ -188,3 +188,21 @@ async fn folder_swapped_for_a_link_is_not_followed() {
         assert!(error.contains("Cannot open the folder /root"), "{error}");
     }
 }
+
+#[tokio::test]
+async fn listing_goes_on_past_an_entry_that_has_been_removed_meanwhile() {
+    let root = Folder::empty();
+    for number in 0..20 {
+        root.write(&format!("gone-{number}"), "");
+        root.write(&format!("kept-{number}"), "");
+    }
+    let mut host = Run::plugin("burrower")
+        .writable_dir("root", root.path())
+        .stdio()
+        .await;
+    let names = host
+        .call("list_amid_removals", json!({"gone": 20}))
+        .await
+        .text();
+    assert_eq!(names.matches("kept-").count(), 20, "{names}");
+}

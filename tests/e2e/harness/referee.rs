@@ -46,7 +46,7 @@ impl Referee {
 
     /// Notes what the client sent, which need not be well formed.
     pub fn sent(&mut self, text: &str) {
-        let message = serde_json::from_str(text).unwrap_or(Value::Null);
+        let message = vivarium_protocol::json::read(text).unwrap_or(Value::Null);
         for request in each(&message) {
             let (Some(id), Some(method)) = (request.get("id"), request["method"].as_str()) else {
                 continue;

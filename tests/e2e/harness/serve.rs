@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
-use super::{Agent, Folder, LATEST_HANDSHAKE, Process, http_client, in_time, plugin, vivarium};
+use super::{
+    Agent, Folder, LATEST_HANDSHAKE, Process, User, http_client, in_time, plugin, vivarium,
+};
 
 /// A command line and a fresh home folder. Every host started from it, or from a clone, shares its
 /// data.
@@ -180,6 +182,17 @@ impl Served {
             json!({"plugin": digest, "policy": policy}),
         )
         .await
+    }
+
+    /// Deploys the parrot with a manifest that takes any variable.
+    pub async fn deploy_open(&self, place: &str) {
+        let user = User::fresh();
+        let file = user.build("parrot.wasm", "parrot", |manifest, _| {
+            manifest.insert_str(0, "open = true\n")
+        });
+        let digest = self.upload(place.split('/').next().unwrap(), &file).await;
+        self.api(Method::PUT, &Self::path(place), json!({"plugin": digest}))
+            .await;
     }
 
     /// A deployment's path in the API.

@@ -50,8 +50,7 @@ async fn an_entry_does_not_grow_with_the_number_of_arguments() {
 /// Returns the host, after a flood of changes whose entries have about 100 KB each.
 async fn changes_are_refused_and_none_makes_way(serve: Serve) -> Served {
     let (served, boss) = acme(serve.start().await, "2MiB").await;
-    // A server with an open manifest takes any variable.
-    served.deploy("acme/bird", "parrot", json!({})).await;
+    served.deploy_open("acme/bird").await;
     let change = async |token: &str, round: usize| {
         let env: Map<_, _> = (0..1500)
             .map(|number| (format!("v{number:056}"), round.to_string().into()))
@@ -161,7 +160,7 @@ async fn a_flood_of_calls_pushes_out_only_calls_and_the_log_says_so() {
 #[tokio::test]
 async fn policies_count_towards_storage() {
     let (served, boss) = acme(Serve::fresh().start().await, "2MiB").await;
-    let digest = served.get(&Served::path(COUNTER)).await["plugin"].clone();
+    let digest = served.get(&Served::path(COUNTER)).await["digest"].clone();
     let deploy = json!({"plugin": digest, "policy": {"args": ["a".repeat(250_000)]}});
     let mut made = 0;
     let (status, refusal) = loop {

@@ -176,7 +176,7 @@ async fn a_tenant_that_takes_memory_disk_and_folders_at_once_stays_within_its_qu
             .deploy(&format!("acme/{guest}"), guest, json!({}))
             .await;
     }
-    served.deploy("acme/spare", "parrot", json!({})).await;
+    served.deploy_open("acme/spare").await;
     served
         .deploy("acme/files", "files", files_policy(100))
         .await;

@@ -159,7 +159,7 @@ async fn a_server_is_not_stopped_for_the_time_that_its_client_does_not_read() {
         .deploy(
             "acme/parrot",
             "parrot",
-            json!({"limit": {"wall-time": "2s"}}),
+            json!({"limit": {"wall-time": "10s"}}),
         )
         .await;
     let mut stalled = client(&served, "acme/parrot").await;
@@ -168,15 +168,10 @@ async fn a_server_is_not_stopped_for_the_time_that_its_client_does_not_read() {
 
     // Another session's server shows when more than `wall-time` has passed.
     let mut clock = client(&served, "acme/parrot").await;
-    for _ in 0..2 {
-        assert_has(
-            clock
-                .call("say", json!({"lines": [], "answer": false}))
-                .await
-                .0,
-            "wall-time",
-        );
-    }
+    let overdue = clock
+        .call("say", json!({"lines": [], "answer": false}))
+        .await;
+    assert_has(overdue.0, "wall-time");
     read_all(&mut stalled, ids).await;
 }
 

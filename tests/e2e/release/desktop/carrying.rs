@@ -73,7 +73,7 @@ async fn adding_again_with_another_setting_keeps_the_state_the_flags_and_the_sec
     Finished::of(&mut desktop.command(&["remove", "heirloom", "--data=data"]))
         .await
         .success();
-    desktop.add(&["--client=cursor"]).await;
+    desktop.add(&["--client=cursor", "--set=motto=Back"]).await;
     assert_eq!(desktop.name().await, "Ada");
 }
 

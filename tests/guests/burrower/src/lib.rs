@@ -43,6 +43,21 @@ fn park(path: String, bytes: u64) -> Result<()> {
     Ok(stream.blocking_flush()?)
 }
 
+/// List the folder, and remove the files named `gone-N` once the listing has begun.
+#[tool]
+fn list_amid_removals(gone: u32) -> Result<String> {
+    let mut entries = fs::read_dir("/root")?;
+    let first = entries.next();
+    for number in 0..gone {
+        fs::remove_file(format!("/root/gone-{number}"))?;
+    }
+    let names = first
+        .into_iter()
+        .chain(entries)
+        .map(|entry| Ok(format!("{:?}", entry?.file_name())));
+    names.collect()
+}
+
 /// Take room in one way until that is refused.
 #[tool]
 fn fill(way: String) -> Result<()> {

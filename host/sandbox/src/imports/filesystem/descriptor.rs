@@ -81,10 +81,30 @@ impl HostDescriptor for Guest {
         get_type(fd: Fd) -> FsResult<DescriptorType>;
         is_same_object(fd: Fd, other: Fd) -> wasmtime::Result<bool>;
         metadata_hash(fd: Fd) -> FsResult<MetadataHashValue>;
-        metadata_hash_at(fd: Fd, flags: PathFlags, path: String) -> FsResult<MetadataHashValue>;
         read(fd: Fd, length: u64, offset: u64) -> FsResult<(Vec<u8>, bool)>;
         readlink_at(fd: Fd, path: String) -> FsResult<String>;
         stat(fd: Fd) -> FsResult<DescriptorStat>;
+    }
+
+    /// The C library asks this of each entry that it lists, and ends the listing at a failure. So
+    /// an entry that another program has removed meanwhile gets a hash that no file has.
+    async fn metadata_hash_at(
+        &mut self,
+        fd: Fd,
+        flags: PathFlags,
+        path: String,
+    ) -> FsResult<MetadataHashValue> {
+        let was_listed = self
+            .files
+            .last_listed
+            .take()
+            .is_some_and(|name| name == path);
+        match self.filesystem().metadata_hash_at(fd, flags, path).await {
+            Err(error) if was_listed && error.downcast_ref() == Some(&ErrorCode::NoEntry) => {
+                Ok(MetadataHashValue { lower: 1, upper: 0 })
+            }
+            hash => hash,
+        }
     }
 
     async fn stat_at(

@@ -65,6 +65,8 @@ pub(crate) struct Files {
     origins: HashMap<u32, Origin>,
     /// Files that this instance made lately.
     made: HashSet<Inode>,
+    /// The name of the entry that a listing has just given.
+    last_listed: Option<String>,
     tally: Arc<Tally>,
 }
 
@@ -111,6 +113,7 @@ impl Files {
             mounts,
             origins: HashMap::new(),
             made: HashSet::new(),
+            last_listed: None,
             tally,
         })
     }

@@ -229,6 +229,7 @@ impl HostDirectoryEntryStream for Guest {
             Some(kind) if kind.is_symlink() => DescriptorType::SymbolicLink,
             _ => DescriptorType::Unknown,
         };
+        self.files.last_listed = Some(name.clone());
         Ok(Some(DirectoryEntry { type_, name }))
     }
 
