@@ -51,7 +51,7 @@ pub fn read_policy(
             str::to_ascii_lowercase,
         ),
         tool: tools(fields, earlier.tool.as_deref().unwrap_or_default())?,
-        args: untouched(fields.lines("args"), &earlier.args),
+        args: untouched(fields.lines("args"), &earlier.args).into(),
         isolate: if fields.given("isolate").is_some() {
             Isolate::Caller
         } else {

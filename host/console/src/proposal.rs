@@ -112,7 +112,7 @@ fn grants(
         }
     }
     if !policy.args.is_empty() {
-        rows.push(("Arguments", codes(&policy.args, "")));
+        rows.push(("Arguments", codes(policy.args.iter(), "")));
     }
     if policy.isolate == Isolate::Caller {
         rows.push(("Callers", html! { "Kept apart" }));

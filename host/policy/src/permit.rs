@@ -9,6 +9,7 @@ use vivarium_protocol::mcpl::{Capabilities, Capability};
 use crate::{
     Destination, Grant, Limits, Mount, Name, Offer, Risk, SecretLocation,
     offer::{ResolvedNeeds, SecretUse},
+    policy::weigh_texts,
 };
 
 /// What one call may do.
@@ -29,7 +30,32 @@ pub struct Permit {
 pub struct Environment {
     pub mounts: Vec<Mount>,
     pub variables: BTreeMap<String, Variable>,
-    pub args: Vec<String>,
+    pub args: Arc<[String]>,
+}
+
+impl Environment {
+    /// About how many bytes of memory one copy takes. All copies share the arguments.
+    pub fn weight(&self) -> usize {
+        let paths = self
+            .mounts
+            .iter()
+            .flat_map(|mount| [mount.guest_path.len(), mount.host_path.as_os_str().len()]);
+        let variables = self
+            .variables
+            .iter()
+            .flat_map(|(name, variable)| match variable {
+                Variable::Text(text) => [name.len(), text.len()],
+                Variable::Secret(secret) | Variable::Placeholder(secret) => {
+                    [name.len(), secret.len()]
+                }
+            });
+        weigh_texts(paths.chain(variables))
+    }
+
+    /// About how many bytes of memory a guest's copy takes, which includes the arguments.
+    pub fn weight_in_guest(&self) -> usize {
+        self.weight() + weigh_texts(self.args.iter().map(String::len))
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -157,7 +157,7 @@ fn wasi(context: &DeploymentContext, environment: &Environment) -> WasiCtxBuilde
     wasi.allow_tcp(false)
         .allow_udp(false)
         .allow_ip_name_lookup(false);
-    wasi.arg("plugin").args(&environment.args);
+    wasi.arg("plugin").args(&environment.args[..]);
     for (name, variable) in &environment.variables {
         match variable {
             Variable::Text(text) => wasi.env(name, text),

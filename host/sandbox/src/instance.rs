@@ -4,6 +4,7 @@ use std::{pin::pin, sync::Arc};
 
 use vivarium_egress::SecretWatch;
 use vivarium_policy::{Environment, Limit};
+use vivarium_quota::Held;
 use vivarium_quota::InstanceSlot;
 use wasmtime::{Store, Trap, WasmBacktrace, component::ResourceTableError};
 use wasmtime_wasi::I32Exit;
@@ -23,6 +24,8 @@ pub struct Instance {
     /// The secrets whose values are in its variables.
     secrets: SecretWatch,
     store: Store<Guest>,
+    /// Counts the guest's copy of its arguments and variables.
+    _environment_copy: Held,
     /// Start-up code is guest code too, so instantiation waits for the first call and its limits.
     exports: Option<Exports>,
     /// This is dropped after `store`, which is what frees the slot.
@@ -45,6 +48,8 @@ impl Instance {
         environment: &Arc<Environment>,
     ) -> Result<Box<Self>, Failure> {
         let slot = context.account.take_instance_slot()?;
+        let mut environment_copy = context.account.hold();
+        environment_copy.cover(environment.weight_in_guest())?;
         let secrets = SecretWatch::in_environment(&context.secrets(), environment);
         let mut store = Store::new(
             program.pre.engine(),
@@ -60,6 +65,7 @@ impl Instance {
             environment: environment.clone(),
             secrets,
             store,
+            _environment_copy: environment_copy,
             exports: None,
             slot,
         }))

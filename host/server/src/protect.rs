@@ -44,8 +44,8 @@ fn started_as() -> Option<PathBuf> {
         .find(|file| file.is_file())
 }
 
-/// Reserves the clients' settings that exist, with which a plugin could give itself more at its
-/// next start.
+/// Reserves the clients' settings, whether or not they exist, with which a plugin could give itself
+/// more at its next start.
 pub(crate) fn reserve_settings(folders: &[Folder], client_files: &[PathBuf]) {
     let writable: Vec<_> = folders
         .iter()
@@ -59,10 +59,7 @@ pub(crate) fn reserve_settings(folders: &[Folder], client_files: &[PathBuf]) {
         .map(|folder| folder.path.clone())
         .chain(env::current_dir());
     let of_projects = projects.flat_map(|project| PROJECT_SETTINGS.map(|file| project.join(file)));
-    for file in of_projects
-        .chain(client_files.iter().cloned())
-        .filter(|file| file.exists())
-    {
+    for file in of_projects.chain(client_files.iter().cloned()) {
         reserve(&file);
     }
 }

@@ -69,7 +69,9 @@ impl PolicyFlags {
         replace_list(&mut policy.dir, &self.dir);
         replace_list(&mut policy.net, &self.net);
         replace_list(&mut policy.allow, &self.allow);
-        replace_list(&mut policy.args, &self.args);
+        let mut args = policy.args.to_vec();
+        replace_list(&mut args, &self.args);
+        policy.args = args.into();
         if self.tool == [""] {
             policy.tool = None;
         } else if !self.tool.is_empty() {

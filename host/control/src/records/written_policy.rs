@@ -1,7 +1,10 @@
 //! A policy as the user writes it: in flags, in `vivarium.toml`, in the admin API or in the
 //! console.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -30,7 +33,8 @@ pub struct WrittenPolicy {
     /// The tools that agents get. Leave it out for all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<Vec<String>>,
-    pub args: Vec<String>,
+    #[schema(value_type = Vec<String>)]
+    pub args: Arc<[String]>,
     pub isolate: Isolate,
 }
 
@@ -260,7 +264,7 @@ impl WrittenPolicy {
         vivarium_protocol::json::to_string(&Self {
             set: blank(&self.set),
             env: blank(&self.env),
-            args,
+            args: args.into(),
             ..self.clone()
         })
     }

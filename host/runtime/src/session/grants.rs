@@ -8,6 +8,7 @@ use vivarium_protocol::{RpcError, json, jsonrpc::Params};
 
 use super::{
     Binding,
+    flow::overloaded,
     replica::Grants,
     request::{Answer, Request, raw},
 };
@@ -51,7 +52,13 @@ impl Binding {
         params: Params<'_>,
     ) -> Result<Answer, RpcError> {
         let offer = self.deployment.offer();
-        let (grant, receipt) = match read_grant(&request, params)? {
+        let asked = read_grant(&request, params)?.and_then(|asked| {
+            self.guard
+                .counted_permit(&offer, &asked)
+                .map_err(overloaded)?;
+            Ok(asked)
+        });
+        let (grant, receipt) = match asked {
             Ok(asked) => {
                 let receipt = offer.receipt(&asked);
                 if receipt.accepted {
@@ -60,7 +67,7 @@ impl Binding {
                     (asked.mcp_only(), Ok(receipt))
                 }
             }
-            Err(malformed) => (Grant::NOTHING, Err(malformed)),
+            Err(refusal) => (Grant::NOTHING, Err(refusal)),
         };
         let is_valid = receipt.is_ok();
         self.agent.receipts.owe();

@@ -122,7 +122,7 @@ impl Cache {
         }
         let size = file.as_file().metadata().map_err(unusable)?.len();
         if !self.retention.fits(&journal.tenant, &dir, size, budget) {
-            return Err(account.refuse(Quota::Storage).into());
+            return Err(CompileError::NoRoom(account.refuse(Quota::Storage)));
         }
         file.as_file().sync_all().map_err(unusable)?;
         file.persist(&path).map_err(|error| unusable(error.error))?;

@@ -80,7 +80,7 @@ impl Deployment {
                 limit: texts(self.limit),
                 allow: self.allow,
                 tool: WrittenPolicy::only_tools(&self.tool),
-                args: self.args,
+                args: self.args.into(),
                 isolate: self.isolate,
             },
             secrets: secrets.collect(),

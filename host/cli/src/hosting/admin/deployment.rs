@@ -184,7 +184,7 @@ fn policy_fields(policy: WrittenPolicy) -> Vec<(&'static str, Vec<String>)> {
         ("Addresses", policy.net),
         ("Settings", pairs(&policy.set)),
         ("Variables", pairs(&policy.env)),
-        ("Arguments", policy.args),
+        ("Arguments", policy.args.to_vec()),
         ("Limits", pairs(&policy.limit)),
         (
             "Tools",

@@ -73,7 +73,9 @@ impl Launcher {
     }
 
     pub async fn retire(&self, deployment: &Arc<Deployment>) {
-        self.runtime.retire(deployment).await;
+        // In a task, since a request that needs the place may be dropped halfway.
+        let (runtime, deployment) = (self.runtime.clone(), deployment.clone());
+        let _ = tokio::spawn(async move { runtime.retire(&deployment).await }).await;
     }
 
     pub fn log(&self, level: Level, caller: &str, text: &str) {

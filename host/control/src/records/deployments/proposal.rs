@@ -104,9 +104,10 @@ impl Proposal {
     }
 
     /// The digest by which it is approved, which names the plugin together with the policy that
-    /// came with it, if one did.
+    /// came with it, if one did. A proposal that release 0.1.0 stored, which has no proposer, keeps
+    /// the digest that it was shown with.
     pub fn digest(&self) -> Digest {
-        match &self.policy {
+        match self.policy.as_ref().filter(|_| self.by.is_some()) {
             Some(policy) => Digest::of(json::to_string(&(&self.plugin, policy)).as_bytes()),
             None => self.plugin,
         }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::watch;
-use vivarium_policy::{Grant, LimitReached, Name, Permit};
+use vivarium_policy::{Grant, LimitReached, Name, Offer, Permit};
 use vivarium_protocol::{RpcError, code, json, mcpl::Capability};
 use vivarium_quota::{Held, parsing_overhead};
 use vivarium_store::SubscriberId;
@@ -41,6 +41,8 @@ pub(crate) struct Guard {
     authority: Authority,
     /// Counts the largest grant so far towards the tenant's `memory`.
     memory: Mutex<Held>,
+    /// Counts the largest permit so far, which has its own copy of the policy's variables.
+    permit_memory: Mutex<Held>,
     changed: watch::Sender<()>,
 }
 
@@ -57,6 +59,7 @@ impl Guard {
             grant: Mutex::default(),
             authority: Authority::new(context.release().nothing.clone()),
             memory: Mutex::new(context.account().hold()),
+            permit_memory: Mutex::new(context.account().hold()),
             changed: watch::Sender::new(()),
         })
     }
@@ -121,7 +124,14 @@ impl Guard {
         let changed = change(grant.as_ref());
         let is_news = std::mem::replace(&mut *grant, changed) != *grant;
         let permit = match &*grant {
-            Some(grant) => Arc::new(Permit::new(&release.offer, grant)),
+            // The policy may have grown since the grant was accepted.
+            Some(grant) => self
+                .counted_permit(&release.offer, grant)
+                .unwrap_or_else(|reached| {
+                    self.context
+                        .warn(format_args!("A session's grant allows nothing: {reached}"));
+                    release.nothing.clone()
+                }),
             None => release.nothing.clone(),
         };
         if is_news {
@@ -143,6 +153,19 @@ impl Guard {
     pub fn revoke(&self) {
         let nothing = self.context.release().nothing.clone();
         self.authority.replace(nothing);
+    }
+
+    /// The permit that follows from a grant, if the tenant's `memory` has room for it.
+    pub(super) fn counted_permit(
+        &self,
+        offer: &Arc<Offer>,
+        grant: &Grant,
+    ) -> Result<Arc<Permit>, LimitReached> {
+        let permit = Permit::new(offer, grant);
+        self.permit_memory
+            .lock()
+            .cover(permit.environment().weight())?;
+        Ok(Arc::new(permit))
     }
 
     pub(super) fn count_grant(&self, grant: &Grant) -> Result<(), LimitReached> {

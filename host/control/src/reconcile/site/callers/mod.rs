@@ -17,7 +17,8 @@ use futures_util::future::join_all;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 use vivarium_policy::Limit;
-use vivarium_runtime::{Deployment, Level};
+use vivarium_quota::Held;
+use vivarium_runtime::{Deployment, Level, Spec};
 
 use super::launcher::Launcher;
 use crate::{Error, Result, reconcile::plan::Plan, records::plugins::files::LoadedPlugin};
@@ -45,6 +46,15 @@ struct Caller {
     deployment: Arc<Deployment>,
     /// When a request last asked for this caller.
     used: Mutex<Instant>,
+    /// The caller's part of the tenant's `memory`.
+    held: Mutex<Held>,
+}
+
+/// About what a caller's deployment takes. Its offer and its two standing permits each copy the
+/// policy.
+fn weight_of(spec: &Spec) -> usize {
+    const FIXED: usize = 20 << 10;
+    FIXED + 3 * spec.offer.policy().weight() + spec.secrets.weight()
 }
 
 struct Isolation {
@@ -204,6 +214,13 @@ impl Callers {
         deployment: &Arc<Deployment>,
     ) -> Result<()> {
         let spec = self.launcher.spec(plan, plugin, &deployment.caller)?;
+        if let Some(caller) = self.running.read().get(&deployment.caller) {
+            caller
+                .held
+                .lock()
+                .cover(weight_of(&spec))
+                .map_err(Error::Quota)?;
+        }
         self.launcher.revise(deployment, spec).await
     }
 
@@ -270,10 +287,15 @@ impl Callers {
                 continue;
             };
             let spec = self.launcher.spec(&plan, found, identity)?;
+            let held = match isolation.main.account().reserve(weight_of(&spec)) {
+                Ok(held) => held,
+                Err(reached) => return Ok(Started::NoPlace(reached)),
+            };
             let deployment = self.launcher.deploy(spec).await?;
             let caller = Caller {
                 deployment: deployment.clone(),
                 used: Instant::now().into(),
+                held: held.into(),
             };
             self.running.write().insert(identity.into(), caller);
             return Ok(Started::Running(deployment));

@@ -50,7 +50,8 @@ impl Requests {
     /// The request that a question is about, if that is certain. `during` is what the link says.
     pub fn question_is_about(&self, during: Option<u64>) -> Option<u64> {
         if self.must_attribute() {
-            self.attribution.lock().asker()
+            let is_host_asking = !self.waiting.lock().is_empty();
+            self.attribution.lock().asker(is_host_asking)
         } else {
             during
         }
