@@ -12,7 +12,7 @@ use crate::{
     answer::{Answer, Next},
     arguments,
     fields::Fields,
-    trial::Trial,
+    tool_session::ToolSession,
     visitor::{Visitor, with_query},
     widgets::{Tone, badge, empty, form, shown},
 };
@@ -32,7 +32,7 @@ fn name(tool: &Value) -> &str {
 #[utoipa::path(get, path = "/console/t/{tenant}/d/{name}/tools")]
 async fn tools(visitor: Visitor) -> Answer {
     let view = visitor.view(Right::Call).await?;
-    let listed = async { Trial::open(&visitor).await?.tools().await }.await;
+    let listed = async { ToolSession::open(&visitor).await?.tools().await }.await;
     let tools = listed.as_deref().unwrap_or_default();
     let chosen = tools
         .iter()
@@ -77,12 +77,10 @@ fn tool_card(visitor: &Visitor, tool: &Value) -> Markup {
 
 #[utoipa::path(post, path = "/console/t/{tenant}/d/{name}/tools")]
 async fn call(visitor: Visitor, fields: Fields) -> Answer<Next> {
-    let trial = Trial::open(&visitor).await?;
-    let (params, began) = (
-        json!({"name": fields.get("tool"), "arguments": arguments::read(&fields)?}),
-        Instant::now(),
-    );
-    let result = trial
+    let session = ToolSession::open(&visitor).await?;
+    let params = json!({"name": fields.get("tool"), "arguments": arguments::read(&fields)?});
+    let began = Instant::now();
+    let result = session
         .ask(vivarium_protocol::Method::CallTool, params)
         .await?;
     Ok(Next::Show(html! {

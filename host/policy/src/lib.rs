@@ -31,7 +31,7 @@ mod stand_in;
 mod surface;
 
 pub use address::is_public;
-pub use approval::{Approved, Change, Pending, Pinned, Sieve, Term};
+pub use approval::{ApprovalFilter, Approved, Change, Pending, Pinned, Term};
 pub use denial::Denial;
 pub use grant::{Grant, MalformedGrant};
 pub use library::{Function, LeftOut, Library};

@@ -10,7 +10,7 @@ use vivarium_protocol::mcpl::{Capabilities, Capability};
 pub use self::mismatch::OfferError;
 use self::mismatch::check_names;
 use crate::{
-    Access, Feature, Limits, Manifest, Name, NetRule, Policy, Risk, SecretLocation, Sieve,
+    Access, ApprovalFilter, Feature, Limits, Manifest, Name, NetRule, Policy, Risk, SecretLocation,
 };
 
 /// Everything that a deployment could do if an agent granted it all.
@@ -96,10 +96,10 @@ impl Offer {
         }
     }
 
-    /// This offer with only what passes the sieve.
-    pub fn sifted(&self, sieve: &mut Sieve<'_>) -> Arc<Self> {
+    /// This offer with only what passes the filter.
+    pub fn filtered(&self, filter: &mut ApprovalFilter<'_>) -> Arc<Self> {
         let whole = self.declared.as_ref().unwrap_or(&self.manifest).clone();
-        let (manifest, declared) = match sieve.manifest(&whole) {
+        let (manifest, declared) = match filter.manifest(&whole) {
             passed if passed == *whole => (whole, None),
             passed => (passed.into(), Some(whole)),
         };

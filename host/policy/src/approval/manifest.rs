@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Approved, Pinned, Sieve, Term};
+use super::{ApprovalFilter, Approved, Pinned, Term};
 use crate::{Access, Feature, Manifest, Name, Needs, manifest::expand};
 
 /// These end the names of the needs of a plugin that no longer says where a secret goes.
@@ -34,7 +34,7 @@ impl Approved {
     }
 }
 
-impl Sieve<'_> {
+impl ApprovalFilter<'_> {
     /// The manifest with its approved text, and without the feature sets and needs that are new.
     pub fn manifest(&mut self, declared: &Manifest) -> Manifest {
         let mut manifest = declared.clone();
@@ -153,7 +153,7 @@ impl Sieve<'_> {
         });
     }
 
-    /// Sifts the hosts or the places that the policy gives a secret. Those are the operator's
+    /// Filters the hosts or the places that the policy gives a secret. Those are the operator's
     /// choice and need no approval, unless the plugin once chose its own: it must not reach further
     /// by ceasing to choose.
     fn left_to_policy(&mut self, start: &str, all: &str, given: &mut Vec<impl std::fmt::Display>) {

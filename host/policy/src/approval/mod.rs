@@ -1,7 +1,7 @@
 //! What the operator has approved, and the part of a plugin that stays within it.
 //!
-//! A plugin is taken apart into [`Term`]s. Sifting keeps those that are [`Approved`] and collects
-//! the rest, so one walk decides both what is withheld and what is shown. Sifting against nothing
+//! A plugin is taken apart into [`Term`]s. Filtering keeps those that are [`Approved`] and collects
+//! the rest, so one walk decides both what is withheld and what is shown. Filtering against nothing
 //! yields every term.
 //!
 //! Approvals are stored by kind and name, so rewording a name, or reshaping a value, withdraws them
@@ -152,14 +152,14 @@ impl Approved {
 }
 
 /// Holds back what has not been approved.
-pub struct Sieve<'a> {
+pub struct ApprovalFilter<'a> {
     approved: &'a Approved,
     policy: &'a Policy,
     /// What has been held back so far.
     pub withheld: Vec<Term>,
 }
 
-impl<'a> Sieve<'a> {
+impl<'a> ApprovalFilter<'a> {
     pub fn new(approved: &'a Approved, policy: &'a Policy) -> Self {
         Self {
             approved,
@@ -169,12 +169,12 @@ impl<'a> Sieve<'a> {
     }
 
     /// Every term that a walk meets, whatever the policy: what a first run approves.
-    pub fn all_terms(walk: impl FnOnce(&mut Sieve<'_>)) -> Vec<Term> {
+    pub fn all_terms(walk: impl FnOnce(&mut ApprovalFilter<'_>)) -> Vec<Term> {
         let approved = Approved::default();
         let policy = Policy::default();
-        let mut sieve = Sieve::new(&approved, &policy);
-        walk(&mut sieve);
-        sieve.withheld
+        let mut filter = ApprovalFilter::new(&approved, &policy);
+        walk(&mut filter);
+        filter.withheld
     }
 
     fn passes(&mut self, term: Term) -> bool {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use vivarium_protocol::json::Object;
 
-use super::{Pinned, Sieve, Term};
+use super::{ApprovalFilter, Pinned, Term};
 use crate::{Offering, Resource};
 
 /// What a server's resource says in words. Its size and its dates change with its contents.
@@ -24,7 +24,7 @@ impl Term {
     }
 }
 
-impl Sieve<'_> {
+impl ApprovalFilter<'_> {
     /// Takes out the declared resources and the templates that are not approved.
     pub fn resources(&mut self, offering: &mut Offering) {
         let term = |kind, resource: &Resource| Term::keyed(kind, "uri", &resource.uri, resource);

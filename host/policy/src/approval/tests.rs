@@ -18,9 +18,9 @@ fn parse(text: &str) -> Manifest {
     Manifest::parse(text).unwrap()
 }
 
-fn first_run(walk: impl FnOnce(&mut Sieve<'_>)) -> Approved {
+fn first_run(walk: impl FnOnce(&mut ApprovalFilter<'_>)) -> Approved {
     let mut approved = Approved::default();
-    approved.add(&Sieve::all_terms(walk));
+    approved.add(&ApprovalFilter::all_terms(walk));
     approved
 }
 
@@ -28,15 +28,18 @@ fn first_run(walk: impl FnOnce(&mut Sieve<'_>)) -> Approved {
 /// through.
 fn upgrade(new: &Manifest) -> (Manifest, Pending) {
     let (mut approved, policy) = (
-        first_run(|sieve| {
-            sieve.manifest(&parse(FIRST));
+        first_run(|filter| {
+            filter.manifest(&parse(FIRST));
         }),
         Policy::default(),
     );
-    let mut sieve = Sieve::new(&approved, &policy);
-    let (left, pending) = (sieve.manifest(new), Pending::new(&approved, sieve.withheld));
+    let mut filter = ApprovalFilter::new(&approved, &policy);
+    let (left, pending) = (
+        filter.manifest(new),
+        Pending::new(&approved, filter.withheld),
+    );
     approved.add(pending.terms());
-    assert_eq!(&Sieve::new(&approved, &policy).manifest(new), new);
+    assert_eq!(&ApprovalFilter::new(&approved, &policy).manifest(new), new);
     (left, pending)
 }
 
@@ -121,8 +124,8 @@ fn offering(tool: Value) -> Offering {
 fn tool_is_withheld_for_a_change_to_any_member_but_not_to_their_order() {
     let tool = json!({"name": "t", "description": "Adds", "inputSchema": {"title": "T", "type": "object"}});
     let (approved, policy) = (
-        first_run(|sieve| {
-            sieve.offering(&offering(tool.clone()));
+        first_run(|filter| {
+            filter.offering(&offering(tool.clone()));
         }),
         Policy::default(),
     );
@@ -138,7 +141,7 @@ fn tool_is_withheld_for_a_change_to_any_member_but_not_to_their_order() {
         let mut changed = tool.clone();
         changed[member] = value;
         assert_eq!(
-            Sieve::new(&approved, &policy)
+            ApprovalFilter::new(&approved, &policy)
                 .offering(&offering(changed))
                 .tools
                 .len(),
@@ -150,11 +153,11 @@ fn tool_is_withheld_for_a_change_to_any_member_but_not_to_their_order() {
 
 #[test]
 fn diff_shows_the_changed_line_and_what_cannot_be_seen() {
-    let approved = first_run(|sieve| {
-        sieve.instructions("One\nTwo");
+    let approved = first_run(|filter| {
+        filter.instructions("One\nTwo");
     });
-    let terms = Sieve::all_terms(|sieve| {
-        sieve.instructions("One\nTwo\u{e0041}\u{9b}");
+    let terms = ApprovalFilter::all_terms(|filter| {
+        filter.instructions("One\nTwo\u{e0041}\u{9b}");
     });
     let expected = "Changed instructions: the server's\n@@ -1,2 +1,2 @@\n \"One\\n\n-    Two\"\n+    Two<U+E0041><U+009B>\"\n";
     assert_eq!(Pending::new(&approved, terms).diff(), expected);
@@ -185,8 +188,8 @@ fn hosts_pinned_for_a_given_secret_do_not_hold_back_the_plugin_that_they_were_pi
         ..Policy::default()
     };
     let manifest = parse("name = 'a'\nversion = '1'\nopen = true").fitted_to(&policy);
-    let mut approved = first_run(|sieve| {
-        sieve.manifest(&manifest);
+    let mut approved = first_run(|filter| {
+        filter.manifest(&manifest);
     });
     approved.add([&Term::new(
         Pinned::Need,
@@ -194,7 +197,7 @@ fn hosts_pinned_for_a_given_secret_do_not_hold_back_the_plugin_that_they_were_pi
         true.into(),
     )]);
     assert_eq!(
-        Sieve::new(&approved, &policy)
+        ApprovalFilter::new(&approved, &policy)
             .manifest(&manifest)
             .needs
             .secrets["KEY"]
@@ -202,5 +205,8 @@ fn hosts_pinned_for_a_given_secret_do_not_hold_back_the_plugin_that_they_were_pi
         ["https://a.example"]
     );
     approved.leave_secrets_to_policy(&manifest);
-    assert_eq!(Sieve::new(&approved, &policy).manifest(&manifest), manifest);
+    assert_eq!(
+        ApprovalFilter::new(&approved, &policy).manifest(&manifest),
+        manifest
+    );
 }

@@ -60,7 +60,7 @@ impl OfferingUpdates {
     }
 
     /// Builds the catalog anew, after more has been approved.
-    pub async fn sift_again(&self, release: &Release) {
+    pub async fn filter_again(&self, release: &Release) {
         if release.offer.manifest().dynamic {
             // No stored edition is empty, so this one counts as outdated.
             *release.offering_edition.lock().await = Some(Vec::new());
@@ -94,7 +94,7 @@ impl OfferingUpdates {
     }
 
     fn set_catalog(&self, release: &Release, offering: &Offering) {
-        release.set_catalog(&self.approval.sift(release, offering));
+        release.set_catalog(&self.approval.filter(release, offering));
         for binding in self.sessions.open_bindings() {
             binding.changes.wake();
         }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use serde_json::{Value, json};
 use vivarium_package::Plugin;
-use vivarium_policy::{Approved, Grant, Offer, Offering, Permit, Risk, Sieve, Surface, Term};
+use vivarium_policy::{
+    ApprovalFilter, Approved, Grant, Offer, Offering, Permit, Risk, Surface, Term,
+};
 use vivarium_protocol::{Digest, mcpl::Capability};
 use vivarium_sandbox::{CompileError, Journal, Program};
 
@@ -54,10 +56,10 @@ impl Release {
 
     /// The same plugin with only what is approved, and the terms that this leaves out.
     pub fn within(&self, approved: &Approved) -> (Arc<Self>, Vec<Term>) {
-        let mut sieve = Sieve::new(approved, self.offer.policy());
-        let offer = self.offer.sifted(&mut sieve);
-        let release = self.under(offer, &sieve.offering(&self.surface.offering));
-        (release, sieve.withheld)
+        let mut filter = ApprovalFilter::new(approved, self.offer.policy());
+        let offer = self.offer.filtered(&mut filter);
+        let release = self.under(offer, &filter.offering(&self.surface.offering));
+        (release, filter.withheld)
     }
 
     fn new(

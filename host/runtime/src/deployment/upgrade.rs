@@ -52,7 +52,7 @@ impl Deployment {
         let (new, withheld) = old.within(&approved);
         self.approval.set_current(approved);
         if new.offer.manifest() == old.offer.manifest() {
-            self.offering.sift_again(&old).await;
+            self.offering.filter_again(&old).await;
         } else {
             self.switch(new).await;
         }

@@ -102,7 +102,7 @@ impl Session {
             method: Method::parse(method),
             is_stateless: meta.is_stateless(),
         };
-        let routed = self.route(Incoming {
+        let routed = self.dispatch(Incoming {
             id: Some(&reply.id),
             method: reply.method.ok_or(method),
             params,
@@ -241,7 +241,7 @@ impl Session {
         cancel: &CancellationToken,
     ) -> Result<Answer, RpcError> {
         params.check_depth(self.limits().size(Limit::JsonDepth))?;
-        self.route(Incoming {
+        self.dispatch(Incoming {
             id,
             method: Ok(method),
             params,

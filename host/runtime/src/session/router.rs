@@ -31,7 +31,7 @@ pub(super) struct Incoming<'a> {
 
 impl Session {
     /// Every request to every backend takes this way.
-    pub(super) fn route(&self, incoming: Incoming<'_>) -> Result<Answer, RpcError> {
+    pub(super) fn dispatch(&self, incoming: Incoming<'_>) -> Result<Answer, RpcError> {
         let Incoming {
             id,
             method,
@@ -121,7 +121,7 @@ impl Session {
 
     /// Runs a request that came as a notification, in the order of arrival. Its result is dropped.
     fn obey(&self, method: Method, params: Params<'_>, outlet: &Outlet) -> Result<(), RpcError> {
-        let answer = self.route(Incoming {
+        let answer = self.dispatch(Incoming {
             id: None,
             method: Ok(method),
             params,

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use vivarium_package::Plugin;
-use vivarium_policy::{Approved, Change, Pending, Pinned, Sieve, Term};
+use vivarium_policy::{ApprovalFilter, Approved, Change, Pending, Pinned, Term};
 
 /// All that a plugin's file says and asks for.
 pub fn terms_of(plugin: &Plugin) -> Vec<Term> {
-    Sieve::all_terms(|sieve| {
-        sieve.manifest(&plugin.manifest);
-        sieve.offering(&plugin.surface.offering);
+    ApprovalFilter::all_terms(|filter| {
+        filter.manifest(&plugin.manifest);
+        filter.offering(&plugin.surface.offering);
     })
 }
 

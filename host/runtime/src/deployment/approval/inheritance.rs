@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use vivarium_package::Plugin;
-use vivarium_policy::{Approved, Pinned, Sieve, Term};
+use vivarium_policy::{ApprovalFilter, Approved, Pinned, Term};
 use vivarium_protocol::json;
 use vivarium_store::{Result, Store};
 
@@ -69,9 +69,9 @@ async fn pins_in(store: &Store, spec: &Spec, keys: &[String]) -> Result<Vec<Foun
 /// else speaks for the plugin they all count, since one that has changed everything must not get a
 /// first run for that.
 fn related(mut namesakes: Vec<Found>, own: &[Found], plugin: &Plugin) -> Vec<Found> {
-    let mut terms = Sieve::all_terms(|sieve| {
-        sieve.manifest(&plugin.manifest);
-        sieve.offering(&plugin.surface.offering);
+    let mut terms = ApprovalFilter::all_terms(|filter| {
+        filter.manifest(&plugin.manifest);
+        filter.offering(&plugin.surface.offering);
     });
     terms.extend(own.iter().flat_map(|(_, pins)| pins.approved.terms()));
     let files: BTreeSet<_> = own

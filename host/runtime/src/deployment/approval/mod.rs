@@ -13,7 +13,7 @@ use std::{
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
-use vivarium_policy::{Approved, Offering, Pending, Pinned, Sieve, Term};
+use vivarium_policy::{ApprovalFilter, Approved, Offering, Pending, Pinned, Term};
 use vivarium_protocol::RpcError;
 use vivarium_sandbox::replaced_offering;
 use vivarium_store::{ChangeTopic, Result, Scope};
@@ -129,11 +129,11 @@ impl Approval {
         }
         let approved = self.read(&release).await?;
         let replaced = replaced_offering(&mut self.context.scope.begin(), release.digest).await?;
-        let mut sieve = Sieve::new(&approved, release.offer.policy());
-        sieve.manifest(release.offer.declared());
-        sieve.offering(replaced.as_ref().unwrap_or(&release.surface.offering));
+        let mut filter = ApprovalFilter::new(&approved, release.offer.policy());
+        filter.manifest(release.offer.declared());
+        filter.offering(replaced.as_ref().unwrap_or(&release.surface.offering));
         let sighted = Sightings::read(self.sightings(), release.digest).await?;
-        let terms = sieve.withheld.into_iter().chain(sighted);
+        let terms = filter.withheld.into_iter().chain(sighted);
         Ok(Pending::new(&approved, terms))
     }
 
@@ -175,11 +175,11 @@ impl Approval {
     }
 
     /// Gives the approved part of an offering, and withholds the rest.
-    pub(super) fn sift(&self, release: &Release, offering: &Offering) -> Offering {
+    pub(super) fn filter(&self, release: &Release, offering: &Offering) -> Offering {
         let approved = self.current();
-        let mut sieve = Sieve::new(&approved, release.offer.policy());
-        let passed = sieve.offering(offering);
-        self.withhold(&sieve.withheld);
+        let mut filter = ApprovalFilter::new(&approved, release.offer.policy());
+        let passed = filter.offering(offering);
+        self.withhold(&filter.withheld);
         passed
     }
 

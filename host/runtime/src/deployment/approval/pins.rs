@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use vivarium_policy::{Approved, Offering, Sieve, Term};
+use vivarium_policy::{ApprovalFilter, Approved, Offering, Term};
 use vivarium_protocol::{Digest, json};
 use vivarium_sandbox::replaced_offering;
 use vivarium_store::{Error, Result, Scope};
@@ -125,8 +125,8 @@ impl Pins {
     }
 
     fn approve_resources(&mut self, offering: &Offering) {
-        self.approved.add(&Sieve::all_terms(|sieve| {
-            sieve.resources(&mut offering.clone())
+        self.approved.add(&ApprovalFilter::all_terms(|filter| {
+            filter.resources(&mut offering.clone())
         }));
     }
 
@@ -155,9 +155,9 @@ impl Pins {
 
     fn first(release: &Release) -> Self {
         let mut approved = Approved::default();
-        approved.add(&Sieve::all_terms(|sieve| {
-            sieve.manifest(release.offer.declared());
-            sieve.offering(&release.surface.offering);
+        approved.add(&ApprovalFilter::all_terms(|filter| {
+            filter.manifest(release.offer.declared());
+            filter.offering(&release.surface.offering);
         }));
         Self {
             approved,

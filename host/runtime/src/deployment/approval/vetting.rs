@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use vivarium_policy::{Approved, Offer, Offering, Sieve, Term};
+use vivarium_policy::{ApprovalFilter, Approved, Offer, Offering, Term};
 use vivarium_protocol::json::Object;
 
 use super::{
@@ -15,14 +15,14 @@ use crate::deployment::Release;
 impl Approval {
     /// The approved part of a server's whole lists of tools and prompts.
     pub async fn vet_lists(&self, release: &Release, offering: &Offering) -> Offering {
-        self.vet(release, Source::Lists, |sieve| sieve.offering(offering))
+        self.vet(release, Source::Lists, |filter| filter.offering(offering))
             .await
     }
 
     /// The approved part of a server's whole list of templates.
     pub async fn vet_templates(&self, release: &Release, templates: &[Object]) -> Vec<Object> {
-        let approved = |sieve: &mut Sieve<'_>| {
-            let passed = templates.iter().filter(|it| sieve.listed_template(it));
+        let approved = |filter: &mut ApprovalFilter<'_>| {
+            let passed = templates.iter().filter(|it| filter.listed_template(it));
             passed.cloned().collect::<Vec<_>>()
         };
         self.vet(release, Source::Templates, approved).await
@@ -40,23 +40,26 @@ impl Approval {
         } else {
             Source::MoreResources
         };
-        self.vet(release, source, |sieve| {
-            page.iter().map(|it| sieve.listed_resource(it)).collect()
+        self.vet(release, source, |filter| {
+            page.iter().map(|it| filter.listed_resource(it)).collect()
         })
         .await
     }
 
     /// A server's instructions if they are approved, or else the ones that were.
     pub async fn vet_instructions(&self, release: &Release, text: Option<&str>) -> Option<String> {
-        let approved = |sieve: &mut Sieve<'_>| sieve.instructions(text.unwrap_or_default());
+        let approved =
+            |filter: &mut ApprovalFilter<'_>| filter.instructions(text.unwrap_or_default());
         let text = self.vet(release, Source::Handshake, approved).await;
         Some(text).filter(|text| !text.is_empty())
     }
 
     /// The approved part of an offer that holds the feature sets which a server stated.
     pub async fn vet_offer(&self, release: &Release, offer: &Offer) -> Arc<Offer> {
-        self.vet(release, Source::FeatureSets, |sieve| offer.sifted(sieve))
-            .await
+        self.vet(release, Source::FeatureSets, |filter| {
+            offer.filtered(filter)
+        })
+        .await
     }
 
     /// Gives false while a server's declared resources have yet to be pinned.
@@ -74,22 +77,22 @@ impl Approval {
         }
     }
 
-    /// Passes something through the sieve, and pins it if it is trusted at first sight. If the
+    /// Passes something through the filter, and pins it if it is trusted at first sight. If the
     /// store fails, what was approved before still holds.
     async fn vet<T>(
         &self,
         release: &Release,
         source: Source,
-        walk: impl Fn(&mut Sieve<'_>) -> T,
+        walk: impl Fn(&mut ApprovalFilter<'_>) -> T,
     ) -> T {
         let policy = release.offer.policy();
         if release.may_change() {
-            return walk(&mut Sieve::new(&Approved::default(), policy));
+            return walk(&mut ApprovalFilter::new(&Approved::default(), policy));
         }
         let pin_if_first = |pins: &mut Pins| {
             if pins.first_sight(release.digest, source) {
-                let terms = Sieve::all_terms(|sieve| {
-                    walk(sieve);
+                let terms = ApprovalFilter::all_terms(|filter| {
+                    walk(filter);
                 });
                 pins.approve(&terms, self.set_up(release));
             }
@@ -101,16 +104,16 @@ impl Approval {
                 self.current()
             }
         };
-        let mut sieve = Sieve::new(&approved, policy);
-        let passed = walk(&mut sieve);
+        let mut filter = ApprovalFilter::new(&approved, policy);
+        let passed = walk(&mut filter);
         // A page with nothing withheld must not wipe out what the page before it had.
-        if source != Source::MoreResources || !sieve.withheld.is_empty() {
-            let noted = Sightings::note(self.sightings(), release.digest, source, &sieve.withheld);
+        if source != Source::MoreResources || !filter.withheld.is_empty() {
+            let noted = Sightings::note(self.sightings(), release.digest, source, &filter.withheld);
             if let Err(error) = noted.await {
                 self.report(&error);
             }
         }
-        self.withhold(&sieve.withheld);
+        self.withhold(&filter.withheld);
         passed
     }
 

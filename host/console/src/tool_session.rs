@@ -17,12 +17,12 @@ const REVISION: &str = "2025-11-25";
 const PATIENCE: Duration = Duration::from_secs(300);
 const MOST_PAGES: usize = 10;
 
-pub struct Trial {
+pub struct ToolSession {
     session: Arc<Session>,
     who: Arc<Principal>,
 }
 
-impl Trial {
+impl ToolSession {
     pub async fn open(visitor: &Visitor) -> Answer<Self> {
         visitor.require(Right::Call)?;
         let Visitor {
@@ -54,22 +54,19 @@ impl Trial {
             blob_base,
         });
         let session = session.map_err(too_many)?;
-        let trial = Self {
+        let opened = Self {
             session,
             who: who.clone(),
         };
         let client = json!({"name": "vivarium-console", "version": env!("CARGO_PKG_VERSION")});
-        trial
-            .ask(
-                Method::Initialize,
-                json!({"protocolVersion": REVISION, "capabilities": {}, "clientInfo": client}),
-            )
-            .await?;
-        Ok(trial)
+        let hello = json!({"protocolVersion": REVISION, "capabilities": {}, "clientInfo": client});
+        opened.ask(Method::Initialize, hello).await?;
+        Ok(opened)
     }
 
     pub async fn tools(&self) -> Answer<Vec<Value>> {
-        let (mut tools, mut params) = (Vec::new(), json!({}));
+        let mut tools = Vec::new();
+        let mut params = json!({});
         for _ in 0..MOST_PAGES {
             let mut page = self.ask(Method::ListTools, params).await?;
             tools.extend(
@@ -100,7 +97,7 @@ impl Trial {
 }
 
 /// Also when the browser leaves, which stops the call.
-impl Drop for Trial {
+impl Drop for ToolSession {
     fn drop(&mut self) {
         self.session.close();
     }
