@@ -239,7 +239,13 @@ impl Inbound {
 
     /// Answers one of the server's requests. Without an id, it is carried out and gets no answer.
     async fn serve(&self, id: Option<Id>, name: &str, params: Params<'_>, arrival: Arrival) {
-        let about = self.requests.question_is_about(arrival.during);
+        let is_question =
+            from_server(name).is_ok_and(|method| method.client_capability().is_some());
+        let about = if is_question {
+            self.requests.question_is_about(arrival.during)
+        } else {
+            None
+        };
         let room = self.make_room(arrival).await;
         let pending = self.begin(id.as_ref(), name, params, about).await;
 

@@ -290,7 +290,7 @@ impl HostDescriptor for Guest {
 
     fn drop(&mut self, fd: Fd) -> wasmtime::Result<()> {
         // A server's call never ends, and the C library does not ask why a stream has failed.
-        self.settle_files();
+        self.note_file_changes();
         self.files.origins.remove(&fd.rep());
         self.table.delete(fd)?;
         Ok(())
