@@ -58,7 +58,7 @@ impl PolicyFlags {
             limit: parse_pairs("--limit", &self.limit)?,
             allow: self.allow.clone(),
             tool: WrittenPolicy::only_tools(&self.tool),
-            args: self.args.clone(),
+            args: self.args[..].into(),
             ..WrittenPolicy::default()
         })
     }
