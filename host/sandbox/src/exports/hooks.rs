@@ -39,8 +39,6 @@ impl BeforeInference {
 }
 
 pub struct Injection {
-    /// The capability that the injection's position needs.
-    pub capability: Capability,
     /// The injection as the agent gets it (MCPL §10.4).
     pub object: Object,
 }
@@ -99,10 +97,10 @@ impl Entry for BeforeInference {
 
 impl Guest {
     async fn injection(&mut self, injection: hooks::Injection) -> Result<Injection, Failure> {
-        let (capability, position) = match injection.position {
-            Position::System => (Capability::InjectSystem, "system"),
-            Position::BeforeUser => (Capability::InjectBeforeUser, "beforeUser"),
-            Position::AfterUser => (Capability::InjectAfterUser, "afterUser"),
+        let position = match injection.position {
+            Position::System => "system",
+            Position::BeforeUser => "beforeUser",
+            Position::AfterUser => "afterUser",
         };
         let content = self.blocks(injection.content).await?.blocks;
         let object = object! {
@@ -112,7 +110,6 @@ impl Guest {
             "metadata": optional("An injection's metadata", injection.metadata)?,
         };
         Ok(Injection {
-            capability,
             object: assemble(object, injection.extra)?,
         })
     }
