@@ -93,16 +93,20 @@ impl ChannelRegistry {
         self.grants.fetch_add(1, SeqCst);
     }
 
-    /// Reads the declared channels that the session may see.
-    pub async fn visible(&self, transaction: &mut Transaction) -> Result<Channels> {
+    /// Reads the declared channels that a permit shows.
+    pub async fn visible(
+        &self,
+        transaction: &mut Transaction,
+        permit: &Permit,
+    ) -> Result<Channels> {
         let declared = DeclaredChannel::all(transaction).await?;
-        let (release, view) = (self.context.release(), self.guard.view());
+        let release = self.context.release();
         let mut visible = Channels::new();
         for (id, channel) in declared {
             let handler = release
                 .surface
                 .handler(HandlerKind::Channel, &channel.handler);
-            if handler.is_some_and(|handler| view.shows(handler.feature_set.as_ref())) {
+            if handler.is_some_and(|handler| permit.enables(handler.feature_set.as_deref())) {
                 visible.insert(id, channel.descriptor);
             }
         }
@@ -167,7 +171,7 @@ impl ChannelRegistry {
         }
         let is_new_grant = same_grant.is_none();
 
-        let wanted = self.visible(&mut transaction).await?;
+        let wanted = self.visible(&mut transaction, &basis.permit).await?;
         let weight: usize = wanted.values().map(|channel| channel.weight()).sum();
         let mut held = self.context.account().hold();
         // The list is also copied into the request, and compared with a copy of the last one.

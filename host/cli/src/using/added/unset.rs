@@ -22,7 +22,6 @@ pub fn unset(kept: &mut PolicyFlags, secrets: &mut BTreeSet<Name>, text: &str) -
         .split_once('=')
         .map_or((text, None), |(flag, which)| (flag, Some(which)));
     let mut secret_names: Vec<_> = secrets.iter().map(Name::to_string).collect();
-    let mut args = kept.args.to_vec();
     let values = match flag {
         "dir" => &mut kept.dir,
         "net" => &mut kept.net,
@@ -31,7 +30,7 @@ pub fn unset(kept: &mut PolicyFlags, secrets: &mut BTreeSet<Name>, text: &str) -
         "limit" => &mut kept.limit,
         "tool" => &mut kept.tool,
         "allow" => &mut kept.allow,
-        "args" => &mut args,
+        "args" => &mut kept.args,
         "secret" => &mut secret_names,
         _ => bail!(
             "--unset {text}: start with dir, net, set, env, limit, tool, allow, secret or args, or give trust alone\n  \
@@ -62,7 +61,6 @@ pub fn unset(kept: &mut PolicyFlags, secrets: &mut BTreeSet<Name>, text: &str) -
             );
         }
     }
-    kept.args = args.into();
     secrets.retain(|name| secret_names.iter().any(|left| **name == **left));
     Ok(())
 }

@@ -134,9 +134,9 @@ impl Keyring {
 }
 
 fn parse(text: &str, source: &str) -> Result<Vec<Key>> {
+    // A file that was joined from several may have a byte order mark before each key.
     let words = text
-        .split(|c: char| c.is_whitespace() || c == ',')
-        .map(vivarium_protocol::text::without_bom)
+        .split(|c: char| c.is_whitespace() || matches!(c, ',' | '\u{feff}'))
         .filter(|word| !word.is_empty());
     let keys = words.map(|word| Some(Key(BASE64_STANDARD.decode(word).ok()?.try_into().ok()?)));
     match keys.collect::<Option<Vec<_>>>() {

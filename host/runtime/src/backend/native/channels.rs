@@ -24,7 +24,8 @@ pub(super) fn list(request: NativeRequest) -> Result<Answer, RpcError> {
     Answer::soon(async move {
         let mut transaction = request.context().scope.begin();
         let registry = &request.binding.outbound.channels;
-        let visible = registry.visible(&mut transaction).await;
+        let ticket = request.guard().hold(request.method, None)?;
+        let visible = registry.visible(&mut transaction, ticket.permit()).await;
         let channels: Vec<_> = visible.map_err(store_failure)?.into_values().collect();
         raw(json!({"channels": channels}))
     })

@@ -170,7 +170,10 @@ pub(super) fn answer(
             }
         };
         target.rename(&mut params, real);
-        // The child counts the request from here on.
+        // The child counts its own copy of the request from here on, so nothing of this one stays.
+        drop((target, prefix, own));
+        request.meta = Default::default();
+        request.client = Arc::default();
         request.memory = None;
         hand_over(&agent, &child, &request, params).await
     })
