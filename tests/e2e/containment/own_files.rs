@@ -145,6 +145,13 @@ async fn plugin_cannot_make_settings_that_do_not_exist_yet() {
         ["rename", "notes", ".vscode"],
     ];
     assert_refused(&mut agent, &before).await;
+    let onto = agent
+        .call(
+            "touch",
+            json!({"how": "rename", "path": "spare", "to": ".mcp.json"}),
+        )
+        .await;
+    assert!(onto.tool_error().contains(".mcp.json"), "{onto:?}");
     for (how, path) in [("folder", ".vscode"), ("write", ".vscode/launch.json")] {
         assert_eq!(
             agent

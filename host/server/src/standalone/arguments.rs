@@ -35,7 +35,7 @@ pub fn warn_of_unseen_folders(policy: &Policy) {
         tracing::warn!(
             "{}",
             Printable::line(&format!(
-                "The plugin cannot see the folder {argument}. {way_out}"
+                "The plugin cannot see the folder `{argument}`. {way_out}"
             ))
         );
     }

@@ -275,6 +275,12 @@ pub fn text(client: &Client, place: &QualifiedName, view: &DeploymentView) -> St
             changes(pending),
             pending.digest
         );
+        if pending.upgrade.is_some() {
+            text += &format!(
+                "\nTo discard:  vivarium deployment reject {place} --only {}",
+                pending.digest
+            );
+        }
     }
     text
 }

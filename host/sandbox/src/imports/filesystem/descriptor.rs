@@ -279,8 +279,13 @@ impl HostDescriptor for Guest {
     }
 
     async fn rename_at(&mut self, fd: Fd, path: String, to: Fd, new_path: String) -> FsResult<()> {
-        let to = self.writable_folder(&to, &new_path)?;
-        let to = Location(&to, &new_path);
+        let folder = self.writable_folder(&to, &new_path)?;
+        // The target is checked by itself too, so that a refusal names the file that is reserved.
+        let is_free = self
+            .files
+            .require_unreserved(&[Location(&folder, &new_path)]);
+        self.explain_file(&to, &new_path, is_free)?;
+        let to = Location(&folder, &new_path);
         self.change_name(&fd, &path, |files, change, name| {
             files.require_unreserved(&[name, to])?;
             change.rename(name, to, &files.made)
