@@ -270,17 +270,17 @@ pub fn text(client: &Client, place: &QualifiedName, view: &DeploymentView) -> St
                 )
             },
         );
-        text += &format!(
-            "\n{what}:\n{}\nTo approve:  vivarium deployment approve {place} --only {}",
-            changes(pending),
-            pending.digest
-        );
-        if pending.upgrade.is_some() {
-            text += &format!(
-                "\nTo discard:  vivarium deployment reject {place} --only {}",
+        let verdict = |action| {
+            format!(
+                "vivarium deployment {action} {place} --only {}",
                 pending.digest
-            );
+            )
+        };
+        text += &format!("\n{what}:\n{}", changes(pending));
+        if pending.upgrade.is_some() {
+            text += &format!("\nTo discard:  {}", verdict("reject"));
         }
+        text += &format!("\nTo approve:  {}", verdict("approve"));
     }
     text
 }
