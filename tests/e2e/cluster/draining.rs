@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use futures_util::{SinkExt as _, StreamExt as _, future::join_all};
+use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::json;
 use tokio_tungstenite::tungstenite::Message;
@@ -21,7 +22,13 @@ const PLACE: &str = "acme/ledger";
 #[tokio::test]
 async fn a_rolling_restart_under_load_fails_no_request() {
     let mut cluster = Cluster::start(3).await;
-    cluster.deploy(PLACE, "ledger", json!({})).await;
+    // The load has no pace, so a fast machine would pass the default limits on events.
+    let roomy = json!({"limit": {"event-rate": "1000000", "outbox-events": "1000000"}});
+    cluster
+        .host(0)
+        .api(Method::PUT, "tenants/acme/ceiling", roomy.clone())
+        .await;
+    cluster.deploy(PLACE, "ledger", roomy).await;
     let (token, hook) = (
         cluster.token("agent").await,
         cluster.http(&format!("{PLACE}/hook/post")),
