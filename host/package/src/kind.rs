@@ -39,7 +39,7 @@ impl Kind {
         Ok(kind)
     }
 
-    /// Whether it speaks MCP itself, so that the host relays to it.
+    /// Whether it speaks MCP itself.
     pub fn is_server(self) -> bool {
         matches!(self, Self::Command | Self::Http)
     }

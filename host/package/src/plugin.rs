@@ -26,8 +26,11 @@ pub struct Plugin {
     pub kind: Kind,
     /// A [stand-in](Manifest::stand_in) if the file has none.
     pub manifest: Manifest,
-    /// Empty for a server, which says for itself what it offers.
+    /// Empty unless the file [has an offering](Self::has_offering).
     pub surface: Surface,
+    /// Whether the file says what the plugin offers. Otherwise only the running plugin can, and its
+    /// answer may depend on its flags.
+    pub has_offering: bool,
 }
 
 impl Plugin {
@@ -49,6 +52,11 @@ impl Plugin {
     /// If the component has no manifest, it is named after `label`.
     pub fn labelled(bytes: Vec<u8>, label: &str) -> Result<Self, Error> {
         Ok(Self::parse(bytes, label)?)
+    }
+
+    /// Whether the running plugin may list tools or prompts that its file does not.
+    pub fn may_list_more(&self) -> bool {
+        !self.has_offering || self.manifest.dynamic
     }
 
     /// The names of what the component imports.
@@ -94,8 +102,9 @@ impl Plugin {
                 format!("is larger than {} MiB", MAX_SURFACE_BYTES >> 20),
             ));
         }
+        let has_offering = !kind.is_server();
         let surface = match surface {
-            _ if kind.is_server() => Surface::default(),
+            _ if !has_offering => Surface::default(),
             Some(json) => serde_json::from_slice(json)
                 .map_err(|error| bad(SURFACE, format!("is invalid: {error}")))?,
             None if kind == Kind::Native || !has_exports(&bytes) => {
@@ -120,6 +129,7 @@ impl Plugin {
             kind,
             manifest,
             surface,
+            has_offering,
         })
     }
 }

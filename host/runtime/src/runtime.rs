@@ -20,7 +20,6 @@ use vivarium_store::{FolderOwner, Meter, Scope, Store};
 
 use crate::{
     DeployError, Deployment, Spec,
-    backend::Profile,
     deployment::{Programs, Release, approval},
     reserved_folders::ReservedFolders,
 };
@@ -160,7 +159,7 @@ impl Runtime {
     ) -> Result<Arc<Deployment>, DeployError> {
         self.check_folders(&spec.offer.policy().folders)?;
         let plugin = &spec.plugin;
-        if Profile::of(plugin).file_has_offering() && !plugin.manifest.dynamic {
+        if !plugin.may_list_more() {
             spec.offer.check_tools(&plugin.surface.offering.tools)?;
         }
         report_left_out_exports(&journal, &spec);

@@ -43,9 +43,9 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let setup = args.setup().await?.with_storage(args.storage.storage());
-    let is_server = setup.plugin().kind.is_server();
+    let has_offering = setup.plugin().has_offering;
     let host = SingleHost::start(setup).await?;
-    let outcome = match pending(&host, is_server).await {
+    let outcome = match pending(&host, has_offering).await {
         Ok(pending) => args.decide(&host.deployment, &pending).await,
         Err(error) => Err(error),
     };
@@ -55,10 +55,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
 /// What waits for approval. A server's file does not say what it offers, so it is asked for each
 /// list in which no host has seen a change.
-pub async fn pending(host: &SingleHost, is_server: bool) -> Result<Pending> {
+pub async fn pending(host: &SingleHost, has_offering: bool) -> Result<Pending> {
     let deployment = &host.deployment;
     let known = deployment.pending().await?;
-    if !is_server {
+    if has_offering {
         return Ok(known);
     }
     let is_known = |kind: Pinned| known.terms().any(|term| term.kind == kind);

@@ -30,19 +30,13 @@ use crate::{
     },
 };
 
-/// All that the rest of the runtime may know of how a plugin is run.
+/// How a plugin is run. A release carries it, and only this folder can read it.
 #[derive(Clone, Copy)]
 pub(crate) struct Profile(Kind);
 
 impl Profile {
     pub fn of(plugin: &Plugin) -> Self {
         Self(plugin.kind)
-    }
-
-    /// Whether the plugin's file says what it offers. Otherwise only the running plugin can, and
-    /// its answer may depend on its flags.
-    pub fn file_has_offering(self) -> bool {
-        !self.is_relayed()
     }
 
     fn is_relayed(self) -> bool {

@@ -85,6 +85,11 @@ impl Release {
         })
     }
 
+    /// See [`Plugin::has_offering`].
+    pub fn file_has_offering(&self) -> bool {
+        self.loader.shared.has_offering
+    }
+
     /// Whether the operator lets the plugin change what it offers without approval.
     pub fn may_change(&self) -> bool {
         self.offer.policy().risks.contains(&Risk::Changes)

@@ -34,13 +34,13 @@ impl Consent {
         is_upgrade: bool,
     ) -> Result<()> {
         let reviewed = vivarium_control::terms_of(setup.plugin());
-        let is_server = setup.plugin().kind.is_server();
+        let has_offering = setup.plugin().has_offering;
         let host = SingleHost::start(setup).await?;
         let approving = async {
             let loaded = host.deployment.loaded().await;
             loaded.map_err(|error| anyhow!(error).context(source.display().to_string()))?;
             approve_reviewed(&host, &reviewed, is_upgrade).await?;
-            self.approve_the_rest(&host, is_server).await
+            self.approve_the_rest(&host, has_offering).await
         };
         let outcome = approving.await;
         host.shutdown().await;
@@ -49,8 +49,8 @@ impl Consent {
 
     /// Asks about what the review could not show, since a server says what it offers only by
     /// running.
-    async fn approve_the_rest(self, host: &SingleHost, is_server: bool) -> Result<()> {
-        match approve::pending(host, is_server).await {
+    async fn approve_the_rest(self, host: &SingleHost, has_offering: bool) -> Result<()> {
+        match approve::pending(host, has_offering).await {
             Ok(rest) if rest.is_empty() => {}
             Ok(rest) => {
                 show::print_line(&format!(

@@ -51,7 +51,7 @@ impl Review<'_> {
                 self.changes(old),
                 "None to what its file declares, or to what it gets",
             );
-            if self.plugin.kind.is_server() {
+            if !self.plugin.has_offering {
                 changes.push(
                     "Its tools are compared once it runs, and you are asked about any change"
                         .into(),

@@ -59,13 +59,12 @@ pub fn losses(old: &Plugin, new: &Plugin) -> Vec<String> {
         .into_iter()
         .map(|term| (term.kind, term.name))
         .collect();
-    let may_list_more = new.kind.is_server() || new.manifest.dynamic;
     let mut lost = BTreeSet::new();
     for term in terms_of(old) {
         if kept.contains(&(term.kind, term.name.clone())) {
             continue;
         }
-        if may_list_more && matches!(term.kind, Pinned::Tool | Pinned::Prompt) {
+        if new.may_list_more() && matches!(term.kind, Pinned::Tool | Pinned::Prompt) {
             lost.insert(format!("{term}, unless it lists one when it runs"));
         } else {
             lost.insert(term.to_string());

@@ -172,7 +172,7 @@ impl Install<'_> {
         // Withdrawn folders must still fit the plugin, since they may return.
         policy.folders.extend(ceiling.withdrawn_folders(written));
         let offer = Offer::new(plugin.manifest.clone(), policy).map_err(Error::invalid)?;
-        if !plugin.kind.is_server() && !plugin.manifest.dynamic {
+        if !plugin.may_list_more() {
             offer
                 .check_tools(&plugin.surface.offering.tools)
                 .map_err(Error::invalid)?;

@@ -12,7 +12,7 @@ use vivarium_protocol::json;
 use vivarium_store::{Result, Store};
 
 use super::pins::{PINS, Pins, Source};
-use crate::{Spec, backend::Profile};
+use crate::Spec;
 
 /// Pins, with the key of the scope that they were found in.
 type Found = (String, Pins);
@@ -44,7 +44,7 @@ pub(crate) async fn inherit(
         }
         let others = earlier.iter().map(|(_, pins)| pins);
         let all: Vec<_> = current.iter().chain(others).collect();
-        let mut pins = agreed(&all, Profile::of(&spec.plugin).file_has_offering());
+        let mut pins = agreed(&all, spec.plugin.has_offering);
         pins.inherited
             .extend(earlier.iter().map(|(key, _)| key.clone()));
         let text = json::to_string(&pins);

@@ -161,7 +161,7 @@ impl Approval {
     fn set_up(&self, release: &Release) -> Option<i64> {
         let state = self.context.scope.id();
         let is_apart = !self.is_caller && state != self.pins.id();
-        (is_apart && !release.profile.file_has_offering()).then_some(state)
+        (is_apart && !release.file_has_offering()).then_some(state)
     }
 
     /// The scope in which sightings are kept. Callers share them, but set-ups do not, since their
