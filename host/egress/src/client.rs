@@ -28,7 +28,7 @@ impl Client {
             limits: limits.clone(),
             account,
             secrets,
-            dialer: Dialer::new(),
+            dialer: Dialer::default(),
             rate: RateLimit::per_minute(limits, Limit::OutboundRate),
             open_requests: Arc::new(Semaphore::new(limits.size(Limit::OpenRequests))),
         }

@@ -1,4 +1,4 @@
-//! From a destination to a connection. Only an address that the permit has passed is dialled.
+//! From a destination to a connection. Only an address that has passed the checks is dialled.
 
 use std::{
     io,
@@ -28,8 +28,27 @@ const PROXIED_LOOKUP_TIME: Duration = Duration::from_secs(2);
 /// A lookup holds a thread and cannot be cancelled, so it may outlive the request that counts it.
 const MAX_LOOKUPS: usize = 4;
 
-/// Opens the connections of one deployment.
-pub(crate) struct Dialer {
+/// Decides what may be dialled.
+pub(crate) trait Reach: Sync {
+    /// Checks a destination as the URL spells it.
+    fn require_destination(&self, destination: &Destination) -> Result<(), Denial>;
+
+    /// Checks an address that the destination resolved to.
+    fn require_address(&self, destination: &Destination, address: IpAddr) -> Result<(), Denial>;
+}
+
+impl Reach for Permit {
+    fn require_destination(&self, destination: &Destination) -> Result<(), Denial> {
+        Permit::require_destination(self, destination)
+    }
+
+    fn require_address(&self, destination: &Destination, address: IpAddr) -> Result<(), Denial> {
+        Permit::require_address(self, destination, address)
+    }
+}
+
+/// Opens connections, and bounds the lookups that they have running.
+pub struct Dialer {
     lookups: Arc<Semaphore>,
 }
 
@@ -46,45 +65,47 @@ enum Plaintext {
     Tunnelled,
 }
 
-impl Dialer {
-    pub fn new() -> Self {
+impl Default for Dialer {
+    fn default() -> Self {
         Self {
             lookups: Arc::new(Semaphore::new(MAX_LOOKUPS)),
         }
     }
+}
 
+impl Dialer {
     /// Opens a connection for one HTTP request.
-    pub async fn connect(
+    pub(crate) async fn connect(
         &self,
-        permit: &Permit,
+        reach: &dyn Reach,
         destination: &Destination,
         patience: Option<Duration>,
     ) -> Result<Connection, Error> {
         let patience = patience.unwrap_or(CONNECT_TIME);
-        self.dial(permit, destination, Plaintext::Forwarded, patience)
+        self.dial(reach, destination, Plaintext::Forwarded, patience)
             .await
     }
 
     /// Opens a connection whose bytes any proxy carries unread, even without TLS.
-    pub async fn tunnel(
+    pub(crate) async fn tunnel(
         &self,
-        permit: &Permit,
+        reach: &dyn Reach,
         destination: &Destination,
     ) -> Result<Stream, Error> {
-        let dialling = self.dial(permit, destination, Plaintext::Tunnelled, CONNECT_TIME);
+        let dialling = self.dial(reach, destination, Plaintext::Tunnelled, CONNECT_TIME);
         Ok(dialling.await?.stream)
     }
 
     /// The future is boxed, so that a request does not keep its memory once it has connected.
     fn dial<'a>(
         &'a self,
-        permit: &'a Permit,
+        reach: &'a dyn Reach,
         destination: &'a Destination,
         plaintext: Plaintext,
         patience: Duration,
     ) -> BoxFuture<'a, Result<Connection, Error>> {
         Box::pin(async move {
-            match timeout(patience, self.route(permit, destination, plaintext)).await {
+            match timeout(patience, self.route(reach, destination, plaintext)).await {
                 Ok(connected) => connected,
                 Err(_) => Err(Error::no_answer(
                     NetworkFault::ConnectTimeout,
@@ -97,20 +118,20 @@ impl Dialer {
 
     async fn route(
         &self,
-        permit: &Permit,
+        reach: &dyn Reach,
         destination: &Destination,
         plaintext: Plaintext,
     ) -> Result<Connection, Error> {
-        permit.require_destination(destination)?;
+        reach.require_destination(destination)?;
         let Some(proxy) = Proxy::towards(destination)? else {
-            let addresses = allowed(permit, destination, self.resolve(destination).await?)?;
+            let addresses = allowed(reach, destination, self.resolve(destination).await?)?;
             let stream = open(destination, &addresses).await?;
             return Ok(Connection {
                 stream,
                 forwarder: None,
             });
         };
-        self.check_proxied(permit, destination).await?;
+        self.check_proxied(reach, destination).await?;
         let stream = match self.open_proxy(&proxy).await {
             Err(Error::Network { fault, message }) => {
                 let cause = format!("the proxy failed. {message}");
@@ -143,7 +164,7 @@ impl Dialer {
     /// proxy can.
     async fn check_proxied(
         &self,
-        permit: &Permit,
+        reach: &dyn Reach,
         destination: &Destination,
     ) -> Result<(), Denial> {
         let Host::Domain(name) = &destination.host else {
@@ -151,11 +172,11 @@ impl Dialer {
         };
         // Names under `localhost` mean loopback everywhere (RFC 6761 §6.3).
         if name.trim_end_matches('.').rsplit('.').next() == Some("localhost") {
-            return permit.require_address(destination, Ipv4Addr::LOCALHOST.into());
+            return reach.require_address(destination, Ipv4Addr::LOCALHOST.into());
         }
         if let Ok(Ok(addresses)) = timeout(PROXIED_LOOKUP_TIME, self.resolve(destination)).await {
             for address in addresses {
-                permit.require_address(destination, address)?;
+                reach.require_address(destination, address)?;
             }
         }
         Ok(())
@@ -183,14 +204,14 @@ impl Dialer {
 
 /// Returns the addresses that pass, or the first denial if none does.
 fn allowed(
-    permit: &Permit,
+    reach: &dyn Reach,
     destination: &Destination,
     addresses: Vec<IpAddr>,
 ) -> Result<Vec<IpAddr>, Denial> {
     let mut passed = Vec::new();
     let mut first_denial = None;
     for address in addresses {
-        match permit.require_address(destination, address) {
+        match reach.require_address(destination, address) {
             Ok(()) => passed.push(address),
             Err(denial) => first_denial = first_denial.or(Some(denial)),
         }

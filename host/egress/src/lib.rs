@@ -2,12 +2,15 @@
 //!
 //! A [`Client`] checks each request against a permit and the deployment's limits, and puts
 //! [`Secrets`] in place of their placeholders. It then checks the addresses that the name resolves
-//! to, and connects. What comes back is redacted before anyone sees it. Nothing here spawns a task
-//! or pools a connection, so dropping a future closes its socket.
+//! to, and connects. What comes back is redacted before anyone sees it. It spawns no task and
+//! pools no connection, so dropping a future closes its socket.
+//!
+//! A [`Poster`] carries the deployment's events to a URL, through the same checks on addresses.
 //!
 //! Internal to Vivarium: this API changes without notice.
 
 mod body;
+mod callback;
 mod client;
 mod dial;
 mod error;
@@ -21,7 +24,9 @@ mod stream;
 mod tls;
 
 pub use body::{BodyError, RequestBody, ResponseBody, full_body};
+pub use callback::{CallbackReach, OwnAddress, PostAnswer, Poster};
 pub use client::Client;
+pub use dial::Dialer;
 pub use error::{Error, NetworkFault};
 pub use exchange::Timeouts;
 pub use headers::{MAX_FIELD_BYTES, header_map, is_reserved_header};

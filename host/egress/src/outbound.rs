@@ -11,7 +11,7 @@ use crate::{Error, MAX_FIELD_BYTES, Secrets, secrets::Swap};
 
 /// These ask for a body in pieces or in another encoding, where redaction would miss a secret.
 const UNREDACTABLE: [&str; 4] = ["range", "if-range", "request-range", "accept-charset"];
-const USER_AGENT: &str = concat!("vivarium/", env!("CARGO_PKG_VERSION"));
+pub(crate) const USER_AGENT: &str = concat!("vivarium/", env!("CARGO_PKG_VERSION"));
 
 /// A request that the permit allows, counted against the limits and with its secrets in place.
 pub struct Outbound {

@@ -13,6 +13,7 @@
 mod address;
 mod advertisement;
 mod approval;
+mod callback;
 mod denial;
 mod grant;
 pub mod invisible;
@@ -32,6 +33,7 @@ mod surface;
 
 pub use address::is_public;
 pub use approval::{ApprovalFilter, Approved, Change, Pending, Pinned, Term};
+pub use callback::{CallbackNet, CallbackUrl, InvalidCallbackUrl};
 pub use denial::Denial;
 pub use grant::{Grant, MalformedGrant};
 pub use library::{Function, LeftOut, Library};

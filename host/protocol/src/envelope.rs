@@ -167,7 +167,8 @@ pub fn seal<'a>(
 
 /// An error in codes that a stateless client may be sent.
 pub fn restate(error: RpcError) -> RpcError {
-    if (-32019..=-32000).contains(&error.code) {
+    let is_of_events = (code::CALLBACK_ENDPOINT_ERROR..=code::NOT_FOUND).contains(&error.code);
+    if (-32019..=-32000).contains(&error.code) && !is_of_events {
         RpcError {
             code: code::INVALID_PARAMS,
             ..error

@@ -14,6 +14,13 @@ pub mod code {
     pub const MISSING_CLIENT_CAPABILITY: i64 = -32021;
     pub const UNSUPPORTED_VERSION: i64 = -32022;
 
+    /// These five are from the draft of MCP Events.
+    pub const NOT_FOUND: i64 = -32011;
+    pub const FORBIDDEN: i64 = -32012;
+    pub const RESOURCE_EXHAUSTED: i64 = -32013;
+    pub const UNSUPPORTED: i64 = -32014;
+    pub const CALLBACK_ENDPOINT_ERROR: i64 = -32015;
+
     /// What MCPL agents answer while they are busy or stopping.
     pub const AGENT_BUSY: i64 = -32000;
     pub const FEATURE_SET_NOT_ENABLED: i64 = -32001;

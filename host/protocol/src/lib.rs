@@ -33,7 +33,7 @@ pub use printable::Printable;
 pub use revision::Revision;
 pub use template::UriTemplate;
 
-/// The header on every request that a plugin makes. No host's admin API or console answers a
-/// request that has it, whatever name, proxy or balancer the request came by.
+/// The header on every request that a plugin makes, or that carries its events. No host's admin API
+/// or console answers a request that has it, whatever name, proxy or balancer the request came by.
 pub const FROM_PLUGIN: &str = "vivarium-plugin";
 pub use tool_call::ToolCall;

@@ -43,6 +43,8 @@ const STATELESS: u16 = 1 << 1;
 const NOTIFIES: u16 = 1 << 2;
 /// A server may send it.
 const SERVER: u16 = 1 << 3;
+/// Only the host sends it, so a relayed server cannot.
+const HOST: u16 = 1 << 15;
 const METERED: u16 = 1 << 4;
 const CACHEABLE: u16 = 1 << 5;
 const REPEATABLE: u16 = 1 << 6;
@@ -152,6 +154,17 @@ methods! {
     UpdateTask "tasks/update": STATELESS, names(Task);
     CancelTask "tasks/cancel": STATELESS | FREES, names(Task);
 
+    ListEvents "events/list": LIST;
+    PollEvents "events/poll": REQUEST | REPEATABLE;
+    StreamEvents "events/stream": REQUEST;
+    SubscribeEvents "events/subscribe": REQUEST;
+    UnsubscribeEvents "events/unsubscribe": REQUEST | FREES;
+    EventsChanged "notifications/events/list_changed": HOST;
+    StreamActive "notifications/events/active": HOST;
+    StreamEvent "notifications/events/event": HOST;
+    StreamHeartbeat "notifications/events/heartbeat": HOST;
+    StreamTerminated "notifications/events/terminated": HOST;
+
     Progress "notifications/progress": SERVER;
     Log "notifications/message": SERVER;
     ToolsChanged "notifications/tools/list_changed": SERVER;
@@ -257,6 +270,11 @@ impl Method {
         self.has(MAY_ASK)
     }
 
+    /// Whether it is a request of MCP Events.
+    pub fn is_of_events(self) -> bool {
+        (Self::ListEvents..=Self::UnsubscribeEvents).contains(&self)
+    }
+
     /// The list that it reads, if it reads one of MCP's four.
     pub fn list(self) -> Option<List> {
         List::ALL.into_iter().find(|list| list.method() == self)
@@ -346,7 +364,7 @@ mod tests {
     #[test]
     fn every_row_has_a_sender_and_only_an_agents_request_is_audited() {
         for row in ROWS {
-            assert_ne!(row.flags & (REQUEST | NOTIFIES | SERVER), 0);
+            assert_ne!(row.flags & (REQUEST | NOTIFIES | SERVER | HOST), 0);
             assert!(row.audit_action.is_none() || row.flags & REQUEST != 0);
             assert!(row.audit_action.is_some() || row.flags & METERED == 0);
         }

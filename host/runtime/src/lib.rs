@@ -34,6 +34,12 @@ mod traces;
 pub use audit::CALL_DURATIONS;
 pub use backend::{PendingSession, TenantDeployments, mirrored_arguments_in_tenant};
 pub use background::{Delivered, Delivery, Verifier, Webhook, WebhookError, WebhookTokens};
+pub use delivery::callbacks::{
+    CallbackFailure, CallbackHost, CallbackSpec, CallbackStatus, Callbacks, Caller, Credential,
+    Custodian, DeliveryReport, DeliverySpec, DeliveryTarget, InvalidSigningKey, SigningKey,
+    StdioCustodian,
+};
+pub use delivery::occurrence::{InvalidTagFilter, TagFilter};
 pub use deployment::{DeployError, Deployment, OpenSession, Spec, StoredFile};
 pub use describe::{DescribeError, describe};
 pub use reserved_folders::resolve;
@@ -42,7 +48,7 @@ pub use session::{Found, Replica, Replicas, Unsaved};
 pub use session::{Handled, HostMessage, Outgoing, Outlet, Session, SessionOptions, Throttle};
 pub use sharing::WeakMap;
 pub use traces::{continue_trace, is_tracing, trace_with};
-pub use vivarium_egress::Secrets;
+pub use vivarium_egress::{OwnAddress, Secrets};
 pub use vivarium_quota::{Account, ConnectionSlot, Counts, Held, HostCapacity, Load, SlowUpload};
 pub use vivarium_quota::{Weigh, parsing_overhead};
 pub use vivarium_sandbox::{Denied, Journal, Level};

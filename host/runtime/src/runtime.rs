@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use vivarium_audit::Auditor;
 use vivarium_package::Plugin;
-use vivarium_policy::{Folder, Limits, Offer};
+use vivarium_policy::{CallbackNet, CallbackUrl, Denial, Folder, Limits, Offer};
 use vivarium_protocol::Printable;
 use vivarium_sandbox::{
     CompileError, DeploymentContext, FolderOwners, Journal, Level, Sandbox, Traces,
@@ -19,7 +19,8 @@ use vivarium_sandbox::{
 use vivarium_store::{FolderOwner, Meter, Scope, Store};
 
 use crate::{
-    DeployError, Deployment, Spec,
+    CallbackHost, DeployError, Deployment, Spec,
+    delivery::callbacks::host::{self, HostSlot},
     deployment::{Programs, Release, approval},
     reserved_folders::ReservedFolders,
 };
@@ -34,6 +35,7 @@ pub struct Runtime {
     programs: Arc<Programs>,
     folder_owners: FolderOwners,
     reserved: ReservedFolders,
+    callback_host: HostSlot,
     /// The running deployments, by their address in memory.
     deployments: Mutex<HashMap<usize, Arc<Deployment>>>,
 }
@@ -66,6 +68,7 @@ impl Runtime {
             store,
             programs: Programs::new(sandbox, slots as usize),
             reserved: ReservedFolders::new(data, cache),
+            callback_host: HostSlot::default(),
             deployments: Mutex::default(),
         })
     }
@@ -179,7 +182,7 @@ impl Runtime {
                 events: sandbox.counters.events.clone(),
             });
         }
-        let deployment = Deployment::start(spec, &self.programs, sandbox, scope, pins).await?;
+        let deployment = Deployment::start(spec, &self.programs, &self.callback_host, sandbox, scope, pins).await?;
         self.deployments
             .lock()
             .insert(Arc::as_ptr(&deployment).addr(), deployment.clone());
@@ -215,6 +218,7 @@ impl Runtime {
         spec: Spec,
     ) -> Result<(), DeployError> {
         self.check_folders(&spec.offer.policy().folders)?;
+        deployment.callbacks.apply(spec.callbacks).await;
         let old = deployment.context.release();
         if old.digest == spec.plugin.digest && old.offer.policy() == spec.offer.policy() {
             deployment.replace_secrets(spec.secrets).await;
@@ -262,6 +266,16 @@ impl Runtime {
         release.loaded().await?;
         deployment.upgrade(&release).await?;
         Ok(true)
+    }
+
+    /// Has every deployment send its events to URLs from now on. Only the first call counts.
+    pub fn start_callbacks(&self, host: CallbackHost) {
+        let _ = self.callback_host.set(host);
+    }
+
+    /// Checks a URL for events, as far as that can be done without a lookup.
+    pub fn check_callback(&self, url: &CallbackUrl, net: &CallbackNet) -> Result<(), Denial> {
+        host::reach(&self.callback_host, net).check(url.destination())
     }
 
     pub fn check_folders(&self, folders: &[Folder]) -> Result<(), DeployError> {

@@ -21,6 +21,7 @@ mod audit;
 mod audit_writers;
 mod backup;
 mod blobs;
+mod callbacks;
 mod changes;
 mod checkpoints;
 mod clock;
@@ -59,6 +60,7 @@ pub use audit::{
 };
 pub use backup::Unpacked;
 pub use blobs::{BlobInfo, BlobOptions, BlobReader, BlobWriter, BlobsUrl, MappedRange};
+pub use callbacks::{Callback, NewCallback, Resume, Resumed};
 pub use changes::ChangeTopic;
 pub use checkpoints::Checkpoint;
 pub use clock::Millis;

@@ -18,6 +18,7 @@ use vivarium_protocol::{Edge, Method, RpcError, jsonrpc::Params};
 use vivarium_sandbox::Level;
 
 pub(crate) use self::relay::ServerSlots;
+pub(crate) use self::tenant::TenantNames;
 pub use self::tenant::{PendingSession, TenantDeployments, mirrored_arguments_in_tenant};
 use self::{native::Native, relay::Relay, tenant::Tenant};
 use crate::{

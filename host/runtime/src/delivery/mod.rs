@@ -2,19 +2,23 @@
 //! requests for inference.
 //!
 //! [`outbox`] decides the order, the retries and the grant of events once. A sink, such as
-//! [`push`], only knows how to carry one event and how to read its acknowledgement.
+//! [`push`] or one of the [`callbacks`], only knows how to carry one event and how to read its
+//! acknowledgement.
 
+pub(crate) mod callbacks;
 mod channels;
 pub(crate) mod events;
 mod inference;
 mod lease;
+pub(crate) mod occurrence;
 mod outbox;
 mod push;
+mod session_sink;
 mod window;
 
 use std::sync::{Arc, OnceLock};
 
-use self::{channels::ChannelRegistry, inference::Inference, outbox::Outbox, push::PushSink};
+use self::{channels::ChannelRegistry, inference::Inference, push::PushSink, session_sink::SessionSink};
 use crate::{
     Deployment,
     deployment::Context,
@@ -25,7 +29,7 @@ use crate::{
 pub(crate) struct Outbound {
     context: Arc<Context>,
     agent: Arc<Agent>,
-    outbox: Outbox,
+    outbox: SessionSink,
     pub channels: Arc<ChannelRegistry>,
     pub inference: Arc<Inference>,
     is_running: OnceLock<()>,
@@ -44,7 +48,7 @@ impl Outbound {
         Arc::new(Self {
             context: context.clone(),
             agent: agent.clone(),
-            outbox: Outbox::new(context, agent, guard, enrollment, sink),
+            outbox: SessionSink::new(context, agent, guard, enrollment, sink),
             channels,
             inference: Inference::new(deployment, agent, guard),
             is_running: OnceLock::new(),

@@ -1,5 +1,4 @@
-//! Reading the outbox for one subscriber: in order, at least once, and only what the session's own
-//! grant allows.
+//! Reading the outbox for one subscriber: in order, at least once, and only what its grant allows.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -9,88 +8,84 @@ use std::{
 
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use vivarium_quota::Held;
-use vivarium_store::{ChangeTopic, Event, Millis, Outcome, Result, Take};
+use vivarium_store::{ChangeTopic, Event, Millis, Outcome, Result, SubscriberId};
 
 use super::{
     lease::LeaseGuard,
-    push::PushSink,
-    window::{MAX_WIDTH, Window},
+    window::{MAX_WIDTH, Retry, Window},
 };
-use crate::{
-    backoff::{IDLE_POLL, LEASE_POLL},
-    deployment::Context,
-    session::{Agent, enrollment::Enrollment, guard::Guard},
-};
+use crate::deployment::Context;
 
-/// The gap between events that waited for the agent to connect, after the first window of them.
-const CATCH_UP_GAP: Duration = Duration::from_millis(10);
 /// How often a subscriber is noted as still there.
 const PRESENCE: Duration = Duration::from_secs(3600);
 /// How long events stay in the store when the tenant has no memory to read them into.
 const NO_ROOM_PAUSE: Duration = Duration::from_secs(1);
 
-pub(super) struct Outbox {
-    context: Arc<Context>,
-    agent: Arc<Agent>,
-    guard: Arc<Guard>,
-    enrollment: Arc<Enrollment>,
-    sink: PushSink,
+/// Carries events to one subscriber, and reads its acknowledgements.
+pub(super) trait Sink: Sync {
+    /// An event that is ready to leave.
+    type Cleared: Send;
+
+    /// The gap between events that waited for the subscriber, after the first window of them.
+    const CATCH_UP_GAP: Option<Duration>;
+
+    /// The pause after a failure that followed so many others.
+    fn pause(earlier_failures: u32) -> Duration;
+
+    fn subscriber(&self) -> &Arc<SubscriberId>;
+
+    /// Whether the event is meant for this subscriber. One that is not is passed over uncounted.
+    fn wants(&self, event: &Event) -> bool;
+
+    /// Waits until an event may leave. Gives None if the grant of that moment denies it.
+    fn clear(&self, event: &Event) -> impl Future<Output = Option<Self::Cleared>> + Send;
+
+    /// Sends an event. The next follows once this returns, so a sink that waits here for the answer
+    /// has one event in flight, and one that does not has a window of them.
+    fn send(&self, event: Self::Cleared, settlement: Settlement)
+    -> impl Future<Output = ()> + Send;
 }
 
-impl Outbox {
-    pub fn new(
-        context: &Arc<Context>,
-        agent: &Arc<Agent>,
-        guard: &Arc<Guard>,
-        enrollment: &Arc<Enrollment>,
-        sink: PushSink,
-    ) -> Self {
-        Self {
-            context: context.clone(),
-            agent: agent.clone(),
-            guard: guard.clone(),
-            enrollment: enrollment.clone(),
-            sink,
+/// Takes the subscriber's answer to one event.
+pub(super) struct Settlement {
+    context: Arc<Context>,
+    subscriber: Arc<SubscriberId>,
+    window: Arc<Window>,
+    seq: u64,
+}
+
+impl Settlement {
+    pub fn settle(self, outcome: Outcome) {
+        if outcome == Outcome::Skipped {
+            let name = &self.subscriber.name;
+            self.context.warn(format_args!(
+                "Skipped an event for {name}, which refused it"
+            ));
         }
+        let scope = &self.context.scope;
+        scope.settle(&self.subscriber, self.seq, outcome);
+        self.window.settled(self.seq);
     }
 
-    /// A subscriber's newest session takes delivery over, and the others wait for it to end.
-    pub async fn deliver(&self) {
-        let (scope, subscriber) = (&self.context.scope, self.guard.subscriber());
-        let name = format!("deliver/{}/{}", subscriber.identity, subscriber.name);
-        let mut changes = scope.changes(&[ChangeTopic::Leases]);
-        let mut take = Take::Over;
-        loop {
-            let delivered = match LeaseGuard::acquire(scope, &name, take).await {
-                Ok(Some(lease)) => {
-                    // Other hosts remove a silent host's transient subscribers along with its
-                    // leases.
-                    if take == Take::IfFree && self.guard.is_transient() {
-                        let _ = Box::pin(self.enrollment.store_unless_replaced(None)).await;
-                    }
-                    take = Take::IfFree;
-                    Cursor::new(self, lease).run().await
-                }
-                Ok(None) => {
-                    let _ = timeout(IDLE_POLL, changes.changed()).await;
-                    Ok(())
-                }
-                Err(error) => Err(error),
-            };
-            if let Err(error) = delivered
-                && !self.agent.closed.is_cancelled()
-            {
-                self.context
-                    .warn(format_args!("Events are waiting for the store: {error}"));
-            }
-            sleep(LEASE_POLL).await;
-        }
+    /// Has the event sent again after the sink's pause, or after `least` if that is longer.
+    pub fn retry(self, least: Duration) {
+        self.window.failed(self.seq, least);
     }
+}
+
+/// Delivers a subscriber's events, and returns once somebody else has taken the lease.
+pub(super) async fn deliver(
+    context: &Arc<Context>,
+    sink: &impl Sink,
+    lease: LeaseGuard,
+) -> Result<()> {
+    Cursor::new(context, sink, lease).run().await
 }
 
 /// Moves through the outbox for as long as it holds the subscriber's lease.
-struct Cursor<'a> {
-    outbox: &'a Outbox,
+struct Cursor<'a, S: Sink> {
+    context: &'a Arc<Context>,
+    sink: &'a S,
     lease: LeaseGuard,
     began: Millis,
     /// The events that have been read from the store, up to `read`, and not yet sent.
@@ -98,8 +93,8 @@ struct Cursor<'a> {
     read: u64,
     page_size: usize,
     may_have_more: bool,
-    /// The events that have been sent, and may have to be sent again.
-    unsettled: BTreeMap<u64, Event>,
+    /// The weight of each event that has been sent and not settled.
+    unsettled: BTreeMap<u64, usize>,
     /// The number of events so far that were older than the lease.
     caught_up: usize,
     /// Counts `queue` and `unsettled` towards the tenant's `memory`.
@@ -107,26 +102,26 @@ struct Cursor<'a> {
     window: Arc<Window>,
 }
 
-impl<'a> Cursor<'a> {
-    fn new(outbox: &'a Outbox, lease: LeaseGuard) -> Self {
+impl<'a, S: Sink> Cursor<'a, S> {
+    fn new(context: &'a Arc<Context>, sink: &'a S, lease: LeaseGuard) -> Self {
         Self {
-            outbox,
+            context,
+            sink,
             lease,
-            began: outbox.context.scope.now(),
+            began: context.scope.now(),
             queue: VecDeque::new(),
             read: 0,
             page_size: MAX_WIDTH,
             may_have_more: true,
             unsettled: BTreeMap::new(),
             caught_up: 0,
-            memory: outbox.context.account().hold(),
+            memory: context.account().hold(),
             window: Arc::new(Window::new()),
         }
     }
 
-    /// Returns once another session has taken the lease.
     async fn run(mut self) -> Result<()> {
-        let scope = &self.outbox.context.scope;
+        let scope = &self.context.scope;
         let topics = [
             ChangeTopic::Events,
             ChangeTopic::Grants,
@@ -135,6 +130,10 @@ impl<'a> Cursor<'a> {
         let mut changes = scope.changes(&topics);
         let mut seen = Instant::now();
         loop {
+            if seen.elapsed() >= PRESENCE {
+                seen = Instant::now();
+                scope.seen(self.sink.subscriber());
+            }
             if changes.has_changed().unwrap_or(false) {
                 changes.mark_unchanged();
                 self.may_have_more = true;
@@ -143,11 +142,9 @@ impl<'a> Cursor<'a> {
                 }
             }
             let review = self.window.review(&mut self.unsettled);
-            self.memory
-                .shrink_to(weight(self.unsettled.values().chain(&self.queue)));
-            if let Some(pause) = review.retry {
-                sleep(pause).await;
-                self.requeue();
+            self.memory.shrink_to(self.weight_with(&self.queue));
+            if let Some(retry) = review.retry {
+                self.back_off(retry).await;
                 continue;
             }
             if review.is_open
@@ -173,22 +170,15 @@ impl<'a> Cursor<'a> {
                 _ = changes.changed() => changes.mark_changed(),
                 () = sleep_until(review.deadline.unwrap_or(seen + PRESENCE)) => {}
             }
-            if seen.elapsed() >= PRESENCE {
-                seen = Instant::now();
-                scope.seen(self.outbox.guard.subscriber());
-            }
         }
     }
 
     /// Fills the queue. Gives false if the tenant had no memory for the page, and the next is then
     /// smaller.
     async fn read_page(&mut self) -> Result<bool> {
-        let Outbox { context, guard, .. } = self.outbox;
-        let reading = context
-            .scope
-            .pending(guard.subscriber(), self.read, self.page_size);
-        let page = reading.await?;
-        let needed = weight(self.unsettled.values().chain(&page));
+        let (scope, subscriber) = (&self.context.scope, self.sink.subscriber());
+        let page = scope.pending(subscriber, self.read, self.page_size).await?;
+        let needed = self.weight_with(&page);
         if !self.memory.try_cover(needed) && !page.is_empty() {
             drop(page);
             if std::mem::replace(&mut self.page_size, 1) == 1 {
@@ -203,38 +193,34 @@ impl<'a> Cursor<'a> {
         Ok(true)
     }
 
-    /// Puts the events that failed back at the front of the queue.
-    fn requeue(&mut self) {
-        for seq in self.window.take_failed().iter().rev() {
-            if let Some(event) = self.unsettled.remove(seq) {
-                self.queue.push_front(event);
-            }
-        }
+    /// Waits out a failure, and then goes on from the first event that is unsettled. The events are
+    /// read again, so that they take no memory meanwhile, and one that expires holds up no other.
+    async fn back_off(&mut self, retry: Retry) {
+        self.read = retry.first - 1;
+        self.may_have_more = true;
+        self.queue = VecDeque::new();
+        self.unsettled.clear();
+        self.memory.shrink_to(0);
+        sleep(S::pause(retry.earlier_failures).max(retry.least)).await;
+        self.window.forget_failed();
     }
 
-    /// Hands an event to the sink, or settles it if it is not for this session.
+    /// Hands an event to the sink, or settles it if it is not for this subscriber.
     async fn send(&mut self, event: Event) {
-        let Outbox {
-            context,
-            guard,
-            sink,
-            ..
-        } = self.outbox;
-        let (subscriber, seq) = (guard.subscriber(), event.seq);
-        if !guard.is_addressee(&event) {
+        let (context, sink) = (self.context, self.sink);
+        let (subscriber, seq) = (sink.subscriber(), event.seq);
+        if !sink.wants(&event) {
             return context.scope.settle(subscriber, seq, Outcome::NotAddressed);
         }
-        if event.at < self.began {
+        if let Some(gap) = S::CATCH_UP_GAP
+            && event.at < self.began
+        {
             self.caught_up += 1;
             if self.caught_up > MAX_WIDTH {
-                sleep(CATCH_UP_GAP).await;
+                sleep(gap).await;
             }
         }
-        let cleared = async {
-            let message = sink.prepare(&event).await?;
-            Some((message, guard.clear_event(&event).await?))
-        };
-        let Some((message, slot)) = cleared.await else {
+        let Some(cleared) = sink.clear(&event).await else {
             let (feature_set, name) = (&event.feature_set, &subscriber.name);
             context.warn(format_args!(
                 "Skipped an event of {feature_set} for {name}, whose grant denies it"
@@ -243,32 +229,31 @@ impl<'a> Cursor<'a> {
         };
 
         self.window.sent(seq);
-        let (window, context, subscriber) =
-            (self.window.clone(), context.clone(), subscriber.clone());
-        message.send(slot, move |outcome| {
-            if outcome == Some(Outcome::Skipped) {
-                let name = &subscriber.name;
-                context.warn(format_args!(
-                    "Skipped an event for {name}, which refused it"
-                ));
-            }
-            if let Some(outcome) = outcome {
-                context.scope.settle(&subscriber, seq, outcome);
-            }
-            window.answered(seq, outcome.is_some());
-        });
-        self.unsettled.insert(seq, event);
+        self.unsettled.insert(seq, weight(&event));
+        drop(event);
+        let settlement = Settlement {
+            context: context.clone(),
+            subscriber: subscriber.clone(),
+            window: self.window.clone(),
+            seq,
+        };
+        sink.send(cleared, settlement).await;
+    }
+
+    /// The memory that the events in flight take, together with these.
+    fn weight_with<'e>(&self, events: impl IntoIterator<Item = &'e Event>) -> usize {
+        let in_flight = self.unsettled.values().copied();
+        in_flight.chain(events.into_iter().map(weight)).sum()
     }
 }
 
-impl Drop for Cursor<'_> {
+impl<S: Sink> Drop for Cursor<'_, S> {
     fn drop(&mut self) {
-        let Outbox { context, guard, .. } = self.outbox;
-        context.scope.seen(guard.subscriber());
+        self.context.scope.seen(self.sink.subscriber());
     }
 }
 
 /// Each event is held as it was stored, and again as the message that carries it.
-fn weight<'a>(events: impl Iterator<Item = &'a Event>) -> usize {
-    events.map(|event| 2 * event.body.len()).sum()
+fn weight(event: &Event) -> usize {
+    2 * event.body.len()
 }

@@ -7,14 +7,11 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
-use vivarium_store::Event;
-
-use crate::backoff::backoff;
 
 const FIRST_WIDTH: usize = 16;
 pub(super) const MAX_WIDTH: usize = 64;
 /// An event that has had no answer for this long has failed.
-const SILENCE: Duration = Duration::from_secs(30);
+pub(super) const SILENCE: Duration = Duration::from_secs(30);
 
 /// Widens with each acknowledgement, and shrinks to one event after a failure.
 pub(super) struct Window {
@@ -30,16 +27,25 @@ struct State {
     /// The events to send again, once nothing else is in flight.
     failed: BTreeSet<u64>,
     failures: u32,
+    /// The least pause that the subscriber has asked for.
+    least_pause: Duration,
 }
 
 /// What the sender should do next.
 pub(super) struct Review {
     /// Whether another event may be sent.
     pub is_open: bool,
-    /// The pause after which the failed events must be sent again.
-    pub retry: Option<Duration>,
+    pub retry: Option<Retry>,
     /// The time at which to review the window again.
     pub deadline: Option<Instant>,
+}
+
+/// Says that events have failed, and must be sent again after a pause.
+pub(super) struct Retry {
+    /// The number of the first of them.
+    pub first: u64,
+    pub earlier_failures: u32,
+    pub least: Duration,
 }
 
 impl State {
@@ -71,28 +77,39 @@ impl Window {
         self.state.lock().sent.insert(seq, Instant::now() + SILENCE);
     }
 
-    pub fn answered(&self, seq: u64, is_settled: bool) {
+    pub fn settled(&self, seq: u64) {
         let mut state = self.state.lock();
-        let was_in_flight = state.sent.remove(&seq).is_some();
-        if is_settled {
-            state.failed.remove(&seq);
-            state.width = MAX_WIDTH.min(state.width + 1);
-            state.failures = 0;
-        } else if was_in_flight {
+        state.sent.remove(&seq);
+        state.failed.remove(&seq);
+        state.width = MAX_WIDTH.min(state.width + 1);
+        state.failures = 0;
+        self.changed.notify_one();
+    }
+
+    pub fn failed(&self, seq: u64, least_pause: Duration) {
+        let mut state = self.state.lock();
+        if state.sent.remove(&seq).is_some() {
             state.failed.insert(seq);
+            state.least_pause = state.least_pause.max(least_pause);
         }
         self.changed.notify_one();
     }
 
     /// Counts silence as failure, and drops the settled events from `unsettled`.
-    pub fn review(&self, unsettled: &mut BTreeMap<u64, Event>) -> Review {
+    pub fn review(&self, unsettled: &mut BTreeMap<u64, usize>) -> Review {
         let (state, now) = (&mut *self.state.lock(), Instant::now());
         let overdue = state.sent.extract_if(.., |_, deadline| *deadline <= now);
         state.failed.extend(overdue.map(|(seq, _)| seq));
         unsettled.retain(|seq, _| state.sent.contains_key(seq) || state.failed.contains(seq));
         let mut retry = None;
-        if !state.failed.is_empty() && state.sent.is_empty() {
-            retry = Some(backoff(state.failures).min(SILENCE));
+        if let Some(&first) = state.failed.first()
+            && state.sent.is_empty()
+        {
+            retry = Some(Retry {
+                first,
+                earlier_failures: state.failures,
+                least: std::mem::take(&mut state.least_pause),
+            });
             state.width = 1;
             state.failures += 1;
         }
@@ -103,8 +120,8 @@ impl Window {
         }
     }
 
-    /// Takes the events that failed and have had no late answer.
-    pub fn take_failed(&self) -> BTreeSet<u64> {
-        std::mem::take(&mut self.state.lock().failed)
+    /// Opens the window again, for the events that failed.
+    pub fn forget_failed(&self) {
+        self.state.lock().failed.clear();
     }
 }

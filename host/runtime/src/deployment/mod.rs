@@ -34,7 +34,10 @@ pub use self::{
     reports::OpenSession,
     spec::{DeployError, Spec},
 };
-use crate::{Session, SessionOptions, Webhook, backend::ServerSlots, background::Background};
+use crate::{
+    Callbacks, Session, SessionOptions, Webhook, backend::ServerSlots, background::Background,
+    delivery::callbacks::host::HostSlot,
+};
 
 /// A plugin installed for a tenant under a name, with its policy and its state.
 pub struct Deployment {
@@ -43,6 +46,7 @@ pub struct Deployment {
     /// The caller whose state it keeps apart, or empty for the deployment's own state.
     pub caller: String,
     pub source: PathBuf,
+    pub callbacks: Arc<Callbacks>,
     pub(crate) context: Arc<Context>,
     pub(crate) approval: Arc<Approval>,
     pub(crate) offering: Arc<OfferingUpdates>,
@@ -66,6 +70,7 @@ impl Deployment {
     pub(crate) async fn start(
         spec: Spec,
         programs: &Arc<Programs>,
+        callback_host: &HostSlot,
         sandbox: Arc<DeploymentContext>,
         scope: Scope,
         pins: Scope,
@@ -87,6 +92,7 @@ impl Deployment {
         let deployment = Arc::new_cyclic(|deployment| {
             let approval = Approval::new(deployment, &context, pins.clone(), is_caller, approved);
             Self {
+                callbacks: Callbacks::new(&context, &spec.tenant, &spec.name, callback_host),
                 tenant: spec.tenant,
                 name: spec.name,
                 caller: spec.caller,
@@ -105,6 +111,7 @@ impl Deployment {
             }
         });
         deployment.approval.withhold(&withheld);
+        deployment.callbacks.apply(spec.callbacks).await;
         deployment.background.supervise();
         deployment.offering.follow();
         Ok(deployment)

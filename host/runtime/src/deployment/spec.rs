@@ -9,6 +9,7 @@ use vivarium_sandbox::CompileError;
 use vivarium_store::Quotas;
 
 use super::StoredFile;
+use crate::CallbackSpec;
 
 /// A plugin to install.
 pub struct Spec {
@@ -29,6 +30,7 @@ pub struct Spec {
     pub is_elsewhere: bool,
     pub offer: Offer,
     pub secrets: Secrets,
+    pub callbacks: CallbackSpec,
 }
 
 impl Spec {

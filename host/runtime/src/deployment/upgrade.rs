@@ -100,6 +100,7 @@ impl Deployment {
 
         self.context.set_release(release);
         self.offering.follow();
+        self.callbacks.supervise();
         let sessions = self.sessions.open();
         let following: Vec<_> = sessions.iter().map(|it| it.follow_release()).collect();
         // A closed session's work follows too, but its grant is not stored, since its subscriber

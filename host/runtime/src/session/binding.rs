@@ -16,6 +16,7 @@ use super::{
     guard::Guard,
     handshake::Introduction,
     manifest::ManifestNotices,
+    mcp_events::McpEvents,
     model::ModelCache,
     request::{Answer, Request},
     subscriptions::{Changes, Subscriptions},
@@ -32,6 +33,7 @@ pub(crate) struct Binding {
     pub changes: Arc<Changes>,
     pub subscriptions: Arc<Subscriptions>,
     pub manifest: ManifestNotices,
+    pub mcp_events: McpEvents,
     pub model: Arc<ModelCache>,
     pub outbound: Arc<Outbound>,
     call_queue: CallQueue,
@@ -56,6 +58,7 @@ impl Binding {
             agent: agent.clone(),
             subscriptions: Subscriptions::new(deployment, agent, &guard, &changes),
             manifest: ManifestNotices::default(),
+            mcp_events: McpEvents::default(),
             model: ModelCache::new(context, &deployment.dispatcher),
             outbound: Outbound::new(deployment, agent, &guard, &enrollment),
             guard,
@@ -95,6 +98,7 @@ impl Binding {
                 let owner = self.guard.subscriber().clone();
                 tasks::answer(self.context().scope.clone(), owner, request, params)
             }
+            method if method.is_of_events() => self.mcp_events.take(self, request, params),
             Method::RollBack if !request.edge.mcpl => Err(request.unknown_method()),
             _ => plugin(request),
         }

@@ -90,6 +90,8 @@ impl Introduction {
             "prompts": {"listChanged": true},
             "resources": {"listChanged": true, "subscribe": true},
             "logging": {},
+            // `subscriptions/listen` has no way to ask for changes to the list of events.
+            "events": {"listChanged": !revision.is_stateless()},
         };
         if revision >= Revision::V2025_03_26 {
             capabilities.insert("completions".into(), json!({}));

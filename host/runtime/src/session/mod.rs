@@ -13,6 +13,7 @@ pub(crate) mod grants;
 pub(crate) mod guard;
 pub(crate) mod handshake;
 mod manifest;
+pub(crate) mod mcp_events;
 mod model;
 pub(crate) mod observer;
 mod outlet;

@@ -39,7 +39,8 @@ impl Db {
         let bookkeeping = format!(
             "{SCOPE_BYTES} + s.blobs * {BLOB_BYTES} + s.jobs * {JOB_BYTES} + (s.head - t.tail) * {ROW_BYTES}
              + (SELECT coalesce(sum(length(value)), 0) FROM kept WHERE kept.scope = s.id)
-             + (SELECT coalesce(sum({SUBSCRIBER_BYTES} + octet_length(name) + octet_length(granted) + {SETTLED_BYTES} *
+             + (SELECT coalesce(sum({SUBSCRIBER_BYTES} + octet_length(name) + octet_length(granted)
+                    + coalesce(octet_length(callback), 0) + {SETTLED_BYTES} *
                     coalesce((SELECT max(seq) FROM settled WHERE subscriber = subscribers.id) - cursor, 0)), 0)
                 FROM subscribers WHERE subscribers.scope = s.id)
              + (SELECT coalesce(sum(64 + length(value)), 0) FROM entries WHERE entries.scope = s.id

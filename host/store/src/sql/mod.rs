@@ -12,6 +12,7 @@
 mod appends;
 mod audit;
 mod blobs;
+mod callbacks;
 mod columns;
 mod commit;
 mod entries;
@@ -62,6 +63,11 @@ pub(crate) const MIGRATIONS: &[Migration] = &[
     },
     Migration {
         both: include_str!("migrations/003_folders.sql"),
+        sqlite: "",
+        postgres: "",
+    },
+    Migration {
+        both: include_str!("migrations/005_callbacks.sql"),
         sqlite: "",
         postgres: "",
     },

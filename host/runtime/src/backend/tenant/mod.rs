@@ -11,6 +11,7 @@ mod forward;
 mod introduction;
 mod listen;
 mod lists;
+mod mcp_events;
 mod names;
 mod relabel;
 
@@ -23,8 +24,10 @@ use vivarium_policy::Name;
 use vivarium_protocol::{Edge, Method, Mirrored, RpcError, code, jsonrpc::Params};
 use vivarium_sandbox::Stop;
 
+pub(crate) use self::mcp_events::TenantNames;
 use self::{
     children::Children,
+    mcp_events::TenantEvents,
     introduction::Announcer,
     names::{Prefix, split_name},
 };
@@ -53,6 +56,7 @@ pub type TenantDeployments = Box<dyn Fn() -> Vec<(Name, PendingSession)> + Send 
 pub(crate) struct Tenant {
     agent: Arc<Agent>,
     server_info: Arc<Value>,
+    events: Arc<TenantEvents>,
     children: Arc<Children>,
     announcer: Arc<Announcer>,
     waiting: WaitingRoom,
@@ -66,6 +70,7 @@ impl Tenant {
     ) -> Arc<Self> {
         let children = Children::new(agent, deployments);
         Arc::new(Self {
+            events: TenantEvents::new(agent, &children),
             agent: agent.clone(),
             server_info: Arc::new(json!({"name": name, "version": env!("CARGO_PKG_VERSION")})),
             announcer: Announcer::new(agent, &children),
@@ -129,6 +134,7 @@ impl Tenant {
             Method::Discover => self.discover(request),
             Method::Manifest => Answer::now(introduction::manifest(children)),
             Method::UpdateGrant => self.update_grant(request, params),
+            _ if method.is_of_events() => self.events.take(waiting, request, members),
             Method::Listen => {
                 listen::answer(&self.agent, children, waiting.enter()?, request, params)
             }

@@ -48,6 +48,15 @@ impl Prefix {
         format!("{}.{own}", self.0)
     }
 
+    /// Puts the prefix into a link, unless that is a web address, which a client may fetch itself.
+    pub fn link(&self, own: &str) -> String {
+        if own.starts_with("https://") || own.starts_with("http://") {
+            own.into()
+        } else {
+            self.uri(own)
+        }
+    }
+
     /// Puts the prefix into a URI, or a template of one.
     pub fn uri(&self, own: &str) -> String {
         let own = own

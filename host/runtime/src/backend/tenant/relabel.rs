@@ -161,7 +161,7 @@ impl Label {
                 _ => continue,
             };
             if let Some(uri) = block.pointer_mut(path) {
-                rename(uri, |uri| self.link(uri));
+                rename(uri, |uri| self.prefix.link(uri));
             }
         }
     }
@@ -172,16 +172,7 @@ impl Label {
             .strip_suffix(']')?
             .rsplit_once(LINK_IN_TEXT)?;
         (uri.contains(':') && !uri.contains(' '))
-            .then(|| format!("[{label}{LINK_IN_TEXT}{}]", self.link(uri)))
-    }
-
-    /// A client may fetch a web address itself.
-    fn link(&self, uri: &str) -> String {
-        if uri.starts_with("https://") || uri.starts_with("http://") {
-            uri.into()
-        } else {
-            self.prefix.uri(uri)
-        }
+            .then(|| format!("[{label}{LINK_IN_TEXT}{}]", self.prefix.link(uri)))
     }
 
     /// A blob's address names its deployment already.

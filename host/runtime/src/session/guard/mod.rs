@@ -19,7 +19,7 @@ use vivarium_store::SubscriberId;
 
 pub(crate) use self::{
     inbound::{audited_name, require_method},
-    outbound::{GuardedSlot, may_infer},
+    outbound::{GuardedSlot, allows_event, may_infer},
     view::View,
 };
 use super::Agent;

@@ -217,7 +217,7 @@ fn require_outbound(
     Ok(())
 }
 
-fn allows_event(permit: &Permit, event: &Event) -> bool {
+pub(crate) fn allows_event(permit: &Permit, event: &Event) -> bool {
     match event.kind {
         EventKind::Push => permit
             .require(Capability::PushEvents, &event.feature_set)
