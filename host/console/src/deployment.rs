@@ -90,6 +90,7 @@ async fn overview(visitor: Visitor) -> Answer {
 fn warnings(visitor: &Visitor, view: &DeploymentView) -> Markup {
     html! {
         @if let Some(trouble) = &view.trouble { (banner(Tone::Bad, "It is not running as it should", html! { p { (shown(trouble)) } })) }
+        (crate::delivery::warning(visitor, view))
         @if !view.above_ceiling.is_empty() {
             (banner(Tone::Warn, "The ceiling has taken back", html! { p { (shown(&view.above_ceiling.join("; "))) } }))
         }

@@ -106,6 +106,7 @@ impl Visitor {
             ("Overview", self.here(""), Right::Know),
             ("Permissions", self.here("/permissions"), Right::View),
             ("Activity", self.here("/activity"), Right::View),
+            ("Delivery", self.here("/delivery"), Right::View),
             ("Tools", self.here("/tools"), Right::Call),
             ("Secrets", self.here("/secrets"), Right::Know),
         ];

@@ -13,6 +13,7 @@ mod audit;
 mod ceiling;
 mod chart;
 mod consent;
+mod delivery;
 mod deploy;
 mod deployment;
 mod fields;
@@ -49,6 +50,7 @@ pub fn routes() -> Routes {
         .merge(permissions::routes())
         .merge(activity::routes())
         .merge(tools::routes())
+        .merge(delivery::routes())
         .merge(secrets::routes())
         .merge(webhooks::routes())
         .merge(tokens::routes())

@@ -1,15 +1,15 @@
 //! Putting the features together, and starting them.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use vivarium_policy::Name;
 use vivarium_runtime::{Deployment, Replicas, Runtime};
 use vivarium_store::Store;
 
 use crate::{
-    Accounts, Activity, AuditLog, Credentials, Declared, Deployments, InstallationRules, Keyring,
-    Keys, OWNER, Plugins, Principal, QuotaReports, Result, Role, Sites, StoredSecrets, Tenants,
-    Tokens, Usage, Webhooks,
+    Accounts, Activity, AuditLog, Credentials, Declared, Deliveries, Deployments,
+    InstallationRules, Keyring, Keys, OWNER, Plugins, Principal, QuotaReports, Result, Role, Sites,
+    StoredSecrets, Tenants, Tokens, Usage, Webhooks,
     reconcile::{
         cleaner::{Cleaner, Deletions},
         follower::Follower,
@@ -22,12 +22,16 @@ use crate::{
     reports::usage::recorder::UsageRecorder,
 };
 
+/// How soon records that could not be read are asked for again.
+const READ_RETRY: Duration = Duration::from_secs(1);
+
 /// One host's control plane, which the command line, the console and the admin API all act through.
 pub struct Control {
     pub tenants: Tenants,
     pub rules: InstallationRules,
     pub plugins: Arc<Plugins>,
     pub deployments: Deployments,
+    pub deliveries: Deliveries,
     pub secrets: StoredSecrets,
     pub keys: Keys,
 
@@ -126,6 +130,7 @@ impl Control {
             tenants: Tenants::new(&runtime, &records, &writer, &sites, &usage, &cleaner),
             rules: InstallationRules::new(&records, &writer),
             deployments: Deployments::new(&records, &writer, &sites, &plugins, &files, &machines),
+            deliveries: Deliveries::new(&runtime, &records, &writer, &sites, &vault),
             secrets: StoredSecrets::new(&records, &writer, &sites, &vault, &files),
             keys: Keys::new(&records, &writer, &vault),
             tokens: Tokens::new(&records, &writer, &sites, &vault),
@@ -164,6 +169,13 @@ impl Control {
 
     pub fn store(&self) -> &Store {
         self.records.store()
+    }
+
+    /// Applies what any host has changed up to now, however long the store takes to answer.
+    pub(crate) async fn read_latest(&self) {
+        while self.is_managed() && self.reconciler.catch_up().await.is_err() {
+            tokio::time::sleep(READ_RETRY).await;
+        }
     }
 
     /// Waits for what other machines have changed up to now. Call it when a request names something

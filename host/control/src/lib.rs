@@ -24,6 +24,7 @@ pub use error::{Error, Result};
 pub use format::{show_bytes, show_digest};
 pub use identity::{
     credentials::Credentials,
+    custodian::TokenCustodian,
     oauth,
     principal::{OWNER, Principal, Right, Role},
     tokens::{NewToken, TokenView, Tokens, is_reserved},
@@ -37,6 +38,7 @@ pub use reconcile::{
 pub use records::{
     ceiling::{Ceiling, Share},
     declared::{Declared, DeclaredDeployment, DeclaredToken},
+    deliveries::{CheckedDeliver, Deliver, Deliveries, require_shared_events},
     deployments::{
         Deploy, Deployments,
         compare::{changes, losses, terms_of},
@@ -53,6 +55,7 @@ pub use records::{
 pub use reports::{
     activity::{Activity, DenialView, EventPage, EventView, LogLine, LogPage, Tail},
     audit::{AuditLog, AuditPage, AuditQuery, AuditView, MAX_AUDIT_PAGE},
+    delivery::DeliveryView,
     deployments::{DeploymentView, Health, PendingView, RevisionView},
     quotas::{QuotaReports, QuotaView},
     sessions::{Audience, Granted, SessionView, SubscriberView},

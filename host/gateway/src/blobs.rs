@@ -12,11 +12,7 @@ use axum::{
 use futures_util::StreamExt as _;
 use http_range::{HttpRange, HttpRangeParseError};
 
-use crate::{
-    auth::{Admitted, Endpoint},
-    refusal::Refusal,
-    sendfile::MappedRanges,
-};
+use crate::{blob_access::BlobAccess, refusal::Refusal, sendfile::MappedRanges};
 
 enum Wanted {
     Whole,
@@ -27,15 +23,12 @@ enum Wanted {
 /// Answers HEAD too; the router drops the body.
 #[utoipa::path(get, path = "/t/{tenant}/{name}/blobs/{id}")]
 pub(crate) async fn get(
-    admitted: Admitted,
+    BlobAccess(deployment): BlobAccess,
     Path((_, _, id)): Path<(String, String, String)>,
     ranges: Option<Extension<MappedRanges>>,
     method: Method,
     request: HeaderMap,
 ) -> Result<Response, Refusal> {
-    let Endpoint::Deployment(deployment) = &admitted.endpoint else {
-        return Err(Refusal::unauthorized());
-    };
     let blob = deployment.blob(&id).await.map_err(unavailable)?;
     let mut blob = blob.ok_or_else(|| {
         Refusal::new(

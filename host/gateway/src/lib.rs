@@ -9,6 +9,7 @@
 mod accept;
 mod api;
 mod auth;
+mod blob_access;
 mod blobs;
 mod body;
 mod charge;

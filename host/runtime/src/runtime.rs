@@ -182,7 +182,15 @@ impl Runtime {
                 events: sandbox.counters.events.clone(),
             });
         }
-        let deployment = Deployment::start(spec, &self.programs, &self.callback_host, sandbox, scope, pins).await?;
+        let deployment = Deployment::start(
+            spec,
+            &self.programs,
+            &self.callback_host,
+            sandbox,
+            scope,
+            pins,
+        )
+        .await?;
         self.deployments
             .lock()
             .insert(Arc::as_ptr(&deployment).addr(), deployment.clone());

@@ -1,6 +1,7 @@
 //! What every host process has: a runtime, and once it listens a gateway in front of that.
 
 use std::{
+    net::SocketAddr,
     path::Path,
     sync::{Arc, OnceLock},
 };
@@ -11,9 +12,9 @@ use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
 };
-use vivarium_control::Control;
+use vivarium_control::{Control, TokenCustodian};
 use vivarium_gateway::{Exposure, Gateway, Routes};
-use vivarium_runtime::Runtime;
+use vivarium_runtime::{CallbackHost, OwnAddress, Runtime};
 use vivarium_sandbox::Traces;
 
 use crate::{Signals, Storage, protect};
@@ -54,6 +55,18 @@ impl Host {
     ) -> Result<&str> {
         let gateway = Gateway::start(listener, control, exposure, pages)?;
         Ok(self.gateway.get_or_init(|| gateway).origin())
+    }
+
+    /// Has the deployments send their events to URLs, once the gateway has started at this socket.
+    pub fn start_callbacks(&self, control: &Arc<Control>, socket: SocketAddr) {
+        let address = self.gateway.get().map(|gateway| OwnAddress {
+            socket,
+            origin: gateway.origin().into(),
+        });
+        self.runtime.start_callbacks(CallbackHost {
+            custodian: Box::new(TokenCustodian::new(control)),
+            address,
+        });
     }
 
     /// Takes no new work, and returns when the running calls have ended.

@@ -8,6 +8,7 @@
 mod config;
 mod host;
 mod listen;
+mod local_callbacks;
 mod local_policy;
 mod machine;
 mod otlp;
@@ -23,6 +24,7 @@ mod text_file;
 
 pub use config::{read_config, shared_folder};
 pub use listen::{Address, DEFAULT_ADDRESS, ExposureOptions, bind};
+pub use local_callbacks::LocalCallbacks;
 pub use local_policy::{LocalPolicy, read_trusted_keys};
 pub use machine::MachineOption;
 pub use otlp::with_tracing;

@@ -91,6 +91,7 @@ impl Server {
             .auditor()
             .keep_for(options.audit_days, AuditFilter::default());
         let admin_token = control.tokens.admin_token().await?;
+        let socket = listener.local_addr()?;
         let origin = host
             .serve(
                 listener,
@@ -99,6 +100,7 @@ impl Server {
                 vivarium_console::routes(),
             )?
             .to_owned();
+        host.start_callbacks(&control, socket);
         Ok(Self {
             host,
             control,

@@ -1,11 +1,13 @@
 //! The groups of flags that several commands share.
 
+mod deliver;
 mod exposure;
 mod log;
 pub mod policy;
 mod setup;
 mod storage;
 
+pub use deliver::{CallbackFlags, DeliverFlags};
 pub use exposure::ExposureFlags;
 pub use log::LogFlags;
 pub use policy::PolicyFlags;

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use vivarium_policy::Name;
 use vivarium_server::{
     DEFAULT_ADDRESS, ExposureOptions, bind,
@@ -13,7 +13,7 @@ use vivarium_server::{
 use super::launch::Launch;
 use crate::{
     banner,
-    flags::{ExposureFlags, LogFlags, MachineFlag, SetupFlags, StorageFlags},
+    flags::{CallbackFlags, ExposureFlags, LogFlags, MachineFlag, SetupFlags, StorageFlags},
     progress::LOADER,
 };
 
@@ -53,6 +53,8 @@ pub struct Args {
     machine: MachineFlag,
     #[command(flatten)]
     flags: SetupFlags,
+    #[command(flatten)]
+    callbacks: CallbackFlags,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
@@ -60,6 +62,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let written = args.flags.local_policy()?;
     let setup = args.flags.setup(&args.plugin).await?;
     let setup = setup
+        .with_callbacks(args.callbacks.into_callbacks(args.stdio))?
         .with_storage(storage.clone())
         .on_machine(args.machine.into());
     if args.stdio {
@@ -106,6 +109,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     }
     rotate_webhook_tokens(deployment, &args.rotate_webhook).await?;
     let address = service.host().listen(listener, token, exposure)?;
+    if let Some(denial) = deployment.callbacks.denial() {
+        bail!("--deliver: {denial}");
+    }
     let webhooks = webhook_urls(deployment, &address).await?;
     if args.json {
         banner::json(&address, &webhooks);

@@ -4,13 +4,14 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::RwLock;
 use vivarium_protocol::Digest;
+use vivarium_runtime::Caller;
 use vivarium_store::RecordKey;
 
 use super::{
     oauth::{OAuth, Provider},
     tokens::{self, Token, identity},
 };
-use crate::{DeclaredToken, Principal, Result, records::Records};
+use crate::{DeclaredToken, Principal, Result, Right, records::Records};
 
 /// Knows who each token stands for, and which OAuth provider vouches for others.
 pub struct Credentials {
@@ -64,6 +65,31 @@ impl Credentials {
         }
         self.records.wait_for_latest().await;
         self.authenticate(token)
+    }
+
+    /// The hash of the token with which a caller opens a deployment.
+    pub(super) fn hash_of(&self, caller: &Caller<'_>) -> Option<Digest> {
+        let tokens = self.tokens.read();
+        let record = tokens::record_of(caller.tenant, caller.identity);
+        let declared = tokens.declared.iter().map(|token| &token.hash);
+        // A host of one deployment has one token, which is neither stored nor declared.
+        let sole = tokens.by_hash.keys().take(1);
+        let mut candidates = tokens
+            .stored
+            .get(&record)
+            .into_iter()
+            .chain(declared)
+            .chain(sole);
+        let opens = |who: &Arc<Principal>| {
+            who.identity == caller.identity
+                && who.may(Right::Call, Some(caller.tenant), Some(caller.deployment))
+        };
+        let is_its = |hash: &&Digest| tokens.by_hash.get(*hash).is_some_and(opens);
+        candidates.find(is_its).copied()
+    }
+
+    pub(super) fn holder_of(&self, hash: &Digest) -> Option<Arc<Principal>> {
+        self.tokens.read().by_hash.get(hash).cloned()
     }
 
     /// Whether this host serves without a token.

@@ -21,6 +21,8 @@ use crate::{
 
 /// Every stored token's text starts with this.
 pub(super) const PREFIX: &str = "viv_";
+/// Starts the identity of each of the operator's tokens.
+const OPERATOR: &str = "operator:";
 /// The name of the operator's first token.
 const ADMIN: &str = "admin";
 
@@ -337,7 +339,15 @@ pub(crate) fn delete_those_of_deployment(
 pub(super) fn identity(tenant: Option<&str>, name: &str) -> String {
     match tenant {
         Some(_) => name.into(),
-        None => format!("operator:{name}"),
+        None => format!("{OPERATOR}{name}"),
+    }
+}
+
+/// The record that a stored token would have, if it stood for this identity in a tenant.
+pub(super) fn record_of(tenant: &str, identity: &str) -> RecordKey {
+    match identity.strip_prefix(OPERATOR) {
+        Some(name) => Token::key(INSTALLATION, name),
+        None => Token::key(tenant, identity),
     }
 }
 

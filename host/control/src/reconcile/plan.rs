@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use vivarium_package::Plugin;
 use vivarium_policy::{Name, Offer, Policy};
 use vivarium_protocol::Digest;
-use vivarium_runtime::{Secrets, Spec};
+use vivarium_runtime::{CallbackSpec, DeliverySpec, Secrets, Spec};
 
 use crate::{
     DeclaredDeployment, Error, Isolate, Result,
@@ -26,6 +26,7 @@ pub(crate) struct Plan {
     pub policy: Policy,
     pub isolate: Isolate,
     pub placement: Placement,
+    callbacks: CallbackSpec,
     /// The plugin itself, if the host's file declares it.
     declared: Option<DeclaredPlugin>,
     /// Whether an upgrade is on its way, which another host may already have pinned.
@@ -60,6 +61,7 @@ impl Plan {
                 ..declared.policy.clone()
             },
             isolate: declared.isolate,
+            callbacks: declared.callbacks.clone(),
             placement: Placement::Anywhere,
             declared: Some(DeclaredPlugin(declared.plugin.clone())),
             is_outgoing: false,
@@ -73,6 +75,7 @@ impl Plan {
         artifact: Option<String>,
         policy: Policy,
         secrets: SecretValues,
+        callbacks: CallbackSpec,
     ) -> Self {
         Self {
             state: record.state,
@@ -81,6 +84,7 @@ impl Plan {
             policy,
             isolate: record.current.policy.isolate,
             placement: Placement::Anywhere,
+            callbacks,
             declared: None,
             is_outgoing: false,
             secrets,
@@ -149,6 +153,7 @@ impl Plan {
         Self {
             policy,
             secrets: next.secrets.clone(),
+            callbacks: next.callbacks.clone(),
             caller_secrets: next.caller_secrets.clone(),
             is_outgoing: true,
             ..self.clone()
@@ -177,7 +182,12 @@ impl Plan {
                 secrets.insert(name, value);
             }
         }
+        let mut callbacks = self.callbacks.clone();
+        if !caller.is_empty() {
+            callbacks.delivery = DeliverySpec::Unsaid;
+        }
         Ok(Spec {
+            callbacks,
             tenant: tenant.clone(),
             name: name.clone(),
             state_key: self.state.clone(),

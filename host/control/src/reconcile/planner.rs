@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use vivarium_policy::Policy;
+use vivarium_runtime::CallbackSpec;
 
 use super::plan::Plan;
 use crate::{
     Declared, Error, Result, Rules,
     records::{
         Records,
+        deliveries::DeliveryRecord,
         deployments::record::DeploymentRecord,
         machines::Machines,
         plugins::files::{LoadedPlugin, PluginFiles, Provenance},
@@ -60,11 +62,15 @@ impl Planner {
             let artifact =
                 Provenance::of(&records, tenant, &current.plugin)?.map(|origin| origin.artifact);
             rules.require_unblocked(&current.plugin, artifact.as_deref())?;
-            let policy = ceiling_of(&records, &declared, tenant)?
-                .bound(&current.policy)?
-                .policy;
+            let ceiling = ceiling_of(&records, &declared, tenant)?;
+            let policy = ceiling.bound(&current.policy)?.policy;
             require_no_private_file(&declared, tenant, name, &policy)?;
-            Plan::stored(record, artifact, policy, secrets)
+            let net = ceiling.callback_net()?;
+            let callbacks = CallbackSpec {
+                delivery: DeliveryRecord::open(&self.vault, &records, tenant, name, &net)?.into(),
+                client_net: net,
+            };
+            Plan::stored(record, artifact, policy, secrets, callbacks)
         } else {
             return Ok(None);
         };

@@ -13,6 +13,7 @@ use crate::{
     Error, Principal, Result, Right, Rules, Site,
     records::{
         RecordKind as _,
+        deliveries::DeliveryRecord,
         deployments::record::DeploymentRecord,
         machines::{MachinePin, Machines},
         secrets::sealed::SealedSecret,
@@ -96,7 +97,10 @@ impl Sites {
             match &*key.kind {
                 Rules::KIND => sites.extend(self.list(None)),
                 Tenant::KIND => sites.extend(self.list(Some(&key.tenant))),
-                DeploymentRecord::KIND | SealedSecret::KIND | MachinePin::KIND => {
+                DeploymentRecord::KIND
+                | SealedSecret::KIND
+                | MachinePin::KIND
+                | DeliveryRecord::KIND => {
                     let deployment = key.name.split('/').next().unwrap_or_default();
                     sites.extend(self.get(&key.tenant, deployment));
                 }

@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use vivarium_policy::{Access, Allotment, Folder, Limit, Limits, Name, NetRule, Policy, Risk};
+use vivarium_policy::{
+    Access, Allotment, CallbackNet, Folder, Limit, Limits, Name, NetRule, Policy, Risk,
+};
 use vivarium_runtime::Runtime;
 
 use super::{pairs::require_distinct, written_policy::parse_entry};
@@ -17,7 +19,8 @@ pub struct Ceiling {
     /// The folders that the tenant may hand out, under the names that it knows them by.
     #[serde(deserialize_with = "super::pairs::distinct")]
     pub dir: BTreeMap<String, Share>,
-    /// Every address rule of a deployment must lie within one of these.
+    /// Every address rule of a deployment, and every URL for its events, must lie within one of
+    /// these.
     pub net: Vec<String>,
     /// The risks that the tenant may accept.
     pub allow: Vec<String>,
@@ -61,6 +64,11 @@ impl Ceiling {
             .iter()
             .map(|text| Ok(parse_entry("net", text)?))
             .collect()
+    }
+
+    /// Where the tenant's events may be sent.
+    pub(crate) fn callback_net(&self) -> Result<CallbackNet> {
+        Ok(CallbackNet::Ceiling(self.rules()?.into()))
     }
 
     fn risks(&self) -> Result<Vec<Risk>> {

@@ -7,7 +7,7 @@ use vivarium_package::Plugin;
 use vivarium_policy::{Name, Policy};
 use vivarium_protocol::Digest;
 
-use vivarium_runtime::{Runtime, Spec};
+use vivarium_runtime::{CallbackSpec, Runtime, Spec};
 
 use super::plugins::files::LoadedPlugin;
 use crate::{Ceiling, Error, Isolate, Result, Role, Rules, reconcile::plan::Plan};
@@ -33,6 +33,7 @@ pub struct DeclaredDeployment {
     pub policy: Policy,
     pub secrets: BTreeMap<Name, String>,
     pub isolate: Isolate,
+    pub callbacks: CallbackSpec,
 }
 
 #[derive(Clone, PartialEq)]

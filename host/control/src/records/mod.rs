@@ -4,6 +4,7 @@ mod cache;
 pub mod ceiling;
 mod change;
 pub mod declared;
+pub mod deliveries;
 pub mod deployments;
 pub mod machines;
 mod pairs;

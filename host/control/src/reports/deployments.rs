@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use vivarium_runtime::Deployment;
 
 use crate::{
-    Principal, ProposalView, Result, Right, Site, WrittenPolicy,
+    DeliveryView, Principal, ProposalView, Result, Right, Site, WrittenPolicy,
     format::show_time,
     records::{
         Records,
@@ -54,6 +54,8 @@ pub struct DeploymentView {
     /// What the plugin asks for and lacks, each with the flag that gives it.
     pub shortfalls: Vec<String>,
     pub pending: Option<PendingView>,
+    /// The URL to which its events are sent, if it has one.
+    pub delivery: Option<DeliveryView>,
     /// The plugins that it has run, newest first, starting with the one that runs.
     pub history: Vec<RevisionView>,
     /// The entity tag, for `If-Match`. It changes with the plugin, the policy, the upgrade that
@@ -127,6 +129,7 @@ pub(crate) async fn view(
         above_ceiling: Vec::new(),
         shortfalls: Vec::new(),
         pending: None,
+        delivery: None,
         history: Vec::new(),
         etag: None,
         policy_etag: None,
@@ -155,6 +158,7 @@ pub(crate) async fn view(
             });
         }
     }
+    view.delivery = super::delivery::view(records, who, site).await?;
     if !view.declared {
         add_stored(&mut view, records, tenant, name)?;
     }

@@ -3,6 +3,7 @@
 
 mod activity;
 mod conditions;
+mod delivery;
 mod deployments;
 mod installation;
 mod metrics;
@@ -32,6 +33,7 @@ pub(crate) fn routes() -> Routes {
         .merge(tenants::routes())
         .merge(tokens::routes())
         .merge(deployments::routes())
+        .merge(delivery::routes())
         .merge(secrets::routes())
         .merge(webhooks::routes())
         .merge(usage::routes())

@@ -18,7 +18,9 @@ mod window;
 
 use std::sync::{Arc, OnceLock};
 
-use self::{channels::ChannelRegistry, inference::Inference, push::PushSink, session_sink::SessionSink};
+use self::{
+    channels::ChannelRegistry, inference::Inference, push::PushSink, session_sink::SessionSink,
+};
 use crate::{
     Deployment,
     deployment::Context,

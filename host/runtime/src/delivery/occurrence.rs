@@ -67,10 +67,12 @@ impl TagFilter {
         }
         let Tagged { tags } = serde_json::from_str(&event.body).unwrap_or_default();
         let is_wanted = |tag: &String| {
-            self.0.iter().any(|pattern| match pattern.strip_suffix('*') {
-                Some(start) => tag.starts_with(start),
-                None => tag == pattern,
-            })
+            self.0
+                .iter()
+                .any(|pattern| match pattern.strip_suffix('*') {
+                    Some(start) => tag.starts_with(start),
+                    None => tag == pattern,
+                })
         };
         tags.iter().flatten().any(is_wanted)
     }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use vivarium_control::{Isolate, Role, WrittenPolicy, oauth::OAuth};
 use vivarium_policy::Name;
 
-use crate::LocalPolicy;
+use crate::{LocalCallbacks, LocalPolicy};
 
 /// A table whose values may be written as text, numbers or booleans.
 type Table = BTreeMap<Name, toml::Value>;
@@ -63,9 +63,29 @@ pub struct Deployment {
     env: Table,
     secret: Table,
     limit: Table,
+    deliver: Option<String>,
+    #[serde(rename = "deliver-secret")]
+    deliver_secret: Option<String>,
+    #[serde(rename = "deliver-tag")]
+    deliver_tag: Vec<String>,
+    #[serde(rename = "deliver-caller")]
+    deliver_caller: Vec<String>,
+    #[serde(rename = "callback-net")]
+    callback_net: Vec<String>,
 }
 
 impl Deployment {
+    pub fn callbacks(&self) -> LocalCallbacks {
+        LocalCallbacks {
+            deliver: self.deliver.clone(),
+            deliver_secret: self.deliver_secret.clone(),
+            deliver_tag: self.deliver_tag.clone(),
+            deliver_caller: self.deliver_caller.clone(),
+            callback_net: self.callback_net.clone(),
+            leaves_delivery: false,
+        }
+    }
+
     pub fn into_policy(self) -> LocalPolicy {
         let secrets = self
             .secret

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context as _, Result, ensure};
 use vivarium_control::{
     Ceiling, Declared, DeclaredDeployment, DeclaredToken, LOCAL, OWNER, Role, Rules, Share,
-    is_reserved, oauth::OAuth,
+    is_reserved, oauth::OAuth, require_shared_events,
 };
 use vivarium_policy::{Access, Folder, Name, Offer};
 use vivarium_protocol::Digest;
@@ -199,7 +199,13 @@ impl Reader<'_> {
         );
         let source = source::locate(&deployment.plugin, self.base);
         let token = deployment.token.clone();
+        let written = deployment.callbacks();
+        let callbacks = written.load(self.base)?;
+        self.secret_files.extend(written.secret_file(self.base));
         let local = deployment.into_policy();
+        if callbacks.delivery.target().is_some() {
+            require_shared_events(local.written.isolate)?;
+        }
         let (policy, values) = local.load(self.base)?;
         let loaded = self.loader.load(&source, &policy.trusted_keys).await?;
         Offer::new(loaded.plugin.manifest.clone(), policy.clone())?;
@@ -226,6 +232,7 @@ impl Reader<'_> {
             policy,
             secrets,
             isolate: local.written.isolate,
+            callbacks,
         };
         self.declared.tenants.entry(tenant.clone()).or_default();
         let of_tenant = self.declared.deployments.entry(tenant.clone()).or_default();

@@ -7,7 +7,7 @@ use tokio::net::TcpListener;
 use vivarium_control::Control;
 use vivarium_gateway::{Exposure, Routes};
 use vivarium_package::Plugin;
-use vivarium_runtime::{Deployment, random_id};
+use vivarium_runtime::{CallbackHost, Deployment, StdioCustodian, random_id};
 use vivarium_sandbox::Traces;
 use vivarium_store::AuditFilter;
 
@@ -37,21 +37,43 @@ impl SingleHost {
         token: Option<String>,
         exposure: Exposure,
     ) -> Result<Address> {
+        let socket = listener.local_addr()?;
+        let (address, control) = self.serve(listener, token, exposure)?;
+        self.host.start_callbacks(&control, socket);
+        Ok(address)
+    }
+
+    fn serve(
+        &self,
+        listener: TcpListener,
+        token: Option<String>,
+        exposure: Exposure,
+    ) -> Result<(Address, Arc<Control>)> {
         let runtime = self.host.runtime().clone();
         let control = Control::single(runtime, self.deployment.clone(), token.as_deref());
         let origin = self
             .host
-            .serve(listener, control, exposure, Routes::new())?;
+            .serve(listener, control.clone(), exposure, Routes::new())?;
         let path = format!("/t/{}/{}", self.deployment.tenant, self.deployment.name);
-        Ok(Address::new(origin, &path, token))
+        Ok((Address::new(origin, &path, token), control))
     }
 
-    /// Serves the deployment to this process alone.
+    /// Serves the deployment to this process alone. Sending its events to URLs is left to the hosts
+    /// that last.
     pub async fn listen_privately(&self) -> Result<Address> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
             .await
             .context("cannot listen on loopback")?;
-        self.listen(listener, Some(random_id()), Exposure::default())
+        let (address, _) = self.serve(listener, Some(random_id()), Exposure::default())?;
+        Ok(address)
+    }
+
+    /// Sends the deployment's events to URLs from a host that does not listen.
+    pub(super) fn start_callbacks_on_stdio(&self) {
+        self.host.runtime().start_callbacks(CallbackHost {
+            custodian: Box::new(StdioCustodian),
+            address: None,
+        });
     }
 
     /// Swaps in another plugin once it has compiled. Returns false if it is the same one.

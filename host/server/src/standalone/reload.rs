@@ -2,24 +2,30 @@
 
 use anyhow::{Result, bail};
 use vivarium_protocol::Printable;
-use vivarium_runtime::Secrets;
+use vivarium_runtime::{CallbackSpec, Secrets};
 
 use crate::{
-    LocalPolicy, paths::working_folder, signals::Hangups, source::PluginLoader,
+    LocalCallbacks, LocalPolicy, paths::working_folder, signals::Hangups, source::PluginLoader,
     standalone::SingleHost,
 };
 
 pub(crate) struct Reloader {
     hangups: Hangups,
     policy: LocalPolicy,
+    callbacks: LocalCallbacks,
     loader: PluginLoader,
 }
 
 impl Reloader {
-    pub fn listen(policy: LocalPolicy, loader: PluginLoader) -> Result<Self> {
+    pub fn listen(
+        policy: LocalPolicy,
+        callbacks: LocalCallbacks,
+        loader: PluginLoader,
+    ) -> Result<Self> {
         Ok(Self {
             hangups: Hangups::listen()?,
             policy,
+            callbacks,
             loader,
         })
     }
@@ -29,7 +35,10 @@ impl Reloader {
         let name = &host.deployment.name;
         while self.hangups.next().await {
             match self.read_secrets() {
-                Ok(secrets) => host.deployment.replace_secrets(secrets).await,
+                Ok((secrets, callbacks)) => {
+                    host.deployment.replace_secrets(secrets).await;
+                    host.deployment.callbacks.apply(callbacks).await;
+                }
                 Err(error) => {
                     let error = one_line(&error);
                     tracing::warn!(deployment = %name, "Keeping the old secrets: {error}");
@@ -46,15 +55,17 @@ impl Reloader {
         }
     }
 
-    fn read_secrets(&self) -> Result<Secrets> {
-        for file in self.policy.secret_files(working_folder()) {
+    fn read_secrets(&self) -> Result<(Secrets, CallbackSpec)> {
+        let mut files = self.policy.secret_files(working_folder());
+        files.extend(self.callbacks.secret_file(working_folder()));
+        for file in files {
             // A pipe gives its content once, and opening it again could wait for ever.
             if !file.is_file() {
                 bail!("{} is missing, or is not a regular file", file.display());
             }
         }
         let (_, secrets) = self.policy.load(working_folder())?;
-        Ok(secrets)
+        Ok((secrets, self.callbacks.load(working_folder())?))
     }
 
     async fn replace_plugin(&self, host: &SingleHost) -> Result<bool> {

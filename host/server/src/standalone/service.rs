@@ -27,7 +27,7 @@ impl Service {
         audit_days: u32,
     ) -> Result<Self> {
         let signals = Signals::listen()?;
-        let reloader = Reloader::listen(policy, loader)?;
+        let reloader = Reloader::listen(policy, setup.callbacks().clone(), loader)?;
         let host = SingleHost::start(setup).await?;
         host.keep_audit_for(audit_days);
         Ok(Self {
@@ -62,6 +62,7 @@ impl Service {
             mut reloader,
             mut signals,
         } = self;
+        host.start_callbacks_on_stdio();
         let deployment = host.deployment.clone();
         let mut load_failure = None;
         let drained = Notify::new();

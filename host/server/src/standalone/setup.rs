@@ -6,13 +6,15 @@ use anyhow::Result;
 use vivarium_control::LOCAL;
 use vivarium_package::Plugin;
 use vivarium_policy::{Limit, Offer, Policy};
-use vivarium_runtime::{Deployment, Runtime, Secrets, Spec};
+use vivarium_runtime::{CallbackSpec, Deployment, Runtime, Secrets, Spec};
 use vivarium_sandbox::Traces;
 
 use super::{
     AddedPlugins, Naming, arguments::warn_of_unseen_folders, identity::Identity, key_by_policy,
 };
-use crate::{LocalPolicy, MachineOption, Storage, host::Host, paths::working_folder, protect};
+use crate::{
+    LocalCallbacks, LocalPolicy, MachineOption, Storage, host::Host, paths::working_folder, protect,
+};
 
 /// What a [`Setup`] is made from.
 pub struct SetupInputs<'a> {
@@ -36,6 +38,8 @@ pub struct Setup {
     identity: Option<Identity>,
     data: PathBuf,
     storage: Storage,
+    /// What the spec's callbacks were read from.
+    callbacks: LocalCallbacks,
     /// Only a host that serves agents has this, and so claims the deployment for its machine.
     machine: Option<MachineOption>,
 }
@@ -61,6 +65,7 @@ impl Setup {
             is_vouched: false,
             is_elsewhere: false,
             secrets,
+            callbacks: CallbackSpec::default(),
         };
         let identity = Identity::new(
             inputs.location,
@@ -82,6 +87,7 @@ impl Setup {
             identity: None,
             data,
             storage: Storage::default(),
+            callbacks: LocalCallbacks::default(),
             machine: None,
         }
     }
@@ -95,6 +101,18 @@ impl Setup {
             machine: Some(machine),
             ..self
         }
+    }
+
+    pub fn with_callbacks(mut self, callbacks: LocalCallbacks) -> Result<Self> {
+        if let Some(file) = callbacks.secret_file(working_folder()) {
+            protect::from_reading(&file, &self.policy().folders)?;
+        }
+        self.spec.callbacks = callbacks.load(working_folder())?;
+        Ok(Self { callbacks, ..self })
+    }
+
+    pub(super) fn callbacks(&self) -> &LocalCallbacks {
+        &self.callbacks
     }
 
     pub fn plugin(&self) -> &Plugin {

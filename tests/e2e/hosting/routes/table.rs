@@ -81,6 +81,15 @@ pub fn rows() -> Vec<Row> {
         deployment("GET /api/tenants/{tenant}/deployments/{name}/webhooks").at_relay(),
         deployment("POST /api/tenants/{tenant}/deployments/{name}/webhooks/{hook}/token")
             .at_relay(),
+        // These get as far as finding that there is no delivery yet.
+        deployment("PUT /api/tenants/{tenant}/deployments/{name}/delivery")
+            .body(json!({}))
+            .admits(&[400]),
+        deployment("DELETE /api/tenants/{tenant}/deployments/{name}/delivery").admits(&[404]),
+        deployment("GET /console/t/{tenant}/d/{name}/delivery"),
+        deployment("POST /console/t/{tenant}/d/{name}/delivery")
+            .form("tags=a:b")
+            .admits(&[400]),
         members("GET /api/tenants/{tenant}/tokens"),
         tenant("POST /api/tenants/{tenant}/tokens").body(json!({"name": "{token}-two"})),
         tenant("POST /api/tenants/{tenant}/tokens/{token}/rotate"),

@@ -14,6 +14,7 @@ use vivarium_server::{paths::working_folder, secrets};
 
 use super::{
     client::{Client, Connection, QualifiedName, retry_while_changed},
+    delivery::TenantDeliverFlags,
     deployment, secret, webhook,
 };
 use crate::flags::PolicyFlags;
@@ -33,6 +34,8 @@ pub struct Args {
     approve: bool,
     #[command(flatten)]
     policy: TenantPolicyFlags,
+    #[command(flatten)]
+    delivery: TenantDeliverFlags,
     #[command(flatten)]
     host: Connection,
 }
@@ -107,12 +110,14 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         plugin,
         approve,
         policy,
+        delivery,
         host,
     } = args;
     let client = host.client()?;
     let secrets = secrets::read_all(&policy.shared.secret_sources()?, working_folder())?;
     // A mistake in a flag is told before the upload.
     policy.merged_into(WrittenPolicy::default())?;
+    let delivery = delivery.change()?;
     let source = match &plugin {
         Some(plugin) => Some(name_for_api(&client, &place, plugin).await?),
         None => None,
@@ -151,6 +156,12 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             .await
             .context("it is deployed, but a secret was not set")?;
         view = client.get(&place.path()).await?;
+    }
+    if let Some(change) = delivery {
+        change
+            .send(&client, &place, &mut view)
+            .await
+            .context("it is deployed, but its delivery is as it was")?;
     }
     let mut webhooks = Vec::new();
     // Each isolated caller makes tokens of its own.

@@ -251,6 +251,7 @@ pub fn text(client: &Client, place: &QualifiedName, view: &DeploymentView) -> St
         ("Withdrawn", view.above_ceiling.clone()),
         ("Trouble", one(&view.trouble)),
     ]);
+    lines.extend(view.delivery.iter().flat_map(super::delivery::fields));
     let lacks = view
         .shortfalls
         .iter()

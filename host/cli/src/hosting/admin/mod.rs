@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod client;
+mod delivery;
 pub mod deploy;
 pub mod deployment;
 pub mod logs;

@@ -7,7 +7,7 @@ use serde_json::Value;
 use url::Url;
 use vivarium_policy::Name;
 
-use super::{Provider, Rejected, settings::values};
+use super::{IDENTITY_PREFIX, Provider, Rejected, settings::values};
 use crate::{Principal, Right, Role};
 
 /// The longest `sub` that OpenID Connect Core §2 allows.
@@ -140,7 +140,7 @@ impl Bearer {
                 for Audience { tenant, deployment } in bearer.audiences.iter().filter(shared) {
                     let tenant = own.clone().or(tenant.clone());
                     let who = Principal::new(
-                        format!("oauth:{subject}"),
+                        format!("{IDENTITY_PREFIX}{subject}"),
                         tenant,
                         deployment.clone(),
                         role,

@@ -10,3 +10,6 @@ pub use bearer::{Bearer, Resource, Scope};
 pub use provider::{Provider, Rejected};
 pub use settings::OAuth;
 pub use sign_in::SignIn;
+
+/// Starts the identity of every user from the provider. No token's name has a colon.
+pub(crate) const IDENTITY_PREFIX: &str = "oauth:";

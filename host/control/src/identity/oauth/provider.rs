@@ -101,6 +101,11 @@ impl Provider {
         self.withdrawn.cancel();
     }
 
+    /// Resolves once the provider has been withdrawn.
+    pub(crate) fn ended(&self) -> futures_util::future::BoxFuture<'static, ()> {
+        Box::pin(self.withdrawn.clone().cancelled_owned())
+    }
+
     /// Checks an access token. `origin` is the host's own, and must not come from the request.
     pub async fn verify(self: &Arc<Self>, token: &str, origin: &str) -> Result<Bearer, Rejected> {
         let header = (token.len() <= MAX_TOKEN_BYTES)

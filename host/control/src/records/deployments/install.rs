@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     Declared, Error, Precondition, Principal, Result, WrittenPolicy,
-    records::{Change, RecordSet, plugins::files::PluginRecord},
-    show_digest,
+    records::{Change, RecordSet, deliveries::DeliveryRecord, plugins::files::PluginRecord},
+    require_shared_events, show_digest,
 };
 
 /// How many earlier plugins a deployment can be rolled back to.
@@ -164,6 +164,12 @@ impl Install<'_> {
                  tenant set {tenant}`, which takes --dir NAME=PATH, --net, --allow and --limit",
                 excess.join("; ")
             )));
+        }
+        if change
+            .get::<DeliveryRecord>(tenant, self.target.name)?
+            .is_some()
+        {
+            require_shared_events(written.isolate)?;
         }
         let file = PluginRecord::require(change, tenant, &plugin.digest)?;
         if running(&self.seen) != Some(plugin.digest) {

@@ -18,6 +18,7 @@ use self::{
 };
 use super::{
     Change, RecordKind as _, Records, Writer,
+    deliveries::DeliveryRecord,
     machines::{MachinePin, Machines},
     pairs::require_distinct,
     plugins::files::PluginFiles,
@@ -314,6 +315,9 @@ impl Deployments {
             tokens::delete_those_of_deployment(change, tenant, name)?;
             if change.get::<MachinePin>(tenant, name)?.is_some() {
                 change.delete(MachinePin::key(tenant, name));
+            }
+            if change.get::<DeliveryRecord>(tenant, name)?.is_some() {
+                change.delete(DeliveryRecord::key(tenant, name));
             }
             webhooks::delete_all(change, tenant, Some(name), None);
             change.delete(DeploymentRecord::key(tenant, name));

@@ -27,8 +27,8 @@ use vivarium_sandbox::Stop;
 pub(crate) use self::mcp_events::TenantNames;
 use self::{
     children::Children,
-    mcp_events::TenantEvents,
     introduction::Announcer,
+    mcp_events::TenantEvents,
     names::{Prefix, split_name},
 };
 use crate::{

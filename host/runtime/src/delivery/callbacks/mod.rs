@@ -26,9 +26,7 @@ use parking_lot::Mutex;
 use vivarium_policy::{CallbackNet, CallbackUrl, Denial, Grant, Name};
 use vivarium_protocol::{Digest, json};
 use vivarium_sandbox::Level;
-use vivarium_store::{
-    Callback, ChangeTopic, HOST_ACTOR, NewCallback, Result, SubscriberId, Take,
-};
+use vivarium_store::{Callback, ChangeTopic, HOST_ACTOR, NewCallback, Result, SubscriberId, Take};
 
 use self::{
     context::CallbackContext,
@@ -99,7 +97,7 @@ impl Callbacks {
         })
     }
 
-    pub fn spec(&self) -> CallbackSpec {
+    fn spec(&self) -> CallbackSpec {
         self.spec.lock().clone()
     }
 
@@ -266,7 +264,12 @@ impl Callbacks {
     /// Whether a token is the one with which the delivery's receiver fetches blobs. Digests are
     /// compared, so that the time taken says nothing of it.
     pub fn opens_blobs(&self, token: &str) -> bool {
-        let own = self.spec.lock().delivery.target().map(|it| it.key.blob_token());
+        let own = self
+            .spec
+            .lock()
+            .delivery
+            .target()
+            .map(|it| it.key.blob_token());
         own.is_some_and(|own| Digest::of(own.as_bytes()) == Digest::of(token.as_bytes()))
             && self.denial().is_none()
     }

@@ -95,10 +95,13 @@ impl Registrar {
         let id = key.id(&shared.tenant, &shared.name);
         let subscriber = Subscription::subscriber(&key.identity, &id);
         let stored = scope.callbacks().await?;
-        let same_receiver = |other: Subscription| {
-            other.key.identity == key.identity && other.key.url == key.url
-        };
-        if !stored.iter().filter_map(Subscription::of).any(same_receiver) {
+        let same_receiver =
+            |other: Subscription| other.key.identity == key.identity && other.key.url == key.url;
+        if !stored
+            .iter()
+            .filter_map(Subscription::of)
+            .any(same_receiver)
+        {
             self.verify(net, &id, &asked).await?;
         }
 
@@ -194,9 +197,8 @@ impl Registrar {
             }
         };
         // Comparing digests takes a time that says nothing of the challenge.
-        let is_echo = |echo: Echo| {
-            Digest::of(echo.challenge.as_bytes()) == Digest::of(challenge.as_bytes())
-        };
+        let is_echo =
+            |echo: Echo| Digest::of(echo.challenge.as_bytes()) == Digest::of(challenge.as_bytes());
         if answer.status.is_success() && serde_json::from_slice(&answer.body).is_ok_and(is_echo) {
             return Ok(());
         }

@@ -87,7 +87,12 @@ impl CallbackSink {
         let scope = &self.context.scope;
         scope.unsubscribe(&self.subscriber);
         if let Some(post) = self.format.terminated() {
-            let _ = self.sender.into_inner().poster.post(post, scope.now()).await;
+            let _ = self
+                .sender
+                .into_inner()
+                .poster
+                .post(post, scope.now())
+                .await;
         }
     }
 

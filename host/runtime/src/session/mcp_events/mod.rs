@@ -47,7 +47,8 @@ impl McpEvents {
     ) -> Result<Answer, RpcError> {
         let is_prefixed = self.is_prefixed.get().is_some();
         let names = is_prefixed.then(|| TenantNames::of(&binding.deployment.name));
-        let occurrences = Occurrences::new(&binding.context().scope, &request.edge.blob_base, names);
+        let occurrences =
+            Occurrences::new(&binding.context().scope, &request.edge.blob_base, names);
         if request.method == Method::ListEvents {
             if !request.is_stateless() && self.is_followed.set(()).is_ok() {
                 tell_of_changes(binding);

@@ -59,7 +59,10 @@ impl EventParams {
     pub fn url(&self) -> Result<CallbackUrl, RpcError> {
         let delivery = self.delivery()?;
         if let Some(mode) = delivery.mode.as_deref().filter(|mode| *mode != "webhook") {
-            return Err(unsupported_mode(mode, "`delivery.mode` must be \"webhook\""));
+            return Err(unsupported_mode(
+                mode,
+                "`delivery.mode` must be \"webhook\"",
+            ));
         }
         let url = delivery.url.parse::<CallbackUrl>();
         let url = url.map_err(|cause| invalid("delivery.url", cause))?;
