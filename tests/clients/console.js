@@ -129,7 +129,7 @@ async function readUsage() {
 
 async function fitAPhone() {
   await page.setViewportSize({ width: 360, height: 740 });
-  const ofDeployment = ["", "/permissions", "/activity", "/tools", "/secrets"].map((tab) => `${home}/d/polyglot${tab}`);
+  const ofDeployment = ["", "/permissions", "/activity", "/delivery", "/tools", "/secrets"].map((tab) => `${home}/d/polyglot${tab}`);
   const ofTenant = ["usage", "tokens", "audit"].map((name) => `${url}/console/${name}?tenant=acme`);
   for (const address of [home, `${home}/deploy`, `${home}/ceiling`, ...ofDeployment, ...ofTenant]) {
     assert.equal((await page.goto(address)).status(), 200, address);

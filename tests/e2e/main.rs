@@ -12,6 +12,7 @@ mod authoring;
 mod background;
 mod bad_messages;
 mod bad_start;
+mod callbacks;
 mod clients;
 mod clock;
 mod cluster;

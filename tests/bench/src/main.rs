@@ -7,6 +7,7 @@
 mod agent;
 mod baselines;
 mod calls;
+mod deliveries;
 mod density;
 mod events;
 mod growth;
@@ -42,6 +43,7 @@ const BENCHMARKS: &[(&str, Measure)] = &[
     ("calls", calls::measure),
     ("start", start::measure),
     ("events", events::measure),
+    ("deliveries", deliveries::measure),
     ("reference", reference::measure),
     ("density", density::measure),
     ("growth", growth::measure),

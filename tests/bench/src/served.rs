@@ -146,6 +146,11 @@ impl Admin<'_> {
         Ok(())
     }
 
+    pub fn deliver(&mut self, place: &str, delivery: &Value) -> Result<()> {
+        let path = format!("tenants/{}/delivery", place.replace('/', "/deployments/"));
+        self.send("PUT", &path, delivery).map(drop)
+    }
+
     pub fn get(&mut self, path: &str) -> Result<Value> {
         self.request("GET", path, "application/json", &[])
     }

@@ -2,6 +2,7 @@
 
 mod anywhere;
 mod authority;
+mod deliveries;
 mod draining;
 mod faults;
 mod folders;

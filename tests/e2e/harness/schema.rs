@@ -85,6 +85,11 @@ pub fn validate(revision: &str, frame: &Value, method: Option<&str>) -> Result<(
             },
             frame,
         )?;
+        // MCP Events is a draft, of which the core schema knows only the envelope.
+        let method = frame["method"].as_str().unwrap_or_default();
+        if method.starts_with("notifications/events/") {
+            return Ok(());
+        }
         return schema.check(
             if is_request {
                 "ServerRequest"
@@ -113,6 +118,7 @@ fn result_type(method: &str, result: &Value) -> Result<&'static str, String> {
             // Tasks are an extension, of which the core schema knows only the envelope.
             ("tools/call", "task")
             | ("tasks/get" | "tasks/update" | "tasks/cancel", "complete") => "Result",
+            (method, "complete") if method.starts_with("events/") => "Result",
             ("initialize", "complete") => "InitializeResult",
             ("server/discover", "complete") => "DiscoverResult",
             ("tools/list", "complete") => "ListToolsResult",

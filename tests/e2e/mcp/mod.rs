@@ -8,6 +8,7 @@ pub mod client;
 mod content;
 mod credentials;
 mod eras;
+mod events;
 mod headers;
 mod http;
 mod library;

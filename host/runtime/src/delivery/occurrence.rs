@@ -8,11 +8,13 @@ use vivarium_protocol::{
     mcpl::tags,
     object, timestamp,
 };
-use vivarium_store::{Event, Scope};
+use vivarium_store::{Event, EventKind, Scope};
 
 use super::push::adapt;
 use crate::backend::TenantNames;
 
+/// The kind of every message from a chat channel. Any other event's is its feature set.
+pub(crate) const CHANNEL_MESSAGES: &str = "channels.incoming";
 const MAX_PATTERNS: usize = 32;
 const MAX_PATTERN_BYTES: usize = 255;
 
@@ -78,6 +80,13 @@ impl TagFilter {
     }
 }
 
+pub(crate) fn kind_of(event: &Event) -> &str {
+    match event.kind {
+        EventKind::Push => &event.feature_set,
+        EventKind::ChannelMessage => CHANNEL_MESSAGES,
+    }
+}
+
 /// All that the plugin said in an event, with `content` at the top.
 pub(super) fn data(event: &Event, edge: &Edge, scope: &Scope) -> Object {
     let read = || {
@@ -122,7 +131,7 @@ impl Occurrences {
         }
     }
 
-    /// What the client calls a feature set's events, or one event's id.
+    /// What the client calls a kind of event, or one event's id.
     pub fn name(&self, own: &str) -> String {
         match &self.names {
             Some(names) => names.join(own),
@@ -137,7 +146,7 @@ impl Occurrences {
         }
         object! {
             "eventId": self.name(&event.id),
-            "name": self.name(&event.feature_set),
+            "name": self.name(kind_of(event)),
             "timestamp": timestamp(event.at),
             "data": data,
         }

@@ -77,7 +77,7 @@ impl Format {
                 edge,
             } => {
                 let body = object! {
-                    "type": event.feature_set,
+                    "type": occurrence::kind_of(event),
                     "id": event.id,
                     "timestamp": timestamp(event.at),
                     "tenant": shared.tenant,

@@ -213,7 +213,7 @@ impl Registrar {
     fn audit(&self, action: &str, key: &SubscriptionKey) {
         let journal = self.shared.context.sandbox.journal();
         let destination = key.url.destination().to_string();
-        journal.audit(&key.identity, action, &key.feature_set, &destination, None);
+        journal.audit(&key.identity, action, &key.kind, &destination, None);
     }
 }
 

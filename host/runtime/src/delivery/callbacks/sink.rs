@@ -128,6 +128,10 @@ impl CallbackSink {
         Ok(())
     }
 
+    fn is_allowed(&self, event: &Event) -> bool {
+        allows_event(&self.context.release().plain, event)
+    }
+
     async fn stored(&self) -> Option<Callback> {
         self.context.scope.callback(&self.subscriber).await.ok()?
     }
@@ -188,13 +192,14 @@ impl Sink for CallbackSink {
     }
 
     fn wants(&self, event: &Event) -> bool {
-        event.kind == EventKind::Push && self.format.wants(event)
+        // A policy that keeps channels from plain clients has not denied this subscriber anything.
+        (event.kind == EventKind::Push || self.is_allowed(event)) && self.format.wants(event)
     }
 
     async fn clear(&self, event: &Event) -> Option<Self::Cleared> {
         self.context.scope.freshness().regained().await;
-        let is_allowed = allows_event(&self.context.release().plain, event);
-        is_allowed.then(|| (event.seq, self.format.event(event)))
+        self.is_allowed(event)
+            .then(|| (event.seq, self.format.event(event)))
     }
 
     async fn send(&self, (seq, post): Self::Cleared, settlement: Settlement) {

@@ -6,7 +6,7 @@ use vivarium_protocol::{Digest, json};
 use vivarium_store::{Callback, Event, Millis, SubscriberId};
 
 use super::{Credential, Custodian, SigningKey};
-use crate::TagFilter;
+use crate::{TagFilter, delivery::occurrence::kind_of};
 
 /// All that tells one subscription from another.
 #[derive(Clone, Serialize, Deserialize)]
@@ -16,14 +16,14 @@ pub(crate) struct SubscriptionKey {
     /// The name of its subscriber, whose own events the subscription gets.
     pub subscriber: String,
     pub url: CallbackUrl,
-    pub feature_set: String,
+    pub kind: String,
     pub tags: TagFilter,
 }
 
 impl SubscriptionKey {
     pub(super) fn wants(&self, event: &Event) -> bool {
         let is_own = |to: &SubscriberId| to.identity == self.identity && to.name == self.subscriber;
-        event.feature_set == self.feature_set
+        kind_of(event) == self.kind
             && event.to.as_ref().is_none_or(is_own)
             && self.tags.passes(event)
     }

@@ -5,18 +5,19 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
-use vivarium_policy::{Name, Permit};
-use vivarium_protocol::{Method, RpcError, envelope, json::Object, mcpl::Capability, object};
+use vivarium_policy::Permit;
+use vivarium_protocol::{Method, RpcError, envelope, json::Object, object};
 use vivarium_quota::{Held, parsing_overhead};
 use vivarium_store::{ChangeTopic, Event, Resume, Resumed};
 
-use super::params::forbidden;
+use super::{kinds, params::forbidden};
 use crate::{
     TagFilter,
-    delivery::occurrence::Occurrences,
+    delivery::occurrence::{Occurrences, kind_of},
     session::{
         Binding,
         flow::overloaded,
+        guard::allows_event,
         request::{Outcome, Request, raw, store_failure},
     },
 };
@@ -34,7 +35,7 @@ const STREAM_WEIGHT: usize = 16 << 10;
 pub(super) struct Feed {
     pub binding: Arc<Binding>,
     pub occurrences: Occurrences,
-    pub feature_set: Name,
+    pub kind: String,
     pub tags: TagFilter,
     pub start: Resume,
 }
@@ -146,7 +147,7 @@ impl Feed {
         self.binding.context().scope.freshness().regained().await;
         // A receipt waits for the ticket, so nothing that its grant denies can follow it.
         let ticket = self.binding.guard.ticket();
-        if self.require(ticket.permit()).is_ok() {
+        if allows_event(ticket.permit(), event) {
             let mut params = self.occurrences.of(event);
             params.insert("cursor".into(), self.occurrences.cursor(event.seq).into());
             slot.notify(Method::StreamEvent, of_stream(request, params));
@@ -154,13 +155,20 @@ impl Feed {
     }
 
     pub fn require(&self, permit: &Permit) -> Result<(), RpcError> {
-        let allowed = permit.require(Capability::PushEvents, &self.feature_set);
-        allowed.map_err(forbidden)
+        if kinds(permit).any(|(kind, _)| kind == self.kind) {
+            return Ok(());
+        }
+        Err(forbidden(format_args!(
+            "This session has not been granted the events {}",
+            self.kind
+        )))
     }
 
     fn selects(&self, event: &Event) -> bool {
-        event.feature_set == *self.feature_set
-            && self.binding.guard.may_read(event)
+        let guard = &self.binding.guard;
+        kind_of(event) == self.kind
+            && guard.is_addressee(event)
+            && allows_event(&guard.permit(), event)
             && self.tags.passes(event)
     }
 

@@ -1,7 +1,7 @@
 //! MCP Events, as drafted in `modelcontextprotocol/experimental-ext-triggers-events`.
 //!
-//! Each feature set that pushes is one kind of event. The host answers from the outbox, so no
-//! plugin sees these requests.
+//! Each feature set that pushes is one kind of event, and the messages of channels are another. The
+//! host answers from the outbox, so no plugin sees these requests.
 
 mod feed;
 mod params;
@@ -10,7 +10,7 @@ mod webhooks;
 use std::sync::{Arc, OnceLock};
 
 use serde_json::json;
-use vivarium_policy::{Name, Permit};
+use vivarium_policy::Permit;
 use vivarium_protocol::{Method, RpcError, jsonrpc::Params, mcpl::Capability, object};
 use vivarium_store::{Millis, Resume};
 
@@ -23,7 +23,10 @@ use super::{
     Binding,
     request::{Answer, Request},
 };
-use crate::{backend::TenantNames, delivery::occurrence::Occurrences};
+use crate::{
+    backend::TenantNames,
+    delivery::occurrence::{CHANNEL_MESSAGES, Occurrences},
+};
 
 /// What one session has of MCP Events.
 #[derive(Default)]
@@ -69,14 +72,17 @@ impl McpEvents {
     }
 }
 
-/// The feature sets whose events a permit allows, each with its description.
-fn kinds(permit: &Permit) -> Vec<(Name, String)> {
+/// The kinds of event that a permit allows, each with its description.
+fn kinds(permit: &Permit) -> impl Iterator<Item = (&str, &str)> {
     let features = &permit.offer().manifest().features;
+    let hears_channels = [Capability::ChannelsRegister, Capability::ChannelsIncoming]
+        .into_iter()
+        .all(|capability| permit.capabilities().has(capability));
     permit
         .feature_sets()
         .filter(|name| permit.require(Capability::PushEvents, name).is_ok())
-        .map(|name| (name.clone(), features[name].description.clone()))
-        .collect()
+        .map(|name| (&**name, &*features[name].description))
+        .chain(hears_channels.then_some((CHANNEL_MESSAGES, "A message came in a chat channel")))
 }
 
 fn list(binding: &Binding, request: &Request, names: &Occurrences) -> Result<Answer, RpcError> {
@@ -85,29 +91,28 @@ fn list(binding: &Binding, request: &Request, names: &Occurrences) -> Result<Ans
     if !request.edge.mcpl && binding.deployment.callbacks.admits(identity) {
         modes.insert(0, "webhook");
     }
-    let listing = |(name, description): (Name, String)| {
+    let listing = |(name, description): (&str, &str)| {
         object! {
-            "name": names.name(&name),
+            "name": names.name(name),
             "description": description,
             "delivery": modes,
             "inputSchema": Arguments::schema(),
             "payloadSchema": Occurrences::payload_schema(),
         }
     };
-    let events = kinds(&binding.guard.permit()).into_iter().map(listing);
-    Answer::now(object! { "events": events.collect::<Vec<_>>() })
+    let events: Vec<_> = kinds(&binding.guard.permit()).map(listing).collect();
+    Answer::now(object! { "events": events })
 }
 
 /// Tells the client whenever its kinds of event change, until the session closes.
 fn tell_of_changes(binding: &Binding) {
     let (agent, guard) = (binding.agent.clone(), binding.guard.clone());
     let mut changes = guard.changes();
-    let mut told = kinds(&guard.permit());
+    let mut told = guard.permit();
     binding.agent.spawn_until_closed(async move {
         while changes.changed().await.is_ok() {
-            let current = kinds(&guard.permit());
-            if current != told {
-                told = current;
+            let earlier = std::mem::replace(&mut told, guard.permit());
+            if !kinds(&earlier).eq(kinds(&told)) {
                 let slot = agent.peer.reserve().await;
                 slot.notify(Method::EventsChanged, json!({}));
             }
@@ -122,9 +127,9 @@ fn feed(
     params: &mut EventParams,
 ) -> Result<Feed, RpcError> {
     let context = binding.context();
-    let mut offered = kinds(&context.release().plain).into_iter();
-    let Some((feature_set, _)) = offered.find(|(name, _)| occurrences.name(name) == params.name)
-    else {
+    let (plain, own) = (context.release().plain.clone(), binding.guard.permit());
+    let mut offered = kinds(&plain).chain(kinds(&own));
+    let Some((kind, _)) = offered.find(|(kind, _)| occurrences.name(kind) == params.name) else {
         return Err(unknown_event(&params.name));
     };
     let read = |cursor| {
@@ -139,7 +144,7 @@ fn feed(
     Ok(Feed {
         binding: binding.clone(),
         occurrences,
-        feature_set,
+        kind: kind.into(),
         tags: params.arguments.take().unwrap_or_default().tags,
         start,
     })

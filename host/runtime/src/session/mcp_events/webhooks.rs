@@ -19,7 +19,7 @@ fn key(feed: &Feed, params: &EventParams) -> Result<SubscriptionKey, RpcError> {
         identity: subscriber.identity.clone(),
         subscriber: subscriber.name.clone(),
         url: params.url()?,
-        feature_set: feed.feature_set.to_string(),
+        kind: feed.kind.clone(),
         tags: feed.tags.clone(),
     })
 }
