@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use utoipa_axum::routes;
-use vivarium_control::{DeploymentView, Health, RevisionView, Right};
+use vivarium_control::{BackgroundView, DeploymentView, Health, RevisionView, Right};
 use vivarium_gateway::Routes;
 
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
     visitor::Visitor,
     webhooks,
     widgets::{
-        Tone, action, badge, banner, card, code, copyable, count, facts, shown, table, time,
+        Tone, action, badge, banner, card, code, codes, copyable, count, facts, shown, table, time,
     },
 };
 
@@ -80,6 +80,7 @@ async fn overview(visitor: Visitor) -> Answer {
             (card("Connect an agent", "Any MCP client or MCPL agent, with a token of this tenant.", connection))
             (card("Plugin", "", facts(plugin)))
         }
+        @if let Some(work) = &view.background { (background(work)) }
         (webhooks::section(&visitor)?)
         @if !view.history.is_empty() { (card("History", "Rolling back keeps the data as it is.", history(&visitor, &view))) }
         @if visitor.may_change(&view) { (action(&visitor.here("/remove"), &as_shown(&view), "Delete deployment", Some(&question))) }
@@ -90,6 +91,9 @@ async fn overview(visitor: Visitor) -> Answer {
 fn warnings(visitor: &Visitor, view: &DeploymentView) -> Markup {
     html! {
         @if let Some(trouble) = &view.trouble { (banner(Tone::Bad, "It is not running as it should", html! { p { (shown(trouble)) } })) }
+        @if let Some(work) = view.background.as_ref().filter(|work| work.is_stalled()) {
+            (banner(Tone::Warn, "Its timers and webhooks are paused", html! { p { (work.summary()) "." } }))
+        }
         @if !view.above_ceiling.is_empty() {
             (banner(Tone::Warn, "The ceiling has taken back", html! { p { (shown(&view.above_ceiling.join("; "))) } }))
         }
@@ -99,6 +103,20 @@ fn warnings(visitor: &Visitor, view: &DeploymentView) -> Markup {
             }))
         }
     }
+}
+
+fn background(work: &BackgroundView) -> Markup {
+    let mut rows = vec![("State", html! { (work.summary()) })];
+    if !work.paused.is_empty() {
+        rows.push(("Paused", codes(&work.paused, "")));
+    }
+    rows.extend(work.backlog().map(|text| ("Events", html! { (text) })));
+    let about = "Timers, webhooks and whatever else runs between calls.";
+    card(
+        "Background work",
+        about,
+        html! { div #background data-live { (facts(rows)) } },
+    )
 }
 
 /// The field that makes a button hold only while the deployment is as the page shows it.

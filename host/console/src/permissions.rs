@@ -44,7 +44,7 @@ async fn permissions(visitor: Visitor) -> Answer {
         div #permissions.stack data-live data-follow="" {
             (card("Access", "What the plugin asks for, and what its policy allows.", asks))
             @if let Some(offer) = offer.filter(|offer| !offer.manifest().features.is_empty()) {
-                (card("Feature sets", "Each works only for an agent that grants it.", features(&offer, &audience)))
+                (card("Feature sets", "An agent gets only those that it grants.", features(&offer, &audience)))
             }
             (card("Sessions", "The agents connected to this host, and what each has granted.", sessions(&audience.sessions)))
             @if !audience.subscribers.is_empty() {

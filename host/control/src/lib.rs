@@ -53,6 +53,7 @@ pub use records::{
 pub use reports::{
     activity::{Activity, DenialView, EventPage, EventView, LogLine, LogPage, Tail},
     audit::{AuditLog, AuditPage, AuditQuery, AuditView, MAX_AUDIT_PAGE},
+    background::{BackgroundView, RunsUnder},
     deployments::{DeploymentView, Health, PendingView, RevisionView},
     quotas::{QuotaReports, QuotaView},
     sessions::{Audience, Granted, SessionView, SubscriberView},

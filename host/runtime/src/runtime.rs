@@ -218,6 +218,7 @@ impl Runtime {
         let old = deployment.context.release();
         if old.digest == spec.plugin.digest && old.offer.policy() == spec.offer.policy() {
             deployment.replace_secrets(spec.secrets).await;
+            deployment.background.note_deployed(spec.deployed_at).await;
             return Ok(());
         }
         let journal = deployment.journal();
@@ -231,7 +232,9 @@ impl Runtime {
             deployment.approval.vouch(&release).await?;
         }
         deployment.context.sandbox.set_secrets(spec.secrets);
-        Ok(deployment.upgrade(&release).await?)
+        deployment.upgrade(&release).await?;
+        deployment.background.note_deployed(spec.deployed_at).await;
+        Ok(())
     }
 
     /// Stops a deployment's calls and closes its sessions. Its state stays.
@@ -261,6 +264,7 @@ impl Runtime {
         let release = Release::start(&self.programs, journal, plugin.into(), None, offer).await;
         release.loaded().await?;
         deployment.upgrade(&release).await?;
+        deployment.background.note_deployed(None).await;
         Ok(true)
     }
 

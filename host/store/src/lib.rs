@@ -44,6 +44,7 @@ mod settling;
 mod sql;
 mod sqlite;
 mod staged_audit;
+mod stand_in;
 mod store;
 mod survey;
 #[cfg(test)]
@@ -77,6 +78,7 @@ pub use scope::{Quotas, Scope};
 pub use sessions::{SessionKey, StoredSession};
 pub use sql::ROW_BYTES;
 pub use staged_audit::{CallEntry, StagedEntry};
+pub use stand_in::{StandIn, Unclaimed};
 pub use store::{Location, Store};
 pub use survey::Surveyed;
 pub use transaction::{Fence, Transaction};

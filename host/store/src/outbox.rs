@@ -3,7 +3,7 @@
 use crate::entries::PAGE_BYTES;
 use crate::error::check_length;
 use crate::sql::Backlog;
-use crate::{Error, Millis, Result, Scope, Transaction};
+use crate::{Error, Millis, Result, Scope, StandIn, Transaction};
 
 /// How long an event's blobs outlast its settlement: an agent may answer first and fetch
 /// afterwards.
@@ -21,7 +21,7 @@ pub enum Presence {
     /// that no subscriber has settled. It lapses after 14 days' absence.
     Durable,
     /// Starts at the head and lasts no longer than this host. It loses events rather than fill the
-    /// outbox.
+    /// outbox, and takes none away from the scope's first subscriber.
     Transient,
     /// Has not asked for delivery. It starts and lapses as a durable one does, but loses events
     /// rather than fill the outbox, and never replaces a subscriber of another kind.
@@ -38,10 +38,11 @@ pub struct Subscriber {
     pub expired: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Subscribers {
-    /// Changes only when the set of subscribers or a grant does.
+    /// Changes only when the set of subscribers, a grant or the stand-in does.
     pub version: u64,
+    pub stand_in: StandIn,
     pub list: Vec<Subscriber>,
 }
 

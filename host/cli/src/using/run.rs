@@ -99,7 +99,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         None
     };
 
-    let service = Service::start(setup, written, LOADER, args.log.audit_days).await?;
+    let service = Service::start(setup.unattended(), written, LOADER, args.log.audit_days).await?;
     let deployment = &service.host().deployment;
     if token.is_none() && !args.no_auth {
         token = Some(deployment.kept_token().await?);

@@ -6,6 +6,7 @@ use vivarium_package::Plugin;
 use vivarium_policy::{Name, Offer, Policy};
 use vivarium_protocol::Digest;
 use vivarium_runtime::{Secrets, Spec};
+use vivarium_store::Millis;
 
 use crate::{
     DeclaredDeployment, Error, Isolate, Result,
@@ -26,6 +27,8 @@ pub(crate) struct Plan {
     pub policy: Policy,
     pub isolate: Isolate,
     pub placement: Placement,
+    /// When an admin last changed the plugin or the policy, unless the host's file declares them.
+    deployed_at: Option<Millis>,
     /// The plugin itself, if the host's file declares it.
     declared: Option<DeclaredPlugin>,
     /// Whether an upgrade is on its way, which another host may already have pinned.
@@ -61,6 +64,7 @@ impl Plan {
             },
             isolate: declared.isolate,
             placement: Placement::Anywhere,
+            deployed_at: None,
             declared: Some(DeclaredPlugin(declared.plugin.clone())),
             is_outgoing: false,
             secrets,
@@ -81,6 +85,7 @@ impl Plan {
             policy,
             isolate: record.current.policy.isolate,
             placement: Placement::Anywhere,
+            deployed_at: Some(record.current.at),
             declared: None,
             is_outgoing: false,
             secrets,
@@ -189,6 +194,9 @@ impl Plan {
             // act.
             is_vouched: !self.is_declared() && !self.is_outgoing,
             is_elsewhere: matches!(self.placement, Placement::Elsewhere(_)),
+            // Where callers are isolated, nobody could ever read the deployment's own events.
+            works_unattended: self.isolate == Isolate::Deployment || !caller.is_empty(),
+            deployed_at: self.deployed_at,
             offer: Offer::new(manifest.clone(), policy).map_err(Error::invalid)?,
             secrets,
         })

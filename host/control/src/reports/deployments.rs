@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use vivarium_runtime::Deployment;
 
 use crate::{
-    Principal, ProposalView, Result, Right, Site, WrittenPolicy,
+    BackgroundView, Principal, ProposalView, Result, Right, Site, WrittenPolicy,
     format::show_time,
     records::{
         Records,
@@ -53,6 +53,8 @@ pub struct DeploymentView {
     pub above_ceiling: Vec<String>,
     /// What the plugin asks for and lacks, each with the flag that gives it.
     pub shortfalls: Vec<String>,
+    /// Whether its timers and webhooks run. A plugin with no events or background work has none.
+    pub background: Option<BackgroundView>,
     pub pending: Option<PendingView>,
     /// The plugins that it has run, newest first, starting with the one that runs.
     pub history: Vec<RevisionView>,
@@ -126,6 +128,7 @@ pub(crate) async fn view(
         policy: None,
         above_ceiling: Vec::new(),
         shortfalls: Vec::new(),
+        background: None,
         pending: None,
         history: Vec::new(),
         etag: None,
@@ -145,6 +148,7 @@ pub(crate) async fn view(
         view.shortfalls = offer.shortfalls().iter().map(ToString::to_string).collect();
     }
     if let Some(running) = &running {
+        view.background = BackgroundView::of(running, site.isolate()).await?;
         let withheld = running.pending().await?;
         if !withheld.is_empty() {
             view.pending = Some(PendingView {

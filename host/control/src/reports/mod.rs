@@ -2,6 +2,7 @@
 
 pub mod activity;
 pub mod audit;
+pub mod background;
 pub mod deployments;
 pub mod quotas;
 pub mod sessions;

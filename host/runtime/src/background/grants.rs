@@ -16,12 +16,12 @@ use crate::{
 
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(10);
 
-/// The union of the subscribers' stored grants, as this host last read them.
+/// The union of the grants in force, as this host last read them.
 pub(crate) struct CombinedGrants {
     context: Arc<Context>,
     authority: Authority,
-    /// The version of the stored grants from which the authority was derived.
-    version: watch::Sender<u64>,
+    /// The version of the stored grants from which the authority was derived, once they are read.
+    version: watch::Sender<Option<u64>>,
     doubted: Notify,
 }
 
@@ -30,13 +30,13 @@ impl CombinedGrants {
         Arc::new(Self {
             context: context.clone(),
             authority: Authority::new(context.release().nothing.clone()),
-            version: watch::Sender::new(0),
+            version: watch::Sender::new(None),
             doubted: Notify::new(),
         })
     }
 
     pub fn version(&self) -> u64 {
-        *self.version.borrow()
+        self.version.borrow().unwrap_or(0)
     }
 
     pub(super) fn permit(&self) -> Arc<Permit> {
@@ -49,7 +49,7 @@ impl CombinedGrants {
 
     pub(super) fn replace(&self, permit: Arc<Permit>, version: u64) -> Revoked {
         let revoked = self.authority.replace(permit);
-        self.version.send_replace(version);
+        self.version.send_replace(Some(version));
         revoked
     }
 
@@ -65,8 +65,8 @@ impl CombinedGrants {
 
     /// Resolves once the permit reflects the grants that are stored now. Hold no ticket meanwhile.
     pub async fn catch_up(&self) -> Result<(), Failure> {
-        let stored = self.context.scope.subscribers().await?.version;
-        if self.version() >= stored {
+        let stored = Some(self.context.scope.subscribers().await?.version);
+        if *self.version.borrow() >= stored {
             return Ok(());
         }
         self.doubt();

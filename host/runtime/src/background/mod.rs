@@ -1,6 +1,6 @@
 //! Work that no agent is waiting for.
 //!
-//! It runs under the union of the subscribers' permits, on the one host that holds the lease. Each
+//! It runs under the union of the grants in force, on the one host that holds the lease. Each
 //! enabled feature set that has handlers gets a [`Worker`], which ends when the set or the lease
 //! does.
 
@@ -8,6 +8,7 @@ mod access;
 mod grants;
 mod requests;
 mod sockets;
+mod stand_in;
 mod timers;
 mod webhooks;
 mod worker;
@@ -23,12 +24,13 @@ use std::{
 
 use futures_util::future::join_all;
 use tokio::sync::Mutex;
-use vivarium_policy::{Grant, HandlerKind, Name, Permit};
-use vivarium_store::{ChangeTopic, Job, Lease, Result, Scope, Take};
+use vivarium_policy::{HandlerKind, Name};
+use vivarium_store::{ChangeTopic, Job, Lease, Millis, Result, Scope, Take};
 
 pub(crate) use self::grants::{BackgroundWork, CombinedGrants, CommitTerms};
+pub(crate) use self::stand_in::GrantsInForce;
 pub use self::webhooks::{Delivered, Delivery, Verifier, Webhook, WebhookError, WebhookTokens};
-use self::worker::Worker;
+use self::{stand_in::StandInGrant, worker::Worker};
 use crate::{
     backoff::{IDLE_POLL, LEASE_POLL},
     deployment::{
@@ -44,6 +46,7 @@ pub(crate) struct Background {
     context: Arc<Context>,
     dispatcher: Arc<Dispatcher>,
     pub grants: Arc<CombinedGrants>,
+    stand_in: StandInGrant,
     /// For one caller's deployment, the scope in which every host hears that it has work, which one
     /// of them may have to take over.
     announce_in: Option<Scope>,
@@ -56,7 +59,7 @@ pub(crate) struct Background {
 
 #[derive(Default)]
 struct State {
-    /// The feature sets that have work and that some subscriber wants.
+    /// The feature sets that have work and that some grant in force enables.
     wanted: BTreeSet<Option<Name>>,
     lease: Option<Lease>,
     is_handed_over: bool,
@@ -77,17 +80,36 @@ impl Background {
         dispatcher: &Arc<Dispatcher>,
         announce_in: Option<Scope>,
         is_elsewhere: bool,
+        works_unattended: bool,
     ) -> Arc<Self> {
         Arc::new(Self {
             context: context.clone(),
             dispatcher: dispatcher.clone(),
             grants: CombinedGrants::new(context),
+            stand_in: StandInGrant::new(&context.scope, works_unattended),
             announce_in,
             is_elsewhere,
             holds_timers: AtomicBool::new(false),
             is_supervised: OnceLock::new(),
             state: Mutex::default(),
         })
+    }
+
+    /// Every grant under which work may run for no session: each subscriber's latest, and a plain
+    /// client's for as long as the policy stands in for one. The topic `Grants` tells of a change.
+    pub async fn grants_in_force(&self) -> Result<GrantsInForce> {
+        self.stand_in.grants_in_force().await
+    }
+
+    /// Notes the plugin and the policy that now run. A change of them starts the work that an
+    /// earlier version of the host left waiting.
+    pub async fn note_deployed(&self, deployed_at: Option<Millis>) {
+        let release = self.context.release();
+        if let Err(error) = self.stand_in.begin_if_changed(&release, deployed_at).await {
+            self.context.warn(format_args!(
+                "Cannot tell whether background work still waits for a change: {error}"
+            ));
+        }
     }
 
     pub fn webhook(&self, name: &str) -> Option<Webhook> {
@@ -106,7 +128,7 @@ impl Background {
         Some(timers::fire(worker, job).await)
     }
 
-    /// Whether some subscriber wants a feature set that holds a socket.
+    /// Whether some grant in force enables a feature set that holds a socket.
     pub fn wants_sockets(&self) -> bool {
         let (release, permit) = (self.context.release(), self.grants.permit());
         let mut sockets = release.surface.handlers(HandlerKind::Socket);
@@ -189,14 +211,9 @@ impl Background {
     /// permission has stopped.
     pub async fn refresh(&self) -> Result<()> {
         let mut state = self.state.lock().await;
-        let subscribers = self.context.scope.subscribers().await?;
-        let grants: Vec<Grant> = subscribers
-            .list
-            .iter()
-            .filter_map(|subscriber| serde_json::from_str(&subscriber.grant).ok())
-            .collect();
+        let grants = self.grants_in_force().await?;
         let release = self.context.release();
-        let union = Permit::union(&release.offer, &grants).map(Arc::new);
+        let union = grants.union(&release.offer).map(Arc::new);
         let is_wanted = |set: &Option<Name>| {
             let union = union.as_ref();
             union.is_some_and(|permit| permit.enables(set.as_deref()))
@@ -218,7 +235,7 @@ impl Background {
         };
         state.end_workers(|set| !is_wanted(set) || set.as_ref().is_some_and(has_gained));
 
-        let revoked = self.grants.replace(permit, subscribers.version);
+        let revoked = self.grants.replace(permit, grants.version);
         if revoked.ended().await {
             self.dispatcher.pool.clear();
         }
@@ -272,4 +289,9 @@ fn needs_lease(kind: HandlerKind) -> bool {
         kind,
         HandlerKind::Start | HandlerKind::Timer | HandlerKind::Response | HandlerKind::Socket
     )
+}
+
+/// Whether this kind of handler runs with no agent waiting for it.
+pub(crate) fn is_background(kind: HandlerKind) -> bool {
+    needs_lease(kind) || kind == HandlerKind::Webhook
 }

@@ -74,7 +74,7 @@ impl Deployment {
         }
     }
 
-    /// The callers that have a subscriber.
+    /// The callers that have a subscriber, or a stand-in with work to do.
     pub async fn subscribed_callers(&self) -> Result<Vec<String>> {
         self.context.scope.subscribed_callers().await
     }
@@ -85,10 +85,12 @@ impl Deployment {
     }
 
     /// Removes an identity's subscribers, and with them their grants and their claim on events.
+    /// Nothing stands in for them in the state that is the identity's own.
     pub async fn dismiss(&self, identity: &str) -> Result<()> {
         let scope = &self.context.scope;
         unsubscribe(scope, identity).await?;
         if let Some(isolated) = scope.of_caller(identity).await? {
+            isolated.end_stand_in();
             unsubscribe(&isolated, identity).await?;
         }
         Ok(())

@@ -31,7 +31,7 @@ use self::{approval::Approval, calls::Dispatcher, offering::OfferingUpdates, ses
 pub(crate) use self::{context::Context, programs::Programs, release::Release};
 pub use self::{
     loader::StoredFile,
-    reports::OpenSession,
+    reports::{OpenSession, WorkStatus},
     spec::{DeployError, Spec},
 };
 use crate::{Session, SessionOptions, Webhook, backend::ServerSlots, background::Background};
@@ -79,7 +79,14 @@ impl Deployment {
         let is_caller = !spec.caller.is_empty();
         let dispatcher = Dispatcher::new(&context);
         let announce_in = is_caller.then(|| pins.clone());
-        let background = Background::new(&context, &dispatcher, announce_in, spec.is_elsewhere);
+        let background = Background::new(
+            &context,
+            &dispatcher,
+            announce_in,
+            spec.is_elsewhere,
+            spec.works_unattended,
+        );
+        background.note_deployed(spec.deployed_at).await;
         let sessions = Arc::new(Sessions::default());
         let limits = &context.limits;
         let task_slots = limits.size(Limit::QueuedCalls) + limits.size(Limit::Instances);

@@ -1,13 +1,15 @@
 //! What an operator can see of a deployment. Nothing here changes it, or settles an event.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
-use vivarium_policy::{Grant, Permit};
+use vivarium_policy::{Grant, Name, Permit};
 use vivarium_protocol::Revision;
-use vivarium_store::{ChangeTopic, Event, Job, JobKind, Millis, Result, Subscriber, SubscriberId};
+use vivarium_store::{
+    ChangeTopic, Event, Job, JobKind, Millis, Result, StandIn, Subscriber, SubscriberId, Unclaimed,
+};
 
 use super::Deployment;
-use crate::backoff::SLOW_POLL;
+use crate::{background::is_background, backoff::SLOW_POLL};
 
 const PAGE: usize = 100;
 
@@ -18,6 +20,15 @@ pub struct OpenSession {
     pub revision: Option<Revision>,
     pub is_mcpl: bool,
     pub permit: Arc<Permit>,
+}
+
+/// What decides whether a deployment's background work runs.
+pub struct WorkStatus {
+    pub stand_in: StandIn,
+    /// The events that wait for a subscriber, if the deployment has no lasting one.
+    pub unclaimed: Option<Unclaimed>,
+    /// The feature sets that have background handlers, and that no grant in force enables.
+    pub paused: BTreeSet<Name>,
 }
 
 impl Deployment {
@@ -40,6 +51,26 @@ impl Deployment {
             (subscriber, Permit::new(&offer, &grant))
         };
         Ok(subscribers.into_iter().map(with_permit).collect())
+    }
+
+    /// Gives None if the plugin has neither events nor background work.
+    pub async fn work_status(&self) -> Result<Option<WorkStatus>> {
+        let (release, scope) = (self.context.release(), &self.context.scope);
+        if !release.is_live() {
+            return Ok(None);
+        }
+        let grants = self.background.grants_in_force().await?;
+        let union = grants.union(&release.offer);
+        let handlers = release.surface.handlers.iter();
+        let paused = handlers
+            .filter(|handler| is_background(handler.kind))
+            .filter_map(|handler| handler.feature_set.clone())
+            .filter(|set| !union.as_ref().is_some_and(|it| it.enables(Some(set))));
+        Ok(Some(WorkStatus {
+            paused: paused.collect(),
+            stand_in: scope.stand_in().await?,
+            unclaimed: scope.unclaimed().await?,
+        }))
     }
 
     /// Every timer that is set, soonest first.

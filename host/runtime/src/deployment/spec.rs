@@ -6,7 +6,7 @@ use vivarium_egress::Secrets;
 use vivarium_package::Plugin;
 use vivarium_policy::{Limit, Name, Offer};
 use vivarium_sandbox::CompileError;
-use vivarium_store::Quotas;
+use vivarium_store::{Millis, Quotas};
 
 use super::StoredFile;
 
@@ -27,6 +27,11 @@ pub struct Spec {
     pub is_vouched: bool,
     /// Whether the deployment is pinned to another machine, which does its background work.
     pub is_elsewhere: bool,
+    /// Whether background work runs here before any subscriber has come, with the policy standing
+    /// in for a grant. A host that exists for one command or one client does only what that grants.
+    pub works_unattended: bool,
+    /// When an admin put this plugin and policy in place, if a record says.
+    pub deployed_at: Option<Millis>,
     pub offer: Offer,
     pub secrets: Secrets,
 }

@@ -60,6 +60,8 @@ impl Setup {
             file: None,
             is_vouched: false,
             is_elsewhere: false,
+            works_unattended: false,
+            deployed_at: None,
             secrets,
         };
         let identity = Identity::new(
@@ -78,7 +80,10 @@ impl Setup {
     /// The set-up of a deployment that `vivarium.toml` declares.
     pub fn declared(spec: Spec, data: PathBuf) -> Self {
         Self {
-            spec,
+            spec: Spec {
+                works_unattended: false,
+                ..spec
+            },
             identity: None,
             data,
             storage: Storage::default(),
@@ -95,6 +100,12 @@ impl Setup {
             machine: Some(machine),
             ..self
         }
+    }
+
+    /// Has background work run before any agent has connected, as befits a host that listens.
+    pub fn unattended(mut self) -> Self {
+        self.spec.works_unattended = true;
+        self
     }
 
     pub fn plugin(&self) -> &Plugin {

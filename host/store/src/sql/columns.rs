@@ -3,7 +3,7 @@
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
 
 use crate::database::{Param, Row, Value};
-use crate::{EventKind, JobKind, Presence, Result, SubscriberId};
+use crate::{EventKind, JobKind, Presence, Result, StandIn, SubscriberId};
 
 macro_rules! stored_as_text {
     ($type:ident { $($case:ident => $text:literal),+ }) => {
@@ -29,6 +29,7 @@ macro_rules! stored_as_text {
 stored_as_text!(EventKind { Push => "push", ChannelMessage => "channel-message" });
 stored_as_text!(JobKind { Timer => "timer", Request => "request", Socket => "socket", Inference => "inference" });
 stored_as_text!(Presence { Durable => "durable", Transient => "transient", Passive => "passive" });
+stored_as_text!(StandIn { Active => "active", Deferred => "deferred", Ended => "ended" });
 
 /// The databases' integers are signed.
 pub(super) fn signed(number: impl TryInto<i64>) -> i64 {

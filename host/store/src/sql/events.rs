@@ -7,7 +7,7 @@ use super::columns::{signed, subscriber, unsigned};
 use crate::database::{Batch, Db, Params, Row};
 use crate::entries::PAGE_BYTES;
 use crate::scope::ScopeId;
-use crate::{Error, Event, NewEvent, Quotas, Result, SubscriberId};
+use crate::{Error, Event, NewEvent, Quotas, Result, StandIn, SubscriberId};
 
 /// How many settled events stay, outside the quota, for `recent`.
 pub(super) const KEPT_SETTLED: i64 = 100;
@@ -78,13 +78,14 @@ impl Db {
     pub(super) fn outbox(&self, scope: ScopeId) -> Result<Outbox> {
         let sql = "SELECT head, pushed_bytes, claimed,
                           (SELECT min(cursor) FROM subscribers WHERE scope = ?1 AND presence = 'durable'),
-                          (SELECT min(cursor) FROM subscribers WHERE scope = ?1)
+                          (SELECT min(cursor) FROM subscribers WHERE scope = ?1),
+                          stand_in
                    FROM scopes WHERE id = ?1";
-        let (head, pushed_bytes, claimed, durable, any): (i64, i64, i64, Option<i64>, Option<i64>) =
-            self.row(sql, [scope])?;
-        // With no subscriber at all, events wait for the first; dropping them would be a loss that
-        // nothing counts.
-        let holds_new_events = durable.is_some() || any.is_none();
+        let (head, pushed_bytes, claimed, durable, any, stand_in) =
+            self.row::<(i64, i64, i64, Option<i64>, Option<i64>, StandIn)>(sql, [scope])?;
+        // Before the first subscriber the scope counts what expires. Once every subscriber has gone
+        // again, dropping an event would be a loss that nothing counts.
+        let holds_new_events = durable.is_some() || (any.is_none() && stand_in == StandIn::Ended);
         let held = durable.unwrap_or(if holds_new_events { claimed } else { head });
         let tail = any.map_or(claimed, |cursor| cursor.min(claimed));
         Ok(Outbox {

@@ -25,6 +25,7 @@ mod records;
 mod scopes;
 mod sessions;
 mod staged_audit;
+mod stand_in;
 mod subscribers;
 mod sweep;
 mod turns;
@@ -37,6 +38,7 @@ pub(crate) use events::Backlog;
 pub use holdings::ROW_BYTES;
 pub(crate) use holdings::{BLOB_BYTES, JOB_BYTES};
 pub(crate) use leases::Heartbeat;
+pub(crate) use sweep::RETENTION;
 
 use crate::{Error, Result};
 
@@ -62,6 +64,11 @@ pub(crate) const MIGRATIONS: &[Migration] = &[
     },
     Migration {
         both: include_str!("migrations/003_folders.sql"),
+        sqlite: "",
+        postgres: "",
+    },
+    Migration {
+        both: include_str!("migrations/004_stand_in.sql"),
         sqlite: "",
         postgres: "",
     },

@@ -6,7 +6,9 @@ use super::columns::{signed, unsigned};
 use super::holdings::SUBSCRIBER_BYTES;
 use crate::database::{Batch, Db};
 use crate::scope::ScopeId;
-use crate::{Error, Millis, Outcome, Presence, Result, Subscriber, SubscriberId, Subscribers};
+use crate::{
+    Error, Millis, Outcome, Presence, Result, StandIn, Subscriber, SubscriberId, Subscribers,
+};
 
 const MAX_SUBSCRIBERS: i64 = 256;
 /// A subscriber's presence is written no more often than this.
@@ -59,8 +61,8 @@ impl Db {
     }
 
     pub fn subscribers(&self, scope: ScopeId) -> Result<Subscribers> {
-        let (version, head): (i64, i64) = self.row(
-            "SELECT subscribers_version, head FROM scopes WHERE id = ?",
+        let (version, head, stand_in): (i64, i64, StandIn) = self.row(
+            "SELECT subscribers_version, head, stand_in FROM scopes WHERE id = ?",
             [scope],
         )?;
         let sql = "SELECT identity, name, granted, skipped, expired,
@@ -80,6 +82,7 @@ impl Db {
         })?;
         Ok(Subscribers {
             version: version.unsigned_abs(),
+            stand_in,
             list,
         })
     }
@@ -109,8 +112,10 @@ impl Batch {
                 ));
             }
             self.charge_scope(scope, SUBSCRIBER_BYTES + id.name.len() + grant.len())?;
-            let sql = "INSERT INTO subscribers (scope, identity, name, presence, host, seen, granted, cursor)
-                       SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, CASE ?4 WHEN 'transient' THEN head ELSE claimed END
+            // The first subscriber takes over the count of the events that expired before it came.
+            let sql = "INSERT INTO subscribers (scope, identity, name, presence, host, seen, granted, cursor, expired)
+                       SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, CASE ?4 WHEN 'transient' THEN head ELSE claimed END,
+                              CASE ?4 WHEN 'transient' THEN 0 ELSE expired_unclaimed END
                        FROM scopes WHERE id = ?1";
             self.send(
                 sql,
@@ -124,6 +129,7 @@ impl Batch {
                     grant,
                 ),
             )?;
+            self.note_arrival(scope, presence)?;
             return self.subscribers_changed(scope);
         };
         match (place.presence, presence) {
@@ -136,6 +142,7 @@ impl Batch {
                     id.name
                 )));
             }
+            (Presence::Transient, Presence::Durable) => self.end_stand_in(scope)?,
             _ => {}
         }
         if grant.len() > SUBSCRIBER_BYTES {
@@ -187,8 +194,8 @@ impl Batch {
         let Some(place) = self.place(scope, id)? else {
             return Ok(());
         };
-        let (head, claimed): (i64, i64) =
-            self.row("SELECT head, claimed FROM scopes WHERE id = ?", [scope])?;
+        let sql = "SELECT head, claimed, stand_in FROM scopes WHERE id = ?";
+        let (head, claimed, stand_in): (i64, i64, StandIn) = self.row(sql, [scope])?;
         let mut fresh: Vec<_> = outcomes
             .iter()
             .map(|(seq, outcome)| (*seq, *outcome))
@@ -216,8 +223,8 @@ impl Batch {
         if in_order > 0 {
             let cursor = self.move_cursor(place.row, place.cursor + signed(in_order))?;
             // A transient subscriber may have started past events that still wait for their first
-            // reader.
-            if (place.cursor..cursor).contains(&claimed) {
+            // reader. Until the stand-in has ended, all events wait for a lasting one.
+            if stand_in == StandIn::Ended && (place.cursor..cursor).contains(&claimed) {
                 self.send(
                     "UPDATE scopes SET claimed = ? WHERE id = ?",
                     (cursor, scope),
@@ -290,6 +297,7 @@ impl Batch {
             )?;
             self.move_cursor(subscriber, seq)?;
         }
+        self.expire_unclaimed(scope, seq)?;
         let sql = "UPDATE scopes SET claimed = max(max(claimed, ?2), coalesce(
                        (SELECT max(cursor) FROM subscribers WHERE scope = ?1 AND presence != 'transient'), 0))
                    WHERE id = ?1";

@@ -10,7 +10,7 @@ use crate::scope::ScopeId;
 use crate::{Millis, Result, Subscriber, SubscriberId};
 
 /// How long an event waits, and how long a subscriber may be absent.
-const RETENTION: Millis = 14 * 24 * 60 * 60 * 1000;
+pub(crate) const RETENTION: Millis = 14 * 24 * 60 * 60 * 1000;
 /// The scopes that one sweep looks at for old events and subscribers, so that it costs the same
 /// however many there are.
 const VISITED: usize = 1000;

@@ -49,8 +49,8 @@ fn word(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// Stays subscribed, since background work runs only for a subscriber and the author may have no
-/// agent yet.
+/// Stays subscribed, so that background work has more than a plain client's grant, and goes on
+/// whatever the author's agent grants.
 pub async fn subscribe(address: &Address) -> Result<()> {
     let url = address
         .ws

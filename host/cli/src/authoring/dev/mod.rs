@@ -109,7 +109,7 @@ impl DevServer {
             self.sources.changed().await?;
         }
         let setup = flags.setup(&self.file).await?;
-        SingleHost::start_with_traces(setup, Traces::Lines).await
+        SingleHost::start_with_traces(setup.unattended(), Traces::Lines).await
     }
 
     async fn serve(

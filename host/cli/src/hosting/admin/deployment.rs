@@ -247,6 +247,13 @@ pub fn text(client: &Client, place: &QualifiedName, view: &DeploymentView) -> St
         ("Machine", one(&view.machine)),
     ];
     lines.extend(policy_fields(view.policy.clone().unwrap_or_default()));
+    if let Some(background) = &view.background {
+        lines.extend([
+            ("Background", vec![background.summary().into()]),
+            ("Paused", background.paused.clone()),
+            ("Events", one(&background.backlog())),
+        ]);
+    }
     lines.extend([
         ("Withdrawn", view.above_ceiling.clone()),
         ("Trouble", one(&view.trouble)),
