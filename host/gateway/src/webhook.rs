@@ -1,32 +1,29 @@
 //! `…/hook/NAME`: who may deliver, what the plugin sees, and what it may answer.
 
+mod signed;
+
 use std::sync::Arc;
 
 use axum::{
-    body::{Body, HttpBody as _},
     extract::{Request, State},
     http::{HeaderName, HeaderValue, StatusCode, header, request::Parts},
     response::{IntoResponse as _, Response},
 };
-use futures_util::StreamExt as _;
 use vivarium_control::{Isolate, Right};
-use vivarium_policy::{Limit, Limits, Preamble};
-use vivarium_runtime::{Deployment, HttpRequest, HttpResponse, Verifier, WebhookError};
+use vivarium_policy::Preamble;
+use vivarium_runtime::{Deployment, HttpRequest, HttpResponse, Unverified, WebhookError};
 
+use self::signed::refuse_after_reading;
 use crate::{
     auth::{bearer, query, tenant_and_name},
     charge::charge_agent,
     listener::Shared,
     refusal::Refusal,
-    unverified::UnverifiedBody,
 };
 
 const TOKEN: &str = "token";
 const REPLAY: &str = "vivarium-replay";
 const RETRY_AFTER_SECONDS: u32 = 30;
-/// How much of a body is hashed, past `message-size`, to learn whether its sender may be told of
-/// that limit.
-const MAX_HASHED_BYTES: usize = 64 << 20;
 
 /// These carry credentials for this host, never for a plugin.
 const WITHHELD: [HeaderName; 3] = [
@@ -61,6 +58,7 @@ pub(crate) async fn receive(
     };
     let limits = deployment.limits();
     let Some(webhook) = deployment.webhook(webhook_name(&parts)) else {
+        deployment.log_unknown_webhook();
         let missing = Refusal::new(
             StatusCode::NOT_FOUND,
             "The plugin has no webhook of that name",
@@ -72,12 +70,11 @@ pub(crate) async fn receive(
         });
     };
 
-    let (body, preamble, _held) = match webhook.signature() {
-        Some(_) => {
-            let verifier = webhook.verifier(|name| parts.headers.get(name)?.to_str().ok());
-            let claim =
-                verifier.map(|verifier| (verifier, shared.unverified.begin(&deployment.tenant)));
-            let (body, preamble) = read_signed(body, claim, limits).await?;
+    let verifier = webhook.verifier(|name| parts.headers.get(name)?.to_str().ok());
+    let (body, preamble, _held) = match verifier {
+        Some(verifier) => {
+            let room = shared.unverified.begin(&deployment.tenant);
+            let (body, preamble) = signed::read(&webhook, body, verifier, room, limits).await?;
             let held = deployment.account().hold_message(body.len())?;
             (body, preamble, held)
         }
@@ -90,7 +87,10 @@ pub(crate) async fn receive(
             let (body, held) = crate::body::read(body, limits, Some(deployment.account())).await?;
             (body.into(), Preamble::default(), held)
         }
-        None => return Err(refuse_after_reading(body).await),
+        None => {
+            webhook.log_refusal(&Unverified::Token);
+            return Err(refuse_after_reading(body).await);
+        }
     };
     // This comes after the credential, so that a stranger cannot learn where the deployment runs.
     if let Some(site) = shared
@@ -199,72 +199,6 @@ async fn find_deployment(
         }
     }
     Ok((Some(deployment), false))
-}
-
-/// This answer is the same whether or not the deployment or the webhook exists.
-fn unauthorized() -> Refusal {
-    Refusal::new(
-        StatusCode::UNAUTHORIZED,
-        "The signature or token is missing or wrong. A webhook with no signature takes its own token, as \
-         `Authorization: Bearer TOKEN` or `?token=TOKEN`",
-    )
-}
-
-/// Reads the body as if it might be signed, so that an early answer does not show that it cannot
-/// be.
-async fn refuse_after_reading(body: Body) -> Refusal {
-    read_signed(body, None, &Limits::default())
-        .await
-        .err()
-        .unwrap_or_else(unauthorized)
-}
-
-/// Returns the body, if it has the signature that its sender claims. One that cannot be kept is
-/// still hashed, so that only its true sender learns why.
-async fn read_signed(
-    body: Body,
-    claim: Option<(Verifier, UnverifiedBody<'_>)>,
-    limits: &Limits,
-) -> Result<(Vec<u8>, Preamble), Refusal> {
-    let limit = limits.size(Limit::MessageSize);
-    let most = limit.max(MAX_HASHED_BYTES);
-    if body.size_hint().lower() > most as u64 {
-        return Err(unauthorized());
-    }
-    let (mut verifier, mut kept) = claim.unzip();
-    let (mut chunks, mut size) = (body.into_data_stream(), 0);
-    let reading = async {
-        while let Some(chunk) = chunks.next().await {
-            let chunk = chunk.ok().filter(|chunk| size + chunk.len() <= most)?;
-            size += chunk.len();
-            if let Some(verifier) = &mut verifier {
-                verifier.update(&chunk);
-            }
-            if size > limit {
-                kept = None;
-            }
-            if let Some(kept) = &mut kept {
-                kept.append(&chunk);
-            }
-        }
-        verifier.take()
-    };
-    let verifier = tokio::time::timeout(limits.time(Limit::HandshakeTime), reading)
-        .await
-        .ok()
-        .flatten();
-    match (
-        verifier.and_then(Verifier::verify),
-        kept.and_then(UnverifiedBody::finish),
-    ) {
-        (Some(preamble), Some(body)) => Ok((body, preamble)),
-        (Some(_), None) if size > limit => Err(limits.reached(Limit::MessageSize).into()),
-        (Some(_), None) => Err(Refusal::new(
-            StatusCode::TOO_MANY_REQUESTS,
-            "Too many large deliveries are arriving at once",
-        )),
-        (None, _) => Err(unauthorized()),
-    }
 }
 
 /// Returns the request as it came, less our own credentials.

@@ -37,8 +37,8 @@ pub use grant::{Grant, MalformedGrant};
 pub use library::{Function, LeftOut, Library};
 pub use limits::{Bound, Limit, LimitReached, Limits};
 pub use manifest::{
-    Access, Encoding, Feature, Manifest, ManifestError, Needs, Preamble, Recipe, Setting,
-    Signature, Webhook,
+    Access, Claim, Encoding, Feature, Form, Manifest, ManifestError, Needs, Preamble, Recipe,
+    SecretEncoding, Setting, Signature, SignedTime, UnreadableHeader, Webhook,
 };
 pub use name::Name;
 pub use net::{Destination, NetRule};

@@ -10,7 +10,9 @@ use std::{
 
 pub use parse::ManifestError;
 use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
-pub use signature::{Encoding, Preamble, Signature};
+pub use signature::{
+    Claim, Encoding, Form, Preamble, SecretEncoding, Signature, SignedTime, UnreadableHeader,
+};
 use vivarium_protocol::{json::Object, mcpl::Capabilities};
 
 use crate::{Name, NetRule, SecretNeed};

@@ -33,7 +33,9 @@ mod traces;
 
 pub use audit::CALL_DURATIONS;
 pub use backend::{PendingSession, TenantDeployments, mirrored_arguments_in_tenant};
-pub use background::{Delivered, Delivery, Verifier, Webhook, WebhookError, WebhookTokens};
+pub use background::{
+    Delivered, Delivery, Unverified, Verifier, Webhook, WebhookError, WebhookTokens,
+};
 pub use deployment::{DeployError, Deployment, OpenSession, Spec, StoredFile, WorkStatus};
 pub use describe::{DescribeError, describe};
 pub use reserved_folders::resolve;

@@ -1,8 +1,10 @@
 //! The ways into a plugin that no agent waits for.
 
 mod chat;
+mod first_subscriber;
 pub mod replays;
 mod requests;
+pub mod signatures;
 mod sockets;
 mod timers;
 mod webhook_tokens;

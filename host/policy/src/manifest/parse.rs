@@ -167,10 +167,10 @@ impl Webhook {
         match &self.signature {
             None if self.unique_bodies => Err("`unique-bodies` needs a `signature`".into()),
             None => Ok(()),
-            Some(signature) if self.unique_bodies && signature.covers_id() => {
+            Some(signature) if self.unique_bodies && signature.form.has_id() => {
                 Err("the signed id tells deliveries apart, so leave out `unique-bodies`".into())
             }
-            Some(signature) => signature.check(),
+            Some(signature) => signature.form.check(),
         }
     }
 }

@@ -1,35 +1,60 @@
-//! How a webhook's deliveries are signed, and what tells one delivery from another.
+//! How a manifest says that a webhook's deliveries are signed: by a sender's name, or part by part.
+
+mod form;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::form::{Claim, Form, Preamble, SignedTime, UnreadableHeader};
+use self::form::{DeliveryId, Timestamp, Unit};
 use crate::Name;
-
-const BODY: &str = "{body}";
-const TIMESTAMP: &str = "{timestamp}";
-const ID: &str = "{id}";
-const MAX_ID_BYTES: usize = 256;
-const MAX_TOLERANCE_SECONDS: u32 = 24 * 3600;
 
 /// An HMAC-SHA-256 in a header. It is pinned as JSON, so a new field must be left out at its
 /// default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(try_from = "Written", into = "Written")]
 pub struct Signature {
     pub secret: Name,
-    pub header: String,
-    #[serde(default)]
-    pub prefix: String,
-    #[serde(default)]
-    pub encoding: Encoding,
-    /// The text that is signed, such as `{id}.{timestamp}.{body}`. None is the body alone.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub form: Form,
+    written: Box<Written>,
+}
+
+/// The keys of `[webhooks.NAME.signature]`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct Written {
+    secret: Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    scheme: Option<Scheme>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tolerance: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    header: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prefix: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    encoding: Option<Encoding>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    separator: Option<char>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    secret_encoding: Option<SecretEncoding>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     covers: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     timestamp: Option<Timestamp>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     id: Option<DeliveryId>,
 }
 
+/// A way of signing that the host knows by name.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Scheme {
+    Slack,
+    Stripe,
+    StandardWebhooks,
+}
+
+/// How a signature's bytes are written in its header.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Encoding {
@@ -38,125 +63,123 @@ pub enum Encoding {
     Base64,
 }
 
-/// Where a delivery says when it was signed, in seconds since 1970.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Timestamp {
-    header: String,
-    /// How many seconds that may be from the host's clock, either way.
-    #[serde(default = "five_minutes")]
-    tolerance: u32,
+/// How the key follows from the secret's text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SecretEncoding {
+    /// The text is the key, with any prefix that it has.
+    #[default]
+    Text,
+    /// The text is the key in base64, which `whsec_` may precede.
+    Base64,
 }
 
-fn five_minutes() -> u32 {
-    300
-}
-
-/// Where a delivery has the id that its retries share.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct DeliveryId {
-    header: String,
-}
-
-/// What one delivery's signature covers besides its body.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Preamble {
-    /// The signed bytes that go ahead of the body.
-    pub bytes: Vec<u8>,
-    pub id: Option<String>,
-    /// The times, in milliseconds since 1970, at which the delivery may arrive.
-    pub window: Option<std::ops::RangeInclusive<i64>>,
-}
-
-impl Signature {
-    pub fn covers_id(&self) -> bool {
-        self.id.is_some()
-    }
-
-    /// Reads what a delivery's signature covers. Returns None if a header that the signature covers
-    /// is missing or malformed.
-    pub fn preamble<'h>(&self, header: impl Fn(&str) -> Option<&'h str>) -> Option<Preamble> {
-        let mut preamble = Preamble::default();
-        let mut rest = self.covers.as_deref().unwrap_or(BODY).strip_suffix(BODY)?;
-        while let Some(start) = rest.find('{') {
-            let (literal, onwards) = rest.split_at(start);
-            let (placeholder, after) = onwards.split_at(onwards.find('}')? + 1);
-            let value = match placeholder {
-                TIMESTAMP => {
-                    let timestamp = self.timestamp.as_ref()?;
-                    let value = header(&timestamp.header)?;
-                    let signed = i64::from(value.parse::<u32>().ok()?);
-                    let tolerance = i64::from(timestamp.tolerance);
-                    preamble.window =
-                        Some((signed - tolerance) * 1000..=(signed + tolerance) * 1000);
-                    value
-                }
-                _ => {
-                    let value = header(&self.id.as_ref()?.header)
-                        .filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()))?;
-                    preamble.id = Some(value.into());
-                    value
-                }
-            };
-            // A value with its separator in it could trade bytes with the next, and one signature
-            // would fit two deliveries.
-            if value.contains(after.chars().next()?) {
-                return None;
-            }
-            preamble.bytes.extend(literal.bytes().chain(value.bytes()));
-            rest = after;
-        }
-        preamble.bytes.extend(rest.bytes());
-        Some(preamble)
-    }
-
-    /// Refuses a signature that cannot be checked safely. The error is a phrase for the manifest's
-    /// author.
-    pub(super) fn check(&self) -> Result<(), String> {
-        let covers = self.covers.as_deref().unwrap_or(BODY);
-        let Some(ahead) = covers.strip_suffix(BODY) else {
-            return Err(format!("`covers` must end with {BODY}"));
+impl Scheme {
+    fn form(self, tolerance: u32) -> Form {
+        let timestamp = |header: &str, prefix: &str| {
+            Some(Timestamp {
+                header: header.into(),
+                prefix: prefix.into(),
+                unit: Unit::Seconds,
+                tolerance,
+            })
         };
-        for (placeholder, key, is_given) in [
-            (TIMESTAMP, "timestamp", self.timestamp.is_some()),
-            (ID, "id", self.id.is_some()),
-        ] {
-            if ahead.matches(placeholder).count() != usize::from(is_given) {
-                return Err(format!(
-                    "`covers` must have {placeholder} once if `{key}` is given, and otherwise not at all"
-                ));
-            }
-            let is_separator = |next: char| {
-                next.is_ascii_punctuation() && next != '{' || next.is_ascii_whitespace()
-            };
-            if ahead
-                .split_once(placeholder)
-                .is_some_and(|(_, after)| !after.starts_with(is_separator))
-            {
-                return Err(format!(
-                    "in `covers`, a separator such as a dot must follow {placeholder}"
-                ));
-            }
+        match self {
+            // A retry may be signed anew, so only the event's id in the body tells it for one.
+            Self::Slack => Form {
+                prefix: "v0=".into(),
+                covers: "v0:{timestamp}:{body}".into(),
+                timestamp: timestamp("X-Slack-Request-Timestamp", ""),
+                id: Some(DeliveryId::Json("event_id".into())),
+                ..Form::of_body("X-Slack-Signature")
+            },
+            Self::Stripe => Form {
+                prefix: "v1=".into(),
+                separator: Some(','),
+                covers: "{timestamp}.{body}".into(),
+                timestamp: timestamp("Stripe-Signature", "t="),
+                id: Some(DeliveryId::Json("id".into())),
+                ..Form::of_body("Stripe-Signature")
+            },
+            Self::StandardWebhooks => Form {
+                prefix: "v1,".into(),
+                encoding: Encoding::Base64,
+                separator: Some(' '),
+                secret_encoding: SecretEncoding::Base64,
+                covers: "{id}.{timestamp}.{body}".into(),
+                timestamp: timestamp("webhook-timestamp", ""),
+                id: Some(DeliveryId::Header("webhook-id".into())),
+                takes_svix_headers: true,
+                ..Form::of_body("webhook-signature")
+            },
         }
-        if ahead
-            .replace(TIMESTAMP, "")
-            .replace(ID, "")
-            .contains(['{', '}'])
-        {
+    }
+}
+
+impl Written {
+    fn named_form(&self, scheme: Scheme) -> Result<Form, String> {
+        let parts = [
+            ("header", self.header.is_some()),
+            ("prefix", self.prefix.is_some()),
+            ("encoding", self.encoding.is_some()),
+            ("separator", self.separator.is_some()),
+            ("secret-encoding", self.secret_encoding.is_some()),
+            ("covers", self.covers.is_some()),
+            ("timestamp", self.timestamp.is_some()),
+            ("id", self.id.is_some()),
+        ];
+        if let Some((key, _)) = parts.iter().find(|(_, is_given)| *is_given) {
             return Err(format!(
-                "`covers` has braces only in {TIMESTAMP}, {ID} and a last {BODY}"
+                "a `scheme` decides `{key}`, and takes only `secret` and `tolerance`"
             ));
         }
-        if self
-            .timestamp
-            .as_ref()
-            .is_some_and(|it| !(1..=MAX_TOLERANCE_SECONDS).contains(&it.tolerance))
-        {
-            return Err(format!(
-                "`tolerance` is 1 to {MAX_TOLERANCE_SECONDS} seconds"
-            ));
+        Ok(scheme.form(self.tolerance.unwrap_or_else(form::five_minutes)))
+    }
+
+    /// Fills in `prefix` and `encoding`, which a pin has even at their defaults.
+    fn general_form(&mut self) -> Result<Form, String> {
+        let Some(header) = &self.header else {
+            return Err(
+                "a signature needs a `header`, or a `scheme`: `slack`, `stripe` or \
+                        `standard-webhooks`"
+                    .into(),
+            );
+        };
+        if self.tolerance.is_some() {
+            return Err("without a `scheme`, write `timestamp.tolerance`".into());
         }
-        Ok(())
+        let of_body = Form::of_body(header);
+        Ok(Form {
+            prefix: self.prefix.get_or_insert_default().clone(),
+            encoding: *self.encoding.get_or_insert_default(),
+            separator: self.separator,
+            secret_encoding: self.secret_encoding.unwrap_or_default(),
+            covers: self.covers.clone().unwrap_or(of_body.covers),
+            timestamp: self.timestamp.clone(),
+            id: self.id.clone(),
+            ..of_body
+        })
+    }
+}
+
+impl TryFrom<Written> for Signature {
+    type Error = String;
+
+    fn try_from(mut written: Written) -> Result<Self, String> {
+        let form = match written.scheme {
+            Some(scheme) => written.named_form(scheme)?,
+            None => written.general_form()?,
+        };
+        Ok(Self {
+            secret: written.secret.clone(),
+            form,
+            written: Box::new(written),
+        })
+    }
+}
+
+impl From<Signature> for Written {
+    fn from(signature: Signature) -> Self {
+        *signature.written
     }
 }

@@ -29,8 +29,10 @@ use vivarium_store::{ChangeTopic, Job, Lease, Millis, Result, Scope, Take};
 
 pub(crate) use self::grants::{BackgroundWork, CombinedGrants, CommitTerms};
 pub(crate) use self::stand_in::GrantsInForce;
-pub use self::webhooks::{Delivered, Delivery, Verifier, Webhook, WebhookError, WebhookTokens};
-use self::{stand_in::StandInGrant, worker::Worker};
+pub use self::webhooks::{
+    Delivered, Delivery, Unverified, Verifier, Webhook, WebhookError, WebhookTokens,
+};
+use self::{stand_in::StandInGrant, webhooks::RefusalLog, worker::Worker};
 use crate::{
     backoff::{IDLE_POLL, LEASE_POLL},
     deployment::{
@@ -47,6 +49,7 @@ pub(crate) struct Background {
     dispatcher: Arc<Dispatcher>,
     pub grants: Arc<CombinedGrants>,
     stand_in: StandInGrant,
+    refusals: Arc<RefusalLog>,
     /// For one caller's deployment, the scope in which every host hears that it has work, which one
     /// of them may have to take over.
     announce_in: Option<Scope>,
@@ -87,6 +90,7 @@ impl Background {
             dispatcher: dispatcher.clone(),
             grants: CombinedGrants::new(context),
             stand_in: StandInGrant::new(&context.scope, works_unattended),
+            refusals: Arc::default(),
             announce_in,
             is_elsewhere,
             holds_timers: AtomicBool::new(false),
@@ -113,7 +117,13 @@ impl Background {
     }
 
     pub fn webhook(&self, name: &str) -> Option<Webhook> {
-        Webhook::find(&self.context, &self.dispatcher, &self.grants, name)
+        let (context, dispatcher) = (&self.context, &self.dispatcher);
+        Webhook::find(context, dispatcher, &self.grants, &self.refusals, name)
+    }
+
+    pub fn log_unknown_webhook(&self) {
+        self.refusals
+            .log(&self.context, None, &Unverified::NoWebhook);
     }
 
     /// Has the workers that start from now on leave their timers to [`Self::fire_timer`].

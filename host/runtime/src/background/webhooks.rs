@@ -1,6 +1,9 @@
 //! Deliveries from outside. Any host answers one, so its commit is fenced by the grants and needs
 //! no lease.
 
+mod body_id;
+mod refusals;
+mod signing;
 mod tokens;
 
 use std::{
@@ -8,16 +11,16 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use base64::{Engine as _, prelude::BASE64_STANDARD};
-use hmac::{Hmac, Mac as _};
 use sha2::{Digest as _, Sha256};
-pub use tokens::WebhookTokens;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio_util::sync::CancellationToken;
-use vivarium_policy::{Encoding, Handler, HandlerKind, Preamble, Signature};
+use vivarium_policy::{Handler, HandlerKind, Preamble, Signature};
 use vivarium_protocol::Digest;
 use vivarium_sandbox::{ErrorKind, Failure, HttpRequest, HttpResponse, exports};
+use vivarium_store::Millis;
 
+pub(super) use self::refusals::RefusalLog;
+pub use self::{refusals::Unverified, signing::Verifier, tokens::WebhookTokens};
 use super::{CombinedGrants, CommitTerms};
 use crate::{
     WeakMap,
@@ -36,6 +39,7 @@ pub struct Webhook {
     context: Arc<Context>,
     dispatcher: Arc<Dispatcher>,
     grants: Arc<CombinedGrants>,
+    refusals: Arc<RefusalLog>,
     handler: Handler,
     signature: Option<Signature>,
     has_unique_bodies: bool,
@@ -60,7 +64,7 @@ pub struct Delivered {
 /// Why a delivery committed nothing. Each message is fit for its sender.
 #[derive(Debug, thiserror::Error)]
 pub enum WebhookError {
-    /// The plugin says that the delivery is malformed.
+    /// The plugin says that the delivery is malformed, or its signed time is too far off.
     #[error("{0}")]
     Invalid(String),
     /// The same delivery may work later.
@@ -70,32 +74,12 @@ pub enum WebhookError {
     Failed,
 }
 
-/// Follows a body, to tell whether it has the signature that its sender claims.
-pub struct Verifier {
-    mac: Hmac<Sha256>,
-    claimed: Vec<u8>,
-    preamble: Preamble,
-}
-
-impl Verifier {
-    pub fn update(&mut self, bytes: &[u8]) {
-        self.mac.update(bytes);
-    }
-
-    /// What the signature covers besides the body, if it is right. Compares in constant time.
-    pub fn verify(self) -> Option<Preamble> {
-        self.mac
-            .verify_slice(&self.claimed)
-            .is_ok()
-            .then_some(self.preamble)
-    }
-}
-
 impl Webhook {
     pub(super) fn find(
         context: &Arc<Context>,
         dispatcher: &Arc<Dispatcher>,
         grants: &Arc<CombinedGrants>,
+        refusals: &Arc<RefusalLog>,
         name: &str,
     ) -> Option<Self> {
         let release = context.release();
@@ -106,43 +90,45 @@ impl Webhook {
             context: context.clone(),
             dispatcher: dispatcher.clone(),
             grants: grants.clone(),
+            refusals: refusals.clone(),
             handler,
             signature: declared.signature,
             has_unique_bodies: declared.unique_bodies,
         })
     }
 
-    /// What every delivery must carry. Without one, the transport must authenticate the sender
-    /// itself.
-    pub fn signature(&self) -> Option<&Signature> {
-        self.signature.as_ref()
+    /// Begins to check a delivery with these headers. Gives an error if no body can match them, and
+    /// None if the webhook has no signature, so that the transport must authenticate the sender.
+    pub fn verifier<'h>(
+        &self,
+        header: impl Fn(&str) -> Option<&'h str>,
+    ) -> Option<Result<Verifier, Unverified>> {
+        let secrets = self.context.sandbox.secrets();
+        Some(Verifier::new(self.signature.as_ref()?, &secrets, header))
     }
 
-    /// Gives None if no body can match these headers, or the host was not given the secret.
-    pub fn verifier<'h>(&self, header: impl Fn(&str) -> Option<&'h str>) -> Option<Verifier> {
-        let signature = self.signature.as_ref()?;
-        let Signature {
-            secret,
-            prefix,
-            encoding,
-            ..
-        } = signature;
+    /// The headers with which the true sender would deliver this body, for a plugin's tests. Gives
+    /// None if the webhook has no signature.
+    pub fn sign(
+        &self,
+        at: Millis,
+        id: &str,
+        body: &[u8],
+    ) -> Option<Result<Vec<(String, String)>, Unverified>> {
         let secrets = self.context.sandbox.secrets();
-        let key = secrets.expose(secret).filter(|key| !key.is_empty())?;
-        let encoded = header(&signature.header)?.strip_prefix(prefix.as_str())?;
-        let claimed = match encoding {
-            Encoding::Hex => hex::decode(encoded).ok()?,
-            Encoding::Base64 => BASE64_STANDARD.decode(encoded).ok()?,
-        };
-        let preamble = signature.preamble(header)?;
-        let mac = Hmac::<Sha256>::new_from_slice(key.as_bytes())
-            .ok()?
-            .chain_update(&preamble.bytes);
-        Some(Verifier {
-            mac,
-            claimed,
-            preamble,
-        })
+        Some(signing::sign(
+            self.signature.as_ref()?,
+            &secrets,
+            at,
+            id,
+            body,
+        ))
+    }
+
+    /// Tells the log why a delivery was not let in.
+    pub fn log_refusal(&self, why: &Unverified) {
+        self.refusals
+            .log(&self.context, Some(&self.handler.name), why);
     }
 
     /// Takes an authenticated request, with what its signature covers, and finds out whether it is
@@ -162,8 +148,7 @@ impl Webhook {
                 _turn: None,
             });
         };
-        let entry =
-            Arc::new(entry.once(digest, preamble.window.as_ref().map(|window| *window.end())));
+        let entry = Arc::new(entry.once(digest, preamble.time.map(|time| *time.window().end())));
         let (mut earlier, mut turn) = (self.earlier_answer(&entry).await?, None);
         if earlier.is_none() {
             let making = async { Ok::<_, Infallible>(Arc::default()) };
@@ -175,14 +160,16 @@ impl Webhook {
         }
         // The time is checked after the search, so that a receipt which had expired cannot have
         // been missed for a time that has not.
+        let now = self.context.scope.now();
         if earlier.is_none()
-            && preamble
-                .window
-                .is_some_and(|window| !window.contains(&self.context.scope.now()))
+            && let Some(time) = preamble.time
+            && !time.window().contains(&now)
         {
-            return Err(WebhookError::Invalid(
-                "The time that the delivery signs is too far from the host's".into(),
-            ));
+            let why = Unverified::clock(time, now);
+            self.log_refusal(&why);
+            return Err(WebhookError::Invalid(format!(
+                "The delivery is refused, since {why}"
+            )));
         }
         Ok(Delivery {
             webhook: self,
@@ -196,11 +183,12 @@ impl Webhook {
     /// rightly come twice.
     fn digest(&self, preamble: &Preamble, body: &[u8]) -> Option<Digest> {
         let hash = Sha256::new().chain_update(self.handler.name.as_bytes());
-        let hash = if let Some(id) = &preamble.id {
+        let in_body = || body_id::find(body, self.signature.as_ref()?.form.id_member()?);
+        let hash = if let Some(id) = preamble.id.as_deref().or_else(in_body) {
             hash.chain_update("\0id\0").chain_update(id)
         } else if self.has_unique_bodies {
             hash.chain_update("\0body\0").chain_update(body)
-        } else if preamble.window.is_some() {
+        } else if preamble.time.is_some() {
             hash.chain_update("\0signed\0")
                 .chain_update(&preamble.bytes)
                 .chain_update(body)

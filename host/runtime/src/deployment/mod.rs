@@ -129,6 +129,11 @@ impl Deployment {
         self.background.webhook(name)
     }
 
+    /// Tells the log of a delivery for which [`Self::webhook`] found nothing.
+    pub fn log_unknown_webhook(&self) {
+        self.background.log_unknown_webhook();
+    }
+
     pub fn journal(&self) -> &Arc<Journal> {
         self.context.sandbox.journal()
     }
