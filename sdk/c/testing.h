@@ -96,6 +96,12 @@ static inline void viv_host_fire_timer(viv_host host) {
     viv_host_ask(host, VIV_JSON({"op": "fire_timer"}));
 }
 
+// Posts a body to a webhook, with its signature or token. Gives the response's `status`, `headers` and `text`.
+static inline viv_json viv_host_webhook(viv_host host, const char *name, const char *body) {
+    const char *request = viv_format("{\"op\":\"webhook\",\"name\":%s,\"body\":%s}", viv_quote(name), viv_quote(body));
+    return viv_host_ask(host, request);
+}
+
 // Gives the next event's text, or NULL if none comes.
 static inline const char *viv_host_next_event(viv_host host) {
     return viv_string(viv_member(viv_host_ask(host, VIV_JSON({"op": "next_event"})), "text"), NULL);

@@ -1,5 +1,6 @@
 // The client of `vivarium harness`. ./index.d.ts documents it.
 
+import { Buffer } from "node:buffer";
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { resolve } from "node:path";
@@ -76,6 +77,16 @@ export async function start({ plugin = process.env.VIVARIUM_PLUGIN, flags = [] }
     grant: (grant) => send({ op: "grant", ...grant }),
     timers: () => send({ op: "timers" }),
     fireTimer: async (name) => void (await send({ op: "fire_timer", name })),
+    async webhook(name, { json, body, headers, ...rest } = {}) {
+      if (json !== undefined && body !== undefined) throw new TypeError("Give `json` or `body`, not both.");
+      const given = new Headers(headers);
+      if (json !== undefined && !given.has("content-type")) given.set("content-type", "application/json");
+      const bytes = Buffer.from(json === undefined ? (body ?? "") : JSON.stringify(json));
+      const members = { ...rest, headers: Object.fromEntries(given), body_base64: bytes.toString("base64") };
+      const reply = await send({ op: "webhook", name, ...members });
+      const answer = reply.body_base64 ? Buffer.from(reply.body_base64, "base64") : null;
+      return new Response(answer, { status: reply.status, headers: reply.headers });
+    },
     nextEvent: (timeoutMs) => send({ op: "next_event", timeout_ms: timeoutMs }),
     nextMessage: (timeoutMs) => send({ op: "next_message", timeout_ms: timeoutMs }),
     answerInference: (text, timeoutMs) => send({ op: "answer_inference", text, timeout_ms: timeoutMs }),

@@ -31,6 +31,23 @@ export interface PushedEvent {
   content: Json[];
 }
 
+export interface Delivery {
+  /** The body as JSON, with its `Content-Type`. */
+  json?: unknown;
+  body?: string | Uint8Array;
+  headers?: Record<string, string>;
+  /** POST by default. */
+  method?: string;
+  /** Such as `a=1&b=2`. */
+  query?: string;
+  /** With false it goes as given, without the signature or the token that the harness otherwise adds. */
+  sign?: boolean;
+  /** The time to sign, in seconds since 1970. By default it is now. */
+  timestamp?: number;
+  /** The id to sign, if the sender has one in a header. By default it is a new one. */
+  id?: string;
+}
+
 export interface Harness extends AsyncDisposable {
   /** Rejects with the tool's message if it fails. */
   call(tool: string, args?: Json, answers?: Answers): Promise<ToolResult>;
@@ -42,6 +59,8 @@ export interface Harness extends AsyncDisposable {
   timers(): Promise<{ name: string; due: number }[]>;
   /** By default, the one that is due first. */
   fireTimer(name?: string): Promise<void>;
+  /** Sends a webhook as its true sender would, and gives the host's response, whatever its status. */
+  webhook(name: string, delivery?: Delivery): Promise<Response>;
   /** Null if none comes in time, which is two seconds by default. */
   nextEvent(timeoutMs?: number): Promise<PushedEvent | null>;
   /** The next incoming channel message. */

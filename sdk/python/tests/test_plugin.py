@@ -163,6 +163,15 @@ def test_payloads_come_back_as_their_types(host: Harness, run: Run) -> None:
     assert texts == ["egg: Diet.PLANTS", "7: later"]
 
 
+def test_the_harness_sends_a_webhook(host: Harness) -> None:
+    response = host.webhook("knock", json={"legs": 6, "diet": "plants"}, method="PUT")
+    assert (response.status, response.headers["content-type"]) == (201, "application/json")
+    assert (response.json()["method"], response.json()["animal"]["legs"]) == ("PUT", 6)
+    assert host.webhook("knock", b"\xff", sign=False).status == 401
+    with pytest.raises(HarnessError, match="the plugin has: knock"):
+        host.webhook("absent")
+
+
 def test_a_channel_opens_and_acknowledges(host: Harness) -> None:
     channel = host.request("channels/open", type="room", address={"name": "a"})["channel"]
     assert (channel["id"], channel["direction"]) == ("room:a", "outbound")

@@ -9,6 +9,7 @@ The `vivarium` program is the one that `$VIVARIUM` names, else the one on `PATH`
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import functools
 import json
@@ -22,7 +23,7 @@ from typing import Any
 from . import _json
 from ._hints import Hint
 
-__all__ = ["Event", "Harness", "HarnessError", "Result", "ToolError", "build"]
+__all__ = ["Event", "Harness", "HarnessError", "Response", "Result", "ToolError", "build"]
 
 
 class HarnessError(Exception):
@@ -49,6 +50,22 @@ class Event:
     tags: list[str]
     text: str
     content: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Response:
+    """What the host answered a webhook's sender. The names of the headers are in lower case."""
+
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+    @property
+    def text(self) -> str:
+        return self.body.decode()
+
+    def json(self) -> Hint:
+        return json.loads(self.body)
 
 
 def _start(*arguments: str | os.PathLike[str]) -> subprocess.Popen[bytes]:
@@ -120,6 +137,43 @@ class Harness:
     def fire_timer(self, name: str | None = None) -> None:
         """Fires this timer now, or the one that is due first."""
         self._do("fire_timer", name=name)
+
+    def webhook(
+        self,
+        name: str,
+        body: str | bytes | None = None,
+        *,
+        json: object = None,
+        headers: Mapping[str, str] | None = None,
+        method: str = "POST",
+        query: str | None = None,
+        sign: bool = True,
+        timestamp: float | None = None,
+        id: str | None = None,
+    ) -> Response:
+        """Sends a webhook as its true sender would, and gives the response, whatever its status.
+
+        The signature is for `timestamp`, in seconds since 1970, and for `id`: by default now, and a new one.
+        With `sign=False` the delivery goes as given, without a signature or a token.
+        """
+        given = {header.lower(): value for header, value in (headers or {}).items()}
+        if json is not None:
+            if body is not None:
+                raise TypeError("give `json` or `body`, not both")
+            body = _json.dumps(json)
+            given.setdefault("content-type", "application/json")
+        reply = self._do(
+            "webhook",
+            name=name,
+            method=method,
+            query=query,
+            headers=given,
+            body_base64=body.encode() if isinstance(body, str) else body,
+            sign=sign,
+            timestamp=None if timestamp is None else int(timestamp),
+            id=id,
+        )
+        return Response(reply["status"], reply["headers"], base64.b64decode(reply["body_base64"]))
 
     def next_event(self, timeout: float = 2) -> Event | None:
         event = self._do("next_event", timeout_ms=round(timeout * 1000))

@@ -13,6 +13,7 @@
 //! `$VIVARIUM`, or `vivarium` on PATH. Whatever goes wrong panics, as an assertion does.
 
 use std::{
+    collections::BTreeMap,
     env,
     io::{BufRead as _, BufReader, Write as _},
     path::{Path, PathBuf},
@@ -21,8 +22,11 @@ use std::{
     time::Duration,
 };
 
-use serde::{Deserialize, de::DeserializeOwned};
+use base64::{Engine as _, prelude::BASE64_STANDARD};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
+
+use crate::http::Response;
 
 /// A host with one plugin, and an agent that has granted it everything.
 pub struct Harness {
@@ -51,6 +55,57 @@ pub struct Timer {
     pub name: String,
     /// Milliseconds since 1970, UTC.
     pub due: u64,
+}
+
+/// A request to a webhook. By default it is a POST, to which the harness adds the signature or the token.
+#[derive(Clone, Debug)]
+pub struct Delivery(Value);
+
+impl Delivery {
+    pub fn new(body: impl AsRef<[u8]>) -> Self {
+        Self(json!({"op": "webhook", "body_base64": BASE64_STANDARD.encode(body)}))
+    }
+
+    /// Has a JSON body, and its `Content-Type`.
+    #[track_caller]
+    pub fn json(body: &impl Serialize) -> Self {
+        Self::new(serde_json::to_vec(body).expect("the body has a JSON form"))
+            .header("content-type", "application/json")
+    }
+
+    pub fn header(mut self, name: &str, value: &str) -> Self {
+        self.0["headers"][name.to_lowercase()] = value.into();
+        self
+    }
+
+    pub fn method(self, method: &str) -> Self {
+        self.with("method", method)
+    }
+
+    /// Takes a whole query, such as `a=1&b=2`.
+    pub fn query(self, query: &str) -> Self {
+        self.with("query", query)
+    }
+
+    /// Signs this time, in seconds since 1970, in place of the present.
+    pub fn timestamp(self, seconds: u64) -> Self {
+        self.with("timestamp", seconds)
+    }
+
+    /// Signs this id in place of a new one, if the sender has one in a header.
+    pub fn id(self, id: &str) -> Self {
+        self.with("id", id)
+    }
+
+    /// Has the harness add neither a signature nor a token.
+    pub fn as_given(self) -> Self {
+        self.with("sign", false)
+    }
+
+    fn with(mut self, member: &str, value: impl Into<Value>) -> Self {
+        self.0[member] = value.into();
+        self
+    }
 }
 
 impl Harness {
@@ -140,6 +195,26 @@ impl Harness {
     #[track_caller]
     pub fn fire_timer_named(&mut self, name: &str) {
         self.expect(json!({"op": "fire_timer", "name": name}))
+    }
+
+    /// Sends a webhook as its true sender would, and gives the response, whatever its status.
+    #[track_caller]
+    pub fn webhook(&mut self, name: &str, delivery: Delivery) -> Response {
+        #[derive(Deserialize)]
+        struct Reply {
+            status: u16,
+            headers: BTreeMap<String, String>,
+            body_base64: String,
+        }
+        let reply: Reply = self.expect(delivery.with("name", name).0);
+        let headers = reply.headers.into_iter();
+        Response {
+            status: reply.status,
+            headers: headers.map(|(name, value)| (name, value.into())).collect(),
+            body: BASE64_STANDARD
+                .decode(reply.body_base64)
+                .expect("the harness writes base64"),
+        }
     }
 
     /// Waits up to two seconds.

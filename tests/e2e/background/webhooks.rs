@@ -233,6 +233,9 @@ async fn a_response_cannot_speak_for_the_origin_or_run_in_a_browser() {
 async fn every_host_follows_the_latest_grant_at_once_and_after_a_restart() {
     let run = relay();
     let (first, second) = (run.listen().await, run.listen().await);
+    assert_eq!(status(deliver(&second)).await, 200);
+
+    let mut agent = first.agent(&[]).await;
     let refused = deliver(&second).send().await.unwrap();
     assert_eq!(
         (
@@ -241,8 +244,6 @@ async fn every_host_follows_the_latest_grant_at_once_and_after_a_restart() {
         ),
         (503, true)
     );
-
-    let mut agent = first.agent(&[]).await;
     for _ in 0..5 {
         agent.enable(&["relay.signed"]).await;
         assert_eq!(

@@ -18,6 +18,16 @@ impl Lookout {
         Self::on(Cluster::start(hosts).await).await
     }
 
+    /// Its only subscriber has refused the socket and the timer, so only calls reach the server.
+    pub async fn idle(hosts: usize) -> Self {
+        let cluster = Cluster::start(hosts).await;
+        let unreachable = json!({"set": {"server": "http://server.invalid"}});
+        cluster.deploy(PLACE, "lookout", unreachable).await;
+        let host = cluster.host(0);
+        host.agent(PLACE, &host.admin_token, &[]).await;
+        Self::on(cluster).await
+    }
+
     pub async fn on(cluster: Cluster) -> Self {
         let server = Puppet::start().await;
         cluster

@@ -111,7 +111,7 @@ async fn a_host_that_has_lost_its_lease_cannot_commit() {
 
 #[tokio::test]
 async fn a_host_that_freezes_inside_a_commit_is_cut_off_and_the_others_go_on() {
-    let lookout = Lookout::start(2).await;
+    let lookout = Lookout::idle(2).await;
     let (cluster, add) = (&lookout.cluster, json!({"name": "n"}));
     let (mut frozen, mut other) = (lookout.agent(0).await, lookout.agent(1).await);
     let has_session = async |what: &str| {

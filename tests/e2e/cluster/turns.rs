@@ -18,7 +18,7 @@ async fn queue_reaches(lookout: &Lookout, length: &str) {
 #[tokio::test]
 async fn calls_with_outside_effects_take_turns_and_none_conflicts() {
     const EACH: u64 = 15;
-    let mut lookout = Lookout::start(3).await;
+    let mut lookout = Lookout::idle(3).await;
     let agents = join_all((0..3).map(|host| lookout.agent(host))).await;
     let calling = join_all(agents.into_iter().map(async |mut agent| {
         let mut numbers = Vec::new();
@@ -73,7 +73,7 @@ async fn calls_with_outside_effects_take_turns_and_none_conflicts() {
 
 #[tokio::test]
 async fn only_writers_wait_for_the_turn_and_a_dead_host_loses_it() {
-    let mut lookout = Lookout::start(2).await;
+    let mut lookout = Lookout::idle(2).await;
     let (mut first, mut second) = (lookout.agent(0).await, lookout.agent(1).await);
     let (plain, posting) = (json!({"name": "n"}), json!({"name": "n", "method": "POST"}));
     // A quick call would fail if it asked for a turn.

@@ -41,6 +41,11 @@ pub async fn new_project_builds_answers_and_passes_its_tests(language: &str) {
     let project = Project::new("greeter", language).await;
     assert!(project.read(".gitignore").contains(".vivarium"));
     let tests = apply(&project, &page);
+    // The page on webhooks goes on from the Rust tutorial.
+    if language == "rust" {
+        let sequel = fs::read_to_string(checkout().join("docs/plugins/webhooks.md")).unwrap();
+        apply(&project, &sequel);
+    }
 
     // As after a clone.
     fs::remove_dir_all(project.dir.join(".vivarium")).unwrap();

@@ -3,6 +3,7 @@
 mod check;
 mod fill;
 mod logs;
+mod waiting;
 
 use std::path::Path;
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use vivarium_control::LOCAL;
 use vivarium_package::Plugin;
 use vivarium_policy::{Limit, Offer, Policy};
-use vivarium_runtime::{Deployment, Runtime, Secrets, Spec};
+use vivarium_runtime::{Deployment, Runtime, Secrets, Spec, random_id};
 use vivarium_sandbox::Traces;
 
 use super::{
@@ -106,6 +106,23 @@ impl Setup {
     pub fn unattended(mut self) -> Self {
         self.spec.works_unattended = true;
         self
+    }
+
+    /// Gives a random value to each secret that signs a webhook and has none, for a host that is
+    /// itself the only sender.
+    pub fn with_made_up_signing_secrets(mut self) -> Result<Self> {
+        let manifest = &self.spec.plugin.manifest;
+        let mut policy = self.spec.offer.policy().clone();
+        let signatures = manifest.webhooks.values();
+        for signature in signatures.filter_map(|webhook| webhook.signature.as_ref()) {
+            if policy.secrets.insert(signature.secret.clone()) {
+                // Hex digits are base64 too, so the value suits every way of signing.
+                let value = format!("whsec_{}", random_id());
+                self.spec.secrets.insert(signature.secret.clone(), value);
+            }
+        }
+        self.spec.offer = Offer::new(manifest.clone(), policy)?;
+        Ok(self)
     }
 
     pub fn plugin(&self) -> &Plugin {

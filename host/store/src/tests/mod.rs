@@ -12,6 +12,7 @@ mod outbox;
 mod postgres;
 mod retention;
 mod setup;
+mod stand_in;
 mod transactions;
 mod usage;
 

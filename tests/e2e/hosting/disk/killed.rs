@@ -137,6 +137,11 @@ async fn a_call_that_commits_early_has_one_entry_however_it_ends() {
         "--net",
         &site.origin,
     ]);
+    // A first subscriber that refuses the socket and the timer keeps their calls out of the log.
+    let mut first = run.spawn_stdio();
+    first.initialize_mcpl("0.5").await;
+    first.enable(&[]).await;
+    first.close().await.0.success();
     let host = run.listen().await;
     let mut agent = host.agent(&[]).await;
     let arguments = json!({"name": "count"});

@@ -83,6 +83,14 @@ test("the SDK", async (t) => {
     assert.deepEqual(JSON.parse(text), [false, "accept", "Hi", [{ uri: "file:///work" }]]);
   });
 
+  await t.test("gets a webhook from the harness", async () => {
+    const delivery = { method: "PUT", query: "a=1", headers: { "X-Word": "hi" }, json: { é: 1 } };
+    const response = await plugin.webhook("mirror", delivery);
+    assert.deepEqual([response.status, await response.json()], [202, ["PUT", "?a=1", "hi", { é: 1 }]]);
+    assert.equal((await plugin.webhook("mirror", { body: Uint8Array.of(49), sign: false })).status, 401);
+    await assert.rejects(plugin.webhook("absent"), /the plugin has: mirror/);
+  });
+
   await t.test("explains a mistake in place of trapping", async () => {
     const expected = {
       data: /not an object with \{answer\}/,

@@ -1,8 +1,9 @@
 //! `vivarium harness`: the real runtime, driven by a plugin's tests with one line of JSON each way.
 
 mod peer;
+mod webhooks;
 
-use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
+use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use serde::Deserialize;
@@ -16,7 +17,10 @@ use vivarium_protocol::{
 use vivarium_runtime::Deployment;
 use vivarium_server::{Signals, standalone::SingleHost};
 
-use self::peer::Peer;
+use self::{
+    peer::Peer,
+    webhooks::{Delivery, Sender},
+};
 use crate::{flags::SetupFlags, show};
 
 const PATIENCE_MS: u64 = 2000;
@@ -50,6 +54,7 @@ enum Op {
     FireTimer {
         name: Option<String>,
     },
+    Webhook(Delivery),
     NextEvent {
         timeout_ms: Option<u64>,
     },
@@ -67,30 +72,26 @@ pub async fn run(mut args: Args) -> Result<ExitCode> {
     let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
     args.flags.data.get_or_insert_with(|| scratch.path().into());
     args.flags.policy.allow.push("changes".into());
-    let host = SingleHost::start(args.flags.setup(&args.plugin).await?).await?;
+    let setup = args.flags.setup(&args.plugin).await?;
+    let host = SingleHost::start(setup.with_made_up_signing_secrets()?).await?;
     let outcome = tokio::select! {
-        served = serve(&host.deployment) => served.map(|()| ExitCode::SUCCESS),
+        served = serve(&host) => served.map(|()| ExitCode::SUCCESS),
         status = signals.next() => Ok(status),
     };
     host.shutdown_unless_interrupted(signals).await;
     outcome
 }
 
-async fn serve(deployment: &Arc<Deployment>) -> Result<()> {
+async fn serve(host: &SingleHost) -> Result<()> {
+    let deployment = &host.deployment;
     // Memory is scratch, so no test may pass by relying on it.
     deployment.keep_no_idle_instances();
     deployment.hold_timers();
     deployment.loaded().await?;
     let mut peer = Peer::open(deployment).await?;
-    perform(
-        Op::Grant {
-            features: None,
-            capabilities: None,
-        },
-        deployment,
-        &mut peer,
-    )
-    .await?;
+    let mut sender = Sender::new(host);
+    let everything = json!(update(deployment, None, None)?);
+    peer.request(Method::UpdateGrant, everything).await?;
     let mut lines = BufReader::new(tokio::io::stdin()).split(b'\n');
     loop {
         // Reading on meanwhile keeps the host from sending an event again for want of an answer.
@@ -105,7 +106,7 @@ async fn serve(deployment: &Arc<Deployment>) -> Result<()> {
             Err(error) => Err(error.into()),
         };
         let outcome = match request {
-            Ok(op) => perform(op, deployment, &mut peer).await,
+            Ok(op) => perform(op, deployment, &mut peer, &mut sender).await,
             Err(error) => Err(anyhow!("the harness cannot read this request: {error}")),
         };
         let reply = outcome.map_or_else(
@@ -119,7 +120,12 @@ async fn serve(deployment: &Arc<Deployment>) -> Result<()> {
     Ok(())
 }
 
-async fn perform(op: Op, deployment: &Deployment, peer: &mut Peer) -> Result<Value> {
+async fn perform(
+    op: Op,
+    deployment: &Deployment,
+    peer: &mut Peer,
+    sender: &mut Sender<'_>,
+) -> Result<Value> {
     let patience =
         |timeout_ms: Option<u64>| Duration::from_millis(timeout_ms.unwrap_or(PATIENCE_MS));
     match op {
@@ -166,6 +172,7 @@ async fn perform(op: Op, deployment: &Deployment, peer: &mut Peer) -> Result<Val
             fire_timer(deployment, name.as_deref()).await?;
             Ok(Value::Null)
         }
+        Op::Webhook(delivery) => sender.send(delivery).await,
         Op::NextEvent { timeout_ms } => {
             let Some(request) = peer.take(Method::PushEvent, patience(timeout_ms)).await else {
                 return Ok(Value::Null);

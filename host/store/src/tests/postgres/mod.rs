@@ -21,6 +21,8 @@ mod model;
 mod outbox;
 #[path = "../retention.rs"]
 mod retention;
+#[path = "../stand_in.rs"]
+mod stand_in;
 #[path = "../transactions.rs"]
 mod transactions;
 #[path = "../usage.rs"]
