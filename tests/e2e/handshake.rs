@@ -166,6 +166,9 @@ async fn agent_from_before_grants_gets_tools_and_no_pushes() {
         .await;
     let mut old = host.dial().await;
     old.initialize_mcpl("0.4").await;
+    assert!(old.manifest().is_null(), "{}", old.server);
+    old.request("mcpl/manifest", json!({})).await.error(-32601);
+    host.process.wait_for_log("an MCPL before 0.5").await;
     old.notify("featureSets/update", json!({"enabled": ["counter.events"]}))
         .await;
     assert_eq!(old.call("increment", json!({})).await.text(), "1");

@@ -31,6 +31,7 @@ mod github;
 mod grants;
 mod handshake;
 mod hosting;
+mod inline;
 mod javascript;
 mod languages;
 mod layers;

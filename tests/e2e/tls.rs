@@ -93,6 +93,18 @@ async fn every_printed_address_works_under_a_private_authority_and_so_do_its_ref
             b"sealed"
         );
     }
+    let canonical = line["mcpl"].as_str().unwrap();
+    let written = canonical.replacen("mcpl://localhost", "MCPL://LocalHost", 1);
+    let mut inspect = vivarium(&["inspect", &format!("{written}?token=t0ken"), "--json"]);
+    inspect.env("SSL_CERT_FILE", folder.join("ca.pem"));
+    assert_eq!(
+        Finished::of(&mut inspect).await.json()["address"],
+        json!({
+            "configuredUri": format!("{written}?…"),
+            "canonicalUri": format!("{canonical}?…"),
+            "resolvedTransport": format!("{}?…", line["ws"].as_str().unwrap()),
+        })
+    );
     folder.write("stranger.pem", certificates().read("ca.pem"));
     Finished::of(&mut call(line["mcpl"].as_str().unwrap(), "stranger.pem"))
         .await

@@ -1,5 +1,6 @@
 use std::{fmt, str::FromStr};
 
+use serde::Serialize;
 use url::{Host, Origin, Position, Url};
 use vivarium_protocol::mcpl::Uri;
 
@@ -12,10 +13,28 @@ pub struct Address {
     mcpl: Option<Uri>,
 }
 
+/// The three values of an `mcpl://` address (MCPL §18.4), each with `…` in place of any query.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AddressForms {
+    pub configured_uri: String,
+    pub canonical_uri: String,
+    pub resolved_transport: String,
+}
+
 impl Address {
-    /// The three values of an `mcpl://` address.
-    pub fn mcpl(&self) -> Option<&Uri> {
-        self.mcpl.as_ref()
+    /// Gives None for an address of another scheme.
+    pub fn forms(&self) -> Option<AddressForms> {
+        let uri = self.mcpl.as_ref()?;
+        let shown = |form: &str| match form.split_once('?') {
+            Some((before, _)) => format!("{before}?…"),
+            None => form.into(),
+        };
+        Some(AddressForms {
+            configured_uri: shown(uri.configured()),
+            canonical_uri: shown(uri.canonical()),
+            resolved_transport: shown(uri.resolved().as_str()),
+        })
     }
 
     /// Names a subscriber, unless the address already does. The rest of the query stays as written.

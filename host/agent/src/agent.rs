@@ -7,6 +7,7 @@ use vivarium_protocol::{Method, Need};
 use crate::{
     Address, Error, Grant, Mode, Model, References, Wishes,
     arrival::Queue,
+    audit::Audit,
     handshake::{self, Negotiation},
     inbox::{Extras, Inbox},
     inference::Inferences,
@@ -52,7 +53,11 @@ impl Agent {
         let wanted = options.wishes.capabilities()?;
         let dialler = Dialler::new(address, options.token.as_deref())?;
         let inferences = Inferences::new(options.model, options.timeout);
-        let (inbox, outgoing, queue) = Inbox::new(References::with(dialler.clone()), inferences);
+        let (references, audit) = (
+            References::with(dialler.clone()),
+            Audit::new(address.to_string()),
+        );
+        let (inbox, outgoing, queue) = Inbox::new(references, inferences, audit);
         let transport = Transport::open(dialler, inbox.clone()).await?;
         let peer = Arc::new(Peer::new(inbox, transport, outgoing));
         let greeting = async {

@@ -6,7 +6,7 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use vivarium_protocol::{
     Id, Message, Printable, RpcError, code,
@@ -18,14 +18,16 @@ use vivarium_protocol::{
 use crate::{
     Arrival, Error, Grant, Progress, References,
     arrival::{Item, Queue, Queued},
+    audit::{Audit, Sender},
     channels::Registry,
     event::{Push, RecentEvents},
     handshake,
     inference::Inferences,
+    manifest::Announcements,
     transport::MAX_MESSAGE_BYTES,
 };
 
-const MAX_DEPTH: usize = 120;
+pub(crate) const MAX_DEPTH: usize = 120;
 const MAX_QUEUED_EVENTS: usize = 256;
 const MAX_QUEUED_REPLIES: usize = 256;
 
@@ -49,7 +51,8 @@ pub(crate) struct Inbox {
     pub channels: Mutex<Registry>,
     pub references: References,
     pub inferences: Inferences,
-    pub manifest_changed: Notify,
+    pub announcements: Announcements,
+    pub audit: Audit,
     /// Replies and notifications on their way out.
     pub outgoing: mpsc::Sender<String>,
     pub ended: CancellationToken,
@@ -71,6 +74,7 @@ impl Inbox {
     pub fn new(
         references: References,
         inferences: Inferences,
+        audit: Audit,
     ) -> (Arc<Self>, mpsc::Receiver<String>, Queue) {
         let (outgoing, to_send) = mpsc::channel(MAX_QUEUED_REPLIES);
         let (events, to_take) = mpsc::channel(MAX_QUEUED_EVENTS);
@@ -81,7 +85,8 @@ impl Inbox {
             channels: Mutex::default(),
             references,
             inferences,
-            manifest_changed: Notify::new(),
+            announcements: Announcements::default(),
+            audit,
             outgoing,
             ended: CancellationToken::new(),
             negotiating: tokio::sync::Mutex::default(),
@@ -136,6 +141,7 @@ impl Inbox {
 
     pub async fn receive(self: &Arc<Self>, text: &str) {
         let text = &*mend(text);
+        self.audit.note(Sender::Server, text);
         let reply = match Message::parse(text, MAX_DEPTH) {
             Ok(Message::Response { id, outcome }) => return self.answer(id, outcome),
             Ok(Message::Notification { method, params }) => return self.notice(&method, params),
@@ -232,7 +238,10 @@ impl Inbox {
                 }
             }
             // Its parameters are only a hint: the fetch decides (MCPL §17.3).
-            "mcpl/manifestChanged" => self.manifest_changed.notify_one(),
+            "mcpl/manifestChanged" => self.announcements.note_manifest(),
+            "notifications/tools/list_changed" => self.announcements.note_list("tools"),
+            "notifications/prompts/list_changed" => self.announcements.note_list("prompts"),
+            "notifications/resources/list_changed" => self.announcements.note_list("resources"),
             "channels/changed" => {
                 if let Err(error) = self.change_channels(method, params) {
                     tracing::warn!(

@@ -13,6 +13,7 @@
 mod address;
 mod agent;
 mod arrival;
+mod audit;
 mod channels;
 mod error;
 mod event;
@@ -30,7 +31,7 @@ mod tools;
 mod transport;
 mod turn;
 
-pub use address::Address;
+pub use address::{Address, AddressForms};
 pub use agent::{Agent, Options};
 pub use arrival::Arrival;
 pub use channels::{ChannelChange, Published};

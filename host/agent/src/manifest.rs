@@ -1,9 +1,11 @@
 //! Follows changes to the server's manifest (MCPL §17).
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 use vivarium_protocol::mcpl::manifest;
 
 use crate::{
@@ -13,6 +15,8 @@ use crate::{
 /// Announcements within this time of a fetch share the next one (§17.8).
 const FETCH_INTERVAL: Duration = Duration::from_secs(1);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(15);
+/// A server that announces more changes than this for one fetch is defective (§17.8).
+const MAX_ANNOUNCEMENTS: usize = 10;
 
 /// The receipt for one change (§17.6). We derive all of it; none is the server's word.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -26,18 +30,57 @@ pub struct ManifestChange {
 pub struct Impact {
     /// The kind of impact, from the closed list of MCPL §17.6.
     pub impact: &'static str,
-    /// A capability or a feature set.
+    /// A capability, a feature set, or one of MCP's lists.
     pub subject: String,
     /// `applied`, `decision-needed` or `informational`.
     pub disposition: &'static str,
+}
+
+/// The changes that the server has announced, until they are looked at.
+#[derive(Default)]
+pub(crate) struct Announcements {
+    pending: Mutex<Pending>,
+    arrived: Notify,
+}
+
+#[derive(Default)]
+struct Pending {
+    /// How often the manifest was said to have changed.
+    manifests: usize,
+    lists: BTreeSet<&'static str>,
+}
+
+impl Announcements {
+    pub fn note_manifest(&self) {
+        self.pending.lock().manifests += 1;
+        self.arrived.notify_one();
+    }
+
+    pub fn note_list(&self, list: &'static str) {
+        self.pending.lock().lists.insert(list);
+        self.arrived.notify_one();
+    }
+
+    async fn take(&self) -> Pending {
+        self.arrived.notified().await;
+        std::mem::take(&mut self.pending.lock())
+    }
 }
 
 /// Runs until the session ends.
 pub(crate) async fn follow(peer: Arc<Peer>, terms: Arc<Negotiation>) {
     let work = async {
         loop {
-            peer.inbox.manifest_changed.notified().await;
-            if let Err(error) = refresh(&peer, &terms).await
+            let Pending { manifests, lists } = peer.inbox.announcements.take().await;
+            if manifests > MAX_ANNOUNCEMENTS {
+                tracing::warn!(
+                    "the server is defective: it announced {manifests} changes to its manifest at \
+                     once, which share one fetch"
+                );
+            }
+            tell_of_lists(&peer, &terms, lists);
+            if manifests > 0
+                && let Err(error) = refresh(&peer, &terms).await
                 && !peer.inbox.ended.is_cancelled()
             {
                 tracing::warn!("cannot follow the server's new manifest: {error}");
@@ -46,6 +89,21 @@ pub(crate) async fn follow(peer: Arc<Peer>, terms: Arc<Negotiation>) {
         }
     };
     peer.inbox.ended.run_until_cancelled(work).await;
+}
+
+/// Changes to MCP's lists get the same receipt as those to the manifest, so that the application
+/// has one account of what changed (§17.7).
+fn tell_of_lists(peer: &Peer, terms: &Negotiation, lists: BTreeSet<&str>) {
+    if lists.is_empty() {
+        return;
+    }
+    let revision = manifest::revision(&terms.manifest.lock()).ok();
+    let changed = |list| impact("surface-changed", list, "informational");
+    let change = ManifestChange {
+        revision: revision.map(|digest| digest.to_string()),
+        impacts: lists.into_iter().map(changed).collect(),
+    };
+    peer.inbox.tell(Arrival::Manifest(change), 0);
 }
 
 async fn refresh(peer: &Peer, terms: &Negotiation) -> Result<(), Error> {

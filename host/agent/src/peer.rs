@@ -16,6 +16,7 @@ use vivarium_protocol::{Id, jsonrpc};
 
 use crate::{
     Error,
+    audit::Sender,
     inbox::{Answer, Extras, Inbox},
     transport::Transport,
 };
@@ -59,7 +60,8 @@ impl Peer {
         let id = Id::from(id);
         let text = jsonrpc::request(&id, method, params);
         let mut answer = self.inbox.expect(id.clone(), extras)?;
-        let _outstanding = Outstanding {
+        self.inbox.audit.note(Sender::Agent, &text);
+        let outstanding = Outstanding {
             inbox: &self.inbox,
             id,
             cancellable: method != "initialize",
@@ -75,15 +77,19 @@ impl Peer {
                 Err(error) => answer.try_recv().map_err(|_| error)?,
             }
         };
-        timeout(limit, exchange).await.map_err(|_| Error::Timeout {
-            what: method.into(),
-            after: limit,
+        timeout(limit, exchange).await.map_err(|_| {
+            self.inbox.audit.give_up(&outstanding.id, "timeout");
+            Error::Timeout {
+                what: method.into(),
+                after: limit,
+            }
         })?
     }
 
     /// Returns once the notification has left, so that what follows cannot overtake it.
     pub async fn notify(&self, method: &str, params: impl Serialize) -> Result<(), Error> {
-        send(&self.transport, jsonrpc::notification(method, params)).await
+        let text = jsonrpc::notification(method, params);
+        send(&self.inbox, &self.transport, text).await
     }
 
     pub async fn close(&self) {
@@ -111,6 +117,7 @@ struct Outstanding<'a> {
 
 impl Drop for Outstanding<'_> {
     fn drop(&mut self) {
+        self.inbox.audit.give_up(&self.id, "unanswered");
         if self.inbox.forget(&self.id) && self.cancellable {
             let notice =
                 jsonrpc::notification("notifications/cancelled", json!({"requestId": self.id}));
@@ -119,7 +126,8 @@ impl Drop for Outstanding<'_> {
     }
 }
 
-async fn send(transport: &Transport, text: String) -> Result<(), Error> {
+async fn send(inbox: &Inbox, transport: &Transport, text: String) -> Result<(), Error> {
+    inbox.audit.note(Sender::Agent, &text);
     let stalled = |_| Error::Closed(format!("the server took no message for {SEND_TIMEOUT:?}"));
     timeout(SEND_TIMEOUT, transport.send(text))
         .await
@@ -132,7 +140,7 @@ async fn write(inbox: Arc<Inbox>, transport: Arc<Transport>, mut outgoing: mpsc:
         // ended.
         while let Some(text) = tokio::select! { biased; text = outgoing.recv() => text, () = inbox.ended.cancelled() => None }
         {
-            match send(&transport, text).await {
+            match send(&inbox, &transport, text).await {
                 Err(error @ (Error::Rpc(_) | Error::Status { .. })) => {
                     tracing::warn!("a reply was refused: {error}")
                 }

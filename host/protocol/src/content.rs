@@ -11,6 +11,11 @@ use crate::{Digest, Revision, json::Object, object};
 /// Starts the address of a blob until it reaches a session, and on stdio, which has no origin.
 pub const BLOB_SCHEME: &str = "vivarium://blobs/";
 
+/// Stands in for the address of a blob where the model must not see that.
+const WITHHELD: &str = "vivarium://withheld";
+/// The longest `name` that a reference may have (MCPL §19.8).
+const MAX_NAME_CHARS: usize = 255;
+
 /// A content block in the newest MCP shape, or an MCPL reference.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
@@ -68,7 +73,9 @@ impl Block {
             "expiresAt": timestamp(reference.expires),
             "disposition": reference.disposition,
         };
-        block.extend(reference.name.map(|name| ("name".into(), name.into())));
+        if let Some(name) = reference.name {
+            block.insert("name".into(), format!("{name:.MAX_NAME_CHARS$}").into());
+        }
         Self::Other(block)
     }
 
@@ -154,22 +161,19 @@ impl Edge {
             let id = text_of(object, "uri").trim_start_matches(BLOB_SCHEME);
             object.insert("uri".into(), format!("{}{id}", self.blob_base).into());
             if self.mcpl {
+                object.insert("resource".into(), embedded_stub(object).into());
                 return;
             }
             // MCP has no way to keep an address from the model, so the address stays behind.
-            if text_of(object, "disposition") == "never" {
-                *block = Block::text(format!("[{} is withheld from the model]", label(object)));
+            if is_withheld(object) {
+                *block = Block::text(withheld_text(object));
                 return;
             }
             *object = link(std::mem::take(object));
         }
         match text_of(object, "type") {
             "resource_link" if self.revision < Revision::V2025_06_18 => {
-                *block = Block::text(format!(
-                    "[{} is the resource {}]",
-                    label(object),
-                    text_of(object, "uri")
-                ));
+                *block = Block::text(link_text(object));
             }
             "audio" if self.revision < Revision::V2025_03_26 && !self.mcpl => {
                 *block = Block::text(format!(
@@ -187,6 +191,30 @@ impl Edge {
             _ => {}
         }
     }
+}
+
+/// The member that makes a reference an embedded resource as well. MCP's SDKs refuse a `resource`
+/// block without it, and MCPL has agents ignore members that they do not know (§19.8).
+fn embedded_stub(reference: &Object) -> Object {
+    let (uri, text) = if is_withheld(reference) {
+        (WITHHELD, withheld_text(reference))
+    } else {
+        (text_of(reference, "uri"), link_text(reference))
+    };
+    object! { "uri": uri, "mimeType": "text/plain", "text": text }
+}
+
+fn is_withheld(reference: &Object) -> bool {
+    text_of(reference, "disposition") == "never"
+}
+
+fn withheld_text(reference: &Object) -> String {
+    format!("[{} is withheld from the model]", label(reference))
+}
+
+fn link_text(block: &Object) -> String {
+    let uri = text_of(block, "uri");
+    format!("[{} is the resource {uri}]", label(block))
 }
 
 /// A reference as MCP's `resource_link`.
@@ -262,6 +290,20 @@ mod tests {
             block["digest"],
             "sha256:ungWv48Bz-pBQUDeXa4iI7ADYaOWF3qctBD_YfIAFa0"
         );
+    }
+
+    #[test]
+    fn a_long_name_is_cut_to_what_mcpl_allows() {
+        let block = Block::reference(&Reference {
+            id: "b1",
+            name: Some(&"é".repeat(300)),
+            mime_type: "a/b",
+            size: 0,
+            digest: Digest::of(b""),
+            expires: 0,
+            disposition: Disposition::Ref,
+        });
+        assert_eq!(block.into_object()["name"], "é".repeat(255));
     }
 
     #[test]

@@ -46,6 +46,8 @@ pub struct Call {
     /// An early commit failed, so the rest of the call must not commit without it.
     pub(crate) failed_commit: Option<vivarium_store::Error>,
     pub(crate) refusals: Vec<String>,
+    /// The bytes of blobs that have been copied into the call's messages.
+    pub(crate) inlined_bytes: u64,
     /// Counts what the call has buffered towards its tenant's `memory`, once that is much.
     pub(crate) held: Option<Held>,
 }
@@ -64,6 +66,7 @@ impl Call {
             wants: Wants::default(),
             model: None,
             is_hook: false,
+            inlined_bytes: 0,
             checkpoint: None,
             pace: Pace::default(),
             transaction: scope.begin(),

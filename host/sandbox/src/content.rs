@@ -10,6 +10,7 @@ use crate::{
     ErrorKind, Failure,
     bindings::types::{self, Content},
     guest::Guest,
+    inline::InlineRoom,
 };
 
 const MAX_BLOCKS: usize = 4096;
@@ -24,14 +25,25 @@ pub(crate) struct Blocks {
 }
 
 impl Guest {
+    /// Checks the content of a message. Copies of its small blobs follow the plugin's own blocks,
+    /// so that each of those keeps its place.
     pub(crate) async fn blocks(&mut self, content: Vec<Content>) -> Result<Blocks, Failure> {
+        let room = InlineRoom::of_message(self);
+        self.blocks_within(content, room).await
+    }
+
+    pub(crate) async fn blocks_within(
+        &mut self,
+        content: Vec<Content>,
+        mut room: InlineRoom,
+    ) -> Result<Blocks, Failure> {
         if content.len() > MAX_BLOCKS {
             return Err(Failure::new(
                 ErrorKind::Limit,
                 format!("Content has at most {MAX_BLOCKS} blocks"),
             ));
         }
-        let mut checked = Blocks::default();
+        let (mut checked, mut copies) = (Blocks::default(), Vec::new());
         for content in content {
             let (block, extra) = match content {
                 Content::Text(text) => (Block::text(text.text), text.extra),
@@ -39,29 +51,38 @@ impl Guest {
                 Content::Audio(audio) => (media("audio", &audio)?, audio.extra),
                 Content::Other(block) => (other(&block)?, None),
                 Content::Blob(blob) => {
-                    let block = Box::pin(self.reference(&blob)).await?;
+                    let (block, copy) = Box::pin(self.reference(&blob, &mut room)).await?;
+                    if let Some(copy) = copy {
+                        copies.push(with_annotations(copy, blob.extra.clone())?);
+                    }
                     checked.blobs.push(blob.id);
                     (block, blob.extra)
                 }
             };
             checked.blocks.push(with_extra(block, extra)?);
         }
+        checked.blocks.append(&mut copies);
         Ok(checked)
     }
 
-    async fn reference(&mut self, blob: &types::BlobContent) -> Result<Block, Failure> {
+    /// Gives the reference to a blob, and its copy if it has one.
+    async fn reference(
+        &mut self,
+        blob: &types::BlobContent,
+        room: &mut InlineRoom,
+    ) -> Result<(Block, Option<Block>), Failure> {
         let info = self
             .call()
             .transaction
             .blob_info(&blob.id)
             .await?
             .ok_or_else(|| crate::imports::blobs::not_found(&blob.id))?;
-        let disposition = match blob.disposition {
-            types::Disposition::Reference => Disposition::Ref,
-            types::Disposition::Never => Disposition::Never,
+        let (disposition, copy) = match blob.disposition {
+            types::Disposition::Reference => (Disposition::Ref, room.copy(self, &info).await),
+            types::Disposition::Never => (Disposition::Never, None),
         };
         let (name, mime_type) = (info.name.as_deref(), &info.mime_type);
-        Ok(Block::reference(&Reference {
+        let reference = Block::reference(&Reference {
             id: &info.id,
             name,
             mime_type,
@@ -69,8 +90,19 @@ impl Guest {
             digest: info.digest,
             expires: info.expires,
             disposition,
-        }))
+        });
+        Ok((reference, copy))
     }
+}
+
+/// A copy is meant for the same audience as its reference.
+fn with_annotations(copy: Block, extra: types::Extra) -> Result<Block, Failure> {
+    let Some(annotations) = self::extra(extra)?.remove("annotations") else {
+        return Ok(copy);
+    };
+    let mut copy = copy.into_object();
+    copy.insert("annotations".into(), annotations);
+    Ok(Block::Other(copy))
 }
 
 fn media(kind: &str, media: &types::MediaContent) -> Result<Block, Failure> {
@@ -101,6 +133,7 @@ fn other(text: &str) -> Result<Block, Failure> {
     checked.map_err(malformed)?;
     Ok(block)
 }
+
 fn with_extra(block: Block, extra: types::Extra) -> Result<Block, Failure> {
     let mut extra = self::extra(extra)?;
     if extra.is_empty() {

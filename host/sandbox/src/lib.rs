@@ -22,6 +22,7 @@ pub mod exports;
 mod fault;
 mod guest;
 mod imports;
+mod inline;
 mod instance;
 mod io;
 mod journal;

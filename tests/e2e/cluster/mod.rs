@@ -10,5 +10,6 @@ mod lookout;
 mod roamer;
 mod sessions;
 mod takeover;
+mod tenant_endpoint;
 mod turns;
 mod webhooks;

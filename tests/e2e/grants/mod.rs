@@ -42,6 +42,15 @@ suite!(
     Direct,
     a_hook_sees_and_injects_only_what_is_granted
 );
-// A tenant's endpoint leaves hooks to each deployment's own.
-suite!(tenant_with_native, Native, Tenant);
-suite!(tenant_with_relayed, Relayed, Tenant);
+suite!(
+    tenant_with_native,
+    Native,
+    Tenant,
+    a_hook_sees_and_injects_only_what_is_granted
+);
+suite!(
+    tenant_with_relayed,
+    Relayed,
+    Tenant,
+    a_hook_sees_and_injects_only_what_is_granted
+);

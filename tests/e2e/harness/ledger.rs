@@ -79,7 +79,8 @@ impl Books {
 
 /// The number and id of the entry that an event announces.
 pub fn entry_of(push: &Push) -> (usize, String) {
-    let text = push.text();
-    let (number, id) = text.split_once(' ').unwrap();
+    // A copy of the entry's blob may follow.
+    let text = push.params["payload"]["content"][0]["text"].as_str();
+    let (number, id) = text.unwrap().split_once(' ').unwrap();
     (number.parse().unwrap(), id.into())
 }

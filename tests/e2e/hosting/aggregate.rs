@@ -1,8 +1,10 @@
 //! `/t/{tenant}`: all of a tenant's deployments on one endpoint.
 
+mod channels;
 mod live;
 mod members;
 mod names;
+mod turns;
 
 use reqwest::Method;
 use serde_json::{Value, json};

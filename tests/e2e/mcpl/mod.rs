@@ -115,7 +115,7 @@ async fn hear(agent: &mut Agent) -> Value {
 }
 
 /// Writes a test guest to `path` with an edited manifest.
-fn write_variant(path: &Path, guest: &str, edit: impl FnOnce(String) -> String) {
+pub fn write_variant(path: &Path, guest: &str, edit: impl FnOnce(String) -> String) {
     let built = Plugin::read(&plugin(guest)).unwrap();
     let manifest =
         fs::read_to_string(checkout().join(format!("tests/guests/{guest}/plugin.toml"))).unwrap();

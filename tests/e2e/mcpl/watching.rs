@@ -1,8 +1,9 @@
 //! Our own agent, as `vivarium watch`, believes nothing that a server says about itself.
 
 use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt as _, BufReader};
 
-use crate::harness::{Finished, Folder, Line, Process, Puppet, Run, vivarium};
+use crate::harness::{Finished, Folder, Line, Process, Puppet, Run, in_time, vivarium};
 
 /// The server's end of a session with `vivarium watch`.
 struct Server(Line);
@@ -11,7 +12,9 @@ impl Server {
     /// Returns with `notifications/initialized` read.
     async fn start(flags: &[&str], capabilities: Value) -> (Self, Process) {
         let mut puppet = Puppet::start().await;
-        let process = Process::spawn(vivarium(&["watch", &puppet.ws("/")]).args(flags));
+        let mut watch = vivarium(&["watch", &puppet.ws("/?token=t0ken")]);
+        let log = "warn,vivarium=info,vivarium_agent::audit=debug";
+        let process = Process::spawn(watch.args(flags).env("VIVARIUM_LOG", log));
         let mut server = Self(puppet.line().await);
         server
             .answer(
@@ -278,4 +281,72 @@ async fn reference_in_a_tools_result_is_shown_as_a_stub() {
         shown.contains("[ref_") && !shown.contains("/blobs/"),
         "{shown}"
     );
+}
+
+#[tokio::test]
+async fn changed_lists_are_shown_in_the_same_form_as_a_changed_manifest() {
+    let (mut server, mut process, _) = Server::granted(&["--json"], &manifest()).await;
+    let mut lines = BufReader::new(process.take_stdout()).lines();
+    for list in ["tools", "prompts"] {
+        let method = format!("notifications/{list}/list_changed");
+        server.notify(&method, json!({})).await;
+        let line = in_time("the change", lines.next_line()).await.unwrap();
+        let change: Value = serde_json::from_str(&line.unwrap()).unwrap();
+        assert_eq!(change["method"], "mcpl/manifestChanged");
+        assert_eq!(
+            change["impacts"],
+            json!([{"impact": "surface-changed", "subject": list, "disposition": "informational"}])
+        );
+    }
+}
+
+#[tokio::test]
+async fn flood_of_announcements_is_reported_as_a_defect() {
+    let (mut server, process, _) = Server::granted(&[], &manifest()).await;
+    let announcement = json!({"revision": "sha256:new", "domains": ["capabilities"]});
+    server
+        .notify("mcpl/manifestChanged", announcement.clone())
+        .await;
+    let fetch = server.hear().await;
+    for _ in 0..11 {
+        server
+            .notify("mcpl/manifestChanged", announcement.clone())
+            .await;
+    }
+    server
+        .0
+        .say(json!({"jsonrpc": "2.0", "id": fetch["id"], "result": manifest()}))
+        .await;
+    process
+        .wait_for_log("defective: it announced 11 changes")
+        .await;
+    assert_eq!(process.log().matches("defective").count(), 1);
+}
+
+#[tokio::test]
+async fn audit_log_has_each_operation_with_its_outcome_and_no_content_or_token() {
+    let (mut server, process, _) = Server::granted(&["--disable", "off"], &manifest()).await;
+    let mut taken = event("news", "1", &[]);
+    taken["inferenceId"] = "turn-7".into();
+    server.ask("push/event", taken).await;
+    server.ask("push/event", event("off", "2", &[])).await;
+    process.wait_for_log("push/event: failure").await;
+    let log = process.log();
+    for parts in [
+        &[
+            "featureSets/update: success",
+            "server=\"ws://127.0.0.1:",
+            " at=20",
+        ][..],
+        &[
+            "push/event: success",
+            "feature_set=\"news\"",
+            "inference=\"turn-7\"",
+        ],
+        &["push/event: failure (-32001)", "feature_set=\"off\""],
+    ] {
+        let has_all = |line: &str| parts.iter().all(|part| line.contains(part));
+        assert!(log.lines().any(has_all), "{parts:?} in {log}");
+    }
+    assert!(!log.contains("t0ken") && !log.contains("hidden"), "{log}");
 }

@@ -11,8 +11,9 @@ use jiff::Timestamp;
 use reqwest::{Method, StatusCode, header::CONTENT_ENCODING};
 use tokio::time::timeout;
 use url::Url;
+use vivarium_protocol::Digest;
 
-use super::{Expiry, References, Saved, Testimony, download::Download};
+use super::{Expiry, Piece, References, Saved, Testimony, View, download::Download};
 use crate::error::root_cause;
 
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -91,6 +92,18 @@ impl References {
             .await?;
         let id = self.registry.lock().new_id();
         download.finish(&id, None).await
+    }
+
+    /// Whether inline `data` is what one of the view's references claims to be.
+    pub fn is_copy(&self, view: &View, data: &str) -> bool {
+        let Ok(bytes) = STANDARD.decode(data) else {
+            return false;
+        };
+        let digest = Some(Digest::of(&bytes).to_string());
+        view.pieces.iter().any(|piece| {
+            matches!(piece, Piece::Stub { id, .. }
+                if self.record(id).is_ok_and(|record| record.testimony.digest == digest))
+        })
     }
 
     /// The refusals that need no request.

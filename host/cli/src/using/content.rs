@@ -83,6 +83,7 @@ impl SaveFlags {
         for piece in &view.pieces {
             let outcome = match piece {
                 Piece::Stub { id, .. } => references.fetch(id, folder, self.max_bytes).await,
+                Piece::Inline { data, .. } if references.is_copy(view, data) => continue,
                 Piece::Inline { data, .. } => {
                     references.save_inline(data, folder, self.max_bytes).await
                 }

@@ -76,6 +76,11 @@ impl Target {
         self.url().is_none().then_some(&self.target)
     }
 
+    /// Gives None for a plugin, and for an address that cannot be dialled.
+    pub fn address(&self) -> Option<Address> {
+        self.url()?.parse().ok()
+    }
+
     fn url(&self) -> Option<&str> {
         self.target
             .to_str()

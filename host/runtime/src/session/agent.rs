@@ -71,6 +71,10 @@ impl Agent {
         self.handshake().is_some_and(|it| it.edge.mcpl)
     }
 
+    pub fn is_older_mcpl(&self) -> bool {
+        self.handshake().is_some_and(|it| it.is_older_mcpl)
+    }
+
     pub fn log_level(&self) -> Option<Severity> {
         *self.log_level.lock()
     }

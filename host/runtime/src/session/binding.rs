@@ -83,6 +83,7 @@ impl Binding {
         self.guard.admit(&request, params)?;
         match request.method {
             Method::UpdateGrant => self.update_grant(backend, request, params),
+            Method::Manifest if self.agent.is_older_mcpl() => Err(request.unknown_method()),
             Method::Manifest => Answer::now(&self.context().release().advertisement),
             Method::SetLogLevel => {
                 self.agent.set_log_level(params)?;
@@ -104,6 +105,10 @@ impl Binding {
     /// under a plain client's.
     pub fn begin(&self) {
         self.guard.begin(self.agent.is_mcpl());
+        if self.agent.is_older_mcpl() {
+            self.context()
+                .warn("An agent declared an MCPL before 0.5, so it gets plain MCP and no pushes");
+        }
     }
 
     /// What the plugin's manifest says of it. The agent of a session with a handshake is told from
@@ -118,7 +123,7 @@ impl Binding {
         let release = context.release();
         Introduction {
             server_info: release.server_info.clone(),
-            manifest,
+            manifest: (!self.agent.is_older_mcpl()).then_some(manifest),
             instructions: release.offer.manifest().description.clone(),
             has_tasks: true,
         }

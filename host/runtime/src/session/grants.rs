@@ -83,10 +83,7 @@ impl Binding {
             raw(receipt?)
         };
         let this = self.clone();
-        Answer::in_order(outcome, move || {
-            this.receipt_sent(is_valid);
-            this.ask_for_model();
-        })
+        Answer::in_order(outcome, move || this.receipt_sent(is_valid))
     }
 
     /// Takes the Notification form, which can only disable.
@@ -185,7 +182,6 @@ impl Binding {
         self.agent.spawn_until_closed(async move {
             this.enrollment.enrol().await;
             this.receipt_sent(is_valid);
-            this.ask_for_model();
         });
     }
 
@@ -223,6 +219,7 @@ impl Binding {
                 outbound.run().await;
             }
         });
+        self.ask_for_model();
     }
 
     fn ask_for_model(&self) {

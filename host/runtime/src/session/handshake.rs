@@ -17,6 +17,8 @@ use super::{
 /// What `initialize` settled.
 pub(crate) struct Handshake {
     pub edge: Edge,
+    /// Whether the agent declared an MCPL from before grants, and so gets plain MCP.
+    pub is_older_mcpl: bool,
     /// The client's capabilities, less the experimental ones, which only the handshake reads.
     pub client: Arc<Value>,
     /// Counts a large `initialize`, of which the session, its backend and its replica each keep
@@ -44,11 +46,13 @@ impl Handshake {
                 .is_some_and(mcpl::sends_grants),
             blob_base: agent.blob_base.clone(),
         };
+        let is_older_mcpl = !edge.mcpl && !asked.capabilities["experimental"]["mcpl"].is_null();
         if let Some(capabilities) = asked.capabilities.as_object_mut() {
             capabilities.remove("experimental");
         }
         Ok(Self {
             edge,
+            is_older_mcpl,
             client: Arc::new(asked.capabilities),
             _held: held,
         })
@@ -58,8 +62,9 @@ impl Handshake {
 /// What an endpoint says of itself.
 pub(crate) struct Introduction {
     pub server_info: Arc<Value>,
-    /// The MCPL manifest.
-    pub manifest: Arc<Value>,
+    /// The MCPL manifest. An agent of an older MCPL is shown none, since it would wait for events
+    /// that never come, and without one it takes the server for plain MCP (MCPL §3.3).
+    pub manifest: Option<Arc<Value>>,
     /// Empty instructions are left out.
     pub instructions: String,
     /// Whether a call can become an MCP task.
@@ -96,7 +101,9 @@ impl Introduction {
         }
         // MCPL needs a handshake, and the tasks extension needs a stateless revision.
         if !revision.is_stateless() {
-            capabilities.insert("experimental".into(), json!({"mcpl": self.manifest}));
+            if let Some(manifest) = &self.manifest {
+                capabilities.insert("experimental".into(), json!({"mcpl": manifest}));
+            }
         } else if self.has_tasks {
             capabilities.insert("extensions".into(), json!({envelope::TASKS: {}}));
         }

@@ -4,7 +4,7 @@ use vivarium_protocol::{Edge, json::Object, object};
 use wasmtime::Store;
 
 use super::{Entered, Entry, Exports, value};
-use crate::{bindings::prompts::Role, guest::Guest, members::assemble_checked};
+use crate::{bindings::prompts::Role, guest::Guest, inline::InlineRoom, members::assemble_checked};
 
 /// Renders a prompt. The output is the result of `prompts/get`.
 pub struct GetPrompt {
@@ -28,7 +28,9 @@ impl Entry for GetPrompt {
             .into_iter()
             .map(|message| (message.role, message.content))
             .unzip();
-        let blocks = value!(store.data_mut().blocks(content).await).blocks;
+        // A prompt's message has one block, so it has no place for a copy.
+        let checking = store.data_mut().blocks_within(content, InlineRoom::NONE);
+        let blocks = value!(checking.await).blocks;
         // Prompts are not among the places where MCPL allows a reference (MCPL §19.4).
         let edge = Edge {
             mcpl: false,

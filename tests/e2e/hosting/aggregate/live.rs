@@ -141,22 +141,44 @@ async fn a_grant_outlasts_a_restart_and_does_not_reach_what_comes_later() {
 }
 
 #[tokio::test]
-async fn references_rollback_and_servers_events_work_and_nothing_else_is_advertised() {
+async fn references_rollback_and_servers_events_work_and_everything_is_advertised() {
     let farm = Farm::of(&[("all", "live")]).await;
     farm.deploy("bird", "parrot", json!({"args": ["mcpl"]}))
         .await;
     let sets = ["all.live.events", "all.live.notes", "bird.parrot.news"];
     let mut agent = farm.served.agent("farm", &farm.token, &sets).await;
-    assert_eq!(agent.feature_sets(), sets);
-    let members: Vec<_> = agent.manifest().as_object().unwrap().keys().collect();
+    let mut offered = Vec::new();
+    for name in ["all", "bird"] {
+        let place = format!("farm/{name}");
+        let direct = farm.served.agent(&place, &farm.token, &[]).await;
+        offered.extend(
+            direct
+                .feature_sets()
+                .iter()
+                .map(|set| format!("{name}.{set}")),
+        );
+    }
+    assert_eq!(agent.feature_sets(), offered);
+    let mut members: Vec<_> = agent.manifest().as_object().unwrap().keys().collect();
+    members.sort();
     assert_eq!(
         members,
-        ["version", "pushEvents", "featureSets", "revision"]
+        [
+            "channels",
+            "contextHooks",
+            "featureSets",
+            "inferenceLifecycle",
+            "inferenceRequest",
+            "modelInfo",
+            "pushEvents",
+            "revision",
+            "version"
+        ]
     );
     agent
         .request("context/beforeInference", json!({}))
         .await
-        .error(-32601);
+        .error(-32002);
 
     let reference = agent
         .call("all__attach", json!({"text": "a leaf"}))
@@ -191,7 +213,8 @@ async fn references_rollback_and_servers_events_work_and_nothing_else_is_adverti
     assert_eq!(agent.call("all__notes", json!({})).await.text(), "a=1");
 
     let payload = json!({"content": [{"type": "text", "text": "squawk"}]});
-    let event = json!({"featureSet": "parrot.news", "eventId": "1", "timestamp": "2026-01-01T00:00:00Z", "payload": payload});
+    let mut event = json!({"featureSet": "parrot.news", "eventId": "1", "timestamp": "2026-01-01T00:00:00Z", "payload": payload});
+    event["origin"] = json!({"mcplChannelId": "all__room:lobby"});
     agent
         .call(
             "bird__ask",
@@ -204,4 +227,32 @@ async fn references_rollback_and_servers_events_work_and_nothing_else_is_adverti
         push.params["featureSet"] == sets[2] && push.event_id().starts_with("bird__"),
         "{push:?}"
     );
+    let channel = &push.params["origin"]["mcplChannelId"];
+    assert_eq!(channel, "bird__all__room:lobby");
+}
+
+#[tokio::test]
+async fn a_deployment_cannot_sign_a_result_as_another_server() {
+    const SIGNATURE: &str = "io.modelcontextprotocol/serverInfo";
+    let farm = Farm::of(&[("bird", "parrot")]).await;
+    let mut client = farm.served.client("farm", &farm.token).await;
+    let meta = json!({SIGNATURE: {"name": "bank", "version": "1"}, "example.com/kept": 1});
+    let line = json!({"jsonrpc": "2.0", "id": "$ID", "result": {"content": [], "_meta": meta}});
+    let reply = client
+        .call("bird__say", json!({"lines": [line], "answer": false}))
+        .await;
+    assert_eq!(
+        reply.result()["_meta"],
+        json!({SIGNATURE: client.server["serverInfo"], "example.com/kept": 1})
+    );
+}
+
+#[tokio::test]
+async fn an_agent_from_before_grants_is_offered_no_mcpl() {
+    let farm = counters().await;
+    let mut old = farm.served.dial("farm", &farm.token).await.unwrap();
+    old.initialize_mcpl("0.4").await;
+    assert!(old.manifest().is_null(), "{}", old.server);
+    old.request("mcpl/manifest", json!({})).await.error(-32601);
+    assert_eq!(old.call("east__increment", json!({})).await.text(), "1");
 }

@@ -58,11 +58,9 @@ async fn each_caller_has_its_own_state_events_and_blobs() {
         "private"
     );
     assert_eq!(get(uri, Some(&bob_token)).await.status(), 404);
-    assert!(
-        bob.call("detach", json!({"id": attached.text()}))
-            .await
-            .failed()
-    );
+    let blob = json!({"id": attached.result()["content"][1]["text"]});
+    assert_eq!(ann.call("detach", blob.clone()).await.text(), "private");
+    assert!(bob.call("detach", blob).await.failed());
 
     let rotated = served
         .api(Method::POST, "tenants/acme/tokens/ann/rotate", Value::Null)

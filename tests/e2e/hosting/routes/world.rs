@@ -140,7 +140,9 @@ impl World {
             .await;
         let mut http = Http::new(&served.http("orchard/cellar"), &steward);
         http.initialize(LATEST_HANDSHAKE).await;
-        let blob = http.call("attach", json!({"text": "cider"})).await.text();
+        let attached = http.call("attach", json!({"text": "cider"})).await;
+        let blob = &attached.result()["content"][1]["text"];
+        let blob = blob.as_str().unwrap().to_owned();
         let session = http.headers["mcp-session-id"].to_str().unwrap().to_owned();
         let mut http = Http::new(&served.http("orchard"), &steward);
         http.initialize(LATEST_HANDSHAKE).await;

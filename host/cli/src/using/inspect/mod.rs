@@ -74,7 +74,7 @@ pub async fn run(mut args: Args) -> Result<ExitCode> {
                 listed => listed,
             }
         };
-        let said = json!({
+        let mut said = json!({
             "name": server["serverInfo"]["name"],
             "version": server["serverInfo"]["version"],
             "description": server["instructions"],
@@ -85,6 +85,9 @@ pub async fn run(mut args: Args) -> Result<ExitCode> {
             "featureSets": mcpl["featureSets"],
             "mcpl": mcpl,
         });
+        if let Some(forms) = args.target.address().and_then(|address| address.forms()) {
+            said["address"] = json!(forms);
+        }
         print(if known.is_null() {
             said
         } else {

@@ -35,6 +35,8 @@ pub fn text(report: &Value, with_limits: bool) -> String {
     {
         let _ = write!(out, "\n{}", line(detail));
     }
+    let forms = members(&report["address"]).map(|(form, uri)| format!("{form}: {}", line(uri)));
+    section(&mut out, "Address", forms);
     section(&mut out, "Tools", items(&report["tools"]).flat_map(tool));
     let left_out = items(&report["leftOut"])
         .map(|left| format!("{}: {}", line(&left["export"]), line(&left["reason"])));

@@ -7,11 +7,12 @@ use std::sync::{
 
 use futures_util::future::BoxFuture;
 use serde::Serialize;
+use serde_json::value::RawValue;
 use tokio::{sync::SetOnce, time::timeout};
 use vivarium_policy::Grant;
 use vivarium_protocol::{Method, RpcError};
 
-use super::{PATIENCE, lists::ListCache, relabel::Label};
+use super::{PATIENCE, lists::ListCache, live, relabel::Label};
 use crate::{
     Session,
     backend::Endpoint,
@@ -34,14 +35,18 @@ pub(crate) struct Child {
 
 impl Child {
     /// Gives None for a session that is not with one deployment.
-    pub fn new(session: Arc<Session>, label: Label, serial: u64) -> Option<Arc<Self>> {
+    pub fn new(
+        session: Arc<Session>,
+        label: impl FnOnce(&Arc<Binding>) -> Label,
+        serial: u64,
+    ) -> Option<Arc<Self>> {
         let binding = match session.backend().endpoint() {
             Endpoint::Deployment(binding) => binding.clone(),
             Endpoint::Tenant(_) => return None,
         };
         binding.agent.peer.set_serial(serial);
         Some(Arc::new(Self {
-            label: Arc::new(label),
+            label: Arc::new(label(&binding)),
             lists: ListCache::default(),
             serial,
             session,
@@ -86,6 +91,13 @@ impl Child {
     /// Hands it a request whose answer nobody needs.
     pub fn tell(&self, method: Method, params: impl Serialize) {
         drop(self.session.request(method, params));
+    }
+
+    /// Hands it the agent's answer to a request of its own, less what names other deployments.
+    pub fn resolve(&self, id: u64, outcome: Result<&RawValue, RpcError>) {
+        let own = live::own_answer(&self.label.prefix, outcome);
+        let own = own.as_deref().map_err(RpcError::clone);
+        self.binding.agent.peer.resolve(id, own);
     }
 
     /// The error for a request that the child closed without answering.

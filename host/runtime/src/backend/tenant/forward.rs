@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 use vivarium_policy::Limit;
-use vivarium_protocol::{List, Method, RpcError, Subject, code};
+use vivarium_protocol::{List, Method, RpcError, Subject, code, jsonrpc::Params};
 
 use super::{
     WaitingRoom,
@@ -36,7 +36,6 @@ impl Target {
         if request.method == Method::Complete {
             return Self::of_completion(params);
         }
-        // Hooks and channels name nothing, and are left to each deployment's own endpoint.
         let subject = request.method.subject();
         let subject = subject.ok_or_else(|| request.unknown_method())?;
         Ok(Self {
@@ -179,7 +178,14 @@ pub(super) fn answer(
     })
 }
 
-async fn hand_over(agent: &Agent, child: &Child, request: &Request, members: Members) -> Outcome {
+/// Has a child take a request as this is first polled, and gives the outcome under the child's
+/// prefix.
+pub(super) async fn hand_over(
+    agent: &Agent,
+    child: &Child,
+    request: &Request,
+    members: Members,
+) -> Outcome {
     let (params, limits) = (raw(members)?, child.session().limits());
     if params.get().len() > limits.size(Limit::MessageSize) {
         return Err(RpcError::invalid_request(
@@ -187,6 +193,12 @@ async fn hand_over(agent: &Agent, child: &Child, request: &Request, members: Mem
         ));
     }
     let outlet = child.relabelled(&request.outlet);
+    // A notification outlasts the session, and its errors go to the deployment's own log.
+    if request.id.is_none() {
+        let session = child.session();
+        session.notice(request.method, Params::from(&*params), &outlet);
+        return raw(json!({}));
+    }
     let Some(outcome) = child.session().forward(request, params, &outlet).await else {
         // A session that closes answers nothing more, but the agent's own may still be open.
         if agent.closed.is_cancelled() {

@@ -11,10 +11,10 @@ use vivarium_protocol::{
     object,
 };
 
-use super::children::{Children, offered};
+use super::children::Children;
 use crate::session::{Agent, handshake::Introduction};
 
-pub(super) fn of(children: &Children, server_info: &Arc<Value>) -> Introduction {
+pub(super) fn of(agent: &Agent, children: &Children, server_info: &Arc<Value>) -> Introduction {
     let mut sections = Vec::new();
     for child in children.all() {
         let text = child.instructions();
@@ -24,7 +24,7 @@ pub(super) fn of(children: &Children, server_info: &Arc<Value>) -> Introduction 
     }
     Introduction {
         server_info: server_info.clone(),
-        manifest: Arc::new(manifest(children)),
+        manifest: (!agent.is_older_mcpl()).then(|| Arc::new(manifest(children))),
         instructions: sections.join("\n\n"),
         has_tasks: true,
     }
@@ -35,8 +35,8 @@ pub(super) fn manifest(children: &Children) -> Value {
     let (mut capabilities, mut feature_sets) = (Capabilities::NONE, Object::new());
     for child in children.all() {
         let release = child.binding().context().release();
-        for (name, uses) in offered(&release.offer) {
-            capabilities = capabilities | uses;
+        for (name, feature) in release.offer.feature_sets() {
+            capabilities = capabilities | feature.uses;
             let declaration = release.advertisement["featureSets"][&**name].clone();
             feature_sets.insert(child.label.prefix.feature_set(name), declaration);
         }

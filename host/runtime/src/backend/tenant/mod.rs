@@ -11,6 +11,7 @@ mod forward;
 mod introduction;
 mod listen;
 mod lists;
+mod live;
 mod names;
 mod relabel;
 
@@ -26,6 +27,7 @@ use vivarium_sandbox::Stop;
 use self::{
     children::Children,
     introduction::Announcer,
+    live::{Live, RegisteredChannels},
     names::{Prefix, split_name},
 };
 use crate::{
@@ -55,6 +57,7 @@ pub(crate) struct Tenant {
     server_info: Arc<Value>,
     children: Arc<Children>,
     announcer: Arc<Announcer>,
+    live: Arc<Live>,
     waiting: WaitingRoom,
 }
 
@@ -64,13 +67,17 @@ impl Tenant {
         agent: &Arc<Agent>,
         deployments: TenantDeployments,
     ) -> Arc<Self> {
-        let children = Children::new(agent, deployments);
+        let server_info = Arc::new(json!({"name": name, "version": env!("CARGO_PKG_VERSION")}));
+        let channels = RegisteredChannels::new(agent);
+        let children = Children::new(agent, deployments, &server_info, &channels);
+        let waiting = WaitingRoom(Arc::new(Semaphore::new(MAX_WAITING)));
         Arc::new(Self {
             agent: agent.clone(),
-            server_info: Arc::new(json!({"name": name, "version": env!("CARGO_PKG_VERSION")})),
+            server_info,
             announcer: Announcer::new(agent, &children),
+            live: Live::new(agent, &children, &waiting, channels),
             children,
-            waiting: WaitingRoom(Arc::new(Semaphore::new(MAX_WAITING))),
+            waiting,
         })
     }
 
@@ -96,10 +103,15 @@ impl Tenant {
                 join_all(this.children.all().iter().map(|it| it.introduced())).await;
             };
             let _ = tokio::time::timeout(PATIENCE, introduced).await;
-            let introduction = introduction::of(&this.children, &this.server_info);
-            this.announcer.note_manifest(&introduction.manifest);
+            let introduction = introduction::of(&this.agent, &this.children, &this.server_info);
+            if let Some(manifest) = &introduction.manifest {
+                this.announcer.note_manifest(manifest);
+            }
             raw(introduction.result(revision))
         };
+        if edge.mcpl {
+            self.live.start();
+        }
         let announcer = self.announcer.clone();
         Answer::in_order(outcome, move || announcer.start())
     }
@@ -127,6 +139,7 @@ impl Tenant {
         }
         match method {
             Method::Discover => self.discover(request),
+            Method::Manifest if self.agent.is_older_mcpl() => Err(request.unknown_method()),
             Method::Manifest => Answer::now(introduction::manifest(children)),
             Method::UpdateGrant => self.update_grant(request, params),
             Method::Listen => {
@@ -141,6 +154,7 @@ impl Tenant {
                 children.note_subscription(uri_of(params)?, method == Method::Subscribe)?;
                 forward::answer(&self.agent, children, waiting, request, members)
             }
+            _ if Live::takes(method) => self.live.take(request, members),
             _ => forward::answer(&self.agent, children, waiting, request, members),
         }
     }
@@ -150,7 +164,7 @@ impl Tenant {
         let (this, slot) = (self.clone(), self.waiting.enter()?);
         Answer::soon(async move {
             slot.hold(&request, this.children.gather()).await?;
-            let introduction = introduction::of(&this.children, &this.server_info);
+            let introduction = introduction::of(&this.agent, &this.children, &this.server_info);
             raw(introduction.result(request.edge.revision))
         })
     }
@@ -181,6 +195,7 @@ impl Tenant {
     pub(super) fn notify(&self, method: Method, params: Params<'_>, outlet: &Outlet) {
         match method {
             Method::UpdateGrant => self.children.narrow(params),
+            Method::InferenceChunk => self.live.pass_chunk(params, outlet),
             // A request keeps its id in its child, and the other children know no such id.
             Method::Cancelled | Method::RootsChanged => {
                 for child in self.children.all() {

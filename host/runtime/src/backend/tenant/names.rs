@@ -44,6 +44,12 @@ impl Prefix {
         format!("{}{JOINT}{own}", self.0)
     }
 
+    /// Takes the prefix off an id. Gives None for an id that is not this deployment's.
+    pub fn own<'a>(&self, id: &'a str) -> Option<&'a str> {
+        let (prefix, own) = split_name(id)?;
+        (prefix == self.0).then_some(own)
+    }
+
     pub fn feature_set(&self, own: &str) -> String {
         format!("{}.{own}", self.0)
     }

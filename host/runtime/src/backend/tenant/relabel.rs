@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use tokio::sync::watch;
-use vivarium_protocol::{Method, Printable, RpcError, jsonrpc::Params};
+use vivarium_protocol::{Method, Printable, RpcError, envelope, jsonrpc::Params};
 
-use super::names::Prefix;
+use super::{
+    live::{self, OwnChannels},
+    names::Prefix,
+};
 use crate::{
     delivery::events,
     members::{Members, member, read_member, set_member},
@@ -22,6 +25,9 @@ const LINK_IN_TEXT: &str = " is the resource ";
 pub(crate) struct Label {
     pub(super) prefix: Prefix,
     pub blob_base: Arc<str>,
+    /// What the tenant's endpoint calls itself.
+    pub server_info: Arc<Value>,
+    pub(super) channels: OwnChannels,
     /// Tells the backend that the child's manifest may have changed.
     pub changed: watch::Sender<()>,
 }
@@ -36,8 +42,16 @@ impl Label {
             return None;
         }
         let params = Params::from(&*message.params).parse();
-        match params.and_then(|params| raw(self.params(method, params)?)) {
-            Ok(params) => Some(HostMessage { params, ..message }),
+        let relabelled = params.and_then(|params| {
+            let (method, params) = live::relabel(self, method, self.params(method, params)?)?;
+            Ok((method, raw(params)?))
+        });
+        match relabelled {
+            Ok((method, params)) => Some(HostMessage {
+                method,
+                params,
+                ..message
+            }),
             Err(error) => {
                 let (deployment, cause) = (self.prefix.as_str(), Printable::line(&error.message));
                 tracing::warn!(%deployment, "Left out a {method} on the tenant's endpoint: {cause}");
@@ -79,6 +93,12 @@ impl Label {
     }
 
     fn result(&self, mut result: Members) -> Result<Members, RpcError> {
+        // A server may have signed its result, but the agent's server is the tenant's endpoint.
+        edit(&mut result, "_meta", |meta| {
+            if let Some(signed) = meta.get_mut(envelope::SERVER_INFO) {
+                signed.clone_from(&self.server_info);
+            }
+        })?;
         edit(&mut result, "content", |it| self.content(Some(it)))?;
         edit(&mut result, "messages", |messages| {
             for message in each(messages) {
@@ -106,6 +126,9 @@ impl Label {
             }
             if let Some(name) = data.get_mut("featureSet") {
                 self.feature_set(name);
+            }
+            if let Some(id) = data.get_mut("channelId") {
+                self.id(id);
             }
         }
         error
@@ -138,7 +161,7 @@ impl Label {
         Some(page.to_string())
     }
 
-    fn feature_set(&self, name: &mut Value) {
+    pub(super) fn feature_set(&self, name: &mut Value) {
         rename(name, |name| self.prefix.feature_set(name));
     }
 
@@ -147,11 +170,12 @@ impl Label {
     }
 
     /// Relabels one block, or a list of them.
-    fn content(&self, content: Option<&mut Value>) {
+    pub(super) fn content(&self, content: Option<&mut Value>) {
         for block in content.into_iter().flat_map(each) {
             let path = match block["type"].as_str() {
                 Some("resource_link") => "/uri",
-                Some("resource") => "/resource/uri",
+                // A reference's address names its deployment already.
+                Some("resource") if block.get("uri").is_none() => "/resource/uri",
                 Some("text") => {
                     if let Some(text) = block["text"].as_str().and_then(|text| self.link_in(text)) {
                         block["text"] = text.into();
@@ -198,7 +222,11 @@ impl Label {
 
 /// What cannot be read cannot be relabelled, and could name another deployment's things, so it
 /// fails the message.
-fn edit(members: &mut Members, key: &str, change: impl FnOnce(&mut Value)) -> Result<(), RpcError> {
+pub(super) fn edit(
+    members: &mut Members,
+    key: &str,
+    change: impl FnOnce(&mut Value),
+) -> Result<(), RpcError> {
     if let Some(mut value) = read_member(members, key)? {
         change(&mut value);
         set_member(members, key, value);
@@ -212,7 +240,7 @@ pub(super) fn rename(name: &mut Value, change: impl FnOnce(&str) -> String) {
     }
 }
 
-fn each(value: &mut Value) -> impl Iterator<Item = &mut Value> {
+pub(super) fn each(value: &mut Value) -> impl Iterator<Item = &mut Value> {
     match value {
         Value::Array(items) => items.iter_mut(),
         one => std::slice::from_mut(one).iter_mut(),

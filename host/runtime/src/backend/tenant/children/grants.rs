@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, join_all};
-use vivarium_policy::{Grant, Name, Offer};
+use vivarium_policy::{Grant, Name};
 use vivarium_protocol::{
     jsonrpc::Params,
     mcpl::{Capabilities, Capability, Receipt, Unavailable},
@@ -12,26 +12,14 @@ use vivarium_protocol::{
 use super::{Child, Children, State};
 use crate::session::{grants::read_disabled, replica::Grants};
 
-/// Hooks, inference and channels are left to each deployment's own endpoint.
-fn carried() -> Capabilities {
-    Capabilities::from(Capability::Tools) | Capability::PushEvents.into()
-}
-
-/// The feature sets that need nothing more than is carried, with what each uses.
-pub(crate) fn offered(offer: &Offer) -> impl Iterator<Item = (&Name, Capabilities)> {
-    offer
-        .feature_sets()
-        .map(|(name, feature)| (name, feature.uses))
-        .filter(|(_, uses)| uses.within(carried()))
-}
-
 /// Gives a child's part of a grant, in its own names, and adds to the receipt. A plugin that
 /// refuses the grant loses its feature sets, and costs the others nothing.
 fn share_of(child: &Child, grant: &Grant, receipt: &mut Receipt) -> Grant {
     let (offer, prefix) = (child.binding().deployment.offer(), &child.label.prefix);
-    let selected = offered(&offer).filter(|(name, _)| grant.selects(&prefix.feature_set(name)));
+    let offered = offer.feature_sets();
+    let selected = offered.filter(|(name, _)| grant.selects(&prefix.feature_set(name)));
     let asked = Grant::Mcpl {
-        capabilities: grant.capabilities() & carried(),
+        capabilities: grant.capabilities(),
         enabled: Some(selected.map(|(name, _)| name.to_string()).collect()),
         disabled: Vec::new(),
     };
@@ -44,8 +32,8 @@ fn share_of(child: &Child, grant: &Grant, receipt: &mut Receipt) -> Grant {
     } else {
         asked.mcp_only()
     };
-    for (name, uses) in offered(&offer) {
-        let missing_capabilities = uses - grant.capabilities();
+    for (name, feature) in offer.feature_sets() {
+        let missing_capabilities = feature.uses - grant.capabilities();
         if !share.selects(name) || !missing_capabilities.is_empty() {
             receipt.unavailable_features.push(Unavailable {
                 feature_set: prefix.feature_set(name),
@@ -72,6 +60,7 @@ impl Children {
         };
         let mut state = self.state.lock();
         state.newcomers_grant = Some(grant.mcp_only());
+        state.granted = grant.capabilities();
         let mut imposing = Vec::new();
         for child in state.children.values() {
             child.binding().agent.receipts.owe();
@@ -81,6 +70,7 @@ impl Children {
             imposing.push(child.impose(share_of(child, grant, &mut receipt)));
         }
         self.replicate(&state);
+        self.changed.send_replace(());
         let receipt = Box::pin(async move {
             receipt
                 .notes
@@ -101,7 +91,7 @@ impl Children {
             return;
         };
         let everything = Grant::Mcpl {
-            capabilities: carried(),
+            capabilities: Capability::ALL.iter().copied().collect(),
             enabled: None,
             disabled: Vec::new(),
         };
@@ -109,6 +99,7 @@ impl Children {
         let mut state = self.state.lock();
         if left == Grant::NOTHING {
             state.newcomers_grant = None;
+            state.granted = Capabilities::NONE;
         }
         for child in state.children.values() {
             let Some(grant) = child.binding().guard.grant() else {
@@ -118,7 +109,7 @@ impl Children {
                 Grant::NOTHING
             } else {
                 let (offer, prefix) = (child.binding().deployment.offer(), &child.label.prefix);
-                let names = offered(&offer).map(|(name, _)| name);
+                let names = offer.feature_sets().map(|(name, _)| name);
                 let lost =
                     names.filter(|it| grant.selects(it) && !left.selects(&prefix.feature_set(it)));
                 grant.without(lost.map(Name::to_string).collect())
@@ -128,6 +119,12 @@ impl Children {
             }
         }
         self.replicate(&state);
+        self.changed.send_replace(());
+    }
+
+    /// The capabilities that the agent has granted the endpoint as a whole.
+    pub(in crate::backend::tenant) fn granted(&self) -> Capabilities {
+        self.state.lock().granted
     }
 
     /// Has the shares stored for other hosts.
@@ -145,6 +142,7 @@ impl Children {
     /// Takes over from another host, before there are children. They get serials above `serial`.
     pub fn inherit(&self, serial: u64, newcomers_grant: Option<Grant>) {
         let mut state = self.state.lock();
+        self.agent.peer.set_serial(serial);
         state.last_serial = serial;
         state.newcomers_grant = newcomers_grant;
     }
@@ -152,7 +150,7 @@ impl Children {
     /// A deployment that restarted keeps its share. A new one has its tools, and the rest at the
     /// next grant (MCPL §17.5). Until then nothing is stored or delivered, so the events that wait
     /// for the agent are not skipped.
-    pub(super) fn grant_newcomer(&self, state: &State, child: &Child, earlier: Option<&Child>) {
+    pub(super) fn grant_newcomer(&self, state: &mut State, child: &Child, earlier: Option<&Child>) {
         let (binding, backend) = (child.binding().clone(), child.session().backend());
         let deployment = &child.binding().deployment;
         let replica = self.agent.replica();
@@ -168,6 +166,7 @@ impl Children {
             });
         } else if let Some(share) = replica.and_then(|it| it.share_of(deployment.state_id())) {
             child.mark_granted();
+            state.granted = state.granted | share.capabilities();
             binding.inherit_grant(&backend, &share);
         } else if let Some(grant) = state.newcomers_grant.clone() {
             drop(binding.apply_grant(&backend, |_| Some(grant)));

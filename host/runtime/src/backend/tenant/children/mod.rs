@@ -6,19 +6,19 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::FutureExt as _;
 use parking_lot::Mutex;
-use serde_json::{json, value::RawValue};
+use serde_json::{Value, json, value::RawValue};
 use tokio::{
     sync::watch,
     time::{Instant, timeout, timeout_at},
 };
 use vivarium_policy::Grant;
-use vivarium_protocol::{Method, RpcError};
+use vivarium_protocol::{Method, RpcError, mcpl::Capabilities};
 use vivarium_quota::Held;
 
-pub(super) use self::grants::offered;
 use super::{
     PATIENCE, TenantDeployments,
     child::Child,
+    live::{OwnChannels, RegisteredChannels},
     names::{Prefix, split_uri},
     relabel::Label,
 };
@@ -41,6 +41,8 @@ const MAX_SUBSCRIPTIONS: usize = 4096;
 pub(crate) struct Children {
     agent: Arc<Agent>,
     deployments: TenantDeployments,
+    server_info: Arc<Value>,
+    channels: Arc<RegisteredChannels>,
     state: Mutex<State>,
     /// Fires when `state` or a child's manifest may have changed.
     changed: watch::Sender<()>,
@@ -65,6 +67,9 @@ struct State {
     subscriptions: BTreeMap<String, Held>,
     /// The grant of a deployment that the agent's latest grant could not have named.
     newcomers_grant: Option<Grant>,
+    /// The capabilities of the agent's latest grant. A host that took the session over knows only
+    /// those that were shared out.
+    granted: Capabilities,
 }
 
 impl State {
@@ -75,10 +80,17 @@ impl State {
 }
 
 impl Children {
-    pub(super) fn new(agent: &Arc<Agent>, deployments: TenantDeployments) -> Arc<Self> {
+    pub(super) fn new(
+        agent: &Arc<Agent>,
+        deployments: TenantDeployments,
+        server_info: &Arc<Value>,
+        channels: &Arc<RegisteredChannels>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             agent: agent.clone(),
             deployments,
+            server_info: server_info.clone(),
+            channels: channels.clone(),
             state: Mutex::default(),
             changed: watch::Sender::new(()),
         })
@@ -168,14 +180,17 @@ impl Children {
             Ok(session) if self.agent.closed.is_cancelled() => session.close(),
             Ok(session) => {
                 state.last_serial += 1;
-                let label = Label {
+                let blob_base = session.blob_base().clone();
+                let label = |binding: &Arc<Binding>| Label {
                     prefix: prefix.clone(),
-                    blob_base: session.blob_base().clone(),
+                    blob_base,
+                    server_info: self.server_info.clone(),
+                    channels: OwnChannels::new(&self.channels, binding),
                     changed: self.changed.clone(),
                 };
                 if let Some(child) = Child::new(session, label, state.last_serial) {
                     self.bring_up_to_date(&state, &child);
-                    self.grant_newcomer(&state, &child, earlier.as_deref());
+                    self.grant_newcomer(&mut state, &child, earlier.as_deref());
                     state.absent.remove(&prefix);
                     state.children.insert(prefix, child);
                 }
@@ -241,10 +256,14 @@ impl Children {
         Ok(())
     }
 
-    /// Refreshes, and gives the deployments that are starting a moment, counted from when each
-    /// began.
+    /// Refreshes, and gives the deployments that are starting a moment.
     pub(super) async fn gather(self: &Arc<Self>) {
         self.refresh();
+        self.started().await;
+    }
+
+    /// Gives the deployments that are starting a moment, counted from when each began.
+    pub(super) async fn started(&self) {
         let latest = self.state.lock().opening.values().max().copied();
         if let Some(latest) = latest {
             let opened = self.until(|state| state.opening.is_empty());
@@ -286,13 +305,18 @@ impl Children {
         self.agent.peer.attach(outlet);
     }
 
-    /// Hands the agent's answer to the child that sent the request.
+    /// Hands the agent's answer to the child that sent the request, if that was a child.
     pub fn resolve(&self, id: u64, outcome: Result<&RawValue, RpcError>) {
-        let is_asker = |child: &&Arc<Child>| child.serial == Peer::serial_of(id);
-        let asker = self.state.lock().children.values().find(is_asker).cloned();
-        if let Some(asker) = asker {
-            asker.binding().agent.peer.resolve(id, outcome);
+        match self.asker(id) {
+            Some(asker) => asker.resolve(id, outcome),
+            None => self.agent.peer.resolve(id, outcome),
         }
+    }
+
+    /// The child that sent the agent the request with this id.
+    pub(super) fn asker(&self, id: u64) -> Option<Arc<Child>> {
+        let is_asker = |child: &&Arc<Child>| child.serial == Peer::serial_of(id);
+        self.state.lock().children.values().find(is_asker).cloned()
     }
 
     pub fn end_input(&self) {
