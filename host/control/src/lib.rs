@@ -55,6 +55,7 @@ pub use records::{
 pub use reports::{
     activity::{Activity, DenialView, EventPage, EventView, LogLine, LogPage, Tail},
     audit::{AuditLog, AuditPage, AuditQuery, AuditView, MAX_AUDIT_PAGE},
+    background::{BackgroundView, RunsUnder},
     delivery::DeliveryView,
     deployments::{DeploymentView, Health, PendingView, RevisionView},
     quotas::{QuotaReports, QuotaView},

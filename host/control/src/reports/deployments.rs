@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use vivarium_runtime::Deployment;
 
 use crate::{
-    DeliveryView, Principal, ProposalView, Result, Right, Site, WrittenPolicy,
+    BackgroundView, DeliveryView, Principal, ProposalView, Result, Right, Site, WrittenPolicy,
     format::show_time,
     records::{
         Records,
@@ -53,6 +53,8 @@ pub struct DeploymentView {
     pub above_ceiling: Vec<String>,
     /// What the plugin asks for and lacks, each with the flag that gives it.
     pub shortfalls: Vec<String>,
+    /// Whether its timers and webhooks run. A plugin with no events or background work has none.
+    pub background: Option<BackgroundView>,
     pub pending: Option<PendingView>,
     /// The URL to which its events are sent, if it has one.
     pub delivery: Option<DeliveryView>,
@@ -128,6 +130,7 @@ pub(crate) async fn view(
         policy: None,
         above_ceiling: Vec::new(),
         shortfalls: Vec::new(),
+        background: None,
         pending: None,
         delivery: None,
         history: Vec::new(),
@@ -148,6 +151,7 @@ pub(crate) async fn view(
         view.shortfalls = offer.shortfalls().iter().map(ToString::to_string).collect();
     }
     if let Some(running) = &running {
+        view.background = BackgroundView::of(running, site.isolate()).await?;
         let withheld = running.pending().await?;
         if !withheld.is_empty() {
             view.pending = Some(PendingView {

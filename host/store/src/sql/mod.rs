@@ -26,6 +26,7 @@ mod records;
 mod scopes;
 mod sessions;
 mod staged_audit;
+mod stand_in;
 mod subscribers;
 mod sweep;
 mod turns;
@@ -38,6 +39,7 @@ pub(crate) use events::Backlog;
 pub use holdings::ROW_BYTES;
 pub(crate) use holdings::{BLOB_BYTES, JOB_BYTES};
 pub(crate) use leases::Heartbeat;
+pub(crate) use sweep::RETENTION;
 
 use crate::{Error, Result};
 
@@ -63,6 +65,11 @@ pub(crate) const MIGRATIONS: &[Migration] = &[
     },
     Migration {
         both: include_str!("migrations/003_folders.sql"),
+        sqlite: "",
+        postgres: "",
+    },
+    Migration {
+        both: include_str!("migrations/004_stand_in.sql"),
         sqlite: "",
         postgres: "",
     },
