@@ -30,7 +30,7 @@ impl Address {
         &self.url
     }
 
-    pub(crate) fn parameter(&self, name: &str) -> Option<String> {
+    pub fn parameter(&self, name: &str) -> Option<String> {
         self.url
             .query_pairs()
             .find(|(key, _)| key == name)

@@ -47,6 +47,21 @@ pub enum Error {
     Closed(String),
 }
 
+impl Error {
+    /// Whether dialling again may succeed with nothing changed on our side.
+    pub fn may_pass(&self) -> bool {
+        match self {
+            Self::ConnectionRefused { .. }
+            | Self::Unreachable { .. }
+            | Self::Timeout { .. }
+            | Self::Closed(_) => true,
+            Self::Status { status, .. } => matches!(status, 408 | 429 | 500..),
+            Self::Rpc(error) => error.is_transient(),
+            _ => false,
+        }
+    }
+}
+
 /// The innermost cause, which is the telling one, and unlike the outer ones quotes no URL.
 pub(crate) fn root_cause<'a>(
     error: &'a (dyn std::error::Error + 'static),

@@ -73,7 +73,7 @@ impl Push {
 
 /// The latest events that the application took, by digest, since the server chooses an id's length.
 #[derive(Default)]
-pub(crate) struct RecentEvents {
+pub struct RecentEvents {
     ids: HashSet<Digest>,
     order: VecDeque<Digest>,
 }
@@ -83,11 +83,10 @@ impl RecentEvents {
         self.ids.contains(&Digest::of(id.as_bytes()))
     }
 
-    /// Whether the id is new.
-    pub fn insert(&mut self, id: &str) -> bool {
+    pub fn insert(&mut self, id: &str) {
         let id = Digest::of(id.as_bytes());
         if !self.ids.insert(id) {
-            return false;
+            return;
         }
         self.order.push_back(id);
         if self.order.len() > REMEMBERED
@@ -95,6 +94,5 @@ impl RecentEvents {
         {
             self.ids.remove(&oldest);
         }
-        true
     }
 }

@@ -122,7 +122,7 @@ impl Wire {
 }
 
 impl Batch {
-    /// Settles the next message. It is `None` for a retry, or if the grant narrowed while the
+    /// Takes the next message. It is `None` for a retry, or if the grant narrowed while the
     /// message waited.
     pub fn take(&mut self, inbox: &Inbox) -> Option<ChannelMessage> {
         let (place, message, raw) = self.untaken.pop_front()?;
@@ -137,26 +137,23 @@ impl Batch {
         }
         // The whole text is the key, since an edit may come under the id of the message that it
         // changes.
-        inbox
-            .taken_messages
-            .lock()
-            .insert(raw.get())
-            .then(|| ChannelMessage {
-                content: inbox
-                    .references
-                    .view(&message.content, Source::Channel(&message.channel_id)),
-                author: message.author["name"]
-                    .as_str()
-                    .or(message.author["id"].as_str())
-                    .unwrap_or("unknown")
-                    .into(),
-                tags: tags::close(message.tags.unwrap_or_default()),
-                channel_id: message.channel_id,
-                message_id: message.message_id,
-                thread_id: message.thread_id,
-                timestamp: message.timestamp,
-                raw,
-            })
+        let is_new = !inbox.taken_messages.lock().contains(raw.get());
+        is_new.then(|| ChannelMessage {
+            content: inbox
+                .references
+                .view(&message.content, Source::Channel(&message.channel_id)),
+            author: message.author["name"]
+                .as_str()
+                .or(message.author["id"].as_str())
+                .unwrap_or("unknown")
+                .into(),
+            tags: tags::close(message.tags.unwrap_or_default()),
+            channel_id: message.channel_id,
+            message_id: message.message_id,
+            thread_id: message.thread_id,
+            timestamp: message.timestamp,
+            raw,
+        })
     }
 
     /// The answer, once every message is settled.

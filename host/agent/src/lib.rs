@@ -32,10 +32,10 @@ mod turn;
 
 pub use address::Address;
 pub use agent::{Agent, Options};
-pub use arrival::Arrival;
+pub use arrival::{Acknowledgement, Arrival};
 pub use channels::{ChannelChange, Published};
 pub use error::Error;
-pub use event::Event;
+pub use event::{Event, RecentEvents};
 pub use grant::{Grant, Wishes};
 pub use handshake::{Fallback, Mode};
 pub use incoming::ChannelMessage;

@@ -42,6 +42,7 @@ pub async fn serve_stdio(
             blob_base: BLOB_SCHEME.into(),
         })
         .map_err(io::Error::other)?;
+    session.note_stdio();
     let stdin = NonBlocking::new(io::stdin().as_fd())?;
     let stdout = NonBlocking::new(io::stdout().as_fd())?;
     let reader: Box<dyn AsyncRead + Send + Unpin> = match &stdin {

@@ -10,7 +10,8 @@ const MAX_ENTRY_BYTES: usize = 255;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Grant {
-    /// A plain MCP session, which sends none: tools and events, from every feature set on offer.
+    /// A plain MCP session, which sends none: tools and events, from every feature set on offer,
+    /// and what the [host's tools](crate::HostTool) need of channels.
     Plain,
     Mcpl {
         capabilities: Capabilities,

@@ -15,6 +15,7 @@ mod advertisement;
 mod approval;
 mod denial;
 mod grant;
+mod host_tool;
 pub mod invisible;
 mod library;
 mod limits;
@@ -34,6 +35,7 @@ pub use address::is_public;
 pub use approval::{ApprovalFilter, Approved, Change, Pending, Pinned, Term};
 pub use denial::Denial;
 pub use grant::{Grant, MalformedGrant};
+pub use host_tool::HostTool;
 pub use library::{Function, LeftOut, Library};
 pub use limits::{Bound, Limit, LimitReached, Limits};
 pub use manifest::{

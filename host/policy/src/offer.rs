@@ -10,7 +10,8 @@ use vivarium_protocol::mcpl::{Capabilities, Capability};
 pub use self::mismatch::OfferError;
 use self::mismatch::check_names;
 use crate::{
-    Access, ApprovalFilter, Feature, Limits, Manifest, Name, NetRule, Policy, Risk, SecretLocation,
+    Access, ApprovalFilter, Feature, HostTool, Limits, Manifest, Name, NetRule, Policy, Risk,
+    SecretLocation,
 };
 
 /// Everything that a deployment could do if an agent granted it all.
@@ -109,9 +110,16 @@ impl Offer {
         )
     }
 
-    /// Refuses a subset of tools that names one which is not among these.
+    /// Refuses a subset of tools that names one which is neither among these nor one that the host
+    /// adds for this plugin.
     pub fn check_tools(&self, tools: &[crate::Tool]) -> Result<(), OfferError> {
-        let known: Vec<_> = tools.iter().map(|tool| tool.name.to_string()).collect();
+        let features = self.declared().features.values();
+        let used = features.fold(Capabilities::NONE, |all, feature| all | feature.uses);
+        let mut known: Vec<_> = tools.iter().map(|tool| tool.name.to_string()).collect();
+        let added = HostTool::ALL
+            .into_iter()
+            .filter(|tool| tool.applies_to(used));
+        known.extend(added.map(|tool| tool.name().into()));
         match self
             .policy
             .tools

@@ -71,14 +71,15 @@ impl Permit {
         let mut enabled = 0;
         let mut whole = 0;
         let mut used = Capabilities::from(Capability::Tools);
+        let granted = grant.capabilities_under(&offer.policy);
         for (index, (name, feature)) in offer.feature_sets().enumerate() {
             if grant.selects(name) && grant.missing(feature.uses).is_empty() {
                 enabled |= 1 << index;
-                whole |= u64::from(feature.uses.within(grant.capabilities())) << index;
+                whole |= u64::from(feature.uses.within(granted)) << index;
                 used = used | feature.uses;
             }
         }
-        Self::from_parts(offer, used & grant.capabilities(), enabled, whole)
+        Self::from_parts(offer, used & granted, enabled, whole)
     }
 
     /// The permit for background work: whatever any of these grants allows. There is none without a

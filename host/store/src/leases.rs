@@ -62,6 +62,11 @@ impl Scope {
             .take())
     }
 
+    /// Whether a live host holds a lease of this name.
+    pub async fn is_leased(&self, name: String) -> Result<bool> {
+        self.read(move |db, scope| db.is_leased(scope, &name)).await
+    }
+
     pub async fn holds(&self, lease: &Lease) -> Result<bool> {
         let lease = lease.clone();
         self.read(move |db, scope| db.holds(scope, &lease)).await

@@ -52,6 +52,7 @@ mod transaction;
 mod turns;
 mod upkeep;
 mod usage;
+mod windows;
 
 pub use allowance::{Allowance, LogBounds, Meter};
 pub use audit::{
@@ -75,7 +76,7 @@ pub use postgres::DatabaseUrl;
 pub use records::{Record, RecordKey};
 pub use scope::{Quotas, Scope};
 pub use sessions::{SessionKey, StoredSession};
-pub use sql::ROW_BYTES;
+pub use sql::{Progress, ROW_BYTES};
 pub use staged_audit::{CallEntry, StagedEntry};
 pub use store::{Location, Store};
 pub use survey::Surveyed;

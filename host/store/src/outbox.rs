@@ -70,6 +70,8 @@ pub struct Event {
     pub kind: EventKind,
     pub feature_set: String,
     pub to: Option<SubscriberId>,
+    /// The window of that subscriber whose call caused the event, if it has windows.
+    pub window: Option<String>,
     pub body: String,
     pub has_blobs: bool,
 }

@@ -152,7 +152,7 @@ async fn relay(mut stdout: ChildStdout, mut chunks: Chunks) -> io::Result<String
 }
 
 /// A shell in its own process group. Dropped while it runs, it takes its children with it.
-struct Job(Child);
+pub(super) struct Job(pub Child);
 
 impl Drop for Job {
     fn drop(&mut self) {

@@ -5,6 +5,7 @@ pub mod added;
 pub mod approve;
 pub mod call;
 mod content;
+mod exec;
 mod infer;
 pub mod inspect;
 mod launch;

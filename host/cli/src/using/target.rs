@@ -62,6 +62,9 @@ pub struct Target {
     disable: Vec<String>,
     #[command(flatten)]
     pub flags: SetupFlags,
+    /// The durable subscriber to be, in place of a temporary one.
+    #[arg(skip)]
+    pub subscriber: Option<String>,
 }
 
 /// A session with a target. It ends through [`Connection::run`], which also stops the private host.
@@ -76,10 +79,30 @@ impl Target {
         self.url().is_none().then_some(&self.target)
     }
 
-    fn url(&self) -> Option<&str> {
+    pub fn url(&self) -> Option<&str> {
         self.target
             .to_str()
             .filter(|target| target.contains("://") && !Reference::is_one(target))
+    }
+
+    pub fn timeout(&self) -> Duration {
+        Duration::from_secs(self.timeout.into())
+    }
+
+    /// Whether the server keeps events for us while we are away.
+    pub fn is_durable(&self) -> bool {
+        let named = self.named_subscriber().or(self.subscriber.clone());
+        named.is_some_and(|name| !name.starts_with('~'))
+    }
+
+    fn named_subscriber(&self) -> Option<String> {
+        self.url()?.parse::<Address>().ok()?.parameter("subscriber")
+    }
+
+    /// Opens a session with the server at the target's address.
+    pub async fn dial_server(&self, url: &str, model: Option<Model>) -> Result<Agent> {
+        let token = self.token.clone().or_else(|| token_for(&url.parse().ok()?));
+        self.dial(url, token, model).await
     }
 
     pub async fn connect(&self) -> Result<Connection> {
@@ -97,8 +120,11 @@ impl Target {
                 "flags such as --dir, --net and --set apply to a plugin file, not to an address\n  \
                  Give them to the `vivarium run` that serves it."
             );
-            let token = self.token.clone().or_else(|| token_for(&url.parse().ok()?));
-            let agent = unless_interrupted(&mut signals, self.dial(url, token, model)).await?;
+            ensure!(
+                self.subscriber.is_none() || self.named_subscriber().is_none(),
+                "both --subscriber and the address name a subscriber\n  Leave one of them out."
+            );
+            let agent = unless_interrupted(&mut signals, self.dial_server(url, model)).await?;
             return Ok(Connection {
                 agent,
                 host: None,
@@ -129,7 +155,8 @@ impl Target {
 
     async fn dial(&self, url: &str, token: Option<String>, model: Option<Model>) -> Result<Agent> {
         // A transient subscriber moves nobody's cursor and replaces nobody's grant.
-        let subscriber = format!("~cli-{:016x}", RandomState::new().hash_one(()));
+        let transient = || format!("~cli-{:016x}", RandomState::new().hash_one(()));
+        let subscriber = self.subscriber.clone().unwrap_or_else(transient);
         let address = url.parse::<Address>()?.or_subscriber(&subscriber);
         let added = self
             .grant
@@ -157,7 +184,7 @@ impl Target {
             token,
             wishes,
             model,
-            timeout: Duration::from_secs(self.timeout.into()),
+            timeout: self.timeout(),
         };
         let agent = Agent::connect(&address, options).await.map_err(|error| match error {
             Error::Unauthorized { .. } => {

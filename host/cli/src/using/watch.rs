@@ -1,14 +1,21 @@
-//! `vivarium watch`: prints what a server sends unasked, as it comes.
+//! `vivarium watch`: prints what a server sends unasked, or runs a command for it.
 
-use std::process::ExitCode;
+use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Result, bail, ensure};
+use clap::builder::NonEmptyStringValueParser;
 use serde_json::{Value, json};
-use vivarium_agent::{Agent, Arrival, ChannelChange, Grant, ManifestChange, Mode, View};
+use vivarium_agent::{
+    Agent, Arrival, ChannelChange, Error, Grant, ManifestChange, Mode, RecentEvents, View,
+};
 use vivarium_protocol::{Printable, json, mcpl::Capability, object};
 
-use super::{content::SaveFlags, infer::InferFlags, target::Target};
+use super::{content::SaveFlags, exec, infer::InferFlags, target::Target};
 use crate::show;
+
+/// The pause before dialling again, which doubles with each failure.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,6 +26,17 @@ pub struct Args {
     /// Stop after this many events and channel messages
     #[arg(long, value_name = "N")]
     count: Option<u64>,
+    /// Run this shell command for each event and channel message, in order, until it succeeds;
+    /// the event is its stdin, as JSON, and is acknowledged only then
+    #[arg(long, value_name = "COMMAND", conflicts_with = "json", value_parser = NonEmptyStringValueParser::new())]
+    exec: Option<String>,
+    /// Be this lasting subscriber, whose events are kept while it is away [default: a temporary
+    /// one]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    subscriber: Option<String>,
+    /// Exit when the connection ends
+    #[arg(long)]
+    no_reconnect: bool,
     #[command(flatten)]
     saving: SaveFlags,
     #[command(flatten)]
@@ -27,48 +45,142 @@ pub struct Args {
     target: Target,
 }
 
-pub async fn run(args: Args) -> Result<ExitCode> {
+pub async fn run(mut args: Args) -> Result<ExitCode> {
     args.saving.prepare()?;
-    args.target
-        .connect_with(args.inferring.model())
-        .await?
-        .run(async |agent| watch(agent, &args).await)
-        .await
+    args.target.subscriber = args.subscriber.take();
+    let connection = args.target.connect_with(args.inferring.model()).await?;
+    let mut watcher = Watcher::new(&args);
+    // This outlives the work, so that an interrupted session still sends its acknowledgements.
+    let mut redialled: Option<Agent> = None;
+    let outcome = connection
+        .run(async |first| {
+            loop {
+                let Some(ended) = watcher.watch(redialled.as_ref().unwrap_or(first)).await? else {
+                    return Ok(watcher.status);
+                };
+                redialled = Some(reconnect(&args, ended).await?);
+            }
+        })
+        .await;
+    if let Some(agent) = redialled {
+        agent.close().await;
+    }
+    outcome
 }
 
-async fn watch(agent: &Agent, args: &Args) -> Result<ExitCode> {
-    show::note(format_args!(
-        "Watching {}; Ctrl-C stops",
-        Printable::line(&speaking_sets(agent)?)
-    ));
-    let mut status = ExitCode::SUCCESS;
-    let mut hinted = args.json;
-    let mut left = args.count.unwrap_or(u64::MAX);
-    while left > 0 {
-        let arrival = agent.next().await?;
+/// Dials until the server is back, or refuses for a reason that will not pass.
+async fn reconnect(args: &Args, ended: Error) -> Result<Agent> {
+    let target = &args.target;
+    let Some(url) = target
+        .url()
+        .filter(|_| ended.may_pass() && !args.no_reconnect)
+    else {
+        return Err(ended.into());
+    };
+    let why = ended.to_string();
+    let why = why.lines().next().unwrap_or_default();
+    show::note(format_args!("note: {why}; reconnecting"));
+    if !target.is_durable() {
+        show::note(
+            "note: the events until then are lost; to have them kept, add --subscriber NAME",
+        );
+    }
+    let mut pause = FIRST_PAUSE;
+    loop {
+        tokio::time::sleep(pause).await;
+        match target.dial_server(url, args.inferring.model()).await {
+            Err(error) if error.downcast_ref().is_some_and(Error::may_pass) => {
+                pause = LONGEST_PAUSE.min(2 * pause);
+            }
+            dialled => return dialled,
+        }
+    }
+}
+
+/// What `watch` keeps from one session to the next.
+struct Watcher<'a> {
+    args: &'a Args,
+    status: ExitCode,
+    is_hinted: bool,
+    left: u64,
+    /// What has been dealt with, which comes again if its acknowledgement was lost with a session.
+    handled: RecentEvents,
+}
+
+impl<'a> Watcher<'a> {
+    fn new(args: &'a Args) -> Self {
+        Self {
+            args,
+            status: ExitCode::SUCCESS,
+            is_hinted: args.json,
+            left: args.count.unwrap_or(u64::MAX),
+            handled: RecentEvents::default(),
+        }
+    }
+
+    /// Gives the reason if the session ends before the work does.
+    async fn watch(&mut self, agent: &Agent) -> Result<Option<Error>> {
+        show::note(format_args!(
+            "Watching {}; Ctrl-C stops",
+            Printable::line(&speaking_sets(agent)?)
+        ));
+        while self.left > 0 {
+            let (arrival, acknowledgement) = match agent.next_unacknowledged().await {
+                Ok(next) => next,
+                Err(ended) => return Ok(Some(ended)),
+            };
+            let key = key(&arrival);
+            let is_new = key.as_ref().is_none_or(|key| !self.handled.contains(key));
+            if is_new && !self.handle(agent, &arrival).await? {
+                break;
+            }
+            if let Some(key) = key {
+                self.handled.insert(&key);
+            }
+            agent.acknowledge(acknowledgement).await;
+        }
+        Ok(None)
+    }
+
+    /// Gives false if nobody reads our output any more.
+    async fn handle(&mut self, agent: &Agent, arrival: &Arrival) -> Result<bool> {
+        let args = self.args;
         let mut saved = Vec::new();
-        if let Some(content) = content(&arrival) {
-            left -= 1;
+        if let Some(content) = content(arrival) {
+            self.left -= 1;
             saved = args.saving.save(agent.references(), content).await;
         }
         if saved.contains(&None) {
-            status = ExitCode::FAILURE;
+            self.status = ExitCode::FAILURE;
+        }
+        if let Some(command) = &args.exec {
+            let input = show::json_line(&as_json(arrival)?);
+            exec::until_it_succeeds(command, arrival, &saved, &input, args.target.timeout()).await;
+            return Ok(true);
         }
         let line = if args.json {
             for line in saved.iter().flatten() {
                 show::note(line);
             }
-            show::json_line(&as_json(&arrival)?)
+            show::json_line(&as_json(arrival)?)
         } else {
             // An arrival takes one line whatever it holds, so that no arrival can pass for two.
-            format!("{}\n", Printable::line(&as_text(&arrival, &saved)))
+            format!("{}\n", Printable::line(&as_text(arrival, &saved)))
         };
-        if !show::print(&line).await? {
-            break;
-        }
-        hinted = hinted || content(&arrival).is_some_and(|content| args.saving.hint(content));
+        let is_read = show::print(&line).await?;
+        self.is_hinted = self.is_hinted || content(arrival).is_some_and(|it| args.saving.hint(it));
+        Ok(is_read)
     }
-    Ok(status)
+}
+
+/// Tells an event from every other. A server's ids may start again when it does, so an id is not
+/// enough.
+fn key(arrival: &Arrival) -> Option<String> {
+    match arrival {
+        Arrival::Event(event) => Some(format!("{} {}", event.timestamp, event.id)),
+        Arrival::Message(message) => Some(message.raw.get().into()),
+        Arrival::Channels(_) | Arrival::Manifest(_) => None,
+    }
 }
 
 /// The feature sets that may speak unasked, or why waiting would be in vain.

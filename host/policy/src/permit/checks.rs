@@ -54,7 +54,8 @@ impl Permit {
             .iter()
             .position(|(name, _)| **name == *feature_set);
         let is_whole = index.is_some_and(|index| self.whole & (1 << index) != 0);
-        if !is_whole && !Grant::Plain.capabilities().has(capability) {
+        let plain = || Grant::Plain.capabilities_under(&self.offer.policy);
+        if !is_whole && !plain().has(capability) {
             return Err(self.ungranted(action(), capability));
         }
         Ok(())

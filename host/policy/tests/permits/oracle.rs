@@ -38,7 +38,13 @@ impl Consent {
 
 impl Deployment {
     pub fn expected(&self, consent: &Option<Consent>) -> Powers {
-        let plain = vec![Capability::Tools, Capability::PushEvents];
+        let plain = vec![
+            Capability::Tools,
+            Capability::PushEvents,
+            Capability::ChannelsRegister,
+            Capability::ChannelsIncoming,
+            Capability::ChannelsPublish,
+        ];
         let granted = consent
             .as_ref()
             .map_or(&plain, |consent| &consent.capabilities);

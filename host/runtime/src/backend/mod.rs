@@ -22,7 +22,8 @@ pub use self::tenant::{PendingSession, TenantDeployments, mirrored_arguments_in_
 use self::{native::Native, relay::Relay, tenant::Tenant};
 use crate::{
     Deployment,
-    deployment::calls::Dispatcher,
+    delivery::claude::ClaudeChannel,
+    deployment::{calls::Dispatcher, catalog::Catalog},
     session::{
         Agent, Binding, Outlet,
         request::{Answer, Request},
@@ -78,10 +79,17 @@ impl Backend {
 
     /// Answers `initialize`, once the session has taken the handshake.
     pub fn open(&self, edge: &Edge, params: Params<'_>) -> Result<Answer, RpcError> {
-        match self {
-            Self::Native(native) => native.open(edge),
-            Self::Relay(relay) => relay.open(edge),
-            Self::Tenant(tenant) => tenant.open(edge, params),
+        let (binding, answer) = match self {
+            Self::Native(native) => (native.binding(), native.open(edge)?),
+            Self::Relay(relay) => (relay.binding(), relay.open(edge)?),
+            Self::Tenant(tenant) => return tenant.open(edge, params),
+        };
+        ClaudeChannel::greet(binding, edge, params, answer)
+    }
+
+    pub fn note_stdio(&self) {
+        if let Endpoint::Deployment(binding) = self.endpoint() {
+            binding.claude.note_stdio();
         }
     }
 
@@ -103,16 +111,31 @@ impl Backend {
     /// Takes a request. A deployment's passes its guard first, and a tenant's passes the guard of
     /// each child that it reaches.
     pub fn take(&self, request: Request, params: Params<'_>) -> Result<Answer, RpcError> {
+        let pass = |request| self.pass(request, params);
+        match self.endpoint() {
+            Endpoint::Deployment(binding) => binding.take(self, request, params, pass),
+            Endpoint::Tenant(_) => pass(request),
+        }
+    }
+
+    /// Takes a request that has passed the guard, and is not the host's to answer.
+    pub fn pass(&self, request: Request, params: Params<'_>) -> Result<Answer, RpcError> {
+        match self {
+            Self::Native(native) => native.take(request, params),
+            Self::Relay(relay) => relay.take(request, params),
+            Self::Tenant(tenant) => tenant.take(request, params),
+        }
+    }
+
+    /// The approved catalog of the plugin's own tools, unless it is a server that cannot say.
+    pub async fn catalog(&self) -> Option<Arc<Catalog>> {
         match self {
             Self::Native(native) => {
-                let take = |request| native.take(request, params);
-                native.binding().take(self, request, params, take)
+                let release = native.binding().deployment.offering.refresh().await;
+                Some(release.catalog())
             }
-            Self::Relay(relay) => {
-                let take = |request| relay.take(request, params);
-                relay.binding().take(self, request, params, take)
-            }
-            Self::Tenant(tenant) => tenant.take(request, params),
+            Self::Relay(relay) => relay.catalog().await.ok(),
+            Self::Tenant(_) => None,
         }
     }
 

@@ -5,10 +5,12 @@
 //! [`push`], only knows how to carry one event and how to read its acknowledgement.
 
 mod channels;
+pub(crate) mod claude;
 pub(crate) mod events;
 mod inference;
 mod lease;
 mod outbox;
+pub(crate) mod plain;
 mod push;
 mod window;
 

@@ -21,7 +21,16 @@ use super::{
     subscriptions::{Changes, Subscriptions},
     tasks,
 };
-use crate::{Deployment, OpenSession, backend::Backend, delivery::Outbound, deployment::Context};
+use crate::{
+    Deployment, OpenSession,
+    backend::Backend,
+    delivery::{
+        Outbound,
+        claude::ClaudeChannel,
+        plain::{self, HostCall, Reader},
+    },
+    deployment::Context,
+};
 
 /// Holds the features that the host provides itself, each of which owns its state.
 pub(crate) struct Binding {
@@ -34,6 +43,8 @@ pub(crate) struct Binding {
     pub manifest: ManifestNotices,
     pub model: Arc<ModelCache>,
     pub outbound: Arc<Outbound>,
+    pub reader: Reader,
+    pub claude: ClaudeChannel,
     call_queue: CallQueue,
     opened: Millis,
     /// The session's place among the tenant's `connections`, until it closes.
@@ -58,6 +69,8 @@ impl Binding {
             manifest: ManifestNotices::default(),
             model: ModelCache::new(context, &deployment.dispatcher),
             outbound: Outbound::new(deployment, agent, &guard, &enrollment),
+            reader: Reader::new(context, &guard, &enrollment),
+            claude: ClaudeChannel::default(),
             guard,
             enrollment,
             changes,
@@ -81,7 +94,19 @@ impl Binding {
         plugin: impl FnOnce(Request) -> Result<Answer, RpcError>,
     ) -> Result<Answer, RpcError> {
         self.guard.admit(&request, params)?;
+        if let Some(call) = HostCall::read(&request, params)
+            && plain::offered(self).contains(&call.tool)
+        {
+            return call.answer(self, backend, request);
+        }
         match request.method {
+            Method::Discover if self.claude.is_probed_by(&request) => {
+                ClaudeChannel::prefer_handshake(self, plugin(request)?)
+            }
+            Method::ListTools => {
+                self.claude.note_tools_listed();
+                plugin(request)
+            }
             Method::UpdateGrant => self.update_grant(backend, request, params),
             Method::Manifest => Answer::now(&self.context().release().advertisement),
             Method::SetLogLevel => {

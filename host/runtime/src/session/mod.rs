@@ -121,6 +121,11 @@ impl Session {
         self.backend().holds(deployment)
     }
 
+    /// Notes that the agent has started this process, and speaks on its standard input and output.
+    pub fn note_stdio(&self) {
+        self.backend().note_stdio();
+    }
+
     pub(crate) fn blob_base(&self) -> &Arc<str> {
         &self.agent.blob_base
     }

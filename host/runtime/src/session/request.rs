@@ -102,7 +102,7 @@ impl Answer {
     }
 
     /// Waits for the outcome, for a caller that writes no response.
-    pub(super) async fn outcome(self) -> Outcome {
+    pub async fn outcome(self) -> Outcome {
         match self {
             Self::Now(result) => Ok(result),
             Self::Soon(pending) => pending.await,

@@ -11,7 +11,7 @@ impl call::Host for Guest {
         self.call()
             .caller
             .as_ref()
-            .map(|caller| format!("{}/{}", caller.identity, caller.name))
+            .map(|caller| format!("{}/{}", caller.identity, caller.name_and_window().0))
     }
 
     fn feature_sets(&mut self) -> Vec<String> {

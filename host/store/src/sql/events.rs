@@ -173,13 +173,15 @@ impl Batch {
 }
 
 fn event(row: &Row) -> Result<Event> {
+    let mut to = subscriber(row, 5)?;
     Ok(Event {
         seq: unsigned(row, 0)?,
         id: row.get(1)?,
         at: row.get(2)?,
         kind: row.get(3)?,
         feature_set: row.get(4)?,
-        to: subscriber(row, 5)?,
+        window: to.as_mut().and_then(SubscriberId::take_window),
+        to,
         has_blobs: row.get(7)?,
         body: row.get(8)?,
     })

@@ -20,6 +20,7 @@ mod folders;
 mod holdings;
 mod jobs;
 mod leases;
+mod progress;
 mod purge;
 mod records;
 mod scopes;
@@ -37,6 +38,7 @@ pub(crate) use events::Backlog;
 pub use holdings::ROW_BYTES;
 pub(crate) use holdings::{BLOB_BYTES, JOB_BYTES};
 pub(crate) use leases::Heartbeat;
+pub use progress::Progress;
 
 use crate::{Error, Result};
 

@@ -6,6 +6,7 @@ use super::columns::{signed, unsigned};
 use super::holdings::SUBSCRIBER_BYTES;
 use crate::database::{Batch, Db};
 use crate::scope::ScopeId;
+use crate::windows::WINDOW_MARK;
 use crate::{Error, Millis, Outcome, Presence, Result, Subscriber, SubscriberId, Subscribers};
 
 const MAX_SUBSCRIBERS: i64 = 256;
@@ -264,10 +265,11 @@ impl Batch {
     pub(super) fn expire_through(&self, scope: ScopeId, seq: i64) -> Result<()> {
         let sql = "SELECT id, name, expired, (
                        SELECT count(*) FROM events e WHERE e.scope = ?1 AND e.seq > s.cursor AND e.seq <= ?2
-                       AND (to_identity IS NULL OR (to_identity = s.identity AND to_name = s.name))
+                       AND (to_identity IS NULL OR (to_identity = s.identity
+                           AND (to_name = s.name OR substr(to_name, 1, length(s.name) + 1) = s.name || CAST(?3 AS TEXT))))
                        AND NOT EXISTS (SELECT 1 FROM settled WHERE subscriber = s.id AND settled.seq = e.seq))
                    FROM subscribers s WHERE scope = ?1 AND cursor < ?2";
-        let behind = self.all(sql, (scope, seq), |row| {
+        let behind = self.all(sql, (scope, seq, WINDOW_MARK), |row| {
             <(i64, String, i64, i64)>::try_from(row)
         })?;
         for (subscriber, name, earlier, missed) in behind {

@@ -61,6 +61,7 @@ async fn an_event_comes_back_as_it_was_pushed() {
             kind,
             feature_set,
             to,
+            window: None,
             body,
             has_blobs: false
         }]

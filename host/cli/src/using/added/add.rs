@@ -27,6 +27,7 @@ use super::{
     client::Client,
     consent::Consent,
     entries::{Entry, EntryOwner},
+    events,
     record::{DataFolder, PluginFolder, Record},
     removed::{RemovalLog, RemovedPlugin},
     review::Review,
@@ -238,6 +239,7 @@ pub async fn run(mut args: Args) -> Result<ExitCode> {
             folder.name
         ));
     }
+    events::advise(offer, &folder.name, record.clients.keys().copied());
     let in_use = state::added_plugins(&data.path).state_keys;
     let has_just_chosen = old.is_none_or(|old| old.state != record.state);
     if (has_just_chosen || !states.holds_anything(&added.state))

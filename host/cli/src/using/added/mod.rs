@@ -4,6 +4,7 @@ pub mod add;
 mod client;
 mod consent;
 mod entries;
+mod events;
 pub mod list;
 mod record;
 pub mod remove;

@@ -8,7 +8,7 @@ use vivarium_sandbox::exports::ListResources;
 
 use super::NativeRequest;
 use crate::{
-    delivery::events,
+    delivery::{events, plain},
     session::request::{Answer, Outcome, bad_cursor, raw},
 };
 
@@ -42,7 +42,12 @@ pub(super) fn list(
 /// Gives a page of what the plugin describes. Its cursor is `at:` and an offset.
 async fn from_catalog(request: &NativeRequest, list: List, cursor: Option<&str>) -> Outcome {
     let view = request.guard().view();
-    let own = events::listing(&view, list);
+    let mut own = plain::listings(
+        &request.binding,
+        &request.context().release().catalog(),
+        list,
+    );
+    own.extend(events::listing(&view, list));
     let mut all = if list == List::Tools {
         let tools = view.tools().filter(|tool| tool.detail.can_be_listed());
         tools.map(|tool| &tool.listing).collect()

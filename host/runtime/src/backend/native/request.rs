@@ -76,7 +76,7 @@ impl NativeRequest {
                 Need::Nothing | Need::AnyHookCapability => None,
             },
             // What a transient subscriber sets in motion outlives it, so it belongs to nobody.
-            caller: (!guard.is_transient()).then(|| guard.subscriber().clone()),
+            caller: (!guard.is_transient()).then(|| guard.caller().clone()),
             agent: Some(guard.subscriber()),
             parent: self.parent.as_deref(),
             model: binding.model.get(),

@@ -26,7 +26,7 @@ pub(super) async fn push(binding: &Binding, mut params: Members) -> Outcome {
     let event = NewEvent {
         kind: EventKind::Push,
         feature_set: feature_set.to_string(),
-        to: Some((**guard.subscriber()).clone()),
+        to: Some((**guard.caller()).clone()),
         body: json::to_string(&params),
         blobs: Vec::new(),
     };

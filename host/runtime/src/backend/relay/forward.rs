@@ -17,7 +17,7 @@ use crate::{
     audit::Verdict,
     authority::Ticket,
     backend::rounds::Round,
-    delivery::events,
+    delivery::{events, plain},
     deployment::calls::CallError,
     members::{Members, member, members, read_listings, read_member, set_member},
     session::{
@@ -205,7 +205,12 @@ impl RelayedRequest {
         } else {
             let catalog = server.lists.read_catalog(server.ready().await?).await?;
             drop(in_order);
-            server.lists.shown(&self.guard().view_of(catalog), list)
+            let added = plain::listings(&self.relay.binding, &catalog, list);
+            [
+                server.lists.shown(&self.guard().view_of(catalog), list),
+                added,
+            ]
+            .concat()
         };
         let mut result = Members::new();
         self.set_page(&mut result, list, listings, true);

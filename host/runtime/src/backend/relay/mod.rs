@@ -38,6 +38,7 @@ use self::{forward::RelayedRequest, parked::ParkedRequests, supervisor::Supervis
 use crate::{
     audit::Verdict,
     delivery,
+    deployment::catalog::Catalog,
     session::{
         Binding,
         flow::overloaded,
@@ -134,6 +135,11 @@ impl Relay {
             });
         }
         RelayedRequest::new(this, request).relay(params)
+    }
+
+    pub(super) async fn catalog(&self) -> Result<Arc<Catalog>, RpcError> {
+        let server = self.supervisor.ready().await?;
+        server.lists.catalog(server.ready().await?).await
     }
 
     pub(super) fn notify(&self, method: Method, params: Params<'_>) -> Result<(), RpcError> {

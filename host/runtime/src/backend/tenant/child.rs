@@ -40,6 +40,7 @@ impl Child {
             Endpoint::Tenant(_) => return None,
         };
         binding.agent.peer.set_serial(serial);
+        binding.reader.leave_to_tenant();
         Some(Arc::new(Self {
             label: Arc::new(label),
             lists: ListCache::default(),

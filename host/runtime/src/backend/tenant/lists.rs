@@ -156,6 +156,9 @@ pub(super) async fn merge(
             next.insert(child.prefix(), cursor);
         }
     }
+    if list == List::Tools && cursors.is_none() {
+        entries.extend(super::read_events::listing(children, request));
+    }
     let mut result = object! { list.key(): entries };
     if !next.is_empty() {
         let cursor = URL_SAFE_NO_PAD.encode(json::to_string(&next));

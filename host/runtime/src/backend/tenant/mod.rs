@@ -12,6 +12,7 @@ mod introduction;
 mod listen;
 mod lists;
 mod names;
+mod read_events;
 mod relabel;
 
 use std::{sync::Arc, time::Duration};
@@ -19,7 +20,7 @@ use std::{sync::Arc, time::Duration};
 use futures_util::future::{BoxFuture, join_all};
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use vivarium_policy::Name;
+use vivarium_policy::{HostTool, Name};
 use vivarium_protocol::{Edge, Method, Mirrored, RpcError, code, jsonrpc::Params};
 use vivarium_sandbox::Stop;
 
@@ -30,6 +31,7 @@ use self::{
 };
 use crate::{
     Deployment, Session,
+    delivery::plain::HostCall,
     deployment::calls::CallError,
     members::Members,
     session::{
@@ -124,6 +126,11 @@ impl Tenant {
                 };
                 slot.hold(&request, merging).await?
             });
+        }
+        if let Some(call) = HostCall::read(&request, params)
+            && call.tool == HostTool::ReadEvents
+        {
+            return read_events::answer(call, &self.agent, children, waiting.enter()?, request);
         }
         match method {
             Method::Discover => self.discover(request),

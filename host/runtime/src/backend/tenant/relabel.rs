@@ -147,7 +147,7 @@ impl Label {
     }
 
     /// Relabels one block, or a list of them.
-    fn content(&self, content: Option<&mut Value>) {
+    pub fn content(&self, content: Option<&mut Value>) {
         for block in content.into_iter().flat_map(each) {
             let path = match block["type"].as_str() {
                 Some("resource_link") => "/uri",

@@ -238,10 +238,14 @@ impl Approval {
         withheld.is_followed
     }
 
+    pub fn withholds_tool(&self, name: &str) -> bool {
+        let term = (Pinned::Tool, name.into());
+        self.withheld.lock().terms.contains(&term)
+    }
+
     /// The answer to a call of a tool that is not listed.
     pub fn unknown_tool(&self, name: &str) -> RpcError {
-        let term = (Pinned::Tool, name.into());
-        if self.withheld.lock().terms.contains(&term) {
+        if self.withholds_tool(name) {
             RpcError::invalid_params(format!(
                 "The tool {name:.100} is new or has changed, so it is withheld until the operator \
                  runs `vivarium approve`"

@@ -7,7 +7,7 @@ mod inbound;
 mod outbound;
 mod view;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use serde_json::json;
@@ -36,6 +36,8 @@ pub(crate) struct Guard {
     context: Arc<Context>,
     agent: Arc<Agent>,
     subscriber: Arc<SubscriberId>,
+    /// The subscriber with the session's window, if the session is one of several side by side.
+    in_window: OnceLock<Arc<SubscriberId>>,
     /// An MCPL session has no grant until its agent sends one.
     grant: Mutex<Option<Grant>>,
     authority: Authority,
@@ -56,6 +58,7 @@ impl Guard {
             context: context.clone(),
             agent: agent.clone(),
             subscriber: Arc::new(subscriber),
+            in_window: OnceLock::new(),
             grant: Mutex::default(),
             authority: Authority::new(context.release().nothing.clone()),
             memory: Mutex::new(context.account().hold()),
@@ -67,6 +70,15 @@ impl Guard {
     /// The subscriber whose grant this is.
     pub fn subscriber(&self) -> &Arc<SubscriberId> {
         &self.subscriber
+    }
+
+    /// The addressee of the events that the session's calls cause.
+    pub fn caller(&self) -> &Arc<SubscriberId> {
+        self.in_window.get().unwrap_or(&self.subscriber)
+    }
+
+    pub fn set_window(&self, window: &str) {
+        let _ = self.in_window.set(self.subscriber.in_window(window).into());
     }
 
     pub fn is_transient(&self) -> bool {

@@ -132,9 +132,12 @@ impl Guard {
 
     /// Whether the session may read an event without being sent it.
     pub fn may_read(&self, event: &Event) -> bool {
-        event.kind == EventKind::Push
-            && self.is_addressee(event)
-            && allows_event(&self.permit(), event)
+        event.kind == EventKind::Push && self.may_take(event)
+    }
+
+    /// Whether an event or a channel's message is for this session, and its grant allows it.
+    pub fn may_take(&self, event: &Event) -> bool {
+        self.is_addressee(event) && allows_event(&self.permit(), event)
     }
 
     /// Keeps each of a hook's injections whose position the ticket's permit allows. The others are

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use vivarium_policy::{Handler, HandlerKind, Name, Permit, Resource};
+use vivarium_policy::{Handler, HandlerKind, HostTool, Name, Permit, Resource};
 use vivarium_protocol::{List, json::Object, mcpl::Capability};
 
 use super::Guard;
@@ -15,6 +15,7 @@ use crate::deployment::{
 pub(crate) struct View {
     catalog: Arc<Catalog>,
     permit: Arc<Permit>,
+    is_mcpl: bool,
 }
 
 impl Guard {
@@ -28,6 +29,7 @@ impl Guard {
         View {
             catalog,
             permit: self.permit(),
+            is_mcpl: self.agent.is_mcpl(),
         }
     }
 }
@@ -49,6 +51,12 @@ impl View {
     /// Whether the deployment's events can be read as a resource.
     pub fn shows_events(&self) -> bool {
         self.permit.capabilities().has(Capability::PushEvents)
+    }
+
+    /// The tools that the host would add. An MCPL agent has methods for what they do.
+    pub fn host_tools(&self) -> Vec<HostTool> {
+        let exists = |tool: &HostTool| !self.is_mcpl && tool.exists_under(&self.permit);
+        HostTool::ALL.into_iter().filter(exists).collect()
     }
 
     fn shown<'a, T>(&'a self, section: &'a Section<T>) -> impl Iterator<Item = &'a Item<T>> {

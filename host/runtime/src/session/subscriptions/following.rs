@@ -149,7 +149,8 @@ fn differs(old: &View, new: &View, list: List) -> bool {
     let differs = |list| old.listings(list) != new.listings(list);
     match list {
         _ if old.is_same(new) => false,
-        List::Tools | List::Prompts => differs(list),
+        List::Tools => differs(list) || old.host_tools() != new.host_tools(),
+        List::Prompts => differs(list),
         List::Resources | List::Templates => {
             old.shows_events() != new.shows_events()
                 || differs(List::Resources)

@@ -61,6 +61,18 @@ impl ServerLists {
         self.changes.report_list(list);
     }
 
+    /// The approved tools and prompts, as they were last read if none has changed since.
+    pub async fn catalog(
+        &self,
+        introduction: &ServerIntroduction,
+    ) -> Result<Arc<Catalog>, RpcError> {
+        let known = self.cache.lock().catalog.as_ref().map(|it| it.0.clone());
+        match known {
+            Some(catalog) => Ok(catalog),
+            None => self.read_catalog(introduction).await,
+        }
+    }
+
     /// Asks the server for its tools and prompts, and gives those that are approved.
     pub async fn read_catalog(
         &self,
