@@ -25,11 +25,20 @@ export async function takeTours(sdk) {
       await updated.promise;
       const events = JSON.parse((await client.readResource({ uri: EVENTS })).contents[0].text);
       await client.listTools();
-      return { events, pending: (await client.callTool({ name: "list_reminders" })).structuredContent };
+      const first = await readEvents(client, { wait_seconds: 30 });
+      const read = [first, await readEvents(client, { cursor: first.cursor })];
+      return { events, read, pending: (await client.callTool({ name: "list_reminders" })).structuredContent };
     });
     reports.push({ files, reminders });
   }
   console.log(JSON.stringify(reports));
+}
+
+/** @type {(client: object, args: object) => Promise<{cursor: string, events: object[]}>} */
+export async function readEvents(client, args) {
+  const { content, isError } = await client.callTool({ name: "read_events", arguments: args });
+  if (isError) throw new Error(content[0].text);
+  return JSON.parse(content[0].text);
 }
 
 /** @type {<T>(sdk: Sdk, server: Server, era: Era, work: (client: object) => Promise<T>) => Promise<T>} */

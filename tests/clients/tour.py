@@ -57,6 +57,13 @@ async def read_files(tour: Json) -> Json:
         return {"tools": tools, "results": results}
 
 
+async def read_events(client: Client, arguments: Json) -> Json:
+    [block] = (await client.call_tool("read_events", arguments)).content
+    assert isinstance(block, types.TextContent)
+    answer: Json = json.loads(block.text)
+    return answer
+
+
 async def await_reminder(tour: Json) -> Json:
     updated = asyncio.Event()
 
@@ -75,7 +82,12 @@ async def await_reminder(tour: Json) -> Json:
             await client.call_tool("remind", reminder)
             await updated.wait()
         pending = await client.call_tool("list_reminders")
-        return {"events": json.loads(await read(client, EVENTS)), "pending": pending.structured_content}
+        first = await read_events(client, {"wait_seconds": 30})
+        return {
+            "events": json.loads(await read(client, EVENTS)),
+            "read": [first, await read_events(client, {"cursor": first["cursor"]})],
+            "pending": pending.structured_content,
+        }
 
 
 async def main() -> None:

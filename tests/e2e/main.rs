@@ -43,6 +43,7 @@ mod mcpl;
 mod memory;
 mod network;
 mod official_suite;
+mod plain;
 mod python;
 mod ranges;
 mod references;

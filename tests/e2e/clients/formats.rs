@@ -16,7 +16,10 @@ async fn every_format_holds_the_tools_as_the_host_lists_them() {
         .await
         .request("tools/list", json!({}))
         .await;
-    let tools = listed.result()["tools"].as_array().unwrap();
+    let all = listed.result()["tools"].as_array().unwrap();
+    // The formats hold the plugin's own tools, and not the one that the host adds.
+    let (added, tools) = all.split_last().unwrap();
+    assert_eq!(added["name"], "read_events");
     let each = |shape: fn(&Value, &Value, &Value) -> Value| -> Value {
         tools
             .iter()

@@ -67,7 +67,7 @@ async fn tour(transport: Transport, era: &'static str) {
 
     assert_eq!(
         strict_tool_names(&stage.files, era).await,
-        ["list_directory", "read_file", "search_files"]
+        ["list_directory", "read_events", "read_file", "search_files"]
     );
     let link = call(&stage.files, "read_file", json!({"path": "whole.bin"})).await;
     let contents = read(&stage.files, link.reference()["uri"].as_str().unwrap()).await;
@@ -148,10 +148,20 @@ async fn strict_mode_finds_no_error_in_any_plugin() {
         let described = Finished::of(&mut run.command("inspect", &["--json"]))
             .await
             .json();
+        let manifest = fs::read_to_string(entry.path().join("plugin.toml")).unwrap();
+        let added: &[&str] = if manifest.contains("channels.publish") {
+            &["list_channels", "read_events", "reply_to_channel"]
+        } else if manifest.contains("pushEvents") {
+            &["read_events"]
+        } else {
+            &[]
+        };
         let (host, tap) = (run.listen().await, Tap::default());
         let server = tap.http(&host).await;
         for era in ["legacy", "modern"] {
-            let all = Reply(json!({"result": described})).tool_names();
+            let mut all = Reply(json!({"result": described})).tool_names();
+            all.extend(added.iter().map(ToString::to_string));
+            all.sort();
             assert_eq!(
                 strict_tool_names(&server, era).await,
                 all,

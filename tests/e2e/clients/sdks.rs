@@ -1,18 +1,33 @@
 //! Each official SDK lists, calls, reads large files and receives an event, with its default
 //! limits.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::stage::{Stage, Transport};
-use crate::harness::{Finished, checkout, command, program};
+use crate::harness::{Finished, checkout, command, event_texts, program};
 
 const BOTH: &[&str] = &["legacy", "modern"];
 const IN_PARTS: &[&str] = &["parts.bin"];
 /// For the clients with the lowest limit on a line.
 const AT_THE_LIMIT: &[&str] = &["parts.bin", "whole.bin", "quotes.txt"];
 
-async fn tour(mut client: Command, transport: Transport, eras: &[&'static str], large: &[&str]) {
+/// The tour, with its last step of `read_events`.
+async fn tour(client: Command, transport: Transport, eras: &[&'static str], large: &[&str]) {
+    let reports = short_tour(client, transport, eras, large).await;
+    for report in reports.as_array().unwrap() {
+        let answers = report["reminders"]["read"].as_array().unwrap();
+        let texts: Vec<_> = answers.iter().map(event_texts).collect();
+        assert_eq!(texts, [vec!["stretch"], vec![]]);
+    }
+}
+
+async fn short_tour(
+    mut client: Command,
+    transport: Transport,
+    eras: &[&'static str],
+    large: &[&str],
+) -> Value {
     let mut stages = Vec::new();
     for era in eras {
         stages.push(Stage::new(transport, era, large).await);
@@ -24,6 +39,7 @@ async fn tour(mut client: Command, transport: Transport, eras: &[&'static str], 
     for (index, stage) in stages.iter().enumerate() {
         stage.assert_toured(&reports[index], large);
     }
+    reports
 }
 
 fn script(interpreter: &str, name: &str) -> Command {
@@ -132,11 +148,11 @@ mod rmcp {
 
     #[tokio::test]
     async fn tours_on_stdio() {
-        tour(client(), Transport::Stdio, BOTH, IN_PARTS).await;
+        short_tour(client(), Transport::Stdio, BOTH, IN_PARTS).await;
     }
 
     #[tokio::test]
     async fn tours_on_http() {
-        tour(client(), Transport::Http, BOTH, IN_PARTS).await;
+        short_tour(client(), Transport::Http, BOTH, IN_PARTS).await;
     }
 }

@@ -100,7 +100,7 @@ impl Stage {
         let result = |path: &str| Reply(json!({"result": files["results"][path]}));
         assert_eq!(
             Reply(json!({"result": files})).tool_names(),
-            ["list_directory", "read_file", "search_files"]
+            ["list_directory", "read_events", "read_file", "search_files"]
         );
         assert_eq!(result("note.txt").text(), "caf\u{e9}\u{2028}\n");
         assert!(result("absent.txt").tool_error().contains("absent.txt"));

@@ -7,6 +7,7 @@ mod faults;
 mod folders;
 mod holders;
 mod lookout;
+mod reading;
 mod roamer;
 mod sessions;
 mod takeover;

@@ -17,6 +17,8 @@ pub struct Referee {
     /// By id.
     requests: HashMap<String, Request>,
     has_stateless_requests: bool,
+    /// Only this client may be sent the notification of its channel, which MCP does not have.
+    is_claude_code: bool,
     /// The revision and the method of each frame that was judged. That of a response is its
     /// request's.
     pub judged: Vec<(String, String)>,
@@ -57,6 +59,7 @@ impl Referee {
                 .is_some();
             let offers_mcpl = params["capabilities"]["experimental"].get("mcpl").is_some();
             self.has_stateless_requests |= is_stateless;
+            self.is_claude_code |= params["clientInfo"]["name"] == "claude-code";
             self.requests.insert(
                 id.to_string(),
                 Request {
@@ -82,6 +85,9 @@ impl Referee {
     }
 
     fn judge_one(&mut self, frame: &Value) -> Result<(), String> {
+        if self.is_claude_code && frame["method"] == super::CHANNEL {
+            return Ok(());
+        }
         let request = self
             .requests
             .get(&frame["id"].to_string())

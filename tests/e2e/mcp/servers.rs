@@ -30,7 +30,7 @@ async fn a_stdio_server_serves_every_revision_and_transport() {
                 .await
                 .tool_names()
                 .len(),
-            14
+            15
         );
         assert_eq!(
             client.call("echo", json!({"text": "héllo"})).await.text(),

@@ -56,7 +56,8 @@ async fn watch_pings_a_silent_server_and_gives_it_up() {
     let clock = Clock::of(Run::plugin("echo")).await;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("ws://{}/", listener.local_addr().unwrap());
-    let watch = Process::spawn(vivarium(&["watch", &url]).envs(clock.variables()));
+    let watch =
+        Process::spawn(vivarium(&["watch", &url, "--no-reconnect"]).envs(clock.variables()));
     let mut socket = accept_async(in_time("the agent", listener.accept()).await.unwrap().0)
         .await
         .unwrap();

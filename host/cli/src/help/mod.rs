@@ -84,6 +84,7 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         &[
             "files.wasm --dir root=notes",
             "ws://127.0.0.1:7340/t/local/files --token TOKEN",
+            "reminders.wasm --subscriber log --exec 'cat >>events.jsonl'",
         ],
     ),
     ("new", &["greeter --lang python"]),

@@ -23,7 +23,8 @@ async fn a_token_gets_only_its_own_deployments_and_state() {
         .await;
     let mut wide = farm.served.client("farm", &farm.token).await;
     assert!(wide.tool_names().await.contains(&"open__read".into()));
-    let names = narrow.tool_names().await;
+    let mut names = narrow.tool_names().await;
+    assert_eq!(names.pop().unwrap(), "read_events");
     assert!(
         !names.is_empty() && names.iter().all(|name| name.starts_with("apart__")),
         "{names:?}"
@@ -125,7 +126,7 @@ async fn a_session_follows_deployments_that_come_restart_upgrade_and_go() {
             listed(&mut client, "tools/list", "tools", "name")
                 .await
                 .iter()
-                .all(|name| name.starts_with("steady__"))
+                .all(|name| name.starts_with("steady__") || name == "read_events")
         );
 
         farm.restart(
