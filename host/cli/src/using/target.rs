@@ -79,6 +79,11 @@ impl Target {
         self.url().is_none().then_some(&self.target)
     }
 
+    /// Gives None for a plugin, and for an address that cannot be dialled.
+    pub fn address(&self) -> Option<Address> {
+        self.url()?.parse().ok()
+    }
+
     pub fn url(&self) -> Option<&str> {
         self.target
             .to_str()
@@ -96,7 +101,7 @@ impl Target {
     }
 
     fn named_subscriber(&self) -> Option<String> {
-        self.url()?.parse::<Address>().ok()?.parameter("subscriber")
+        self.address()?.parameter("subscriber")
     }
 
     /// Opens a session with the server at the target's address.
