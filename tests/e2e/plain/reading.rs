@@ -75,7 +75,7 @@ async fn a_lost_answer_can_be_had_again_even_after_a_kill() {
 #[tokio::test]
 async fn calls_with_no_cursor_give_each_event_twice_and_then_no_more() {
     let host = Run::plugin("counter").listen().await;
-    for subscriber in ["~passing", "lasting"] {
+    for subscriber in ["lasting", "~passing"] {
         let mut reader = client(&host, subscriber).await;
         announce(&mut reader, "one").await;
         assert_eq!(event_texts(&reader.read_events(json!({})).await), ["one"]);
@@ -83,10 +83,6 @@ async fn calls_with_no_cursor_give_each_event_twice_and_then_no_more() {
         for expected in [&["one", "two"][..], &["two"], &[]] {
             assert_eq!(event_texts(&reader.read_events(json!({})).await), expected);
         }
-        // The next subscriber starts where the store knows this one to be.
-        announce(&mut reader, "three").await;
-        let last = reader.read_events(json!({})).await;
-        reader.read_events(after(&last)).await;
     }
 }
 

@@ -26,6 +26,7 @@ mod records;
 mod scopes;
 mod sessions;
 mod staged_audit;
+mod stand_in;
 mod subscribers;
 mod sweep;
 mod turns;
@@ -39,6 +40,7 @@ pub use holdings::ROW_BYTES;
 pub(crate) use holdings::{BLOB_BYTES, JOB_BYTES};
 pub(crate) use leases::Heartbeat;
 pub use progress::Progress;
+pub(crate) use sweep::RETENTION;
 
 use crate::{Error, Result};
 
@@ -64,6 +66,11 @@ pub(crate) const MIGRATIONS: &[Migration] = &[
     },
     Migration {
         both: include_str!("migrations/003_folders.sql"),
+        sqlite: "",
+        postgres: "",
+    },
+    Migration {
+        both: include_str!("migrations/004_stand_in.sql"),
         sqlite: "",
         postgres: "",
     },
