@@ -45,6 +45,7 @@ mod mcpl;
 mod memory;
 mod network;
 mod official_suite;
+mod plain;
 mod python;
 mod ranges;
 mod references;

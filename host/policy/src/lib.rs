@@ -16,6 +16,7 @@ mod approval;
 mod callback;
 mod denial;
 mod grant;
+mod host_tool;
 pub mod invisible;
 mod library;
 mod limits;
@@ -36,6 +37,7 @@ pub use approval::{ApprovalFilter, Approved, Change, Pending, Pinned, Term};
 pub use callback::{CallbackNet, CallbackUrl, InvalidCallbackUrl};
 pub use denial::Denial;
 pub use grant::{Grant, MalformedGrant};
+pub use host_tool::HostTool;
 pub use library::{Function, LeftOut, Library};
 pub use limits::{Bound, Limit, LimitReached, Limits};
 pub use manifest::{

@@ -7,11 +7,13 @@
 
 pub(crate) mod callbacks;
 mod channels;
+pub(crate) mod claude;
 pub(crate) mod events;
 mod inference;
 mod lease;
 pub(crate) mod occurrence;
 mod outbox;
+pub(crate) mod plain;
 mod push;
 mod session_sink;
 mod window;

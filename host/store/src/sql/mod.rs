@@ -21,6 +21,7 @@ mod folders;
 mod holdings;
 mod jobs;
 mod leases;
+mod progress;
 mod purge;
 mod records;
 mod scopes;
@@ -39,6 +40,7 @@ pub(crate) use events::Backlog;
 pub use holdings::ROW_BYTES;
 pub(crate) use holdings::{BLOB_BYTES, JOB_BYTES};
 pub(crate) use leases::Heartbeat;
+pub use progress::Progress;
 pub(crate) use sweep::RETENTION;
 
 use crate::{Error, Result};

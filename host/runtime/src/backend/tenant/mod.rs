@@ -14,6 +14,7 @@ mod lists;
 mod live;
 mod mcp_events;
 mod names;
+mod read_events;
 mod relabel;
 
 use std::{sync::Arc, time::Duration};
@@ -21,7 +22,7 @@ use std::{sync::Arc, time::Duration};
 use futures_util::future::{BoxFuture, join_all};
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use vivarium_policy::Name;
+use vivarium_policy::{HostTool, Name};
 use vivarium_protocol::{Edge, Method, Mirrored, RpcError, code, jsonrpc::Params};
 use vivarium_sandbox::Stop;
 
@@ -35,6 +36,7 @@ use self::{
 };
 use crate::{
     Deployment, Session,
+    delivery::plain::HostCall,
     deployment::calls::CallError,
     members::Members,
     session::{
@@ -141,6 +143,11 @@ impl Tenant {
                 };
                 slot.hold(&request, merging).await?
             });
+        }
+        if let Some(call) = HostCall::read(&request, params)
+            && call.tool == HostTool::ReadEvents
+        {
+            return read_events::answer(call, &self.agent, children, waiting.enter()?, request);
         }
         match method {
             Method::Discover => self.discover(request),
