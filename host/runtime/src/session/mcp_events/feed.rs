@@ -165,11 +165,7 @@ impl Feed {
     }
 
     fn selects(&self, event: &Event) -> bool {
-        let guard = &self.binding.guard;
-        kind_of(event) == self.kind
-            && guard.is_addressee(event)
-            && allows_event(&guard.permit(), event)
-            && self.tags.passes(event)
+        kind_of(event) == self.kind && self.binding.guard.may_take(event) && self.tags.passes(event)
     }
 
     async fn resume(&self) -> Result<Resumed, RpcError> {
