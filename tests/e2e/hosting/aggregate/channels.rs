@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::turns::{enable, have_asked, heard, journal, menagerie, response};
+use super::turns::{enable, have_asked, heard, journal, menagerie, menagerie_for, response};
 use crate::harness::{Agent, eventually};
 
 const EAST: [&str; 2] = ["east.live.rooms", "east.live.rooms.*"];
@@ -95,7 +95,8 @@ async fn every_channel_method_reaches_the_deployment_that_its_id_names() {
 
 #[tokio::test]
 async fn a_server_neither_poses_as_another_deployment_nor_learns_of_its_channels() {
-    let (_farm, mut agent) = menagerie().await;
+    // What a server says of its channels reaches a transient subscriber as the server wrote it.
+    let (_farm, mut agent) = menagerie_for("~passing").await;
     admit_lobbies(&mut agent).await;
     let channels = json!([{"id": "perch", "type": "cage"}, {"id": ["east__room:lobby"]}]);
     let call = have_asked(
@@ -122,6 +123,32 @@ async fn a_server_neither_poses_as_another_deployment_nor_learns_of_its_channels
     assert_eq!(changed["removed"], json!(["nest__east__room:lobby"]));
     response(&mut agent, call).await;
 
+    let call = have_asked(&mut agent, "channels/list", json!({})).await;
+    let request = agent.next("channels/list").await;
+    let all = json!([{"id": "east__room:lobby"}, {"id": "nest__perch", "type": "nest__cage"}, {"id": "ui"}]);
+    agent.answer(&request["id"], json!({"channels": all})).await;
+    assert_eq!(
+        response(&mut agent, call).await["result"]["channels"],
+        json!([{"id": "perch", "type": "cage"}])
+    );
+}
+
+#[tokio::test]
+async fn a_servers_channel_carries_messages_both_ways() {
+    let (_farm, mut agent) = menagerie().await;
+    enable(&mut agent, &[NEST]).await;
+    let perch =
+        json!({"id": "perch", "type": "cage", "label": "Perch", "direction": "bidirectional"});
+    let call = have_asked(
+        &mut agent,
+        "channels/register",
+        json!({"channels": [perch]}),
+    )
+    .await;
+    let registered = accept(&mut agent, "channels/register").await;
+    assert_eq!(ids(&registered["channels"]), ["nest__perch"]);
+    response(&mut agent, call).await;
+
     let content = json!([{"type": "text", "text": "squawk"}]);
     let message = json!({"channelId": "perch", "messageId": "1", "author": {"id": "polly"}, "timestamp": "2030-01-01T00:00:00Z", "content": content});
     let call = have_asked(
@@ -133,15 +160,6 @@ async fn a_server_neither_poses_as_another_deployment_nor_learns_of_its_channels
     let incoming = accept(&mut agent, "channels/incoming").await;
     assert_eq!(incoming["messages"][0]["channelId"], "nest__perch");
     response(&mut agent, call).await;
-
-    let call = have_asked(&mut agent, "channels/list", json!({})).await;
-    let request = agent.next("channels/list").await;
-    let all = json!([{"id": "east__room:lobby"}, {"id": "nest__perch", "type": "nest__cage"}, {"id": "ui"}]);
-    agent.answer(&request["id"], json!({"channels": all})).await;
-    assert_eq!(
-        response(&mut agent, call).await["result"]["channels"],
-        json!([{"id": "perch", "type": "cage"}])
-    );
 
     let publication = json!({"channelId": "nest__perch", "content": content});
     agent.notify("channels/publish", publication).await;

@@ -11,6 +11,10 @@ const HOOK: &str = "context/beforeInference";
 
 /// Two native deployments, and between them by name a relayed one with all its own feature sets.
 pub(super) async fn menagerie() -> (Farm, Agent) {
+    menagerie_for("default").await
+}
+
+pub(super) async fn menagerie_for(subscriber: &str) -> (Farm, Agent) {
     let farm = Farm::of(&[("west", "live"), ("east", "live")]).await;
     let folder = Folder::empty();
     let file = folder.join("parrot.wasm");
@@ -27,7 +31,9 @@ pub(super) async fn menagerie() -> (Farm, Agent) {
     farm.served
         .api(reqwest::Method::PUT, &path, deployment)
         .await;
-    let mut agent = farm.served.agent("farm", &farm.token, &[]).await;
+    let url = farm.served.http("farm").replacen("http", "ws", 1);
+    let url = format!("{url}?subscriber={subscriber}&token={}", farm.token);
+    let mut agent = Agent::dial(&url, &[]).await.unwrap().join(&[]).await;
     // No hook is to spend its deadline on compiling.
     for tool in ["east__journal", "nest__heard", "west__journal"] {
         agent.call(tool, json!({})).await.text();
