@@ -128,7 +128,7 @@ impl Consent<'_> {
         let others: String = others.map(|rule| format!("{rule}\n")).collect();
         html! {
             @if manifest.open {
-                (banner(Tone::Warn, "It takes whatever it is given", html! { p { "It does not list all that it needs. Give it the least that works." } }))
+                (banner(Tone::Warn, "It takes whatever it is given", html! { p { "It does not list all that it needs. Give it the least that works." } @if manifest.features.is_empty() { p { "If it is a server, it may also declare events, channels, hooks and inference when it first starts. Whatever it adds later waits for approval." } } }))
             } @else if needs(manifest).is_empty() {
                 (banner(Tone::Good, "Nothing outside its sandbox", html! { p { "It asks for no address, folder or secret." } }))
             }

@@ -28,6 +28,7 @@ mod policy;
 mod quota;
 mod secret;
 mod stand_in;
+mod stated;
 mod surface;
 
 pub use address::is_public;
@@ -48,4 +49,5 @@ pub use permit::{Environment, Permit, Variable};
 pub use policy::{Folder, Policy, Risk};
 pub use quota::{Allotment, Quota};
 pub use secret::{SecretLocation, SecretNeed};
+pub use stated::{CLAUDE_CHANNEL_SET, declared_feature_sets, stated_features};
 pub use surface::{Handler, HandlerKind, Surface, SurfaceError};

@@ -50,6 +50,9 @@ pub struct Manifest {
     /// The component has no manifest, and the policy stands in for one.
     #[serde(skip)]
     pub is_stand_in: bool,
+    /// The feature sets are those of a server's handshake, since its file declares none.
+    #[serde(skip)]
+    pub has_stated_features: bool,
 }
 
 /// How `vivarium build` makes the component, in a language that it has no toolchain for. A host

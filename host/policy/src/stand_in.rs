@@ -2,12 +2,7 @@
 
 use std::num::NonZeroU16;
 
-use serde_json::{Value, json};
-
-use crate::{
-    Manifest, Name, Needs, Policy, Risk, SecretLocation, SecretNeed,
-    manifest::{MAX_FEATURES, UNNAMED},
-};
+use crate::{Manifest, Name, Needs, Policy, Risk, SecretLocation, SecretNeed, manifest::UNNAMED};
 
 /// The headers in which services expect a key.
 const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "api-key"];
@@ -37,42 +32,8 @@ impl Manifest {
             webhooks: Default::default(),
             build: None,
             is_stand_in: true,
+            has_stated_features: false,
         }
-    }
-
-    /// A stand-in with the feature sets of a server's own MCPL manifest, less those that this host
-    /// cannot read.
-    pub fn with_feature_sets(&self, mcpl: &Value) -> Self {
-        let declared: Vec<_> = match &mcpl["featureSets"] {
-            Value::Object(sets) => sets
-                .iter()
-                .map(|(name, set)| (name.as_str(), set))
-                .collect(),
-            // Servers from before MCPL 0.5 send a list.
-            Value::Array(sets) => sets
-                .iter()
-                .filter_map(|set| Some((set["name"].as_str()?, set)))
-                .collect(),
-            _ => Vec::new(),
-        };
-        let mut manifest = self.clone();
-        for (name, set) in declared.into_iter().take(MAX_FEATURES) {
-            let feature = json!({
-                "description": set["description"].as_str().unwrap_or_default(),
-                "uses": set["uses"],
-                "rollback": set["rollback"] == true,
-                "tag-ontology": set["tagOntology"],
-            });
-            let (Ok(name), Ok(feature)) = (name.parse::<Name>(), serde_json::from_value(feature))
-            else {
-                continue;
-            };
-            manifest.features.insert(name.clone(), feature);
-            if !manifest.is_sound() {
-                manifest.features.remove(&name);
-            }
-        }
-        manifest
     }
 
     /// An open manifest, with what this policy gives added to its needs. Any other stays as it is.

@@ -160,6 +160,7 @@ methods! {
     ResourceUpdated "notifications/resources/updated": SERVER;
     ListenAcknowledged "notifications/subscriptions/acknowledged": SERVER;
     ElicitationComplete "notifications/elicitation/complete": SERVER;
+    ClaudeChannel "notifications/claude/channel": SERVER, needs(PushEvents);
     CreateMessage "sampling/createMessage": SERVER, asks("sampling");
     Elicit "elicitation/create": SERVER, asks("elicitation");
     ListRoots "roots/list": SERVER, asks("roots");

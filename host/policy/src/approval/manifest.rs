@@ -9,6 +9,13 @@ use crate::{Access, Feature, Manifest, Name, Needs, manifest::expand};
 const POLICY_HOSTS: &str = "every host that the policy names";
 const USUAL_PLACES: &str = "the usual places, since its manifest no longer names any";
 
+impl Term {
+    /// Whether it is a feature set, or something that one needs.
+    pub fn is_of_feature_set(&self) -> bool {
+        self.kind == Pinned::FeatureSet || self.kind == Pinned::Need && self.name.starts_with('[')
+    }
+}
+
 impl Approved {
     /// Approves that this manifest leaves it to the policy where its secrets go, whatever was
     /// approved of them before.

@@ -17,7 +17,7 @@ use vivarium_policy::{Grant, Name};
 use vivarium_protocol::{Edge, Method, RpcError, jsonrpc::Params};
 use vivarium_sandbox::Level;
 
-pub(crate) use self::relay::ServerSlots;
+pub(crate) use self::relay::{Residents, ServerSlots};
 pub use self::tenant::{PendingSession, TenantDeployments, mirrored_arguments_in_tenant};
 use self::{native::Native, relay::Relay, tenant::Tenant};
 use crate::{
@@ -167,6 +167,9 @@ impl Backend {
     }
 
     pub fn close(&self) {
+        if let Self::Relay(relay) = self {
+            return relay.close();
+        }
         match self.endpoint() {
             Endpoint::Deployment(binding) => binding.close(),
             Endpoint::Tenant(tenant) => tenant.children().close(),

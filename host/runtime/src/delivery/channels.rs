@@ -101,6 +101,10 @@ impl ChannelRegistry {
     ) -> Result<Channels> {
         let declared = DeclaredChannel::all(transaction).await?;
         let release = self.context.release();
+        if !release.file_has_offering() {
+            let registered = super::ServerChannels::of(self.guard.subscriber());
+            return registered.all(transaction).await;
+        }
         let mut visible = Channels::new();
         for (id, channel) in declared {
             let handler = release

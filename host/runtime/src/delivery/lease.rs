@@ -5,7 +5,7 @@ use std::ops::Deref;
 use vivarium_store::{Lease, Result, Scope, Take};
 
 /// Releases its lease when it is dropped. A forgotten lease would last as long as the host.
-pub(super) struct LeaseGuard {
+pub(crate) struct LeaseGuard {
     scope: Scope,
     lease: Lease,
 }

@@ -10,11 +10,16 @@ mod inference;
 mod lease;
 mod outbox;
 mod push;
+mod server_channels;
 mod window;
 
 use std::sync::{Arc, OnceLock};
 
 use self::{channels::ChannelRegistry, inference::Inference, outbox::Outbox, push::PushSink};
+pub(crate) use self::{
+    lease::LeaseGuard,
+    server_channels::{Descriptors, ServerChannels},
+};
 use crate::{
     Deployment,
     deployment::Context,

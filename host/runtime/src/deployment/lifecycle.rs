@@ -36,16 +36,18 @@ impl Deployment {
         self.context.shutdown.draining.cancelled().await;
     }
 
-    /// Whether stopping it would cut something short: a connection, a request, a call or a socket.
+    /// Whether stopping it would cut something short: a connection, a request, a call, a socket or a
+    /// server that sends events.
     pub fn is_busy(&self) -> bool {
         self.sessions.open().iter().any(|it| !it.is_idle())
             || self.context.shutdown.has_calls()
             || self.background.wants_sockets()
+            || self.residents.have_work()
     }
 
-    /// Whether the plugin does anything that no agent is waiting for.
+    /// Whether the plugin can do anything that no agent is waiting for.
     pub fn has_background_work(&self) -> bool {
-        !self.context.release().surface.handlers.is_empty()
+        !self.context.release().surface.handlers.is_empty() || self.residents.are_possible()
     }
 
     /// Calls `follow` whenever a caller may have begun background work on any host, until the

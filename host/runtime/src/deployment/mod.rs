@@ -13,6 +13,7 @@ mod release;
 mod reports;
 mod sessions;
 mod spec;
+pub(crate) mod statement;
 mod upgrade;
 
 use std::{
@@ -27,14 +28,21 @@ use vivarium_quota::Account;
 use vivarium_sandbox::{CompileError, DeploymentContext, Journal};
 use vivarium_store::{BlobReader, Job, Result, Scope};
 
-use self::{approval::Approval, calls::Dispatcher, offering::OfferingUpdates, sessions::Sessions};
+use self::{
+    approval::Approval, calls::Dispatcher, offering::OfferingUpdates, sessions::Sessions,
+    statement::Statement,
+};
 pub(crate) use self::{context::Context, programs::Programs, release::Release};
 pub use self::{
     loader::StoredFile,
     reports::OpenSession,
     spec::{DeployError, Spec},
 };
-use crate::{Session, SessionOptions, Webhook, backend::ServerSlots, background::Background};
+use crate::{
+    Session, SessionOptions, Webhook,
+    backend::{Residents, ServerSlots},
+    background::Background,
+};
 
 /// A plugin installed for a tenant under a name, with its policy and its state.
 pub struct Deployment {
@@ -50,6 +58,7 @@ pub struct Deployment {
     pub(crate) background: Arc<Background>,
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) server_slots: ServerSlots,
+    pub(crate) residents: Arc<Residents>,
     /// Bounds the calls that are or may become MCP tasks, since one that waits for answers is in no
     /// queue.
     pub(crate) task_slots: Arc<Semaphore>,
@@ -73,6 +82,8 @@ impl Deployment {
         let journal = sandbox.journal();
         let whole = Release::start(programs, journal, spec.plugin, spec.file, spec.offer).await;
         let approved = approval::at_start(&pins, &scope, &whole, spec.is_vouched).await?;
+        let statement = Statement::read(&scope, &whole).await?;
+        let whole = statement.applied_to(&whole).unwrap_or(whole);
         let (release, withheld) = whole.within(&approved);
 
         let context = Context::new(scope, sandbox, release);
@@ -97,6 +108,12 @@ impl Deployment {
                 background,
                 sessions,
                 server_slots: ServerSlots::new(limits),
+                residents: Residents::new(
+                    deployment,
+                    &context,
+                    is_caller.then(|| pins.clone()),
+                    spec.is_elsewhere,
+                ),
                 task_slots: Arc::new(Semaphore::new(task_slots)),
                 context: context.clone(),
                 shared_scope: pins,
@@ -107,6 +124,8 @@ impl Deployment {
         deployment.approval.withhold(&withheld);
         deployment.background.supervise();
         deployment.offering.follow();
+        deployment.residents.note(&statement);
+        deployment.residents.supervise();
         Ok(deployment)
     }
 
@@ -175,6 +194,11 @@ impl Deployment {
     /// Withholds even what a server says first, for a plugin that takes the place of another.
     pub async fn end_first_sight(&self) -> Result<()> {
         self.approval.end_first_sight().await
+    }
+
+    /// Withholds the feature sets that a server states first, for an operator who is there to ask.
+    pub async fn end_first_sight_of_needs(&self) -> Result<()> {
+        self.approval.end_first_sight_of_needs().await
     }
 
     /// The token that was made when this deployment first ran.

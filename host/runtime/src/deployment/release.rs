@@ -128,6 +128,9 @@ impl Release {
 
     /// Whether subscribers matter to it: it has events for them, or work that runs on their behalf.
     pub fn is_live(&self) -> bool {
-        self.offer.capabilities().has(Capability::PushEvents) || !self.surface.handlers.is_empty()
+        let has = |capability| self.offer.capabilities().has(capability);
+        has(Capability::PushEvents)
+            || has(Capability::ChannelsRegister)
+            || !self.surface.handlers.is_empty()
     }
 }

@@ -5,10 +5,13 @@ use std::{sync::Arc, time::Duration};
 use futures_util::future::join_all;
 use serde_json::Value;
 use vivarium_egress::Secrets;
-use vivarium_policy::{Offer, Offering, Pending};
+use vivarium_policy::{Offering, Pending};
 use vivarium_store::Result;
 
-use super::{Deployment, Release};
+use super::{
+    Deployment, Release,
+    statement::{Statement, set_up},
+};
 
 /// How long running calls get to finish on the old plugin.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -20,6 +23,7 @@ impl Deployment {
         self.context.sandbox.set_secrets(secrets);
         let sessions = self.sessions.open();
         let restarts: Vec<_> = sessions.iter().map(|it| it.backend().narrow()).collect();
+        self.residents.refresh().await;
         join_all(restarts).await;
     }
 
@@ -34,7 +38,9 @@ impl Deployment {
     pub(crate) async fn upgrade(&self, release: &Release) -> Result<()> {
         let _alone = self.upgrading.lock().await;
         let approved = self.approval.read(release).await?;
-        let (release, withheld) = release.within(&approved);
+        let statement = Statement::read(&self.context.scope, release).await?;
+        let stated = statement.applied_to(release);
+        let (release, withheld) = stated.as_deref().unwrap_or(release).within(&approved);
         self.approval.set_current(approved);
         self.switch(release).await;
         self.approval.withhold(&withheld);
@@ -61,27 +67,52 @@ impl Deployment {
         Ok(())
     }
 
-    /// Makes the MCPL feature sets that a running plugin states the deployment's own, once, if it
-    /// has no manifest to declare them.
-    pub(crate) async fn adopt_feature_sets(&self, release: &Release, mcpl: &Value) {
+    /// Takes what a server of this release has said in its handshake, under
+    /// `capabilities.experimental`. Its feature sets become the deployment's, as far as they are
+    /// approved, if its file declares none.
+    pub(crate) async fn adopt_statement(&self, release: &Release, experimental: &Value) {
+        let _alone = self.upgrading.lock().await;
+        let (old, statement) = (self.context.release(), Statement::of(release, experimental));
+        if statement.set_up != set_up(&old) {
+            return;
+        }
+        let stated = statement.applied_to(&old);
+        let mut offer = old.offer.clone();
+        if stated.is_some() || statement.has_features() {
+            let whole = &stated.as_ref().unwrap_or(&old).offer;
+            offer = self.approval.vet_offer(&old, whole).await;
+        }
+        self.residents.note(&statement);
+        if stated.is_some() || offer.manifest() != old.offer.manifest() {
+            for shortfall in offer.shortfalls() {
+                self.context.warn(shortfall);
+            }
+            self.switch(old.under(offer, &Offering::default())).await;
+        }
+        // This server has its lease before other hosts hear that one should run.
+        self.residents.refresh().await;
+        if let Err(error) = statement.store(&self.context.scope).await {
+            let text = format_args!("Cannot keep what the server says of itself: {error}");
+            self.context.warn(text);
+        }
+    }
+
+    /// Takes up what a server has said on any host.
+    pub(crate) async fn take_up_statement(&self) -> Result<()> {
         let _alone = self.upgrading.lock().await;
         let old = self.context.release();
-        let declared = old.offer.declared();
-        if old.digest != release.digest || !declared.is_stand_in || !declared.features.is_empty() {
-            return;
+        let statement = Statement::read(&self.context.scope, &old).await?;
+        // A statement that this host could not store is newer than the stored one.
+        if statement.set_up != set_up(&old) {
+            return Ok(());
         }
-        let manifest = declared.with_feature_sets(mcpl);
-        let Ok(offer) = Offer::new(manifest, old.offer.policy().clone()) else {
-            return;
-        };
-        if offer.declared().features.is_empty() {
-            return;
+        self.residents.note(&statement);
+        if let Some(stated) = statement.applied_to(&old) {
+            let (new, withheld) = stated.within(&*self.approval.read(&old).await?);
+            self.switch(new).await;
+            self.approval.withhold(&withheld);
         }
-        for shortfall in offer.shortfalls() {
-            self.context.warn(shortfall);
-        }
-        let offer = self.approval.vet_offer(&old, &offer).await;
-        self.switch(old.under(offer, &Offering::default())).await;
+        Ok(())
     }
 
     /// Switches to a release that has loaded. Queued calls run on it, and state carries over. The
@@ -108,6 +139,8 @@ impl Deployment {
             binding.guard.follow_release();
         }
         self.background.restart().await;
+        self.residents.refresh().await;
+        self.residents.supervise();
 
         pool.clear();
         drop(paused);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::json;
 use vivarium_policy::LimitReached;
-use vivarium_protocol::{Method, Revision, RpcError, jsonrpc::Params};
+use vivarium_protocol::{BLOB_SCHEME, Method, Revision, RpcError, jsonrpc::Params};
 use vivarium_quota::ConnectionSlot;
 use vivarium_store::{Millis, SubscriberId};
 
@@ -49,7 +49,7 @@ impl Binding {
         let context = &deployment.context;
         let connection = context.account().traffic.take_connection()?;
         let guard = Guard::new(context, agent, subscriber);
-        let enrollment = Enrollment::new(context, &deployment.background, agent, &guard);
+        let enrollment = Enrollment::new(deployment, agent, &guard);
         let changes = Arc::new(Changes::default());
         Ok(Arc::new(Self {
             deployment: deployment.clone(),
@@ -65,6 +65,16 @@ impl Binding {
             opened: context.scope.now(),
             connection: Mutex::new(Some(connection)),
         }))
+    }
+
+    /// A binding with no session, through which the host acts for a subscriber's agent.
+    pub fn for_absent_agent(
+        deployment: &Arc<Deployment>,
+        subscriber: SubscriberId,
+    ) -> Result<Arc<Self>, LimitReached> {
+        let (account, limits) = (deployment.account(), &deployment.context.limits);
+        let agent = Agent::new(account.clone(), limits.clone(), 0, BLOB_SCHEME.into());
+        Self::open(deployment, &agent, subscriber)
     }
 
     pub fn context(&self) -> &Arc<Context> {

@@ -11,7 +11,7 @@ use vivarium_protocol::json;
 use vivarium_store::{Presence, Result};
 
 use super::{Agent, guard::Guard};
-use crate::{background::Background, deployment::Context};
+use crate::{Deployment, backend::Residents, background::Background, deployment::Context};
 
 /// How often a client with no handshake is noted as still there.
 const PRESENCE: Duration = Duration::from_secs(3600);
@@ -19,6 +19,7 @@ const PRESENCE: Duration = Duration::from_secs(3600);
 pub(crate) struct Enrollment {
     context: Arc<Context>,
     background: Arc<Background>,
+    residents: Arc<Residents>,
     agent: Arc<Agent>,
     guard: Arc<Guard>,
     /// This lock is held while the grant is stored, so that the store ends with the latest.
@@ -29,14 +30,14 @@ pub(crate) struct Enrollment {
 
 impl Enrollment {
     pub(super) fn new(
-        context: &Arc<Context>,
-        background: &Arc<Background>,
+        deployment: &Deployment,
         agent: &Arc<Agent>,
         guard: &Arc<Guard>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            context: context.clone(),
-            background: background.clone(),
+            context: deployment.context.clone(),
+            background: deployment.background.clone(),
+            residents: deployment.residents.clone(),
             agent: agent.clone(),
             guard: guard.clone(),
             storing: tokio::sync::Mutex::default(),
@@ -97,6 +98,7 @@ impl Enrollment {
         if self.guard.is_transient() && self.agent.closed.is_cancelled() {
             scope.unsubscribe(subscriber);
         }
+        self.residents.refresh().await;
         self.background.refresh().await
     }
 

@@ -38,7 +38,7 @@ impl Topic<'_> {
     }
 
     /// Marks the topic as changed. This reads nothing, so it causes no conflict.
-    pub(crate) fn touch(&self, transaction: &mut Transaction) -> Result<()> {
+    pub fn touch(&self, transaction: &mut Transaction) -> Result<()> {
         transaction.announce(vivarium_store::ChangeTopic::Offering);
         transaction.set(EDITIONS, &self.key(), vivarium_store::random_id().into())
     }

@@ -80,6 +80,9 @@ async fn approve_reviewed(host: &SingleHost, reviewed: &[Term], is_upgrade: bool
     // The version before an upgrade may have left no pins.
     if is_upgrade {
         deployment.end_first_sight().await?;
+    } else {
+        // A server's feature sets are needs that the review could not show.
+        deployment.end_first_sight_of_needs().await?;
     }
     Ok(())
 }

@@ -101,7 +101,7 @@ pub async fn run(mut args: Args) -> Result<ExitCode> {
 
 /// The report on a server's file, with what the server said when it ran.
 fn merged(mut file: Value, said: &Value) -> Value {
-    let sets = (file["hasManifest"] == false).then_some("featureSets");
+    let sets = (file["open"] == true && file["featureSets"] == json!({})).then_some("featureSets");
     for key in [
         "description",
         "tools",

@@ -65,8 +65,8 @@ impl RelayedRequest {
     async fn answer(&self, mut params: Members, round: Round) -> Result<Members, RpcError> {
         let method = self.request.method;
         if self.request.id.is_none() {
-            let _in_order = self.relay.in_order.lock().await;
-            let server = self.relay.supervisor.ready().await?;
+            let _in_order = self.relay.client.in_order.lock().await;
+            let server = self.relay.attend().ready().await?;
             self.screen(&mut params)?;
             server.link.notify(method, params).await?;
             return Ok(Members::new());
@@ -131,11 +131,11 @@ impl RelayedRequest {
 
     async fn send(&self, mut params: Members) -> Result<Exchange, RpcError> {
         let (method, flow) = (self.request.method, self.request.outlet.flow());
-        let _in_order = self.relay.in_order.lock().await;
+        let _in_order = self.relay.client.in_order.lock().await;
         if flow.holds_up_calls() {
             flow.drained().await;
         }
-        let server = self.relay.supervisor.ready().await?;
+        let server = self.relay.attend().ready().await?;
         let introduction = server.ready().await?;
         server
             .lists
@@ -194,10 +194,10 @@ impl RelayedRequest {
     /// Gives a list as one page. The server is asked every time, since not all of them announce
     /// their changes.
     async fn list_whole(&self, list: List) -> Result<Members, RpcError> {
-        let in_order = self.relay.in_order.lock().await;
+        let in_order = self.relay.client.in_order.lock().await;
         let subscriptions = &self.relay.binding.subscriptions;
         subscriptions.note_listed(&self.request, list).await?;
-        let server = self.relay.supervisor.ready().await?;
+        let server = self.relay.attend().ready().await?;
         let listings = if list == List::Templates {
             let templates = server.lists.read(list).await?;
             drop(in_order);
@@ -217,7 +217,7 @@ impl RelayedRequest {
         subscriptions.note_listed(&self.request, list).await?;
         let is_first = !has_cursor(&params);
         let mut result = self.pass(params, round).await?;
-        let server = self.relay.supervisor.ready().await?;
+        let server = self.relay.attend().ready().await?;
         let mut page = Vec::new();
         if result.contains_key(list.key()) {
             page = read_listings(&result, list.key())?;

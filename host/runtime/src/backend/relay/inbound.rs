@@ -1,7 +1,14 @@
 //! Reading everything that a server writes. Only what the table of methods allows a server gets any
 //! further.
 
-use std::{collections::HashMap, future::ready, sync::Arc};
+use std::{
+    collections::HashMap,
+    future::ready,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+};
 
 use parking_lot::Mutex;
 use serde_json::json;
@@ -9,7 +16,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 use vivarium_policy::Limit;
 use vivarium_protocol::{
-    Id, Message, Method, RpcError,
+    Id, Message, Method, Need, RpcError,
     json::mend,
     jsonrpc::{self, Malformed, Params},
 };
@@ -17,17 +24,17 @@ use vivarium_quota::{Held, parsing_overhead};
 use vivarium_sandbox::{Level, server::ServerOutput};
 
 use super::{
-    events,
-    lists::ServerLists,
-    live::LiveRequests,
+    attachment::Attachment,
+    channels::Channels,
+    events::Events,
     notices::Notices,
     questions::Questions,
     requests::{ROUND, Requests, weight},
+    server::Server,
 };
 use crate::{
     members::{Members, member},
     session::{
-        Binding,
         flow::overloaded,
         request::{Outcome, Pending, raw},
     },
@@ -55,29 +62,31 @@ pub(super) struct RequestRoom {
 }
 
 pub(super) struct Inbound {
-    binding: Arc<Binding>,
+    server: Arc<Server>,
     requests: Arc<Requests>,
     notices: Notices,
     questions: Arc<Questions>,
-    live: Arc<LiveRequests>,
+    events: Arc<Events>,
+    channels: Channels,
+    /// Whether the server has answered the host's greeting.
+    has_greeted: AtomicBool,
     /// The server's requests that are being answered, by its ids.
     open: Arc<Mutex<HashMap<Id, CancellationToken>>>,
     room: Arc<Semaphore>,
 }
 
 impl Inbound {
-    pub fn new(
-        binding: &Arc<Binding>,
-        requests: &Arc<Requests>,
-        lists: &Arc<ServerLists>,
-        live: &Arc<LiveRequests>,
-    ) -> Self {
+    pub fn new(server: &Arc<Server>) -> Self {
+        let (attachment, requests) = (&server.attachment, &server.requests);
+        let events = Events::new(attachment, requests);
         Self {
-            binding: binding.clone(),
+            server: server.clone(),
             requests: requests.clone(),
-            notices: Notices::new(binding, requests, lists),
-            questions: Questions::new(binding.context(), &binding.agent, requests),
-            live: live.clone(),
+            notices: Notices::new(attachment, requests, &server.lists),
+            questions: Questions::new(attachment, requests),
+            channels: Channels::new(attachment, &events),
+            events,
+            has_greeted: AtomicBool::new(false),
             open: Arc::default(),
             room: Arc::new(Semaphore::new(OPEN_REQUESTS)),
         }
@@ -126,7 +135,7 @@ impl Inbound {
                 if !is_notice(&method) {
                     self.serve(None, &method, params, arrival).await;
                 } else if let Err(error) = self.notice(&method, params, arrival.during) {
-                    report(&self.binding, &method, &error);
+                    report(&self.server.attachment, &method, &error);
                 }
             }
             Err(_) if text.is_empty() => {}
@@ -136,7 +145,7 @@ impl Inbound {
 
     /// Keeps the server waiting until the session's connection has room for another answer.
     async fn wait_for_reader(&self) {
-        let agent = &self.binding.agent;
+        let agent = &self.server.attachment.binding().agent;
         let flow = agent.peer.outlet().map(|outlet| outlet.flow().clone());
         if let Some(flow) = flow.filter(|flow| flow.holds_up_calls()) {
             let _pause = self.requests.pause();
@@ -148,7 +157,8 @@ impl Inbound {
     /// Tells whoever waits on a message that the tenant has no memory to parse.
     async fn refuse_unparsed(&self, text: &str, error: RpcError) {
         let why = &error.message;
-        self.binding
+        self.server
+            .attachment
             .context()
             .warn(format_args!("A message of the server's was refused. {why}"));
         if let Some(id) = jsonrpc::id_of_broken_response(text) {
@@ -161,7 +171,7 @@ impl Inbound {
 
     /// Tells whoever waits on a line that is no message.
     async fn refuse_malformed(&self, text: &str, malformed: Malformed) {
-        let context = self.binding.context();
+        let context = self.server.attachment.context();
         let fault = format!("The server sent a bad message: {}", malformed.error.message);
         if let Some(id) = jsonrpc::id_of_broken_response(text) {
             context.warn(&fault);
@@ -186,7 +196,7 @@ impl Inbound {
         let Some(id) = id.and_then(number) else {
             if let Err(RpcError { message, .. }) = outcome {
                 let text = format_args!("The server sent an error for no request: {message}");
-                self.binding.context().warn(text);
+                self.server.attachment.context().warn(text);
             }
             return;
         };
@@ -197,6 +207,18 @@ impl Inbound {
         {
             let room = self.make_room(arrival).await;
             return self.questions.answer_and_repeat(id, result, room);
+        }
+        match (self.requests.method_of(id), &outcome) {
+            (Some(Method::Initialize | Method::Discover), Ok(_)) => {
+                self.has_greeted.store(true, SeqCst);
+            }
+            // The channel is stored before its first message is read.
+            (Some(method @ Method::OpenChannel), Ok(result)) => {
+                if let Err(error) = self.channels.note_opened(result).await {
+                    report(&self.server.attachment, method.name(), &error);
+                }
+            }
+            _ => {}
         }
         self.requests.settle(id, outcome);
     }
@@ -254,12 +276,13 @@ impl Inbound {
         if let Some(id) = &id {
             self.open.lock().insert(id.clone(), cancel.clone());
         }
-        let (binding, open, name) = (self.binding.clone(), self.open.clone(), name.to_owned());
+        let attachment = self.server.attachment.clone();
+        let (open, name) = (self.open.clone(), name.to_owned());
         let mut answering = Box::pin(async move {
             let _room = room;
             let outcome = cancel.run_until_cancelled(async { pending?.await }).await;
             if let Some(Err(error)) = &outcome {
-                report(&binding, &name, error);
+                report(&attachment, &name, error);
             }
             let Some(id) = id else { return };
             open.lock().remove(&id);
@@ -283,22 +306,31 @@ impl Inbound {
         about: Option<u64>,
     ) -> Result<Pending, RpcError> {
         let params: Members = params.parse()?;
-        match from_server(name)? {
-            Method::Ping => Ok(Box::pin(ready(raw(json!({}))))),
-            // An event is waited for, so that events keep their order and are durable before the
-            // result that follows them.
-            Method::PushEvent => Ok(Box::pin(ready(events::push(&self.binding, params).await))),
-            method if method.client_capability().is_some() && id.is_some() => {
-                Ok(Box::pin(self.questions.clone().put(method, params, about)))
-            }
-            method => self.live.pass(id.cloned(), method, params),
+        let method = from_server(name)?;
+        // What a server sends right behind its handshake needs the feature sets of that handshake.
+        if method.need() != Need::Nothing && self.has_greeted.load(SeqCst) {
+            self.server.introduced().await;
         }
+        // An event is waited for, so that events keep their order and are durable before the result
+        // that follows them.
+        let outcome = match method {
+            Method::Ping => raw(json!({})),
+            Method::PushEvent => self.events.push(params).await,
+            Method::ClaudeChannel => self.events.push_from_channel(params).await,
+            method if self.channels.takes(method) => self.channels.take(method, params).await,
+            method if method.client_capability().is_some() && id.is_some() => {
+                return Ok(Box::pin(self.questions.clone().put(method, params, about)));
+            }
+            method => return self.server.live.pass(id.cloned(), method, params),
+        };
+        Ok(Box::pin(ready(outcome)))
     }
 }
 
-/// MCP names its notifications alike, while MCPL sends some of its requests without an id.
+/// MCP names its notifications alike, while MCPL sends some of its requests without an id. A message
+/// on Claude Code's channel is taken as one of those.
 fn is_notice(name: &str) -> bool {
-    name.starts_with("notifications/")
+    name.starts_with("notifications/") && name != Method::ClaudeChannel.name()
 }
 
 fn from_server(name: &str) -> Result<Method, RpcError> {
@@ -312,7 +344,8 @@ fn number(id: Id) -> Option<u64> {
 }
 
 /// Logs a message of the server's that came to nothing.
-fn report(binding: &Binding, name: &str, error: &RpcError) {
+fn report(attachment: &Attachment, name: &str, error: &RpcError) {
+    let binding = attachment.binding();
     binding.guard.audit_denied(name, error);
     // Servers ask for roots by themselves as they start, and do without.
     let level = if name == Method::ListRoots.name() {

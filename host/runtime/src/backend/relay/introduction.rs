@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use vivarium_policy::declared_feature_sets;
 use vivarium_protocol::{
     Method, Revision, RpcError, code, envelope,
     json::Object,
@@ -13,7 +14,7 @@ use vivarium_quota::{Held, Weigh as _};
 use super::requests::{Requests, client_info};
 use crate::{
     Deployment,
-    deployment::Release,
+    deployment::{Release, statement::speaks_unasked},
     members::{Members, members, unreadable},
     session::{flow::overloaded, handshake::Introduction},
 };
@@ -44,7 +45,7 @@ impl ServerIntroduction {
     }
 }
 
-/// Greets a server and vets its answer. `on_live` is called if the server speaks MCPL.
+/// Greets a server and vets its answer. `on_live` is called if the server may send events.
 pub(super) async fn shake_hands(
     deployment: &Deployment,
     release: &Release,
@@ -62,22 +63,22 @@ pub(super) async fn shake_hands(
         .account()
         .hold_message(weight)
         .map_err(overloaded)?;
+    // The feature sets come first, since only those of a first handshake need no approval.
+    let experimental = &result["capabilities"]["experimental"];
+    if speaks_unasked(experimental) {
+        on_live();
+    }
+    deployment.adopt_statement(release, experimental).await;
+    report_unread_feature_sets(deployment, &experimental["mcpl"]);
     let vetting = deployment
         .approval
         .vet_instructions(release, instructions.as_str());
-    let introduction = ServerIntroduction {
+    Ok(ServerIntroduction {
         instructions: vetting.await,
         info: name_and_version(&result).map(Arc::new),
         capabilities: result["capabilities"].take(),
         _held: held,
-    };
-    if introduction.speaks_mcpl() {
-        on_live();
-        let mcpl = &introduction.capabilities["experimental"]["mcpl"];
-        deployment.adopt_feature_sets(release, mcpl).await;
-        report_unread_feature_sets(deployment, mcpl);
-    }
-    Ok(introduction)
+    })
 }
 
 /// Always asks for the same revision, so that the lists which were approved do not depend on the
@@ -127,26 +128,18 @@ fn name_and_version(result: &Value) -> Option<Value> {
     Some(json!({"name": format!("{name:.100}"), "version": format!("{version:.100}")}))
 }
 
-/// Names the feature sets that a server with no manifest declares, and that the host could not take
-/// up.
+/// Names the feature sets that a server declares in its file's place, and that the host could not
+/// take up.
 fn report_unread_feature_sets(deployment: &Deployment, mcpl: &Value) {
     let offer = deployment.offer();
-    if !offer.declared().is_stand_in {
+    if !offer.declared().takes_stated_features() {
         return;
     }
-    let names: Vec<&str> = match &mcpl["featureSets"] {
-        Value::Object(sets) => sets.keys().map(String::as_str).collect(),
-        Value::Array(sets) => sets
-            .iter()
-            .map(|set| set["name"].as_str().unwrap_or_default())
-            .collect(),
-        _ => Vec::new(),
-    };
-    for name in names {
+    for (name, _) in declared_feature_sets(mcpl) {
         if !offer.declared().features.contains_key(name) {
             deployment.context.warn(format_args!(
                 "Left out the server's feature set `{name:.100}`: its name or its `uses` is \
-                 invalid, it is one too many, or it was not in the server's first handshake"
+                 invalid, or the server has too many"
             ));
         }
     }

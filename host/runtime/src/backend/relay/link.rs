@@ -29,7 +29,7 @@ pub(super) type Headers = Vec<(&'static str, String)>;
 pub(super) enum Ending {
     /// The server no longer fits its session, which starts another.
     Outdated,
-    /// The server was idle, and another session needed its instance.
+    /// The server was idle, and another session needed its instance or took its place.
     Evicted(RpcError),
     Failed(RpcError),
 }

@@ -1,4 +1,4 @@
-//! A server's MCPL requests to the agent: inference, the model and channels.
+//! A server's MCPL requests to the agent: inference, the model and its channels.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -8,7 +8,12 @@ use tokio::{sync::oneshot, time::timeout};
 use vivarium_policy::Name;
 use vivarium_protocol::{Id, Method, Need, RpcError, code};
 
-use super::{InputOrder, content, questions::no_answer, requests::Requests};
+use super::{
+    attachment::{Attachment, Client},
+    content,
+    questions::no_answer,
+    requests::Requests,
+};
 use crate::{
     members::{Members, member},
     session::{
@@ -24,9 +29,8 @@ const ROOM_PATIENCE: Duration = Duration::from_secs(30);
 const ANSWER_PATIENCE: Duration = Duration::from_secs(600);
 
 pub(super) struct LiveRequests {
-    binding: Arc<Binding>,
+    attachment: Arc<Attachment>,
     requests: Arc<Requests>,
-    input_order: InputOrder,
     /// This lock is held until a message has left, so that the agent sees the server's order.
     output_order: tokio::sync::Mutex<()>,
     /// The server's ids for the inference requests that the agent is streaming, by the host's.
@@ -35,6 +39,7 @@ pub(super) struct LiveRequests {
 
 /// One request that has passed the guard once, and must again as it leaves.
 struct LiveRequest {
+    client: Arc<Client>,
     id: Option<Id>,
     method: Method,
     params: Members,
@@ -52,15 +57,10 @@ impl Drop for Streaming<'_> {
 }
 
 impl LiveRequests {
-    pub fn new(
-        binding: &Arc<Binding>,
-        requests: &Arc<Requests>,
-        input_order: &InputOrder,
-    ) -> Arc<Self> {
+    pub fn new(attachment: &Arc<Attachment>, requests: &Arc<Requests>) -> Arc<Self> {
         Arc::new(Self {
-            binding: binding.clone(),
+            attachment: attachment.clone(),
             requests: requests.clone(),
-            input_order: input_order.clone(),
             output_order: tokio::sync::Mutex::default(),
             streaming: Mutex::default(),
         })
@@ -86,8 +86,12 @@ impl LiveRequests {
         let names_set = is_inference || params.contains_key("featureSet");
         let feature_set = names_set.then(|| feature_set(&params)).transpose()?;
         let streams = is_inference && params.get("stream").is_some_and(|it| it.get() != "false");
-        let Binding { guard, agent, .. } = &*self.binding;
+        let client = self.attachment.client();
+        let Binding { guard, agent, .. } = &*client.binding;
         guard.admit_outbound(method, feature_set.as_ref())?;
+        if self.attachment.is_away() {
+            return Err(agent_is_away());
+        }
         if streams {
             guard.check(Method::InferenceChunk)?;
         }
@@ -98,11 +102,12 @@ impl LiveRequests {
 
         let messages = member::<Vec<IgnoredAny>>(&params, "messages").filter(|_| !is_inference);
         for _ in 0..messages.map_or(1, |messages| messages.len().max(1)) {
-            let sandbox = &self.binding.context().sandbox;
+            let sandbox = &self.attachment.context().sandbox;
             sandbox.charge_event().map_err(overloaded)?;
         }
         content::screen_members(&mut params, agent.handshake().map(|it| &it.edge))?;
         let request = LiveRequest {
+            client,
             id,
             method,
             params,
@@ -113,15 +118,14 @@ impl LiveRequests {
     }
 
     async fn send(self: Arc<Self>, request: LiveRequest) -> Outcome {
-        let method = request.method;
+        let (method, client) = (request.method, &request.client);
         let in_order = self.output_order.lock().await;
-        let clearing = self
-            .binding
-            .guard
-            .clear(method, request.feature_set.as_ref());
-        let slot = timeout(ROOM_PATIENCE, clearing)
-            .await
-            .map_err(|_| no_answer())??;
+        let Binding { guard, agent, .. } = &*client.binding;
+        let clearing = guard.clear(method, request.feature_set.as_ref());
+        let cleared = timeout(ROOM_PATIENCE, agent.closed.run_until_cancelled(clearing)).await;
+        let slot = cleared
+            .map_err(|_| no_answer())?
+            .ok_or_else(agent_is_away)??;
         if request.streams {
             require_method(slot.permit(), Method::InferenceChunk)?;
         }
@@ -144,10 +148,15 @@ impl LiveRequests {
         drop((pause, streaming));
         if request.streams {
             // The answer must stay behind the chunks that came before it.
-            drop(self.input_order.lock().await);
+            drop(client.in_order.lock().await);
         }
         answer.ok().and_then(Result::ok).ok_or_else(no_answer)?
     }
+}
+
+/// Has the code that MCPL's agents give when they are busy, so that the server may ask again.
+fn agent_is_away() -> RpcError {
+    RpcError::new(code::OVERLOADED, "The agent is away; try again later")
 }
 
 /// The feature set that a message names.

@@ -5,8 +5,11 @@
 //! reaches the agent as it stands, and either side may speak any revision.
 //!
 //! [`forward`] takes an agent's request to the server and [`inbound`] reads what the server writes.
-//! The [`link`] carries both, and the [`supervisor`] decides when a server runs.
+//! The [`link`] carries both, and the [`supervisor`] decides when a server runs. One that sends
+//! events outlasts its session, among the deployment's [`residents`].
 
+mod attachment;
+mod channels;
 mod content;
 mod events;
 mod forward;
@@ -20,21 +23,31 @@ mod parked;
 mod question_rules;
 mod questions;
 mod requests;
+mod residents;
 mod server;
 mod settings;
 mod slots;
 mod supervisor;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use futures_util::{FutureExt as _, future::BoxFuture};
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 use tokio::time::timeout;
-use vivarium_protocol::{Edge, Method, Revision, RpcError, json::Object, jsonrpc::Params};
+use vivarium_protocol::{Edge, List, Method, Revision, RpcError, json::Object, jsonrpc::Params};
 use vivarium_quota::Weigh as _;
 
-pub(crate) use self::slots::ServerSlots;
-use self::{forward::RelayedRequest, parked::ParkedRequests, supervisor::Supervisor};
+use self::{
+    attachment::Client, forward::RelayedRequest, parked::ParkedRequests, supervisor::Supervisor,
+};
+pub(crate) use self::{residents::Residents, slots::ServerSlots};
 use crate::{
     audit::Verdict,
     delivery,
@@ -53,29 +66,55 @@ const START_PATIENCE: Duration = Duration::from_secs(5);
 /// A followed address is kept this often in what a server has been told.
 const URI_COPIES: usize = 4;
 
-/// Held until a message is queued, so that the server sees the agent's order.
-type InputOrder = Arc<tokio::sync::Mutex<()>>;
-
 pub(crate) struct Relay {
     binding: Arc<Binding>,
-    supervisor: Arc<Supervisor>,
+    client: Arc<Client>,
+    /// The session's own supervisor, or the one that it has borrowed from its subscriber.
+    supervisor: Mutex<Arc<Supervisor>>,
     parked: Arc<ParkedRequests>,
-    in_order: InputOrder,
+    showed_tools: AtomicBool,
 }
 
 impl Relay {
     pub(super) fn new(binding: &Arc<Binding>) -> Arc<Self> {
-        let in_order = InputOrder::default();
+        let client = Client::new(binding);
         Arc::new(Self {
             binding: binding.clone(),
-            supervisor: Supervisor::new(binding, &in_order),
+            supervisor: Mutex::new(Supervisor::new(&client)),
             parked: ParkedRequests::new(binding.context(), &binding.agent),
-            in_order,
+            showed_tools: AtomicBool::new(false),
+            client,
         })
     }
 
     pub(super) fn binding(&self) -> &Arc<Binding> {
         &self.binding
+    }
+
+    /// The supervisor that serves the session now. Another session may have taken the last one.
+    fn supervisor(&self) -> MutexGuard<'_, Arc<Supervisor>> {
+        let mut supervisor = self.supervisor.lock();
+        if !supervisor.attachment.is_with(&self.client) {
+            *supervisor = Supervisor::new(&self.client);
+        }
+        supervisor
+    }
+
+    /// The supervisor to ask for a server. A session that has none yet borrows its subscriber's, if
+    /// that is to be had.
+    fn attend(&self) -> Arc<Supervisor> {
+        let mut supervisor = self.supervisor();
+        if supervisor.latest().is_none() && !supervisor.attachment.is_kept() {
+            *supervisor = self.binding.deployment.residents.join(&supervisor);
+        }
+        supervisor.clone()
+    }
+
+    /// Closes the session. Its server goes on if the subscriber waits for events.
+    pub(super) fn close(&self) {
+        self.supervisor.lock().attachment.leave(&self.client);
+        self.binding.close();
+        self.binding.deployment.residents.wake();
     }
 
     pub(super) fn open(self: &Arc<Self>, edge: &Edge) -> Result<Answer, RpcError> {
@@ -91,7 +130,11 @@ impl Relay {
     /// Starts the server, and puts what it says of itself into the host's answer to `initialize` or
     /// `server/discover`.
     async fn introduce(&self, revision: Revision) -> Object {
-        let server = self.supervisor.current();
+        let supervisor = self.attend();
+        // A borrowed server has the stored grant's permissions, which the agent is about to repeat.
+        let may_differ = supervisor.attachment.is_kept() && !self.binding.guard.has_grant();
+        let running = supervisor.running().filter(|_| may_differ);
+        let server = running.unwrap_or_else(|| supervisor.current());
         let mut said = None;
         if timeout(LOAD_PATIENCE, server.release.loaded())
             .await
@@ -142,7 +185,7 @@ impl Relay {
             Method::InferenceChunk => {
                 let mut params: Object = params.parse()?;
                 let ours = params.get("requestId").and_then(Value::as_u64);
-                let server = self.supervisor.latest();
+                let server = self.supervisor().latest();
                 let its = server
                     .zip(ours)
                     .and_then(|(it, id)| it.live.streaming_id(id));
@@ -159,17 +202,17 @@ impl Relay {
     /// Passes a notification on, if a server is running.
     fn tell(&self, method: Method, params: Value) -> Result<(), RpcError> {
         let agent = &self.binding.agent;
-        let Some(server) = self.supervisor.latest() else {
+        let Some(server) = self.supervisor().latest() else {
             return Ok(());
         };
         if !server.is_introduced() || agent.check_room().is_err() {
             return Ok(());
         }
         let held = agent.account.reserve(params.weight()).map_err(overloaded)?;
-        let in_order = self.in_order.clone();
+        let client = self.client.clone();
         let mut telling = Box::pin(async move {
             let _held = held;
-            let _in_order = in_order.lock().await;
+            let _in_order = client.in_order.lock().await;
             let _ = server.link.notify(method, params).await;
         });
         // The first poll happens here, so that the message takes its place in the agent's order.
@@ -183,7 +226,11 @@ impl Relay {
     }
 
     pub(super) fn narrow(&self) -> BoxFuture<'static, ()> {
-        self.supervisor.narrow()
+        let shows_tools = self.binding.guard.view().shows_tools();
+        if self.showed_tools.swap(shows_tools, SeqCst) != shows_tools {
+            self.binding.changes.report_list(List::Tools);
+        }
+        self.supervisor().narrow()
     }
 
     /// Keeps the server subscribed to a resource, across its restarts.
@@ -197,8 +244,9 @@ impl Relay {
         let weight = URI_COPIES * (uri.len() + URI_OVERHEAD);
         let held = self.binding.agent.account.reserve(weight);
         let watch = self.binding.changes.watch(uri, held.map_err(overloaded)?);
-        self.supervisor.keep_running();
-        self.supervisor.ready().await?;
+        let supervisor = self.attend();
+        supervisor.keep_running();
+        supervisor.ready().await?;
         Ok(Some(watch))
     }
 

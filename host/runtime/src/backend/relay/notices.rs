@@ -7,22 +7,26 @@ use serde_json::Value;
 use vivarium_protocol::{List, Method, RpcError, jsonrpc::Params};
 use vivarium_sandbox::Level;
 
-use super::{lists::ServerLists, requests::Requests};
+use super::{attachment::Attachment, lists::ServerLists, requests::Requests};
 use crate::{
     members::{Members, member},
-    session::{Binding, Severity, flow::overloaded},
+    session::{Severity, flow::overloaded},
 };
 
 pub(super) struct Notices {
-    binding: Arc<Binding>,
+    attachment: Arc<Attachment>,
     requests: Arc<Requests>,
     lists: Arc<ServerLists>,
 }
 
 impl Notices {
-    pub fn new(binding: &Arc<Binding>, requests: &Arc<Requests>, lists: &Arc<ServerLists>) -> Self {
+    pub fn new(
+        attachment: &Arc<Attachment>,
+        requests: &Arc<Requests>,
+        lists: &Arc<ServerLists>,
+    ) -> Self {
         Self {
-            binding: binding.clone(),
+            attachment: attachment.clone(),
             requests: requests.clone(),
             lists: lists.clone(),
         }
@@ -44,15 +48,15 @@ impl Notices {
             Method::ResourceUpdated => {
                 let uri = member::<String>(&params.parse()?, "uri");
                 let uri = uri.ok_or_else(|| RpcError::invalid_params("`uri` must be a string"))?;
-                self.binding.changes.report_resource(&uri);
+                self.attachment.binding().changes.report_resource(&uri);
             }
             Method::ElicitationComplete
                 if self.requests.client()["elicitation"].get("url").is_some() =>
             {
-                let sandbox = &self.binding.context().sandbox;
+                let sandbox = &self.attachment.context().sandbox;
                 sandbox.charge_event().map_err(overloaded)?;
                 let params: Members = params.parse()?;
-                if let Some(outlet) = self.binding.agent.peer.outlet() {
+                if let Some(outlet) = self.attachment.binding().agent.peer.outlet() {
                     outlet.hint(method, params);
                 }
             }
@@ -88,7 +92,8 @@ impl Notices {
         }
         let about = self.requests.log_is_about(during);
         let level = params.parse::<Entry>()?.level;
-        let (sandbox, agent) = (&self.binding.context().sandbox, &self.binding.agent);
+        let binding = self.attachment.binding();
+        let (sandbox, agent) = (&binding.context().sandbox, &binding.agent);
         let text = sandbox.secrets().redact(params.text());
         if !sandbox.log(Level::Debug, &text) || self.requests.is_shared() && about.is_none() {
             return Ok(());

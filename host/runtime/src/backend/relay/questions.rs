@@ -8,15 +8,15 @@ use tokio::sync::oneshot;
 use vivarium_protocol::{Method, RpcError, code};
 
 use super::{
+    attachment::Attachment,
     inbound::RequestRoom,
     question_rules,
     requests::{Heard, NextRound, Question, ROUND, Requests},
 };
 use crate::{
     backend::rounds::{ANSWER_PATIENCE, MAX_ROUNDS},
-    deployment::Context,
     members::{Members, member, set_member, unreadable},
-    session::{Agent, flow::overloaded, request::Outcome},
+    session::{flow::overloaded, request::Outcome},
 };
 
 pub(super) fn no_answer() -> RpcError {
@@ -24,16 +24,14 @@ pub(super) fn no_answer() -> RpcError {
 }
 
 pub(super) struct Questions {
-    context: Arc<Context>,
-    agent: Arc<Agent>,
+    attachment: Arc<Attachment>,
     requests: Arc<Requests>,
 }
 
 impl Questions {
-    pub fn new(context: &Arc<Context>, agent: &Arc<Agent>, requests: &Arc<Requests>) -> Arc<Self> {
+    pub fn new(attachment: &Arc<Attachment>, requests: &Arc<Requests>) -> Arc<Self> {
         Arc::new(Self {
-            context: context.clone(),
-            agent: agent.clone(),
+            attachment: attachment.clone(),
             requests: requests.clone(),
         })
     }
@@ -57,8 +55,13 @@ impl Questions {
                  name of its own, and make one such call at a time",
             ));
         }
+        let agent = self.attachment.binding().agent.clone();
         let chosen = self.requests.to_ask(about, needed);
-        self.context.sandbox.charge_event().map_err(overloaded)?;
+        self.attachment
+            .context()
+            .sandbox
+            .charge_event()
+            .map_err(overloaded)?;
 
         let (sender, answer) = oneshot::channel();
         let open = match chosen {
@@ -76,11 +79,11 @@ impl Questions {
                     let message = format!("No client that supports {needed} is waiting");
                     RpcError::new(code::METHOD_NOT_FOUND, message)
                 };
-                let client = self.agent.handshake().map(|handshake| &handshake.client);
+                let client = agent.handshake().map(|handshake| &handshake.client);
                 let client = client.filter(|client| client[needed].is_object());
                 question_rules::check(method, &params, client.ok_or_else(unsupported)?)?;
                 question_rules::add_page_id(method, &mut params);
-                let peer = &self.agent.peer;
+                let peer = &agent.peer;
                 let outlet = chosen.map(|(audience, _)| audience.outlet);
                 let outlet = outlet.or_else(|| peer.outlet()).ok_or_else(unsupported)?;
                 let slot = outlet.reserve().await.ok_or_else(no_answer)?;
@@ -91,7 +94,7 @@ impl Questions {
             }
         };
         let _pause = self.requests.pause();
-        let waiting = self.agent.input_ended.run_until_cancelled(answer);
+        let waiting = agent.input_ended.run_until_cancelled(answer);
         let Ok(Some(Ok(outcome))) = tokio::time::timeout(ANSWER_PATIENCE, waiting).await else {
             return Err(no_answer());
         };
@@ -136,7 +139,11 @@ impl Questions {
             let answer = self.clone().put(method, params, Some(next.id % ROUND));
             asking.push(async move {
                 let answer = answer.await?;
-                let held = self.context.account().reserve(answer.get().len());
+                let held = self
+                    .attachment
+                    .context()
+                    .account()
+                    .reserve(answer.get().len());
                 Ok::<_, RpcError>(((key, answer), held.map_err(overloaded)?))
             });
         }

@@ -13,7 +13,7 @@ use vivarium_sandbox::{
 };
 
 use super::{
-    InputOrder,
+    attachment::Attachment,
     inbound::Inbound,
     introduction::{self, ServerIntroduction},
     link::{Ending, Link},
@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     deployment::{Release, calls::CallError},
-    session::{Agent, Binding},
+    session::Agent,
 };
 
 const QUEUED_OUTPUT: usize = 4;
@@ -39,7 +39,7 @@ pub(super) struct Server {
     pub requests: Arc<Requests>,
     pub lists: Arc<ServerLists>,
     pub live: Arc<LiveRequests>,
-    binding: Arc<Binding>,
+    pub attachment: Arc<Attachment>,
     /// The secrets whose values are in the server's variables.
     secrets: SecretWatch,
     settings: Settings,
@@ -47,20 +47,18 @@ pub(super) struct Server {
 }
 
 impl Server {
-    /// Makes a server that fits the session as it is now. Pass the receiver to [`Self::run`].
-    pub fn new(binding: &Arc<Binding>, in_order: &InputOrder) -> (Arc<Self>, mpsc::Receiver<Line>) {
+    /// Makes a server that fits its client as that is now. Pass the receiver to [`Self::run`].
+    pub fn new(attachment: &Arc<Attachment>) -> (Arc<Self>, mpsc::Receiver<Line>) {
+        let binding = attachment.binding();
         let (context, agent) = (binding.context(), &binding.agent);
         let (release, permit) = (context.release(), binding.guard.permit());
         let (link, lines) = Link::new(context, &release, &permit);
-        // A handshake or a connection belongs to one client. Stateless requests on HTTP have
-        // neither.
-        let is_shared = agent.handshake().is_none() && agent.peer.outlet().is_none();
-        let requests = Requests::new(&link, client_capabilities(agent), is_shared);
+        let requests = Requests::new(&link, client_capabilities(agent), is_shared(agent));
         let secrets = context.sandbox.secrets();
         let server = Self {
-            lists: ServerLists::new(binding, &release, &requests),
-            live: LiveRequests::new(binding, &requests, in_order),
-            binding: binding.clone(),
+            lists: ServerLists::new(attachment, &release, &requests),
+            live: LiveRequests::new(attachment, &requests),
+            attachment: attachment.clone(),
             secrets: SecretWatch::in_environment(&secrets, permit.environment()),
             settings: Settings::default(),
             introduction: SetOnce::new(),
@@ -71,29 +69,45 @@ impl Server {
         (Arc::new(server), lines)
     }
 
-    /// Whether it has the session's plugin, permissions and secrets.
+    /// Whether it has its client's plugin, permissions and secrets.
     pub fn fits(&self) -> bool {
-        self.release.digest == self.binding.context().release().digest
-            && self.link.permit().reaches_as(&self.binding.guard.permit())
+        self.release.digest == self.attachment.context().release().digest
+            && self
+                .link
+                .permit()
+                .reaches_as(&self.attachment.binding().guard.permit())
             && !self.secrets.is_outdated()
     }
 
-    /// Whether it was told of the capabilities that the session's client has now.
+    /// Whether it was told of the capabilities that its client has now. One that outlasts sessions
+    /// is not restarted for that, since each of its questions is checked against the client.
     pub fn knows_client(&self) -> bool {
-        *self.requests.client() == client_capabilities(&self.binding.agent)
+        self.attachment.was_kept()
+            || *self.requests.client() == client_capabilities(&self.attachment.binding().agent)
+    }
+
+    /// Hears that it has been lent to another session.
+    pub fn meet_client(&self) {
+        let agent = &self.attachment.binding().agent;
+        self.requests.set_shared(is_shared(agent));
     }
 
     pub fn is_introduced(&self) -> bool {
         self.introduction.initialized()
     }
 
-    /// Whether it is running for an open session that has no use for it now.
+    /// Whether it is running for an open session or an absent agent, and has no request.
     pub fn can_give_way(&self) -> bool {
-        let agent = &self.binding.agent;
+        let agent = &self.attachment.binding().agent;
         self.is_introduced()
             && !self.link.stop().is_cancelled()
             && !agent.closed.is_cancelled()
             && agent.is_idle()
+    }
+
+    /// Resolves once it has finished its handshake, and never if that fails.
+    pub async fn introduced(&self) {
+        self.introduction.wait().await;
     }
 
     /// Resolves once it has finished its handshake, or has ended.
@@ -105,11 +119,11 @@ impl Server {
         }
     }
 
-    /// Tells it whatever is news of the session's grant, log level and subscriptions.
+    /// Tells it whatever is news of its client's grant, log level and subscriptions.
     pub async fn catch_up(&self) -> Result<(), RpcError> {
         let introduction = self.ready().await?;
-        let (binding, requests) = (&self.binding, &self.requests);
-        self.settings.send(binding, requests, introduction).await
+        let (attachment, requests) = (&self.attachment, &self.requests);
+        self.settings.send(attachment, requests, introduction).await
     }
 
     /// Runs the guest until it and its I/O have ended. `on_live` is called if the server turns out
@@ -132,24 +146,32 @@ impl Server {
             && !closing.is_cancelled()
             && self.link.ending().is_none()
         {
-            self.binding.context().warn(&failure.message);
+            self.attachment.context().warn(&failure.message);
             self.link.end(Ending::Failed(failure));
         }
         self.link.stop().cancel();
         self.link.ended().cancel();
     }
 
-    /// Ends the guest's input when the session closes, or when the deployment has drained, and
+    /// Ends the guest's input when it has no client left, or when the deployment has drained, and
     /// stops the guest a little later.
     async fn close_in_time(&self, closing: &CancellationToken) {
         let drained = async {
-            self.binding.context().shutdown.draining.cancelled().await;
+            self.attachment
+                .context()
+                .shutdown
+                .draining
+                .cancelled()
+                .await;
             self.requests.drain().await;
         };
-        self.binding.agent.closed.run_until_cancelled(drained).await;
+        tokio::select! {
+            () = self.attachment.ended() => {}
+            () = drained => {}
+        }
         closing.cancel();
         // A closed session tells its backend of no narrowing, which must still bite at once.
-        let mut permits = self.binding.guard.changes();
+        let mut permits = self.attachment.binding().guard.changes();
         let outdated = async { while self.fits() && permits.changed().await.is_ok() {} };
         let _ = tokio::time::timeout(GRACE, outdated).await;
         self.link.stop().cancel();
@@ -161,8 +183,8 @@ impl Server {
         closing: &CancellationToken,
         on_live: impl FnOnce() + Send + 'static,
     ) -> Result<(), RpcError> {
-        let (context, stop) = (self.binding.context(), self.link.stop());
-        let slots = &self.binding.deployment.server_slots;
+        let (context, stop) = (self.attachment.context(), self.link.stop());
+        let slots = &self.attachment.deployment().server_slots;
         let preparing = async {
             let program = self
                 .release
@@ -181,7 +203,7 @@ impl Server {
             context: context.sandbox.clone(),
             permit: self.link.permit().clone(),
             scope: context.scope.clone(),
-            agent: self.binding.guard.subscriber().clone(),
+            agent: self.attachment.binding().guard.subscriber().clone(),
             refusals: self.requests.refusals().clone(),
             extra_instances: slots.free().clone(),
             output,
@@ -192,7 +214,7 @@ impl Server {
         // end.
         tokio::spawn(self.clone().converse(on_live));
         // What the guest wrote before it ended still counts.
-        let inbound = Inbound::new(&self.binding, &self.requests, &self.lists, &self.live);
+        let inbound = Inbound::new(self);
         let reading = stop.run_until_cancelled(inbound.read(said));
         match tokio::join!(self.link.run(guest, lines), reading).0 {
             Fault::Stopped(_) => Ok(()),
@@ -213,7 +235,7 @@ impl Server {
         if let Some((headline, _)) = message.split_once('\n')
             && self.requests.has_served_several()
         {
-            self.binding.context().warn(&message);
+            self.attachment.context().warn(&message);
             let headline = headline.trim_end_matches('\r');
             return RpcError::internal(format!(
                 "{headline}. The deployment's log has its last output"
@@ -222,9 +244,9 @@ impl Server {
         RpcError::internal(message)
     }
 
-    /// Shakes hands, and then keeps the server and the session in step.
+    /// Shakes hands, and then keeps the server and its client in step.
     async fn converse(self: Arc<Self>, on_live: impl FnOnce()) {
-        let deployment = &self.binding.deployment;
+        let deployment = self.attachment.deployment();
         match introduction::shake_hands(deployment, &self.release, &self.requests, on_live).await {
             Ok(introduction) => {
                 let _ = self.introduction.set(introduction);
@@ -240,11 +262,16 @@ impl Server {
     }
 
     async fn follow(&self) {
-        let changes = &self.binding.changes;
-        let mut permits = self.binding.guard.changes();
-        let mut approvals = self.binding.deployment.approval.changes();
-        while self.catch_up().await.is_ok() {
+        let mut attachments = self.attachment.changes();
+        let mut approvals = self.attachment.deployment().approval.changes();
+        loop {
+            let binding = self.attachment.binding();
+            let (changes, mut permits) = (&binding.changes, binding.guard.changes());
+            if self.catch_up().await.is_err() {
+                return;
+            }
             tokio::select! {
+                _ = attachments.changed() => {}
                 _ = permits.changed() => {}
                 _ = approvals.changed() => {
                     for list in List::ANNOUNCED {
@@ -258,6 +285,11 @@ impl Server {
             }
         }
     }
+}
+
+/// A handshake or a connection belongs to one client. Stateless requests on HTTP have neither.
+fn is_shared(agent: &Agent) -> bool {
+    agent.handshake().is_none() && agent.peer.outlet().is_none()
 }
 
 /// The capabilities that a server is told of. Stateless clients share a server, so that may ask

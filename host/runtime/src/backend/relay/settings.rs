@@ -7,8 +7,8 @@ use serde_json::json;
 use vivarium_policy::Permit;
 use vivarium_protocol::{Method, RpcError};
 
-use super::{introduction::ServerIntroduction, requests::Requests};
-use crate::session::{Binding, Severity};
+use super::{attachment::Attachment, introduction::ServerIntroduction, requests::Requests};
+use crate::session::Severity;
 
 /// Remembers what one server has been told.
 #[derive(Default)]
@@ -27,13 +27,14 @@ impl Settings {
     /// Sends whatever is news.
     pub async fn send(
         &self,
-        binding: &Binding,
+        attachment: &Attachment,
         requests: &Requests,
         introduction: &ServerIntroduction,
     ) -> Result<(), RpcError> {
         let mut told = self.0.lock().await;
-        if introduction.speaks_mcpl() && binding.guard.has_grant() {
-            told.send_grant(requests, binding.guard.permit()).await?;
+        let (binding, guard) = (attachment.binding(), attachment.outbox_guard());
+        if introduction.speaks_mcpl() && guard.has_grant() {
+            told.send_grant(requests, guard.permit()).await?;
         }
         let resources = binding.changes.watched();
         if requests.is_stateless() {
@@ -47,7 +48,10 @@ impl Settings {
             Some(_) => binding.agent.log_level(),
             None => Some(Severity::Debug),
         };
-        if level != told.log_level && introduction.capabilities.get("logging").is_some() {
+        if level.is_some()
+            && level != told.log_level
+            && introduction.capabilities.get("logging").is_some()
+        {
             requests
                 .tell(Method::SetLogLevel, json!({"level": level}))
                 .await?;
@@ -66,7 +70,7 @@ impl Told {
         if self
             .permit
             .as_ref()
-            .is_some_and(|it| Arc::ptr_eq(it, &permit))
+            .is_some_and(|it| it.within(&permit) && permit.within(it))
         {
             return Ok(());
         }

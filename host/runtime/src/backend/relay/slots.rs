@@ -36,7 +36,8 @@ impl ServerSlots {
         &self.free
     }
 
-    /// Few HTTP clients end their sessions, so the server that has been idle longest gives way.
+    /// Few HTTP clients end their sessions, so the server that has been idle longest gives way. One
+    /// whose events are awaited goes last, and never for another whose agent is away.
     pub(super) async fn take(
         &self,
         server: &Arc<Server>,
@@ -48,8 +49,12 @@ impl ServerSlots {
                 .iter()
                 .filter_map(Weak::upgrade)
                 .collect();
-            let idle = holders.iter().filter(|it| it.can_give_way());
-            if let Some(oldest) = idle.min_by_key(|it| it.requests.last_used()) {
+            let is_away = server.attachment.is_away();
+            let idle = holders
+                .iter()
+                .filter(|it| it.can_give_way() && !(is_away && it.attachment.must_run()));
+            let oldest = idle.min_by_key(|it| (it.attachment.must_run(), it.requests.last_used()));
+            if let Some(oldest) = oldest {
                 oldest.link.end(Ending::Evicted(overloaded(self.full)));
             }
         }

@@ -1,4 +1,4 @@
-//! When a session's server starts, stops and starts again.
+//! When a server starts, stops and starts again.
 
 use std::{
     sync::{
@@ -14,31 +14,35 @@ use tokio::sync::mpsc;
 use vivarium_protocol::{List, RpcError, code};
 use vivarium_sandbox::server::Line;
 
-use super::{InputOrder, link::Ending, server::Server};
-use crate::{backoff::backoff, session::Binding};
+use super::{
+    attachment::{Attachment, Client},
+    link::Ending,
+    server::Server,
+};
+use crate::backoff::backoff;
 
 /// A crash after this long is not one of a series.
 const STEADY: Duration = Duration::from_secs(60);
 
 pub(super) struct Supervisor {
-    binding: Arc<Binding>,
-    in_order: InputOrder,
+    pub attachment: Arc<Attachment>,
     /// The last server is the current one, and any others are stopping.
     servers: Mutex<Vec<Arc<Server>>>,
     /// The number of crashes in a row. They are counted once a server has had things to say
     /// unasked, and so must be started again unasked.
     crashes: Mutex<Option<u32>>,
-    showed_tools: AtomicBool,
+    is_pausing: AtomicBool,
+    speaks_unasked: AtomicBool,
 }
 
 impl Supervisor {
-    pub fn new(binding: &Arc<Binding>, in_order: &InputOrder) -> Arc<Self> {
+    pub fn new(client: &Arc<Client>) -> Arc<Self> {
         Arc::new(Self {
-            binding: binding.clone(),
-            in_order: in_order.clone(),
+            attachment: Attachment::new(client),
             servers: Mutex::default(),
             crashes: Mutex::default(),
-            showed_tools: AtomicBool::new(false),
+            is_pausing: AtomicBool::new(false),
+            speaks_unasked: AtomicBool::new(false),
         })
     }
 
@@ -47,7 +51,17 @@ impl Supervisor {
         self.servers.lock().last().cloned()
     }
 
-    /// Gives the running server, or a new one if that has ended or no longer fits the session.
+    /// The server that is running or starting, whether or not it fits its client.
+    pub fn running(&self) -> Option<Arc<Server>> {
+        self.latest().filter(|it| !it.link.stop().is_cancelled())
+    }
+
+    /// Whether one of its servers has said in a handshake that it may send events.
+    pub fn speaks_unasked(&self) -> bool {
+        self.speaks_unasked.load(SeqCst)
+    }
+
+    /// Gives the running server, or a new one if that has ended or no longer fits its client.
     pub fn current(self: &Arc<Self>) -> Arc<Server> {
         let mut servers = self.servers.lock();
         if let Some(server) = servers.last().filter(|it| !it.link.stop().is_cancelled()) {
@@ -56,15 +70,15 @@ impl Supervisor {
             }
             server.link.end(Ending::Outdated);
         }
-        let (server, lines) = Server::new(&self.binding, &self.in_order);
+        let (server, lines) = Server::new(&self.attachment);
         servers.retain(|server| !server.link.ended().is_cancelled());
         servers.push(server.clone());
         let running = self.clone().supervise(server.clone(), lines);
-        self.binding.context().shutdown.spawn_resident(running);
+        self.attachment.context().shutdown.spawn_resident(running);
         server
     }
 
-    /// Gives a server that has finished its handshake and knows what the session wants of it.
+    /// Gives a server that has finished its handshake and knows what its client wants of it.
     pub async fn ready(self: &Arc<Self>) -> Result<Arc<Server>, RpcError> {
         loop {
             let server = self.current();
@@ -81,7 +95,15 @@ impl Supervisor {
         self.crashes.lock().get_or_insert(0);
     }
 
-    /// Replaces a server that the session's permit opens more or less to, or that holds a secret's
+    /// Starts a server, unless one is running or the pause after a crash has yet to end.
+    pub fn ensure_running(self: &Arc<Self>) {
+        self.keep_running();
+        if self.running().is_none() && !self.is_pausing.load(SeqCst) {
+            self.restart();
+        }
+    }
+
+    /// Replaces a server that its client's permit opens more or less to, or that holds a secret's
     /// old value. The future ends when its I/O has.
     pub fn narrow(self: &Arc<Self>) -> BoxFuture<'static, ()> {
         let mut stale = self.servers.lock().clone();
@@ -89,28 +111,34 @@ impl Supervisor {
         for server in &stale {
             server.link.end(Ending::Outdated);
         }
-        let changes = &self.binding.changes;
-        let shows_tools = self.binding.guard.view().shows_tools();
-        if self.showed_tools.swap(shows_tools, SeqCst) != shows_tools {
-            changes.report_list(List::Tools);
-        }
         if !stale.is_empty() {
             for list in List::ANNOUNCED {
-                changes.report_list(list);
+                self.attachment.binding().changes.report_list(list);
             }
             self.restart();
         }
-        Box::pin(async move {
-            for server in stale {
-                server.link.ended().cancelled().await;
-            }
-        })
+        ended(stale)
     }
 
-    /// Starts a server, unless the session has closed or moved on to another backend.
+    /// Stops its servers at once. Their open requests fail with this error.
+    pub fn stop(&self, error: &RpcError) {
+        for server in self.servers.lock().iter() {
+            server.link.end(Ending::Evicted(error.clone()));
+        }
+    }
+
+    /// Resolves when the servers that it has now have ended, and their I/O with them.
+    pub fn ended(&self) -> BoxFuture<'static, ()> {
+        ended(self.servers.lock().clone())
+    }
+
+    /// Starts a server, unless its client has closed or moved on to another backend.
     fn restart(self: &Arc<Self>) {
-        let is_relayed = self.binding.context().release().profile.is_relayed();
-        if is_relayed && !self.binding.agent.closed.is_cancelled() {
+        let context = self.attachment.context();
+        if context.release().profile.is_relayed()
+            && !context.shutdown.draining.is_cancelled()
+            && !self.attachment.client().is_closed()
+        {
             self.current();
         }
     }
@@ -123,18 +151,30 @@ impl Supervisor {
         Box::pin(async move {
             let began = Instant::now();
             let this = self.clone();
-            server.run(lines, move || this.keep_running()).await;
-            if let Some(Ending::Failed(error)) = server.link.ending()
-                && error.code == code::INTERNAL_ERROR
-                && let Some(pause) = self.note_crash(began.elapsed())
-            {
-                let this = self.clone();
-                self.binding.agent.spawn_until_closed(async move {
-                    tokio::time::sleep(pause).await;
-                    this.restart();
-                });
+            let on_live = move || {
+                this.speaks_unasked.store(true, SeqCst);
+                this.keep_running();
+            };
+            server.run(lines, on_live).await;
+            let should_return = match server.link.ending() {
+                Some(Ending::Failed(error)) if error.code == code::INTERNAL_ERROR => true,
+                Some(Ending::Failed(_) | Ending::Evicted(_)) => self.attachment.must_run(),
+                Some(Ending::Outdated) | None => false,
+            };
+            if should_return && let Some(pause) = self.note_crash(began.elapsed()) {
+                self.is_pausing.store(true, SeqCst);
+                let context = self.attachment.context().clone();
+                context
+                    .shutdown
+                    .spawn_until_draining(self.restart_after(pause));
             }
         })
+    }
+
+    async fn restart_after(self: Arc<Self>, pause: Duration) {
+        let _ = tokio::time::timeout(pause, self.attachment.ended()).await;
+        self.is_pausing.store(false, SeqCst);
+        self.restart();
     }
 
     /// Gives the pause before the next start, if there should be one.
@@ -145,4 +185,12 @@ impl Supervisor {
         *crashes = earlier + 1;
         Some(backoff(earlier))
     }
+}
+
+fn ended(servers: Vec<Arc<Server>>) -> BoxFuture<'static, ()> {
+    Box::pin(async move {
+        for server in servers {
+            server.link.ended().cancelled().await;
+        }
+    })
 }

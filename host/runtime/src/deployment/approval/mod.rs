@@ -149,9 +149,17 @@ impl Approval {
     }
 
     pub(super) async fn end_first_sight(&self) -> Result<()> {
+        self.change_pins(Pins::end_first_sight).await
+    }
+
+    pub(super) async fn end_first_sight_of_needs(&self) -> Result<()> {
+        self.change_pins(Pins::end_first_sight_of_needs).await
+    }
+
+    async fn change_pins(&self, change: fn(&mut Pins)) -> Result<()> {
         let release = self.context.release();
         if !release.may_change() {
-            Pins::change(&self.pins, &release, Pins::end_first_sight).await?;
+            Pins::change(&self.pins, &release, change).await?;
         }
         Ok(())
     }

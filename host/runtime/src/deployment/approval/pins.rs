@@ -156,15 +156,31 @@ impl Pins {
         self.approved.along_with(self.by_set_up.into_values())
     }
 
-    /// Starts afresh from this release, unless it is the one that the pins started from.
+    /// Starts afresh from this release, unless it is the one that the pins started from. Whoever
+    /// approved the file did not see the feature sets that its server will state, so of those it
+    /// gets only what was approved for the server before it.
     pub async fn vouch(scope: &Scope, release: &Release) -> Result<()> {
         let restart = |pins: &mut Self| {
             if pins.first != release.digest.to_string() {
-                *pins = Self::first(release);
+                let earlier = std::mem::replace(pins, Self::first(release));
+                if !release.file_has_offering() && release.offer.declared().takes_stated_features()
+                {
+                    pins.carry_feature_sets(earlier);
+                }
             }
         };
         Self::change(scope, release, restart).await?;
         Ok(())
+    }
+
+    fn carry_feature_sets(&mut self, earlier: Self) {
+        let mut terms = earlier.approved.terms();
+        terms.retain(Term::is_of_feature_set);
+        self.approved.add(&terms);
+        let has_run = earlier.has_seen(Source::Handshake) || earlier.has_seen(Source::FeatureSets);
+        if has_run || !terms.is_empty() {
+            self.end_first_sight_of_needs();
+        }
     }
 
     fn first(release: &Release) -> Self {
@@ -193,6 +209,10 @@ impl Pins {
         ]);
     }
 
+    pub fn end_first_sight_of_needs(&mut self) {
+        self.seen.insert(Source::FeatureSets);
+    }
+
     pub fn has_seen(&self, source: Source) -> bool {
         self.seen.contains(&source)
     }
@@ -214,7 +234,9 @@ impl Pins {
     pub fn first_sight(&mut self, plugin: Digest, source: Source) -> bool {
         let plugin = plugin.to_string();
         let is_trusted = match source {
-            Source::Handshake | Source::FeatureSets | Source::Lists => self.first == plugin,
+            Source::Handshake | Source::Lists => self.first == plugin,
+            // A server that stated no feature set in its first handshake needs more by doing so.
+            Source::FeatureSets => self.first == plugin && !self.has_seen(Source::Handshake),
             Source::Templates => *self.carried.as_ref().unwrap_or(&self.first) == plugin,
             Source::Resources | Source::MoreResources => false,
         };

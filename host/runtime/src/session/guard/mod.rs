@@ -31,6 +31,10 @@ use crate::{
 /// The name of a subscriber that lasts only as long as its session starts with this.
 const TRANSIENT: char = '~';
 
+pub(crate) fn is_transient(subscriber: &SubscriberId) -> bool {
+    subscriber.name.starts_with(TRANSIENT)
+}
+
 /// One session's grant, and the permit that follows from it.
 pub(crate) struct Guard {
     context: Arc<Context>,
@@ -70,7 +74,7 @@ impl Guard {
     }
 
     pub fn is_transient(&self) -> bool {
-        self.subscriber.name.starts_with(TRANSIENT)
+        is_transient(&self.subscriber)
     }
 
     pub fn grant(&self) -> Option<Grant> {
@@ -141,6 +145,13 @@ impl Guard {
         note(&permit);
         self.changed.send_replace(());
         revoked
+    }
+
+    /// Puts a subscriber's stored grant in force for the host, which acts for an absent agent. The
+    /// audit log has had that grant already.
+    pub fn assume(&self, stored: Option<Grant>) -> Revoked {
+        self.grant.lock().clone_from(&stored);
+        self.change(|_| stored, |_| {})
     }
 
     /// Derives the permit of a closed session anew from the deployment's release.

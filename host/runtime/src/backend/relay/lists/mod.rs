@@ -11,11 +11,11 @@ use vivarium_policy::{Limit, Offering};
 use vivarium_protocol::{List, Method, RpcError, code, json::Object};
 use vivarium_quota::{Held, Weigh as _, parsing_overhead};
 
-use super::{introduction::ServerIntroduction, requests::Requests};
+use super::{attachment::Attachment, introduction::ServerIntroduction, requests::Requests};
 use crate::{
     deployment::{Context, Release, approval::Approval, catalog::Catalog},
     members::{Members, members, read_listings, read_member, text_member},
-    session::{Binding, flow::overloaded, guard::View, subscriptions::Changes},
+    session::{flow::overloaded, guard::View},
 };
 
 const MAX_PAGES: usize = 1000;
@@ -25,7 +25,7 @@ const CATALOG_COPIES: usize = 2;
 pub(super) struct ServerLists {
     context: Arc<Context>,
     approval: Arc<Approval>,
-    changes: Arc<Changes>,
+    attachment: Arc<Attachment>,
     release: Arc<Release>,
     requests: Arc<Requests>,
     cache: Mutex<Cache>,
@@ -40,11 +40,15 @@ struct Cache {
 }
 
 impl ServerLists {
-    pub fn new(binding: &Binding, release: &Arc<Release>, requests: &Arc<Requests>) -> Arc<Self> {
+    pub fn new(
+        attachment: &Arc<Attachment>,
+        release: &Arc<Release>,
+        requests: &Arc<Requests>,
+    ) -> Arc<Self> {
         Arc::new(Self {
-            context: binding.context().clone(),
-            approval: binding.deployment.approval.clone(),
-            changes: binding.changes.clone(),
+            context: attachment.context().clone(),
+            approval: attachment.deployment().approval.clone(),
+            attachment: attachment.clone(),
             release: release.clone(),
             requests: requests.clone(),
             cache: Mutex::default(),
@@ -58,7 +62,7 @@ impl ServerLists {
             cache.catalog = None;
             cache.edition += 1;
         }
-        self.changes.report_list(list);
+        self.attachment.binding().changes.report_list(list);
     }
 
     /// Asks the server for its tools and prompts, and gives those that are approved.

@@ -1,6 +1,6 @@
 //! Finding the agent's request that a server's progress, log line or question belongs to.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::SeqCst};
 
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -34,7 +34,11 @@ impl Audience {
 impl Requests {
     /// Whether a message that is about no known request must reach nobody.
     pub fn is_shared(&self) -> bool {
-        self.is_shared
+        self.is_shared.load(SeqCst)
+    }
+
+    pub fn set_shared(&self, is_shared: bool) {
+        self.is_shared.store(is_shared, SeqCst);
     }
 
     /// Whether the server's output so far may be about more than one client's request.
@@ -44,7 +48,7 @@ impl Requests {
 
     /// Whether the server's lines could be any client's, and do not say whose they are.
     fn must_attribute(&self) -> bool {
-        self.is_shared && !self.link.separates_requests()
+        self.is_shared() && !self.link.separates_requests()
     }
 
     /// The request that a question is about, if that is certain. `during` is what the link says.

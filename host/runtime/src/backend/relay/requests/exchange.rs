@@ -107,7 +107,7 @@ impl Exchange {
         // A refusal names an address or a path, which may have come from another client's
         // arguments.
         let mut notes = Vec::new();
-        if !requests.is_shared || requests.attribution.lock().was_alone(self.id) {
+        if !requests.is_shared() || requests.attribution.lock().was_alone(self.id) {
             notes = requests.refusals.take();
         }
         // A guest meets a folder that it was not given as a path that does not exist, without

@@ -45,7 +45,7 @@ pub(super) struct Requests {
     /// Whether the server has no `initialize`, only MCP 2026-07-28.
     is_stateless: AtomicBool,
     /// Whether clients that must not hear each other send it requests.
-    is_shared: bool,
+    is_shared: AtomicBool,
     last_id: AtomicU64,
     /// The unanswered requests, by the id of each one's first round.
     waiting: Mutex<BTreeMap<u64, Waiter>>,
@@ -96,7 +96,7 @@ impl Requests {
             link: link.clone(),
             client,
             is_stateless: AtomicBool::new(false),
-            is_shared,
+            is_shared: AtomicBool::new(is_shared),
             last_id: AtomicU64::new(0),
             waiting: Mutex::default(),
             attribution: Mutex::default(),
@@ -136,6 +136,11 @@ impl Requests {
         self.waiting.lock().values().any(|it| it.method == method)
     }
 
+    /// The method of the unanswered request with this id.
+    pub fn method_of(&self, id: u64) -> Option<Method> {
+        self.waiting.lock().get(&(id % ROUND)).map(|it| it.method)
+    }
+
     pub fn pause(&self) -> Pause {
         self.pauses.send_modify(|pauses| *pauses += 1);
         Pause(self.pauses.clone())
@@ -159,7 +164,7 @@ impl Requests {
         audience: Option<Audience>,
     ) -> Result<Exchange, RpcError> {
         let id = self.fresh_id();
-        let is_attributed = self.is_shared && audience.is_some();
+        let is_attributed = self.is_shared() && audience.is_some();
         if let Some(mut meta) = member::<Members>(&params, "_meta") {
             if is_attributed {
                 let client = meta.get(CLIENT_INFO).map_or("", |info| info.get());
@@ -212,7 +217,7 @@ impl Requests {
     /// Sends a request whose answer is dropped, and gives its id.
     pub async fn tell(&self, method: Method, params: Value) -> Result<u64, RpcError> {
         let id = self.fresh_id();
-        if self.is_shared && matches!(method, Method::Subscribe | Method::Unsubscribe) {
+        if self.is_shared() && matches!(method, Method::Subscribe | Method::Unsubscribe) {
             // Nobody waits for these, but they name what some client follows.
             let mut attribution = self.attribution.lock();
             attribution.begin(id);
@@ -257,7 +262,7 @@ impl Requests {
         if waiting.get(&first).is_some_and(|waiter| waiter.id != id) {
             return;
         }
-        if self.is_shared {
+        if self.is_shared() {
             self.attribution.lock().answered(first);
         }
         if let Some(waiter) = waiting.remove(&first) {
