@@ -151,11 +151,14 @@ WRAP := $(TEST_CACHE) scripts/with node 20 $(VIVARIUM) wrap
 # Without those programs, scripts/test leaves the suite out and says so.
 wrapped: binary wasm-target programs
 	@if bash -c '. scripts/programs.sh; have node 20 && have zig 0.15'; then \
-		$(MAKE) target/wrapped/probe.wasm $(OFFICIAL:%=target/wrapped/server-%.wasm) target/wrapped/node/package.json \
-			target/wrapped/npm-10/package.json; fi
+		$(MAKE) target/wrapped/probe.wasm target/wrapped/crier.wasm $(OFFICIAL:%=target/wrapped/server-%.wasm) \
+			target/wrapped/node/package.json target/wrapped/npm-10/package.json; fi
 
 target/wrapped/probe.wasm: $(call files-in,tests/wrapped/probe host/package/wrap) | binary wasm-target programs
 	$(WRAP) tests/wrapped/probe -o $@
+
+target/wrapped/crier.wasm: $(call files-in,tests/wrapped/crier) target/wrapped/probe.wasm
+	$(WRAP) tests/wrapped/crier -o $@
 
 target/wrapped/server-%.wasm: target/wrapped/probe.wasm
 	$(WRAP) npm:$(call official,$*) -o $@

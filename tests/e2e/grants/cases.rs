@@ -116,7 +116,7 @@ pub async fn a_plain_client_has_tools_and_can_send_no_grant(endpoint: &Endpoint)
     assert!(!endpoint.call(&mut client).await.failed());
 }
 
-/// Both guests inject at more than one position, and repeat what they were told of the turn.
+/// Each guest injects at more than one position, and repeats what it was told of the turn.
 pub async fn a_hook_sees_and_injects_only_what_is_granted(endpoint: &Endpoint) {
     let turn = json!({"inferenceId": "1", "userMessage": "in private", "note": "in private"});
     let mut agent = endpoint.agent().await;

@@ -1,14 +1,20 @@
 //! One guest behind one kind of endpoint, with the differences in their names and tools hidden.
 
+use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::harness::{Agent, Reply, Serve, Served};
+use crate::{
+    harness::{Agent, Reply, Serve, Served, plugin},
+    wrap::made,
+};
 
-/// Neither guest looks at its grant, so whatever is refused is the host's doing.
+/// No guest looks at its grant, so whatever is refused is the host's doing.
 #[derive(Clone, Copy)]
 pub enum Guest {
     Native,
     Relayed,
+    /// A Node server, whose feature sets are only in its handshake.
+    Wrapped,
 }
 
 #[derive(Clone, Copy)]
@@ -28,11 +34,15 @@ impl Endpoint {
     pub async fn start(guest: Guest, route: Route) -> Self {
         let served = Serve::fresh().start().await;
         served.tenant("farm", json!({})).await;
-        let (plugin, policy) = match guest {
-            Guest::Native => ("live", json!({})),
-            Guest::Relayed => ("parrot", json!({"args": ["mcpl"]})),
+        let (file, policy) = match guest {
+            Guest::Native => (plugin("live"), json!({})),
+            Guest::Relayed => (plugin("parrot"), json!({"args": ["mcpl"]})),
+            Guest::Wrapped => (made("crier.wasm"), json!({})),
         };
-        served.deploy("farm/pet", plugin, policy).await;
+        let body = json!({"plugin": served.upload("farm", &file).await, "policy": policy});
+        served
+            .api(Method::PUT, &Served::path("farm/pet"), body)
+            .await;
         Self {
             token: served.token("farm", json!({"name": "hand"})).await,
             served,
@@ -74,7 +84,7 @@ impl Endpoint {
     pub fn plain_tool(&self) -> String {
         self.tool(match self.guest {
             Guest::Native => "journal",
-            Guest::Relayed => "heard",
+            Guest::Relayed | Guest::Wrapped => "heard",
         })
     }
 
@@ -86,7 +96,9 @@ impl Endpoint {
     pub async fn start_endless_call(&self, agent: &mut Agent) -> u64 {
         let (tool, arguments) = match self.guest {
             Guest::Native => ("hold", json!({})),
-            Guest::Relayed => ("say", json!({"lines": ["stalling"], "answer": false})),
+            Guest::Relayed | Guest::Wrapped => {
+                ("say", json!({"lines": ["stalling"], "answer": false}))
+            }
         };
         let id = agent.start_call(&self.tool(tool), arguments).await;
         // The pong shows that the host has read the call.
@@ -104,6 +116,7 @@ impl Endpoint {
         match self.guest {
             Guest::Native => "live.events",
             Guest::Relayed => "parrot.news",
+            Guest::Wrapped => "crier.news",
         }
     }
 
@@ -122,7 +135,7 @@ impl Endpoint {
                 let reply = agent.call(&self.tool("push"), json!({"text": text})).await;
                 reply.result()["isError"] != true
             }
-            Guest::Relayed => {
+            Guest::Relayed | Guest::Wrapped => {
                 let payload = json!({"content": [{"type": "text", "text": text}]});
                 let event = json!({"featureSet": self.own_events(), "payload": payload});
                 let request = json!({"method": "push/event", "params": event});

@@ -1,6 +1,7 @@
 //! `vivarium wrap`: Node servers run unchanged, and none of their code runs outside the sandbox.
 
 mod command;
+mod live;
 mod node;
 mod official;
 mod pins;
@@ -13,7 +14,7 @@ use tokio::process::Command;
 use crate::harness::{Finished, Folder, checkout, vivarium};
 
 /// Something that `make wrapped` made.
-fn made(name: &str) -> PathBuf {
+pub fn made(name: &str) -> PathBuf {
     let path = checkout().join("target/wrapped").join(name);
     assert!(
         path.exists(),

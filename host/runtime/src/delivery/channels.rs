@@ -102,8 +102,7 @@ impl ChannelRegistry {
         let declared = DeclaredChannel::all(transaction).await?;
         let release = self.context.release();
         if !release.file_has_offering() {
-            let registered = super::ServerChannels::of(self.guard.subscriber());
-            return registered.all(transaction).await;
+            return super::ServerChannels::shown_to(self.guard.subscriber(), transaction).await;
         }
         let mut visible = Channels::new();
         for (id, channel) in declared {

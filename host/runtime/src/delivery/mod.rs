@@ -18,7 +18,7 @@ use std::sync::{Arc, OnceLock};
 use self::{channels::ChannelRegistry, inference::Inference, outbox::Outbox, push::PushSink};
 pub(crate) use self::{
     lease::LeaseGuard,
-    server_channels::{Descriptors, ServerChannels},
+    server_channels::{Descriptors, ServerChannels, stand_in},
 };
 use crate::{
     Deployment,

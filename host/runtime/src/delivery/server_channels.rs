@@ -9,7 +9,7 @@ use vivarium_protocol::{
     json::{self, Object},
 };
 use vivarium_sandbox::Topic;
-use vivarium_store::{Error, Result, Scope, SubscriberId, Transaction};
+use vivarium_store::{Error, HOST_ACTOR, Result, Scope, SubscriberId, Transaction};
 
 const MAX_CHANNELS: usize = 4096;
 /// How often a change is tried while another server of the subscriber makes changes too.
@@ -17,6 +17,14 @@ const ATTEMPTS: usize = 8;
 
 /// The descriptors of channels, by their ids.
 pub(crate) type Descriptors = BTreeMap<String, Object>;
+
+/// The name under which the host keeps a server running until a deployment's first subscriber.
+pub(crate) fn stand_in() -> SubscriberId {
+    SubscriberId {
+        identity: HOST_ACTOR.into(),
+        name: String::new(),
+    }
+}
 
 pub(crate) struct ServerChannels {
     bucket: String,
@@ -31,6 +39,20 @@ impl ServerChannels {
         }
     }
 
+    /// A subscriber's channels, with those on which messages from before it came may be waiting.
+    pub async fn shown_to(
+        subscriber: &SubscriberId,
+        transaction: &mut Transaction,
+    ) -> Result<Descriptors> {
+        let mut shown = Self::of(&stand_in()).all(transaction).await?;
+        shown.extend(Self::of(subscriber).all(transaction).await?);
+        Ok(shown)
+    }
+
+    pub async fn clear(&self, scope: &Scope) -> Result<()> {
+        self.change(scope, &Descriptors::new(), |_| true).await
+    }
+
     pub async fn has(&self, transaction: &mut Transaction, id: &str) -> Result<bool> {
         match transaction.get(&self.bucket, id).await {
             Err(Error::Invalid(_) | Error::Limit(_)) => Ok(false),
@@ -38,7 +60,7 @@ impl ServerChannels {
         }
     }
 
-    pub async fn all(&self, transaction: &mut Transaction) -> Result<Descriptors> {
+    async fn all(&self, transaction: &mut Transaction) -> Result<Descriptors> {
         let (mut all, mut after) = (Descriptors::new(), None);
         loop {
             let scanning = transaction.scan(&self.bucket, "", after.as_deref(), usize::MAX);

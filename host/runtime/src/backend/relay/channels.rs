@@ -21,7 +21,7 @@ use super::{
     events::{Acceptance, Events, is_content, normal_tags},
 };
 use crate::{
-    delivery::{Descriptors, ServerChannels},
+    delivery::{Descriptors, ServerChannels, stand_in},
     members::{Members, read_member},
     session::{
         flow::overloaded,
@@ -100,6 +100,10 @@ impl Channels {
         let stored = ServerChannels::of(guard.subscriber());
         let changed = stored.change(&context.scope, &new, is_removed).await;
         changed.map_err(store_failure)?;
+        if replaces {
+            let cleared = ServerChannels::of(&stand_in()).clear(&context.scope).await;
+            cleared.map_err(store_failure)?;
+        }
         raw(json!({"results": results}))
     }
 
@@ -110,7 +114,7 @@ impl Channels {
         }
         let subscribers = self.attachment.context().scope.subscribers().await;
         let mut subscribers = subscribers.map_err(store_failure)?.list.into_iter();
-        Ok(!subscribers.any(|it| it.id == **guard.subscriber() && it.waiting > 0))
+        Ok(subscribers.any(|it| it.id == **guard.subscriber() && it.waiting == 0))
     }
 
     /// Takes the result of `channels/open`, whose channel counts as registered.

@@ -22,7 +22,7 @@ use crate::{
     members::{Members, member, members, read_listings, read_member, set_member},
     session::{
         guard::{Guard, audited_name},
-        request::{Answer, Request, bad_cursor, raw},
+        request::{Answer, Request, bad_cursor, raw, store_failure},
     },
 };
 
@@ -75,6 +75,7 @@ impl RelayedRequest {
             Some(List::Resources) => self.list_resources(params, &round).await,
             Some(_) if has_cursor(&params) => Err(bad_cursor()),
             Some(list) => self.list_whole(list).await,
+            None if method == Method::ListChannels => self.list_channels(params, &round).await,
             None => self.pass(params, &round).await,
         }
     }
@@ -210,6 +211,20 @@ impl RelayedRequest {
         let mut result = Members::new();
         self.set_page(&mut result, list, listings, true);
         Ok(result)
+    }
+
+    /// The channels that the server has registered stand in for a list that it cannot give.
+    async fn list_channels(&self, params: Members, round: &Round) -> Result<Members, RpcError> {
+        match self.pass(params, round).await {
+            Err(error) if error.code == code::METHOD_NOT_FOUND => {}
+            listed => return listed,
+        }
+        let binding = &self.relay.binding;
+        let ticket = self.guard().hold(Method::ListChannels, None)?;
+        let (registry, mut reading) = (&binding.outbound.channels, binding.context().scope.begin());
+        let visible = registry.visible(&mut reading, ticket.permit()).await;
+        let channels: Vec<_> = visible.map_err(store_failure)?.into_values().collect();
+        Ok(members(json!({"channels": channels})))
     }
 
     async fn list_resources(&self, params: Members, round: &Round) -> Result<Members, RpcError> {

@@ -34,7 +34,7 @@ use super::{
 use crate::{
     Deployment,
     backoff::{IDLE_POLL, SLOW_POLL, backoff},
-    delivery::{Descriptors, ServerChannels},
+    delivery::ServerChannels,
     deployment::{
         Context,
         statement::{Statement, set_up},
@@ -353,10 +353,7 @@ impl Residents {
                 resident.end(is_displaced).await;
             }
             if let (Some(gone), None, true) = (key, &audience.grant, is_away) {
-                let (channels, none) = (ServerChannels::of(gone), Descriptors::new());
-                channels
-                    .change(&self.context.scope, &none, |_| true)
-                    .await?;
+                ServerChannels::of(gone).clear(&self.context.scope).await?;
             }
         }
         let should_begin = match key {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use vivarium_policy::{Grant, LimitReached};
 use vivarium_protocol::{RpcError, code};
-use vivarium_store::{HOST_ACTOR, Lease, Scope, SubscriberId, Take};
+use vivarium_store::{Lease, Scope, SubscriberId, Take};
 
 use super::roster::Roster;
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
         attachment::{Client, Keeper},
         supervisor::Supervisor,
     },
-    delivery::LeaseGuard,
+    delivery::{LeaseGuard, stand_in},
     session::Binding,
 };
 
@@ -100,10 +100,7 @@ impl Resident {
         };
 
         let subscriber = audience.subscriber.clone();
-        let id = subscriber.clone().unwrap_or_else(|| SubscriberId {
-            identity: HOST_ACTOR.into(),
-            name: String::new(),
-        });
+        let id = subscriber.clone().unwrap_or_else(stand_in);
         let binding = Binding::for_absent_agent(deployment, id)?;
         drop(binding.guard.assume(audience.grant.clone()));
         let keeper = Keeper {
