@@ -84,10 +84,9 @@ async fn an_agent_that_connects_again_takes_the_server_from_its_old_session() {
 /// The texts of the deployment's latest events.
 async fn events(served: &Served) -> Vec<Cry> {
     let page = served.get("tenants/town/deployments/crier/events").await;
-    let text = page.to_string();
-    let texts = text.split(r#""text":""#).skip(1);
-    texts
-        .map(|rest| Cry::parse(rest.split('"').next().unwrap()))
+    let events = page["events"].as_array().unwrap().iter();
+    events
+        .map(|event| Cry::parse(event["text"].as_str().unwrap()))
         .collect()
 }
 
@@ -147,7 +146,9 @@ async fn a_fresh_deployment_runs_for_its_first_subscriber_only_if_it_sends_event
     first_cry_of_next_run(&served.process, 0).await;
     let instances = async || {
         let usage = served.get("tenants/town/quotas").await;
-        crate::hosting::quotas::used_of(&usage, "instances")
+        let mut quotas = usage.as_array().unwrap().iter();
+        let quota = quotas.find(|quota| quota["name"] == "instances").unwrap();
+        quota["used"].as_u64().unwrap()
     };
     eventually("the server to stop", async || instances().await == 0).await;
 
