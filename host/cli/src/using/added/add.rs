@@ -27,6 +27,7 @@ use super::{
     client::Client,
     consent::Consent,
     entries::{Entry, EntryOwner},
+    events,
     record::{DataFolder, PluginFolder, Record},
     removed::{RemovalLog, RemovedPlugin},
     review::Review,
@@ -220,7 +221,7 @@ pub async fn run(mut args: Args) -> Result<ExitCode> {
         added: state::added_plugins(&data.path),
     })?;
     // The host's log is silenced, since it would warn again of what the review showed.
-    consent
+    let offer = consent
         .compile_and_approve(setup, &args.plugin, is_new_file)
         .with_subscriber(NoSubscriber::new())
         .await?;
@@ -238,6 +239,7 @@ pub async fn run(mut args: Args) -> Result<ExitCode> {
             folder.name
         ));
     }
+    events::advise(&offer, &folder.name, record.clients.keys().copied());
     let in_use = state::added_plugins(&data.path).state_keys;
     let has_just_chosen = old.is_none_or(|old| old.state != record.state);
     if (has_just_chosen || !states.holds_anything(&added.state))

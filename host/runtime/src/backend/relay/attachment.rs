@@ -145,12 +145,18 @@ impl Attachment {
     }
 
     /// The subscriber that the server's events are for. None means whichever comes first.
-    pub fn addressee(&self) -> Option<SubscriberId> {
+    pub fn subscriber(&self) -> Option<SubscriberId> {
         let state = self.state.borrow();
         match &state.keeper {
             Some(keeper) => keeper.subscriber.clone(),
             None => Some((**state.client.binding.guard.subscriber()).clone()),
         }
+    }
+
+    /// The subscriber, with the window of the session that has the server, if that has one.
+    pub fn addressee(&self) -> Option<SubscriberId> {
+        self.subscriber()?;
+        Some((**self.binding().guard.caller()).clone())
     }
 
     /// Whether the server stops if another host takes its lease. A plain client that is connected

@@ -51,6 +51,7 @@ pub(crate) use self::{residents::Residents, slots::ServerSlots};
 use crate::{
     audit::Verdict,
     delivery,
+    deployment::catalog::Catalog,
     session::{
         Binding,
         flow::overloaded,
@@ -177,6 +178,11 @@ impl Relay {
             });
         }
         RelayedRequest::new(this, request).relay(params)
+    }
+
+    pub(super) async fn catalog(&self) -> Result<Arc<Catalog>, RpcError> {
+        let server = self.attend().ready().await?;
+        server.lists.catalog(server.ready().await?).await
     }
 
     pub(super) fn notify(&self, method: Method, params: Params<'_>) -> Result<(), RpcError> {

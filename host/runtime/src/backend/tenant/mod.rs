@@ -13,6 +13,7 @@ mod listen;
 mod lists;
 mod live;
 mod names;
+mod read_events;
 mod relabel;
 
 use std::{sync::Arc, time::Duration};
@@ -20,7 +21,7 @@ use std::{sync::Arc, time::Duration};
 use futures_util::future::{BoxFuture, join_all};
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use vivarium_policy::Name;
+use vivarium_policy::{HostTool, Name};
 use vivarium_protocol::{Edge, Method, Mirrored, RpcError, code, jsonrpc::Params};
 use vivarium_sandbox::Stop;
 
@@ -32,6 +33,7 @@ use self::{
 };
 use crate::{
     Deployment, Session,
+    delivery::plain::HostCall,
     deployment::calls::CallError,
     members::Members,
     session::{
@@ -136,6 +138,11 @@ impl Tenant {
                 };
                 slot.hold(&request, merging).await?
             });
+        }
+        if let Some(call) = HostCall::read(&request, params)
+            && call.tool == HostTool::ReadEvents
+        {
+            return read_events::answer(call, &self.agent, children, waiting.enter()?, request);
         }
         match method {
             Method::Discover => self.discover(request),

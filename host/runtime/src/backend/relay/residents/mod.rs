@@ -312,7 +312,7 @@ impl Residents {
                 .filter(|(_, grant)| takes_events(&Permit::new(&offer, grant)));
             waiting.extend(takers.map(|(key, _)| key.clone()));
             let copies = self.roster.copies();
-            keys.extend(copies.iter().map(|it| it.attachment.addressee()));
+            keys.extend(copies.iter().map(|it| it.attachment.subscriber()));
         } else if is_on_trial {
             waiting.extend(grants.first().map(|(key, _)| key.clone()));
         }

@@ -38,7 +38,7 @@ impl Roster {
     pub fn contender(&self, subscriber: Option<&SubscriberId>) -> Option<Arc<Supervisor>> {
         copies(&self.0.lock()).find(|copy| {
             let client = copy.attachment.client();
-            copy.attachment.addressee().as_ref() == subscriber
+            copy.attachment.subscriber().as_ref() == subscriber
                 && (client.is_new() || !client.binding.agent.is_idle())
         })
     }
@@ -51,7 +51,7 @@ impl Roster {
         settle: impl FnOnce(Option<Arc<Supervisor>>) -> Arc<Supervisor>,
     ) -> Arc<Supervisor> {
         let mut all = self.0.lock();
-        let copy = copies(&all).find(|copy| copy.attachment.addressee().as_ref() == subscriber);
+        let copy = copies(&all).find(|copy| copy.attachment.subscriber().as_ref() == subscriber);
         let is_listed = copy.is_some();
         let supervisor = settle(copy);
         if !is_listed {
