@@ -3,16 +3,8 @@
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::{Router, response::Response};
-use hyper::{
-    Request,
-    body::Incoming,
-    server::conn::http1,
-    service::{Service as _, service_fn},
-};
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    service::TowerToHyperService,
-};
+use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
@@ -25,6 +17,7 @@ use crate::{
     freshness,
     linger::Lingering,
     metered::MeteredStream,
+    router,
     sendfile::{MappedRanges, SendfileStream},
     unauthenticated::UnauthenticatedConnections,
     unread::count_admin_answer,
@@ -35,7 +28,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub(crate) struct Acceptor {
     shared: Arc<Shared>,
-    router: TowerToHyperService<Router>,
+    router: Router,
     http: http1::Builder,
     tls: Option<Tls>,
     /// The time for a TLS handshake, and again for the head of a request.
@@ -61,7 +54,7 @@ impl Acceptor {
         Arc::new(Self {
             unauthenticated: shared.control.is_managed().then(Default::default),
             shared,
-            router: TowerToHyperService::new(router),
+            router,
             http,
             tls,
             handshake_time,
@@ -181,11 +174,7 @@ impl Acceptor {
         let stale = freshness::refuse_if_stale(store, request.uri().path()).await;
         let mut response = match stale {
             Some(refusal) => refusal,
-            None => {
-                // This is boxed, so that an idle connection does not keep the room for a request.
-                let Ok(response) = Box::pin(self.router.call(request)).await;
-                response
-            }
+            None => router::answer(&self.shared, &self.router, request).await,
         };
         if let Some(connection) = connection
             && let Some(account) = connection.take_administered(&response)

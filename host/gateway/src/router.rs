@@ -7,10 +7,11 @@ use std::sync::Arc;
 use axum::{
     Router,
     extract::{FromRequestParts as _, Request, WebSocketUpgrade},
-    http::{StatusCode, header},
-    response::Response,
+    http::{Method, StatusCode, header},
+    response::{IntoResponse as _, Response},
 };
-
+use hyper::service::Service as _;
+use hyper_util::service::TowerToHyperService;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
@@ -50,6 +51,34 @@ pub(crate) fn router(shared: Arc<Shared>, pages: Routes) -> Router {
     } else {
         router
     }
+}
+
+/// Answers an agent's POST to a deployment without the router, and any other request with it. Such
+/// POSTs are most of all traffic, and the router's matching and boxing cost a tenth of each.
+pub(crate) async fn answer(shared: &Arc<Shared>, router: &Router, request: Request) -> Response {
+    // The router's layers have work to do only for OAuth and for traces.
+    let is_direct = is_call(&request)
+        && shared.control.credentials.provider().is_none()
+        && !vivarium_runtime::is_tracing();
+    if !is_direct {
+        let router = TowerToHyperService::new(router.clone());
+        return Box::pin(router.call(request)).await.into_response();
+    }
+    let (mut parts, body) = request.into_parts();
+    let response = match Admitted::from_request_parts(&mut parts, shared).await {
+        Ok(admitted) => http::post(admitted, Request::from_parts(parts, body)).await,
+        Err(refusal) => Err(refusal),
+    };
+    response.into_response()
+}
+
+fn is_call(request: &Request) -> bool {
+    let path = request.uri().path().strip_prefix("/t/");
+    let names = path.and_then(|path| path.split_once('/'));
+    request.method() == Method::POST
+        && names.is_some_and(|(tenant, name)| {
+            !tenant.is_empty() && !name.is_empty() && !name.contains('/')
+        })
 }
 
 fn all(pages: Routes) -> Routes {
