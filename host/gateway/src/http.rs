@@ -226,26 +226,28 @@ async fn exchange(
         }
         other => other,
     };
-    drop(outlet);
     let whole = |response: Outgoing| json(status(response.error), response.into_bytes());
     match handled {
         Handled::Done => StatusCode::ACCEPTED.into_response(),
-        Handled::Reply(reply) if receiver.is_empty() => whole(reply),
-        Handled::Reply(reply) => events(
-            admitted,
-            messages(receiver).chain(stream::iter([event(reply)])),
-        ),
-        // An answer that takes long becomes a stream, which has keep-alives.
-        Handled::Later => match tokio::time::timeout(sse::KEEP_ALIVE, receiver.recv())
-            .await
-            .unwrap_or_default()
-        {
-            Some(response) if response.is_response => whole(response),
-            first => events(
+        Handled::Reply(reply) => match outlet.finish(receiver) {
+            Some(receiver) if !receiver.is_empty() => events(
                 admitted,
-                stream::iter(first.map(event)).chain(messages(receiver)),
+                messages(receiver).chain(stream::iter([event(reply)])),
             ),
+            _ => whole(reply),
         },
+        Handled::Later => {
+            drop(outlet);
+            // An answer that takes long becomes a stream, which has keep-alives.
+            let first = tokio::time::timeout(sse::KEEP_ALIVE, receiver.recv()).await;
+            match first.unwrap_or_default() {
+                Some(response) if response.is_response => whole(response),
+                first => events(
+                    admitted,
+                    stream::iter(first.map(event)).chain(messages(receiver)),
+                ),
+            }
+        }
     }
 }
 

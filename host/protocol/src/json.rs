@@ -1,9 +1,11 @@
 //! Small operations on JSON that we do not own.
 
 mod foreign;
+mod member;
 
 use std::borrow::Cow;
 
+pub use self::member::TextMember;
 pub use foreign::{mend, read, read_exactly, rounded_integer};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, value::RawValue};

@@ -8,7 +8,10 @@ pub use broken::id_of_broken_response;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{RpcError, code, json};
+use crate::{
+    RpcError, code,
+    json::{self, TextMember},
+};
 
 const MAX_ID_BYTES: usize = 1024;
 
@@ -112,11 +115,11 @@ impl Malformed {
 #[derive(Deserialize)]
 struct Envelope<'a> {
     #[serde(borrow)]
-    jsonrpc: Option<&'a RawValue>,
+    jsonrpc: Option<TextMember<'a>>,
     #[serde(default, borrow, deserialize_with = "json::present")]
     id: Option<&'a RawValue>,
     #[serde(borrow)]
-    method: Option<&'a RawValue>,
+    method: Option<TextMember<'a>>,
     #[serde(borrow)]
     params: Option<&'a RawValue>,
     #[serde(default, borrow, deserialize_with = "json::present")]
@@ -135,7 +138,7 @@ impl<'a> Message<'a> {
             id: id.clone(),
             error: RpcError::invalid_request(why),
         };
-        if envelope.jsonrpc.map(RawValue::get) != Some(r#""2.0""#) {
+        if envelope.jsonrpc.and_then(|it| it.0).as_deref() != Some("2.0") {
             return Err(invalid(r#"A message needs "jsonrpc": "2.0""#));
         }
         if json::deeper_than(text, max_depth) {
@@ -161,7 +164,9 @@ impl<'a> Message<'a> {
             };
             return Ok(Self::Response { id, outcome });
         };
-        let method = json::text(method).ok_or_else(|| invalid("The method must be a string"))?;
+        let method = method
+            .0
+            .ok_or_else(|| invalid("The method must be a string"))?;
         let params = Params(envelope.params);
         match (envelope.id, &id) {
             (None, _) => Ok(Self::Notification { method, params }),
@@ -254,7 +259,10 @@ pub fn raw_result(id: &Id, result: &RawValue) -> String {
     let mut text = String::with_capacity(result.get().len() + 64);
     text.push_str(r#"{"jsonrpc":"2.0","id":"#);
     match id {
-        Id::Number(number) => text.push_str(itoa::Buffer::new().format(*number)),
+        Id::Number(number) => match u64::try_from(*number) {
+            Ok(small) => text.push_str(itoa::Buffer::new().format(small)),
+            Err(_) => text.push_str(&number.to_string()),
+        },
         Id::Text(id) => text.push_str(&json::to_string(id)),
     }
     text.extend([r#","result":"#, result.get(), "}"]);

@@ -1,16 +1,17 @@
 //! The parameters of `tools/call`, read in one pass that copies nothing.
 
-use std::{collections::BTreeMap, fmt};
+use std::{borrow::Cow, collections::BTreeMap, fmt};
 
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::json::Text;
+use crate::json::{Text, TextMember};
 
 /// Of a member that stands twice, the last counts.
 #[derive(Default)]
 pub struct ToolCall<'a> {
-    pub name: Option<&'a RawValue>,
+    /// This is None unless it is a string.
+    pub name: Option<Cow<'a, str>>,
     pub arguments: Option<&'a RawValue>,
     /// Whether it brings anything from an earlier round of questions.
     pub has_answers: bool,
@@ -31,12 +32,17 @@ impl<'de> Visitor<'de> for ToolCall<'de> {
     }
 
     fn visit_map<M: MapAccess<'de>>(mut self, mut members: M) -> Result<Self, M::Error> {
-        while let Some((key, value)) = members.next_entry::<Text, _>()? {
+        while let Some(key) = members.next_key::<Text>()? {
             match &*key.0 {
-                "name" => self.name = Some(value),
-                "arguments" => self.arguments = Some(value),
-                "inputResponses" | "requestState" => self.has_answers = true,
-                _ => drop(self.rest.insert(key, value)),
+                "name" => self.name = members.next_value::<TextMember>()?.0,
+                "arguments" => self.arguments = Some(members.next_value()?),
+                "inputResponses" | "requestState" => {
+                    members.next_value::<IgnoredAny>()?;
+                    self.has_answers = true;
+                }
+                _ => {
+                    self.rest.insert(key, members.next_value()?);
+                }
             }
         }
         Ok(self)
@@ -52,10 +58,7 @@ mod tests {
         let text =
             r#"{"name":"a","n\u0061me":"b","request\u0053tate":"s","_meta":{"x":1.50},"k\"":0}"#;
         let call: ToolCall = serde_json::from_str(text).unwrap();
-        assert_eq!(
-            (call.name.unwrap().get(), call.has_answers),
-            (r#""b""#, true)
-        );
+        assert_eq!((call.name.as_deref(), call.has_answers), (Some("b"), true));
         assert!(call.arguments.is_none());
         assert_eq!(
             crate::json::to_string(&call.rest),

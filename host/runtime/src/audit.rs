@@ -2,6 +2,7 @@
 //! payload.
 
 use std::{
+    cell::RefCell,
     sync::{Arc, LazyLock},
     time::Instant,
 };
@@ -9,7 +10,7 @@ use std::{
 use prometheus_client::metrics::{family::Family, histogram::Histogram};
 use vivarium_protocol::{Method, RpcError, code};
 use vivarium_sandbox::{Entry, ErrorKind, Failure, Stop, exports};
-use vivarium_store::{AuditEntry, CallEntry, SubscriberId};
+use vivarium_store::{CallEntry, SubscriberId};
 
 use crate::{
     deployment::{Context, calls::CallError},
@@ -28,6 +29,18 @@ pub type Durations = Family<Labels, Histogram>;
 /// The seconds that this process's calls took, by kind and outcome.
 pub static CALL_DURATIONS: LazyLock<Durations> =
     LazyLock::new(|| Family::new_with_constructor(|| Histogram::new(BUCKETS)));
+
+/// Each thread keeps the histogram that it used last, which spares most calls a lock and a hash.
+fn observe_duration(labels: Labels, seconds: f64) {
+    thread_local! {
+        static LAST: RefCell<Option<(Labels, Histogram)>> = const { RefCell::new(None) };
+    }
+    LAST.with_borrow_mut(|last| {
+        last.take_if(|(known, _)| *known != labels);
+        let find = || (labels, CALL_DURATIONS.get_or_create_owned(&labels));
+        last.get_or_insert_with(find).1.observe(seconds);
+    });
+}
 
 /// An entry into a guest as the audit log knows it: by a name that the plugin declared, never by an
 /// argument.
@@ -177,14 +190,9 @@ impl<'a> AuditSpan<'a> {
     pub fn entry(&mut self) -> Arc<CallEntry> {
         let sandbox = &self.context.sandbox;
         let journal = sandbox.journal();
-        let about = AuditEntry {
-            tenant: journal.tenant.clone(),
-            deployment: journal.deployment.clone(),
-            actor: sandbox.actor(self.actor).into(),
-            action: self.action.into(),
-            subject: self.name.into(),
-            ..AuditEntry::default()
-        };
+        let (tenant, deployment) = (&*journal.tenant, &*journal.deployment);
+        let actor = sandbox.actor(self.actor);
+        let about = [tenant, deployment, actor, self.action, self.name];
         self.entry.insert(CallEntry::new(about, self.began)).clone()
     }
 
@@ -211,9 +219,7 @@ impl Drop for AuditSpan<'_> {
             .counters
             .count_call(has_failed && self.verdict != Verdict::Cancelled);
         let kind = &self.action["call.".len()..];
-        CALL_DURATIONS
-            .get_or_create(&[("kind", kind), ("outcome", outcome)])
-            .observe(took.as_secs_f64());
+        observe_duration([("kind", kind), ("outcome", outcome)], took.as_secs_f64());
         if traces::is_tracing() {
             let span = traces::Span {
                 journal,

@@ -9,6 +9,8 @@ use tokio_util::{
 };
 use vivarium_policy::Permit;
 
+use crate::stop_signal::StopSignal;
+
 /// Holds the permit of one session, or of one deployment's background work.
 pub(crate) struct Authority(Mutex<Epochs>);
 
@@ -20,7 +22,7 @@ struct Epochs {
 /// The time for which one permit was in force.
 pub(crate) struct Epoch {
     permit: Arc<Permit>,
-    revoked: CancellationToken,
+    revoked: StopSignal,
     work: TaskTracker,
 }
 
@@ -34,14 +36,14 @@ impl Epoch {
     fn new(permit: Arc<Permit>) -> Arc<Self> {
         Arc::new(Self {
             permit,
-            revoked: CancellationToken::new(),
+            revoked: StopSignal::default(),
             work: TaskTracker::new(),
         })
     }
 
     /// A token that is cancelled once a later permit lacks something that this epoch's has.
     pub fn revoked(&self) -> &CancellationToken {
-        &self.revoked
+        self.revoked.token()
     }
 }
 
@@ -55,7 +57,11 @@ impl Ticket {
     }
 
     pub fn revoked(&self) -> &CancellationToken {
-        &self.epoch.revoked
+        self.epoch.revoked()
+    }
+
+    pub fn is_revoked(&self) -> bool {
+        self.epoch.revoked.is_raised()
     }
 }
 
@@ -69,6 +75,11 @@ impl Authority {
 
     pub fn permit(&self) -> Arc<Permit> {
         self.0.lock().current.permit.clone()
+    }
+
+    /// Looks at the permit, for a check that is too short to be worth a copy.
+    pub fn with_permit<T>(&self, look: impl FnOnce(&Permit) -> T) -> T {
+        look(&self.0.lock().current.permit)
     }
 
     pub fn ticket(&self) -> Ticket {
@@ -91,7 +102,7 @@ impl Authority {
         let mut revoked = epochs.earlier.clone();
         revoked.retain(|epoch| !epoch.permit.within(&permit));
         for epoch in &revoked {
-            epoch.revoked.cancel();
+            epoch.revoked.raise();
         }
         Revoked(revoked)
     }

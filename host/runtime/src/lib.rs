@@ -29,6 +29,7 @@ mod runtime;
 mod schema;
 mod session;
 mod sharing;
+mod stop_signal;
 mod traces;
 
 pub use audit::CALL_DURATIONS;

@@ -15,8 +15,9 @@ use crate::{AuditEntry, AuditRow, Result, Scope, Store};
 pub struct CallEntry {
     /// No other call of this process has it.
     pub(crate) number: i64,
-    /// The entry's `at` and `detail` are not set.
-    pub(crate) about: AuditEntry,
+    /// The parts of [`Self::about`], joined since most calls never commit an entry.
+    text: String,
+    ends: [usize; 5],
     began: Instant,
     is_stored: AtomicBool,
     has_outcome: AtomicBool,
@@ -43,16 +44,29 @@ pub struct StagedEntry {
 }
 
 impl CallEntry {
-    pub fn new(about: AuditEntry, began: Instant) -> Arc<Self> {
+    /// `about` is the tenant, the deployment, the actor, the action and the subject.
+    pub fn new(about: [&str; 5], began: Instant) -> Arc<Self> {
         static NEXT: AtomicI64 = AtomicI64::new(0);
         let number = NEXT.fetch_add(1, SeqCst);
+        let mut text = String::with_capacity(about.iter().map(|part| part.len()).sum());
+        let ends = about.map(|part| {
+            text.push_str(part);
+            text.len()
+        });
         Arc::new(Self {
             number,
-            about,
+            text,
+            ends,
             began,
             is_stored: false.into(),
             has_outcome: false.into(),
         })
+    }
+
+    pub(crate) fn about(&self) -> [&str; 5] {
+        let mut start = 0;
+        self.ends
+            .map(|end| &self.text[std::mem::replace(&mut start, end)..end])
     }
 
     /// Whether a commit has written it, so that the call needs no other entry.

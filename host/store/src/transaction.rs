@@ -114,10 +114,17 @@ impl Transaction {
         self.fence = fence;
     }
 
-    /// Has this and every later commit, if it writes, also write a call's audit entry. With no
-    /// `outcome`, the entry says that the call is still running.
-    pub fn audit(&mut self, entry: Arc<CallEntry>, outcome: Option<&'static str>) {
-        self.audit = Some((entry, outcome));
+    /// Has this and every later commit, if it writes, also write a call's audit entry. Until it has
+    /// an outcome, the entry says that the call is still running.
+    pub fn audit(&mut self, entry: Arc<CallEntry>) {
+        self.audit = Some((entry, None));
+    }
+
+    /// Has the next commit write the call's outcome with its entry.
+    pub fn set_outcome(&mut self, outcome: &'static str) {
+        if let Some((_, unset)) = &mut self.audit {
+            *unset = Some(outcome);
+        }
     }
 
     /// Has the commit fire `Scope::changes`, which writes to keys alone do not.

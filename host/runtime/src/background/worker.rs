@@ -54,7 +54,7 @@ impl Worker {
     ) -> vivarium_store::Result<Arc<Self>> {
         let fresh = RandomState::new().hash_one(()).to_le_bytes();
         let salt = context.scope.keep("call-ids", &fresh).await?;
-        let ended = context.shutdown.halted.child_token();
+        let ended = context.shutdown.halted().child_token();
         Ok(Arc::new(Self {
             context: context.clone(),
             dispatcher: dispatcher.clone(),

@@ -13,6 +13,7 @@ use vivarium_sandbox::{DeploymentContext, Level};
 use vivarium_store::Scope;
 
 use super::Release;
+use crate::stop_signal::StopSignal;
 
 /// One deployment's state in the store, its log and limits, and the release that it runs.
 pub(crate) struct Context {
@@ -63,8 +64,7 @@ impl Context {
 pub(crate) struct Shutdown {
     /// Once this is cancelled, no new work begins.
     pub draining: CancellationToken,
-    /// Once this is cancelled, running work is stopped.
-    pub halted: CancellationToken,
+    halted: StopSignal,
     calls: TaskTracker,
     /// Guests that go on running between requests. They do not make a deployment busy.
     residents: TaskTracker,
@@ -83,6 +83,15 @@ impl Shutdown {
     /// Runs work that is dropped when the deployment begins to drain.
     pub fn spawn_until_draining(&self, work: impl Future<Output = ()> + Send + 'static) {
         tokio::spawn(self.draining.clone().run_until_cancelled_owned(work));
+    }
+
+    /// Once this is cancelled, running work is stopped.
+    pub fn halted(&self) -> &CancellationToken {
+        self.halted.token()
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.halted.is_raised()
     }
 
     pub fn refuses_calls(&self) -> bool {
@@ -104,7 +113,7 @@ impl Shutdown {
     /// Tells all work to stop now.
     pub fn halt(&self) {
         self.begin();
-        self.halted.cancel();
+        self.halted.raise();
     }
 
     pub async fn wait(&self, patience: Duration) {

@@ -23,7 +23,7 @@ impl Deployment {
 
     /// Whether it has stopped taking calls, for good.
     pub fn is_retired(&self) -> bool {
-        self.context.shutdown.halted.is_cancelled()
+        self.context.shutdown.is_halted()
     }
 
     /// Whether it has stopped, or is about to because its host is.

@@ -7,11 +7,15 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+        atomic::{
+            AtomicBool, AtomicUsize,
+            Ordering::{Release, SeqCst},
+        },
     },
     time::{Duration, Instant},
 };
 
+use futures_util::FutureExt as _;
 use tokio::sync::{Mutex, Notify};
 use vivarium_policy::{LimitReached, Quota};
 use vivarium_protocol::{RpcError, code, jsonrpc::Params};
@@ -185,6 +189,8 @@ impl Drop for RequestMemory {
 #[derive(Default)]
 pub(crate) struct CallQueue {
     calls: Mutex<()>,
+    /// This is shared by each call that holds or waits for `calls`.
+    queued: Arc<()>,
     /// Reads have a queue apart, so that they do not wait behind a call that waits for an instance.
     reads: Mutex<()>,
 }
@@ -203,8 +209,16 @@ impl QueuePosition<'_> {
         // A call that is running again after a conflict keeps its rivals waiting, so it does not
         // wait itself.
         let is_first = !self.has_come.load(SeqCst);
+        // With nobody ahead of it, a call that need not wait takes no place in the queue.
+        if Arc::strong_count(&self.queue.queued) == 1
+            && !self.flow.is_congested()
+            && let Some(taken) = take().now_or_never()
+        {
+            self.has_come.store(true, Release);
+            return taken;
+        }
         let _in_order = if is_first && !is_urgent {
-            Some(self.queue.calls.lock().await)
+            Some((self.queue.queued.clone(), self.queue.calls.lock().await))
         } else {
             None
         };

@@ -1,6 +1,6 @@
 //! A bounded way to an agent, and the messages that travel on it.
 
-use std::sync::Arc;
+use std::{cell::Cell, sync::Arc};
 
 use bytes::Bytes;
 use serde::Serialize;
@@ -15,6 +15,12 @@ use vivarium_quota::Account;
 use super::flow::{Flow, Throttle, Unsent, overloaded};
 
 const CAPACITY: usize = 256;
+
+thread_local! {
+    /// Most HTTP requests send nothing through their outlet, and a channel is costly to make.
+    static SPARE_CHANNEL: Cell<Option<(mpsc::Sender<Outgoing>, mpsc::Receiver<Outgoing>)>> =
+        const { Cell::new(None) };
+}
 
 /// One line of JSON for the agent.
 pub struct Outgoing {
@@ -152,13 +158,25 @@ impl Outlet {
     }
 
     fn with(flow: Arc<Flow>) -> (Self, mpsc::Receiver<Outgoing>) {
-        let (sender, receiver) = mpsc::channel(CAPACITY);
+        let (sender, receiver) = SPARE_CHANNEL
+            .take()
+            .unwrap_or_else(|| mpsc::channel(CAPACITY));
         let outlet = Self {
             sender,
             filter: Filter(None),
             flow,
         };
         (outlet, receiver)
+    }
+
+    /// Drops an outlet, and gives its receiver back unless nothing has come through it or ever can.
+    pub fn finish(self, receiver: mpsc::Receiver<Outgoing>) -> Option<mpsc::Receiver<Outgoing>> {
+        // The count is read first, since only another sender could fill an empty channel.
+        if receiver.sender_strong_count() > 1 || !receiver.is_empty() {
+            return Some(receiver);
+        }
+        SPARE_CHANNEL.set(Some((self.sender, receiver)));
+        None
     }
 
     pub(crate) fn flow(&self) -> &Arc<Flow> {

@@ -3,10 +3,7 @@
 use std::{pin::Pin, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{
-    Value, json,
-    value::{RawValue, to_raw_value},
-};
+use serde_json::{Value, json, value::RawValue};
 use tokio_util::sync::CancellationToken;
 use vivarium_protocol::{
     Edge, Id, Method, RpcError, code,
@@ -116,7 +113,10 @@ impl Answer {
 }
 
 pub(crate) fn raw(result: impl Serialize) -> Outcome {
-    to_raw_value(&result).map_err(RpcError::internal)
+    let text = serde_json::to_string(&result).map_err(RpcError::internal)?;
+    // SAFETY: serde_json has just written it, as one value with no space around it. `to_raw_value`
+    // would scan every result again.
+    Ok(unsafe { RawValue::from_string_unchecked(text) })
 }
 
 pub(crate) fn store_failure(error: vivarium_store::Error) -> RpcError {

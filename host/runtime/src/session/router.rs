@@ -89,7 +89,9 @@ impl Session {
             cancel: cancel.clone(),
             memory: outlet.flow().admit(&agent.account, params, must_pass)?,
         };
-        request.log_level(agent)?;
+        if is_stateless {
+            request.log_level(agent)?;
+        }
         backend.take(request, params)
     }
 

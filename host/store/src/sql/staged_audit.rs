@@ -71,14 +71,7 @@ impl Batch {
                        WHERE writer = ? AND number = ? AND outcome IS NULL";
             return self.send(sql, (at, took, outcome, writer, number));
         }
-        let AuditEntry {
-            tenant,
-            deployment,
-            actor,
-            action,
-            subject,
-            ..
-        } = &entry.about;
+        let [tenant, deployment, actor, action, subject] = entry.about();
         let sql =
             "INSERT INTO staged_audit (writer, number, at, took, outcome, tenant, deployment, actor, action, subject)
                    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";

@@ -71,7 +71,8 @@ async fn restore(
     }
     for _ in 0..ATTEMPTS {
         let mut transaction = context.scope.begin();
-        transaction.audit(audit.clone(), Some(Verdict::Ok.name()));
+        transaction.audit(audit.clone());
+        transaction.set_outcome(Verdict::Ok.name());
         let restored = match transaction.roll_back(name, checkpoint).await {
             Ok(true) => transaction.commit().await,
             Ok(false) => {

@@ -53,7 +53,7 @@ pub(super) fn call(mut request: NativeRequest, params: Params<'_>) -> Result<Ans
     } else {
         Round::first(&request, params)
     };
-    let Some(name) = call.name.and_then(json::text) else {
+    let Some(name) = call.name else {
         let message = "Invalid params: `name` must be a string";
         return Err(RpcError::invalid_params(message));
     };

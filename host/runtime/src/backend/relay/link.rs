@@ -70,7 +70,7 @@ impl Link {
             input,
             revision: OnceLock::new(),
             is_held_up: watch::Sender::new(false),
-            stop: context.shutdown.halted.child_token(),
+            stop: context.shutdown.halted().child_token(),
             ending: OnceLock::new(),
             ended: CancellationToken::new(),
         };

@@ -207,7 +207,7 @@ impl Claim {
             ..CommitTerms::default()
         };
         let feature_set = self.job.feature_set.parse().ok();
-        let halted = &inference.context.shutdown.halted;
+        let halted = inference.context.shutdown.halted();
         let mut options = inference
             .background
             .call_options(feature_set.as_ref(), halted, commit);

@@ -90,8 +90,7 @@ impl Dispatcher {
 
         let has_writes = call.has_writes();
         // Only a call that succeeds commits from here on.
-        call.transaction
-            .audit(audit.clone(), Some(Verdict::Ok.name()));
+        call.transaction.set_outcome(Verdict::Ok.name());
         let (outcome, _result_memory) = self.hold_result(outcome);
         let outcome = match outcome.and_then(|output| Ok(check(&output).map(|()| output)?)) {
             Ok(_) | Err(Fault::Failed(_) | Fault::Trap(_)) if !call.wants.questions.is_empty() => {
@@ -106,7 +105,7 @@ impl Dispatcher {
         // An instance whose writes were discarded may remember them.
         if let Some(instance) = instance
             && (outcome.is_ok() || !has_writes)
-            && !ticket.revoked().is_cancelled()
+            && !ticket.is_revoked()
         {
             self.pool.put_back(instance, self.context.account());
         }
@@ -170,7 +169,7 @@ impl Dispatcher {
         call.observer = options.observer.clone();
         call.respondent = options.respondent.clone();
         call.model = options.model.clone();
-        call.transaction.audit(audit.clone(), None);
+        call.transaction.audit(audit.clone());
         if let Some(work) = &options.background {
             call.model = self.background_model.lock().clone();
             work.begin(&mut call);
@@ -221,9 +220,9 @@ impl Dispatcher {
     fn check_stop(&self, options: &CallOptions<'_>, ticket: &Ticket) -> Result<(), Stop> {
         if options.cancel.is_cancelled() {
             Err(Stop::Cancelled)
-        } else if self.context.shutdown.halted.is_cancelled() {
+        } else if self.context.shutdown.is_halted() {
             Err(Stop::Shutdown)
-        } else if ticket.revoked().is_cancelled() {
+        } else if ticket.is_revoked() {
             Err(Stop::Revoked)
         } else {
             Ok(())
@@ -237,13 +236,13 @@ impl Dispatcher {
         ticket: &Ticket,
     ) -> impl Future<Output = Stop> + Send + use<> {
         let cancel = options.cancel.clone();
-        let halted = self.context.shutdown.halted.clone();
+        let context = self.context.clone();
         let epoch = ticket.epoch().clone();
         async move {
             tokio::select! {
                 biased;
                 () = cancel.cancelled() => Stop::Cancelled,
-                () = halted.cancelled() => Stop::Shutdown,
+                () = context.shutdown.halted().cancelled() => Stop::Shutdown,
                 () = epoch.revoked().cancelled() => Stop::Revoked,
             }
         }

@@ -50,7 +50,7 @@ impl Guard {
     pub fn check(&self, method: Method) -> Result<(), RpcError> {
         match method.need() {
             Need::Nothing => Ok(()),
-            _ => require_method(&self.permit(), method),
+            _ => self.authority.with_permit(|it| require_method(it, method)),
         }
     }
 
