@@ -34,8 +34,11 @@ help:
 	@echo 'make soak     fuzz the parsers for ten minutes, kill a loaded host 200 times, survey npm servers, and try cargo install'
 	@echo 'make lint     run rustfmt, clippy, eslint, ruff and mypy'
 
-demo: binary target/plugins/files.wasm
-	@scripts/demo
+demo: export VIVARIUM_CACHE := $(CURDIR)/target/demo/cache
+demo: wasm-target
+	cargo build --profile demo -p vivarium-cli
+	$(AS_GUEST) target/demo/vivarium build plugins/files -o target/demo/files.wasm
+	@scripts/demo target/demo/vivarium target/demo/files.wasm
 
 test: binary plugins wrapped programs rmcp-client
 	$(AS_GUEST) cargo test $(call crates-in,sdk/rust plugins)

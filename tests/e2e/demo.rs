@@ -4,7 +4,9 @@ use crate::harness::{Finished, checkout, command};
 
 #[tokio::test]
 async fn shows_a_call_an_event_a_refusal_and_a_reference() {
-    let finished = Finished::of(&mut command(checkout().join("scripts/demo"))).await;
+    let mut demo = command(checkout().join("scripts/demo"));
+    demo.args(["target/debug/vivarium", "target/plugins/files.wasm"]);
+    let finished = Finished::of(&mut demo).await;
     // Each step is a title, the command, and then what that printed.
     let steps = finished.success().split("\n== ").skip(1);
     let shown: Vec<_> = steps
