@@ -7,16 +7,22 @@ mod telemetry;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::harness::{Serve, Served};
+use crate::harness::{Serve, Served, eventually};
 
 const POLYGLOT: &str = "acme/polyglot";
 const EVENTS: &str = "polyglot.events";
 
 /// A host with the tenant `acme` and its `POLYGLOT`, and the token of a caller called `ann`.
+/// The plugin's `start` handler has run, so that no test's first agent races it.
 async fn acme(serve: Serve, policy: Value) -> (Served, String) {
     let served = serve.start().await;
     served.tenant("acme", json!({"net": ["*"]})).await;
     served.deploy(POLYGLOT, "polyglot-rust", policy).await;
+    eventually("the start handler", async || {
+        let page = served.get("tenants/acme/audit?actor=host").await;
+        rows(&page["entries"], &["action", "detail"]) == ["call.start ok"]
+    })
+    .await;
     let ann = served.token("acme", json!({"name": "ann"})).await;
     (served, ann)
 }

@@ -93,7 +93,8 @@ async fn every_kind_of_call_and_each_grant_and_denial_is_audited_without_its_pay
     assert_eq!(found[1..], expected);
     assert!(own[1]["micros"].as_u64().unwrap() > 0 && own[0]["micros"].is_null());
     eventually("the timer's entry", async || {
-        rows(&entries(&served, "actor=host").await, WHAT) == ["call.timer due ok"]
+        rows(&entries(&served, "actor=host").await, WHAT)
+            == ["call.start start ok", "call.timer due ok"]
     })
     .await;
 

@@ -65,7 +65,7 @@ async fn metrics_pass_a_real_parser_and_no_agent_can_add_a_series() {
         ),
         ("vivarium_denials_total deployment=polyglot tenant=acme", 1),
         ("vivarium_sessions deployment=polyglot tenant=acme", 1),
-        ("vivarium_calls_total deployment=polyglot tenant=acme", 5),
+        ("vivarium_calls_total deployment=polyglot tenant=acme", 6),
         ("vivarium_connections tenant=acme", 1),
         ("vivarium_audit_dropped_total", 0),
     ] {
