@@ -101,6 +101,9 @@ impl ChannelRegistry {
     ) -> Result<Channels> {
         let declared = DeclaredChannel::all(transaction).await?;
         let release = self.context.release();
+        if !release.file_has_offering() {
+            return super::ServerChannels::shown_to(self.guard.subscriber(), transaction).await;
+        }
         let mut visible = Channels::new();
         for (id, channel) in declared {
             let handler = release

@@ -12,11 +12,16 @@ mod lease;
 mod outbox;
 pub(crate) mod plain;
 mod push;
+mod server_channels;
 mod window;
 
 use std::sync::{Arc, OnceLock};
 
 use self::{channels::ChannelRegistry, inference::Inference, outbox::Outbox, push::PushSink};
+pub(crate) use self::{
+    lease::LeaseGuard,
+    server_channels::{Descriptors, ServerChannels, stand_in},
+};
 use crate::{
     Deployment,
     deployment::Context,

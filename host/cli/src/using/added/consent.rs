@@ -1,9 +1,9 @@
 //! Asking the user to agree, and approving what was agreed to.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use anyhow::{Result, anyhow};
-use vivarium_policy::Term;
+use vivarium_policy::{Offer, Term};
 use vivarium_protocol::Printable;
 use vivarium_server::standalone::{Setup, SingleHost};
 
@@ -26,13 +26,14 @@ impl Consent {
     }
 
     /// Starts the set-up that the clients will start, so that they find its code compiled and its
-    /// changes approved. `source` names the plugin in an error.
+    /// changes approved. `source` names the plugin in an error. The offer that it gives has the
+    /// feature sets that a server stated.
     pub async fn compile_and_approve(
         self,
         setup: Setup,
         source: &Path,
         is_upgrade: bool,
-    ) -> Result<()> {
+    ) -> Result<Arc<Offer>> {
         let reviewed = vivarium_control::terms_of(setup.plugin());
         let has_offering = setup.plugin().has_offering;
         let host = SingleHost::start(setup).await?;
@@ -43,8 +44,9 @@ impl Consent {
             self.approve_the_rest(&host, has_offering).await
         };
         let outcome = approving.await;
+        let offer = host.deployment.offer();
         host.shutdown().await;
-        outcome
+        outcome.map(|()| offer)
     }
 
     /// Asks about what the review could not show, since a server says what it offers only by
@@ -80,6 +82,9 @@ async fn approve_reviewed(host: &SingleHost, reviewed: &[Term], is_upgrade: bool
     // The version before an upgrade may have left no pins.
     if is_upgrade {
         deployment.end_first_sight().await?;
+    } else {
+        // A server's feature sets are needs that the review could not show.
+        deployment.end_first_sight_of_needs().await?;
     }
     Ok(())
 }

@@ -8,8 +8,8 @@ use super::client::Client;
 use crate::show;
 
 /// Prints nothing for a plugin that has no events.
-pub fn advise(offer: Offer, name: &str, mut clients: impl Iterator<Item = Client>) {
-    let permit = Permit::new(&Arc::new(offer), &Grant::Plain);
+pub fn advise(offer: &Arc<Offer>, name: &str, mut clients: impl Iterator<Item = Client>) {
+    let permit = Permit::new(offer, &Grant::Plain);
     let tool = HostTool::ReadEvents;
     if tool.exists_under(&permit) {
         show::note(format_args!(

@@ -29,7 +29,7 @@ pub(super) type Headers = Vec<(&'static str, String)>;
 pub(super) enum Ending {
     /// The server no longer fits its session, which starts another.
     Outdated,
-    /// The server was idle, and another session needed its instance.
+    /// The server was idle, and another session needed its instance or took its place.
     Evicted(RpcError),
     Failed(RpcError),
 }
@@ -70,7 +70,7 @@ impl Link {
             input,
             revision: OnceLock::new(),
             is_held_up: watch::Sender::new(false),
-            stop: context.shutdown.halted.child_token(),
+            stop: context.shutdown.halted().child_token(),
             ending: OnceLock::new(),
             ended: CancellationToken::new(),
         };
