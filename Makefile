@@ -34,8 +34,11 @@ help:
 	@echo 'make soak     fuzz the parsers for ten minutes, kill a loaded host 200 times, survey npm servers, and try cargo install'
 	@echo 'make lint     run rustfmt, clippy, eslint, ruff and mypy'
 
-demo: binary target/plugins/files.wasm
-	@scripts/demo
+demo: export VIVARIUM_CACHE := $(CURDIR)/target/demo/cache
+demo: wasm-target
+	cargo build --profile demo -p vivarium-cli
+	$(AS_GUEST) target/demo/vivarium build plugins/files -o target/demo/files.wasm
+	@scripts/demo target/demo/vivarium target/demo/files.wasm
 
 test: binary plugins wrapped programs rmcp-client
 	$(AS_GUEST) cargo test $(call crates-in,sdk/rust plugins)
@@ -151,11 +154,14 @@ WRAP := $(TEST_CACHE) scripts/with node 20 $(VIVARIUM) wrap
 # Without those programs, scripts/test leaves the suite out and says so.
 wrapped: binary wasm-target programs
 	@if bash -c '. scripts/programs.sh; have node 20 && have zig 0.15'; then \
-		$(MAKE) target/wrapped/probe.wasm $(OFFICIAL:%=target/wrapped/server-%.wasm) target/wrapped/node/package.json \
-			target/wrapped/npm-10/package.json; fi
+		$(MAKE) target/wrapped/probe.wasm target/wrapped/crier.wasm $(OFFICIAL:%=target/wrapped/server-%.wasm) \
+			target/wrapped/node/package.json target/wrapped/npm-10/package.json; fi
 
 target/wrapped/probe.wasm: $(call files-in,tests/wrapped/probe host/package/wrap) | binary wasm-target programs
 	$(WRAP) tests/wrapped/probe -o $@
+
+target/wrapped/crier.wasm: $(call files-in,tests/wrapped/crier) target/wrapped/probe.wasm
+	$(WRAP) tests/wrapped/crier -o $@
 
 target/wrapped/server-%.wasm: target/wrapped/probe.wasm
 	$(WRAP) npm:$(call official,$*) -o $@

@@ -1,5 +1,5 @@
 //! Grants hold alike whatever answers a request. Each function in [`cases`] runs against a native
-//! plugin, a relayed server, and a tenant's endpoint over each of those.
+//! plugin, a relayed server, a wrapped Node server, and a tenant's endpoint over each of those.
 
 mod cases;
 mod endpoint;
@@ -15,7 +15,7 @@ macro_rules! run_on {
 }
 
 macro_rules! suite {
-    ($name:ident, $guest:ident, $route:ident $(, $more:ident)*) => {
+    ($name:ident, $guest:ident, $route:ident) => {
         mod $name {
             run_on!($guest, $route:
                 tools_exist_only_while_they_are_granted,
@@ -24,33 +24,15 @@ macro_rules! suite {
                 a_notification_can_disable_but_not_grant,
                 a_malformed_grant_takes_everything,
                 a_plain_client_has_tools_and_can_send_no_grant,
-                $($more,)*
+                a_hook_sees_and_injects_only_what_is_granted,
             );
         }
     };
 }
 
-suite!(
-    native,
-    Native,
-    Direct,
-    a_hook_sees_and_injects_only_what_is_granted
-);
-suite!(
-    relayed,
-    Relayed,
-    Direct,
-    a_hook_sees_and_injects_only_what_is_granted
-);
-suite!(
-    tenant_with_native,
-    Native,
-    Tenant,
-    a_hook_sees_and_injects_only_what_is_granted
-);
-suite!(
-    tenant_with_relayed,
-    Relayed,
-    Tenant,
-    a_hook_sees_and_injects_only_what_is_granted
-);
+suite!(native, Native, Direct);
+suite!(relayed, Relayed, Direct);
+suite!(wrap, Wrapped, Direct);
+suite!(tenant_with_native, Native, Tenant);
+suite!(tenant_with_relayed, Relayed, Tenant);
+suite!(tenant_with_wrap, Wrapped, Tenant);

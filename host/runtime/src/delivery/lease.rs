@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Releases its lease when it is dropped. A forgotten lease would last as long as the host.
-pub(super) struct LeaseGuard {
+pub(crate) struct LeaseGuard {
     scope: Scope,
     lease: Lease,
 }

@@ -15,6 +15,7 @@ pub(crate) mod occurrence;
 mod outbox;
 pub(crate) mod plain;
 mod push;
+mod server_channels;
 mod session_sink;
 mod window;
 
@@ -22,6 +23,10 @@ use std::sync::{Arc, OnceLock};
 
 use self::{
     channels::ChannelRegistry, inference::Inference, push::PushSink, session_sink::SessionSink,
+};
+pub(crate) use self::{
+    lease::LeaseGuard,
+    server_channels::{Descriptors, ServerChannels, stand_in},
 };
 use crate::{
     Deployment,

@@ -22,7 +22,7 @@ use crate::{
     members::{Members, member, members, read_listings, read_member, set_member},
     session::{
         guard::{Guard, audited_name},
-        request::{Answer, Request, bad_cursor, raw},
+        request::{Answer, Request, bad_cursor, raw, store_failure},
     },
 };
 
@@ -65,8 +65,8 @@ impl RelayedRequest {
     async fn answer(&self, mut params: Members, round: Round) -> Result<Members, RpcError> {
         let method = self.request.method;
         if self.request.id.is_none() {
-            let _in_order = self.relay.in_order.lock().await;
-            let server = self.relay.supervisor.ready().await?;
+            let _in_order = self.relay.client.in_order.lock().await;
+            let server = self.relay.attend().ready().await?;
             self.screen(&mut params)?;
             server.link.notify(method, params).await?;
             return Ok(Members::new());
@@ -75,6 +75,7 @@ impl RelayedRequest {
             Some(List::Resources) => self.list_resources(params, &round).await,
             Some(_) if has_cursor(&params) => Err(bad_cursor()),
             Some(list) => self.list_whole(list).await,
+            None if method == Method::ListChannels => self.list_channels(params, &round).await,
             None => self.pass(params, &round).await,
         }
     }
@@ -131,11 +132,11 @@ impl RelayedRequest {
 
     async fn send(&self, mut params: Members) -> Result<Exchange, RpcError> {
         let (method, flow) = (self.request.method, self.request.outlet.flow());
-        let _in_order = self.relay.in_order.lock().await;
+        let _in_order = self.relay.client.in_order.lock().await;
         if flow.holds_up_calls() {
             flow.drained().await;
         }
-        let server = self.relay.supervisor.ready().await?;
+        let server = self.relay.attend().ready().await?;
         let introduction = server.ready().await?;
         server
             .lists
@@ -194,10 +195,10 @@ impl RelayedRequest {
     /// Gives a list as one page. The server is asked every time, since not all of them announce
     /// their changes.
     async fn list_whole(&self, list: List) -> Result<Members, RpcError> {
-        let in_order = self.relay.in_order.lock().await;
+        let in_order = self.relay.client.in_order.lock().await;
         let subscriptions = &self.relay.binding.subscriptions;
         subscriptions.note_listed(&self.request, list).await?;
-        let server = self.relay.supervisor.ready().await?;
+        let server = self.relay.attend().ready().await?;
         let listings = if list == List::Templates {
             let templates = server.lists.read(list).await?;
             drop(in_order);
@@ -217,12 +218,26 @@ impl RelayedRequest {
         Ok(result)
     }
 
+    /// The channels that the server has registered stand in for a list that it cannot give.
+    async fn list_channels(&self, params: Members, round: &Round) -> Result<Members, RpcError> {
+        match self.pass(params, round).await {
+            Err(error) if error.code == code::METHOD_NOT_FOUND => {}
+            listed => return listed,
+        }
+        let binding = &self.relay.binding;
+        let ticket = self.guard().hold(Method::ListChannels, None)?;
+        let (registry, mut reading) = (&binding.outbound.channels, binding.context().scope.begin());
+        let visible = registry.visible(&mut reading, ticket.permit()).await;
+        let channels: Vec<_> = visible.map_err(store_failure)?.into_values().collect();
+        Ok(members(json!({"channels": channels})))
+    }
+
     async fn list_resources(&self, params: Members, round: &Round) -> Result<Members, RpcError> {
         let (list, subscriptions) = (List::Resources, &self.relay.binding.subscriptions);
         subscriptions.note_listed(&self.request, list).await?;
         let is_first = !has_cursor(&params);
         let mut result = self.pass(params, round).await?;
-        let server = self.relay.supervisor.ready().await?;
+        let server = self.relay.attend().ready().await?;
         let mut page = Vec::new();
         if result.contains_key(list.key()) {
             page = read_listings(&result, list.key())?;
