@@ -59,7 +59,7 @@ impl HostCall {
         {
             return None;
         }
-        let name = json::text(params.parse::<ToolCall>().ok()?.name?)?;
+        let name = params.parse::<ToolCall>().ok()?.name?;
         Some(Self {
             tool: HostTool::ALL.into_iter().find(|it| it.name() == name)?,
             params: RawValue::from_string(text.into()).ok()?,
