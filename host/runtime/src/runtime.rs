@@ -227,6 +227,7 @@ impl Runtime {
     ) -> Result<(), DeployError> {
         self.check_folders(&spec.offer.policy().folders)?;
         deployment.callbacks.apply(spec.callbacks).await;
+        deployment.residents.wake();
         let old = deployment.context.release();
         if old.digest == spec.plugin.digest && old.offer.policy() == spec.offer.policy() {
             deployment.replace_secrets(spec.secrets).await;

@@ -5,6 +5,7 @@ mod away;
 mod cluster;
 mod declared;
 mod messages;
+mod receivers;
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -15,7 +16,12 @@ use crate::harness::{Agent, Process, Run, Serve, Served};
 const NEWS: &[&str] = &["crier.news"];
 
 fn crier(args: &[&str]) -> Run {
-    Run::file(made("crier.wasm")).flags(&["--"]).flags(args)
+    crier_with(&[], args)
+}
+
+fn crier_with(flags: &[&str], args: &[&str]) -> Run {
+    let run = Run::file(made("crier.wasm")).flags(flags);
+    run.flags(&["--"]).flags(args)
 }
 
 async fn deploy(served: &Served, place: &str, args: &[&str]) {

@@ -10,7 +10,9 @@ use vivarium_protocol::{
 };
 use vivarium_store::{Event, random_id};
 
-use super::{CallbackContext, DeliveryTarget, signature::Post, subscription::Subscription};
+use super::{
+    CallbackContext, DeliveryTarget, delivery_id, signature::Post, subscription::Subscription,
+};
 use crate::{
     backend::TenantNames,
     delivery::occurrence::{self, Occurrences},
@@ -76,13 +78,14 @@ impl Format {
                 target,
                 edge,
             } => {
+                let caller = event.to.as_ref().filter(|to| **to != delivery_id());
                 let body = object! {
                     "type": occurrence::kind_of(event),
                     "id": event.id,
                     "timestamp": timestamp(event.at),
                     "tenant": shared.tenant,
                     "deployment": shared.name,
-                    "caller": event.to.as_ref().map(|to| &to.identity),
+                    "caller": caller.map(|to| &to.identity),
                     "data": occurrence::data(event, edge, &shared.context.scope),
                 };
                 let token = || ("vivarium-blob-token", target.key.blob_token());

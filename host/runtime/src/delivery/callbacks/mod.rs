@@ -11,6 +11,7 @@ pub(crate) mod host;
 mod registrar;
 mod signature;
 mod sink;
+mod sources;
 mod spec;
 mod status;
 mod subscription;

@@ -1,9 +1,9 @@
 //! What the operator has said about where a deployment's events go.
 
 use vivarium_policy::{CallbackNet, CallbackUrl};
-use vivarium_store::{Event, Millis};
+use vivarium_store::{Event, Millis, SubscriberId};
 
-use super::SigningKey;
+use super::{SigningKey, delivery_id};
 use crate::TagFilter;
 
 #[derive(Clone, Default, PartialEq)]
@@ -55,11 +55,13 @@ impl DeliveryTarget {
     /// Stands for every identity in [`Self::callers`].
     pub const EVERY_CALLER: &str = "*";
 
+    pub(super) fn names(&self, identity: &str) -> bool {
+        let mut callers = self.callers.iter();
+        callers.any(|caller| caller == identity || caller == Self::EVERY_CALLER)
+    }
+
     pub(super) fn wants(&self, event: &Event) -> bool {
-        let is_listed = |identity: &str| {
-            let mut callers = self.callers.iter();
-            callers.any(|caller| caller == identity || caller == Self::EVERY_CALLER)
-        };
-        event.to.as_ref().is_none_or(|to| is_listed(&to.identity)) && self.tags.passes(event)
+        let is_its = |to: &SubscriberId| self.names(&to.identity) || *to == delivery_id();
+        event.to.as_ref().is_none_or(is_its) && self.tags.passes(event)
     }
 }

@@ -19,11 +19,11 @@ use tokio::{
     sync::Notify,
     time::{sleep, timeout},
 };
-use vivarium_policy::{Grant, Permit};
+use vivarium_policy::Permit;
 use vivarium_store::{ChangeTopic, Scope, SubscriberId};
 
 use self::{
-    resident::{Audience, Hindrance, Resident},
+    resident::{Audience, Hindrance, Resident, lasting_grants},
     roster::Roster,
 };
 use super::{
@@ -39,7 +39,6 @@ use crate::{
         Context,
         statement::{Statement, set_up},
     },
-    session::guard::is_transient,
 };
 
 /// Changes of the store that are closer together than this share one look at it.
@@ -129,8 +128,8 @@ impl Residents {
         supervisor
     }
 
-    /// Hears that a session has come or gone, or that a lease may be lost.
-    pub(super) fn wake(&self) {
+    /// Hears that a session has come or gone, a delivery has changed, or a lease may be lost.
+    pub fn wake(&self) {
         if self.are_needed() {
             self.woken.notify_one();
         }
@@ -373,11 +372,4 @@ impl Residents {
         }
         Ok(())
     }
-}
-
-/// The grants that outlast sessions.
-async fn lasting_grants(deployment: &Deployment) -> Result<Vec<(Key, Grant)>, Hindrance> {
-    let mut grants = deployment.background.grants_in_force().await?.list;
-    grants.retain(|(subscriber, _)| !subscriber.as_ref().is_some_and(is_transient));
-    Ok(grants)
 }

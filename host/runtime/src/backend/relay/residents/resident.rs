@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use vivarium_policy::{Grant, LimitReached};
+use vivarium_policy::{Grant, LimitReached, Permit};
 use vivarium_protocol::{RpcError, code};
 use vivarium_store::{Lease, Scope, SubscriberId, Take};
 
@@ -15,11 +15,11 @@ use super::roster::Roster;
 use crate::{
     Deployment,
     backend::relay::{
-        attachment::{Client, Keeper},
+        attachment::{Client, Keeper, takes_events},
         supervisor::Supervisor,
     },
     delivery::{LeaseGuard, stand_in},
-    session::Binding,
+    session::{Binding, guard::is_transient},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -28,6 +28,19 @@ pub(super) enum Hindrance {
     Store(#[from] vivarium_store::Error),
     #[error(transparent)]
     Quota(#[from] LimitReached),
+}
+
+/// The grants that outlast sessions, of those who would each have a server.
+pub(super) async fn lasting_grants(
+    deployment: &Deployment,
+) -> Result<Vec<(Option<SubscriberId>, Grant)>, Hindrance> {
+    let mut grants = deployment.background.grants_in_force().await?.list;
+    grants.retain(|(subscriber, _)| !subscriber.as_ref().is_some_and(is_transient));
+    let offer = deployment.offer();
+    let is_taker = |grant: &Grant| takes_events(&Permit::new(&offer, grant));
+    let callbacks = &deployment.callbacks;
+    callbacks.keep_sources(&mut grants, is_taker).await?;
+    Ok(grants)
 }
 
 /// Whom a server may have to run for.
