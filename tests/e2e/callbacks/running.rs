@@ -105,6 +105,18 @@ async fn only_a_host_that_listens_removes_a_delivery_that_it_was_not_given() {
 }
 
 #[tokio::test]
+async fn a_message_from_a_channel_is_delivered_with_its_author() {
+    let mut receiver = Receiver::start().await;
+    let mut host = delivering(Run::plugin("live"), &receiver).stdio().await;
+    host.call("list_channels", json!({})).await.text();
+    host.call("say", json!({"text": "hello"})).await.text();
+    let body = receiver.accept_text("hello").await.body;
+    assert_eq!(body["type"], "channels.incoming");
+    assert_eq!(body["data"]["channelId"], "room:lobby");
+    assert_eq!(body["data"]["author"]["name"], "Ada");
+}
+
+#[tokio::test]
 async fn a_mistake_in_the_flags_is_named_and_no_secret_is_shown() {
     let folder = Folder::with(&[
         ("short", "whsec_c2hvcnQ="),
@@ -116,7 +128,7 @@ async fn a_mistake_in_the_flags_is_named_and_no_secret_is_shown() {
     let file = |name| format!("--deliver-secret=file:{}", folder.join(name).display());
     let (short, saved) = (file("short"), file("saved"));
     let url = "--deliver=https://receiver.invalid/";
-    let inside = format!("--dir={}", folder.path().display());
+    let inside = format!("--dir=notes={}", folder.path().display());
     for (flags, told) in [
         (&[url][..], "--deliver needs --deliver-secret"),
         (&[&saved], "need --deliver URL"),

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::harness::{Cluster, EventsClient, Receiver, Served, eventually};
 
 const PLACE: &str = "acme/counter";
-const DELIVERING: &str = "Delivering the events of deliver";
+const DELIVERING: &str = "Delivering events to";
 
 #[tokio::test]
 async fn another_host_takes_over_a_delivery_and_a_subscription() {

@@ -76,8 +76,7 @@ impl CallbackSink {
         let mut sender = self.sender.lock().await;
         sender.status = CallbackStatus::of(stored);
         sender.delivered = None;
-        let (name, destination) = (&self.subscriber.name, sender.poster.destination());
-        let text = format_args!("Delivering the events of {name} to {destination}");
+        let text = format_args!("Delivering events to {}", sender.poster.destination());
         self.context.log(Level::Info, text);
     }
 
