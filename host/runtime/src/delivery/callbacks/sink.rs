@@ -76,7 +76,12 @@ impl CallbackSink {
         let mut sender = self.sender.lock().await;
         sender.status = CallbackStatus::of(stored);
         sender.delivered = None;
-        let text = format_args!("Delivering events to {}", sender.poster.destination());
+        let (name, destination) = (&self.subscriber.name, sender.poster.destination());
+        let text = if self.format.is_subscription() {
+            format!("Delivering the events of {name} to {destination}")
+        } else {
+            format!("Delivering events to {destination}")
+        };
         self.context.log(Level::Info, text);
     }
 
