@@ -95,7 +95,11 @@ impl Cry {
 fn runs(host: &Process) -> Vec<String> {
     let log = host.log();
     let run = |line: &str| Some(line.split_once("Run ")?.1.split_once(" begins.")?.0.into());
-    log.lines().filter_map(run).collect()
+    // The report of a crash repeats the server's last lines.
+    let lines = log
+        .lines()
+        .filter(|line| !line.contains("The server stopped"));
+    lines.filter_map(run).collect()
 }
 
 /// Waits for a run that is not among these to have begun, and gives its first cry.
