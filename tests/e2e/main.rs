@@ -22,6 +22,7 @@ mod containment;
 mod crashes;
 mod delivery;
 mod demo;
+mod every_receiver;
 mod feeds;
 mod fetch;
 mod files;
