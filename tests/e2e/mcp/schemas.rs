@@ -146,7 +146,7 @@ async fn tool_with_an_invalid_schema_is_not_listed() {
             .iter()
             .map(|tool| &tool["name"])
             .collect::<Vec<_>>(),
-        ["mirror", "read_events"]
+        ["mirror"]
     );
 }
 
@@ -233,7 +233,6 @@ async fn long_list_comes_in_pages_in_one_order_whoever_asks() {
             listed.extend(column(&page["tools"], "name").into_iter().cloned());
             (params, pages) = (json!({"cursor": page["nextCursor"]}), pages + 1);
         }
-        assert_eq!(listed.pop().unwrap(), "read_events");
         assert_eq!((json!(listed), pages), (json!(names), 3));
     }
 }
