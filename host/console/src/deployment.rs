@@ -91,6 +91,7 @@ async fn overview(visitor: Visitor) -> Answer {
 fn warnings(visitor: &Visitor, view: &DeploymentView) -> Markup {
     html! {
         @if let Some(trouble) = &view.trouble { (banner(Tone::Bad, "It is not running as it should", html! { p { (shown(trouble)) } })) }
+        (crate::delivery::warning(visitor, view))
         @if let Some(work) = view.background.as_ref().filter(|work| work.is_stalled()) {
             (banner(Tone::Warn, "Its timers and webhooks are paused", html! { p { (work.summary()) "." } }))
         }

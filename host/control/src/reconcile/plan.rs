@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use vivarium_package::Plugin;
 use vivarium_policy::{Name, Offer, Policy};
 use vivarium_protocol::Digest;
-use vivarium_runtime::{Secrets, Spec};
+use vivarium_runtime::{CallbackSpec, DeliverySpec, Secrets, Spec};
 use vivarium_store::Millis;
 
 use crate::{
@@ -27,6 +27,7 @@ pub(crate) struct Plan {
     pub policy: Policy,
     pub isolate: Isolate,
     pub placement: Placement,
+    callbacks: CallbackSpec,
     /// When an admin last changed the plugin or the policy, unless the host's file declares them.
     deployed_at: Option<Millis>,
     /// The plugin itself, if the host's file declares it.
@@ -63,6 +64,7 @@ impl Plan {
                 ..declared.policy.clone()
             },
             isolate: declared.isolate,
+            callbacks: declared.callbacks.clone(),
             placement: Placement::Anywhere,
             deployed_at: None,
             declared: Some(DeclaredPlugin(declared.plugin.clone())),
@@ -77,6 +79,7 @@ impl Plan {
         artifact: Option<String>,
         policy: Policy,
         secrets: SecretValues,
+        callbacks: CallbackSpec,
     ) -> Self {
         Self {
             state: record.state,
@@ -85,6 +88,7 @@ impl Plan {
             policy,
             isolate: record.current.policy.isolate,
             placement: Placement::Anywhere,
+            callbacks,
             deployed_at: Some(record.current.at),
             declared: None,
             is_outgoing: false,
@@ -154,6 +158,7 @@ impl Plan {
         Self {
             policy,
             secrets: next.secrets.clone(),
+            callbacks: next.callbacks.clone(),
             caller_secrets: next.caller_secrets.clone(),
             is_outgoing: true,
             ..self.clone()
@@ -182,7 +187,12 @@ impl Plan {
                 secrets.insert(name, value);
             }
         }
+        let mut callbacks = self.callbacks.clone();
+        if !caller.is_empty() {
+            callbacks.delivery = DeliverySpec::Unsaid;
+        }
         Ok(Spec {
+            callbacks,
             tenant: tenant.clone(),
             name: name.clone(),
             state_key: self.state.clone(),

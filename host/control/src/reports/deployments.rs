@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use vivarium_runtime::Deployment;
 
 use crate::{
-    BackgroundView, Principal, ProposalView, Result, Right, Site, WrittenPolicy,
+    BackgroundView, DeliveryView, Principal, ProposalView, Result, Right, Site, WrittenPolicy,
     format::show_time,
     records::{
         Records,
@@ -56,6 +56,8 @@ pub struct DeploymentView {
     /// Whether its timers and webhooks run. A plugin with no events or background work has none.
     pub background: Option<BackgroundView>,
     pub pending: Option<PendingView>,
+    /// The URL to which its events are sent, if it has one.
+    pub delivery: Option<DeliveryView>,
     /// The plugins that it has run, newest first, starting with the one that runs.
     pub history: Vec<RevisionView>,
     /// The entity tag, for `If-Match`. It changes with the plugin, the policy, the upgrade that
@@ -130,6 +132,7 @@ pub(crate) async fn view(
         shortfalls: Vec::new(),
         background: None,
         pending: None,
+        delivery: None,
         history: Vec::new(),
         etag: None,
         policy_etag: None,
@@ -159,6 +162,7 @@ pub(crate) async fn view(
             });
         }
     }
+    view.delivery = super::delivery::view(records, who, site).await?;
     if !view.declared {
         add_stored(&mut view, records, tenant, name)?;
     }

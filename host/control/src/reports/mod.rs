@@ -3,6 +3,7 @@
 pub mod activity;
 pub mod audit;
 pub mod background;
+pub mod delivery;
 pub mod deployments;
 pub mod quotas;
 pub mod sessions;

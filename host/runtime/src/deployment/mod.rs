@@ -39,9 +39,10 @@ pub use self::{
     spec::{DeployError, Spec},
 };
 use crate::{
-    Session, SessionOptions, Webhook,
+    Callbacks, Session, SessionOptions, Webhook,
     backend::{Residents, ServerSlots},
     background::Background,
+    delivery::callbacks::host::HostSlot,
 };
 
 /// A plugin installed for a tenant under a name, with its policy and its state.
@@ -51,6 +52,7 @@ pub struct Deployment {
     /// The caller whose state it keeps apart, or empty for the deployment's own state.
     pub caller: String,
     pub source: PathBuf,
+    pub callbacks: Arc<Callbacks>,
     pub(crate) context: Arc<Context>,
     pub(crate) approval: Arc<Approval>,
     pub(crate) offering: Arc<OfferingUpdates>,
@@ -75,6 +77,7 @@ impl Deployment {
     pub(crate) async fn start(
         spec: Spec,
         programs: &Arc<Programs>,
+        callback_host: &HostSlot,
         sandbox: Arc<DeploymentContext>,
         scope: Scope,
         pins: Scope,
@@ -105,6 +108,7 @@ impl Deployment {
         let deployment = Arc::new_cyclic(|deployment| {
             let approval = Approval::new(deployment, &context, pins.clone(), is_caller, approved);
             Self {
+                callbacks: Callbacks::new(&context, &spec.tenant, &spec.name, callback_host),
                 tenant: spec.tenant,
                 name: spec.name,
                 caller: spec.caller,
@@ -129,6 +133,7 @@ impl Deployment {
             }
         });
         deployment.approval.withhold(&withheld);
+        deployment.callbacks.apply(spec.callbacks).await;
         deployment.background.supervise();
         deployment.offering.follow();
         deployment.residents.note(&statement);

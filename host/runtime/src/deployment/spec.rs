@@ -9,6 +9,7 @@ use vivarium_sandbox::CompileError;
 use vivarium_store::{Millis, Quotas};
 
 use super::StoredFile;
+use crate::CallbackSpec;
 
 /// A plugin to install.
 pub struct Spec {
@@ -34,6 +35,7 @@ pub struct Spec {
     pub deployed_at: Option<Millis>,
     pub offer: Offer,
     pub secrets: Secrets,
+    pub callbacks: CallbackSpec,
 }
 
 impl Spec {

@@ -12,6 +12,7 @@ mod introduction;
 mod listen;
 mod lists;
 mod live;
+mod mcp_events;
 mod names;
 mod read_events;
 mod relabel;
@@ -25,10 +26,12 @@ use vivarium_policy::{HostTool, Name};
 use vivarium_protocol::{Edge, Method, Mirrored, RpcError, code, jsonrpc::Params};
 use vivarium_sandbox::Stop;
 
+pub(crate) use self::mcp_events::TenantNames;
 use self::{
     children::Children,
     introduction::Announcer,
     live::{Live, RegisteredChannels},
+    mcp_events::TenantEvents,
     names::{Prefix, split_name},
 };
 use crate::{
@@ -57,6 +60,7 @@ pub type TenantDeployments = Box<dyn Fn() -> Vec<(Name, PendingSession)> + Send 
 pub(crate) struct Tenant {
     agent: Arc<Agent>,
     server_info: Arc<Value>,
+    events: Arc<TenantEvents>,
     children: Arc<Children>,
     announcer: Arc<Announcer>,
     live: Arc<Live>,
@@ -74,6 +78,7 @@ impl Tenant {
         let children = Children::new(agent, deployments, &server_info, &channels);
         let waiting = WaitingRoom(Arc::new(Semaphore::new(MAX_WAITING)));
         Arc::new(Self {
+            events: TenantEvents::new(agent, &children),
             agent: agent.clone(),
             server_info,
             announcer: Announcer::new(agent, &children),
@@ -149,6 +154,7 @@ impl Tenant {
             Method::Manifest if self.agent.is_older_mcpl() => Err(request.unknown_method()),
             Method::Manifest => Answer::now(introduction::manifest(children)),
             Method::UpdateGrant => self.update_grant(request, params),
+            _ if method.is_of_events() => self.events.take(waiting, request, members),
             Method::Listen => {
                 listen::answer(&self.agent, children, waiting.enter()?, request, params)
             }
