@@ -123,8 +123,9 @@ async fn a_reader_is_told_how_many_events_it_has_missed() {
     let limits = ["--limit=outbox-events=5", "--limit=event-rate=100000"];
     let mut host = Run::plugin("counter").flags(&limits).stdio().await;
     let mut answer = host.read_events(json!({})).await;
+    // The padding makes the store delete the expired events now, and not at its next sweep.
     for number in 0..150 {
-        announce(&mut host, &number.to_string()).await;
+        announce(&mut host, &format!("{number:2000}")).await;
     }
     let (mut missed, mut read) = (0, Vec::new());
     while read.last() != Some(&149) {
@@ -133,7 +134,7 @@ async fn a_reader_is_told_how_many_events_it_has_missed() {
         read.extend(
             event_texts(&answer)
                 .iter()
-                .map(|it| it.parse::<u64>().unwrap()),
+                .map(|it| it.trim().parse::<u64>().unwrap()),
         );
     }
     assert!(missed > 0);

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Cry, NEWS, crier, crier_with, runs};
+use super::{Cry, NEWS, ask, crier, crier_with, runs};
 use crate::harness::{EventsClient, LATEST_HANDSHAKE, Receiver, event_texts};
 
 #[tokio::test]
@@ -69,6 +69,9 @@ async fn a_plain_client_reads_a_channel_and_replies_in_it() {
     let reply = json!({"channel_id": "square", "text": "Hear, hear"});
     let sent = client.call("reply_to_channel", reply).await.json();
     assert_eq!(sent["message_id"], "Hear, hear");
+
+    let refused = ask(&mut client, "channels/list", json!({})).await;
+    assert_eq!(refused["error"]["code"], -32601);
 }
 
 #[tokio::test]

@@ -92,6 +92,10 @@ impl LiveRequests {
         if self.attachment.is_away() {
             return Err(agent_is_away());
         }
+        // A plain client's permit has channels for the host's tools, but it knows no MCPL request.
+        if !agent.is_mcpl() {
+            return Err(RpcError::method_not_found(method.name()));
+        }
         if streams {
             guard.check(Method::InferenceChunk)?;
         }
