@@ -92,9 +92,13 @@ pub fn text(
         );
         add(&title, line(json!({"mcpServers": {&id: entry}})));
     }
-    add(
-        "An MCPL agent, which must list the feature sets that it wants:",
-        line(agent),
-    );
+    let may_state_some = feature_sets.is_empty() && offer.manifest().takes_stated_features();
+    let hint = if may_state_some {
+        " (`vivarium inspect` shows those of a server that has not run yet)"
+    } else {
+        ""
+    };
+    let title = format!("An MCPL agent, which must list the feature sets that it wants{hint}:");
+    add(&title, line(agent));
     print_line(&out);
 }

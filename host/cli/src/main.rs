@@ -44,7 +44,14 @@ fn main() -> ExitCode {
             execute(args.log.log(), threads, with_tracing(run::run(args)))
         }
         Command::Wrap(args) => on_one_thread(wrap::run(args)),
-        Command::Add(args) => on_all_threads(added::add::run(args)),
+        Command::Add(args) => {
+            // The plugin's log would warn that what `add` is about to ask for is withheld.
+            let log = Log {
+                level: "warn,vivarium=info,vivarium_sandbox::journal=error",
+                ..Log::USUAL
+            };
+            execute(log, Builder::new_multi_thread(), added::add::run(args))
+        }
         Command::List(args) => on_one_thread(added::list::run(args)),
         Command::Remove(args) => on_one_thread(added::remove::run(args)),
         Command::Approve(args) => {

@@ -103,6 +103,7 @@ async fn add_and_inspect_show_the_feature_sets() {
     let added = Finished::of(&mut add).await;
     assert_has(added.success(), &["[crier.news] capability pushEvents"]);
     assert_has(&added.stderr, &["has events"]);
+    assert!(!added.stderr.contains("Withheld"), "{}", added.stderr);
 
     let report = Finished::of(&mut crier(&[]).command("inspect", &["--json"])).await;
     let uses = &report.json()["featureSets"]["crier.news"]["uses"];

@@ -56,7 +56,7 @@ impl Consent {
             Ok(rest) if rest.is_empty() => {}
             Ok(rest) => {
                 show::print_line(&format!(
-                    "\nNow that it runs, it differs from what was approved:\n{}",
+                    "\nNow that it runs, it says more than was approved:\n{}",
                     rest.diff()
                 ));
                 if self.ask("Approve that too? Otherwise it stays withheld.")? {
