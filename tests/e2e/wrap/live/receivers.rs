@@ -78,7 +78,8 @@ async fn a_plain_client_reads_a_channel_and_replies_in_it() {
 async fn claude_code_gets_a_servers_channel_on_the_first_run() {
     let mut host = crier(&["claude", "cry"]).claude_code().await;
     let offered = &host.server["capabilities"]["experimental"];
-    assert_eq!(*offered, json!({"claude/channel": {}}));
+    assert_eq!(offered["claude/channel"], json!({}));
+    assert!(!offered.to_string().contains("permission"), "{offered}");
     let run = Cry::latest(&mut host, "status").await.run;
     while !host.next_on_channel().await.to_string().contains(&run) {}
 }
