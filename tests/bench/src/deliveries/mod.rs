@@ -23,6 +23,7 @@ use crate::{Paths, Target};
 const RECEIVERS: usize = 8;
 /// The events of one round, which fit in one outbox.
 const EVENTS: usize = 4000;
+/// The calls in flight, across all deployments. Each takes one of the tenant's instances.
 const IN_FLIGHT: usize = 64;
 /// The outbox of a deployment whose receiver may be dead, which is small so that it fills.
 const SMALL_OUTBOX: usize = 10;
@@ -159,7 +160,7 @@ impl Host {
                 agent.accept_event()?;
                 at_agent.push(micros(start.elapsed()));
                 let ((client, receiver), start) = (&mut live[index], Instant::now());
-                announce(client, 1)?;
+                announce(client, 1, 1)?;
                 at_receiver.push(micros(receiver.take(1)? - start));
             }
             Ok(Round {
@@ -187,10 +188,12 @@ impl Host {
 
 /// Deliveries a second, from the first call until the last event has arrived.
 fn rate(deployments: &mut [(Socket, Receiver)]) -> Result<f64> {
-    let (each, start) = (EVENTS / deployments.len(), Instant::now());
+    let (each, in_flight) = (EVENTS / deployments.len(), IN_FLIGHT / deployments.len());
+    let start = Instant::now();
     let ends = thread::scope(|scope| {
         let threads = deployments.iter_mut().map(|(client, receiver)| {
-            scope.spawn(move || announce(client, each).and_then(|()| receiver.take(each)))
+            scope
+                .spawn(move || announce(client, each, in_flight).and_then(|()| receiver.take(each)))
         });
         let threads: Vec<_> = threads.collect();
         let ends = threads.into_iter().map(|thread| thread.join());
@@ -212,17 +215,17 @@ fn plain_client(served: &Served, place: &str, token: &str) -> Result<Socket> {
 }
 
 /// Has so many events pushed, a call each.
-fn announce(client: &mut Socket, count: usize) -> Result<()> {
+fn announce(client: &mut Socket, count: usize, in_flight: usize) -> Result<()> {
     let mut message = Vec::new();
     for id in 0..count {
-        if id >= IN_FLIGHT {
+        if id >= in_flight {
             await_result(client, &mut message)?;
         }
         client.send(&format!(
             r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{{"name":"announce","arguments":{{"text":"call {id}"}}}}}}"#
         ))?;
     }
-    (0..count.min(IN_FLIGHT)).try_for_each(|_| await_result(client, &mut message))
+    (0..count.min(in_flight)).try_for_each(|_| await_result(client, &mut message))
 }
 
 fn await_result(client: &mut Socket, message: &mut Vec<u8>) -> Result<()> {
