@@ -128,7 +128,6 @@ async fn a_mistake_in_the_flags_is_named_and_no_secret_is_shown() {
     let file = |name| format!("--deliver-secret=file:{}", folder.join(name).display());
     let (short, saved) = (file("short"), file("saved"));
     let url = "--deliver=https://receiver.invalid/";
-    let inside = format!("--dir=notes={}", folder.path().display());
     for (flags, told) in [
         (&[url][..], "--deliver needs --deliver-secret"),
         (&[&saved], "need --deliver URL"),
@@ -141,7 +140,6 @@ async fn a_mistake_in_the_flags_is_named_and_no_secret_is_shown() {
             "password",
         ),
         (&[url, &saved, "--deliver-tag=urgent"], "namespace:value"),
-        (&[url, &saved, &inside], "where a plugin could read it"),
         (&["--callback-net=https://a.invalid/path"], "--callback-net"),
     ] {
         let run = Run::plugin("counter").flags(flags);
@@ -149,4 +147,7 @@ async fn a_mistake_in_the_flags_is_named_and_no_secret_is_shown() {
         finished.assert_fails_with(&[told]);
         assert!(!finished.stderr.contains("c2hvcnQ"), "{finished:?}");
     }
+    let run = Run::plugin("files").dir("root", folder.path());
+    let finished = Finished::of(&mut run.flags(&[url, &saved]).command("run", &["--stdio"])).await;
+    finished.assert_fails_with(&["where a plugin could read it"]);
 }

@@ -3,7 +3,7 @@
 use std::{future::pending, sync::Arc};
 
 use futures_util::{FutureExt as _, future::BoxFuture};
-use tokio::time::sleep;
+use tokio::{sync::oneshot, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 use vivarium_egress::Poster;
 use vivarium_policy::CallbackNet;
@@ -34,16 +34,27 @@ pub(super) enum Assignment {
 
 pub(super) struct Worker {
     assignment: Assignment,
-    task: AbortOnDropHandle<Option<()>>,
+    stop: oneshot::Sender<()>,
+    task: AbortOnDropHandle<()>,
 }
 
 impl Worker {
     pub fn start(shared: &Arc<CallbackContext>, id: SubscriberId, assignment: Assignment) -> Self {
         let draining = shared.context.shutdown.draining.clone();
         let work = Box::pin(run(shared.clone(), id, assignment.clone()));
-        let task = tokio::spawn(draining.run_until_cancelled_owned(work));
+        let (stop, stopped) = oneshot::channel();
+        let task = tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                () = draining.cancelled() => {}
+                // The work has a last turn, to see a revoked token that has caused its removal.
+                () = work => {}
+                _ = stopped => {}
+            }
+        });
         Self {
             assignment,
+            stop,
             task: AbortOnDropHandle::new(task),
         }
     }
@@ -54,7 +65,7 @@ impl Worker {
 
     /// Returns once it sends nothing more. A POST that was under way will be sent again.
     pub async fn stop(self) {
-        self.task.abort();
+        drop(self.stop);
         let _ = self.task.await;
     }
 }
