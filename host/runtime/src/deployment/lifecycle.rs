@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use vivarium_store::{ChangeTopic, Result, Scope};
+use vivarium_store::{ChangeTopic, Result, Scope, SubscriberId};
 
 use super::Deployment;
+use crate::delivery::ServerChannels;
 
 /// Stopped calls end within a tick, unless they are in a write to a file.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -90,20 +91,30 @@ impl Deployment {
     /// Nothing stands in for them in the state that is the identity's own.
     pub async fn dismiss(&self, identity: &str) -> Result<()> {
         let scope = &self.context.scope;
-        unsubscribe(scope, identity).await?;
+        let mut gone = vec![(unsubscribe(scope, identity).await?, scope.clone())];
         if let Some(isolated) = scope.of_caller(identity).await? {
             isolated.end_stand_in();
-            unsubscribe(&isolated, identity).await?;
+            gone.push((unsubscribe(&isolated, identity).await?, isolated));
+        }
+        // A later token of the same name has the same identity, and must not find their channels.
+        for (subscribers, scope) in gone {
+            for id in subscribers {
+                if let Err(error) = ServerChannels::of(&id).clear(&scope).await {
+                    let text = format_args!("Cannot remove a subscriber's channels: {error}");
+                    self.context.warn(text);
+                }
+            }
         }
         Ok(())
     }
 }
 
-async fn unsubscribe(scope: &Scope, identity: &str) -> Result<()> {
-    for subscriber in scope.subscribers().await?.list {
-        if subscriber.id.identity == identity {
-            scope.unsubscribe(&subscriber.id);
-        }
+async fn unsubscribe(scope: &Scope, identity: &str) -> Result<Vec<SubscriberId>> {
+    let subscribers = scope.subscribers().await?.list.into_iter();
+    let mut own: Vec<_> = subscribers.map(|subscriber| subscriber.id).collect();
+    own.retain(|id| id.identity == identity);
+    for id in &own {
+        scope.unsubscribe(id);
     }
-    Ok(())
+    Ok(own)
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{Cry, NEWS, crier, deploy, first_cry_of_next_run, runs, town};
-use crate::harness::{Agent, LATEST_HANDSHAKE, Process, Served, eventually};
+use super::{Cry, NEWS, crier, crier_with, deploy, first_cry_of_next_run, runs, town};
+use crate::harness::{Agent, Http, LATEST_HANDSHAKE, Process, Served, eventually};
 
 /// Has an agent leave and come back, and checks that one run went on and nothing was lost.
 async fn assert_goes_on(host: &Process, status: &str, connect: impl AsyncFn() -> Agent) {
@@ -78,7 +78,39 @@ async fn an_agent_that_connects_again_takes_the_server_from_its_old_session() {
     let mut new = host.agent(NEWS).await;
     let taken_at = Cry::latest(&mut new, "status").await;
     first.assert_followed_by(&mut new, &taken_at.plus(3)).await;
-    assert_eq!(runs(&host.process), [first.run]);
+    assert_eq!(runs(&host.process), [&*first.run]);
+
+    // The old session's next server must not double the subscriber's events.
+    let spare = Cry::latest(&mut old, "status").await;
+    spare.plus(3).wait_on(&host.process).await;
+    let last = Cry::latest(&mut new, "status").await.plus(1);
+    let mut cry = first;
+    while cry != last {
+        cry = Cry::accept(&mut new).await;
+        assert!(cry.run == last.run || cry.number <= spare.number, "{cry:?}");
+    }
+}
+
+#[tokio::test]
+async fn the_servers_of_idle_sessions_do_not_stop_each_other_for_an_instance() {
+    let run = crier_with(&["--limit=instances=1"], &["claude", "cry"]);
+    let host = run.listen().await;
+    let stand_in = first_cry_of_next_run(&host.process, 0).await;
+    stand_in.wait_on(&host.process).await;
+    let connect = async |name: &str| {
+        let mut client = Http::new(&format!("{}?subscriber={name}", host.http), &host.token);
+        client.initialize(LATEST_HANDSHAKE).await;
+        client.call("status", json!({})).await.text();
+        client
+    };
+    let (mut first, _second) = (connect("first").await, connect("second").await);
+
+    // The first one's server tries to come back after a second, which is twenty cries.
+    let begun = runs(&host.process);
+    let holder = first_cry_of_next_run(&host.process, begun.len() - 1).await;
+    holder.plus(50).wait_on(&host.process).await;
+    assert_eq!(runs(&host.process), begun);
+    first.call("status", json!({})).await.text();
 }
 
 /// The texts of the deployment's latest events.

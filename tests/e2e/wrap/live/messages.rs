@@ -1,8 +1,9 @@
 //! Channels, inference and Claude Code's channel, through the guard.
 
+use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{Cry, ask, crier};
+use super::{Cry, ask, crier, town};
 use crate::harness::Agent;
 
 const ROOMS: &[&str] = &["crier.rooms"];
@@ -56,6 +57,36 @@ async fn channels_go_both_ways_and_their_messages_outlast_the_agent_and_the_host
     agent.enable(&[]).await;
     let refused = ask(&mut agent, "channels/incoming", json!({"messages": []})).await;
     assert_eq!(refused["error"]["code"], -32002);
+}
+
+/// Has the crier register one channel.
+async fn register(agent: &mut Agent, id: &str) {
+    let channel = json!({"id": id, "type": "street", "label": id, "direction": "bidirectional"});
+    let response = ask(agent, "channels/register", json!({"channels": [channel]})).await;
+    assert_eq!(response["result"]["results"][0]["accepted"], true);
+}
+
+async fn channel_ids(agent: &mut Agent) -> Vec<Value> {
+    let listed = agent.request("channels/list", json!({})).await;
+    let channels = listed.result()["channels"].as_array().unwrap().iter();
+    channels.map(|channel| channel["id"].clone()).collect()
+}
+
+#[tokio::test]
+async fn channels_outlast_a_second_copys_registration_but_not_their_token() {
+    let (served, token) = town(&[]).await;
+    let mut old = served.agent("town/crier", &token, ROOMS).await;
+    Cry::latest(&mut old, "status").await;
+    let mut new = served.agent("town/crier", &token, ROOMS).await;
+    register(&mut new, "alley").await;
+    register(&mut old, "square").await;
+    assert_eq!(channel_ids(&mut new).await, ["alley", "square"]);
+
+    let path = "tenants/town/tokens/ear";
+    served.api(Method::DELETE, path, Value::Null).await;
+    let token = served.token("town", json!({"name": "ear"})).await;
+    let mut successor = served.agent("town/crier", &token, ROOMS).await;
+    assert_eq!(channel_ids(&mut successor).await, [""; 0]);
 }
 
 #[tokio::test]

@@ -23,6 +23,8 @@ pub(super) struct Client {
     pub in_order: tokio::sync::Mutex<()>,
     /// Whether it has yet to use its one chance to displace an older session.
     is_new: AtomicBool,
+    /// Whether a newer session of its subscriber has taken its server.
+    is_displaced: AtomicBool,
 }
 
 impl Client {
@@ -31,6 +33,7 @@ impl Client {
             binding: binding.clone(),
             in_order: tokio::sync::Mutex::default(),
             is_new: AtomicBool::new(true),
+            is_displaced: AtomicBool::new(false),
         })
     }
 
@@ -41,6 +44,17 @@ impl Client {
     /// Gives true only the first time.
     pub fn take_newness(&self) -> bool {
         self.is_new.swap(false, SeqCst)
+    }
+
+    pub fn note_displaced(&self) {
+        self.is_displaced.store(true, SeqCst);
+    }
+
+    /// Whether it leaves its subscriber's events to another session's server. A plain client that is
+    /// connected may be one of several windows, each with events of its own.
+    pub fn has_given_way(&self) -> bool {
+        let agent = &self.binding.agent;
+        agent.is_idle() || agent.is_mcpl() && self.is_displaced.load(SeqCst)
     }
 
     pub fn is_closed(&self) -> bool {
@@ -209,6 +223,7 @@ impl Attachment {
                 && !state.client.is_closed()
                 && (old.is_idle() || old.is_mcpl() && new.agent.is_mcpl() && client.is_new());
             if is_lent {
+                state.client.note_displaced();
                 state.client = client.clone();
             }
             is_lent

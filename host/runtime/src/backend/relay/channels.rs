@@ -95,26 +95,31 @@ impl Channels {
             };
             results.push(self.result_for("id", id, &acceptance));
         }
-        let replaces = method == Method::RegisterChannels && self.may_replace(guard).await?;
+        let (mut replaces, mut replaces_stand_in) = (false, false);
+        if method == Method::RegisterChannels && self.takes_over() {
+            // Channels stay while messages may be waiting on them. The stand-in's messages may wait
+            // for any subscriber.
+            let subscribers = context.scope.subscribers().await;
+            let all = subscribers.map_err(store_failure)?.list;
+            let own = all.iter().find(|it| it.id == **guard.subscriber());
+            replaces = own.is_some_and(|it| it.waiting == 0);
+            replaces_stand_in = replaces && all.iter().all(|it| it.waiting == 0);
+        }
         let is_removed = |id: &str| replaces || removed.iter().any(|it| it == id);
         let stored = ServerChannels::of(guard.subscriber());
         let changed = stored.change(&context.scope, &new, is_removed).await;
         changed.map_err(store_failure)?;
-        if replaces {
+        if replaces_stand_in {
             let cleared = ServerChannels::of(&stand_in()).clear(&context.scope).await;
             cleared.map_err(store_failure)?;
         }
         raw(json!({"results": results}))
     }
 
-    /// Whether an earlier run's channels go now. They stay while messages may be waiting on them.
-    async fn may_replace(&self, guard: &Guard) -> Result<bool, RpcError> {
-        if self.has_registered.swap(true, SeqCst) {
-            return Ok(false);
-        }
-        let subscribers = self.attachment.context().scope.subscribers().await;
-        let mut subscribers = subscribers.map_err(store_failure)?.list.into_iter();
-        Ok(subscribers.any(|it| it.id == **guard.subscriber() && it.waiting == 0))
+    /// Whether this registration may replace an earlier run's. A second copy's never does, since the
+    /// subscriber's own server still speaks on its channels.
+    fn takes_over(&self) -> bool {
+        !self.has_registered.swap(true, SeqCst) && self.attachment.is_kept()
     }
 
     /// Takes the result of `channels/open`, whose channel counts as registered.

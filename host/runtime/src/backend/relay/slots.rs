@@ -1,12 +1,17 @@
 //! A deployment's instances for servers, which its sessions compete for.
 
 use std::{
+    convert::Infallible,
+    future::pending,
     sync::{Arc, Weak},
     time::Duration,
 };
 
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{sleep, timeout},
+};
 use vivarium_policy::{Limit, LimitReached, Limits};
 use vivarium_protocol::RpcError;
 
@@ -15,6 +20,8 @@ use crate::session::flow::overloaded;
 
 /// How long a server waits for another to give way.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// How often a server that waits for a slot looks whether its client has become active.
+const RECHECK: Duration = Duration::from_millis(100);
 
 pub(crate) struct ServerSlots {
     free: Arc<Semaphore>,
@@ -36,35 +43,49 @@ impl ServerSlots {
         &self.free
     }
 
-    /// Few HTTP clients end their sessions, so the server that has been idle longest gives way. One
-    /// whose events are awaited goes last, and never for another whose agent is away.
     pub(super) async fn take(
         &self,
         server: &Arc<Server>,
     ) -> Result<OwnedSemaphorePermit, RpcError> {
-        if self.free.available_permits() == 0 {
-            let holders: Vec<_> = self
-                .holders
-                .lock()
-                .iter()
-                .filter_map(Weak::upgrade)
-                .collect();
-            let is_away = server.attachment.is_away();
-            let idle = holders
-                .iter()
-                .filter(|it| it.can_give_way() && !(is_away && it.attachment.must_run()));
-            let oldest = idle.min_by_key(|it| (it.attachment.must_run(), it.requests.last_used()));
-            if let Some(oldest) = oldest {
-                oldest.link.end(Ending::Evicted(overloaded(self.full)));
-            }
-        }
-        let acquiring = tokio::time::timeout(PATIENCE, self.free.clone().acquire_owned());
-        let Ok(Ok(slot)) = acquiring.await else {
+        let acquiring = timeout(PATIENCE, self.free.clone().acquire_owned());
+        let acquired = tokio::select! {
+            biased;
+            acquired = acquiring => acquired,
+            never = self.make_room(server) => match never {},
+        };
+        let Ok(Ok(slot)) = acquired else {
             return Err(overloaded(self.full));
         };
         let mut holders = self.holders.lock();
         holders.retain(|holder| holder.strong_count() > 0);
         holders.push(Arc::downgrade(server));
         Ok(slot)
+    }
+
+    /// Stops at most one idle server. One whose events are awaited goes only for a client that is
+    /// active, or two such servers would stop each other for ever.
+    async fn make_room(&self, server: &Server) -> Infallible {
+        while self.free.available_permits() == 0 {
+            let is_active = !server.attachment.binding().agent.is_idle();
+            let oldest = self.longest_idle();
+            if let Some(oldest) = oldest.filter(|it| is_active || !it.attachment.must_run()) {
+                oldest.link.end(Ending::Evicted(overloaded(self.full)));
+                break;
+            }
+            if is_active {
+                break;
+            }
+            sleep(RECHECK).await;
+        }
+        pending().await
+    }
+
+    /// Few HTTP clients end their sessions, so the server that has been idle longest gives way. One
+    /// whose events are awaited goes last.
+    fn longest_idle(&self) -> Option<Arc<Server>> {
+        let holders = self.holders.lock().clone();
+        let holders = holders.iter().filter_map(Weak::upgrade);
+        let idle = holders.filter(|it| it.can_give_way());
+        idle.min_by_key(|it| (it.attachment.must_run(), it.requests.last_used()))
     }
 }

@@ -142,7 +142,7 @@ impl Residents {
         }
         let binding = attachment.binding();
         if !binding.guard.is_transient() {
-            return binding.agent.is_idle();
+            return attachment.client().has_given_way();
         }
         let identity = &binding.guard.subscriber().identity;
         let is_seen = |key: &Key| key.as_ref().is_none_or(|it| it.identity == *identity);
@@ -351,7 +351,8 @@ impl Residents {
             if let Some(resident) = running.remove(key) {
                 resident.end(is_displaced).await;
             }
-            if let (Some(gone), None, true) = (key, &audience.grant, is_away) {
+            let is_unused = is_away || is_abandoned && contender.is_none();
+            if let (Some(gone), None, true) = (key, &audience.grant, is_unused) {
                 ServerChannels::of(gone).clear(&self.context.scope).await?;
             }
         }

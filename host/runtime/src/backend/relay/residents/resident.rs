@@ -184,6 +184,9 @@ impl Resident {
     pub fn end(self, is_displaced: bool) -> BoxFuture<'static, ()> {
         let attachment = &self.supervisor.attachment;
         let must_stop = attachment.is_away() || is_displaced && attachment.gives_way();
+        if is_displaced {
+            attachment.client().note_displaced();
+        }
         // A closed keeper lends the server to no session, so none can come in between.
         self.keeper.agent.close();
         self.keeper.guard.revoke();
