@@ -5,7 +5,7 @@ use serde_json::json;
 use sha2::{Digest as _, Sha256};
 
 use super::{announce, delivering};
-use crate::harness::{EventsClient, Finished, Folder, Receiver, Run, digest_of, get};
+use crate::harness::{EventsClient, Finished, Folder, Receiver, Run, digest_of, get, plugin};
 
 #[tokio::test]
 async fn events_arrive_signed_and_in_order_through_a_dead_receiver_and_a_killed_host() {
@@ -74,6 +74,27 @@ async fn the_receiver_fetches_a_reference_with_a_token_that_opens_nothing_else()
     assert_eq!(get(uri, None).await.status(), 401);
     assert_eq!(get(uri, Some(&format!("{token}0"))).await.status(), 401);
     assert_eq!(get(&host.http, Some(token)).await.status(), 401);
+
+    let twin = delivering(Run::plugin("ledger"), &receiver).flags(&["--name=twin"]);
+    let twin = twin.listen().await;
+    let same_secret = uri.replace(&host.http, &twin.http);
+    assert_eq!(get(&same_secret, Some(token)).await.status(), 401);
+}
+
+#[tokio::test]
+async fn a_host_that_is_behind_in_an_upgrade_skips_no_event_of_a_new_feature_set() {
+    let (mut receiver, folder) = (Receiver::start().await, Folder::empty());
+    let file = folder.join("plugin.wasm");
+    std::fs::copy(plugin("echo"), &file).unwrap();
+    let run = Run::file(&file).flags(&["--name=upgraded", "--allow=changes"]);
+    let behind = delivering(run.clone(), &receiver).listen().await;
+    std::fs::copy(plugin("counter"), folder.join("new.wasm")).unwrap();
+    std::fs::rename(folder.join("new.wasm"), &file).unwrap();
+    let mut ahead = run.stdio().await;
+    ahead.call("announce", json!({"text": "new"})).await.text();
+    behind.process.wait_for_log("Events wait until").await;
+    behind.process.signal(Signal::HUP);
+    assert_eq!(receiver.next().await.text(), "new");
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{Acme, EVENTS, announce};
-use crate::harness::{EventsClient, Receiver, Run, eventually, files_under};
+use crate::harness::{EventsClient, Receiver, Run, Served, eventually, files_under};
 
 const SUBSCRIBE: &str = "events/subscribe";
 
@@ -204,4 +204,49 @@ async fn a_receiver_is_told_of_a_gap_takes_either_secret_and_ends_its_subscripti
     receiver.answer(json!({"status": 410}));
     announce(&mut acme.client, &["unwanted"]).await;
     wait_for_no_subscription(&acme).await;
+}
+
+#[tokio::test]
+async fn the_loss_of_a_callers_own_event_is_counted_and_told() {
+    let mut receiver = Receiver::start_tls().await;
+    let acme = Acme::start(&receiver, json!({})).await;
+    let (served, place) = (&acme.served, "acme/live");
+    let policy = json!({"limit": {"outbox-events": "2"}});
+    served.deploy(place, "live", policy).await;
+    let (path, mut delivery) = (Served::path(place), receiver.delivery());
+    delivery["callers"] = json!(["alice"]);
+    served
+        .api(Method::PUT, &format!("{path}/delivery"), delivery)
+        .await;
+    let mut client = EventsClient::new(&served.http(place), &acme.token);
+    client.subscribe("live.events", &receiver).await;
+    receiver.stop().await;
+    for text in ["lost", "two", "three"] {
+        client.call("push", json!({"text": text})).await.text();
+    }
+    assert_eq!(served.get(&path).await["delivery"]["expired"], 1);
+    receiver.restart().await;
+    while receiver.next().await.body["type"] != "gap" {}
+}
+
+#[tokio::test]
+async fn a_host_on_stdio_does_not_keep_the_subscription_of_a_replaced_token_going() {
+    let mut receiver = Receiver::start_tls().await;
+    let run = counter(&receiver);
+    let host = run.listen().await;
+    let mut client = EventsClient::new(&host.http, &host.token);
+    client.subscribe(EVENTS, &receiver).await;
+    receiver.next().await;
+    host.terminate().await;
+
+    let mut on_stdio = run.stdio().await;
+    on_stdio
+        .call("announce", json!({"text": "private"}))
+        .await
+        .text();
+    let _host = run
+        .flags(&["--token", "another-token-than-the-first"])
+        .listen()
+        .await;
+    assert_eq!(receiver.next().await.body["type"], "terminated");
 }

@@ -30,6 +30,10 @@ impl Custodian for TokenCustodian {
         credentials.hash_of(caller).map(Credential::Token)
     }
 
+    fn can_watch(&self, _: Credential) -> bool {
+        true
+    }
+
     fn watch<'a>(
         &'a self,
         caller: &'a Caller<'a>,

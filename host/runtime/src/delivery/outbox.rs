@@ -209,6 +209,7 @@ impl<'a, S: Sink> Cursor<'a, S> {
     async fn send(&mut self, event: Event) {
         let (context, sink) = (self.context, self.sink);
         let (subscriber, seq) = (sink.subscriber(), event.seq);
+        context.catch_up_with(std::slice::from_ref(&event)).await;
         if !sink.wants(&event) {
             return context.scope.settle(subscriber, seq, Outcome::NotAddressed);
         }

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::RwLock;
+use tokio::sync::watch;
 use tokio_util::{
     sync::CancellationToken,
     task::{TaskTracker, task_tracker::TaskTrackerToken},
@@ -10,10 +11,13 @@ use tokio_util::{
 use vivarium_policy::Limits;
 use vivarium_quota::Account;
 use vivarium_sandbox::{DeploymentContext, Level};
-use vivarium_store::Scope;
+use vivarium_store::{Event, Millis, Scope};
 
 use super::Release;
 use crate::stop_signal::StopSignal;
+
+/// How long after an event this host may still be taking up the release that pushed it elsewhere.
+const RELEASE_LAG: Millis = 60_000;
 
 /// One deployment's state in the store, its log and limits, and the release that it runs.
 pub(crate) struct Context {
@@ -24,11 +28,14 @@ pub(crate) struct Context {
     /// The limits of the first release, which later ones do not change.
     pub limits: Arc<Limits>,
     release: RwLock<Arc<Release>>,
+    /// Since when the release and its sessions' permits have been as they are.
+    switched: watch::Sender<Millis>,
 }
 
 impl Context {
     pub fn new(scope: Scope, sandbox: Arc<DeploymentContext>, release: Arc<Release>) -> Arc<Self> {
         Arc::new(Self {
+            switched: watch::Sender::new(scope.now()),
             scope,
             sandbox,
             shutdown: Shutdown::default(),
@@ -43,6 +50,39 @@ impl Context {
 
     pub(super) fn set_release(&self, release: Arc<Release>) {
         *self.release.write() = release;
+    }
+
+    /// Call it once the sessions have followed [`Self::set_release`].
+    pub(super) fn note_switched(&self) {
+        self.switched.send_replace(self.scope.now());
+    }
+
+    /// Waits for the next release, if one of these events is of a feature set that this host does
+    /// not know yet. Another host may be ahead in an upgrade or an approval, and a reader that went
+    /// by the old release would pass that event over for good.
+    pub async fn catch_up_with(&self, events: &[Event]) {
+        let mut switched = self.switched.subscribe();
+        let release = self.release();
+        let features = &release.offer.manifest().features;
+        let is_unknown = |event: &&Event| {
+            !event.feature_set.is_empty() && !features.contains_key(&*event.feature_set)
+        };
+        let Some(event) = events.iter().rfind(is_unknown) else {
+            return;
+        };
+        let left = (event.at + RELEASE_LAG - self.scope.now()).min(RELEASE_LAG);
+        if left <= 0 || *switched.borrow() >= event.at {
+            return;
+        }
+        drop(release);
+        let text = format!(
+            "Events wait until this host has the feature set {}",
+            event.feature_set
+        );
+        self.log(Level::Info, text);
+        let patience = Duration::from_millis(left.unsigned_abs());
+        // The future is boxed, so that no reader holds the memory for so rare a wait.
+        let _ = Box::pin(tokio::time::timeout(patience, switched.changed())).await;
     }
 
     /// The account of the tenant that owns the deployment.

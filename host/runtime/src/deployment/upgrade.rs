@@ -139,6 +139,7 @@ impl Deployment {
         for binding in self.sessions.closed_bindings() {
             binding.guard.follow_release();
         }
+        self.context.note_switched();
         self.background.restart().await;
         self.residents.refresh().await;
         self.residents.supervise();

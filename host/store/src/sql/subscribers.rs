@@ -268,12 +268,14 @@ impl Batch {
     }
 
     /// Gives up on the events up to `seq`, and counts each against the subscribers that it was
-    /// waiting for.
+    /// waiting for. A callback's settings are opaque here, so one that expires is taken to wait for
+    /// all of its identity's events, and any other for everybody's.
     pub(super) fn expire_through(&self, scope: ScopeId, seq: i64) -> Result<()> {
         let sql = "SELECT id, name, expired, (
                        SELECT count(*) FROM events e WHERE e.scope = ?1 AND e.seq > s.cursor AND e.seq <= ?2
                        AND (to_identity IS NULL OR (to_identity = s.identity
-                           AND (to_name = s.name OR substr(to_name, 1, length(s.name) + 1) = s.name || CAST(?3 AS TEXT))))
+                           AND (to_name = s.name OR substr(to_name, 1, length(s.name) + 1) = s.name || CAST(?3 AS TEXT)))
+                           OR (s.callback IS NOT NULL AND (s.callback_expires IS NULL OR to_identity = s.identity)))
                        AND NOT EXISTS (SELECT 1 FROM settled WHERE subscriber = s.id AND settled.seq = e.seq))
                    FROM subscribers s WHERE scope = ?1 AND cursor < ?2";
         let behind = self.all(sql, (scope, seq, WINDOW_MARK), |row| {

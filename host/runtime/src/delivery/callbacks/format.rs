@@ -88,11 +88,11 @@ impl Format {
                     "caller": caller.map(|to| &to.identity),
                     "data": occurrence::data(event, edge, &shared.context.scope),
                 };
-                let token = || ("vivarium-blob-token", target.key.blob_token());
+                let token = || target.key.blob_token(&shared.tenant, &shared.name);
                 Post {
                     id: event.id.clone(),
                     body: json::to_string(&body).into(),
-                    header: event.has_blobs.then(token),
+                    header: event.has_blobs.then(|| ("vivarium-blob-token", token())),
                 }
             }
             Self::Subscription(subscription, occurrences) => {

@@ -33,6 +33,10 @@ pub trait Custodian: Send + Sync {
     /// What a caller signs in with now, or None if the host does not know who that is.
     fn credential(&self, caller: &Caller<'_>) -> Option<Credential>;
 
+    /// Whether this host can tell when a credential of this kind has ended. If not, it leaves that
+    /// subscription to a host that can.
+    fn can_watch(&self, credential: Credential) -> bool;
+
     /// Gives None if a credential no longer opens the deployment, and otherwise the wait for that.
     fn watch<'a>(
         &'a self,
@@ -55,6 +59,10 @@ impl Custodian for StdioCustodian {
     }
 
     /// Only a host that listens on the same data can tell whether a token holds.
+    fn can_watch(&self, credential: Credential) -> bool {
+        credential == Credential::Process
+    }
+
     fn watch<'a>(
         &'a self,
         _: &'a Caller<'a>,

@@ -203,14 +203,17 @@ impl Callbacks {
         stored: &[Callback],
     ) -> HashMap<SubscriberId, Assignment> {
         let assignment = |callback: &Callback| {
-            self.shared.host.get()?;
+            let host = self.shared.host.get()?;
             if callback.id == delivery_id() {
                 let target = spec.delivery.target()?;
                 self.check(&target.url, &target.net).ok()?;
                 return Some(Assignment::Delivery(target.clone()));
             }
-            let net = &spec.client_net;
-            self.check(&Subscription::of(callback)?.key.url, net).ok()?;
+            let (subscription, net) = (Subscription::of(callback)?, &spec.client_net);
+            if !host.custodian.can_watch(subscription.credential) {
+                return None;
+            }
+            self.check(&subscription.key.url, net).ok()?;
             Some(Assignment::Subscription(
                 callback.settings.clone(),
                 net.clone(),
@@ -270,7 +273,7 @@ impl Callbacks {
             .lock()
             .delivery
             .target()
-            .map(|it| it.key.blob_token());
+            .map(|it| it.key.blob_token(&self.shared.tenant, &self.shared.name));
         own.is_some_and(|own| Digest::of(own.as_bytes()) == Digest::of(token.as_bytes()))
             && self.denial().is_none()
     }

@@ -50,10 +50,12 @@ impl SigningKey {
         mac.finalize().into_bytes().into()
     }
 
-    /// The token with which a receiver fetches the blobs that its events refer to. Its message has
-    /// no dot, so no POST's signature is the same.
-    pub(super) fn blob_token(&self) -> String {
-        format!("viv_blob_{}", hex::encode(self.mac(&[b"blobs"])))
+    /// The token with which a receiver fetches the blobs that its events refer to. It names the
+    /// deployment, since several may share a secret. No POST's id has a space, so no POST's
+    /// signature is the same.
+    pub(super) fn blob_token(&self, tenant: &str, deployment: &str) -> String {
+        let message = format!("blobs of {tenant}/{deployment}");
+        format!("viv_blob_{}", hex::encode(self.mac(&[message.as_bytes()])))
     }
 }
 

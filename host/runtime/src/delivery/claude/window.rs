@@ -98,6 +98,7 @@ impl Window {
         let scope = &self.binding.context().scope;
         let from = served.values().copied().min().unwrap_or(self.head);
         let page = scope.events_after(from, PAGE).await?;
+        self.binding.context().catch_up_with(&page).await;
         let end = match page.last() {
             Some(event) => event.seq,
             None => served.values().copied().fold(self.head, u64::max),

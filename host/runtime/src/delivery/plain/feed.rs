@@ -128,6 +128,7 @@ impl Feed {
             let _held = self
                 .source
                 .hold(page.iter().map(|it| it.body.len()).sum())?;
+            self.source.binding.context().catch_up_with(&page).await;
             scope.freshness().regained().await;
             if !self.source.is_readable() {
                 return Ok(());

@@ -181,10 +181,12 @@ impl Feed {
         let held = context
             .account()
             .hold_message(events.iter().map(weight).sum());
+        let held = held.map_err(overloaded)?;
+        context.catch_up_with(&events).await;
         Ok(Page {
             has_gap: events.first().is_some_and(|first| first.seq - 1 > after),
             events,
-            _held: held.map_err(overloaded)?,
+            _held: held,
         })
     }
 }
