@@ -75,9 +75,9 @@ async fn the_receiver_fetches_a_reference_with_a_token_that_opens_nothing_else()
     assert_eq!(get(uri, Some(&format!("{token}0"))).await.status(), 401);
     assert_eq!(get(&host.http, Some(token)).await.status(), 401);
 
-    let twin = delivering(Run::plugin("ledger"), &receiver).flags(&["--name=twin"]);
-    let twin = twin.listen().await;
-    let same_secret = uri.replace(&host.http, &twin.http);
+    let other = delivering(Run::plugin("counter"), &receiver);
+    let other = other.listen().await;
+    let same_secret = uri.replace(&host.http, &other.http);
     assert_eq!(get(&same_secret, Some(token)).await.status(), 401);
 }
 
@@ -86,7 +86,7 @@ async fn a_host_that_is_behind_in_an_upgrade_skips_no_event_of_a_new_feature_set
     let (mut receiver, folder) = (Receiver::start().await, Folder::empty());
     let file = folder.join("plugin.wasm");
     std::fs::copy(plugin("echo"), &file).unwrap();
-    let run = Run::file(&file).flags(&["--name=upgraded", "--allow=changes"]);
+    let run = Run::file(&file).flags(&["--allow=changes"]);
     let behind = delivering(run.clone(), &receiver).listen().await;
     std::fs::copy(plugin("counter"), folder.join("new.wasm")).unwrap();
     std::fs::rename(folder.join("new.wasm"), &file).unwrap();
