@@ -43,6 +43,7 @@ pub use delivery::callbacks::{
     StdioCustodian,
 };
 pub use delivery::occurrence::{InvalidTagFilter, TagFilter};
+pub use delivery::plain::is_host_tool;
 pub use deployment::{DeployError, Deployment, OpenSession, Spec, StoredFile, WorkStatus};
 pub use describe::{DescribeError, describe};
 pub use reserved_folders::resolve;

@@ -33,6 +33,8 @@ async fn every_revision_and_transport_lists_polls_and_streams() {
         assert_eq!(listed["events"][0]["delivery"], modes);
         let unknown = client.request("events/stream", json!({"name": "no.such"}));
         assert_eq!(unknown.await.error(-32011)["data"]["kind"], "event");
+        let misplaced = json!({"name": EVENTS, "tags": ["counter:other"]});
+        client.request("events/poll", misplaced).await.error(-32602);
 
         let start = client.result("events/poll", json!({"name": EVENTS})).await;
         assert_eq!(start["events"], json!([]));

@@ -276,3 +276,11 @@ async fn mistakes_are_explained() {
             .assert_fails_with(&[said]);
     }
 }
+
+#[tokio::test]
+async fn the_hosts_own_tools_are_not_counted_as_the_servers() {
+    let crier = checkout().join("tests/wrapped/crier");
+    let into = Folder::empty();
+    let wrapped = Finished::of(&mut wrap_command(crier.to_str().unwrap(), &into, &[])).await;
+    assert_has(&wrapped.stderr, &["It starts, and lists 5 tools"]);
+}

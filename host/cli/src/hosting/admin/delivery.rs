@@ -89,7 +89,10 @@ impl DeliveryChange {
 
 pub fn fields(view: &DeliveryView) -> Vec<(&'static str, Vec<String>)> {
     let mut audience = vec!["everyone".to_owned()];
-    audience.extend(view.callers.iter().cloned());
+    audience.extend(view.callers.iter().map(|caller| match caller.as_str() {
+        "*" => "each caller".to_owned(),
+        name => name.to_owned(),
+    }));
     let mut backlog = vec![format!("{} waiting", view.waiting)];
     for (count, fate) in [(view.skipped, "skipped"), (view.expired, "lost")] {
         backlog.extend((count > 0).then(|| format!("{count} {fate}")));

@@ -82,7 +82,10 @@ fn judge(answer: &Value, log: &str) -> Trial {
         let mut blockers: Vec<_> = log.lines().filter_map(from_blocker).collect();
         blockers.dedup();
         return Trial::Listed {
-            tools: tools.len(),
+            tools: tools
+                .iter()
+                .filter(|it| !vivarium_runtime::is_host_tool(it))
+                .count(),
             blockers,
         };
     }

@@ -1,6 +1,6 @@
 //! Which of the host's tools a session has, and what a model is told of them.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use vivarium_policy::HostTool;
 use vivarium_protocol::{List, json::Object, object};
 
@@ -28,6 +28,13 @@ pub(crate) fn listings(binding: &Binding, catalog: &Catalog, list: List) -> Vec<
     let mut tools = offered(binding);
     tools.retain(|tool| !is_plugins(binding, Some(catalog), *tool));
     tools.into_iter().map(listing).collect()
+}
+
+/// Whether an entry of `tools/list` is one that the host added, and not a plugin's namesake.
+pub fn is_host_tool(entry: &Value) -> bool {
+    HostTool::ALL.into_iter().any(|tool| {
+        entry["name"] == tool.name() && entry["description"] == listing(tool)["description"]
+    })
 }
 
 /// The tool's entry in `tools/list`, in the newest revision of MCP.

@@ -21,6 +21,7 @@ use vivarium_policy::HostTool;
 use vivarium_protocol::{Block, Method, RpcError, ToolCall, json, jsonrpc::Params};
 use vivarium_sandbox::Stop;
 
+pub use self::listings::is_host_tool;
 pub(crate) use self::{
     feed::Source,
     listings::{listing, listings, offered},

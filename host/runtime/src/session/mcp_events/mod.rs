@@ -145,7 +145,7 @@ fn feed(
         binding: binding.clone(),
         occurrences,
         kind: kind.into(),
-        tags: params.arguments.take().unwrap_or_default().tags,
+        tags: params.take_tags()?,
         start,
     })
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use serde_json::{Value, json};
 use vivarium_policy::CallbackUrl;
 use vivarium_protocol::{RpcError, code};
@@ -14,11 +14,13 @@ use crate::{SigningKey, TagFilter};
 #[serde(rename_all = "camelCase")]
 pub(super) struct EventParams {
     pub name: String,
-    pub arguments: Option<Arguments>,
+    arguments: Option<Arguments>,
     pub cursor: Option<String>,
     pub max_age_ms: Option<u64>,
     pub max_events: Option<usize>,
     delivery: Option<WebhookParams>,
+    /// It is read only to be refused, since ignoring it would give events that were not wanted.
+    tags: Option<IgnoredAny>,
     /// An absent one leaves the lifetime to the host, and null asks for the longest.
     #[serde(default, deserialize_with = "lifetime")]
     pub ttl_ms: Option<Duration>,
@@ -51,6 +53,13 @@ fn lifetime<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::E
 }
 
 impl EventParams {
+    pub fn take_tags(&mut self) -> Result<TagFilter, RpcError> {
+        if self.tags.is_some() {
+            return Err(invalid("tags", "it belongs in `arguments`"));
+        }
+        Ok(self.arguments.take().unwrap_or_default().tags)
+    }
+
     fn delivery(&self) -> Result<&WebhookParams, RpcError> {
         let delivery = self.delivery.as_ref();
         delivery.ok_or_else(|| invalid("delivery", "it is missing"))
