@@ -23,6 +23,8 @@ const MIB: u64 = 1 << 20;
 const FREE_BOOKKEEPING: u64 = MIB;
 /// What a checkpoint's record may take beyond the values that it restores.
 const CHECKPOINT_SLACK: u64 = 1024;
+/// Bounds how often one write drops part of a backlog to make room for itself.
+const MAX_SHEDDINGS: usize = 64;
 
 /// What a tenant, or one of its scopes, holds in the store.
 #[derive(Clone, Copy, Default)]
@@ -55,6 +57,15 @@ impl Holdings {
             settled: (self.settled + after.settled).saturating_sub(before.settled),
         }
     }
+}
+
+/// The events of a scope that only passive and transient subscribers wait for, with the expired
+/// blobs that they keep.
+pub(crate) struct LooseBacklog {
+    pub scope: ScopeId,
+    /// The last of the oldest few, which go first.
+    pub oldest_through: i64,
+    pub holdings: Holdings,
 }
 
 /// The bytes that a tenant's audit log and usage may take, beside its quota.
@@ -162,6 +173,31 @@ impl Allowance {
         let fits = self.surely_fits(bytes, 0)
             || self.measure_tenant_of(db, scope)?.counted() + bytes <= self.most.load(Relaxed);
         if fits { Ok(()) } else { Err(self.exceeded()) }
+    }
+
+    /// Spares the commits of a tenant that is far from its quota a look at the store. Other hosts
+    /// may have added to it since the last reading, hence the wide margin.
+    fn is_roomy(&self, bytes: u64) -> bool {
+        let counted = self.reading.lock().map(|reading| reading.held.counted());
+        counted.is_some_and(|it| it.saturating_add(bytes) <= self.most.load(Relaxed) / 2)
+            || self.surely_fits(bytes, 0)
+    }
+
+    /// The largest loose backlog, if `bytes` do not fit now and would without such backlogs.
+    fn in_the_way(&self, db: &Db, scope: ScopeId, bytes: u64) -> Result<Option<LooseBacklog>> {
+        let fits = |held: Holdings| held.counted().saturating_add(bytes) <= self.most.load(Relaxed);
+        let held = self.measure_tenant_of(db, scope)?;
+        if fits(held) {
+            return Ok(None);
+        }
+        let backlogs = db.loose_backlogs(&db.tenant_of(scope)?)?;
+        let without = backlogs.iter().fold(held, |held, it| {
+            held.replacing(it.holdings, Holdings::default())
+        });
+        let largest = backlogs
+            .into_iter()
+            .max_by_key(|it| it.holdings.data + it.holdings.bookkeeping);
+        Ok(largest.filter(|_| fits(without)))
     }
 
     /// Counts more bookkeeping, or fails with `Limit`.
@@ -273,6 +309,39 @@ impl Store {
 }
 
 impl Scope {
+    /// Makes room for `bytes` in the tenant's quota, if that takes no more than dropping the oldest
+    /// events of subscribers that must stop nobody, in any of its scopes.
+    pub(crate) async fn shed_backlogs(&self, bytes: u64) -> Result<()> {
+        let Some(Meter { allowance, .. }) = &self.0.meter else {
+            return Ok(());
+        };
+        for _ in 0..MAX_SHEDDINGS {
+            if bytes == 0 || allowance.is_roomy(bytes) {
+                break;
+            }
+            let asked = allowance.clone();
+            let found = self.read(move |db, scope| asked.in_the_way(db, scope, bytes));
+            let Some(LooseBacklog {
+                scope,
+                oldest_through,
+                ..
+            }) = found.await?
+            else {
+                break;
+            };
+            let (database, blobs) = (&self.0.store.database, self.0.store.blobs.clone());
+            let shed = move |batch: &Batch| batch.shed_events(scope, oldest_through);
+            let remove = move |ids: Vec<String>, committed: Result<()>| {
+                committed.map(|()| blobs.remove(&ids))
+            };
+            database
+                .write_then(Lane::Scope(scope), shed, remove)
+                .await?;
+            *allowance.reading.lock() = None;
+        }
+        Ok(())
+    }
+
     /// Deletes the settled events of the whole tenant, if a commit has found that its quota has no
     /// room for them.
     pub(crate) async fn make_way(&self) {

@@ -1,5 +1,7 @@
 //! The outbox: a scope's numbered events, and how far each subscriber has come through them.
 
+use vivarium_protocol::{Digest, json};
+
 use crate::entries::PAGE_BYTES;
 use crate::error::check_length;
 use crate::sql::Backlog;
@@ -13,6 +15,15 @@ pub(crate) const BLOB_GRACE: Millis = 60 * 60 * 1000;
 pub struct SubscriberId {
     pub identity: String,
     pub name: String,
+}
+
+impl SubscriberId {
+    /// The bucket of the channels that its server has registered. It goes with the subscriber.
+    pub fn channel_bucket(&self) -> String {
+        let owner = json::to_string(&[&self.identity, &self.name]);
+        let owner = Digest::of(owner.as_bytes()).to_hex();
+        format!("vivarium/server-channels/{owner:.32}")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -30,16 +30,24 @@ pub struct Scope(pub(crate) Arc<Handle>);
 pub(crate) struct Handle {
     pub store: Arc<Shared>,
     pub id: ScopeId,
+    era: i64,
     pub quotas: Quotas,
     pub local: Arc<Local>,
     pub meter: Option<crate::Meter>,
 }
 
 impl Scope {
-    pub(crate) fn new(store: Arc<Shared>, id: ScopeId, quotas: Quotas, local: Arc<Local>) -> Self {
+    pub(crate) fn new(
+        store: Arc<Shared>,
+        id: ScopeId,
+        era: i64,
+        quotas: Quotas,
+        local: Arc<Local>,
+    ) -> Self {
         Self(Arc::new(Handle {
             store,
             id,
+            era,
             quotas,
             local,
             meter: None,
@@ -58,6 +66,7 @@ impl Scope {
         Self(Arc::new(Handle {
             store: store.clone(),
             id: *id,
+            era: self.0.era,
             quotas: *quotas,
             local: local.clone(),
             meter: Some(meter),
@@ -67,6 +76,11 @@ impl Scope {
     /// No other scope of the store ever has it.
     pub fn id(&self) -> i64 {
         self.0.id
+    }
+
+    /// An event's number means something only together with this, which a restore changes.
+    pub fn era(&self) -> i64 {
+        self.0.era
     }
 
     pub fn freshness(&self) -> &crate::Freshness {

@@ -158,7 +158,7 @@ impl Store {
     ) -> Result<Scope> {
         let database = &self.0.database;
         let names = [tenant, deployment, caller].map(String::from);
-        let (id, stamp) = match database
+        let (id, stamp, era) = match database
             .read(move |db| db.find_scope(&names[0], &names[1], &names[2]))
             .await?
         {
@@ -174,6 +174,7 @@ impl Store {
         Ok(Scope::new(
             self.0.clone(),
             id,
+            era,
             quotas,
             self.0.scopes.local(id, stamp),
         ))

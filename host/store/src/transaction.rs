@@ -169,6 +169,8 @@ impl Transaction {
             self.fence.clone(),
             self.scope.0.clone(),
         );
+        let growth = writes.most_growth();
+        self.scope.shed_backlogs(growth).await?;
         let (store, standing) = (&self.scope.0.store, self.standing.clone());
         let (lane, blobs) = (Lane::Scope(scope.id), store.blobs.clone());
         let pushed = scope
@@ -185,10 +187,7 @@ impl Transaction {
                 Some(staging) => batch.stage_audit(staging),
                 None => Ok(()),
             };
-            let (allowance, growth) = (
-                scope.meter.as_ref().map(|meter| &meter.allowance),
-                writes.most_growth(),
-            );
+            let allowance = scope.meter.as_ref().map(|meter| &meter.allowance);
             if writes.are_plain_events()
                 && allowance.is_none_or(|allowance| allowance.surely_fits(growth, growth))
             {

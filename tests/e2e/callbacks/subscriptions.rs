@@ -250,3 +250,22 @@ async fn a_host_on_stdio_does_not_keep_the_subscription_of_a_replaced_token_goin
         .await;
     assert_eq!(receiver.next().await.body["type"], "terminated");
 }
+
+#[tokio::test]
+async fn a_subscriptions_secret_is_under_its_tenants_key() {
+    let mut receiver = Receiver::start_tls().await;
+    let mut acme = Acme::start(&receiver, json!({})).await;
+    let store = rusqlite::Connection::open(acme.served.serve.data().join("store.sqlite")).unwrap();
+    let sql = "SELECT count(*) FROM records WHERE tenant = 'acme' AND kind = 'key'";
+    let keys = || {
+        store
+            .query_row(sql, [], |row| row.get::<_, i64>(0))
+            .unwrap()
+    };
+    assert_eq!(keys(), 0);
+    acme.client.subscribe(EVENTS, &receiver).await;
+    receiver.next().await;
+    announce(&mut acme.client, &["signed"]).await;
+    receiver.accept_text("signed").await;
+    assert_eq!(keys(), 1);
+}

@@ -61,20 +61,39 @@ impl Custodian for TokenCustodian {
     }
 
     /// A host of one deployment has no key, and keeps a secret as it keeps its own token.
-    fn seal(&self, purpose: &str, secret: &str) -> Option<String> {
-        let control = self.0.upgrade()?;
-        if !control.is_managed() {
-            return Some(secret.into());
-        }
-        let sealed = control.keys.seal_ticket(purpose, secret);
-        sealed.inspect_err(|error| tracing::error!("{error}")).ok()
+    fn seal<'a>(
+        &'a self,
+        caller: &'a Caller<'a>,
+        purpose: &'a str,
+        secret: &'a str,
+    ) -> BoxFuture<'a, Option<String>> {
+        Box::pin(async move {
+            let control = self.0.upgrade()?;
+            if !control.is_managed() {
+                return Some(secret.into());
+            }
+            let sealed = control.keys.seal_for(caller, purpose, secret).await;
+            sealed.inspect_err(|error| tracing::error!("{error}")).ok()
+        })
     }
 
-    fn open(&self, purpose: &str, sealed: &str) -> Option<String> {
-        let control = self.0.upgrade()?;
-        if !control.is_managed() {
-            return Some(sealed.into());
-        }
-        control.keys.open_ticket(purpose, sealed)
+    fn open<'a>(
+        &'a self,
+        caller: &'a Caller<'a>,
+        purpose: &'a str,
+        sealed: &'a str,
+    ) -> BoxFuture<'a, Option<String>> {
+        Box::pin(async move {
+            let control = self.0.upgrade()?;
+            if !control.is_managed() {
+                return Some(sealed.into());
+            }
+            if let Some(secret) = control.keys.open_for(caller, purpose, sealed) {
+                return Some(secret);
+            }
+            // Another host may have just made the tenant's key.
+            control.read_latest().await;
+            control.keys.open_for(caller, purpose, sealed)
+        })
     }
 }

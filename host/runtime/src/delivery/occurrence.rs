@@ -155,17 +155,20 @@ impl Occurrences {
     /// The place after an event. It names the state too, since another deployment under the same
     /// name numbers its events from the start.
     pub fn cursor(&self, seq: u64) -> String {
-        format!("{}-{seq}", self.scope.id())
+        format!("{}.{}-{seq}", self.scope.id(), self.scope.era())
     }
 
     /// The event that a cursor stands after. That of another state is past every event of this one.
+    /// One from before a restore stands before them all, since its number may be a new event's.
     pub fn read_cursor(&self, cursor: &str) -> Option<u64> {
         let (state, seq) = cursor.split_once('-')?;
-        let (state, seq): (i64, u64) = (state.parse().ok()?, seq.parse().ok()?);
-        Some(if state == self.scope.id() {
-            seq
-        } else {
-            u64::MAX
+        let (state, era) = state.split_once('.').unwrap_or((state, "0"));
+        let (state, era): (i64, i64) = (state.parse().ok()?, era.parse().ok()?);
+        let seq = seq.parse().ok()?;
+        Some(match (state == self.scope.id(), era == self.scope.era()) {
+            (true, true) => seq,
+            (true, false) => 0,
+            (false, _) => u64::MAX,
         })
     }
 

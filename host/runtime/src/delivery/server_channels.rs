@@ -3,11 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::json;
-use vivarium_protocol::{
-    Digest,
-    json::{self, Object},
-};
+use vivarium_protocol::json::{self, Object};
 use vivarium_sandbox::Topic;
 use vivarium_store::{Error, HOST_ACTOR, Result, Scope, SubscriberId, Transaction};
 
@@ -32,10 +28,8 @@ pub(crate) struct ServerChannels {
 
 impl ServerChannels {
     pub fn of(subscriber: &SubscriberId) -> Self {
-        let owner = json!([subscriber.identity, subscriber.name]).to_string();
-        let owner = Digest::of(owner.as_bytes()).to_hex();
         Self {
-            bucket: format!("vivarium/server-channels/{owner:.32}"),
+            bucket: subscriber.channel_bucket(),
         }
     }
 

@@ -84,6 +84,9 @@ impl Enrollment {
             return Ok(());
         }
         let _storing = self.storing.lock().await;
+        if self.guard.is_provisional() {
+            return Ok(());
+        }
         let Some(grant) = self.guard.grant() else {
             return Ok(());
         };

@@ -77,6 +77,11 @@ impl Unpacked {
 
     /// Makes it the store at `target`, which must be empty.
     pub async fn install(self, target: &Location) -> Result<()> {
+        self.store
+            .0
+            .database
+            .write(|batch| batch.begin_era())
+            .await?;
         if target.database.is_some() || target.blobs.is_some() {
             let target = Store::connect(target).await?;
             let copied = self.store.copy_to(&target).await;

@@ -140,6 +140,11 @@ impl BlobWriter {
 /// waiting for a sweep to clear the expired ones.
 async fn make_room(scope: &Scope, blobs: u64) -> Result<()> {
     let handle = &scope.0;
+    if let Some(meter) = &handle.meter {
+        let uncommitted = meter.allowance.uncommitted.load(Ordering::SeqCst);
+        // A blob that has no bytes yet needs room too.
+        scope.shed_backlogs(uncommitted.max(1)).await?;
+    }
     loop {
         let (reserved, quotas) = (handle.local.reserved.load(Ordering::SeqCst), handle.quotas);
         let allowance = handle.meter.as_ref().map(|meter| meter.allowance.clone());

@@ -19,16 +19,17 @@ impl Scope {
     pub async fn of_caller(&self, caller: &str) -> Result<Option<Scope>> {
         let (caller, sql) = (
             caller.to_owned(),
-            format!("SELECT c.id, c.changed FROM {CALLERS} AND c.caller = ?2"),
+            format!("SELECT c.id, c.changed, c.era FROM {CALLERS} AND c.caller = ?2"),
         );
-        let found: Option<(ScopeId, Stamp)> = self
+        let found: Option<(ScopeId, Stamp, i64)> = self
             .read(move |db, scope| db.first(&sql, (scope, &caller), |row| row.try_into()))
             .await?;
         let store = &self.0.store;
-        Ok(found.map(|(id, stamp)| {
+        Ok(found.map(|(id, stamp, era)| {
             Scope::new(
                 store.clone(),
                 id,
+                era,
                 self.0.quotas,
                 store.scopes.local(id, stamp),
             )

@@ -1,9 +1,9 @@
 //! Measuring what tenants and scopes hold. The sizes of rows here are estimates, with their
 //! indexes.
 
-use super::events::TRIM_STEP;
+use super::events::{Outbox, TRIM_STEP};
 use crate::Result;
-use crate::allowance::Holdings;
+use crate::allowance::{Holdings, LooseBacklog};
 use crate::database::{Batch, Db, Params};
 use crate::scope::ScopeId;
 
@@ -90,6 +90,43 @@ impl Db {
         self.holdings("s.tenant = ?1", &more, [tenant])
     }
 
+    /// What each of a tenant's scopes holds only for subscribers that must stop nobody.
+    pub fn loose_backlogs(&self, tenant: &str) -> Result<Vec<LooseBacklog>> {
+        let sql =
+            "SELECT s.id FROM scopes s WHERE s.tenant = ? AND (SELECT min(cursor) FROM subscribers
+                   WHERE subscribers.scope = s.id AND presence != 'durable') < s.head";
+        let mut backlogs = Vec::new();
+        for scope in self.all(sql, [tenant], |row| row.get::<ScopeId>(0))? {
+            let outbox = self.outbox(scope)?;
+            let (tail, held) = (outbox.tail, outbox.held);
+            if tail >= held {
+                continue;
+            }
+            let firm = self.backlog_of(scope, &outbox)?;
+            let all = self.backlog_of(
+                scope,
+                &Outbox {
+                    held: tail,
+                    ..outbox
+                },
+            )?;
+            let sql = "SELECT count(*), CAST(coalesce(sum(size), 0) AS BIGINT) FROM blobs
+                       WHERE scope = ? AND expires <= ? AND held_by <= ?";
+            let (blobs, blob_bytes): (i64, i64) = self.row(sql, (scope, self.now(), held))?;
+            let rows = (held - tail) * ROW_BYTES as i64 + blobs * BLOB_BYTES as i64;
+            backlogs.push(LooseBacklog {
+                scope,
+                oldest_through: tail + ((held - tail) / 8).max(1),
+                holdings: Holdings {
+                    data: all.bytes.saturating_sub(firm.bytes) + blob_bytes.unsigned_abs(),
+                    bookkeeping: rows.unsigned_abs(),
+                    settled: 0,
+                },
+            });
+        }
+        Ok(backlogs)
+    }
+
     pub fn scopes_with_settled_events(&self, tenant: &str) -> Result<Vec<ScopeId>> {
         let sql = "SELECT s.id FROM scopes s JOIN tails t ON t.scope = s.id
                    WHERE s.tenant = ? AND (SELECT min(seq) FROM events WHERE events.scope = s.id) <= t.tail";
@@ -98,6 +135,20 @@ impl Db {
 }
 
 impl Batch {
+    /// Gives up on the events up to `through` that no durable subscriber waits for. Returns the
+    /// blobs whose files may go once this is durable.
+    pub fn shed_events(&self, scope: ScopeId, through: i64) -> Result<Vec<String>> {
+        self.expire_through(scope, through.min(self.outbox(scope)?.held))?;
+        let mut removed = Vec::new();
+        loop {
+            let more = self.remove_expired_blobs(scope)?;
+            if more.is_empty() {
+                return Ok(removed);
+            }
+            removed.extend(more);
+        }
+    }
+
     /// Deletes a bounded number of them, and returns whether there may be more.
     pub fn delete_settled_events(&self, scope: ScopeId) -> Result<bool> {
         let (tail,): (i64,) = self.row("SELECT tail FROM tails WHERE scope = ?", [scope])?;

@@ -80,6 +80,11 @@ pub(crate) const MIGRATIONS: &[Migration] = &[
         sqlite: "",
         postgres: "",
     },
+    Migration {
+        both: include_str!("migrations/006_eras.sql"),
+        sqlite: "",
+        postgres: "",
+    },
 ];
 
 /// Fails if the migrations that have run include one that this version does not know.

@@ -17,9 +17,8 @@ impl Db {
         tenant: &str,
         deployment: &str,
         caller: &str,
-    ) -> Result<Option<(ScopeId, Stamp)>> {
-        let sql =
-            "SELECT id, changed FROM scopes WHERE tenant = ? AND deployment = ? AND caller = ?";
+    ) -> Result<Option<(ScopeId, Stamp, i64)>> {
+        let sql = "SELECT id, changed, era FROM scopes WHERE tenant = ? AND deployment = ? AND caller = ?";
         self.first(sql, (tenant, deployment, caller), |row| row.try_into())
     }
 
@@ -67,7 +66,7 @@ impl Batch {
         tenant: &str,
         deployment: &str,
         caller: &str,
-    ) -> Result<(ScopeId, Stamp)> {
+    ) -> Result<(ScopeId, Stamp, i64)> {
         if let Some(found) = self.find_scope(tenant, deployment, caller)? {
             return Ok(found);
         }
@@ -75,8 +74,12 @@ impl Batch {
         if !caller.is_empty() {
             self.charge(tenant, SCOPE_BYTES)?;
         }
-        let sql = "INSERT INTO scopes (tenant, deployment, caller) VALUES (?, ?, ?) RETURNING id, changed";
-        self.row(sql, (tenant, deployment, caller))
+        let sql = "INSERT INTO scopes (tenant, deployment, caller, era) VALUES (?, ?, ?, ?) RETURNING id, changed, era";
+        self.row(sql, (tenant, deployment, caller, fresh_era()))
+    }
+
+    pub fn begin_era(&self) -> Result<()> {
+        self.send("UPDATE scopes SET era = ?", [fresh_era()])
     }
 
     pub fn keep(&self, scope: ScopeId, name: &str, fresh: Vec<u8>) -> Result<Vec<u8>> {
@@ -110,4 +113,8 @@ impl Batch {
         self.announce(scope, crate::ChangeTopic::Kept);
         Ok(true)
     }
+}
+
+fn fresh_era() -> i64 {
+    rand::random::<u32>().into()
 }

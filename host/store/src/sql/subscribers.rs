@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::columns::{signed, unsigned};
 use super::holdings::SUBSCRIBER_BYTES;
 use crate::database::{Batch, Db};
+use crate::entries::Reads;
 use crate::scope::ScopeId;
 use crate::windows::WINDOW_MARK;
 use crate::{
@@ -172,9 +173,26 @@ impl Batch {
     pub fn unsubscribe(&self, scope: ScopeId, id: &SubscriberId) -> Result<()> {
         let sql = "DELETE FROM subscribers WHERE scope = ? AND identity = ? AND name = ? AND (host IS NULL OR host = ?)";
         if self.run(sql, (scope, &id.identity, &id.name, &self.host.id))? > 0 {
-            self.subscribers_changed(scope)?;
+            self.subscriber_left(scope, id)?;
         }
         Ok(())
+    }
+
+    /// Deletes what a subscriber leaves behind, which no host need be running a server to notice.
+    pub(super) fn subscriber_left(&self, scope: ScopeId, id: &SubscriberId) -> Result<()> {
+        self.subscribers_changed(scope)?;
+        let bucket = id.channel_bucket();
+        let sql = "SELECT key FROM entries WHERE scope = ? AND bucket = ?";
+        let keys = self.all(sql, (scope, &bucket), |row| row.get::<Vec<u8>>(0))?;
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let deletions = keys.into_iter().map(|key| ((bucket.clone(), key), None));
+        // A deletion stores no version.
+        let growth = self.write_entries(scope, 0, &Reads::default(), &deletions.collect())?;
+        let sql =
+            "UPDATE scopes SET version = version + 1, store_bytes = store_bytes + ? WHERE id = ?";
+        self.send(sql, (growth, scope))
     }
 
     pub(super) fn subscribers_changed(&self, scope: ScopeId) -> Result<()> {

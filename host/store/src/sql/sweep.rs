@@ -99,7 +99,7 @@ impl Batch {
                 expired,
                 "{deployment}: The subscriber {name:?} lapsed after 14 days away"
             );
-            self.subscribers_changed(scope)?;
+            self.subscriber_left(scope, id)?;
         }
 
         let sql =

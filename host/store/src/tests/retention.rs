@@ -43,3 +43,30 @@ async fn events_and_absent_subscribers_last_a_week_but_not_fifteen_days() {
         (vec![3], (1, 0, 2))
     );
 }
+
+#[tokio::test]
+async fn a_subscribers_channels_go_when_it_lapses_or_is_removed() {
+    let setup = Setup::new(ROOMY).await;
+    let (scope, names) = (&setup.scope, ["lapsed", "removed", "present"]);
+    for name in names {
+        join(&setup, name, Presence::Durable).await;
+        let mut transaction = scope.begin();
+        transaction
+            .set(&agent(name).channel_bucket(), "square", b"{}".into())
+            .unwrap();
+        transaction.commit().await.unwrap();
+    }
+    scope.unsubscribe(&agent("removed"));
+    setup.flush().await;
+    setup.clock.shift(15 * DAY);
+    scope.seen(&agent("present"));
+    setup.flush().await;
+    setup.sweep().await;
+    for name in names {
+        let stored = scope
+            .begin()
+            .get(&agent(name).channel_bucket(), "square")
+            .await;
+        assert_eq!(stored.unwrap().is_some(), name == "present");
+    }
+}

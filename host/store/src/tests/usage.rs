@@ -214,3 +214,39 @@ async fn the_rows_of_deleted_records_are_used_again() {
     }
     assert!(setup.store.records_since(0).await.unwrap().len() < 60);
 }
+
+#[tokio::test]
+async fn a_passive_backlog_gives_way_to_any_write_of_its_tenant_that_would_then_fit() {
+    let (setup, meter) = (Setup::new(ROOMY).await, meter(10_000));
+    let open = async |name| {
+        let scope = setup.store.scope("acme", name, ROOMY).await.unwrap();
+        scope.metered(meter.clone())
+    };
+    let (a, b, dead) = (open("a").await, open("b").await, agent("dead"));
+    a.subscribe(&dead, "{}", Presence::Passive).await.unwrap();
+    for _ in 0..3 {
+        let mut transaction = a.begin();
+        let brief = BlobOptions {
+            keep: Duration::ZERO,
+            ..options()
+        };
+        let mut writer = transaction.create_blob(brief).await.unwrap();
+        writer.write(&[0; 3000]).await.unwrap();
+        let blobs = vec![transaction.finish_blob(writer).await.unwrap().id];
+        transaction
+            .push(NewEvent {
+                blobs,
+                ..event("e")
+            })
+            .await
+            .unwrap();
+        transaction.commit().await.unwrap();
+    }
+    let lost = async || a.progress(&dead).await.unwrap().unwrap().expired;
+    assert_limit(set(&b, "key", &[0; 20_000]).await, "storage");
+    assert_eq!(lost().await, 0);
+    set(&b, "key", &[0; 3000]).await.unwrap();
+    assert_eq!(lost().await, 1);
+    add(&mut b.begin(), &[0; 3000]).await.unwrap();
+    assert_eq!(lost().await, 2);
+}

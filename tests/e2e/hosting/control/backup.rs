@@ -13,7 +13,8 @@ use tokio::process::Command;
 use super::load::Load;
 use super::{acme, is_stored_in, reaching, secret_sent};
 use crate::harness::{
-    Books, Finished, Folder, LEDGER, Puppet, Serve, entry_of, files_under, get, vivarium,
+    Books, EventsClient, Finished, Folder, LEDGER, Puppet, Serve, entry_of, event_texts,
+    files_under, get, vivarium,
 };
 
 const KEY: &str = "b25seSBmb3IgdGVzdHMsIDMyIGJ5dGVzIGxvbmcuLi4=";
@@ -117,6 +118,37 @@ async fn round_trip(from: Variables<'_>, to: Variables<'_>) {
 #[tokio::test]
 async fn backup_under_load_restores_on_an_empty_machine() {
     round_trip(&[], &[]).await;
+}
+
+#[tokio::test]
+async fn a_cursor_from_before_a_restore_passes_over_no_new_event() {
+    let machine = || Serve::fresh().env("VIVARIUM_KEY", KEY);
+    let (old, new, shelf) = (machine(), machine(), Folder::empty());
+    let (host, token) = acme(&old, json!({})).await;
+    let (place, file) = ("acme/news", shelf.join("backup.tar"));
+    host.deploy(place, "counter", json!({})).await;
+    let mut client = EventsClient::new(&host.http(place), &token);
+    let start = client.poll("counter.events", &json!(null)).await;
+    Finished::of(&mut on(&old, "backup", &file)).await.success();
+    client.call("announce", json!({"text": "old"})).await.text();
+    let polled = client.poll("counter.events", &start["cursor"]).await;
+    let read = client.call("read_events", json!({})).await.json();
+    assert_eq!(event_texts(&read), ["old"]);
+
+    let mut restore = on(&new, "restore", &file);
+    Finished::of(restore.env("VIVARIUM_KEY", KEY))
+        .await
+        .success();
+    let host = new.start().await;
+    let mut client = EventsClient::new(&host.http(place), &token);
+    client.call("announce", json!({"text": "new"})).await.text();
+    let polled = client.poll("counter.events", &polled["cursor"]).await;
+    assert_eq!(polled["events"][0]["data"]["content"][0]["text"], "new");
+    let cursor = json!({"cursor": read["cursor"]});
+    assert_eq!(
+        event_texts(&client.call("read_events", cursor).await.json()),
+        ["new"]
+    );
 }
 
 mod postgres {

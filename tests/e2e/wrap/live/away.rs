@@ -43,6 +43,37 @@ async fn events_wait_for_an_agent_at_the_tenants_endpoint() {
 }
 
 #[tokio::test]
+async fn events_wait_in_a_deployment_that_opens_after_the_grant_at_the_tenants_endpoint() {
+    let (served, token) = town(&["mute"]).await;
+    let (place, news) = ("town/late", ["late.crier.news"]);
+    let digest = served.upload("town", &super::made("crier.wasm")).await;
+    let body = json!({"plugin": digest, "policy": {"args": ["cry"], "limit": {"sessions": "1"}}});
+    served.api(Method::PUT, &Served::path(place), body).await;
+    let mut agent = served.agent("town", &token, &news).await;
+    let first = Cry::accept(&mut agent).await;
+    agent.barrier().await;
+    agent.close().await;
+
+    // Another connection has the deployment's one session while the agent sends its grant.
+    let mut other = None;
+    eventually("room for a session", async || {
+        other = served.dial(place, &token).await.ok();
+        other.is_some()
+    })
+    .await;
+    let mut agent = served.agent("town", &token, &news).await;
+    let is_open =
+        async |agent: &mut Agent| agent.tool_names().await.contains(&"late__status".into());
+    assert!(!is_open(&mut agent).await);
+    other.unwrap().close().await;
+    eventually("the deployment to open", async || is_open(&mut agent).await).await;
+    let last = Cry::latest(&mut agent, "late__status").await.plus(4);
+    last.wait_on(&served.process).await;
+    agent.enable(&news).await;
+    first.assert_followed_by(&mut agent, &last).await;
+}
+
+#[tokio::test]
 async fn the_server_comes_back_after_its_crash_and_after_the_hosts() {
     let host = crier(&["cry"]).listen().await;
     let mut agent = host.agent(NEWS).await;

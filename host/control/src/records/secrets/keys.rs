@@ -1,7 +1,9 @@
 //! What is done with the installation's keys besides sealing secrets: rotating, and sealing
-//! tickets.
+//! tickets and the secrets of clients' webhook subscriptions.
 
 use std::sync::Arc;
+
+use vivarium_runtime::Caller;
 
 use super::vault::Vault;
 use crate::{
@@ -50,6 +52,28 @@ impl Keys {
             .await
     }
 
+    /// Seals the secret of a client's subscription under its tenant's key, which this may make.
+    pub(crate) async fn seal_for(
+        &self,
+        caller: &Caller<'_>,
+        id: &str,
+        secret: &str,
+    ) -> Result<String> {
+        let (host, context) = (Principal::host(), subscription_context(id));
+        let sealing = self.writer.change(&host, |change| {
+            change.require_deployment(caller.tenant, caller.deployment)?;
+            self.vault.seal(change, caller.tenant, &context, secret)
+        });
+        sealing.await
+    }
+
+    pub(crate) fn open_for(&self, caller: &Caller<'_>, id: &str, sealed: &str) -> Option<String> {
+        let (records, context) = (self.records.read(), subscription_context(id));
+        self.vault
+            .unseal(&records, caller.tenant, &context, sealed)
+            .ok()
+    }
+
     /// Seals text for a browser to keep, which any host of this installation can open for the same
     /// purpose.
     pub fn seal_ticket(&self, purpose: &str, text: &str) -> Result<String> {
@@ -68,4 +92,8 @@ impl Keys {
 
 fn ticket_context(purpose: &str) -> String {
     format!("ticket for {purpose}")
+}
+
+fn subscription_context(id: &str) -> String {
+    format!("subscription {id}")
 }

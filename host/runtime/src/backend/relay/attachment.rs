@@ -149,7 +149,7 @@ impl Attachment {
     pub fn outbox_guard(&self) -> Arc<Guard> {
         let state = self.state.borrow();
         let Binding { agent, guard, .. } = &*state.client.binding;
-        let has_granted = agent.is_mcpl() && guard.has_grant();
+        let has_granted = agent.is_mcpl() && guard.has_grant() && !guard.is_provisional();
         match &state.keeper {
             Some(keeper) if !has_granted && keeper.has_work() => {
                 keeper.client.binding.guard.clone()

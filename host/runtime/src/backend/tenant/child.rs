@@ -152,6 +152,7 @@ impl Child {
     pub fn impose(&self, grant: Grant) -> BoxFuture<'static, Option<String>> {
         let binding = self.binding.clone();
         let stopped = binding.apply_grant(&self.session.backend(), |_| Some(grant));
+        binding.guard.set_provisional(false);
         // What was listed under another grant must not stand in for this one's lists.
         self.lists.forget_pages();
         Box::pin(async move {

@@ -44,10 +44,21 @@ pub trait Custodian: Send + Sync {
         credential: Credential,
     ) -> BoxFuture<'a, Option<BoxFuture<'static, ()>>>;
 
-    /// Gives the form in which a secret may be stored. It opens only for the same `purpose`.
-    fn seal(&self, purpose: &str, secret: &str) -> Option<String>;
+    /// Gives the form in which a secret may be stored. It opens only for the same `purpose`, and
+    /// only while the caller's tenant exists.
+    fn seal<'a>(
+        &'a self,
+        caller: &'a Caller<'a>,
+        purpose: &'a str,
+        secret: &'a str,
+    ) -> BoxFuture<'a, Option<String>>;
 
-    fn open(&self, purpose: &str, sealed: &str) -> Option<String>;
+    fn open<'a>(
+        &'a self,
+        caller: &'a Caller<'a>,
+        purpose: &'a str,
+        sealed: &'a str,
+    ) -> BoxFuture<'a, Option<String>>;
 }
 
 /// The custodian of a host on stdio, which has no tokens and no key.
@@ -71,12 +82,22 @@ impl Custodian for StdioCustodian {
         async { Some(pending().boxed()) }.boxed()
     }
 
-    fn seal(&self, _: &str, secret: &str) -> Option<String> {
-        Some(secret.into())
+    fn seal<'a>(
+        &'a self,
+        _: &'a Caller<'a>,
+        _: &'a str,
+        secret: &'a str,
+    ) -> BoxFuture<'a, Option<String>> {
+        async move { Some(secret.into()) }.boxed()
     }
 
-    fn open(&self, _: &str, sealed: &str) -> Option<String> {
-        Some(sealed.into())
+    fn open<'a>(
+        &'a self,
+        _: &'a Caller<'a>,
+        _: &'a str,
+        sealed: &'a str,
+    ) -> BoxFuture<'a, Option<String>> {
+        async move { Some(sealed.into()) }.boxed()
     }
 }
 

@@ -111,11 +111,12 @@ impl Registrar {
         let created = earlier.as_ref().map_or(now, |earlier| earlier.created);
         let (sealed_secret, earlier_secret) = match earlier {
             // The stored text stays as it is, so that a renewal disturbs no delivery.
-            Some(it) if it.signing_key(&*host.custodian).as_ref() == Some(&asked.signing_key) => {
+            Some(it) if it.signing_key(shared).await.as_ref() == Some(&asked.signing_key) => {
                 (it.sealed_secret, it.earlier_secret)
             }
             earlier => {
-                let sealed = host.custodian.seal(&id, &asked.secret);
+                let caller = shared.caller(&key.identity);
+                let sealed = host.custodian.seal(&caller, &id, &asked.secret).await;
                 let replaced = earlier.map(|it| (it.sealed_secret, now + ROTATION_GRACE));
                 (sealed.ok_or(SubscribeError::Unsealed)?, replaced)
             }

@@ -5,7 +5,7 @@ use vivarium_policy::CallbackUrl;
 use vivarium_protocol::{Digest, json};
 use vivarium_store::{Callback, Event, Millis, SubscriberId};
 
-use super::{Credential, Custodian, SigningKey};
+use super::{CallbackContext, Credential, SigningKey};
 use crate::{TagFilter, delivery::occurrence::kind_of};
 
 /// All that tells one subscription from another.
@@ -65,12 +65,18 @@ impl Subscription {
         }
     }
 
-    pub fn signing_key(&self, custodian: &dyn Custodian) -> Option<SigningKey> {
-        custodian.open(&self.id, &self.sealed_secret)?.parse().ok()
+    pub async fn signing_key(&self, shared: &CallbackContext) -> Option<SigningKey> {
+        self.open(shared, &self.sealed_secret).await
     }
 
-    pub fn earlier_key(&self, custodian: &dyn Custodian) -> Option<(SigningKey, Millis)> {
+    pub async fn earlier_key(&self, shared: &CallbackContext) -> Option<(SigningKey, Millis)> {
         let (sealed, until) = self.earlier_secret.as_ref()?;
-        Some((custodian.open(&self.id, sealed)?.parse().ok()?, *until))
+        Some((self.open(shared, sealed).await?, *until))
+    }
+
+    async fn open(&self, shared: &CallbackContext, sealed: &str) -> Option<SigningKey> {
+        let (host, caller) = (shared.host.get()?, shared.caller(&self.key.identity));
+        let secret = host.custodian.open(&caller, &self.id, sealed).await?;
+        secret.parse().ok()
     }
 }

@@ -74,7 +74,7 @@ async fn run(shared: Arc<CallbackContext>, id: SubscriberId, assignment: Assignm
     let context = &shared.context;
     let _held = context.account().owe(WEIGHT);
     let name = id.name.clone();
-    let Some((sink, credential)) = sink_for(&shared, id, assignment) else {
+    let Some((sink, credential)) = sink_for(&shared, id, assignment).await else {
         return context.warn(format_args!(
             "The secret of {name} cannot be opened, so it gets no events until it is renewed"
         ));
@@ -123,7 +123,7 @@ async fn watch(
 
 /// The sink, and the credential that it lasts no longer than. Gives None if a subscription's secret
 /// cannot be read.
-fn sink_for(
+async fn sink_for(
     shared: &Arc<CallbackContext>,
     id: SubscriberId,
     assignment: Assignment,
@@ -140,11 +140,10 @@ fn sink_for(
         }
         Assignment::Subscription(settings, net) => {
             let subscription: Subscription = serde_json::from_str(&settings).ok()?;
-            let custodian = &*shared.host.get()?.custodian;
             let poster = SignedPoster::new(
                 shared.client_poster(&subscription.key.url, &net),
-                subscription.signing_key(custodian)?,
-                subscription.earlier_key(custodian),
+                subscription.signing_key(shared).await?,
+                subscription.earlier_key(shared).await,
             );
             let credential = Some(subscription.credential);
             let format = Format::subscription(shared, subscription);

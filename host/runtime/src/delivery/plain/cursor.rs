@@ -8,10 +8,11 @@ use vivarium_store::Scope;
 /// The text of a cursor that has passed nothing.
 const START: &str = "0";
 
-/// Stands for one outbox. A deployment that is deleted and made again numbers its events anew, and
-/// an old cursor must not acknowledge those.
+/// Stands for one outbox. A deployment that is deleted and made again, or restored from a backup,
+/// uses its numbers anew, and an old cursor must not acknowledge those.
 pub(super) fn outbox_tag(scope: &Scope) -> String {
-    format!("{:.8}", Digest::of(&scope.id().to_le_bytes()).to_hex())
+    let outbox = format!("{}.{}", scope.id(), scope.era());
+    format!("{:.8}", Digest::of(outbox.as_bytes()).to_hex())
 }
 
 /// The last event that a client has had from each of some outboxes, by their tags.

@@ -7,7 +7,10 @@ mod inbound;
 mod outbound;
 mod view;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, Ordering::SeqCst},
+};
 
 use parking_lot::Mutex;
 use serde_json::json;
@@ -44,6 +47,7 @@ pub(crate) struct Guard {
     in_window: OnceLock<Arc<SubscriberId>>,
     /// An MCPL session has no grant until its agent sends one.
     grant: Mutex<Option<Grant>>,
+    is_provisional: AtomicBool,
     authority: Authority,
     /// Counts the largest grant so far towards the tenant's `memory`.
     memory: Mutex<Held>,
@@ -64,6 +68,7 @@ impl Guard {
             subscriber: Arc::new(subscriber),
             in_window: OnceLock::new(),
             grant: Mutex::default(),
+            is_provisional: AtomicBool::new(false),
             authority: Authority::new(context.release().nothing.clone()),
             memory: Mutex::new(context.account().hold()),
             permit_memory: Mutex::new(context.account().hold()),
@@ -95,6 +100,16 @@ impl Guard {
 
     pub fn has_grant(&self) -> bool {
         self.grant.lock().is_some()
+    }
+
+    /// Whether its grant is one that a tenant's endpoint has made up, until the agent names this
+    /// deployment. The subscriber's stored grant stands meanwhile.
+    pub fn is_provisional(&self) -> bool {
+        self.is_provisional.load(SeqCst)
+    }
+
+    pub fn set_provisional(&self, is_provisional: bool) {
+        self.is_provisional.store(is_provisional, SeqCst);
     }
 
     pub fn authority(&self) -> &Authority {

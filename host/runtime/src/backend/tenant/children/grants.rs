@@ -169,6 +169,7 @@ impl Children {
             state.granted = state.granted | share.capabilities();
             binding.inherit_grant(&backend, &share);
         } else if let Some(grant) = state.newcomers_grant.clone() {
+            binding.guard.set_provisional(true);
             drop(binding.apply_grant(&backend, |_| Some(grant)));
         }
     }
