@@ -249,3 +249,13 @@ mod typescript {
         }
     }
 }
+
+#[tokio::test]
+async fn a_cursor_from_another_installation_acknowledges_nothing() {
+    let (one, other) = (Run::plugin("counter"), Run::plugin("counter"));
+    let (mut one, mut other) = tokio::join!(one.stdio(), other.stdio());
+    announce(&mut one, "here").await;
+    let foreign = after(&one.read_events(json!({})).await);
+    announce(&mut other, "there").await;
+    assert_eq!(event_texts(&other.read_events(foreign).await), ["there"]);
+}

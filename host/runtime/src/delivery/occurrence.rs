@@ -162,7 +162,7 @@ impl Occurrences {
     /// One from before a restore stands before them all, since its number may be a new event's.
     pub fn read_cursor(&self, cursor: &str) -> Option<u64> {
         let (state, seq) = cursor.split_once('-')?;
-        let (state, era) = state.split_once('.').unwrap_or((state, "0"));
+        let (state, era) = state.split_once('.')?;
         let (state, era): (i64, i64) = (state.parse().ok()?, era.parse().ok()?);
         let seq = seq.parse().ok()?;
         Some(match (state == self.scope.id(), era == self.scope.era()) {

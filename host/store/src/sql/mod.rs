@@ -82,8 +82,8 @@ pub(crate) const MIGRATIONS: &[Migration] = &[
     },
     Migration {
         both: include_str!("migrations/006_eras.sql"),
-        sqlite: "",
-        postgres: "",
+        sqlite: "UPDATE scopes SET era = random() & 4294967295",
+        postgres: "UPDATE scopes SET era = floor(random() * 4294967296)",
     },
 ];
 

@@ -199,7 +199,7 @@ async fn a_download_counts_and_is_cut_off_if_nobody_reads_it() {
         .deploy(
             "acme/spout",
             "spout",
-            json!({"limit": {"ping-interval": "500ms"}}),
+            json!({"limit": {"ping-interval": "3s"}}),
         )
         .await;
     let mut http = Http::new(&served.http("acme/spout"), &served.admin_token);

@@ -2,7 +2,6 @@
 
 use std::{
     convert::Infallible,
-    future::pending,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -20,7 +19,7 @@ use crate::session::flow::overloaded;
 
 /// How long a server waits for another to give way.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// How often a server that waits for a slot looks whether its client has become active.
+/// How often a server that waits for a slot looks again for one that can give way.
 const RECHECK: Duration = Duration::from_millis(100);
 
 pub(crate) struct ServerSlots {
@@ -62,22 +61,21 @@ impl ServerSlots {
         Ok(slot)
     }
 
-    /// Stops at most one idle server. One whose events are awaited goes only for a client that is
-    /// active, or two such servers would stop each other for ever.
+    /// Stops idle servers one at a time, since the slot that one frees may go to an earlier waiter.
+    /// One whose events are awaited goes only for a client that is active, or two such servers
+    /// would stop each other for ever.
     async fn make_room(&self, server: &Server) -> Infallible {
-        while self.free.available_permits() == 0 {
+        loop {
             let is_active = !server.attachment.binding().agent.is_idle();
-            let oldest = self.longest_idle();
+            let oldest = self
+                .longest_idle()
+                .filter(|_| self.free.available_permits() == 0);
             if let Some(oldest) = oldest.filter(|it| is_active || !it.attachment.must_run()) {
                 oldest.link.end(Ending::Evicted(overloaded(self.full)));
-                break;
-            }
-            if is_active {
-                break;
+                oldest.link.ended().cancelled().await;
             }
             sleep(RECHECK).await;
         }
-        pending().await
     }
 
     /// Few HTTP clients end their sessions, so the server that has been idle longest gives way. One
