@@ -108,7 +108,7 @@ async fn a_poll_pages_filters_and_says_when_it_has_skipped_events() {
             (count, &rest["cursor"])
         );
     }
-    let of_another_state = poll(&json!("999-1"), json!({})).await;
+    let of_another_state = poll(&json!("999.0-1"), json!({})).await;
     assert_eq!(of_another_state["truncated"], true);
     assert_eq!(of_another_state["cursor"], rest["cursor"]);
     crate::harness::eventually("the events to be too old", async || {
