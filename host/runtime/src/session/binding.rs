@@ -107,7 +107,8 @@ impl Binding {
         plugin: impl FnOnce(Request) -> Result<Answer, RpcError>,
     ) -> Result<Answer, RpcError> {
         self.guard.admit(&request, params)?;
-        if let Some(call) = HostCall::read(&request, params)
+        if self.guard.may_have_host_tools()
+            && let Some(call) = HostCall::read(&request, params)
             && plain::offered(self).contains(&call.tool)
         {
             return call.answer(self, backend, request);

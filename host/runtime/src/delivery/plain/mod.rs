@@ -52,18 +52,13 @@ pub(crate) struct HostCall {
 
 impl HostCall {
     pub fn read(request: &Request, params: Params<'_>) -> Option<Self> {
-        // Nearly every call is of a plugin's tool, and is spared the parse.
-        let text = params.text();
-        if request.method != Method::CallTool
-            || request.edge.mcpl
-            || !(text.contains("_events") || text.contains("_channel"))
-        {
+        if request.method != Method::CallTool || request.edge.mcpl {
             return None;
         }
         let name = params.parse::<ToolCall>().ok()?.name?;
         Some(Self {
             tool: HostTool::ALL.into_iter().find(|it| it.name() == name)?,
-            params: RawValue::from_string(text.into()).ok()?,
+            params: RawValue::from_string(params.text().into()).ok()?,
         })
     }
 

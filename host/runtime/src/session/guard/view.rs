@@ -24,6 +24,12 @@ impl Guard {
         self.view_of(self.context.release().catalog())
     }
 
+    /// Spares the calls of a plugin that has no events or channels a second parse.
+    pub fn may_have_host_tools(&self) -> bool {
+        let capabilities = self.authority.with_permit(Permit::capabilities);
+        HostTool::ALL.iter().any(|it| it.applies_to(capabilities))
+    }
+
     /// Another approved catalog, such as a running server's, under the permit of this moment.
     pub fn view_of(&self, catalog: Arc<Catalog>) -> View {
         View {
