@@ -69,7 +69,9 @@ async fn events_wait_in_a_deployment_that_opens_after_the_grant_at_the_tenants_e
     eventually("the deployment to open", async || is_open(&mut agent).await).await;
     let last = Cry::latest(&mut agent, "late__status").await.plus(4);
     last.wait_on(&served.process).await;
-    agent.enable(&news).await;
+    // The manifest of this session's handshake lacked the deployment, and so its capability.
+    let grant = json!({"effectiveCapabilities": ["pushEvents", "tools"], "enabled": news});
+    assert_eq!(agent.grant(grant).await["accepted"], true);
     first.assert_followed_by(&mut agent, &last).await;
 }
 
