@@ -1,11 +1,13 @@
 //! What HTTP adds to MCP 2026-07-28: headers that repeat the body, and statuses for errors.
 
+use std::borrow::Cow;
+
 use axum::http::{HeaderMap, StatusCode};
 use base64::{Engine as _, engine::general_purpose::STANDARD};
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 use vivarium_protocol::{
-    Method, Revision, RpcError, Subject, code, envelope::Meta, jsonrpc::Params,
+    Method, Revision, RpcError, Subject, ToolCall, code, envelope::Meta, jsonrpc::Params,
 };
 
 use crate::auth::Admitted;
@@ -35,12 +37,13 @@ pub(crate) fn status(error: Option<i64>) -> StatusCode {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Named<'a> {
+struct Named {
     name: Value,
     uri: Value,
     task_id: Value,
-    #[serde(borrow)]
-    arguments: Option<&'a RawValue>,
+    /// Naming it makes a request that has it twice fail, since a proxy might read the other one.
+    #[serde(rename = "arguments")]
+    _arguments: IgnoredAny,
 }
 
 /// Refuses a request whose headers a proxy could read differently from its body, or whose `_meta`
@@ -52,9 +55,10 @@ pub(crate) fn check(
     params: Params<'_>,
     meta: &Meta,
 ) -> Result<(), RpcError> {
-    expect(headers, PROTOCOL_VERSION, &meta.version()?.into(), false)?;
+    let version = meta.version()?;
+    require(headers, PROTOCOL_VERSION, |text| text == version)?;
     meta.check()?;
-    expect(headers, "mcp-method", &method.into(), false)?;
+    require(headers, "mcp-method", |text| text == method)?;
     let named: Named = params.parse()?;
     let method = Method::parse(method).filter(|method| method.is_agent_request(true));
     let name = match method.and_then(Method::subject) {
@@ -63,7 +67,7 @@ pub(crate) fn check(
         Some(Subject::Task) => &named.task_id,
         Some(Subject::FeatureSet) | None => return Ok(()),
     };
-    expect(headers, "mcp-name", name, true)?;
+    expect(headers, "mcp-name", name)?;
     let mirrored = name
         .as_str()
         .filter(|_| method == Some(Method::CallTool))
@@ -72,7 +76,8 @@ pub(crate) fn check(
     if mirrored.is_empty() {
         return Ok(());
     }
-    let arguments: Value = serde_json::from_str(named.arguments.map_or("null", RawValue::get))
+    let call: ToolCall = params.parse()?;
+    let arguments: Value = serde_json::from_str(call.arguments.map_or("null", RawValue::get))
         .map_err(|cause| {
             RpcError::invalid_params(format!("Invalid params: in `arguments`, {cause}"))
         })?;
@@ -81,47 +86,53 @@ pub(crate) fn check(
             .path
             .iter()
             .fold(&arguments, |value, key| &value[key]);
-        expect(
-            headers,
-            &format!("mcp-param-{}", mirrored.header),
-            argument,
-            true,
-        )?;
+        expect(headers, &format!("mcp-param-{}", mirrored.header), argument)?;
     }
     Ok(())
 }
+
 /// A header must appear once and equal the value, or be absent if that is null.
-fn expect(
+fn expect(headers: &HeaderMap, name: &str, value: &Value) -> Result<(), RpcError> {
+    if value.is_null() && !headers.contains_key(name) {
+        return Ok(());
+    }
+    require(headers, name, |text| {
+        decode(text).is_some_and(|text| match value {
+            Value::String(value) => text == *value,
+            Value::Bool(value) => text.parse() == Ok(*value),
+            Value::Number(value) => text.parse().is_ok_and(|number: f64| {
+                Some(number) == value.as_f64() && number.abs() <= MAX_SAFE_INTEGER
+            }),
+            _ => false,
+        })
+    })
+}
+
+/// A header must appear once, and agree with the body.
+fn require(
     headers: &HeaderMap,
     name: &str,
-    value: &Value,
-    may_be_encoded: bool,
+    agrees: impl FnOnce(&str) -> bool,
 ) -> Result<(), RpcError> {
-    let read = |header: &axum::http::HeaderValue| {
-        let text = header.to_str().ok()?.trim();
-        match text
-            .strip_prefix("=?base64?")
-            .and_then(|rest| rest.strip_suffix("?="))
-            .filter(|_| may_be_encoded)
-        {
-            Some(encoded) => String::from_utf8(STANDARD.decode(encoded).ok()?).ok(),
-            None => Some(text.to_owned()),
-        }
-    };
-    let given: Vec<_> = headers.get_all(name).iter().map(read).collect();
-    let agrees = match (&given[..], value) {
-        ([], Value::Null) => true,
-        ([Some(text)], Value::String(value)) => text == value,
-        ([Some(text)], Value::Bool(value)) => text.parse() == Ok(*value),
-        ([Some(text)], Value::Number(value)) => text.parse().ok().is_some_and(|number: f64| {
-            Some(number) == value.as_f64() && number.abs() <= MAX_SAFE_INTEGER
-        }),
-        _ => false,
-    };
-    if !agrees {
-        let message =
-            format!("The {name:.100} header is missing, malformed or differs from the body");
-        return Err(RpcError::new(code::HEADER_MISMATCH, message));
+    let mut given = headers.get_all(name).iter();
+    if let (Some(header), None) = (given.next(), given.next())
+        && header.to_str().is_ok_and(|text| agrees(text.trim()))
+    {
+        return Ok(());
     }
-    Ok(())
+    let message = format!("The {name:.100} header is missing, malformed or differs from the body");
+    Err(RpcError::new(code::HEADER_MISMATCH, message))
+}
+
+/// A value that no header could hold comes in base64, between markers.
+fn decode(text: &str) -> Option<Cow<'_, str>> {
+    let encoded = text.strip_prefix("=?base64?");
+    match encoded.and_then(|rest| rest.strip_suffix("?=")) {
+        Some(encoded) => Some(
+            String::from_utf8(STANDARD.decode(encoded).ok()?)
+                .ok()?
+                .into(),
+        ),
+        None => Some(text.into()),
+    }
 }
