@@ -33,6 +33,7 @@ use crate::{
 };
 
 fn main() -> ExitCode {
+    vivarium_server::tune_allocator();
     match parse().command {
         Command::Run(args) => {
             // One agent on stdio has nothing to share between threads.

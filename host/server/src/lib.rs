@@ -5,6 +5,7 @@
 //! [`SingleHost`](standalone::SingleHost) hosts one plugin, from a [`Setup`](standalone::Setup).
 //! Nothing here reads the command line or prints.
 
+mod allocator;
 mod config;
 mod host;
 mod listen;
@@ -22,6 +23,7 @@ pub mod standalone;
 mod storage;
 mod text_file;
 
+pub use allocator::tune_allocator;
 pub use config::{read_config, shared_folder};
 pub use listen::{Address, DEFAULT_ADDRESS, ExposureOptions, bind};
 pub use local_callbacks::LocalCallbacks;
