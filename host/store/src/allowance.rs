@@ -183,9 +183,11 @@ impl Allowance {
             || self.surely_fits(bytes, 0)
     }
 
-    /// The largest loose backlog, if `bytes` do not fit now and would without such backlogs.
-    fn in_the_way(&self, db: &Db, scope: ScopeId, bytes: u64) -> Result<Option<LooseBacklog>> {
-        let fits = |held: Holdings| held.counted().saturating_add(bytes) <= self.most.load(Relaxed);
+    /// The largest loose backlog, if `added` does not fit now and would without such backlogs.
+    fn in_the_way(&self, db: &Db, scope: ScopeId, added: Holdings) -> Result<Option<LooseBacklog>> {
+        let fits = |held: Holdings| {
+            held.replacing(Holdings::default(), added).counted() <= self.most.load(Relaxed)
+        };
         let held = self.measure_tenant_of(db, scope)?;
         if fits(held) {
             return Ok(None);
@@ -309,9 +311,15 @@ impl Store {
 }
 
 impl Scope {
-    /// Makes room for `bytes` in the tenant's quota, if that takes no more than dropping the oldest
-    /// events of subscribers that must stop nobody, in any of its scopes.
-    pub(crate) async fn shed_backlogs(&self, bytes: u64) -> Result<()> {
+    /// Makes room in the tenant's quota for more bytes, if that takes no more than dropping the
+    /// oldest events of subscribers that must stop nobody, in any of its scopes.
+    pub(crate) async fn shed_backlogs(&self, data: u64, bookkeeping: u64) -> Result<()> {
+        let bytes = data + bookkeeping;
+        let added = Holdings {
+            data,
+            bookkeeping,
+            settled: 0,
+        };
         let Some(Meter { allowance, .. }) = &self.0.meter else {
             return Ok(());
         };
@@ -320,7 +328,7 @@ impl Scope {
                 break;
             }
             let asked = allowance.clone();
-            let found = self.read(move |db, scope| asked.in_the_way(db, scope, bytes));
+            let found = self.read(move |db, scope| asked.in_the_way(db, scope, added));
             let Some(LooseBacklog {
                 scope,
                 oldest_through,

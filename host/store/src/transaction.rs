@@ -76,9 +76,14 @@ impl Writes {
         let logged: usize = logs
             .map(|(_, value)| WRITE_OVERHEAD + value.as_ref().map_or(0, Vec::len))
             .sum();
-        let rows = self.blobs.len() * BLOB_BYTES + self.jobs.len() * JOB_BYTES;
-        (self.buffered + logged + rows) as u64
+        (self.buffered + logged) as u64
+            + self.row_bytes()
             + self.blobs.values().map(|blob| blob.info.size).sum::<u64>()
+    }
+
+    /// The part of [`Self::most_growth`] that is the bookkeeping of new blobs and jobs.
+    pub fn row_bytes(&self) -> u64 {
+        (self.blobs.len() * BLOB_BYTES + self.jobs.len() * JOB_BYTES) as u64
     }
 
     /// Accounts for a write of `bytes`, in place of an earlier one if that has a size.
@@ -170,7 +175,8 @@ impl Transaction {
             self.scope.0.clone(),
         );
         let growth = writes.most_growth();
-        self.scope.shed_backlogs(growth).await?;
+        let rows = writes.row_bytes();
+        self.scope.shed_backlogs(growth - rows, rows).await?;
         let (store, standing) = (&self.scope.0.store, self.standing.clone());
         let (lane, blobs) = (Lane::Scope(scope.id), store.blobs.clone());
         let pushed = scope

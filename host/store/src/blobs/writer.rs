@@ -143,7 +143,7 @@ async fn make_room(scope: &Scope, blobs: u64) -> Result<()> {
     if let Some(meter) = &handle.meter {
         let uncommitted = meter.allowance.uncommitted.load(Ordering::SeqCst);
         // A blob that has no bytes yet needs room too.
-        scope.shed_backlogs(uncommitted.max(1)).await?;
+        scope.shed_backlogs(uncommitted.max(1), 0).await?;
     }
     loop {
         let (reserved, quotas) = (handle.local.reserved.load(Ordering::SeqCst), handle.quotas);
