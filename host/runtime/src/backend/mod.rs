@@ -3,6 +3,7 @@
 //! A [`Backend`] opens, takes a typed request, is told of a narrowing, and closes. It is an enum so
 //! that a native call stays a direct one.
 
+mod channels;
 mod native;
 mod relay;
 mod rounds;
@@ -17,6 +18,7 @@ use vivarium_policy::{Grant, Name};
 use vivarium_protocol::{Edge, Method, RpcError, jsonrpc::Params};
 use vivarium_sandbox::Level;
 
+pub(crate) use self::channels::channels;
 pub(crate) use self::relay::{Residents, ServerSlots};
 pub(crate) use self::tenant::TenantNames;
 pub use self::tenant::{PendingSession, TenantDeployments, mirrored_arguments_in_tenant};

@@ -12,13 +12,14 @@ use std::{
 
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
-use vivarium_policy::{HandlerKind, Permit};
+use vivarium_policy::Permit;
 use vivarium_protocol::{Method, json::Object, object};
 use vivarium_quota::{Held, Weigh as _};
-use vivarium_sandbox::{DeclaredChannel, Topic};
+use vivarium_sandbox::Topic;
 use vivarium_store::{ChangeTopic, Result, Transaction};
 
 use crate::{
+    backend,
     backoff::{IDLE_POLL, backoff},
     deployment::Context,
     session::guard::{self, Guard},
@@ -99,21 +100,8 @@ impl ChannelRegistry {
         transaction: &mut Transaction,
         permit: &Permit,
     ) -> Result<Channels> {
-        let declared = DeclaredChannel::all(transaction).await?;
-        let release = self.context.release();
-        if !release.file_has_offering() {
-            return super::ServerChannels::shown_to(self.guard.subscriber(), transaction).await;
-        }
-        let mut visible = Channels::new();
-        for (id, channel) in declared {
-            let handler = release
-                .surface
-                .handler(HandlerKind::Channel, &channel.handler);
-            if handler.is_some_and(|handler| permit.enables(handler.feature_set.as_deref())) {
-                visible.insert(id, channel.descriptor);
-            }
-        }
-        Ok(visible)
+        let (release, subscriber) = (self.context.release(), self.guard.subscriber());
+        backend::channels(&release, subscriber, permit, transaction).await
     }
 
     pub(super) async fn keep_registered(&self) {
