@@ -96,6 +96,10 @@ impl Plugin {
             }
             None => Manifest::stand_in(label),
         };
+        if manifest.home && kind != Kind::Command {
+            let fault = "asks for a home, which only a server on standard input can have";
+            return Err(bad(MANIFEST, fault));
+        }
         if surface.is_some_and(|surface| surface.len() > MAX_SURFACE_BYTES) {
             return Err(bad(
                 SURFACE,

@@ -115,6 +115,7 @@ table! {
     BlobBytes "blob-bytes" Bytes 4 * GIB, VAST, "blobs that have not expired";
     Timers "timers" Count 10_000, MANY, "timers, requests and socket messages that wait";
     FolderBytes "folder-bytes" Bytes GIB, VAST, "what plugins have added to the folders";
+    HomeBytes "home-bytes" Bytes 256 * MIB, VAST, "what a server keeps in its home, or in its temporary folder";
     OutboundRate "outbound-rate" Count 600, MANY, "outbound requests a minute";
     OpenRequests "open-requests" Count 32, 10_000, "outbound requests and sockets open at once";
     MessageSize "message-size" Bytes 16 * MIB, GIB, "one message from an agent, webhook or socket";

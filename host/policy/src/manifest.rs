@@ -39,6 +39,9 @@ pub struct Manifest {
     /// policy gives.
     #[serde(default)]
     pub open: bool,
+    /// The server gets a home and a temporary folder of its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub home: bool,
     #[serde(default)]
     pub settings: BTreeMap<Name, Setting>,
     #[serde(default)]

@@ -237,13 +237,6 @@ impl Offer {
     }
 }
 
-fn guest_path(folder: &crate::Folder) -> String {
-    folder.name.as_ref().or(folder.alias.as_ref()).map_or_else(
-        || folder.path.display().to_string(),
-        |name| format!("/{name}"),
-    )
-}
-
 /// A flag's value as it must be typed in a shell.
 pub(crate) fn quoted(value: impl ToString) -> String {
     let value = value.to_string();

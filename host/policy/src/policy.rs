@@ -88,6 +88,14 @@ impl Folder {
         }
     }
 
+    /// The path under which a guest finds it.
+    pub fn guest_path(&self) -> String {
+        match self.name.as_ref().or(self.alias.as_ref()) {
+            Some(name) => format!("/{name}"),
+            None => self.path.display().to_string(),
+        }
+    }
+
     /// The place, as whoever gave the folder would write it.
     pub fn place(&self) -> String {
         self.alias

@@ -26,6 +26,7 @@ impl Manifest {
             concurrency: NonZeroU16::MIN,
             dynamic: false,
             open: true,
+            home: false,
             settings: Default::default(),
             needs: Needs::default(),
             features: Default::default(),

@@ -107,6 +107,20 @@ impl Account {
         }
     }
 
+    /// Names the quota that leaves no room for one more instance, which may grow to this many bytes.
+    pub fn lack_for(&self, bytes: u64) -> Option<LimitReached> {
+        let (instances, memory) = (self.quota(Quota::Instances), self.quota(Quota::Memory));
+        if !self.is_shared() {
+            None
+        } else if self.instances.held().saturating_sub(self.instances.idle()) >= instances {
+            Some(Quota::Instances.reached(instances))
+        } else if memory.saturating_sub(self.memory.used()) < bytes.min(memory / 2) {
+            Some(Quota::Memory.reached(memory))
+        } else {
+            None
+        }
+    }
+
     /// Starts to count a buffer that is still empty.
     pub fn hold(&self) -> Held {
         Held::new(self.memory.clone())

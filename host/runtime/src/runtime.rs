@@ -20,6 +20,7 @@ use vivarium_store::{FolderOwner, Meter, Scope, Store};
 
 use crate::{
     CallbackHost, DeployError, Deployment, Spec,
+    backend::HostServers,
     delivery::callbacks::host::{self, HostSlot},
     deployment::{Programs, Release, approval},
     reserved_folders::ReservedFolders,
@@ -36,6 +37,7 @@ pub struct Runtime {
     folder_owners: FolderOwners,
     reserved: ReservedFolders,
     callback_host: HostSlot,
+    servers: HostServers,
     /// The running deployments, by their address in memory.
     deployments: Mutex<HashMap<usize, Arc<Deployment>>>,
 }
@@ -62,12 +64,14 @@ impl Runtime {
         let store = store.await?;
         let sandbox = sandbox.await.expect("making a sandbox does not panic");
         let sandbox = sandbox.map_err(|error| DeployError::from(Arc::new(error)))?;
+        let reserved = ReservedFolders::new(data, cache);
         Ok(Self {
             auditor: Auditor::start(store.clone()),
             folder_owners: FolderOwners::new(store.clone()),
             store,
             programs: Programs::new(sandbox, slots as usize),
-            reserved: ReservedFolders::new(data, cache),
+            servers: HostServers::new(reserved.data()),
+            reserved,
             callback_host: HostSlot::default(),
             deployments: Mutex::default(),
         })
@@ -186,6 +190,7 @@ impl Runtime {
             spec,
             &self.programs,
             &self.callback_host,
+            &self.servers,
             sandbox,
             scope,
             pins,

@@ -13,7 +13,10 @@ use wasmtime_wasi::{
     cli::{StdinStream, StdoutStream},
 };
 
-use crate::{Call, DeploymentContext, Failure, Level, imports, memory::Memory, output::Output};
+use crate::{
+    Call, DeploymentContext, Failure, Level, PrivateFolders, imports, memory::Memory,
+    output::Output,
+};
 
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
 
@@ -56,25 +59,34 @@ impl Guest {
                 .build(),
             table,
             memory,
-            files: imports::filesystem::Files::new(&environment.mounts, &context.ledger)?,
+            files: imports::filesystem::Files::new(&environment.mounts, context)?,
             stdout,
             stderr,
             call: None,
         })
     }
 
-    /// Gives a server the streams that carry its protocol.
+    /// Gives a server the streams that carry its protocol, and its own folders.
     pub(crate) fn pipe(
         &mut self,
         stdin: impl StdinStream + 'static,
         stdout: impl StdoutStream + 'static,
-    ) {
+        folders: Option<&PrivateFolders>,
+    ) -> Result<(), Failure> {
         let environment = self.call().permit.environment().clone();
+        let mut variables = Vec::new();
+        if let Some(folders) = folders {
+            variables = self
+                .files
+                .add_private(folders, &self.context, &environment)?;
+        }
         self.wasi = wasi(&self.context, &environment)
+            .envs(&variables)
             .stdin(stdin)
             .stdout(stdout)
             .stderr(self.stderr.clone())
             .build();
+        Ok(())
     }
 
     pub(crate) fn begin(&mut self, call: Box<Call>) {

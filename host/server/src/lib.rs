@@ -6,6 +6,7 @@
 //! Nothing here reads the command line or prints.
 
 mod allocator;
+mod arguments;
 mod config;
 mod host;
 mod listen;
@@ -24,6 +25,7 @@ mod storage;
 mod text_file;
 
 pub use allocator::tune_allocator;
+pub use arguments::Respelling;
 pub use config::{read_config, shared_folder};
 pub use listen::{Address, DEFAULT_ADDRESS, ExposureOptions, bind};
 pub use local_callbacks::LocalCallbacks;

@@ -7,7 +7,7 @@ use vivarium_control::WrittenPolicy;
 use vivarium_policy::{Folder, Policy};
 use vivarium_runtime::Secrets;
 
-use crate::{paths::locate, protect, secrets, source};
+use crate::{Respelling, paths::locate, protect, secrets, source};
 
 /// A written policy whose folders are paths, with the secrets and keys that are on this machine.
 #[derive(Clone, Default)]
@@ -28,6 +28,15 @@ impl LocalPolicy {
         for (folder, entry) in policy.folders.iter_mut().zip(&self.written.dir) {
             folder.path = real_folder(&folder.path.to_string_lossy(), base)
                 .with_context(|| format!("--dir {entry}"))?;
+        }
+        let respelling = Respelling {
+            written: &self.written,
+            folders: &policy.folders,
+            base,
+        };
+        policy.args = respelling.arguments().into();
+        for (name, value) in respelling.variables() {
+            policy.env.insert(name.parse()?, value);
         }
         policy.trusted_keys = read_trusted_keys(&self.trust, base, &policy.folders)?;
         let mut values = Secrets::default();

@@ -93,7 +93,8 @@ impl LogBounds {
 pub struct Allowance {
     most: AtomicU64,
     reading: Mutex<Option<Reading>>,
-    /// The bytes of the blobs that this host has yet to commit, in all of the tenant's scopes.
+    /// The bytes of the blobs that this host has yet to commit, and of its scratch folders, in all
+    /// of the tenant's scopes.
     pub(crate) uncommitted: AtomicU64,
     /// This is set once settled events no longer fit beside what counts.
     is_crowded: AtomicBool,

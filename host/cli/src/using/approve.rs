@@ -63,6 +63,7 @@ pub async fn pending(host: &SingleHost, has_offering: bool) -> Result<Pending> {
     }
     let is_known = |kind: Pinned| known.terms().any(|term| term.kind == kind);
     let ask = async {
+        deployment.ask_servers_always();
         deployment.loaded().await?;
         let address = host.listen_privately().await?;
         let options = vivarium_agent::Options {

@@ -11,7 +11,7 @@ use vivarium_package::Reference;
 use vivarium_policy::{Access, Folder};
 use vivarium_protocol::json::Object;
 use vivarium_server::{
-    LocalPolicy,
+    LocalPolicy, Respelling,
     paths::{locate, working_folder},
     secrets,
 };
@@ -59,6 +59,11 @@ impl Launch<'_> {
     /// The flags that give the same set-up, with absolute paths.
     pub fn flags(&self) -> Option<Vec<String>> {
         let written = &self.policy.written;
+        let respelling = Respelling {
+            written,
+            folders: self.folders,
+            base: working_folder(),
+        };
         let mut flags = Vec::new();
         for folder in self.folders {
             let name = folder
@@ -75,7 +80,7 @@ impl Launch<'_> {
         }
         flags.extend(list("net", &written.net));
         flags.extend(pairs("set", &written.set));
-        flags.extend(pairs("env", &written.env));
+        flags.extend(pairs("env", &respelling.variables()));
         for (name, source) in &self.policy.secrets {
             flags.push(format!("--secret={name}={}", absolute_source(source)));
         }
@@ -96,7 +101,7 @@ impl Launch<'_> {
         }
         if !written.args.is_empty() {
             flags.push("--".into());
-            flags.extend(written.args.iter().cloned());
+            flags.extend(respelling.arguments());
         }
         Some(flags)
     }

@@ -68,6 +68,7 @@ struct OpenManifest<'a> {
     version: &'a str,
     description: &'a str,
     open: bool,
+    home: bool,
     needs: &'a Declared,
 }
 
@@ -93,6 +94,7 @@ pub fn wrap(order: &Order, build: &Build) -> Result<Wrapped, Error> {
         version,
         description,
         open: true,
+        home: true,
         needs: &order.needs,
     })
     .map_err(|error| Problem::Build(format!("cannot write the manifest: {error}")))?;

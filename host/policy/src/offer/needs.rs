@@ -1,6 +1,6 @@
 //! Matching one table of a manifest's needs against the policy.
 
-use super::{Mount, Offer, OfferError, ResolvedNeeds, SecretUse, Shortfall, guest_path, quoted};
+use super::{Mount, Offer, OfferError, ResolvedNeeds, SecretUse, Shortfall, quoted};
 use crate::{
     Access, Name, Needs, NetRule, Risk, SecretLocation,
     manifest::{UNNAMED, expand},
@@ -122,7 +122,7 @@ impl Offer {
         let mounts: Vec<_> = given
             .clone()
             .map(|folder| Mount {
-                guest_path: guest_path(folder),
+                guest_path: folder.guest_path(),
                 host_path: folder.path.clone(),
                 access: access.min(folder.access),
             })

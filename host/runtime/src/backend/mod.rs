@@ -19,7 +19,7 @@ use vivarium_protocol::{Edge, Method, RpcError, jsonrpc::Params};
 use vivarium_sandbox::Level;
 
 pub(crate) use self::channels::channels;
-pub(crate) use self::relay::{Residents, ServerSlots};
+pub(crate) use self::relay::{HostServers, Residents, Servers};
 pub(crate) use self::tenant::TenantNames;
 pub use self::tenant::{PendingSession, TenantDeployments, mirrored_arguments_in_tenant};
 use self::{native::Native, relay::Relay, tenant::Tenant};

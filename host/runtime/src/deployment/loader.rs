@@ -26,14 +26,10 @@ pub struct StoredFile {
 impl StoredFile {
     /// Gives None if the file is missing.
     pub async fn read(&self) -> vivarium_store::Result<Option<Vec<u8>>> {
-        let Some(mut reader) = self.scope.blob(&self.blob).await? else {
-            return Ok(None);
-        };
-        let mut bytes = Vec::new();
-        while let more @ [_, ..] = &*reader.read(usize::MAX).await? {
-            bytes.extend_from_slice(more);
+        match self.scope.blob(&self.blob).await? {
+            Some(reader) => reader.read_to_end().await.map(Some),
+            None => Ok(None),
         }
-        Ok(Some(bytes))
     }
 }
 

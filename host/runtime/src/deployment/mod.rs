@@ -40,7 +40,7 @@ pub use self::{
 };
 use crate::{
     Callbacks, Session, SessionOptions, Webhook,
-    backend::{Residents, ServerSlots},
+    backend::{HostServers, Residents, Servers},
     background::Background,
     delivery::callbacks::host::HostSlot,
 };
@@ -59,7 +59,7 @@ pub struct Deployment {
     pub(crate) dispatcher: Arc<Dispatcher>,
     pub(crate) background: Arc<Background>,
     pub(crate) sessions: Arc<Sessions>,
-    pub(crate) server_slots: ServerSlots,
+    pub(crate) servers: Servers,
     pub(crate) residents: Arc<Residents>,
     /// Bounds the calls that are or may become MCP tasks, since one that waits for answers is in no
     /// queue.
@@ -78,6 +78,7 @@ impl Deployment {
         spec: Spec,
         programs: &Arc<Programs>,
         callback_host: &HostSlot,
+        servers: &HostServers,
         sandbox: Arc<DeploymentContext>,
         scope: Scope,
         pins: Scope,
@@ -102,6 +103,7 @@ impl Deployment {
         );
         background.note_deployed(spec.deployed_at).await;
         let sessions = Arc::new(Sessions::default());
+        let servers = servers.of_deployment(&spec.tenant, &context).await;
         let limits = &context.limits;
         let task_slots = limits.size(Limit::QueuedCalls) + limits.size(Limit::Instances);
 
@@ -118,7 +120,7 @@ impl Deployment {
                 dispatcher,
                 background,
                 sessions,
-                server_slots: ServerSlots::new(limits),
+                servers,
                 residents: Residents::new(
                     deployment,
                     &context,
@@ -232,6 +234,11 @@ impl Deployment {
     /// Gives every call from now on a fresh instance.
     pub fn keep_no_idle_instances(&self) {
         self.dispatcher.pool.keep_none();
+    }
+
+    /// Has every session start a relayed server, to hear what that says now.
+    pub fn ask_servers_always(&self) {
+        self.servers.ask_always();
     }
 
     /// Leaves timers to [`Self::fire_timer`] alone. Call it before the first session.

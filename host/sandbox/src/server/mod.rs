@@ -3,6 +3,7 @@
 
 mod command;
 mod http;
+mod outline;
 mod pipes;
 
 use std::sync::Arc;
@@ -15,7 +16,8 @@ use vivarium_store::{Scope, SubscriberId};
 
 pub use crate::io::Refusals;
 use crate::{
-    Call, CallId, DeploymentContext, Entry, Failure, Fault, Finished, Instance, Program, Stop,
+    Call, CallId, DeploymentContext, Entry, Failure, Fault, Finished, Instance, PrivateFolders,
+    Program, Stop,
 };
 
 /// One message for a server.
@@ -51,6 +53,8 @@ pub enum ServerOutput {
         /// Counts the message towards the tenant's `memory`.
         held: Held,
     },
+    /// A line that was too large to take. Only its outermost members are left in the text.
+    TooLarge(String, LimitReached),
     /// No answer to this request can follow. If none has come, this is why.
     Ended(u64, String),
 }
@@ -62,6 +66,8 @@ pub struct ServerContext {
     pub permit: Arc<Permit>,
     pub scope: Scope,
     pub agent: Arc<SubscriberId>,
+    /// The home and the temporary folder of a `command` that has them.
+    pub folders: Option<PrivateFolders>,
     /// Collects what the host refuses the server.
     pub refusals: Refusals,
     /// Has a permit for each instance that the server may run beyond its first.

@@ -2,7 +2,6 @@
 //! plugin for a moment.
 
 mod added;
-mod arguments;
 mod host;
 mod identity;
 mod reload;

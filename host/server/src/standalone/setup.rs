@@ -9,11 +9,10 @@ use vivarium_policy::{Limit, Offer, Policy};
 use vivarium_runtime::{CallbackSpec, Deployment, Runtime, Secrets, Spec, random_id};
 use vivarium_sandbox::Traces;
 
-use super::{
-    AddedPlugins, Naming, arguments::warn_of_unseen_folders, identity::Identity, key_by_policy,
-};
+use super::{AddedPlugins, Naming, identity::Identity, key_by_policy};
 use crate::{
-    LocalCallbacks, LocalPolicy, MachineOption, Storage, host::Host, paths::working_folder, protect,
+    LocalCallbacks, LocalPolicy, MachineOption, Storage, arguments::warn_of_unseen_folders,
+    host::Host, paths::working_folder, protect,
 };
 
 /// What a [`Setup`] is made from.

@@ -76,6 +76,14 @@ impl BlobReader {
         self.read_ahead() + self.info.size.min((CHUNK * QUEUED_CHUNKS) as u64) as usize
     }
 
+    pub async fn read_to_end(mut self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        while let more @ [_, ..] = &*self.read(usize::MAX).await? {
+            bytes.extend_from_slice(more);
+        }
+        Ok(bytes)
+    }
+
     /// Returns the next bytes, up to `max` and at most 1 MiB. There are none at the end.
     pub async fn read(&mut self, max: usize) -> Result<Vec<u8>> {
         let Range { start, end } = self.unread;

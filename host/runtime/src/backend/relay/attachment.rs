@@ -10,6 +10,7 @@ use vivarium_policy::Permit;
 use vivarium_protocol::mcpl::Capability;
 use vivarium_store::{Lease, SubscriberId};
 
+use super::stored::Shown;
 use crate::{
     Deployment,
     deployment::Context,
@@ -21,6 +22,7 @@ pub(super) struct Client {
     pub binding: Arc<Binding>,
     /// Held until a message is queued, so that the server sees the agent's order.
     pub in_order: tokio::sync::Mutex<()>,
+    pub shown: Shown,
     /// Whether it has yet to use its one chance to displace an older session.
     is_new: AtomicBool,
     /// Whether a newer session of its subscriber has taken its server.
@@ -32,6 +34,7 @@ impl Client {
         Arc::new(Self {
             binding: binding.clone(),
             in_order: tokio::sync::Mutex::default(),
+            shown: Shown::new(),
             is_new: AtomicBool::new(true),
             is_displaced: AtomicBool::new(false),
         })

@@ -9,7 +9,8 @@ use vivarium_protocol::{
 use vivarium_sandbox::Stop;
 
 use super::{
-    Relay, content,
+    Relay, content, first_call,
+    home::Home,
     live::feature_set,
     requests::{Audience, Exchange, Heard},
 };
@@ -17,7 +18,7 @@ use crate::{
     audit::Verdict,
     authority::Ticket,
     backend::rounds::Round,
-    delivery::{events, plain},
+    delivery::events,
     deployment::calls::CallError,
     members::{Members, member, members, read_listings, read_member, set_member},
     session::{
@@ -38,6 +39,10 @@ impl RelayedRequest {
 
     fn guard(&self) -> &Guard {
         &self.relay.binding.guard
+    }
+
+    fn home(&self) -> &Home {
+        &self.relay.binding.deployment.servers.home
     }
 
     pub fn relay(self, params: Params<'_>) -> Result<Answer, RpcError> {
@@ -107,6 +112,7 @@ impl RelayedRequest {
             }
             None => self.send(params).await?,
         };
+        let mark = self.home().mark();
         // A receipt waits for the ticket, so no result follows the receipt that denied it.
         let (outcome, ticket) = loop {
             let ticket = self.guard().hold(method, None)?;
@@ -119,6 +125,7 @@ impl RelayedRequest {
                 None => {}
             }
         };
+        let loss = self.home().save(&mark).await;
         let mut result = match outcome {
             Ok(result) => fit_result(&self.request.edge, &result)?,
             Err(error) => return self.fit_error(&exchange, error),
@@ -126,7 +133,8 @@ impl RelayedRequest {
         if method == Method::BeforeInference {
             self.screen_injections(&ticket, &mut result)?;
         }
-        explain_result(&exchange, &mut result)?;
+        let loss = loss.filter(|_| method == Method::CallTool);
+        explain_result(&exchange, &mut result, loss)?;
         Ok(result)
     }
 
@@ -142,6 +150,10 @@ impl RelayedRequest {
             .lists
             .require_listed(introduction, method, &params)
             .await?;
+        if method.list().is_none() {
+            first_call::prepare(&server).await?;
+        }
+        self.home().catch_up().await?;
         self.screen(&mut params)?;
         server
             .requests
@@ -192,26 +204,15 @@ impl RelayedRequest {
         Err(error)
     }
 
-    /// Gives a list as one page. The server is asked every time, since not all of them announce
-    /// their changes.
+    /// Gives a list as one page.
     async fn list_whole(&self, list: List) -> Result<Members, RpcError> {
-        let in_order = self.relay.client.in_order.lock().await;
+        let _in_order = self.relay.client.in_order.lock().await;
         let subscriptions = &self.relay.binding.subscriptions;
         subscriptions.note_listed(&self.request, list).await?;
-        let server = self.relay.attend().ready().await?;
         let listings = if list == List::Templates {
-            let templates = server.lists.read(list).await?;
-            drop(in_order);
-            server.lists.vet_templates(&templates).await
+            self.relay.list_templates().await?
         } else {
-            let catalog = server.lists.read_catalog(server.ready().await?).await?;
-            drop(in_order);
-            let added = plain::listings(&self.relay.binding, &catalog, list);
-            [
-                server.lists.shown(&self.guard().view_of(catalog), list),
-                added,
-            ]
-            .concat()
+            self.relay.list_from_catalog(list).await?
         };
         let mut result = Members::new();
         self.set_page(&mut result, list, listings, true);
@@ -236,6 +237,12 @@ impl RelayedRequest {
         let (list, subscriptions) = (List::Resources, &self.relay.binding.subscriptions);
         subscriptions.note_listed(&self.request, list).await?;
         let is_first = !has_cursor(&params);
+        let stored = self.relay.stored().await.filter(|_| is_first);
+        if let Some(page) = stored.and_then(|it| it.list(list)) {
+            let mut result = Members::new();
+            self.set_page(&mut result, list, page, true);
+            return Ok(result);
+        }
         let mut result = self.pass(params, round).await?;
         let server = self.relay.attend().ready().await?;
         let mut page = Vec::new();
@@ -244,6 +251,9 @@ impl RelayedRequest {
         }
         if is_first && !result.contains_key("inputRequests") {
             server.lists.pin_declared(&page).await;
+            if !page.is_empty() || member::<String>(&result, "nextCursor").is_none() {
+                server.recorder.note_list(list, &page).await;
+            }
         }
         server.lists.vet_resources(&mut page, is_first).await;
         self.set_page(&mut result, list, page, is_first);
@@ -301,13 +311,22 @@ fn fit_result(edge: &Edge, result: &RawValue) -> Result<Members, RpcError> {
     Ok(result)
 }
 
-/// Adds what the host refused the server to a tool's failure.
-fn explain_result(exchange: &Exchange, result: &mut Members) -> Result<(), RpcError> {
+/// Adds what the host refused the server to a tool's failure. A call whose changes to the home met
+/// a `loss` has failed, whatever the server says.
+fn explain_result(
+    exchange: &Exchange,
+    result: &mut Members,
+    loss: Option<String>,
+) -> Result<(), RpcError> {
+    if loss.is_some() {
+        set_member(result, "isError", true);
+    }
     if member(result, "isError") != Some(true) {
         exchange.forget_refusals();
         return Ok(());
     }
-    let notes = exchange.refusals_for(result.get("content").map_or("", |it| it.get()));
+    let mut notes = exchange.refusals_for(result.get("content").map_or("", |it| it.get()));
+    notes.extend(loss);
     if !notes.is_empty() {
         let mut content: Vec<Value> = read_member(result, "content")?.unwrap_or_default();
         content.push(json!(Block::text(notes.join("\n"))));

@@ -99,6 +99,10 @@ impl Inbound {
                 ServerOutput::Message { text, during, held } => {
                     self.read_line(&text, during, held).await
                 }
+                ServerOutput::TooLarge(outline, reached) => {
+                    self.refuse_unparsed(&outline, RpcError::internal(reached))
+                        .await
+                }
                 ServerOutput::Ended(id, why) => {
                     self.requests.settle(id, Err(RpcError::internal(why)))
                 }
@@ -154,7 +158,7 @@ impl Inbound {
         }
     }
 
-    /// Tells whoever waits on a message that the tenant has no memory to parse.
+    /// Tells whoever waits on a message that is too large to parse.
     async fn refuse_unparsed(&self, text: &str, error: RpcError) {
         let why = &error.message;
         self.server
@@ -268,6 +272,8 @@ impl Inbound {
         } else {
             None
         };
+        let is_for_roots = name == Method::ListRoots.name();
+        let roots_question = is_for_roots.then(|| self.server.roots_questions.open());
         let room = self.make_room(arrival).await;
         let pending = self.begin(id.as_ref(), name, params, about).await;
 
@@ -279,7 +285,7 @@ impl Inbound {
         let attachment = self.server.attachment.clone();
         let (open, name) = (self.open.clone(), name.to_owned());
         let mut answering = Box::pin(async move {
-            let _room = room;
+            let _held = (room, roots_question);
             let outcome = cancel.run_until_cancelled(async { pending?.await }).await;
             if let Some(Err(error)) = &outcome {
                 report(&attachment, &name, error);

@@ -11,7 +11,10 @@ use vivarium_protocol::{
 };
 use vivarium_quota::{Held, Weigh as _};
 
-use super::requests::{Requests, client_info};
+use super::{
+    requests::{Requests, client_info},
+    stored::{Greeting, Recorder},
+};
 use crate::{
     Deployment,
     deployment::{Release, statement::speaks_unasked},
@@ -22,16 +25,32 @@ use crate::{
 /// What a server has said of itself.
 pub(super) struct ServerIntroduction {
     pub capabilities: Value,
-    info: Option<Arc<Value>>,
-    /// The instructions that are approved.
-    instructions: Option<String>,
+    pub words: Words,
     /// Counts what is kept of a large introduction towards the tenant's `memory`.
     _held: Option<Held>,
+}
+
+/// The approved part of a server's [`Greeting`].
+#[derive(Clone)]
+pub(super) struct Words {
+    info: Option<Arc<Value>>,
+    instructions: Option<String>,
 }
 
 impl ServerIntroduction {
     pub fn speaks_mcpl(&self) -> bool {
         self.capabilities["experimental"]["mcpl"].is_object()
+    }
+}
+
+impl Words {
+    pub async fn approved(deployment: &Deployment, release: &Release, greeting: Greeting) -> Self {
+        let instructions = greeting.instructions.as_deref();
+        let vetting = deployment.approval.vet_instructions(release, instructions);
+        Self {
+            instructions: vetting.await,
+            info: greeting.info.map(Arc::new),
+        }
     }
 
     /// Puts the server's own words in place of its manifest's.
@@ -50,6 +69,7 @@ pub(super) async fn shake_hands(
     deployment: &Deployment,
     release: &Release,
     requests: &Arc<Requests>,
+    recorder: &Recorder,
     on_live: impl FnOnce(),
 ) -> Result<ServerIntroduction, RpcError> {
     let mut result = greet(requests).await?;
@@ -70,12 +90,14 @@ pub(super) async fn shake_hands(
     }
     deployment.adopt_statement(release, experimental).await;
     report_unread_feature_sets(deployment, &experimental["mcpl"]);
-    let vetting = deployment
-        .approval
-        .vet_instructions(release, instructions.as_str());
+    let greeting = Greeting {
+        info: name_and_version(&result),
+        instructions: instructions.as_str().map(Into::into),
+    };
+    let lasting = Some(&greeting).filter(|_| !speaks_unasked(experimental));
+    recorder.note_greeting(lasting).await;
     Ok(ServerIntroduction {
-        instructions: vetting.await,
-        info: name_and_version(&result).map(Arc::new),
+        words: Words::approved(deployment, release, greeting).await,
         capabilities: result["capabilities"].take(),
         _held: held,
     })

@@ -6,16 +6,20 @@
 //!
 //! [`forward`] takes an agent's request to the server and [`inbound`] reads what the server writes.
 //! The [`link`] carries both, and the [`supervisor`] decides when a server runs. One that sends
-//! events outlasts its session, among the deployment's [`residents`].
+//! events outlasts its session, among the deployment's [`residents`]. Any other starts only when
+//! its [`stored`] answers are not enough.
 
 mod attachment;
 mod channels;
 mod content;
 mod events;
+mod first_call;
 mod forward;
+mod home;
 mod inbound;
 mod introduction;
 mod link;
+mod listing;
 mod lists;
 mod live;
 mod notices;
@@ -25,8 +29,10 @@ mod questions;
 mod requests;
 mod residents;
 mod server;
+mod servers;
 mod settings;
 mod slots;
+mod stored;
 mod supervisor;
 
 use std::{
@@ -45,13 +51,16 @@ use vivarium_protocol::{Edge, List, Method, Revision, RpcError, json::Object, js
 use vivarium_quota::Weigh as _;
 
 use self::{
-    attachment::Client, forward::RelayedRequest, parked::ParkedRequests, supervisor::Supervisor,
+    attachment::Client, forward::RelayedRequest, introduction::Words, parked::ParkedRequests,
+    supervisor::Supervisor,
 };
-pub(crate) use self::{residents::Residents, slots::ServerSlots};
+pub(crate) use self::{
+    residents::Residents,
+    servers::{HostServers, Servers},
+};
 use crate::{
     audit::Verdict,
     delivery,
-    deployment::catalog::Catalog,
     session::{
         Binding,
         flow::overloaded,
@@ -128,28 +137,36 @@ impl Relay {
         })
     }
 
-    /// Starts the server, and puts what it says of itself into the host's answer to `initialize` or
+    /// Puts what the server says of itself into the host's answer to `initialize` or
     /// `server/discover`.
     async fn introduce(&self, revision: Revision) -> Object {
+        let words = match self.stored_words().await {
+            Some(words) => Some(words),
+            None => self.ask_for_words().await,
+        };
+        let mut introduction = self.binding.introduction(revision);
+        introduction.has_tasks = false;
+        if let Some(words) = words {
+            words.add_to(&mut introduction);
+        }
+        introduction.result(revision)
+    }
+
+    async fn stored_words(&self) -> Option<Words> {
+        let (stored, deployment) = (self.stored().await?, &self.binding.deployment);
+        Some(Words::approved(deployment, &stored.release, stored.greeting()?).await)
+    }
+
+    /// Starts the server, and gives None if that takes too long.
+    async fn ask_for_words(&self) -> Option<Words> {
         let supervisor = self.attend();
         // A borrowed server has the stored grant's permissions, which the agent is about to repeat.
         let may_differ = supervisor.attachment.is_kept() && !self.binding.guard.has_grant();
         let running = supervisor.running().filter(|_| may_differ);
         let server = running.unwrap_or_else(|| supervisor.current());
-        let mut said = None;
-        if timeout(LOAD_PATIENCE, server.release.loaded())
-            .await
-            .is_ok()
-            && let Ok(Ok(introduction)) = timeout(START_PATIENCE, server.ready()).await
-        {
-            said = Some(introduction);
-        }
-        let mut introduction = self.binding.introduction(revision);
-        introduction.has_tasks = false;
-        if let Some(said) = said {
-            said.add_to(&mut introduction);
-        }
-        introduction.result(revision)
+        let _ = timeout(LOAD_PATIENCE, server.release.loaded()).await.ok()?;
+        let introduction = timeout(START_PATIENCE, server.ready()).await.ok()?.ok()?;
+        Some(introduction.words.clone())
     }
 
     pub(super) fn take(
@@ -178,11 +195,6 @@ impl Relay {
             });
         }
         RelayedRequest::new(this, request).relay(params)
-    }
-
-    pub(super) async fn catalog(&self) -> Result<Arc<Catalog>, RpcError> {
-        let server = self.attend().ready().await?;
-        server.lists.catalog(server.ready().await?).await
     }
 
     pub(super) fn notify(&self, method: Method, params: Params<'_>) -> Result<(), RpcError> {
@@ -236,6 +248,7 @@ impl Relay {
         if self.showed_tools.swap(shows_tools, SeqCst) != shows_tools {
             self.binding.changes.report_list(List::Tools);
         }
+        self.client.shown.check(&self.binding);
         self.supervisor().narrow()
     }
 

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use tokio::sync::{SetOnce, mpsc};
 use tokio_util::sync::CancellationToken;
 use vivarium_egress::SecretWatch;
+use vivarium_policy::Limit;
 use vivarium_protocol::{List, RpcError, json::Object};
 use vivarium_sandbox::{
     Fault,
@@ -14,6 +15,7 @@ use vivarium_sandbox::{
 
 use super::{
     attachment::Attachment,
+    first_call::RootsQuestions,
     inbound::Inbound,
     introduction::{self, ServerIntroduction},
     link::{Ending, Link},
@@ -21,6 +23,7 @@ use super::{
     live::LiveRequests,
     requests::Requests,
     settings::Settings,
+    stored::{self, Recorder},
 };
 use crate::{
     deployment::{Release, calls::CallError},
@@ -32,6 +35,8 @@ const QUEUED_OUTPUT: usize = 4;
 const GRACE: Duration = Duration::from_millis(500);
 /// A server's changes that are closer together than this reach the agent as one.
 const PACE: Duration = Duration::from_millis(50);
+/// A server whose client is still connected gives way only after this long without a request.
+const LONG_UNUSED: Duration = Duration::from_secs(60);
 
 pub(super) struct Server {
     pub release: Arc<Release>,
@@ -40,6 +45,8 @@ pub(super) struct Server {
     pub lists: Arc<ServerLists>,
     pub live: Arc<LiveRequests>,
     pub attachment: Arc<Attachment>,
+    pub recorder: Arc<Recorder>,
+    pub roots_questions: RootsQuestions,
     /// The secrets whose values are in the server's variables.
     secrets: SecretWatch,
     settings: Settings,
@@ -55,13 +62,17 @@ impl Server {
         let (link, lines) = Link::new(context, &release, &permit);
         let requests = Requests::new(&link, client_capabilities(agent), is_shared(agent));
         let secrets = context.sandbox.secrets();
+        let key = stored::key(context, &release, &permit, requests.client());
+        let recorder = Recorder::new(attachment, &release, key);
         let server = Self {
-            lists: ServerLists::new(attachment, &release, &requests),
+            lists: ServerLists::new(attachment, &release, &requests, &recorder),
             live: LiveRequests::new(attachment, &requests),
             attachment: attachment.clone(),
             secrets: SecretWatch::in_environment(&secrets, permit.environment()),
             settings: Settings::default(),
             introduction: SetOnce::new(),
+            roots_questions: RootsQuestions::default(),
+            recorder,
             release,
             link,
             requests,
@@ -102,7 +113,32 @@ impl Server {
         self.is_introduced()
             && !self.link.stop().is_cancelled()
             && !agent.closed.is_cancelled()
-            && agent.is_idle()
+            && (agent.is_idle() || self.is_unused_for(LONG_UNUSED))
+    }
+
+    /// Whether it has had no request for this long, and nobody waits to hear from it.
+    fn is_unused_for(&self, time: Duration) -> bool {
+        self.requests.are_all_answered()
+            && self.requests.last_used().elapsed() >= time
+            && !self.attachment.was_kept()
+            && self.attachment.binding().changes.watched().is_empty()
+    }
+
+    /// Stops a server that was started only for its lists, once those are stored.
+    async fn stop_if_uncalled(&self) {
+        let patience = self.link.time_limit(Limit::HandshakeTime);
+        while !self.recorder.was_called() {
+            tokio::time::sleep(patience).await;
+            // A request holds this lock from choosing its server until it has been sent.
+            let client = self.attachment.client();
+            let _in_order = client.in_order.lock().await;
+            if !self.recorder.stands_in() || self.attachment.was_kept() {
+                return;
+            }
+            if self.is_unused_for(patience / 2) {
+                return self.link.end(Ending::Outdated);
+            }
+        }
     }
 
     /// Resolves once it has finished its handshake, and never if that fails.
@@ -184,17 +220,21 @@ impl Server {
         on_live: impl FnOnce() + Send + 'static,
     ) -> Result<(), RpcError> {
         let (context, stop) = (self.attachment.context(), self.link.stop());
-        let slots = &self.attachment.deployment().server_slots;
+        let servers = &self.attachment.deployment().servers;
         let preparing = async {
             let program = self
                 .release
                 .program()
                 .await
                 .map_err(CallError::Unloadable)?;
-            Ok::<_, RpcError>((program, slots.take(self).await?))
+            let (slot, mut stay) = (servers.slots.take(self).await?, None);
+            if self.release.offer.declared().home {
+                stay = Some(servers.home.enter().await?);
+            }
+            Ok::<_, RpcError>((program, slot, stay))
         };
         let prepared = closing.run_until_cancelled(stop.run_until_cancelled(preparing));
-        let Some((program, _slot)) = prepared.await.flatten().transpose()? else {
+        let Some((program, _slot, stay)) = prepared.await.flatten().transpose()? else {
             return Ok(());
         };
         let (output, said) = mpsc::channel(QUEUED_OUTPUT);
@@ -205,7 +245,8 @@ impl Server {
             scope: context.scope.clone(),
             agent: self.attachment.binding().guard.subscriber().clone(),
             refusals: self.requests.refusals().clone(),
-            extra_instances: slots.free().clone(),
+            folders: stay.as_ref().map(|stay| stay.folders.clone()),
+            extra_instances: servers.slots.free().clone(),
             output,
             closing: closing.clone(),
             stop: stop.clone(),
@@ -216,7 +257,12 @@ impl Server {
         // What the guest wrote before it ended still counts.
         let inbound = Inbound::new(self);
         let reading = stop.run_until_cancelled(inbound.read(said));
-        match tokio::join!(self.link.run(guest, lines), reading).0 {
+        let running = async { tokio::join!(self.link.run(guest, lines), reading).0 };
+        let fault = match stay {
+            Some(stay) => stay.during(running).await,
+            None => running.await,
+        };
+        match fault {
             Fault::Stopped(_) => Ok(()),
             Fault::Trap(cause) => Err(self.explain_stop(&cause)),
             other => Err(self.explain_stop(&other.to_string())),
@@ -247,10 +293,14 @@ impl Server {
     /// Shakes hands, and then keeps the server and its client in step.
     async fn converse(self: Arc<Self>, on_live: impl FnOnce()) {
         let deployment = self.attachment.deployment();
-        match introduction::shake_hands(deployment, &self.release, &self.requests, on_live).await {
+        let (release, requests) = (&self.release, &self.requests);
+        match introduction::shake_hands(deployment, release, requests, &self.recorder, on_live)
+            .await
+        {
             Ok(introduction) => {
                 let _ = self.introduction.set(introduction);
-                self.link.stop().run_until_cancelled(self.follow()).await;
+                let attending = async { tokio::join!(self.follow(), self.stop_if_uncalled()) };
+                self.link.stop().run_until_cancelled(attending).await;
             }
             Err(_) if self.link.stop().is_cancelled() => {}
             Err(error) => {
@@ -294,7 +344,7 @@ fn is_shared(agent: &Agent) -> bool {
 
 /// The capabilities that a server is told of. Stateless clients share a server, so that may ask
 /// anything, and each question is checked against its request.
-fn client_capabilities(agent: &Agent) -> Value {
+pub(super) fn client_capabilities(agent: &Agent) -> Value {
     let mut capabilities = Object::new();
     for name in ["sampling", "elicitation", "roots"] {
         let declared = match agent.handshake() {

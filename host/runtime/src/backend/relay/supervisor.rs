@@ -61,6 +61,11 @@ impl Supervisor {
         self.speaks_unasked.load(SeqCst)
     }
 
+    /// Whether a server should run although no request needs it.
+    pub fn is_wanted(&self) -> bool {
+        self.crashes.lock().is_some() || self.attachment.is_kept()
+    }
+
     /// Gives the running server, or a new one if that has ended or no longer fits its client.
     pub fn current(self: &Arc<Self>) -> Arc<Server> {
         let mut servers = self.servers.lock();

@@ -39,16 +39,20 @@ impl Guest {
 
     fn writer(&mut self, fd: &Fd, position: Option<u64>) -> FsResult<Writer> {
         self.require_writable(fd, "a file")?;
-        Ok(Writer::new(
-            self.file(fd)?,
-            self.files.writes.clone(),
-            position,
-        ))
+        Ok(Writer::new(self.file(fd)?, self.writes(fd)?, position))
     }
 
     fn writable_folder(&mut self, fd: &Fd, path: &str) -> FsResult<Dir> {
         self.require_writable(fd, path)?;
         self.folder(fd)
+    }
+
+    /// A file that moved to a folder with another count would take its bytes out of the first.
+    fn require_same_count(&self, from: &Fd, to: &Fd) -> FsResult<()> {
+        if Arc::ptr_eq(&self.writes(from)?, &self.writes(to)?) {
+            return Ok(());
+        }
+        Err(ErrorCode::CrossDevice.into())
     }
 
     async fn change_name(
@@ -59,7 +63,7 @@ impl Guest {
     ) -> FsResult<()> {
         let folder = self.writable_folder(fd, path)?;
         cpu::step_aside().await;
-        let (files, writes) = (&self.files, &self.files.writes);
+        let (files, writes) = (&self.files, &self.writes(fd)?);
         let changed = writes
             .with_room(|| act(files, &Change::begin(writes)?, Location(&folder, path)))
             .await;
@@ -173,7 +177,7 @@ impl HostDescriptor for Guest {
     async fn write(&mut self, fd: Fd, bytes: Vec<u8>, position: u64) -> FsResult<u64> {
         let mut writer = self.writer(&fd, Some(position))?;
         cpu::step_aside().await;
-        let writes = self.files.writes.clone();
+        let writes = self.writes(&fd)?;
         let written = writes.with_room(|| writer.put(&bytes)).await;
         self.explain_file(&fd, "a file", written)?;
         Ok(bytes.len() as u64)
@@ -181,7 +185,7 @@ impl HostDescriptor for Guest {
 
     async fn set_size(&mut self, fd: Fd, size: u64) -> FsResult<()> {
         self.require_writable(&fd, "a file")?;
-        let (file, writes) = (self.file(&fd)?.file.clone(), &self.files.writes);
+        let (file, writes) = (self.file(&fd)?.file.clone(), &self.writes(&fd)?);
         cpu::step_aside().await;
         let resized = writes
             .with_room(|| Change::begin(writes)?.resize(&file, |_| size, || file.set_len(size)))
@@ -213,8 +217,8 @@ impl HostDescriptor for Guest {
         let folder = self.writable_folder(&fd, &path)?;
         cpu::step_aside().await;
         // Wasmtime opens the file to do this, so no other instance may put a FIFO there meanwhile.
-        let writes = self.files.writes.clone();
-        let _change = self.explain_file(&fd, &path, Change::begin(&writes))?;
+        let writes = self.writes(&fd)?;
+        let _turn = writes.growth.as_ref().map(|growth| growth.owner().turn());
         let checked = match look(&folder, &path, follow(flags)) {
             Ok(Some(found)) => require_ordinary(&found),
             Ok(None) => Ok(()),
@@ -269,6 +273,11 @@ impl HostDescriptor for Guest {
         if flags.contains(PathFlags::SYMLINK_FOLLOW) {
             return Err(ErrorCode::Invalid.into());
         }
+        self.require_same_count(&fd, &to)?;
+        // The store would keep each name of a file in the home as a whole copy.
+        if !Arc::ptr_eq(&self.writes(&fd)?, &self.files.writes) {
+            return Err(ErrorCode::Unsupported.into());
+        }
         let to = self.writable_folder(&to, &new_path)?;
         let to = Location(&to, &new_path);
         self.change_name(&fd, &path, |files, change, name| {
@@ -280,6 +289,7 @@ impl HostDescriptor for Guest {
 
     async fn rename_at(&mut self, fd: Fd, path: String, to: Fd, new_path: String) -> FsResult<()> {
         let folder = self.writable_folder(&to, &new_path)?;
+        self.require_same_count(&fd, &to)?;
         // The target is checked by itself too, so that a refusal names the file that is reserved.
         let is_free = self
             .files

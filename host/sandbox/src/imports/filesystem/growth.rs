@@ -1,4 +1,4 @@
-//! A host's part in the count for `folder-bytes`, which the store keeps.
+//! A host's part in the counts for `folder-bytes` and `home-bytes`.
 //!
 //! A host reserves room in the store before a folder grows, so neither a crash nor another host
 //! gets a guest past the limit. It reserves a little more than it needs, and soon reports what it
@@ -13,8 +13,10 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::{runtime::Handle, task::JoinHandle};
-use vivarium_store::{Error, FileId, FolderChanges, FolderReport, Reservation, Result};
+use tokio::{runtime::Handle, sync::watch, task::JoinHandle};
+use vivarium_store::{
+    Error, FileId, FolderChanges, FolderReport, Reservation, Result, ScratchSpace,
+};
 
 use super::{owner::Owner, recount};
 
@@ -28,11 +30,22 @@ const MAX_SPARE_BYTES: i64 = 4 << 20;
 /// Recounting may take one part in this many of the time.
 const RECOUNT_SHARE: u32 = 20;
 
+/// Where a growth is counted.
+pub(super) enum Count {
+    /// The store counts the folders that a policy gives, for all hosts.
+    Given(Vec<PathBuf>),
+    Scratch(Arc<ScratchSpace>),
+}
+
 /// The growth of some folders under one limit.
 pub(super) struct Growth {
     owner: Arc<Owner>,
-    folders: Vec<PathBuf>,
+    count: Count,
     limit: i64,
+    /// Whether changes must wait, because the host is reading or writing the folder.
+    frozen: watch::Sender<bool>,
+    /// Whether a change has begun since the host last looked.
+    touched: watch::Sender<bool>,
     runtime: Handle,
     state: Mutex<State>,
     /// This is held while a report is on its way.
@@ -60,6 +73,14 @@ pub(super) struct Need {
     pub file: Option<FileId>,
 }
 
+impl Need {
+    /// What a change needs that has only to wait for a frozen folder.
+    pub const THAW: Self = Self {
+        bytes: 0,
+        file: None,
+    };
+}
+
 /// Keeps reserved room on this host until its guest has had its turn to use it.
 pub(super) struct Promise {
     growth: Arc<Growth>,
@@ -67,11 +88,13 @@ pub(super) struct Promise {
 }
 
 impl Growth {
-    pub fn new(owner: Arc<Owner>, folders: Vec<PathBuf>, limit: i64) -> Arc<Self> {
+    pub fn new(owner: Arc<Owner>, count: Count, limit: i64) -> Arc<Self> {
         Arc::new(Self {
             owner,
-            folders,
+            count,
             limit,
+            frozen: watch::Sender::new(false),
+            touched: watch::Sender::new(false),
             runtime: Handle::current(),
             state: Mutex::default(),
             reporting: tokio::sync::Mutex::default(),
@@ -81,6 +104,22 @@ impl Growth {
 
     pub fn owner(&self) -> &Owner {
         &self.owner
+    }
+
+    pub fn set_frozen(&self, is_frozen: bool) {
+        self.frozen.send_replace(is_frozen);
+    }
+
+    pub fn touched(&self) -> &watch::Sender<bool> {
+        &self.touched
+    }
+
+    /// Returns false while the folder is frozen. The caller holds the owner's turn.
+    pub fn admit_change(&self) -> bool {
+        let is_admitted = !*self.frozen.borrow();
+        self.touched
+            .send_if_modified(|touched| is_admitted && !mem::replace(touched, true));
+        is_admitted
     }
 
     /// Takes room that has already been reserved. Returns false if there is too little.
@@ -93,7 +132,7 @@ impl Growth {
         is_enough
     }
 
-    /// Refusals a change that added `grown` bytes, or freed some, and for which `taken` were taken.
+    /// Records a change that added `grown` bytes, or freed some, and for which `taken` were taken.
     pub fn record(self: &Arc<Self>, file: Option<FileId>, grown: i64, taken: i64) {
         let mut state = self.state.lock();
         state.credit = state.credit.saturating_add(taken).saturating_sub(grown);
@@ -124,6 +163,10 @@ impl Growth {
     pub fn make_room(self: &Arc<Self>, need: Need) -> JoinHandle<Result<Option<Promise>>> {
         let growth = self.clone();
         self.runtime.spawn(async move {
+            let _ = growth.frozen.subscribe().wait_for(|it| !it).await;
+            if need.bytes == 0 {
+                return Ok(Some(Promise { growth, bytes: 0 }));
+            }
             if let Some(room) = growth.reserve(need).await? {
                 return Ok(Some(room));
             }
@@ -189,6 +232,14 @@ impl Growth {
         if !has_changes && wanted.is_none() {
             return Ok(0);
         }
+        let folders = match &self.count {
+            Count::Given(folders) => folders.clone(),
+            Count::Scratch(space) => {
+                space.add(-returned);
+                let Some(wanted) = wanted else { return Ok(0) };
+                return space.reserve(wanted).await;
+            }
+        };
         let files = files.unwrap_or_default();
         let changes = has_changes.then(|| FolderChanges {
             returned,
@@ -196,7 +247,7 @@ impl Growth {
         });
         let report = FolderReport {
             owner: self.owner.name.clone(),
-            folders: self.folders.clone(),
+            folders,
             changes,
             wanted,
         };
@@ -219,7 +270,10 @@ impl Growth {
     async fn recount(self: &Arc<Self>) -> Result<()> {
         let mut next = self.recounting.lock().await;
         let began = Instant::now();
-        let Some(folder) = self.folders.first().filter(|_| began >= *next) else {
+        let Count::Given(folders) = &self.count else {
+            return Ok(());
+        };
+        let Some(folder) = folders.first().filter(|_| began >= *next) else {
             return Ok(());
         };
         let store = &self.owner.store;

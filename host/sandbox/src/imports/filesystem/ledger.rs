@@ -12,16 +12,14 @@ use parking_lot::MutexGuard;
 use rustix::io::Errno;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use vivarium_policy::{Access, Limit, Limits, Mount};
-use vivarium_store::FileId;
+use vivarium_quota::Account;
+use vivarium_store::{ENTRY_BYTES, FileId};
 
 use super::{
     Problem, Writes,
-    growth::{Growth, Need},
+    growth::{Count, Growth, Need},
     owner::Owner,
 };
-
-/// What a name costs, so that empty files and folders are not free.
-pub(super) const ENTRY_BYTES: u64 = 4096;
 
 /// A device, and a file's number on it.
 pub(super) type Inode = (u64, u64);
@@ -81,17 +79,18 @@ impl Ledger {
     }
 
     /// Starts to follow the writes of an instance that has these folders.
-    pub(super) fn writes(&self, mounts: &[Mount]) -> Writes {
+    pub(super) fn writes(&self, mounts: &[Mount], account: &Account) -> Writes {
         let writable = mounts.iter().filter(|mount| mount.access == Access::Write);
         let folders: Vec<_> = writable.map(|mount| mount.host_path.clone()).collect();
         let owner = self.owner.as_ref().filter(|_| !folders.is_empty());
-        Writes {
-            growth: owner
-                .map(|owner| owner.growth(folders, signed(self.limits.get(Limit::FolderBytes)))),
-            limit: self.limits.reached(Limit::FolderBytes),
-            has_changed: false.into(),
-            is_full: false.into(),
-        }
+        let most = signed(self.limits.get(Limit::FolderBytes));
+        let growth = owner.map(|owner| owner.growth(folders, most));
+        Writes::new(growth, self.limits.reached(Limit::FolderBytes), account)
+    }
+
+    pub(super) fn private_growth(&self, count: Count) -> Option<Arc<Growth>> {
+        let most = signed(self.limits.get(Limit::HomeBytes));
+        Some(Growth::new(self.owner.clone()?, count, most))
     }
 
     pub(super) fn descriptor(&self) -> Result<OwnedSemaphorePermit, Problem> {
@@ -122,10 +121,14 @@ impl Ledger {
 impl<'a> Change<'a> {
     pub fn begin(writes: &'a Writes) -> Result<Self, Problem> {
         let growth = writes.growth.as_ref().ok_or(Errno::ROFS)?;
+        let turn = growth.owner().turn();
+        if !growth.admit_change() {
+            return Err(Problem::Unreserved(Need::THAW));
+        }
         Ok(Self {
             growth,
             writes,
-            _turn: growth.owner().turn(),
+            _turn: turn,
         })
     }
 

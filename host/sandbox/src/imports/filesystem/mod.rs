@@ -11,6 +11,7 @@ mod ledger;
 mod named;
 mod open;
 mod owner;
+mod private;
 mod recount;
 mod reserved;
 mod stream;
@@ -30,6 +31,7 @@ pub(crate) use ledger::Ledger;
 use ledger::{Inode, OpenFile};
 pub(crate) use named::NamedFile;
 pub use owner::FolderOwners;
+pub use private::{Frozen, PrivateFolder, PrivateFolders};
 use vivarium_policy::{Access, LimitReached, Mount};
 use wasmtime::component::{HasSelf, Linker, Resource};
 use wasmtime_wasi::{
@@ -45,7 +47,7 @@ use wasmtime_wasi::{
 };
 use writes::Writes;
 
-use crate::{ErrorKind, Failure, guest::Guest};
+use crate::{DeploymentContext, ErrorKind, Failure, guest::Guest};
 
 type Fd = Resource<Descriptor>;
 
@@ -67,7 +69,10 @@ pub(crate) struct Files {
     made: HashSet<Inode>,
     /// The name of the entry that a listing has just given.
     last_listed: Option<String>,
+    /// The changes to the folders that the policy gives.
     writes: Arc<Writes>,
+    /// The index among `mounts` of each private folder, and the changes to it.
+    private: Vec<(usize, Arc<Writes>)>,
 }
 
 struct Origin {
@@ -92,29 +97,16 @@ impl<E: Into<io::Error>> From<E> for Problem {
 }
 
 impl Files {
-    pub fn new(mounts: &[Mount], ledger: &Ledger) -> Result<Self, Failure> {
-        let open = |mount: &Mount| {
-            let folder = open_real_folder(&mount.host_path).map_err(|error| {
-                let message = format!(
-                    "Cannot open the folder {}: {error}. If it has moved or become a symbolic link, restart the host",
-                    mount.guest_path
-                );
-                Failure::new(ErrorKind::Unavailable, message)
-            })?;
-            let (perms, mode) = match mount.access {
-                Access::Write => (FsPerms::ReadWrite, OpenMode::all()),
-                Access::Read => (FsPerms::ReadOnly, OpenMode::READ),
-            };
-            Ok((mount.clone(), Dir::new(folder, perms, mode, true)))
-        };
-        let writes = Arc::new(ledger.writes(mounts));
-        let mounts = mounts.iter().map(open).collect::<Result<_, Failure>>()?;
+    pub fn new(mounts: &[Mount], context: &DeploymentContext) -> Result<Self, Failure> {
+        let writes = Arc::new(context.ledger.writes(mounts, &context.account));
+        let mounts = mounts.iter().map(open_mount).collect::<Result<_, _>>()?;
         Ok(Self {
             mounts,
             origins: HashMap::new(),
             made: HashSet::new(),
             last_listed: None,
             writes,
+            private: Vec::new(),
         })
     }
 
@@ -129,6 +121,21 @@ impl Files {
                 .is_some_and(|held| Some(held) == identity(mount.host_path.symlink_metadata()))
         })
     }
+}
+
+fn open_mount(mount: &Mount) -> Result<(Mount, Dir), Failure> {
+    let folder = open_real_folder(&mount.host_path).map_err(|error| {
+        let message = format!(
+            "Cannot open the folder {}: {error}. If it has moved or become a symbolic link, restart the host",
+            mount.guest_path
+        );
+        Failure::new(ErrorKind::Unavailable, message)
+    })?;
+    let (perms, mode) = match mount.access {
+        Access::Write => (FsPerms::ReadWrite, OpenMode::all()),
+        Access::Read => (FsPerms::ReadOnly, OpenMode::READ),
+    };
+    Ok((mount.clone(), Dir::new(folder, perms, mode, true)))
 }
 
 /// The path had no links in it when the policy was checked, so one that is there now leads
@@ -146,8 +153,10 @@ impl Guest {
     /// Tells the call what it has done to its folders so far.
     pub(crate) fn note_file_changes(&mut self) {
         self.call().has_effect |= self.files.writes.has_changed.swap(false, Relaxed);
-        if self.files.writes.is_full.swap(false, Relaxed) {
-            self.refuse(self.files.writes.limit);
+        let private = self.files.private.iter().map(|(_, writes)| writes);
+        let mut all = private.chain([&self.files.writes]);
+        if let Some(reached) = all.find_map(|writes| writes.refusal.lock().take()) {
+            self.refuse(reached);
         }
     }
 
@@ -172,6 +181,13 @@ impl Guest {
 
     fn mount(&self, fd: &Fd) -> FsResult<&Mount> {
         Ok(&self.files.mounts[self.origin(fd)?.mount].0)
+    }
+
+    /// Where changes through this descriptor are counted.
+    fn writes(&self, fd: &Fd) -> FsResult<Arc<Writes>> {
+        let mount = self.origin(fd)?.mount;
+        let private = self.files.private.iter().find(|it| it.0 == mount);
+        Ok(private.map_or(&self.files.writes, |it| &it.1).clone())
     }
 
     fn folder(&self, fd: &Fd) -> FsResult<Dir> {

@@ -20,7 +20,7 @@ use wasmtime_wasi::{
 };
 
 use super::{
-    Fd, Origin, Problem,
+    Fd, Origin, Problem, Writes,
     ledger::{Change, OpenFile, inode},
 };
 use crate::{cpu, guest::Guest};
@@ -107,9 +107,9 @@ impl Guest {
             self.require_writable(&fd, path)?;
             cpu::step_aside().await;
         }
-        let writes = self.files.writes.clone();
+        let writes = self.writes(&fd)?;
         let opened = writes
-            .with_room(|| self.open_in(&folder, follow, path, how, mode))
+            .with_room(|| self.open_in(&writes, &folder, follow, path, how, mode))
             .await;
         let (descriptor, open) = self.explain_file(&fd, path, opened)?;
         let origin = Origin {
@@ -123,6 +123,7 @@ impl Guest {
 
     fn open_in(
         &mut self,
+        writes: &Writes,
         folder: &Dir,
         follow: FollowSymlinks,
         path: &str,
@@ -133,7 +134,7 @@ impl Guest {
         let permit = ledger.descriptor()?;
         let change = mode
             .contains(OpenMode::WRITE)
-            .then(|| Change::begin(&self.files.writes))
+            .then(|| Change::begin(writes))
             .transpose()?;
         // Merely opening a device can act on it, so look first. `NONBLOCK` covers one that is
         // swapped in after that.

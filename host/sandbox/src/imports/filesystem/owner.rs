@@ -12,7 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 use vivarium_store::{FileId, FolderOwner, Store};
 
 use super::{
-    growth::Growth,
+    growth::{Count, Growth},
     ledger::{Inode, signed},
 };
 
@@ -81,7 +81,7 @@ impl Owner {
             return growth;
         }
         growths.retain(|_, growth| growth.strong_count() > 0);
-        let growth = Growth::new(self.clone(), key.0.clone(), limit);
+        let growth = Growth::new(self.clone(), Count::Given(key.0.clone()), limit);
         growths.insert(key, Arc::downgrade(&growth));
         growth
     }

@@ -7,9 +7,9 @@ use std::{
 };
 
 use cap_primitives::fs::Metadata;
-use vivarium_store::{FileId, FolderCount};
+use vivarium_store::{ENTRY_BYTES, FileId, FolderCount};
 
-use super::ledger::{ENTRY_BYTES, file_id, signed};
+use super::ledger::{file_id, signed};
 
 /// Each level holds a descriptor.
 const MAX_DEPTH: usize = 128;

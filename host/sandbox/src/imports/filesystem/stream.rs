@@ -4,7 +4,7 @@
 use std::{
     io::{self, Write as _},
     os::unix::fs::FileExt as _,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::Arc,
 };
 
 use bytes::Bytes;
@@ -101,7 +101,7 @@ impl Writer {
         Err(match problem {
             Problem::Io(error) => StreamError::LastOperationFailed(error.into()),
             Problem::Limit(reached) => {
-                self.writes.is_full.store(true, Relaxed);
+                *self.writes.refusal.lock() = Some(reached);
                 StreamError::LastOperationFailed(reached.into())
             }
             Problem::Forbidden(reason) => StreamError::trap(reason),

@@ -11,7 +11,9 @@ use vivarium_policy::{Limit, Offering};
 use vivarium_protocol::{List, Method, RpcError, code, json::Object};
 use vivarium_quota::{Held, Weigh as _, parsing_overhead};
 
-use super::{attachment::Attachment, introduction::ServerIntroduction, requests::Requests};
+use super::{
+    attachment::Attachment, introduction::ServerIntroduction, requests::Requests, stored::Recorder,
+};
 use crate::{
     deployment::{Context, Release, approval::Approval, catalog::Catalog},
     members::{Members, members, read_listings, read_member, text_member},
@@ -28,6 +30,7 @@ pub(super) struct ServerLists {
     attachment: Arc<Attachment>,
     release: Arc<Release>,
     requests: Arc<Requests>,
+    recorder: Arc<Recorder>,
     cache: Mutex<Cache>,
 }
 
@@ -44,6 +47,7 @@ impl ServerLists {
         attachment: &Arc<Attachment>,
         release: &Arc<Release>,
         requests: &Arc<Requests>,
+        recorder: &Arc<Recorder>,
     ) -> Arc<Self> {
         Arc::new(Self {
             context: attachment.context().clone(),
@@ -51,6 +55,7 @@ impl ServerLists {
             attachment: attachment.clone(),
             release: release.clone(),
             requests: requests.clone(),
+            recorder: recorder.clone(),
             cache: Mutex::default(),
         })
     }
@@ -90,24 +95,26 @@ impl ServerLists {
         let mut prompts = Vec::new();
         if introduction.capabilities.get("prompts").is_some() {
             prompts = self.read(List::Prompts).await?;
+        } else {
+            self.recorder.note_list(List::Prompts, &prompts).await;
         }
         let weight = CATALOG_COPIES * (tools.weight() + prompts.weight());
         held.cover(weight).map_err(overloaded)?;
-        let offering = Offering {
-            tools: tools.into_iter().filter_map(listings::tool).collect(),
-            prompts: prompts.into_iter().filter_map(listings::prompt).collect(),
-            ..Offering::default()
-        };
-        let approved = self.approval.vet_lists(&self.release, &offering).await;
-        let catalog = Arc::new(Catalog::new(&approved));
+        let catalog = approved(&self.approval, &self.release, tools, prompts).await;
         let mut cache = self.cache.lock();
         cache.catalog = (cache.edition == edition).then(|| (catalog.clone(), held));
         Ok(catalog)
     }
 
+    pub async fn read(&self, list: List) -> Result<Vec<Object>, RpcError> {
+        let listings = self.read_pages(list).await?;
+        self.recorder.note_list(list, &listings).await;
+        Ok(listings)
+    }
+
     /// Reads every page of a list, within `result-size` in all. Of two entries with one name the
     /// first counts.
-    pub async fn read(&self, list: List) -> Result<Vec<Object>, RpcError> {
+    async fn read_pages(&self, list: List) -> Result<Vec<Object>, RpcError> {
         let limits = self.requests.link().permit().limits();
         let (mut all, mut names) = (Vec::new(), HashSet::new());
         let (mut bytes, mut overhead, mut held) = (0, 0, self.context.account().hold());
@@ -156,26 +163,6 @@ impl ServerLists {
         ));
     }
 
-    /// The tools or the prompts of a catalog that the agent is shown, under their real names.
-    pub fn shown(&self, view: &View, list: List) -> Vec<Object> {
-        if list != List::Tools {
-            let listings = view.listings(list).into_iter();
-            return listings.map(listings::with_real_name).collect();
-        }
-        let mut shown = Vec::new();
-        for tool in view.tools() {
-            if tool.detail.can_be_listed() {
-                shown.push(listings::with_real_name(&tool.listing));
-            } else {
-                let name = &tool.name;
-                self.context.warn(format_args!(
-                    "Left out the tool {name}, whose schema is invalid"
-                ));
-            }
-        }
-        shown
-    }
-
     /// Refuses a request for a tool or a prompt that is not approved.
     pub async fn require_listed(
         &self,
@@ -214,4 +201,39 @@ impl ServerLists {
             )))
         }
     }
+}
+
+/// The part of a server's tools and prompts that is approved.
+pub(super) async fn approved(
+    approval: &Approval,
+    release: &Release,
+    tools: Vec<Object>,
+    prompts: Vec<Object>,
+) -> Arc<Catalog> {
+    let offering = Offering {
+        tools: tools.into_iter().filter_map(listings::tool).collect(),
+        prompts: prompts.into_iter().filter_map(listings::prompt).collect(),
+        ..Offering::default()
+    };
+    Arc::new(Catalog::new(&approval.vet_lists(release, &offering).await))
+}
+
+/// The tools or the prompts of a catalog that the agent is shown, under their real names.
+pub(super) fn shown(context: &Context, view: &View, list: List) -> Vec<Object> {
+    if list != List::Tools {
+        let listings = view.listings(list).into_iter();
+        return listings.map(listings::with_real_name).collect();
+    }
+    let mut shown = Vec::new();
+    for tool in view.tools() {
+        if tool.detail.can_be_listed() {
+            shown.push(listings::with_real_name(&tool.listing));
+        } else {
+            let name = &tool.name;
+            context.warn(format_args!(
+                "Left out the tool {name}, whose schema is invalid"
+            ));
+        }
+    }
+    shown
 }

@@ -13,10 +13,6 @@ use super::ServerLists;
 const MOST_DECLARED: usize = 256;
 
 impl ServerLists {
-    pub async fn vet_templates(&self, templates: &[Object]) -> Vec<Object> {
-        self.approval.vet_templates(&self.release, templates).await
-    }
-
     /// Takes the words out of each resource that is not approved. Its address stays, since it may
     /// be data after all, which must stay within reach.
     pub async fn vet_resources(&self, page: &mut [Object], is_first: bool) {

@@ -132,6 +132,10 @@ impl Requests {
         self.link.set_revision(Revision::NEWEST);
     }
 
+    pub fn are_all_answered(&self) -> bool {
+        self.exchanges.is_empty()
+    }
+
     pub fn is_waiting_for(&self, method: Method) -> bool {
         self.waiting.lock().values().any(|it| it.method == method)
     }
