@@ -186,17 +186,22 @@ impl Authority {
     }
 
     pub fn for_name(name: &str) -> Self {
+        Self::for_names(vec![name.into()])
+    }
+
+    pub fn for_names(names: Vec<String>) -> Self {
         let mut params = CertificateParams::default();
+        // Python refuses an authority with no key usage, and a certificate that does not name its key.
+        params.key_usages = vec![rcgen::KeyUsagePurpose::KeyCertSign];
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params
             .distinguished_name
             .push(DnType::CommonName, "A private authority");
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         let key = KeyPair::generate().unwrap();
-        let leaf = CertificateParams::new([name.into()])
-            .unwrap()
-            .signed_by(&key, &issuer)
-            .unwrap();
+        let mut leaf = CertificateParams::new(names).unwrap();
+        leaf.use_authority_key_identifier_extension = true;
+        let leaf = leaf.signed_by(&key, &issuer).unwrap();
         let config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
             .with_safe_default_protocol_versions()
             .unwrap()

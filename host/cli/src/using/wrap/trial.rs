@@ -1,53 +1,113 @@
-//! Starts a newly wrapped server with no permissions and asks for its tools, which shows a blocker
-//! for certain.
+//! Starts a newly wrapped server with no real permission, and asks for its tools.
 
-use std::{env, fmt, fs, path::Path, process::Stdio};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
 
 use anyhow::{Context as _, Result};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt as _, AsyncWriteExt as _, BufReader},
-    process::Command,
+    process::{Child, Command},
 };
 use vivarium_policy::Name;
+use vivarium_protocol::code;
+use vivarium_runtime::MissingVariable;
 
-/// How the launcher begins the message for each thing that no server can do.
-const BLOCKER: &str = "The sandbox has no ";
-const LAST_LINES: usize = 12;
+use super::symptoms::Symptoms;
 
-pub enum Trial {
-    /// The server listed its tools. It may have met blockers that it could do without.
-    Listed { tools: usize, blockers: Vec<String> },
-    /// The server stopped with this blocker as its error.
-    Blocked(String),
-    /// The server stopped for some other reason, such as a missing argument. These are the last
-    /// lines of the log.
-    Stopped(Vec<String>),
+/// The host in a stand-in for an address. No name under `.invalid` exists (RFC 6761).
+pub const STAND_IN_HOST: &str = "trial.invalid";
+
+/// What a server is given in place of its user's settings.
+#[derive(Clone, Default)]
+pub struct StandIns {
+    pub variables: Vec<MissingVariable>,
+    /// Whether it gets an empty folder, and that folder's path as its argument.
+    pub has_argument: bool,
 }
 
-pub async fn run(
-    plugin: &[u8],
-    secrets: impl Iterator<Item = &Name>,
-    scratch: &Path,
-) -> Result<Trial> {
-    let file = scratch.join("trial.wasm");
-    let log = scratch.join("trial.log");
-    fs::write(&file, plugin)?;
-    let mut host = Command::new(env::current_exe()?);
-    host.arg("run")
-        .arg(file)
-        .arg("--stdio")
-        .arg("--data")
-        .arg(scratch.join("data"));
-    host.args(secrets.map(|name| format!("--secret={name}=env:VIVARIUM_TRIAL")));
-    host.env("VIVARIUM_TRIAL", "no real secret")
-        .env_remove("VIVARIUM_LOG")
-        .kill_on_drop(true);
-    let mut host = host
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(fs::File::create(&log)?)
-        .spawn()?;
+pub struct Outcome {
+    /// How many tools it listed, unless it failed to.
+    pub tools: Option<usize>,
+    pub symptoms: Symptoms,
+}
+
+pub struct Trial {
+    file: PathBuf,
+    secrets: Vec<Name>,
+    scratch: PathBuf,
+}
+
+impl Trial {
+    pub fn new(plugin: &[u8], secrets: Vec<Name>, scratch: &Path) -> Result<Self> {
+        let scratch = scratch.canonicalize()?;
+        let file = scratch.join("trial.wasm");
+        fs::write(&file, plugin)?;
+        Ok(Self {
+            file,
+            secrets,
+            scratch,
+        })
+    }
+
+    pub async fn start(&self, given: &StandIns) -> Result<Outcome> {
+        // With data of its own, no start is answered from what an earlier one stored.
+        let dir = tempfile::tempdir_in(&self.scratch)?;
+        let log = dir.path().join("log");
+        let mut host = self
+            .command(given, dir.path())?
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(fs::File::create(&log)?)
+            .spawn()?;
+        let answer = list_tools(&mut host).await?;
+        host.wait().await?;
+        let has_no_tools = answer["id"] == 2 && answer["error"]["code"] == code::METHOD_NOT_FOUND;
+        let tools = answer["result"]["tools"].as_array().map(|tools| {
+            let own = tools.iter().filter(|it| !vivarium_runtime::is_host_tool(it));
+            own.count()
+        });
+        let log = String::from_utf8_lossy(&fs::read(log)?).into_owned();
+        Ok(Outcome {
+            tools: tools.or(has_no_tools.then_some(0)),
+            symptoms: Symptoms::new(answer["error"]["message"].as_str(), log),
+        })
+    }
+
+    fn command(&self, given: &StandIns, dir: &Path) -> Result<Command> {
+        let mut host = Command::new(env::current_exe()?);
+        host.arg("run").arg(&self.file).arg("--stdio");
+        host.arg("--data").arg(dir.join("data"));
+        // With this variable a runtime says what the server looked for even if all went well.
+        host.arg("--env=VIVARIUM_TRIAL=1");
+        for name in &self.secrets {
+            host.arg(format!("--secret={name}=env:VIVARIUM_TRIAL"));
+        }
+        for variable in &given.variables {
+            let name = variable.name();
+            if variable.is_address() {
+                host.arg(format!("--env={name}=https://{STAND_IN_HOST}"));
+            } else {
+                host.arg(format!("--env={name}={STAND_IN_HOST}"));
+            }
+        }
+        if given.has_argument {
+            let folder = self.scratch.join("argument");
+            fs::create_dir_all(&folder)?;
+            host.arg("--dir").arg(&folder).arg("--").arg(&folder);
+        }
+        host.env("VIVARIUM_TRIAL", "no real secret")
+            .env_remove("VIVARIUM_LOG")
+            .kill_on_drop(true);
+        Ok(host)
+    }
+}
+
+/// Gives the answer to `tools/list`, or the error that came before it, and closes the host's input.
+async fn list_tools(host: &mut Child) -> Result<Value> {
     let mut input = host.stdin.take().context("the host has no input")?;
     let mut output = BufReader::new(host.stdout.take().context("the host has no output")?).lines();
     let client = json!({"name": "vivarium-wrap", "version": env!("CARGO_PKG_VERSION")});
@@ -71,63 +131,5 @@ pub async fn run(
             answer = serde_json::from_str(&line)?;
         }
     }
-    drop((input, output));
-    host.wait().await?;
-    Ok(judge(&answer, &String::from_utf8_lossy(&fs::read(log)?)))
-}
-
-fn judge(answer: &Value, log: &str) -> Trial {
-    let from_blocker = |line: &str| line.find(BLOCKER).map(|start| line[start..].to_owned());
-    if let Some(tools) = answer["result"]["tools"].as_array() {
-        let mut blockers: Vec<_> = log.lines().filter_map(from_blocker).collect();
-        blockers.dedup();
-        return Trial::Listed {
-            tools: tools
-                .iter()
-                .filter(|it| !vivarium_runtime::is_host_tool(it))
-                .count(),
-            blockers,
-        };
-    }
-    let fatal = log
-        .lines()
-        .rfind(|line| line.contains(&format!("Error: {BLOCKER}")));
-    if let Some(blocker) = fatal.and_then(from_blocker) {
-        return Trial::Blocked(blocker);
-    }
-    let why = answer["error"]["message"].as_str().unwrap_or(log);
-    let lines: Vec<_> = why
-        .lines()
-        .filter(|line| !line.trim_start().starts_with("at "))
-        .collect();
-    let last = &lines[lines.len().saturating_sub(LAST_LINES)..];
-    Trial::Stopped(last.iter().map(|line| format!("{line:.300}")).collect())
-}
-
-impl fmt::Display for Trial {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Listed { tools, blockers } => {
-                write!(
-                    f,
-                    "It starts, and lists {tools} tool{}",
-                    if *tools == 1 { "" } else { "s" }
-                )?;
-                for blocker in blockers {
-                    write!(f, "\nnote: {blocker}")?;
-                }
-                Ok(())
-            }
-            Self::Blocked(blocker) => f.write_str(blocker),
-            Self::Stopped(lines) => {
-                f.write_str(
-                    "note: it did not start with nothing allowed. It may need an argument, a variable or a folder:",
-                )?;
-                for line in lines {
-                    write!(f, "\n  {line}")?;
-                }
-                Ok(())
-            }
-        }
-    }
+    Ok(answer)
 }

@@ -1,0 +1,184 @@
+//! Popular servers, for `make soak`. Each makes the same calls natively and wrapped, against the
+//! same mocks and local services, and must give the same answers.
+//!
+//! Each server is a file in `tests/wrapped/survey/REGISTRY`. `SURVEY=WORD[,WORD]` runs those whose
+//! file has a word in its name, and a word that is the path of a file runs that file.
+//! `SURVEY_KEEP=FOLDER` keeps what is installed and wrapped there, and uses what it finds.
+
+mod entry;
+mod mock;
+mod node;
+mod stage;
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use super::wrap_command;
+use crate::harness::{Agent, Folder, LATEST_HANDSHAKE, Process, Run, checkout};
+use entry::Entry;
+use stage::Stage;
+
+/// Installs a server in a folder, unless it is there, and gives the command that runs it with no
+/// network but the stage's.
+type Native = fn(&Entry, &Path, &Stage) -> Command;
+
+/// What a server said, and what it asked of the mock.
+struct Transcript {
+    tools: Vec<Value>,
+    results: Vec<Value>,
+    requests: Vec<String>,
+}
+
+async fn converse(agent: &mut Agent, entry: &Entry, stage: &Stage) -> Transcript {
+    let listed = agent.request("tools/list", json!({})).await;
+    let tools = listed.result()["tools"].as_array().unwrap().clone();
+    let mut results = Vec::new();
+    for call in &entry.calls {
+        let arguments = stage.fill_json(&call.arguments);
+        let reply = agent.call(&call.tool, arguments).await;
+        let result = reply.result().to_string();
+        assert!(
+            !reply.failed() && result.contains(&call.expect),
+            "{} should succeed with {:?}: {result:.3000}\nThe mock saw {:#?}",
+            call.tool,
+            call.expect,
+            stage.mock.requests(),
+        );
+        results.push(serde_json::from_str(&entry.mask(&result)).unwrap());
+    }
+    Transcript {
+        tools,
+        results,
+        requests: stage.mock.take_answered(),
+    }
+}
+
+async fn natively(entry: &Entry, mut command: Command, stage: &Stage) -> Transcript {
+    stage.reset(entry);
+    let variables = entry.env.iter().chain(&entry.secrets);
+    command.envs(variables.map(|(name, value)| (name, stage.fill(value))));
+    command.args(entry.args.iter().map(|word| stage.fill(word)));
+    let home = Folder::empty();
+    let mut process = Process::spawn(command.env("HOME", home.path()).current_dir(home.path()));
+    let mut agent = Agent::on_pipes(process.take_stdin(), process.take_stdout());
+    agent.initialize(LATEST_HANDSHAKE).await;
+    converse(&mut agent, entry, stage).await
+}
+
+async fn wrapped(entry: &Entry, plugin: &Path, stage: &Stage) -> Transcript {
+    stage.reset(entry);
+    let mut run = Run::file(plugin)
+        .env("ALL_PROXY", stage.mock.url())
+        .env("SSL_CERT_FILE", stage.mock.authority_file());
+    let mut flags = entry.flags.clone();
+    flags.extend(entry.api.keys().map(|host| format!("--net=https://{host}")));
+    for (name, value) in &entry.env {
+        flags.push(format!("--env={name}={value}"));
+    }
+    for (name, value) in &entry.secrets {
+        flags.push(format!("--secret={name}=env:SURVEYED_{name}"));
+        run = run.env(&format!("SURVEYED_{name}"), stage.fill(value));
+    }
+    if !entry.args.is_empty() {
+        flags.push("--".into());
+        flags.extend(entry.args.iter().cloned());
+    }
+    for flag in flags {
+        run = run.flags(&[&stage.fill(&flag)]);
+    }
+    converse(&mut *run.stdio().await, entry, stage).await
+}
+
+/// Wraps the server as `plugin`, unless that exists. The error is what `wrap` said.
+async fn wrap_once(entry: &Entry, plugin: &Path) -> Result<(), String> {
+    if plugin.exists() {
+        return Ok(());
+    }
+    let folder = Folder::empty();
+    let flags: Vec<_> = entry.wrap.iter().map(String::as_str).collect();
+    let ran = wrap_command(&entry.package, &folder, &flags).output().await;
+    let ran = ran.unwrap();
+    if !ran.status.success() {
+        return Err(String::from_utf8_lossy(&ran.stderr).into());
+    }
+    fs::copy(folder.join("server.wasm"), plugin).unwrap();
+    Ok(())
+}
+
+/// Gives the number of tools, or nothing if the server fails as its entry says that it does.
+async fn compare(entry: Entry, native: Native) -> Option<usize> {
+    let scratch = Folder::empty();
+    let kept = env::var_os("SURVEY_KEEP").map_or(scratch.path().into(), PathBuf::from);
+    let is_odd = |c: char| !c.is_ascii_alphanumeric() && c != '.';
+    let kept = kept.join(entry.package.replace(is_odd, "-"));
+    fs::create_dir_all(&kept).unwrap();
+    let plugin = kept.join("server.wasm");
+    match (wrap_once(&entry, &plugin).await, &entry.fails) {
+        (Ok(()), None) => {}
+        (Err(said), Some(cause)) if said.contains(cause) => return None,
+        (Ok(()), Some(cause)) => panic!("`wrap` should refuse it with {cause:?}"),
+        (Err(said), _) => panic!("{said}"),
+    }
+
+    let stage = Stage::set(&entry).await;
+    let command = native(&entry, &kept.join("native"), &stage);
+    let expected = natively(&entry, command, &stage).await;
+    let seen = wrapped(&entry, &plugin, &stage).await;
+    assert!(!expected.tools.is_empty() && !expected.results.is_empty());
+    assert_eq!(seen.tools.len(), expected.tools.len());
+    for (seen, expected) in seen.tools.iter().zip(&expected.tools) {
+        assert_eq!(seen, expected);
+    }
+    assert_eq!(seen.results, expected.results);
+    assert_eq!(seen.requests, expected.requests);
+    Some(seen.tools.len())
+}
+
+/// Compares the chosen servers of a registry, and prints a line for each. If all are chosen, at
+/// least `required` must work.
+async fn survey(registry: &str, native: Native, required: usize) {
+    let chosen = env::var("SURVEY").ok();
+    let (mut lines, mut working, mut surprises) = (Vec::new(), 0, 0);
+    for entry in Entry::chosen(registry, chosen.as_deref()) {
+        let package = entry.package.clone();
+        let result = match tokio::spawn(compare(entry, native)).await {
+            Ok(Some(tools)) => {
+                working += 1;
+                format!("{tools} tools, and the same results")
+            }
+            Ok(None) => "refused, as expected".into(),
+            Err(_) => {
+                surprises += 1;
+                "FAILED".into()
+            }
+        };
+        eprintln!("{package}: {result}");
+        lines.push(format!("{package:66} {result}"));
+    }
+    println!("{}\n{working} of {} work", lines.join("\n"), lines.len());
+    assert_eq!(surprises, 0);
+    assert!(chosen.is_some() || working >= required);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "installs thirty servers from npm; `make soak` runs it"]
+async fn popular_npm_servers_answer_as_under_node() {
+    survey("npm", node::command, 27).await;
+}
+
+#[test]
+fn the_docs_give_each_surveyed_server_its_result() {
+    let page = fs::read_to_string(checkout().join("docs/using/wrapped-servers.md")).unwrap();
+    for entry in ["npm", "pypi"].iter().flat_map(|it| Entry::chosen(it, None)) {
+        let (name, version) = entry.name_and_version();
+        let start = format!("| `{name}` | {version} |");
+        let row = page.lines().find(|line| line.starts_with(&start));
+        let row = row.unwrap_or_else(|| panic!("no row starts with {start}"));
+        assert_eq!(row.contains("| Works |"), entry.fails.is_none(), "{row}");
+    }
+}
