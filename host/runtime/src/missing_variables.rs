@@ -3,6 +3,8 @@
 //! WASI hands a guest all of its variables at once, so the host cannot see which it asks for. The
 //! runtimes of wrapped servers note that, and say it as the server exits.
 
+use vivarium_policy::Permit;
+
 /// How those runtimes begin that line. The names follow in the order of reading, between commas.
 const LOOKED_FOR: &str = "The server looked for variables that are not set: ";
 const MAX_VARIABLES: usize = 6;
@@ -106,6 +108,21 @@ impl MissingVariable {
         let last = self.0.rsplit('_').next().unwrap_or_default();
         words.iter().any(|word| word.eq_ignore_ascii_case(last))
     }
+}
+
+/// Says how to give a server those of these variables that it lacks.
+pub(crate) fn advice(mut variables: Vec<MissingVariable>, permit: &Permit) -> Option<String> {
+    let given = &permit.environment().variables;
+    variables.retain(|variable| !given.contains_key(variable.name()));
+    let names: Vec<_> = variables.iter().map(MissingVariable::name).collect();
+    let flags: Vec<_> = variables.iter().flat_map(MissingVariable::flag).collect();
+    (!names.is_empty()).then(|| {
+        format!(
+            "The server was not given {}. To give it: {}",
+            names.join(" or "),
+            flags.join(" ")
+        )
+    })
 }
 
 fn is_in_name(c: char) -> bool {

@@ -5,6 +5,7 @@
 //! here, under Node, and makes the attachment. `runtime` is the component. `launcher` is the start
 //! of the attachment, and runs in the sandbox.
 
+mod foreseen;
 mod runtime;
 mod server;
 
@@ -14,6 +15,7 @@ use include_dir::{Dir, include_dir};
 use serde::{Deserialize, Serialize};
 use vivarium_policy::{Manifest, Name, SecretNeed, Surface};
 
+pub use foreseen::{Foreseen, Unavailable};
 pub use server::Server;
 
 use crate::{
@@ -44,6 +46,8 @@ pub struct Wrapped {
     pub name: Name,
     /// What the user should know, such as a file that was left out.
     pub notes: Vec<String>,
+    /// What its code shows that it may want later, and cannot have.
+    pub foreseen: Vec<Foreseen>,
 }
 
 /// What the bundler prints.
@@ -60,6 +64,8 @@ struct Package {
     version: String,
     description: String,
     notes: Vec<String>,
+    #[serde(default)]
+    foreseen: Vec<Foreseen>,
 }
 
 #[derive(Serialize)]
@@ -80,6 +86,7 @@ pub fn wrap(order: &Order, build: &Build) -> Result<Wrapped, Error> {
         version,
         description,
         notes,
+        foreseen,
     } = bundle(order, build).map_err(at_server)?;
     let attachment =
         file::read(&build.dir.join("attachment"), MAX_PLUGIN_BYTES).map_err(at_server)?;
@@ -100,6 +107,7 @@ pub fn wrap(order: &Order, build: &Build) -> Result<Wrapped, Error> {
         plugin: embed(&component, &manifest, &Surface::default())?,
         name,
         notes,
+        foreseen,
     })
 }
 

@@ -174,7 +174,10 @@ async fn popular_npm_servers_answer_as_under_node() {
 #[test]
 fn the_docs_give_each_surveyed_server_its_result() {
     let page = fs::read_to_string(checkout().join("docs/using/wrapped-servers.md")).unwrap();
-    for entry in ["npm", "pypi"].iter().flat_map(|it| Entry::chosen(it, None)) {
+    for entry in ["npm", "pypi"]
+        .iter()
+        .flat_map(|it| Entry::chosen(it, None))
+    {
         let (name, version) = entry.name_and_version();
         let start = format!("| `{name}` | {version} |");
         let row = page.lines().find(|line| line.starts_with(&start));

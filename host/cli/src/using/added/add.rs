@@ -61,7 +61,8 @@ pub struct Args {
     /// Agree without being asked, and go without any secret that no flag gives
     #[arg(long, short)]
     yes: bool,
-    /// Replace an entry of the same name that `add` did not write
+    /// Replace an entry of the same name that `add` did not write, and add a server even if it does
+    /// not start
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -167,7 +168,10 @@ pub async fn run(mut args: Args) -> Result<ExitCode> {
         args.yes || show::has_terminal(),
         "there is no terminal to ask for consent, so nothing was added\n  To agree to the above:  --yes"
     );
-    let consent = Consent { is_given: args.yes };
+    let consent = Consent {
+        is_given: args.yes,
+        is_forced: args.force,
+    };
     ensure!(
         consent.ask(&format!("Add {}?", folder.name))?,
         "nothing was added"

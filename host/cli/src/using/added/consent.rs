@@ -2,9 +2,9 @@
 
 use std::{path::Path, sync::Arc};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use vivarium_policy::{Offer, Term};
-use vivarium_protocol::Printable;
+use vivarium_protocol::{Printable, code};
 use vivarium_server::standalone::{Setup, SingleHost};
 
 use crate::{show, using::approve};
@@ -13,6 +13,8 @@ use crate::{show, using::approve};
 pub struct Consent {
     /// Whether `--yes` has answered every question.
     pub is_given: bool,
+    /// Whether `--force` accepts a server that does not start.
+    pub is_forced: bool,
 }
 
 impl Consent {
@@ -63,6 +65,13 @@ impl Consent {
                     host.deployment.approve(&rest).await?;
                 }
             }
+            Err(error) if !self.is_forced && !offers_no_tools(&error) => {
+                let error = format!("{error:#}");
+                bail!(
+                    "{}\n  Nothing was added. To add it all the same:  --force",
+                    Printable::block(&error)
+                );
+            }
             Err(error) => {
                 let error = format!("{error:#}");
                 show::note(format_args!("warning: {}", Printable::block(&error)));
@@ -70,6 +79,14 @@ impl Consent {
         }
         Ok(())
     }
+}
+
+/// Whether the server runs, and has only prompts or resources.
+fn offers_no_tools(error: &anyhow::Error) -> bool {
+    matches!(
+        error.downcast_ref(),
+        Some(vivarium_agent::Error::Rpc(error)) if error.code == code::METHOD_NOT_FOUND
+    )
 }
 
 async fn approve_reviewed(host: &SingleHost, reviewed: &[Term], is_upgrade: bool) -> Result<()> {

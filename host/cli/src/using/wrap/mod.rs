@@ -1,6 +1,8 @@
 //! `vivarium wrap`.
 
+mod symptoms;
 mod trial;
+mod verdict;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -15,6 +17,7 @@ use vivarium_protocol::Printable;
 
 use crate::{authoring::build::replace, progress::Spinner, show};
 use trial::Trial;
+use verdict::Verdict;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,6 +36,9 @@ pub struct Args {
     /// (header:NAME, query:KEY, json:FIELD or path)
     #[arg(long, value_name = "VARIABLE=PLACE[,PLACE]")]
     secret: Vec<String>,
+    /// Write the file even if the server cannot start in its trial
+    #[arg(long)]
+    force: bool,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
@@ -69,9 +75,17 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     show::note(format_args!(
         "Starting it in the sandbox, with nothing allowed"
     ));
-    let trial = trial::run(&wrapped.plugin, order.needs.secrets.keys(), scratch.path()).await?;
-    if let Trial::Blocked(blocker) = &trial {
-        bail!("{} cannot start in the sandbox\n  {blocker}", order.server);
+    let secrets = order.needs.secrets.keys().cloned().collect();
+    let verdict = Verdict::reach(&Trial::new(&wrapped.plugin, secrets, scratch.path())?).await?;
+    let failure = verdict.failure().map(|cause| {
+        let cause = cause.join("\n  ");
+        format!("{} cannot start in the sandbox\n  {cause}", order.server)
+    });
+    if let Some(failure) = &failure
+        && !args.force
+    {
+        let failure = Printable::block(failure);
+        bail!("{failure}\n  No file was written. If a setting of the server avoids this:  --force");
     }
     let output = args
         .output
@@ -83,11 +97,14 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         output.display(),
         wrapped.plugin.len().div_ceil(1024)
     ));
-    show::note(format_args!("{}", Printable::block(&trial.to_string())));
-    show::note(format_args!(
-        "{}",
-        Printable::block(&how_to_run(&output.to_string_lossy(), &order.needs))
-    ));
+    let judged = failure.map_or_else(|| verdict.to_string(), |it| format!("warning: {it}"));
+    show::note(Printable::block(&judged));
+    for wanted in &wrapped.foreseen {
+        let note = format!("note: some calls may want {wanted}, and will fail if they do");
+        show::note(Printable::line(&note));
+    }
+    let commands = how_to_run(&output.to_string_lossy(), &order.needs, &verdict);
+    show::note(Printable::block(&commands));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -108,26 +125,24 @@ fn secret(text: &str, to: &[String]) -> Result<(Name, SecretNeed)> {
     )
 }
 
-fn how_to_run(file: &str, needs: &Declared) -> String {
-    let net = needs
-        .net
-        .iter()
-        .flat_map(|rule| ["--net".into(), rule.clone()]);
+fn how_to_run(file: &str, needs: &Declared, verdict: &Verdict) -> String {
+    let net = needs.net.iter().map(|rule| ["--net".into(), rule.clone()]);
     let secrets = needs
         .secrets
         .keys()
-        .flat_map(|name| ["--secret".into(), format!("{name}=env:{name}")]);
-    let quoted = |word: String| shlex::try_quote(&word).map_or(word.clone(), Into::into);
-    let flags = [file.to_owned()]
-        .into_iter()
-        .chain(net)
-        .chain(secrets)
-        .map(quoted)
-        .collect::<Vec<_>>()
-        .join(" ");
+        .map(|name| ["--secret".into(), format!("{name}=env:{name}")]);
+    let mut flags: Vec<_> = net.chain(secrets).collect();
+    let (mut wanted, args) = verdict.cure();
+    wanted.retain(|flag| !flags.contains(flag));
+    flags.extend(wanted);
+    let quoted = |word: &str| shlex::try_quote(word).map_or(word.into(), String::from);
+    let words = flags.iter().flatten().map(String::as_str);
+    let words: Vec<_> = [file].into_iter().chain(words).map(quoted).collect();
+    let flags = words.join(" ");
+    let args: String = args.iter().flat_map(|word| [" ", word]).collect();
     format!(
-        "\nTo run it:              vivarium run {flags}\n\
-         To add it to a client:  vivarium add {flags} --client claude-code\n\
+        "\nTo run it:              vivarium run {flags}{args}\n\
+         To add it to a client:  vivarium add {flags} --client claude-code{args}\n\
          It has only what you give: --dir PATH[:rw], --net RULE, --env KEY=VALUE, --secret VARIABLE=env:VARIABLE, -- ARGS"
     )
 }

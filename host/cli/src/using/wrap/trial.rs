@@ -67,7 +67,9 @@ impl Trial {
         host.wait().await?;
         let has_no_tools = answer["id"] == 2 && answer["error"]["code"] == code::METHOD_NOT_FOUND;
         let tools = answer["result"]["tools"].as_array().map(|tools| {
-            let own = tools.iter().filter(|it| !vivarium_runtime::is_host_tool(it));
+            let own = tools
+                .iter()
+                .filter(|it| !vivarium_runtime::is_host_tool(it));
             own.count()
         });
         let log = String::from_utf8_lossy(&fs::read(log)?).into_owned();

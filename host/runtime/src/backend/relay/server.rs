@@ -230,6 +230,8 @@ impl Server {
         let mut lines = vec![format!("The server stopped: {cause}")];
         lines.extend(self.requests.refusals().take());
         lines.extend(unmet.map(ToString::to_string));
+        let likely = crate::MissingVariable::behind_stop(cause);
+        lines.extend(crate::missing_variables::advice(likely, self.link.permit()));
         let message = lines.join("\n");
         // Its last words, and what it was refused, may be about any client's request.
         if let Some((headline, _)) = message.split_once('\n')

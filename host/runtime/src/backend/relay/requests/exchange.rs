@@ -118,6 +118,11 @@ impl Exchange {
                 "The server was given no folder. To give it one: --dir PATH, or --dir PATH:rw";
             notes.push(note.into());
         }
+        let named = crate::MissingVariable::named_in(failure);
+        notes.extend(crate::missing_variables::advice(
+            named,
+            requests.link.permit(),
+        ));
         notes
     }
 }
