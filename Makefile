@@ -154,7 +154,7 @@ WRAP := $(TEST_CACHE) scripts/with node 20 $(VIVARIUM) wrap
 # Without those programs, scripts/test leaves the suite out and says so.
 wrapped: binary wasm-target programs
 	@if bash -c '. scripts/programs.sh; have node 20 && have zig 0.15'; then \
-		$(MAKE) target/wrapped/probe.wasm target/wrapped/crier.wasm $(OFFICIAL:%=target/wrapped/server-%.wasm) \
+		$(MAKE) target/wrapped/probe.wasm target/wrapped/crier.wasm target/wrapped/lodger.wasm $(OFFICIAL:%=target/wrapped/server-%.wasm) \
 			target/wrapped/node/package.json target/wrapped/npm-10/package.json; fi
 
 target/wrapped/probe.wasm: $(call files-in,tests/wrapped/probe host/package/wrap) | binary wasm-target programs
@@ -162,6 +162,9 @@ target/wrapped/probe.wasm: $(call files-in,tests/wrapped/probe host/package/wrap
 
 target/wrapped/crier.wasm: $(call files-in,tests/wrapped/crier) target/wrapped/probe.wasm
 	$(WRAP) tests/wrapped/crier -o $@
+
+target/wrapped/lodger.wasm: $(call files-in,tests/wrapped/lodger) target/wrapped/probe.wasm
+	$(WRAP) tests/wrapped/lodger -o $@
 
 target/wrapped/server-%.wasm: target/wrapped/probe.wasm
 	$(WRAP) npm:$(call official,$*) -o $@

@@ -17,8 +17,8 @@ pub struct LocalCallbacks {
     pub deliver_tag: Vec<String>,
     pub deliver_caller: Vec<String>,
     pub callback_net: Vec<String>,
-    /// Whether having no `deliver` leaves alone a delivery that another host makes from the same
-    /// data. A client starts a host on stdio without knowing of any other.
+    /// Whether having no `deliver` leaves a stored delivery alone, as it must where a flag may
+    /// only have been forgotten. An empty `deliver` always removes it.
     pub leaves_delivery: bool,
 }
 
@@ -26,7 +26,7 @@ impl LocalCallbacks {
     /// Reads the secret too. A relative path starts at `base`.
     pub fn load(&self, base: &Path) -> Result<CallbackSpec> {
         let delivery = match self.target(base)? {
-            None if self.leaves_delivery => DeliverySpec::Unsaid,
+            None if self.leaves_delivery && self.deliver.is_none() => DeliverySpec::Unsaid,
             target => target.into(),
         };
         let mut client_net = CallbackNet::default();
@@ -48,7 +48,7 @@ impl LocalCallbacks {
         let has_details = self.deliver_secret.is_some()
             || !self.deliver_tag.is_empty()
             || !self.deliver_caller.is_empty();
-        if self.deliver.is_none() {
+        if self.deliver.as_ref().is_none_or(String::is_empty) {
             ensure!(
                 !has_details,
                 "--deliver-secret, --deliver-tag and --deliver-caller need --deliver URL"

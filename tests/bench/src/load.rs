@@ -117,16 +117,19 @@ impl Client {
 
     /// Calls any tool, and gives its result.
     pub fn call_tool(&mut self, name: &str, arguments: Value) -> Result<Value> {
+        self.request("tools/call", json!({"name": name, "arguments": arguments}))
+    }
+
+    pub fn request(&mut self, method: &str, params: Value) -> Result<Value> {
         self.last_id += 1;
-        let params = json!({"name": name, "arguments": arguments});
         let request =
-            json!({"jsonrpc": "2.0", "id": self.last_id, "method": "tools/call", "params": params});
+            json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params});
         self.link.send(&request.to_string())?;
         loop {
             self.link.receive(&mut self.message)?;
             let mut reply: Value = serde_json::from_slice(&self.message)?;
             if reply["id"] == self.last_id {
-                ensure!(reply["result"].is_object(), "{name} got {reply}");
+                ensure!(reply["result"].is_object(), "{method} got {reply}");
                 return Ok(reply["result"].take());
             }
         }

@@ -26,6 +26,7 @@ mod takeover;
 mod target;
 mod tenants;
 mod wiretap;
+mod wrapped;
 
 use std::process::ExitCode;
 use std::time::Instant;
@@ -51,6 +52,7 @@ const BENCHMARKS: &[(&str, Measure)] = &[
     ("takeover", takeover::measure),
     ("tenants", tenants::measure),
     ("languages", languages::measure),
+    ("wrapped", wrapped::measure),
 ];
 
 fn main() -> ExitCode {

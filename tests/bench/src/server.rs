@@ -64,16 +64,21 @@ impl Server {
 
     /// Resident memory that no file backs. Only Linux says.
     pub fn private_bytes(&self) -> Option<u64> {
-        self.memory("RssAnon:")
+        self.memory("status", "RssAnon:")
     }
 
     /// The most that has been resident at once, mapped files included. Only Linux says.
     pub fn peak_bytes(&self) -> Option<u64> {
-        self.memory("VmHWM:")
+        self.memory("status", "VmHWM:")
     }
 
-    fn memory(&self, label: &str) -> Option<u64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id)).ok()?;
+    /// Resident memory, with each shared page divided among its users. Only Linux says.
+    pub fn proportional_bytes(&self) -> Option<u64> {
+        self.memory("smaps_rollup", "Pss:")
+    }
+
+    fn memory(&self, file: &str, label: &str) -> Option<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/{file}", self.id)).ok()?;
         let kibibytes = status
             .lines()
             .find_map(|line| line.strip_prefix(label)?.strip_suffix("kB"))?;

@@ -109,18 +109,20 @@ async fn a_reload_takes_up_a_new_secret_and_keeps_the_backlog() {
 }
 
 #[tokio::test]
-async fn only_a_host_that_listens_removes_a_delivery_that_it_was_not_given() {
+async fn a_delivery_is_removed_only_by_a_host_that_is_told_to() {
     let mut receiver = Receiver::start().await;
     receiver.stop().await;
     let bare = Run::plugin("counter");
     let host = delivering(bare.clone(), &receiver).listen().await;
     announce(&mut EventsClient::new(&host.http, &host.token), &["a", "b"]).await;
-    // Neither of these may drop the backlog: the first has a rival, and the second has no say.
-    bare.listen().await.terminate().await;
+    // None of these may drop the backlog: the first has a rival, and the others were not told to.
+    let removing = bare.clone().flags(&["--deliver="]);
+    removing.listen().await.terminate().await;
     host.terminate().await;
+    bare.listen().await.terminate().await;
     bare.stdio().await.close().await;
 
-    let host = bare.listen().await;
+    let host = removing.listen().await;
     let removal = "Removed the delivery to a URL, with a backlog of 2";
     host.process.wait_for_log(removal).await;
 }

@@ -109,10 +109,7 @@ async fn a_folder_in_the_arguments_that_the_plugin_cannot_see_is_pointed_out() {
             &["--", notes][..],
             Some(format!("To give it: --dir {notes} -- {notes}")),
         ),
-        (
-            &["--dir", "notes", "--", "./notes"],
-            Some(format!("only as {notes}")),
-        ),
+        (&["--dir", "notes", "--", "./notes"], None),
         (&["--dir", "notes", "--", notes], None),
         (&["--dir", "tmp=notes", "--", "/tmp", "notes"], None),
     ] {

@@ -2,6 +2,7 @@
 
 mod command;
 mod live;
+mod lodger;
 mod node;
 mod official;
 mod pins;

@@ -26,7 +26,9 @@ async fn a_server_finds_its_own_files_and_only_the_variables_that_it_is_given() 
         .await;
     let facts = json!({
         "version": "1.2.3", "name": "@vivarium/node-probe", "greeting": "Grüße\n", "optional": "MODULE_NOT_FOUND",
-        "data": ["greeting.txt"], "args": ["-v", "a b"], "env": {"MODE": "dry"}, "sha256": "ba7816bf", "stores": [20, 1],
+        "data": ["greeting.txt"], "args": ["-v", "a b"],
+        "env": {"MODE": "dry", "HOME": "/home/server", "TMPDIR": "/tmp"},
+        "sha256": "ba7816bf", "stores": [20, 1],
     });
     assert_eq!(ask(&mut host, "facts", json!({})).await, facts);
     // Longer than one read, so that characters are cut in two.

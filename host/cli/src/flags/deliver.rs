@@ -28,14 +28,14 @@ pub struct CallbackFlags {
 }
 
 impl CallbackFlags {
-    pub fn into_callbacks(self, is_on_stdio: bool) -> LocalCallbacks {
+    pub fn into_callbacks(self) -> LocalCallbacks {
         LocalCallbacks {
             deliver: self.deliver.deliver,
             deliver_secret: self.deliver.deliver_secret,
             deliver_tag: self.deliver.deliver_tag,
             deliver_caller: Vec::new(),
             callback_net: self.callback_net,
-            leaves_delivery: is_on_stdio,
+            leaves_delivery: true,
         }
     }
 }

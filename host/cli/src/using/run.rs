@@ -62,7 +62,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let written = args.flags.local_policy()?;
     let setup = args.flags.setup(&args.plugin).await?;
     let setup = setup
-        .with_callbacks(args.callbacks.into_callbacks(args.stdio))?
+        .with_callbacks(args.callbacks.into_callbacks())?
         .with_storage(storage.clone())
         .on_machine(args.machine.into());
     if args.stdio {

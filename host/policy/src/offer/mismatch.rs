@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeSet, path::PathBuf};
 
-use super::guest_path;
 use crate::{Manifest, Name, Policy, manifest::UNNAMED};
 
 /// A policy that cannot be meant for this plugin.
@@ -75,8 +74,8 @@ pub(super) fn check_names(manifest: &Manifest, policy: &Policy) -> Result<(), Of
                 known: folders,
             });
         }
-        if !mounted.insert(guest_path(folder)) {
-            return Err(OfferError::SameMount(guest_path(folder)));
+        if !mounted.insert(folder.guest_path()) {
+            return Err(OfferError::SameMount(folder.guest_path()));
         }
     }
     check(

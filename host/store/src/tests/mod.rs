@@ -4,6 +4,7 @@
 mod audit;
 mod blobs;
 mod folder;
+mod home;
 mod idleness;
 mod jobs;
 mod leases;

@@ -9,6 +9,8 @@
 mod audit;
 #[path = "../blobs.rs"]
 mod blobs;
+#[path = "../home.rs"]
+mod home;
 #[path = "../idleness.rs"]
 mod idleness;
 #[path = "../jobs.rs"]
