@@ -26,7 +26,7 @@ pub struct Respelling<'a> {
 impl Respelling<'_> {
     pub fn arguments(&self) -> Vec<String> {
         let (mut respelled, mut follows_option) = (Vec::new(), false);
-        for argument in &self.written.args {
+        for argument in self.written.args.iter() {
             let is_option = argument.starts_with('-');
             let (start, value) = match argument.find('=').filter(|_| is_option) {
                 Some(at) => argument.split_at(at + 1),

@@ -153,9 +153,11 @@ impl Guest {
     /// Tells the call what it has done to its folders so far.
     pub(crate) fn note_file_changes(&mut self) {
         self.call().has_effect |= self.files.writes.has_changed.swap(false, Relaxed);
-        let private = self.files.private.iter().map(|(_, writes)| writes);
-        let mut all = private.chain([&self.files.writes]);
-        if let Some(reached) = all.find_map(|writes| writes.refusal.lock().take()) {
+        let mut refusal = self.files.writes.refusal.lock().take();
+        for (_, writes) in &self.files.private {
+            refusal = refusal.or_else(|| writes.refusal.lock().take());
+        }
+        if let Some(reached) = refusal {
             self.refuse(reached);
         }
     }
