@@ -9,5 +9,13 @@ pub(crate) fn link(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
     let read = |store: StoreContextMut<'_, Guest>, (): ()| Ok((store.data().attachment.clone(),));
     linker
         .instance("vivarium:attachment/contents@1.0.0")?
-        .func_wrap("read", read)
+        .func_wrap("read", read)?;
+    let read_part = |store: StoreContextMut<'_, Guest>, (start, length): (u32, u32)| {
+        let whole = &store.data().attachment;
+        let rest = whole.get(start as usize..).unwrap_or_default();
+        Ok((rest[..rest.len().min(length as usize)].to_vec(),))
+    };
+    linker
+        .instance("vivarium:attachment/parts@1.0.0")?
+        .func_wrap("read", read_part)
 }

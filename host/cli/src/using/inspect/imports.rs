@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use vivarium_protocol::Printable;
 
-const MEANINGS: [(&str, &str); 10] = [
+const MEANINGS: &[(&str, &str)] = &[
     (
         "wasi:http",
         "HTTP requests, to the addresses that --net allows",
@@ -14,6 +14,7 @@ const MEANINGS: [(&str, &str); 10] = [
         "wasi:cli",
         "arguments, the variables that --env gives, and standard streams",
     ),
+    ("vivarium:files", "the permissions of files in its folders"),
     ("wasi:config", "the variables that --env gives"),
     (
         "wasi:sockets",

@@ -95,8 +95,8 @@ impl Change<'_> {
         )
     }
 
-    /// WASI has no `chmod`, so a file that the guest `made` takes the permissions of the one that
-    /// it replaces.
+    /// WASI has no `chmod`, so a file that the guest `made`, and chose no permissions for, takes
+    /// those of the one that it replaces.
     pub fn rename(
         &self,
         from: Location<'_>,

@@ -8,6 +8,7 @@ mod descriptor;
 mod entries;
 mod growth;
 mod ledger;
+mod metadata;
 mod named;
 mod open;
 mod owner;
@@ -49,13 +50,13 @@ use crate::{ErrorKind, Failure, guest::Guest};
 
 type Fd = Resource<Descriptor>;
 
-/// Replaces the interfaces of the same names, which the linker must already have.
+/// Replaces WASI's interfaces, which the linker must already have, and adds ours.
 pub(crate) fn shadow(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
     linker.allow_shadowing(true);
     types::add_to_linker::<_, HasSelf<Guest>>(linker, |guest| guest)?;
     preopens::add_to_linker::<_, HasSelf<Guest>>(linker, |guest| guest)?;
     linker.allow_shadowing(false);
-    Ok(())
+    metadata::link(linker)
 }
 
 /// One instance's view of its folders.
