@@ -93,6 +93,8 @@ def _built(package: installed.Distribution, tools: Tools) -> Path:
     if package.name in recipes.RECIPES and package.version == _PINNED[package.name]:
         return recipes.built(package.name, tools)
     try:
+        if not package.is_from_index:
+            raise wheels.NotPublished
         return wheels.converted(package.name, package.version, tools)
     except wheels.NotPublished:
         if package.name in _PINNED:

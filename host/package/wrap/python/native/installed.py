@@ -25,6 +25,8 @@ class Distribution:
         self._folder, self._record = folder, record
         self.name: str = canonicalize_name(found.name, validate=True)
         self.version = str(Version(found.version))
+        # One that came from a file or an address may share its name with a stranger's package in the index.
+        self.is_from_index = found.read_text("direct_url.json") is None
         # A package writes its own list of files, which must not lead a deletion out of the folder.
         inside = (file for file in found.files or () if not file.is_absolute() and ".." not in file.parts)
         self._files = [PurePath(file) for file in inside if (folder / file).is_file()]

@@ -74,15 +74,34 @@ class Build:
         linking.check(Library(file.read_bytes()), runtime.symbols())
 
 
+def _add_parameter(file: Path, functions: str) -> None:
+    """Wraps methods and getters that lack the second parameter which Python passes, as WebAssembly traps on that.
+
+    The compiler's `-Wcast-function-type` finds them.
+    """
+    text = file.read_bytes().decode()
+    for name in functions.split():
+        wrapper = f"static void *{name}_wrapper(void *self, void *unused)"
+        text = re.sub(rf"\((PyCFunction|getter)\){name}\b", r"\g<0>_wrapper", text)
+        text = f"{wrapper};\n{text}\n{wrapper} {{ return {name}(self); }}\n"
+    file.write_bytes(text.encode())
+
+
 def _regex(build: Build) -> None:
     build.copy_python("regex")
+    _add_parameter(
+        build.source / "src/_regex.c",
+        "match_allcaptures match_allspans match_capturesdict pattern_groupindex pattern_pickled_data",
+    )
     flags = [build.compiler.python_headers(), "-O2"]
     build.link("regex._regex", build.compiler.compile((sorted(build.source.glob("src/*.c")), flags)))
 
 
 def _pillow(build: Build) -> None:
+    """Leaves out libjpeg and FreeType, which report errors by `longjmp`. That needs WebAssembly's exceptions."""
     build.copy_python("src/PIL")
     zlib, source = build.zlib(), build.source / "src"
+    _add_parameter(source / "_imaging.c", "ExportArrowArrayPyCapsule ExportArrowSchemaPyCapsule")
     flags = [
         build.compiler.python_headers(),
         f"-I{zlib}",
