@@ -14,10 +14,10 @@ use crate::{
 
 /// Sends the requests of one deployment.
 pub struct Client {
-    limits: Limits,
-    account: Arc<Account>,
-    secrets: CurrentSecrets,
-    dialer: Dialer,
+    pub(crate) limits: Limits,
+    pub(crate) account: Arc<Account>,
+    pub(crate) secrets: CurrentSecrets,
+    pub(crate) dialer: Dialer,
     rate: RateLimit,
     open_requests: Arc<Semaphore>,
 }
@@ -113,7 +113,7 @@ impl Client {
     }
 
     /// Counts a request, which is open until the result is dropped.
-    fn admit(&self) -> Result<OwnedSemaphorePermit, LimitReached> {
+    pub(crate) fn admit(&self) -> Result<OwnedSemaphorePermit, LimitReached> {
         let Ok(slot) = self.open_requests.clone().try_acquire_owned() else {
             return Err(self.limits.reached(Limit::OpenRequests));
         };

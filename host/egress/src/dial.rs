@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// The time for the lookup, the connection, the tunnel and TLS together.
-const CONNECT_TIME: Duration = Duration::from_secs(30);
+pub(crate) const CONNECT_TIME: Duration = Duration::from_secs(30);
 /// The time for an address that has another behind it.
 const ATTEMPT_TIME: Duration = Duration::from_secs(4);
 /// The time for the lookup of a name that a proxy will resolve again.
@@ -139,7 +139,7 @@ impl Dialer {
             }
             opened => opened?,
         };
-        if destination.tls || plaintext == Plaintext::Tunnelled {
+        if destination.has_tls() || plaintext == Plaintext::Tunnelled {
             let tunnel = proxy.tunnel(stream, destination).await?;
             let stream = tls::secure(tunnel, destination).await?;
             return Ok(Connection {
@@ -183,10 +183,17 @@ impl Dialer {
     }
 
     async fn resolve(&self, destination: &Destination) -> Result<Vec<IpAddr>, Error> {
-        if let Some(address) = destination.literal() {
-            return Ok(vec![address]);
-        }
-        let name = destination.host.to_string();
+        self.addresses_of(&destination.host)
+            .await
+            .map_err(|error| Error::no_answer(NetworkFault::Dns, destination, error))
+    }
+
+    pub(crate) async fn addresses_of(&self, host: &Host) -> io::Result<Vec<IpAddr>> {
+        let name = match host {
+            Host::Domain(name) => name.clone(),
+            Host::Ipv4(address) => return Ok(vec![(*address).into()]),
+            Host::Ipv6(address) => return Ok(vec![(*address).into()]),
+        };
         let turn = self.lookups.clone().acquire_owned().await;
         let lookup = tokio::task::spawn_blocking(move || {
             let _turn = turn;
@@ -198,7 +205,6 @@ impl Dialer {
         lookup
             .await
             .unwrap_or_else(|error| Err(io::Error::from(error)))
-            .map_err(|error| Error::no_answer(NetworkFault::Dns, destination, error))
     }
 }
 
@@ -234,10 +240,14 @@ async fn open(destination: &Destination, addresses: &[IpAddr]) -> Result<Stream,
             Err(error) => last = error,
         }
     }
-    let fault = match last.kind() {
+    Err(unconnected(destination, &last))
+}
+
+pub(crate) fn unconnected(destination: &Destination, error: &io::Error) -> Error {
+    let fault = match error.kind() {
         io::ErrorKind::ConnectionRefused => NetworkFault::Refused,
         io::ErrorKind::TimedOut => NetworkFault::ConnectTimeout,
         _ => NetworkFault::Unreachable,
     };
-    Err(Error::no_answer(fault, destination, last))
+    Error::no_answer(fault, destination, error)
 }

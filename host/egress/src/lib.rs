@@ -5,6 +5,9 @@
 //! to, and connects. What comes back is redacted before anyone sees it. It spawns no task and
 //! pools no connection, so dropping a future closes its socket.
 //!
+//! A [`WebConnection`] serves a guest that speaks HTTP on a socket, through the same client. A
+//! [`RawConnection`] is TCP that the host does not read, and a [`TlsSession`] is a guest's TLS on it.
+//!
 //! A [`Poster`] carries the deployment's events to a URL, through the same checks on addresses.
 //!
 //! Internal to Vivarium: this API changes without notice.
@@ -18,10 +21,13 @@ mod exchange;
 mod headers;
 mod outbound;
 mod proxy;
+mod raw;
 mod secrets;
 mod socket;
 mod stream;
 mod tls;
+mod tls_session;
+mod web;
 
 pub use body::{BodyError, RequestBody, ResponseBody, full_body};
 pub use callback::{CallbackReach, OwnAddress, PostAnswer, Poster};
@@ -31,5 +37,8 @@ pub use error::{Error, NetworkFault};
 pub use exchange::Timeouts;
 pub use headers::{MAX_FIELD_BYTES, header_map, is_reserved_header};
 pub use outbound::{Outbound, check_method};
-pub use secrets::{CurrentSecrets, SecretWatch, Secrets};
+pub use raw::{RawConnection, RawRequest, Reserved, SOCKET_BUFFER_BYTES};
+pub use secrets::{CurrentSecrets, SecretWatch, Secrets, StrayWatch};
 pub use socket::{Received, Socket, SocketMessage, check_close_frame};
+pub use tls_session::{TlsFacts, TlsOptions, TlsProgress, TlsSession, Verification};
+pub use web::{Reporter, WebConnection};

@@ -89,6 +89,10 @@ impl Outbound {
         })
     }
 
+    pub fn destination(&self) -> &Destination {
+        &self.destination
+    }
+
     pub fn method(&self) -> &Method {
         &self.method
     }

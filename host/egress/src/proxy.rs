@@ -6,7 +6,8 @@ use bytes::Bytes;
 use http::{HeaderValue, Request, header};
 use http_body_util::Empty;
 use hyper_util::{client::proxy::matcher::Matcher, rt::TokioIo};
-use vivarium_policy::Destination;
+use url::{Host, Url};
+use vivarium_policy::{Destination, parse_host};
 
 use crate::{Error, NetworkFault, exchange::alongside, stream::Stream};
 
@@ -16,6 +17,18 @@ pub(crate) struct Proxy {
 }
 
 impl Proxy {
+    /// The host and the port of each proxy that the environment names, for any scheme.
+    pub fn all() -> &'static [(Host, u16)] {
+        static ALL: LazyLock<Vec<(Host, u16)>> = LazyLock::new(|| {
+            let names = ["https_proxy", "http_proxy", "all_proxy"].into_iter();
+            names
+                .flat_map(|name| [name.to_owned(), name.to_uppercase()])
+                .filter_map(|name| host_and_port(&std::env::var(name).ok()?))
+                .collect()
+        });
+        &ALL
+    }
+
     /// Returns the proxy for a destination, or `None` if it is dialled directly.
     pub fn towards(destination: &Destination) -> Result<Option<Self>, Error> {
         static VARIABLES: LazyLock<Matcher> = LazyLock::new(Matcher::from_env);
@@ -74,4 +87,12 @@ impl Proxy {
         })
         .await
     }
+}
+
+fn host_and_port(proxy: &str) -> Option<(Host, u16)> {
+    const SOCKS_PORT: u16 = 1080;
+    let scheme = if proxy.contains("://") { "" } else { "http://" };
+    let url = Url::parse(&format!("{scheme}{}", proxy.trim())).ok()?;
+    let port = url.port_or_known_default().unwrap_or(SOCKS_PORT);
+    Some((parse_host(url.host_str()?).ok()?, port))
 }

@@ -9,13 +9,26 @@ use url::Host;
 use vivarium_policy::Destination;
 
 use crate::{Error, NetworkFault, stream::Stream};
-fn load() -> io::Result<TlsConnector> {
+
+fn read_roots() -> Arc<RootCertStore> {
     let found = rustls_native_certs::load_native_certs();
     for error in &found.errors {
         tracing::warn!("Cannot read part of the trust store: {error}");
     }
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(found.certs);
+    roots.into()
+}
+
+/// The system's trust store, which is read once.
+pub(crate) async fn system_roots() -> io::Result<Arc<RootCertStore>> {
+    static ROOTS: OnceCell<Arc<RootCertStore>> = OnceCell::const_new();
+    let roots = ROOTS.get_or_try_init(|| tokio::task::spawn_blocking(read_roots));
+    Ok(roots.await?.clone())
+}
+
+async fn load() -> io::Result<TlsConnector> {
+    let roots = system_roots().await?;
     let mut config = ClientConfig::builder_with_provider(Arc::new(
         rustls::crypto::aws_lc_rs::default_provider(),
     ))
@@ -32,9 +45,7 @@ fn load() -> io::Result<TlsConnector> {
 
 async fn handshake(stream: Stream, host: &Host) -> io::Result<Stream> {
     static CONNECTOR: OnceCell<TlsConnector> = OnceCell::const_new();
-    let connector = CONNECTOR
-        .get_or_try_init(|| async { tokio::task::spawn_blocking(load).await? })
-        .await?;
+    let connector = CONNECTOR.get_or_try_init(load).await?;
     let name = match host {
         Host::Domain(name) => ServerName::try_from(name.clone()).map_err(io::Error::other)?,
         Host::Ipv4(address) => (*address).into(),
@@ -45,7 +56,7 @@ async fn handshake(stream: Stream, host: &Host) -> io::Result<Stream> {
 
 /// Starts TLS if the destination asks for it.
 pub(crate) async fn secure(stream: Stream, destination: &Destination) -> Result<Stream, Error> {
-    if !destination.tls {
+    if !destination.has_tls() {
         return Ok(stream);
     }
     let error = match handshake(stream, &destination.host).await {

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::{Invocation, offer::quoted};
+
 /// Something that a permit does not allow: a value for the guest, the log and the operator.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Denial {
@@ -34,14 +36,37 @@ impl Denial {
             .strip_prefix('\'')
             .and_then(|word| word.strip_suffix('\''))
         {
-            Some(quoted) => quoted.replace(r"'\''", "'"),
-            None => Some(word).filter(|word| !word.contains(' '))?.into(),
+            Some(quoted) if !quoted.contains(" --") => quoted.replace(r"'\''", "'"),
+            _ => Some(word).filter(|word| !word.contains(' '))?.into(),
         };
         match flag {
             "secret" | "set" | "env" => Some((flag, value.split_once('=')?.0.into())),
+            "net" if value.ends_with(":PORT") => None,
             "dir" if crate::Folder::split(&value).1 == "PATH" => None,
             _ => Some((flag, value)),
         }
+    }
+
+    /// The whole command that applies the remedy, if that only adds addresses, places and risks.
+    pub fn command(&self, invocation: &Invocation) -> Option<String> {
+        let mut flags = Vec::new();
+        for part in self.remedy.as_deref()?.strip_prefix("--")?.split(" --") {
+            let (flag, word) = part.split_once(' ')?;
+            if !["net", "secret-in", "allow"].contains(&flag) {
+                return None;
+            }
+            // A guest chooses the key in a place, so one that could break out of its quotes gets no
+            // command.
+            let value = match word.strip_prefix('\'') {
+                Some(rest) => rest.strip_suffix('\'')?,
+                None => word,
+            };
+            if quoted(value) != word {
+                return None;
+            }
+            flags.push((flag, value));
+        }
+        Some(invocation.with_flags(&flags))
     }
 }
 

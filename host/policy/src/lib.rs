@@ -18,6 +18,7 @@ mod denial;
 mod grant;
 mod host_tool;
 pub mod invisible;
+mod invocation;
 mod library;
 mod limits;
 mod manifest;
@@ -33,12 +34,13 @@ mod stand_in;
 mod stated;
 mod surface;
 
-pub use address::is_public;
+pub use address::{is_public, real as real_address};
 pub use approval::{ApprovalFilter, Approved, Change, Pending, Pinned, Term};
 pub use callback::{CallbackNet, CallbackUrl, InvalidCallbackUrl};
 pub use denial::Denial;
 pub use grant::{Grant, MalformedGrant};
 pub use host_tool::HostTool;
+pub use invocation::Invocation;
 pub use library::{Function, LeftOut, Library};
 pub use limits::{Bound, Limit, LimitReached, Limits};
 pub use manifest::{
@@ -46,12 +48,12 @@ pub use manifest::{
     SecretEncoding, Setting, Signature, SignedTime, UnreadableHeader, Webhook,
 };
 pub use name::Name;
-pub use net::{Destination, NetRule};
+pub use net::{Destination, NetRule, Scheme, parse_host};
 pub use offer::{Mount, Offer, OfferError, Shortfall};
 pub use offering::{Offering, Prompt, PromptArgument, Resource, Tool};
 pub use permit::{Environment, Permit, Variable};
 pub use policy::{Folder, Policy, Risk};
 pub use quota::{Allotment, Quota};
-pub use secret::{SecretLocation, SecretNeed};
+pub use secret::{SecretLocation, SecretNeed, SecretPlacement};
 pub use stated::{CLAUDE_CHANNEL_SET, declared_feature_sets, stated_features};
 pub use surface::{Handler, HandlerKind, Surface, SurfaceError};

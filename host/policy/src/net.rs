@@ -1,80 +1,20 @@
 //! Network rules: `[scheme://]host[:port]`.
 
+mod destination;
+
 use std::{fmt, net::IpAddr, str::FromStr};
 
 use ipnet::IpNet;
 use url::{Host, Url};
 
+pub use self::destination::{Destination, Scheme, parse_host};
 use crate::address;
 
-/// Where a request or a socket goes. WebSockets count as the HTTP that opens them.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Destination {
-    pub tls: bool,
-    pub host: Host,
-    pub port: u16,
-}
-
-impl Destination {
-    pub fn of(url: &Url) -> Result<Self, InvalidRule> {
-        let tls = uses_tls(url.scheme())?;
-        let host = url.host().ok_or(InvalidRule::Host)?.to_owned();
-        // A URL may have `*` for its host, and a denial would then advise the operator to allow
-        // every host.
-        if url
-            .domain()
-            .is_some_and(|name| !is_name(name.strip_suffix('.').unwrap_or(name)))
-            || url.port() == Some(0)
-        {
-            return Err(InvalidRule::Nowhere);
-        }
-        Ok(Self {
-            tls,
-            host,
-            port: url.port().unwrap_or(default_port(tls)),
-        })
-    }
-
-    /// The address, when the URL gave one instead of a name.
-    pub fn literal(&self) -> Option<IpAddr> {
-        match self.host {
-            Host::Domain(_) => None,
-            Host::Ipv4(v4) => Some(v4.into()),
-            Host::Ipv6(v6) => Some(v6.into()),
-        }
-    }
-
-    /// The same scheme and port at an address.
-    pub fn at(&self, address: IpAddr) -> Self {
-        let host = match address::real(address) {
-            IpAddr::V4(v4) => Host::Ipv4(v4),
-            IpAddr::V6(v6) => Host::Ipv6(v6),
-        };
-        Self { host, ..*self }
-    }
-}
-
-/// Writes the narrowest rule that allows it.
-impl fmt::Display for Destination {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}://{}",
-            if self.tls { "https" } else { "http" },
-            self.host
-        )?;
-        if self.port == default_port(self.tls) {
-            Ok(())
-        } else {
-            write!(f, ":{}", self.port)
-        }
-    }
-}
-
-/// A set of destinations. With no scheme it has both; with neither scheme nor port, every port.
+/// A set of destinations. With no scheme it has HTTP and HTTPS but never TCP, and with neither
+/// scheme nor port it has every port.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NetRule {
-    tls: Option<bool>,
+    scheme: Option<Scheme>,
     hosts: Hosts,
     port: Option<u16>,
 }
@@ -90,8 +30,12 @@ enum Hosts {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum InvalidRule {
-    #[error("the scheme must be http, https, ws or wss")]
+    #[error("the scheme must be http, https, ws, wss or tcp")]
     Scheme,
+    #[error("the scheme must be http, https, ws or wss")]
+    WebScheme,
+    #[error("a tcp:// rule needs a port, as in tcp://db.example.com:5432")]
+    NoPort,
     #[error("the host must be a name, `*.` and a name, an IP address, a CIDR range or `*`")]
     Host,
     #[error("the port must be a number from 1 to 65535, or `*`")]
@@ -113,25 +57,20 @@ fn is_name(name: &str) -> bool {
     })
 }
 
-fn uses_tls(scheme: &str) -> Result<bool, InvalidRule> {
-    match scheme.to_ascii_lowercase().as_str() {
-        "https" | "wss" => Ok(true),
-        "http" | "ws" => Ok(false),
-        _ => Err(InvalidRule::Scheme),
+fn parse_scheme(name: &str) -> Result<Scheme, InvalidRule> {
+    if name.eq_ignore_ascii_case("tcp") {
+        return Ok(Scheme::Raw);
     }
-}
-
-fn default_port(tls: bool) -> u16 {
-    if tls { 443 } else { 80 }
+    Scheme::of_web(name).ok_or(InvalidRule::Scheme)
 }
 
 impl FromStr for NetRule {
     type Err = InvalidRule;
 
     fn from_str(text: &str) -> Result<Self, InvalidRule> {
-        let (tls, authority) = match text.trim().split_once("://") {
+        let (scheme, authority) = match text.trim().split_once("://") {
             Some((scheme, rest)) => (
-                Some(uses_tls(scheme)?),
+                Some(parse_scheme(scheme)?),
                 rest.strip_suffix('/').unwrap_or(rest),
             ),
             None => (None, text.trim()),
@@ -143,7 +82,8 @@ impl FromStr for NetRule {
         };
         let hosts = hosts.parse()?;
         let port = match port {
-            None => tls.map(default_port),
+            None if scheme == Some(Scheme::Raw) => return Err(InvalidRule::NoPort),
+            None => scheme.and_then(Scheme::default_port),
             Some("*") => None,
             Some(port) if port.contains(['/', '?', '#', '@']) => return Err(InvalidRule::Path),
             Some(port) => Some(
@@ -153,7 +93,7 @@ impl FromStr for NetRule {
                     .ok_or(InvalidRule::Port)?,
             ),
         };
-        Ok(Self { tls, hosts, port })
+        Ok(Self { scheme, hosts, port })
     }
 }
 
@@ -199,7 +139,7 @@ impl NetRule {
         match text.parse() {
             Err(InvalidRule::Path) => {
                 let url = Url::parse(text).map_err(|_| InvalidRule::Path)?;
-                uses_tls(url.scheme())?;
+                Scheme::of_web(url.scheme()).ok_or(InvalidRule::Path)?;
                 url.origin().ascii_serialization().parse()
             }
             parsed => parsed,
@@ -216,9 +156,20 @@ impl NetRule {
             }
             _ => false,
         };
-        host_fits
-            && self.tls.is_none_or(|tls| tls == destination.tls)
-            && self.port.is_none_or(|port| port == destination.port)
+        host_fits && self.has_scheme(Some(destination.scheme)) && self.has_port(destination.port)
+    }
+
+    fn has_scheme(&self, scheme: Option<Scheme>) -> bool {
+        self.scheme == scheme || self.scheme.is_none() && scheme != Some(Scheme::Raw)
+    }
+
+    pub(crate) fn has_port(&self, port: u16) -> bool {
+        self.port.is_none_or(|own| own == port)
+    }
+
+    /// Whether the rule has this name, under any scheme and at any port.
+    pub(crate) fn has_name(&self, name: &str) -> bool {
+        self.hosts.has_name(name.strip_suffix('.').unwrap_or(name))
     }
 
     /// Whether the rule names this address, which is not public. `*` and `0.0.0.0/0` name none.
@@ -246,17 +197,38 @@ impl NetRule {
         };
         self.hosts.includes(&other.hosts)
             && (is_private(&self.hosts) || !is_private(&other.hosts))
-            && (self.tls.is_none() || self.tls == other.tls)
+            && self.has_scheme(other.scheme)
             && (self.port.is_none() || self.port == other.port)
     }
 
     /// Whether some destination fits both rules.
     pub fn overlaps(&self, other: &Self) -> bool {
-        fn agree<T: PartialEq>(a: Option<T>, b: Option<T>) -> bool {
-            a.is_none() || b.is_none() || a == b
-        }
         let hosts = self.hosts.includes(&other.hosts) || other.hosts.includes(&self.hosts);
-        hosts && agree(self.tls, other.tls) && agree(self.port, other.port)
+        let schemes = self.has_scheme(other.scheme) || other.has_scheme(self.scheme);
+        hosts && schemes && other.port.is_none_or(|port| self.has_port(port))
+    }
+
+    /// The rule for the destinations that fit both, if there are any.
+    pub(crate) fn intersection(&self, other: &Self) -> Option<Self> {
+        let narrower = if self.hosts.includes(&other.hosts) {
+            other
+        } else {
+            self
+        };
+        self.overlaps(other).then(|| Self {
+            scheme: self.scheme.or(other.scheme),
+            hosts: narrower.hosts.clone(),
+            port: self.port.or(other.port),
+        })
+    }
+
+    /// The rule's name or the first address of its range. A wildcard has neither.
+    pub(crate) fn first_host(&self) -> Option<Host> {
+        match &self.hosts {
+            Hosts::Name(name) => Some(Host::Domain(name.clone())),
+            Hosts::Range(range) => Some(destination::host_at(range.addr())),
+            Hosts::Any | Hosts::Under(_) => None,
+        }
     }
 
     pub(crate) fn is_one_host(&self) -> bool {
@@ -268,7 +240,12 @@ impl NetRule {
     }
 
     pub(crate) fn is_plain(&self) -> bool {
-        self.tls == Some(false)
+        self.scheme == Some(Scheme::Http)
+    }
+
+    /// Whether it is a `tcp://` rule.
+    pub fn is_raw(&self) -> bool {
+        self.scheme == Some(Scheme::Raw)
     }
 }
 
@@ -294,8 +271,8 @@ impl Hosts {
 
 impl fmt::Display for NetRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(tls) = self.tls {
-            f.write_str(if tls { "https://" } else { "http://" })?;
+        if let Some(scheme) = self.scheme {
+            write!(f, "{scheme}://")?;
         }
         match &self.hosts {
             Hosts::Any => f.write_str("*")?,
@@ -316,7 +293,8 @@ impl fmt::Display for NetRule {
             }
         }
         match self.port {
-            port if port == self.tls.map(default_port) => Ok(()),
+            None if self.scheme.is_none() => Ok(()),
+            Some(port) if self.scheme.and_then(Scheme::default_port) == Some(port) => Ok(()),
             Some(port) => write!(f, ":{port}"),
             None => f.write_str(":*"),
         }

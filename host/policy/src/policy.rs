@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Access, Limits, Name, NetRule};
+use crate::{Access, Limits, Name, NetRule, SecretPlacement};
 
 /// The most that the operator allows one deployment. The default allows nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,6 +19,8 @@ pub struct Policy {
     pub env: BTreeMap<Name, String>,
     /// The secrets that have a value. The values stay out of this crate.
     pub secrets: BTreeSet<Name>,
+    /// Where the secrets of an open manifest may go, besides the places that it declares.
+    pub secret_places: Vec<SecretPlacement>,
     pub args: Arc<[String]>,
     pub risks: BTreeSet<Risk>,
     pub limits: Limits,
@@ -49,11 +51,16 @@ impl Policy {
             .net
             .iter()
             .map(|rule| size_of::<NetRule>() + rule.to_string().len());
+        let places = self
+            .secret_places
+            .iter()
+            .map(|given| size_of::<SecretPlacement>() + given.to_string().len());
         weigh_texts(
             pairs
                 .chain(lists.map(String::len))
                 .chain(folders)
-                .chain(rules),
+                .chain(rules)
+.chain(places),
         )
     }
 }

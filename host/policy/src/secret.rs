@@ -1,6 +1,6 @@
 //! A secret that a plugin asks for, and where in a request it may go.
 
-use std::fmt;
+use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
@@ -74,6 +74,35 @@ impl fmt::Display for SecretLocation {
 impl Serialize for SecretLocation {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
+    }
+}
+
+/// A place that the operator adds for a secret of an open manifest, written as `NAME=PLACE`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SecretPlacement {
+    pub secret: crate::Name,
+    pub place: SecretLocation,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("expected NAME=PLACE, where PLACE is header:NAME, path, query:KEY, json:FIELD or env:NAME")]
+pub struct InvalidPlacement;
+
+impl FromStr for SecretPlacement {
+    type Err = InvalidPlacement;
+
+    fn from_str(text: &str) -> Result<Self, InvalidPlacement> {
+        let (secret, place) = text.split_once('=').ok_or(InvalidPlacement)?;
+        Ok(Self {
+            secret: secret.trim().parse().map_err(|_| InvalidPlacement)?,
+            place: SecretLocation::parse(place.trim()).ok_or(InvalidPlacement)?,
+        })
+    }
+}
+
+impl fmt::Display for SecretPlacement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.secret, self.place)
     }
 }
 

@@ -90,7 +90,7 @@ fn secret(name: &Name, policy: &Policy) -> SecretNeed {
     let to = policy
         .net
         .iter()
-        .filter(|rule| rule.is_one_host())
+        .filter(|rule| rule.is_one_host() && !rule.is_raw())
         .map(ToString::to_string)
         .collect();
     SecretNeed {

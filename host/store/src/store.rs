@@ -34,6 +34,8 @@ pub(crate) struct Shared {
     pub clock: Clock,
     pub upkeep: Upkeep,
     pub freshness: crate::Freshness,
+    /// Where this host listens.
+    pub listeners: parking_lot::Mutex<Vec<crate::Listener>>,
 }
 
 impl Store {
@@ -88,6 +90,7 @@ impl Store {
             scopes,
             clock,
             upkeep: Upkeep::default(),
+            listeners: Default::default(),
         }))
     }
 

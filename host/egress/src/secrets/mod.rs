@@ -2,6 +2,7 @@
 //! in.
 
 mod redact;
+mod stray;
 mod swap;
 mod watch;
 
@@ -20,7 +21,7 @@ use vivarium_policy::Name;
 use vivarium_protocol::Digest;
 
 use self::redact::Redactor;
-pub use self::watch::SecretWatch;
+pub use self::{stray::StrayWatch, watch::SecretWatch};
 pub(crate) use self::{redact::StreamRedactor, swap::Swap};
 
 /// This many replaced values go on being redacted.
@@ -139,6 +140,15 @@ impl Secrets {
         self.values
             .iter()
             .filter(move |(_, secret)| text.contains(&secret.placeholder))
+    }
+
+    /// The names of the secrets whose placeholders are among these bytes.
+    pub fn placeholders_in(&self, bytes: &[u8]) -> Vec<Name> {
+        if self.values.is_empty() {
+            return Vec::new();
+        }
+        let text = String::from_utf8_lossy(bytes);
+        self.named_in(&text).map(|(name, _)| name.clone()).collect()
     }
 
     fn redactor(&self) -> Option<&Arc<Redactor>> {

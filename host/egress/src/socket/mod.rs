@@ -1,5 +1,6 @@
 //! WebSockets that the host opens.
 
+mod bridge;
 mod buffers;
 
 use std::{fmt::Display, future::poll_fn, task::Poll, time::Duration};
@@ -23,6 +24,7 @@ use tokio_tungstenite::{
 use vivarium_policy::{Destination, Limit, LimitReached, Limits, Permit};
 use vivarium_quota::Account;
 
+pub(crate) use self::bridge::Bridge;
 use self::buffers::Buffers;
 use crate::{
     CurrentSecrets, Error, NetworkFault, Outbound, SecretWatch, headers, secrets::Swap,
@@ -60,6 +62,8 @@ pub enum Received {
 /// An open WebSocket. Dropping it breaks the connection at once.
 pub struct Socket {
     destination: Destination,
+    /// The headers with which the server accepted it, redacted.
+    pub(crate) accepted: HeaderMap,
     stream: WebSocketStream<Stream>,
     buffers: Buffers,
     max_message_bytes: usize,
@@ -109,6 +113,15 @@ pub(crate) fn check_handshake_headers(headers: &HeaderMap) -> Result<(), Error> 
     Ok(())
 }
 
+fn config(max_message_bytes: usize) -> WebSocketConfig {
+    WebSocketConfig::default()
+        .read_buffer_size(BUFFER_BYTES)
+        .write_buffer_size(0)
+        .max_write_buffer_size(max_message_bytes + BUFFER_BYTES)
+        .max_message_size(Some(max_message_bytes))
+        .max_frame_size(Some(max_message_bytes))
+}
+
 fn lost(message: String) -> Error {
     let fault = NetworkFault::Terminated;
     Error::Network { fault, message }
@@ -139,19 +152,15 @@ impl Socket {
         let mut request = request.map_err(|error| failed(&error))?;
         request.headers_mut().extend(headers);
         let max_message_bytes = limits.size(Limit::MessageSize);
-        let config = WebSocketConfig::default()
-            .read_buffer_size(BUFFER_BYTES)
-            .write_buffer_size(0)
-            .max_write_buffer_size(max_message_bytes + BUFFER_BYTES)
-            .max_message_size(Some(max_message_bytes))
-            .max_frame_size(Some(max_message_bytes));
+        let config = config(max_message_bytes);
         let handshake = client_async_with_config(request, stream, Some(config));
-        let (stream, _) = timeout(WRITE_TIME, handshake)
+        let (stream, response) = timeout(WRITE_TIME, handshake)
             .await
             .map_err(|_| failed(&"the handshake timed out"))?
             .map_err(|error| failed(&error))?;
         Ok(Self {
             destination,
+            accepted: secrets.get().redact_headers(response.into_parts().0.headers),
             stream,
             buffers,
             max_message_bytes,

@@ -106,8 +106,28 @@ fn a_rule_that_would_mislead_is_refused() {
         ("a*.b", Host),
         ("", Host),
         ("a:0", Port),
+        ("tcp://a", NoPort),
+        ("tcp://a:1/db", Path),
     ];
     for (rule, error) in cases {
         assert_eq!(rule.parse::<NetRule>(), Err(error), "{rule}");
+    }
+}
+
+#[test]
+fn only_a_raw_rule_has_raw_destinations_and_it_has_no_others() {
+    let rule = |text: &str| text.parse::<NetRule>().unwrap();
+    let raw = Destination::new(Scheme::Raw, "db.example", 5432).unwrap();
+    let own = rule(&raw.to_string());
+    for web in ["*", "db.example", "db.example:5432", "http://db.example:*"].map(rule) {
+        assert!(!web.matches(&raw) && !web.covers(&own), "{web}");
+        assert!(!web.overlaps(&own) && !own.overlaps(&web), "{web}");
+    }
+    for text in ["tcp://db.example:5432", "tcp://*.example:*", "tcp://*:5432"] {
+        let wide = rule(text);
+        assert_eq!(wide.to_string(), text);
+        assert!(wide.matches(&raw) && wide.covers(&own), "{wide}");
+        assert!(!wide.matches(&raw.with_scheme(Scheme::Http)), "{wide}");
+        assert!(!wide.covers(&rule("db.example:5432")), "{wide}");
     }
 }

@@ -18,6 +18,8 @@ pub enum OfferError {
     Unnamed { path: PathBuf, known: Vec<String> },
     #[error("--tool names `{name}`, but the plugin has no such tool. It has: {}", .known.join(", "))]
     NoSuchTool { name: String, known: Vec<String> },
+    #[error("--secret-in is for a plugin with an open manifest, and this one's manifest says where its secrets go")]
+    PlacesAreFixed,
     #[error("two folders would appear at {0}")]
     SameMount(String),
     #[error("the plugin needs the setting `{0}`. To give it: --set {0}=VALUE")]
@@ -60,6 +62,9 @@ pub(super) fn check_names(manifest: &Manifest, policy: &Policy) -> Result<(), Of
             }),
             None => Ok(()),
         }
+    }
+    if !manifest.open && !policy.secret_places.is_empty() {
+        return Err(OfferError::PlacesAreFixed);
     }
     let folders = known(
         manifest

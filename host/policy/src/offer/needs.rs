@@ -43,12 +43,21 @@ impl Offer {
             resolved.mounts.extend(self.mounts(name, access, &mut lack));
         }
         for (name, need) in &needs.secrets {
-            let secret = SecretUse {
+            let mut secret = SecretUse {
                 name: name.clone(),
                 to: self.rules(&need.to, &mut lack)?,
                 places: need.places.clone(),
                 variable: need.variable.clone(),
             };
+            // Nothing is swapped on a raw connection, so no secret goes to one.
+            secret.to.retain(|rule| !rule.is_raw());
+            // These are the operator's own choice, so they are added after the plugin's have been
+            // through approval.
+            for given in &self.policy.secret_places {
+                if given.secret == *name && self.manifest.open {
+                    secret.places.push(given.place.clone());
+                }
+            }
             let in_env = secret
                 .places
                 .iter()

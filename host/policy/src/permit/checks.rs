@@ -195,22 +195,10 @@ impl Permit {
                 && secret.places.contains(place)
                 && secret.to.iter().any(|rule| rule.matches(destination))
         };
-        let manifest = &self.offer.manifest;
         if !self.secrets().any(fits)
-            && manifest.open
-            && !manifest.is_stand_in
-            && self.offer.declared.is_none()
+            && let Some(remedy) = self.flags_for_place(name, destination, place)
         {
-            let flags = format!(
-                "--net {} --secret {}",
-                quoted(destination),
-                quoted(format!("{name}={place}"))
-            );
-            return Err(self.deny(
-                action(),
-                "It is not declared for there",
-                Some(format!("vivarium wrap {flags}")),
-            ));
+            return Err(self.deny(action(), "It is not declared for there", Some(remedy)));
         }
         if !self.secrets().any(fits) {
             return Err(self.not_asked(
@@ -218,7 +206,7 @@ impl Permit {
                 format!("needs.secrets.{name} = {{ to = [\"{destination}\"], in = \"{place}\" }}"),
             ));
         }
-        if !destination.tls && !self.offer.policy.risks.contains(&Risk::PlainHttpSecrets) {
+        if !destination.has_tls() && !self.offer.policy.risks.contains(&Risk::PlainHttpSecrets) {
             return Err(self.deny(
                 action(),
                 "Plain HTTP would show it to the network",
@@ -226,6 +214,36 @@ impl Permit {
             ));
         }
         Ok(())
+    }
+
+    /// What would let a secret of an open manifest go to a place, unless it awaits approval.
+    fn flags_for_place(
+        &self,
+        name: &str,
+        destination: &Destination,
+        place: &SecretLocation,
+    ) -> Option<String> {
+        let manifest = &self.offer.manifest;
+        if !manifest.open || self.offer.declared.is_some() {
+            return None;
+        }
+        let secret = self.secrets().find(|secret| *secret.name == *name)?;
+        let placement = quoted(format!("{name}={place}"));
+        let mut flags = Vec::new();
+        if !secret.to.iter().any(|rule| rule.matches(destination)) {
+            let net = format!("--net {}", quoted(destination));
+            if !manifest.needs.secrets.get(name)?.has_policy_hosts {
+                return Some(format!("vivarium wrap {net} --secret {placement}"));
+            }
+            flags.push(net);
+        }
+        if !secret.places.contains(place) {
+            flags.push(format!("--secret-in {placement}"));
+        }
+        if !destination.has_tls() && !self.offer.policy.risks.contains(&Risk::PlainHttpSecrets) {
+            flags.push(format!("--allow {}", Risk::PlainHttpSecrets));
+        }
+        Some(flags.join(" "))
     }
 
     /// Each secret that is declared for a JSON field at this destination, with the field's dotted

@@ -27,6 +27,8 @@ pub(crate) struct Bucket(Arc<Inner>);
 
 struct Inner {
     client: AmazonS3,
+    /// The URL of the bucket's server.
+    endpoint: String,
     prefix: Path,
     /// Threads that have no runtime of their own do their work on this one.
     runtime: Handle,
@@ -60,22 +62,28 @@ impl Bucket {
         }
         let endpoint = [Key::S3Endpoint, Key::Endpoint]
             .iter()
-            .find_map(|key| builder.get_config_value(key));
+            .find_map(|key| builder.get_config_value(key))
+            .unwrap_or_else(|| "https://s3.amazonaws.com".into());
         let retry = RetryConfig {
             max_retries: 5,
             retry_timeout: RETRY_FOR,
             ..RetryConfig::default()
         };
         let builder = builder
-            .with_allow_http(endpoint.is_some_and(|url| url.starts_with("http://")))
+            .with_allow_http(endpoint.starts_with("http://"))
             .with_retry(retry);
         let (client, runtime) = (builder.build()?, Handle::current());
         Ok(Self(Arc::new(Inner {
             client,
+            endpoint,
             prefix: prefix.into(),
             runtime,
             tidying: TaskTracker::new(),
         })))
+    }
+
+    pub fn endpoint(&self) -> &str {
+        &self.0.endpoint
     }
 
     fn path(&self, id: &str) -> Path {

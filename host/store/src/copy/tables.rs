@@ -6,9 +6,9 @@ use crate::database::{Batch, Db, Link, Row, Value};
 use crate::sql::MIGRATIONS;
 use crate::{Error, Result};
 
-/// One says where a store's own blobs are. The other would bring back grants that have been
-/// narrowed since.
-const NOT_COPIED: [&str; 2] = ["blob_store", "sessions"];
+/// The first two say where a store's own blobs and hosts are. The last would bring back grants that
+/// have been narrowed since.
+const NOT_COPIED: [&str; 3] = ["blob_store", "listeners", "sessions"];
 
 pub(super) struct Table {
     pub name: String,
@@ -34,7 +34,7 @@ impl Table {
             model.execute_batch(migration.both)?;
         }
         let sql =
-            "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite_%' AND name NOT IN (?, ?)
+            "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite_%' AND name NOT IN (?, ?, ?)
                    ORDER BY rowid";
         let names: Vec<String> = model
             .prepare(sql)?

@@ -54,6 +54,10 @@ impl Server {
         self.url.pool_size
     }
 
+    pub fn endpoints(&self) -> Vec<crate::Endpoint> {
+        self.url.endpoints()
+    }
+
     pub fn connect(&self, host: &Host) -> Result<Session> {
         if let Some((_, error)) = self
             .refused

@@ -11,7 +11,7 @@ use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use super::passfile;
 use super::settings::{Settings, invalid_url};
 use super::tls::Tls;
-use crate::{Error, Result};
+use crate::{Endpoint, Error, Result};
 
 const POOL_SIZE: usize = 8;
 /// Demands that the driver cannot enforce, each with the values that demand nothing. To connect
@@ -84,6 +84,24 @@ impl FromStr for DatabaseUrl {
             tls,
             pool_size,
         })
+    }
+}
+
+impl DatabaseUrl {
+    /// Each of its servers. One on a Unix socket usually takes TCP on the same port too.
+    pub(super) fn endpoints(&self) -> Vec<Endpoint> {
+        let names = self.config.get_hosts().iter().map(|host| match host {
+            Host::Tcp(name) => name.clone(),
+            Host::Unix(_) => "127.0.0.1".into(),
+        });
+        let addresses = self.config.get_hostaddrs().iter().map(ToString::to_string);
+        let ports = self.config.get_ports();
+        let endpoint = |(index, host): (usize, String)| Endpoint {
+            host: Some(host),
+            port: ports.get(index).or(ports.first()).copied().unwrap_or(5432),
+        };
+        let servers = names.enumerate().chain(addresses.enumerate());
+        servers.map(endpoint).collect()
     }
 }
 

@@ -21,6 +21,7 @@ mod folders;
 mod holdings;
 mod jobs;
 mod leases;
+mod listeners;
 mod progress;
 mod purge;
 mod records;
@@ -84,6 +85,11 @@ pub(crate) const MIGRATIONS: &[Migration] = &[
         both: include_str!("migrations/006_eras.sql"),
         sqlite: "UPDATE scopes SET era = random() & 4294967295",
         postgres: "UPDATE scopes SET era = floor(random() * 4294967296)",
+    },
+    Migration {
+        both: include_str!("migrations/007_listeners.sql"),
+        sqlite: "",
+        postgres: "",
     },
 ];
 

@@ -43,7 +43,7 @@ impl Db {
 
     /// Whether a host has the store open. Each keeps a lock in the data folder, or a connection to
     /// PostgreSQL.
-    fn is_present(&self, host: &str) -> Result<bool> {
+    pub(super) fn is_present(&self, host: &str) -> Result<bool> {
         match self.host.dir() {
             Some(dir) => Ok(lifeline::is_held(dir, host)),
             None => self.exists(

@@ -75,7 +75,7 @@ impl EventParams {
         }
         let url = delivery.url.parse::<CallbackUrl>();
         let url = url.map_err(|cause| invalid("delivery.url", cause))?;
-        if !url.destination().tls {
+        if !url.destination().has_tls() {
             return Err(invalid("delivery.url", "the URL must start with https://"));
         }
         Ok(url)

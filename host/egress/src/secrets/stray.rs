@@ -1,0 +1,92 @@
+//! Finds a placeholder that leaves in a JSON field for which its secret is not declared.
+//!
+//! The message goes out as it is, and the service refuses it without saying why. Where the operator
+//! can declare the field, a denial says how.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use vivarium_policy::{Denial, Destination, Permit, SecretLocation};
+
+use super::Secrets;
+use crate::{Error, Reporter};
+
+/// A message that carries a key is short, and a longer one is not searched.
+const MAX_BYTES: usize = 64 * 1024;
+/// A word such as `Bearer` may come before a key. Among more text, a placeholder is only quoted.
+const MAX_PREFIX_BYTES: usize = 16;
+
+/// Collects one message as it leaves, and reports on it when it is dropped.
+pub struct StrayWatch {
+    secrets: Arc<Secrets>,
+    permit: Arc<Permit>,
+    destination: Destination,
+    report: Reporter,
+    message: Option<Vec<u8>>,
+}
+
+impl StrayWatch {
+    pub fn new(
+        secrets: Arc<Secrets>,
+        permit: &Arc<Permit>,
+        destination: &Destination,
+        report: &Reporter,
+    ) -> Self {
+        let is_wanted = permit.offer().manifest().open && !secrets.values.is_empty();
+        Self {
+            secrets,
+            permit: permit.clone(),
+            destination: destination.clone(),
+            report: report.clone(),
+            message: is_wanted.then(Vec::new),
+        }
+    }
+
+    pub fn see(&mut self, bytes: &[u8]) {
+        match &mut self.message {
+            Some(message) if message.len() + bytes.len() <= MAX_BYTES => {
+                message.extend_from_slice(bytes);
+            }
+            message => *message = None,
+        }
+    }
+
+    fn find(&self, value: &Value, path: &mut Vec<String>) -> Option<Denial> {
+        let children: Vec<(String, &Value)> = match value {
+            Value::String(text) if !path.is_empty() => return self.check(text, path),
+            Value::Object(members) => members.iter().map(|(k, v)| (k.clone(), v)).collect(),
+            Value::Array(items) => (0..).map(|at: usize| at.to_string()).zip(items).collect(),
+            _ => return None,
+        };
+        children.into_iter().find_map(|(step, child)| {
+            path.push(step);
+            let found = self.find(child, path);
+            path.pop();
+            found
+        })
+    }
+
+    fn check(&self, text: &str, path: &[String]) -> Option<Denial> {
+        let (name, _) = self.secrets.named_in(text).find(|(_, secret)| {
+            let prefix = text.strip_suffix(&secret.placeholder);
+            prefix.is_some_and(|prefix| prefix.len() <= MAX_PREFIX_BYTES)
+        })?;
+        let place = SecretLocation::Json(path.join("."));
+        let checked = self
+            .permit
+            .require_secret_at(name, &self.destination, &place);
+        checked.err()
+    }
+}
+
+impl Drop for StrayWatch {
+    fn drop(&mut self) {
+        if let Some(message) = &self.message
+            && !self.secrets.placeholders_in(message).is_empty()
+            && let Ok(value) = serde_json::from_slice(message)
+            && let Some(denial) = self.find(&value, &mut Vec::new())
+        {
+            (self.report)(&Error::from(denial));
+        }
+    }
+}
