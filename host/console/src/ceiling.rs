@@ -95,7 +95,7 @@ fn editor(ceiling: &Ceiling, etag: Option<&str>) -> Markup {
     html! {
         (hidden("etag", etag))
         div.pair {
-            (lines("Addresses", "One on each line, such as https://*.example.com", "net", &ceiling.net.join("\n")))
+            (lines("Addresses", "One on each line, such as https://*.example.com or tcp://db.example.com:5432", "net", &ceiling.net.join("\n")))
             (lines("Folders", "NAME=/path, with :rw to allow writing. The tenant sees only the name.", "dir", &folders))
             (lines("Highest limits", "NAME=VALUE, such as memory=256MiB", "limit", &pair_lines(&ceiling.limit)))
             (lines("Quotas", "NAME=VALUE, such as deployments=20", "quota", &pair_lines(&ceiling.quota)))

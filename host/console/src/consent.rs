@@ -150,6 +150,7 @@ impl Consent<'_> {
                             (choice("dir", text, true, html! { "Folder " (code(text)) }, ""))
                         }
                         (lines("Other variables", "NAME=VALUE on each line.", "env", ""))
+                        (lines("Other places for secrets", "NAME=PLACE on each line, such as API_KEY=query:key.", "secret-in", &policy.secret_in.join("\n")))
                     }
                     (self.tools())
                     (lines("Limits", "NAME=VALUE on each line, such as memory=32MiB.", "limit", &pair_lines(&policy.limit)))
@@ -237,12 +238,18 @@ impl Consent<'_> {
         let is_given = rule
             .as_ref()
             .is_some_and(|rule| rules(&self.policy.net).contains(rule));
+        let is_raw = rule.as_ref().is_some_and(NetRule::is_raw);
         let text = rule.map_or(template.into(), |rule| rule.to_string());
         let label = html! { (code(&text)) @if fits == Some(false) { (above_ceiling()) } };
         let hint = if template.contains('{') {
             format!("It is {template}, so it follows the settings above.")
         } else {
             String::new()
+        };
+        let hint = if is_raw {
+            format!("The host cannot read what passes on a TCP connection. {hint}")
+        } else {
+            hint
         };
         choice(
             "address",

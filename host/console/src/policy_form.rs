@@ -42,6 +42,7 @@ pub fn read_policy(
             format!("{:?}", Folder::split(text))
         }),
         net: as_written(net, &earlier.net, rule),
+        secret_in: untouched(fields.lines("secret-in"), &earlier.secret_in),
         set,
         env,
         limit: fields.pairs("limit")?,

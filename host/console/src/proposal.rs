@@ -96,6 +96,9 @@ fn grants(
             ),
         ),
     ];
+    if !policy.secret_in.is_empty() {
+        rows.push(("Places for secrets", codes(&policy.secret_in, "")));
+    }
     for (term, pairs) in [
         ("Settings", &policy.set),
         ("Variables", &policy.env),

@@ -1,7 +1,14 @@
 //! Serves a guest that speaks HTTP/1.1 on what it takes for a socket. Each of its requests leaves as
 //! any other does, so a library needs no `tcp://` rule merely because it does its own HTTP.
 
-use std::{pin::pin, sync::{Arc, atomic::{AtomicBool, Ordering::Relaxed}}, time::Duration};
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures_util::stream;
@@ -77,6 +84,7 @@ impl WebConnection<'_> {
         });
         let mut connection = pin!(
             http1::Builder::new()
+                .half_close(true)
                 .auto_date_header(false)
                 .header_read_timeout(None)
                 .max_buf_size(BUFFER_BYTES)
@@ -177,16 +185,8 @@ impl WebConnection<'_> {
         let client = self.client;
         let outbound = client.prepare(self.permit, head.method, &url, headers)?;
         let secrets = client.secrets.get();
-        let mut watch = StrayWatch::new(secrets, self.permit, self.destination, &self.warn);
-        let body = body
-            .map_frame(move |frame| {
-                if let Some(data) = frame.data_ref() {
-                    watch.see(data);
-                }
-                frame
-            })
-            .map_err(|error| BodyError(error.into()))
-            .boxed_unsync();
+        let watch = StrayWatch::new(secrets, self.permit, self.destination, &self.warn);
+        let body = watch.over(body.map_err(|error| BodyError(error.into())).boxed_unsync());
         client
             .send(self.permit, outbound, body, Timeouts::default(), read)
             .await

@@ -46,6 +46,12 @@ impl FromStr for PublicOrigin {
     }
 }
 
+impl std::fmt::Display for PublicOrigin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0.origin().ascii_serialization())
+    }
+}
+
 impl PublicOrigin {
     fn is(&self, origin: &str) -> bool {
         Url::parse(origin).is_ok_and(|url| url.origin() == self.0.origin())
@@ -76,7 +82,7 @@ impl Origins {
             "http"
         };
         let advertised = match &exposure.public_origin {
-            Some(public) => public.0.origin().ascii_serialization(),
+            Some(public) => public.to_string(),
             None => format!("{scheme}://{}", dialable(address, exposure.tls.as_ref())),
         };
         Self {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Invocation, offer::quoted};
+use crate::{invocation::LISTS, offer::quoted};
 
 /// Something that a permit does not allow: a value for the guest, the log and the operator.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,16 +47,16 @@ impl Denial {
         }
     }
 
-    /// The whole command that applies the remedy, if that only adds addresses, places and risks.
-    pub fn command(&self, invocation: &Invocation) -> Option<String> {
+    /// The remedy as the names and values of flags, if it only adds addresses, places and risks.
+    pub fn flags(&self) -> Option<Vec<(&str, &str)>> {
         let mut flags = Vec::new();
         for part in self.remedy.as_deref()?.strip_prefix("--")?.split(" --") {
             let (flag, word) = part.split_once(' ')?;
-            if !["net", "secret-in", "allow"].contains(&flag) {
+            if !LISTS.contains(&flag) {
                 return None;
             }
-            // A guest chooses the key in a place, so one that could break out of its quotes gets no
-            // command.
+            // A guest chooses the key in a place, so one that could break out of its quotes gives no
+            // flag.
             let value = match word.strip_prefix('\'') {
                 Some(rest) => rest.strip_suffix('\'')?,
                 None => word,
@@ -66,7 +66,7 @@ impl Denial {
             }
             flags.push((flag, value));
         }
-        Some(invocation.with_flags(&flags))
+        Some(flags)
     }
 }
 

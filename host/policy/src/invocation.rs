@@ -3,7 +3,7 @@
 use crate::offer::quoted;
 
 /// The flags that take a list, to which a value that starts with `+` adds.
-const LISTS: [&str; 3] = ["net", "secret-in", "allow"];
+pub(crate) const LISTS: [&str; 3] = ["net", "secret-in", "allow"];
 
 /// An agent may be shown any of this, so it must hold nothing private.
 #[derive(Clone, Debug)]

@@ -93,7 +93,11 @@ impl FromStr for NetRule {
                     .ok_or(InvalidRule::Port)?,
             ),
         };
-        Ok(Self { scheme, hosts, port })
+        Ok(Self {
+            scheme,
+            hosts,
+            port,
+        })
     }
 }
 

@@ -60,7 +60,7 @@ impl Policy {
                 .chain(lists.map(String::len))
                 .chain(folders)
                 .chain(rules)
-.chain(places),
+                .chain(places),
         )
     }
 }

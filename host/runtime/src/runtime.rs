@@ -214,6 +214,7 @@ impl Runtime {
         let secrets = std::mem::take(&mut spec.secrets);
         let sandbox = DeploymentContext::new(journal, spec.caller.clone(), limits, secrets)
             .charged_to(account, &spec.name)
+            .started_by(spec.invocation.take())
             .writing_as(owner, &self.folder_owners);
         Arc::new(sandbox)
     }

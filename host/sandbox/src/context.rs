@@ -8,7 +8,7 @@ use std::sync::{
 use tokio::sync::Semaphore;
 use vivarium_audit::HOST_ACTOR;
 use vivarium_egress::{Client, CurrentSecrets, Secrets};
-use vivarium_policy::{Denial, Limit, LimitReached, Limits};
+use vivarium_policy::{Denial, Invocation, Limit, LimitReached, Limits};
 use vivarium_protocol::Printable;
 use vivarium_quota::{Account, Counters, RateLimit, cores};
 use vivarium_store::{FolderOwner, SubscriberId};
@@ -30,6 +30,8 @@ pub struct DeploymentContext {
     pub(crate) cpu_share: Semaphore,
     pub(crate) ledger: Arc<Ledger>,
     pub(crate) egress: Client,
+    /// How the operator gave the policy, if anyone did.
+    invocation: Option<Invocation>,
     events: RateLimit,
     calls: RateLimit,
     log_lines: RateLimit,
@@ -50,6 +52,7 @@ impl DeploymentContext {
             secrets,
             cpu_share: Semaphore::new(cores()),
             ledger: Ledger::new(&limits, None),
+            invocation: None,
             events: RateLimit::per_minute(&limits, Limit::EventRate),
             calls: RateLimit::per_second(&limits, Limit::CallRate),
             log_lines: RateLimit::per_second(&limits, Limit::LogRate),
@@ -74,6 +77,31 @@ impl DeploymentContext {
         Self {
             ledger: Ledger::new(&self.limits, Some(owners.get(owner))),
             ..self
+        }
+    }
+
+    pub fn started_by(self, invocation: Option<Invocation>) -> Self {
+        Self { invocation, ..self }
+    }
+
+    /// A sentence with the whole command that also gives the deployment these flags, each a name
+    /// such as `net` and a value. An agent may be shown it.
+    pub fn whole_command(&self, flags: &[(&str, &str)]) -> Option<String> {
+        Some(self.fit_to_show(&self.invocation.as_ref()?.with_flags(flags)))
+    }
+
+    /// Adds a line to the text of a denial, if one command would cure it.
+    pub(crate) fn with_cure(&self, text: String, denial: &Denial) -> String {
+        match denial.flags().and_then(|flags| self.whole_command(&flags)) {
+            Some(command) => format!("{text}\n{command}"),
+            None => text,
+        }
+    }
+
+    /// Logs a refusal, with its cure on a line of its own.
+    pub(crate) fn log_refusal(&self, text: &str) {
+        for line in text.splitn(2, '\n') {
+            self.log(Level::Warning, line);
         }
     }
 

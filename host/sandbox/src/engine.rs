@@ -134,7 +134,7 @@ impl Sandbox {
         crate::imports::filesystem::shadow(&mut linker)?;
         crate::imports::http::link(&mut linker)?;
         crate::imports::attachment::link(&mut linker)?;
-        crate::imports::raw_sockets::shadow(&mut linker)?;
+        crate::imports::network::link(&mut linker)?;
         crate::imports::config::link(&mut linker)?;
         bindings::Plugin::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
         let ticker = Arc::new(Ticker::start(engine.clone()).map_err(wasmtime::Error::new)?);

@@ -13,7 +13,7 @@ use wasmtime_wasi::{
     cli::{StdinStream, StdoutStream},
 };
 
-use crate::{Call, DeploymentContext, Failure, Level, imports, memory::Memory, output::Output};
+use crate::{Call, DeploymentContext, Failure, imports, memory::Memory, output::Output};
 
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
 
@@ -21,6 +21,8 @@ const MAX_RANDOM_BYTES: u64 = 1 << 20;
 pub struct Guest {
     /// This is dropped before `table`, so that an upload is stopped before its handles go.
     pub(crate) http: imports::http::Http,
+    /// This is dropped before `table` too, so that connections are reset and not closed.
+    pub(crate) network: imports::network::Network,
     pub(crate) context: Arc<DeploymentContext>,
     pub(crate) surface: Arc<Surface>,
     pub(crate) digest: vivarium_protocol::Digest,
@@ -46,6 +48,7 @@ impl Guest {
         let memory = Memory::new(context);
         Ok(Self {
             http: imports::http::Http::new(),
+            network: Default::default(),
             context: context.clone(),
             surface: program.surface.clone(),
             digest: program.digest,
@@ -91,6 +94,7 @@ impl Guest {
         }
         self.end_files();
         self.end_requests();
+        self.network.end_call();
         self.stdout.end_call();
         (
             self.call.take().expect("a call has begun"),
@@ -122,15 +126,16 @@ impl Guest {
     /// Tells the log, and the agent if the call fails, of a denial or a limit. Returns it for the
     /// guest.
     pub(crate) fn refuse<R: Any + Display + Into<Failure>>(&mut self, refusal: R) -> Failure {
+        let mut text = refusal.to_string();
         if let Some(denial) = (&refusal as &dyn Any).downcast_ref::<Denial>() {
             let agent = self.call().agent.clone();
             self.context.deny(agent.as_deref(), denial);
+            text = self.context.with_cure(text, denial);
         }
-        let text = refusal.to_string();
         if let Some(refusals) = self.call().io.shared_refusals() {
             refusals.add(&self.context, text);
         } else if self.call().note_refusal(&text) {
-            self.context.log(Level::Warning, &text);
+            self.context.log_refusal(&text);
         }
         refusal.into()
     }

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{DeploymentContext, Level, call::MAX_REFUSALS};
+use crate::{DeploymentContext, call::MAX_REFUSALS};
 
 /// The tasks that work for one call. The call has not ended until they have.
 #[derive(Default)]
@@ -81,7 +81,7 @@ impl Refusals {
     pub fn add(&self, context: &DeploymentContext, text: String) {
         let mut refusals = self.0.lock();
         if !refusals.contains(&text) {
-            context.log(Level::Warning, &text);
+            context.log_refusal(&text);
             if refusals.len() < MAX_REFUSALS {
                 refusals.push(text);
             }

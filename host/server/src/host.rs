@@ -17,7 +17,7 @@ use vivarium_gateway::{Exposure, Gateway, Routes};
 use vivarium_runtime::{CallbackHost, OwnAddress, Runtime};
 use vivarium_sandbox::Traces;
 
-use crate::{Signals, Storage, protect};
+use crate::{Signals, Storage, listen, protect};
 
 pub(crate) struct Host {
     runtime: Arc<Runtime>,
@@ -53,6 +53,9 @@ impl Host {
         exposure: Exposure,
         pages: Routes,
     ) -> Result<&str> {
+        // A host that has a listener before its deployments start has told of it already.
+        let described = listen::describe(&listener, &exposure)?;
+        tokio::spawn(self.runtime.store().add_listener(described));
         let gateway = Gateway::start(listener, control, exposure, pages)?;
         Ok(self.gateway.get_or_init(|| gateway).origin())
     }

@@ -11,6 +11,7 @@ use anyhow::{Context as _, Result, anyhow, ensure};
 use tokio::net::TcpListener;
 use vivarium_gateway::{Exposure, PublicOrigin, Tls};
 use vivarium_policy::Folder;
+use vivarium_store::Listener;
 
 use crate::protect;
 
@@ -34,6 +35,14 @@ pub async fn bind(address: &str) -> Result<TcpListener> {
              --listen takes HOST:PORT, such as {DEFAULT_ADDRESS}."
         )),
     }
+}
+
+/// A listener as the store knows it, so that no guest's TCP connection reaches it.
+pub(crate) fn describe(listener: &TcpListener, exposure: &Exposure) -> Result<Listener> {
+    Ok(Listener {
+        port: listener.local_addr()?.port(),
+        origin: exposure.public_origin.as_ref().map(ToString::to_string),
+    })
 }
 
 /// How agents reach one deployment.

@@ -14,6 +14,7 @@ use vivarium_store::AuditFilter;
 use crate::{
     ExposureOptions, MachineOption, Signals, Storage, bind,
     host::Host,
+    listen,
     paths::{KEY_FILE, data_folder},
     protect, read_config,
     signals::Hangups,
@@ -85,6 +86,10 @@ impl Server {
 
         let host = Host::open(&data, &options.storage, options.instances, Traces::Names).await?;
         let runtime = host.runtime();
+        runtime
+            .store()
+            .add_listener(listen::describe(&listener, &exposure)?)
+            .await;
         let machine = options.machine.name(runtime)?;
         let control = Control::open(runtime.clone(), keyring, declared, machine).await?;
         runtime

@@ -3,8 +3,8 @@
 use url::Url;
 
 use crate::blobs::BlobStore;
-use crate::database::Backend;
-use crate::{Result, Scope, Store};
+use crate::database::{Backend, Batch};
+use crate::{Error, Result, Scope, Store};
 
 /// Where a host takes connections.
 #[derive(Clone, PartialEq)]
@@ -33,22 +33,27 @@ impl Endpoint {
 }
 
 impl Store {
-    /// Tells the other hosts of a listener of this one, for as long as this one has the store open.
-    pub async fn add_listener(&self, listener: Listener) {
-        {
-            let mut own = self.0.listeners.lock();
-            if own.contains(&listener) {
-                return;
-            }
+    /// Notes a listener of this host. The future tells the other hosts, for as long as this one has
+    /// the store open.
+    pub fn add_listener(&self, listener: Listener) -> impl Future<Output = ()> + use<> {
+        let mut own = self.0.listeners.lock();
+        let is_new = !own.contains(&listener);
+        if is_new {
             own.push(listener.clone());
         }
-        let database = &self.0.database;
-        // A host must be able to start on a full disk, where it is needed to free space.
-        if let Err(error) = database
-            .write(move |batch| batch.add_listener(&listener))
-            .await
-        {
-            tracing::warn!("Cannot tell the other hosts where this one listens: {error}");
+        let store = self.0.clone();
+        async move {
+            if !is_new {
+                return;
+            }
+            let write = move |batch: &Batch| batch.add_listener(&listener);
+            match store.database.write(write).await {
+                Ok(()) | Err(Error::Closed) => {}
+                // A host must be able to start on a full disk, where it is needed to free space.
+                Err(error) => {
+                    tracing::warn!("Cannot tell other hosts where this one listens: {error}")
+                }
+            }
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod deliver;
 mod exposure;
+mod invocation;
 mod log;
 pub mod policy;
 mod setup;

@@ -13,8 +13,8 @@ pub struct PolicyFlags {
     /// Give a folder, read-only unless it ends in :rw
     #[arg(long, value_name = "[NAME=]PATH[:rw]")]
     pub dir: Vec<String>,
-    /// Allow addresses: https://example.com, *.example.com, localhost:8080, 10.0.0.0/8, or * for
-    /// all public ones
+    /// Allow addresses: https://example.com, *.example.com, localhost:8080, 10.0.0.0/8, * for all
+    /// public ones, or tcp://HOST:PORT
     #[arg(long, value_name = "RULE")]
     pub net: Vec<String>,
     /// Give a setting
@@ -26,6 +26,9 @@ pub struct PolicyFlags {
     /// Give a secret, which the plugin can use but not read
     #[arg(long, value_name = "NAME=env:VAR|file:PATH")]
     pub secret: Vec<String>,
+    /// Let a secret of a wrapped server also go in header:NAME, query:KEY, json:FIELD or path
+    #[arg(long, value_name = "NAME=PLACE")]
+    pub secret_in: Vec<String>,
     /// Change a limit, such as cpu-time=30s or memory=512MiB; `inspect --limits` lists them
     #[arg(long, value_name = "NAME=VALUE")]
     pub limit: Vec<String>,
@@ -53,6 +56,7 @@ impl PolicyFlags {
         Ok(WrittenPolicy {
             dir: self.dir.clone(),
             net: self.net.clone(),
+            secret_in: self.secret_in.clone(),
             set: parse_pairs("--set", &self.set)?,
             env: parse_pairs("--env", &self.env)?,
             limit: parse_pairs("--limit", &self.limit)?,
@@ -67,8 +71,9 @@ impl PolicyFlags {
     /// empty value clears.
     pub fn merge_into(&self, policy: &mut WrittenPolicy) -> Result<()> {
         replace_list(&mut policy.dir, &self.dir);
-        replace_list(&mut policy.net, &self.net);
-        replace_list(&mut policy.allow, &self.allow);
+        change_list(&mut policy.net, &self.net);
+        change_list(&mut policy.secret_in, &self.secret_in);
+        change_list(&mut policy.allow, &self.allow);
         let mut args = policy.args.to_vec();
         replace_list(&mut args, &self.args);
         policy.args = args.into();
@@ -88,11 +93,22 @@ impl PolicyFlags {
 }
 
 /// A flag that is given replaces its list, and a lone empty value clears it.
-pub fn replace_list(list: &mut Vec<String>, given: &[String]) {
+fn replace_list(list: &mut Vec<String>, given: &[String]) {
     match given {
         [] => {}
         [only] if only.is_empty() => list.clear(),
         _ => *list = given.into(),
+    }
+}
+
+/// The same for a list whose entries never start with `+`, where a value that does is added.
+pub fn change_list(list: &mut Vec<String>, given: &[String]) {
+    let replacing = given.iter().filter(|value| !value.starts_with('+'));
+    replace_list(list, &Vec::from_iter(replacing.cloned()));
+    for added in given.iter().filter_map(|value| value.strip_prefix('+')) {
+        if !list.iter().any(|entry| entry == added) {
+            list.push(added.into());
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use vivarium_server::{
     standalone::{Naming, Setup, SetupInputs, check_name},
 };
 
-use super::PolicyFlags;
+use super::{PolicyFlags, invocation};
 use crate::{progress::LOADER, using::added::state};
 
 #[derive(clap::Args, Default, PartialEq)]
@@ -52,8 +52,13 @@ impl SetupFlags {
         let plugin = LOADER.load(source, &policy.trusted_keys).await?.plugin;
         let location = source::location(source)?;
         let data = data_folder(self.data.clone())?;
-        Setup::new(SetupInputs {
-            naming: self.naming(&data, &location)?,
+        let naming = self.naming(&data, &location)?;
+        let invocation = match &naming {
+            Naming::Added(added) => invocation::of_added(added, &data),
+            _ => invocation::of_this_process(),
+        };
+        let setup = Setup::new(SetupInputs {
+            naming,
             added: state::added_plugins(&data),
             plugin,
             source: source.into(),
@@ -61,7 +66,8 @@ impl SetupFlags {
             written: &written,
             loaded: (policy, secrets),
             data,
-        })
+        })?;
+        Ok(setup.started_by(invocation))
     }
 
     fn naming(&self, data: &Path, location: &Path) -> Result<Naming> {

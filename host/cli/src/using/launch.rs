@@ -79,6 +79,7 @@ impl Launch<'_> {
         for (name, source) in &self.policy.secrets {
             flags.push(format!("--secret={name}={}", absolute_source(source)));
         }
+        flags.extend(list("secret-in", &written.secret_in));
         flags.extend(pairs("limit", &written.limit));
         flags.extend(list("tool", written.tool.as_deref().unwrap_or_default()));
         flags.extend(list("allow", &written.allow));

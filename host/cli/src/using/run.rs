@@ -102,7 +102,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         None
     };
 
-    let service = Service::start(setup.unattended(), written, LOADER, args.log.audit_days).await?;
+    let setup = setup.unattended().listening_on(&listener, &exposure)?;
+    let service = Service::start(setup, written, LOADER, args.log.audit_days).await?;
     let deployment = &service.host().deployment;
     if token.is_none() && !args.no_auth {
         token = Some(deployment.kept_token().await?);

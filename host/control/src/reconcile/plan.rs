@@ -3,13 +3,13 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use vivarium_package::Plugin;
-use vivarium_policy::{Name, Offer, Policy};
+use vivarium_policy::{Invocation, Name, Offer, Policy};
 use vivarium_protocol::Digest;
 use vivarium_runtime::{CallbackSpec, DeliverySpec, Secrets, Spec};
 use vivarium_store::Millis;
 
 use crate::{
-    DeclaredDeployment, Error, Isolate, Result,
+    DeclaredDeployment, Error, Isolate, LOCAL, Result,
     records::{
         deployments::record::DeploymentRecord, machines::Placement, plugins::files::LoadedPlugin,
         secrets::sealed::SecretValues,
@@ -150,6 +150,9 @@ impl Plan {
         policy
             .net
             .retain(|rule| most.net.iter().any(|kept| kept.covers(rule)));
+        policy
+            .secret_places
+            .retain(|given| most.secret_places.contains(given));
         policy.risks.retain(|risk| most.risks.contains(risk));
         if let Some(kept) = &most.tools {
             let both = kept.iter().filter(|tool| policy.allows_tool(tool));
@@ -208,7 +211,18 @@ impl Plan {
             works_unattended: self.isolate == Isolate::Deployment || !caller.is_empty(),
             deployed_at: self.deployed_at,
             offer: Offer::new(manifest.clone(), policy).map_err(Error::invalid)?,
+            invocation: Some(self.invocation(tenant, name)),
             secrets,
         })
+    }
+
+    fn invocation(&self, tenant: &Name, name: &Name) -> Invocation {
+        if !self.is_declared() {
+            return Invocation::Amending(format!("vivarium deploy {tenant}/{name}"));
+        }
+        if **tenant == *LOCAL {
+            return Invocation::Declared(format!("deployments.{name}"));
+        }
+        Invocation::Declared(format!("tenants.{tenant}.deployments.{name}"))
     }
 }

@@ -23,6 +23,9 @@ pub struct WrittenPolicy {
     /// `[NAME=]FOLDER[:rw]`, where FOLDER is a name from the tenant's ceiling and never a path.
     pub dir: Vec<String>,
     pub net: Vec<String>,
+    /// `NAME=PLACE`: where a secret of an open manifest may go, besides the places that it declares.
+    #[serde(rename = "secret-in", skip_serializing_if = "Vec::is_empty")]
+    pub secret_in: Vec<String>,
     #[serde(deserialize_with = "super::pairs::distinct")]
     pub set: BTreeMap<String, String>,
     #[serde(deserialize_with = "super::pairs::distinct")]
@@ -116,6 +119,14 @@ impl WrittenPolicy {
         for entry in &self.net {
             policy.net.push(parse_entry("net", entry)?);
         }
+        for entry in &self.secret_in {
+            // The text stays out of the error, in case it holds the secret itself.
+            let given = parse_entry("secret-in", entry).map_err(|error| InvalidEntry {
+                entry: "…".into(),
+                ..error
+            });
+            policy.secret_places.push(given?);
+        }
         for (name, value) in &self.set {
             policy
                 .settings
@@ -139,12 +150,13 @@ impl WrittenPolicy {
         }
         Ok(policy)
     }
-    /// This policy with one more entry in `net`, `allow` or `dir`, or None for any other member. A
-    /// folder that it has already takes the new entry's access.
+    /// This policy with one more entry in `net`, `secret-in`, `allow` or `dir`, or None for any other
+    /// member. A folder that it has already takes the new entry's access.
     pub fn with_entry(&self, member: &str, entry: &str) -> Option<Self> {
         let mut wider = self.clone();
         let list = match member {
             "net" => &mut wider.net,
+            "secret-in" => &mut wider.secret_in,
             "allow" => &mut wider.allow,
             "dir" => &mut wider.dir,
             _ => return None,
@@ -176,6 +188,7 @@ impl WrittenPolicy {
         Self {
             dir: added(&self.dir, &earlier.dir),
             net: added(&self.net, &earlier.net),
+            secret_in: added(&self.secret_in, &earlier.secret_in),
             allow: added(&self.allow, &earlier.allow),
             limit,
             ..Self::default()
@@ -196,6 +209,7 @@ impl WrittenPolicy {
         for (kind, list) in [
             ("folder", &self.dir),
             ("address", &self.net),
+            ("place for a secret", &self.secret_in),
             ("risk", &self.allow),
         ] {
             lines.extend(list.iter().map(|text| format!("{kind}: {text}")));
@@ -236,6 +250,15 @@ impl WrittenPolicy {
             (&self.net, &given.net),
             (&self.allow, &given.allow),
         ];
+        if self
+            .secret_in
+            .iter()
+            .any(|text| !given.secret_in.contains(text))
+        {
+            return Err(Error::Refused(
+                "a token for one deployment cannot add a place for a secret to it; ask an admin of the tenant".into(),
+            ));
+        }
         match lists
             .into_iter()
             .find_map(|(asked, given)| asked.iter().find(|text| !given.contains(text)))

@@ -105,7 +105,11 @@ impl Client {
         };
         let Ok(connected) = timeout(CONNECT_TIME, connecting).await else {
             let fault = NetworkFault::ConnectTimeout;
-            return Err(Error::no_answer(fault, &destination, "connecting timed out"));
+            return Err(Error::no_answer(
+                fault,
+                &destination,
+                "connecting timed out",
+            ));
         };
         let (tcp, local_address) = connected?;
         Ok(RawConnection {

@@ -21,8 +21,8 @@ use vivarium_policy::Name;
 use vivarium_protocol::Digest;
 
 use self::redact::Redactor;
-pub use self::{stray::StrayWatch, watch::SecretWatch};
 pub(crate) use self::{redact::StreamRedactor, swap::Swap};
+pub use self::{stray::StrayWatch, watch::SecretWatch};
 
 /// This many replaced values go on being redacted.
 const REMEMBERED: usize = 16;

@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
+use http_body_util::BodyExt as _;
 use serde_json::Value;
 use vivarium_policy::{Denial, Destination, Permit, SecretLocation};
 
 use super::Secrets;
-use crate::{Error, Reporter};
+use crate::{Error, Reporter, RequestBody};
 
 /// A message that carries a key is short, and a longer one is not searched.
 const MAX_BYTES: usize = 64 * 1024;
@@ -42,7 +43,21 @@ impl StrayWatch {
         }
     }
 
-    pub fn see(&mut self, bytes: &[u8]) {
+    /// Watches a body as it is sent.
+    pub fn over(mut self, body: RequestBody) -> RequestBody {
+        if self.message.is_none() {
+            return body;
+        }
+        let watched = body.map_frame(move |frame| {
+            if let Some(data) = frame.data_ref() {
+                self.see(data);
+            }
+            frame
+        });
+        watched.boxed_unsync()
+    }
+
+    pub(crate) fn see(&mut self, bytes: &[u8]) {
         match &mut self.message {
             Some(message) if message.len() + bytes.len() <= MAX_BYTES => {
                 message.extend_from_slice(bytes);

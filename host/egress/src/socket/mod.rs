@@ -160,7 +160,9 @@ impl Socket {
             .map_err(|error| failed(&error))?;
         Ok(Self {
             destination,
-            accepted: secrets.get().redact_headers(response.into_parts().0.headers),
+            accepted: secrets
+                .get()
+                .redact_headers(response.into_parts().0.headers),
             stream,
             buffers,
             max_message_bytes,

@@ -18,7 +18,9 @@ pub enum OfferError {
     Unnamed { path: PathBuf, known: Vec<String> },
     #[error("--tool names `{name}`, but the plugin has no such tool. It has: {}", .known.join(", "))]
     NoSuchTool { name: String, known: Vec<String> },
-    #[error("--secret-in is for a plugin with an open manifest, and this one's manifest says where its secrets go")]
+    #[error(
+        "--secret-in is for a plugin with an open manifest, and this one's manifest says where its secrets go"
+    )]
     PlacesAreFixed,
     #[error("two folders would appear at {0}")]
     SameMount(String),

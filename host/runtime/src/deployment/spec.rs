@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use vivarium_egress::Secrets;
 use vivarium_package::Plugin;
-use vivarium_policy::{Limit, Name, Offer};
+use vivarium_policy::{Invocation, Limit, Name, Offer};
 use vivarium_sandbox::CompileError;
 use vivarium_store::{Millis, Quotas};
 
@@ -34,6 +34,8 @@ pub struct Spec {
     /// When an admin put this plugin and policy in place, if a record says.
     pub deployed_at: Option<Millis>,
     pub offer: Offer,
+    /// How the operator gave the policy, for the commands that denials suggest.
+    pub invocation: Option<Invocation>,
     pub secrets: Secrets,
     pub callbacks: CallbackSpec,
 }

@@ -55,6 +55,8 @@ pub struct Deployment {
     isolate: Isolate,
     dir: Vec<String>,
     net: Vec<String>,
+    #[serde(rename = "secret-in")]
+    secret_in: Vec<String>,
     tool: Vec<String>,
     allow: Vec<String>,
     trust: Vec<String>,
@@ -95,6 +97,7 @@ impl Deployment {
             written: WrittenPolicy {
                 dir: self.dir,
                 net: self.net,
+                secret_in: self.secret_in,
                 set: texts(self.set),
                 env: texts(self.env),
                 limit: texts(self.limit),

@@ -3,17 +3,21 @@
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::Result;
+use tokio::net::TcpListener;
 use vivarium_control::LOCAL;
+use vivarium_gateway::Exposure;
 use vivarium_package::Plugin;
-use vivarium_policy::{Limit, Offer, Policy};
+use vivarium_policy::{Invocation, Limit, Offer, Policy};
 use vivarium_runtime::{CallbackSpec, Deployment, Runtime, Secrets, Spec, random_id};
 use vivarium_sandbox::Traces;
+use vivarium_store::Listener;
 
 use super::{
     AddedPlugins, Naming, arguments::warn_of_unseen_folders, identity::Identity, key_by_policy,
 };
 use crate::{
-    LocalCallbacks, LocalPolicy, MachineOption, Storage, host::Host, paths::working_folder, protect,
+    LocalCallbacks, LocalPolicy, MachineOption, Storage, host::Host, listen, paths::working_folder,
+    protect,
 };
 
 /// What a [`Setup`] is made from.
@@ -42,6 +46,8 @@ pub struct Setup {
     callbacks: LocalCallbacks,
     /// Only a host that serves agents has this, and so claims the deployment for its machine.
     machine: Option<MachineOption>,
+    /// Where the host will serve, if it has bound that port already.
+    listener: Option<Listener>,
 }
 
 impl Setup {
@@ -66,6 +72,7 @@ impl Setup {
             is_elsewhere: false,
             works_unattended: false,
             deployed_at: None,
+            invocation: None,
             secrets,
             callbacks: CallbackSpec::default(),
         };
@@ -94,11 +101,23 @@ impl Setup {
             storage: Storage::default(),
             callbacks: LocalCallbacks::default(),
             machine: None,
+            listener: None,
         }
     }
 
     pub fn with_storage(self, storage: Storage) -> Self {
         Self { storage, ..self }
+    }
+
+    pub fn started_by(mut self, invocation: Invocation) -> Self {
+        self.spec.invocation = Some(invocation);
+        self
+    }
+
+    /// Keeps the deployment's TCP connections from a listener, from before it starts.
+    pub fn listening_on(self, listener: &TcpListener, exposure: &Exposure) -> Result<Self> {
+        let listener = Some(listen::describe(listener, exposure)?);
+        Ok(Self { listener, ..self })
     }
 
     pub fn on_machine(self, machine: MachineOption) -> Self {
@@ -153,7 +172,11 @@ impl Setup {
 
     pub(super) async fn open_host(&self, traces: Traces) -> Result<Host> {
         let slots = self.spec.offer.limits().get(Limit::Instances).try_into()?;
-        Host::open(&self.data, &self.storage, slots, traces).await
+        let host = Host::open(&self.data, &self.storage, slots, traces).await?;
+        if let Some(listener) = self.listener.clone() {
+            host.runtime().store().add_listener(listener).await;
+        }
+        Ok(host)
     }
 
     pub(super) async fn deploy(self, runtime: &Runtime) -> Result<Arc<Deployment>> {

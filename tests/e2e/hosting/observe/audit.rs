@@ -119,7 +119,7 @@ async fn every_kind_of_call_and_each_grant_and_denial_is_audited_without_its_pay
     .await;
     let expected = [
         "call.tool echo",
-        "denial open a TCP socket",
+        "denial reach tcp://127.0.0.1:1",
         "call.tool dial",
         "call.resource perch:",
     ];

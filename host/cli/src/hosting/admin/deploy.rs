@@ -59,7 +59,7 @@ fn reword_for_tenant(flag: clap::Arg) -> clap::Arg {
         "dir" => flag
             .help("Give one of the tenant's folders, read-only unless it ends in :rw")
             .value_name("[NAME=]FOLDER[:rw]"),
-        "net" => flag.help("Allow addresses, within the tenant's ceiling"),
+        "net" => flag.help("Allow addresses, within the tenant's ceiling; +RULE adds one"),
         "secret" => flag.help("Give a secret, read on this machine"),
         "limit" => flag.help("Change a limit, within the tenant's ceiling"),
         "tools" => flag.help("Allow only these tools"),

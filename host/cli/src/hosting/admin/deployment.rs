@@ -182,6 +182,7 @@ fn policy_fields(policy: WrittenPolicy) -> Vec<(&'static str, Vec<String>)> {
     vec![
         ("Folders", policy.dir),
         ("Addresses", policy.net),
+        ("Secrets in", policy.secret_in),
         ("Settings", pairs(&policy.set)),
         ("Variables", pairs(&policy.env)),
         ("Arguments", policy.args.to_vec()),

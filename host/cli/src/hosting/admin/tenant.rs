@@ -14,7 +14,7 @@ use super::{
     output::{confirm, fields, pairs, table},
 };
 use crate::{
-    flags::policy::{merge_pairs_in_any_case, replace_list},
+    flags::policy::{change_list, merge_pairs_in_any_case},
     show,
 };
 
@@ -93,8 +93,8 @@ impl CeilingFlags {
                 );
             }
         }
-        replace_list(&mut ceiling.net, &self.net);
-        replace_list(&mut ceiling.allow, &self.allow);
+        change_list(&mut ceiling.net, &self.net);
+        change_list(&mut ceiling.allow, &self.allow);
         merge_pairs_in_any_case(&mut ceiling.limit, "--limit", &self.limit)?;
         merge_pairs_in_any_case(&mut ceiling.quota, "--quota", &self.quota)?;
         Ok(ceiling)

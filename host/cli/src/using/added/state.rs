@@ -24,6 +24,14 @@ use super::{
 };
 use crate::{flags::SetupFlags, using::run};
 
+/// The reference with a digest that an added plugin came from, if it came from a registry.
+pub fn pinned(data: &Path, name: &str) -> Option<String> {
+    let data = DataFolder {
+        path: resolve(data),
+    };
+    data.plugin(name).ok()?.read().ok()??.pinned
+}
+
 /// The added plugin whose copy has this real path, if there is one.
 pub fn find(data: &Path, location: &Path) -> Result<Option<Added>> {
     let data = DataFolder {

@@ -30,10 +30,11 @@ pub fn unset(kept: &mut PolicyFlags, secrets: &mut BTreeSet<Name>, text: &str) -
         "limit" => &mut kept.limit,
         "tool" => &mut kept.tool,
         "allow" => &mut kept.allow,
+        "secret-in" => &mut kept.secret_in,
         "args" => &mut kept.args,
         "secret" => &mut secret_names,
         _ => bail!(
-            "--unset {text}: start with dir, net, set, env, limit, tool, allow, secret or args, or give trust alone\n  \
+            "--unset {text}: start with dir, net, set, env, limit, tool, allow, secret, secret-in or args, or give trust alone\n  \
              For a setting:  --unset set={flag}"
         ),
     };

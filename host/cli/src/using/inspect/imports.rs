@@ -17,7 +17,7 @@ const MEANINGS: [(&str, &str); 10] = [
     ("wasi:config", "the variables that --env gives"),
     (
         "wasi:sockets",
-        "raw sockets and DNS, which are always refused",
+        "TCP and DNS, to the addresses that --net tcp://HOST:PORT allows",
     ),
     ("wasi:clocks", "the time"),
     ("wasi:random", "random numbers"),

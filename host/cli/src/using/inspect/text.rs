@@ -211,7 +211,15 @@ fn needs(needs: &Value) -> impl Iterator<Item = String> {
     ]
     .into_iter();
     folders.chain(secrets).chain(named.flat_map(|(key, kind)| {
-        items(&needs[key]).map(move |name| format!("{kind} {}", line(name)))
+        items(&needs[key]).map(move |name| {
+            let is_raw = key == "net" && line(name).to_ascii_lowercase().starts_with("tcp://");
+            let remark = if is_raw {
+                " (TCP, which the host cannot read)"
+            } else {
+                ""
+            };
+            format!("{kind} {}{remark}", line(name))
+        })
     }))
 }
 

@@ -83,9 +83,9 @@ impl CallError {
         } else {
             call.refusals().into()
         };
-        for note in notes {
-            if !failure.message.contains(&note) {
-                failure.message.extend(["\n", &note]);
+        for line in notes.iter().flat_map(|note| note.lines()) {
+            if !failure.message.contains(line) {
+                failure.message.extend(["\n", line]);
             }
         }
 

@@ -28,7 +28,7 @@ use wasmtime_wasi_http::{
     },
 };
 
-use self::request::Sender;
+pub(super) use self::request::Sender;
 use crate::guest::Guest;
 /// The version of WASI in `wasmtime-wasi-http`. A guest built for any other 0.2 links to it too.
 pub(super) const VERSION: &str = "0.2.12";
@@ -148,6 +148,29 @@ impl WasiHttpHooks for Hooks {
 }
 
 impl Guest {
+    /// What a task needs to use the network for the current call.
+    pub(super) fn sender(&mut self) -> Sender {
+        let (tracker, call_ended) = self.call().io.tasks().clone();
+        self.http
+            .in_flight
+            .get_or_insert_with(|| call_ended.clone().drop_guard());
+        Sender {
+            context: self.context.clone(),
+            permit: self.call().permit.clone(),
+            agent: self.call().agent.clone(),
+            refusals: self.call().io.refusals(),
+            tracker,
+            call_ended,
+        }
+    }
+
+    /// Notes that the call is about to do something outside that running it again would do twice.
+    pub(super) fn begin_effect(&mut self) -> wasmtime::Result<()> {
+        wasmtime::ensure!(self.call().claim_turn(), "the call must wait for its turn");
+        self.call().has_effect = true;
+        Ok(())
+    }
+
     fn send_request(
         &mut self,
         request: Resource<HostOutgoingRequest>,
@@ -158,17 +181,8 @@ impl Guest {
             .transpose()?
             .unwrap_or_default();
         let request = self.table.delete(request)?;
+        let sender = self.sender();
         let (tracker, call_ended) = self.call().io.tasks().clone();
-        self.http
-            .in_flight
-            .get_or_insert_with(|| call_ended.clone().drop_guard());
-        let sender = Sender {
-            context: self.context.clone(),
-            permit: self.call().permit.clone(),
-            agent: self.call().agent.clone(),
-            refusals: self.call().io.refusals(),
-            call_ended: call_ended.clone(),
-        };
         let (outbound, body) = match sender.prepare(request) {
             Ok(prepared) => prepared,
             Err(code) => {
@@ -178,8 +192,7 @@ impl Guest {
             }
         };
         if ![Method::GET, Method::HEAD].contains(outbound.method()) {
-            wasmtime::ensure!(self.call().claim_turn(), "the call must wait for its turn");
-            self.call().has_effect = true;
+            self.begin_effect()?;
         }
 
         let (head, response) = oneshot::channel();

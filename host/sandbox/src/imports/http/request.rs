@@ -11,10 +11,14 @@ use http::{HeaderMap, Method, Response, header};
 use http_body::{Body, Frame};
 use http_body_util::BodyExt as _;
 use tokio::sync::{mpsc, oneshot};
-use tokio_util::sync::CancellationToken;
-use vivarium_egress::{BodyError, Error, Outbound, RequestBody, ResponseBody, Timeouts, full_body};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use vivarium_egress::{
+    BodyError, Error, Outbound, Reporter, RequestBody, ResponseBody, StrayWatch, Timeouts,
+    full_body,
+};
 use vivarium_policy::Permit;
 use vivarium_store::SubscriberId;
+use wasmtime_wasi::runtime::AbortOnDropJoinHandle;
 use wasmtime_wasi_http::{
     Error as Code, RequestOptions, WasiBody,
     p2::{bindings::http::types::Scheme, types::HostOutgoingRequest},
@@ -26,12 +30,14 @@ use super::{
 };
 use crate::{DeploymentContext, io::Refusals};
 
-/// Sends one request for a call, and carries the response from its connection to the guest.
-pub(super) struct Sender {
+/// Uses the network for a call, from a task that cannot reach the call itself.
+#[derive(Clone)]
+pub(crate) struct Sender {
     pub context: Arc<DeploymentContext>,
     pub permit: Arc<Permit>,
     pub agent: Option<Arc<SubscriberId>>,
     pub refusals: Refusals,
+    pub tracker: TaskTracker,
     pub call_ended: CancellationToken,
 }
 
@@ -41,7 +47,10 @@ type Piece = Option<Result<Frame<Bytes>, Code>>;
 
 impl Sender {
     /// Makes the checks that need no I/O.
-    pub fn prepare(&self, request: HostOutgoingRequest) -> Result<(Outbound, RequestBody), Code> {
+    pub(super) fn prepare(
+        &self,
+        request: HostOutgoingRequest,
+    ) -> Result<(Outbound, RequestBody), Code> {
         let method: Method =
             request
                 .method
@@ -88,11 +97,14 @@ impl Sender {
             .context
             .egress
             .prepare(&self.permit, method, &url, headers);
-        Ok((outbound.map_err(|error| self.report(error))?, body))
+        let outbound = outbound.map_err(|error| self.report(error))?;
+        let (secrets, destination) = (self.context.secrets(), outbound.destination());
+        let watch = StrayWatch::new(secrets, &self.permit, destination, &self.reporter());
+        Ok((outbound, watch.over(body)))
     }
 
     /// Sends the request, hands the response to `head`, and feeds its body until that ends.
-    pub async fn run(
+    pub(super) async fn run(
         self,
         outbound: Outbound,
         body: RequestBody,
@@ -135,13 +147,37 @@ impl Sender {
         }
     }
 
+    /// Runs work until it ends, the call does, or the handle is dropped.
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> AbortOnDropJoinHandle<Option<T>> {
+        let work = self.call_ended.clone().run_until_cancelled_owned(work);
+        self.tracker.spawn(work).into()
+    }
+
     /// WASI's codes carry no message, so that goes to the log, and to the agent if the call fails.
-    fn report(&self, error: Error) -> Code {
-        if let Error::Denied(denial) = &error {
+    /// Returns it as the guest may have it.
+    pub fn note(&self, error: &Error) -> String {
+        let message = self.context.explain(error).message;
+        let mut text = message.clone();
+        if let Error::Denied(denial) = error {
             self.context.deny(self.agent.as_deref(), denial);
+            text = self.context.with_cure(text, denial);
         }
-        self.refusals
-            .add(&self.context, self.context.explain(&error).message);
+        self.refusals.add(&self.context, text);
+        message
+    }
+
+    pub fn reporter(&self) -> Reporter {
+        let sender = self.clone();
+        Arc::new(move |error| {
+            sender.note(error);
+        })
+    }
+
+    fn report(&self, error: Error) -> Code {
+        self.note(&error);
         code_of(error)
     }
 
