@@ -23,7 +23,7 @@ use tokio::{
     time::timeout,
 };
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
-use vivarium_policy::{Destination, Permit, Scheme};
+use vivarium_policy::{Destination, Limit, Permit, Scheme};
 
 use crate::{
     BodyError, Client, Error, ResponseBody, Socket, StrayWatch, Timeouts, full_body, header_map,
@@ -211,7 +211,8 @@ impl WebConnection<'_> {
             return;
         };
         let stream = Box::new(TokioIo::new(upgraded));
-        let mut bridge = Bridge::new(stream, &socket, &self.client.account).await;
+        let most = self.client.limits.size(Limit::MessageSize);
+        let mut bridge = Bridge::new(stream, most, &self.client.account).await;
         if let Err(error) = bridge.run(socket, self.permit, &self.warn).await {
             (self.fail)(&error);
         }

@@ -21,13 +21,13 @@ const SETTINGS: &str = if cfg!(target_os = "macos") {
     ".config"
 };
 
-fn entry(user: &User, name: &str) -> Value {
+pub fn entry(user: &User, name: &str) -> Value {
     serde_json::from_str::<Value>(&user.home.read(CURSOR)).unwrap()["mcpServers"][name].clone()
 }
 
 /// Starts an entry as a desktop application would: from another folder, without the shell's
 /// variables.
-async fn start(user: &User, entry: &Value) -> (Process, Agent) {
+pub async fn start(user: &User, entry: &Value) -> (Process, Agent) {
     let mut command = command(entry["command"].as_str().unwrap());
     command.args(
         entry["args"]

@@ -1,10 +1,13 @@
 //! A guest reaches the addresses in its permit and no others. Every target is a loopback server of
 //! the test's own.
 
+mod cures;
 pub mod peer;
 mod proxy;
 mod rules;
 mod streams;
+mod tcp;
+mod tcp_guards;
 
 use crate::harness::Run;
 

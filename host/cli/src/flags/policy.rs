@@ -93,7 +93,7 @@ impl PolicyFlags {
 }
 
 /// A flag that is given replaces its list, and a lone empty value clears it.
-fn replace_list(list: &mut Vec<String>, given: &[String]) {
+pub fn replace_list(list: &mut Vec<String>, given: &[String]) {
     match given {
         [] => {}
         [only] if only.is_empty() => list.clear(),

@@ -36,9 +36,9 @@ enum Step {
 
 impl Bridge {
     /// Takes over the guest's stream, on which the handshake is over.
-    pub async fn new(stream: Stream, socket: &Socket, account: &Account) -> Self {
+    pub async fn new(stream: Stream, max_message_bytes: usize, account: &Account) -> Self {
         let (buffers, stream) = Buffers::beneath(stream, account);
-        let config = Some(config(socket.max_message_bytes));
+        let config = Some(config(max_message_bytes));
         Self {
             guest: WebSocketStream::from_raw_socket(stream, Role::Server, config).await,
             buffers,

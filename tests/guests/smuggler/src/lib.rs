@@ -4,7 +4,11 @@
 mod relayed;
 mod wire;
 
-use std::cell::RefCell;
+use std::{
+    cell::RefCell,
+    io::{BufRead as _, BufReader, Write as _},
+    net::TcpStream,
+};
 
 use vivarium_sdk::{
     Context as _, Error, Result,
@@ -120,4 +124,15 @@ fn hold(url: String) -> Result<String> {
 #[tool]
 fn read_held() -> Result<String> {
     HELD.with_borrow(|held| read_to_end(&held.as_ref().context("nothing is held")?.0))
+}
+
+/// Send a line over TCP, give the line that comes back, and leave the connection open.
+#[tool]
+fn converse(address: String, #[default("hello")] line: String) -> Result<String> {
+    let mut stream = TcpStream::connect(address).map_err(failed)?;
+    stream.write_all(format!("{line}\n").as_bytes()).map_err(failed)?;
+    let mut answer = String::new();
+    BufReader::new(&stream).read_line(&mut answer).map_err(failed)?;
+    std::mem::forget(stream);
+    Ok(answer)
 }
