@@ -25,7 +25,8 @@ use crate::{
 
 static BUNDLER: Dir = include_dir!("$CARGO_MANIFEST_DIR/wrap/bundler");
 static LAUNCHER: Dir = include_dir!("$CARGO_MANIFEST_DIR/wrap/launcher");
-const ESBUILD: &str = "0.28.2";
+/// The packages that the bundler uses, and those of them that it puts beside the launcher.
+const TOOLS: [&str; 3] = ["esbuild@0.28.2", "acorn@8.19.2", "resolve.exports@2.0.4"];
 
 /// What to wrap, and what its manifest says that the package does not.
 pub struct Order {
@@ -64,7 +65,6 @@ struct Package {
     version: String,
     description: String,
     notes: Vec<String>,
-    #[serde(default)]
     foreseen: Vec<Foreseen>,
 }
 
@@ -126,7 +126,7 @@ fn short_name(package: &str) -> &str {
 
 fn bundle(order: &Order, build: &Build) -> Result<Package, Problem> {
     require_node(build)?;
-    let esbuild = installed(&format!("esbuild-{ESBUILD}"), |dir| {
+    let esbuild = installed(&TOOLS.join("-"), |dir| {
         build.step("Installing esbuild");
         let mut npm = Command::new("npm");
         npm.args([
@@ -138,7 +138,7 @@ fn bundle(order: &Order, build: &Build) -> Result<Package, Problem> {
             "--prefix",
         ])
         .arg(dir);
-        build.run(npm.arg(format!("esbuild@{ESBUILD}")), NODE)
+        build.run(npm.args(TOOLS), NODE)
     })?;
     let tools = build.dir.join("tools");
     file::write(&tools.join("package.json"), r#"{"type": "module"}"#)?;

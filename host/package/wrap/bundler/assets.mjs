@@ -8,7 +8,9 @@ const MAX_BYTES = 64 << 20;
 const USELESS = /\.(map|d\.[cm]?ts|tsbuildinfo|node|wasm|exe|dll|so|dylib)$/;
 const CODE = /\.[cm]?[jt]sx?$|\/(readme|changelog|history)[^/]*$/i;
 
-function* walk(dir) {
+export const SCRIPT = /\.[cm]?js$/;
+
+export function* walk(dir) {
   for (const entry of readdirSync(dir, { withFileTypes: true })) {
     if (entry.name.startsWith(".") || entry.name === "node_modules") continue;
     if (entry.isDirectory()) yield* walk(join(dir, entry.name));
@@ -17,21 +19,21 @@ function* walk(dir) {
 }
 
 /**
- * The server's own files, the data of each dependency that asks where it is (`located`), and the package.json and
- * licence of everything in the bundle.
+ * The server's own files, the data of each dependency that asks where it is (`located`), the modules that may be loaded
+ * at run time (`sources`), and the package.json and licence of all whose code travels.
  */
-export function assets(tree, server, inputs, located, notes) {
+export function assets(tree, server, { inputs, located }, sources, notes) {
   const wanted = [...walk(server.dir)].filter((file) => server.published?.has(file) ?? true);
   const asking = new Set([...located].map((file) => tree.packageOf(file)));
-  for (const dir of new Set([...inputs].map((file) => tree.packageOf(file)))) {
+  for (const dir of new Set([...inputs, ...sources].map((file) => tree.packageOf(file)))) {
     if (dir === server.dir || !existsSync(join(dir, "package.json"))) continue;
     const kept = (file) =>
       asking.has(dir) ? !CODE.test(file) : /^\/(package\.json|licen[cs]e[^/]*)$/i.test(file.slice(dir.length));
     wanted.push(...[...walk(dir)].filter(kept));
   }
   let total = 0;
-  return wanted
-    .filter((file) => !USELESS.test(file) && !(inputs.has(file) && CODE.test(file)))
+  const useful = wanted.filter((file) => !USELESS.test(file) && !(inputs.has(file) && CODE.test(file)));
+  return [...new Set([...useful, ...sources])]
     .map((file) => ({ file, size: statSync(file).size }))
     .sort((a, b) => a.size - b.size)
     .filter(({ file, size }) => {

@@ -2,8 +2,10 @@
 
 import { readFileSync } from "node:fs";
 import { isBuiltin } from "node:module";
-import { dirname, extname } from "node:path";
+import { dirname, extname, join } from "node:path";
 
+import { HIDES_IMPORT } from "../launcher/syntax.js";
+import { redirectComputed } from "./computed.mjs";
 import { Refusal } from "./tree.mjs";
 
 const LOADERS = {
@@ -17,6 +19,7 @@ const LOADERS = {
   ".cts": "ts",
 };
 const ASKS_WHERE = /__dirname|__filename|import\.meta|require\.resolve/;
+const STARTS_WORKER = /\bnew\s+[\w$.]*Worker\w*\s*\(/;
 /** A call to something that `createRequire` may have made, which esbuild does not follow. */
 const REQUIRES = /(?:require\w*|createRequire\([^()]*\))\(\s*["']([^"'\n]+)["']\s*\)/gi;
 
@@ -24,8 +27,14 @@ const quote = JSON.stringify;
 /** A module that the launcher provides when it is first asked for. */
 const provided = (method, argument) => ({ contents: `module.exports = __vivarium.${method}(${quote(argument)});` });
 
-export async function bundle(esbuild, tree, entry) {
-  const [inputs, located, notes] = [new Set(), new Set(), new Set()];
+/**
+ * `shared` maps the modules that the launcher's loader must be able to take from the bundle to whether each is an ES
+ * module. With the code come the files that were read (`inputs`), those of which anything is left (`used`), and those
+ * that ask where they are (`located`), compute a module's name (`computing`) or start a worker (`threading`).
+ */
+export async function bundle({ esbuild, acorn }, tree, entry, shared = new Map()) {
+  const [inputs, located, computing, threading] = [new Set(), new Set(), new Set(), new Set()];
+  const imports = [];
 
   /** Whether the server may be ready for this file's add-on to fail as it loads. If not, it fails when it is used. */
   function hasFallback(file) {
@@ -35,6 +44,7 @@ export async function bundle(esbuild, tree, entry) {
   /** A package that is absent fails when it is used, as under Node: many are optional. */
   async function resolve(build, { path, kind, resolveDir, importer, pluginData }) {
     if (pluginData === resolve) return undefined;
+    imports.push({ importer, specifier: path });
     if (isBuiltin(path) || /^(node:|undici$)/.test(path)) return { path, namespace: "builtin" };
     if (path.endsWith(".node")) return { path, namespace: hasFallback(importer) ? "native" : "dormant" };
     const found = await build.resolve(path, { kind, resolveDir, importer, pluginData: resolve });
@@ -44,7 +54,7 @@ export async function bundle(esbuild, tree, entry) {
     if (!absent) return { path: found.path, namespace: found.namespace, sideEffects };
     if (kind === "import-statement")
       return { errors: [{ text: `Cannot find ${path} in the package or its dependencies` }] };
-    return { path, namespace: "missing" };
+    return { path, namespace: kind === "dynamic-import" ? "missingImport" : "missing" };
   }
 
   function load({ path }) {
@@ -55,17 +65,21 @@ export async function bundle(esbuild, tree, entry) {
     inputs.add(path);
     const source = readFileSync(path, "utf8").replace(/^\uFEFF?(#!.*)?/, "");
     if (loader === "json") return { contents: source, loader };
+    const [redirected, hidesImport] = [redirectComputed(acorn, source), HIDES_IMPORT.test(source)];
+    if (redirected || hidesImport) computing.add(path);
+    if (ASKS_WHERE.test(source)) located.add(path);
+    if (source.includes("worker_threads") && STARTS_WORKER.test(source)) threading.add(path);
     let prelude = "";
-    if (ASKS_WHERE.test(source)) {
-      located.add(path);
+    if (located.has(path) || computing.has(path)) {
       prelude += `var __here = /* @__PURE__ */ __vivarium.here(${quote(inside)});`;
     }
+    if (hidesImport) prelude += "var Function = __here.Function;";
     if (source.includes("import.meta") && source.includes("createRequire") && /\bimport\b[^;]*\bfrom\b/.test(source)) {
       prelude += `import ${quote(`requires:${path}`)};`;
     } else if (path === entry && source.includes("require.main")) {
       prelude += "__vivarium.main = module;";
     }
-    return { contents: prelude + source, loader };
+    return { contents: prelude + (redirected ?? source), loader };
   }
 
   function offer({ path }) {
@@ -82,23 +96,29 @@ export async function bundle(esbuild, tree, entry) {
       build.onResolve({ filter: /^requires:/ }, ({ path, importer }) =>
         path === `requires:${importer}` ? { path: importer, namespace: "requires" } : undefined,
       );
+      build.onResolve({ filter: /^shared:$/ }, () => ({ path: "modules", namespace: "shared" }));
+      build.onLoad({ filter: /./, namespace: "shared" }, () => ({ contents: sharing.join(""), resolveDir: tree.dir }));
       build.onResolve({ filter: /./ }, (request) => resolve(build, request));
       build.onLoad({ filter: /./, namespace: "file" }, load);
       build.onLoad({ filter: /./, namespace: "requires" }, offer);
-      for (const namespace of ["builtin", "dormant", "missing", "native"]) {
+      for (const namespace of ["builtin", "dormant", "missing", "missingImport", "native"]) {
         build.onLoad({ filter: /./, namespace }, ({ path }) => provided(namespace, path));
       }
     },
   };
+  const sharing = [...shared].map(
+    ([file, isModule]) => `__vivarium.share(${quote(tree.inside(file))}, ${isModule}, () => require(${quote(file)}));`,
+  );
   const compact = { minifyWhitespace: true, lineLimit: 500, legalComments: "none", logLevel: "silent" };
   try {
     const built = await esbuild.build({
       ...compact,
-      stdin: { contents: `import ${quote(entry)};`, resolveDir: tree.dir },
+      stdin: { contents: `import "shared:"; import ${quote(entry)};`, resolveDir: tree.dir },
       absWorkingDir: tree.dir,
       plugins: [plugin],
       bundle: true,
       write: false,
+      metafile: true,
       platform: "node",
       format: "esm",
       target: "es2024",
@@ -119,7 +139,13 @@ export async function bundle(esbuild, tree, entry) {
       const supported = { "async-await": false, "async-generator": false, "for-await": false };
       code = (await esbuild.transform(code, { ...compact, supported })).code;
     }
-    return { code: Buffer.from(code), inputs, located, notes };
+    const filesWhere = (records, wanted) =>
+      new Set(Object.keys(records).flatMap((name) => (wanted(records[name]) ? [join(tree.dir, name)] : [])));
+    const left = filesWhere(Object.values(built.metafile.outputs)[0].inputs, (file) => file.bytesInOutput > 0);
+    const used = new Set([...inputs].filter((file) => left.has(file) || file === entry));
+    const modules = filesWhere(built.metafile.inputs, (file) => file.format === "esm");
+    for (const files of [computing, threading]) for (const file of files) if (!used.has(file)) files.delete(file);
+    return { code: Buffer.from(code), entry, inputs, used, modules, located, computing, threading, imports };
   } catch (error) {
     if (!error.errors) throw error;
     const lines = error.errors

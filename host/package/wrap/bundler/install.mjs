@@ -28,6 +28,12 @@ function npm(tree, command, ...rest) {
   });
   if (ran.error) throw new Refusal(`cannot run npm, which comes with Node.js: ${ran.error.message}`);
   if (ran.status === 0) return ran.stdout;
+  const code = ran.stderr.match(/^npm (?:error|ERR!) code (\w+)/m)?.[1];
+  if (code === "E404" || code === "ETARGET") {
+    const spec = ran.stderr.match(/'([^'\s]+@[^'\n]*)'|found for (.*)\.$/m)?.slice(1).find(Boolean) ?? "a package";
+    const what = code === "E404" ? spec.replace(/(?<=.)@[^@]*$/, "") : `the version ${spec}`;
+    throw new Refusal(`${what} was not found in the npm registry`);
+  }
   if (/^VIVARIUM_REFUSED_SPAWN$|^npm (error|ERR!) .*\bgit\b/m.test(ran.stderr)) {
     throw new Refusal(
       "it has a dependency from git, or one that must be built, which would run its code outside the sandbox",

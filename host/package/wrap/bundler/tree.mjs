@@ -36,6 +36,11 @@ export class Tree {
     return this.installed[relative(this.dir, dir)]?.optional === true;
   }
 
+  /** The name by which the package in this folder is imported. */
+  nameOf(dir) {
+    return dir.split("/node_modules/").at(-1);
+  }
+
   /** The folder of the package that has this file. */
   packageOf(path) {
     return this.dir + (path.slice(this.dir.length).match(/^.*\/node_modules\/(@[^/]+\/)?[^/]+/)?.[0] ?? "");

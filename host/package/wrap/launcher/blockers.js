@@ -95,13 +95,6 @@ export const blockers = {
         throw blocked("raw sockets", `the server tried to speak HTTP/2 to ${authority}`);
       },
     }),
-
-  worker_threads: () =>
-    extend(runtime("worker_threads"), {
-      Worker: function Worker() {
-        throw blocked("threads", "the server tried to start a Worker");
-      },
-    }),
 };
 
 /** Not a certain blocker: most servers that listen can be told to use stdio. */

@@ -3,23 +3,27 @@
 import { blockers } from "./blockers.js";
 import { filesystem } from "./fs.js";
 import { client } from "./http.js";
+import { os } from "./os.js";
 import { readline } from "./readline.js";
-import { extend, runtime } from "./runtime.js";
+import { runtime } from "./runtime.js";
+import { withStandardStreams } from "./stdio.js";
 import { undici } from "./undici.js";
 
 const makers = {
   ...blockers,
-  fs: filesystem,
+  fs: () => withStandardStreams(filesystem()),
   "fs/promises": () => builtin("fs").promises,
   http: () => client("http:"),
   https: () => client("https:"),
-  os: () => extend(runtime("os"), { platform: () => process.platform, type: () => "Linux" }),
+  os,
   process: () => process,
   readline,
   "readline/promises": () => builtin("readline").promises,
   undici,
 };
 const made = new Map();
+
+export const isBuiltin = (specifier) => Object.hasOwn(makers, specifier) || runtime("module").isBuiltin(specifier);
 
 export function builtin(specifier) {
   const name = specifier.replace(/^node:/, "");

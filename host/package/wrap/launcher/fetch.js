@@ -1,5 +1,7 @@
 // Makes the runtime's `fetch`, which is modelled on a browser's, behave as Node's.
 
+import { asStream, mendClasses } from "./web.js";
+
 /** The host sets these, and refuses a request that has them. */
 export const HOSTS_HEADERS =
   /^(host|connection|keep-alive|upgrade|http2-settings|transfer-encoding|te|trailer|proxy-.*)$/i;
@@ -7,13 +9,15 @@ export const HOSTS_HEADERS =
 export function mend() {
   // Libraries that see it take this for a browser.
   delete globalThis.XMLHttpRequest;
+  mendClasses();
   const send = globalThis.fetch;
   globalThis.fetch = async function fetch(input, options) {
     const given = Object.fromEntries(Object.entries(options ?? {}).filter(([, value]) => value !== undefined));
     const request = input instanceof Request ? input : new Request(input);
     const { method, headers: named, redirect, signal } = { ...settings(request), ...given };
     const headers = new Headers([...new Headers(named)].filter(([name]) => !HOSTS_HEADERS.test(name)));
-    const body = await encode(given.body ?? (/^(GET|HEAD)$/i.test(method) ? null : request.body), headers);
+    const whole = await encode(given.body ?? (/^(GET|HEAD)$/i.test(method) ? null : request.body), headers);
+    const body = redirect === "manual" ? asStream(whole, headers) : whole;
     // The runtime does not decompress.
     headers.delete("accept-encoding");
     try {

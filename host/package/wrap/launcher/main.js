@@ -1,6 +1,5 @@
 // Runs inside the sandbox, before the server: makes the runtime enough like Node, then starts the bundle.
 
-import { builtin } from "./builtins.js";
 import { mend } from "./fetch.js";
 import { files } from "./files.js";
 import { loader } from "./modules.js";
@@ -16,10 +15,8 @@ export function launch(host, rest) {
   host.folders().forEach(files.leadTo);
   adapt(host, index.entry);
   mend();
-  const modules = loader(host, index.entry, builtin);
-  (async () => host.evaluate("server.js", slice(index.bundle))(modules, modules.here(index.entry).require))().catch(
-    fail,
-  );
+  const modules = loader(host, index.entry, (name) => slice(index.scripts[name]));
+  (async () => host.evaluate("server.js", slice(index.bundle))(modules, modules.require))().catch(fail);
   // As under Node, the server lives while it waits for input, a timer or a response.
   return runtime("process")
     ._awaitRuntimeIdle()

@@ -1,9 +1,14 @@
 // The runtime's `process` has no standard input, cannot exit, and lets a fatal error pass.
 
+import { atomics } from "./atomics.js";
+import { MessageChannel, MessagePort } from "./ports.js";
 import { runtime } from "./runtime.js";
+import { EXITED } from "./threads.js";
+import { report, watched } from "./variables.js";
 
 /** Reports an error that nothing caught, and ends the server as Node would. */
 export function fail(error) {
+  if (error === EXITED) return;
   if (process.listenerCount("uncaughtException") > 0) return void process.emit("uncaughtException", error);
   console.error(error);
   process.exit(1);
@@ -12,11 +17,14 @@ export function fail(error) {
 export function adapt(host, entry) {
   const process = runtime("process");
   const { Readable, Writable } = runtime("stream");
-  process.stdin = new Readable({
-    read() {
-      host.read_input().then((bytes) => this.push(bytes.length > 0 ? Buffer.from(bytes.buffer) : null), fail);
-    },
-  });
+  let hasInputEnded = false;
+  function take(bytes) {
+    hasInputEnded = bytes.length === 0;
+    // `vivarium wrap` sets this variable, to hear what even a server that started has looked for.
+    if (hasInputEnded && process.env.VIVARIUM_TRIAL) report();
+    process.stdin.push(hasInputEnded ? null : Buffer.from(bytes.buffer));
+  }
+  process.stdin = new Readable({ read: () => void host.read_input().then(take, fail) });
   const log = process.stderr;
   [process.stdout, process.stderr] = [host.write_output, (bytes) => log.write(bytes)].map(
     (send) =>
@@ -34,10 +42,19 @@ export function adapt(host, entry) {
   // Libraries refuse a platform that they do not know.
   process.platform = "linux";
   process.exit = (code = process.exitCode ?? 0) => {
-    process.exit = () => host.exit(Number(code));
-    process.emit("exit", code);
+    process.exit = () => {
+      if (!hasInputEnded) report();
+      host.exit(Number(code));
+    };
+    try {
+      process.emit("exit", code);
+    } catch (error) {
+      console.error(error);
+    }
     process.exit();
   };
+  process.env = watched(process.env);
+  Object.assign(globalThis, { Atomics: atomics(host), MessageChannel, MessagePort });
   // The runtime calls this for an exception or a rejection that nothing handles.
   globalThis.__wasm_rquickjs_child_uncaught = fail;
 }
