@@ -105,7 +105,8 @@ soak: binary programs target/plugins/ledger.wasm target/wrapped/probe.wasm
 	scripts/fuzz
 	CRASH_KILLS=200 cargo test --test e2e crashes:: -- --nocapture
 	FAULT_ROUNDS=8 cargo test --test e2e cluster::faults -- --nocapture
-	cargo test --test e2e wrap::survey -- --ignored --nocapture
+	command -v mongod || test -d .tools/mongodb || micromamba create -y -q -p "$(CURDIR)/.tools/mongodb" --override-channels -c conda-forge mongodb=8
+	PATH="$$PATH:$(CURDIR)/.tools/mongodb/bin" cargo test --test e2e wrap::survey -- --ignored --nocapture
 	scripts/check-install
 
 # The benchmark is checked with the host, and the rmcp server as it is built, so that neither builds its macros again.
@@ -154,7 +155,7 @@ WRAP := $(TEST_CACHE) scripts/with node 20 $(VIVARIUM) wrap
 # Without those programs, scripts/test leaves the suite out and says so.
 wrapped: binary wasm-target programs
 	@if bash -c '. scripts/programs.sh; have node 20 && have zig 0.15'; then \
-		$(MAKE) target/wrapped/probe.wasm target/wrapped/crier.wasm $(OFFICIAL:%=target/wrapped/server-%.wasm) \
+		$(MAKE) target/wrapped/probe.wasm target/wrapped/crier.wasm target/wrapped/loader.wasm $(OFFICIAL:%=target/wrapped/server-%.wasm) \
 			target/wrapped/node/package.json target/wrapped/npm-10/package.json; fi
 
 target/wrapped/probe.wasm: $(call files-in,tests/wrapped/probe host/package/wrap) | binary wasm-target programs
@@ -162,6 +163,9 @@ target/wrapped/probe.wasm: $(call files-in,tests/wrapped/probe host/package/wrap
 
 target/wrapped/crier.wasm: $(call files-in,tests/wrapped/crier) target/wrapped/probe.wasm
 	$(WRAP) tests/wrapped/crier -o $@
+
+target/wrapped/loader.wasm: $(call files-in,tests/wrapped/loader) target/wrapped/probe.wasm
+	$(WRAP) tests/wrapped/loader -o $@
 
 target/wrapped/server-%.wasm: target/wrapped/probe.wasm
 	$(WRAP) npm:$(call official,$*) -o $@

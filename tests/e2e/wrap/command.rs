@@ -157,7 +157,7 @@ async fn code_cannot_pull_a_file_from_outside_the_package_into_its_bundle() {
         "package.json",
         json!({"bin": "main.js", "dependencies": {"o": format!("file:{dir}")}}).to_string(),
     );
-    let wrapped = wrap(&folder, &[]).await;
+    let wrapped = wrap(&folder, &["--force"]).await;
     assert_has(&wrapped.stderr, &["Cannot find module 'o/private.json'"]);
     assert!(
         !String::from_utf8_lossy(&fs::read(folder.join("server.wasm")).unwrap())

@@ -2,10 +2,12 @@
 
 mod command;
 mod live;
+mod loading;
 mod node;
 mod official;
 mod pins;
 mod survey;
+mod verdict;
 
 use std::{env, path::PathBuf};
 

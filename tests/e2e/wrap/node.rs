@@ -53,7 +53,7 @@ async fn what_cannot_work_is_named_and_the_server_lives_on() {
             "add_on",
             "no native add-ons: the server tried to load ./build/fast.node",
         ),
-        ("worker", "no threads"),
+        ("deadlock", "no threads"),
         (
             "write_beside_code",
             "inside the plugin file, which is read-only",

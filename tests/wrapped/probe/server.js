@@ -14,7 +14,6 @@ import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
-import { Worker } from "node:worker_threads";
 
 const require = createRequire(import.meta.url);
 const { version } = JSON.parse(await readFile(new URL("package.json", import.meta.url), "utf8"));
@@ -54,7 +53,7 @@ const tools = {
   connect: ({ port }) => once(net.connect(port, "127.0.0.1"), "connect"),
   listen: () => once(http.createServer().listen(0, "127.0.0.1"), "listening"),
   add_on: () => require("./build/fast.node"),
-  worker: () => new Worker("worker.js"),
+  deadlock: () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0),
   write_beside_code: () => writeFile(`${import.meta.dirname}/state.json`, "{}"),
   crash: () => new Promise(() => setTimeout(() => tools.the_roof_fell_in())),
 };

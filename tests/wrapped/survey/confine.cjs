@@ -3,7 +3,7 @@
 const { ChildProcess } = require("node:child_process");
 const dgram = require("node:dgram");
 const dns = require("node:dns");
-const { syncBuiltinESMExports } = require("node:module");
+const { Module, syncBuiltinESMExports } = require("node:module");
 const net = require("node:net");
 
 const [mock, database] = [process.env.SURVEY_MOCK_PORT, process.env.SURVEY_DATABASE_PORT].map(Number);
@@ -11,6 +11,11 @@ const [mock, database] = [process.env.SURVEY_MOCK_PORT, process.env.SURVEY_DATAB
 function refuse() {
   throw Object.assign(new Error("The survey allows only its mock and its database"), { code: "ENOSYS" });
 }
+
+const load = Module.prototype.require;
+Module.prototype.require = function (name) {
+  return name === process.env.SURVEY_UNBUILT ? {} : load.call(this, name);
+};
 
 const connect = net.Socket.prototype.connect;
 net.Socket.prototype.connect = function (...given) {

@@ -3,17 +3,17 @@
 import { existsSync, readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 
-const MAX_FILE_BYTES = 16 << 20;
-const MAX_BYTES = 64 << 20;
+const MAX_FILE_BYTES = 96 << 20;
+const MAX_BYTES = 128 << 20;
 const USELESS = /\.(map|d\.[cm]?ts|tsbuildinfo|node|wasm|exe|dll|so|dylib)$/;
 const CODE = /\.[cm]?[jt]sx?$|\/(readme|changelog|history)[^/]*$/i;
 
 export const SCRIPT = /\.[cm]?js$/;
 
-export function* walk(dir) {
+export function* walk(dir, hasDotFiles = false) {
   for (const entry of readdirSync(dir, { withFileTypes: true })) {
-    if (entry.name.startsWith(".") || entry.name === "node_modules") continue;
-    if (entry.isDirectory()) yield* walk(join(dir, entry.name));
+    if ((entry.name.startsWith(".") && !hasDotFiles) || entry.name === "node_modules") continue;
+    if (entry.isDirectory()) yield* walk(join(dir, entry.name), hasDotFiles);
     if (entry.isFile()) yield join(dir, entry.name);
   }
 }
@@ -23,7 +23,7 @@ export function* walk(dir) {
  * at run time (`sources`), and the package.json and licence of all whose code travels.
  */
 export function assets(tree, server, { inputs, located }, sources, notes) {
-  const wanted = [...walk(server.dir)].filter((file) => server.published?.has(file) ?? true);
+  const wanted = [...walk(server.dir, !server.published)].filter((file) => server.published?.has(file) ?? true);
   const asking = new Set([...located].map((file) => tree.packageOf(file)));
   for (const dir of new Set([...inputs, ...sources].map((file) => tree.packageOf(file)))) {
     if (dir === server.dir || !existsSync(join(dir, "package.json"))) continue;

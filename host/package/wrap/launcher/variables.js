@@ -5,7 +5,7 @@ const REPORTED = 12;
 const KEPT = 256;
 /** Libraries look for these, and do without. */
 const OPTIONAL =
-  /^(NODE_|OTEL_|npm_|XDG_|LC_|TERM|DEBUG|DOTENV|VIVARIUM_)|(^|_)(PROXY|COLORS?|DEBUG)$|^(CI|HOME|LANG|PATH|TE?MP(DIR)?|TZ)$/i;
+  /^(NODE_|OTEL_|npm_|XDG_|LC_|TERM|DEBUG|DOTENV|VIVARIUM_)|(^|_)(PROXY|COLORS?|DEBUG)$|^(CI|OSTYPE|\w+_DEPRECATION|HOME|LANG|PATH|TE?MP(DIR)?|TZ)$/i;
 
 /** In the order of their last reading. */
 const missing = new Set();

@@ -25,6 +25,9 @@ pub struct Entry {
     pub flags: Vec<String>,
     /// The files in `$DIR`, by name.
     pub files: BTreeMap<String, String>,
+    /// An add-on that the server loads and does not use. No install script runs to build it, so Node
+    /// gets an empty module in its place.
+    pub unbuilt: Option<String>,
     pub service: Option<Service>,
     /// What the mock answers, by host. The wrapped server may reach each host over HTTPS.
     pub api: BTreeMap<String, Vec<Route>>,

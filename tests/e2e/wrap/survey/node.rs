@@ -31,6 +31,7 @@ pub fn command(entry: &Entry, prefix: &Path, stage: &Stage) -> Command {
         .env("PATH", env::var_os("PATH").unwrap())
         .env("NODE_EXTRA_CA_CERTS", stage.mock.authority_file())
         .env("SURVEY_MOCK_PORT", stage.mock.port.to_string());
+    node.envs(entry.unbuilt.iter().map(|file| ("SURVEY_UNBUILT", file)));
     if let Some(port) = stage.database_port {
         node.env("SURVEY_DATABASE_PORT", port.to_string());
     }

@@ -9,6 +9,9 @@ use super::trial::STAND_IN_HOST;
 /// How a runtime begins the message for each thing that no server can do.
 const BLOCKER: &str = "The sandbox has no ";
 const LAST_LINES: usize = 12;
+const LOGGED_LINES: usize = 40;
+/// How much of a server's output an error quotes.
+const QUOTED_BYTES: usize = 1024;
 /// What JavaScript and Python say of a module or a function that is not there.
 const GAPS: [&str; 12] = [
     "Cannot find module",
@@ -61,20 +64,33 @@ const REFUSES_ARGUMENT: [&str; 6] = [
     "too many arguments",
 ];
 /// The host's own advice, which follows the server's words in an error.
-const ADVICE: [&str; 3] = ["To allow it", "To give it", "vivarium run "];
+const ADVICE: [&str; 3] = ["To allow it", "To give it", "The whole command"];
 
 pub struct Symptoms {
-    /// The error that a client would get, or else the log.
+    /// The error that a client would get, or the end of the server's output.
     failure: String,
     log: String,
 }
 
 impl Symptoms {
     pub fn new(error: Option<&str>, log: String) -> Self {
-        Self {
-            failure: error.unwrap_or(&log).into(),
-            log,
-        }
+        let failure = match error {
+            Some(error) if error.len() < QUOTED_BYTES => error.into(),
+            // The quotation may be all stack frames, so the log has to give the words before them.
+            _ => {
+                let said = log.lines().filter_map(|line| {
+                    let (_, entry) = line.split_once(" INFO ")?;
+                    Some(entry.split_once(": ")?.1)
+                });
+                let said: Vec<_> = said.collect();
+                if said.is_empty() {
+                    error.unwrap_or(&log).into()
+                } else {
+                    said[said.len().saturating_sub(LOGGED_LINES)..].join("\n")
+                }
+            }
+        };
+        Self { failure, log }
     }
 
     /// How the server ended, without stack frames.
@@ -139,8 +155,8 @@ impl Symptoms {
         let lines = self.log.lines();
         let denials = lines.filter(|line| !line.contains("which it was not given"));
         let rules = denials.filter_map(|line| {
-            let (_, rest) = line.split_once("--net")?;
-            let word = rest.trim_start_matches([' ', '=']).split(' ').next()?;
+            let (_, rest) = line.split_once("To allow it: --net ")?;
+            let word = rest.split([' ', '\\']).next()?;
             let rule = word.trim_matches('\'').parse::<NetRule>().ok()?;
             Some(rule.to_string())
         });

@@ -1,0 +1,3 @@
+import { registered } from "../lib/registry.js";
+
+registered.push("greeter");
