@@ -3,6 +3,7 @@
 mod command;
 mod live;
 mod loading;
+mod lodger;
 mod node;
 mod official;
 mod pins;

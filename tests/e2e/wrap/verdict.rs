@@ -39,7 +39,10 @@ async fn a_server_that_no_setting_cures_is_refused_with_the_cause() {
         ("new WebAssembly.Memory({})", "WebAssembly is not defined"),
         ("process.env.SOME_OPTION; null.length", "TypeError"),
         ("throw new Error('the roof fell in')", "the roof fell in"),
-        (&behind_a_key, "no subprocesses: the server tried to run git"),
+        (
+            &behind_a_key,
+            "no subprocesses: the server tried to run git",
+        ),
     ] {
         let folder = server(code);
         let said = ["cannot start in the sandbox", cause, "--force"];
