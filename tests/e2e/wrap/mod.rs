@@ -2,11 +2,13 @@
 
 mod command;
 mod live;
+mod loading;
 mod lodger;
 mod node;
 mod official;
 mod pins;
 mod survey;
+mod verdict;
 
 use std::{env, path::PathBuf};
 
