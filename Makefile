@@ -31,7 +31,7 @@ help:
 	@echo 'make matrix   rewrite conformance/matrix.md from its catalogues'
 	@echo 'make fixture  record what this version promises and stores, in tests/releases'
 	@echo 'make bench    measure what docs/internals/performance.md reports, against the targets; make bench-NAME runs one part'
-	@echo 'make soak     fuzz the parsers for ten minutes, kill a loaded host 200 times, survey npm servers, and try cargo install'
+	@echo 'make soak     fuzz the parsers for ten minutes, kill a loaded host 200 times, survey npm and PyPI servers, and try cargo install'
 	@echo 'make lint     run rustfmt, clippy, eslint, ruff and mypy'
 
 demo: export VIVARIUM_CACHE := $(CURDIR)/target/demo/cache
@@ -101,11 +101,12 @@ bench: bench-programs
 bench-%: bench-programs
 	$(BENCH) $*
 
-soak: binary programs target/plugins/ledger.wasm target/wrapped/probe.wasm
+soak: binary programs target/plugins/ledger.wasm target/wrapped/probe.wasm target/wrapped/cpython/bin/python3.14
 	scripts/fuzz
 	CRASH_KILLS=200 cargo test --test e2e crashes:: -- --nocapture
 	FAULT_ROUNDS=8 cargo test --test e2e cluster::faults -- --nocapture
 	cargo test --test e2e wrap::survey -- --ignored --nocapture
+	cargo test --test e2e wrap::python_native -- --ignored
 	scripts/check-install
 
 # The benchmark is checked with the host, and the rmcp server as it is built, so that neither builds its macros again.
@@ -169,6 +170,10 @@ target/wrapped/server-%.wasm: target/wrapped/probe.wasm
 target/wrapped/node/package.json:
 	scripts/with node 20 npm install --prefix $(@D) --ignore-scripts --no-audit --no-fund \
 		$(foreach name,$(OFFICIAL),$(call official,$(name)))
+
+# The survey compares wrapped Python servers with this.
+target/wrapped/cpython/bin/python3.14:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/target/wrapped/cpython" --override-channels --channel conda-forge python=3.14
 
 # The npm of Node.js 20, which runs some scripts that it is told to ignore.
 target/wrapped/npm-10/package.json:

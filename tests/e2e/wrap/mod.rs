@@ -5,6 +5,7 @@ mod live;
 mod node;
 mod official;
 mod pins;
+mod python_native;
 mod survey;
 
 use std::{env, path::PathBuf};

@@ -21,8 +21,8 @@ def guard(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 sys.addaudithook(guard)
-socket.socket.connect = lambda self, _: connect(self, MOCK)  # type: ignore[method-assign, assignment]
-socket.socket.connect_ex = lambda self, _: connect_ex(self, MOCK)  # type: ignore[method-assign, assignment]
+socket.socket.connect = lambda self, _: connect(self, MOCK)  # type: ignore[method-assign]
+socket.socket.connect_ex = lambda self, _: connect_ex(self, MOCK)  # type: ignore[method-assign]
 socket.getaddrinfo = lambda *_, **__: getaddrinfo(*MOCK, type=socket.SOCK_STREAM)
 # The mock's certificate has no key identifiers, which this flag demands.
 vars(ssl)["VERIFY_X509_STRICT"] = ssl.VERIFY_DEFAULT

@@ -17,6 +17,8 @@ pub struct Entry {
     pub wrap: Vec<String>,
     /// What `vivarium wrap` says as it refuses a server that is known not to work.
     pub fails: Option<String>,
+    /// What `vivarium wrap` warns of, for a server that starts but cannot do its work.
+    pub warns: Option<String>,
     pub env: BTreeMap<String, String>,
     /// Variables that the wrapped server gets by `--secret`.
     pub secrets: BTreeMap<String, String>,

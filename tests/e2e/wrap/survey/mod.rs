@@ -8,6 +8,7 @@
 mod entry;
 mod mock;
 mod node;
+mod python;
 mod stage;
 
 use std::{
@@ -106,6 +107,11 @@ async fn wrap_once(entry: &Entry, plugin: &Path) -> Result<(), String> {
     if !ran.status.success() {
         return Err(String::from_utf8_lossy(&ran.stderr).into());
     }
+    if let Some(warning) = &entry.warns {
+        let said = [ran.stdout, ran.stderr].concat();
+        let said = String::from_utf8_lossy(&said);
+        assert!(said.contains(warning), "{said}");
+    }
     fs::copy(folder.join("server.wasm"), plugin).unwrap();
     Ok(())
 }
@@ -119,6 +125,7 @@ async fn compare(entry: Entry, native: Native) -> Option<usize> {
     fs::create_dir_all(&kept).unwrap();
     let plugin = kept.join("server.wasm");
     match (wrap_once(&entry, &plugin).await, &entry.fails) {
+        (Ok(()), None) if entry.warns.is_some() => return None,
         (Ok(()), None) => {}
         (Err(said), Some(cause)) if said.contains(cause) => return None,
         (Ok(()), Some(cause)) => panic!("`wrap` should refuse it with {cause:?}"),
@@ -151,7 +158,7 @@ async fn survey(registry: &str, native: Native, required: usize) {
                 working += 1;
                 format!("{tools} tools, and the same results")
             }
-            Ok(None) => "refused, as expected".into(),
+            Ok(None) => "cannot work, as `wrap` says".into(),
             Err(_) => {
                 surprises += 1;
                 "FAILED".into()
@@ -171,6 +178,12 @@ async fn popular_npm_servers_answer_as_under_node() {
     survey("npm", node::command, 27).await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "installs twenty servers from PyPI; `make soak` runs it"]
+async fn popular_pypi_servers_answer_as_under_cpython() {
+    survey("pypi", python::command, 8).await;
+}
+
 #[test]
 fn the_docs_give_each_surveyed_server_its_result() {
     let page = fs::read_to_string(checkout().join("docs/using/wrapped-servers.md")).unwrap();
@@ -182,6 +195,7 @@ fn the_docs_give_each_surveyed_server_its_result() {
         let start = format!("| `{name}` | {version} |");
         let row = page.lines().find(|line| line.starts_with(&start));
         let row = row.unwrap_or_else(|| panic!("no row starts with {start}"));
-        assert_eq!(row.contains("| Works |"), entry.fails.is_none(), "{row}");
+        let works = entry.fails.is_none() && entry.warns.is_none();
+        assert_eq!(row.contains("| Works |"), works, "{row}");
     }
 }

@@ -61,7 +61,7 @@ class Compiler:
         if Path(self._cc[0]).name == "zig":
             flags = ["-O2", "-Wl,--import-symbols"]
         else:
-            flags = ["-Wl,--allow-undefined", self._run("-print-libgcc-file-name").strip()]
+            flags = ["-Wl,--allow-undefined,--no-entry", self._run("-print-libgcc-file-name").strip()]
         self._run("-shared", "-fPIC", "-nostdlib", "-s", *objects, *flags, "-o", output)
 
     def _run(self, *arguments: str | Path) -> str:
