@@ -31,7 +31,7 @@ help:
 	@echo 'make matrix   rewrite conformance/matrix.md from its catalogues'
 	@echo 'make fixture  record what this version promises and stores, in tests/releases'
 	@echo 'make bench    measure what docs/internals/performance.md reports, against the targets; make bench-NAME runs one part'
-	@echo 'make soak     fuzz the parsers for ten minutes, kill a loaded host 200 times, survey npm servers, and try cargo install'
+	@echo 'make soak     fuzz the parsers for ten minutes, kill a loaded host 200 times, survey npm and PyPI servers, and try cargo install'
 	@echo 'make lint     run rustfmt, clippy, eslint, ruff and mypy'
 
 demo: export VIVARIUM_CACHE := $(CURDIR)/target/demo/cache
@@ -101,12 +101,13 @@ bench: bench-programs
 bench-%: bench-programs
 	$(BENCH) $*
 
-soak: binary programs target/plugins/ledger.wasm target/wrapped/probe.wasm
+soak: binary programs target/plugins/ledger.wasm target/wrapped/probe.wasm target/wrapped/cpython/bin/python3.14
 	scripts/fuzz
 	CRASH_KILLS=200 cargo test --test e2e crashes:: -- --nocapture
 	FAULT_ROUNDS=8 cargo test --test e2e cluster::faults -- --nocapture
 	command -v mongod || test -d .tools/mongodb || micromamba create -y -q -p "$(CURDIR)/.tools/mongodb" --override-channels -c conda-forge mongodb=8
 	PATH="$$PATH:$(CURDIR)/.tools/mongodb/bin" cargo test --test e2e wrap::survey -- --ignored --nocapture
+	cargo test --test e2e wrap::python_native -- --ignored
 	scripts/check-install
 
 # The benchmark is checked with the host, and the rmcp server as it is built, so that neither builds its macros again.
@@ -148,6 +149,7 @@ programs:
 	@scripts/install-programs
 
 # Node servers for the tests of `vivarium wrap`. The first builds the JavaScript runtime, into the tests' cache.
+OURS := crier loader lodger
 OFFICIAL := everything filesystem memory sequential-thinking
 official = @modelcontextprotocol/server-$(1)@2026.8.31
 WRAP := $(TEST_CACHE) scripts/with node 20 $(VIVARIUM) wrap
@@ -155,26 +157,17 @@ WRAP := $(TEST_CACHE) scripts/with node 20 $(VIVARIUM) wrap
 # Without those programs, scripts/test leaves the suite out and says so.
 wrapped: binary wasm-target programs
 	@if bash -c '. scripts/programs.sh; have node 20 && have zig 0.15'; then \
-<<<<<<< HEAD
-		$(MAKE) target/wrapped/probe.wasm target/wrapped/crier.wasm target/wrapped/loader.wasm $(OFFICIAL:%=target/wrapped/server-%.wasm) \
-=======
-		$(MAKE) target/wrapped/probe.wasm target/wrapped/crier.wasm target/wrapped/lodger.wasm $(OFFICIAL:%=target/wrapped/server-%.wasm) \
->>>>>>> next
+		$(MAKE) target/wrapped/probe.wasm $(OURS:%=target/wrapped/%.wasm) $(OFFICIAL:%=target/wrapped/server-%.wasm) \
 			target/wrapped/node/package.json target/wrapped/npm-10/package.json; fi
 
 target/wrapped/probe.wasm: $(call files-in,tests/wrapped/probe host/package/wrap) | binary wasm-target programs
 	$(WRAP) tests/wrapped/probe -o $@
 
-target/wrapped/crier.wasm: $(call files-in,tests/wrapped/crier) target/wrapped/probe.wasm
-	$(WRAP) tests/wrapped/crier -o $@
-
-<<<<<<< HEAD
-target/wrapped/loader.wasm: $(call files-in,tests/wrapped/loader) target/wrapped/probe.wasm
-	$(WRAP) tests/wrapped/loader -o $@
-=======
-target/wrapped/lodger.wasm: $(call files-in,tests/wrapped/lodger) target/wrapped/probe.wasm
-	$(WRAP) tests/wrapped/lodger -o $@
->>>>>>> next
+define wrapped-rule
+target/wrapped/$(1).wasm: $(call files-in,tests/wrapped/$(1)) target/wrapped/probe.wasm
+	$(WRAP) tests/wrapped/$(1) -o $$@
+endef
+$(foreach name,$(OURS),$(eval $(call wrapped-rule,$(name))))
 
 target/wrapped/server-%.wasm: target/wrapped/probe.wasm
 	$(WRAP) npm:$(call official,$*) -o $@
@@ -182,6 +175,10 @@ target/wrapped/server-%.wasm: target/wrapped/probe.wasm
 target/wrapped/node/package.json:
 	scripts/with node 20 npm install --prefix $(@D) --ignore-scripts --no-audit --no-fund \
 		$(foreach name,$(OFFICIAL),$(call official,$(name)))
+
+# The survey compares wrapped Python servers with this.
+target/wrapped/cpython/bin/python3.14:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/target/wrapped/cpython" --override-channels --channel conda-forge python=3.14
 
 # The npm of Node.js 20, which runs some scripts that it is told to ignore.
 target/wrapped/npm-10/package.json:

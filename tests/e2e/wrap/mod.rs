@@ -7,6 +7,7 @@ mod lodger;
 mod node;
 mod official;
 mod pins;
+mod python_native;
 mod survey;
 mod verdict;
 
