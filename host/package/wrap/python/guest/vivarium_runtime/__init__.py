@@ -23,6 +23,8 @@ _OFTEN_LATE = (
 def install() -> None:
     sys.dont_write_bytecode = True
     files.install(runtime=_GUEST, archive=f"{_EXCHANGE}/files")
+    with open(f"{files.ROOT}/python/LICENSE.txt", "rb") as ours, open(f"{_EXCHANGE}/LICENSE.txt", "wb") as builders:
+        builders.write(ours.read())
     __path__[:] = [f"{files.ROOT}/runtime/{__name__}"]
     sys.path.append(_LIBRARIES)
     importlib.import_module("vivarium_native").install()
@@ -54,10 +56,12 @@ def report(text: str) -> None:
 
 def prepare_to_save(on_start: Callable[[], None]) -> None:
     """`on_start` runs once in each instance, when its variables and its randomness are the real ones."""
-    from . import scheduler, seeds
+    from . import blockers, scheduler, seeds
 
     def start() -> None:
         scheduler.is_live = True
+        blockers.forget()
+        sys.modules["vivarium_native"].renew()
         on_start()
 
     seeds.renew_at_first_call(then=start)

@@ -111,17 +111,12 @@ def _sleep(seconds: float, /) -> None:
     scheduler.wait(lambda _: False, deadline, scheduler.Reason.SLEEP)
 
 
-class _Unbound:
-    """Like a builtin, this binds to no instance when a class keeps it."""
-
-    __call__, __name__ = staticmethod(_sleep), "sleep"
-
-
 def install() -> None:
     """Enough for pools, whose jobs somebody waits for. `Thread.start` still fails until `allow` is called."""
     patch(threading, Lock=locks.Lock, _CRLock=locks.RLock, _allocate_lock=locks.Signal, local=Local)
     patch(threading, get_ident=lambda: scheduler.current.ident)
-    patch(time, sleep=_Unbound())
+    # Like a builtin, a static method binds to no instance when a class keeps it.
+    patch(time, sleep=staticmethod(_sleep))
     after_import("queue", lambda queue: patch(queue, SimpleQueue=queue._PySimpleQueue))
 
 

@@ -1,0 +1,150 @@
+"""Keeps the snapshot true to the start that follows it.
+
+A library can read a variable, an argument, a file or random bytes as it is imported, and keep what it found. This notes
+what each one read. If that is different at start, the library and those that import it are imported again.
+"""
+
+import builtins
+import os
+import random
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType, ModuleType
+from typing import Any
+
+from .. import files
+from ..net import sockets
+from ..patching import patch
+
+_PACKAGES = f"{files.ROOT}/packages/"
+_Environ: Any = type(os.environ)
+
+
+class Arguments(list[str]):
+    """`sys.argv`, of a class that can be changed for one that watches."""
+
+
+def _importing() -> str | None:
+    """The library whose module is now being imported. The standard library's own reads count for nobody."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    if frame and frame.f_code.co_filename.startswith(_PACKAGES):
+        return _top(frame.f_globals.get("__name__", ""))
+    return None
+
+
+def _top(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _origin(module: object) -> str:
+    # Asking a lazy module for an attribute would load it.
+    return str(object.__getattribute__(module, "__dict__").get("__file__")) if isinstance(module, ModuleType) else ""
+
+
+class Inputs:
+    def __init__(self) -> None:
+        self._snapshot: dict[str, str] = {}
+        self._set: dict[str, str] = {}
+        # These give the libraries that read each variable, or that looked for each file.
+        self._variables: dict[str, set[str | None]] = defaultdict(set)
+        self._paths: dict[str, set[str | None]] = defaultdict(set)
+        self._read_all_variables: set[str | None] = set()
+        self._read_arguments: set[str | None] = set()
+        self._never_valid: set[str | None] = set()
+        self._importers: dict[str, set[str]] = defaultdict(set)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        inputs, real_import, real_urandom = self, builtins.__import__, os.urandom
+        self._snapshot = dict(os.environ)
+
+        class Environ(_Environ):  # type: ignore[misc]
+            def __getitem__(self, name: str) -> object:
+                inputs._variables[name].add(_importing())
+                return super().__getitem__(name)
+
+            def __iter__(self) -> object:
+                inputs._read_all_variables.add(_importing())
+                return super().__iter__()
+
+            def __setitem__(self, name: str, value: str) -> None:
+                # What a library sets, it would set again at start.
+                inputs._set[name] = value
+                super().__setitem__(name, value)
+
+        class WatchedArguments(Arguments):
+            def __getitem__(self, index: Any) -> Any:  # noqa: ANN401
+                inputs._read_arguments.add(None if index == 0 else _importing())
+                return super().__getitem__(index)
+
+            def __contains__(self, word: object) -> bool:
+                inputs._read_arguments.add(_importing())
+                return super().__contains__(word)
+
+        def import_(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> object:  # noqa: ANN401
+            if globals and not level:
+                inputs._importers[_top(name)].add(_top(globals.get("__name__") or ""))
+            return real_import(name, globals, locals, fromlist, level)
+
+        def urandom(size: int, /) -> bytes:
+            if is_watching:
+                inputs._never_valid.add(_importing())
+            return real_urandom(size)
+
+        is_watching = True
+        os.environ.__class__, sys.argv.__class__ = Environ, WatchedArguments
+        patch(builtins, __import__=import_)
+        patch(os, urandom=staticmethod(urandom))
+        patch(random, _urandom=urandom)
+        files.observers.append(lambda path: self._paths[path].add(_importing()))
+        sockets.observers.append(lambda: self._never_valid.add(_importing()))
+        # There is no folder yet for `tempfile` to find.
+        tempfile.tempdir = os.environ["TMPDIR"]
+        try:
+            yield
+        finally:
+            is_watching, tempfile.tempdir = False, None
+            os.environ.__class__, sys.argv.__class__ = _Environ, Arguments
+            patch(builtins, __import__=real_import)
+            patch(os, urandom=real_urandom)
+            patch(random, _urandom=real_urandom)
+            files.observers.clear()
+            sockets.observers.clear()
+
+    def forget_outdated_libraries(self) -> None:
+        outdated = self._outdated()
+        for name, value in self._set.items():
+            os.environ.setdefault(name, value)
+        pending = list(outdated)
+        while pending:
+            importers = self._importers.get(pending.pop(), set()) - outdated
+            outdated |= importers
+            pending += importers
+        if not outdated:
+            return
+        origins = {name: _origin(module) for name, module in sys.modules.items()}
+        outdated &= {_top(name) for name, origin in origins.items() if origin.startswith(_PACKAGES)}
+        # A native module cannot be initialised twice, and keeps hold of the modules around it.
+        outdated -= {_top(name) for name, origin in origins.items() if origin.endswith(".so")}
+        for name in origins:
+            if _top(name) in outdated:
+                del sys.modules[name]
+
+    def _outdated(self) -> set[str]:
+        now, outdated = dict(os.environ), set(self._never_valid)
+        for name in now.keys() | self._snapshot.keys():
+            if now.get(name) != self._snapshot.get(name):
+                outdated |= self._variables.get(name, set())
+                # Settings classes copy all variables, and use those that begin with their library's name.
+                outdated |= {it for it in self._read_all_variables if it and name.lower().startswith(it.lower())}
+        if len(sys.argv) > 1:
+            outdated |= self._read_arguments
+        for path, libraries in self._paths.items():
+            if any(libraries) and os.path.isfile(path):
+                outdated |= libraries
+        return {library for library in outdated if library}
