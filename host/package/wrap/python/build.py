@@ -13,9 +13,9 @@ from pathlib import Path
 # Python runs this in isolated mode, which leaves the script's own folder off the path.
 sys.path.insert(0, os.path.dirname(os.path.abspath(__file__)))
 
-import native  # noqa: E402
-from builder import plugin, server  # noqa: E402
-from builder.job import Job, Refusal  # noqa: E402
+import native
+from builder import plugin, server
+from builder.job import Job, Refusal
 
 
 def main() -> None:

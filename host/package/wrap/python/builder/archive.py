@@ -42,7 +42,9 @@ class Archive:
             self.add(f"packages/{path}", file.read_bytes())
         for record in sorted(folder.glob("*.dist-info/RECORD")):
             rows, kept = csv.reader(record.read_text(encoding="utf-8").splitlines()), io.StringIO()
-            csv.writer(kept).writerows([row[0], "", ""] for row in rows if row and f"packages/{row[0]}" in self._contents)
+            csv.writer(kept).writerows(
+                [row[0], "", ""] for row in rows if row and f"packages/{row[0]}" in self._contents
+            )
             self.add(f"packages/{record.parent.name}/RECORD", kept.getvalue().encode())
 
     def digest(self) -> str:

@@ -23,7 +23,9 @@ def _of(package: Distribution) -> str:
     classifiers = [line for line in metadata.get_all("Classifier", []) if line.startswith("License ::")]
     stated = metadata.get_all("License-Expression") or metadata.get_all("License") or classifiers or ["None is stated"]
     heading = f"{'=' * 80}\n{metadata['Name']} {package.version}\nLicence: {', '.join(stated)}\n"
-    files = [packages / path for path in package.files or () if "licenses" in path.parts or layouts.is_licence(path.name)]
+    files = [
+        packages / path for path in package.files or () if "licenses" in path.parts or layouts.is_licence(path.name)
+    ]
     files = [file for file in files if file.suffix != ".py" and file.resolve().is_relative_to(packages.resolve())]
     return "\n".join([heading, *(file.read_text("utf-8", "replace") for file in files if file.is_file())])
 

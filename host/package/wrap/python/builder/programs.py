@@ -23,8 +23,8 @@ def choose(package: Distribution, own_files: list[str], wanted: str | None) -> t
             return name, wanted
         raise Refusal(f"it has no program or module named {wanted}\n  {_advice(list(scripts))}")
     # Several scripts are often one program under several names.
-    for is_likely in (lambda script: canonicalize_name(script) == name, lambda _: True, lambda it: "mcp" in it.lower()):
-        likely = [script for script in scripts if is_likely(script)]
+    namesakes = [script for script in scripts if canonicalize_name(script) == name]
+    for likely in (namesakes, list(scripts), [script for script in scripts if "mcp" in script.lower()]):
         if len({scripts[script] for script in likely}) == 1:
             return likely[0], scripts[likely[0]]
     if scripts:

@@ -33,7 +33,9 @@ def convert(archive: Path, into: Path) -> None:
 
 def _read(folder: Path, name: str) -> Project:
     """Prefers what setuptools recorded when it made the archive, which is what running `setup.py` would say."""
-    recorded = next((it for depth in ("", "*/") for it in sorted(folder.glob(f"{depth}*.egg-info/top_level.txt"))), None)
+    recorded = next(
+        (it for depth in ("", "*/") for it in sorted(folder.glob(f"{depth}*.egg-info/top_level.txt"))), None
+    )
     settings = projects.read_toml(folder, "pyproject.toml") if (folder / "pyproject.toml").is_file() else {}
     package = PathDistribution(recorded.parent if recorded else folder)
     if recorded:

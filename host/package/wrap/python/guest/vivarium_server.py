@@ -4,7 +4,7 @@ import vivarium_runtime
 
 vivarium_runtime.install()
 
-from vivarium_runtime import server  # noqa: E402
+from vivarium_runtime import server
 
 _server = server.Server()
 vivarium_runtime.report(_server.prepare())

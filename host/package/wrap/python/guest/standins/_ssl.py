@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from vivarium_runtime import blockers
 from vivarium_runtime.net import tls
+from vivarium_runtime.net.sockets import Socket
 from wit_world.imports import connections
 
 # urllib3 and others choose their safest paths by this name and number.
@@ -115,7 +116,7 @@ class _SSLContext:
     identity = ""
     protocols: tuple[str, ...] = ()
 
-    def __new__(cls, protocol: int) -> "_SSLContext":
+    def __new__(cls, protocol: int) -> Self:
         self, is_client = object.__new__(cls), protocol == PROTOCOL_TLS_CLIENT
         self._settings = {
             "protocol": protocol,
@@ -204,9 +205,13 @@ class _SSLContext:
         roots = self._roots + "".join(map(_read, self._root_files))
         # An address is sent as no name at all.
         name = name or "0.0.0.0"
-        return connections.TlsOptions(name, verification, self._has_system_roots, roots, self.identity, [*self.protocols])
+        return connections.TlsOptions(
+            name, verification, self._has_system_roots, roots, self.identity, [*self.protocols]
+        )
 
-    def _wrap_socket(self, sock: Any, server_side: bool, server_hostname: str | None = None, **_: object) -> tls.Session:  # noqa: ANN401
+    def _wrap_socket(
+        self, sock: Socket, server_side: bool, server_hostname: str | None = None, **_: object
+    ) -> tls.Session:
         return self._session(tls.SocketWire(sock), server_side, server_hostname)
 
     def _wrap_bio(

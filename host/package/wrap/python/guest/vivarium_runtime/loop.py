@@ -38,6 +38,8 @@ class _Selector(selectors.SelectSelector):
 
 
 class Loop(_Base):  # type: ignore[misc]
+    _thread_id: int | None
+
     def __init__(self, selector: object = None) -> None:
         super().__init__(_Selector(self._idle))
         self._thread = scheduler.current

@@ -5,7 +5,7 @@ import math
 import threading
 import time
 import weakref
-from typing import Any
+from typing import Any, Self
 
 from . import locks, scheduler
 from .patching import after_import, patch
@@ -19,7 +19,7 @@ class Local:
 
     __slots__ = ("__dict__", "__weakref__", "_local_arguments", "_local_dicts", "_local_user")
 
-    def __new__(cls, /, *arguments: object, **keywords: object) -> "Local":
+    def __new__(cls, /, *arguments: object, **keywords: object) -> Self:
         self = object.__new__(cls)
         dicts = weakref.WeakKeyDictionary({scheduler.current: _get(self, "__dict__")})
         _set(self, "_local_arguments", (arguments, keywords))

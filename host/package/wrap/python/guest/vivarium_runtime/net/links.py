@@ -95,7 +95,7 @@ class _HostLink(Link):
         if isinstance(end, streams.StreamError_LastOperationFailed):
             with end.value as error:
                 return failures.of_host(reason or connections.Failure(connections.Fault.RESET, error.to_debug_string()))
-        return reason and failures.of_host(reason)
+        return failures.of_host(reason) if reason else None
 
     def fetch(self) -> None:
         if self._input and not self.is_at_end:
@@ -160,7 +160,7 @@ class WebLink(_HostLink):
             self._attach(source, sink)
 
     def _reason(self) -> connections.Failure | None:
-        return self._web and self._web.failure()
+        return self._web.failure() if self._web else None
 
     def is_readable(self, wakers: Wakers) -> bool:
         if not (self._has_written or self._web or self.is_at_end or self.failure):

@@ -47,7 +47,12 @@ def address_of(host: str | bytes | None) -> str:
 
 
 def _getaddrinfo(
-    host: str | bytes | None, port: str | bytes | int | None, family: int = 0, type: int = 0, proto: int = 0, flags: int = 0
+    host: str | bytes | None,
+    port: str | bytes | int | None,
+    family: int = 0,
+    type: int = 0,
+    proto: int = 0,
+    flags: int = 0,
 ) -> list[tuple[int, int, int, str, tuple[object, ...]]]:
     service = port.decode() if isinstance(port, bytes) else str(int(port) if isinstance(port, int) else port or 0)
     if not (service.isdecimal() or service in _SERVICES):

@@ -20,7 +20,11 @@ PACKAGES = f"{files.ROOT}/packages"
 # The host gives a wrapped server these. Libraries that are imported with them need not be imported again.
 _USUAL = {"HOME": "/home/server", "TMPDIR": "/tmp"}
 # FastMCP would ask PyPI for its latest version, and draw a banner that nobody sees.
-_FASTMCP = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_SHOW_SERVER_BANNER": "false", "FASTMCP_SHOW_CLI_BANNER": "false"}
+_FASTMCP = {
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
+    "FASTMCP_SHOW_SERVER_BANNER": "false",
+    "FASTMCP_SHOW_CLI_BANNER": "false",
+}
 
 
 class Server:

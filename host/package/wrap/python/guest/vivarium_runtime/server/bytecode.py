@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator
 from importlib.machinery import SourceFileLoader
 from types import CodeType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from .. import files, scheduler
 from ..patching import patch
@@ -24,10 +24,8 @@ class Import(NamedTuple):
 
 
 def code_of(path: str) -> CodeType:
-    code: CodeType
     if path in _kept:
-        code = marshal.loads(zlib.decompress(_kept[path]))
-        return code
+        return cast(CodeType, marshal.loads(zlib.decompress(_kept[path])))
     with open(path, "rb") as source:
         code = compile(source.read(), path, "exec", dont_inherit=True)
     if not scheduler.is_live:

@@ -37,9 +37,8 @@ def import_for(own: set[str]) -> dict[str, list[str]]:
                 statements.setdefault(found.module, {}).update(dict.fromkeys(found.names))
     own_parents = {name.rpartition(".")[0] for name in own_modules}
     for module, names in statements.items():
-        if module not in own_modules and module not in own_parents and module not in _HARMFUL:
-            if own_modules.isdisjoint(_with_parents(module)):
-                _import(module, tuple(names))
+        if own_modules.isdisjoint(_with_parents(module)) and module not in own_parents and module not in _HARMFUL:
+            _import(module, tuple(names))
     for library, modules in _USED_SOON.items():
         for module in modules if library in sys.modules else ():
             _import(module, ())

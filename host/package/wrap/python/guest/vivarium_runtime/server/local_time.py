@@ -118,7 +118,13 @@ def _today(cls: type[datetime.date]) -> object:
 
 
 def install() -> None:
-    functions = {"localtime": _localtime, "mktime": _mktime, "strftime": _strftime, "asctime": _asctime, "ctime": _ctime}
+    functions: dict[str, Any] = {
+        "localtime": _localtime,
+        "mktime": _mktime,
+        "strftime": _strftime,
+        "asctime": _asctime,
+        "ctime": _ctime,
+    }
     # Like a builtin, a static method binds to no instance when a class keeps it, as `logging.Formatter` does.
     patch(time, tzset=follow_variable, **{name: staticmethod(function) for name, function in functions.items()})
     # Native modules need these very classes, which are immutable to Python. The collector leads to their namespaces.
