@@ -1,30 +1,29 @@
 //! QuickJS with Node's built-in modules, as a `wasi:cli` command that runs the JavaScript attached
 //! to its plugin file.
 //!
-//! This stands where wasm-rquickjs would generate a crate root. `skeleton` is a link to that
-//! crate's template.
+//! `tools/snapshot.mjs` calls [`boot`] once and saves the memory in the component, so `main` finds
+//! the built-in modules loaded. Nothing that `boot` runs may keep a handle from the host.
 
-#[rustfmt::skip]
-#[allow(unused)]
-#[path = "skeleton/builtin/mod.rs"]
-mod builtin;
-#[rustfmt::skip]
-#[allow(unused)]
-#[path = "skeleton/internal/mod.rs"]
-mod internal;
+mod attachment;
+mod bytecode;
+mod collation;
+mod files;
 mod modules;
-#[rustfmt::skip]
-#[allow(unused)]
-#[path = "skeleton/wrappers.rs"]
-mod wrappers;
+mod paths;
+mod resources;
+mod sqlite;
+mod text;
+mod zones;
 
-static JS_EXPORT_MODULE_NAME: &str = "vivarium-boot";
-static JS_ADDITIONAL_MODULES: &[(&str, fn() -> String)] = &[];
-
-fn js_export_module() -> &'static str {
-    include_str!("boot.js")
+#[unsafe(no_mangle)]
+extern "C" fn boot() {
+    skeleton::boot(skeleton::Additions {
+        resolver: modules::add_native_module_resolvers,
+        loader: || (modules::module_loader(), modules::replacements()),
+        main: resources::text("boot.js"),
+    });
 }
 
 fn main() {
-    internal::async_exported_function(internal::call_js_export::<_, ()>("vivarium", &["run"], ()));
+    skeleton::run();
 }

@@ -1,26 +1,42 @@
-//! `vivarium:host`: the little that the launcher cannot do in JavaScript.
+//! The native modules, and `vivarium:host`: the little that the launcher cannot do in JavaScript.
 
-use rquickjs::loader::{BuiltinResolver, ModuleLoader};
+use rquickjs::loader::{BuiltinLoader, BuiltinResolver, ModuleLoader};
 
-const NAME: &str = "vivarium:host";
+use crate::resources;
 
 pub fn add_native_module_resolvers(resolver: BuiltinResolver) -> BuiltinResolver {
-    resolver.with_module(NAME)
+    resolver
+        .with_module("vivarium:collation")
+        .with_module("vivarium:files")
+        .with_module("vivarium:host")
+        .with_module("vivarium:paths")
+        .with_module("vivarium:sqlite")
+        .with_module("vivarium:zones")
 }
 
 pub fn module_loader() -> ModuleLoader {
-    ModuleLoader::default().with_module(NAME, js_host)
+    ModuleLoader::default()
+        .with_module("vivarium:collation", crate::collation::js_native)
+        .with_module("vivarium:files", crate::files::js_native)
+        .with_module("vivarium:host", js_host)
+        .with_module("vivarium:paths", crate::paths::js_native)
+        .with_module("vivarium:sqlite", crate::sqlite::js_native)
+        .with_module("vivarium:zones", crate::zones::js_native)
 }
 
-#[link(wasm_import_module = "vivarium:attachment/contents@1.0.0")]
-unsafe extern "C" {
-    #[link_name = "read"]
-    fn read_attachment(list: &mut [usize; 2]);
+/// Our scripts that stand in for modules of the skeleton's.
+pub fn replacements() -> BuiltinLoader {
+    BuiltinLoader::default()
+        .with_module(
+            "__wasm_rquickjs_builtin/fs_native",
+            resources::text("files.js"),
+        )
+        .with_module("node:sqlite", resources::text("sqlite.js"))
 }
 
 fn copy(array: &rquickjs::TypedArray<'_, u8>) -> Vec<u8> {
-    // SAFETY: no JavaScript runs while the bytes are borrowed.
-    unsafe { array.as_bytes() }.unwrap_or_default().to_vec()
+    // SAFETY: copying runs no JavaScript.
+    unsafe { crate::text::contents(array) }.to_vec()
 }
 
 #[rquickjs::module]
@@ -29,26 +45,31 @@ pub mod host {
 
     use rquickjs::{Ctx, Result, TypedArray, Value, context::EvalOptions};
 
+    /// A part of the attachment.
     #[rquickjs::function]
-    pub fn attachment<'js>(ctx: Ctx<'js>) -> Result<TypedArray<'js, u8>> {
-        let mut list = [0; 2];
-        // SAFETY: by the canonical ABI, the host fills in the address and length of bytes that it
-        // got from our allocator.
-        let bytes = unsafe {
-            super::read_attachment(&mut list);
-            Vec::from_raw_parts(list[0] as *mut u8, list[1], list[1])
-        };
-        TypedArray::new(ctx, bytes)
+    pub fn attached<'js>(ctx: Ctx<'js>, start: u32, length: u32) -> Result<TypedArray<'js, u8>> {
+        TypedArray::new(ctx, crate::attachment::read(start, length))
     }
 
-    /// Runs UTF-8 source as a script. The skeleton's module loader would take seconds to scan a
-    /// large one.
+    /// One of the runtime's own scripts or tables.
+    #[rquickjs::function]
+    pub fn resource<'js>(ctx: Ctx<'js>, name: String) -> Result<Option<TypedArray<'js, u8>>> {
+        let found = crate::resources::get(&name);
+        found.map(|all| TypedArray::new_copy(ctx, all)).transpose()
+    }
+
+    /// Runs a script, from bytecode or UTF-8 source. The skeleton's module loader would take
+    /// seconds to scan a large one.
     #[rquickjs::function]
     pub fn evaluate<'js>(
         ctx: Ctx<'js>,
         name: String,
         source: TypedArray<'js, u8>,
     ) -> Result<Value<'js>> {
+        // SAFETY: `run` has finished with the bytes before it runs any JavaScript.
+        if let Some(ran) = crate::bytecode::run(&ctx, unsafe { crate::text::contents(&source) }) {
+            return ran;
+        }
         let mut options = EvalOptions::default();
         options.filename = Some(name);
         ctx.eval_with_options(super::copy(&source), options)
@@ -68,6 +89,30 @@ pub mod host {
         let mut output = std::io::stdout();
         output.write_all(&super::copy(&bytes))?;
         Ok(output.flush()?)
+    }
+
+    /// Blocks the whole instance until standard input has something, and gives no bytes at its end.
+    #[rquickjs::function]
+    pub fn wait_for_input<'js>(ctx: Ctx<'js>, most: u32) -> Result<TypedArray<'js, u8>> {
+        let input = wasip2::cli::stdin::get_stdin();
+        TypedArray::new(ctx, input.blocking_read(most.into()).unwrap_or_default())
+    }
+
+    #[rquickjs::function]
+    pub fn write_log<'js>(bytes: TypedArray<'js, u8>) -> Result<()> {
+        Ok(std::io::stderr().write_all(&super::copy(&bytes))?)
+    }
+
+    /// Runs the reactions of settled promises, and says whether there were any.
+    #[rquickjs::function]
+    pub fn run_jobs(ctx: Ctx<'_>) -> bool {
+        std::iter::from_fn(|| ctx.execute_pending_job().then_some(())).count() > 0
+    }
+
+    /// Blocks the whole instance.
+    #[rquickjs::function]
+    pub fn sleep(milliseconds: f64) {
+        wasip2::clocks::monotonic_clock::subscribe_duration((milliseconds * 1e6) as u64).block();
     }
 
     /// The paths of the folders that the host gives.

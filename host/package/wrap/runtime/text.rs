@@ -1,0 +1,32 @@
+//! JavaScript's strings and arrays as bytes. A string may hold half of a surrogate pair, which
+//! Rust's cannot.
+
+use std::slice;
+
+use rquickjs::{CString, Ctx, Error, Result, TypedArray, Value, qjs};
+
+pub fn bytes_of<'a>(text: &'a CString<'_>) -> &'a [u8] {
+    // SAFETY: the string owns these bytes, and they do not change.
+    unsafe { slice::from_raw_parts(text.as_ptr().cast(), text.len()) }
+}
+
+pub fn string<'js>(ctx: &Ctx<'js>, bytes: &[u8]) -> Result<Value<'js>> {
+    let (start, length) = (bytes.as_ptr().cast(), bytes.len() as qjs::size_t);
+    // SAFETY: the context is alive, and QuickJS copies the bytes into a value that is ours.
+    let value = unsafe {
+        let raw = qjs::JS_NewStringLen(ctx.as_raw().as_ptr(), start, length);
+        Value::from_raw(ctx.clone(), raw)
+    };
+    if value.is_exception() {
+        return Err(Error::Exception);
+    }
+    Ok(value)
+}
+
+/// # Safety
+///
+/// No JavaScript may run while the bytes are borrowed.
+pub unsafe fn contents<'a>(array: &'a TypedArray<'_, u8>) -> &'a [u8] {
+    // SAFETY: the caller promises this.
+    unsafe { array.as_bytes() }.unwrap_or_default()
+}
