@@ -19,7 +19,7 @@ pub use foreseen::{Foreseen, Unavailable};
 pub use server::Server;
 
 use crate::{
-    Build, Error, MAX_PLUGIN_BYTES, Problem, embed, file, installed, plugin,
+    Build, Error, Problem, embed, file, installed,
     toolchain::js::{NODE, require_node},
 };
 
@@ -89,10 +89,7 @@ pub fn wrap(order: &Order, build: &Build) -> Result<Wrapped, Error> {
         notes,
         foreseen,
     } = bundle(order, build).map_err(at_server)?;
-    let attachment =
-        file::read(&build.dir.join("attachment"), MAX_PLUGIN_BYTES).map_err(at_server)?;
-    let mut component = runtime::component(build)?;
-    plugin::attach(&mut component, &attachment);
+    let component = runtime::with_server(build, &build.dir.join("attachment"))?;
     let name = Manifest::stand_in(short_name(&name)).name;
     let version = if version.is_empty() { "0" } else { &version };
     let description = &format!("{description:.1000}");
