@@ -149,7 +149,7 @@ programs:
 	@scripts/install-programs
 
 # Node servers for the tests of `vivarium wrap`. The first builds the JavaScript runtime, into the tests' cache.
-OURS := crier loader lodger
+OURS := chatter crier loader lodger
 OFFICIAL := everything filesystem memory sequential-thinking
 official = @modelcontextprotocol/server-$(1)@2026.8.31
 WRAP := $(TEST_CACHE) scripts/with node 20 $(VIVARIUM) wrap
@@ -158,7 +158,7 @@ WRAP := $(TEST_CACHE) scripts/with node 20 $(VIVARIUM) wrap
 wrapped: binary wasm-target programs
 	@if bash -c '. scripts/programs.sh; have node 20 && have zig 0.15'; then \
 		$(MAKE) target/wrapped/probe.wasm $(OURS:%=target/wrapped/%.wasm) $(OFFICIAL:%=target/wrapped/server-%.wasm) \
-			target/wrapped/node/package.json target/wrapped/npm-10/package.json; fi
+			target/wrapped/server-postgres.wasm target/wrapped/node/package.json target/wrapped/npm-10/package.json; fi
 
 target/wrapped/probe.wasm: $(call files-in,tests/wrapped/probe host/package/wrap) | binary wasm-target programs
 	$(WRAP) tests/wrapped/probe -o $@
@@ -171,6 +171,9 @@ $(foreach name,$(OURS),$(eval $(call wrapped-rule,$(name))))
 
 target/wrapped/server-%.wasm: target/wrapped/probe.wasm
 	$(WRAP) npm:$(call official,$*) -o $@
+
+target/wrapped/server-postgres.wasm: target/wrapped/probe.wasm
+	$(WRAP) npm:@modelcontextprotocol/server-postgres@0.6.2 -o $@
 
 target/wrapped/node/package.json:
 	scripts/with node 20 npm install --prefix $(@D) --ignore-scripts --no-audit --no-fund \

@@ -18,7 +18,9 @@ use crate::{
 const PRIVATE: &str = "only-for-the-operator";
 
 async fn dial(agent: &mut Agent, peer: &Peer) -> Reply {
-    agent.call("dial", json!({"authority": at("127.0.0.1", peer)})).await
+    agent
+        .call("dial", json!({"authority": at("127.0.0.1", peer)}))
+        .await
 }
 
 fn rule(peer: &Peer) -> String {
@@ -78,7 +80,14 @@ async fn an_agent_is_not_shown_what_may_be_private_in_the_command() {
 async fn an_added_server_is_added_again_and_keeps_its_other_rules() {
     let (user, first, second) = (User::fresh(), Peer::start(), Peer::start());
     open_parrot(&user);
-    let add = ["add", "parrot.wasm", "--client=cursor", "--yes", "--net", &rule(&first)];
+    let add = [
+        "add",
+        "parrot.wasm",
+        "--client=cursor",
+        "--yes",
+        "--net",
+        &rule(&first),
+    ];
     user.run(&add).await.success();
     let (_host, mut agent) = start(&user, &entry(&user, "parrot")).await;
     let text = dial(&mut agent, &second).await.tool_error();
@@ -95,12 +104,19 @@ async fn an_added_server_is_added_again_and_keeps_its_other_rules() {
 #[tokio::test]
 async fn a_deployment_gets_one_more_rule_and_its_callers_learn_of_no_other() {
     let (served, first, second) = (Serve::fresh().start().await, Peer::start(), Peer::start());
-    served.tenant("acme", json!({"net": ["tcp://127.0.0.1:*"]})).await;
-    served.deploy_open("acme/parrot", "parrot", json!({"net": [rule(&first)]})).await;
+    served
+        .tenant("acme", json!({"net": ["tcp://127.0.0.1:*"]}))
+        .await;
+    served
+        .deploy_open("acme/parrot", "parrot", json!({"net": [rule(&first)]}))
+        .await;
     let token = served.token("acme", json!({"name": "ann"})).await;
     let mut agent = served.client("acme/parrot", &token).await;
     let text = dial(&mut agent, &second).await.tool_error();
-    assert_eq!(cure(&text), format!("vivarium deploy acme/parrot --net +{}", rule(&second)));
+    assert_eq!(
+        cure(&text),
+        format!("vivarium deploy acme/parrot --net +{}", rule(&second))
+    );
 
     paste(cure(&text), served.command(&[])).await.success();
     let mut agent = served.client("acme/parrot", &token).await;

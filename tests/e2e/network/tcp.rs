@@ -39,7 +39,9 @@ async fn refusal(agent: &mut Agent, address: &str) -> String {
 
 /// Has a line go each way, and sees the connection reset when the call has ended.
 async fn converse(agent: &mut Agent, address: &str, peer: &Peer) {
-    let call = agent.start_call("converse", json!({"address": address})).await;
+    let call = agent
+        .start_call("converse", json!({"address": address}))
+        .await;
     let mut line = peer.accept().await;
     assert_eq!(line.read_through("\n").await, "hello\n");
     line.write("welcome\n").await;
@@ -69,9 +71,18 @@ async fn no_other_rule_opens_tcp_in_a_policy_or_in_a_manifest() {
     let (user, peer) = (User::fresh(), Peer::start());
     let address = at("127.0.0.1", &peer);
     let rule = format!("tcp://{address}");
-    let others = ["*", "127.0.0.0/8", &address, &peer.url, "tcp://unused.invalid:1"];
+    let others = [
+        "*",
+        "127.0.0.0/8",
+        &address,
+        &peer.url,
+        "tcp://unused.invalid:1",
+    ];
     let mut host = under(&user, &others).stdio().await;
-    assert_has(&refusal(&mut host, &address).await, &[&format!("--net {rule}")]);
+    assert_has(
+        &refusal(&mut host, &address).await,
+        &[&format!("--net {rule}")],
+    );
 
     let mut host = smuggler(&["*", &rule]).stdio().await;
     let line = format!("needs.net = [\"{rule}\"]");
@@ -118,7 +129,9 @@ async fn a_narrowed_grant_resets_a_connection_before_its_receipt() {
     let address = at("127.0.0.1", &peer);
     let host = under(&user, &[&format!("tcp://{address}")]).listen().await;
     let mut agent = host.agent(&[NET]).await;
-    let call = agent.start_call("converse", json!({"address": address})).await;
+    let call = agent
+        .start_call("converse", json!({"address": address}))
+        .await;
     let mut line = peer.accept().await;
     line.read_through("\n").await;
     agent.enable(&[]).await;
@@ -146,7 +159,9 @@ async fn a_ceiling_needs_a_tcp_rule_of_its_own_and_a_connection_is_audited() {
     let (served, peer) = (Serve::fresh().start().await, Peer::start());
     let address = at("127.0.0.1", &peer);
     let rule = format!("tcp://{address}");
-    served.tenant("acme", json!({"net": ["*", "127.0.0.0/8"]})).await;
+    served
+        .tenant("acme", json!({"net": ["*", "127.0.0.0/8"]}))
+        .await;
     served.deploy_open("acme/parrot", "parrot", json!({})).await;
     let deploy = ["deploy", "acme/parrot", "--net", &rule];
     let above = Finished::of(&mut served.command(&deploy)).await;
@@ -157,11 +172,19 @@ async fn a_ceiling_needs_a_tcp_rule_of_its_own_and_a_connection_is_audited() {
         Finished::of(&mut served.command(command)).await.success();
     }
     let ceiling = &served.get("tenants/acme").await["ceiling"];
-    assert_eq!(ceiling["net"], json!(["*", "127.0.0.0/8", "tcp://127.0.0.0/8:*"]));
-    let mut agent = served.client("acme", &served.token("acme", json!({"name": "ann"})).await).await;
+    assert_eq!(
+        ceiling["net"],
+        json!(["*", "127.0.0.0/8", "tcp://127.0.0.0/8:*"])
+    );
+    let mut agent = served
+        .client("acme", &served.token("acme", json!({"name": "ann"})).await)
+        .await;
     let tools = agent.tool_names().await;
     let dial = tools.iter().find(|name| name.ends_with("dial")).unwrap();
-    assert_eq!(agent.call(dial, json!({"authority": address})).await.text(), "open");
+    assert_eq!(
+        agent.call(dial, json!({"authority": address})).await.text(),
+        "open"
+    );
     eventually("the connection's audit entry", async || {
         let page = served.get("tenants/acme/audit?action=connection").await;
         page["entries"][0]["subject"] == rule

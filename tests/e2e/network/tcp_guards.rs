@@ -39,7 +39,9 @@ async fn assert_refused(agent: &mut Agent, port: u16, reason: &str) {
 async fn assert_reaches_a_stranger(agent: &mut Agent) {
     let peer = Peer::start();
     for name in SPELLINGS {
-        let reply = agent.call("dial", json!({"authority": at(name, &peer)})).await;
+        let reply = agent
+            .call("dial", json!({"authority": at(name, &peer)}))
+            .await;
         assert_eq!(reply.text(), "open");
     }
 }
@@ -65,7 +67,8 @@ async fn no_host_of_the_same_data_folder_is_reached_until_it_has_gone() {
 #[tokio::test]
 async fn the_proxy_is_neither_reached_nor_used() {
     let (user, proxy) = (User::fresh(), Peer::start());
-    let run = with_every_port(&user).env("ALL_PROXY", format!("http://{}", at("localhost", &proxy)));
+    let run =
+        with_every_port(&user).env("ALL_PROXY", format!("http://{}", at("localhost", &proxy)));
     let mut host = run.stdio().await;
     assert_reaches_a_stranger(&mut host).await;
     assert_refused(&mut host, proxy.port, RESERVED).await;
@@ -98,7 +101,10 @@ async fn a_tenant_reaches_no_host_of_the_cluster_nor_its_origin_database_or_buck
     assert_reaches_a_stranger(&mut agent).await;
 
     let blobs = Url::parse(&cluster.blobs).unwrap();
-    let (_, bucket) = blobs.query_pairs().find(|(key, _)| key == "endpoint").unwrap();
+    let (_, bucket) = blobs
+        .query_pairs()
+        .find(|(key, _)| key == "endpoint")
+        .unwrap();
     let hosts = cluster.hosts().map(|host| &*host.url);
     for url in hosts.chain([&*cluster.url, &cluster.database, &bucket]) {
         assert_refused(&mut agent, port_of(url), RESERVED).await;

@@ -1,12 +1,14 @@
 //! `vivarium wrap`: Node servers run unchanged, and none of their code runs outside the sandbox.
 
 mod command;
+mod discord;
 mod live;
 mod loading;
 mod lodger;
 mod node;
 mod official;
 mod pins;
+mod postgres;
 mod python_native;
 mod survey;
 mod verdict;

@@ -103,8 +103,11 @@ fn make(build: &Build) -> Result<Vec<u8>, Problem> {
     build.run(npm.arg("--loglevel=error"), NODE)?;
     let crates = Metadata::download(build)?;
     let link = build.dir.join("skeleton/src");
-    symlink(crates.folder_of("wasm-rquickjs")?.join("skeleton/src"), &link)
-        .map_err(|error| Problem::unwritable(&link, error))?;
+    symlink(
+        crates.folder_of("wasm-rquickjs")?.join("skeleton/src"),
+        &link,
+    )
+    .map_err(|error| Problem::unwritable(&link, error))?;
     let mut cargo = Command::new("cargo");
     cargo.args(["build", "--release", "--locked", "--config", "config.toml"]);
     cargo.args(["--target", TARGET, "--target-dir", "target"]);

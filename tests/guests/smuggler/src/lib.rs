@@ -130,9 +130,13 @@ fn read_held() -> Result<String> {
 #[tool]
 fn converse(address: String, #[default("hello")] line: String) -> Result<String> {
     let mut stream = TcpStream::connect(address).map_err(failed)?;
-    stream.write_all(format!("{line}\n").as_bytes()).map_err(failed)?;
+    stream
+        .write_all(format!("{line}\n").as_bytes())
+        .map_err(failed)?;
     let mut answer = String::new();
-    BufReader::new(&stream).read_line(&mut answer).map_err(failed)?;
+    BufReader::new(&stream)
+        .read_line(&mut answer)
+        .map_err(failed)?;
     std::mem::forget(stream);
     Ok(answer)
 }
