@@ -12,7 +12,11 @@ use wasmtime::{
 };
 
 use crate::{
-    Code, CompileError, bindings, compile::Cache, cpu::Ticker, exports::Indices, guest::Guest,
+    Code, CompileError, bindings,
+    compile::{Attachment, Cache},
+    cpu::Ticker,
+    exports::Indices,
+    guest::Guest,
 };
 
 // The most that one component may have. Every pool is these times the number of slots, so no
@@ -98,18 +102,8 @@ pub struct Program {
     pub(crate) indices: Indices,
     pub(crate) surface: Arc<Surface>,
     pub(crate) digest: Digest,
-    pub(crate) attachment: Arc<[u8]>,
+    pub(crate) attachment: Arc<Attachment>,
     pub(crate) ticker: Arc<Ticker>,
-}
-
-impl Program {
-    /// Gives its guests this to read through `vivarium:attachment`.
-    pub fn with_attachment(self, attachment: &[u8]) -> Self {
-        Self {
-            attachment: attachment.into(),
-            ..self
-        }
-    }
 }
 
 impl Sandbox {
@@ -152,9 +146,10 @@ impl Sandbox {
         self.cache.of_tenants.get_or_init(|| dir);
     }
 
-    /// Keeps a tenant's compiled code in the cache for as long as the result is held.
-    pub fn keep_compiled(&self, tenant: &str, code: Digest) -> Arc<()> {
-        self.cache.keep(tenant, code)
+    /// Keeps a tenant's compiled code, and a plugin's attachment, in the cache for as long as the
+    /// result is held.
+    pub fn keep_compiled(&self, tenant: &str, code: Digest, plugin: Digest) -> [Arc<()>; 2] {
+        self.cache.keep(tenant, code, plugin)
     }
 
     /// Loads a component from the cache, compiling it first if it is not there.
@@ -171,12 +166,15 @@ impl Sandbox {
             .linker
             .instantiate_pre(&component)
             .map_err(CompileError::Imports)?;
+        let attachment = self
+            .cache
+            .attachment(journal, digest, code.attachment, account)?;
         Ok(Program {
             indices: Indices::new(&pre, &surface)?,
             pre,
             surface,
             digest,
-            attachment: Arc::default(),
+            attachment: attachment.into(),
             ticker: self.ticker.clone(),
         })
     }

@@ -28,7 +28,7 @@ pub struct Guest {
     pub(crate) context: Arc<DeploymentContext>,
     pub(crate) surface: Arc<Surface>,
     pub(crate) digest: vivarium_protocol::Digest,
-    pub(crate) attachment: Arc<[u8]>,
+    pub(crate) attachment: Arc<crate::compile::Attachment>,
     pub(crate) wasi: WasiCtx,
     pub(crate) table: ResourceTable,
     pub(crate) memory: Memory,

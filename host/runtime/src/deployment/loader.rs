@@ -58,7 +58,7 @@ pub(super) struct Loader {
     outcome: watch::Sender<Option<Result<(), Arc<CompileError>>>>,
     /// The one task that is loading the plugin holds this lock.
     attempts: Arc<Mutex<Attempts>>,
-    _compiled_code: Arc<()>,
+    _compiled_code: [Arc<()>; 2],
 }
 
 struct Attempts {
@@ -95,9 +95,11 @@ impl Loader {
                 file,
                 kept: OnceLock::new(),
                 outcome: watch::Sender::new(None),
-                _compiled_code: programs
-                    .sandbox
-                    .keep_compiled(&journal.tenant, plugin.code_digest),
+                _compiled_code: programs.sandbox.keep_compiled(
+                    &journal.tenant,
+                    plugin.code_digest,
+                    plugin.digest,
+                ),
                 attempts: Arc::new(Mutex::new(Attempts {
                     plugin: Some(plugin),
                     failures: 0,

@@ -137,12 +137,13 @@ impl Programs {
         let code = Code {
             wasm: code_of(file.as_ref()),
             digest: shared.code_digest,
+            attachment: attachment_of(file.as_ref()),
         };
         let program = self
             .sandbox
             .load(journal, code, shared.digest, surface, (limits, &account))
             .await?;
-        let program = Arc::new(program.with_attachment(attachment_of(file.as_ref())));
+        let program = Arc::new(program);
         let first = shared
             .program
             .write()

@@ -1,37 +1,43 @@
 //! Compiling in a limited child process, and the cache of what it produced.
 
+mod attachment;
 mod error;
+mod folder;
 mod retention;
 mod worker;
 
 use std::{
-    fs,
     hash::{DefaultHasher, Hash as _, Hasher as _},
-    io,
-    os::unix::fs::DirBuilderExt as _,
+    io::{self, Write as _},
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
     time::Instant,
 };
 
-use tempfile::NamedTempFile;
-use vivarium_policy::{Limit, Limits, Quota};
+use vivarium_policy::{Limit, Limits};
 use vivarium_protocol::Digest;
 use vivarium_quota::Account;
 use wasmtime::{Engine, component::Component};
 
-use self::retention::{Budget, Retention};
+pub(crate) use self::attachment::Attachment;
 pub use self::{
     error::CompileError,
     worker::{WORKER_COMMAND, WorkerOptions, compile_worker},
 };
+use self::{
+    folder::Folder,
+    retention::{Budget, Retention},
+};
 use crate::{Journal, Level, Traces, engine::Layout};
+
 /// A component to compile.
 #[derive(Clone, Copy)]
 pub struct Code<'a> {
     pub wasm: &'a [u8],
     /// The digest of `wasm`, which names the compiled code.
     pub digest: Digest,
+    /// What its guests can read through `vivarium:attachment`.
+    pub attachment: &'a [u8],
 }
 
 pub(crate) struct Cache {
@@ -57,8 +63,48 @@ impl Cache {
         }
     }
 
-    pub fn keep(&self, tenant: &str, code: Digest) -> Arc<()> {
-        self.retention.keep(tenant, self.file_name(code))
+    pub fn keep(&self, tenant: &str, code: Digest, plugin: Digest) -> [Arc<()>; 2] {
+        [self.file_name(code), attachment_name(plugin)]
+            .map(|name| self.retention.keep(tenant, name))
+    }
+
+    fn folder<'a>(&'a self, journal: &'a Journal, account: &'a Account) -> Folder<'a> {
+        let (dir, budget) = match self.of_tenants.get() {
+            Some(tenants) => (tenants.join(&journal.tenant), Budget::of_tenant(account)),
+            None => (self.dir.clone(), Budget::OF_USER),
+        };
+        Folder {
+            dir,
+            budget,
+            tenant: &journal.tenant,
+            account,
+            retention: &self.retention,
+        }
+    }
+
+    /// Opens the attachment of the plugin with this digest, after writing it if it is not there.
+    pub fn attachment(
+        &self,
+        journal: &Journal,
+        plugin: Digest,
+        bytes: &[u8],
+        account: &Account,
+    ) -> Result<Attachment, CompileError> {
+        if bytes.is_empty() {
+            return Ok(Attachment::default());
+        }
+        let (folder, name) = (self.folder(journal, account), attachment_name(plugin));
+        let path = folder.dir.join(&name);
+        let open = || Attachment::open(&path, bytes.len());
+        if let Ok(attachment) = open() {
+            retention::mark_used(&path);
+            return Ok(attachment);
+        }
+        let unusable = |cause| folder.unusable(cause);
+        let mut file = folder.begin_file()?;
+        file.write_all(bytes).map_err(unusable)?;
+        folder.add(file, &name)?;
+        open().map_err(unusable)
     }
 
     fn file_name(&self, code: Digest) -> String {
@@ -72,16 +118,13 @@ impl Cache {
     pub async fn load(
         &self,
         journal: &Journal,
-        Code { wasm, digest }: Code<'_>,
+        Code { wasm, digest, .. }: Code<'_>,
         limits: &Limits,
         account: &Account,
     ) -> Result<Component, CompileError> {
         let name = self.file_name(digest);
-        let (dir, budget) = match self.of_tenants.get() {
-            Some(tenants) => (tenants.join(&journal.tenant), Budget::of_tenant(account)),
-            None => (self.dir.clone(), Budget::OF_USER),
-        };
-        let path = dir.join(&name);
+        let folder = self.folder(journal, account);
+        let path = folder.dir.join(&name);
         let read_own = || self.read(&path).inspect(|_| retention::mark_used(&path));
         if let Ok(component) = read_own().or_else(|_| self.read(&self.dir.join(&name))) {
             return Ok(component);
@@ -98,16 +141,8 @@ impl Cache {
             wasm.len() / 1024
         ));
         let started = Instant::now();
-        let unusable = |cause: io::Error| {
-            tracing::error!("Cannot compile into {}: {cause}", dir.display());
-            CompileError::Cache(cause.kind())
-        };
-        fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&dir)
-            .map_err(unusable)?;
-        let file = NamedTempFile::with_suffix_in(".compiling", &dir).map_err(unusable)?;
+        let unusable = |cause| folder.unusable(cause);
+        let file = folder.begin_file()?;
         let target = file.reopen().map_err(unusable)?;
         let compiling = worker::run(wasm, target, limits, self.layout, self.traces);
         let output = tokio::time::timeout(limits.time(Limit::CompileTime), compiling)
@@ -120,13 +155,7 @@ impl Cache {
         if !output.status.success() {
             return Err(worker::failure(&output, limits));
         }
-        let size = file.as_file().metadata().map_err(unusable)?.len();
-        if !self.retention.fits(&journal.tenant, &dir, size, budget) {
-            return Err(CompileError::NoRoom(account.refuse(Quota::Storage)));
-        }
-        file.as_file().sync_all().map_err(unusable)?;
-        file.persist(&path).map_err(|error| unusable(error.error))?;
-        self.retention.prune(&journal.tenant, &dir, &name, budget);
+        folder.add(file, &name)?;
         note(format!(
             "Compiled in {:.1} s",
             started.elapsed().as_secs_f32()
@@ -152,6 +181,10 @@ impl Cache {
         }
         Ok(component)
     }
+}
+
+fn attachment_name(plugin: Digest) -> String {
+    format!("{}.attached", plugin.to_hex())
 }
 
 /// Returns the system's refusal behind an error, such as a lack of descriptors or of address space.

@@ -106,7 +106,7 @@ impl Retention {
                 continue;
             };
             let used = metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH);
-            if name.ends_with(".cwasm") {
+            if name.ends_with(".cwasm") || name.ends_with(".attached") {
                 files += 1;
                 bytes += metadata.len();
                 if name != newest && !self.is_kept(tenant, &name) {
