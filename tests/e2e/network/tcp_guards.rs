@@ -1,7 +1,7 @@
 //! What a TCP connection never reaches, under a rule that has every port of this machine.
 
+use reqwest::Url;
 use serde_json::json;
-use url::Url;
 
 use super::{
     peer::{Peer, assert_has},

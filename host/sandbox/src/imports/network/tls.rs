@@ -19,6 +19,7 @@ struct Tls {
 #[derive(Clone, Copy, ComponentType, Lift)]
 #[component(enum)]
 #[repr(u8)]
+#[expect(dead_code, reason = "Wasmtime makes the variants from their numbers")]
 enum Check {
     #[component(name = "full")]
     Full,
