@@ -48,6 +48,7 @@ pub async fn describe(
         .load(
             &journal,
             vivarium_sandbox::Code {
+                attachment: vivarium_package::attachment_of(component),
                 wasm,
                 digest: code_digest,
             },
