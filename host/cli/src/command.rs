@@ -28,7 +28,7 @@ pub enum Command {
     New(new::Args),
     /// Build a plugin from its project folder
     Build(build::Args),
-    /// Turn a Node MCP server, from npm or a folder, into a plugin
+    /// Turn a Node or Python MCP server into a plugin
     Wrap(wrap::Args),
     /// Serve a project, and swap in a new build at each save
     Dev(dev::Args),

@@ -13,6 +13,7 @@ mod kind;
 mod library;
 mod plugin;
 mod project;
+mod python_builder;
 mod registry;
 mod scaffold;
 pub mod sdk;

@@ -18,7 +18,7 @@ async fn the_first_page_groups_the_commands_with_or_without_a_flag() {
     let user = User::fresh();
     let asked = user.run(&["--help"]).await;
     assert!(
-        section(asked.success(), "Use a server:").contains("wrap         Turn a Node MCP server")
+        section(asked.success(), "Use a server:").contains("wrap         Turn a Node or Python")
     );
     assert!(section(&asked.stdout, "Host tenants:").contains("deploy "));
     assert!(
@@ -64,7 +64,7 @@ async fn likely_mistakes_are_told_the_way_out() {
             "Download the file first",
         ),
         ("call echo echo", "Did you mean echo.wasm?"),
-        ("wrap pypi:mcp-server-git", "Only Node servers"),
+        ("wrap uvx:mcp-server-git", "npm:NAME or pypi:NAME"),
         ("new greeter", "rust|python|ts|c"),
         ("build", "vivarium new"),
         ("tenant list", "Start `vivarium serve`"),

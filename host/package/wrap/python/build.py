@@ -1,7 +1,7 @@
 """Makes a component from Python. `vivarium wrap` and `vivarium build` run this, with the tools in `requirements.txt`.
 
-It prints its progress on standard error. On standard output it prints one JSON object: `wrapped` or `built` with what
-it made, or `refused` with the reason.
+It prints its progress on standard error. On standard output it prints one JSON object: `made` with what it learnt
+of a server, or `refused` with the reason.
 """
 
 import argparse
@@ -34,10 +34,10 @@ def main() -> None:
     try:
         if given.kind == "plugin":
             plugin.build(job, Path(given.source).absolute(), given.extra)
-            report = {"built": None}
+            report = {"made": None}
         else:
             source = Path(given.source).absolute() if given.kind == "folder" else given.source
-            report = {"wrapped": server.wrap(job, source, given.extra, given.bin)}
+            report = {"made": server.wrap(job, source, given.extra, given.bin)}
     except (Refusal, native.Failure) as refusal:
         report = {"refused": str(refusal)}
     except OSError as error:

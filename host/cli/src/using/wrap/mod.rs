@@ -21,7 +21,7 @@ use verdict::Verdict;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// npm:PACKAGE[@VERSION], or a folder with a package.json
+    /// npm:NAME[@VERSION], pypi:NAME[==VERSION], or a folder with a package.json or pyproject.toml
     server: Server,
     /// The plugin file to write [default: NAME.wasm]
     #[arg(short, long, value_name = "FILE")]
@@ -29,6 +29,9 @@ pub struct Args {
     /// Which program, if the package has several
     #[arg(long, value_name = "NAME")]
     bin: Option<String>,
+    /// Add or pin a dependency of a Python server, as in 'mcp<2', or take one from a ./FOLDER
+    #[arg(long, value_name = "SPEC")]
+    with: Vec<String>,
     /// Declare an address that the server needs. Its declared secrets then go nowhere else
     #[arg(long, value_name = "RULE")]
     net: Vec<NetRule>,
@@ -56,6 +59,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let order = Order {
         server: args.server,
         bin: args.bin,
+        with: args.with,
         needs,
     };
     let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
