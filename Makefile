@@ -20,6 +20,7 @@ plugin-file = target/plugins/$(notdir $(1)).wasm
 
 PLUGIN_DIRS := $(patsubst %/plugin.toml,%,$(wildcard plugins/*/plugin.toml tests/guests/*/plugin.toml tests/servers/*/plugin.toml))
 CONTRACT := $(call files-in,sdk/rust wit)
+PYTHON_BUILDER := $(call files-in,host/package/wrap/python host/package/wrap/wit)
 
 .PHONY: help demo test matrix fixture plugins c-plugins js-plugins python-plugins wrapped bench bench-programs soak lint binary wasm-target programs rmcp-client
 .DELETE_ON_ERROR:
@@ -107,7 +108,7 @@ soak: binary programs target/plugins/ledger.wasm target/wrapped/probe.wasm targe
 	FAULT_ROUNDS=8 cargo test --test e2e cluster::faults -- --nocapture
 	command -v mongod || test -d .tools/mongodb || micromamba create -y -q -p "$(CURDIR)/.tools/mongodb" --override-channels -c conda-forge mongodb=8
 	PATH="$$PATH:$(CURDIR)/.tools/mongodb/bin" cargo test --test e2e wrap::survey -- --ignored --nocapture
-	cargo test --test e2e wrap::python_native -- --ignored
+	cargo test --test e2e wrap::python:: -- --ignored
 	scripts/check-install
 
 # The benchmark is checked with the host, and the rmcp server as it is built, so that neither builds its macros again.
@@ -159,8 +160,10 @@ wrapped: binary wasm-target programs
 	@if bash -c '. scripts/programs.sh; have node 20 && have zig 0.15'; then \
 		$(MAKE) target/wrapped/probe.wasm $(OURS:%=target/wrapped/%.wasm) $(OFFICIAL:%=target/wrapped/server-%.wasm) \
 			target/wrapped/server-postgres.wasm target/wrapped/node/package.json target/wrapped/npm-10/package.json; fi
+	@if bash -c '. scripts/programs.sh; have python3 3.10'; then \
+		$(MAKE) target/wrapped/python-probe.wasm target/wrapped/mcp-server-time.wasm; fi
 
-target/wrapped/probe.wasm: $(call files-in,tests/wrapped/probe host/package/wrap) | binary wasm-target programs
+target/wrapped/probe.wasm: $(call files-in,tests/wrapped/probe $(addprefix host/package/wrap/,bundler launcher runtime wit)) | binary wasm-target programs
 	$(WRAP) tests/wrapped/probe -o $@
 
 define wrapped-rule
@@ -179,9 +182,24 @@ target/wrapped/node/package.json:
 	scripts/with node 20 npm install --prefix $(@D) --ignore-scripts --no-audit --no-fund \
 		$(foreach name,$(OFFICIAL),$(call official,$(name)))
 
-# The survey compares wrapped Python servers with this.
+# Python servers for the same tests. Each takes a snapshot and a compilation of its own, so there are only two.
+TIME_SERVER := mcp-server-time==2026.10.19
+WRAP_PYTHON := $(TEST_CACHE) scripts/with python3 3.10 $(VIVARIUM) wrap
+
+target/wrapped/python-probe.wasm: $(call files-in,tests/wrapped/python-probe) $(PYTHON_BUILDER) | binary programs
+	@mkdir -p $(@D)
+	$(WRAP_PYTHON) tests/wrapped/python-probe --with ./tests/wrapped/python-probe/library -o $@
+
+target/wrapped/mcp-server-time.wasm: $(PYTHON_BUILDER) | binary programs
+	@mkdir -p $(@D)
+	$(WRAP_PYTHON) pypi:$(TIME_SERVER) -o $@
+
+target/wrapped/cpython/bin/mcp-server-time: | target/wrapped/cpython/bin/python3.14
+	$(@D)/python3.14 -m pip install --quiet --only-binary=:all: $(TIME_SERVER)
+
+# The survey and the benchmark compare wrapped Python servers with this.
 target/wrapped/cpython/bin/python3.14:
-	micromamba create --yes --quiet --prefix "$(CURDIR)/target/wrapped/cpython" --override-channels --channel conda-forge python=3.14
+	micromamba create --yes --quiet --prefix "$(CURDIR)/target/wrapped/cpython" --override-channels --channel conda-forge python=3.14 pip
 
 # The npm of Node.js 20, which runs some scripts that it is told to ignore.
 target/wrapped/npm-10/package.json:

@@ -23,7 +23,7 @@ pub enum Problem {
     Missing,
     #[error("no such file\n  Did you mean {}?", .0.display())]
     Misnamed(PathBuf),
-    #[error("an npm package has to be made a plugin first\n  To do that:  vivarium wrap {0}")]
+    #[error("a package has to be made a plugin first\n  To do that:  vivarium wrap {0}")]
     Unwrapped(String),
     #[error(
         "this is an address, and a plugin is a file or an oci:// reference\n  Download the file first. To use a server that is running:  vivarium call ADDRESS TOOL"
@@ -130,10 +130,8 @@ impl Problem {
     /// What somebody meant who named a plugin file that does not exist.
     pub(crate) fn no_plugin(path: &Path) -> Self {
         let (text, with_ending) = (path.to_string_lossy(), path.with_added_extension("wasm"));
-        if text
-            .get(..4)
-            .is_some_and(|scheme| scheme.eq_ignore_ascii_case("npm:"))
-        {
+        let scheme = text.split_once(':').unwrap_or_default().0;
+        if scheme.eq_ignore_ascii_case("npm") || scheme.eq_ignore_ascii_case("pypi") {
             Self::Unwrapped(text.into())
         } else if text.contains("://") {
             Self::Address

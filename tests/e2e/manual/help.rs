@@ -55,6 +55,7 @@ async fn likely_mistakes_are_told_the_way_out() {
         ("init", "'new'"),
         ("install x", "'add'"),
         ("run npm:some-server", "vivarium wrap npm:some-server"),
+        ("run pypi:some-server", "vivarium wrap pypi:some-server"),
         (
             "add npm:some-server --client cursor",
             "vivarium wrap npm:some-server",

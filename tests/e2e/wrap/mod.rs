@@ -9,7 +9,7 @@ mod node;
 mod official;
 mod pins;
 mod postgres;
-mod python_native;
+mod python;
 mod survey;
 mod verdict;
 

@@ -1,7 +1,8 @@
-"""A server that uses NumPy and Pillow."""
+"""A server on `mcp` 1 that uses the native packages that need a C compiler."""
 
 import io
 
+import documents
 import numpy as np
 import numpy.random
 from mcp.server.fastmcp import FastMCP
@@ -33,6 +34,11 @@ def paint() -> dict[str, object]:
     except OSError as error:
         return {"results": [pixels, str(error)]}
     return {"results": [pixels]}
+
+
+@server.tool()
+def parse() -> dict[str, object]:
+    return {"results": documents.use()}
 
 
 def main() -> None:

@@ -20,7 +20,7 @@ pub fn command(entry: &Entry, prefix: &Path, stage: &Stage) -> Command {
     }
     let mut python = Command::new(cpython());
     python
-        .args(["-P", "-s"])
+        .args(["-P", "-S"])
         .arg(checkout().join("tests/wrapped/survey/confine.py"))
         .arg(entry.name_and_version().0)
         .args(entry.bin())

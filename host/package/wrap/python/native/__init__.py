@@ -71,6 +71,9 @@ def supply(packages: Path, libraries: Path, tools: Tools) -> Supplied:
                 shutil.copy(file, libraries / f"{supplied.modules[-1]}.abi3.so")
         for name in sorted(set(modules) - set(supplied.modules)):
             supplied.missing[name] = f"{name} is native code that cannot run in the sandbox, because {reason}."
+    # The stand-in does without cffi, which only the real module of `cryptography` uses.
+    if has_cryptography and "cffi" in unpublished:
+        unpublished.remove("cffi")
     if unpublished:
         supplied.warnings.append(
             f"Only the pure Python of these will work, as they publish no WebAssembly: {', '.join(unpublished)}."
