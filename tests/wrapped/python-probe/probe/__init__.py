@@ -44,7 +44,7 @@ kept: dict[str, Any] = {}
 def reporting() -> Iterator[None]:
     try:
         yield
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         traceback.print_exception(error)
         raise ToolError(f"{type(error).__name__}: {error}") from None
 

@@ -1,10 +1,10 @@
 """Wraps a server: a package from the index, or a project's folder."""
 
 import json
+from collections.abc import Iterable
 from importlib.metadata import Distribution
 from pathlib import Path
 
-import native
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -41,13 +41,13 @@ def wrap(job: Job, source: str | Path, extra: list[str], program: str | None) ->
         entry = HOME / "guest" / "vivarium_server.py"
         return Snapshot(entry, "vivarium:python-runtime/server", archive, libraries, packages).take(job)
 
-    imports = _imports(cache.reuse_or_make(job, cache.key(archive.digest(), [libraries]), make))
+    imports, failed = _read_report(cache.reuse_or_make(job, cache.key(archive.digest(), [libraries]), make))
     return {
         "name": name,
         "version": package.version,
         "description": package.metadata.get_all("Summary", [""])[0],
         "notes": [*setup.notes, *supplied.warnings, *_doubts(package, installed, extra)],
-        "foreseen": _foreseen(name, imports, installed, supplied),
+        "foreseen": _foreseen(name, imports, installed, _tops(failed) & _tops(supplied.missing)),
     }
 
 
@@ -91,12 +91,18 @@ def _from_index(text: str, place: str) -> Requirement:
     return wanted
 
 
-def _imports(report: str) -> dict[str, list[str]]:
+def _read_report(text: str) -> tuple[dict[str, list[str]], list[str]]:
     """The report comes from inside the sandbox, where a library could have written anything."""
     try:
-        return {str(module): [*map(str, names)] for module, names in json.loads(report)["imports"].items()}
+        report = json.loads(text)
+        imports = {str(module): [*map(str, names)] for module, names in report["imports"].items()}
+        return imports, [*map(str, report["failed"])]
     except (AttributeError, KeyError, TypeError, ValueError):
-        return {}
+        return {}, []
+
+
+def _tops(modules: Iterable[str]) -> set[str]:
+    return {module.partition(".")[0] for module in modules}
 
 
 def _doubts(package: Distribution, installed: dict[str, Distribution], extra: list[str]) -> list[str]:
@@ -115,13 +121,14 @@ def _doubts(package: Distribution, installed: dict[str, Distribution], extra: li
 
 
 def _foreseen(
-    name: str, imports: dict[str, list[str]], installed: dict[str, Distribution], supplied: native.Supplied
+    name: str, imports: dict[str, list[str]], installed: dict[str, Distribution], native: set[str]
 ) -> list[dict[str, object]]:
-    tops = {module.partition(".")[0] for module in imports}
+    """`native` are the packages that cannot be imported without native code that the sandbox lacks."""
+    tops = _tops(imports)
     runs_programs = "subprocess" in tops or any("subprocess" in it for it in imports.get("asyncio", ()))
     found = {
         "subprocess": [name] * runs_programs + sorted(_RUN_PROGRAMS.intersection(installed)),
         "browser": [name] * ("webbrowser" in tops) + sorted(_BROWSERS.intersection(installed)),
-        "add-on": sorted(tops & {module.partition(".")[0] for module in supplied.missing}),
+        "add-on": sorted(native),
     }
     return [{"kind": kind, "packages": packages} for kind, packages in found.items() if packages]

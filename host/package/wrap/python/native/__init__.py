@@ -31,6 +31,9 @@ OVERRIDES = [
     *(line.replace("lxml", "lxml[html-clean]") for line in PREFERRED if not line.startswith("pydantic-core")),
     "pydantic[email]==2.14.4",
     "pydantic-core==2.50.5",
+    # A package that pins pydantic often pins what pydantic needs too.
+    "typing-extensions>=4.16",
+    "typing-inspection>=0.4.4",
 ]
 
 

@@ -20,6 +20,7 @@ from . import blockers
 # Each waiter keeps its frames on WebAssembly's stack, which is small.
 _MOST_WAITERS = 16
 _LONGEST_POLL = 86400.0
+_real_sleep = time.sleep
 
 # Whether this is an instance under a host, and not the build that ends in the snapshot.
 is_live = False
@@ -241,5 +242,9 @@ def _block(wakers: Wakers) -> None:
         poll.poll(wakers.pollables)
         return
     seconds = min(max(wakers.deadline - time.monotonic(), 0), _LONGEST_POLL)
+    if not is_live:
+        # The bindings cannot be called before the snapshot, and there is nothing to poll then.
+        _real_sleep(seconds)
+        return
     with monotonic_clock.subscribe_duration(math.ceil(seconds * 1e9)) as timer:
         poll.poll([*wakers.pollables, timer])

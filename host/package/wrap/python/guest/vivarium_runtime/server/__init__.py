@@ -48,10 +48,10 @@ class Server:
         os.environ.update(_USUAL | self._defaults)
         sys.argv = Arguments([self._program])
         with self._inputs.watching():
-            imported = libraries.import_for(self._own)
+            report = libraries.import_for(self._own)
         libraries.compile_the_rest()
         stdio.flush()
-        return json.dumps({"imports": imported})
+        return json.dumps(report)
 
     def wake(self) -> None:
         # The host's first argument is the name of the plugin.

@@ -6,29 +6,21 @@ from its bytecode, and only those of other packages are carried out.
 
 import sys
 from collections import deque
-from collections.abc import Iterator
 from contextlib import suppress
 
-from .. import files
+from .. import ahead, files
 from . import bytecode
 
 _PACKAGES, _STDLIB = f"{files.ROOT}/packages/", f"{files.ROOT}/python/"
 _NOT_THE_SERVER = {"tests", "test", "examples", "docs", "scripts"}
 # Bytes of source. Compiling more would slow every wrap for the sake of modules that few calls want.
 _MOST_COMPILED_AHEAD = 3 << 20
-# What these import only once they are in use, which is at every start or at the first request.
-_USED_SOON = {
-    "anyio": ["anyio._backends._asyncio", "anyio.abc", "anyio.streams.tls", "anyio.streams.memory"],
-    "asyncio": ["concurrent.futures.thread"],
-    "httpx": ["httpcore", "h11", "certifi"],
-    "httpx2": ["httpcore2", "h11", "truststore"],
-}
 # Importing one of these does something.
 _HARMFUL = {"antigravity", "this", "__main__"}
 
 
-def import_for(own: set[str]) -> dict[str, list[str]]:
-    """Returns for each module that the server's own code imports the names that it takes from it."""
+def import_for(own: set[str]) -> dict[str, object]:
+    """Returns the builder's report: the names that the server takes from each module, and the modules that failed."""
     own_modules = {_name_of(path) for path in own}
     statements: dict[str, dict[str, None]] = {}
     for path in sorted(own):
@@ -36,13 +28,12 @@ def import_for(own: set[str]) -> dict[str, list[str]]:
             for found in _imports_of(path):
                 statements.setdefault(found.module, {}).update(dict.fromkeys(found.names))
     own_parents = {name.rpartition(".")[0] for name in own_modules}
+    failed = []
     for module, names in statements.items():
-        if own_modules.isdisjoint(_with_parents(module)) and module not in own_parents and module not in _HARMFUL:
-            _import(module, tuple(names))
-    for library, modules in _USED_SOON.items():
-        for module in modules if library in sys.modules else ():
-            _import(module, ())
-    return {module: list(names) for module, names in statements.items()}
+        if own_modules.isdisjoint(ahead.with_parents(module)) and module not in own_parents and module not in _HARMFUL:
+            failed += ahead.try_import(module, tuple(names))
+    ahead.import_what_is_used_soon()
+    return {"imports": {module: list(names) for module, names in statements.items()}, "failed": failed}
 
 
 def compile_the_rest() -> None:
@@ -53,7 +44,7 @@ def compile_the_rest() -> None:
         path = pending.popleft()
         is_loaded = _name_of(path) in sys.modules
         for found in _imports_of(path) if path.startswith(_PACKAGES) or not is_loaded else ():
-            modules = [*_with_parents(found.module), *(f"{found.module}.{name}" for name in found.names)]
+            modules = [*ahead.with_parents(found.module), *(f"{found.module}.{name}" for name in found.names)]
             for module in modules if is_loaded or not found.is_late else ():
                 if module not in sys.modules and (source := _path_of(module)) and source not in seen and room > 0:
                     seen.add(source)
@@ -66,31 +57,11 @@ def compile_the_rest() -> None:
             bytecode.drop(path)
 
 
-def _import(module: str, names: tuple[str, ...]) -> None:
-    """An import that fails is left for the server to meet, if it ever gets there."""
-    before = set(sys.modules)
-    try:
-        __import__(module, fromlist=names)
-        for name in names:
-            # A package may import a part of itself when that is first named.
-            getattr(sys.modules[module], name, None)
-    except BaseException:  # noqa: BLE001
-        # A package that is imported again would not get back the submodules that outlived its failure.
-        for name in set(sys.modules) - before:
-            if any(parent not in sys.modules for parent in _with_parents(name)):
-                sys.modules.pop(name, None)
-
-
 def _imports_of(path: str) -> list[bytecode.Import]:
     with suppress(SyntaxError, ValueError, RecursionError):
         package = _name_of(f"{path.rpartition('/')[0]}/__init__.py")
         return list(bytecode.imports_of(bytecode.code_of(path), package))
     return []
-
-
-def _with_parents(module: str) -> Iterator[str]:
-    parts = module.split(".")
-    return (".".join(parts[:count]) for count in range(1, len(parts) + 1))
 
 
 def _name_of(path: str) -> str:
