@@ -84,7 +84,7 @@ python-plugins: binary programs
 	else echo 'warning: with no Python 3.10, left out $(filter-out $(FOR_BENCH),$(WITH_PYTHON))' >&2; fi
 
 $(WITH_PYTHON): export PATH := $(CURDIR)/.tools/bin:$(PATH)
-$(WITH_PYTHON): $(call files-in,sdk/python) | programs
+$(WITH_PYTHON): $(call files-in,sdk/python) $(PYTHON_BUILDER) | programs
 
 # The benchmark builds apart, as its dependencies have other features than the host's.
 # `make bench BENCH_BINARY=PATH` measures another build of the host.

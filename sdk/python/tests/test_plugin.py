@@ -81,6 +81,8 @@ def test_nothing_of_the_build_machine_is_in_the_plugin(run: Run) -> None:
         ("import urllib.request as u; u.urlopen(SITE + '/missing')", "HTTP Error 404: Not Found"),
         ("import urllib.request as u; u.urlopen(SITE.replace('http', 'https'))", "URLError.*does not allow it"),
         ("import requests; requests.get(SITE + '/silent', timeout=0.05)", "Timeout"),
+        ("import httpx; httpx.get(SITE.replace('http', 'https'))", "does not allow it"),
+        ("import main; main.Clutch(eggs=0)", "greater than 0"),
     ],
 )
 def test_a_mistake_is_an_error_that_names_it(run: Run, code: str, message: str) -> None:
@@ -106,10 +108,24 @@ def test_a_mistake_is_an_error_that_names_it(run: Run, code: str, message: str) 
         ("import requests; out = requests.get(SITE + '/latin').text", "café"),
         ("import requests; out = requests.Session().get(SITE + '/moved').text", "/there?a=1 crumb=1"),
         ("import requests; out = requests.post(SITE, json=[1]).json()", [1]),
+        ("import httpx; out = httpx.get(SITE + '/latin').text", "café"),
+        ("import httpx; out = httpx.Client(follow_redirects=True).get(SITE + '/moved').text", "/there?a=1 crumb=1"),
     ],
 )
 def test_http_works_through_each_client(run: Run, code: str, expected: object) -> None:
     assert run(code) == expected
+
+
+def test_an_async_handler_awaits_and_keeps_its_client(host: Harness, site: str) -> None:
+    code = f"out = [it.text for it in await asyncio.gather(*(client.get('{site}/' + path) for path in 'ab'))]"
+    assert [host.call("run_async", code=code).text for _ in range(3)] == ["['/a', '/b']"] * 3
+    assert host.call("run_async", code="out = await asyncio.to_thread(Clutch, eggs='3')").text == "Clutch(eggs=3)"
+
+
+def test_a_task_ends_with_the_call_that_began_it(host: Harness, run: Run) -> None:
+    linger = "async def linger():\n try: await asyncio.sleep(600)\n finally: store.set('ended', True)"
+    host.call("run_async", code=f"{linger}\ntask = asyncio.create_task(linger()); await asyncio.sleep(0)")
+    assert run("out = store.get('ended')") is True
 
 
 def test_arguments_and_results_have_their_types(host: Harness) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,14 @@ class Entry:
     name: str
     feature: str | None
     function: Function
+
+    def __post_init__(self) -> None:
+        # This gives the function's result, whether or not the function is `async`.
+        self.call = self.function
+        if inspect.iscoroutinefunction(self.function):
+            from ._coroutines import blocking
+
+            self.call = blocking(self.function)
 
     def prepare(self) -> None:
         self.description = _docstrings.read(self.function)[0]
@@ -86,7 +95,7 @@ class Handler(Entry):
             else value
             for wanted, value in zip(self.parameters, given, strict=False)
         }
-        return self.function(**arguments)
+        return self.call(**arguments)
 
 
 tools: dict[str, Tool] = {}

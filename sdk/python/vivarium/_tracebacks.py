@@ -4,7 +4,8 @@ import traceback
 
 # Where `vivarium build` puts the plugin's files.
 _ROOT = "/.plugin/"
-_HIDDEN = (f"{_ROOT}sdk/", "/0/", "<frozen importlib")
+# The numbered folders held the runtime and the entry module while the plugin was built.
+_HIDDEN = (f"{_ROOT}sdk/", f"{_ROOT}runtime/", "/0/", "/2/", "<frozen importlib")
 # The host drops lines past its log rate, and the last ones matter most.
 _MOST_FRAMES = 20
 

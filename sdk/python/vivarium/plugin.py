@@ -4,7 +4,6 @@ Each leaves its function as it was, and may be used bare or with options. `name`
 `feature`, the function exists only while that feature set is enabled. A handler may leave out parameters from the right.
 """
 
-import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeVar, overload
 
@@ -19,10 +18,6 @@ def _register(table: dict[str, E], make: Callable[[str, Function], E], name: str
     def register(function: F) -> F:
         if not callable(function):
             raise TypeError(f"give the decorator's options by keyword, as in name={function!r}")
-        if inspect.iscoroutinefunction(function):
-            raise TypeError(
-                f"{function.__name__} cannot be async: a plugin's calls block, and the host runs them side by side"
-            )
         is_class = isinstance(function, type)
         entry = make(name or (function.__name__.lower() if is_class else function.__name__), function)
         if table.setdefault(entry.name, entry) is not entry:

@@ -24,14 +24,14 @@ async fn a_project_that_cannot_be_built_is_told_why() {
 
     project.write(
         "pyproject.toml",
-        "[project]\ndependencies = [\"rpds-py\"]\n",
+        "[project]\ndependencies = [\"psutil==7.0.0\"]\n",
     );
-    project.write("src/main.py", "import json\nimport rpds\n");
+    project.write("src/main.py", "import json\nimport psutil._psutil_posix\n");
     let native = project.shell("vivarium build").await;
     native.assert_fails_with(&[
         "File \"src/main.py\", line 2",
-        "import rpds",
-        "rpds.rpds is native code",
+        "import psutil",
+        "psutil._psutil_posix is native code",
         "pure Python",
     ]);
     assert!(!native.stderr.contains("vivarium_entry"), "{native:?}");

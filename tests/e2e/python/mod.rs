@@ -4,7 +4,10 @@ mod building;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Puppet, Run, binary, checkout, command, http_client, plugin, program};
+use crate::{
+    harness::{Puppet, Run, binary, checkout, command, http_client, plugin, program},
+    network::peer::{Authority, Peer},
+};
 
 #[tokio::test]
 async fn the_sdks_own_tests_pass() {
@@ -22,6 +25,28 @@ async fn the_sdks_own_tests_pass() {
         "{}",
         String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
     );
+}
+
+#[tokio::test]
+async fn a_plugin_speaks_tls_on_a_socket_under_a_tcp_rule() {
+    let (peer, authority) = (Peer::start(), Authority::generate());
+    let (port, root) = (
+        peer.port,
+        std::fs::read_to_string(authority.file()).unwrap(),
+    );
+    let rule = format!("tcp://localhost:{port}");
+    let run = Run::plugin("serpent").flags(&["--set", &format!("site={rule}"), "--net", &rule]);
+    let mut host = run.stdio().await;
+    let code = format!(
+        "import socket, ssl\n\
+         tls = ssl.create_default_context(cadata={root:?})\n\
+         line = socket.create_connection(('localhost', {port}))\n\
+         out = tls.wrap_socket(line, server_hostname='localhost').recv(100)"
+    );
+    let call = host.start_call("run", json!({"code": code})).await;
+    let mut line = peer.accept().await.secure(&authority).await.unwrap();
+    line.write("welcome").await;
+    assert_eq!(host.reply(call).await.text(), "b'welcome'");
 }
 
 #[tokio::test]

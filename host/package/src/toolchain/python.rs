@@ -1,16 +1,12 @@
-//! Python, through componentize-py. The scripts that this runs are in `sdk/python/toolchain`.
+//! Python, through the builder that also wraps Python servers.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
 use super::Toolchain;
 use crate::{
-    Build, Prerequisite, Problem, file,
+    Build, Problem, file, python_builder,
     sdk::{self, Language},
 };
 
@@ -22,16 +18,6 @@ pub(super) const TOOLCHAIN: Toolchain = Toolchain {
 const PROJECT_FILE: &str = "pyproject.toml";
 const MAX_PROJECT_FILE_BYTES: u64 = 1 << 20;
 const MAIN: &str = "src/main.py";
-const TOOLS: [&str; 2] = ["componentize-py==0.25.1", "packaging==26.4"];
-
-const PYTHON: Prerequisite = Prerequisite {
-    what: "Python 3.10 or later, with its venv module",
-    install: if cfg!(target_os = "macos") {
-        "brew install python"
-    } else {
-        "sudo apt install python3 python3-venv"
-    },
-};
 
 #[derive(Deserialize)]
 struct ProjectFile {
@@ -55,11 +41,10 @@ fn compile(build: &Build) -> Result<PathBuf, Problem> {
         )));
     }
     sdk::place(Language::Python, build.dir)?;
-    let python = tools(build)?;
-    install(build, &python, &dependencies)?;
-    build.step("Compiling Python");
     let component = build.folder("build")?.join("component.wasm");
-    build.run(script(&python, "componentize.py").arg(&component), PYTHON)?;
+    let with = dependencies.iter().map(|line| format!("--with={line}"));
+    let options: Vec<_> = with.collect();
+    python_builder::run::<()>(build, "plugin", build.dir.as_os_str(), &options, &component)?;
     Ok(component)
 }
 
@@ -79,81 +64,4 @@ fn dependencies(dir: &Path) -> Result<Vec<String>, Problem> {
         )));
     }
     Ok(project.dependencies)
-}
-
-/// The Python of an environment that has [`TOOLS`].
-fn tools(build: &Build) -> Result<PathBuf, Problem> {
-    const PROBE: &str = "import sys, importlib.util as u\n\
-        if sys.version_info >= (3, 10) and u.find_spec('ensurepip'): print('%d.%d' % sys.version_info[:2], end='')";
-    let version = build.output(Command::new("python3").args(["-I", "-c", PROBE]), PYTHON)?;
-    if version.is_empty() {
-        return Err(PYTHON.missing());
-    }
-    let name = format!(
-        "{}-python{}",
-        TOOLS[0].replace("==", "-"),
-        String::from_utf8_lossy(&version)
-    );
-    let python = |dir: &Path| dir.join("bin/python");
-    let fill = |dir: &Path| {
-        build.step("Installing componentize-py");
-        build.run(
-            Command::new("python3").args(["-I", "-m", "venv"]).arg(dir),
-            PYTHON,
-        )?;
-        let pip = [
-            "-I",
-            "-m",
-            "pip",
-            "install",
-            "--quiet",
-            "--disable-pip-version-check",
-            "--no-input",
-            "--no-user",
-        ];
-        build.run(
-            Command::new(python(dir))
-                .args(pip)
-                .arg("--only-binary=:all:")
-                .args(TOOLS),
-            PYTHON,
-        )
-    };
-    let dir = crate::installed(&name, fill)?;
-    // An environment links to the Python that made it, which may since have been removed.
-    if !python(&dir).exists() {
-        fs::remove_dir_all(&dir).map_err(|error| Problem::unwritable(&dir, error))?;
-        crate::installed(&name, fill)?;
-    }
-    Ok(python(&dir))
-}
-
-/// Installs the project's dependencies, unless just these are there already.
-fn install(build: &Build, python: &Path, dependencies: &[String]) -> Result<(), Problem> {
-    let root = build.folder("packages")?;
-    let (record, wanted) = (root.join("requirements.txt"), dependencies.join("\n"));
-    // A package on this machine changes while its name stays the same.
-    if !wanted.contains("file:") && fs::read_to_string(&record).is_ok_and(|found| found == wanted) {
-        return Ok(());
-    }
-    fs::remove_dir_all(&root).map_err(|error| Problem::unwritable(&root, error))?;
-    let folder = build.folder("packages/lib/site-packages")?;
-    if !dependencies.is_empty() {
-        build.step("Installing dependencies");
-        build.run(
-            script(python, "dependencies.py")
-                .arg(folder)
-                .args(dependencies),
-            PYTHON,
-        )?;
-    }
-    file::write(&record, wanted.as_bytes())
-}
-
-fn script(python: &Path, name: &str) -> Command {
-    let mut command = Command::new(python);
-    command
-        .args(["-I", "-X", "utf8"])
-        .arg(Path::new(sdk::FOLDER).join("sdk/toolchain").join(name));
-    command
 }

@@ -34,7 +34,7 @@ class Tools(exports.Tools):
         call._extra = extra
         try:
             tool = _registry.tools[name]
-            value = tool.function(**tool.convert(_parse(arguments.lstrip())[0]))
+            value = tool.call(**tool.convert(_parse(arguments.lstrip())[0]))
             if type(value) is str and tool.output_schema is None:
                 return ToolResult([Content_Text(TextContent(well_formed(value), None))], None, None)
             return _result(tool, value)
@@ -75,7 +75,7 @@ class Resources(exports.Resources):
     @export
     def read(self, name: str, uri: str, variables: Pairs) -> _host.resources.Reading:
         resource = _registry.resources[name]
-        value = resource.function(**resource.convert(dict(variables)))
+        value = resource.call(**resource.convert(dict(variables)))
         if value is None:
             raise NotFound("there is no such resource")
         parts = value if isinstance(value, (list, tuple)) else [value]
@@ -105,7 +105,7 @@ class Prompts(exports.Prompts):
     @export
     def get(self, name: str, arguments: Pairs) -> _host.prompts.FilledPrompt:
         wit, prompt = _host.prompts, _registry.prompts[name]
-        turns = prompts._messages(prompt.function(**prompt.convert(dict(arguments))))
+        turns = prompts._messages(prompt.call(**prompt.convert(dict(arguments))))
         messages = [
             wit.PromptMessage(wit.Role[turn.role.upper()], content._one_to_host(turn.content)) for turn in turns
         ]

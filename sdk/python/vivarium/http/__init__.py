@@ -1,4 +1,4 @@
-"""HTTP during a call, to the addresses in the manifest's `needs.net`. `urllib.request` and `requests` work too.
+"""HTTP during a call, to the addresses in the manifest's `needs.net`. `urllib`, `requests` and `httpx` work too.
 
     forecast = http.get("https://weather.example/forecast", params={"city": city}).raise_for_status().json()
 

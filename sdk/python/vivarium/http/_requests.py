@@ -1,4 +1,4 @@
-"""Makes the `requests` package send through the host, as a plugin has no sockets."""
+"""Makes the `requests` package send through the SDK's client, which hands the host whole requests."""
 
 import importlib
 from types import SimpleNamespace

@@ -1,4 +1,4 @@
-"""Makes `urllib.request` send through the host, as a plugin has no sockets."""
+"""Makes `urllib.request` send through the SDK's client, which hands the host whole requests."""
 
 import http.client
 import urllib.error

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import asyncio
 import enum
 import random
 import secrets
@@ -11,6 +13,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Literal, TypedDict
 
+import httpx
+import pydantic
 from vivarium import Field, ask, changes, channels, events, http, plugin, requests, resources, sockets, timers
 
 _own = random.Random()
@@ -22,6 +26,21 @@ def run(code: str) -> str:
     """Runs statements, with the SDK imported, and gives the `repr` of what they leave in `out`."""
     names: dict[str, object] = {}
     exec(f"from vivarium import *\n{code}", names)  # noqa: S102
+    return repr(names.get("out"))
+
+
+class Clutch(pydantic.BaseModel):
+    eggs: pydantic.PositiveInt
+
+
+_client = httpx.AsyncClient()
+
+
+@plugin.tool
+async def run_async(code: str) -> str:
+    """As `run`, for statements that await. They have a `client` that outlives the call, and `Clutch`."""
+    names: dict[str, object] = {"asyncio": asyncio, "client": _client, "Clutch": Clutch}
+    await eval(compile(f"from vivarium import *\n{code}", "<test>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
     return repr(names.get("out"))
 
 
@@ -92,7 +111,7 @@ def squares(cursor: str | None) -> resources.Page:
 
 
 @plugin.on_timer(feature="background")
-def hatched(animal: Animal, fired: timers.Fired) -> None:
+async def hatched(animal: Animal, fired: timers.Fired) -> None:
     events.push(f"{fired.name}: {animal.diet}")
 
 
