@@ -9,6 +9,7 @@ import os
 import random
 import sys
 import tempfile
+import uuid
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ from ..net import sockets
 from ..patching import patch
 
 _PACKAGES = f"{files.ROOT}/packages/"
+# This many hexadecimal digits at the end of a random UUID are as they were drawn.
+_UUID_ENDING = 12
 _Environ: Any = type(os.environ)
 
 
@@ -41,9 +44,16 @@ def _top(module: str) -> str:
     return module.partition(".")[0]
 
 
-def _origin(module: object) -> str:
+def _names(module: object) -> dict[str, object]:
     # Asking a lazy module for an attribute would load it.
-    return str(object.__getattribute__(module, "__dict__").get("__file__")) if isinstance(module, ModuleType) else ""
+    return object.__getattribute__(module, "__dict__") if isinstance(module, ModuleType) else {}
+
+
+def _keeps_uuid(library: str | None, endings: set[str]) -> bool:
+    """A UUID that is kept as it is names the process. One inside a longer name only keeps that name from clashing."""
+    modules = (module for name, module in sys.modules.items() if _top(name) == library)
+    texts = (str(value) for module in modules for value in _names(module).values() if type(value) in (str, uuid.UUID))
+    return any(len(text.replace("-", "")) == 32 and text[-_UUID_ENDING:] in endings for text in texts)
 
 
 class Inputs:
@@ -56,6 +66,7 @@ class Inputs:
         self._read_all_variables: set[str | None] = set()
         self._read_arguments: set[str | None] = set()
         self._never_valid: set[str | None] = set()
+        self._uuid_endings: dict[str | None, set[str]] = defaultdict(set)
         self._importers: dict[str, set[str]] = defaultdict(set)
 
     @contextmanager
@@ -92,9 +103,12 @@ class Inputs:
             return real_import(name, globals, locals, fromlist, level)
 
         def urandom(size: int, /) -> bytes:
-            if is_watching:
+            drawn = real_urandom(size)
+            if is_watching and sys._getframe(1).f_globals is vars(uuid):
+                inputs._uuid_endings[_importing()].add(drawn.hex()[-_UUID_ENDING:])
+            elif is_watching:
                 inputs._never_valid.add(_importing())
-            return real_urandom(size)
+            return drawn
 
         is_watching = True
         os.environ.__class__, sys.argv.__class__ = Environ, WatchedArguments
@@ -115,6 +129,7 @@ class Inputs:
             patch(random, _urandom=real_urandom)
             files.observers.clear()
             sockets.observers.clear()
+            self._never_valid.update(it for it, endings in self._uuid_endings.items() if _keeps_uuid(it, endings))
 
     def forget_outdated_libraries(self) -> None:
         outdated = self._outdated()
@@ -127,7 +142,7 @@ class Inputs:
             pending += importers
         if not outdated:
             return
-        origins = {name: _origin(module) for name, module in sys.modules.items()}
+        origins = {name: str(_names(module).get("__file__")) for name, module in sys.modules.items()}
         outdated &= {_top(name) for name, origin in origins.items() if origin.startswith(_PACKAGES)}
         # A native module cannot be initialised twice, and keeps hold of the modules around it.
         outdated -= {_top(name) for name, origin in origins.items() if origin.endswith(".so")}
