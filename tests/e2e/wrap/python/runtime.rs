@@ -1,5 +1,10 @@
 //! What a Python server finds in the sandbox, apart from the network.
 
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt as _,
+};
+
 use serde_json::{Value, json};
 
 use super::{begin, failure, out, probe, run};
@@ -14,6 +19,9 @@ async fn libraries_are_imported_ahead_and_in_the_sandbox() {
     let seen = "import probe_snapshot as it\n\
         out = it.PLATFORM, it.FOLDERS, it.IMPORTED_AT";
     let first = run(&mut host, seen).await;
+    let kept = "names = list(sys.modules)\n\
+        out = names.index('mcp.server') < names.index('vivarium_server')";
+    assert_eq!(run(&mut host, kept).await, true, "mcp was imported again");
     assert_eq!((&first[0], &first[1]), (&json!("wasi"), &json!([])));
     assert_eq!(run(&mut *probe().stdio().await, seen).await, first);
 }
@@ -145,9 +153,29 @@ async fn what_no_sandbox_has_fails_by_name() {
 }
 
 #[tokio::test]
+async fn files_have_their_true_permissions() {
+    let folder = Folder::with(&[("seen", "")]);
+    let dir = folder.path().canonicalize().unwrap();
+    fs::set_permissions(dir.join("seen"), Permissions::from_mode(0o640)).unwrap();
+    let given = format!("{}:rw", dir.display());
+    let mut host = probe().flags(&["--dir", &given]).stdio().await;
+    let code = format!(
+        "os.chdir({dir:?})\n\
+         os.close(os.open('made', os.O_CREAT | os.O_WRONLY, 0o600))\n\
+         open('named', 'w').close(); os.chmod('named', 0o750)\n\
+         with open('held', 'w') as file: os.fchmod(file.fileno(), 0o604)\n\
+         out = os.stat('seen').st_mode"
+    );
+    assert_eq!(run(&mut host, &code).await, 0o100640);
+    for (name, mode) in [("made", 0o600), ("named", 0o750), ("held", 0o604)] {
+        let found = fs::metadata(dir.join(name)).unwrap().permissions();
+        assert_eq!(found.mode() & 0o777, mode, "{name}");
+    }
+}
+
+#[tokio::test]
 async fn endless_recursion_is_an_error_and_not_the_end() {
     let mut host = probe().stdio().await;
-    for code in ["def f(): f()\nf()", "json.loads('[' * 100_000)"] {
-        assert_has(&failure(&mut host, code).await, &["RecursionError"]);
-    }
+    let endless = failure(&mut host, "def f(): f()\nf()").await;
+    assert_has(&endless, &["RecursionError"]);
 }

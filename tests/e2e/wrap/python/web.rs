@@ -79,6 +79,7 @@ async fn a_websocket_needs_an_ordinary_rule_and_has_its_secret_swapped() {
     let mut peer = Puppet::start().await;
     let url = peer.ws("");
     let host = probe().flags(&["--net", &url, "--secret", "API_KEY=env:KEY"]);
+    let host = host.flags(&["--allow", "plain-http-secrets"]);
     let mut host = host.env("KEY", SECRET).stdio().await;
     for client in [
         "connect = websockets.asyncio.client.connect\n\

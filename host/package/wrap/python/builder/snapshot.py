@@ -22,7 +22,9 @@ _MAX_REPORT_BYTES = 1 << 20
 WIT = [
     *(HOME / "wit" / f"{name}.wit" for name in ("io", "clocks", "sockets")),
     HOME.parent / "wit" / "connections.wit",
-    *(HOME / "wit" / f"{name}.wit" for name in ("cli", "filesystem", "worlds")),
+    *(HOME / "wit" / f"{name}.wit" for name in ("cli", "filesystem")),
+    HOME.parent / "wit" / "files.wit",
+    HOME / "wit" / "worlds.wit",
 ]
 
 

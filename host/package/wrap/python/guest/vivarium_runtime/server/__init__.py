@@ -10,10 +10,9 @@ import traceback
 from typing import Any
 
 from componentize_py_types import Err
-from wit_world.imports import preopens
 
 from .. import files, threads
-from . import bytecode, libraries, local_time, stdio, variables
+from . import bytecode, libraries, local_time, modes, stdio, variables
 from .inputs import Arguments, Inputs
 
 PACKAGES = f"{files.ROOT}/packages"
@@ -42,6 +41,7 @@ class Server:
         stdio.install()
         threads.allow()
         local_time.install()
+        modes.install()
         bytecode.install()
         sys.executable = f"{files.ROOT}/bin/python"
         os.environ.clear()
@@ -59,7 +59,7 @@ class Server:
         stdio.source.connect()
         for name, value in self._defaults.items():
             os.environ.setdefault(name, value)
-        files.show_ancestors(path for _, path in preopens.get_directories())
+        files.show_ancestors(modes.find_folders())
         local_time.follow_variable()
         self._inputs.forget_outdated_libraries()
         variables.watch(self._own)
