@@ -50,7 +50,7 @@ async fn paste(line: &str, like: Command) -> Finished {
 #[tokio::test]
 async fn a_command_is_repeated_with_the_rule_before_the_servers_arguments() {
     let (user, peer) = (User::fresh(), Peer::start());
-    let authority = format!("authority={}", at("127.0.0.1", &peer));
+    let authority = json!({"authority": at("127.0.0.1", &peer)}).to_string();
     let run = open_parrot(&user).flags(&["--net", "*.invalid", "--", "--quiet"]);
     let refused = Finished::of(&mut run.command("call", &["dial", &authority])).await;
     let shown = refused.stdout + &refused.stderr;
