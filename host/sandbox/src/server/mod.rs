@@ -81,14 +81,19 @@ pub struct ServerContext {
 impl ServerContext {
     fn instance(&self) -> Result<Box<Instance>, Fault> {
         // The host's own imports check a permit that would not follow the grant, and commit behind
-        // the session's back.
+        // the session's back. Locks do neither: they follow its folders, and it is started again
+        // when those change.
+        let is_refused = |name: &&str| {
+            let interface = name.strip_prefix("vivarium:plugin/");
+            interface.is_some_and(|it| !it.starts_with("locks@") && !it.starts_with("types@"))
+        };
         let component = self.program.pre.component().component_type();
         let mut imports = component
             .imports(self.program.pre.engine())
             .map(|(name, _)| name);
-        if let Some(name) = imports.find(|name| name.starts_with("vivarium:plugin/")) {
+        if let Some(name) = imports.find(is_refused) {
             return Err(Failure::invalid(format!(
-                "A server may import only WASI, and this imports {name:.100}"
+                "A server may import only WASI and locks, and this imports {name:.100}"
             ))
             .into());
         }
