@@ -199,7 +199,7 @@ async fn a_server_that_cannot_start_in_the_sandbox_is_refused_with_its_blocker()
         ),
         (
             "require('net').connect({path: 'db.sock'})",
-            "no raw sockets: the server tried to connect to db.sock",
+            "no Unix sockets: the server tried to connect to db.sock",
         ),
         ("#!/bin/sh\necho", "main.js is not JavaScript"),
     ] {

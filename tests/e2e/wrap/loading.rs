@@ -51,11 +51,11 @@ const PROJECT: [(&str, &str); 12] = [
     ("broken.js", "export default {"),
 ];
 
-fn loader() -> Run {
+pub fn loader() -> Run {
     Run::file(made("loader.wasm"))
 }
 
-async fn ask(agent: &mut Agent, tool: &str, arguments: Value) -> Value {
+pub async fn ask(agent: &mut Agent, tool: &str, arguments: Value) -> Value {
     serde_json::from_str(&agent.call(tool, arguments).await.text()).unwrap()
 }
 

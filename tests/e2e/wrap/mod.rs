@@ -1,5 +1,6 @@
 //! `vivarium wrap`: Node servers run unchanged, and none of their code runs outside the sandbox.
 
+mod alike;
 mod command;
 mod discord;
 mod live;
@@ -10,6 +11,8 @@ mod official;
 mod pins;
 mod postgres;
 mod python;
+mod python_native;
+mod sockets;
 mod survey;
 mod verdict;
 

@@ -46,10 +46,7 @@ async fn what_cannot_work_is_named_and_the_server_lives_on() {
             "no subprocesses: the server tried to run git status",
         ),
         ("exec_sync", "no subprocesses: the server tried to run ls"),
-        (
-            "connect",
-            "no raw sockets: the server tried to connect to 127.0.0.1:",
-        ),
+        ("connect", "--net tcp://127.0.0.1:"),
         ("listen", "cannot listen on a port"),
         (
             "add_on",

@@ -1,11 +1,18 @@
 //! The four official servers, wrapped from npm, against the same packages under Node.
 
-use std::{fs, os::unix::fs::symlink};
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt as _, symlink},
+    time::{Duration, UNIX_EPOCH},
+};
 
 use serde_json::{Value, json};
 
 use super::made;
-use crate::harness::{Agent, Folder, LATEST_HANDSHAKE, Process, Run, command, program};
+use crate::{
+    harness::{Agent, Folder, LATEST_HANDSHAKE, Process, Run, command, program},
+    network::peer::assert_has,
+};
 
 type Script = Vec<(&'static str, Value)>;
 
@@ -288,4 +295,22 @@ async fn filesystem_started_on_the_root_cannot_leave_its_folder() {
     let listed = host.call("list_directory", json!({"path": root})).await;
     assert!(!listed.0.to_string().contains("outside"), "{}", listed.0);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+}
+
+#[tokio::test]
+async fn filesystem_tells_a_files_true_mode_and_its_times_in_the_given_zone() {
+    let folder = Folder::with(&[("key", "private")]);
+    let file = fs::File::open(folder.join("key")).unwrap();
+    file.set_permissions(fs::Permissions::from_mode(0o600))
+        .and_then(|()| file.set_modified(UNIX_EPOCH + Duration::from_secs(1_500_000_000)))
+        .unwrap();
+    let root = real(&folder);
+    let flags = ["--dir", &root, "--env", "TZ=Asia/Tokyo", "--", &root];
+    let mut host = wrapped("filesystem").flags(&flags).stdio().await;
+    let path = json!({"path": format!("{root}/key")});
+    let told = [
+        "permissions: 600",
+        "modified: Fri Jul 14 2017 11:40:00 GMT+0900 (Japan Standard Time)",
+    ];
+    assert_has(&host.call("get_file_info", path).await.text(), &told);
 }

@@ -13,8 +13,7 @@ import { bundle } from "./bundle.mjs";
 import { foreseen } from "./foreseen.mjs";
 import { entryOf, fromFolder, fromRegistry } from "./install.mjs";
 import { loadedLater } from "./later.mjs";
-import { ROOT } from "../launcher/files.js";
-import { Refusal, Tree } from "./tree.mjs";
+import { Refusal, ROOT, Tree } from "./tree.mjs";
 
 const [prefix, kind, source, bin] = process.argv.slice(2);
 const tool = createRequire(join(prefix, "package.json"));

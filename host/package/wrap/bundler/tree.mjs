@@ -1,7 +1,8 @@
 import { existsSync, mkdirSync, readFileSync, realpathSync } from "node:fs";
 import { basename, join, relative } from "node:path";
 
-import { ROOT } from "../launcher/files.js";
+/** Where a server finds its package. `runtime/files/tree.rs` knows this too. */
+export const ROOT = "/wrapped";
 
 /** Why a package cannot be wrapped, for the user. */
 export class Refusal extends Error {}

@@ -14,18 +14,6 @@ export function blocked(kind, detail) {
 
 const subprocess = (command) => blocked("subprocesses", `the server tried to run ${command}`);
 
-function rawSocket(target, host) {
-  const {
-    path,
-    port,
-    host: named,
-  } = typeof target === "object" ? (target?.[0] ?? target ?? {}) : { port: target, host };
-  return blocked(
-    "raw sockets",
-    `the server tried to connect to ${path ?? `${typeof named === "string" ? named : "localhost"}:${port}`}`,
-  );
-}
-
 /** Fails as a program that cannot be started does: later, by an event. */
 function spawn(command) {
   const { PassThrough } = runtime("stream");
@@ -49,10 +37,6 @@ function execSync(command) {
   throw subprocess(command);
 }
 
-function connect(...target) {
-  return new (runtime("net").Socket)().connect(...target);
-}
-
 export const blockers = {
   child_process: () => ({
     spawn,
@@ -65,34 +49,16 @@ export const blockers = {
     ChildProcess: class ChildProcess extends runtime("events").EventEmitter {},
   }),
 
-  net() {
-    const net = runtime("net");
-    net.Socket.prototype.connect = function (...target) {
-      process.nextTick((error) => this.destroy(error), rawSocket(...target));
-      return this;
-    };
-    net.Server.prototype.listen = function () {
-      process.nextTick((error) => this.emit("error", error), listening());
-      return this;
-    };
-    return extend(net, { connect, createConnection: connect });
-  },
-
-  tls() {
-    blockers.net();
-    return extend(runtime("tls"), { connect, createSecureContext: () => ({}) });
-  },
-
   dgram: () => ({
     createSocket() {
-      throw blocked("raw sockets", "the server tried to use UDP");
+      throw blocked("UDP", "the server tried to open a datagram socket");
     },
   }),
 
   http2: () =>
     extend(runtime("http2"), {
       connect(authority) {
-        throw blocked("raw sockets", `the server tried to speak HTTP/2 to ${authority}`);
+        throw blocked("HTTP/2 client", `the server tried to connect to ${authority}`);
       },
     }),
 };

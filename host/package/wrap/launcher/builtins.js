@@ -1,25 +1,27 @@
 // Node's built-in modules as the server sees them: the runtime's, with ours in place of those that fall short.
 
 import { blockers } from "./blockers.js";
-import { filesystem } from "./fs.js";
 import { client } from "./http.js";
+import { net } from "./net.js";
 import { os } from "./os.js";
 import { readline } from "./readline.js";
 import { runtime } from "./runtime.js";
-import { withStandardStreams } from "./stdio.js";
+import { tls } from "./tls.js";
 import { undici } from "./undici.js";
+import { zlib } from "./zlib.js";
 
 const makers = {
   ...blockers,
-  fs: () => withStandardStreams(filesystem()),
-  "fs/promises": () => builtin("fs").promises,
   http: () => client("http:"),
   https: () => client("https:"),
+  net,
   os,
   process: () => process,
   readline,
   "readline/promises": () => builtin("readline").promises,
+  tls,
   undici,
+  zlib,
 };
 const made = new Map();
 

@@ -4,6 +4,7 @@
 import { listening } from "./blockers.js";
 import { HOSTS_HEADERS } from "./fetch.js";
 import { extend, runtime } from "./runtime.js";
+import { isUpgrade, upgradeRequest } from "./upgrade.js";
 
 export function client(protocol) {
   const http = runtime("http");
@@ -16,6 +17,7 @@ export function client(protocol) {
     const { method, host, hostname, port, path, auth, headers, signal, timeout } = Object.assign({}, ...parts);
     const kept = Object.entries(headers ?? {}).filter(([name]) => !HOSTS_HEADERS.test(name));
     const options = { protocol, method, hostname: hostname || host, port, path, auth, signal, timeout };
+    if (isUpgrade(headers)) return upgradeRequest({ ...options, headers });
     return http.request({ ...options, headers: Object.fromEntries(kept) }, callback);
   }
 

@@ -1,20 +1,21 @@
 // Runs inside the sandbox, before the server: makes the runtime enough like Node, then starts the bundle.
 
+import { mendCrypto } from "./crypto.js";
 import { mend } from "./fetch.js";
-import { files } from "./files.js";
 import { loader } from "./modules.js";
 import { adapt, fail } from "./process.js";
-import { runtime } from "./runtime.js";
+import { native, runtime } from "./runtime.js";
+import { addWebSocket } from "./websocket.js";
+import { addCompressionStreams } from "./zlib.js";
 
-/** `rest` is the attachment after this script: an index in JSON, a NUL, and the bytes that it points into. */
-export function launch(host, rest) {
-  const end = rest.indexOf(0);
-  const index = JSON.parse(new TextDecoder().decode(rest.subarray(0, end)));
-  const slice = ([start, length]) => rest.subarray(end + 1 + start, end + 1 + start + length);
-  for (const [path, span] of Object.entries(index.files)) files.add(path, slice(span));
-  host.folders().forEach(files.leadTo);
+/** `natives` has the runtime's native modules. `slice` gives the bytes of one of the spans in `index`. */
+export function launch(natives, index, slice) {
+  const { host } = Object.assign(native, natives);
   adapt(host, index.entry);
   mend();
+  mendCrypto();
+  addCompressionStreams();
+  addWebSocket();
   const modules = loader(host, index.entry, (name) => slice(index.scripts[name]));
   (async () => host.evaluate("server.js", slice(index.bundle))(modules, modules.require))().catch(fail);
   // As under Node, the server lives while it waits for input, a timer or a response.

@@ -4,7 +4,11 @@ import { atomics } from "./atomics.js";
 import { MessageChannel, MessagePort } from "./ports.js";
 import { runtime } from "./runtime.js";
 import { EXITED } from "./threads.js";
+import { replaceTicks } from "./ticks.js";
 import { report, watched } from "./variables.js";
+
+/** Servers check this before they use `node:sqlite`, Zstandard or `require` of an ES module. */
+const NODE_VERSION = "22.20.0";
 
 /** Reports an error that nothing caught, and ends the server as Node would. */
 export function fail(error) {
@@ -17,6 +21,7 @@ export function fail(error) {
 export function adapt(host, entry) {
   const process = runtime("process");
   const { Readable, Writable } = runtime("stream");
+  replaceTicks(host, fail);
   let hasInputEnded = false;
   function take(bytes) {
     hasInputEnded = bytes.length === 0;
@@ -25,8 +30,7 @@ export function adapt(host, entry) {
     process.stdin.push(hasInputEnded ? null : Buffer.from(bytes.buffer));
   }
   process.stdin = new Readable({ read: () => void host.read_input().then(take, fail) });
-  const log = process.stderr;
-  [process.stdout, process.stderr] = [host.write_output, (bytes) => log.write(bytes)].map(
+  [process.stdout, process.stderr] = [host.write_output, host.write_log].map(
     (send) =>
       new Writable({
         write(bytes, _encoding, done) {
@@ -41,6 +45,8 @@ export function adapt(host, entry) {
   process.argv = [process.execPath, entry, ...process.argv.slice(1)];
   // Libraries refuse a platform that they do not know.
   process.platform = "linux";
+  process.versions.node = NODE_VERSION;
+  process.version = `v${NODE_VERSION}`;
   process.exit = (code = process.exitCode ?? 0) => {
     process.exit = () => {
       if (!hasInputEnded) report();

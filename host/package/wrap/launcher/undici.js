@@ -29,6 +29,7 @@ export function undici() {
     setGlobalDispatcher() {},
     fetch,
     request,
+    WebSocket,
     File,
     FormData,
     Headers,

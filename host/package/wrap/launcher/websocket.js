@@ -1,5 +1,6 @@
 // The global `WebSocket`. Its peer is the host, which sends each message in one frame and keeps pings to itself.
 
+import { addLazyGlobal } from "./runtime.js";
 import { upgradeRequest } from "./upgrade.js";
 
 const STATES = { CONNECTING: 0, OPEN: 1, CLOSING: 2, CLOSED: 3 };
@@ -178,12 +179,9 @@ function defineWebSocket() {
   return Object.assign(WebSocket, STATES);
 }
 
-/** Few servers use these globals, so each is made when it is first read. */
 export function addWebSocket() {
-  const events = Object.entries(EVENTS).filter(([name]) => !(name in globalThis));
-  const makers = events.map(([name, defaults]) => [name, () => eventClass(name, defaults)]);
-  for (const [name, make] of [...makers, ["WebSocket", defineWebSocket]]) {
-    const set = (value) => Object.defineProperty(globalThis, name, { value, writable: true })[name];
-    Object.defineProperty(globalThis, name, { configurable: true, get: () => set(make()), set });
+  for (const [name, defaults] of Object.entries(EVENTS)) {
+    if (!(name in globalThis)) addLazyGlobal(name, () => eventClass(name, defaults));
   }
+  addLazyGlobal("WebSocket", defineWebSocket);
 }

@@ -7,13 +7,16 @@
 mod attachment;
 mod bytecode;
 mod collation;
+mod connections;
 mod files;
 mod modules;
 mod paths;
 mod resources;
 mod sqlite;
+mod stdio;
 mod text;
 mod zones;
+mod zstd;
 
 #[unsafe(no_mangle)]
 extern "C" fn boot() {

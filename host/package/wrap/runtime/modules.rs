@@ -7,21 +7,25 @@ use crate::resources;
 pub fn add_native_module_resolvers(resolver: BuiltinResolver) -> BuiltinResolver {
     resolver
         .with_module("vivarium:collation")
+        .with_module("vivarium:connections")
         .with_module("vivarium:files")
         .with_module("vivarium:host")
         .with_module("vivarium:paths")
         .with_module("vivarium:sqlite")
         .with_module("vivarium:zones")
+        .with_module("vivarium:zstd")
 }
 
 pub fn module_loader() -> ModuleLoader {
     ModuleLoader::default()
         .with_module("vivarium:collation", crate::collation::js_native)
+        .with_module("vivarium:connections", crate::connections::js_connections)
         .with_module("vivarium:files", crate::files::js_native)
         .with_module("vivarium:host", js_host)
         .with_module("vivarium:paths", crate::paths::js_native)
         .with_module("vivarium:sqlite", crate::sqlite::js_native)
         .with_module("vivarium:zones", crate::zones::js_native)
+        .with_module("vivarium:zstd", crate::zstd::js_native)
 }
 
 /// Our scripts that stand in for modules of the skeleton's.
@@ -78,18 +82,20 @@ pub mod host {
     /// The next bytes of standard input, or none at its end.
     #[rquickjs::function]
     pub async fn read_input<'js>(ctx: Ctx<'js>) -> Result<TypedArray<'js, u8>> {
-        let input = wstd::io::stdin().into_inner();
-        let mut bytes = vec![0; 64 << 10];
-        let read = input.read(&mut bytes).await?;
-        TypedArray::new_copy(ctx, &bytes[..read])
+        TypedArray::new_copy(ctx, crate::stdio::read().await)
     }
 
     #[rquickjs::function]
     pub fn write_output<'js>(bytes: TypedArray<'js, u8>) -> Result<()> {
-        let mut output = std::io::stdout();
-        output.write_all(&super::copy(&bytes))?;
-        Ok(output.flush()?)
+        // SAFETY: writing runs no JavaScript.
+        Ok(crate::stdio::write(unsafe {
+            crate::text::contents(&bytes)
+        })?)
     }
+
+    /// Settles once the reactions of all settled promises have run, without asking the host.
+    #[rquickjs::function]
+    pub async fn after_jobs() {}
 
     /// Blocks the whole instance until standard input has something, and gives no bytes at its end.
     #[rquickjs::function]
@@ -113,15 +119,6 @@ pub mod host {
     #[rquickjs::function]
     pub fn sleep(milliseconds: f64) {
         wasip2::clocks::monotonic_clock::subscribe_duration((milliseconds * 1e6) as u64).block();
-    }
-
-    /// The paths of the folders that the host gives.
-    #[rquickjs::function]
-    pub fn folders() -> Vec<String> {
-        wasip2::filesystem::preopens::get_directories()
-            .into_iter()
-            .map(|(_, path)| path)
-            .collect()
     }
 
     #[rquickjs::function]

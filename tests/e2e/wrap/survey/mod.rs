@@ -186,11 +186,13 @@ async fn popular_pypi_servers_answer_as_under_cpython() {
 
 #[test]
 fn the_docs_give_each_surveyed_server_its_result() {
-    let page = fs::read_to_string(checkout().join("docs/using/wrapped-servers.md")).unwrap();
-    for entry in ["npm", "pypi"]
-        .iter()
-        .flat_map(|it| Entry::chosen(it, None))
-    {
+    assert_documented("npm", "docs/using/wrapped-servers.md");
+    assert_documented("pypi", "docs/using/wrap-python.md");
+}
+
+fn assert_documented(registry: &str, page: &str) {
+    let page = fs::read_to_string(checkout().join(page)).unwrap();
+    for entry in Entry::chosen(registry, None) {
         let (name, version) = entry.name_and_version();
         let start = format!("| `{name}` | {version} |");
         let row = page.lines().find(|line| line.starts_with(&start));

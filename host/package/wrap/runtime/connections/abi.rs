@@ -7,7 +7,16 @@ use wasip2::io::streams::{InputStream, OutputStream};
 /// The longest result, that of `tls.session`, takes this many words.
 const WORDS: usize = 13;
 const FAULTS: [&str; 10] = [
-    "denied", "limit", "invalid", "dns", "refused", "unreachable", "timeout", "reset", "certificate", "tls",
+    "denied",
+    "limit",
+    "invalid",
+    "dns",
+    "refused",
+    "unreachable",
+    "timeout",
+    "reset",
+    "certificate",
+    "tls",
 ];
 
 type Area = [usize; WORDS];
@@ -111,7 +120,8 @@ fn owned<T>([address, length]: [usize; 2]) -> Vec<T> {
 
 pub fn require_tcp(host: &str, port: u16) -> Result<(), Failure> {
     // SAFETY: the address and the length are those of a live string.
-    let call = |area: &mut Area| unsafe { raw_require_tcp(host.as_ptr(), host.len(), port.into(), area) };
+    let call =
+        |area: &mut Area| unsafe { raw_require_tcp(host.as_ptr(), host.len(), port.into(), area) };
     Returned::of(call).result().map(drop)
 }
 
@@ -122,7 +132,11 @@ pub fn take_socket_failure() -> Option<Failure> {
 pub struct Web(usize);
 
 impl Web {
-    pub fn open(host: &str, port: u16, secure: bool) -> Result<(Self, InputStream, OutputStream), Failure> {
+    pub fn open(
+        host: &str,
+        port: u16,
+        secure: bool,
+    ) -> Result<(Self, InputStream, OutputStream), Failure> {
         // SAFETY: the address and the length are those of a live string.
         let call = |area: &mut Area| unsafe {
             raw_open_web(host.as_ptr(), host.len(), port.into(), secure.into(), area);
@@ -130,7 +144,13 @@ impl Web {
         let mut opened = Returned::of(call).result()?;
         let (web, input, output) = (opened.word(), opened.word() as u32, opened.word() as u32);
         // SAFETY: the host has just given us these handles, which nothing else owns.
-        Ok(unsafe { (Self(web), InputStream::from_handle(input), OutputStream::from_handle(output)) })
+        Ok(unsafe {
+            (
+                Self(web),
+                InputStream::from_handle(input),
+                OutputStream::from_handle(output),
+            )
+        })
     }
 
     pub fn failure(&self) -> Option<Failure> {
@@ -173,7 +193,12 @@ pub struct Tls(usize);
 
 impl Tls {
     pub fn start(options: &TlsOptions) -> Result<Self, Failure> {
-        let TlsOptions { server_name, roots, identity, .. } = options;
+        let TlsOptions {
+            server_name,
+            roots,
+            identity,
+            ..
+        } = options;
         let lower = |text: &String| [text.as_ptr() as usize, text.len()];
         let protocols = Vec::from_iter(options.protocols.iter().map(lower));
         // SAFETY: each address and length is that of a live string or list.
@@ -197,11 +222,17 @@ impl Tls {
 
     pub fn receive(&self, bytes: &[u8]) -> Result<Progress, Failure> {
         // SAFETY: the address and the length are those of a live slice.
-        let call = |area: &mut Area| unsafe { raw_receive(self.0, bytes.as_ptr(), bytes.len(), area) };
+        let call =
+            |area: &mut Area| unsafe { raw_receive(self.0, bytes.as_ptr(), bytes.len(), area) };
         let mut progress = Returned::of(call).result()?;
         let (plaintext, reply) = (progress.list(), progress.list());
         let [is_established, is_closed, ..] = progress.word().to_le_bytes().map(|flag| flag == 1);
-        Ok(Progress { plaintext, reply, is_established, is_closed })
+        Ok(Progress {
+            plaintext,
+            reply,
+            is_established,
+            is_closed,
+        })
     }
 
     pub fn send(&self, bytes: &[u8]) -> Result<Vec<u8>, Failure> {

@@ -17,7 +17,10 @@ use wasip2::{
     sockets::{
         instance_network::instance_network,
         ip_name_lookup::resolve_addresses,
-        network::{ErrorCode, IpAddress, IpAddressFamily, IpSocketAddress, Ipv4SocketAddress, Ipv6SocketAddress},
+        network::{
+            ErrorCode, IpAddress, IpAddressFamily, IpSocketAddress, Ipv4SocketAddress,
+            Ipv6SocketAddress,
+        },
         tcp::{ShutdownType, TcpSocket},
         tcp_create_socket::create_tcp_socket,
     },
@@ -99,16 +102,26 @@ impl Channel {
         let (family, remote) = match address {
             IpAddr::V4(v4) => {
                 let address = v4.octets().into();
-                (IpAddressFamily::Ipv4, IpSocketAddress::Ipv4(Ipv4SocketAddress { port, address }))
+                (
+                    IpAddressFamily::Ipv4,
+                    IpSocketAddress::Ipv4(Ipv4SocketAddress { port, address }),
+                )
             }
             IpAddr::V6(v6) => {
                 let address = v6.segments().into();
-                let remote = Ipv6SocketAddress { port, address, flow_info: 0, scope_id: 0 };
+                let remote = Ipv6SocketAddress {
+                    port,
+                    address,
+                    flow_info: 0,
+                    scope_id: 0,
+                };
                 (IpAddressFamily::Ipv6, IpSocketAddress::Ipv6(remote))
             }
         };
         let socket = create_tcp_socket(family).map_err(explain)?;
-        socket.start_connect(&instance_network(), remote).map_err(explain)?;
+        socket
+            .start_connect(&instance_network(), remote)
+            .map_err(explain)?;
         self.wait(&self.writer, socket.subscribe()).await?;
         let (input, output) = socket.finish_connect().map_err(explain)?;
         let local = socket.local_address().map_err(explain)?;
@@ -123,7 +136,11 @@ impl Channel {
     }
 
     fn attach(&self, input: InputStream, output: OutputStream, source: Source) {
-        self.streams.replace(Some(Rc::new(Streams { input, output, source })));
+        self.streams.replace(Some(Rc::new(Streams {
+            input,
+            output,
+            source,
+        })));
     }
 
     fn streams(&self) -> Result<Rc<Streams>, Failure> {
@@ -173,7 +190,12 @@ impl Channel {
 
     /// Ends the sending half of a TCP connection. A WebSocket has said that in a frame already.
     pub fn shut_down(&self) {
-        if let Some(Source::Tcp(socket)) = self.streams.borrow().as_ref().map(|streams| &streams.source) {
+        if let Some(Source::Tcp(socket)) = self
+            .streams
+            .borrow()
+            .as_ref()
+            .map(|streams| &streams.source)
+        {
             let _ = socket.shutdown(ShutdownType::Send);
         }
     }
@@ -181,7 +203,10 @@ impl Channel {
     pub fn close(&self) {
         self.is_closed.set(true);
         self.streams.take();
-        for waiter in [self.reader.take(), self.writer.take()].into_iter().flatten() {
+        for waiter in [self.reader.take(), self.writer.take()]
+            .into_iter()
+            .flatten()
+        {
             waiter.wake();
         }
     }

@@ -24,7 +24,10 @@ fn copy(array: &Bytes<'_>) -> Vec<u8> {
 
 #[derive(Default, JsLifetime, Trace)]
 #[rquickjs::class]
-pub struct Channel(#[qjs(skip_trace)] channel::Channel);
+pub struct Channel {
+    #[qjs(skip_trace)]
+    inner: channel::Channel,
+}
 
 #[rquickjs::methods(rename_all = "camelCase")]
 impl Channel {
@@ -34,9 +37,16 @@ impl Channel {
     }
 
     /// Resolves with the local address and port.
-    pub async fn connect<'js>(&self, ctx: Ctx<'js>, address: String, port: u16) -> Result<Object<'js>> {
-        let address = address.parse().map_err(|_| Exception::throw_type(&ctx, "not an IP address"))?;
-        let connected = self.0.connect(address, port).await;
+    pub async fn connect<'js>(
+        &self,
+        ctx: Ctx<'js>,
+        address: String,
+        port: u16,
+    ) -> Result<Object<'js>> {
+        let address = address
+            .parse()
+            .map_err(|_| Exception::throw_type(&ctx, "not an IP address"))?;
+        let connected = self.inner.connect(address, port).await;
         let (address, port) = connected.map_err(|failure| throw(&ctx, failure))?;
         let local = Object::new(ctx)?;
         local.set("address", address.to_string())?;
@@ -45,38 +55,45 @@ impl Channel {
     }
 
     pub fn open_web(&self, ctx: Ctx<'_>, host: String, port: u16, secure: bool) -> Result<()> {
-        let opened = self.0.open_web(&host, port, secure);
+        let opened = self.inner.open_web(&host, port, secure);
         opened.map_err(|failure| throw(&ctx, failure))
     }
 
     /// Resolves with the next bytes, or none at the end.
     pub async fn read<'js>(&self, ctx: Ctx<'js>) -> Result<Bytes<'js>> {
-        let bytes = self.0.read().await.map_err(|failure| throw(&ctx, failure))?;
+        let bytes = self
+            .inner
+            .read()
+            .await
+            .map_err(|failure| throw(&ctx, failure))?;
         TypedArray::new_copy(ctx, bytes)
     }
 
     pub async fn write<'js>(&self, ctx: Ctx<'js>, bytes: Bytes<'js>) -> Result<()> {
-        let written = self.0.write(&copy(&bytes)).await;
+        let written = self.inner.write(&copy(&bytes)).await;
         written.map_err(|failure| throw(&ctx, failure))
     }
 
     pub fn shut_down(&self) {
-        self.0.shut_down();
+        self.inner.shut_down();
     }
 
     pub fn close(&self) {
-        self.0.close();
+        self.inner.close();
     }
 }
 
 /// A TLS session, which is gone once it has been freed.
 #[derive(JsLifetime, Trace)]
 #[rquickjs::class]
-pub struct Tls(#[qjs(skip_trace)] Option<abi::Tls>);
+pub struct Tls {
+    #[qjs(skip_trace)]
+    inner: Option<abi::Tls>,
+}
 
 impl Tls {
     fn live(&self, ctx: &Ctx<'_>) -> Result<&abi::Tls> {
-        let session = self.0.as_ref();
+        let session = self.inner.as_ref();
         session.ok_or_else(|| Exception::throw_message(ctx, "The connection is closed"))
     }
 }
@@ -93,14 +110,18 @@ impl Tls {
             identity: options.get("identity")?,
             protocols: options.get("protocols")?,
         });
-        Ok(Self(Some(started.map_err(|failure| throw(&ctx, failure))?)))
+        let inner = Some(started.map_err(|failure| throw(&ctx, failure))?);
+        Ok(Self { inner })
     }
 
     pub fn receive<'js>(&self, ctx: Ctx<'js>, ciphertext: Bytes<'js>) -> Result<Object<'js>> {
         let received = self.live(&ctx)?.receive(&copy(&ciphertext));
         let progress = received.map_err(|failure| throw(&ctx, failure))?;
         let object = Object::new(ctx.clone())?;
-        object.set("plaintext", Bytes::new_copy(ctx.clone(), progress.plaintext)?)?;
+        object.set(
+            "plaintext",
+            Bytes::new_copy(ctx.clone(), progress.plaintext)?,
+        )?;
         object.set("reply", Bytes::new_copy(ctx, progress.reply)?)?;
         object.set("isEstablished", progress.is_established)?;
         object.set("isClosed", progress.is_closed)?;
@@ -135,7 +156,7 @@ impl Tls {
 
     /// Gives the host's handle back, which the collector might leave for a long time.
     pub fn free(&mut self) {
-        self.0 = None;
+        self.inner = None;
     }
 }
 

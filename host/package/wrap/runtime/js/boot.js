@@ -1,10 +1,11 @@
 // The runtime's first module. Its top level runs once, before the snapshot, and `run` at every start.
 
+import * as connections from "vivarium:connections";
 import { add_packaged } from "vivarium:files";
 import * as host from "vivarium:host";
+import * as zstd from "vivarium:zstd";
 
 import { hastenBuffers } from "./buffer.js";
-import { mendCrypto } from "./crypto.js";
 import { mendFs } from "./fs.js";
 import { installIntl } from "./intl/install.js";
 import { hastenPaths } from "./path.js";
@@ -16,7 +17,6 @@ const COMMON = ["fs/promises", "http", "https", "net", "os", "stream", "string_d
 for (const name of COMMON) globalThis.require(`node:${name}`);
 hastenBuffers();
 hastenPaths();
-mendCrypto();
 mendDates();
 mendFs();
 installIntl();
@@ -29,5 +29,5 @@ export function run() {
   for (const path in index.files) add_packaged(path, base + index.files[path][0], index.files[path][1]);
   followZone();
   const launch = host.evaluate("vivarium:launcher", host.attached(8, launcherLength));
-  return launch(host, index, ([start, length]) => host.attached(base + start, length));
+  return launch({ connections, host, zstd }, index, ([start, length]) => host.attached(base + start, length));
 }

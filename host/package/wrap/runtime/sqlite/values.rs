@@ -30,8 +30,9 @@ impl<'js> FromJs<'js> for Datum {
         } else if value.is_string() {
             Self::Text(value.get()?)
         } else {
+            let bytes = TypedArray::from_js(ctx, value)?;
             // SAFETY: copying runs no JavaScript.
-            Self::Blob(unsafe { text::contents(&TypedArray::from_js(ctx, value)?) }.to_vec())
+            Self::Blob(unsafe { text::contents(&bytes) }.to_vec())
         })
     }
 }

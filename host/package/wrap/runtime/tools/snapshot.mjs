@@ -1,11 +1,12 @@
-// Boots the runtime, and saves its memory in the component:  node snapshot.mjs ESBUILD_PREFIX INPUT OUTPUT
+// Boots the runtime, and saves its memory in the component:  node snapshot.mjs INPUT OUTPUT
 //
 // Works in the runtime's source folder. The host maps that memory from the compiled file, so every server starts with
 // the built-in modules loaded, and shares the pages that it does not change.
 
 import { readFileSync, writeFileSync } from "node:fs";
-import { createRequire } from "node:module";
 import { join } from "node:path";
+
+import * as esbuild from "esbuild";
 
 import { coreOf, instantiate, readNumber, sectionsOf } from "./core.mjs";
 import { intl } from "./intl.mjs";
@@ -16,8 +17,7 @@ const PAGE_BYTES = 1 << 16;
 /** A shorter run of zeros is not worth a new segment, of which a module may have only so many. */
 const GAP_BYTES = 256;
 
-const [prefix, input, output] = process.argv.slice(2);
-const esbuild = createRequire(join(prefix, "package.json"))("esbuild");
+const [input, output] = process.argv.slice(2);
 
 async function script(name) {
   const options = { bundle: true, external: ["vivarium:*"], format: "esm", minifyWhitespace: true, write: false };
@@ -29,6 +29,8 @@ async function script(name) {
 function emptyWorld(memory) {
   const clear = (address, length) => void memory().fill(0, address, address + length);
   const noList = (count, size) => (clear(count, 4), clear(size, 4), 0);
+  // Even an empty list has an aligned address that is not null.
+  const noItems = (list) => (clear(list, 8), void memory().writeUInt32LE(8, list));
   return {
     "wasi_snapshot_preview1 args_sizes_get": noList,
     "wasi_snapshot_preview1 args_get": () => 0,
@@ -36,6 +38,10 @@ function emptyWorld(memory) {
     "wasi_snapshot_preview1 environ_get": () => 0,
     "wasi_snapshot_preview1 clock_time_get": (_clock, _precision, time) => (clear(time, 8), 0),
     "wasi_snapshot_preview1 random_get": (address, length) => (clear(address, length), 0),
+    "wasi:cli/environment get-arguments": noItems,
+    "wasi:cli/environment get-environment": noItems,
+    "wasi:random/insecure-seed insecure-seed": (seed) => clear(seed, 16),
+    "wasi:random/random get-random-u64": () => 0n,
     "wasi:clocks/monotonic-clock now": () => 0n,
     "wasi:clocks/wall-clock now": (time) => clear(time, 16),
   };
