@@ -114,7 +114,7 @@ soak: binary programs target/plugins/ledger.wasm target/wrapped/probe.wasm targe
 # The benchmark is checked with the host, and the rmcp server as it is built, so that neither builds its macros again.
 lint: wasm-target programs
 	cargo fmt --all --check
-	rustfmt --edition 2024 --check host/package/wrap/runtime/*.rs
+	rustfmt --edition 2024 --check $(addprefix host/package/wrap/runtime/,main.rs build.rs skeleton/lib.rs)
 	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
 	cargo clippy --all-targets --workspace $(patsubst -p,--exclude,$(call crates-in,sdk/rust plugins tests/guests)) -- -D warnings
 	cargo clippy --manifest-path tests/fuzz/Cargo.toml -- -D warnings

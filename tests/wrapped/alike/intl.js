@@ -16,7 +16,9 @@ export const named = [
   summer.toLocaleTimeString("en-US", { timeZone: "America/Los_Angeles", timeZoneName: "short" }),
   summer.toLocaleString("sv-SE", { timeZone: "Asia/Kathmandu" }),
   summer.toLocaleDateString("en-CA", { timeZone: "Pacific/Auckland" }),
-  new Intl.DateTimeFormat("en-US", { timeZone: "Europe/Oslo", hour: "2-digit", hourCycle: "h23" }).formatToParts(winter),
+  new Intl.DateTimeFormat("en-US", { timeZone: "Europe/Oslo", hour: "2-digit", hourCycle: "h23" }).formatToParts(
+    winter,
+  ),
 ];
 
 export const unknown = await (async () => winter.toLocaleString("en", { timeZone: "Mars/Olympus" }))().catch(

@@ -20,7 +20,9 @@ const FORMATS = [
 
 const stream = (name) => zlib[`create${name[0].toUpperCase()}${name.slice(1)}`]();
 
-export const given = Object.entries(PACKED).map(([name, packed]) => `${zlib[`${name}Sync`](Buffer.from(packed, "hex"))}`);
+export const given = Object.entries(PACKED).map(
+  ([name, packed]) => `${zlib[`${name}Sync`](Buffer.from(packed, "hex"))}`,
+);
 
 export const styles = {};
 for (const [pack, unpack] of FORMATS) {

@@ -66,6 +66,8 @@ const methods = {
 for await (const line of createInterface({ input: process.stdin })) {
   const { id, method, params } = JSON.parse(line);
   if (id === undefined) continue;
-  const answer = methods[method] ? { result: await methods[method](params) } : { error: { code: -32601, message: method } };
+  const answer = methods[method]
+    ? { result: await methods[method](params) }
+    : { error: { code: -32601, message: method } };
   console.log(JSON.stringify({ jsonrpc: "2.0", id, ...answer }));
 }

@@ -1,4 +1,5 @@
-// Finds where a file loads a module whose name is computed, which esbuild cannot follow, and leaves that to the launcher.
+// Finds where a file loads a module whose name is computed, which esbuild cannot follow, and leaves that to the
+// launcher.
 
 import { edited, nodes } from "../launcher/syntax.js";
 

@@ -30,7 +30,11 @@ function npm(tree, command, ...rest) {
   if (ran.status === 0) return ran.stdout;
   const code = ran.stderr.match(/^npm (?:error|ERR!) code (\w+)/m)?.[1];
   if (code === "E404" || code === "ETARGET") {
-    const spec = ran.stderr.match(/'([^'\s]+@[^'\n]*)'|found for (.*)\.$/m)?.slice(1).find(Boolean) ?? "a package";
+    const spec =
+      ran.stderr
+        .match(/'([^'\s]+@[^'\n]*)'|found for (.*)\.$/m)
+        ?.slice(1)
+        .find(Boolean) ?? "a package";
     const what = code === "E404" ? spec.replace(/(?<=.)@[^@]*$/, "") : `the version ${spec}`;
     throw new Refusal(`${what} was not found in the npm registry`);
   }

@@ -24,7 +24,11 @@ const read = (file) => fs.readFileSync(file, "utf8");
  * plug-ins import, which must be the same instances as the bundle's.
  */
 export function loadedLater(tree, server, bundled, maps) {
-  const resolver = new Resolver({ ...fs, existsSync: (file) => fs.existsSync(file) && tree.holds(file) }, path, () => maps);
+  const resolver = new Resolver(
+    { ...fs, existsSync: (file) => fs.existsSync(file) && tree.holds(file) },
+    path,
+    () => maps,
+  );
   const [sources, shared] = [new Set(), new Set()];
   let total = 0;
 
@@ -62,7 +66,9 @@ export function loadedLater(tree, server, bundled, maps) {
   }
 
   const scriptsOf = (dir) =>
-    [...walk(dir)].filter((file) => SCRIPT.test(file) && !NOT_FOR_RUNNING.test(file.slice(dir.length)) && isPublished(file));
+    [...walk(dir)].filter(
+      (file) => SCRIPT.test(file) && !NOT_FOR_RUNNING.test(file.slice(dir.length)) && isPublished(file),
+    );
   const computing = new Set([...bundled.computing].map((file) => tree.packageOf(file)));
   const threading = new Set([...bundled.threading].map((file) => tree.packageOf(file)));
   const dependencies = memoized((dir) => {

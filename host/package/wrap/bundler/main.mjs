@@ -38,7 +38,10 @@ async function code(tree, server, entry) {
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
     // esbuild cannot share a module that has a top-level `await`, so the loader gets copies instead.
-    return { bundled, sources: loadedLater(tree, server, { ...bundled, inputs: new Set() }, tool("resolve.exports")).sources };
+    return {
+      bundled,
+      sources: loadedLater(tree, server, { ...bundled, inputs: new Set() }, tool("resolve.exports")).sources,
+    };
   }
 }
 

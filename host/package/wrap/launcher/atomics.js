@@ -8,7 +8,8 @@ const waiting = new WeakMap();
 let isBlocked = false;
 
 function checked(array, index) {
-  if (!/^(Big)?(Int|Uint)\d+Array$/.test(array?.[Symbol.toStringTag])) throw new TypeError("not an integer typed array");
+  if (!/^(Big)?(Int|Uint)\d+Array$/.test(array?.[Symbol.toStringTag]))
+    throw new TypeError("not an integer typed array");
   const at = Math.trunc(Number(index)) || 0;
   if (at < 0 || at >= array.length) throw new RangeError("Invalid atomic access index");
   return at;

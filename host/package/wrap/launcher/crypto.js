@@ -57,7 +57,13 @@ function jwkAlgorithm({ name, hash, length }) {
 function derive(algorithm, key, length) {
   const name = nameOf(algorithm);
   if (name === "PBKDF2") {
-    return node().pbkdf2Sync(key.export(), bytesOf(algorithm.salt), algorithm.iterations, length / 8, hashOf(algorithm));
+    return node().pbkdf2Sync(
+      key.export(),
+      bytesOf(algorithm.salt),
+      algorithm.iterations,
+      length / 8,
+      hashOf(algorithm),
+    );
   }
   if (name === "HKDF") {
     const [salt, info] = [algorithm.salt, algorithm.info].map(bytesOf);
@@ -119,11 +125,15 @@ export function mendCrypto() {
     },
     async exportKey(format, { _keyObject: key, algorithm, extractable, usages }) {
       if (!extractable) throw new DOMException("key is not extractable", "InvalidAccessError");
-      if (format === "jwk") return { key_ops: [...usages], ext: true, ...jwkAlgorithm(algorithm), ...key.export({ format }) };
+      if (format === "jwk")
+        return { key_ops: [...usages], ext: true, ...jwkAlgorithm(algorithm), ...key.export({ format }) };
       if (format !== "raw") return exactly(key.export({ format: "der", type: format }));
       if (key.type === "secret") return exactly(key.export());
       if (key.type === "public" && key.asymmetricKeyType !== "rsa") return exactly(rawPublicKey(key));
-      throw new DOMException(`Unable to export ${algorithm.name} ${key.type} key using raw format`, "NotSupportedError");
+      throw new DOMException(
+        `Unable to export ${algorithm.name} ${key.type} key using raw format`,
+        "NotSupportedError",
+      );
     },
     async wrapKey(format, key, wrapping, algorithm) {
       const exported = await this.exportKey(format, key);

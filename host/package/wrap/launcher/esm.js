@@ -35,8 +35,8 @@ export class EsModule {
   #running;
 
   /**
-   * `compile` takes the object that holds the module's imports, and gives its generator function. `find` gives the module
-   * that a specifier names.
+   * `compile` takes the object that holds the module's imports, and gives its generator function. `find` gives the
+   * module that a specifier names.
    */
   link({ requests, isAsync }, compile, find) {
     const imports = Object.create(null);
@@ -70,7 +70,8 @@ export class EsModule {
   #run() {
     this.#exportAll();
     for (const { module, specifier, imports } of this.#links) {
-      const absent = #hasRun in module && module.#hasRun && imports.find(([, it]) => it !== "*" && !(it in module.namespace));
+      const absent =
+        #hasRun in module && module.#hasRun && imports.find(([, it]) => it !== "*" && !(it in module.namespace));
       if (absent) throw new SyntaxError(`The module '${specifier}' does not provide an export named '${absent[1]}'`);
     }
     const ran = this.#body.next();

@@ -143,7 +143,8 @@ export class Loader {
 
   /** A file whose package names no type is a module if it has a module's syntax, as from Node 22. */
   #isModule(file) {
-    if (/\.[cm]?tsx?$/.test(file)) throw coded("ERR_UNKNOWN_FILE_EXTENSION", `Cannot load TypeScript at run time: ${file}`);
+    if (/\.[cm]?tsx?$/.test(file))
+      throw coded("ERR_UNKNOWN_FILE_EXTENSION", `Cannot load TypeScript at run time: ${file}`);
     if (/\.(mjs|cjs|json|node)$/.test(file)) return file.endsWith(".mjs");
     const type = this.#platform.resolver.scope(file)?.manifest.type;
     if (type) return type === "module";
@@ -202,7 +203,12 @@ export class Loader {
   /** A function with this body, which sees the thread's globals, the file's place and `names`. */
   #compile(file, source, names, body) {
     const here = this.here(file);
-    const scope = { ...this.#globals, ...names, __here: here, ...(HIDES_IMPORT.test(source) && { Function: here.Function }) };
+    const scope = {
+      ...this.#globals,
+      ...names,
+      __here: here,
+      ...(HIDES_IMPORT.test(source) && { Function: here.Function }),
+    };
     const script = Buffer.from(`(function (${Object.keys(scope)}) {${body}})`);
     return () => this.#platform.evaluate(file, script)(...Object.values(scope));
   }

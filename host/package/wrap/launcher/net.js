@@ -27,7 +27,8 @@ const CODES = {
 const ATTEMPT_TIME = 4000;
 
 /** These keys are for `tls` and WebSockets, which give a socket its channel or take that over. */
-export const [OPEN, TAKE] = [Symbol("open"), Symbol("take")];
+export const OPEN = Symbol("open");
+export const TAKE = Symbol("take");
 
 /** Gives one of the host's failures the `code` that Node would. */
 function withCode(error) {

@@ -70,9 +70,11 @@ export class MessagePort extends runtime("events").EventEmitter {
   postMessage(value, options) {
     const message = clone(value);
     const transfers = Array.isArray(options) ? options : (options?.transfer ?? []);
-    for (const moved of transfers) if (moved instanceof MessagePort) moved.#soon = this.#peer?.#soon ?? moved.#soon;
-    this.#peer?.#queue.push(message);
-    this.#peer?.start();
+    const peer = this.#peer;
+    if (!peer) return;
+    for (const moved of transfers) if (moved instanceof MessagePort) moved.#soon = peer.#soon;
+    peer.#queue.push(message);
+    peer.start();
   }
 
   start() {

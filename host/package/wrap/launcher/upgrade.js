@@ -30,10 +30,12 @@ function parseResponse(head, socket) {
 }
 
 /** Makes as much of a `ClientRequest` as a WebSocket library uses. */
-export function upgradeRequest({ protocol, hostname, port, path, auth, headers, signal, timeout }) {
+export function upgradeRequest(options) {
+  const { protocol, hostname, port, path, auth, headers, signal, timeout } = options;
   const { validateHeaderName, validateHeaderValue } = runtime("http");
   const [host, secure] = [(hostname || "localhost").replace(/^\[|\]$/g, ""), protocol === "https:"];
-  if (/[^!-\xff]/.test(path ?? "")) throw coded("ERR_UNESCAPED_CHARACTERS", "Request path contains unescaped characters");
+  if (/[^!-\xff]/.test(path ?? ""))
+    throw coded("ERR_UNESCAPED_CHARACTERS", "Request path contains unescaped characters");
   const socket = new (net().Socket)({ signal });
   const request = new (runtime("events").EventEmitter)();
   const fields = new Map();
@@ -45,7 +47,8 @@ export function upgradeRequest({ protocol, hostname, port, path, auth, headers, 
       const end = head.indexOf(END_OF_HEAD);
       if (end < 0) return;
       const response = parseResponse(head.toString("latin1", 0, end), socket);
-      if (response.statusCode !== 101) return void socket.destroy(new Error(`The handshake got ${response.statusCode}`));
+      if (response.statusCode !== 101)
+        return void socket.destroy(new Error(`The handshake got ${response.statusCode}`));
       for (const [event, listener] of listeners) socket.removeListener(event, listener);
       // The stream flows again once its new owner listens.
       socket.readableFlowing = null;

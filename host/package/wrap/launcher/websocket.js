@@ -134,9 +134,9 @@ function defineWebSocket() {
       if (this.readyState === STATES.CLOSED) return;
       this.readyState = STATES.CLOSED;
       if (error && !this.#closure.wasClean) {
-        this.dispatchEvent(new ErrorEvent("error", { error, message: error.message }));
+        this.dispatchEvent(new globalThis.ErrorEvent("error", { error, message: error.message }));
       }
-      this.dispatchEvent(new CloseEvent("close", this.#closure));
+      this.dispatchEvent(new globalThis.CloseEvent("close", this.#closure));
     }
 
     #write(opcode, payload, counted = 0) {

@@ -72,7 +72,8 @@ export function workerThreads(platform, own = {}) {
     }
 
     /** The server's `process`, with listeners, arguments and an end of its own. */
-    #ownProcess(file, { argv = [], env = process.env, stdout, stderr }) {
+    #ownProcess(file, options) {
+      const { argv = [], env = process.env, stdout, stderr } = options;
       const members = {
         argv: [process.execPath, file, ...argv.map(String)],
         env: env === SHARE_ENV ? process.env : { ...env },

@@ -6,6 +6,7 @@ fn main() {
         "--export=keep",
         "--export=boot",
         "--export=compile",
+        "--compress-relocations",
         // WASI's C library knows no time zones.
         "--wrap=localtime_r",
     ];

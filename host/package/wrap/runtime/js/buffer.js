@@ -1,4 +1,5 @@
-// The skeleton's `Buffer` searches and encodes a byte at a time in JavaScript. QuickJS has native code for the usual cases.
+// The skeleton's `Buffer` searches and encodes a byte at a time in JavaScript. QuickJS has native code for the usual
+// cases.
 
 /** @type {any} */
 const Bytes = Uint8Array;
@@ -19,7 +20,7 @@ const DECODERS = {
 
 function find(bytes, needle, from) {
   const last = bytes.length - needle.length;
-  for (let at = findByte.call(bytes, needle[0], from); at >= 0 && at <= last; ) {
+  for (let at = findByte.call(bytes, needle[0], from); at >= 0 && at <= last;) {
     let matched = 1;
     while (matched < needle.length && bytes[at + matched] === needle[matched]) matched++;
     if (matched === needle.length) return at;
@@ -48,7 +49,7 @@ export function hastenBuffers() {
     return encode ? encode(this) : toString.call(this, encoding, start, end);
   };
 
-  Buffer.from = function (value, encoding, length) {
+  /** @type {any} */ (Buffer).from = function (value, encoding, length) {
     const decode = typeof value === "string" && DECODERS[encoding];
     try {
       if (decode) return from(decode(value).buffer);

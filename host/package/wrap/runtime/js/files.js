@@ -90,7 +90,7 @@ function copy(from, to) {
   if (old && old.dev === dev && old.ino === ino) return;
   withFile(from, 0, 0, (source) =>
     withFile(to, WRITE_ONLY | CREATE | TRUNCATE, mode & 0o777, (target) => {
-      for (let bytes; (bytes = read(source, CHUNK_BYTES)).length > 0; ) write(target, bytes);
+      for (let bytes; (bytes = read(source, CHUNK_BYTES)).length > 0;) write(target, bytes);
     }),
   );
 }

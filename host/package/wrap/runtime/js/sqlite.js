@@ -46,7 +46,7 @@ function narrowed(value) {
 /** A path from the root, since SQLite knows nothing of the working folder. */
 function located(path) {
   if (path instanceof URL) return path.href;
-  const text = ArrayBuffer.isView(path) ? new TextDecoder().decode(path) : expect(path, "string", "path");
+  const text = path instanceof Uint8Array ? new TextDecoder().decode(path) : expect(path, "string", "path");
   if (/^(:memory:$|$|file:(\/|:memory:))/.test(text)) return text;
   if (text.startsWith("file:")) return `file:${encodeURI(process.cwd())}/${text.slice("file:".length)}`;
   return globalThis.require("node:path").resolve(text);
@@ -150,7 +150,7 @@ export class StatementSync {
   all(...given) {
     return this.#once(given, () => {
       const rows = [];
-      for (let row; (row = this.#next()); ) rows.push(row);
+      for (let row; (row = this.#next());) rows.push(row);
       return rows;
     });
   }
@@ -176,7 +176,7 @@ export class StatementSync {
 
   *#rows() {
     try {
-      for (let row; (row = this.#next()); ) yield row;
+      for (let row; (row = this.#next());) yield row;
     } finally {
       sqlite.reset(this.#handle.address);
     }

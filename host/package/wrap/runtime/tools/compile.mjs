@@ -5,13 +5,13 @@
 
 import { readFileSync, writeFileSync } from "node:fs";
 
-import { coreOf, instantiate, sectionsOf } from "./core.mjs";
+import { compiled, coreOf, instantiate, sectionsOf } from "./core.mjs";
 
 /** `bytecode.rs` knows bytecode by this. */
 const MARK = Buffer.of(0xff);
 
 const [runtime, file] = process.argv.slice(2);
-const engine = new WebAssembly.Module(coreOf(sectionsOf(readFileSync(runtime))).contents);
+const engine = compiled(coreOf(sectionsOf(readFileSync(runtime))).contents);
 
 /** A script that does not compile stays as source, so that its error comes in the sandbox, with its place. */
 function compile(name, source) {

@@ -1,5 +1,7 @@
 // Runs the core module of the runtime's component under Node. It gets no way to reach anything.
 
+/** Node's types leave this out. @type {any} */
+const WebAssembly = Reflect.get(globalThis, "WebAssembly");
 const [CORE_MODULE, HEADER_BYTES] = [1, 8];
 
 export function readNumber(bytes, start) {
@@ -12,7 +14,7 @@ export function readNumber(bytes, start) {
 /** The id and contents of each section of a module or a component. */
 export function sectionsOf(bytes) {
   const sections = [];
-  for (let at = HEADER_BYTES; at < bytes.length; ) {
+  for (let at = HEADER_BYTES; at < bytes.length;) {
     const [length, start] = readNumber(bytes, at + 1);
     sections.push({ id: bytes[at], contents: bytes.subarray(start, start + length) });
     at = start + length;
@@ -22,6 +24,8 @@ export function sectionsOf(bytes) {
 
 /** The runtime's own module comes before those that adapt it. */
 export const coreOf = ({ sections }) => sections.find(({ id }) => id === CORE_MODULE);
+
+export const compiled = (bytes) => new WebAssembly.Module(bytes);
 
 /** `answers` has a function for each import that may be called, by its interface and name. */
 export function instantiate(module, answers = {}) {
@@ -33,7 +37,6 @@ export function instantiate(module, answers = {}) {
       return answers[whole](...given);
     };
   }
-  /** @type {any} */
   const { exports } = new WebAssembly.Instance(module, imports);
   const memory = () => Buffer.from(exports.memory.buffer);
   /** Copies something into the module, followed by a NUL, and gives its address. */

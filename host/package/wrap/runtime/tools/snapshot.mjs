@@ -8,10 +8,10 @@ import { join } from "node:path";
 
 import * as esbuild from "esbuild";
 
-import { coreOf, instantiate, readNumber, sectionsOf } from "./core.mjs";
+import { compiled, coreOf, instantiate, readNumber, sectionsOf } from "./core.mjs";
 import { intl } from "./intl.mjs";
 
-const [MEMORY, DATA, DATA_COUNT] = [5, 11, 12];
+const [CUSTOM, MEMORY, DATA, DATA_COUNT] = [0, 5, 11, 12];
 const [I32_CONST, END] = [0x41, 0x0b];
 const PAGE_BYTES = 1 << 16;
 /** A shorter run of zeros is not worth a new segment, of which a module may have only so many. */
@@ -20,8 +20,8 @@ const GAP_BYTES = 256;
 const [input, output] = process.argv.slice(2);
 
 async function script(name) {
-  const options = { bundle: true, external: ["vivarium:*"], format: "esm", minifyWhitespace: true, write: false };
-  const built = await esbuild.build({ ...options, entryPoints: [join("js", name)] });
+  const options = { bundle: true, external: ["vivarium:*"], minifyWhitespace: true, write: false };
+  const built = await esbuild.build({ ...options, format: "esm", entryPoints: [join("js", name)] });
   return [name, built.outputFiles[0].contents];
 }
 
@@ -71,9 +71,11 @@ function assemble({ header, sections }) {
   return Buffer.concat([header, ...parts]);
 }
 
-/** The module's one global is its stack pointer, which is back where it began. */
+/** The module's one changing global is its stack pointer, which is back where it began. */
 function withMemory(bytes, memory) {
   const [module, data] = [sectionsOf(bytes), segments(memory)];
+  // The linker leaves the names of functions even when it is told to strip.
+  module.sections = module.sections.filter(({ id }) => id !== CUSTOM);
   for (const section of module.sections) {
     if (section.id === DATA) section.contents = Buffer.concat([number(data.length), ...data]);
     if (section.id === DATA_COUNT) section.contents = number(data.length);
@@ -88,7 +90,7 @@ function withMemory(bytes, memory) {
 const component = sectionsOf(readFileSync(input));
 const core = coreOf(component);
 const { exports, memory, put } = instantiate(
-  new WebAssembly.Module(core.contents),
+  compiled(core.contents),
   emptyWorld(() => memory()),
 );
 const scripts = await Promise.all(["boot.js", "files.js", "sqlite.js"].map(script));

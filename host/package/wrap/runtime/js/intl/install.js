@@ -37,7 +37,7 @@ function withZone(locale, options) {
 
 function formatter(name) {
   const Class = library(name);
-  function prepare([locales, options]) {
+  function prepare(locales, options) {
     const locale = choose(locales);
     provide(name, locale);
     return [locale, name === "DateTimeFormat" ? withZone(locale, options) : options];
@@ -48,8 +48,8 @@ function formatter(name) {
     return supportedLocalesOf(locales, options);
   };
   const Public = new Proxy(Class, {
-    construct: (_, given, made) => Reflect.construct(Class, prepare(given), made),
-    apply: (_, self, given) => Class.apply(self, prepare(given)),
+    construct: (_, given, made) => Reflect.construct(Class, prepare(...given), made),
+    apply: (_, self, given) => Class.apply(self, prepare(...given)),
   });
   return (Class.prototype.constructor = Public);
 }

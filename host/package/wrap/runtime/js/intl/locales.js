@@ -18,7 +18,9 @@ export function library(name) {
 /** The locale of the server's variables, as under Node. */
 export function defaultLocale() {
   const { LC_ALL, LC_MESSAGES, LANG } = process.env;
-  return /^[a-z]{2,3}(_[A-Z]{2})?(?=$|[.@])/.exec(LC_ALL || LC_MESSAGES || LANG || "")?.[0].replace("_", "-") ?? "en-US";
+  return (
+    /^[a-z]{2,3}(_[A-Z]{2})?(?=$|[.@])/.exec(LC_ALL || LC_MESSAGES || LANG || "")?.[0].replace("_", "-") ?? "en-US"
+  );
 }
 
 /** The locale of CLDR's that serves a tag, if its language has any. */
