@@ -40,6 +40,10 @@ async fn a_server_that_no_setting_cures_is_refused_with_the_cause() {
         ("process.env.SOME_OPTION; null.length", "TypeError"),
         ("throw new Error('the roof fell in')", "the roof fell in"),
         (
+            "try { require('child_process').execSync('hg') } catch { require('absent') }",
+            "no subprocesses: the server tried to run hg",
+        ),
+        (
             &behind_a_key,
             "no subprocesses: the server tried to run git",
         ),

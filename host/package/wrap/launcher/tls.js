@@ -134,7 +134,9 @@ function describeCertificate(der, distrust) {
 }
 
 function defineSocket() {
-  return class TLSSocket extends net().Socket {
+  /** @type {any} */
+  const Socket = net().Socket;
+  return class TLSSocket extends Socket {
     encrypted = true;
     authorized = false;
     authorizationError = null;

@@ -86,7 +86,10 @@ impl Verdict {
             return None;
         }
         if let Some(cause) = symptoms.certain_cause() {
-            return Some(vec![cause]);
+            // A library may hide a blocker behind an error of its own.
+            let mut blockers = symptoms.blockers();
+            blockers.retain(|blocker| !cause.contains(blocker.trim_end()));
+            return Some([vec![cause], blockers].concat());
         }
         // A stand-in is no real value, so what follows from one proves nothing.
         let has_stand_ins = self.given.has_argument || !self.given.variables.is_empty();
