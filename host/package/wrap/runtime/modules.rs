@@ -76,6 +76,7 @@ pub mod host {
         }
         let mut options = EvalOptions::default();
         options.filename = Some(name);
+        options.strict = false;
         ctx.eval_with_options(super::copy(&source), options)
     }
 
