@@ -33,7 +33,19 @@ export const rsa = {
 export const curves = ["P-256", "P-384", "secp256k1"].map((namedCurve) => {
   const pair = crypto.generateKeyPairSync("ec", { namedCurve });
   const key = pair.privateKey.export({ type: "pkcs8", format: "pem" });
-  return crypto.verify("sha256", message, pair.publicKey, crypto.sign("sha256", message, key));
+  const bare = { dsaEncoding: "ieee-p1363" };
+  const token = crypto
+    .createSign("sha256")
+    .update(message)
+    .sign({ key, ...bare }, "hex");
+  return [
+    crypto.verify("sha256", message, pair.publicKey, crypto.sign("sha256", message, key)),
+    crypto
+      .createVerify("sha256")
+      .update(message)
+      .verify({ key: pair.publicKey, ...bare }, token, "hex"),
+    token.length,
+  ];
 });
 
 export const digests = ["md5", "sha1", "sha384", "sha3-256", "ripemd160"].map((name) => crypto.hash(name, message));

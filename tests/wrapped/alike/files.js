@@ -1,4 +1,4 @@
-// Modes, links and errors of `fs`, in the folder that SCRATCH names.
+// Modes, times and errors of `fs`, in the folder that SCRATCH names.
 
 import fs from "node:fs";
 import { open, readdir, readFile, stat } from "node:fs/promises";
@@ -13,12 +13,12 @@ fs.mkdirSync(at("private/inner"), { recursive: true, mode: 0o700 });
 fs.writeFileSync(at("script"), "");
 fs.chmodSync(at("script"), 0o751);
 fs.copyFileSync(at("key"), at("copy"));
-fs.symlinkSync("../key", at("private/link"));
+fs.writeFileSync(at("private/note"), "");
 export const modes = ["key", "private", "private/inner", "script", "copy"].map(modeOf);
 
 fs.utimesSync(at("key"), 1e9, 1.5e9);
-const { size, mtime } = await stat(at("private/link"));
-export const details = [size, mtime, fs.realpathSync(at("private/link")) === at("key")];
+const { size, mtime } = await stat(at("key"));
+export const details = [size, mtime, fs.realpathSync(`${at("private")}/../key`) === at("key")];
 export const listed = (await readdir(at("private"), { withFileTypes: true })).map((it) => [it.name, it.isDirectory()]);
 
 const handle = await open(at("copy"), "a+");

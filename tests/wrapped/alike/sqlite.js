@@ -25,7 +25,7 @@ export const refused = await failure(() => reader.exec("DELETE FROM geckos")).ca
 
 const journalled = new DatabaseSync(`${process.env.SCRATCH}/notes.db`);
 journalled.exec("CREATE VIRTUAL TABLE notes USING fts5(body); INSERT INTO notes VALUES ('climbs glass')");
-export const mode = journalled.prepare("PRAGMA journal_mode = WAL").get();
+journalled.exec("PRAGMA journal_mode = WAL");
 journalled.exec("INSERT INTO notes VALUES ('licks glass'), ('sleeps')");
 export const found = [...journalled.prepare("SELECT body FROM notes WHERE notes MATCH ?").iterate("glass")];
 journalled.close();

@@ -41,7 +41,10 @@ async function signedWith(algorithm, hash) {
   const raw = await subtle.exportKey("raw", publicKey);
   const imported = await subtle.importKey("raw", raw, algorithm, true, ["verify"]);
   const key = { key: KeyObject.from(publicKey), dsaEncoding: "ieee-p1363" };
-  const verdicts = [await subtle.verify(algorithm, imported, signed, message), verify(hash, message, key, signed)];
+  const verdicts = [
+    await subtle.verify(algorithm, imported, signed, message),
+    verify(hash, message, key, Buffer.from(signed)),
+  ];
   return [signed.byteLength, raw.byteLength, ...verdicts];
 }
 

@@ -1,10 +1,10 @@
 // Runs inside the sandbox, before the server: makes the runtime enough like Node, then starts the bundle.
 
-import { mendCrypto } from "./crypto.js";
 import { mend } from "./fetch.js";
 import { loader } from "./modules.js";
 import { adapt, fail } from "./process.js";
 import { native, runtime } from "./runtime.js";
+import { mendSubtle } from "./subtle.js";
 import { addWebSocket } from "./websocket.js";
 import { addCompressionStreams } from "./zlib.js";
 
@@ -13,7 +13,7 @@ export function launch(natives, index, slice) {
   const { host } = Object.assign(native, natives);
   adapt(host, index.entry);
   mend();
-  mendCrypto();
+  mendSubtle();
   addCompressionStreams();
   addWebSocket();
   const modules = loader(host, index.entry, (name) => slice(index.scripts[name]));

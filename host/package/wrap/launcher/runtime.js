@@ -1,7 +1,8 @@
 /** The runtime's own `require`, which has only its built-in modules. */
 export const runtime = globalThis.require;
 
-/** The runtime's native modules `connections`, `host` and `zstd`, from the launch on. @type {Record<string, any>} */
+/** The runtime's own modules `connections`, `host`, `sqlite` and `zstd`, once it has launched this script. */
+/** @type {Record<string, any>} */
 export const native = {};
 
 /** A buffer for a string, or over the bytes of an array buffer or any view of one. */

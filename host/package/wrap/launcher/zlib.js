@@ -1,7 +1,8 @@
-// What the runtime's `zlib` lacks: Zstandard, and the web's compression streams.
+// What the runtime's `zlib` lacks: Zstandard, a stream that tells gzip from deflate, and the web's compression streams.
 
 import { addLazyGlobal, bytesOf, extend, native, runtime } from "./runtime.js";
 
+const GZIP_MARK = 0x1f;
 const MAX_OUTPUT_BYTES = 2 ** 31 - 1;
 /** Each format of the web's, with the classes that compress and decompress it. */
 const FORMATS = {
@@ -58,9 +59,40 @@ function styles(name, operation) {
   };
 }
 
+/** The runtime's own takes every stream for gzip. */
+function defineUnzip() {
+  const { Gunzip, Inflate } = runtime("zlib");
+  return class Unzip extends runtime("stream").Transform {
+    #options;
+    #inner;
+
+    constructor(options) {
+      super();
+      this.#options = options;
+    }
+
+    _transform(chunk, _encoding, done) {
+      this.#inner ??= new (chunk[0] === GZIP_MARK ? Gunzip : Inflate)(this.#options)
+        .on("data", (plain) => this.push(plain))
+        .on("error", (error) => this.destroy(error));
+      this.#inner.write(chunk, () => done());
+    }
+
+    _flush(done) {
+      if (this.#inner) this.#inner.end().once("end", done);
+      else done();
+    }
+  };
+}
+
 export function zlib() {
-  const members = { ...styles("Compress", zstdCompressSync), ...styles("Decompress", zstdDecompressSync) };
-  return extend(runtime("zlib"), members);
+  const Unzip = defineUnzip();
+  return extend(runtime("zlib"), {
+    ...styles("Compress", zstdCompressSync),
+    ...styles("Decompress", zstdDecompressSync),
+    Unzip,
+    createUnzip: (options) => new Unzip(options),
+  });
 }
 
 function transformer(stream) {

@@ -1,7 +1,7 @@
 fn main() {
     let arguments = [
         "--component-type=wit",
-        "-zstack-size=2097152",
+        "-zstack-size=4194304",
         // The tools call these before the runtime is a plugin.
         "--export=keep",
         "--export=boot",

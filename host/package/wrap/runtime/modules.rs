@@ -28,14 +28,12 @@ pub fn module_loader() -> ModuleLoader {
         .with_module("vivarium:zstd", crate::zstd::js_native)
 }
 
-/// Our scripts that stand in for modules of the skeleton's.
+/// Our script that stands in for a module of the skeleton's.
 pub fn replacements() -> BuiltinLoader {
-    BuiltinLoader::default()
-        .with_module(
-            "__wasm_rquickjs_builtin/fs_native",
-            resources::text("files.js"),
-        )
-        .with_module("node:sqlite", resources::text("sqlite.js"))
+    BuiltinLoader::default().with_module(
+        "__wasm_rquickjs_builtin/fs_native",
+        resources::text("files.js"),
+    )
 }
 
 fn copy(array: &rquickjs::TypedArray<'_, u8>) -> Vec<u8> {

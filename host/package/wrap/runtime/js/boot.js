@@ -9,6 +9,7 @@ import { hastenBuffers } from "./buffer.js";
 import { mendFs } from "./fs.js";
 import { installIntl } from "./intl/install.js";
 import { hastenPaths } from "./path.js";
+import sqlite from "./sqlite.js";
 import { followZone, mendDates } from "./time.js";
 
 /** Nearly every server loads these, and in the snapshot they cost it nothing. */
@@ -29,5 +30,5 @@ export function run() {
   for (const path in index.files) add_packaged(path, base + index.files[path][0], index.files[path][1]);
   followZone();
   const launch = host.evaluate("vivarium:launcher", host.attached(8, launcherLength));
-  return launch({ connections, host, zstd }, index, ([start, length]) => host.attached(base + start, length));
+  return launch({ connections, host, sqlite, zstd }, index, ([start, length]) => host.attached(base + start, length));
 }

@@ -5,7 +5,14 @@ import { comparison } from "vivarium:collation";
 import { localZone } from "../time.js";
 import { choose, defaultLocale, library, provide } from "./locales.js";
 
-const FORMATTERS = ["DateTimeFormat", "ListFormat", "NumberFormat", "PluralRules", "RelativeTimeFormat"];
+/** Each formatter, and the class that must be loaded before it, since FormatJS calls no getter to find that. */
+const FORMATTERS = {
+  DateTimeFormat: "NumberFormat",
+  ListFormat: "Locale",
+  NumberFormat: "PluralRules",
+  PluralRules: "Locale",
+  RelativeTimeFormat: "NumberFormat",
+};
 const MAX_REMEMBERED = 100;
 const DATE = ["weekday", "year", "month", "day"];
 const TIME = ["dayPeriod", "hour", "minute", "second", "fractionalSecondDigits"];
@@ -19,9 +26,14 @@ function define(object, members) {
   for (const [name, value] of Object.entries(members)) Object.defineProperty(object, name, hidden(value));
 }
 
+/** FormatJS looks for a class as it loads that very class, and must then find none. */
 function defineLazily(name, make) {
   const set = (value) => Object.defineProperty(Intl, name, hidden(value));
-  Object.defineProperty(Intl, name, { get: () => set(make())[name], set, configurable: true });
+  function get() {
+    set(undefined);
+    return set(make())[name];
+  }
+  Object.defineProperty(Intl, name, { get, set, configurable: true });
 }
 
 /** FormatJS would use the Gregorian calendar in place of one that it lacks. */
@@ -35,8 +47,21 @@ function withZone(locale, options) {
   return Object.create(options ?? null, { timeZone: { value: timeZone } });
 }
 
+/** Node writes a plain space where CLDR has a narrow one, since programs parse these texts. */
+function widenSpaces(prototype) {
+  const { get } = Object.getOwnPropertyDescriptor(prototype, "format");
+  Object.defineProperty(prototype, "format", {
+    get() {
+      const format = get.call(this);
+      return (date) => format(date).replaceAll("\u202f", " ");
+    },
+  });
+}
+
 function formatter(name) {
+  void Intl[FORMATTERS[name]];
   const Class = library(name);
+  if (name === "DateTimeFormat") widenSpaces(Class.prototype);
   function prepare(locales, options) {
     const locale = choose(locales);
     provide(name, locale);
@@ -127,7 +152,7 @@ export function installIntl() {
   const getCanonicalLocales = (locales) => library("getCanonicalLocales")(locales);
   define(Intl, { Collator, Segmenter, getCanonicalLocales, supportedValuesOf });
   defineLazily("Locale", () => library("Locale"));
-  for (const name of FORMATTERS) defineLazily(name, () => formatter(name));
+  for (const name in FORMATTERS) defineLazily(name, () => formatter(name));
 
   define(Date.prototype, {
     toLocaleString: dateMethod([...DATE, ...TIME], { ...DATE_DEFAULTS, ...TIME_DEFAULTS }),
