@@ -11,7 +11,6 @@ mod official;
 mod pins;
 mod postgres;
 mod python;
-mod python_native;
 mod sockets;
 mod survey;
 mod verdict;
