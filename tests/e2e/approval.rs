@@ -30,7 +30,7 @@ fn write(
     edit(&mut built.surface);
     folder.write(
         "plugin.wasm",
-        embed(&built.bytes, &manifest(text), &built.surface).unwrap(),
+        embed(&built.bytes().unwrap(), &manifest(text), &built.surface).unwrap(),
     )
 }
 

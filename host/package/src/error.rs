@@ -67,6 +67,8 @@ pub enum Problem {
     Truncated,
     #[error("the component is damaged: {0}\n  Build or download it again.")]
     Damaged(String),
+    #[error("the file changed while it was being read\n  Try again.")]
+    Changed,
     #[error(
         "this component has no manifest\n  Run `vivarium build` in the plugin's folder to embed its plugin.toml, and name the file that it makes."
     )]

@@ -11,6 +11,7 @@ mod error;
 mod file;
 mod kind;
 mod library;
+mod outline;
 mod plugin;
 mod project;
 mod python_builder;

@@ -1,10 +1,18 @@
-use std::{fmt, path::Path};
+use std::{
+    borrow::Cow,
+    fmt,
+    path::{Path, PathBuf},
+};
 
 use vivarium_policy::{Manifest, Surface};
 use vivarium_protocol::Digest;
 use wasm_encoder::{ComponentSection as _, CustomSection};
 
-use crate::{Error, Kind, Problem, file, kind, sections};
+use crate::{
+    Error, Kind, Problem, cache_dir, file, kind,
+    outline::{Outline, Slot},
+    sections,
+};
 
 /// The size of the largest plugin file.
 pub const MAX_PLUGIN_BYTES: u64 = 256 << 20;
@@ -18,8 +26,10 @@ const ATTACHMENT: &str = "vivarium:attachment";
 /// A component whose manifest and surface agree. Its code has not been validated: compiling does
 /// that.
 pub struct Plugin {
-    pub bytes: Vec<u8>,
-    /// The digest of all of `bytes`, so it covers the manifest too.
+    /// The whole file, or its outline if it is `unread`.
+    component: Vec<u8>,
+    unread: Option<Unread>,
+    /// The digest of the whole file, so it covers the manifest too.
     pub digest: Digest,
     /// The digest of [`code_of`] the bytes.
     pub code_digest: Digest,
@@ -33,10 +43,53 @@ pub struct Plugin {
     pub has_offering: bool,
 }
 
+/// A file that is known from its outline.
+struct Unread {
+    path: PathBuf,
+    size: usize,
+    attachment_size: usize,
+}
+
 impl Plugin {
+    /// Like [`read`](Self::read), but a large file that has been seen before is read only if its
+    /// [bytes](Self::bytes) are asked for.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let Some(slot) = cache_dir().ok().and_then(|cache| Slot::of(path, &cache)) else {
+            return Self::read(path);
+        };
+        if let Some(outline) = slot.read() {
+            let unread = Some(Unread {
+                path: path.into(),
+                size: slot.size,
+                attachment_size: outline.attachment_size,
+            });
+            let outlined = Self::parse(outline.component, &label_of(path));
+            return Ok(Self {
+                unread,
+                digest: outline.digest,
+                code_digest: outline.code_digest,
+                ..outlined.map_err(|problem| problem.at(path))?
+            });
+        }
+        let plugin = Self::read(path)?;
+        // A library's tools come from its types, and an adapted module is no longer its file.
+        if plugin.kind != Kind::Library && plugin.size() == slot.size {
+            let outline = Outline {
+                digest: plugin.digest,
+                code_digest: plugin.code_digest,
+                attachment_size: attachment_of(&plugin.component).len(),
+                component: sections::outline(&plugin.component, &[MANIFEST, SURFACE])?,
+            };
+            if let Err(cause) = slot.write(path, &outline) {
+                tracing::debug!("Cannot write a plugin's outline to the cache: {cause}");
+            }
+        }
+        Ok(plugin)
+    }
+
     /// Reads a regular file of at most [`MAX_PLUGIN_BYTES`].
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let label = path.file_stem().unwrap_or_default().to_string_lossy();
+        let label = label_of(path);
         let plugin =
             file::read(path, MAX_PLUGIN_BYTES).and_then(|bytes| Self::parse(bytes, &label));
         plugin.map_err(|problem| match problem {
@@ -54,6 +107,28 @@ impl Plugin {
         Ok(Self::parse(bytes, label)?)
     }
 
+    /// The whole file. This fails only for a plugin from [`open`](Self::open).
+    pub fn bytes(&self) -> Result<Cow<'_, [u8]>, Error> {
+        let Some(Unread { path, .. }) = &self.unread else {
+            return Ok(Cow::Borrowed(&self.component));
+        };
+        let whole = Self::read(path)?;
+        if whole.digest != self.digest {
+            return Err(Problem::Changed.at(path));
+        }
+        Ok(whole.component.into())
+    }
+
+    pub fn size(&self) -> usize {
+        let unread = self.unread.as_ref();
+        unread.map_or(self.component.len(), |unread| unread.size)
+    }
+
+    /// The size of its attachment, if the file has not been read.
+    pub fn unread_attachment_size(&self) -> Option<usize> {
+        Some(self.unread.as_ref()?.attachment_size)
+    }
+
     /// Whether the running plugin may list tools or prompts that its file does not.
     pub fn may_list_more(&self) -> bool {
         !self.has_offering || self.manifest.dynamic
@@ -63,7 +138,7 @@ impl Plugin {
     pub fn imports(&self) -> Vec<String> {
         let mut names = Vec::new();
         // A damaged component is reported when it is compiled.
-        let _ = sections::each_import(&self.bytes, |name| names.push(name.into()));
+        let _ = sections::each_import(&self.component, |name| names.push(name.into()));
         names
     }
 
@@ -129,7 +204,8 @@ impl Plugin {
         Ok(Self {
             digest,
             code_digest,
-            bytes,
+            component: bytes,
+            unread: None,
             kind,
             manifest,
             surface,
@@ -170,6 +246,10 @@ pub fn embed(component: &[u8], manifest_text: &str, surface: &Surface) -> Result
     }
     check_size(&plugin)?;
     Ok(plugin)
+}
+
+fn label_of(path: &Path) -> Cow<'_, str> {
+    path.file_stem().unwrap_or_default().to_string_lossy()
 }
 
 fn has_exports(component: &[u8]) -> bool {

@@ -60,6 +60,26 @@ pub(crate) fn each_import(bytes: &[u8], mut visit: impl FnMut(&str)) -> Result<(
     })
 }
 
+/// The component with only its imports, its exports and the custom sections of these names. That is
+/// not valid, but the functions here can read it.
+pub(crate) fn outline(bytes: &[u8], kept: &[&str]) -> Result<Vec<u8>, Problem> {
+    let mut outline = Vec::new();
+    each(bytes, |payload, span| {
+        let is_kept = match payload {
+            Payload::CustomSection(section) => kept.contains(&section.name()),
+            Payload::Version { .. }
+            | Payload::ComponentImportSection(_)
+            | Payload::ComponentExportSection(_) => true,
+            _ => false,
+        };
+        if is_kept {
+            outline.extend_from_slice(&bytes[span]);
+        }
+        Ok(())
+    })?;
+    Ok(outline)
+}
+
 fn each<'a>(
     bytes: &'a [u8],
     mut visit: impl FnMut(Payload<'a>, Range<usize>) -> Result<(), Problem>,

@@ -101,8 +101,9 @@ impl Runtime {
         limits: &Limits,
     ) -> Result<(), Arc<CompileError>> {
         let shared = self.programs.shared(plugin).await;
-        let file = async { Ok(&plugin.bytes) };
-        self.programs.load(&shared, file, journal, limits).await?;
+        self.programs
+            .load_plugin(&shared, plugin, journal, limits)
+            .await?;
         Ok(())
     }
 

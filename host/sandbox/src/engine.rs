@@ -8,7 +8,7 @@ use vivarium_quota::{Account, HostCapacity};
 use wasmtime::{
     Config, Enabled, Engine, InstanceAllocationStrategy, PoolingAllocationConfig,
     WasmBacktraceDetails,
-    component::{HasSelf, InstancePre, Linker},
+    component::{Component, HasSelf, InstancePre, Linker},
 };
 
 use crate::{
@@ -26,6 +26,10 @@ pub(crate) const TABLES: u32 = 8;
 pub(crate) const CORE_INSTANCES: u32 = 128;
 pub(crate) const TABLE_ELEMENTS: usize = 200_000;
 const MIB: usize = 1 << 20;
+/// An interpreter takes several hundred bytes of this for each call in its script.
+const STACK_BYTES: usize = 4 * MIB;
+/// The host's imports run on the guest's stack, and have this much more.
+const HOST_STACK_BYTES: usize = 3 * MIB / 2;
 
 /// How guest memory is laid out, which decides the code that is compiled for it.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,6 +57,11 @@ impl Layout {
             .epoch_interruption(true)
             .wasm_memory64(false)
             .native_unwind_info(false);
+        // Zeroing gives a deep stack's pages back when its instance is dropped.
+        config
+            .max_wasm_stack(STACK_BYTES)
+            .async_stack_size(STACK_BYTES + HOST_STACK_BYTES)
+            .async_stack_zeroing(true);
         config.wasm_backtrace_details(match traces {
             Traces::Names => WasmBacktraceDetails::Disable,
             Traces::Lines => WasmBacktraceDetails::Enable,
@@ -83,7 +92,8 @@ fn pool(slots: u32) -> PoolingAllocationConfig {
         .max_component_instance_size(16 * MIB);
     pool.pagemap_scan(Enabled::Auto)
         .linear_memory_keep_resident(MIB / 4)
-        .table_keep_resident(MIB / 16);
+        .table_keep_resident(MIB / 16)
+        .async_stack_keep_resident(MIB / 32);
     pool.max_unused_warm_slots(slots.min(64));
     pool
 }
@@ -162,13 +172,39 @@ impl Sandbox {
         (limits, account): (&Limits, &Account),
     ) -> Result<Program, CompileError> {
         let component = self.cache.load(journal, code, limits, account).await?;
-        let pre = self
-            .linker
-            .instantiate_pre(&component)
-            .map_err(CompileError::Imports)?;
         let attachment = self
             .cache
             .attachment(journal, digest, code.attachment, account)?;
+        self.link(&component, attachment, digest, surface)
+    }
+
+    /// Loads a plugin with no need of its file. Gives None unless the cache has its code and its
+    /// attachment.
+    pub fn load_cached(
+        &self,
+        journal: &crate::Journal,
+        (code, digest): (Digest, Digest),
+        attachment_size: usize,
+        surface: Arc<Surface>,
+        account: &Account,
+    ) -> Option<Result<Program, CompileError>> {
+        let cache = &self.cache;
+        let attachment = cache.find_attachment(journal, digest, attachment_size, account)?;
+        let component = cache.find_code(journal, code, account)?;
+        Some(self.link(&component, attachment, digest, surface))
+    }
+
+    fn link(
+        &self,
+        component: &Component,
+        attachment: Attachment,
+        digest: Digest,
+        surface: Arc<Surface>,
+    ) -> Result<Program, CompileError> {
+        let pre = self
+            .linker
+            .instantiate_pre(component)
+            .map_err(CompileError::Imports)?;
         Ok(Program {
             indices: Indices::new(&pre, &surface)?,
             pre,

@@ -172,7 +172,7 @@ async fn plugin_cannot_redirect_a_secret_through_a_link_on_its_way() {
     let built = vivarium_package::Plugin::read(&plugin("burrower")).unwrap();
     work.write(
         "plugin.wasm",
-        vivarium_package::embed(&built.bytes, manifest, &built.surface).unwrap(),
+        vivarium_package::embed(&built.bytes().unwrap(), manifest, &built.surface).unwrap(),
     );
     symlink(outside.write("real", "opensesame"), work.join("step")).unwrap();
     symlink(work.join("step"), outside.join("key")).unwrap();

@@ -49,9 +49,8 @@ impl User {
         guest: &str,
         edit: impl FnOnce(&mut String, &mut Surface),
     ) -> PathBuf {
-        let Plugin {
-            bytes, mut surface, ..
-        } = Plugin::read(&plugin(guest)).unwrap();
+        let built = Plugin::read(&plugin(guest)).unwrap();
+        let (bytes, mut surface) = (built.bytes().unwrap(), built.surface.clone());
         let mut manifest =
             fs::read_to_string(checkout().join(format!("tests/guests/{guest}/plugin.toml")))
                 .unwrap();

@@ -121,7 +121,7 @@ pub fn write_variant(path: &Path, guest: &str, edit: impl FnOnce(String) -> Stri
         fs::read_to_string(checkout().join(format!("tests/guests/{guest}/plugin.toml"))).unwrap();
     fs::write(
         path,
-        embed(&built.bytes, &edit(manifest), &built.surface).unwrap(),
+        embed(&built.bytes().unwrap(), &edit(manifest), &built.surface).unwrap(),
     )
     .unwrap();
 }

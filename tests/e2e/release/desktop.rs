@@ -248,9 +248,8 @@ async fn added_plugin_starts_with_its_state_and_its_pins() {
         let entry = desktop.entry();
         // Before it has run, which would pin it anew. Just what is changed waits, so no pin was
         // lost or misread.
-        let Plugin {
-            bytes, mut surface, ..
-        } = Plugin::read(Path::new(&entry[1])).unwrap();
+        let built = Plugin::read(Path::new(&entry[1])).unwrap();
+        let (bytes, mut surface) = (built.bytes().unwrap(), built.surface.clone());
         surface
             .offering
             .tools

@@ -51,7 +51,7 @@ pub async fn pull(args: PullArgs) -> Result<ExitCode> {
     let output = args
         .output
         .unwrap_or_else(|| format!("{}.wasm", reference.label()).into());
-    build::replace(&output, &plugin.bytes)
+    build::replace(&output, &plugin.bytes()?)
         .with_context(|| format!("cannot write {}", output.display()))?;
     let signed = if origin.signed {
         ", signed by a trusted key"

@@ -86,7 +86,7 @@ impl Fetcher {
     pub async fn load(&self, source: &Source, trusted: &TrustedKeys) -> Result<Loaded, LoadError> {
         match source {
             Source::File(path) if trusted.is_empty() => Ok(Loaded {
-                plugin: Plugin::read(path)?,
+                plugin: Plugin::open(path)?,
                 origin: None,
             }),
             Source::File(path) => Err(Fault::UnsignedFile.of(path.display())),
@@ -98,7 +98,7 @@ impl Fetcher {
 
     /// The same plugin always gets the same digest, so pushing it again keeps its signatures.
     pub async fn push(&self, plugin: Plugin, reference: &Reference) -> Result<Origin, LoadError> {
-        let digest = push::push(self, plugin, reference)
+        let digest = push::push(self, &plugin, plugin.bytes()?.into(), reference)
             .await
             .map_err(|fault| fault.of(reference))?;
         Ok(Origin {

@@ -15,17 +15,14 @@ use crate::Plugin;
 /// Gives the artifact's digest.
 pub(super) async fn push(
     fetcher: &Fetcher,
-    plugin: Plugin,
+    plugin: &Plugin,
+    bytes: Vec<u8>,
     reference: &Reference,
 ) -> Result<String, Fault> {
     if reference.digest().is_some() {
         return Err(Fault::PushToDigest);
     }
-    let Plugin {
-        bytes,
-        manifest: about,
-        ..
-    } = plugin;
+    let about = &plugin.manifest;
     let (component, component_digest) = (
         Bytes::from(bytes),
         format!("sha256:{}", plugin.digest.to_hex()),

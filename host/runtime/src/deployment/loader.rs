@@ -170,9 +170,16 @@ impl Loader {
     /// Loads the plugin once, and plans another attempt if this one meets a passing fault.
     async fn attempt(self: Arc<Self>, mut attempts: OwnedMutexGuard<Attempts>) -> Loaded {
         let began = Instant::now();
+        let Self {
+            programs,
+            shared,
+            journal,
+            limits,
+            ..
+        } = &*self;
         let loaded = match &attempts.plugin {
-            Some(plugin) => self.load(async { Ok(&plugin.bytes) }).await,
-            None => self.load(self.read()).await,
+            Some(plugin) => programs.load_plugin(shared, plugin, journal, limits).await,
+            None => programs.load(shared, self.read(), journal, limits).await,
         };
         let pause = loaded
             .as_ref()
@@ -219,15 +226,6 @@ impl Loader {
                 let _ = loader.attempt(attempts).await;
             }
         });
-    }
-
-    async fn load(
-        &self,
-        file: impl Future<Output = Result<impl AsRef<[u8]>, CompileError>>,
-    ) -> Loaded {
-        self.programs
-            .load(&self.shared, file, &self.journal, &self.limits)
-            .await
     }
 
     async fn read(&self) -> Result<Vec<u8>, CompileError> {

@@ -114,6 +114,36 @@ impl Programs {
         shared
     }
 
+    /// Leaves an unread file unread, if the cache has all that is made from it.
+    pub async fn load_plugin(
+        &self,
+        shared: &Arc<SharedPlugin>,
+        plugin: &Plugin,
+        journal: &Journal,
+        limits: &Limits,
+    ) -> Result<Arc<Program>, Arc<CompileError>> {
+        if let Some(size) = plugin.unread_attachment_size()
+            && shared.program().is_none()
+        {
+            let (account, surface) = (self.account(&journal.tenant), shared.surface.clone());
+            let digests = (shared.code_digest, shared.digest);
+            if let Some(program) = self
+                .sandbox
+                .load_cached(journal, digests, size, surface, &account)
+            {
+                return Ok(self.share(shared, program?));
+            }
+        }
+        let file = async {
+            plugin.bytes().map_err(|cause| {
+                // Agents see the error, so only the host's log has a cause that names a path.
+                tracing::error!("Cannot read a plugin's file: {cause}");
+                CompileError::File("its file has changed or cannot be read")
+            })
+        };
+        self.load(shared, file, journal, limits).await
+    }
+
     /// Waits for the plugin's file only if it needs it. A failure is not shared, since it may come
     /// from one deployment's limits.
     pub async fn load(
@@ -143,6 +173,11 @@ impl Programs {
             .sandbox
             .load(journal, code, shared.digest, surface, (limits, &account))
             .await?;
+        Ok(self.share(shared, program))
+    }
+
+    /// Returns the program that all deployments of the plugin use, which is the first to be loaded.
+    fn share(&self, shared: &Arc<SharedPlugin>, program: Program) -> Arc<Program> {
         let program = Arc::new(program);
         let first = shared
             .program
@@ -152,7 +187,7 @@ impl Programs {
         if Arc::ptr_eq(&first, &program) {
             self.make_room_for(shared);
         }
-        Ok(first)
+        first
     }
 
     /// Each loaded program gets a second chance, so two rounds find every one that can go.

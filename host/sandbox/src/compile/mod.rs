@@ -82,6 +82,25 @@ impl Cache {
         }
     }
 
+    pub fn find_attachment(
+        &self,
+        journal: &Journal,
+        plugin: Digest,
+        size: usize,
+        account: &Account,
+    ) -> Option<Attachment> {
+        if size == 0 {
+            return Some(Attachment::default());
+        }
+        let path = self
+            .folder(journal, account)
+            .dir
+            .join(attachment_name(plugin));
+        let attachment = Attachment::open(&path, size).ok()?;
+        retention::mark_used(&path);
+        Some(attachment)
+    }
+
     /// Opens the attachment of the plugin with this digest, after writing it if it is not there.
     pub fn attachment(
         &self,
@@ -90,21 +109,27 @@ impl Cache {
         bytes: &[u8],
         account: &Account,
     ) -> Result<Attachment, CompileError> {
-        if bytes.is_empty() {
-            return Ok(Attachment::default());
-        }
-        let (folder, name) = (self.folder(journal, account), attachment_name(plugin));
-        let path = folder.dir.join(&name);
-        let open = || Attachment::open(&path, bytes.len());
-        if let Ok(attachment) = open() {
-            retention::mark_used(&path);
+        if let Some(attachment) = self.find_attachment(journal, plugin, bytes.len(), account) {
             return Ok(attachment);
         }
+        let (folder, name) = (self.folder(journal, account), attachment_name(plugin));
         let unusable = |cause| folder.unusable(cause);
         let mut file = folder.begin_file()?;
         file.write_all(bytes).map_err(unusable)?;
         folder.add(file, &name)?;
-        open().map_err(unusable)
+        Attachment::open(&folder.dir.join(name), bytes.len()).map_err(unusable)
+    }
+
+    pub fn find_code(
+        &self,
+        journal: &Journal,
+        code: Digest,
+        account: &Account,
+    ) -> Option<Component> {
+        let name = self.file_name(code);
+        let path = self.folder(journal, account).dir.join(&name);
+        let own = self.read(&path).inspect(|_| retention::mark_used(&path));
+        own.or_else(|_| self.read(&self.dir.join(&name))).ok()
     }
 
     fn file_name(&self, code: Digest) -> String {
@@ -122,19 +147,16 @@ impl Cache {
         limits: &Limits,
         account: &Account,
     ) -> Result<Component, CompileError> {
-        let name = self.file_name(digest);
-        let folder = self.folder(journal, account);
-        let path = folder.dir.join(&name);
-        let read_own = || self.read(&path).inspect(|_| retention::mark_used(&path));
-        if let Ok(component) = read_own().or_else(|_| self.read(&self.dir.join(&name))) {
+        if let Some(component) = self.find_code(journal, digest, account) {
             return Ok(component);
         }
         let _turn = account.turn_to_compile().await;
         // Plugins may share their code, as all wrapped servers do, and another of them may have had
         // the turn before.
-        if let Ok(component) = read_own() {
+        if let Some(component) = self.find_code(journal, digest, account) {
             return Ok(component);
         }
+        let (folder, name) = (self.folder(journal, account), self.file_name(digest));
         let note = |text| journal.log(Level::Info, "", text);
         note(format!(
             "Compiling {} KiB, once for this version of the plugin",
@@ -160,7 +182,7 @@ impl Cache {
             "Compiled in {:.1} s",
             started.elapsed().as_secs_f32()
         ));
-        self.read(&path)
+        self.read(&folder.dir.join(name))
             .map_err(|error| system_error(&error).map_or_else(|| error.into(), unusable))
     }
 

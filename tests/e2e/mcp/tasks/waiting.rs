@@ -54,7 +54,7 @@ async fn task_of_a_closed_session_loses_what_a_replacement_takes_away() {
     let write = |manifest: &str| {
         folder.write(
             "made.wasm",
-            vivarium_package::embed(&built.bytes, manifest, &built.surface).unwrap(),
+            vivarium_package::embed(&built.bytes().unwrap(), manifest, &built.surface).unwrap(),
         )
     };
     let almanac = Almanac::of(Run::file(write(&manifest)).flags(&["--allow", "changes"])).await;

@@ -3,6 +3,8 @@
 
 mod folders;
 mod home;
+#[cfg(target_os = "linux")]
+mod outline;
 mod stored;
 
 use reqwest::Method;

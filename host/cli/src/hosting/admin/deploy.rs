@@ -189,9 +189,8 @@ async fn name_for_api(client: &Client, place: &QualifiedName, plugin: &Path) -> 
     let Source::File(file) = Source::parse(plugin)? else {
         return Ok(plugin.to_string_lossy().into());
     };
-    let Plugin {
-        bytes, manifest, ..
-    } = Plugin::read(&file)?;
+    let plugin = Plugin::read(&file)?;
+    let (bytes, manifest) = (plugin.bytes()?.into_owned(), &plugin.manifest);
     let request = client.request(Method::POST, &format!("tenants/{}/plugins", place.tenant));
     let uploaded: Value = client
         .read(request.query(&[("label", &*manifest.name)]).body(bytes))

@@ -84,7 +84,7 @@ pub async fn run(mut args: Args) -> Result<ExitCode> {
     let (Loaded { plugin, origin }, folder, old) =
         args.load(&data, &given, &mut trusted_keys).await?;
     // A plugin with no manifest goes by its file's name, and the copy's is the one that will count.
-    let plugin = Plugin::labelled(plugin.bytes, &folder.name)?;
+    let plugin = Plugin::labelled(plugin.bytes()?.into(), &folder.name)?;
 
     let earlier = old
         .as_ref()
@@ -197,7 +197,7 @@ pub async fn run(mut args: Args) -> Result<ExitCode> {
     let (command, entry_args) = launch.command().context(NOT_TEXT)?;
     record.args = entry_args;
 
-    let bytes = plugin.bytes.clone();
+    let bytes = plugin.bytes()?.into_owned();
     let location = resolve(&copy);
     // A first state gets the key that release 0.1.0 gave it, so what was removed under that release
     // is found again.

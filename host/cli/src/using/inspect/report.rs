@@ -8,7 +8,6 @@ use vivarium_protocol::json::Object;
 /// What a plugin says and can reach under a policy.
 pub fn report(plugin: &Plugin, offer: &Offer) -> Value {
     let Plugin {
-        bytes,
         digest,
         kind,
         surface,
@@ -35,7 +34,7 @@ pub fn report(plugin: &Plugin, offer: &Offer) -> Value {
         "version": manifest.version,
         "description": manifest.description,
         "digest": vivarium_control::show_digest(digest),
-        "size": bytes.len(),
+        "size": plugin.size(),
         "kind": kind,
         "hasManifest": !manifest.is_stand_in,
         "open": manifest.open,

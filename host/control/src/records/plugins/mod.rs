@@ -118,9 +118,7 @@ impl Plugins {
         record.require_allowed(&plugin.digest, &self.records.rules()?)?;
         self.prune(tenant).await?;
         // This spares the compiling of a file that the store would then refuse.
-        self.accounts
-            .require_storage(tenant, plugin.bytes.len())
-            .await?;
+        self.accounts.require_storage(tenant, plugin.size()).await?;
         let journal = self.runtime.new_journal(tenant, &plugin.manifest.name);
         let limits = self.records.ceiling(tenant)?.limits()?;
         self.runtime
@@ -129,7 +127,8 @@ impl Plugins {
             .map_err(Error::invalid)?;
 
         let account = self.accounts.get(tenant)?;
-        record.blob = self.files.write(tenant, &account, &plugin.bytes).await?;
+        let bytes = plugin.bytes().map_err(Error::invalid)?;
+        record.blob = self.files.write(tenant, &account, &bytes).await?;
         let adding = self
             .writer
             .change(who, |change| add(change, tenant, &plugin.digest, &record));
