@@ -23,8 +23,7 @@ try:
     _registry.prepare()
     _registry.check_surface()
 except BaseException as error:  # noqa: BLE001
-    vivarium_runtime.report(f"importing it failed\n{textwrap.indent(_tracebacks.render(error), '  ')}")
-    raise SystemExit from None
+    vivarium_runtime.fail(f"importing it failed\n{textwrap.indent(_tracebacks.render(error), '  ')}")
 
 
 def _wake() -> None:

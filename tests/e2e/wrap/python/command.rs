@@ -46,8 +46,9 @@ async fn wrapping_again_reuses_the_snapshot_and_gives_a_verdict_and_notices() {
         "{inspected:?}"
     );
     let plugin = fs::read(into.join("server.wasm")).unwrap();
-    let end = String::from_utf8_lossy(&plugin[plugin.len() - (1 << 20)..]);
-    let (_, notices) = end.rsplit_once("vivarium:notices").unwrap();
+    let plugin = String::from_utf8_lossy(&plugin);
+    let (_, notices) = plugin.rsplit_once("vivarium:notices").unwrap();
+    let (notices, _) = notices.split_once("vivarium:attachment").unwrap();
     for holder in [
         "Python Software Foundation",
         "Samuel Colvin",

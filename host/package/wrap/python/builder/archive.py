@@ -1,6 +1,6 @@
-"""The files that go into a component's memory.
+"""The files that go into a component's attachment.
 
-They reach componentize-py as one file. In a folder on its path, a package could have it link code or read WIT.
+They reach componentize-py as one file and its index. In a folder on its path, a package could have it link code or read WIT.
 """
 
 import csv
@@ -51,11 +51,16 @@ class Archive:
         digests = [(path, hashlib.sha256(content).digest()) for path, content in sorted(self._contents.items())]
         return hashlib.sha256(repr(digests).encode()).hexdigest()
 
-    def write(self, file: Path) -> None:
-        entries = {path: (len(content), zlib.compress(content)) for path, content in self._contents.items()}
-        if (size := sum(len(data) for _, data in entries.values())) > _MAX_COMPRESSED_BYTES:
+    def write(self, attachment: Path, index: Path) -> None:
+        """The index gives each file's size, and where it lies compressed."""
+        with open(attachment, "wb") as file:
+            entries = {
+                path: (len(content), (file.tell(), file.write(zlib.compress(content))))
+                for path, content in self._contents.items()
+            }
+        if (size := attachment.stat().st_size) > _MAX_COMPRESSED_BYTES:
             raise Refusal(f"its files take {size >> 20} MiB when compressed, and {_MAX_COMPRESSED_BYTES >> 20} can fit")
-        file.write_bytes(marshal.dumps(entries, _MARSHAL_VERSION))
+        index.write_bytes(marshal.dumps(entries, _MARSHAL_VERSION))
 
 
 def _files(folder: Path, is_left_out: Callable[[Path], bool], prefix: str = "") -> Iterator[tuple[str, Path]]:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from .job import HOME, Job, step
 
-_MOST_KEPT = 16
+_MOST_KEPT = 8
 
 
 def key(archive_digest: str, folders: Iterable[Path]) -> str:

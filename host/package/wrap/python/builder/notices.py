@@ -3,19 +3,15 @@
 from importlib.metadata import Distribution, distribution
 from pathlib import Path
 
-from . import installer, layouts
+from . import installer, layouts, sections
 from .job import HOME
-
-_SECTION = b"vivarium:notices"
 
 
 def append(component: Path, python_licence: str, packages: Path) -> None:
     tool = distribution("componentize-py")
     parts = [(HOME / "notices.txt").read_text(encoding="utf-8"), python_licence, _of(tool)]
     parts += [_of(package) for package in installer.installed(packages).values()]
-    content = _length(_SECTION) + _SECTION + "\n".join(parts).encode()
-    with open(component, "ab") as file:
-        file.write(b"\0" + _length(content) + content)
+    sections.append(component, "vivarium:notices", "\n".join(parts).encode())
 
 
 def _of(package: Distribution) -> str:
@@ -28,12 +24,3 @@ def _of(package: Distribution) -> str:
     ]
     files = [file for file in files if file.suffix != ".py" and file.resolve().is_relative_to(packages.resolve())]
     return "\n".join([heading, *(file.read_text("utf-8", "replace") for file in files if file.is_file())])
-
-
-def _length(data: bytes) -> bytes:
-    """Encodes the length as LEB128."""
-    rest, encoded = len(data), bytearray()
-    while rest > 0x7F:
-        encoded.append(rest & 0x7F | 0x80)
-        rest >>= 7
-    return bytes([*encoded, rest])

@@ -11,16 +11,18 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import notices
+from . import notices, sections
 from .archive import Archive
 from .job import HOME, Job, Refusal
 
 _TIMEOUT_SECONDS = 900
 _MAX_FILE_BYTES = 512 << 20
 _MAX_REPORT_BYTES = 1 << 20
+# This is how componentize-py says that the memory is too large for it to save.
+_TOO_LARGE = "too much data is being copied"
 # Each of these uses only those before it.
 WIT = [
-    *(HOME / "wit" / f"{name}.wit" for name in ("io", "clocks", "sockets")),
+    *(HOME / "wit" / f"{name}.wit" for name in ("attachment", "io", "clocks", "sockets")),
     HOME.parent / "wit" / "connections.wit",
     *(HOME / "wit" / f"{name}.wit" for name in ("cli", "filesystem")),
     HOME.parent / "wit" / "files.wit",
@@ -49,7 +51,7 @@ class Snapshot:
         shutil.copytree(self.libraries, libraries)
         exchange.mkdir()
         shutil.copy(self.entry, exchange)
-        self.archive.write(exchange / "files")
+        self.archive.write(exchange / "attachment", exchange / "index")
         # It adds this environment's packages to the path, where it would otherwise add the machine's.
         job.folder("snapshot/environment/lib/site-packages")
         variables = {"VIRTUAL_ENV": str(scratch / "environment"), "RUST_BACKTRACE": "0", "RUST_LIB_BACKTRACE": "0"}
@@ -69,15 +71,20 @@ class Snapshot:
                 preexec_fn=_limit_files,
                 check=False,
             )
-            report, licence = _read_report(exchange / "report"), _read_report(exchange / "LICENSE.txt")
+            texts = (_read(exchange / name, _MAX_REPORT_BYTES) for name in ("report", "failure", "LICENSE.txt"))
+            report, failure, licence = (text.decode(errors="replace") for text in texts)
+            attachment = _read(exchange / "attachment", _MAX_FILE_BYTES)
         except subprocess.TimeoutExpired:
             raise Refusal(f"importing its code took longer than {_TIMEOUT_SECONDS // 60} minutes") from None
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
         if done.returncode:
             said = done.stderr.decode(errors="replace").rpartition("AssertionError: ")[2].strip()
-            raise Refusal(report.rstrip() or f"componentize-py failed ({done.returncode}): {said[:4000]}")
+            if _TOO_LARGE in said:
+                raise Refusal("the libraries that it imports take more than the 128 MiB that a snapshot can hold")
+            raise Refusal(failure.rstrip() or f"componentize-py failed ({done.returncode}): {said[:4000]}")
         notices.append(job.output, licence, self.packages)
+        sections.append(job.output, "vivarium:attachment", attachment)
         return report
 
 
@@ -87,9 +94,9 @@ def _limit_files() -> None:
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
 
-def _read_report(path: Path) -> str:
+def _read(path: Path, limit: int) -> bytes:
     """The code in the sandbox could have made this a link to a file outside."""
     if path.is_symlink() or not path.is_file():
-        return ""
+        return b""
     with open(path, "rb") as file:
-        return file.read(_MAX_REPORT_BYTES).decode(errors="replace")
+        return file.read(limit)

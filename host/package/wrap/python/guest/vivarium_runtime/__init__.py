@@ -8,8 +8,9 @@ import gc
 import importlib
 import sys
 from collections.abc import Callable
+from typing import NoReturn
 
-from . import files
+from . import attachment, files
 
 # componentize-py shows the folders of its Python path under these names, in the order of `builder/snapshot.py`.
 _GUEST, _LIBRARIES, _EXCHANGE = "/0", "/1", "/2"
@@ -22,7 +23,8 @@ _OFTEN_LATE = (
 
 def install() -> None:
     sys.dont_write_bytecode = True
-    files.install(runtime=_GUEST, archive=f"{_EXCHANGE}/files")
+    attachment.use_draft(f"{_EXCHANGE}/attachment")
+    files.install(runtime=_GUEST, index=f"{_EXCHANGE}/index")
     with open(f"{files.ROOT}/python/LICENSE.txt", "rb") as ours, open(f"{_EXCHANGE}/LICENSE.txt", "wb") as builders:
         builders.write(ours.read())
     __path__[:] = [f"{files.ROOT}/runtime/{__name__}"]
@@ -49,8 +51,18 @@ def install() -> None:
 
 
 def report(text: str) -> None:
-    """Leaves text for the builder, which reads it whether or not the snapshot is taken."""
-    with open(f"{_EXCHANGE}/report", "w", encoding="utf-8", errors="replace") as file:
+    """Leaves text for the builder to read once the snapshot is taken."""
+    _leave("report", text)
+
+
+def fail(reason: str) -> NoReturn:
+    """Ends the build with this reason, in place of componentize-py's."""
+    _leave("failure", reason)
+    raise SystemExit from None
+
+
+def _leave(name: str, text: str) -> None:
+    with open(f"{_EXCHANGE}/{name}", "w", encoding="utf-8", errors="replace") as file:
         file.write(text)
 
 
@@ -60,6 +72,7 @@ def prepare_to_save(on_start: Callable[[], None]) -> None:
 
     def start() -> None:
         scheduler.is_live = True
+        attachment.use_draft(None)
         blockers.forget()
         sys.modules["vivarium_native"].renew()
         on_start()

@@ -1,4 +1,4 @@
-"""Read-only files in the plugin's own memory, under `/.plugin`.
+"""Read-only files in the plugin file itself, under `/.plugin`.
 
 The folders that a plugin is built from are gone when it runs. These files let it still import a module late, find a
 codec, read a package's data and show source in a traceback, all through Python's ordinary machinery.
@@ -12,9 +12,10 @@ import os
 import posix
 import stat
 import sys
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+
+from . import attachment
 
 ROOT = "/.plugin"
 _STDLIB = "/python"
@@ -33,8 +34,8 @@ _USELESS = {
 }
 _BUILD_FILES = ("__pycache__", "config-3", "site-packages")
 
-# Each file's size and compressed bytes, and each folder's names.
-_files: dict[str, tuple[int, bytes]] = {}
+# Each file's size and place, and each folder's names.
+_files: dict[str, tuple[int, attachment.Place]] = {}
 _folders: dict[str, list[str]] = {ROOT: []}
 # Folders that lead to those that the sandbox was given, and that WASI does not show.
 _ancestors: set[str] = {"/"}
@@ -42,11 +43,11 @@ _ancestors: set[str] = {"/"}
 observers: list[Callable[[str], None]] = []
 
 
-def install(*, runtime: str, archive: str) -> None:
-    """The archive is the builder's, and its paths begin with `packages`, `src` or `sdk`."""
+def install(*, runtime: str, index: str) -> None:
+    """The index lists what the builder has put in the attachment. Its paths begin with `packages`, `src` or `sdk`."""
     _take(_STDLIB, f"{ROOT}/python", _USELESS)
     _take(runtime, f"{ROOT}/runtime", set())
-    with open(archive, "rb") as file:
+    with open(index, "rb") as file:
         for path, entry in marshal.load(file).items():
             _add(f"{ROOT}/{path}", entry)
     for module in list(sys.modules.values()):
@@ -71,6 +72,11 @@ def install(*, runtime: str, archive: str) -> None:
 
 def exists(path: str) -> bool:
     return path in _files
+
+
+def has(path: str) -> bool:
+    """Whether this is one of the plugin's files or folders."""
+    return path in _files or path in _folders
 
 
 def size(path: str) -> int:
@@ -99,10 +105,10 @@ def _take(real: str, path: str, skipped: set[str]) -> None:
         else:
             with open(entry.path, "rb") as file:
                 data = file.read()
-            _add(f"{path}/{entry.name}", (len(data), zlib.compress(data, 3)))
+            _add(f"{path}/{entry.name}", (len(data), attachment.add(data, 3)))
 
 
-def _add(path: str, entry: tuple[int, bytes]) -> None:
+def _add(path: str, entry: tuple[int, attachment.Place]) -> None:
     _files[path] = entry
     is_new = True
     while is_new:
@@ -159,7 +165,7 @@ def _open(
     elif set(mode) & set("wax+"):
         raise _error(errno.EROFS, path)
     elif path in _files:
-        file = io.BytesIO(zlib.decompress(_files[path][1]))
+        file = io.BytesIO(attachment.read(_files[path][1]))
     else:
         raise _error(errno.EISDIR if path in _folders else errno.ENOENT, path)
     file.name = path
@@ -179,7 +185,7 @@ def _stat(path: str, **_: object) -> os.stat_result:
 
 
 def _access(path: str, mode: int, **_: object) -> bool:
-    return (path in _files or path in _folders) and not mode & os.W_OK
+    return has(path) and not mode & os.W_OK
 
 
 def _listdir(path: str) -> list[str]:

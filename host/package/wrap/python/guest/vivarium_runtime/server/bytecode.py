@@ -2,18 +2,17 @@
 
 import dis
 import marshal
-import zlib
 from collections.abc import Iterator
 from importlib.machinery import SourceFileLoader
 from types import CodeType
 from typing import NamedTuple, cast
 
-from .. import files, scheduler
+from .. import attachment, files, scheduler
 from ..patching import patch
 
 _IMPORT_NAME = dis.opmap["IMPORT_NAME"]
 
-_kept: dict[str, bytes] = {}
+_kept: dict[str, attachment.Place] = {}
 
 
 class Import(NamedTuple):
@@ -23,22 +22,18 @@ class Import(NamedTuple):
     is_late: bool
 
 
-def code_of(path: str) -> CodeType:
+def code_of(path: str, *, keeps: bool = True) -> CodeType:
     if path in _kept:
-        return cast(CodeType, marshal.loads(zlib.decompress(_kept[path])))
+        return cast(CodeType, marshal.loads(attachment.read(_kept[path])))
     with open(path, "rb") as source:
         code = compile(source.read(), path, "exec", dont_inherit=True)
-    if not scheduler.is_live:
-        _kept[path] = zlib.compress(marshal.dumps(code), 1)
+    if keeps and not scheduler.is_live:
+        _kept[path] = attachment.add(marshal.dumps(code), 1)
     return code
 
 
 def paths() -> list[str]:
     return list(_kept)
-
-
-def drop(path: str) -> None:
-    del _kept[path]
 
 
 def imports_of(code: CodeType, package: str, is_late: bool = False) -> Iterator[Import]:
@@ -58,7 +53,8 @@ def install() -> None:
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         # A subclass may rewrite the source as it compiles.
         if type(loader) is SourceFileLoader and files.exists(loader.path):
-            return code_of(loader.path)
+            # The standard library is never imported again.
+            return code_of(loader.path, keeps=not loader.path.startswith(f"{files.ROOT}/python/"))
         return compile_source(loader, name)
 
     patch(SourceFileLoader, get_code=get_code)

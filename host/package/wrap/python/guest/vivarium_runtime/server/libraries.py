@@ -51,10 +51,6 @@ def compile_the_rest() -> None:
                     pending.append(source)
                     room -= files.size(source)
                     _imports_of(source)
-    for path in bytecode.paths():
-        # The standard library is never imported again.
-        if path.startswith(_STDLIB) and _name_of(path) in sys.modules:
-            bytecode.drop(path)
 
 
 def _imports_of(path: str) -> list[bytecode.Import]:
