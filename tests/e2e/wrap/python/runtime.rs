@@ -134,6 +134,25 @@ async fn it_has_its_folders_a_home_and_a_time_zone() {
 }
 
 #[tokio::test]
+async fn what_it_writes_beside_its_code_is_kept_in_its_home() {
+    let mut host = probe().stdio().await;
+    let code = "import pathlib, sqlite3\n\
+        own = pathlib.Path(__file__).parent\n\
+        own.mkdir(exist_ok=True); (own / 'logs').mkdir(); (own / 'logs/new').write_text('tide')\n\
+        os.replace(own / 'logs/new', own / 'logs/old')\n\
+        sqlite3.connect(own / 'data.db').execute('create table t (a)')\n\
+        out = (own / 'logs/old').read_text(), sorted(os.listdir('/home/server/.packages/probe'))";
+    assert_eq!(
+        run(&mut host, code).await,
+        json!(["tide", ["data.db", "logs"]])
+    );
+    assert_has(
+        &failure(&mut host, "open(__file__, 'w')").await,
+        &["Read-only"],
+    );
+}
+
+#[tokio::test]
 async fn what_no_sandbox_has_fails_by_name() {
     let mut host = probe().stdio().await;
     for (code, lacking) in [

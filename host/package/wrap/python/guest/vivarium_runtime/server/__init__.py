@@ -12,7 +12,7 @@ from typing import Any
 from componentize_py_types import Err
 
 from .. import files, threads
-from . import bytecode, libraries, local_time, modes, stdio, variables
+from . import bytecode, libraries, local_time, modes, overlay, stdio, variables
 from .inputs import Arguments, Inputs
 
 PACKAGES = f"{files.ROOT}/packages"
@@ -42,6 +42,7 @@ class Server:
         threads.allow()
         local_time.install()
         modes.install()
+        overlay.install()
         bytecode.install()
         sys.executable = f"{files.ROOT}/bin/python"
         os.environ.clear()
