@@ -101,7 +101,7 @@ async fn a_call_whose_change_cannot_be_saved_fails_and_the_next_one_does_not() {
 async fn a_home_is_one_callers_counts_as_storage_and_survives_an_upgrade_and_a_restore() {
     let serve = Serve::fresh();
     let host = serve.start().await;
-    host.tenant("acme", json!({"quota": {"storage": "40MiB"}}))
+    host.tenant("acme", json!({"quota": {"storage": "80MiB"}}))
         .await;
     deploy(&host, "acme/lodger", json!({"isolate": "caller"})).await;
     let ada = host.token("acme", json!({"name": "ada"})).await;
@@ -116,9 +116,9 @@ async fn a_home_is_one_callers_counts_as_storage_and_survives_an_upgrade_and_a_r
     );
     for path in [BULK, "/tmp/bulk"] {
         let filled = other
-            .call("fill", json!({"path": path, "mebibytes": 40}))
+            .call("fill", json!({"path": path, "mebibytes": 80}))
             .await;
-        assert_has(&filled.tool_error(), &["storage=40MiB"]);
+        assert_has(&filled.tool_error(), &["storage=80MiB"]);
         fs(&mut other, "unlink", &[path]).await;
     }
 

@@ -39,7 +39,10 @@ async fn a_known_file_is_read_only_when_the_cache_lacks_its_code_or_it_has_chang
     let modified = file.metadata().unwrap().modified().unwrap();
     fs::write(&file, described(b"Hums")).unwrap();
     File::open(&file).unwrap().set_modified(modified).unwrap();
+    let mut host = run.stdio().await;
+    host.tool_names().await;
+    assert!(bytes_read(&host) > plugin.size());
     let inspected = Finished::of(vivarium(&["inspect", "--json"]).arg(&file)).await;
-    let description = inspected.json()["description"].to_string();
-    assert!(description.starts_with("\"Hums to its"), "{description}");
+    let digest = Plugin::read(&file).unwrap().digest.to_hex();
+    assert_eq!(inspected.json()["digest"], format!("sha256:{digest}"));
 }
