@@ -95,10 +95,8 @@ async fn a_secret_in_an_undeclared_place_is_not_sent_and_the_log_says_how_to_dec
     host.call("fetch", json!({"url": format!("{url}/?key={held}")}))
         .await
         .tool_error();
-    host.process
-        .wait_for_log("vivarium wrap --net https://localhost")
-        .await;
-    assert_has(&host.process.log(), &["API_KEY=query:key"]);
+    host.process.wait_for_log("The whole command").await;
+    assert_has(&host.process.log(), &["--secret-in API_KEY=query:key"]);
     peer.assert_not_dialled();
 }
 

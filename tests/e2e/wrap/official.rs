@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::made;
 use crate::{
-    harness::{Agent, Folder, LATEST_HANDSHAKE, Process, Run, command, program},
+    harness::{Agent, Folder, LATEST_HANDSHAKE, Process, Run, checkout, command, program},
     network::peer::assert_has,
 };
 
@@ -245,11 +245,13 @@ async fn everything_answers_as_under_node() {
 
 #[tokio::test]
 async fn filesystem_started_on_the_root_cannot_leave_its_folder() {
-    let folder = Folder::with(&[
-        ("given/inside.txt", "inside"),
-        ("outside.txt", "beyond the folder"),
-    ]);
-    let root = real(&folder);
+    // Under /tmp, the folders above the given one would be in the server's own temporary folder.
+    let place = tempfile::tempdir_in(checkout().join("target")).unwrap();
+    let folder = place.path().canonicalize().unwrap();
+    fs::create_dir(folder.join("given")).unwrap();
+    fs::write(folder.join("given/inside.txt"), "inside").unwrap();
+    fs::write(folder.join("outside.txt"), "beyond the folder").unwrap();
+    let root = folder.display().to_string();
     symlink("../outside.txt", folder.join("given/relative")).unwrap();
     symlink(&root, folder.join("given/absolute")).unwrap();
     let mut host = wrapped("filesystem")
@@ -288,13 +290,14 @@ async fn filesystem_started_on_the_root_cannot_leave_its_folder() {
         );
         host.call("write_file", json!({"path": path, "content": "changed"}))
             .await;
-        assert_eq!(folder.read("outside.txt"), "beyond the folder");
+        let outside = fs::read_to_string(folder.join("outside.txt")).unwrap();
+        assert_eq!(outside, "beyond the folder");
     }
     let away = json!({"source": format!("{root}/given/inside.txt"), "destination": format!("{root}/taken.txt")});
     host.call("move_file", away).await.tool_error();
     let listed = host.call("list_directory", json!({"path": root})).await;
     assert!(!listed.0.to_string().contains("outside"), "{}", listed.0);
-    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 // The order of ticks, promises and timers, what an AsyncLocalStorage carries through them, and `Atomics`.
 
-import { AsyncLocalStorage } from "node:async_hooks";
+import { AsyncLocalStorage, AsyncResource } from "node:async_hooks";
 
 export const order = [];
 await new Promise((resolve) => {
@@ -19,6 +19,12 @@ const storage = new AsyncLocalStorage();
 export const store = await new Promise((resolve) => {
   storage.run("kept", () => process.nextTick(() => resolve(storage.getStore())));
 });
+
+export const bound = [
+  storage.run("bound", () => AsyncLocalStorage.bind(() => storage.getStore())),
+  storage.run("resource", () => AsyncResource.bind(() => storage.getStore())),
+  () => storage.getStore() ?? "none",
+].map((task) => task());
 
 const words = new Int32Array(new SharedArrayBuffer(8));
 export const atomics = [

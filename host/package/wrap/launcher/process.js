@@ -3,6 +3,7 @@
 import { atomics } from "./atomics.js";
 import { MessageChannel, MessagePort } from "./ports.js";
 import { runtime } from "./runtime.js";
+import { input, output } from "./stdio.js";
 import { EXITED } from "./threads.js";
 import { replaceTicks } from "./ticks.js";
 import { report, watched } from "./variables.js";
@@ -20,28 +21,16 @@ export function fail(error) {
 
 export function adapt(host, entry) {
   const process = runtime("process");
-  const { Readable, Writable } = runtime("stream");
   replaceTicks(host, fail);
   let hasInputEnded = false;
-  function take(bytes) {
-    hasInputEnded = bytes.length === 0;
+  function ended() {
+    hasInputEnded = true;
     // `vivarium wrap` sets this variable, to hear what even a server that started has looked for.
-    if (hasInputEnded && process.env.VIVARIUM_TRIAL) report();
-    process.stdin.push(hasInputEnded ? null : Buffer.from(bytes.buffer));
+    if (process.env.VIVARIUM_TRIAL) report();
   }
-  process.stdin = new Readable({ read: () => void host.read_input().then(take, fail) });
-  [process.stdout, process.stderr] = [host.write_output, host.write_log].map(
-    (send) =>
-      new Writable({
-        write(bytes, _encoding, done) {
-          send(bytes);
-          done();
-        },
-      }),
-  );
-  for (const [fd, stream] of [process.stdin, process.stdout, process.stderr].entries()) {
-    Object.assign(stream, { fd, ref: () => stream, unref: () => stream });
-  }
+  process.stdin = input(host, ended, fail);
+  process.stdout = output(host.write_output, 1);
+  process.stderr = output(host.write_log, 2);
   process.argv = [process.execPath, entry, ...process.argv.slice(1)];
   // Libraries refuse a platform that they do not know.
   process.platform = "linux";

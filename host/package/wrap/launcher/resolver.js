@@ -36,9 +36,10 @@ export class Resolver {
     return found && this.#fs.realpathSync(found);
   }
 
-  /** The nearest package.json above a file, and its folder. */
+  /** The nearest package.json above a file within its package, and its folder. */
   scope(file) {
     for (const dir of upFrom(parent(file))) {
+      if (dir.endsWith("/node_modules")) break;
       const manifest = this.#manifest(dir);
       if (manifest) return { dir, manifest };
     }

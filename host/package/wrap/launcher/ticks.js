@@ -13,10 +13,9 @@ export function replaceTicks(host, fail) {
       const batch = queue;
       queue = [];
       count += batch.length;
-      for (const [task, given, context] of batch) {
+      for (const { task, given, context } of batch) {
         try {
-          if (context.size > 0) restore(context, task, undefined, given);
-          else task(...given);
+          restore(context, task, undefined, given);
         } catch (error) {
           fail(error);
         }
@@ -37,7 +36,7 @@ export function replaceTicks(host, fail) {
       const error = new TypeError('The "callback" argument must be of type function');
       throw Object.assign(error, { code: "ERR_INVALID_ARG_TYPE" });
     }
-    queue.push([task, given, capture()]);
+    queue.push({ task, given, context: capture() });
     if (!isAwaited) drainAfterJobs();
   };
   // The runtime calls this before and after each timer.

@@ -1,13 +1,6 @@
-// Mends the runtime's `Request` and `Response` where they follow a browser's, or fall short of Node's.
+// Mends the runtime's `Request` where it follows a browser's, or falls short of Node's.
 
-export function mendClasses() {
-  // The runtime empties the response to a `redirect: "manual"` with this method.
-  Object.assign(Object.getPrototypeOf(Reflect.get(Response.error(), "nativeResponse")), { makeOpaque() {} });
-
-  // The runtime keeps only the last of the headers that share a name, such as Set-Cookie.
-  override(Response.prototype, "headers", function (inherited) {
-    return this.nativeResponse ? new Headers(this.nativeResponse.headers) : inherited();
-  });
+export function mendRequest() {
   override(Request.prototype, "body", function (inherited) {
     return (this._body ?? null) === null ? null : inherited();
   });
@@ -35,20 +28,16 @@ function override(prototype, name, getter) {
   });
 }
 
-/** Only a request whose body is a stream gets its redirect back from the runtime. */
-export function asStream(body, headers) {
-  if (!(body instanceof FormData)) return new Blob(body ? [body] : []).stream();
+/** A form as a file of bytes, whose type has its boundary. */
+export function blobOfForm(form) {
   const boundary = `vivarium-${crypto.randomUUID()}`;
   const quoted = (text) => `"${text.replace(/["\r\n]/g, encodeURIComponent)}"`;
-  const parts = [...body].flatMap(([name, value]) => {
+  const parts = [...form].flatMap(([name, value]) => {
     const file =
       typeof value === "string"
         ? ""
         : `; filename=${quoted(value.name)}\r\nContent-Type: ${value.type || "application/octet-stream"}`;
     return [`--${boundary}\r\nContent-Disposition: form-data; name=${quoted(name)}${file}\r\n\r\n`, value, "\r\n"];
   });
-  const form = new Blob([...parts, `--${boundary}--\r\n`]);
-  headers.set("content-type", `multipart/form-data; boundary=${boundary}`);
-  headers.set("content-length", String(form.size));
-  return form.stream();
+  return new Blob([...parts, `--${boundary}--\r\n`], { type: `multipart/form-data; boundary=${boundary}` });
 }

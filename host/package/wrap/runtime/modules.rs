@@ -28,17 +28,17 @@ pub fn module_loader() -> ModuleLoader {
         .with_module("vivarium:zstd", crate::zstd::js_native)
 }
 
-/// Our script that stands in for a module of the skeleton's.
+/// Our scripts that stand in for modules of the skeleton's.
 pub fn replacements() -> BuiltinLoader {
-    BuiltinLoader::default().with_module(
-        "__wasm_rquickjs_builtin/fs_native",
-        resources::text("files.js"),
-    )
-}
-
-fn copy(array: &rquickjs::TypedArray<'_, u8>) -> Vec<u8> {
-    // SAFETY: copying runs no JavaScript.
-    unsafe { crate::text::contents(array) }.to_vec()
+    BuiltinLoader::default()
+        .with_module(
+            "__wasm_rquickjs_builtin/fs_native",
+            resources::text("files.js"),
+        )
+        .with_module(
+            "__wasm_rquickjs_builtin/sync-implementation/node:async_hooks",
+            resources::text("contexts.js"),
+        )
 }
 
 #[rquickjs::module]
@@ -46,6 +46,8 @@ pub mod host {
     use std::io::Write as _;
 
     use rquickjs::{Ctx, Result, TypedArray, Value, context::EvalOptions};
+
+    use crate::text::with_bytes;
 
     /// A part of the attachment.
     #[rquickjs::function]
@@ -75,7 +77,9 @@ pub mod host {
         let mut options = EvalOptions::default();
         options.filename = Some(name);
         options.strict = false;
-        ctx.eval_with_options(super::copy(&source), options)
+        // SAFETY: copying runs no JavaScript.
+        let source = unsafe { crate::text::contents(&source) }.to_vec();
+        ctx.eval_with_options(source, options)
     }
 
     /// The next bytes of standard input, or none at its end.
@@ -85,11 +89,8 @@ pub mod host {
     }
 
     #[rquickjs::function]
-    pub fn write_output<'js>(bytes: TypedArray<'js, u8>) -> Result<()> {
-        // SAFETY: writing runs no JavaScript.
-        Ok(crate::stdio::write(unsafe {
-            crate::text::contents(&bytes)
-        })?)
+    pub fn write_output(data: Value<'_>) -> Result<()> {
+        with_bytes(data, crate::stdio::write)
     }
 
     /// Settles once the reactions of all settled promises have run, without asking the host.
@@ -104,8 +105,8 @@ pub mod host {
     }
 
     #[rquickjs::function]
-    pub fn write_log<'js>(bytes: TypedArray<'js, u8>) -> Result<()> {
-        Ok(std::io::stderr().write_all(&super::copy(&bytes))?)
+    pub fn write_log(data: Value<'_>) -> Result<()> {
+        with_bytes(data, |bytes| std::io::stderr().write_all(bytes))
     }
 
     /// Runs the reactions of settled promises, and says whether there were any.

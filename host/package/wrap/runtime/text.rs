@@ -1,7 +1,7 @@
 //! JavaScript's strings and arrays as bytes. A string may hold half of a surrogate pair, which
 //! Rust's cannot.
 
-use std::slice;
+use std::{io, slice};
 
 use rquickjs::{CString, Ctx, Error, Result, TypedArray, Value, qjs};
 
@@ -29,4 +29,15 @@ pub fn string<'js>(ctx: &Ctx<'js>, bytes: &[u8]) -> Result<Value<'js>> {
 pub unsafe fn contents<'a>(array: &'a TypedArray<'_, u8>) -> &'a [u8] {
     // SAFETY: the caller promises this.
     unsafe { array.as_bytes() }.unwrap_or_default()
+}
+
+/// Gives the UTF-8 of a string, or the contents of an array of bytes, to a writer that has no way
+/// to run JavaScript.
+pub fn with_bytes(data: Value<'_>, write: fn(&[u8]) -> io::Result<()>) -> Result<()> {
+    if let Some(text) = data.as_string() {
+        return Ok(write(bytes_of(&text.clone().to_cstring()?))?);
+    }
+    let array = TypedArray::from_value(data)?;
+    // SAFETY: the writer runs no JavaScript.
+    Ok(write(unsafe { contents(&array) })?)
 }

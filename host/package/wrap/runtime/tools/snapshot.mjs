@@ -93,7 +93,7 @@ const { exports, memory, put } = instantiate(
   compiled(core.contents),
   emptyWorld(() => memory()),
 );
-const scripts = await Promise.all(["boot.js", "files.js"].map(script));
+const scripts = await Promise.all(["boot.js", "contexts.js", "files.js"].map(script));
 for (const [name, bytes] of [...scripts, ...(await intl(esbuild))]) {
   exports.keep(put(name), name.length, put(bytes), bytes.length);
 }
