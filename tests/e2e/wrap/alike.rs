@@ -80,3 +80,8 @@ async fn files_have_their_true_modes() {
 async fn ticks_keep_their_order_and_atomics_work() {
     assert_as_under_node("turns.js", &[]).await;
 }
+
+#[tokio::test]
+async fn a_server_may_bring_webassembly_of_its_own() {
+    assert_as_under_node("webassembly.js", &[]).await;
+}

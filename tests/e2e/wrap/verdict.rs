@@ -36,7 +36,10 @@ async fn a_server_that_no_setting_cures_is_refused_with_the_cause() {
     let behind_a_key = demands("API_TOKEN") + "require('child_process').execSync('git')";
     for (code, cause) in [
         ("require('absent')", "Cannot find module 'absent'"),
-        ("new WebAssembly.Memory({})", "WebAssembly is not defined"),
+        (
+            "require('v8').serialize(1)",
+            "v8.serialize is not supported",
+        ),
         ("process.env.SOME_OPTION; null.length", "TypeError"),
         ("throw new Error('the roof fell in')", "the roof fell in"),
         (

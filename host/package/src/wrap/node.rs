@@ -18,7 +18,12 @@ use crate::{
 static BUNDLER: Dir = include_dir!("$CARGO_MANIFEST_DIR/wrap/bundler");
 static LAUNCHER: Dir = include_dir!("$CARGO_MANIFEST_DIR/wrap/launcher");
 /// The packages that the bundler uses, and those of them that it puts beside the launcher.
-const TOOLS: [&str; 3] = ["esbuild@0.28.2", "acorn@8.19.2", "resolve.exports@2.0.4"];
+const TOOLS: [&str; 4] = [
+    "esbuild@0.28.2",
+    "acorn@8.19.2",
+    "polywasm@0.2.0",
+    "resolve.exports@2.0.4",
+];
 
 /// What the bundler prints.
 #[derive(Deserialize)]

@@ -5,7 +5,7 @@ import { join } from "node:path";
 
 const MAX_FILE_BYTES = 96 << 20;
 const MAX_BYTES = 128 << 20;
-const USELESS = /\.(map|d\.[cm]?ts|tsbuildinfo|node|wasm|exe|dll|so|dylib)$/;
+const USELESS = /\.(map|d\.[cm]?ts|tsbuildinfo|node|exe|dll|so|dylib)$/;
 const CODE = /\.[cm]?[jt]sx?$|\/(readme|changelog|history)[^/]*$/i;
 
 export const SCRIPT = /\.[cm]?js$/;

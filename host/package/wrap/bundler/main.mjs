@@ -18,8 +18,8 @@ import { Refusal, ROOT, Tree } from "./tree.mjs";
 const [prefix, kind, source, bin] = process.argv.slice(2);
 const tool = createRequire(join(prefix, "package.json"));
 const [esbuild, acorn] = [tool("esbuild"), tool("acorn")];
-/** What the launcher evaluates only once it loads a module at run time. */
-const LIBRARIES = ["acorn", "resolve.exports"];
+/** What the launcher evaluates only once it loads a module at run time, or WebAssembly is used. */
+const LIBRARIES = ["acorn", "polywasm", "resolve.exports"];
 
 async function library(name) {
   const entryPoints = [tool.resolve(name)];

@@ -3,8 +3,17 @@
 import { builtin, isBuiltin } from "./builtins.js";
 import { Loader, missing, native } from "./loader.js";
 import { Resolver } from "./resolver.js";
-import { runtime } from "./runtime.js";
+import { addLazyGlobal, runtime } from "./runtime.js";
 import { workerThreads } from "./workers.js";
+
+/** polywasm translates a module to JavaScript. It lacks two classes of error, which loaders name. */
+function webAssembly({ WebAssembly }) {
+  return {
+    ...WebAssembly,
+    LinkError: class LinkError extends Error {},
+    RuntimeError: class RuntimeError extends Error {},
+  };
+}
 
 /** `script` gives the bytes of one of the attachment's scripts, by name. */
 export function loader(host, entry, script) {
@@ -13,6 +22,7 @@ export function loader(host, entry, script) {
     if (!libraries.has(name)) libraries.set(name, host.evaluate(name, script(name)));
     return libraries.get(name);
   }
+  addLazyGlobal("WebAssembly", () => webAssembly(library("polywasm")));
   let resolver;
   const platform = {
     entry,

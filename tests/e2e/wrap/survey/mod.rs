@@ -116,6 +116,16 @@ async fn wrap_once(entry: &Entry, plugin: &Path) -> Result<(), String> {
     Ok(())
 }
 
+/// A native server's tool as the host lists it, with its schemas repaired.
+fn as_listed(mut tool: Value) -> Value {
+    for key in ["inputSchema", "outputSchema"] {
+        if let Some(schema) = tool.get_mut(key) {
+            *schema = vivarium_protocol::repair::repair(schema);
+        }
+    }
+    tool
+}
+
 /// Gives the number of tools, or nothing if the server fails as its entry says that it does.
 async fn compare(entry: Entry, native: Native) -> Option<usize> {
     let scratch = Folder::empty();
@@ -139,7 +149,7 @@ async fn compare(entry: Entry, native: Native) -> Option<usize> {
     assert!(!expected.tools.is_empty() && !expected.results.is_empty());
     assert_eq!(seen.tools.len(), expected.tools.len());
     for (seen, expected) in seen.tools.iter().zip(&expected.tools) {
-        assert_eq!(seen, expected);
+        assert_eq!(seen, &as_listed(expected.clone()));
     }
     assert_eq!(seen.results, expected.results);
     assert_eq!(seen.requests, expected.requests);
