@@ -3,7 +3,7 @@
 use std::{pin::pin, sync::Arc};
 
 use vivarium_egress::SecretWatch;
-use vivarium_policy::{Environment, Limit};
+use vivarium_policy::{Environment, Limit, LimitReached};
 use vivarium_quota::Held;
 use vivarium_quota::InstanceSlot;
 use wasmtime::{Store, Trap, WasmBacktrace, component::ResourceTableError};
@@ -161,6 +161,9 @@ impl Instance {
         let cause = error.root_cause().to_string();
         if let Some(refusal) = guest.memory.refusal {
             return refusal.into();
+        }
+        if let Some(reached) = error.downcast_ref::<LimitReached>() {
+            return (*reached).into();
         }
         // Wasmtime's types for most of these errors are private, so only their messages tell them
         // apart.

@@ -46,7 +46,7 @@ pub use imports::{
     ask::{Answered, Question, Respondent, Wants},
     changes::{Topic, replaced_offering},
     channels::DeclaredChannel,
-    filesystem::{FolderOwners, Frozen, PrivateFolder, PrivateFolders},
+    filesystem::{FolderOwners, Frozen, LockGate, PrivateFolder, PrivateFolders},
     inference::InferenceJob,
     requests::RequestJob,
     sockets::SocketCommand,

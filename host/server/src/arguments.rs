@@ -82,7 +82,13 @@ impl Respelling<'_> {
             .join(rest)
             .components()
             .collect();
-        seen.into_os_string().into_string().ok()
+        // A server may put a name straight after a final slash.
+        let end = if text.ends_with('/') && seen != Path::new("/") {
+            "/"
+        } else {
+            ""
+        };
+        Some(format!("{}{end}", seen.to_str()?))
     }
 }
 

@@ -74,7 +74,7 @@ pub use endpoints::{Endpoint, Listener};
 pub use error::{Error, Result};
 pub use folders::{FileId, FolderChanges, FolderCount, FolderOwner, FolderReport, Reservation};
 pub use freshness::{Freshness, Moment, Stale};
-pub use home::{ENTRY_BYTES, HomeCopy};
+pub use home::{ENTRY_BYTES, HomeCopy, MAX_HOME_PATH_BYTES};
 pub use jobs::{Due, Job, JobKind, Jobs, NewJob};
 pub use leases::{Lease, Take};
 pub use outbox::{

@@ -66,12 +66,17 @@ async fn an_agent_is_not_shown_what_may_be_private_in_the_command() {
     let variable = format!("MODE={PRIVATE}");
     let database = format!("postgres://ann:{PRIVATE}@db.invalid/shop");
     let option = format!("--key={PRIVATE}");
+    let in_host = format!("sqlserver://db.invalid;password={PRIVATE}");
+    let in_path = format!("db2://db.invalid:50000/shop:password={PRIVATE};");
     let run = open_parrot(&user)
         .flags(&["--token", PRIVATE, "--env", &variable])
-        .flags(&["--", &database, &option, PRIVATE]);
+        .flags(&["--", &database, &option, PRIVATE, &in_host, &in_path]);
     let host = run.listen().await;
     let text = dial(&mut host.agent(&[]).await, &peer).await.tool_error();
-    let ending = format!("--env 'MODE=…' --net {} -- '…' '--key=…' '…'", rule(&peer));
+    let ending = format!(
+        "--env 'MODE=…' --net {} -- '…' '--key=…' '…' '…' '…'",
+        rule(&peer)
+    );
     assert_has(&text, &["vivarium run ", "with your own values", &ending]);
     assert!(!text.contains(PRIVATE), "{text}");
 }

@@ -1,12 +1,14 @@
 // With SHELF set to a folder, it notes each of its starts there, and takes its words from there.
 import fs from "node:fs";
 import { createInterface } from "node:readline";
+import { DatabaseSync } from "node:sqlite";
 
 const shelf = process.env.SHELF;
 const words = () => (shelf ? fs.readFileSync(`${shelf}/words`, "utf8") : "Works on files");
 const send = (message) => console.log(JSON.stringify({ jsonrpc: "2.0", ...message }));
 if (shelf) fs.appendFileSync(`${shelf}/starts`, "s");
 
+let database;
 const tools = {
   fs: ({ call, args }) => fs[`${call}Sync`](...args) ?? null,
   fill({ path, mebibytes }) {
@@ -14,6 +16,7 @@ const tools = {
     return fs.statSync(path).size;
   },
   later: ({ path }) => void setTimeout(() => fs.writeFileSync(path, "later"), 50),
+  sql: ({ sql }) => (database ??= new DatabaseSync("/home/server/db", { timeout: 1 })).prepare(sql).all(),
   env: () => ({ ...process.env }),
   args: () => process.argv.slice(2),
 };

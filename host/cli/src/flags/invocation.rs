@@ -82,8 +82,14 @@ fn shown_argument(word: &str) -> String {
 fn shown_place(value: &str) -> String {
     let is_bare = |url: Url| {
         // A database's path is its name, but a webhook's is its key.
-        let has_private_path = url.is_special() && url.path() != "/";
-        url.has_host()
+        let path = url.path().strip_prefix('/').unwrap_or(url.path());
+        let is_in_name = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
+        let has_private_path =
+            url.is_special() && !path.is_empty() || !path.bytes().all(is_in_name);
+        // Some drivers put their settings where a URL has its host.
+        let is_in_host = |byte: u8| is_in_name(byte) || b"[:]".contains(&byte);
+        url.host_str()
+            .is_some_and(|host| host.bytes().all(is_in_host))
             && !has_private_path
             && url.authority().split('@').count() == 1
             && url.query().or(url.fragment()).is_none()

@@ -21,9 +21,12 @@ impl Attachment {
         Ok(Self { file, size })
     }
 
-    /// Gives fewer bytes than `length` only at the end.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
     pub fn read(&self, start: usize, length: usize) -> io::Result<Vec<u8>> {
-        let mut part = vec![0; length.min(self.size.saturating_sub(start))];
+        let mut part = vec![0; length];
         if let Some(file) = &self.file {
             file.read_exact_at(&mut part, start as u64)?;
         }

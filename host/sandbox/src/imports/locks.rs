@@ -6,7 +6,7 @@ use std::{any::Any, collections::BTreeSet, io, os::fd::AsRawFd as _};
 use libc::{c_int, c_short};
 use wasmtime::component::Resource;
 
-use super::filesystem::NamedFile;
+use super::filesystem::{NamedFile, Pass};
 use crate::{
     ErrorKind, Failure,
     bindings::locks::{self, Mode},
@@ -27,6 +27,10 @@ struct Locks {
     strongest: Mode,
     /// Each offset at which one of its ranges has started or ended.
     edges: BTreeSet<i64>,
+    /// The start and the end of each range that it holds.
+    held: Vec<(i64, i64)>,
+    /// In the home, it has this for as long as it holds any.
+    pass: Option<Pass>,
 }
 
 #[derive(Clone, Copy)]
@@ -44,6 +48,14 @@ pub(crate) fn expire(handle: &mut (dyn Any + Send)) {
 }
 
 impl Range {
+    fn end(self) -> i64 {
+        if self.length == 0 {
+            i64::MAX
+        } else {
+            self.start + self.length
+        }
+    }
+
     fn new(start: u64, length: u64) -> Result<Self, Failure> {
         match start.checked_add(length).map(i64::try_from) {
             Some(Ok(_)) => Ok(Self {
@@ -80,7 +92,11 @@ impl Locks {
         }
         self.count_edges(range)?;
         match self.fcntl(libc::F_OFD_SETLK, lock_type(mode), range) {
-            Ok(_) => Ok(true),
+            Ok(_) => {
+                self.forget(range);
+                self.held.push((range.start, range.end()));
+                Ok(true)
+            }
             Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
                 Ok(false)
             }
@@ -92,7 +108,17 @@ impl Locks {
         self.count_edges(range)?;
         self.fcntl(libc::F_OFD_SETLK, UNLOCKED, range)
             .map_err(unavailable)?;
+        self.forget(range);
         Ok(())
+    }
+
+    /// Takes a range out of those that are held.
+    fn forget(&mut self, range: Range) {
+        let sides = |&(start, end): &(i64, i64)| {
+            [(start, end.min(range.start)), (start.max(range.end()), end)]
+        };
+        let rest = self.held.iter().flat_map(sides);
+        self.held = rest.filter(|(start, end)| start < end).collect();
     }
 
     fn is_free(&self, range: Range, mode: Mode) -> Result<bool, Failure> {
@@ -161,7 +187,11 @@ impl Guest {
             .ok_or_else(|| {
                 Failure::invalid("This handle belongs to an earlier call, and its locks have ended")
             })
-            .and_then(act))
+            .and_then(|locks| {
+                let outcome = act(locks);
+                locks.pass.take_if(|_| locks.held.is_empty());
+                outcome
+            }))
     }
 }
 
@@ -172,6 +202,8 @@ impl locks::Host for Guest {
             file,
             strongest,
             edges: BTreeSet::new(),
+            held: Vec::new(),
+            pass: None,
         })))?))
     }
 }
@@ -184,6 +216,14 @@ impl locks::HostFile for Guest {
         length: u64,
         mode: Mode,
     ) -> Entered<bool> {
+        if let Some(locks) = &mut self.table.get_mut(&handle)?.0
+            && let (Some(gate), None) = (&locks.file.gate, &locks.pass)
+        {
+            locks.pass = gate.enter().await;
+            if locks.pass.is_none() {
+                return Ok(Ok(false));
+            }
+        }
         self.with_locks(handle, |locks| {
             locks.try_lock(Range::new(start, length)?, mode)
         })

@@ -17,6 +17,8 @@ use crate::scratch::remove_tree;
 pub(super) const PIECE: u64 = 1 << 20;
 /// What a name costs, so that empty files and folders are not free.
 pub const ENTRY_BYTES: u64 = 4096;
+/// A longer path from the home might not fit in a path of the machine, which on macOS has 1,024 bytes.
+pub const MAX_HOME_PATH_BYTES: usize = 768;
 /// A file system may give the same time to changes that are this far apart.
 const TIME_GRAIN: Duration = Duration::from_secs(2);
 
@@ -111,7 +113,7 @@ fn open_to_write(path: &Path) -> io::Result<File> {
     options.write(true).create(true).truncate(false).open(path)
 }
 
-/// Everything under a folder, by its path from there.
+/// Everything under a folder, by its path from there, except what is inside a path that is too long.
 pub(super) fn list(root: &Path) -> io::Result<BTreeMap<String, Metadata>> {
     let (mut all, mut folders) = (BTreeMap::new(), vec![String::new()]);
     while let Some(folder) = folders.pop() {
@@ -119,7 +121,7 @@ pub(super) fn list(root: &Path) -> io::Result<BTreeMap<String, Metadata>> {
             let entry = entry?;
             let path = format!("{folder}{}", entry.file_name().to_string_lossy());
             let found = entry.metadata()?;
-            if found.is_dir() {
+            if found.is_dir() && path.len() <= MAX_HOME_PATH_BYTES {
                 folders.push(format!("{path}/"));
             }
             all.insert(path, found);
@@ -190,6 +192,14 @@ pub(super) fn rewrite(
     }
     file.set_len(length)?;
     Ok(file)
+}
+
+/// Gives a file another host's time, unless it has been changed or removed here.
+pub(super) fn follow_time(path: &Path, old: SystemTime, new: SystemTime) -> io::Result<()> {
+    match path.symlink_metadata() {
+        Ok(found) if found.modified()? == old => File::open(path)?.set_modified(new),
+        _ => Ok(()),
+    }
 }
 
 /// The host must be able to read and remove whatever a home holds.

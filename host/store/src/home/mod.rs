@@ -8,7 +8,7 @@ mod disk;
 mod restore;
 mod save;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use vivarium_protocol::Digest;
 
-pub use self::disk::ENTRY_BYTES;
+pub use self::disk::{ENTRY_BYTES, MAX_HOME_PATH_BYTES};
 use self::disk::{Stamp, Version};
 use crate::{Error, Result, Scope, ScratchFolder, Transaction, blocking};
 
@@ -55,6 +55,10 @@ pub struct HomeCopy {
     edition: Option<Vec<u8>>,
     /// The files whose changes here gave way to another host's, until they are reported.
     overruled: Vec<String>,
+    /// The digests of the paths that the last save left out for their length.
+    overlong: HashSet<Digest>,
+    /// One of those that has yet to be reported.
+    new_overlong: Option<String>,
     /// The time that threads have spent on its files, until it is reported.
     disk_time: Mutex<Duration>,
 }
@@ -68,6 +72,8 @@ impl HomeCopy {
             known: BTreeMap::new(),
             edition: None,
             overruled: Vec::new(),
+            overlong: HashSet::new(),
+            new_overlong: None,
             disk_time: Mutex::default(),
         }
     }
@@ -104,6 +110,11 @@ impl HomeCopy {
         std::mem::take(&mut self.overruled)
     }
 
+    /// A path that is too long to be kept, if there is a new one since this was last asked.
+    pub fn take_overlong(&mut self) -> Option<String> {
+        self.new_overlong.take()
+    }
+
     /// The time that it has kept a thread busy, since this was last asked.
     pub fn take_disk_time(&mut self) -> Duration {
         std::mem::take(self.disk_time.get_mut())
@@ -114,7 +125,7 @@ impl HomeCopy {
         let weigh = |known: &Known| {
             2 * (size_of::<Known>() + known.record.name.len()) + 96 * known.record.blobs.len()
         };
-        self.known.values().map(weigh).sum()
+        self.known.values().map(weigh).sum::<usize>() + 64 * self.overlong.len()
     }
 
     /// Does something to the file or folder of this name. An error has only that name, since the

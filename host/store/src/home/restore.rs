@@ -25,7 +25,14 @@ impl HomeCopy {
         }
         for (name, record) in records {
             match self.known.get_mut(&name) {
-                Some(known) if known.record.version == record.version => known.record = record,
+                Some(known) if known.record.version == record.version => {
+                    let (old, new) = (known.record.modified, record.modified);
+                    known.record = record;
+                    if old != new {
+                        self.on_disk(&name, move |path| disk::follow_time(&path, old, new))
+                            .await?;
+                    }
+                }
                 _ => {
                     self.take_in(&record).await?;
                     let stamp = None;
@@ -85,7 +92,12 @@ impl HomeCopy {
             return Ok(());
         }
         let (mut tail, mut is_overruled) = (None, false);
-        if let Some(ours) = ours.as_ref().filter(|_| ours != base) {
+        // A program makes a database's file before it can lock it, and nothing is lost with that.
+        let is_only_made = base.is_none()
+            && ours
+                .as_ref()
+                .is_some_and(|it| !it.is_folder && it.length == 0);
+        if let Some(ours) = ours.as_ref().filter(|_| ours != base && !is_only_made) {
             if let Some(base) = base.filter(|_| !theirs.is_folder) {
                 let added = move |path: std::path::PathBuf| {
                     Ok(base.is_start_of(&path)?.then_some(base.length))

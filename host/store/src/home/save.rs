@@ -2,7 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::disk::{self, PIECE, Stamp, Version};
+use vivarium_protocol::Digest;
+
+use super::disk::{self, MAX_HOME_PATH_BYTES, PIECE, Stamp, Version};
 use super::{CONTENTS, EDITION, HomeCopy, Known, RECORDS, Record, key_of, read_edition};
 use crate::{BlobOptions, Error, Result, Transaction, random_id};
 
@@ -20,7 +22,15 @@ struct Changes {
 impl HomeCopy {
     /// Fails with `Conflict` if the copy is behind.
     pub(super) async fn save(&mut self) -> Result<()> {
-        let found = self.on_disk("", |root| disk::list(&root)).await?;
+        let mut found = self.on_disk("", |root| disk::list(&root)).await?;
+        let earlier = std::mem::take(&mut self.overlong);
+        for (name, _) in found.extract_if(.., |name, _| name.len() > MAX_HOME_PATH_BYTES) {
+            let digest = Digest::of(name.as_bytes());
+            self.overlong.insert(digest);
+            if !earlier.contains(&digest) {
+                self.new_overlong = Some(name);
+            }
+        }
         let mut changes = Changes {
             transaction: self.scope.begin(),
             names: Vec::new(),
@@ -35,14 +45,18 @@ impl HomeCopy {
             let Some(version) = self.on_disk(&name, |path| Version::read(&path)).await? else {
                 continue;
             };
+            let modified = found.modified().unwrap_or(SystemTime::UNIX_EPOCH);
+            let modified = modified.max(SystemTime::UNIX_EPOCH);
+            let is_same = |record: &Record| {
+                record.version == version && (version.is_folder || record.modified == modified)
+            };
             match self.known.get_mut(&name) {
-                Some(known) if known.record.version == version => known.stamp = stamp,
+                Some(known) if is_same(&known.record) => known.stamp = stamp,
                 _ => {
-                    let modified = found.modified().unwrap_or(SystemTime::UNIX_EPOCH);
                     let record = Record {
                         name,
                         version,
-                        modified: modified.max(SystemTime::UNIX_EPOCH),
+                        modified,
                         blobs: Vec::new(),
                     };
                     self.put(&mut changes, record, stamp).await?;

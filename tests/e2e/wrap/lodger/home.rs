@@ -165,3 +165,28 @@ async fn every_host_of_a_cluster_has_the_same_home() {
         std::mem::swap(&mut first, &mut second);
     }
 }
+
+#[tokio::test]
+async fn modes_and_times_are_kept_and_a_path_that_is_too_long_costs_only_itself() {
+    let run = lodger();
+    let mut host = run.stdio().await;
+    fs(&mut host, "mkdtemp", &["/tmp/draft"]).await;
+    let deep = format!("/home/server{}", format!("/{}", "d".repeat(200)).repeat(20));
+    let args = json!([deep, {"recursive": true}]);
+    let made = host
+        .call("fs", json!({"call": "mkdir", "args": args}))
+        .await;
+    assert_has(&made.tool_error(), &["longer than 768 bytes"]);
+    for (call, args) in [
+        ("writeFile", json!([NOTES, "key"])),
+        ("chmod", json!([NOTES, 0o600])),
+        ("utimes", json!([NOTES, 1000, 1000])),
+    ] {
+        ask(&mut host, "fs", json!({"call": call, "args": args})).await;
+    }
+    host.close().await;
+
+    let found = fs(&mut *run.stdio().await, "stat", &[NOTES]).await;
+    assert_eq!(found["mode"], 0o100_600);
+    assert_eq!(found["mtimeMs"], 1_000_000);
+}

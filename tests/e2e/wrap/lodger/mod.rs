@@ -1,6 +1,7 @@
 //! What the host keeps for a wrapped server, and when it starts one. The server is
 //! `tests/wrapped/lodger`.
 
+mod database;
 mod folders;
 mod home;
 #[cfg(target_os = "linux")]

@@ -81,7 +81,10 @@ async fn a_tool_that_changed_behind_the_stored_list_is_withheld_before_it_is_cal
             .contains("vivarium approve")
     );
     calling.next("notifications/tools/list_changed").await;
-    assert_eq!(waiting.tool_names().await, ["env", "fill", "fs", "later"]);
+    assert_eq!(
+        waiting.tool_names().await,
+        ["env", "fill", "fs", "later", "sql"]
+    );
     assert_eq!(starts(&shelf), 2);
 
     Finished::of(&mut run.command("approve", &["--yes"]))

@@ -13,11 +13,13 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 use vivarium_protocol::RpcError;
 use vivarium_quota::Held;
-use vivarium_sandbox::{PrivateFolder, PrivateFolders};
-use vivarium_store::{HomeCopy, Result, Scratch, ScratchFolder};
+use vivarium_sandbox::{LockGate, PrivateFolder, PrivateFolders};
+use vivarium_store::{HomeCopy, MAX_HOME_PATH_BYTES, Result, Scratch, ScratchFolder};
 
+use super::home_turns::take_turns;
 use crate::{deployment::Context, session::request::store_failure};
 
 /// How long a change that no request waits for may go unsaved.
@@ -45,13 +47,15 @@ struct Losses {
 /// Tells the losses from some moment on from those before it.
 pub(super) struct Mark(u64);
 
-struct WorkingCopy {
+pub(super) struct WorkingCopy {
     context: Arc<Context>,
     folder: PrivateFolder,
     /// The files, and their list's part of the tenant's `memory`.
     files: tokio::sync::Mutex<(HomeCopy, Held)>,
     /// Whether the last attempt to save failed.
     is_unsaved: AtomicBool,
+    locks: LockGate,
+    _taking_turns: AbortOnDropHandle<()>,
     losses: Arc<Mutex<Losses>>,
 }
 
@@ -81,7 +85,14 @@ impl Home {
             None => {
                 let (scratch, folder) = self.new_folder().await?;
                 let files = HomeCopy::new(&self.context.scope, scratch);
-                Arc::new(WorkingCopy {
+                let (scope, locks) = (self.context.scope.clone(), LockGate::default());
+                Arc::new_cyclic(|copy| WorkingCopy {
+                    _taking_turns: AbortOnDropHandle::new(tokio::spawn(take_turns(
+                        copy.clone(),
+                        scope,
+                        locks.clone(),
+                    ))),
+                    locks,
                     context: self.context.clone(),
                     folder,
                     files: (files, self.context.account().hold()).into(),
@@ -95,6 +106,7 @@ impl Home {
         let (temporary, folder) = self.new_folder().await?;
         let folders = PrivateFolders {
             home: copy.folder.clone(),
+            home_locks: copy.locks.clone(),
             temporary: folder,
         };
         Ok(Stay {
@@ -171,7 +183,7 @@ impl Stay {
 }
 
 impl WorkingCopy {
-    async fn catch_up(self: &Arc<Self>) -> Result<(), RpcError> {
+    pub async fn catch_up(self: &Arc<Self>) -> Result<(), RpcError> {
         let is_behind = self.files.lock().await.0.is_behind().await;
         if is_behind.map_err(store_failure)? {
             self.synchronize().await.map_err(store_failure)?;
@@ -179,7 +191,7 @@ impl WorkingCopy {
         Ok(())
     }
 
-    async fn save_rest(self: &Arc<Self>) {
+    pub async fn save_rest(self: &Arc<Self>) {
         drop(self.files.lock().await);
         if self.folder.is_changed() || self.is_unsaved.load(SeqCst) {
             let _ = self.synchronize().await;
@@ -208,6 +220,12 @@ impl WorkingCopy {
                 this.note_loss(format!(
                     "Another copy of the server changed ~/{first:.200}{more} at the same time, so \
                      this copy's change there was not kept"
+                ));
+            }
+            if let Some(name) = files.take_overlong() {
+                this.note_loss(format!(
+                    "~/{name:.200}… is not kept, since its path is longer than \
+                     {MAX_HOME_PATH_BYTES} bytes"
                 ));
             }
             let Err(error) = outcome else { return Ok(()) };

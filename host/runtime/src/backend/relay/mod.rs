@@ -16,6 +16,7 @@ mod events;
 mod first_call;
 mod forward;
 mod home;
+mod home_turns;
 mod inbound;
 mod introduction;
 mod link;

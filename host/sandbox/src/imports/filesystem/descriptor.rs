@@ -69,6 +69,14 @@ impl Guest {
             .await;
         self.explain_file(fd, path, changed)
     }
+
+    /// Counts as a change, so that a home is saved.
+    async fn note_new_times(&mut self, fd: &Fd) -> FsResult<()> {
+        self.call().has_effect = true;
+        let writes = self.writes(fd)?;
+        let noted = writes.with_room(|| Change::begin(&writes).map(drop)).await;
+        self.explain_file(fd, "a file", noted)
+    }
 }
 
 macro_rules! delegate {
@@ -201,9 +209,10 @@ impl HostDescriptor for Guest {
     ) -> FsResult<()> {
         self.require_writable(&fd, "a file")?;
         cpu::step_aside().await;
-        self.filesystem().set_times(fd, accessed, modified).await?;
-        self.call().has_effect = true;
-        Ok(())
+        self.filesystem()
+            .set_times(borrow(&fd), accessed, modified)
+            .await?;
+        self.note_new_times(&fd).await
     }
 
     async fn set_times_at(
@@ -218,20 +227,21 @@ impl HostDescriptor for Guest {
         cpu::step_aside().await;
         // Wasmtime opens the file to do this, so no other instance may put a FIFO there meanwhile.
         let writes = self.writes(&fd)?;
-        let _turn = writes.growth.as_ref().map(|growth| growth.owner().turn());
-        let checked = match look(&folder, &path, follow(flags)) {
-            Ok(Some(found)) => require_ordinary(&found),
-            Ok(None) => Ok(()),
-            Err(error) => Err(Problem::Io(error)),
-        };
-        self.explain_file(&fd, &path, checked)?;
-        let set = self
-            .filesystem()
-            .set_times_at(fd, flags, path, accessed, modified)
-            .now_or_never();
-        set.ok_or(ErrorCode::WouldBlock)??;
-        self.call().has_effect = true;
-        Ok(())
+        {
+            let _turn = writes.growth.as_ref().map(|growth| growth.owner().turn());
+            let checked = match look(&folder, &path, follow(flags)) {
+                Ok(Some(found)) => require_ordinary(&found),
+                Ok(None) => Ok(()),
+                Err(error) => Err(Problem::Io(error)),
+            };
+            self.explain_file(&fd, &path, checked)?;
+            let set = self
+                .filesystem()
+                .set_times_at(borrow(&fd), flags, path, accessed, modified)
+                .now_or_never();
+            set.ok_or(ErrorCode::WouldBlock)??;
+        }
+        self.note_new_times(&fd).await
     }
 
     async fn create_directory_at(&mut self, fd: Fd, path: String) -> FsResult<()> {

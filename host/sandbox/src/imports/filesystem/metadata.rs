@@ -159,9 +159,9 @@ fn real_path_at(guest: &Guest, fd: &Fd, path: &str) -> FsResult<String> {
 
 async fn set_mode(guest: &mut Guest, fd: Fd, mode: u32) -> FsResult<()> {
     guest.require_writable(&fd, "a file")?;
-    let (file, writes) = (opened(guest, &fd)?, guest.files.writes.clone());
+    let (file, writes) = (opened(guest, &fd)?, guest.writes(&fd)?);
     cpu::step_aside().await;
-    let mut change = || {
+    let change = || {
         if mode & SET_ID != 0 {
             return Err(Problem::Forbidden(
                 "A plugin may not set the setuid or setgid bit",
@@ -177,6 +177,6 @@ async fn set_mode(guest: &mut Guest, fd: Fd, mode: u32) -> FsResult<()> {
         guest.files.made.remove(&inode(&found));
         Ok(())
     };
-    let changed = change();
+    let changed = writes.with_room(change).await;
     guest.explain_file(&fd, "a file", changed)
 }

@@ -8,6 +8,7 @@ mod descriptor;
 mod entries;
 mod growth;
 mod ledger;
+mod lock_gate;
 mod metadata;
 mod named;
 mod open;
@@ -30,6 +31,8 @@ use std::{
 use cap_primitives::fs::open_dir_nofollow;
 pub(crate) use ledger::Ledger;
 use ledger::{Inode, OpenFile};
+pub use lock_gate::LockGate;
+pub(crate) use lock_gate::Pass;
 pub(crate) use named::NamedFile;
 pub use owner::FolderOwners;
 pub use private::{Frozen, PrivateFolder, PrivateFolders};
@@ -74,6 +77,8 @@ pub(crate) struct Files {
     writes: Arc<Writes>,
     /// The index among `mounts` of each private folder, and the changes to it.
     private: Vec<(usize, Arc<Writes>)>,
+    /// The index of the home, and the way to locks there.
+    home: Option<(usize, LockGate)>,
 }
 
 struct Origin {
@@ -108,6 +113,7 @@ impl Files {
             last_listed: None,
             writes,
             private: Vec::new(),
+            home: None,
         })
     }
 

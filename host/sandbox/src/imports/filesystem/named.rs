@@ -11,7 +11,7 @@ use wasmtime_wasi::{
 };
 
 use super::{
-    Origin,
+    LockGate, Origin,
     ledger::{OpenFile, inode},
     open::look,
 };
@@ -26,6 +26,8 @@ pub(crate) struct NamedFile {
     open: Arc<OpenFile>,
     folder: Dir,
     path: String,
+    /// Only a file in the home has this.
+    pub gate: Option<LockGate>,
 }
 
 impl NamedFile {
@@ -90,8 +92,15 @@ impl Guest {
             .origins
             .remove(&fd.rep())
             .and_then(|origin| origin.open);
+        let home = self.files.home.as_ref().filter(|home| home.0 == index);
+        let gate = home.map(|home| home.1.clone());
         Ok(match (self.table.delete(fd)?, open) {
-            (Descriptor::File(_), Some(open)) => Ok(NamedFile { open, folder, path }),
+            (Descriptor::File(_), Some(open)) => Ok(NamedFile {
+                open,
+                folder,
+                path,
+                gate,
+            }),
             _ => Err(explain(whole_path, ErrorCode::IsDirectory)),
         })
     }

@@ -11,7 +11,7 @@ use vivarium_policy::{Access, Environment, Limit, Mount};
 use vivarium_store::ScratchFolder;
 
 use super::{
-    Files, Writes,
+    Files, LockGate, Writes,
     growth::{Count, Growth},
     open_mount,
 };
@@ -35,6 +35,7 @@ pub struct Frozen(Arc<Growth>);
 #[derive(Clone)]
 pub struct PrivateFolders {
     pub home: PrivateFolder,
+    pub home_locks: LockGate,
     pub temporary: PrivateFolder,
 }
 
@@ -107,6 +108,7 @@ impl Files {
             fs::create_dir_all(folders.temporary.path.join(inner)).map_err(unavailable)?;
         }
 
+        self.home = Some((self.mounts.len(), folders.home_locks.clone()));
         let mut variables = Vec::new();
         for (variable, guest_path, folder) in [
             ("HOME", home, &folders.home),
