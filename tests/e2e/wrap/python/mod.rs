@@ -1,6 +1,7 @@
 //! Wrapped Python servers. Most tests send statements to `tests/wrapped/python-probe`.
 
 mod command;
+mod databases;
 mod native;
 mod runtime;
 mod tcp;

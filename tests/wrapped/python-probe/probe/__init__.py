@@ -10,6 +10,7 @@ import datetime
 import json
 import os
 import socket
+import sqlite3
 import ssl
 import subprocess
 import sys

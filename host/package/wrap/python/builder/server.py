@@ -15,6 +15,11 @@ from .installer import Installer, requirement
 from .job import HOME, Job, Refusal, step
 from .snapshot import Snapshot
 
+_WIT = [
+    *(HOME / "wit" / "server" / f"{name}.wit" for name in ("cli", "filesystem", "locks")),
+    HOME.parent / "wit" / "files.wit",
+    HOME / "wit" / "server" / "world.wit",
+]
 # `zoneinfo` has no other source of zones in the sandbox.
 _ALWAYS = ["tzdata"]
 _BROWSERS = {"playwright", "patchright", "selenium", "pyppeteer", "nodriver", "splinter"}
@@ -39,7 +44,7 @@ def wrap(job: Job, source: str | Path, extra: list[str], program: str | None) ->
     def make() -> str:
         step(f"Importing {len(installed) - 1} libraries in the sandbox, for a snapshot. This takes about half a minute")
         entry = HOME / "guest" / "vivarium_server.py"
-        return Snapshot(entry, "vivarium:python-runtime/server", archive, libraries, packages).take(job)
+        return Snapshot(entry, "vivarium:python-server/server", archive, libraries, packages, _WIT).take(job)
 
     imports, failed = _read_report(cache.reuse_or_make(job, cache.key(archive.digest(), [libraries]), make))
     return {

@@ -8,7 +8,7 @@ import resource
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from . import notices, sections
@@ -24,9 +24,7 @@ _TOO_LARGE = "too much data is being copied"
 WIT = [
     *(HOME / "wit" / f"{name}.wit" for name in ("attachment", "io", "clocks", "sockets")),
     HOME.parent / "wit" / "connections.wit",
-    *(HOME / "wit" / f"{name}.wit" for name in ("cli", "filesystem")),
-    HOME.parent / "wit" / "files.wit",
-    HOME / "wit" / "worlds.wit",
+    HOME / "wit" / "world.wit",
 ]
 
 
@@ -39,7 +37,8 @@ class Snapshot:
     libraries: Path
     # The folder of the installed packages, whose licences go with them.
     packages: Path
-    more_wit: list[Path] = field(default_factory=list)
+    # What the world needs beyond `WIT`.
+    more_wit: list[Path]
 
     def take(self, job: Job) -> str:
         """Writes the component, and returns what the entry module reported."""

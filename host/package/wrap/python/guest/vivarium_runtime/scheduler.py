@@ -123,6 +123,8 @@ current = Thread(Kind.MAIN, "MainThread")
 jobs: list[Job] = []
 # The event loops that are between turns.
 idle_loops: list[Loop] = []
+# Each of these is called whenever nothing can go on for now.
+before_idling: list[Callable[[], None]] = []
 _waiters: list[_Waiter] = []
 _idle_workers: list[Thread] = []
 
@@ -236,6 +238,8 @@ def _give_way(wakers: Wakers) -> None:
 
 
 def _block(wakers: Wakers) -> None:
+    for observer in before_idling:
+        observer()
     if wakers.deadline == math.inf:
         if not wakers.pollables:
             raise RuntimeError(blockers.tell("threads", f"{current.name} waits for what only another thread could do"))

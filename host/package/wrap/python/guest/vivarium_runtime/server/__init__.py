@@ -11,7 +11,7 @@ from typing import Any
 
 from componentize_py_types import Err
 
-from .. import files, threads
+from .. import files, patching, threads
 from . import bytecode, libraries, local_time, modes, overlay, stdio, variables
 from .inputs import Arguments, Inputs
 
@@ -43,6 +43,7 @@ class Server:
         local_time.install()
         modes.install()
         overlay.install()
+        patching.after_import("sqlite3.dbapi2", patching.installer(f"{__name__}.databases"))
         bytecode.install()
         sys.executable = f"{files.ROOT}/bin/python"
         os.environ.clear()

@@ -10,7 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from componentize_py_types import Err
-from wit_world.imports import metadata, preopens, types
+from wit_world.imports import metadata, preopens
+from wit_world.imports import wasi_filesystem_types as types
 
 from .. import files
 from ..patching import patch
@@ -37,6 +38,14 @@ def _locate(path: _Path) -> tuple[types.Descriptor, str] | None:
         if whole.startswith(top):
             return folder, whole.removeprefix(top).strip("/") or "."
     return None
+
+
+def is_writable(path: str) -> bool:
+    if place := _locate(path):
+        with suppress(Err):
+            metadata.access_at(*place, metadata.Rights.WRITE)
+            return True
+    return False
 
 
 def _with_mode(real: Callable[..., os.stat_result], follows: bool) -> Callable[..., os.stat_result]:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import files, scheduler
-from ..patching import after_import, patch
+from ..patching import patch
 
 _PACKAGES = f"{files.ROOT}/packages"
 _BESIDE = "/home/server/.packages"
@@ -20,16 +20,16 @@ _READERS = {"access": 1, "listdir": 1, "lstat": 1, "scandir": 1, "stat": 1}
 _WRITERS = {"chmod": 1, "mkdir": 1, "remove": 1, "rename": 2, "replace": 2, "rmdir": 1, "unlink": 1, "utime": 1}
 
 
-def _moved(path: object, is_written: bool) -> object:
+def moved(path: object, is_written: bool) -> object:
     if not (isinstance(path, (str, os.PathLike)) and (text := os.fsdecode(path)).startswith(_PACKAGES)):
         return path
     text = os.path.normpath(text)
     if not (scheduler.is_live and text.startswith(f"{_PACKAGES}/")) or files.has(text):
         return path
-    moved = _BESIDE + text.removeprefix(_PACKAGES)
+    inner = _BESIDE + text.removeprefix(_PACKAGES)
     if is_written and files.has(os.path.dirname(text)):
-        os.makedirs(os.path.dirname(moved), exist_ok=True)
-    return moved
+        os.makedirs(os.path.dirname(inner), exist_ok=True)
+    return inner
 
 
 def _redirect(owner: object, name: str, count: int, writes: Callable[..., object]) -> None:
@@ -39,7 +39,7 @@ def _redirect(owner: object, name: str, count: int, writes: Callable[..., object
     def call(*arguments: object, **keywords: object) -> object:
         paths, rest = arguments[:count], arguments[count:]
         is_written = bool(writes(*rest, **keywords))
-        return real(*(_moved(path, is_written) for path in paths), *rest, **keywords)
+        return real(*(moved(path, is_written) for path in paths), *rest, **keywords)
 
     call.__name__ = name
     # Like a builtin, a static method binds to no instance when a class keeps it.
@@ -69,4 +69,3 @@ def install() -> None:
     _redirect(os, "open", 1, lambda flags=0, *_, **__: flags & os.O_CREAT)
     for owner in (builtins, io):
         _redirect(owner, "open", 1, lambda mode="r", *_, **__: set(mode) & set("wax"))
-    after_import("sqlite3.dbapi2", lambda sqlite3: _redirect(sqlite3, "connect", 1, _always))
