@@ -29,6 +29,9 @@ pub struct Guest {
     pub(crate) surface: Arc<Surface>,
     pub(crate) digest: vivarium_protocol::Digest,
     pub(crate) attachment: Arc<crate::compile::Attachment>,
+    /// Counts the part of it that was read last. The guest decides how long the host holds that,
+    /// since its own code finds the room for it.
+    pub(crate) attachment_part: Option<vivarium_quota::Held>,
     pub(crate) wasi: WasiCtx,
     pub(crate) table: ResourceTable,
     pub(crate) memory: Memory,
@@ -55,6 +58,7 @@ impl Guest {
             surface: program.surface.clone(),
             digest: program.digest,
             attachment: program.attachment.clone(),
+            attachment_part: None,
             wasi: wasi(context, environment)
                 .stdout(stdout.clone())
                 .stderr(stderr.clone())

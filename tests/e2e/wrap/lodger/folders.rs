@@ -38,9 +38,10 @@ async fn a_path_into_a_given_folder_reaches_the_server_as_the_sandbox_has_it() {
     )
     .await;
     let (new, root) = (format!("{real}/new.txt"), format!("--root={real}"));
+    let slashed = format!("{real}/");
     assert_eq!(
         seen,
-        json!([[real, real, real, &new, &root], others].concat())
+        json!([[real, real, &slashed, &new, &root], others].concat())
     );
 
     let named = ["--dir", "data=~/notes", "--env", "FILE=~/notes/a.txt"];

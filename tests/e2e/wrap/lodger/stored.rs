@@ -118,7 +118,7 @@ async fn uncalled_and_idle_servers_take_none_of_a_tenants_instances() {
         let mut client = crate::harness::EventsClient::new(&host.http(name), &token);
         assert_eq!(client.call("args", json!({})).await.text(), "[]");
         let mut agent = host.client(name, &token).await;
-        assert_eq!(agent.tool_names().await.len(), 5);
+        assert_eq!(agent.tool_names().await.len(), 6);
         agent.close().await;
         let is_free = async || !client.call("args", json!({})).await.failed();
         eventually("the closed session's server to end", is_free).await;
@@ -126,5 +126,5 @@ async fn uncalled_and_idle_servers_take_none_of_a_tenants_instances() {
     let mut busy = host.client("acme/one", &token).await;
     assert_eq!(fs(&mut busy, "exists", &["/tmp"]).await, true);
     let mut endpoint = host.client("acme", &token).await;
-    assert_eq!(endpoint.tool_names().await.len(), 10);
+    assert_eq!(endpoint.tool_names().await.len(), 12);
 }
