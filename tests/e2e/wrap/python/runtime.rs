@@ -197,4 +197,6 @@ async fn endless_recursion_is_an_error_and_not_the_end() {
     let mut host = probe().stdio().await;
     let endless = failure(&mut host, "def f(): f()\nf()").await;
     assert_has(&endless, &["RecursionError"]);
+    // The traceback quotes the probe's source.
+    host.process.wait_for_log("if pending := eval(").await;
 }

@@ -6,8 +6,6 @@ Before the snapshot the attachment is a file that the builder has begun, and tha
 import os
 import zlib
 
-from wit_world.imports import parts
-
 # A piece's start and length, as it lies compressed in the attachment.
 Place = tuple[int, int]
 
@@ -31,6 +29,9 @@ def add(content: bytes, level: int) -> Place:
 def read(place: Place) -> bytes:
     start, length = place
     if _draft is None:
+        # The bindings import `tokenize`, which keeps the `open` that it finds. So they must come after `files.install`.
+        from wit_world.imports import parts
+
         return zlib.decompress(parts.read(start, length))
     with open(_open(_draft, os.O_RDONLY), "rb") as file:
         file.seek(start)
