@@ -28,10 +28,12 @@ const COMPONENT: &str = "vivarium-node.wasm";
 /// component.
 const COMPILER: [&str; 2] = ["compile.mjs", "core.mjs"];
 /// Each of these crates has a file with licences that must travel with every copy of the runtime.
-const LICENCES: [(&str, &str); 4] = [
+const LICENCES: [(&str, &str); 6] = [
     ("icu_collator", "LICENSE"),
     ("jiff", "LICENSE-MIT"),
     ("libsqlite3-sys", "LICENSE"),
+    ("ruzstd", "LICENSE"),
+    ("twox-hash", "LICENSE.txt"),
     (
         "wasm-rquickjs",
         "licenses/THIRD_PARTY_COMPONENT_LICENSES_P2.txt",

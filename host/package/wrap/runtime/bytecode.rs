@@ -6,6 +6,9 @@ use rquickjs::{Context, Ctx, Error, Result, Runtime, Value, qjs};
 
 /// Bytecode starts with this byte, which no UTF-8 text has.
 const MARK: u8 = 0xff;
+/// Each function keeps its source for `toString`, and so does every function around it. A longer
+/// script does without, since those copies would fill the instance's memory.
+const MAX_KEPT_SOURCE_BYTES: qjs::size_t = 8 << 20;
 
 /// Parses a script and runs none of it. Gives the address and length of its bytecode, which lacks
 /// the mark, or a length of zero for a script that QuickJS refuses.
@@ -31,7 +34,10 @@ unsafe extern "C" fn compile(
             if qjs::JS_IsException(script) {
                 [0, 0]
             } else {
-                let flags = qjs::JS_WRITE_OBJ_BYTECODE as i32;
+                let mut flags = qjs::JS_WRITE_OBJ_BYTECODE as i32;
+                if length > MAX_KEPT_SOURCE_BYTES {
+                    flags |= qjs::JS_WRITE_OBJ_STRIP_SOURCE as i32;
+                }
                 let bytes = qjs::JS_WriteObject(ctx, &mut size, script, flags);
                 [bytes as usize, size as usize]
             }
