@@ -49,7 +49,12 @@ impl Invocation {
             Self::Declared(table) => {
                 let entries = flags
                     .iter()
-                    .map(|(key, value)| format!("{value:?} to `{key}`"));
+                    .map(|(key, value)| match value.split_once('=') {
+                        Some((name, value)) if !LISTS.contains(key) => {
+                            format!("`{key}.{name} = {value:?}`")
+                        }
+                        _ => format!("{value:?} to `{key}`"),
+                    });
                 format!(
                     "In vivarium.toml, under [{table}], add {}, and send the host SIGHUP",
                     Vec::from_iter(entries).join(" and ")

@@ -4,6 +4,7 @@
 //! runtimes of wrapped servers note that, and say it as the server exits.
 
 use vivarium_policy::Permit;
+use vivarium_sandbox::DeploymentContext;
 
 /// How those runtimes begin that line. The names follow in the order of reading, between commas.
 const LOOKED_FOR: &str = "The server looked for variables that are not set: ";
@@ -111,18 +112,28 @@ impl MissingVariable {
 }
 
 /// Says how to give a server those of these variables that it lacks.
-pub(crate) fn advice(mut variables: Vec<MissingVariable>, permit: &Permit) -> Option<String> {
+pub(crate) fn advice(
+    mut variables: Vec<MissingVariable>,
+    permit: &Permit,
+    context: &DeploymentContext,
+) -> Option<String> {
     let given = &permit.environment().variables;
     variables.retain(|variable| !given.contains_key(variable.name()));
+    if variables.is_empty() {
+        return None;
+    }
     let names: Vec<_> = variables.iter().map(MissingVariable::name).collect();
-    let flags: Vec<_> = variables.iter().flat_map(MissingVariable::flag).collect();
-    (!names.is_empty()).then(|| {
-        format!(
-            "The server was not given {}. To give it: {}",
-            names.join(" or "),
-            flags.join(" ")
-        )
-    })
+    let flags: Vec<_> = variables.iter().map(MissingVariable::flag).collect();
+    let mut lines = vec![format!(
+        "The server was not given {}. To give it: {}",
+        names.join(" or "),
+        flags.concat().join(" ")
+    )];
+    let named = flags
+        .iter()
+        .map(|[flag, value]| (flag.trim_start_matches('-'), &**value));
+    lines.extend(context.whole_command(&Vec::from_iter(named)));
+    Some(lines.join("\n"))
 }
 
 fn is_in_name(c: char) -> bool {

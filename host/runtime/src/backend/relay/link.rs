@@ -15,11 +15,15 @@ use vivarium_policy::{Limit, Permit};
 use vivarium_protocol::{Method, Revision, RpcError, code, jsonrpc};
 use vivarium_quota::Account;
 use vivarium_sandbox::{
-    Fault, Stop,
+    DeploymentContext, Fault, Stop,
     server::{Line, Purpose, ServerContext},
 };
 
-use crate::deployment::{Context, Release, calls::CallError};
+use crate::{
+    MissingVariable,
+    deployment::{Context, Release, calls::CallError},
+    missing_variables,
+};
 
 const QUEUED_INPUT: usize = 64;
 
@@ -37,6 +41,7 @@ pub(super) enum Ending {
 pub(super) struct Link {
     is_http: bool,
     permit: Arc<Permit>,
+    sandbox: Arc<DeploymentContext>,
     account: Arc<Account>,
     input: mpsc::Sender<Line>,
     /// The revision that the server chose.
@@ -66,6 +71,7 @@ impl Link {
         let link = Self {
             is_http: !holds_session(release),
             permit: permit.clone(),
+            sandbox: context.sandbox.clone(),
             account: context.account().clone(),
             input,
             revision: OnceLock::new(),
@@ -93,6 +99,11 @@ impl Link {
     }
 
     /// The permit that the sandbox consults. Messages pass the session's guard instead.
+    /// Says how to give the server those of these variables that it lacks.
+    pub fn advice_on(&self, variables: Vec<MissingVariable>) -> Option<String> {
+        missing_variables::advice(variables, &self.permit, &self.sandbox)
+    }
+
     pub fn permit(&self) -> &Arc<Permit> {
         &self.permit
     }

@@ -277,7 +277,7 @@ impl Server {
         lines.extend(self.requests.refusals().take());
         lines.extend(unmet.map(ToString::to_string));
         let likely = crate::MissingVariable::behind_stop(cause);
-        lines.extend(crate::missing_variables::advice(likely, self.link.permit()));
+        lines.extend(self.link.advice_on(likely));
         let message = lines.join("\n");
         // Its last words, and what it was refused, may be about any client's request.
         if let Some((headline, _)) = message.split_once('\n')

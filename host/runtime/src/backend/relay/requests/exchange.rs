@@ -119,10 +119,7 @@ impl Exchange {
             notes.push(note.into());
         }
         let named = crate::MissingVariable::named_in(failure);
-        notes.extend(crate::missing_variables::advice(
-            named,
-            requests.link.permit(),
-        ));
+        notes.extend(requests.link.advice_on(named));
         notes
     }
 }
