@@ -81,7 +81,7 @@ def test_nothing_of_the_build_machine_is_in_the_plugin(run: Run) -> None:
         ("import urllib.request as u; u.urlopen(SITE + '/missing')", "HTTP Error 404: Not Found"),
         ("import urllib.request as u; u.urlopen(SITE.replace('http', 'https'))", "URLError.*does not allow it"),
         ("import requests; requests.get(SITE + '/silent', timeout=0.05)", "Timeout"),
-        ("import httpx; httpx.get(SITE.replace('http', 'https'))", "does not allow it"),
+        ("import httpx; httpx.get(SITE.replace('http', 'https'))", "may not reach https://.*To allow it"),
         ("import main; main.Clutch(eggs=0)", "greater than 0"),
     ],
 )

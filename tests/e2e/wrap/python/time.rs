@@ -26,7 +26,7 @@ async fn it_converts_a_time_and_takes_its_arguments() {
     let run = run.flags(&["--", "--local-timezone", "Europe/Oslo"]);
     let mut host = run.stdio().await;
     let listed = host.request("tools/list", json!({})).await;
-    assert_eq!(listed.tool_names(), ["get_current_time", "convert_time"]);
+    assert_eq!(listed.tool_names(), ["convert_time", "get_current_time"]);
     assert_has(&Value::to_string(listed.result()), &["Use 'Europe/Oslo'"]);
     assert_converts(&mut host).await;
 }

@@ -16,6 +16,8 @@ _MISSING = {
     *("_multiprocessing", "_posixshmem", "bz2", "compression.zstd", "concurrent.interpreters", "ctypes", "curses"),
     *("lzma", "mmap", "pty", "readline", "resource", "syslog", "termios", "tkinter", "tty"),
 }
+# Importers only name these until they are used. A placeholder keeps a library whole when it is itself optional.
+_UNUSED_ON_IMPORT = {"concurrent.interpreters"}
 
 
 class _Unusable(type):
@@ -39,7 +41,7 @@ class _Finder:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name not in _MISSING and name.rpartition(".")[0] not in _MISSING:
             return None
-        if _would_be_caught(sys._getframe(1)):
+        if _would_be_caught(sys._getframe(1), looks_further=name not in _UNUSED_ON_IMPORT):
             raise ModuleNotFoundError(f"No module named {name!r}: Python in the sandbox lacks it", name=name)
         loader: Any = self
         return ModuleSpec(name, loader, is_package=True)
@@ -51,13 +53,13 @@ class _Finder:
         vars(module)["__getattr__"] = lambda name: _member(module.__name__, name)
 
 
-def _would_be_caught(frame: FrameType | None) -> bool:
-    """Whether the importer, or a module that is importing that one, has a handler around the import."""
+def _would_be_caught(frame: FrameType | None, looks_further: bool) -> bool:
+    """Whether the importer has a handler around the import. Looking further counts the modules that are importing it."""
     is_importer = True
     while frame:
         code = frame.f_code
         if "importlib" not in code.co_filename and "/vivarium_runtime/" not in code.co_filename:
-            if not (is_importer or code.co_name == "<module>"):
+            if not (is_importer or (looks_further and code.co_name == "<module>")):
                 return False
             handlers = vars(dis)["_parse_exception_table"](code)
             if any(handler.start <= frame.f_lasti < handler.end for handler in handlers):
