@@ -9,6 +9,8 @@ import sys
 from typing import Any
 
 MOCK = ("127.0.0.1", int(os.environ["SURVEY_MOCK_PORT"]))
+# Servers that fetch pages refuse a name whose address is private. This one is never dialled.
+NAMED = "28.0.0.1"
 connect, connect_ex, getaddrinfo = socket.socket.connect, socket.socket.connect_ex, socket.getaddrinfo
 
 
@@ -23,7 +25,7 @@ def guard(event: str, arguments: tuple[Any, ...]) -> None:
 sys.addaudithook(guard)
 socket.socket.connect = lambda self, _: connect(self, MOCK)  # type: ignore[method-assign]
 socket.socket.connect_ex = lambda self, _: connect_ex(self, MOCK)  # type: ignore[method-assign]
-socket.getaddrinfo = lambda *_, **__: getaddrinfo(*MOCK, type=socket.SOCK_STREAM)
+socket.getaddrinfo = lambda *_, **__: getaddrinfo(NAMED, MOCK[1], type=socket.SOCK_STREAM)
 # The mock's certificate has no key identifiers, which this flag demands.
 vars(ssl)["VERIFY_X509_STRICT"] = ssl.VERIFY_DEFAULT
 
