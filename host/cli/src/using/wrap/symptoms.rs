@@ -90,6 +90,8 @@ impl Symptoms {
                 }
             }
         };
+        // The host logs a message of several lines as one, with its line ends escaped.
+        let log = log.replace("\\n", "\n");
         Self { failure, log }
     }
 
