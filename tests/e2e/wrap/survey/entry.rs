@@ -34,7 +34,7 @@ pub struct Entry {
     /// What the mock answers, by host. The wrapped server may reach each host over HTTPS.
     pub api: BTreeMap<String, Vec<Route>>,
     pub calls: Vec<Call>,
-    /// The texts in a result that are followed by a time, a duration or a random id.
+    /// The texts in a result or a request that are followed by a time, a duration or a random id.
     pub varies: Vec<String>,
 }
 

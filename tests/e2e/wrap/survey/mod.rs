@@ -52,10 +52,11 @@ async fn converse(agent: &mut Agent, entry: &Entry, stage: &Stage) -> Transcript
         );
         results.push(serde_json::from_str(&entry.mask(&result)).unwrap());
     }
+    let requests = stage.mock.take_answered();
     Transcript {
         tools,
         results,
-        requests: stage.mock.take_answered(),
+        requests: requests.iter().map(|it| entry.mask(it)).collect(),
     }
 }
 
