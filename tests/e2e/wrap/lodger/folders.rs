@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{Folder, Run, User},
+    harness::{Finished, Folder, Run, User, checkout},
     wrap::made,
 };
 
@@ -19,9 +19,9 @@ async fn a_path_into_a_given_folder_reaches_the_server_as_the_sandbox_has_it() {
     let plugin = made("lodger.wasm");
     let ask = async |tool: &str, flags: &[&str]| -> Value {
         let mut command = user.command(&["call", plugin.to_str().unwrap(), tool]);
-        crate::harness::Finished::of(command.args(flags))
-            .await
-            .json()
+        // The runtime is compiled there already.
+        command.env("VIVARIUM_CACHE", checkout().join("target/test-cache"));
+        Finished::of(command.args(flags)).await.json()
     };
 
     let spellings = [
