@@ -91,7 +91,7 @@ $(WITH_PYTHON): $(call files-in,sdk/python) $(PYTHON_BUILDER) | programs
 BENCH := PATH="$(CURDIR)/.tools/bin:$$PATH" $(AS_GUEST) target/bench/release/vivarium-bench
 BENCH_PLUGINS := lookout counter reminders echo echo-python echo-ts glutton spout
 
-bench-programs: programs wasm-target $(BENCH_PLUGINS:%=target/plugins/%.wasm)
+bench-programs: programs wasm-target $(BENCH_PLUGINS:%=target/plugins/%.wasm) wrapped target/wrapped/cpython/bin/mcp-server-time
 	$(if $(BENCH_BINARY),,cargo build --release -p vivarium-cli)
 	cargo build --release -p vivarium-bench --target-dir target/bench
 	cargo build --release $(RMCP) -p baselines --target-dir target/rmcp
