@@ -69,6 +69,8 @@ async fn wrapping_runs_nothing_of_the_package_and_takes_nothing_private() {
         (".env", "PRIVATE-BY-DOT"),
         (".gitignore", "keys.json\n"),
         ("keys.json", "PRIVATE-BY-IGNORE"),
+        ("data/.gitignore", "token.json\n"),
+        ("data/token.json", "PRIVATE-BY-NESTED-IGNORE"),
         ("public.txt", "MEANT-TO-TRAVEL"),
     ]);
     symlink(witness.join("private.txt"), folder.join("link.txt")).unwrap();
@@ -163,6 +165,12 @@ async fn code_cannot_pull_a_file_from_outside_the_package_into_its_bundle() {
         !String::from_utf8_lossy(&fs::read(folder.join("server.wasm")).unwrap())
             .contains("PRIVATE-BY")
     );
+
+    let linked = Folder::with(&[("index.js", "")]);
+    symlink(outside.join("package.json"), linked.join("package.json")).unwrap();
+    wrap(&linked, &[])
+        .await
+        .assert_fails_with(&["its package.json is a link"]);
 
     for entry in [
         json!({"version": "1.0.0", "resolved": outside.path()}),

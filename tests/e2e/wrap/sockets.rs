@@ -68,7 +68,7 @@ async fn tls_starts_on_an_open_socket_and_trusts_only_the_given_authority() {
     };
     let mut host = run.stdio().await;
     let ((), seen) = tokio::join!(serve, ask(&mut host, "import", script("tls.js")));
-    let expected = json!({"agreed": [true, "TLSv1.3"], "heard": "welcome"});
+    let expected = json!({"agreed": [true, "TLSv1.3"], "fits": [true, false], "heard": "welcome"});
     assert_eq!(seen, expected);
     drop(host);
 

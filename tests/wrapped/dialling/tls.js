@@ -11,5 +11,7 @@ await once(socket, "data");
 const secure = tls.connect({ socket, servername: "localhost", ca: process.env.AUTHORITY });
 await once(secure, "secureConnect");
 export const agreed = [secure.authorized, secure.getProtocol()];
+const copy = { ...secure.getPeerCertificate() };
+export const fits = ["localhost", "other.invalid"].map((name) => !tls.checkServerIdentity(name, copy));
 secure.write(`${"long ".repeat(40_000)}hello\n`);
 export const heard = await text(secure);

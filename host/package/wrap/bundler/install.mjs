@@ -85,10 +85,12 @@ export function fromRegistry(tree, spec) {
 
 /** Works on a copy without links or dot-files, so that no .npmrc, .env or file from elsewhere takes part. */
 export function fromFolder(tree, folder) {
+  if (lstatSync(join(folder, "package.json"), { throwIfNoEntry: false })?.isSymbolicLink())
+    throw new Refusal("its package.json is a link, and no link is followed");
   const manifest = readJson(join(folder, "package.json"));
   const plain = (stats) => stats.isFile() || stats.isDirectory();
   // npm would take addresses from a yarn.lock too.
-  const isLeftOut = (path) => /^(\.|(node_modules|yarn\.lock)$)/i.test(basename(path));
+  const isLeftOut = (path) => /^(\.(?!(git|npm)ignore$)|(node_modules|yarn\.lock)$)/i.test(basename(path));
   const filter = (path) => path === folder || (!isLeftOut(path) && plain(lstatSync(path)));
   cpSync(folder, tree.dir, { recursive: true, filter });
   const copy = join(tree.dir, "package.json");

@@ -8,6 +8,8 @@ const [FULL, CHAIN, NONE] = [0, 1, 2];
 /** The most that the host takes at once. */
 const CHUNK_BYTES = 65536;
 const NOTHING = new Uint8Array();
+/** A certificate has, under this key, the name that the host checked it for, and what was wrong. */
+const CHECKED = Symbol("checked");
 
 const pem = (...parts) =>
   parts
@@ -23,8 +25,11 @@ function createSecureContext(options) {
 }
 
 /** Stands for the host's own check, which a server may pass as its option or call from its own. */
-function checkServerIdentity(_name, certificate) {
-  return certificate.distrust && coded("ERR_TLS_CERT_ALTNAME_INVALID", `TLS failed: ${certificate.distrust}`);
+function checkServerIdentity(name, certificate) {
+  const checked = certificate[CHECKED];
+  const isSameName = checked?.name.toLowerCase() === String(name).toLowerCase();
+  const fault = isSameName ? checked.distrust : `only the \`servername\` of a connection can be checked, and not ${name}`;
+  return fault ? coded("ERR_TLS_CERT_ALTNAME_INVALID", `TLS failed: ${fault}`) : undefined;
 }
 
 const nameOf = ({ servername, host, socket }) => servername || host || socket._host || "localhost";
@@ -120,17 +125,17 @@ class SecureChannel {
   }
 }
 
-function describeCertificate(der, distrust) {
+function describeCertificate({ chain: [der], distrust }, name) {
   const raw = Buffer.from(der.buffer);
   const fingerprint = (hash) =>
     runtime("crypto").createHash(hash).update(raw).digest("hex").toUpperCase().match(/../g).join(":");
-  const certificate = {
+  return {
     raw,
     fingerprint: fingerprint("sha1"),
     fingerprint256: fingerprint("sha256"),
     fingerprint512: fingerprint("sha512"),
+    [CHECKED]: { name, distrust },
   };
-  return Object.defineProperty(certificate, "distrust", { value: distrust });
 }
 
 function defineSocket() {
@@ -145,6 +150,7 @@ function defineSocket() {
     #stream;
     #session;
     #facts;
+    #name;
 
     /** The handshake begins once the stream is connected. Without a stream, `connect` makes one. */
     constructor(stream, options) {
@@ -180,7 +186,7 @@ function defineSocket() {
       const options = { ...this.#options, socket: stream };
       const channel = new SecureChannel((this.#session = startSession(options)), stream);
       await channel.shakeHands();
-      this.#facts = this.#session.session();
+      [this.#facts, this.#name] = [this.#session.session(), nameOf(options)];
       this.alpnProtocol = this.#facts.protocol ?? false;
       this.servername = options.servername ?? false;
       this.#judge(options);
@@ -203,7 +209,7 @@ function defineSocket() {
     }
 
     getPeerCertificate() {
-      return this.#facts ? describeCertificate(this.#facts.chain[0], this.#facts.distrust) : {};
+      return this.#facts ? describeCertificate(this.#facts, this.#name) : {};
     }
 
     getProtocol() {

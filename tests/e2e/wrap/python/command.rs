@@ -78,6 +78,19 @@ async fn installing_runs_none_of_a_projects_code() {
 }
 
 #[tokio::test]
+async fn a_lock_file_gives_the_installer_no_option() {
+    let lock = "[[package]]\nname = \"six\"\nversion = \"1.17.0\\n--no-binary six\"\n";
+    let project = format!("{PROJECT}dependencies = [\"six\"]");
+    let files = [("pyproject.toml", &*project), ("plain.py", "")];
+    for name in ["uv.lock", "poetry.lock"] {
+        let folder = Folder::with(&files);
+        folder.write(name, lock);
+        let cause = format!("{name} is invalid");
+        wrap(&folder, &[]).await.assert_fails_with(&[&cause]);
+    }
+}
+
+#[tokio::test]
 async fn a_project_that_cannot_be_wrapped_is_told_why() {
     let scripts = "[project.scripts]\none = \"plain:one\"\ntwo = \"plain:two\"";
     let from_git = "dependencies = [\"far @ git+https://unused.invalid/far\"]";
@@ -100,6 +113,11 @@ async fn a_project_that_cannot_be_wrapped_is_told_why() {
             "'six six' is not a valid dependency",
         ),
         ("", &["--with=./absent"], "absent"),
+        (
+            "[tool.poetry]\npackages = [{include = \".env\"}]",
+            &[],
+            "no dot-file is taken",
+        ),
     ] {
         let project = format!("{PROJECT}{more}");
         let folder = Folder::with(&[("pyproject.toml", &project), ("plain.py", "")]);

@@ -29,12 +29,14 @@ async fn libraries_are_imported_ahead_and_in_the_sandbox() {
 #[tokio::test]
 async fn a_library_keeps_no_variable_and_no_chance_from_the_snapshot() {
     let seen = "import random\n\
-        out = probe_settings.REGION, probe_identity.NAME, random.random(), sys.argv";
+        out = probe_settings.REGION, probe_identity.NAME, random.random(), sys.argv, \
+        probe_lottery.TICKET";
     let plain = run(&mut *probe().stdio().await, seen).await;
     let told = probe().flags(&["--env", "PROBE_REGION=north", "--", "a b"]);
     let told = run(&mut *told.stdio().await, seen).await;
     assert_eq!((&plain[0], &told[0]), (&Value::Null, &json!("north")));
     assert!(plain[1] != told[1] && plain[2] != told[2], "{plain} {told}");
+    assert_ne!(plain[4], told[4]);
     assert_eq!(told[3], json!(["python-probe", "a b"]));
 }
 
@@ -141,6 +143,7 @@ async fn what_it_writes_beside_its_code_is_kept_in_its_home() {
         own.mkdir(exist_ok=True); (own / 'logs').mkdir(); (own / 'logs/new').write_text('tide')\n\
         os.replace(own / 'logs/new', own / 'logs/old')\n\
         sqlite3.connect(own / 'data.db').execute('create table t (a)')\n\
+        assert {'logs', 'natives.py'} <= {*os.listdir(own)} & {it.name for it in own.iterdir()}\n\
         out = (own / 'logs/old').read_text(), sorted(os.listdir('/home/server/.packages/probe'))";
     assert_eq!(
         run(&mut host, code).await,
@@ -150,6 +153,34 @@ async fn what_it_writes_beside_its_code_is_kept_in_its_home() {
         &failure(&mut host, "open(__file__, 'w')").await,
         &["Read-only"],
     );
+}
+
+#[tokio::test]
+async fn it_has_the_data_of_its_package_but_for_what_git_ignores() {
+    let mut host = probe().stdio().await;
+    let code = "data = os.path.dirname(__file__) + '/data'\n\
+        kept['tides'] = sqlite3.connect(data + '/tides.db')\n\
+        out = os.listdir(data), kept['tides'].execute('select * from tides').fetchall()";
+    let expected = json!([["tides.db"], [["high"]]]);
+    assert_eq!(run(&mut host, code).await, expected);
+    let written = failure(&mut host, "kept['tides'].execute('drop table tides')").await;
+    assert_has(&written, &["readonly"]);
+}
+
+#[tokio::test]
+async fn open_files_and_queued_jobs_are_finished_as_it_exits() {
+    let folder = Folder::empty();
+    let dir = folder.path().canonicalize().unwrap();
+    let given = format!("{}:rw", dir.display());
+    let mut host = probe().flags(&["--dir", &given]).stdio().await;
+    let code = format!(
+        "os.chdir({dir:?}); log = kept['log'] = open('log', 'w'); log.write('early ')\n\
+         import atexit; atexit.register(log.write, ' last')\n\
+         concurrent.futures.ThreadPoolExecutor().submit(lambda: (time.sleep(0.05), log.write('late')))"
+    );
+    run(&mut host, &code).await;
+    host.close().await;
+    assert_eq!(folder.read("log"), "early late last");
 }
 
 #[tokio::test]

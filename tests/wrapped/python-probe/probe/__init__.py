@@ -26,6 +26,7 @@ import aiohttp
 import httpx2
 import pg8000.native
 import probe_identity
+import probe_lottery
 import probe_settings
 import probe_snapshot
 import requests

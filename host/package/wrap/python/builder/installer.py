@@ -1,5 +1,6 @@
 """Resolves and installs packages for the guest's Python, with uv."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -77,16 +78,20 @@ class Installer:
         raise min(conflicts, key=lambda pair: pair[0])[1]
 
     def _file(self, option: str, lines: list[str]) -> str:
+        # Any other line in this file would be an option, and one of those lets a build script run.
+        checked = (" ".join(str(requirement(line)).splitlines()) for line in lines)
         # uv splits these options at spaces, so the file is named from the folder that uv runs in.
-        (self.job.folder("uv") / f"{option}.txt").write_text("\n".join(lines), encoding="utf-8")
+        (self.job.folder("uv") / f"{option}.txt").write_text("\n".join(checked), encoding="utf-8")
         return f"--{option}={option}.txt"
 
     def _attempt(self, folder: Path, wanted: list[str], *options: str) -> None:
         command = [
             *(uv.find_uv_bin(), "pip", "install", "--quiet", "--color=never", "--no-sources", "--link-mode=copy"),
-            *("--python", sys.executable, *_TARGET, "--target", str(folder), "--find-links=wheels", *options),
+            *("--python", sys.executable, *_TARGET, "--target", str(folder), *options),
             # uv would not notice that the source of a package on this machine has changed.
             "--refresh" if self.may_build else "--no-build",
+            # The option takes the place of the variable, so it repeats the user's folders.
+            *(f"--find-links={it}" for it in ["wheels", *os.environ.get("UV_FIND_LINKS", "").split(",")] if it),
             *("--", *wanted),
         ]
         wheels = self.job.folder("uv/wheels")

@@ -1,5 +1,6 @@
 """Which of a project's files are installed, and where. No link is followed, and no dot-file is taken."""
 
+import functools
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -32,16 +33,24 @@ def dig(table: Any, path: str) -> Any:  # noqa: ANN401
 
 def files(folder: Path, settings: dict[str, Any], name: str, targets: list[str]) -> dict[str, Path]:
     """`targets` are those of the project's scripts, which show how its code expects to be imported."""
-    ignore = folder / ".gitignore"
-    rules = ignore.read_text(encoding="utf-8-sig", errors="replace") if _is_plain_file(ignore) else ""
-    ignored = GitIgnoreSpec.from_lines(rules.splitlines())
     tops = _declared(folder, settings) or _found(_root(folder, settings, name, targets), targets)
     # Data that version control ignores may be a secret. Code that it ignores is generated, and needed.
-    return {
-        path: file
-        for path, file in under(folder, tops)
-        if file.suffix == ".py" or not ignored.match_file(file.relative_to(folder))
-    }
+    return {path: file for path, file in under(folder, tops) if file.suffix == ".py" or not _is_ignored(folder, file)}
+
+
+def _is_ignored(project: Path, file: Path) -> bool:
+    """The nearest .gitignore that names the file decides."""
+    for folder in (project / parent for parent in file.relative_to(project).parents):
+        if (is_named := _ignore_rules(folder).check_file(file.relative_to(folder)).include) is not None:
+            return is_named
+    return False
+
+
+@functools.cache
+def _ignore_rules(folder: Path) -> GitIgnoreSpec:
+    file = folder / ".gitignore"
+    rules = file.read_text(encoding="utf-8-sig", errors="replace") if _is_plain_file(file) else ""
+    return GitIgnoreSpec.from_lines(rules.splitlines())
 
 
 def under(folder: Path, tops: dict[str, Path]) -> Iterator[tuple[str, Path]]:
@@ -50,6 +59,8 @@ def under(folder: Path, tops: dict[str, Path]) -> Iterator[tuple[str, Path]]:
         top = Path(os.path.normpath(top))
         if not top.is_relative_to(folder) or top.resolve() != folder.resolve() / top.relative_to(folder):
             raise Refusal(f"the code of {name} lies outside the project, or behind a link")
+        if any(part.startswith(".") for part in top.relative_to(folder).parts):
+            raise Refusal(f"{top.relative_to(folder)} is named as a package, and no dot-file is taken")
         for file in [top] if top.is_file() else _walk(top):
             yield (name / file.relative_to(top)).as_posix(), file
 

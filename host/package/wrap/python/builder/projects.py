@@ -1,6 +1,7 @@
 """Reads a project as its build backend would, from its files alone. Running a backend would run the project's code."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -146,12 +147,17 @@ def _version(table: _Table, files: dict[str, Path]) -> str:
         return "0"
 
 
-def locked_versions(folder: Path) -> dict[str, str]:
+def locked_versions(folder: Path) -> dict[str, Version]:
     """The versions in the project's lock file, for each package that has just one."""
     name = next((name for name in ("uv.lock", "poetry.lock") if (folder / name).is_file()), None)
     packages = read_toml(folder, name).get("package", []) if name else []
-    pairs = [(canonicalize_name(it["name"]), it["version"]) for it in packages if {"name", "version"} <= set(it)]
-    return {name: version for name, version in pairs if sum(other == name for other, _ in pairs) == 1}
+    try:
+        entries = [it for it in packages if {"name", "version"} <= set(it)]
+        pairs = [(canonicalize_name(it["name"]), Version(it["version"])) for it in entries]
+    except (AttributeError, InvalidVersion, TypeError) as error:
+        raise Refusal(f"{name} is invalid: {error}") from None
+    counts = Counter(name for name, _ in pairs)
+    return {name: version for name, version in pairs if counts[name] == 1}
 
 
 def local_dependencies(folder: Path) -> set[str]:

@@ -34,6 +34,9 @@ class ThreadPoolExecutor(Executor):
         future: Future[Any] = Future()
         work = functools.partial(function, *arguments, **keywords)
         self._unfinished.add(future)
+        if not pools.is_for_standard_stream(work):
+            pools.awaited_at_exit.add(future)
+            future.add_done_callback(pools.awaited_at_exit.discard)
         pools.submit(lambda: self._run(future, work), work, lambda _: self._running < self._max_workers)
         return future
 

@@ -63,7 +63,7 @@ def install(*, runtime: str, index: str) -> None:
         ((posix, os), "lstat", _stat),
         ((posix, os), "access", _access),
         ((posix, os), "listdir", _listdir),
-        ((posix, os), "scandir", _Listing),
+        ((posix, os), "scandir", _scandir),
     ):
         both = _Either(function, getattr(owners[0], name))
         for owner in owners:
@@ -218,11 +218,15 @@ class _Entry:
         return _stat(self.path)
 
 
-class _Listing(Iterator[_Entry]):
-    """As `os.scandir`."""
+def _scandir(path: str) -> "Listing":
+    return Listing([_Entry(path, name) for name in _listdir(path)])
 
-    def __init__(self, path: str) -> None:
-        self._entries = iter([_Entry(path, name) for name in _listdir(path)])
+
+class Listing(Iterator[_Entry]):
+    """What `os.scandir` gives."""
+
+    def __init__(self, entries: list[_Entry]) -> None:
+        self._entries = iter(entries)
 
     def __next__(self) -> _Entry:
         return next(self._entries)

@@ -13,6 +13,12 @@ from . import scheduler
 
 # For each standard stream's lowest layer, whether a call on it would now return without waiting.
 standard_streams: dict[object, scheduler.Check] = {}
+# The futures of jobs that CPython would finish before it exits.
+awaited_at_exit: set[object] = set()
+
+
+def is_for_standard_stream(work: object) -> bool:
+    return _standard_stream_of(work) is not None
 
 
 def submit(run: Callable[[], object], work: object, has_room: scheduler.Check | None = None) -> None:

@@ -7,7 +7,7 @@ import time
 import weakref
 from typing import Any, Self
 
-from . import locks, scheduler
+from . import locks, pools, scheduler
 from .patching import after_import, patch
 
 _private: Any = threading
@@ -125,7 +125,9 @@ def allow() -> None:
 
 
 def finish() -> None:
-    """Waits for every thread that is no daemon, as CPython does before it exits."""
-    scheduler.wait(
-        lambda _: all(thread.kind is scheduler.Kind.DAEMON for thread in _started), math.inf, scheduler.Reason.OTHERS
-    )
+    """Waits for every thread that is no daemon and for the jobs of executors, as CPython does before it exits."""
+
+    def is_over(_: object) -> bool:
+        return not pools.awaited_at_exit and all(thread.kind is scheduler.Kind.DAEMON for thread in _started)
+
+    scheduler.wait(is_over, math.inf, scheduler.Reason.OTHERS)

@@ -1,12 +1,15 @@
 """Runs a package's program as its console script would, on libraries that were imported before the snapshot."""
 
 import atexit
+import gc
 import importlib
+import io
 import json
 import os
 import runpy
 import sys
 import traceback
+from contextlib import suppress
 from typing import Any
 
 from componentize_py_types import Err
@@ -78,6 +81,7 @@ class Server:
             print(status, file=sys.stderr)
         threads.finish()
         atexit._run_exitfuncs()
+        _flush_files()
         stdio.flush()
         variables.report()
         if status not in (None, 0):
@@ -91,6 +95,14 @@ class Server:
         for name in self._function.split("."):
             target = getattr(target, name)
         return target()
+
+
+def _flush_files() -> None:
+    """CPython does this as it takes the interpreter down, which never happens here."""
+    for file in gc.get_objects():
+        if issubclass(type(file), (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)):
+            with suppress(OSError, ValueError):
+                file.flush()
 
 
 def _show(error: BaseException) -> None:

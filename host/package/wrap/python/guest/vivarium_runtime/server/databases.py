@@ -12,12 +12,12 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from types import ModuleType
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote, urlsplit
 
 from componentize_py_types import Err
 from wit_world.imports import locks
 
-from .. import scheduler
+from .. import files, scheduler
 from ..patching import patch
 from . import modes, overlay
 
@@ -51,6 +51,19 @@ def _release_unused() -> None:
         _held.pop(path).close()
 
 
+def _copy_of_shipped(database: object) -> str | None:
+    """SQLite cannot see the plugin's own files, so a database among them is read from the temporary folder."""
+    text = os.fsdecode(database) if isinstance(database, (str, os.PathLike)) else ""
+    path = os.path.normpath(unquote(urlsplit(text).path) if text.startswith("file:") else text)
+    if not files.exists(path):
+        return None
+    if not os.path.exists(copy := f"/tmp{path}"):
+        os.makedirs(os.path.dirname(copy), exist_ok=True)
+        with open(path, "rb") as shipped, open(copy, "wb") as file:
+            file.write(shipped.read())
+    return copy
+
+
 class Cursor(_native.Cursor):  # type: ignore[misc]
     pass
 
@@ -59,6 +72,9 @@ class Connection(_native.Connection):  # type: ignore[misc]
     _host_path = ""
 
     def __init__(self, database: object, timeout: float = 5.0, *more: object, **options: object) -> None:
+        if copy := _copy_of_shipped(database):
+            super().__init__(f"file:{quote(copy)}?mode=ro&nolock=1", timeout, *more, **options | {"uri": True})
+            return
         super().__init__(overlay.moved(database, is_written=True), timeout, *more, **options)
         path = super().execute("PRAGMA database_list").fetchall()[0][2]
         self._host_path, self._host_timeout, self._host_mode = path, timeout, locks.Mode.EXCLUSIVE

@@ -23,6 +23,8 @@ from ..patching import patch
 _PACKAGES = f"{files.ROOT}/packages/"
 # This many hexadecimal digits at the end of a random UUID are as they were drawn.
 _UUID_ENDING = 12
+# Finding one of these tells a library nothing about how its server was started.
+_ALWAYS_THERE = {".", "/", "/home", "/home/server", "/tmp", os.devnull}
 _Environ: Any = type(os.environ)
 
 
@@ -56,6 +58,19 @@ def _keeps_uuid(library: str | None, endings: set[str]) -> bool:
     return any(len(text.replace("-", "")) == 32 and text[-_UUID_ENDING:] in endings for text in texts)
 
 
+def _settings_variables() -> Iterator[tuple[str, str]]:
+    """Each variable that a class of pydantic-settings takes, in lower case, and the library of that class."""
+    base: Any = _names(sys.modules.get("pydantic_settings")).get("BaseSettings")
+    pending = base.__subclasses__() if base else []
+    while pending:
+        settings = pending.pop()
+        pending += settings.__subclasses__()
+        for name, field in settings.model_fields.items():
+            aliases = getattr(field.validation_alias, "choices", [field.validation_alias])
+            for variable in (settings.model_config.get("env_prefix", "") + name, *aliases):
+                yield str(variable).lower(), _top(settings.__module__)
+
+
 class Inputs:
     def __init__(self) -> None:
         self._snapshot: dict[str, str] = {}
@@ -64,6 +79,7 @@ class Inputs:
         self._variables: dict[str, set[str | None]] = defaultdict(set)
         self._paths: dict[str, set[str | None]] = defaultdict(set)
         self._read_all_variables: set[str | None] = set()
+        self._settings: set[tuple[str, str]] = set()
         self._read_arguments: set[str | None] = set()
         self._never_valid: set[str | None] = set()
         self._uuid_endings: dict[str | None, set[str]] = defaultdict(set)
@@ -100,7 +116,18 @@ class Inputs:
         def import_(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> object:  # noqa: ANN401
             if globals and not level:
                 inputs._importers[_top(name)].add(_top(globals.get("__name__") or ""))
-            return real_import(name, globals, locals, fromlist, level)
+            importer = _importing()
+            note_draws(importer)
+            try:
+                return real_import(name, globals, locals, fromlist, level)
+            finally:
+                note_draws(importer if level else _top(name))
+
+        def note_draws(library: str | None) -> None:
+            """Blames the library whose code has run since the last look, if `random` has moved on."""
+            nonlocal chance
+            if is_watching and chance != (chance := random.getstate()):
+                inputs._never_valid.add(library)
 
         def urandom(size: int, /) -> bytes:
             drawn = real_urandom(size)
@@ -110,7 +137,7 @@ class Inputs:
                 inputs._never_valid.add(_importing())
             return drawn
 
-        is_watching = True
+        is_watching, chance = True, random.getstate()
         os.environ.__class__, sys.argv.__class__ = Environ, WatchedArguments
         patch(builtins, __import__=import_)
         patch(os, urandom=staticmethod(urandom))
@@ -129,6 +156,7 @@ class Inputs:
             patch(random, _urandom=real_urandom)
             files.observers.clear()
             sockets.observers.clear()
+            self._settings = {it for it in _settings_variables() if it[1] in self._read_all_variables}
             self._never_valid.update(it for it, endings in self._uuid_endings.items() if _keeps_uuid(it, endings))
 
     def forget_outdated_libraries(self) -> None:
@@ -157,9 +185,10 @@ class Inputs:
                 outdated |= self._variables.get(name, set())
                 # Settings classes copy all variables, and use those that begin with their library's name.
                 outdated |= {it for it in self._read_all_variables if it and name.lower().startswith(it.lower())}
+                outdated |= {it for known, it in self._settings if known in (name.lower(), name.lower().split("__")[0])}
         if len(sys.argv) > 1:
             outdated |= self._read_arguments
         for path, libraries in self._paths.items():
-            if any(libraries) and os.path.isfile(path):
+            if any(libraries) and path not in _ALWAYS_THERE and os.path.exists(path):
                 outdated |= libraries
         return {library for library in outdated if library}

@@ -46,6 +46,20 @@ def _redirect(owner: object, name: str, count: int, writes: Callable[..., object
     patch(owner, **{name: staticmethod(call)})
 
 
+def _merged(real: Callable[..., Any], join: Callable[[list[Any]], object]) -> object:
+    """Makes a function that lists a folder of the packages together with what the server has added to it."""
+
+    def call(path: Any = ".") -> object:  # noqa: ANN401
+        text = os.path.normpath(os.fsdecode(path)) if isinstance(path, (str, os.PathLike)) else ""
+        twin = _BESIDE + text.removeprefix(_PACKAGES)
+        if not (scheduler.is_live and text.startswith(f"{_PACKAGES}/") and files.has(text) and os.path.isdir(twin)):
+            return real(path)
+        added = [it for it in real(twin) if not files.has(f"{text}/{getattr(it, 'name', it)}")]
+        return join([*real(path), *added])
+
+    return staticmethod(call)
+
+
 def _always(*_: object, **__: object) -> bool:
     return True
 
@@ -62,7 +76,7 @@ def install() -> None:
             raise OSError(errno.EEXIST, os.strerror(errno.EEXIST), path)
         make_folder(path, *arguments, **keywords)
 
-    patch(os, mkdir=mkdir)
+    patch(os, mkdir=mkdir, listdir=_merged(os.listdir, list), scandir=_merged(os.scandir, files.Listing))
     for functions, writes in ((_READERS, _never), (_WRITERS, _always)):
         for name, count in functions.items():
             _redirect(os, name, count, writes)
