@@ -8,8 +8,13 @@ pub(crate) const LISTS: [&str; 3] = ["net", "secret-in", "allow"];
 /// An agent may be shown any of this, so it must hold nothing private.
 #[derive(Clone, Debug)]
 pub enum Invocation {
-    /// A command that gives the whole policy, with its words before `--` and from there on.
-    Whole { flags: String, args: String },
+    /// A command as it was typed, with its words before `--` and from there on.
+    Whole {
+        flags: String,
+        args: String,
+        /// Whether its flags are merged into a policy that is kept.
+        is_amending: bool,
+    },
     /// A command that changes a policy which is kept, as `add` and `deploy` do.
     Amending(String),
     /// The name of a table in `vivarium.toml`.
@@ -36,8 +41,12 @@ impl Invocation {
             flags.iter().map(write).collect()
         };
         match self {
-            Self::Whole { flags, args } => {
-                let command = format!("{flags}{} {args}", written(false));
+            Self::Whole {
+                flags,
+                args,
+                is_amending,
+            } => {
+                let command = format!("{flags}{} {args}", written(*is_amending));
                 let gaps = if command.contains('…') {
                     ", with your own values for …"
                 } else {

@@ -157,7 +157,7 @@ async fn a_mistake_in_the_flags_is_named_and_no_secret_is_shown() {
         (&[url, &short], "24 to 64 bytes"),
         (&[url, "--deliver-secret=whsec_c2hvcnQ="], "env:VARIABLE"),
         (&["--deliver=receiver.invalid", &saved], "https://"),
-        (&["--deliver=", &saved], "https://"),
+        (&["--deliver=", &saved], "need --deliver URL"),
         (
             &["--deliver=https://a:c2hvcnQ@b.invalid", &saved],
             "password",

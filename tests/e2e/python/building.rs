@@ -22,16 +22,13 @@ async fn a_project_that_cannot_be_built_is_told_why() {
         .await
         .assert_fails_with(&["'six six' is not a valid dependency"]);
 
-    project.write(
-        "pyproject.toml",
-        "[project]\ndependencies = [\"psutil==7.0.0\"]\n",
-    );
-    project.write("src/main.py", "import json\nimport psutil._psutil_posix\n");
+    project.write("pyproject.toml", "[project]\ndependencies = [\"pyyaml\"]\n");
+    project.write("src/main.py", "import json\nimport yaml._yaml\n");
     let native = project.shell("vivarium build").await;
     native.assert_fails_with(&[
         "File \"src/main.py\", line 2",
-        "import psutil",
-        "psutil._psutil_posix is native code",
+        "import yaml",
+        "yaml._yaml is native code",
         "pure Python",
     ]);
     assert!(!native.stderr.contains("vivarium_entry"), "{native:?}");

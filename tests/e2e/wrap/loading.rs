@@ -127,7 +127,7 @@ async fn a_logging_transport_writes_even_the_words_before_an_exit() {
     let cure = [
         "): FEEDER_API_KEY is not set",
         "To give it: --secret FEEDER_API_KEY=env:FEEDER_API_KEY",
-        "The whole command: vivarium run ",
+        "The whole command, with your own values for …: vivarium run ",
     ];
     assert_has(answer.error(-32603)["message"].as_str().unwrap(), &cure);
 }

@@ -85,7 +85,7 @@ async fn it_speaks_tls_and_checks_the_certificate() {
     let (certificate, key) = (ours.cert.pem(), ours.signing_key.serialize_pem());
     let roots = Folder::empty();
     let good = roots.write("good.pem", &certificate);
-    let bad = roots.write("bad.pem", &other.cert.pem());
+    let bad = roots.write("bad.pem", other.cert.pem());
     let starting = spawn_blocking(move || {
         let files = [
             ("server.crt", &*certificate),

@@ -147,7 +147,7 @@ async fn a_server_that_exits_at_once_is_added_only_by_force() {
     let refused = Finished::of(&mut run.command("add", &[])).await;
     refused.assert_fails_with(&[
         "FEEDER_API_KEY is not set",
-        "The whole command: vivarium add ",
+        "The whole command, with your own values for …: vivarium add ",
         "Nothing was added",
     ]);
     assert!(!home.join(".cursor/mcp.json").exists());

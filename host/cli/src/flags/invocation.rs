@@ -36,6 +36,15 @@ pub fn of_added(added: &Added, data: &Path) -> Invocation {
 }
 
 pub fn of_this_process() -> Invocation {
+    as_typed(false)
+}
+
+/// The `add` that this process is, which has changed nothing yet.
+pub fn of_this_add() -> Invocation {
+    as_typed(true)
+}
+
+fn as_typed(is_amending: bool) -> Invocation {
     let words = env::args_os().skip(1);
     let words = Vec::from_iter(words.map(|word| word.to_string_lossy().into_owned()));
     let end = words.iter().position(|word| word == "--");
@@ -54,6 +63,7 @@ pub fn of_this_process() -> Invocation {
     Invocation::Whole {
         flags: Invocation::line(shown),
         args: Invocation::line(args.iter().map(|word| shown_argument(word))),
+        is_amending,
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod deliver;
 mod exposure;
-mod invocation;
+pub mod invocation;
 mod log;
 pub mod policy;
 mod setup;

@@ -9,11 +9,13 @@ use crate::harness::{Serve, Served, eventually};
 
 const MIB: u64 = 1 << 20;
 
-/// The size of the database, once its host has stopped.
+/// What the database holds, once its host has stopped. A write adds its entries before it removes
+/// the oldest, so the file also has free pages, as many as the host wrote in its busiest second.
 async fn database_bytes(served: Served) -> u64 {
     let serve = served.stop(Signal::TERM).await;
     let database = rusqlite::Connection::open(serve.data().join("store.sqlite")).unwrap();
-    let sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+    let sql = "SELECT (page_count - freelist_count) * page_size
+        FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
     database
         .query_row(sql, [], |row| row.get::<_, i64>(0))
         .unwrap()

@@ -44,13 +44,12 @@ async fn calls_wait_for_their_reader(place: &str, prefix: &str) {
         .start_call(&format!("{prefix}increment"), json!({}))
         .await;
 
-    eventually("the host to come to rest", async || {
+    eventually("the host to rest with answers unread", async || {
         let calls = sum(&served.get("tenants/acme/usage").await, "counter", "calls");
-        calls > 4 && in_use(&served, "cpu").await == 0
+        calls > 4 && in_use(&served, "memory").await > 4 * MIB && in_use(&served, "cpu").await == 0
     })
     .await;
     assert_eq!(other.call("read", json!({})).await.text(), "0");
-    assert!(in_use(&served, "memory").await > 4 * MIB);
 
     read_all(&mut stalled, ids).await;
     assert_eq!(stalled.reply(last).await.text(), "1");

@@ -36,7 +36,7 @@ use super::{
     unset::{TRUST, unset},
 };
 use crate::{
-    flags::{PolicyFlags, SetupFlags},
+    flags::{PolicyFlags, SetupFlags, invocation},
     progress::LOADER,
     show,
     using::launch::Launch,
@@ -223,7 +223,8 @@ pub async fn run(mut args: Args) -> Result<ExitCode> {
         data: data.path.clone(),
         naming: Naming::Added(added.clone()),
         added: state::added_plugins(&data.path),
-    })?;
+    })?
+    .started_by(invocation::of_this_add());
     // The host's log is silenced, since it would warn again of what the review showed.
     let offer = consent
         .compile_and_approve(setup, &args.plugin, is_new_file)

@@ -20,6 +20,10 @@ const MEANINGS: &[(&str, &str)] = &[
         "wasi:sockets",
         "TCP and DNS, to the addresses that --net tcp://HOST:PORT allows",
     ),
+    (
+        "vivarium:connections",
+        "TLS, and HTTP on a socket, to the addresses that --net allows",
+    ),
     ("wasi:clocks", "the time"),
     ("wasi:random", "random numbers"),
     ("wasi:io", "streams, for the others"),

@@ -38,6 +38,8 @@ def read_text(folder: Path, name: str) -> str:
     path = folder / name
     if not path.resolve().is_relative_to(folder.resolve()):
         raise Refusal(f"{name} leads out of the project")
+    if not path.exists():
+        raise Refusal(f"{name} is missing")
     if not path.is_file() or path.stat().st_size > _MAX_TEXT_BYTES:
         raise Refusal(f"{name} is not a file of at most {_MAX_TEXT_BYTES >> 20} MiB")
     try:

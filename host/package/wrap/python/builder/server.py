@@ -59,6 +59,9 @@ def wrap(job: Job, source: str | Path, extra: list[str], program: str | None) ->
 def _install(setup: Installer, packages: Path, source: str | Path, extra: list[str]) -> str:
     """Returns the name of the server's own package."""
     folders = [Path(text).absolute() for text in extra if _is_folder(text)]
+    for folder in folders:
+        if not (folder / "pyproject.toml").is_file():
+            raise Refusal(f"--with {folder}: that is not a folder with a pyproject.toml")
     pins = [str(_from_index(text, "--with")) for text in extra if not _is_folder(text)]
     found = {folder: projects.read(folder) for folder in ([source] if isinstance(source, Path) else []) + folders}
     names = [canonicalize_name(project.name) for project in found.values()]

@@ -98,12 +98,12 @@ impl Link {
         self.is_http
     }
 
-    /// The permit that the sandbox consults. Messages pass the session's guard instead.
     /// Says how to give the server those of these variables that it lacks.
     pub fn advice_on(&self, variables: Vec<MissingVariable>) -> Option<String> {
         missing_variables::advice(variables, &self.permit, &self.sandbox)
     }
 
+    /// The permit that the sandbox consults. Messages pass the session's guard instead.
     pub fn permit(&self) -> &Arc<Permit> {
         &self.permit
     }

@@ -25,6 +25,8 @@ def install() -> None:
     sys.dont_write_bytecode = True
     attachment.use_draft(f"{_EXCHANGE}/attachment")
     files.install(runtime=_GUEST, index=f"{_EXCHANGE}/index")
+    # The bindings cannot be imported after the snapshot, which is when `attachment` first needs this one.
+    importlib.import_module("wit_world.imports.parts")
     with open(f"{files.ROOT}/python/LICENSE.txt", "rb") as ours, open(f"{_EXCHANGE}/LICENSE.txt", "wb") as builders:
         builders.write(ours.read())
     __path__[:] = [f"{files.ROOT}/runtime/{__name__}"]
