@@ -231,7 +231,7 @@ async fn declared_needs_are_in_the_manifest_and_in_the_command_that_is_printed()
     wrapped.success();
     let command =
         "vivarium run server.wasm --net https://localhost:1 --secret 'API_KEY=env:API_KEY'";
-    assert_has(&wrapped.stderr, &["It starts, and lists 12 tools", command]);
+    assert_has(&wrapped.stderr, &["It starts, and lists 14 tools", command]);
     let inspected =
         Finished::of(vivarium(&["inspect", "server.wasm"]).current_dir(into.path())).await;
     assert!(

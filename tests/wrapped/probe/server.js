@@ -37,6 +37,11 @@ const tools = {
       ),
     };
   },
+  intrinsics: () => [
+    Symbol.asyncIterator in Object.getPrototypeOf(Object.getPrototypeOf(async function* () {}).prototype),
+    async function () {}.constructor.name,
+  ],
+  chance: () => [Math.random(), crypto.randomUUID()],
   echo: ({ words }) => words,
   async fetch({ url }) {
     const request = new Request(url, { method: "POST", body: "Grüße" });

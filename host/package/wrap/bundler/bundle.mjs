@@ -135,10 +135,7 @@ export async function bundle({ esbuild, acorn }, tree, entry, shared = new Map()
     });
     let code = `(async function (__vivarium, require) {"use strict";${built.outputFiles[0].text}\n})`;
     // The runtime carries an AsyncLocalStorage's store through `then`, but not through `await`.
-    if (code.includes("AsyncLocalStorage")) {
-      const supported = { "async-await": false, "async-generator": false, "for-await": false };
-      code = (await esbuild.transform(code, { ...compact, supported })).code;
-    }
+    if (code.includes("AsyncLocalStorage")) code = await withoutAwait(code, compact);
     const filesWhere = (records, wanted) =>
       new Set(Object.keys(records).flatMap((name) => (wanted(records[name]) ? [join(tree.dir, name)] : [])));
     const left = filesWhere(Object.values(built.metafile.outputs)[0].inputs, (file) => file.bytesInOutput > 0);
@@ -153,4 +150,15 @@ export async function bundle({ esbuild, acorn }, tree, entry, shared = new Map()
       .map(({ location, text }) => `\n  ${location?.file}:${location?.line}: ${text}`);
     throw new Refusal(`its code cannot be bundled:${lines.join("")}`);
   }
+}
+
+/** Rewrites async functions on promises. An empty one stays, since code writes it only to reach its prototype. */
+async function withoutAwait(code, options) {
+  const empty = /\basync\s+function\s*(\*?)\s*\(\s*\)\s*\{\s*\}/g;
+  const marked = code.replace(empty, (_, star) => `(__emptyAsync${star ? "Generator" : "Function"})`);
+  const supported = { "async-await": false, "async-generator": false, "for-await": false };
+  const lowered = (await esbuild.transform(marked, { ...options, supported })).code;
+  return lowered
+    .replaceAll("__emptyAsyncGenerator", " (async function*(){})")
+    .replaceAll("__emptyAsyncFunction", " (async function(){})");
 }

@@ -19,6 +19,8 @@ pub struct Entry {
     pub fails: Option<String>,
     /// What `vivarium wrap` warns of, for a server that starts but cannot do its work.
     pub warns: Option<String>,
+    /// What the first call fails with, for a server whose trouble `vivarium wrap` cannot foresee.
+    pub stops: Option<String>,
     pub env: BTreeMap<String, String>,
     /// Variables that the wrapped server gets by `--secret`.
     pub secrets: BTreeMap<String, String>,

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::wrap_command;
-use crate::harness::{Agent, Folder, LATEST_HANDSHAKE, Process, Run, checkout};
+use crate::harness::{Agent, Folder, LATEST_HANDSHAKE, Process, Run, StdioHost, checkout};
 use entry::Entry;
 use stage::Stage;
 
@@ -72,7 +72,7 @@ async fn natively(entry: &Entry, mut command: Command, stage: &Stage) -> Transcr
     converse(&mut agent, entry, stage).await
 }
 
-async fn wrapped(entry: &Entry, plugin: &Path, stage: &Stage) -> Transcript {
+async fn start_wrapped(entry: &Entry, plugin: &Path, stage: &Stage) -> StdioHost {
     stage.reset(entry);
     let mut run = Run::file(plugin)
         .env("ALL_PROXY", stage.mock.url())
@@ -93,7 +93,7 @@ async fn wrapped(entry: &Entry, plugin: &Path, stage: &Stage) -> Transcript {
     for flag in flags {
         run = run.flags(&[&stage.fill(&flag)]);
     }
-    converse(&mut *run.stdio().await, entry, stage).await
+    run.stdio().await
 }
 
 /// Wraps the server as `plugin`, unless that exists. The error is what `wrap` said.
@@ -144,9 +144,23 @@ async fn compare(entry: Entry, native: Native) -> Option<usize> {
     }
 
     let stage = Stage::set(&entry).await;
+    if let Some(cause) = &entry.stops {
+        let (mut host, call) = (
+            start_wrapped(&entry, &plugin, &stage).await,
+            &entry.calls[0],
+        );
+        let reply = host.call(&call.tool, call.arguments.clone()).await;
+        assert!(
+            reply.failed() && reply.0.to_string().contains(cause),
+            "{}",
+            reply.0
+        );
+        return None;
+    }
     let command = native(&entry, &kept.join("native"), &stage);
     let expected = natively(&entry, command, &stage).await;
-    let seen = wrapped(&entry, &plugin, &stage).await;
+    let mut host = start_wrapped(&entry, &plugin, &stage).await;
+    let seen = converse(&mut host, &entry, &stage).await;
     assert!(!expected.tools.is_empty() && !expected.results.is_empty());
     assert_eq!(seen.tools.len(), expected.tools.len());
     for (seen, expected) in seen.tools.iter().zip(&expected.tools) {
@@ -169,7 +183,7 @@ async fn survey(registry: &str, native: Native, required: usize) {
                 working += 1;
                 format!("{tools} tools, and the same results")
             }
-            Ok(None) => "cannot work, as `wrap` says".into(),
+            Ok(None) => "cannot work, as its entry says".into(),
             Err(_) => {
                 surprises += 1;
                 "FAILED".into()
@@ -208,7 +222,7 @@ fn assert_documented(registry: &str, page: &str) {
         let start = format!("| `{name}` | {version} |");
         let row = page.lines().find(|line| line.starts_with(&start));
         let row = row.unwrap_or_else(|| panic!("no row starts with {start}"));
-        let works = entry.fails.is_none() && entry.warns.is_none();
+        let works = entry.fails.is_none() && entry.warns.is_none() && entry.stops.is_none();
         assert_eq!(row.contains("| Works |"), works, "{row}");
     }
 }

@@ -18,6 +18,8 @@ _MISSING = {
 }
 # Importers only name these until they are used. A placeholder keeps a library whole when it is itself optional.
 _UNUSED_ON_IMPORT = {"concurrent.interpreters"}
+# Libraries calculate with these as they are imported.
+_CONSTANTS = {"mmap": {"PAGESIZE": 65536, "ALLOCATIONGRANULARITY": 65536}}
 
 
 class _Unusable(type):
@@ -50,6 +52,7 @@ class _Finder:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
+        vars(module).update(_CONSTANTS.get(module.__name__, {}))
         vars(module)["__getattr__"] = lambda name: _member(module.__name__, name)
 
 
