@@ -38,14 +38,14 @@ async fn a_server_finds_its_own_files_and_only_the_variables_that_it_is_given() 
 
 #[tokio::test]
 async fn a_server_that_keeps_async_contexts_still_finds_the_prototypes_of_async_functions() {
-    let found = ask(&mut probe().stdio().await, "intrinsics", json!({})).await;
+    let found = ask(&mut *probe().stdio().await, "intrinsics", json!({})).await;
     assert_eq!(found, json!([true, "AsyncFunction"]));
 }
 
 #[tokio::test]
 async fn each_start_draws_its_own_random_numbers() {
-    let first = ask(&mut probe().stdio().await, "chance", json!({})).await;
-    let second = ask(&mut probe().stdio().await, "chance", json!({})).await;
+    let first = ask(&mut *probe().stdio().await, "chance", json!({})).await;
+    let second = ask(&mut *probe().stdio().await, "chance", json!({})).await;
     assert!(first[0] != second[0] && first[1] != second[1], "{first}");
 }
 

@@ -135,7 +135,7 @@ export async function bundle({ esbuild, acorn }, tree, entry, shared = new Map()
     });
     let code = `(async function (__vivarium, require) {"use strict";${built.outputFiles[0].text}\n})`;
     // The runtime carries an AsyncLocalStorage's store through `then`, but not through `await`.
-    if (code.includes("AsyncLocalStorage")) code = await withoutAwait(code, compact);
+    if (code.includes("AsyncLocalStorage")) code = await withoutAwait(esbuild, code, compact);
     const filesWhere = (records, wanted) =>
       new Set(Object.keys(records).flatMap((name) => (wanted(records[name]) ? [join(tree.dir, name)] : [])));
     const left = filesWhere(Object.values(built.metafile.outputs)[0].inputs, (file) => file.bytesInOutput > 0);
@@ -153,7 +153,7 @@ export async function bundle({ esbuild, acorn }, tree, entry, shared = new Map()
 }
 
 /** Rewrites async functions on promises. An empty one stays, since code writes it only to reach its prototype. */
-async function withoutAwait(code, options) {
+async function withoutAwait(esbuild, code, options) {
   const empty = /\basync\s+function\s*(\*?)\s*\(\s*\)\s*\{\s*\}/g;
   const marked = code.replace(empty, (_, star) => `(__emptyAsync${star ? "Generator" : "Function"})`);
   const supported = { "async-await": false, "async-generator": false, "for-await": false };

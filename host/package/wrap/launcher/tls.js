@@ -171,7 +171,7 @@ function defineSocket() {
     #secure(stream) {
       this.#stream = stream;
       stream.on("error", (error) => this.destroy(error)).on("close", () => this.destroy());
-      this[OPEN](this.#open(stream), "secure", "secureConnect");
+      Socket.prototype[OPEN].call(this, this.#open(stream), "secure", "secureConnect");
     }
 
     async #open(stream) {

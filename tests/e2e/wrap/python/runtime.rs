@@ -195,7 +195,10 @@ async fn what_no_sandbox_has_fails_by_name() {
         ("socket.create_server(('127.0.0.1', 0))", "listening ports"),
         ("socket.socket(type=socket.SOCK_DGRAM)", "UDP"),
         ("import ctypes; ctypes.CDLL('libc.so')", "module ctypes"),
-        ("import mmap; mmap.mmap(-1, 2 * mmap.PAGESIZE)", "module mmap"),
+        (
+            "import mmap; mmap.mmap(-1, 2 * mmap.PAGESIZE)",
+            "module mmap",
+        ),
     ] {
         let message = format!("The sandbox has no {lacking}");
         assert_has(&failure(&mut host, code).await, &[&message]);

@@ -8,7 +8,7 @@ use std::{
 };
 
 use url::Url;
-use vivarium_policy::{Destination, Grant, Manifest, NetRule, Offer, Permit, Policy};
+use vivarium_policy::{Destination, Grant, Manifest, NetRule, Offer, Permit, Policy, Scheme};
 
 static BLANK: LazyLock<Manifest> =
     LazyLock::new(|| Manifest::parse("name = 'a'\nversion = '1'").unwrap());
@@ -65,13 +65,10 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         "{remedy} does not allow itself"
     );
     assert!(!remedy.contains('*'), "{remedy} allows more than was asked");
-    assert!(!allows(
-        &remedied,
-        &Destination {
-            tls: !destination.tls,
-            ..destination.clone()
-        }
-    ));
+    for scheme in [Scheme::Http, Scheme::Https, Scheme::Raw] {
+        let is_allowed = allows(&remedied, &destination.with_scheme(scheme));
+        assert_eq!(is_allowed, scheme == destination.scheme, "{remedy}");
+    }
     assert!(!allows(
         &remedied,
         &Destination {

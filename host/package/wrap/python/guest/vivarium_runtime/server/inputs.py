@@ -88,7 +88,7 @@ class Inputs:
     @contextmanager
     def watching(self) -> Iterator[None]:
         inputs, real_import, real_urandom = self, builtins.__import__, os.urandom
-        self._snapshot = dict(os.environ)
+        self._snapshot, chance = dict(os.environ), random.getstate()
 
         class Environ(_Environ):  # type: ignore[misc]
             def __getitem__(self, name: str) -> object:
@@ -137,7 +137,7 @@ class Inputs:
                 inputs._never_valid.add(_importing())
             return drawn
 
-        is_watching, chance = True, random.getstate()
+        is_watching = True
         os.environ.__class__, sys.argv.__class__ = Environ, WatchedArguments
         patch(builtins, __import__=import_)
         patch(os, urandom=staticmethod(urandom))
