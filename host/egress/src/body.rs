@@ -1,10 +1,16 @@
 //! The bodies of requests and responses.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http::HeaderMap;
-use http_body::Frame;
+use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt as _, Full, combinators::UnsyncBoxBody};
 use hyper::body::Incoming;
 use tokio::time::timeout;
@@ -29,12 +35,21 @@ pub fn full_body<E: 'static>(bytes: Vec<u8>) -> UnsyncBoxBody<Bytes, E> {
 /// The body of a response, from which secrets are redacted as it arrives.
 pub struct ResponseBody {
     incoming: Incoming,
+    progress: Arc<Progress>,
     secrets: CurrentSecrets,
     redactor: Option<StreamRedactor>,
     trailers: Option<HeaderMap>,
     destination: Destination,
     /// The longest wait for the next frame.
     patience: Duration,
+}
+
+/// How far the reader of a response has come.
+pub(crate) struct Progress {
+    /// Whether the server's last byte has been read.
+    pub has_ended: AtomicBool,
+    /// Whether the reader is waiting for the server.
+    pub is_waiting: AtomicBool,
 }
 
 impl ResponseBody {
@@ -46,6 +61,10 @@ impl ResponseBody {
         patience: Duration,
     ) -> Self {
         Self {
+            progress: Arc::new(Progress {
+                has_ended: incoming.is_end_stream().into(),
+                is_waiting: false.into(),
+            }),
             incoming,
             secrets,
             redactor,
@@ -53,6 +72,10 @@ impl ResponseBody {
             destination,
             patience,
         }
+    }
+
+    pub(crate) fn progress(&self) -> Arc<Progress> {
+        self.progress.clone()
     }
 
     /// After an error, what was held back is lost: it may be most of a secret.
@@ -88,9 +111,12 @@ impl ResponseBody {
     }
 
     async fn next_unredacted(&mut self) -> Result<Option<Frame<Bytes>>, Error> {
+        self.progress.is_waiting.store(true, Relaxed);
         let Ok(frame) = timeout(self.patience, self.incoming.frame()).await else {
             return Err(Error::read_timeout(&self.destination));
         };
+        self.progress.is_waiting.store(false, Relaxed);
+        self.progress.has_ended.fetch_or(frame.is_none(), Relaxed);
         frame
             .transpose()
             .map_err(|error| Error::from_hyper(&self.destination, &error))

@@ -9,8 +9,21 @@ use vivarium_quota::{Account, RateLimit};
 
 use crate::{
     CurrentSecrets, Error, Outbound, RequestBody, ResponseBody, SecretWatch, Socket, Timeouts,
-    dial::Dialer, exchange::Exchange, full_body, header_map, socket,
+    dial::{Dialer, Traffic},
+    exchange::Exchange,
+    full_body, header_map,
+    pool::Pool,
+    socket,
 };
+
+/// Whether a request counts towards `outbound-rate` and `open-requests`.
+#[derive(Clone, Copy)]
+pub enum Metering {
+    /// A plugin chose to make it.
+    Counted,
+    /// It carries an agent's request to a remote server, and the limits on calls apply instead.
+    Relayed,
+}
 
 /// Sends the requests of one deployment.
 pub struct Client {
@@ -18,6 +31,7 @@ pub struct Client {
     pub(crate) account: Arc<Account>,
     pub(crate) secrets: CurrentSecrets,
     pub(crate) dialer: Dialer,
+    pool: Arc<Pool>,
     rate: RateLimit,
     open_requests: Arc<Semaphore>,
 }
@@ -26,6 +40,7 @@ impl Client {
     pub fn new(limits: &Limits, account: Arc<Account>, secrets: CurrentSecrets) -> Self {
         Self {
             limits: limits.clone(),
+            pool: Pool::new(limits, account.clone()),
             account,
             secrets,
             dialer: Dialer::default(),
@@ -42,13 +57,31 @@ impl Client {
         url: &str,
         headers: HeaderMap,
     ) -> Result<Outbound, Error> {
-        Outbound::new(permit, &self.secrets.get(), method, url, headers, || {
-            self.admit()
-        })
+        self.prepare_as(Metering::Counted, permit, method, url, headers)
+    }
+
+    pub fn prepare_as(
+        &self,
+        metering: Metering,
+        permit: &Permit,
+        method: Method,
+        url: &str,
+        headers: HeaderMap,
+    ) -> Result<Outbound, Error> {
+        let admit = || match metering {
+            Metering::Counted => self.admit().map(Some),
+            Metering::Relayed => Ok(None),
+        };
+        Outbound::new(permit, &self.secrets.get(), method, url, headers, admit)
+    }
+
+    /// Closes the idle connections now, and those in use when their requests end.
+    pub fn close_kept_connections(&self) {
+        self.pool.clear();
     }
 
     /// Sends a request and hands the response to `read`. The connection is closed when this
-    /// returns.
+    /// returns, unless both bodies have passed whole.
     pub async fn send<T, F: Future<Output = Result<T, Error>>>(
         &self,
         permit: &Permit,
@@ -59,6 +92,7 @@ impl Client {
     ) -> Result<T, Error> {
         let exchange = Exchange {
             dialer: &self.dialer,
+            pool: &self.pool,
             secrets: &self.secrets,
             limits: &self.limits,
             permit,
@@ -95,11 +129,25 @@ impl Client {
         url: &str,
         headers: &[(String, Vec<u8>)],
     ) -> Result<Socket, Error> {
+        self.connect_socket_as(Metering::Counted, permit, url, headers)
+            .await
+    }
+
+    pub async fn connect_socket_as(
+        &self,
+        metering: Metering,
+        permit: &Permit,
+        url: &str,
+        headers: &[(String, Vec<u8>)],
+    ) -> Result<Socket, Error> {
         let carried =
             SecretWatch::in_request(&self.secrets.get(), permit.environment(), url, headers);
-        let request = self.prepare(permit, Method::GET, url, header_map(headers)?)?;
+        let request = self.prepare_as(metering, permit, Method::GET, url, header_map(headers)?)?;
         socket::check_handshake_headers(&request.headers)?;
-        let stream = self.dialer.tunnel(permit, &request.destination).await?;
+        let dialling = self
+            .dialer
+            .connect(permit, &request.destination, Traffic::Upgrade, None);
+        let stream = dialling.await?.stream;
         let secrets = self.secrets.clone();
         Socket::open(
             request,

@@ -15,14 +15,13 @@ use vivarium_policy::{Denial, Destination, Permit};
 use crate::{
     Error, NetworkFault,
     proxy::Proxy,
+    race::first_to_connect,
     stream::{AbortingTcp, Stream},
     tls,
 };
 
 /// The time for the lookup, the connection, the tunnel and TLS together.
 pub(crate) const CONNECT_TIME: Duration = Duration::from_secs(30);
-/// The time for an address that has another behind it.
-const ATTEMPT_TIME: Duration = Duration::from_secs(4);
 /// The time for the lookup of a name that a proxy will resolve again.
 const PROXIED_LOOKUP_TIME: Duration = Duration::from_secs(2);
 /// A lookup holds a thread and cannot be cancelled, so it may outlive the request that counts it.
@@ -54,15 +53,20 @@ pub struct Dialer {
 
 pub(crate) struct Connection {
     pub stream: Stream,
+    /// Whether the server chose HTTP/2.
+    pub is_http2: bool,
     /// The proxy at which the stream ends, if it is one that reads requests and forwards them.
     pub forwarder: Option<Proxy>,
 }
 
-/// How a proxy carries traffic that has no TLS.
+/// What a connection will carry.
 #[derive(Clone, Copy, PartialEq)]
-enum Plaintext {
-    Forwarded,
-    Tunnelled,
+pub(crate) enum Traffic {
+    /// Requests in HTTP/2 if the server has it, and otherwise in HTTP/1.1.
+    AnyHttp,
+    Http1,
+    /// A WebSocket, whose bytes any proxy carries unread, even without TLS.
+    Upgrade,
 }
 
 impl Default for Dialer {
@@ -74,38 +78,17 @@ impl Default for Dialer {
 }
 
 impl Dialer {
-    /// Opens a connection for one HTTP request.
-    pub(crate) async fn connect(
-        &self,
-        reach: &dyn Reach,
-        destination: &Destination,
-        patience: Option<Duration>,
-    ) -> Result<Connection, Error> {
-        let patience = patience.unwrap_or(CONNECT_TIME);
-        self.dial(reach, destination, Plaintext::Forwarded, patience)
-            .await
-    }
-
-    /// Opens a connection whose bytes any proxy carries unread, even without TLS.
-    pub(crate) async fn tunnel(
-        &self,
-        reach: &dyn Reach,
-        destination: &Destination,
-    ) -> Result<Stream, Error> {
-        let dialling = self.dial(reach, destination, Plaintext::Tunnelled, CONNECT_TIME);
-        Ok(dialling.await?.stream)
-    }
-
     /// The future is boxed, so that a request does not keep its memory once it has connected.
-    fn dial<'a>(
+    pub(crate) fn connect<'a>(
         &'a self,
         reach: &'a dyn Reach,
         destination: &'a Destination,
-        plaintext: Plaintext,
-        patience: Duration,
+        traffic: Traffic,
+        patience: Option<Duration>,
     ) -> BoxFuture<'a, Result<Connection, Error>> {
         Box::pin(async move {
-            match timeout(patience, self.route(reach, destination, plaintext)).await {
+            let routing = self.route(reach, destination, traffic);
+            match timeout(patience.unwrap_or(CONNECT_TIME), routing).await {
                 Ok(connected) => connected,
                 Err(_) => Err(Error::no_answer(
                     NetworkFault::ConnectTimeout,
@@ -120,16 +103,12 @@ impl Dialer {
         &self,
         reach: &dyn Reach,
         destination: &Destination,
-        plaintext: Plaintext,
+        traffic: Traffic,
     ) -> Result<Connection, Error> {
         reach.require_destination(destination)?;
         let Some(proxy) = Proxy::towards(destination)? else {
             let addresses = allowed(reach, destination, self.resolve(destination).await?)?;
-            let stream = open(destination, &addresses).await?;
-            return Ok(Connection {
-                stream,
-                forwarder: None,
-            });
+            return open(destination, &addresses, traffic).await;
         };
         self.check_proxied(reach, destination).await?;
         let stream = match self.open_proxy(&proxy).await {
@@ -139,16 +118,13 @@ impl Dialer {
             }
             opened => opened?,
         };
-        if destination.has_tls() || plaintext == Plaintext::Tunnelled {
+        if destination.has_tls() || traffic == Traffic::Upgrade {
             let tunnel = proxy.tunnel(stream, destination).await?;
-            let stream = tls::secure(tunnel, destination).await?;
-            return Ok(Connection {
-                stream,
-                forwarder: None,
-            });
+            return tls::secure(tunnel, destination, traffic).await;
         }
         Ok(Connection {
             stream,
+            is_http2: false,
             forwarder: Some(proxy),
         })
     }
@@ -156,7 +132,8 @@ impl Dialer {
     /// The operator chose the proxy, so its own address needs no rule.
     async fn open_proxy(&self, proxy: &Proxy) -> Result<Stream, Error> {
         let addresses = self.resolve(&proxy.address).await?;
-        open(&proxy.address, &addresses).await
+        let opening = open(&proxy.address, &addresses, Traffic::Http1);
+        Ok(opening.await?.stream)
     }
 
     /// The proxy resolves the name again and may use any of its addresses, so each must pass. A
@@ -228,19 +205,16 @@ fn allowed(
     }
 }
 
-async fn open(destination: &Destination, addresses: &[IpAddr]) -> Result<Stream, Error> {
-    let mut last = io::Error::other("the name has no address");
-    for (index, address) in addresses.iter().enumerate() {
-        let is_last = index + 1 == addresses.len();
-        let patience = if is_last { Duration::MAX } else { ATTEMPT_TIME };
-        let attempt = timeout(patience, TcpStream::connect((*address, destination.port))).await;
-        let attempt = attempt.unwrap_or_else(|elapsed| Err(elapsed.into()));
-        match attempt.and_then(AbortingTcp::new) {
-            Ok(tcp) => return tls::secure(Box::new(tcp), destination).await,
-            Err(error) => last = error,
-        }
-    }
-    Err(unconnected(destination, &last))
+async fn open(
+    destination: &Destination,
+    addresses: &[IpAddr],
+    traffic: Traffic,
+) -> Result<Connection, Error> {
+    let port = destination.port;
+    let tcp = first_to_connect(addresses, |address| TcpStream::connect((address, port))).await;
+    let tcp = tcp.and_then(AbortingTcp::new);
+    let tcp = tcp.map_err(|error| unconnected(destination, &error))?;
+    tls::secure(Box::new(tcp), destination, traffic).await
 }
 
 pub(crate) fn unconnected(destination: &Destination, error: &io::Error) -> Error {

@@ -51,6 +51,18 @@ pub enum NetworkFault {
 }
 
 impl Error {
+    /// Whether the server may have received the request.
+    pub fn may_have_arrived(&self) -> bool {
+        use NetworkFault::{IncompleteResponse, Protocol, ReadTimeout, Terminated};
+        match self {
+            Self::Network { fault, .. } => {
+                [IncompleteResponse, Protocol, ReadTimeout, Terminated].contains(fault)
+            }
+            Self::UnfinishedBody(_) | Self::Unredactable(_) => true,
+            _ => false,
+        }
+    }
+
     pub(crate) fn no_answer(
         fault: NetworkFault,
         destination: &Destination,

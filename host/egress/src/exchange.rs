@@ -1,22 +1,26 @@
-//! One HTTP/1.1 request and its response, on a connection of their own.
+//! One request and its response.
 
-use std::{pin::pin, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
-use futures_util::future::{BoxFuture, Either, select};
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, header};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header};
+use http_body::Body as _;
 use http_body_util::BodyExt as _;
-use hyper::{body::Incoming, client::conn::http1};
-use hyper_util::rt::TokioIo;
+use hyper::body::Incoming;
 use tokio::time::timeout;
 use vivarium_policy::{Destination, Limit, Limits, Permit};
 
 use crate::{
-    CurrentSecrets, Error, Outbound, RequestBody, ResponseBody, dial::Dialer, full_body,
+    CurrentSecrets, Error, Outbound, RequestBody, ResponseBody,
+    dial::{Dialer, Traffic},
+    full_body,
+    http_connection::{Head, HttpConnection},
+    pool::{Pool, idle_time},
     secrets::Swap,
 };
 
-/// Bounds a response's headers, and what is buffered in each direction.
-const BUFFER_BYTES: usize = 128 * 1024;
 /// A server may send nothing for this long, unless the request's [`Timeouts`] say otherwise.
 const SILENCE: Duration = Duration::from_secs(600);
 
@@ -30,21 +34,11 @@ pub struct Timeouts {
 
 pub(crate) struct Exchange<'a> {
     pub dialer: &'a Dialer,
+    pub pool: &'a Arc<Pool>,
     pub secrets: &'a CurrentSecrets,
     pub limits: &'a Limits,
     pub permit: &'a Permit,
     pub timeouts: Timeouts,
-}
-/// Does the work while driving the connection that it uses, and drops the connection with it.
-pub(crate) async fn alongside<T>(
-    connection: BoxFuture<'static, hyper::Result<()>>,
-    work: impl Future<Output = T>,
-) -> T {
-    // The connection is dropped as soon as it ends, which is how hyper reports some failures.
-    match select(connection, pin!(work)).await {
-        Either::Left((_, work)) => work.await,
-        Either::Right((output, _)) => output,
-    }
 }
 
 impl Exchange<'_> {
@@ -59,42 +53,75 @@ impl Exchange<'_> {
             destination,
             method,
             target,
-            mut headers,
+            headers,
             slot: _slot,
         } = outbound;
-        let connection = self
-            .dialer
-            .connect(self.permit, &destination, self.timeouts.connect)
-            .await?;
-        let mut uri = Uri::from(target);
-        if let Some(proxy) = connection.forwarder {
-            let absolute = Uri::try_from(format!("{destination}{uri}"));
-            uri = absolute.map_err(|error| Error::InvalidUrl(error.to_string()))?;
-            if let Some(credentials) = proxy.credentials {
-                headers.insert(header::PROXY_AUTHORIZATION, credentials);
-            }
-        }
-        headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
-        let is_head = method == Method::HEAD;
-        let mut request = Request::new(body);
-        *request.method_mut() = method;
-        *request.uri_mut() = uri;
-        *request.headers_mut() = headers;
+        let head = Head {
+            destination,
+            method,
+            target,
+            headers,
+        };
+        // hyper drops the body, and this clone with it, once all of it has been written.
+        let uploading = Arc::new(());
+        let in_body = uploading.clone();
+        let body = body.map_err(move |error| {
+            let _kept = &in_body;
+            error
+        });
 
-        let broken = |error: hyper::Error| Error::from_hyper(&destination, &error);
-        let handshake = http1::Builder::new()
-            .max_buf_size(BUFFER_BYTES)
-            .handshake(TokioIo::new(connection.stream));
-        let (mut sender, connection) = handshake.await.map_err(broken)?;
-        alongside(Box::pin(connection), async {
-            let patience = self.timeouts.first_byte.unwrap_or(SILENCE);
-            let Ok(response) = timeout(patience, sender.send_request(request)).await else {
-                return Err(Error::read_timeout(&destination));
+        let generation = self.pool.generation();
+        let (mut connection, response) = self.send(&head, body.boxed_unsync()).await?;
+        let idle_time = idle_time(&connection, response.headers());
+        let response = self.redact(response, &head.destination, head.method == Method::HEAD)?;
+        let progress = response.body().progress();
+        let is_uploading = || Arc::strong_count(&uploading) > 1;
+        let is_awaited = || progress.is_waiting.load(Relaxed) || is_uploading();
+        let output = connection.alongside(read(response), is_awaited).await?;
+        if progress.has_ended.load(Relaxed) && connection.is_ready() && !is_uploading() {
+            let owner = (self.permit, head.destination);
+            self.pool.keep(connection, owner, generation, idle_time);
+        }
+        Ok(output)
+    }
+
+    /// Uses an idle connection if there is one. The server may have closed that meanwhile, so the
+    /// request goes again on a new one, unless that could repeat its effect.
+    async fn send(
+        &self,
+        head: &Head,
+        mut body: RequestBody,
+    ) -> Result<(HttpConnection, Response<Incoming>), Error> {
+        let (destination, patience) = (&head.destination, self.timeouts.first_byte);
+        let is_repeatable = head.method.is_safe() && body.is_end_stream();
+        let mut idle = self.pool.take(self.permit, destination);
+        loop {
+            let was_idle = idle.is_some();
+            let mut connection = match idle.take() {
+                Some(connection) => connection,
+                None => self.connect(destination).await?,
             };
-            let response = self.redact(response.map_err(broken)?, &destination, is_head)?;
-            read(response).await
-        })
-        .await
+            let sent = timeout(patience.unwrap_or(SILENCE), connection.send(head, body)).await;
+            let failure = match sent.map_err(|_| Error::read_timeout(destination))? {
+                Ok(response) => return Ok((connection, response)),
+                Err(failure) => failure,
+            };
+            body = match failure.unsent {
+                Some(unsent) if was_idle => unsent,
+                None if was_idle && is_repeatable => full_body(Vec::new()),
+                _ => return Err(failure.error),
+            };
+        }
+    }
+
+    async fn connect(&self, destination: &Destination) -> Result<HttpConnection, Error> {
+        let patience = self.timeouts.connect;
+        let dialling = self
+            .dialer
+            .connect(self.permit, destination, Traffic::AnyHttp, patience);
+        let starting = Box::pin(HttpConnection::start(dialling.await?));
+        let started = starting.await;
+        started.map_err(|error| Error::from_hyper(destination, &error))
     }
 
     /// Streams the body, unless it must be whole first: to swap a JSON field, or because the
@@ -111,8 +138,11 @@ impl Exchange<'_> {
             Some(length) => {
                 may_hold_secrets || length.as_bytes().iter().all(|digit| *digit == b'0')
             }
-            // hyper sends no body of unknown length with GET or HEAD.
-            None => may_hold_secrets && ![Method::GET, Method::HEAD].contains(&request.method),
+            // A body of unknown length goes with neither of these, as in HTTP/1.1 it would not.
+            None if [Method::GET, Method::HEAD].contains(&request.method) => {
+                return Ok(full_body(Vec::new()));
+            }
+            None => may_hold_secrets,
         };
         if !must_be_whole {
             return Ok(body);
@@ -167,6 +197,7 @@ impl Exchange<'_> {
         Ok(response)
     }
 }
+
 /// Whether the body is declared to be JSON and nothing else. Under any other type, a server could
 /// read the declared field as part of some free text.
 fn is_json(headers: &HeaderMap) -> bool {

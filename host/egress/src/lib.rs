@@ -2,8 +2,9 @@
 //!
 //! A [`Client`] checks each request against a permit and the deployment's limits, and puts
 //! [`Secrets`] in place of their placeholders. It then checks the addresses that the name resolves
-//! to, and connects. What comes back is redacted before anyone sees it. It spawns no task and
-//! pools no connection, so dropping a future closes its socket.
+//! to, and connects. What comes back is redacted before anyone sees it. No task drives a request,
+//! so dropping its future closes its socket. A connection whose request has ended is kept for the
+//! next one under the same permit.
 //!
 //! A [`WebConnection`] serves a guest that speaks HTTP on a socket, through the same client. A
 //! [`RawConnection`] is TCP that the host does not read, and a [`TlsSession`] is a guest's TLS on it.
@@ -19,8 +20,12 @@ mod dial;
 mod error;
 mod exchange;
 mod headers;
+mod http_connection;
 mod outbound;
+mod pool;
 mod proxy;
+mod race;
+mod ration;
 mod raw;
 mod secrets;
 mod socket;
@@ -31,7 +36,7 @@ mod web;
 
 pub use body::{BodyError, RequestBody, ResponseBody, full_body};
 pub use callback::{CallbackReach, OwnAddress, PostAnswer, Poster};
-pub use client::Client;
+pub use client::{Client, Metering};
 pub use dial::Dialer;
 pub use error::{Error, NetworkFault};
 pub use exchange::Timeouts;

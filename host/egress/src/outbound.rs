@@ -20,7 +20,7 @@ pub struct Outbound {
     pub(crate) target: PathAndQuery,
     pub(crate) headers: HeaderMap,
     /// The request counts towards `open-requests` until this is dropped.
-    pub(crate) slot: OwnedSemaphorePermit,
+    pub(crate) slot: Option<OwnedSemaphorePermit>,
 }
 
 impl Outbound {
@@ -32,7 +32,7 @@ impl Outbound {
         method: Method,
         url: &str,
         mut headers: HeaderMap,
-        admit: impl FnOnce() -> Result<OwnedSemaphorePermit, LimitReached>,
+        admit: impl FnOnce() -> Result<Option<OwnedSemaphorePermit>, LimitReached>,
     ) -> Result<Self, Error> {
         check_method(permit, &method)?;
         let bad_url = |cause: &dyn Display| {

@@ -1,15 +1,16 @@
 //! The proxy that the environment names.
 
-use std::sync::LazyLock;
+use std::{pin::pin, sync::LazyLock};
 
 use bytes::Bytes;
+use futures_util::future::{BoxFuture, Either, select};
 use http::{HeaderValue, Request, header};
 use http_body_util::Empty;
 use hyper_util::{client::proxy::matcher::Matcher, rt::TokioIo};
 use url::{Host, Url};
 use vivarium_policy::{Destination, parse_host};
 
-use crate::{Error, NetworkFault, exchange::alongside, stream::Stream};
+use crate::{Error, NetworkFault, stream::Stream};
 
 pub(crate) struct Proxy {
     pub address: Destination,
@@ -95,4 +96,16 @@ fn host_and_port(proxy: &str) -> Option<(Host, u16)> {
     let url = Url::parse(&format!("{scheme}{}", proxy.trim())).ok()?;
     let port = url.port_or_known_default().unwrap_or(SOCKS_PORT);
     Some((parse_host(url.host_str()?).ok()?, port))
+}
+
+/// Does the work while driving the connection that it uses, and drops the connection with it.
+async fn alongside<T>(
+    connection: BoxFuture<'static, hyper::Result<()>>,
+    work: impl Future<Output = T>,
+) -> T {
+    // The connection is dropped as soon as it ends, which is how hyper reports some failures.
+    match select(connection, pin!(work)).await {
+        Either::Left((_, work)) => work.await,
+        Either::Right((output, _)) => output,
+    }
 }

@@ -8,7 +8,14 @@ use tokio_rustls::TlsConnector;
 use url::Host;
 use vivarium_policy::Destination;
 
-use crate::{Error, NetworkFault, stream::Stream};
+use crate::{
+    Error, NetworkFault,
+    dial::{Connection, Traffic},
+    stream::{EndingAbruptly, Stream},
+};
+
+const HTTP1: &[u8] = b"http/1.1";
+const HTTP2: &[u8] = b"h2";
 
 fn read_roots() -> Arc<RootCertStore> {
     let found = rustls_native_certs::load_native_certs();
@@ -36,14 +43,13 @@ async fn load() -> io::Result<TlsConnector> {
     .map_err(io::Error::other)?
     .with_root_certificates(roots)
     .with_no_client_auth();
-    config.alpn_protocols = vec![b"http/1.1".into()];
     // Every deployment shares this configuration, and a resumed session would tell a server that
     // two are on one host.
     config.resumption = rustls::client::Resumption::disabled();
     Ok(Arc::new(config).into())
 }
 
-async fn handshake(stream: Stream, host: &Host) -> io::Result<Stream> {
+async fn handshake(stream: Stream, host: &Host, traffic: Traffic) -> io::Result<Connection> {
     static CONNECTOR: OnceCell<TlsConnector> = OnceCell::const_new();
     let connector = CONNECTOR.get_or_try_init(load).await?;
     let name = match host {
@@ -51,16 +57,33 @@ async fn handshake(stream: Stream, host: &Host) -> io::Result<Stream> {
         Host::Ipv4(address) => (*address).into(),
         Host::Ipv6(address) => (*address).into(),
     };
-    Ok(Box::new(connector.connect(name, stream).await?))
+    let offered = match traffic {
+        Traffic::AnyHttp => vec![HTTP2.into(), HTTP1.into()],
+        Traffic::Http1 | Traffic::Upgrade => vec![HTTP1.into()],
+    };
+    let stream = connector.with_alpn(offered).connect(name, stream).await?;
+    Ok(Connection {
+        is_http2: stream.get_ref().1.alpn_protocol() == Some(HTTP2),
+        stream: Box::new(EndingAbruptly(stream)),
+        forwarder: None,
+    })
 }
 
 /// Starts TLS if the destination asks for it.
-pub(crate) async fn secure(stream: Stream, destination: &Destination) -> Result<Stream, Error> {
+pub(crate) async fn secure(
+    stream: Stream,
+    destination: &Destination,
+    traffic: Traffic,
+) -> Result<Connection, Error> {
     if !destination.has_tls() {
-        return Ok(stream);
+        return Ok(Connection {
+            stream,
+            is_http2: false,
+            forwarder: None,
+        });
     }
-    let error = match handshake(stream, &destination.host).await {
-        Ok(stream) => return Ok(stream),
+    let error = match handshake(stream, &destination.host, traffic).await {
+        Ok(connection) => return Ok(connection),
         Err(error) => error,
     };
     let (fault, cause) = match error.get_ref().and_then(|cause| cause.downcast_ref()) {

@@ -29,7 +29,7 @@ pub struct DeploymentContext {
     /// This has one permit for each of the deployment's guests that may be on a CPU at once.
     pub(crate) cpu_share: Semaphore,
     pub(crate) ledger: Arc<Ledger>,
-    pub(crate) egress: Client,
+    pub egress: Client,
     /// How the operator gave the policy, if anyone did.
     invocation: Option<Invocation>,
     events: RateLimit,
@@ -91,7 +91,7 @@ impl DeploymentContext {
     }
 
     /// Adds a line to the text of a denial, if one command would cure it.
-    pub(crate) fn with_cure(&self, text: String, denial: &Denial) -> String {
+    pub fn with_cure(&self, text: String, denial: &Denial) -> String {
         match denial.flags().and_then(|flags| self.whole_command(&flags)) {
             Some(command) => format!("{text}\n{command}"),
             None => text,

@@ -1,6 +1,7 @@
 //! A guest reaches the addresses in its permit and no others. Every target is a loopback server of
 //! the test's own.
 
+mod connections;
 mod cures;
 pub mod peer;
 mod proxy;

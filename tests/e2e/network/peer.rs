@@ -55,7 +55,7 @@ impl Peer {
                 .await
                 .is_ok_and(|line| line.is_some_and(|line| !line.is_empty()))
             {}
-            let _ = lines.get_mut().write_all(OK.as_bytes()).await;
+            let _ = lines.get_mut().write_all(as_last(OK).as_bytes()).await;
         }
     }
 
@@ -127,9 +127,10 @@ impl Line {
         self.0.flush().await.unwrap();
     }
 
+    /// Takes one request, and says in its answer that the connection ends there.
     pub async fn serve(mut self, response: &str) -> String {
         let request = self.request().await;
-        self.write(response).await;
+        self.write(&as_last(response)).await;
         request
     }
 
@@ -149,6 +150,10 @@ impl Line {
             in_time("TLS", authority.acceptor.accept(self.0)).await?,
         ))))
     }
+}
+
+fn as_last(response: &str) -> String {
+    response.replacen("\r\n", "\r\nconnection: close\r\n", 1)
 }
 
 pub fn header<'a>(request: &'a str, name: &str) -> Option<&'a str> {
@@ -217,6 +222,14 @@ impl Authority {
         };
         fs::write(authority.file(), issuer.pem()).unwrap();
         authority
+    }
+
+    /// Has the server choose this protocol.
+    pub fn offering(mut self, protocol: &str) -> Self {
+        let mut config = ServerConfig::clone(self.acceptor.config());
+        config.alpn_protocols = vec![protocol.into()];
+        self.acceptor = Arc::new(config).into();
+        self
     }
 
     pub fn file(&self) -> PathBuf {

@@ -13,7 +13,7 @@ use vivarium_policy::Destination;
 use vivarium_quota::Account;
 
 use super::CallbackReach;
-use crate::{Dialer, Error, proxy::Proxy};
+use crate::{Dialer, Error, dial::Traffic, proxy::Proxy};
 
 /// A connection closes this long after its last POST began, which is longer than a POST may take.
 const IDLE_TIME: Duration = Duration::from_secs(60);
@@ -39,7 +39,9 @@ impl KeptConnection {
         account: &Account,
     ) -> Result<Self, Error> {
         let held = account.reserve(WEIGHT)?;
-        let dialled = dialer.connect(reach, destination, None).await?;
+        let dialled = dialer
+            .connect(reach, destination, Traffic::Http1, None)
+            .await?;
         let handshake = http1::Builder::new()
             .max_buf_size(BUFFER_BYTES)
             .handshake(TokioIo::new(dialled.stream));

@@ -33,6 +33,14 @@ fn forms(value: &str) -> Vec<String> {
     forms.extend(
         (1..=3).map(|lead| STANDARD_NO_PAD.encode(":".repeat(lead) + value)[lead * 8 / 6..].into()),
     );
+    // A value may name its scheme, as `Bearer KEY` does, and a server echoes only the key.
+    if let Some((scheme, key)) = value.split_once(' ')
+        && !key.contains(char::is_whitespace)
+        && (key.len() >= 16
+            || ["basic", "bearer", "token"].contains(&&*scheme.to_ascii_lowercase()))
+    {
+        forms.push(key.into());
+    }
     forms.retain(|form| !form.is_empty());
     forms.sort();
     forms.dedup();

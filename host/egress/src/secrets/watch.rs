@@ -29,6 +29,15 @@ impl SecretWatch {
         watch
     }
 
+    /// Watches every secret.
+    pub fn of_all(secrets: &Secrets) -> Self {
+        let all = secrets.values.iter();
+        Self(
+            all.map(|(name, it)| (name.clone(), it.outdated.clone()))
+                .collect(),
+        )
+    }
+
     /// Watches the secrets that the head of a request may carry: those that it names, and those
     /// that its guest could read.
     pub(crate) fn in_request(

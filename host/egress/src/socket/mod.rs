@@ -76,7 +76,7 @@ pub struct Socket {
     secrets: CurrentSecrets,
     /// The secrets that were sent, which the peer trusts for as long as the connection lasts.
     carried: SecretWatch,
-    _slot: OwnedSemaphorePermit,
+    _slot: Option<OwnedSemaphorePermit>,
 }
 
 #[derive(PartialEq)]

@@ -168,6 +168,12 @@ impl Guard {
         if is_news {
             self.audit_grant(&permit);
         }
+        if !self
+            .authority
+            .with_permit(|earlier| earlier.within(&permit))
+        {
+            self.context.sandbox.egress.close_kept_connections();
+        }
         let revoked = self.authority.replace(permit.clone());
         note(&permit);
         self.changed.send_replace(());
