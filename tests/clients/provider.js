@@ -1,5 +1,5 @@
 // A real OpenID provider on loopback. Prints its issuer, and serves until its stdin closes.
-// `POST /test/...` lets a test rotate its key, count key fetches, and have odd tokens signed.
+// `POST /test/...` lets a test rotate its key, make its tokens opaque, count requests, and have odd tokens signed.
 import { createServer } from "node:http";
 import { once } from "node:events";
 import { json } from "node:stream/consumers";
@@ -19,6 +19,8 @@ const issuer = `http://127.0.0.1:${server.address().port}`;
 const keys = [];
 let clients = [];
 let fetches = 0;
+let introspections = 0;
+let accessTokenFormat = "jwt";
 let handle;
 
 async function addKey(alg) {
@@ -34,15 +36,23 @@ function restart() {
     extraTokenClaims: (_, token) => ACCOUNTS[token.accountId],
     features: {
       registration: { enabled: true },
+      introspection: { enabled: true, allowedPolicy: () => true },
       resourceIndicators: {
-        getResourceServerInfo: (_, audience) => ({ audience, scope: SCOPES.join(" "), accessTokenFormat: "jwt" }),
+        getResourceServerInfo: (_, audience) => ({ audience, scope: SCOPES.join(" "), accessTokenFormat }),
       },
     },
-  }).callback();
+  })
+    .on("grant.success", ({ headers, oidc }) => {
+      // Okta refuses a client that names itself twice.
+      if (headers.authorization && oidc.body.client_id) throw new Error("two kinds of client authentication");
+    })
+    .callback();
 }
 
 const controls = {
   fetches: () => fetches,
+  introspections: () => introspections,
+  opaque: () => void (accessTokenFormat = "opaque"),
   register(client) {
     clients = [client];
     restart();
@@ -67,6 +77,7 @@ server.on("request", async (request, response) => {
   const control = controls[request.url.split("/test/")[1]];
   if (control) return response.end(JSON.stringify((await control(await json(request))) ?? null));
   if (request.url === "/jwks") fetches += 1;
+  if (request.url === "/token/introspection") introspections += 1;
   handle(request, response);
 });
 console.log(issuer);

@@ -51,8 +51,12 @@ pub(crate) async fn explain(
     }
 
     let origin = &shared.origins.advertised;
-    let resource = resource_of(uri.path());
+    let (resource, credentials) = (resource_of(uri.path()), &shared.control.credentials);
     let verified = match &token {
+        // One of the host's own tokens is never shown to the provider.
+        Some(token) if credentials.authenticate(Some(token)).is_some() => {
+            Some(Err(Rejected::Invalid("it is not for this resource")))
+        }
         Some(token) => Some(provider.verify(token, origin).await),
         None => None,
     };
@@ -106,7 +110,7 @@ pub(crate) async fn explain(
         .unwrap_or_default();
     let mut challenge = format!("Bearer resource_metadata=\"{origin}{WELL_KNOWN}{path}\"");
     if !provider.settings.ignore_scopes {
-        challenge += &format!(", scope=\"{}\"", needed.name());
+        challenge += &format!(", scope=\"{}\"", provider.settings.scope_name(needed));
     }
     if let Some(error) = error {
         challenge += &format!(", error=\"{error}\", error_description=\"{message}\"");

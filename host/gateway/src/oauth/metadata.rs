@@ -48,7 +48,7 @@ fn describe(shared: &Shared, uri: &Uri) -> Result<Json<Value>, Failure> {
         let scopes = Scope::ALL
             .into_iter()
             .filter(|scope| path.is_empty() || *scope == Scope::Call);
-        metadata["scopes_supported"] = scopes.map(Scope::name).collect();
+        metadata["scopes_supported"] = scopes.map(|it| provider.settings.scope_name(it)).collect();
     }
     Ok(Json(metadata))
 }

@@ -180,6 +180,14 @@ async fn mistakes_in_the_table_are_named() {
             "issuer = 'https://id.invalid'".into(),
             "it would admit nobody",
         ),
+        (
+            "issuer = 'https://id.invalid'\nintrospect = true".into(),
+            "needs a client-id and a client-secret",
+        ),
+        (
+            "issuer = 'https://id.invalid'\nparameters.state = 'a'".into(),
+            "only the host sets `state`",
+        ),
         (rule("role = 'admin'"), "rule 1: give one of `tenant`"),
         (rule("tenant = 'acme'"), "rule 1: give one of `role`"),
         (

@@ -1,6 +1,7 @@
 //! The host as a resource server for the real `oidc-provider`.
 
 mod flows;
+mod providers;
 mod tokens;
 
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -64,7 +65,9 @@ impl Stage {
         )
         .await;
         let issuer = issuer.unwrap().expect("the provider did not start");
-        let serve = Serve::fresh().env("CLIENT_SECRET", "a secret: 100%+");
+        let serve = Serve::fresh()
+            .env("CLIENT_SECRET", "a secret: 100%+")
+            .env("VIEWER", "a-viewers-own");
         let host = serve
             .config(&format!("[oauth]\nissuer = '{issuer}'\n{more}\n{RULES}"))
             .start()

@@ -114,9 +114,12 @@ impl Bearer {
             .chain(texts("scp"))
             .flat_map(str::split_whitespace)
             .collect();
-        let scopes = Scope::ALL
-            .into_iter()
-            .filter(|scope| settings.ignore_scopes || words.contains(&scope.name()));
+        // Some providers leave a scope's prefix out of their tokens.
+        let scopes = Scope::ALL.into_iter().filter(|scope| {
+            settings.ignore_scopes
+                || words.contains(&scope.name())
+                || words.contains(&&*settings.scope_name(*scope))
+        });
         let mut bearer = Self {
             audiences,
             scopes: scopes.collect(),

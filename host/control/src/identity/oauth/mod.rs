@@ -2,6 +2,7 @@
 //! token and stores none.
 
 mod bearer;
+mod introspection;
 mod provider;
 mod settings;
 mod sign_in;

@@ -13,10 +13,11 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
+use url::{Url, form_urlencoded};
 use vivarium_protocol::Printable;
 
-use super::{Bearer, OAuth, settings::secure_url};
-use crate::{Error, Result};
+use super::{Bearer, OAuth, introspection::Introspection, settings::secure_url};
+use crate::{Error, Result, identity::tokens};
 
 /// Keys this old are fetched again in the background, so that one which the provider has withdrawn
 /// stops working.
@@ -32,7 +33,8 @@ const MAX_TOKEN_BYTES: usize = 16 << 10;
 pub struct Provider {
     pub settings: OAuth,
     pub(super) withdrawn: CancellationToken,
-    pub(super) client: Client,
+    client: Client,
+    introspection: Introspection,
     published: RwLock<Option<Arc<Published>>>,
     /// When the last fetch ended. The lock is held during a fetch.
     fetched: Arc<Mutex<Option<Instant>>>,
@@ -56,7 +58,10 @@ pub(super) struct Published {
 #[derive(Deserialize)]
 pub(super) struct Metadata {
     issuer: String,
-    jwks_uri: String,
+    /// A provider that issues only opaque tokens may have no keys.
+    jwks_uri: Option<String>,
+    #[serde(default)]
+    introspection_endpoint: String,
     #[serde(default)]
     pub authorization_endpoint: String,
     #[serde(default)]
@@ -91,6 +96,7 @@ impl Provider {
             settings,
             withdrawn: CancellationToken::new(),
             client,
+            introspection: Introspection::new(),
             published: RwLock::default(),
             fetched: Arc::default(),
         }))
@@ -108,9 +114,14 @@ impl Provider {
 
     /// Checks an access token. `origin` is the host's own, and must not come from the request.
     pub async fn verify(self: &Arc<Self>, token: &str, origin: &str) -> Result<Bearer, Rejected> {
-        let header = (token.len() <= MAX_TOKEN_BYTES)
-            .then(|| jsonwebtoken::decode_header(token).ok())
-            .flatten();
+        if token.len() > MAX_TOKEN_BYTES {
+            return Err(Rejected::Invalid("it is too long"));
+        }
+        let header = jsonwebtoken::decode_header(token).ok();
+        // One of the host's own tokens is never shown to the provider.
+        if header.is_none() && self.settings.introspect && !token.starts_with(tokens::PREFIX) {
+            return self.verify_opaque(token, origin).await;
+        }
         let header = header
             .filter(|header| header.alg.family() != AlgorithmFamily::Hmac && header.crit.is_none());
         let header = header.ok_or(Rejected::Invalid(
@@ -140,6 +151,42 @@ impl Provider {
             }
         }
         Err(Rejected::Invalid("no key of the provider has signed it"))
+    }
+
+    async fn verify_opaque(
+        self: &Arc<Self>,
+        token: &str,
+        origin: &str,
+    ) -> Result<Bearer, Rejected> {
+        let published = self.published(|_| true).await;
+        let published = published.ok_or(Rejected::Unreachable)?;
+        let endpoint = secure_url(&published.metadata.introspection_endpoint).map_err(|_| {
+            Rejected::Invalid("it is no JWT, and the provider has no introspection")
+        })?;
+        let claims = self
+            .introspection
+            .claims(token, self.post(endpoint))
+            .await?;
+        if claims
+            .get("iss")
+            .is_some_and(|it| *it != *self.settings.issuer)
+        {
+            return Err(Rejected::Invalid("it has another issuer"));
+        }
+        Bearer::new(self, &claims, origin)
+    }
+
+    /// A POST that has the host's id and secret, if it has a secret.
+    pub(super) fn post(&self, endpoint: Url) -> RequestBuilder {
+        let request = self.client.post(endpoint);
+        let (Some(id), Some(secret)) = (&self.settings.client_id, &self.settings.client_secret)
+        else {
+            return request;
+        };
+        // The id and the secret are form-encoded before Basic encodes them (RFC 6749 §2.3.1).
+        let encoded =
+            |text: &str| String::from_iter(form_urlencoded::byte_serialize(text.as_bytes()));
+        request.basic_auth(encoded(id), Some(encoded(secret)))
     }
 
     /// The provider's metadata and keys. This waits for a fetch only if what is cached does not
@@ -184,7 +231,11 @@ impl Provider {
 
     async fn fetch(&self) -> Result<Published, String> {
         let metadata = self.discover().await?;
-        let set = self.get(secure_url(&metadata.jwks_uri)?.as_str()).await?;
+        let set = match &metadata.jwks_uri {
+            Some(uri) => self.get(secure_url(uri)?.as_str()).await?,
+            None if self.settings.introspect => Value::Null,
+            None => return Err("its metadata has no jwks_uri".into()),
+        };
         // A set may hold keys of kinds that we do not know, and keys for encryption.
         let signing = set["keys"]
             .as_array()

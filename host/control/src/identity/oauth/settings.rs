@@ -7,7 +7,19 @@ use serde_json::Value;
 use url::Url;
 use vivarium_policy::Name;
 
+use super::Scope;
 use crate::{Error, Result, Role};
+
+/// The parameters on which the safety of a sign-in rests.
+const OWN_PARAMETERS: [&str; 7] = [
+    "client_id",
+    "code_challenge",
+    "code_challenge_method",
+    "redirect_uri",
+    "response_type",
+    "scope",
+    "state",
+];
 
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -23,6 +35,18 @@ pub struct OAuth {
     /// The console's registration with the provider.
     pub client_id: Option<String>,
     pub client_secret: Option<String>,
+    /// Whether the provider is asked about a token that is no JWT.
+    #[serde(default)]
+    pub(super) introspect: bool,
+    /// What clients must put before each of our scopes when they ask for it.
+    #[serde(default)]
+    scope_prefix: String,
+    /// What the console asks for besides `openid` and our scopes.
+    #[serde(default)]
+    pub(super) extra_scopes: Vec<String>,
+    /// Added to the console's request for authorization. An empty `resource` leaves that out.
+    #[serde(default)]
+    pub(super) parameters: BTreeMap<String, String>,
     #[serde(default)]
     rule: Vec<Rule>,
 }
@@ -51,6 +75,27 @@ impl OAuth {
         if self.client_secret.is_some() && self.client_id.is_none() {
             return Err(Error::invalid("client-secret needs a client-id"));
         }
+        if self.introspect && self.client_secret.is_none() {
+            return Err(Error::invalid(
+                "introspect needs a client-id and a client-secret",
+            ));
+        }
+        // RFC 6749 §3.3
+        let is_in_scope = |byte: u8| byte.is_ascii_graphic() && !b"\"\\".contains(&byte);
+        let mut scopes = self.extra_scopes.iter().chain([&self.scope_prefix]);
+        if let Some(scope) = scopes.find(|scope| !scope.bytes().all(is_in_scope)) {
+            return Err(Error::Invalid(format!(
+                "{scope:?} cannot be in a scope, which has no space, quote or backslash"
+            )));
+        }
+        if let Some(name) = OWN_PARAMETERS
+            .iter()
+            .find(|it| self.parameters.contains_key(**it))
+        {
+            return Err(Error::Invalid(format!(
+                "parameters: only the host sets `{name}`"
+            )));
+        }
         if self.rule.is_empty() {
             return Err(Error::invalid(
                 "it would admit nobody. Add an [[oauth.rule]] with a tenant and a role",
@@ -61,6 +106,11 @@ impl OAuth {
                 .map_err(|cause| Error::Invalid(format!("rule {at}: {cause}")))?;
         }
         Ok(())
+    }
+
+    /// A scope as a client must ask the provider for it.
+    pub fn scope_name(&self, scope: Scope) -> String {
+        format!("{}{}", self.scope_prefix, scope.name())
     }
 
     /// The tenants and roles that these claims give, in the order of the rules. No tenant means the

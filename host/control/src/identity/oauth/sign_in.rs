@@ -43,28 +43,28 @@ impl Provider {
         ))
     }
 
+    /// The parameter that names what a token is for (RFC 8707), unless the provider refuses it.
+    fn resource<'a>(&'a self, origin: &'a str) -> Option<(&'static str, &'a str)> {
+        let given = self.settings.parameters.get("resource");
+        Some(("resource", given.map_or(origin, String::as_str))).filter(|(_, it)| !it.is_empty())
+    }
+
     pub async fn begin_sign_in(self: &Arc<Self>, origin: &str) -> Result<SignIn> {
         let (id, published) = self.as_client().await?;
         let state = random_id();
         let verifier = random_id() + &random_id();
-        let scopes = Scope::ALL
-            .into_iter()
-            .filter(|_| !self.settings.ignore_scopes)
-            .map(Scope::name);
+        let settings = &self.settings;
+        let mut scopes = vec!["openid".to_owned()];
+        if !settings.ignore_scopes {
+            scopes.extend(Scope::ALL.map(|scope| settings.scope_name(scope)));
+        }
+        scopes.extend(settings.extra_scopes.iter().cloned());
         let mut url = endpoint(&published.metadata.authorization_endpoint)?;
         url.query_pairs_mut().extend_pairs([
             ("response_type", "code"),
             ("client_id", id),
             ("redirect_uri", &format!("{origin}{CALLBACK}")),
-            (
-                "scope",
-                &["openid"]
-                    .into_iter()
-                    .chain(scopes)
-                    .collect::<Vec<_>>()
-                    .join(" "),
-            ),
-            ("resource", origin),
+            ("scope", &scopes.join(" ")),
             ("state", &state),
             (
                 "code_challenge",
@@ -73,6 +73,13 @@ impl Provider {
             ),
             ("code_challenge_method", "S256"),
         ]);
+        let others = settings
+            .parameters
+            .iter()
+            .filter(|(name, _)| *name != "resource");
+        url.query_pairs_mut()
+            .extend_pairs(self.resource(origin))
+            .extend_pairs(others);
         Ok(SignIn {
             url: url.into(),
             pending: format!("{state}.{verifier}"),
@@ -110,23 +117,20 @@ impl Provider {
             return Err(refusal(given("error"), given("error_description")));
         }
 
-        let mut request = self
-            .client
-            .post(endpoint(&published.metadata.token_endpoint)?)
-            .form(&[
-                ("grant_type", "authorization_code"),
-                ("client_id", id),
-                ("code", given("code")),
-                ("code_verifier", verifier),
-                ("redirect_uri", &format!("{origin}{CALLBACK}")),
-                ("resource", origin),
-            ]);
-        if let Some(secret) = &self.settings.client_secret {
-            // The id and the secret are form-encoded before Basic encodes them (RFC 6749 §2.3.1).
-            let encoded =
-                |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
-            request = request.basic_auth(encoded(id), Some(encoded(secret)));
+        let callback = format!("{origin}{CALLBACK}");
+        let mut form = vec![
+            ("grant_type", "authorization_code"),
+            ("code", given("code")),
+            ("code_verifier", verifier),
+            ("redirect_uri", &callback),
+        ];
+        form.extend(self.resource(origin));
+        // A client names itself in one way only (RFC 6749 §2.3), and Okta insists on that.
+        if self.settings.client_secret.is_none() {
+            form.push(("client_id", id));
         }
+        let request = self.post(endpoint(&published.metadata.token_endpoint)?);
+        let request = request.form(&form);
         let (_, body) = answer(request)
             .await
             .map_err(|cause| Error::Host(format!("the OAuth provider: {cause}")))?;
