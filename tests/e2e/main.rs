@@ -52,6 +52,7 @@ mod ranges;
 mod references;
 mod registries;
 mod release;
+mod remote;
 mod sdk_http;
 mod secret_files;
 mod secrets;

@@ -16,6 +16,9 @@ use crate::{
 const UNNAMED_SECRET: &str = "Goes in the headers authorization, x-api-key and api-key, to each single host that it may \
                               reach. Under env-secrets the plugin holds the value itself";
 
+const REMOTE_SECRET: &str =
+    "Goes to the server as a bearer token, unless you give it another place";
+
 pub struct Consent<'a> {
     pub manifest: &'a Manifest,
     pub ceiling: &'a Ceiling,
@@ -85,7 +88,12 @@ impl Consent<'_> {
                 }
             }
         }
-        if manifest.open {
+        if manifest.is_remote {
+            let names = self.secrets.iter().map(|stored| &*stored.name);
+            for name in names.chain(self.secrets.is_empty().then_some("token")) {
+                secrets.insert(name, [REMOTE_SECRET.into()].into());
+            }
+        } else if manifest.open {
             folders.insert(ANY_FOLDER, Access::Write);
             variables.extend(policy.env.keys().map(String::as_str));
             for stored in self.secrets {
@@ -127,7 +135,9 @@ impl Consent<'_> {
             .filter(|rule| !asked.contains(rule));
         let others: String = others.map(|rule| format!("{rule}\n")).collect();
         html! {
-            @if manifest.open {
+            @if manifest.is_remote {
+                (banner(Tone::Warn, "It runs elsewhere", html! { p { "It sees every request that is made to it. What it first offers counts as approved, and whatever it changes later waits for approval." } }))
+            } @else if manifest.open {
                 (banner(Tone::Warn, "It takes whatever it is given", html! { p { "It does not list all that it needs. Give it the least that works." } @if manifest.features.is_empty() { p { "If it is a server, it may also declare events, channels, hooks and inference when it first starts. Whatever it adds later waits for approval." } } }))
             } @else if needs(manifest).is_empty() {
                 (banner(Tone::Good, "Nothing outside its sandbox", html! { p { "It asks for no address, folder or secret." } }))
@@ -146,15 +156,21 @@ impl Consent<'_> {
                         "Each token gets its own state, events and secrets."))
                     (lines("Other addresses", "One on each line, for a narrower rule than it asks for.", "net", &others))
                     @if manifest.open {
-                        @for text in policy.dir.iter().filter(|text| Folder::split(text).0.is_some_and(|name| !folders.contains_key(&*name))) {
+                        @for text in policy.dir.iter().filter(|text| !manifest.is_remote && Folder::split(text).0.is_some_and(|name| !folders.contains_key(&*name))) {
                             (choice("dir", text, true, html! { "Folder " (code(text)) }, ""))
                         }
-                        (lines("Other variables", "NAME=VALUE on each line.", "env", ""))
+                        @if manifest.is_remote {
+                            (lines("Headers", "NAME=VALUE on each line. A key belongs in a secret.", "header", &pair_lines(&policy.header)))
+                        } @else {
+                            (lines("Other variables", "NAME=VALUE on each line.", "env", ""))
+                        }
                         (lines("Other places for secrets", "NAME=PLACE on each line, such as API_KEY=query:key.", "secret-in", &policy.secret_in.join("\n")))
                     }
                     (self.tools())
                     (lines("Limits", "NAME=VALUE on each line, such as memory=32MiB.", "limit", &pair_lines(&policy.limit)))
-                    (lines("Arguments", "One on each line, for a server that takes some.", "args", &policy.args.join("\n")))
+                    @if !manifest.is_remote {
+                        (lines("Arguments", "One on each line, for a server that takes some.", "args", &policy.args.join("\n")))
+                    }
                 }
             }
         }
@@ -167,7 +183,12 @@ impl Consent<'_> {
         let mut kept = self.policy.clone();
         kept.set
             .retain(|name, _| manifest.settings.contains_key(name.as_str()));
-        if !manifest.open {
+        if manifest.is_remote {
+            kept.args = Default::default();
+        } else {
+            kept.header.clear();
+        }
+        if !manifest.open || manifest.is_remote {
             kept.dir.retain(|text| {
                 manifest
                     .all_needs()

@@ -68,7 +68,7 @@ async fn choose(visitor: Visitor) -> Answer {
     let fields = html! {
         (field("Plugin file", "A WebAssembly component.", html! { input type="file" accept=".wasm"; }))
         p.or { "or" }
-        (field("Registry reference", "", reference))
+        (field("Registry reference", "Or the URL of a remote MCP server.", reference))
         hr;
         (field("Name", "The last part of its address. Left empty, it is the plugin's own name.", html! {
             input name="name" value=[name.as_deref()] spellcheck="false";

@@ -45,6 +45,7 @@ pub fn read_policy(
         secret_in: untouched(fields.lines("secret-in"), &earlier.secret_in),
         set,
         env,
+        header: fields.pairs("header")?,
         limit: fields.pairs("limit")?,
         allow: as_written(
             fields.lines("allow"),

@@ -96,6 +96,10 @@ fn grants(
             ),
         ),
     ];
+    if !policy.header.is_empty() {
+        let names = Vec::from_iter(policy.header.keys().cloned());
+        rows.push(("Headers", codes(&names, "")));
+    }
     if !policy.secret_in.is_empty() {
         rows.push(("Places for secrets", codes(&policy.secret_in, "")));
     }

@@ -26,9 +26,15 @@ pub enum Problem {
     #[error("a package has to be made a plugin first\n  To do that:  vivarium wrap {0}")]
     Unwrapped(String),
     #[error(
-        "this is an address, and a plugin is a file or an oci:// reference\n  Download the file first. To use a server that is running:  vivarium call ADDRESS TOOL"
+        "this is an address, and no file\n  A server's address starts with https://, http://, wss://, ws:// or mcpl://, and a registry's with oci://."
     )]
     Address,
+    #[error("that is not the address of a server: {0}")]
+    BadAddress(String),
+    #[error(
+        "this address names a plugin file, and no server\n  Download the file first, or push it to a registry and name its oci:// reference."
+    )]
+    FileAtAddress,
     #[error(
         "this is a folder, not a plugin file\n  If it holds a plugin's source, run `vivarium build` in it and name the .wasm file that it makes."
     )]

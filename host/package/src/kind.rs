@@ -21,6 +21,8 @@ pub enum Kind {
     Command,
     /// Any other component. Its exported functions become tools.
     Library,
+    /// No code at all, only the address of a server that runs elsewhere.
+    Remote,
 }
 
 impl Kind {
@@ -41,7 +43,7 @@ impl Kind {
 
     /// Whether it speaks MCP itself.
     pub fn is_server(self) -> bool {
-        matches!(self, Self::Command | Self::Http)
+        matches!(self, Self::Command | Self::Http | Self::Remote)
     }
 }
 
@@ -52,6 +54,7 @@ impl fmt::Display for Kind {
             Self::Http => "wasi:http server",
             Self::Command => "wasi:cli server",
             Self::Library => "library component",
+            Self::Remote => "remote server",
         })
     }
 }

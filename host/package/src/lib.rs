@@ -16,6 +16,7 @@ mod plugin;
 mod project;
 mod python_builder;
 mod registry;
+mod remote;
 mod scaffold;
 pub mod sdk;
 mod sections;
@@ -37,4 +38,5 @@ pub use registry::{
     Credentials, Fault, Fetcher, LoadError, Loaded, Origin, Reference, Source, TrustedKeys,
     client_for, is_loopback,
 };
+pub use remote::RemoteAddress;
 pub use scaffold::scaffold;

@@ -9,9 +9,9 @@ use vivarium_protocol::Digest;
 use wasm_encoder::{ComponentSection as _, CustomSection};
 
 use crate::{
-    Error, Kind, Problem, cache_dir, file, kind,
+    Error, Kind, Problem, RemoteAddress, cache_dir, file, kind,
     outline::{Outline, Slot},
-    sections,
+    remote, sections,
 };
 
 /// The size of the largest plugin file.
@@ -41,6 +41,8 @@ pub struct Plugin {
     /// Whether the file says what the plugin offers. Otherwise only the running plugin can, and its
     /// answer may depend on its flags.
     pub has_offering: bool,
+    /// The address of a plugin of [`Kind::Remote`].
+    pub remote: Option<RemoteAddress>,
 }
 
 /// A file that is known from its outline.
@@ -98,6 +100,26 @@ impl Plugin {
         })
     }
 
+    pub fn at(address: &RemoteAddress) -> Self {
+        Self::remote(address.clone(), "")
+    }
+
+    fn remote(address: RemoteAddress, label: &str) -> Self {
+        let component = address.file();
+        let digest = Digest::of(&component);
+        Self {
+            component,
+            unread: None,
+            digest,
+            code_digest: digest,
+            kind: Kind::Remote,
+            manifest: address.manifest(label),
+            surface: Surface::default(),
+            has_offering: false,
+            remote: Some(address),
+        }
+    }
+
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, Error> {
         Self::labelled(bytes, "")
     }
@@ -146,12 +168,13 @@ impl Plugin {
         check_size(&bytes)?;
         let bytes = kind::adapt(bytes)?;
         let kind = Kind::of(&bytes)?;
-        let (mut manifest, mut surface, mut attachment) = (None, None, None);
+        let (mut manifest, mut surface, mut attachment, mut address) = (None, None, None, None);
         sections::each_custom(&bytes, |custom| {
             let (section, slot) = match custom.name {
                 MANIFEST => (MANIFEST, &mut manifest),
                 SURFACE => (SURFACE, &mut surface),
                 ATTACHMENT => (ATTACHMENT, &mut attachment),
+                remote::SECTION => (remote::SECTION, &mut address),
                 _ => return Ok(()),
             };
             // With two such sections, the operator and the host might each believe a different one.
@@ -160,6 +183,11 @@ impl Plugin {
             }
             Ok(())
         })?;
+        if let Some(address) = address {
+            let address = RemoteAddress::in_file(address, &bytes);
+            let address = address.ok_or_else(|| bad(remote::SECTION, "is invalid"))?;
+            return Ok(Self::remote(address, label));
+        }
         let manifest = match manifest {
             Some(text) => {
                 Manifest::parse(str::from_utf8(text).map_err(|_| bad(MANIFEST, "is not UTF-8"))?)
@@ -210,6 +238,7 @@ impl Plugin {
             manifest,
             surface,
             has_offering,
+            remote: None,
         })
     }
 }

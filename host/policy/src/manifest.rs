@@ -55,6 +55,9 @@ pub struct Manifest {
     /// The component has no manifest, and the policy stands in for one.
     #[serde(skip)]
     pub is_stand_in: bool,
+    /// It stands in for a server that runs elsewhere.
+    #[serde(skip)]
+    pub is_remote: bool,
     /// The feature sets are those of a server's handshake, since its file declares none.
     #[serde(skip)]
     pub has_stated_features: bool,

@@ -2,6 +2,7 @@
 
 mod mismatch;
 mod needs;
+mod remote;
 
 use std::{fmt, path::PathBuf, sync::Arc};
 
@@ -85,6 +86,7 @@ impl fmt::Display for Shortfall {
 impl Offer {
     pub fn new(manifest: Manifest, policy: Policy) -> Result<Self, OfferError> {
         let manifest = manifest.fitted_to(&policy);
+        remote::check(&manifest, &policy)?;
         check_names(&manifest, &policy)?;
         Self::intersect(manifest.into(), None, policy)
     }

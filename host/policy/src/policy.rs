@@ -17,6 +17,8 @@ pub struct Policy {
     pub net: Vec<NetRule>,
     pub settings: BTreeMap<Name, String>,
     pub env: BTreeMap<Name, String>,
+    /// The headers that each request to a remote server gets.
+    pub headers: BTreeMap<Name, String>,
     /// The secrets that have a value. The values stay out of this crate.
     pub secrets: BTreeSet<Name>,
     /// Where the secrets of an open manifest may go, besides the places that it declares.
@@ -41,6 +43,7 @@ impl Policy {
             .settings
             .iter()
             .chain(&self.env)
+            .chain(&self.headers)
             .flat_map(|(name, value)| [name.len(), value.len()]);
         let lists = self.trusted_keys.iter().chain(self.tools.iter().flatten());
         let folders = self

@@ -33,6 +33,7 @@ impl Manifest {
             webhooks: Default::default(),
             build: None,
             is_stand_in: true,
+            is_remote: false,
             has_stated_features: false,
         }
     }
@@ -58,7 +59,11 @@ impl Manifest {
                 .cloned(),
         );
         for name in &policy.secrets {
-            let usual = secret(name, policy);
+            let mut usual = secret(name, policy);
+            // A remote server's own origin is its first need. It may redirect to the others.
+            if self.is_remote {
+                usual.to = Vec::from_iter(self.needs.net.first().cloned());
+            }
             let need = needs
                 .secrets
                 .entry(name.clone())

@@ -100,6 +100,9 @@ impl Runtime {
         plugin: &Plugin,
         limits: &Limits,
     ) -> Result<(), Arc<CompileError>> {
+        if plugin.remote.is_some() {
+            return Ok(());
+        }
         let shared = self.programs.shared(plugin).await;
         self.programs
             .load_plugin(&shared, plugin, journal, limits)

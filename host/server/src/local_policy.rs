@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use vivarium_control::WrittenPolicy;
+use vivarium_package::Source;
 use vivarium_policy::{Folder, Policy};
 use vivarium_runtime::Secrets;
 
@@ -18,7 +19,25 @@ pub struct LocalPolicy {
     pub trust: Vec<String>,
 }
 
+impl From<WrittenPolicy> for LocalPolicy {
+    fn from(written: WrittenPolicy) -> Self {
+        Self {
+            written,
+            ..Self::default()
+        }
+    }
+}
+
 impl LocalPolicy {
+    /// This policy for the plugin that the operator named. A URL allows its own address, but a file
+    /// that holds one does not, since it may have come from anyone.
+    pub fn for_source(mut self, source: &Path) -> Result<Self> {
+        if let Source::Remote(address) = Source::parse(source)? {
+            self.written.allow_server(&address);
+        }
+        Ok(self)
+    }
+
     /// Finds the folders, and reads the keys and the secrets. Relative paths start at `base`.
     pub fn load(&self, base: &Path) -> Result<(Policy, Secrets)> {
         let mut policy = self

@@ -1,5 +1,5 @@
-//! The PLUGIN that an operator names: a file or an `oci://` reference, under the keys that the
-//! policy trusts.
+//! The PLUGIN that an operator names: a file, an `oci://` reference or a server's URL, under the
+//! keys that the policy trusts.
 
 use std::{
     fs,
@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, ensure};
-use vivarium_package::{Fetcher, Loaded, Reference, Source, TrustedKeys};
+use vivarium_package::{Fetcher, Loaded, Source, TrustedKeys};
 
 use crate::{paths, protect};
 
@@ -35,18 +35,19 @@ impl PluginLoader {
 
 /// Finds the plugin that a configuration names. A relative path starts at `base`.
 pub(crate) fn locate(source: &str, base: &Path) -> PathBuf {
-    if Reference::is_one(source) {
+    if Source::is_elsewhere(source) {
         source.into()
     } else {
         paths::locate(source, base)
     }
 }
 
-/// What stays the same from one version to the next: a file's real path, or a repository.
+/// What stays the same from one version to the next: a file's real path, a repository or a URL.
 pub fn location(source: &Path) -> Result<PathBuf> {
     Ok(match Source::parse(source)? {
         Source::File(file) => file.canonicalize().context("cannot find the plugin")?,
         Source::Registry(reference) => reference.unversioned().into(),
+        Source::Remote(address) => address.url().as_str().into(),
     })
 }
 

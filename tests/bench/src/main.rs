@@ -17,6 +17,7 @@ mod link;
 mod load;
 mod paths;
 mod reference;
+mod remote;
 mod served;
 mod server;
 mod sizing;
@@ -53,6 +54,7 @@ const BENCHMARKS: &[(&str, Measure)] = &[
     ("tenants", tenants::measure),
     ("languages", languages::measure),
     ("wrapped", wrapped::measure),
+    ("remote", remote::measure),
 ];
 
 fn main() -> ExitCode {

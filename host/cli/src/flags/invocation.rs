@@ -3,6 +3,7 @@
 use std::{env, path::Path};
 
 use url::Url;
+use vivarium_package::RemoteAddress;
 use vivarium_policy::Invocation;
 use vivarium_runtime::resolve;
 use vivarium_server::{paths::data_folder, standalone::Added};
@@ -12,7 +13,8 @@ use crate::using::added::state;
 /// This stands for what may be private.
 const GAP: &str = "…";
 /// The flags whose values may be private.
-const PRIVATE: [&str; 6] = [
+const PRIVATE: [&str; 7] = [
+    "--header",
     "--token",
     "--database",
     "--blobs",
@@ -26,7 +28,7 @@ const PAIRS: [&str; 2] = ["--env", "--set"];
 /// The `add` that changes an added plugin's flags, and leaves it the version that it has.
 pub fn of_added(added: &Added, data: &Path) -> Invocation {
     let source = state::pinned(data, &added.name);
-    let source = source.unwrap_or_else(|| added.source.display().to_string());
+    let source = source.unwrap_or_else(|| shown_source(&added.source.to_string_lossy()));
     let mut words =
         Vec::from(["vivarium", "add", &source, "--name", &added.name].map(String::from));
     if !data_folder(None).is_ok_and(|usual| resolve(&usual) == resolve(data)) {
@@ -71,7 +73,16 @@ fn shown_value(flag: &str, value: &str) -> String {
     match value.split_once('=') {
         _ if PRIVATE.contains(&flag) => GAP.into(),
         Some((name, value)) if PAIRS.contains(&flag) => format!("{name}={}", shown_place(value)),
-        _ => value.into(),
+        _ if flag == "--net" => value.into(),
+        _ => shown_source(value),
+    }
+}
+
+/// A word that may be a remote server's address, which may hold a key.
+fn shown_source(word: &str) -> String {
+    match word.parse::<RemoteAddress>() {
+        Ok(address) if address.to_string().contains(GAP) => address.to_string(),
+        _ => word.into(),
     }
 }
 

@@ -23,10 +23,13 @@ pub struct PolicyFlags {
     /// Give an environment variable
     #[arg(long, value_name = "KEY=VALUE")]
     pub env: Vec<String>,
+    /// Send a header to a remote server. For a key, use --secret
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub header: Vec<String>,
     /// Give a secret, which the plugin can use but not read
     #[arg(long, value_name = "NAME=env:VAR|file:PATH")]
     pub secret: Vec<String>,
-    /// Let a secret of a wrapped server also go in header:NAME, query:KEY, json:FIELD or path
+    /// Let a secret of a wrapped or remote server go in header:NAME, query:KEY, json:FIELD or path
     #[arg(long, value_name = "NAME=PLACE")]
     pub secret_in: Vec<String>,
     /// Change a limit, such as cpu-time=30s or memory=512MiB; `inspect --limits` lists them
@@ -59,6 +62,7 @@ impl PolicyFlags {
             secret_in: self.secret_in.clone(),
             set: parse_pairs("--set", &self.set)?,
             env: parse_pairs("--env", &self.env)?,
+            header: parse_pairs("--header", &self.header_pairs())?,
             limit: parse_pairs("--limit", &self.limit)?,
             allow: self.allow.clone(),
             tool: WrittenPolicy::only_tools(&self.tool),
@@ -84,7 +88,17 @@ impl PolicyFlags {
         }
         merge_pairs(&mut policy.set, "--set", &self.set)?;
         merge_pairs(&mut policy.env, "--env", &self.env)?;
+        merge_pairs_in_any_case(&mut policy.header, "--header", &self.header_pairs())?;
         merge_pairs_in_any_case(&mut policy.limit, "--limit", &self.limit)
+    }
+
+    /// The headers as `NAME=VALUE`, where they may have been typed as `Name: value`.
+    fn header_pairs(&self) -> Vec<String> {
+        let as_pair = |text: &String| match text.split_once([':', '=']) {
+            Some((name, value)) => format!("{}={}", name.trim(), value.trim()),
+            None => text.clone(),
+        };
+        self.header.iter().map(as_pair).collect()
     }
 
     pub fn secret_sources(&self) -> Result<Sources> {
@@ -122,7 +136,7 @@ fn merge_pairs(pairs: &mut BTreeMap<String, String>, flag: &str, given: &[String
     Ok(())
 }
 
-/// Merges limits or quotas, whose names mean the same in any letter case.
+/// Merges limits, quotas or headers, whose names mean the same in any letter case.
 pub fn merge_pairs_in_any_case(
     pairs: &mut BTreeMap<String, String>,
     flag: &str,

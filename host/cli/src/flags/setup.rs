@@ -45,9 +45,9 @@ impl SetupFlags {
         })
     }
 
-    /// Loads a plugin from a file or an `oci://` reference, and sets it up under these flags.
+    /// Loads a plugin from a file, an `oci://` reference or a URL, and sets it up under these flags.
     pub async fn setup(&self, source: &Path) -> Result<Setup> {
-        let written = self.local_policy()?;
+        let written = self.local_policy()?.for_source(source)?;
         let (policy, secrets) = written.load(working_folder())?;
         let plugin = LOADER.load(source, &policy.trusted_keys).await?.plugin;
         let location = source::location(source)?;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use vivarium_package::Reference;
+use vivarium_package::Source;
 use vivarium_policy::{Access, Folder};
 use vivarium_protocol::json::Object;
 use vivarium_server::{
@@ -48,7 +48,7 @@ impl Launch<'_> {
     /// The program and its arguments.
     pub fn command(&self) -> Option<(String, Vec<String>)> {
         let plugin = match self.plugin.to_str() {
-            Some(reference) if Reference::is_one(reference) => reference.into(),
+            Some(source) if Source::is_elsewhere(source) => source.into(),
             _ => absolute(self.plugin)?,
         };
         let mut args = vec!["run".into(), plugin, "--stdio".into()];
@@ -81,6 +81,7 @@ impl Launch<'_> {
         flags.extend(list("net", &written.net));
         flags.extend(pairs("set", &written.set));
         flags.extend(pairs("env", &respelling.variables()));
+        flags.extend(pairs("header", &written.header));
         for (name, source) in &self.policy.secrets {
             flags.push(format!("--secret={name}={}", absolute_source(source)));
         }

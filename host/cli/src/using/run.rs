@@ -19,7 +19,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A plugin file, or an oci:// reference
+    /// A plugin file, an oci:// reference, or a remote server's URL
     plugin: PathBuf,
     /// Serve the process that started this one, on standard input and output
     #[arg(long, conflicts_with_all = ["listen", "no_auth", "json", "exposure"])]

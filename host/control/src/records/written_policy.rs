@@ -8,6 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use vivarium_package::RemoteAddress;
 use vivarium_policy::{Folder, Policy};
 
 use crate::{Error, Result};
@@ -30,6 +31,12 @@ pub struct WrittenPolicy {
     pub set: BTreeMap<String, String>,
     #[serde(deserialize_with = "super::pairs::distinct")]
     pub env: BTreeMap<String, String>,
+    /// The headers that each request to a remote server gets.
+    #[serde(
+        deserialize_with = "super::pairs::distinct",
+        skip_serializing_if = "BTreeMap::is_empty"
+    )]
+    pub header: BTreeMap<String, String>,
     #[serde(deserialize_with = "super::pairs::distinct")]
     pub limit: BTreeMap<String, String>,
     pub allow: Vec<String>,
@@ -135,6 +142,10 @@ impl WrittenPolicy {
         for (name, value) in &self.env {
             policy.env.insert(parse_entry("env", name)?, value.clone());
         }
+        for (name, value) in &self.header {
+            let name = parse_entry("header", &name.to_ascii_lowercase())?;
+            policy.headers.insert(name, value.clone());
+        }
         for entry in &self.allow {
             policy.risks.insert(parse_entry("allow", entry)?);
         }
@@ -150,6 +161,15 @@ impl WrittenPolicy {
         }
         Ok(policy)
     }
+
+    /// Allows the address of a remote server, since whoever names one means it to be reached.
+    pub fn allow_server(&mut self, address: &RemoteAddress) {
+        let rule = address.rule();
+        if !self.net.contains(&rule) {
+            self.net.push(rule);
+        }
+    }
+
     /// This policy with one more entry in `net`, `secret-in`, `allow` or `dir`, or None for any other
     /// member. A folder that it has already takes the new entry's access.
     pub fn with_entry(&self, member: &str, entry: &str) -> Option<Self> {
@@ -217,6 +237,7 @@ impl WrittenPolicy {
         for (kind, pairs) in [
             ("setting", &self.set),
             ("variable", &self.env),
+            ("header", &self.header),
             ("limit", &self.limit),
         ] {
             lines.extend(
@@ -287,6 +308,7 @@ impl WrittenPolicy {
         vivarium_protocol::json::to_string(&Self {
             set: blank(&self.set),
             env: blank(&self.env),
+            header: blank(&self.header),
             args: args.into(),
             ..self.clone()
         })

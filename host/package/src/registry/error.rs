@@ -47,6 +47,8 @@ pub enum Fault {
         "a key is trusted, and a file carries no signature\n  Name a signed oci:// artifact, or leave out --trust."
     )]
     UnsignedFile,
+    #[error("a key is trusted, and a remote server carries no signature\n  Leave out --trust.")]
+    UnsignedServer,
     #[error(
         "the artifact is not signed\n  Its publisher can sign it:  cosign sign --key cosign.key {0}"
     )]

@@ -90,6 +90,11 @@ impl Fetcher {
                 origin: None,
             }),
             Source::File(path) => Err(Fault::UnsignedFile.of(path.display())),
+            Source::Remote(address) if trusted.is_empty() => Ok(Loaded {
+                plugin: Plugin::at(address),
+                origin: None,
+            }),
+            Source::Remote(address) => Err(Fault::UnsignedServer.of(address)),
             Source::Registry(reference) => pull::pull(self, reference, trusted)
                 .await
                 .map_err(|fault| fault.of(reference)),

@@ -1,4 +1,4 @@
-//! Where a plugin is: a file, or an `oci://` reference.
+//! Where a plugin is: a file, an `oci://` reference, or the address of a remote server.
 
 use std::{
     fmt,
@@ -7,6 +7,7 @@ use std::{
 };
 
 use super::{Fault, LoadError};
+use crate::RemoteAddress;
 
 const SCHEME: &str = "oci://";
 
@@ -14,15 +15,22 @@ const SCHEME: &str = "oci://";
 pub enum Source {
     File(PathBuf),
     Registry(Reference),
+    Remote(RemoteAddress),
 }
 
 impl Source {
     pub fn parse(source: impl AsRef<Path>) -> Result<Self, LoadError> {
         let source = source.as_ref();
-        match source.to_str().filter(|text| Reference::is_one(text)) {
-            Some(text) => text.parse().map(Self::Registry),
-            None => Ok(Self::File(source.into())),
+        match source.to_str() {
+            Some(text) if Reference::is_one(text) => text.parse().map(Self::Registry),
+            Some(text) if RemoteAddress::is_one(text) => Ok(Self::Remote(text.parse()?)),
+            _ => Ok(Self::File(source.into())),
         }
+    }
+
+    /// Whether the text is no path, whatever follows its scheme.
+    pub fn is_elsewhere(text: &str) -> bool {
+        Reference::is_one(text) || RemoteAddress::is_one(text)
     }
 }
 

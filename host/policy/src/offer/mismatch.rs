@@ -21,6 +21,8 @@ pub enum OfferError {
         "--secret-in is for a plugin with an open manifest, and this one's manifest says where its secrets go"
     )]
     PlacesAreFixed,
+    #[error("{0}")]
+    Remote(String),
     #[error("two folders would appear at {0}")]
     SameMount(String),
     #[error("the plugin needs the setting `{0}`. To give it: --set {0}=VALUE")]

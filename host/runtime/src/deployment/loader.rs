@@ -47,7 +47,6 @@ pub(super) struct LoaderKey {
 
 pub(super) struct Loader {
     pub shared: Arc<SharedPlugin>,
-
     programs: Arc<Programs>,
     journal: Arc<Journal>,
     limits: Limits,
@@ -88,7 +87,6 @@ impl Loader {
         let fresh = async {
             let loader = Arc::new(Self {
                 shared: shared.clone(),
-
                 programs: programs.clone(),
                 journal: journal.clone(),
                 limits: limits.clone(),
@@ -106,8 +104,12 @@ impl Loader {
                     is_retry_planned: false,
                 })),
             });
-            let attempts = loader.attempts.clone().lock_owned().await;
-            tokio::spawn(loader.clone().attempt(attempts));
+            if shared.remote.is_some() {
+                loader.outcome.send_replace(Some(Ok(())));
+            } else {
+                let attempts = loader.attempts.clone().lock_owned().await;
+                tokio::spawn(loader.clone().attempt(attempts));
+            }
             Ok(loader)
         };
         let Ok(loader) = shared.loaders.get_or_make::<Infallible>(key, fresh).await;
@@ -149,6 +151,10 @@ impl Loader {
     }
 
     async fn load_for_call(self: &Arc<Self>) -> Loaded {
+        // A call may have been queued for the plugin that this one replaced.
+        if self.shared.remote.is_some() {
+            return Err(CompileError::File("it has become a remote server").into());
+        }
         let attempts = self.attempts.clone().lock_owned().await;
         if let Some(program) = self.at_hand() {
             return Ok(program);

@@ -13,7 +13,7 @@ use std::{
 
 use parking_lot::{Mutex, RwLock};
 use serde_json::Value;
-use vivarium_package::{Plugin, attachment_of, code_of};
+use vivarium_package::{Plugin, RemoteAddress, attachment_of, code_of};
 use vivarium_policy::{Approved, Limits, Manifest, Offering, Surface};
 use vivarium_protocol::Digest;
 use vivarium_quota::Account;
@@ -40,6 +40,8 @@ pub(crate) struct SharedPlugin {
     pub code_digest: Digest,
     pub surface: Arc<Surface>,
     pub has_offering: bool,
+    /// The address of a remote server, which has no program.
+    pub remote: Option<RemoteAddress>,
     pub manifests: Copies<Manifest>,
     pub descriptions: Copies<Value>,
     pub approvals: Copies<Approved>,
@@ -97,6 +99,7 @@ impl Programs {
                 code_digest: plugin.code_digest,
                 surface: Arc::new(plugin.surface.clone()),
                 has_offering: plugin.has_offering,
+                remote: plugin.remote.clone(),
                 manifests: Copies::default(),
                 descriptions: Copies::default(),
                 approvals: Copies::default(),

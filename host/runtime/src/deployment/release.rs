@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use serde_json::{Value, json};
-use vivarium_package::Plugin;
+use vivarium_package::{Plugin, RemoteAddress};
 use vivarium_policy::{
     ApprovalFilter, Approved, Grant, Offer, Offering, Permit, Risk, Surface, Term,
 };
@@ -88,6 +88,10 @@ impl Release {
     /// See [`Plugin::has_offering`].
     pub fn file_has_offering(&self) -> bool {
         self.loader.shared.has_offering
+    }
+
+    pub fn remote(&self) -> Option<&RemoteAddress> {
+        self.loader.shared.remote.as_ref()
     }
 
     /// Whether the operator lets the plugin change what it offers without approval.

@@ -98,33 +98,33 @@ impl ServerContext {
         let mut notifications = 0;
         while !http.has_lost_session.load(Relaxed) {
             tokio::select! {
-                            Some(line) = input.recv(), if notifications == 0 && posts.len() < MAX_POSTS => {
-                                let stop = stop.child_token();
-                                match line.purpose {
-                                    Purpose::Request(id) => {
-                                        requests.insert(id, stop.clone());
-                                    }
-                                    Purpose::Cancellation(id) if http.session.get().is_none() => {
-                                        if let Some(request) = requests.get(&id) {
-                                            request.cancel();
-                                        }
-                                        continue;
-                                    }
-                                    _ => notifications += 1,
-                                }
-                                posts.push(http.post(line, stop));
-                            }
-                            Some((purpose, outcome)) = posts.next() => {
-                                if let Purpose::Request(id) = purpose {
-                                    requests.remove(&id);
-                                } else {
-                                    notifications -= 1;
-                                }
-            fault = outcome.unwrap_or(fault);
-                            }
-                            () = http.server.closing.cancelled() => break,
-                            () = stop.cancelled() => break,
+                Some(line) = input.recv(), if notifications == 0 && posts.len() < MAX_POSTS => {
+                    let stop = stop.child_token();
+                    match line.purpose {
+                        Purpose::Request(id) => {
+                            requests.insert(id, stop.clone());
                         }
+                        Purpose::Cancellation(id) if http.session.get().is_none() => {
+                            if let Some(request) = requests.get(&id) {
+                                request.cancel();
+                            }
+                            continue;
+                        }
+                        _ => notifications += 1,
+                    }
+                    posts.push(http.post(line, stop));
+                }
+                Some((purpose, outcome)) = posts.next() => {
+                    if let Purpose::Request(id) = purpose {
+                        requests.remove(&id);
+                    } else {
+                        notifications -= 1;
+                    }
+                    fault = outcome.unwrap_or(fault);
+                }
+                () = http.server.closing.cancelled() => break,
+                () = stop.cancelled() => break,
+            }
         }
         stop.cancel();
         while posts.next().await.is_some() {}
@@ -253,7 +253,7 @@ impl HttpServer {
             request = request.header(SESSION_ID, id);
         }
         for (name, value) in &line.headers {
-            request = request.header(*name, value);
+            request = request.header(&**name, value);
         }
         request.body(full_body(line.text.clone().into()))
     }

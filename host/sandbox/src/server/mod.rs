@@ -6,7 +6,7 @@ mod http;
 mod outline;
 mod pipes;
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
@@ -25,7 +25,7 @@ pub struct Line {
     pub text: String,
     pub purpose: Purpose,
     /// The headers in which MCP over HTTP repeats parts of the message.
-    pub headers: Vec<(&'static str, String)>,
+    pub headers: Vec<(Cow<'static, str>, String)>,
     /// Counts the message towards the tenant's `memory` until the server has read it.
     pub held: Held,
 }

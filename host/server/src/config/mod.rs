@@ -195,14 +195,14 @@ impl Reader<'_> {
     ) -> Result<()> {
         ensure!(
             !deployment.plugin.is_empty(),
-            "`plugin` must name a plugin file or an oci:// reference"
+            "`plugin` must name a plugin file, an oci:// reference or a server's URL"
         );
         let source = source::locate(&deployment.plugin, self.base);
         let token = deployment.token.clone();
         let written = deployment.callbacks();
         let callbacks = written.load(self.base)?;
         self.secret_files.extend(written.secret_file(self.base));
-        let local = deployment.into_policy();
+        let local = deployment.into_policy().for_source(&source)?;
         if callbacks.delivery.target().is_some() {
             require_shared_events(local.written.isolate)?;
         }

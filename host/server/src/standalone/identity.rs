@@ -60,7 +60,7 @@ fn identify(location: &Path, policy: &LocalPolicy) -> Result<Digest> {
             *source = format!("file:{}", std::path::absolute(file)?.display());
         }
     }
-    let identity = json!([
+    let mut identity = json!([
         location.to_string_lossy(),
         folders,
         written.set,
@@ -68,6 +68,9 @@ fn identify(location: &Path, policy: &LocalPolicy) -> Result<Digest> {
         written.args,
         sources
     ]);
+    if !written.header.is_empty() {
+        identity = json!([identity, written.header]);
+    }
     Ok(Digest::of(identity.to_string().as_bytes()))
 }
 

@@ -38,6 +38,11 @@ pub struct States(Vec<State>);
 
 /// What a plugin's location contributes, in words, to the key of a set-up's state.
 pub(super) fn label(location: &Path) -> String {
+    // The end of a URL says little, and may be a key.
+    if let Ok(vivarium_package::Source::Remote(address)) = vivarium_package::Source::parse(location)
+    {
+        return address.label().into();
+    }
     format!(
         "{:.64}",
         location.file_stem().unwrap_or_default().to_string_lossy()

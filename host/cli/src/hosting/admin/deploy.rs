@@ -27,7 +27,7 @@ pub struct Args {
     /// The tenant, and a name for the deployment
     #[arg(value_name = "TENANT/NAME")]
     place: QualifiedName,
-    /// A plugin file or an oci:// reference [default: the one that it runs]
+    /// A plugin file, an oci:// reference or a remote server's URL [default: the one that it runs]
     plugin: Option<PathBuf>,
     /// Let an upgrade that needs more go ahead at once
     #[arg(long)]

@@ -185,6 +185,7 @@ fn policy_fields(policy: WrittenPolicy) -> Vec<(&'static str, Vec<String>)> {
         ("Secrets in", policy.secret_in),
         ("Settings", pairs(&policy.set)),
         ("Variables", pairs(&policy.env)),
+        ("Headers", pairs(&policy.header)),
         ("Arguments", policy.args.to_vec()),
         ("Limits", pairs(&policy.limit)),
         (

@@ -45,7 +45,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(mut_arg("name", |name| name.help("Its name in the clients, which its state follows [default: the plugin's own]")))]
 pub struct Args {
-    /// A plugin file, or an oci:// reference
+    /// A plugin file, an oci:// reference, or a remote server's URL
     plugin: PathBuf,
     /// The clients to add it to, besides those that already have it
     #[arg(long, value_delimiter = ',', ignore_case = true)]
@@ -270,13 +270,11 @@ impl Args {
         for text in &self.unset {
             unset(&mut kept, secrets, text)?;
         }
-        let mut written = kept.to_written()?;
-        given.merge_into(&mut written)?;
-        Ok(LocalPolicy {
-            written,
-            ..LocalPolicy::default()
-        })
+        let mut policy = LocalPolicy::from(kept.to_written()?);
+        given.merge_into(&mut policy.written)?;
+        policy.for_source(&self.plugin)
     }
+
     /// Loads the plugin and finds what it replaces. Keys that were trusted stay so, unless others
     /// are named or they are unset.
     async fn load(

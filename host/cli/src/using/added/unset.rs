@@ -27,6 +27,7 @@ pub fn unset(kept: &mut PolicyFlags, secrets: &mut BTreeSet<Name>, text: &str) -
         "net" => &mut kept.net,
         "set" => &mut kept.set,
         "env" => &mut kept.env,
+        "header" => &mut kept.header,
         "limit" => &mut kept.limit,
         "tool" => &mut kept.tool,
         "allow" => &mut kept.allow,
@@ -34,7 +35,7 @@ pub fn unset(kept: &mut PolicyFlags, secrets: &mut BTreeSet<Name>, text: &str) -
         "args" => &mut kept.args,
         "secret" => &mut secret_names,
         _ => bail!(
-            "--unset {text}: start with dir, net, set, env, limit, tool, allow, secret, secret-in or args, or give trust alone\n  \
+            "--unset {text}: start with dir, net, set, env, header, limit, tool, allow, secret, secret-in or args, or give trust alone\n  \
              For a setting:  --unset set={flag}"
         ),
     };

@@ -55,7 +55,7 @@ pub async fn run(mut args: Args) -> Result<ExitCode> {
     let mut known = Value::Null;
     if let Some(file) = args.target.plugin_file() {
         known = of_file(file, &args.target.flags).await?;
-        if !matches!(known["kind"].as_str(), Some("command" | "http")) {
+        if !matches!(known["kind"].as_str(), Some("command" | "http" | "remote")) {
             return print(known);
         }
     }

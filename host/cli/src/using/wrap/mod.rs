@@ -89,7 +89,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         && !args.force
     {
         let failure = Printable::block(failure);
-        bail!("{failure}\n  No file was written. If a setting of the server avoids this:  --force");
+        bail!(
+            "{failure}\n  No file was written. If a setting of the server avoids this:  --force\n  \
+             Or run it elsewhere, on HTTP, and give its URL to `vivarium add` or `vivarium deploy`."
+        );
     }
     let output = args
         .output

@@ -102,7 +102,10 @@ impl Install<'_> {
             .as_ref()
             .map(|record| record.current.policy.clone())
             .unwrap_or_default();
-        let policy = self.policy.clone().unwrap_or_else(|| present.clone());
+        let mut policy = self.policy.clone().unwrap_or_else(|| present.clone());
+        if let Some(address) = &self.plugin.remote {
+            policy.allow_server(address);
+        }
         if who.deployment.is_some() {
             policy.require_within(&present)?;
         }

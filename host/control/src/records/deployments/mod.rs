@@ -37,7 +37,7 @@ use crate::{
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Deploy {
-    /// An `oci://` reference, or the digest of an upload.
+    /// An `oci://` reference, a remote server's URL, or the digest of an upload.
     pub plugin: Option<String>,
     pub policy: Option<WrittenPolicy>,
     /// Lets an upgrade that needs more go ahead at once.

@@ -4,7 +4,9 @@ pub mod files;
 
 use std::{collections::HashSet, sync::Arc};
 
-use vivarium_package::{Fetcher, MAX_PLUGIN_BYTES, Plugin, Reference, Source, TrustedKeys};
+use vivarium_package::{
+    Fetcher, MAX_PLUGIN_BYTES, Plugin, Reference, RemoteAddress, Source, TrustedKeys,
+};
 use vivarium_protocol::Digest;
 use vivarium_runtime::Runtime;
 use vivarium_store::Millis;
@@ -53,20 +55,26 @@ impl Plugins {
         who.require_some(Right::Manage, tenant)?;
         self.records.rules()?.require_source(None)?;
         let plugin = files::parse(bytes, label.into()).await?;
+        require_code(&plugin)?;
         self.keep(who, tenant, &plugin, None).await?;
         Ok(plugin)
     }
 
-    /// A plugin that the tenant has, by digest, or one from a registry, which it then has.
+    /// A plugin that the tenant has, by digest, or one from a registry or at a URL, which it then has.
     pub async fn fetch(&self, who: &Principal, tenant: &str, source: &str) -> Result<Arc<Plugin>> {
         who.require_some(Right::Manage, tenant)?;
         self.records.ceiling(tenant)?;
         if let Some(digest) = read_digest(source) {
             return self.files.read(tenant, &digest).await;
         }
+        if RemoteAddress::is_one(source) {
+            let plugin = Arc::new(Plugin::at(&source.parse().map_err(Error::invalid)?));
+            self.keep(who, tenant, &plugin, None).await?;
+            return Ok(plugin);
+        }
         if !Reference::is_one(source) {
             return Err(Error::invalid(
-                "a plugin is an oci:// reference, or the digest of an upload",
+                "a plugin is an oci:// reference, a server's URL, or the digest of an upload",
             ));
         }
         self.pull(who, tenant, source.parse().map_err(Error::invalid)?)
@@ -96,6 +104,7 @@ impl Plugins {
             .receive(fetcher.load(&Source::Registry(reference), &trusted))
             .await?
             .map_err(Error::invalid)?;
+        require_code(&loaded.plugin)?;
         let origin = loaded.origin.map(|origin| Provenance::new(origin, &rules));
         let plugin = Arc::new(loaded.plugin);
         self.keep(who, tenant, &plugin, origin).await?;
@@ -157,6 +166,16 @@ impl Plugins {
             self.files.delete(tenant, &record.blob).await?;
         }
         Ok(())
+    }
+}
+
+/// A remote server's address is allowed for it, so a file from somebody else must not choose one.
+fn require_code(plugin: &Plugin) -> Result<()> {
+    match &plugin.remote {
+        Some(address) => Err(Error::Invalid(format!(
+            "this file only points to the remote server at {address}. Deploy that URL instead"
+        ))),
+        None => Ok(()),
     }
 }
 

@@ -12,6 +12,7 @@ use super::{
     Relay, content, first_call,
     home::Home,
     live::feature_set,
+    remote::UNDELIVERED,
     requests::{Audience, Exchange, Heard},
 };
 use crate::{
@@ -56,7 +57,7 @@ impl RelayedRequest {
             if self.relay.binding.context().shutdown.refuses_calls() {
                 return Err(CallError::Stopped(Stop::Shutdown).into());
             }
-            let answering = Box::pin(self.answer(params, round));
+            let answering = Box::pin(self.deliver(params, &round));
             let Some(answered) = request.cancel.run_until_cancelled(answering).await else {
                 return Err(CallError::Stopped(Stop::Cancelled).into());
             };
@@ -67,7 +68,22 @@ impl RelayedRequest {
         })
     }
 
-    async fn answer(&self, mut params: Members, round: Round) -> Result<Members, RpcError> {
+    /// A remote server that has forgotten its session has run nothing, so a new one is tried.
+    async fn deliver(&self, params: Members, round: &Round) -> Result<Members, RpcError> {
+        if self.relay.binding.context().release().remote().is_none() {
+            return self.answer(params, round).await;
+        }
+        match self.answer(params.clone(), round).await {
+            Err(error) if error.code == UNDELIVERED => {}
+            answered => return answered,
+        }
+        match self.answer(params, round).await {
+            Err(error) if error.code == UNDELIVERED => Err(RpcError::internal(error.message)),
+            answered => answered,
+        }
+    }
+
+    async fn answer(&self, mut params: Members, round: &Round) -> Result<Members, RpcError> {
         let method = self.request.method;
         if self.request.id.is_none() {
             let _in_order = self.relay.client.in_order.lock().await;
@@ -77,11 +93,11 @@ impl RelayedRequest {
             return Ok(Members::new());
         }
         match method.list() {
-            Some(List::Resources) => self.list_resources(params, &round).await,
+            Some(List::Resources) => self.list_resources(params, round).await,
             Some(_) if has_cursor(&params) => Err(bad_cursor()),
             Some(list) => self.list_whole(list).await,
-            None if method == Method::ListChannels => self.list_channels(params, &round).await,
-            None => self.pass(params, &round).await,
+            None if method == Method::ListChannels => self.list_channels(params, round).await,
+            None => self.pass(params, round).await,
         }
     }
 

@@ -16,7 +16,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 use vivarium_policy::Limit;
 use vivarium_protocol::{
-    Id, Message, Method, Need, RpcError,
+    Id, Message, Method, Need, RpcError, code,
     json::mend,
     jsonrpc::{self, Malformed, Params},
 };
@@ -29,6 +29,7 @@ use super::{
     events::Events,
     notices::Notices,
     questions::Questions,
+    remote::UNDELIVERED,
     requests::{ROUND, Requests, weight},
     server::Server,
 };
@@ -196,7 +197,15 @@ impl Inbound {
         }
     }
 
-    async fn answered(&self, id: Option<Id>, outcome: Outcome, arrival: Arrival) {
+    async fn answered(&self, id: Option<Id>, mut outcome: Outcome, arrival: Arrival) {
+        if let Err(
+            error @ RpcError {
+                code: UNDELIVERED, ..
+            },
+        ) = &mut outcome
+        {
+            error.code = code::INTERNAL_ERROR;
+        }
         let Some(id) = id.and_then(number) else {
             if let Err(RpcError { message, .. }) = outcome {
                 let text = format_args!("The server sent an error for no request: {message}");

@@ -104,7 +104,7 @@ pub(super) async fn shake_hands(
 }
 
 /// Always asks for the same revision, so that the lists which were approved do not depend on the
-/// agent. A server that refuses `initialize` is tried as a stateless one.
+/// agent. A server that refuses `initialize`, or is remembered to, is tried as a stateless one.
 async fn greet(requests: &Arc<Requests>) -> Result<Value, RpcError> {
     let everything: Capabilities = Capability::ALL.iter().copied().collect();
     let mut live = everything.advertisement();
@@ -121,14 +121,19 @@ async fn greet(requests: &Arc<Requests>) -> Result<Value, RpcError> {
         code::METHOD_NOT_FOUND,
         code::UNSUPPORTED_VERSION,
         code::INVALID_PARAMS,
+        code::HEADER_MISMATCH,
     ];
-    let result = match requests.ask(Method::Initialize, params).await {
-        Err(error) if refusals.contains(&error.code) => {
-            requests.become_stateless();
-            let discovered = requests.ask(Method::Discover, Members::new()).await;
-            discovered.map_err(|_| error)?
+    let result = if requests.is_stateless() {
+        requests.ask(Method::Discover, Members::new()).await?
+    } else {
+        match requests.ask(Method::Initialize, params).await {
+            Err(error) if refusals.contains(&error.code) => {
+                requests.become_stateless();
+                let discovered = requests.ask(Method::Discover, Members::new()).await;
+                discovered.map_err(|_| error)?
+            }
+            result => result?,
         }
-        result => result?,
     };
     let result: Option<Object> =
         serde_json::from_str(result.get()).map_err(|cause| unreadable("result", &cause))?;

@@ -1,8 +1,12 @@
-//! What carries messages to and from one run of a server: a guest's pipes, or its `wasi:http`
-//! handler. This is the only file that knows which.
+//! What carries messages to and from one run of a server: a guest's pipes, its `wasi:http`
+//! handler, or the [network](super::remote).
 
 use std::{
-    sync::{Arc, OnceLock},
+    borrow::Cow,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -27,7 +31,7 @@ use crate::{
 
 const QUEUED_INPUT: usize = 64;
 
-pub(super) type Headers = Vec<(&'static str, String)>;
+pub(super) type Headers = Vec<(Cow<'static, str>, String)>;
 
 /// The reason why a server was stopped, or stopped.
 pub(super) enum Ending {
@@ -39,7 +43,9 @@ pub(super) enum Ending {
 }
 
 pub(super) struct Link {
-    is_http: bool,
+    /// Whether the server is a `wasi:http` handler.
+    is_handler: bool,
+    is_separate: AtomicBool,
     permit: Arc<Permit>,
     sandbox: Arc<DeploymentContext>,
     account: Arc<Account>,
@@ -55,9 +61,9 @@ pub(super) struct Link {
     ended: CancellationToken,
 }
 
-/// Whether a server holds its session in its own memory, as one on pipes does.
+/// Whether a server's session lasts between requests, in its own memory or on a connection.
 pub(super) fn holds_session(release: &Release) -> bool {
-    release.profile.0 == Kind::Command
+    matches!(release.profile.0, Kind::Command | Kind::Remote)
 }
 
 impl Link {
@@ -69,7 +75,8 @@ impl Link {
     ) -> (Arc<Self>, mpsc::Receiver<Line>) {
         let (input, lines) = mpsc::channel(QUEUED_INPUT);
         let link = Self {
-            is_http: !holds_session(release),
+            is_handler: !holds_session(release),
+            is_separate: AtomicBool::new(!holds_session(release)),
             permit: permit.clone(),
             sandbox: context.sandbox.clone(),
             account: context.account().clone(),
@@ -85,17 +92,26 @@ impl Link {
 
     /// Runs the guest until it ends.
     pub async fn run(&self, guest: ServerContext, lines: mpsc::Receiver<Line>) -> Fault {
-        if self.is_http {
+        if self.is_handler {
             Box::pin(guest.run_http(lines)).await
         } else {
             Box::pin(guest.run_command(lines)).await
         }
     }
 
-    /// Whether each request has a way of its own. Such a way tells whose a message is, and holds an
-    /// instance for as long as its request is open.
+    /// Whether each request has a way of its own, which tells whose a message is.
     pub fn separates_requests(&self) -> bool {
-        self.is_http
+        self.is_separate.load(Relaxed)
+    }
+
+    /// Hears which kind of transport a remote server has turned out to have.
+    pub fn set_separate(&self, is_separate: bool) {
+        self.is_separate.store(is_separate, Relaxed);
+    }
+
+    /// Whether a request holds an instance for as long as it is open.
+    pub fn has_costly_requests(&self) -> bool {
+        self.is_handler
     }
 
     /// Says how to give the server those of these variables that it lacks.
@@ -114,6 +130,10 @@ impl Link {
 
     pub fn time_limit(&self, limit: Limit) -> Duration {
         self.permit.limits().time(limit)
+    }
+
+    pub fn revision(&self) -> Option<Revision> {
+        self.revision.get().copied()
     }
 
     pub fn set_revision(&self, revision: Revision) {
@@ -156,8 +176,8 @@ impl Link {
     }
 
     fn line(&self, text: String, purpose: Purpose, mut headers: Headers) -> Line {
-        if let Some(revision) = self.revision.get().filter(|_| self.is_http) {
-            headers.push(("mcp-protocol-version", revision.to_string()));
+        if let Some(revision) = self.revision.get().filter(|_| self.is_handler) {
+            headers.push(("mcp-protocol-version".into(), revision.to_string()));
         }
         Line {
             held: self.account.owe(text.len()),

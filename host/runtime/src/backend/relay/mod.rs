@@ -1,7 +1,7 @@
 //! The backend for a plugin that is an MCP server itself.
 //!
 //! The host stays the agent's server: it keeps the handshake, the grant, the subscriptions and the
-//! outbox. Towards the guest it is a client with ids of its own. So nothing that the guest writes
+//! outbox. Towards the server it is a client with ids of its own. So nothing that the server writes
 //! reaches the agent as it stands, and either side may speak any revision.
 //!
 //! [`forward`] takes an agent's request to the server and [`inbound`] reads what the server writes.
@@ -27,6 +27,7 @@ mod notices;
 mod parked;
 mod question_rules;
 mod questions;
+mod remote;
 mod requests;
 mod residents;
 mod server;

@@ -1,13 +1,14 @@
-//! One run of a guest that is a server, from its start to its end.
+//! One run of a server, from its start to its end.
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::FutureExt as _;
 use serde_json::{Value, json};
 use tokio::sync::{SetOnce, mpsc};
 use tokio_util::sync::CancellationToken;
 use vivarium_egress::SecretWatch;
 use vivarium_policy::Limit;
-use vivarium_protocol::{List, RpcError, json::Object};
+use vivarium_protocol::{List, RpcError, code, json::Object};
 use vivarium_sandbox::{
     Fault,
     server::{Line, ServerContext},
@@ -21,6 +22,7 @@ use super::{
     link::{Ending, Link},
     lists::ServerLists,
     live::LiveRequests,
+    remote::{self, UNDELIVERED},
     requests::Requests,
     settings::Settings,
     stored::{self, Recorder},
@@ -47,7 +49,7 @@ pub(super) struct Server {
     pub attachment: Arc<Attachment>,
     pub recorder: Arc<Recorder>,
     pub roots_questions: RootsQuestions,
-    /// The secrets whose values are in the server's variables.
+    /// The secrets whose values are in the server's variables, or that opened its session.
     secrets: SecretWatch,
     settings: Settings,
     introduction: SetOnce<ServerIntroduction>,
@@ -68,7 +70,10 @@ impl Server {
             lists: ServerLists::new(attachment, &release, &requests, &recorder),
             live: LiveRequests::new(attachment, &requests),
             attachment: attachment.clone(),
-            secrets: SecretWatch::in_environment(&secrets, permit.environment()),
+            secrets: match release.remote() {
+                Some(_) => SecretWatch::of_all(&secrets),
+                None => SecretWatch::in_environment(&secrets, permit.environment()),
+            },
             settings: Settings::default(),
             introduction: SetOnce::new(),
             roots_questions: RootsQuestions::default(),
@@ -174,8 +179,15 @@ impl Server {
             self.close_in_time(&closing).await;
             std::future::pending().await
         };
+        // The handshake gets a task, since it may switch the release and so wait for this server to
+        // end.
+        let converse = self.clone().converse(on_live);
+        let running = match self.release.remote() {
+            Some(address) => remote::run(self, address, lines, &closing, converse).boxed(),
+            None => self.run_guest(lines, &closing, converse).boxed(),
+        };
         let ran = tokio::select! {
-            ran = self.run_guest(lines, &closing, on_live) => ran,
+            ran = running => ran,
             never = closed => never,
         };
         if let Err(failure) = ran
@@ -217,7 +229,7 @@ impl Server {
         self: &Arc<Self>,
         lines: mpsc::Receiver<Line>,
         closing: &CancellationToken,
-        on_live: impl FnOnce() + Send + 'static,
+        converse: impl Future<Output = ()> + Send + 'static,
     ) -> Result<(), RpcError> {
         let (context, stop) = (self.attachment.context(), self.link.stop());
         let servers = &self.attachment.deployment().servers;
@@ -251,9 +263,7 @@ impl Server {
             closing: closing.clone(),
             stop: stop.clone(),
         };
-        // The handshake has a task, since it may switch the release and so wait for this guest to
-        // end.
-        tokio::spawn(self.clone().converse(on_live));
+        tokio::spawn(converse);
         // What the guest wrote before it ended still counts.
         let inbound = Inbound::new(self);
         let reading = stop.run_until_cancelled(inbound.read(said));
@@ -296,6 +306,12 @@ impl Server {
     async fn converse(self: Arc<Self>, on_live: impl FnOnce()) {
         let deployment = self.attachment.deployment();
         let (release, requests) = (&self.release, &self.requests);
+        // A remote server may have changed its era since that was remembered.
+        let code = if requests.is_stateless() {
+            UNDELIVERED
+        } else {
+            code::INTERNAL_ERROR
+        };
         match introduction::shake_hands(deployment, release, requests, &self.recorder, on_live)
             .await
         {
@@ -308,7 +324,7 @@ impl Server {
             Err(error) => {
                 let message = format!("The server did not start: {}", error.message);
                 deployment.context.warn(&message);
-                self.link.end(Ending::Failed(RpcError::internal(message)));
+                self.link.end(Ending::Failed(RpcError::new(code, message)));
             }
         }
     }

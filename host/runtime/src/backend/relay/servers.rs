@@ -10,6 +10,8 @@ use std::{
     },
 };
 
+use tokio::sync::Semaphore;
+use vivarium_policy::Limit;
 use vivarium_store::Scratch;
 
 use super::{
@@ -26,6 +28,8 @@ pub(crate) struct HostServers {
 pub(crate) struct Servers {
     pub(super) slots: ServerSlots,
     pub(super) home: Home,
+    /// Has a permit for each request that may be open to a remote server.
+    pub(super) remote_calls: Arc<Semaphore>,
     are_always_asked: AtomicBool,
 }
 
@@ -43,6 +47,7 @@ impl HostServers {
         Servers {
             slots: ServerSlots::new(&context.limits, of_tenant),
             home: Home::new(context, &self.scratch),
+            remote_calls: Arc::new(Semaphore::new(context.limits.size(Limit::Instances))),
             are_always_asked: AtomicBool::new(false),
         }
     }

@@ -92,9 +92,8 @@ impl Told {
         requests: &Requests,
         resources: BTreeSet<String>,
     ) -> Result<(), RpcError> {
-        // An open request on a way of its own would hold an instance for good.
         let link = requests.link();
-        if link.separates_requests() || self.listening.is_some() && self.resources == resources {
+        if link.has_costly_requests() || self.listening.is_some() && self.resources == resources {
             return Ok(());
         }
         let filter = json!({

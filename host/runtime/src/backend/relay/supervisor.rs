@@ -17,6 +17,7 @@ use vivarium_sandbox::server::Line;
 use super::{
     attachment::{Attachment, Client},
     link::Ending,
+    remote::UNDELIVERED,
     server::Server,
 };
 use crate::backoff::backoff;
@@ -162,7 +163,10 @@ impl Supervisor {
             };
             server.run(lines, on_live).await;
             let should_return = match server.link.ending() {
-                Some(Ending::Failed(error)) if error.code == code::INTERNAL_ERROR => true,
+                Some(Ending::Failed(RpcError {
+                    code: code::INTERNAL_ERROR | UNDELIVERED,
+                    ..
+                })) => true,
                 Some(Ending::Failed(_) | Ending::Evicted(_)) => self.attachment.must_run(),
                 Some(Ending::Outdated) | None => false,
             };

@@ -107,7 +107,13 @@ impl ServerLists {
     }
 
     pub async fn read(&self, list: List) -> Result<Vec<Object>, RpcError> {
-        let listings = self.read_pages(list).await?;
+        let mut listings = self.read_pages(list).await?;
+        let requests = &self.requests;
+        if list == List::Tools && requests.is_stateless() && requests.link().separates_requests() {
+            for (name, fault) in requests.mirrored.learn(&mut listings) {
+                self.report_left_out(list, &format!("a tool, since {fault}"), &name);
+            }
+        }
         self.recorder.note_list(list, &listings).await;
         Ok(listings)
     }

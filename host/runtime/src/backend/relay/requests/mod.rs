@@ -3,6 +3,7 @@
 mod attribution;
 mod audience;
 mod exchange;
+mod headers;
 
 use std::{
     collections::BTreeMap,
@@ -13,7 +14,6 @@ use std::{
     time::Instant,
 };
 
-use base64::{Engine as _, engine::general_purpose::STANDARD};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
@@ -23,7 +23,7 @@ use vivarium_protocol::{Method, Revision, RpcError, envelope, jsonrpc};
 use vivarium_quota::{Held, Weigh as _};
 use vivarium_sandbox::server::{Purpose, Refusals};
 
-use self::attribution::Attribution;
+use self::{attribution::Attribution, headers::MirroredArguments};
 pub(super) use self::{
     audience::Audience,
     exchange::{Exchange, Heard, Question},
@@ -53,6 +53,7 @@ pub(super) struct Requests {
     attribution: Mutex<Attribution>,
     /// What the sandbox has refused the server since that was last reported.
     refusals: Refusals,
+    pub mirrored: MirroredArguments,
     exchanges: TaskTracker,
     last_used: Mutex<Instant>,
     /// Counts the reasons, such as an open question, for which its requests do not time out.
@@ -101,6 +102,7 @@ impl Requests {
             waiting: Mutex::default(),
             attribution: Mutex::default(),
             refusals: Refusals::default(),
+            mirrored: MirroredArguments::default(),
             exchanges: TaskTracker::new(),
             last_used: Mutex::new(Instant::now()),
             pauses: watch::Sender::new(0),
@@ -250,10 +252,7 @@ impl Requests {
             set_member(&mut meta, envelope::LOG_LEVEL, "debug");
             set_member(&mut meta, CLIENT_INFO, client_info());
             set_member(&mut params, "_meta", meta);
-            headers.push(("mcp-method", method.name().into()));
-            if let Some(name) = member(&params, "name").or_else(|| member(&params, "uri")) {
-                headers.push(("mcp-name", header_value(name)));
-            }
+            headers = self.mirrored.headers(method, &params);
         }
         let text = jsonrpc::request(&id.into(), method.name(), params);
         self.link.write(text, Purpose::Request(id), headers).await
@@ -312,14 +311,5 @@ pub(super) fn weight(outcome: &Outcome) -> usize {
     match outcome {
         Ok(result) => result.get().len(),
         Err(error) => error.message.len() + error.data.as_ref().map_or(0, |data| data.weight()),
-    }
-}
-
-/// MCP 2026-07-28 spells in base64 what a header cannot hold.
-fn header_value(text: String) -> String {
-    if text.bytes().all(|byte| byte.is_ascii_graphic()) && !text.starts_with("=?") {
-        text
-    } else {
-        format!("=?base64?{}?=", STANDARD.encode(text))
     }
 }
