@@ -20,6 +20,7 @@ mod commands;
 mod components;
 mod containment;
 mod crashes;
+mod credentials;
 mod delivery;
 mod demo;
 mod every_receiver;

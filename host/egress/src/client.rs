@@ -142,11 +142,13 @@ impl Client {
     ) -> Result<Socket, Error> {
         let carried =
             SecretWatch::in_request(&self.secrets.get(), permit.environment(), url, headers);
-        let request = self.prepare_as(metering, permit, Method::GET, url, header_map(headers)?)?;
-        socket::check_handshake_headers(&request.headers)?;
+        let mut request =
+            self.prepare_as(metering, permit, Method::GET, url, header_map(headers)?)?;
+        request.add_tokens(&self.secrets, permit).await?;
+        socket::check_handshake_headers(&request.head.headers)?;
         let dialling = self
             .dialer
-            .connect(permit, &request.destination, Traffic::Upgrade, None);
+            .connect(permit, request.destination(), Traffic::Upgrade, None);
         let stream = dialling.await?.stream;
         let secrets = self.secrets.clone();
         Socket::open(

@@ -5,12 +5,13 @@ use std::{
     time::Duration,
 };
 
-use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header};
+use http::{HeaderMap, Method, Response, StatusCode, header};
 use http_body::Body as _;
 use http_body_util::BodyExt as _;
 use hyper::body::Incoming;
+use jiff::Timestamp;
 use tokio::time::timeout;
-use vivarium_policy::{Destination, Limit, Limits, Permit};
+use vivarium_policy::{Destination, Limits, Permit};
 
 use crate::{
     CurrentSecrets, Error, Outbound, RequestBody, ResponseBody,
@@ -18,7 +19,8 @@ use crate::{
     full_body,
     http_connection::{Head, HttpConnection},
     pool::{Pool, idle_time},
-    secrets::Swap,
+    request_body::{Body, Fields},
+    secrets::{Swap, sigv4},
 };
 
 /// A server may send nothing for this long, unless the request's [`Timeouts`] say otherwise.
@@ -48,20 +50,32 @@ impl Exchange<'_> {
         body: RequestBody,
         read: impl FnOnce(Response<ResponseBody>) -> F,
     ) -> Result<T, Error> {
-        let body = self.prepare_body(&mut outbound, body).await?;
+        let mut body = Body::read(body, &outbound, self.permit, self.limits).await?;
+        let mut tokens = outbound.add_tokens(self.secrets, self.permit).await?;
         let Outbound {
-            destination,
-            method,
-            target,
-            headers,
+            mut head,
+            signer,
             slot: _slot,
+            ..
         } = outbound;
-        let head = Head {
-            destination,
-            method,
-            target,
-            headers,
-        };
+        if let Body::Whole(bytes) = &mut body {
+            if let Some(fields) = Fields::declared(&head, self.permit)
+                && let Ok(text) = str::from_utf8(bytes)
+            {
+                let (route, fill) = ((self.permit, &head.destination), |swap: &Swap| {
+                    fields.swap(swap, text)
+                });
+                *bytes = self.secrets.swap(route, &mut tokens, fill).await?.into();
+            }
+            head.headers
+                .insert(header::CONTENT_LENGTH, bytes.len().into());
+        }
+        if let Some(name) = signer {
+            let secrets = self.secrets.get();
+            let key = secrets.expose(&name).unwrap_or_default();
+            sigv4::sign(&mut head, body.bytes(), key, Timestamp::now())?;
+        }
+        let body = body.into_stream();
         // hyper drops the body, and this clone with it, once all of it has been written.
         let uploading = Arc::new(());
         let in_body = uploading.clone();
@@ -72,6 +86,9 @@ impl Exchange<'_> {
 
         let generation = self.pool.generation();
         let (mut connection, response) = self.send(&head, body.boxed_unsync()).await?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            tokens.note_refusal();
+        }
         let idle_time = idle_time(&connection, response.headers());
         let response = self.redact(response, &head.destination, head.method == Method::HEAD)?;
         let progress = response.body().progress();
@@ -124,49 +141,6 @@ impl Exchange<'_> {
         started.map_err(|error| Error::from_hyper(destination, &error))
     }
 
-    /// Streams the body, unless it must be whole first: to swap a JSON field, or because the
-    /// headers alone would complete the request.
-    async fn prepare_body(
-        &self,
-        request: &mut Outbound,
-        mut body: RequestBody,
-    ) -> Result<RequestBody, Error> {
-        let secrets = self.secrets.get();
-        let swap = Swap::new(&secrets, self.permit, &request.destination);
-        let may_hold_secrets = is_json(&request.headers) && swap.has_json_fields();
-        let must_be_whole = match request.headers.get(header::CONTENT_LENGTH) {
-            Some(length) => {
-                may_hold_secrets || length.as_bytes().iter().all(|digit| *digit == b'0')
-            }
-            // A body of unknown length goes with neither of these, as in HTTP/1.1 it would not.
-            None if [Method::GET, Method::HEAD].contains(&request.method) => {
-                return Ok(full_body(Vec::new()));
-            }
-            None => may_hold_secrets,
-        };
-        if !must_be_whole {
-            return Ok(body);
-        }
-        let mut bytes = Vec::new();
-        while let Some(frame) = body.frame().await {
-            let frame = frame.map_err(Error::UnfinishedBody)?;
-            bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
-            if bytes.len() > self.limits.size(Limit::MessageSize) {
-                return Err(self.limits.reached(Limit::MessageSize).into());
-            }
-        }
-        if may_hold_secrets {
-            bytes = match String::from_utf8(bytes) {
-                Ok(text) => swap.json(text)?.into_bytes(),
-                Err(binary) => binary.into_bytes(),
-            };
-        }
-        request
-            .headers
-            .insert(header::CONTENT_LENGTH, bytes.len().into());
-        Ok(full_body(bytes))
-    }
-
     fn redact(
         &self,
         response: Response<Incoming>,
@@ -196,23 +170,6 @@ impl Exchange<'_> {
         *response.headers_mut() = secrets.redact_headers(head.headers);
         Ok(response)
     }
-}
-
-/// Whether the body is declared to be JSON and nothing else. Under any other type, a server could
-/// read the declared field as part of some free text.
-fn is_json(headers: &HeaderMap) -> bool {
-    let mut types = headers.get_all(header::CONTENT_TYPE).iter();
-    let (Some(Ok(only)), None) = (types.next().map(HeaderValue::to_str), types.next()) else {
-        return false;
-    };
-    let essence = only
-        .split(';')
-        .next()
-        .unwrap_or_default()
-        .trim()
-        .to_ascii_lowercase();
-    let subtype = essence.strip_prefix("application/").unwrap_or_default();
-    !only.contains(',') && (subtype == "json" || subtype.ends_with("+json"))
 }
 
 /// Refuses a body in which redaction could miss an echo. The request asked for none of these.

@@ -1,6 +1,7 @@
 //! A permit: what is both on offer and granted.
 
 mod checks;
+mod credentials;
 mod raw;
 
 use std::{collections::BTreeMap, sync::Arc};

@@ -36,6 +36,10 @@ pub enum SecretLocation {
     Query(String),
     /// A string in a JSON body or socket message, as a dotted path from the root.
     Json(String),
+    /// A field of a form in a body.
+    Form(String),
+    /// The value is a secret access key, with which the host signs requests as AWS asks.
+    SigV4,
     /// The guest holds the value itself.
     Env(String),
 }
@@ -47,12 +51,14 @@ impl SecretLocation {
             .map_or((text, ""), |(kind, name)| (kind, name.trim()));
         match (kind.to_ascii_lowercase().as_str(), name) {
             ("path", "") => Some(Self::Path),
+            ("sigv4", "") => Some(Self::SigV4),
             (_, name) if name.is_empty() || name.contains(|c: char| c.is_control() || c == '=') => {
                 None
             }
             ("header", name) => Some(Self::Header(name.to_ascii_lowercase())),
             ("query", key) => Some(Self::Query(key.into())),
             ("json", path) => Some(Self::Json(path.into())),
+            ("form", field) => Some(Self::Form(field.into())),
             ("env", name) => Some(Self::Env(name.into())),
             _ => None,
         }
@@ -66,6 +72,8 @@ impl fmt::Display for SecretLocation {
             Self::Path => f.write_str("path"),
             Self::Query(key) => write!(f, "query:{key}"),
             Self::Json(path) => write!(f, "json:{path}"),
+            Self::Form(field) => write!(f, "form:{field}"),
+            Self::SigV4 => f.write_str("sigv4"),
             Self::Env(name) => write!(f, "env:{name}"),
         }
     }
@@ -85,7 +93,9 @@ pub struct SecretPlacement {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("expected NAME=PLACE, where PLACE is header:NAME, path, query:KEY, json:FIELD or env:NAME")]
+#[error(
+    "expected NAME=PLACE, where PLACE is header:NAME, path, query:KEY, json:FIELD, form:FIELD, sigv4 or env:NAME"
+)]
 pub struct InvalidPlacement;
 
 impl FromStr for SecretPlacement {
@@ -121,7 +131,7 @@ fn one_or_many<'de, D: Deserializer<'de>>(
     };
     let unknown = |text| {
         D::Error::custom(format!(
-            "unknown place `{text}`, expected header:NAME, path, query:KEY, json:FIELD or env:NAME"
+            "unknown place `{text}`, expected header:NAME, path, query:KEY, json:FIELD, form:FIELD, sigv4 or env:NAME"
         ))
     };
     texts

@@ -2,7 +2,10 @@
 
 use std::num::NonZeroU16;
 
-use crate::{Manifest, Name, Needs, Policy, Risk, SecretLocation, SecretNeed, manifest::UNNAMED};
+use crate::{
+    Manifest, Name, Needs, Policy, Risk, SecretLocation, SecretNeed, SecretPlacement,
+    manifest::UNNAMED,
+};
 
 /// The headers in which services expect a key.
 const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "api-key"];
@@ -87,16 +90,33 @@ impl Manifest {
 /// The need for a secret that no manifest mentions. The guest finds it in the variable of its name.
 /// It goes to no wildcard, which might cover a host of the guest's choice.
 fn secret(name: &Name, policy: &Policy) -> SecretNeed {
-    let mut places: Vec<_> = KEY_HEADERS
-        .map(|header| SecretLocation::Header(header.into()))
-        .into();
-    if policy.risks.contains(&Risk::EnvSecrets) {
+    let holds_value = policy.risks.contains(&Risk::EnvSecrets);
+    let is_placed_to_sign =
+        |it: &SecretPlacement| it.secret == *name && it.place == SecretLocation::SigV4;
+    let aws_place = match &**name {
+        _ if holds_value => None,
+        "AWS_SECRET_ACCESS_KEY" => Some(SecretLocation::SigV4),
+        "AWS_SESSION_TOKEN" => Some(SecretLocation::Header("x-amz-security-token".into())),
+        _ => policy
+            .secret_places
+            .iter()
+            .any(is_placed_to_sign)
+            .then_some(SecretLocation::SigV4),
+    };
+    let mut places = match &aws_place {
+        Some(place) => vec![place.clone()],
+        None => KEY_HEADERS
+            .map(|it| SecretLocation::Header(it.into()))
+            .into(),
+    };
+    if holds_value {
         places.push(SecretLocation::Env(name.to_string()));
     }
+    // A signature is good only at its own host, and a session's token only beside a signature.
     let to = policy
         .net
         .iter()
-        .filter(|rule| rule.is_one_host() && !rule.is_raw())
+        .filter(|rule| (rule.is_one_host() || aws_place.is_some()) && !rule.is_raw())
         .map(ToString::to_string)
         .collect();
     SecretNeed {

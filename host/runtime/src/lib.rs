@@ -54,7 +54,7 @@ pub use session::{Found, Replica, Replicas, Unsaved};
 pub use session::{Handled, HostMessage, Outgoing, Outlet, Session, SessionOptions, Throttle};
 pub use sharing::WeakMap;
 pub use traces::{continue_trace, is_tracing, trace_with};
-pub use vivarium_egress::{OwnAddress, Secrets};
+pub use vivarium_egress::{GrantDocument, OwnAddress, Secrets};
 pub use vivarium_quota::{Account, ConnectionSlot, Counts, Held, HostCapacity, Load, SlowUpload};
 pub use vivarium_quota::{Weigh, parsing_overhead};
 pub use vivarium_sandbox::{Denied, Journal, Level};

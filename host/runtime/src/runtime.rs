@@ -183,7 +183,7 @@ impl Runtime {
                 .caller_scope(&spec.tenant, &spec.state_key, &spec.caller, spec.quotas())
                 .await?
         };
-        let sandbox = self.sandbox_context(journal, &mut spec);
+        let sandbox = self.sandbox_context(journal, &mut spec, &pins);
         if sandbox.account.is_shared() {
             scope = scope.metered(Meter {
                 allowance: sandbox.account.storage.clone(),
@@ -206,8 +206,14 @@ impl Runtime {
         Ok(deployment)
     }
 
-    /// Takes the secrets out of the spec.
-    fn sandbox_context(&self, journal: Arc<Journal>, spec: &mut Spec) -> Arc<DeploymentContext> {
+    /// Takes the secrets out of the spec. `shared` is the scope that all of the deployment's callers,
+    /// and all set-ups of a standalone plugin, have in common.
+    fn sandbox_context(
+        &self,
+        journal: Arc<Journal>,
+        spec: &mut Spec,
+        shared: &Scope,
+    ) -> Arc<DeploymentContext> {
         let account = self.programs.account(&spec.tenant);
         // A tenant chooses its plugins and their names, so all of them count together.
         let writer = if account.is_shared() {
@@ -223,6 +229,7 @@ impl Runtime {
         let secrets = std::mem::take(&mut spec.secrets);
         let sandbox = DeploymentContext::new(journal, spec.caller.clone(), limits, secrets)
             .charged_to(account, &spec.name)
+            .keeping_tokens_in(shared.clone())
             .started_by(spec.invocation.take())
             .writing_as(owner, &self.folder_owners);
         Arc::new(sandbox)

@@ -11,7 +11,7 @@ use vivarium_egress::{Client, CurrentSecrets, Secrets};
 use vivarium_policy::{Denial, Invocation, Limit, LimitReached, Limits};
 use vivarium_protocol::Printable;
 use vivarium_quota::{Account, Counters, RateLimit, cores};
-use vivarium_store::{FolderOwner, SubscriberId};
+use vivarium_store::{FolderOwner, Scope, SubscriberId};
 
 use crate::{FolderOwners, Journal, Level, imports::filesystem::Ledger};
 const MAX_LOG_CHARS: usize = 4096;
@@ -78,6 +78,12 @@ impl DeploymentContext {
             ledger: Ledger::new(&self.limits, Some(owners.get(owner))),
             ..self
         }
+    }
+
+    /// Keeps the refresh tokens of its grants in a scope that all who have those grants share.
+    pub fn keeping_tokens_in(self, scope: Scope) -> Self {
+        self.secrets.keep_tokens_in(scope);
+        self
     }
 
     pub fn started_by(self, invocation: Option<Invocation>) -> Self {

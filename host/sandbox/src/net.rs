@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::Method;
 use vivarium_egress::{self as egress, Received, SocketMessage};
-use vivarium_policy::Permit;
+use vivarium_policy::{Destination, Permit};
 
 use crate::{
     DeploymentContext, ErrorKind, Failure, HttpRequest, HttpResponse, Level, exports::SocketEvent,
@@ -30,6 +30,7 @@ impl DeploymentContext {
             )));
         };
         let headers = egress::header_map(&headers).map_err(|error| self.report(&error))?;
+        self.warn_of_stray_placeholder(permit, &url, &body);
         let response = self.egress.fetch(permit, method, &url, headers, body).await;
         let (head, body) = response.map_err(|error| self.report(&error))?.into_parts();
         let headers = head
@@ -43,6 +44,16 @@ impl DeploymentContext {
             headers,
             body,
         })
+    }
+
+    fn warn_of_stray_placeholder(&self, permit: &Permit, url: &str, body: &[u8]) {
+        let destination = url.parse().ok().and_then(|url| Destination::of(&url).ok());
+        if let Some(destination) = destination
+            && let Some(denial) =
+                egress::stray_placeholder(&self.secrets(), permit, &destination, body)
+        {
+            self.log(Level::Warning, &denial.to_string());
+        }
     }
 
     /// Opens a WebSocket. Dropping the future closes the connection.

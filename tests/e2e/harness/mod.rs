@@ -33,6 +33,7 @@ mod referee;
 mod rehearsal;
 mod run;
 mod schema;
+mod script;
 mod serve;
 mod site;
 #[cfg(target_os = "linux")]
@@ -61,6 +62,7 @@ pub use referee::Referee;
 pub use rehearsal::Rehearsal;
 pub use run::Run;
 pub use schema::{schemas_are_present, validate};
+pub use script::Script;
 pub use serve::{Serve, Served};
 pub use site::serve_site;
 #[cfg(target_os = "linux")]

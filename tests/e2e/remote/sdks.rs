@@ -1,49 +1,29 @@
 //! Servers on the official SDKs, on each of their transports.
 
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt as _, BufReader};
 
 use super::{echo, failure};
 use crate::{
-    harness::{Finished, LATEST_HANDSHAKE, Process, Run, checkout, command, in_time, program},
+    harness::{Finished, LATEST_HANDSHAKE, Run, Script},
     network::peer::assert_has,
 };
 
-struct Server {
-    origin: String,
-    process: Process,
-}
-
-impl Server {
-    async fn start(interpreter: &str, script: &str, argument: &str) -> Self {
-        let mut start = command(program(interpreter));
-        start.arg(checkout().join("tests/clients").join(script));
-        let mut process = Process::spawn(start.arg(argument));
-        let mut lines = BufReader::new(process.take_stdout()).lines();
-        let origin = in_time("the server", lines.next_line()).await.unwrap();
-        Self {
-            origin: origin.expect("the server did not start"),
-            process,
-        }
-    }
-
-    fn at(&self, path: &str) -> Run {
-        Run::file(format!("{}{path}", self.origin))
-    }
+fn at(server: &Script, path: &str) -> Run {
+    Run::file(format!("{}{path}", server.origin))
 }
 
 mod typescript {
     use super::*;
 
-    async fn server(port: &str) -> Server {
-        Server::start("node", "remote-server.js", port).await
+    async fn server(port: &str) -> Script {
+        Script::node("remote-server.js", &[port]).await
     }
 
     #[tokio::test]
     async fn each_transport_lists_calls_and_carries_a_question() {
         let server = server("0").await;
         for (path, can_ask) in [("/mcp", true), ("/json", false), ("/sse", true)] {
-            let mut host = server.at(path).spawn_stdio();
+            let mut host = at(&server, path).spawn_stdio();
             let capabilities = json!({"elicitation": {}});
             host.initialize_with(LATEST_HANDSHAKE, capabilities).await;
             assert_eq!(host.server["serverInfo"]["name"], "far-away", "{path}");
@@ -65,7 +45,7 @@ mod typescript {
     #[tokio::test]
     async fn the_era_is_probed_once_and_a_list_needs_no_server() {
         let server = server("0").await;
-        let run = server.at("/sse");
+        let run = at(&server, "/sse");
         for _ in 0..2 {
             let mut host = run.stdio().await;
             host.tool_names().await;
@@ -85,7 +65,7 @@ mod typescript {
     #[tokio::test]
     async fn a_stream_that_breaks_is_taken_up_and_its_call_runs_once() {
         let server = server("0").await;
-        let mut host = server.at("/mcp").stdio().await;
+        let mut host = at(&server, "/mcp").stdio().await;
         let reply = host.call("hang_up", json!({})).await;
         assert_eq!(reply.text(), "after the break");
         assert_eq!(server.process.log().matches("hang_up").count(), 1);
@@ -95,7 +75,7 @@ mod typescript {
     async fn a_call_that_may_have_run_is_not_repeated_and_the_next_reconnects() {
         for path in ["/mcp", "/sse"] {
             let first = server("0").await;
-            let mut host = first.at(path).stdio().await;
+            let mut host = at(&first, path).stdio().await;
             assert_eq!(echo(&mut host, "a").await.text(), "a");
             let died = host.call("die", json!({})).await;
             assert_has(failure(&died), &["may have run, so it was not sent again"]);
@@ -110,7 +90,7 @@ mod typescript {
     #[tokio::test]
     async fn a_changed_description_is_withheld_until_it_is_approved() {
         let server = server("0").await;
-        let run = server.at("/mcp");
+        let run = at(&server, "/mcp");
         let mut host = run.stdio().await;
         host.tool_names().await;
         server.process.wait_for_log("GET /mcp").await;
@@ -134,8 +114,8 @@ mod python {
     async fn each_transport_lists_and_calls() {
         // With a final slash, the server redirects.
         for (transport, path) in [("http", "/mcp"), ("http", "/mcp/"), ("sse", "/sse")] {
-            let server = Server::start("mcp-python", "remote-server.py", transport).await;
-            let mut host = server.at(path).stdio().await;
+            let server = Script::start("mcp-python", "remote-server.py", &[transport]).await;
+            let mut host = at(&server, path).stdio().await;
             assert_eq!(host.tool_names().await, ["echo"], "{path}");
             assert_eq!(echo(&mut host, "Grüße").await.text(), "Grüße");
         }

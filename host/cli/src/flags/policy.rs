@@ -29,7 +29,7 @@ pub struct PolicyFlags {
     /// Give a secret, which the plugin can use but not read
     #[arg(long, value_name = "NAME=env:VAR|file:PATH")]
     pub secret: Vec<String>,
-    /// Let a secret of a wrapped or remote server go in header:NAME, query:KEY, json:FIELD or path
+    /// Let a secret of a wrapped or remote server go in header:NAME, query:KEY, json:FIELD, form:FIELD or path, or sign as sigv4
     #[arg(long, value_name = "NAME=PLACE")]
     pub secret_in: Vec<String>,
     /// Change a limit, such as cpu-time=30s or memory=512MiB; `inspect --limits` lists them

@@ -1,7 +1,9 @@
 //! Secrets: a guest holds placeholders, the host swaps them on the way out and redacts on the way
 //! in.
 
+mod current;
 mod redact;
+pub(crate) mod sigv4;
 mod stray;
 mod swap;
 mod watch;
@@ -14,38 +16,22 @@ use std::{
 };
 
 use http::{HeaderMap, HeaderValue};
-use parking_lot::RwLock;
 use secrecy::{ExposeSecret as _, SecretString};
 use tokio_util::sync::CancellationToken;
 use vivarium_policy::Name;
 use vivarium_protocol::Digest;
 
 use self::redact::Redactor;
-pub(crate) use self::{redact::StreamRedactor, swap::Swap};
-pub use self::{stray::StrayWatch, watch::SecretWatch};
+pub use self::{
+    current::CurrentSecrets,
+    stray::{StrayWatch, stray_placeholder},
+    watch::SecretWatch,
+};
+pub(crate) use self::{current::SentTokens, redact::StreamRedactor, swap::Swap};
+use crate::grants::Grant;
 
 /// This many replaced values go on being redacted.
 const REMEMBERED: usize = 16;
-
-/// A handle on a deployment's secrets, which may be replaced while requests are under way.
-#[derive(Clone)]
-pub struct CurrentSecrets(Arc<RwLock<Arc<Secrets>>>);
-
-impl CurrentSecrets {
-    pub fn new(secrets: Secrets) -> Self {
-        Self(Arc::new(RwLock::new(Arc::new(secrets))))
-    }
-
-    pub fn get(&self) -> Arc<Secrets> {
-        self.0.read().clone()
-    }
-
-    /// The earlier values are no longer sent, but are still redacted.
-    pub fn replace(&self, secrets: Secrets) {
-        let mut current = self.0.write();
-        *current = Arc::new(secrets.after(&current));
-    }
-}
 
 /// The values of one deployment's secrets. They live only in memory.
 #[derive(Default)]
@@ -62,6 +48,33 @@ struct Secret {
     placeholder: String,
     /// This is cancelled once the secret has another value, or none.
     outdated: CancellationToken,
+    /// What the value stands for, if it is not itself to be sent.
+    grant: Option<Arc<Grant>>,
+    /// The latest access token from that grant.
+    token: Option<SecretString>,
+}
+
+impl Secret {
+    /// What takes the place of the placeholder.
+    fn sent(&self) -> &str {
+        match &self.grant {
+            Some(_) => self.token.as_ref().map_or("", |it| it.expose_secret()),
+            None => self.value.expose_secret(),
+        }
+    }
+
+    /// The texts whose echoes are redacted.
+    fn private_parts(&self) -> Vec<&str> {
+        let mut parts = self
+            .grant
+            .as_ref()
+            .map_or(Vec::new(), |it| it.private_parts());
+        if parts.is_empty() {
+            parts.push(self.value.expose_secret());
+        }
+        parts.extend(self.token.as_ref().map(|it| it.expose_secret()));
+        parts
+    }
 }
 
 impl Secrets {
@@ -70,6 +83,8 @@ impl Secrets {
         self.values.insert(
             name,
             Secret {
+                grant: Grant::in_value(&value),
+                token: None,
                 value: value.into(),
                 placeholder,
                 outdated: CancellationToken::new(),
@@ -107,7 +122,7 @@ impl Secrets {
         for (name, old) in &replaced.values {
             match self.values.get_mut(name) {
                 Some(new) if new.value.expose_secret() == old.value.expose_secret() => {
-                    new.outdated = old.outdated.clone();
+                    *new = old.clone();
                 }
                 _ => old.outdated.cancel(),
             }
@@ -125,6 +140,33 @@ impl Secrets {
             .collect();
         self.redactor.take();
         self
+    }
+
+    /// These secrets with a grant's new access token. The one before it is still redacted.
+    fn with_token(&self, name: &Name, token: &str) -> Self {
+        let (mut values, mut earlier) = (self.values.clone(), self.earlier.clone());
+        if let Some(secret) = values.get_mut(name)
+            && let Some(old) = secret.token.replace(token.into())
+        {
+            let old = Secret {
+                value: old,
+                grant: None,
+                token: None,
+                ..secret.clone()
+            };
+            earlier.insert(0, old);
+            earlier.truncate(REMEMBERED);
+        }
+        Self {
+            values,
+            earlier,
+            redactor: OnceLock::new(),
+        }
+    }
+
+    /// Whether a secret is a grant, whose tokens the host obtains.
+    pub fn is_grant(&self, name: &str) -> bool {
+        self.values.get(name).is_some_and(|it| it.grant.is_some())
     }
 
     fn all(&self) -> impl Iterator<Item = &Secret> {
@@ -152,9 +194,10 @@ impl Secrets {
     }
 
     fn redactor(&self) -> Option<&Arc<Redactor>> {
-        let secrets = self
-            .all()
-            .map(|secret| (secret.value.expose_secret(), &*secret.placeholder));
+        let secrets = self.all().flat_map(|secret| {
+            let parts = secret.private_parts().into_iter();
+            parts.map(move |part| (part, &*secret.placeholder))
+        });
         self.redactor
             .get_or_init(|| Redactor::new(secrets).map(Arc::new))
             .as_ref()
@@ -180,7 +223,8 @@ impl Secrets {
         // The names of headers arrive in lower case.
         let lowered: Vec<_> = self
             .all()
-            .map(|secret| secret.value.expose_secret().to_lowercase())
+            .flat_map(Secret::private_parts)
+            .map(str::to_lowercase)
             .collect();
         let mut clean = HeaderMap::new();
         for (name, value) in &headers {

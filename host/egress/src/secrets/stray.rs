@@ -1,7 +1,7 @@
-//! Finds a placeholder that leaves in a JSON field for which its secret is not declared.
+//! Finds a placeholder that leaves in a JSON or form field for which its secret is not declared.
 //!
-//! The message goes out as it is, and the service refuses it without saying why. Where the operator
-//! can declare the field, a denial says how.
+//! The message goes out as it is, and the service refuses it without saying why. A denial says how
+//! to declare the field.
 
 use std::sync::Arc;
 
@@ -33,7 +33,7 @@ impl StrayWatch {
         destination: &Destination,
         report: &Reporter,
     ) -> Self {
-        let is_wanted = permit.offer().manifest().open && !secrets.values.is_empty();
+        let is_wanted = !secrets.values.is_empty();
         Self {
             secrets,
             permit: permit.clone(),
@@ -65,43 +65,63 @@ impl StrayWatch {
             message => *message = None,
         }
     }
-
-    fn find(&self, value: &Value, path: &mut Vec<String>) -> Option<Denial> {
-        let children: Vec<(String, &Value)> = match value {
-            Value::String(text) if !path.is_empty() => return self.check(text, path),
-            Value::Object(members) => members.iter().map(|(k, v)| (k.clone(), v)).collect(),
-            Value::Array(items) => (0..).map(|at: usize| at.to_string()).zip(items).collect(),
-            _ => return None,
-        };
-        children.into_iter().find_map(|(step, child)| {
-            path.push(step);
-            let found = self.find(child, path);
-            path.pop();
-            found
-        })
-    }
-
-    fn check(&self, text: &str, path: &[String]) -> Option<Denial> {
-        let (name, _) = self.secrets.named_in(text).find(|(_, secret)| {
-            let prefix = text.strip_suffix(&secret.placeholder);
-            prefix.is_some_and(|prefix| prefix.len() <= MAX_PREFIX_BYTES)
-        })?;
-        let place = SecretLocation::Json(path.join("."));
-        let checked = self
-            .permit
-            .require_secret_at(name, &self.destination, &place);
-        checked.err()
-    }
 }
 
 impl Drop for StrayWatch {
     fn drop(&mut self) {
         if let Some(message) = &self.message
-            && !self.secrets.placeholders_in(message).is_empty()
-            && let Ok(value) = serde_json::from_slice(message)
-            && let Some(denial) = self.find(&value, &mut Vec::new())
+            && let Some(denial) =
+                stray_placeholder(&self.secrets, &self.permit, &self.destination, message)
         {
             (self.report)(&Error::from(denial));
         }
     }
+}
+
+/// The denial for the first placeholder that a whole message has in an undeclared field.
+pub fn stray_placeholder(
+    secrets: &Secrets,
+    permit: &Permit,
+    destination: &Destination,
+    message: &[u8],
+) -> Option<Denial> {
+    if message.len() > MAX_BYTES || secrets.placeholders_in(message).is_empty() {
+        return None;
+    }
+    let check = |text: &str, place: &dyn Fn() -> SecretLocation| {
+        let (name, _) = secrets.named_in(text).find(|(_, secret)| {
+            let prefix = text.strip_suffix(&secret.placeholder);
+            prefix.is_some_and(|prefix| prefix.len() <= MAX_PREFIX_BYTES)
+        })?;
+        permit.require_secret_at(name, destination, &place()).err()
+    };
+    if let Ok(value) = serde_json::from_slice(message) {
+        let in_field =
+            |text: &str, path: &[String]| check(text, &|| SecretLocation::Json(path.join(".")));
+        return find(&value, &mut Vec::new(), &in_field);
+    }
+    let mut fields = url::form_urlencoded::parse(message);
+    let is_form = message.iter().all(u8::is_ascii_graphic);
+    let found =
+        fields.find_map(|(key, text)| check(&text, &|| SecretLocation::Form(key.to_string())));
+    found.filter(|_| is_form)
+}
+
+fn find(
+    value: &Value,
+    path: &mut Vec<String>,
+    check: &impl Fn(&str, &[String]) -> Option<Denial>,
+) -> Option<Denial> {
+    let children: Vec<(String, &Value)> = match value {
+        Value::String(text) if !path.is_empty() => return check(text, path),
+        Value::Object(members) => members.iter().map(|(k, v)| (k.clone(), v)).collect(),
+        Value::Array(items) => (0..).map(|at: usize| at.to_string()).zip(items).collect(),
+        _ => return None,
+    };
+    children.into_iter().find_map(|(step, child)| {
+        path.push(step);
+        let found = find(child, path, check);
+        path.pop();
+        found
+    })
 }

@@ -1,17 +1,21 @@
 //! Puts secrets in place of their placeholders, where the permit allows.
 
-use std::{borrow::Cow, collections::HashMap};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use base64::{Engine as _, engine::general_purpose::STANDARD};
 use http::{HeaderName, HeaderValue};
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use secrecy::ExposeSecret as _;
 use serde_json::value::RawValue;
 use url::Url;
-use vivarium_policy::{Destination, Permit, SecretLocation};
+use vivarium_policy::{Destination, Name, Permit, SecretLocation};
 
-use super::Secrets;
-use crate::Error;
+use super::{Secret, Secrets};
+use crate::{Error, grants::Grant};
 
 /// `:` stays, since some services do not decode the path that holds their token.
 pub(super) const ESCAPED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC
@@ -30,6 +34,8 @@ pub(crate) struct Swap<'a> {
     secrets: &'a Secrets,
     permit: &'a Permit,
     destination: &'a Destination,
+    /// The grants whose tokens it has put in place.
+    grants: Mutex<BTreeMap<Name, Arc<Grant>>>,
 }
 
 impl<'a> Swap<'a> {
@@ -38,7 +44,27 @@ impl<'a> Swap<'a> {
             secrets,
             permit,
             destination,
+            grants: Mutex::default(),
         }
+    }
+
+    pub fn into_grants(self) -> BTreeMap<Name, Arc<Grant>> {
+        self.grants.into_inner()
+    }
+
+    /// What is sent for a secret at a place, if the permit allows that.
+    fn value<'s>(
+        &self,
+        name: &Name,
+        secret: &'s Secret,
+        place: &SecretLocation,
+    ) -> Result<&'s str, Error> {
+        self.permit
+            .require_secret_at(name, self.destination, place)?;
+        if let Some(grant) = &secret.grant {
+            self.grants.lock().insert(name.clone(), grant.clone());
+        }
+        Ok(secret.sent())
     }
 
     /// Returns `None` if the text has no placeholder, and a denial if it has one that does not
@@ -51,11 +77,9 @@ impl<'a> Swap<'a> {
     ) -> Result<Option<String>, Error> {
         let mut swapped = None;
         for (name, secret) in self.secrets.named_in(text) {
-            self.permit
-                .require_secret_at(name, self.destination, place)?;
+            let value = self.value(name, secret, place)?;
             let so_far = swapped.as_deref().unwrap_or(text);
-            swapped =
-                Some(so_far.replace(&secret.placeholder, &encode(secret.value.expose_secret())));
+            swapped = Some(so_far.replace(&secret.placeholder, &encode(value)));
         }
         Ok(swapped)
     }
@@ -170,14 +194,10 @@ impl<'a> Swap<'a> {
                 continue;
             };
             if string.contains(&secret.placeholder) {
-                self.permit.require_secret_at(
-                    name,
-                    self.destination,
-                    &SecretLocation::Json(path.into()),
-                )?;
+                let value = self.value(name, secret, &SecretLocation::Json(path.into()))?;
                 // Only one is swapped, so that a body cannot grow by the secret's length for each
                 // placeholder in it.
-                let swapped = string.replacen(&secret.placeholder, secret.value.expose_secret(), 1);
+                let swapped = string.replacen(&secret.placeholder, value, 1);
                 let start = raw.as_ptr().addr() - text.as_ptr().addr();
                 text.replace_range(
                     start..start + raw.len(),
@@ -186,6 +206,26 @@ impl<'a> Swap<'a> {
             }
         }
         Ok(text)
+    }
+
+    /// Swaps in the first value of each declared field. Every other byte stays.
+    pub fn form(&self, text: &str) -> Result<String, Error> {
+        let mut pairs = Vec::from_iter(text.split('&').map(Cow::from));
+        for (name, field) in self.permit.secret_form_fields(self.destination) {
+            let Some(secret) = self.secrets.values.get(name) else {
+                continue;
+            };
+            let found = pairs.iter().enumerate().find_map(|(at, pair)| {
+                let (key, value) = url::form_urlencoded::parse(pair.as_bytes()).next()?;
+                (key == field).then(|| (at, value.into_owned()))
+            });
+            if let Some((at, given)) = found.filter(|(_, it)| it.contains(&secret.placeholder)) {
+                let value = self.value(name, secret, &SecretLocation::Form(field.into()))?;
+                let swapped = given.replacen(&secret.placeholder, value, 1);
+                pairs[at] = format!("{}={}", escape(field), escape(&swapped)).into();
+            }
+        }
+        Ok(pairs.join("&"))
     }
 }
 

@@ -27,7 +27,9 @@ use vivarium_quota::Account;
 pub(crate) use self::bridge::Bridge;
 use self::buffers::Buffers;
 use crate::{
-    CurrentSecrets, Error, NetworkFault, Outbound, SecretWatch, headers, secrets::Swap,
+    CurrentSecrets, Error, NetworkFault, Outbound, SecretWatch, headers,
+    http_connection::Head,
+    secrets::{SentTokens, Swap},
     stream::Stream,
 };
 /// Silence for this long earns the peer a ping, and as long again ends the connection.
@@ -137,13 +139,13 @@ impl Socket {
         limits: &Limits,
         account: &Account,
     ) -> Result<Self, Error> {
-        let Outbound {
+        let Head {
             destination,
             target,
             headers,
-            slot,
             ..
-        } = request;
+        } = request.head;
+        let slot = request.slot;
         let (buffers, stream) = Buffers::beneath(stream, account);
         let failed =
             |cause: &dyn Display| Error::no_answer(NetworkFault::Upgrade, &destination, cause);
@@ -189,7 +191,9 @@ impl Socket {
                 if swap.has_json_fields() {
                     self.carried.add_named_in(&secrets, &text);
                 }
-                Message::text(swap.json(text)?)
+                let (route, mut sent) = ((permit, &self.destination), SentTokens::default());
+                let fill = |swap: &Swap| swap.json(text.clone());
+                Message::text(self.secrets.swap(route, &mut sent, fill).await?)
             }
             SocketMessage::Binary(bytes) => Message::binary(bytes),
         };

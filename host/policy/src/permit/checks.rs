@@ -6,7 +6,7 @@ use vivarium_protocol::mcpl::Capability;
 
 use super::Permit;
 use crate::{
-    Access, Denial, Destination, Grant, Mount, Name, Risk, SecretLocation, address,
+    Access, Denial, Destination, Grant, Mount, Risk, SecretLocation, address,
     offer::{ResolvedNeeds, SecretUse, quoted},
 };
 
@@ -244,19 +244,6 @@ impl Permit {
             flags.push(format!("--allow {}", Risk::PlainHttpSecrets));
         }
         Some(flags.join(" "))
-    }
-
-    /// Each secret that is declared for a JSON field at this destination, with the field's dotted
-    /// path.
-    pub fn secret_fields(&self, destination: &Destination) -> impl Iterator<Item = (&Name, &str)> {
-        self.secrets()
-            .filter(|secret| secret.to.iter().any(|rule| rule.matches(destination)))
-            .flat_map(|secret| {
-                secret.places.iter().filter_map(|place| match place {
-                    SecretLocation::Json(path) => Some((&secret.name, path.as_str())),
-                    _ => None,
-                })
-            })
     }
 
     /// Why the guest cannot change a path in a mount that is read-only under this permit.

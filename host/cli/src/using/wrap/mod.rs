@@ -127,7 +127,7 @@ fn secret(text: &str, to: &[String]) -> Result<(Name, SecretNeed)> {
     // `env:VAR` is how `run` takes a value. Taken as a place, it would hand the value to the
     // server.
     parse().filter(|_| !text.to_ascii_lowercase().contains("env:")).context(
-        "--secret takes VARIABLE=PLACE, where PLACE is header:NAME, query:KEY, json:FIELD or path\n  \
+        "--secret takes VARIABLE=PLACE, where PLACE is header:NAME, query:KEY, json:FIELD, form:FIELD, path or sigv4\n  \
          The value stays out of the plugin: give it to `vivarium run`.",
     )
 }

@@ -48,6 +48,9 @@ pub fn clean_secret(text: &str) -> Result<&str> {
             SECRET_BYTES.end()
         )));
     }
+    if let Some(Err(cause)) = vivarium_runtime::GrantDocument::parse(value) {
+        return Err(Error::invalid(cause));
+    }
     Ok(value)
 }
 

@@ -10,6 +10,8 @@ use vivarium_protocol::RpcError;
 pub(super) struct Credentials {
     pub headers: Vec<(String, Vec<u8>)>,
     query: Vec<(String, String)>,
+    /// Whether the host can obtain another token when the server refuses one.
+    pub can_renew: bool,
 }
 
 impl Credentials {
@@ -26,12 +28,14 @@ impl Credentials {
             if places.is_empty() {
                 places.push(SecretLocation::Header("authorization".into()));
             }
+            credentials.can_renew |= secrets.is_grant(name);
             let placeholder = Secrets::placeholder(name);
             for place in places {
                 match place {
                     SecretLocation::Header(header) if header == "authorization" => {
                         // A value such as `Basic …` names its own scheme.
-                        let has_scheme = secrets.expose(name).is_some_and(|it| it.contains(' '));
+                        let has_scheme = !secrets.is_grant(name)
+                            && secrets.expose(name).is_some_and(|it| it.contains(' '));
                         let scheme = if has_scheme { "" } else { "Bearer " };
                         let value = format!("{scheme}{placeholder}");
                         credentials.headers.push((header, value.into()));

@@ -119,6 +119,7 @@ impl<'a> HttpClient<'a> {
         let permit = upstream.link.permit();
         let _held = upstream.link.account().reserve(REQUEST_WEIGHT)?;
         let mut url = request.url.or(self.moved.get()).unwrap_or(own).clone();
+        let mut can_renew = upstream.credentials.can_renew;
         for _ in 0..=MAX_REDIRECTS {
             let (target, headers) = self.head_for(&request, &url)?;
             let (egress, method) = (upstream.egress(), request.method.clone());
@@ -129,6 +130,11 @@ impl<'a> HttpClient<'a> {
                 self.read(response, events)
             });
             let reply = reply.await?;
+            let is_unauthorized =
+                matches!(&reply, Reply::Refused(it) if it.status == StatusCode::UNAUTHORIZED);
+            if is_unauthorized && std::mem::take(&mut can_renew) {
+                continue;
+            }
             let Some(next) = reply.redirect(&request.method, &url) else {
                 return Ok(reply);
             };
