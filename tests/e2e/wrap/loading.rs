@@ -100,6 +100,12 @@ async fn a_computed_name_finds_a_dependency_and_a_plug_in_that_shares_the_server
 }
 
 #[tokio::test]
+async fn a_umd_module_requires_through_the_function_that_it_hands_on() {
+    let mut host = loader().stdio().await;
+    assert_eq!(ask(&mut host, "umd", json!({})).await, "gecko");
+}
+
+#[tokio::test]
 async fn a_worker_has_its_own_modules_and_end_and_runs_while_the_server_waits() {
     let mut host = loader().stdio().await;
     ask(&mut host, "computed", json!({})).await;

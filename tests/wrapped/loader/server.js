@@ -8,6 +8,7 @@ import { Worker } from "node:worker_threads";
 import pino from "pino";
 
 import { registered } from "./lib/registry.js";
+import umd from "./lib/umd.cjs";
 
 const require = createRequire(import.meta.url);
 const log = pino({ transport: { target: "pino-pretty", options: { destination: 2, colorize: false } } });
@@ -22,6 +23,7 @@ const tools = {
   log: ({ words }) => log.warn(words),
   import: async ({ name }) => ({ ...(await import(name)) }),
   require: ({ name }) => require(name),
+  umd: () => umd.kind,
   async computed() {
     const name = "is-number";
     const plugins = new URL("plugins/", import.meta.url);

@@ -7,6 +7,7 @@ import { dirname, extname, join } from "node:path";
 import { HIDES_IMPORT } from "../launcher/syntax.js";
 import { redirectComputed } from "./computed.mjs";
 import { Refusal } from "./tree.mjs";
+import { withOwnRequire } from "./umd.mjs";
 
 const LOADERS = {
   "": "js",
@@ -63,8 +64,9 @@ export async function bundle({ esbuild, acorn }, tree, entry, shared = new Map()
     const [inside, loader] = [tree.inside(path), LOADERS[extname(path)]];
     if (!loader) return provided(path.endsWith(".node") ? "native" : "missing", inside);
     inputs.add(path);
-    const source = readFileSync(path, "utf8").replace(/^\uFEFF?(#!.*)?/, "");
-    if (loader === "json") return { contents: source, loader };
+    const text = readFileSync(path, "utf8").replace(/^\uFEFF?(#!.*)?/, "");
+    if (loader === "json") return { contents: text, loader };
+    const source = withOwnRequire(acorn, text);
     const [redirected, hidesImport] = [redirectComputed(acorn, source), HIDES_IMPORT.test(source)];
     if (redirected || hidesImport) computing.add(path);
     if (ASKS_WHERE.test(source)) located.add(path);

@@ -20,7 +20,7 @@ function isFollowed(node) {
   return isWhole ? !/^(\/|file:)/.test(text) : /^\.\.?\//.test(text);
 }
 
-function parse(acorn, source) {
+export function parse(acorn, source) {
   const lenient = { ecmaVersion: "latest", allowReturnOutsideFunction: true, allowAwaitOutsideFunction: true };
   for (const sourceType of ["module", "script"]) {
     try {
