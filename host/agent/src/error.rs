@@ -37,7 +37,7 @@ pub enum Error {
     GrantRefused(String),
     #[error("the capability `{0}` is not in the grant")]
     NotGranted(Capability),
-    #[error("{} (error {})", Printable::block(&.0.message), .0.code)]
+    #[error("{}", Printable::block(&.0.to_string()))]
     Rpc(RpcError),
     #[error("the server did not answer {what} within {after:?}")]
     Timeout { what: String, after: Duration },

@@ -15,16 +15,30 @@ pub enum Invocation {
         /// Whether its flags are merged into a policy that is kept.
         is_amending: bool,
     },
-    /// A command that changes a policy which is kept, as `add` and `deploy` do.
-    Amending(String),
-    /// The name of a table in `vivarium.toml`.
-    Declared(String),
+    /// The `add` that changes the policy of an added plugin.
+    Added(String),
+    /// A deployment that `deploy` made, as `TENANT/NAME`.
+    Deployed(String),
+    /// A deployment in `vivarium.toml`, with the name of its table.
+    Declared { place: String, table: String },
 }
 
 impl Invocation {
     /// Writes words as they must be typed in a shell.
     pub fn line(words: impl IntoIterator<Item = impl ToString>) -> String {
         Vec::from_iter(words.into_iter().map(quoted)).join(" ")
+    }
+
+    /// The command that shows what is withheld and approves it.
+    pub fn approval(&self) -> String {
+        match self {
+            Self::Whole { .. } => "`vivarium approve` with this plugin and its flags".into(),
+            Self::Added(command) => format!("`{command}`"),
+            Self::Deployed(place) => format!("`vivarium deployment approve {place}`"),
+            Self::Declared { place, .. } => {
+                format!("`vivarium approve {place} --config vivarium.toml`")
+            }
+        }
     }
 
     /// A sentence with the whole command that also gives these flags, each a name and a value.
@@ -54,8 +68,14 @@ impl Invocation {
                 };
                 format!("The whole command{gaps}: {}", command.trim_end())
             }
-            Self::Amending(command) => format!("The whole command: {command}{}", written(true)),
-            Self::Declared(table) => {
+            Self::Added(command) => format!("The whole command: {command}{}", written(true)),
+            Self::Deployed(place) => {
+                format!(
+                    "The whole command: vivarium deploy {place}{}",
+                    written(true)
+                )
+            }
+            Self::Declared { table, .. } => {
                 let entries = flags
                     .iter()
                     .map(|(key, value)| match value.split_once('=') {

@@ -40,13 +40,21 @@ pub mod code {
 
 /// The `error` member of a response.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
-#[error("{message} (error {code})")]
 pub struct RpcError {
     pub code: i64,
     #[serde(default)]
     pub message: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub data: Option<Box<Value>>,
+}
+
+/// The code follows the first line, since a later one may be a command to paste.
+impl std::fmt::Display for RpcError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let end = self.message.find('\n').unwrap_or(self.message.len());
+        let (first, rest) = self.message.split_at(end);
+        write!(f, "{first} (error {}){rest}", self.code)
+    }
 }
 
 impl RpcError {

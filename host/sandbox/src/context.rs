@@ -96,6 +96,12 @@ impl DeploymentContext {
         Some(self.fit_to_show(&self.invocation.as_ref()?.with_flags(flags)))
     }
 
+    /// The command that approves its changes. An agent may be shown it.
+    pub fn approval_command(&self) -> String {
+        let command = self.invocation.as_ref().map(Invocation::approval);
+        command.map_or("`vivarium approve`".into(), |it| self.fit_to_show(&it))
+    }
+
     /// Adds a line to the text of a denial, if one command would cure it.
     pub fn with_cure(&self, text: String, denial: &Denial) -> String {
         match denial.flags().and_then(|flags| self.whole_command(&flags)) {

@@ -131,6 +131,35 @@ async fn a_deployment_gets_one_more_rule_and_its_callers_learn_of_no_other() {
 }
 
 #[tokio::test]
+async fn a_rule_above_the_ceiling_comes_with_the_operators_command() {
+    let (served, first, second) = (Serve::fresh().start().await, Peer::start(), Peer::start());
+    let net = json!({"net": [rule(&first)]});
+    served.tenant("acme", net.clone()).await;
+    served.deploy_open("acme/parrot", "parrot", net).await;
+    let run = async |line: &str| paste(line, served.command(&[])).await;
+    let raising = |text: &str| {
+        let (_, rest) = text.split_once("can raise it:").expect(text);
+        rest.lines().next().unwrap().to_owned()
+    };
+
+    let deploy = |peer| format!("vivarium deploy acme/parrot --net +{}", rule(peer));
+    run(&raising(&run(&deploy(&second)).await.stderr))
+        .await
+        .success();
+    run(&deploy(&second)).await.success();
+
+    let lowering = format!("vivarium tenant set acme --net {}", rule(&second));
+    run(&lowering).await.success();
+    run(&raising(&run(&deploy(&first)).await.stdout))
+        .await
+        .success();
+    let mut agent = served.client("acme/parrot", &served.admin_token).await;
+    for peer in [&first, &second] {
+        assert_eq!(dial(&mut agent, peer).await.text(), "open");
+    }
+}
+
+#[tokio::test]
 async fn a_declared_deployment_is_told_its_table() {
     let (user, peer) = (User::fresh(), Peer::start());
     open_parrot(&user);

@@ -34,7 +34,7 @@ pub fn of_added(added: &Added, data: &Path) -> Invocation {
     if !data_folder(None).is_ok_and(|usual| resolve(&usual) == resolve(data)) {
         words.extend(["--data".into(), resolve(data).display().to_string()]);
     }
-    Invocation::Amending(Invocation::line(words))
+    Invocation::Added(Invocation::line(words))
 }
 
 pub fn of_this_process() -> Invocation {

@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long, value_name = "DIGEST")]
     only: Option<String>,
     /// Approve without asking, whatever the changes are
-    #[arg(long, short, conflicts_with = "only")]
+    #[arg(long, short)]
     yes: bool,
     /// Print the changes as JSON, and do not ask
     #[arg(long)]

@@ -217,12 +217,15 @@ impl Plan {
     }
 
     fn invocation(&self, tenant: &Name, name: &Name) -> Invocation {
+        let place = format!("{tenant}/{name}");
         if !self.is_declared() {
-            return Invocation::Amending(format!("vivarium deploy {tenant}/{name}"));
+            return Invocation::Deployed(place);
         }
-        if **tenant == *LOCAL {
-            return Invocation::Declared(format!("deployments.{name}"));
-        }
-        Invocation::Declared(format!("tenants.{tenant}.deployments.{name}"))
+        let table = if **tenant == *LOCAL {
+            format!("deployments.{name}")
+        } else {
+            format!("tenants.{tenant}.deployments.{name}")
+        };
+        Invocation::Declared { place, table }
     }
 }

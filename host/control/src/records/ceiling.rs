@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use vivarium_policy::{
-    Access, Allotment, CallbackNet, Folder, Limit, Limits, Name, NetRule, Policy, Risk,
+    Access, Allotment, CallbackNet, Folder, Invocation, Limit, Limits, Name, NetRule, Policy, Risk,
 };
 use vivarium_runtime::Runtime;
 
@@ -44,11 +44,27 @@ pub struct Share {
 }
 
 /// What a ceiling leaves of a policy.
+#[derive(Default)]
 pub(crate) struct Bounded {
     /// The policy that remains, with no secrets yet.
     pub policy: Policy,
     /// A phrase for each thing that the ceiling took away.
     pub excess: Vec<String>,
+    /// The flags of `tenant set` that would give it back.
+    raising: Vec<String>,
+}
+
+impl Bounded {
+    fn note_excess(&mut self, phrase: String, flag: &str, value: String) {
+        self.excess.push(phrase);
+        self.raising.extend([flag.into(), value]);
+    }
+
+    /// The command with which the operator allows all that was taken away, if anything was.
+    pub fn cure(&self, tenant: &str) -> Option<String> {
+        let flags = Invocation::line(&self.raising);
+        (!flags.is_empty()).then(|| format!("vivarium tenant set {tenant} {flags}"))
+    }
 }
 
 impl Ceiling {
@@ -146,19 +162,21 @@ impl Ceiling {
     /// Reads a tenant's policy, and takes from it whatever lies above this ceiling.
     pub(crate) fn bound(&self, written: &WrittenPolicy) -> Result<Bounded> {
         let mut policy = written.to_policy()?;
-        let mut excess = Vec::new();
+        let mut bounded = Bounded::default();
 
         for asked in std::mem::take(&mut policy.folders) {
-            policy.folders.extend(self.bound_folder(asked, &mut excess));
+            policy
+                .folders
+                .extend(self.bound_folder(asked, &mut bounded));
         }
         let rules = self.rules()?;
         let is_above = |rule: &mut NetRule| !rules.iter().any(|allowed| allowed.covers(rule));
         for rule in policy.net.extract_if(.., is_above) {
-            excess.push(format!("the address {rule}"));
+            bounded.note_excess(format!("the address {rule}"), "--net", format!("+{rule}"));
         }
         let risks = self.risks()?;
         for risk in policy.risks.extract_if(.., |risk| !risks.contains(risk)) {
-            excess.push(format!("the risk {risk}"));
+            bounded.note_excess(format!("the risk {risk}"), "--allow", format!("+{risk}"));
         }
         let most = self.limits()?;
         for &limit in Limit::ALL {
@@ -171,18 +189,27 @@ impl Ceiling {
                 .keys()
                 .any(|name| name.eq_ignore_ascii_case(limit.name()))
             {
-                excess.push(format!("{} above {}", limit.name(), most.show(limit)));
+                let phrase = format!("{} above {}", limit.name(), most.show(limit));
+                let value = format!("{}={}", limit.name(), policy.limits.show(limit));
+                bounded.note_excess(phrase, "--limit", value);
             }
             policy
                 .limits
                 .set(limit.name(), &most.show(limit))
                 .map_err(Error::invalid)?;
         }
-        Ok(Bounded { policy, excess })
+        Ok(Bounded { policy, ..bounded })
     }
 
-    fn bound_folder(&self, asked: Folder, excess: &mut Vec<String>) -> Option<Folder> {
+    fn bound_folder(&self, asked: Folder, bounded: &mut Bounded) -> Option<Folder> {
         let alias = asked.path.to_string_lossy();
+        let name = alias
+            .parse::<Name>()
+            .map_or("NAME".into(), |it| it.to_string());
+        let share = match asked.access {
+            Access::Read => format!("{name}=PATH"),
+            Access::Write => format!("{name}=PATH:rw"),
+        };
         let Some(shared) = self.folder(&alias) else {
             let known: Vec<_> = self.dir.keys().map(String::as_str).collect();
             let known = if known.is_empty() {
@@ -190,13 +217,14 @@ impl Ceiling {
             } else {
                 known.join(", ")
             };
-            excess.push(format!(
+            let phrase = format!(
                 "the folder {alias:.200} (a tenant names no path; its folders are: {known})"
-            ));
+            );
+            bounded.note_excess(phrase, "--dir", share);
             return None;
         };
         if asked.access > shared.access {
-            excess.push(format!("writing to the folder {alias}"));
+            bounded.note_excess(format!("writing to the folder {alias}"), "--dir", share);
         }
         Some(Folder {
             name: asked.name,

@@ -51,6 +51,9 @@ pub struct DeploymentView {
     pub policy: Option<WrittenPolicy>,
     /// What the policy gives and the ceiling has since taken back.
     pub above_ceiling: Vec<String>,
+    /// The command with which the operator gives that back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ceiling_cure: Option<String>,
     /// What the plugin asks for and lacks, each with the flag that gives it.
     pub shortfalls: Vec<String>,
     /// Whether its timers and webhooks run. A plugin with no events or background work has none.
@@ -129,6 +132,7 @@ pub(crate) async fn view(
         source: None,
         policy: None,
         above_ceiling: Vec::new(),
+        ceiling_cure: None,
         shortfalls: Vec::new(),
         background: None,
         pending: None,
@@ -203,7 +207,9 @@ fn add_stored(
         view.pending = Some(proposal.view(&stored, tenant, name, &current)?);
     }
     drop(stored);
-    view.above_ceiling = records.ceiling(tenant)?.bound(&current.policy)?.excess;
+    let bounded = records.ceiling(tenant)?.bound(&current.policy)?;
+    view.ceiling_cure = bounded.cure(tenant);
+    view.above_ceiling = bounded.excess;
     view.history = [current]
         .into_iter()
         .chain(record.history)

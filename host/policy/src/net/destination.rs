@@ -68,6 +68,10 @@ impl Destination {
         Ok(Self { scheme, host, port })
     }
 
+    pub fn is_raw(&self) -> bool {
+        self.scheme == Scheme::Raw
+    }
+
     pub fn has_tls(&self) -> bool {
         self.scheme == Scheme::Https
     }

@@ -73,10 +73,10 @@ impl Offer {
                 let how = if in_env {
                     "in an environment variable"
                 } else {
-                    "over plain HTTP"
+                    "in plain HTTP"
                 };
                 lack(
-                    format!("the secret `{name}` {how}"),
+                    format!("leave to put the secret `{name}` {how}"),
                     format!("--allow {risk}"),
                 );
             }

@@ -94,7 +94,7 @@ impl Permit {
             |resolved: &ResolvedNeeds| resolved.net.iter().any(|rule| rule.matches(destination));
         if self.offer.manifest.open && !self.enabled_needs().any(asks) {
             let flag = format!("--net {}", quoted(destination));
-            return Err(self.deny(action(), "The policy does not allow it", Some(flag)));
+            return Err(self.deny(action(), self.why_not_allowed(destination), Some(flag)));
         }
         if !self.enabled_needs().any(asks) {
             return Err(self.unopened(action(), asks, format!("needs.net = [\"{destination}\"]")));
@@ -106,8 +106,11 @@ impl Permit {
             .iter()
             .any(|rule| rule.matches(destination))
         {
-            let reason =
-                "The plugin asks for it (plugin.toml, needs.net), but the policy does not allow it";
+            let reason = if self.offer.manifest.is_remote {
+                "The policy does not allow it"
+            } else {
+                "The plugin asks for it (plugin.toml, needs.net), but the policy does not allow it"
+            };
             return Err(self.deny(
                 action(),
                 reason,
@@ -117,6 +120,19 @@ impl Permit {
         destination
             .literal()
             .map_or(Ok(()), |address| self.require_address(destination, address))
+    }
+
+    /// A driver that reads a placeholder as its connection string makes up an address.
+    fn why_not_allowed(&self, destination: &Destination) -> &'static str {
+        let policy = &self.offer.policy;
+        let has_placeholders =
+            !policy.secrets.is_empty() && !policy.risks.contains(&Risk::EnvSecrets);
+        if destination.is_raw() && has_placeholders {
+            "The policy does not allow it. The server holds only placeholders for its secrets, so \
+             a connection string or a password among them first needs --allow env-secrets"
+        } else {
+            "The policy does not allow it"
+        }
     }
 
     /// Checks an address that a destination resolved to. One that is not public needs a rule that

@@ -70,7 +70,7 @@ struct Verdict {
     #[arg(long, value_name = "DIGEST")]
     only: Option<String>,
     /// Do not ask, whatever the changes are
-    #[arg(long, short, conflicts_with = "only")]
+    #[arg(long, short)]
     yes: bool,
 }
 
@@ -270,6 +270,12 @@ pub fn text(client: &Client, place: &QualifiedName, view: &DeploymentView) -> St
         health(view),
         fields(lines.into_iter().chain(lacks))
     );
+    if let Some(cure) = &view.ceiling_cure {
+        let cure = Printable::line(cure);
+        text += &format!(
+            "\nWhat is withdrawn lies above the ceiling. The operator can raise it:  {cure}"
+        );
+    }
     if let Some(pending) = &view.pending {
         let what = pending.upgrade.as_ref().map_or(
             "The plugin has changed, and that is withheld".into(),

@@ -160,12 +160,11 @@ impl Install<'_> {
         let plugin = self.plugin;
         let ceiling = change.ceiling(tenant)?;
         let mut policy = ceiling.bound(written)?.policy;
-        let excess = ceiling.bound(&written.added_to(present))?.excess;
-        if !excess.is_empty() {
+        let added = ceiling.bound(&written.added_to(present))?;
+        if let Some(cure) = added.cure(tenant) {
             return Err(Error::Refused(format!(
-                "the tenant's ceiling does not allow {}. The operator can raise it with `vivarium \
-                 tenant set {tenant}`, which takes --dir NAME=PATH, --net, --allow and --limit",
-                excess.join("; ")
+                "the tenant's ceiling does not allow {}. The operator can raise it: {cure}",
+                added.excess.join("; ")
             )));
         }
         if change

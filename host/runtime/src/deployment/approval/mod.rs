@@ -211,9 +211,9 @@ impl Approval {
             String::new()
         };
         self.context.warn(format_args!(
-            "Withheld until approved: {}{more}. To see the changes: `vivarium approve`, with this \
-             plugin and its flags",
-            new[..new.len().min(NAMED)].join("; ")
+            "Withheld until approved: {}{more}. To see the changes, run {}",
+            new[..new.len().min(NAMED)].join("; "),
+            self.context.sandbox.approval_command()
         ));
         if !std::mem::replace(&mut withheld.is_followed, true)
             && let Some(deployment) = self.deployment.upgrade()
@@ -256,7 +256,8 @@ impl Approval {
         if self.withholds_tool(name) {
             RpcError::invalid_params(format!(
                 "The tool {name:.100} is new or has changed, so it is withheld until the operator \
-                 runs `vivarium approve`"
+                 runs {}",
+                self.context.sandbox.approval_command()
             ))
         } else {
             RpcError::invalid_params(format!("Unknown tool {name:.100}"))
