@@ -64,6 +64,9 @@ impl Outbound {
         if sigv4::is_wanted(&swapped) {
             signer = permit.signer_at(&destination)?.cloned();
         }
+        if signer.is_some() {
+            sigv4::require_whole_secrets(&headers, secrets)?;
+        }
         Ok(Self {
             head: Head {
                 destination,

@@ -112,11 +112,13 @@ fn secret(name: &Name, policy: &Policy) -> SecretNeed {
     if holds_value {
         places.push(SecretLocation::Env(name.to_string()));
     }
-    // A signature is good only at its own host, and a session's token only beside a signature.
+    // A signature is good only at its own host, and shows nothing of the key.
+    let mut given = policy.secret_places.iter().filter(|it| it.secret == *name);
+    let only_signs = places == [SecretLocation::SigV4] && given.all(is_placed_to_sign);
     let to = policy
         .net
         .iter()
-        .filter(|rule| (rule.is_one_host() || aws_place.is_some()) && !rule.is_raw())
+        .filter(|rule| (rule.is_one_host() || only_signs) && !rule.is_raw())
         .map(ToString::to_string)
         .collect();
     SecretNeed {
@@ -126,5 +128,23 @@ fn secret(name: &Name, policy: &Policy) -> SecretNeed {
         variable: Some(name.clone()),
         has_policy_hosts: true,
         has_usual_places: true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_key_that_does_nothing_but_sign_goes_to_a_wildcard() {
+        let mut policy = Policy::default();
+        policy.net.push("*.amazonaws.com".parse().unwrap());
+        let goes =
+            |name: &str, policy: &Policy| !secret(&name.parse().unwrap(), policy).to.is_empty();
+        assert!(goes("AWS_SECRET_ACCESS_KEY", &policy));
+        assert!(!goes("AWS_SESSION_TOKEN", &policy) && !goes("TOKEN", &policy));
+        let placed = "AWS_SECRET_ACCESS_KEY=query:key".parse::<SecretPlacement>();
+        policy.secret_places.extend([placed.unwrap()]);
+        assert!(!goes("AWS_SECRET_ACCESS_KEY", &policy));
     }
 }

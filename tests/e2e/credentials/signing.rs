@@ -3,9 +3,27 @@
 use serde_json::{Value, json};
 
 use super::{holding, send};
-use crate::harness::{Script, User};
+use crate::{
+    harness::{Script, User},
+    network::peer::Peer,
+};
 
 const KEY: &str = "wJalr/K7MDENG+bPxRfiCY-made-up";
+
+#[tokio::test]
+async fn a_secret_that_signing_would_take_apart_is_refused() {
+    let (user, api) = (User::fresh(), Peer::start());
+    let places = "'sigv4', 'header:authorization'";
+    let run = holding(&user, "first-half/second-half", &api.url, places);
+    let mut host = run.stdio().await;
+    let token = super::placeholder(&mut host).await;
+    let headers = json!({"authorization": format!("AWS4-HMAC-SHA256 Credential={token}/s3")});
+    let reply = host
+        .call("send", json!({"url": api.url, "headers": headers}))
+        .await;
+    assert!(reply.failed(), "{}", reply.0);
+    api.assert_not_dialled();
+}
 
 #[tokio::test]
 async fn the_host_signs_what_a_plugin_asks_it_to_and_the_key_goes_nowhere() {

@@ -107,6 +107,50 @@ async fn a_provider_needs_a_rule_and_its_refusal_is_told_without_the_grant() {
 }
 
 #[tokio::test]
+async fn json_that_is_no_grant_is_sent_as_it_is() {
+    let (user, api, value) = (User::fresh(), Peer::start(), r#"{"grant":"read"}"#);
+    let mut host = holding(&user, value, &api.url, BEARER).stdio().await;
+    let headers = json!({"authorization": placeholder(&mut host).await});
+    let call = host
+        .start_call("send", json!({"url": api.url, "headers": headers}))
+        .await;
+    assert_has(&api.serve("HTTP/1.1 204 Fine\r\n\r\n").await, &[value]);
+    assert!(!host.reply(call).await.failed());
+}
+
+#[tokio::test]
+async fn one_refresh_token_gives_each_scope_its_own_access_token() {
+    let (user, api, provider) = (User::fresh(), Peer::start(), Peer::start());
+    let run = holding(&user, "", &api.url, BEARER);
+    for (scope, spent, next) in [("wide", "first", "second"), ("narrow", "second", "third")] {
+        let grant = json!({
+            "grant": "refresh_token", "token_url": provider.url,
+            "refresh_token": "refresh-first", "scope": scope,
+        });
+        let mut host = run.clone().env("SECRET", grant.to_string()).stdio().await;
+        let headers = json!({"authorization": placeholder(&mut host).await});
+        let call = host
+            .start_call("send", json!({"url": api.url, "headers": headers}))
+            .await;
+        let body = json!({
+            "access_token": format!("access-{scope}"), "refresh_token": format!("refresh-{next}"),
+        })
+        .to_string();
+        let issued = format!(
+            "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{body}",
+            body.len()
+        );
+        assert_has(
+            &provider.serve(&issued).await,
+            &[&format!("refresh-{spent}")],
+        );
+        let seen = api.serve("HTTP/1.1 204 Fine\r\n\r\n").await;
+        assert_has(&seen, &[&format!("access-{scope}")]);
+        assert!(!host.reply(call).await.failed());
+    }
+}
+
+#[tokio::test]
 async fn a_grant_with_a_mistake_is_refused_at_once_and_not_quoted() {
     let (user, url) = (User::fresh(), "https://id.invalid/token");
     for (grant, told) in [

@@ -61,8 +61,10 @@ impl GrantDocument {
         let text = |name: &str| given.get(name).and_then(Value::as_str);
         let document = match (text("grant"), text("type")) {
             (Some("github_app"), _) => of_github_app(&mut given),
-            (Some(_), _) => Ok(given.into()),
-            (None, Some("service_account")) if given.contains_key("private_key") => Ok(json!({
+            (Some("client_credentials" | "refresh_token" | "jwt_bearer"), _) => Ok(given.into()),
+            // A misspelt grant must not be sent as if it were a token.
+            (Some(_), _) if given.contains_key("token_url") => Ok(given.into()),
+            (_, Some("service_account")) if given.contains_key("private_key") => Ok(json!({
                 "grant": "jwt_bearer",
                 "token_url": text("token_uri").unwrap_or(GOOGLE_TOKEN_URL),
                 "issuer": text("client_email"),
@@ -71,7 +73,7 @@ impl GrantDocument {
                 "private_key": text("private_key"),
                 "key_id": text("private_key_id"),
             })),
-            (None, Some("authorized_user")) => Ok(json!({
+            (_, Some("authorized_user")) => Ok(json!({
                 "grant": "refresh_token",
                 "token_url": text("token_uri").unwrap_or(GOOGLE_TOKEN_URL),
                 "client_id": text("client_id"),

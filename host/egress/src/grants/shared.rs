@@ -28,6 +28,9 @@ struct State {
     /// The newest refresh token, if that is not the secret's own.
     refresh_token: Option<String>,
     access_token: Option<String>,
+    /// The scope and the resource that the access token was asked for. Several secrets may have one
+    /// refresh token.
+    asked_for: [Option<String>; 2],
     good_until: Millis,
     /// Until then, some host is refreshing.
     leased_until: Millis,
@@ -48,19 +51,24 @@ pub(super) async fn refresh(
     refused: Option<&str>,
 ) -> Result<AccessToken, String> {
     let (row, began) = (Row::of(scope, document)?, Instant::now());
-    let mut state = loop {
+    let wanted = [document.scope.clone(), document.resource.clone()];
+    let (mut state, lease) = loop {
         let (stored, mut state) = row.read().await?;
         let now = scope.now();
-        let text = state.access_token.clone();
+        let text = state
+            .access_token
+            .clone()
+            .filter(|_| state.asked_for == wanted);
         if let Some(text) = text.filter(|it| state.good_until > now && Some(&**it) != refused) {
             let good_for = Duration::from_millis((state.good_until - now).unsigned_abs());
             return Ok(AccessToken { text, good_for });
         }
         if state.leased_until <= now {
             state.leased_until = now + LEASE.as_millis() as Millis;
-            let leased = scope.swap_kept(&row.name, stored, row.seal(&state)?).await;
+            let lease = row.seal(&state)?;
+            let leased = scope.swap_kept(&row.name, stored, lease.clone()).await;
             if leased.map_err(store_failed)? {
-                break state;
+                break (state, lease);
             }
         } else if began.elapsed() > 2 * LEASE {
             return Err("another host is still refreshing it".into());
@@ -73,14 +81,23 @@ pub(super) async fn refresh(
     let asked = scope.now();
     let issued = endpoint.ask(&document).await;
     state.leased_until = 0;
-    if let Ok(issued) = &issued {
-        state.refresh_token = issued.refresh_token.clone().or(state.refresh_token);
-        state.access_token = Some(issued.access.text.clone());
-        state.good_until = asked + issued.access.good_for.as_millis() as Millis;
-    }
+    let issued = match issued {
+        Ok(issued) => issued,
+        Err(cause) => {
+            // Another host may have saved a newer token meanwhile. If this fails, the lease lapses.
+            let _ = scope
+                .migrate_kept(&row.name, lease, row.seal(&state)?)
+                .await;
+            return Err(cause);
+        }
+    };
+    state.refresh_token = issued.refresh_token.or(state.refresh_token);
+    state.access_token = Some(issued.access.text.clone());
+    state.asked_for = wanted;
+    state.good_until = asked + issued.access.good_for.as_millis() as Millis;
     // The new refresh token is durable before its access token is used.
     row.write(&state).await?;
-    issued.map(|issued| issued.access)
+    Ok(issued.access)
 }
 
 impl<'a> Row<'a> {

@@ -69,9 +69,7 @@ impl Secret {
             .grant
             .as_ref()
             .map_or(Vec::new(), |it| it.private_parts());
-        if parts.is_empty() {
-            parts.push(self.value.expose_secret());
-        }
+        parts.push(self.value.expose_secret());
         parts.extend(self.token.as_ref().map(|it| it.expose_secret()));
         parts
     }

@@ -10,6 +10,7 @@ use http::{HeaderMap, HeaderValue, header};
 use jiff::Timestamp;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
+use super::Secrets;
 use crate::{Error, http_connection::Head};
 
 const SCHEME: &str = "AWS4-HMAC-SHA256";
@@ -25,6 +26,20 @@ const ESCAPED_IN_PATHS: &AsciiSet = &ESCAPED.remove(b'/');
 pub(crate) fn is_wanted(headers: &HeaderMap) -> bool {
     let authorization = headers.get(header::AUTHORIZATION);
     authorization.is_some_and(|it| it.as_bytes().starts_with(SCHEME.as_bytes()))
+}
+
+/// Signing takes `Authorization` apart, and the echo of a secret's part would not be redacted. So
+/// only a secret that is one word, as a key's id is, may have its placeholder there.
+pub(crate) fn require_whole_secrets(unswapped: &HeaderMap, secrets: &Secrets) -> Result<(), Error> {
+    let is_word = |value: &str| value.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    let values = unswapped.get_all(header::AUTHORIZATION).into_iter();
+    let mut names = values.flat_map(|value| secrets.placeholders_in(value.as_bytes()));
+    match names.find(|name| !secrets.expose(name).is_some_and(is_word)) {
+        Some(name) => Err(Error::InvalidSecret(format!(
+            "The secret {name} is no key's id, so it cannot be part of a signature"
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// Whether signing takes the whole body, since the request states no hash of it.
