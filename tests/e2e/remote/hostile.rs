@@ -34,6 +34,33 @@ fn streamed(kind: &str, pieces: impl Stream<Item = String> + Send + 'static) -> 
 }
 
 #[tokio::test]
+async fn a_call_does_not_overtake_a_setting_that_is_slow_to_be_taken() {
+    let taken = Arc::new(AtomicUsize::new(0));
+    let mock = Mock::with(move |seen| match seen.message["method"].as_str()? {
+        "initialize" => Some(seen.answer(json!({
+            "protocolVersion": "2025-06-18", "capabilities": {"tools": {}, "logging": {}},
+            "serverInfo": {"name": "mock", "version": "1"},
+        }))),
+        "logging/setLevel" => {
+            let answer = json!({"jsonrpc": "2.0", "id": seen.message["id"], "result": {}});
+            let taken = taken.clone();
+            let slowly = stream::once(async move {
+                tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+                taken.store(1, SeqCst);
+                answer.to_string()
+            });
+            Some(streamed("application/json", slowly))
+        }
+        "tools/call" => Some(seen.say(&taken.load(SeqCst).to_string())),
+        _ => None,
+    });
+    let mut host = mock.await.run().stdio().await;
+    let level = json!({"level": "debug"});
+    host.request("logging/setLevel", level).await.result();
+    assert_eq!(echo(&mut host, "").await.text(), "1");
+}
+
+#[tokio::test]
 async fn a_stalled_or_endless_answer_fails_its_own_call_only() {
     let endless = || stream::repeat("x".repeat(1 << 16));
     let mock = Mock::with(move |seen| match seen.text() {

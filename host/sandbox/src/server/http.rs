@@ -133,6 +133,7 @@ impl ServerContext {
             let empty = Line {
                 text: String::new(),
                 purpose: Purpose::Other,
+                is_setting: false,
                 headers: Vec::new(),
                 held,
             };

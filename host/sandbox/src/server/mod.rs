@@ -24,6 +24,8 @@ use crate::{
 pub struct Line {
     pub text: String,
     pub purpose: Purpose,
+    /// Whether it is a request that must take effect before the lines that follow it, as a grant must.
+    pub is_setting: bool,
     /// The headers in which MCP over HTTP repeats parts of the message.
     pub headers: Vec<(Cow<'static, str>, String)>,
     /// Counts the message towards the tenant's `memory` until the server has read it.

@@ -142,21 +142,18 @@ impl Link {
 
     pub async fn notify(&self, method: Method, params: impl Serialize) -> Result<(), RpcError> {
         let text = jsonrpc::notification(method.name(), params);
-        self.write(text, Purpose::Other, Headers::new()).await
+        self.write(self.line(text, Purpose::Other, Headers::new()))
+            .await
     }
 
     /// Writes a response, which is lost if the server has ended.
     pub async fn respond(&self, text: String) {
-        let _ = self.write(text, Purpose::Other, Headers::new()).await;
+        let line = self.line(text, Purpose::Other, Headers::new());
+        let _ = self.write(line).await;
     }
 
-    pub async fn write(
-        &self,
-        text: String,
-        purpose: Purpose,
-        headers: Headers,
-    ) -> Result<(), RpcError> {
-        let sending = self.input.send(self.line(text, purpose, headers));
+    pub async fn write(&self, line: Line) -> Result<(), RpcError> {
+        let sending = self.input.send(line);
         match self
             .timeout(self.time_limit(Limit::WallTime), sending)
             .await
@@ -175,7 +172,7 @@ impl Link {
         let _ = self.input.try_send(line);
     }
 
-    fn line(&self, text: String, purpose: Purpose, mut headers: Headers) -> Line {
+    pub fn line(&self, text: String, purpose: Purpose, mut headers: Headers) -> Line {
         if let Some(revision) = self.revision.get().filter(|_| self.is_handler) {
             headers.push(("mcp-protocol-version".into(), revision.to_string()));
         }
@@ -183,6 +180,7 @@ impl Link {
             held: self.account.owe(text.len()),
             text,
             purpose,
+            is_setting: false,
             headers,
         }
     }

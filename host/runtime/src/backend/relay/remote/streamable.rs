@@ -52,8 +52,8 @@ pub(super) async fn carry(
     let mut requests = HashMap::<u64, AbortHandle>::new();
     let mut listening = pin!(Fuse::terminated());
     let (mut is_first, mut has_listened) = (true, false);
-    // What follows a notification waits for it, as it would on a pipe.
-    let mut notifications = 0;
+    // What follows a notification or a setting waits for it, as it would on a pipe.
+    let mut is_held_up = false;
     let mut next = Some(first);
     let end = loop {
         if let Some(line) = next.take() {
@@ -72,31 +72,35 @@ pub(super) async fn carry(
                         continue;
                     }
                 }
-                Purpose::Other => notifications += 1,
+                Purpose::Other => {}
             }
             let purpose = line.purpose;
+            let holds_up = purpose == Purpose::Other || line.is_setting;
+            is_held_up = holds_up;
             let post = Abortable::new(post(http, line, is_first), registration);
-            posts.push(post.map(move |end| (purpose, end.ok().flatten())));
+            posts.push(post.map(move |end| (purpose, holds_up, end.ok().flatten())));
             is_first = false;
         }
         tokio::select! {
             biased;
-            Some((purpose, end)) = posts.next() => match (purpose, end) {
-                (_, Some(end)) => break end,
-                (Purpose::Request(id), None) => {
-                    requests.remove(&id);
-                }
-                (Purpose::Cancellation(_), None) => {}
-                (Purpose::Other, None) => {
-                    notifications -= 1;
+            Some((purpose, held_up, end)) = posts.next() => {
+                is_held_up &= !held_up;
+                match (purpose, end) {
+                    (_, Some(end)) => break end,
+                    (Purpose::Request(id), None) => {
+                        requests.remove(&id);
+                    }
+                    (Purpose::Cancellation(_), None) => {}
                     // The first notification is the one that ends the handshake.
-                    if !has_listened && link.revision() != Some(Revision::NEWEST) {
-                        has_listened = true;
-                        listening.set(listen(http).fuse());
+                    (Purpose::Other, None) => {
+                        if !has_listened && link.revision() != Some(Revision::NEWEST) {
+                            has_listened = true;
+                            listening.set(listen(http).fuse());
+                        }
                     }
                 }
-            },
-            line = next_line(lines), if notifications == 0 && posts.len() < MAX_POSTS => {
+            }
+            line = next_line(lines), if !is_held_up && posts.len() < MAX_POSTS => {
                 next = Some(line);
             }
             end = &mut listening, if !listening.is_terminated() => break end,
@@ -128,7 +132,26 @@ async fn post(http: &HttpClient<'_>, line: Line, is_first: bool) -> Option<End> 
         keep_subscribed(http, &line, id).await;
         return None;
     }
+    // A setting holds up the link, so it waits for no other call, and not for long.
+    if line.is_setting {
+        let patience = upstream.link.time_limit(Limit::HandshakeTime);
+        let asking = Box::pin(timeout(patience, ask(http, line, id, is_first)));
+        return match asking.await {
+            Ok(end) => end,
+            Err(_) => {
+                let why = "The remote server did not answer".into();
+                upstream.output.fail(id, why).await;
+                None
+            }
+        };
+    }
     let _open = upstream.open_calls.acquire().await;
+    ask(http, line, id, is_first).await
+}
+
+/// Sends a request, and passes on its answer or why there is none.
+async fn ask(http: &HttpClient<'_>, line: Line, id: u64, is_first: bool) -> Option<End> {
+    let upstream = http.upstream;
     let mut events = EventStream::answering(id);
     let reply = http.send(request_for(&line), &mut events).await;
     let why = match reply {

@@ -255,7 +255,12 @@ impl Requests {
             headers = self.mirrored.headers(method, &params);
         }
         let text = jsonrpc::request(&id.into(), method.name(), params);
-        self.link.write(text, Purpose::Request(id), headers).await
+        let mut line = self.link.line(text, Purpose::Request(id), headers);
+        line.is_setting = matches!(
+            method,
+            Method::UpdateGrant | Method::SetLogLevel | Method::Subscribe | Method::Unsubscribe
+        );
+        self.link.write(line).await
     }
 
     /// Hands an answer to whatever waits for it. An id that the host did not give, or has had
