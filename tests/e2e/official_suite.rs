@@ -1,4 +1,4 @@
-//! MCP's official conformance suite as the client, against the `conformance` guest.
+//! MCP's official conformance suite as the client of the `conformance` guest, and as a remote server.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -6,7 +6,9 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Finished, Folder, Host, Run, checkout, command, files_under, program};
+use crate::harness::{
+    Finished, Folder, Host, Run, binary, checkout, command, files_under, program,
+};
 
 /// The suite has this scenario but never runs it: its one check is a note that it awaits a rewrite.
 const SKIPPED_BY_THE_SUITE: &str = "tasks-status-notifications";
@@ -58,15 +60,25 @@ struct Report(BTreeMap<String, Vec<Value>>);
 
 impl Report {
     async fn of(host: &Host, selection: &[&str]) -> Self {
+        let subject = ["server", "--url", &host.http];
+        Self::run(subject, selection, "server-").await
+    }
+
+    async fn of_the_host_as_client(scenario: &str, revision: &str) -> Self {
+        let client = checkout().join("tests/clients/official-client.js");
+        let words = [program("node"), client, binary()];
+        let line = words.map(|word| word.display().to_string()).join(" ");
+        let selection = ["--scenario", scenario, "--spec-version", revision];
+        Self::run(["client", "--command", &line], &selection, "").await
+    }
+
+    /// The suite names each folder of results by `prefix`, the scenario and the time.
+    async fn run(subject: [&str; 3], selection: &[&str], prefix: &str) -> Self {
         let results = Folder::empty();
         let mut node = command(program("node"));
-        node.arg(package().join("dist/index.js")).args([
-            "server",
-            "--url",
-            &host.http,
-            "--timeout",
-            "80000",
-        ]);
+        node.arg(package().join("dist/index.js"))
+            .args(subject)
+            .args(["--timeout", "80000"]);
         // The exit status overlooks warnings and unscored scenarios, so the verdict comes from the
         // checks.
         let finished =
@@ -79,7 +91,7 @@ impl Report {
                 .unwrap()
                 .to_str()
                 .unwrap();
-            let name = &folder["server-".len()..folder.len() - "-YYYY-MM-DDThh-mm-ss-mmmZ".len()];
+            let name = &folder[prefix.len()..folder.len() - "-YYYY-MM-DDThh-mm-ss-mmmZ".len()];
             (
                 name.to_owned(),
                 serde_json::from_slice(&fs::read(&file).unwrap()).unwrap(),
@@ -200,4 +212,23 @@ async fn passes_all_37_scenarios_of_2026_07_28_and_those_for_headers_schemas_and
             .into_iter()
             .filter(|name| *name != SKIPPED_BY_THE_SUITE),
     );
+}
+
+#[tokio::test]
+async fn the_host_as_a_client_passes_the_scenarios_of_calls_questions_and_schemas() {
+    const SCHEMAS: &str = "json-schema-2020-12-preservation";
+    for (revision, scenario) in [
+        ("2025-11-25", "initialize"),
+        ("2025-11-25", "tools_call"),
+        ("2025-11-25", "elicitation-sep1034-client-defaults"),
+        ("2025-11-25", SCHEMAS),
+        ("2026-07-28", "tools_call"),
+        ("2026-07-28", "sep-2322-client-request-state"),
+        ("2026-07-28", "json-schema-ref-no-deref"),
+        ("2026-07-28", SCHEMAS),
+    ] {
+        let report = Report::of_the_host_as_client(scenario, revision).await;
+        report.assert_clean();
+        report.assert_passes(1, [scenario]);
+    }
 }
