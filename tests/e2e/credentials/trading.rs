@@ -153,7 +153,8 @@ async fn one_refresh_token_gives_each_scope_its_own_access_token() {
 #[tokio::test]
 async fn a_grant_with_a_mistake_is_refused_at_once_and_not_quoted() {
     let (user, url) = (User::fresh(), "https://id.invalid/token");
-    for (grant, told) in [
+    let slip = format!(r#"{{"token_url": "{url}", "client_secret": "s3cret",}}"#);
+    let mistakes = [
         (
             json!({"grant": "password", "token_url": url}),
             "client_credentials",
@@ -174,8 +175,10 @@ async fn a_grant_with_a_mistake_is_refused_at_once_and_not_quoted() {
             json!({"grant": "jwt_bearer", "token_url": url, "issuer": "a", "private_key": "s3cret"}),
             "in PEM",
         ),
-    ] {
-        let run = holding(&user, &grant.to_string(), url, BEARER);
+    ]
+    .map(|(grant, told)| (grant.to_string(), told));
+    for (grant, told) in mistakes.into_iter().chain([(slip, "trailing comma")]) {
+        let run = holding(&user, &grant, url, BEARER);
         let finished = Finished::of(&mut run.command("run", &["--stdio"])).await;
         finished.assert_fails_with(&["--secret token", told]);
         assert!(!finished.stderr.contains("s3cret"), "{finished:?}");

@@ -11,6 +11,13 @@ use super::jwt::SigningKey;
 const GOOGLE_TOKEN_URL: &str = "https://oauth2.googleapis.com/token";
 const GOOGLE_SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 const GITHUB_API: &str = "https://api.github.com";
+/// Every grant has one of these texts.
+const MARKS: [&str; 4] = [
+    r#""token_url""#,
+    r#""github_app""#,
+    r#""service_account""#,
+    r#""authorized_user""#,
+];
 
 /// Why a grant cannot be used. It quotes no value.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -57,7 +64,14 @@ pub struct GrantDocument {
 impl GrantDocument {
     /// Gives None for a value that is an ordinary secret.
     pub fn parse(value: &str) -> Option<Result<Self, InvalidGrant>> {
-        let mut given: Map<String, Value> = serde_json::from_str(value).ok()?;
+        let mut given = match serde_json::from_str(value) {
+            Ok(Value::Object(given)) => given,
+            // A grant with a slip in its JSON must not be sent as if it were a token.
+            Err(cause) if MARKS.iter().any(|mark| value.contains(mark)) => {
+                return Some(Err(InvalidGrant(format!("it is not JSON: {cause}"))));
+            }
+            _ => return None,
+        };
         let text = |name: &str| given.get(name).and_then(Value::as_str);
         let document = match (text("grant"), text("type")) {
             (Some("github_app"), _) => of_github_app(&mut given),
