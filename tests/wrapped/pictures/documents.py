@@ -9,7 +9,7 @@ _STYLE = """<stylesheet version="1.0" xmlns="http://www.w3.org/1999/XSL/Transfor
 
 
 def use() -> list[object]:
-    text = "<?xml version='1.0' encoding='latin-1'?><ports><tide at='Málaga'>2</tide><tide>3</tide></ports>"
+    text = "<?xml version='1.0' encoding='ISO-8859-1'?><ports><tide at='Málaga'>2</tide><tide>3</tide></ports>"
     document = etree.fromstring(text.encode("latin-1"))
     found = regex.fullmatch(r"(?:(?P<word>\p{L}+) ?)+", "ἄλφα beta")
     results = [
