@@ -8,18 +8,26 @@ use serde_json::{Value, json};
 use super::{Cry, NEWS, crier, crier_with, deploy, first_cry_of_next_run, runs, town};
 use crate::harness::{Agent, Http, LATEST_HANDSHAKE, Process, Served, eventually};
 
+/// The runs so far: the agent's own, and the one that may have stood in until its first grant.
+fn opening_runs(host: &Process, first: &Cry) -> Vec<String> {
+    let runs = runs(host);
+    assert!(runs.contains(&first.run) && runs.len() <= 2, "{runs:?}");
+    runs
+}
+
 /// Has an agent leave and come back, and checks that one run went on and nothing was lost.
 async fn assert_goes_on(host: &Process, status: &str, connect: impl AsyncFn() -> Agent) {
     let mut agent = connect().await;
     let first = Cry::accept(&mut agent).await;
     let left_at = Cry::latest(&mut agent, status).await;
+    let opening = opening_runs(host, &first);
     agent.close().await;
     left_at.plus(6).wait_on(host).await;
 
     let mut agent = connect().await;
     let back_at = Cry::latest(&mut agent, status).await;
     first.assert_followed_by(&mut agent, &back_at.plus(2)).await;
-    assert_eq!(runs(host), [first.run]);
+    assert_eq!(runs(host), opening);
 }
 
 #[tokio::test]
@@ -107,11 +115,12 @@ async fn an_agent_that_connects_again_takes_the_server_from_its_old_session() {
     let mut old = host.agent(NEWS).await;
     let first = Cry::accept(&mut old).await;
     old.barrier().await;
+    let opening = opening_runs(&host.process, &first);
 
     let mut new = host.agent(NEWS).await;
     let taken_at = Cry::latest(&mut new, "status").await;
     first.assert_followed_by(&mut new, &taken_at.plus(3)).await;
-    assert_eq!(runs(&host.process), [&*first.run]);
+    assert_eq!(runs(&host.process), opening);
 
     // The old session's next server must not double the subscriber's events.
     let spare = Cry::latest(&mut old, "status").await;
