@@ -115,17 +115,17 @@ async fn a_home_is_one_callers_counts_as_storage_and_survives_an_upgrade_and_a_r
         json!([])
     );
     for path in [BULK, "/tmp/bulk"] {
-        // The room of a deleted file comes back a moment later.
-        eventually("room for a small file", async || {
-            let small = json!({"path": path, "mebibytes": 1});
-            !other.call("fill", small).await.failed()
-        })
-        .await;
         let filled = other
             .call("fill", json!({"path": path, "mebibytes": 80}))
             .await;
         assert_has(&filled.tool_error(), &["storage=80MiB"]);
         fs(&mut other, "unlink", &[path]).await;
+        // The room of a deleted file comes back some seconds later.
+        eventually("room for a small file", async || {
+            let small = json!({"path": "/tmp/small", "mebibytes": 1});
+            !other.call("fill", small).await.failed()
+        })
+        .await;
     }
 
     // The manifest is the only place where this version is written so.
